@@ -1,0 +1,165 @@
+//! The settings of one upstream.
+
+use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, time::Duration};
+
+use http::HeaderMap;
+use url::Url;
+
+/// One MCP server behind the gateway, with the global defaults folded in.
+#[derive(Clone, Debug)]
+pub struct UpstreamConfig {
+    /// Unique, and made of letters, digits, `_` and `-`.
+    pub name: String,
+    /// What it is for, in the operator's words.
+    pub description: Option<String>,
+    /// How to reach it.
+    pub launch: Launch,
+    /// Goes before its tool and prompt names; empty leaves them as they are.
+    pub prefix: String,
+    /// Its address in `discovery` mode: unique, with a leading `/` and no trailing one.
+    pub route: String,
+    /// Whether its tools are listed directly in `lazy` and `discovery` modes too.
+    pub expose: bool,
+    /// Whether callers share it.
+    pub instance: Instancing,
+    /// What it may ask of clients.
+    pub client_capabilities: ClientCapabilities,
+    /// The era in which it is spoken to.
+    pub protocol: Protocol,
+    /// How its tools are filtered and presented.
+    pub tools: ToolRules,
+    /// How long a call may go without progress.
+    pub call_timeout: Duration,
+    /// How long it may take to start and list its tools.
+    pub startup_timeout: Duration,
+    /// What happens when it stops.
+    pub restart: Restart,
+}
+
+/// How to reach an upstream.
+#[derive(Clone, Debug)]
+pub enum Launch {
+    /// A child process, spoken to over stdio.
+    Command(Command),
+    /// A server at a URL.
+    Remote(Remote),
+    /// It cannot start, for this reason: a variable that it needs is unset, say.
+    Blocked(String),
+}
+
+/// A child process.
+#[derive(Clone)]
+pub struct Command {
+    /// A path, or a bare name to look up in the child's `PATH`.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Its whole environment: what `env_isolation` lets through, then its own `env`.
+    pub env: BTreeMap<OsString, OsString>,
+    /// Its working directory, if not the gateway's.
+    pub cwd: Option<PathBuf>,
+}
+
+/// A server at a URL.
+#[derive(Clone)]
+pub struct Remote {
+    /// An `http` or `https` URL. A user and password in it have moved to `headers`.
+    pub url: Url,
+    /// Its transport, or `None` to find out by probing.
+    pub kind: Option<RemoteKind>,
+    /// Sent with every request. The values are marked sensitive.
+    pub headers: HeaderMap,
+}
+
+// Arguments, variables and URLs hold secrets too often to be printed.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Command").field("program", &self.program).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Remote").field("host", &self.url.host_str()).finish_non_exhaustive()
+    }
+}
+
+/// The transport of a remote upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RemoteKind {
+    /// Streamable HTTP.
+    Http,
+    /// HTTP+SSE.
+    Sse,
+}
+
+/// Whether callers share an upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instancing {
+    /// One process or session serves everyone.
+    Shared,
+    /// Each caller gets its own.
+    PerCaller {
+        /// How long an unused one lives.
+        idle_timeout: Duration,
+        /// How many may exist at once.
+        max_instances: usize,
+    },
+}
+
+/// What an upstream may ask of clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientCapabilities {
+    /// Questions for a person.
+    pub elicitation: bool,
+    /// Completions from the client's model.
+    pub sampling: bool,
+    /// The client's folders. On by default only over stdio: roots can widen a file server's reach.
+    pub roots: bool,
+}
+
+/// The era in which an upstream is spoken to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// The client's own, where the upstream has it.
+    #[default]
+    Auto,
+    /// The revisions that begin with `initialize`.
+    Legacy,
+    /// Revision 2026-07-28.
+    Modern,
+}
+
+/// What happens when a child stops. Remote upstreams use the backoff alone, and never give up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Restart {
+    /// Whether it is started again.
+    pub enabled: bool,
+    /// The first wait, doubled after each failure.
+    pub initial_backoff: Duration,
+    /// The longest wait.
+    pub max_backoff: Duration,
+    /// Restarts in a row before giving up; 0 never gives up.
+    pub max_attempts: u32,
+}
+
+/// How an upstream's tools are filtered and presented. Keys are the upstream's own tool names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ToolRules {
+    /// Patterns with `*`. If there are any, only tools that match one are shown.
+    pub allow: Vec<String>,
+    /// Patterns with `*` for tools that are hidden, whatever `allow` says.
+    pub deny: Vec<String>,
+    /// Whole client-facing names.
+    pub rename: BTreeMap<String, String>,
+    /// Descriptions that replace the upstream's.
+    pub describe: BTreeMap<String, String>,
+    /// Titles that replace the upstream's.
+    pub title: BTreeMap<String, String>,
+    /// The longest description, in characters.
+    pub max_description: Option<usize>,
+    /// Whether `annotations` is left out.
+    pub strip_annotations: bool,
+    /// Whether `outputSchema` is left out.
+    pub strip_output_schema: bool,
+}

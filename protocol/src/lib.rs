@@ -1,0 +1,1 @@
+//! Portico's model of MCP: envelopes, revisions, framing, calls and replies.

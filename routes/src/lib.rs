@@ -1,0 +1,1 @@
+//! Portico's client side: the MCP transports and the probes.

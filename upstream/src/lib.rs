@@ -1,0 +1,1 @@
+//! Portico's upstream side: connections, supervision, the catalog and the router.
