@@ -1,7 +1,37 @@
 //! One validated [`Config`], read from YAML, `mcpServers` JSON and the environment.
+//!
+//! Both file forms parse into one tree whose nodes know where they came from. `mcpServers` entries are
+//! rewritten into Portico's keys, flags and environment settings are laid on top, and a single schema
+//! validates the result. Messages name keys and lines but never quote a value, which may be a secret.
+//!
+//! ```no_run
+//! use portico_config::{Process, Sources};
+//!
+//! let loaded = portico_config::load(&Sources::new(Process::current()?))?;
+//! for warning in &loaded.warnings {
+//!     eprintln!("warning: {warning}");
+//! }
+//! println!("{} upstreams", loaded.config.upstreams.len());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod document;
+mod dotenv;
+mod environment;
 mod gateway;
+pub mod glob;
+mod isolation;
+mod load;
+mod locate;
+mod mcp_servers;
+mod report;
+mod schema;
+mod sources;
 mod upstream;
+mod variables;
 
 pub use gateway::*;
+pub use load::{Loaded, load, load_single};
+pub use report::{Error, Warning};
+pub use sources::{Process, Sources};
 pub use upstream::*;

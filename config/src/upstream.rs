@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, time::Durati
 use http::HeaderMap;
 use url::Url;
 
+use crate::glob;
+
 /// One MCP server behind the gateway, with the global defaults folded in.
 #[derive(Clone, Debug)]
 pub struct UpstreamConfig {
@@ -162,4 +164,12 @@ pub struct ToolRules {
     pub strip_annotations: bool,
     /// Whether `outputSchema` is left out.
     pub strip_output_schema: bool,
+}
+
+impl ToolRules {
+    /// Whether `allow` and `deny` let the tool of this original name through.
+    pub fn shows(&self, tool: &str) -> bool {
+        let matches = |pattern: &String| glob::matches(pattern, tool);
+        (self.allow.is_empty() || self.allow.iter().any(matches)) && !self.deny.iter().any(matches)
+    }
 }

@@ -1,0 +1,82 @@
+//! The tree that YAML and JSON both parse into.
+//!
+//! A scalar stays text until the schema knows what it is for. So `1.10` keeps its spelling, `${VAR}` can
+//! stand for a value of any type, and no deserializer gets the chance to quote a secret in an error.
+
+pub mod json;
+pub mod yaml;
+
+use std::{fs::File, io::Read, path::Path, rc::Rc};
+
+use crate::{Error, report::Place};
+
+const LARGEST_FILE: usize = 16 << 20;
+
+#[derive(Clone)]
+pub struct Node {
+    pub place: Place,
+    pub value: Value,
+}
+
+#[derive(Clone)]
+pub enum Value {
+    /// Keeps its spelling, because `null` or `~` among a command's arguments is meant as text.
+    Null(Rc<str>),
+    Text(Rc<str>),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+/// A member of a map. Keys are unique, and its node is placed on the key's line.
+#[derive(Clone)]
+pub struct Entry {
+    pub key: Rc<str>,
+    pub node: Node,
+}
+
+impl Entry {
+    pub fn new(key: &str, place: &Place, value: Value) -> Self {
+        Self { key: key.into(), node: Node { place: place.clone(), value } }
+    }
+
+    pub fn text(key: &str, place: &Place, text: &str) -> Self {
+        Self::new(key, place, Value::Text(text.into()))
+    }
+}
+
+impl Node {
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null(_))
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    pub fn as_map(&self) -> Option<&[Entry]> {
+        if let Value::Map(entries) = &self.value { Some(entries) } else { None }
+    }
+
+    /// The member of this name, if this is a map and the member is not null.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let entry = self.as_map()?.iter().find(|entry| *entry.key == *key)?;
+        Some(&entry.node).filter(|node| !node.is_null())
+    }
+}
+
+/// A file's text, with every line ending in `\n`.
+pub fn read(path: &Path) -> Result<String, Error> {
+    let unreadable = |why: String| Error::new(format_args!("cannot read {}: {why}", path.display()));
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(error.to_string()))?;
+    if bytes.len() > LARGEST_FILE {
+        return Err(unreadable(format!("it is larger than {} MiB", LARGEST_FILE >> 20)));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        return Err(unreadable("it is not UTF-8 text; save it as UTF-8".into()));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}

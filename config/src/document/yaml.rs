@@ -1,0 +1,131 @@
+//! YAML, with anchors and merge keys resolved.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+    rc::Rc,
+    slice,
+};
+
+use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::{Entry, Node, Value};
+use crate::{
+    Error,
+    report::{Place, quoted},
+};
+
+// Aliases of aliases let a few lines describe a tree of any size.
+const MOST_NODES: usize = 1_000_000;
+const DEEPEST: usize = 32;
+
+pub fn parse(path: &Path, text: &str) -> Result<Node, Error> {
+    let mut builder =
+        Builder { file: path.into(), events: Parser::new_from_str(text), anchors: HashMap::new(), nodes: 0 };
+    let mut root = Node { place: Place::Line(builder.file.clone(), 1), value: Value::Null("".into()) };
+    while let Some(document) = builder.next(0)? {
+        if root.is_null() {
+            root = document;
+        } else if !document.is_null() {
+            return Err(document.place.error("a second YAML document begins here; a file holds only one"));
+        }
+    }
+    Ok(root)
+}
+
+struct Builder<'a> {
+    file: Rc<Path>,
+    events: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    nodes: usize,
+}
+
+impl Builder<'_> {
+    /// The next node, or `None` at the end of the enclosing list, map or file.
+    fn next(&mut self, depth: usize) -> Result<Option<Node>, Error> {
+        while let Some(event) = self.events.next() {
+            let (event, span) = event.map_err(|error| {
+                let (line, column) = (error.marker().line(), error.marker().col() + 1);
+                let problem = format!("invalid YAML at column {column}: {}", error.kind());
+                Place::Line(self.file.clone(), line).error(problem)
+            })?;
+            let place = Place::Line(self.file.clone(), span.start.line());
+            self.admit(&place, depth)?;
+            if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+                return Err(place.error("YAML tags are not supported; quote a value that begins with `!`"));
+            }
+            let (anchor, value) = match event {
+                Event::Scalar { value, style, anchor_id, tag, .. } => {
+                    let bare = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
+                    let null = bare && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                    // The parser spells an absent value `~`.
+                    let absent = matches!(style, ScalarStyle::Plain { implicit: true, .. });
+                    let text = if absent { "".into() } else { value.into() };
+                    (anchor_id, if null { Value::Null(text) } else { Value::Text(text) })
+                }
+                Event::SequenceStart { anchor_id, .. } => (anchor_id, Value::List(self.list(depth + 1)?)),
+                Event::MappingStart { anchor_id, .. } => (anchor_id, Value::Map(self.map(depth + 1)?)),
+                Event::Alias { anchor_id, .. } => {
+                    let target = self.anchors.get(&anchor_id).cloned();
+                    let target = target.ok_or_else(|| place.error("this alias is inside its own anchor"))?;
+                    self.admit_copy(&target, &place, depth)?;
+                    (0, target.value)
+                }
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+                _ => continue,
+            };
+            let node = Node { place, value };
+            if anchor != 0 {
+                self.anchors.insert(anchor, node.clone());
+            }
+            return Ok(Some(node));
+        }
+        Ok(None)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Vec<Node>, Error> {
+        std::iter::from_fn(|| self.next(depth).transpose()).collect()
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Vec<Entry>, Error> {
+        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+        while let Some(Node { place, value: key }) = self.next(depth)?
+            && let Some(node) = self.next(depth)?
+        {
+            let (Value::Text(key) | Value::Null(key)) = key else {
+                return Err(place.error("a key must be text"));
+            };
+            if &*key == "<<" {
+                let maps = if let Value::List(maps) = &node.value { maps } else { slice::from_ref(&node) };
+                for map in maps {
+                    merged
+                        .extend_from_slice(map.as_map().ok_or_else(|| place.error("`<<` merges only maps"))?);
+                }
+            } else if keys.insert(key.clone()) {
+                entries.push(Entry::new(&key, &place, node.value));
+            } else {
+                return Err(place.error(format_args!("{} is repeated", quoted(&key))));
+            }
+        }
+        entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
+        Ok(entries)
+    }
+
+    fn admit(&mut self, place: &Place, depth: usize) -> Result<(), Error> {
+        self.nodes += 1;
+        if self.nodes > MOST_NODES || depth > DEEPEST {
+            return Err(place.error("the document is too large or too deeply nested"));
+        }
+        Ok(())
+    }
+
+    fn admit_copy(&mut self, node: &Node, alias: &Place, depth: usize) -> Result<(), Error> {
+        self.admit(alias, depth)?;
+        let mut admit = |child| self.admit_copy(child, alias, depth + 1);
+        match &node.value {
+            Value::List(items) => items.iter().try_for_each(admit),
+            Value::Map(entries) => entries.iter().try_for_each(|entry| admit(&entry.node)),
+            Value::Null(_) | Value::Text(_) => Ok(()),
+        }
+    }
+}

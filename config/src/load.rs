@@ -1,0 +1,119 @@
+//! From [`Sources`] to a [`Config`].
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{
+    Command, Config, Error, Launch, Sources, Warning,
+    document::{self, Entry, Node, Value},
+    dotenv, environment, locate, mcp_servers,
+    report::Place,
+    schema::{self, Field, Scope},
+    variables::Variables,
+};
+
+/// A configuration, with where it came from and what the operator should hear about it.
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    /// The result.
+    pub config: Config,
+    /// The file that was read, if any.
+    pub path: Option<PathBuf>,
+    /// What was skipped, ignored or left empty.
+    pub warnings: Vec<Warning>,
+}
+
+/// Finds the config file, reads it, and applies the flags and the environment.
+///
+/// # Errors
+///
+/// If there is no readable file, or a setting is invalid or unsafe.
+pub fn load(sources: &Sources) -> Result<Loaded, Error> {
+    let mut warnings = Vec::new();
+    let named = sources.config.as_ref().map(|path| locate::named(from_flag(path, sources))).transpose()?;
+    let dotenv_folder = named.as_deref().and_then(Path::parent).unwrap_or(&sources.process.working_dir);
+    let variables = variables(sources, dotenv_folder, &mut warnings)?;
+    let path = named.map_or_else(|| locate::search(&variables), Ok)?;
+
+    let text = document::read(&path)?;
+    let json = is_json(&path, &text);
+    let root = if json {
+        document::json::parse(&path, &text, &mut warnings)?
+    } else {
+        document::yaml::parse(&path, &text)?
+    };
+
+    let scope = Scope::new(variables, path.parent().unwrap_or(&path), warnings);
+    let overrides = environment::overrides(sources, &scope.variables);
+    let config = if json {
+        mcp_servers::read(&scope, &root, &overrides)
+    } else {
+        schema::read(&scope, &root, &overrides)
+    }?;
+    environment::refuse_unprotected(&config, &scope.variables)?;
+    if config.upstreams.is_empty() {
+        scope.warn(Warning::new(format_args!("{}: there is no upstream to start", path.display())));
+    }
+    Ok(Loaded { config, warnings: scope.into_warnings(), path: Some(path) })
+}
+
+/// Applies the flags and the environment to one stdio upstream, reading no config file.
+///
+/// `program` and `args` are taken as they are.
+///
+/// # Errors
+///
+/// If `name` or a setting is invalid, or a setting is unsafe.
+pub fn load_single(
+    sources: &Sources,
+    name: &str,
+    program: PathBuf,
+    args: Vec<String>,
+) -> Result<Loaded, Error> {
+    let mut warnings = Vec::new();
+    let folder = &sources.process.working_dir;
+    let scope = Scope::new(variables(sources, folder, &mut warnings)?, folder, warnings);
+    let overrides = environment::overrides(sources, &scope.variables);
+    let (mut config, defaults) = schema::gateway(&scope, &[], &overrides)?;
+    environment::refuse_unprotected(&config, &scope.variables)?;
+
+    let env = defaults.isolation.environment(&sources.process, &defaults.credentials, Vec::new());
+    let launch = Launch::Command(Command { program, args, env, cwd: None });
+    let place = Place::Setting("the upstream");
+    let node = Node { value: Value::Map(vec![Entry::text("name", &place, name)]), place };
+    let upstream =
+        schema::upstream_with(&Field::new(&scope, "upstreams", &node).table()?, &defaults, launch)?;
+    config.upstreams.push(Arc::new(upstream));
+    Ok(Loaded { config, path: None, warnings: scope.into_warnings() })
+}
+
+/// MCP clients start the gateway without a shell, so a `~` in a flag arrives unexpanded.
+fn from_flag(path: &Path, sources: &Sources) -> PathBuf {
+    locate::resolve(path, &sources.process.working_dir, sources.process.home_dir.as_deref())
+}
+
+fn variables<'a>(
+    sources: &'a Sources,
+    dotenv_folder: &Path,
+    warnings: &mut Vec<Warning>,
+) -> Result<Variables<'a>, Error> {
+    let named = sources.env_file.as_ref().map(|path| from_flag(path, sources));
+    // A folder called `.env` is a Python virtual environment.
+    let dotenv = match named.or_else(|| Some(dotenv_folder.join(".env")).filter(|path| path.is_file())) {
+        Some(path) => dotenv::parse(&path, &document::read(&path)?, warnings)?,
+        None => BTreeMap::new(),
+    };
+    Ok(Variables { process: &sources.process, dotenv })
+}
+
+fn is_json(path: &Path, text: &str) -> bool {
+    match path.extension().and_then(OsStr::to_str) {
+        Some("json" | "jsonc") => true,
+        Some("yaml" | "yml") => false,
+        _ => text.trim_start().starts_with(['{', '/']),
+    }
+}

@@ -1,0 +1,52 @@
+//! Finding the config file.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Error, variables::Variables};
+
+const IN_WORKING_DIR: [&str; 3] = ["portico.yaml", "config/mcp-servers.json", "config/mcp_server.json"];
+const ALSO_IN_NAMED_FOLDER: [&str; 3] = ["mcp-servers.json", "mcp_server.json", "config.yaml"];
+
+/// The file that the user named, or the one in the folder that they named.
+pub fn named(path: PathBuf) -> Result<PathBuf, Error> {
+    if !path.is_dir() {
+        return Ok(path);
+    }
+    first_file(IN_WORKING_DIR.iter().chain(&ALSO_IN_NAMED_FOLDER).map(|name| path.join(name)).collect())
+}
+
+/// The file to use when no flag names one.
+pub fn search(variables: &Variables<'_>) -> Result<PathBuf, Error> {
+    let process = variables.process;
+    for variable in ["PORTICO_CONFIG", "GATEWAY_CONFIG_DIR"] {
+        if let Some(path) = variables.non_empty(variable) {
+            return named(resolve(path, &process.working_dir, process.home_dir.as_deref()));
+        }
+    }
+    let mut candidates = IN_WORKING_DIR.map(|name| process.working_dir.join(name)).to_vec();
+    if let Some(folder) = &process.config_dir {
+        candidates.extend([folder.join("portico").join("portico.yaml"), folder.join("portico.yaml")]);
+    }
+    candidates.extend(process.binary_dir.as_ref().map(|folder| folder.join("config.yaml")));
+    first_file(candidates)
+}
+
+/// Anchors a path at `base`, or at `home` if it begins with `~`.
+pub fn resolve(path: impl AsRef<Path>, base: &Path, home: Option<&Path>) -> PathBuf {
+    let path = path.as_ref();
+    let joined = match (path.strip_prefix("~"), home) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => base.join(path),
+    };
+    joined.components().collect()
+}
+
+fn first_file(candidates: Vec<PathBuf>) -> Result<PathBuf, Error> {
+    candidates.iter().find(|path| path.is_file()).cloned().ok_or_else(|| {
+        let tried: Vec<_> = candidates.iter().map(|path| path.display().to_string()).collect();
+        Error::new(format_args!(
+            "no config file found; name one with --config. Looked for {}",
+            tried.join(", ")
+        ))
+    })
+}

@@ -1,0 +1,95 @@
+//! What the operator is told. No message holds a configured value, since any of them may be a secret.
+
+use std::{fmt, path::Path, rc::Rc};
+
+/// Why there is no usable configuration. Its text is complete and safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self(printable(message))
+    }
+}
+
+/// Something that the operator should know, though the gateway can run. Its text is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    /// The upstream that it concerns.
+    pub upstream: Option<String>,
+    /// The variable whose absence caused it.
+    pub variable: Option<String>,
+    message: String,
+}
+
+impl Warning {
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self { upstream: None, variable: None, message: printable(message) }
+    }
+
+    pub(crate) fn about(self, upstream: &str) -> Self {
+        Self { upstream: Some(upstream.to_owned()), ..self }
+    }
+
+    pub(crate) fn for_unset(self, variable: &str) -> Self {
+        Self { variable: Some(variable.to_owned()), ..self }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(upstream) = &self.upstream {
+            write!(f, "upstream `{upstream}`: ")?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// Where a value was written.
+#[derive(Clone)]
+pub(crate) enum Place {
+    Line(Rc<Path>, usize),
+    /// A flag or an environment variable.
+    Setting(&'static str),
+}
+
+impl Place {
+    pub fn error(&self, problem: impl fmt::Display) -> Error {
+        Error::new(format_args!("{self}: {problem}"))
+    }
+
+    pub fn warning(&self, problem: impl fmt::Display) -> Warning {
+        Warning::new(format_args!("{self}: {problem}"))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(file, line) => write!(f, "{}:{line}", file.display()),
+            Self::Setting(name) => f.write_str(name),
+        }
+    }
+}
+
+/// A key in backticks, cut where a slip such as `TOKEN=abc` or `token:abc` would have joined a value to it.
+pub(crate) fn quoted(key: &str) -> String {
+    match key.split_once(['=', ':', ' ']) {
+        Some((start, _)) => format!("`{start}...`"),
+        None => format!("`{key}`"),
+    }
+}
+
+fn printable(message: impl fmt::Display) -> String {
+    let mut text = String::new();
+    for c in message.to_string().chars() {
+        // `escape_debug` also knows the invisible characters that make a key look right.
+        if matches!(c, '\\' | '\'' | '"') {
+            text.push(c);
+        } else {
+            text.extend(c.escape_debug());
+        }
+    }
+    text
+}

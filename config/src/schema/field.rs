@@ -1,0 +1,193 @@
+//! Typed access to a document, with variables expanded and errors that name the key and its line.
+
+use std::{
+    cell::RefCell,
+    fmt::Display,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Error, Warning,
+    document::{Entry, Node, Value},
+    locate,
+    report::{Place, quoted},
+    variables::{Expanded, Variables},
+};
+
+/// What values are read against, and where warnings gather.
+pub struct Scope<'a> {
+    pub variables: Variables<'a>,
+    /// The config file's folder.
+    pub folder: PathBuf,
+    warnings: RefCell<Vec<Warning>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(variables: Variables<'a>, folder: &Path, warnings: Vec<Warning>) -> Self {
+        Self { variables, folder: folder.to_owned(), warnings: RefCell::new(warnings) }
+    }
+
+    pub fn warn(&self, warning: Warning) {
+        let mut warnings = self.warnings.borrow_mut();
+        if warnings.last() != Some(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn into_warnings(self) -> Vec<Warning> {
+        self.warnings.into_inner()
+    }
+}
+
+/// A value and the key under which it stands.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub scope: &'a Scope<'a>,
+    pub key: &'a str,
+    pub node: &'a Node,
+}
+
+impl<'a> Field<'a> {
+    pub fn new(scope: &'a Scope<'a>, key: &'a str, node: &'a Node) -> Self {
+        Self { scope, key, node }
+    }
+
+    pub fn place(self) -> &'a Place {
+        &self.node.place
+    }
+
+    pub fn error(self, problem: impl Display) -> Error {
+        self.place().error(format_args!("{} {problem}", quoted(self.key)))
+    }
+
+    pub fn warning(self, problem: impl Display) -> Warning {
+        self.place().warning(format_args!("{} {problem}", quoted(self.key)))
+    }
+
+    pub fn expand(self) -> Result<Expanded, Error> {
+        let (Value::Text(text) | Value::Null(text)) = &self.node.value else {
+            return Err(
+                self.error("must be a single value; quote one that begins with a bracket or holds `: `")
+            );
+        };
+        if text.contains('\0') {
+            return Err(self.error("must not hold a NUL character"));
+        }
+        Ok(match self.place() {
+            Place::Line(..) => self.scope.variables.expand(text, &self.scope.folder),
+            Place::Setting(_) => Expanded { text: text.to_string(), ..Expanded::default() },
+        })
+    }
+
+    /// The text, for which every variable must be set.
+    pub fn text(self) -> Result<String, Error> {
+        let Expanded { text, unset, .. } = self.expand()?;
+        match unset.first() {
+            Some(name) => Err(self.error(format_args!("needs the variable {name}, which is not set"))),
+            None => Ok(text),
+        }
+    }
+
+    /// The text, in which an unset variable is empty and earns `upstream` a warning.
+    pub fn lenient_text(self, upstream: &str) -> Result<String, Error> {
+        let Expanded { text, unset, .. } = self.expand()?;
+        for name in unset {
+            let warning =
+                self.warning(format_args!("uses the variable {name}, which is not set and reads as empty"));
+            self.scope.warn(warning.about(upstream).for_unset(&name));
+        }
+        Ok(text)
+    }
+
+    pub fn parse<T, E: Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Error> {
+        parse(self.text()?.trim()).map_err(|expected| self.error(format_args!("must be {expected}")))
+    }
+
+    /// Anchors a path that this field holds: a file's at its folder, a variable's at the working directory.
+    pub fn resolve(self, path: &str) -> PathBuf {
+        let process = self.scope.variables.process;
+        let base = match self.place() {
+            Place::Line(..) => &self.scope.folder,
+            Place::Setting(_) => &process.working_dir,
+        };
+        locate::resolve(path, base, process.home_dir.as_deref())
+    }
+
+    pub fn items(self) -> Result<Vec<Self>, Error> {
+        match &self.node.value {
+            Value::List(items) => Ok(items.iter().map(|node| Self { node, ..self }).collect()),
+            _ => Err(self.error("must be a list")),
+        }
+    }
+
+    pub fn table(self) -> Result<Table<'a>, Error> {
+        let entries = self.node.as_map().ok_or_else(|| self.error("must hold `key: value` pairs here"))?;
+        Ok(Table::new(self.scope, self.place().clone(), entries))
+    }
+}
+
+/// A map of fields. Where a key occurs twice, the first wins.
+pub struct Table<'a> {
+    pub place: Place,
+    pub fields: Vec<Field<'a>>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(scope: &'a Scope<'a>, place: Place, entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+        Self { place, fields: entries.into_iter().map(|e| Field::new(scope, &e.key, &e.node)).collect() }
+    }
+
+    pub fn refuse_unknown(&self, keys: &[&str]) -> Result<(), Error> {
+        let Some(field) = self.fields.iter().find(|field| !keys.contains(&field.key)) else { return Ok(()) };
+        let written = field.key.to_ascii_lowercase();
+        let likeness = |key: &str| strsim::jaro_winkler(&written, key);
+        let nearest = match field.key {
+            "mcpServers" | "servers" if keys.contains(&"upstreams") => "upstreams",
+            "type" if keys.contains(&"kind") => "kind",
+            _ => keys.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default(),
+        };
+        let key = quoted(field.key);
+        Err(field.place().error(format_args!("unknown key {key}; the nearest valid key is `{nearest}`")))
+    }
+
+    /// The field, even if it is null.
+    pub fn written(&self, key: &str) -> Option<Field<'a>> {
+        self.fields.iter().copied().find(|field| field.key == key)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.written(key).filter(|field| !field.node.is_null())
+    }
+
+    /// A field that holds a path. To YAML a lone `~` is null, but here it is the home folder.
+    pub fn path(&self, key: &str) -> Option<Field<'a>> {
+        self.written(key).filter(|field| !matches!(&field.node.value, Value::Null(text) if &**text != "~"))
+    }
+
+    /// The parsed value. An empty one counts as absent, so that `${VAR:-}` can mean the default.
+    pub fn parse<T, E: Display>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Error> {
+        let Some(field) = self.get(key) else { return Ok(None) };
+        field.parse(|text| (!text.is_empty()).then(|| parse(text)).transpose())
+    }
+
+    pub fn items(&self, key: &str) -> Result<Vec<Field<'a>>, Error> {
+        self.get(key).map_or(Ok(Vec::new()), Field::items)
+    }
+
+    pub fn list<T, E: Display>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Vec<T>, Error> {
+        self.items(key)?.into_iter().map(|item| item.parse(&parse)).collect()
+    }
+
+    /// The map under `key`, which is empty if there is none.
+    pub fn table(&self, key: &str) -> Result<Self, Error> {
+        self.get(key).map_or(Ok(Self { place: self.place.clone(), fields: Vec::new() }), Field::table)
+    }
+}

@@ -1,0 +1,154 @@
+//! The top-level keys.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use secrecy::SecretString;
+
+use super::{
+    Defaults, Field, Scope, Table,
+    launch::ISOLATIONS,
+    value::{self, one_of},
+};
+use crate::{
+    CatalogMode, Config, Error, LogLevel, Restart, Sessions, Transport, document::Entry, environment,
+    isolation::Isolation, report::Place,
+};
+
+const KEYS: &[&str] = &[
+    "transport",
+    "listen_addr",
+    "public_url",
+    "allowed_hosts",
+    "allowed_origins",
+    "body_limit",
+    "message_limit",
+    "sessions",
+    "state_dir",
+    "secret_key",
+    "catalog_mode",
+    "separator",
+    "page_size",
+    "call_timeout",
+    "startup_timeout",
+    "restart",
+    "env_isolation",
+    "log_level",
+    "upstreams",
+];
+const RESTART_KEYS: &[&str] = &["enabled", "initial_backoff", "max_backoff", "max_attempts"];
+
+const TRANSPORTS: &[(&str, Transport)] = &[("http", Transport::Http), ("stdio", Transport::Stdio)];
+const SESSIONS: &[(&str, Sessions)] =
+    &[("auto", Sessions::Auto), ("required", Sessions::Required), ("off", Sessions::Off)];
+const CATALOG_MODES: &[(&str, CatalogMode)] =
+    &[("normal", CatalogMode::Normal), ("lazy", CatalogMode::Lazy), ("discovery", CatalogMode::Discovery)];
+const LOG_LEVELS: &[(&str, LogLevel)] = &[
+    ("off", LogLevel::Off),
+    ("error", LogLevel::Error),
+    ("warn", LogLevel::Warn),
+    ("info", LogLevel::Info),
+    ("debug", LogLevel::Debug),
+    ("trace", LogLevel::Trace),
+];
+
+const SHORTEST_SECRET_KEY: usize = 16;
+
+pub fn is_gateway_key(key: &str) -> bool {
+    KEYS.contains(&key)
+}
+
+/// A configuration with no upstreams yet, and what those will inherit from it.
+pub fn gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result<(Config, Defaults), Error> {
+    let file = file.iter().filter(|entry| !entry.key.starts_with("x-"));
+    let table = Table::new(scope, Place::Setting("the configuration"), overrides.iter().chain(file));
+    table.refuse_unknown(KEYS)?;
+    let config = Config {
+        transport: table.parse("transport", one_of(TRANSPORTS))?.unwrap_or_default(),
+        listen_addr: listen_addr(scope, &table)?,
+        public_url: table.parse("public_url", value::public_url)?,
+        allowed_hosts: table.list("allowed_hosts", value::host)?,
+        allowed_origins: table.list("allowed_origins", value::origin)?,
+        body_limit: table.parse("body_limit", value::size)?.unwrap_or(32 << 20),
+        message_limit: table.parse("message_limit", value::size)?.unwrap_or(64 << 20),
+        sessions: table.parse("sessions", one_of(SESSIONS))?.unwrap_or_default(),
+        state_dir: state_dir(scope, &table)?,
+        secret_key: table.written("secret_key").map(secret_key).transpose()?,
+        catalog_mode: table.parse("catalog_mode", one_of(CATALOG_MODES))?.unwrap_or_default(),
+        separator: table.parse("separator", value::separator)?.unwrap_or_else(|| "__".into()),
+        page_size: table.parse("page_size", value::length)?.unwrap_or(0),
+        log_level: table.parse("log_level", one_of(LOG_LEVELS))?.unwrap_or_default(),
+        upstreams: Vec::new(),
+    };
+    let defaults = Defaults {
+        call_timeout: table.parse("call_timeout", value::timeout)?.unwrap_or(Duration::from_secs(120)),
+        startup_timeout: table.parse("startup_timeout", value::timeout)?.unwrap_or(Duration::from_secs(60)),
+        restart: restart(&table.table("restart")?)?,
+        isolation: table.parse("env_isolation", one_of(ISOLATIONS))?.unwrap_or(Isolation::Strict),
+        credentials: credentials(&table)?,
+        roots: config.transport == Transport::Stdio,
+        cwd: None,
+    };
+    Ok((config, defaults))
+}
+
+fn listen_addr(scope: &Scope<'_>, table: &Table<'_>) -> Result<SocketAddr, Error> {
+    let mut address =
+        table.parse("listen_addr", value::address)?.unwrap_or((Ipv4Addr::LOCALHOST, 3500).into());
+    let overridden = table.get("listen_addr").is_some_and(|field| matches!(field.place(), Place::Setting(_)));
+    if !overridden && let Some(port) = environment::port(&scope.variables)? {
+        address.set_port(port);
+    }
+    Ok(address)
+}
+
+fn state_dir(scope: &Scope<'_>, table: &Table<'_>) -> Result<PathBuf, Error> {
+    if let Some(field) = table.path("state_dir")
+        && let path = field.text()?
+        && !path.is_empty()
+    {
+        return Ok(field.resolve(&path));
+    }
+    let usual = scope.variables.process.state_dir.as_ref().map(|folder| folder.join("portico"));
+    usual.ok_or_else(|| Error::new("there is no home folder to keep state in; set PORTICO_STATE_DIR"))
+}
+
+fn secret_key(field: Field<'_>) -> Result<SecretString, Error> {
+    let key = field.text()?;
+    if key.trim().len() < SHORTEST_SECRET_KEY {
+        return Err(field.error(format_args!(
+            "must have at least {SHORTEST_SECRET_KEY} characters; leave it out to have one generated"
+        )));
+    }
+    Ok(key.into())
+}
+
+/// A variable that the file's `secret_key` mentions counts even while that key is overridden.
+fn credentials(table: &Table<'_>) -> Result<Vec<String>, Error> {
+    let mut names: Vec<_> = environment::credentials().map(String::from).collect();
+    for field in table.fields.iter().filter(|field| field.key == "secret_key") {
+        names.extend(field.expand()?.mentioned);
+    }
+    Ok(names)
+}
+
+fn restart(table: &Table<'_>) -> Result<Restart, Error> {
+    table.refuse_unknown(RESTART_KEYS)?;
+    let initial = table.parse("initial_backoff", value::delay)?;
+    let max = table.parse("max_backoff", value::delay)?;
+    // A default gives way to the bound that was written.
+    let initial_backoff = initial.unwrap_or(Duration::from_secs(1).min(max.unwrap_or(Duration::MAX)));
+    let max_backoff = max.unwrap_or(Duration::from_secs(30).max(initial_backoff));
+    if initial_backoff > max_backoff {
+        return Err(table.place.error("`initial_backoff` must not be longer than `max_backoff`"));
+    }
+    Ok(Restart {
+        enabled: table.parse("enabled", value::boolean)?.unwrap_or(true),
+        initial_backoff,
+        max_backoff,
+        max_attempts: table.parse("max_attempts", value::count)?.unwrap_or(5),
+    })
+}

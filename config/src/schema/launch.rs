@@ -1,0 +1,153 @@
+//! The keys that say how to reach an upstream.
+
+use std::path::{self, PathBuf};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::{
+    Defaults, Field, Table,
+    value::{self, one_of},
+};
+use crate::{Command, Error, Launch, Remote, RemoteKind, isolation::Isolation};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Stdio,
+    Http,
+    Sse,
+}
+
+pub const KINDS: &[(&str, Kind)] = &[("stdio", Kind::Stdio), ("http", Kind::Http), ("sse", Kind::Sse)];
+pub const ISOLATIONS: &[(&str, Isolation)] =
+    &[("strict", Isolation::Strict), ("inherit", Isolation::Inherit)];
+
+pub fn read(table: &Table<'_>, upstream: &str, defaults: &Defaults) -> Result<Launch, Error> {
+    let kind = table.parse("kind", one_of(KINDS))?;
+    let isolation = table.parse("env_isolation", one_of(ISOLATIONS))?.unwrap_or(defaults.isolation);
+    let refuse = |keys: &[&str], needed| match keys.iter().find_map(|key| table.get(key)) {
+        Some(field) => Err(field.error(format_args!("is only for an upstream with a `{needed}`"))),
+        None => Ok(()),
+    };
+    match (table.get("command"), table.get("url"), kind) {
+        (Some(program), None, None | Some(Kind::Stdio)) => {
+            refuse(&["headers"], "url")?;
+            command(table, program, upstream, isolation, defaults)
+        }
+        (None, Some(url), None | Some(Kind::Http | Kind::Sse)) => {
+            refuse(&["args", "env", "cwd"], "command")?;
+            let kind = kind.map(|kind| if kind == Kind::Sse { RemoteKind::Sse } else { RemoteKind::Http });
+            remote(table, url, upstream, kind)
+        }
+        (Some(_), None, _) => Err(table.place.error("an upstream of kind `http` or `sse` needs a `url`")),
+        (None, Some(_), _) => Err(table.place.error("an upstream of kind `stdio` needs a `command`")),
+        _ => Err(table.place.error("an upstream needs exactly one of `command` and `url`")),
+    }
+}
+
+fn command(
+    table: &Table<'_>,
+    program: Field<'_>,
+    upstream: &str,
+    isolation: Isolation,
+    defaults: &Defaults,
+) -> Result<Launch, Error> {
+    let (args, cwd) = (table.items("args")?, table.path("cwd"));
+    let own = table.table("env")?.fields.into_iter().map(|field| variable(field, upstream));
+    let own = own.collect::<Result<_, _>>()?;
+    if let Some(blocked) = blocked([program].into_iter().chain(args.iter().copied()).chain(cwd), upstream)? {
+        return Ok(blocked);
+    }
+    Ok(Launch::Command(Command {
+        program: program.parse(|text| match text {
+            "" => Err("a program's name or path"),
+            _ if text.contains(path::is_separator) => Ok(program.resolve(text)),
+            _ => Ok(PathBuf::from(text)),
+        })?,
+        args: args.into_iter().map(Field::text).collect::<Result<_, _>>()?,
+        env: isolation.environment(program.scope.variables.process, &defaults.credentials, own),
+        cwd: match cwd {
+            Some(field) => Some(field.resolve(&field.text()?)),
+            None => defaults.cwd.clone(),
+        },
+    }))
+}
+
+fn variable<'a>(field: Field<'a>, upstream: &str) -> Result<(&'a str, String), Error> {
+    if field.key.is_empty() || field.key.contains(['=', '\0']) {
+        return Err(field.error("is not a variable's name; write `NAME: value`"));
+    }
+    Ok((field.key, field.lenient_text(upstream)?))
+}
+
+fn remote(
+    table: &Table<'_>,
+    url: Field<'_>,
+    upstream: &str,
+    kind: Option<RemoteKind>,
+) -> Result<Launch, Error> {
+    let mut headers = HeaderMap::new();
+    for field in table.table("headers")?.fields {
+        let name = HeaderName::try_from(field.key).map_err(|_| field.error("is not a header's name"))?;
+        if let Some(value) = header_value(field, upstream)? {
+            headers.try_insert(name, value).map_err(|_| field.error("is one header too many"))?;
+        }
+    }
+    if let Some(blocked) = blocked([url], upstream)? {
+        return Ok(blocked);
+    }
+    let mut address = url.parse(value::http_url)?;
+    if let Some(basic) = take_user(&mut address)
+        && !headers.contains_key(AUTHORIZATION)
+    {
+        headers.try_insert(AUTHORIZATION, basic).map_err(|_| url.error("adds one header too many"))?;
+    }
+    Ok(Launch::Remote(Remote { url: address, kind, headers }))
+}
+
+/// `None` if nothing but a scheme is left: servers that allow anonymous use still refuse an empty token.
+fn header_value(field: Field<'_>, upstream: &str) -> Result<Option<HeaderValue>, Error> {
+    let text = field.lenient_text(upstream)?;
+    let text = text.trim();
+    let scheme = field.node.as_text().and_then(|written| written.split_once(" ${")).map(|(scheme, _)| scheme);
+    let bare = ["", "bearer", "basic"].into_iter().chain(scheme).any(|word| word.eq_ignore_ascii_case(text));
+    if bare || field.node.is_null() {
+        return Ok(None);
+    }
+    sensitive(text).map(Some).ok_or_else(|| field.error("must not hold line breaks or control characters"))
+}
+
+/// Moves a URL's user and password into a `Basic` credential.
+fn take_user(url: &mut Url) -> Option<HeaderValue> {
+    if !url.authority().contains('@') {
+        return None;
+    }
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    url.set_password(None).and_then(|()| url.set_username("")).ok()?;
+    sensitive(&format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
+}
+
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+/// Why the upstream cannot start, if any of these fields needs an unset variable.
+///
+/// Going on without it would turn `${DATA}/x` into `/x`, or shift the arguments that follow.
+fn blocked<'a>(fields: impl IntoIterator<Item = Field<'a>>, upstream: &str) -> Result<Option<Launch>, Error> {
+    let mut reasons = Vec::new();
+    for field in fields {
+        for name in field.expand()?.unset {
+            let problem = format!("needs the variable {name}, which is not set");
+            let warning = field.warning(format_args!("{problem}, so the upstream will not start"));
+            field.scope.warn(warning.about(upstream).for_unset(&name));
+            reasons.push(format!("`{}` {problem}", field.key));
+        }
+    }
+    reasons.dedup();
+    Ok((!reasons.is_empty()).then(|| Launch::Blocked(reasons.join("; "))))
+}

@@ -1,0 +1,49 @@
+//! Portico's keys: what each accepts, and its default.
+
+mod field;
+mod gateway;
+mod launch;
+mod upstream;
+pub mod value;
+
+use std::sync::Arc;
+
+pub use field::{Field, Scope, Table};
+pub use gateway::{gateway, is_gateway_key};
+pub use upstream::{Defaults, upstream, upstream_with};
+
+use crate::{
+    Config, Error, UpstreamConfig,
+    document::{Entry, Node},
+};
+
+/// Reads a file in Portico's own form, where every mistake is an error.
+pub fn read(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Config, Error> {
+    if root.as_map().is_none() && !root.is_null() {
+        return Err(root.place.error("expected a map of settings, such as `upstreams:`"));
+    }
+    let (mut config, mut defaults) = gateway(scope, root.as_map().unwrap_or_default(), overrides)?;
+    // Relative arguments then mean what every other relative path in the file means.
+    defaults.cwd = Some(scope.folder.clone());
+    let Some(list) = root.get("upstreams") else { return Ok(config) };
+    for field in Field::new(scope, "upstreams", list).items()? {
+        if let Some(upstream) = upstream(&field.table()?, &defaults)? {
+            add(&mut config, upstream).map_err(|problem| field.place().error(problem))?;
+        }
+    }
+    Ok(config)
+}
+
+/// Adds an upstream unless its name or its route is taken.
+pub fn add(config: &mut Config, upstream: UpstreamConfig) -> Result<(), String> {
+    for other in &config.upstreams {
+        if other.name == upstream.name {
+            return Err(format!("there is already an upstream named `{}`", other.name));
+        }
+        if other.route == upstream.route {
+            return Err(format!("upstream `{}` already has this route", other.name));
+        }
+    }
+    config.upstreams.push(Arc::new(upstream));
+    Ok(())
+}

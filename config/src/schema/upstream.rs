@@ -1,0 +1,147 @@
+//! The keys of one upstream.
+
+use std::{path::PathBuf, time::Duration};
+
+use super::{
+    Field, Table,
+    launch::{self, KINDS, Kind},
+    value::{self, one_of},
+};
+use crate::{
+    ClientCapabilities, Error, Instancing, Launch, Protocol, Restart, ToolRules, UpstreamConfig,
+    isolation::Isolation,
+};
+
+const KEYS: &[&str] = &[
+    "name",
+    "description",
+    "enabled",
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "kind",
+    "headers",
+    "prefix",
+    "route",
+    "expose",
+    "instance",
+    "idle_timeout",
+    "max_instances",
+    "client_capabilities",
+    "protocol",
+    "tools",
+    "call_timeout",
+    "startup_timeout",
+    "env_isolation",
+];
+const TOOL_KEYS: &[&str] =
+    &["allow", "deny", "rename", "describe", "max_description", "strip_annotations", "strip_output_schema"];
+const PROTOCOLS: &[(&str, Protocol)] =
+    &[("auto", Protocol::Auto), ("legacy", Protocol::Legacy), ("modern", Protocol::Modern)];
+
+/// What an upstream takes from the gateway unless it says otherwise.
+pub struct Defaults {
+    pub call_timeout: Duration,
+    pub startup_timeout: Duration,
+    pub restart: Restart,
+    pub isolation: Isolation,
+    /// The variables that no child inherits.
+    pub credentials: Vec<String>,
+    pub roots: bool,
+    pub cwd: Option<PathBuf>,
+}
+
+/// The upstream, or `None` if it is disabled, in which case only the names of its keys are checked.
+pub fn upstream(table: &Table<'_>, defaults: &Defaults) -> Result<Option<UpstreamConfig>, Error> {
+    table.refuse_unknown(KEYS)?;
+    table.table("tools")?.refuse_unknown(TOOL_KEYS)?;
+    if table.parse("enabled", value::boolean)? == Some(false) {
+        return Ok(None);
+    }
+    let launch = launch::read(table, &name(table)?, defaults)?;
+    upstream_with(table, defaults, launch).map(Some)
+}
+
+/// The upstream, given how to reach it.
+pub fn upstream_with(
+    table: &Table<'_>,
+    defaults: &Defaults,
+    launch: Launch,
+) -> Result<UpstreamConfig, Error> {
+    let name = name(table)?;
+    let description = table.get("description").map(|field| field.lenient_text(&name)).transpose()?;
+    let prefix = table.get("prefix").map(|field| field.parse(value::prefix)).transpose()?;
+    Ok(UpstreamConfig {
+        description: description.filter(|text| !text.is_empty()),
+        launch,
+        prefix: prefix.unwrap_or_else(|| name.clone()),
+        route: table.parse("route", value::route)?.unwrap_or_else(|| format!("/{name}")),
+        expose: table.parse("expose", value::boolean)?.unwrap_or(false),
+        instance: instancing(table, &name)?,
+        client_capabilities: client_capabilities(table, defaults)?,
+        protocol: protocol(table)?,
+        tools: tool_rules(&table.table("tools")?, &name)?,
+        call_timeout: table.parse("call_timeout", value::timeout)?.unwrap_or(defaults.call_timeout),
+        startup_timeout: table.parse("startup_timeout", value::timeout)?.unwrap_or(defaults.startup_timeout),
+        restart: defaults.restart,
+        name,
+    })
+}
+
+fn name(table: &Table<'_>) -> Result<String, Error> {
+    table.parse("name", value::name)?.ok_or_else(|| table.place.error("an upstream needs a `name`"))
+}
+
+fn instancing(table: &Table<'_>, upstream: &str) -> Result<Instancing, Error> {
+    let per_caller = Instancing::PerCaller {
+        idle_timeout: table.parse("idle_timeout", value::timeout)?.unwrap_or(Duration::from_secs(600)),
+        max_instances: table.parse("max_instances", value::positive)?.unwrap_or(32),
+    };
+    let choices = [("shared", Instancing::Shared), ("per_caller", per_caller)];
+    let instancing = table.parse("instance", one_of(&choices))?.unwrap_or(Instancing::Shared);
+    if instancing == Instancing::Shared
+        && let Some(field) = table.get("idle_timeout").or(table.get("max_instances"))
+    {
+        field.scope.warn(field.warning("has no effect without `instance: per_caller`").about(upstream));
+    }
+    Ok(instancing)
+}
+
+fn client_capabilities(table: &Table<'_>, defaults: &Defaults) -> Result<ClientCapabilities, Error> {
+    if table.get("client_capabilities").is_none() {
+        return Ok(ClientCapabilities { elicitation: true, sampling: true, roots: defaults.roots });
+    }
+    let names = ["elicitation", "sampling", "roots"];
+    let listed = table.list("client_capabilities", one_of(&names.map(|name| (name, name))))?;
+    let [elicitation, sampling, roots] = names.map(|name| listed.contains(&name));
+    Ok(ClientCapabilities { elicitation, sampling, roots })
+}
+
+fn protocol(table: &Table<'_>) -> Result<Protocol, Error> {
+    let protocol = table.parse("protocol", one_of(PROTOCOLS))?.unwrap_or_default();
+    if protocol == Protocol::Modern && table.parse("kind", one_of(KINDS))? == Some(Kind::Sse) {
+        return Err(table
+            .place
+            .error("`protocol: modern` cannot go with `kind: sse`, which that revision lacks"));
+    }
+    Ok(protocol)
+}
+
+fn tool_rules(table: &Table<'_>, upstream: &str) -> Result<ToolRules, Error> {
+    let by_tool = |key, read: &dyn Fn(Field<'_>) -> Result<String, Error>| {
+        let fields = table.table(key)?.fields.into_iter().filter(|field| !field.node.is_null());
+        fields.map(|field| Ok((field.key.to_owned(), read(field)?))).collect::<Result<_, Error>>()
+    };
+    Ok(ToolRules {
+        allow: table.list("allow", value::pattern)?,
+        deny: table.list("deny", value::pattern)?,
+        rename: by_tool("rename", &|field| field.parse(value::name))?,
+        describe: by_tool("describe", &|field| field.lenient_text(upstream))?,
+        max_description: table.parse("max_description", value::length)?.filter(|&length| length > 0),
+        strip_annotations: table.parse("strip_annotations", value::boolean)?.unwrap_or(false),
+        strip_output_schema: table.parse("strip_output_schema", value::boolean)?.unwrap_or(false),
+        ..ToolRules::default()
+    })
+}

@@ -1,0 +1,70 @@
+//! Everything outside the files that decides the configuration.
+
+use std::{collections::BTreeMap, env, ffi::OsString, fmt, io, path::PathBuf};
+
+use etcetera::BaseStrategy;
+
+/// The flags and the process from which a configuration is loaded.
+#[derive(Clone, Debug)]
+pub struct Sources {
+    /// `--config`: a file or a folder.
+    pub config: Option<PathBuf>,
+    /// `--env-file`.
+    pub env_file: Option<PathBuf>,
+    /// `--listen`.
+    pub listen: Option<String>,
+    /// `--stdio`.
+    pub stdio: bool,
+    /// The surroundings.
+    pub process: Process,
+}
+
+impl Sources {
+    /// The sources of a process that was given no flags.
+    pub fn new(process: Process) -> Self {
+        Self { config: None, env_file: None, listen: None, stdio: false, process }
+    }
+}
+
+/// A snapshot of a process's surroundings. Loading consults nothing else, so tests can supply their own.
+#[derive(Clone, Default)]
+pub struct Process {
+    /// Its environment.
+    pub variables: BTreeMap<OsString, OsString>,
+    /// Its working directory, as an absolute path.
+    pub working_dir: PathBuf,
+    /// The folder that holds its binary.
+    pub binary_dir: Option<PathBuf>,
+    /// What `~` stands for.
+    pub home_dir: Option<PathBuf>,
+    /// The user's folder for settings, such as `~/.config`.
+    pub config_dir: Option<PathBuf>,
+    /// The user's folder for state, such as `~/.local/state`.
+    pub state_dir: Option<PathBuf>,
+}
+
+impl Process {
+    /// The running process.
+    ///
+    /// # Errors
+    ///
+    /// If its working directory is gone or unreadable.
+    pub fn current() -> io::Result<Self> {
+        let user = etcetera::choose_base_strategy().ok();
+        Ok(Self {
+            variables: env::vars_os().collect(),
+            working_dir: env::current_dir()?,
+            binary_dir: env::current_exe().ok().and_then(|binary| binary.parent().map(PathBuf::from)),
+            home_dir: user.as_ref().map(|user| user.home_dir().to_owned()),
+            config_dir: user.as_ref().map(BaseStrategy::config_dir),
+            state_dir: user.map(|user| user.state_dir().unwrap_or_else(|| user.data_dir())),
+        })
+    }
+}
+
+// The variables hold secrets.
+impl fmt::Debug for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Process").field("working_dir", &self.working_dir).finish_non_exhaustive()
+    }
+}

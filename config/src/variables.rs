@@ -1,0 +1,184 @@
+//! Looking variables up, and expanding `${...}`.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    path::{MAIN_SEPARATOR_STR, Path},
+};
+
+use crate::Process;
+
+/// Bounds the recursion of `${A:-${B:-...}}`, and the search for a closing brace.
+const DEEPEST: usize = 8;
+
+/// The process's variables, then those of the `.env` file.
+pub struct Variables<'a> {
+    pub process: &'a Process,
+    pub dotenv: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+pub struct Expanded {
+    /// The result, with nothing in the place of an unset variable.
+    pub text: String,
+    /// The variables that it needed and did not find.
+    pub unset: Vec<String>,
+    /// Every variable that it mentions.
+    pub mentioned: Vec<String>,
+}
+
+impl Variables<'_> {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        match self.process.variables.iter().find(|(key, _)| same_name(key, name)) {
+            Some((_, value)) => value.to_str(),
+            None => self.dotenv.get(name).map(String::as_str),
+        }
+    }
+
+    /// Compose files and service units often set a variable to nothing when they mean to leave it out.
+    pub fn non_empty(&self, name: &str) -> Option<&str> {
+        self.get(name).filter(|value| !value.trim().is_empty())
+    }
+
+    /// Expands a value of a file in `folder`. What a variable holds is not expanded again.
+    pub fn expand(&self, template: &str, folder: &Path) -> Expanded {
+        let mut expanded = Expanded::default();
+        let mut rest = template;
+        while let Some((before, after)) = rest.split_once("${") {
+            rest = after;
+            if let Some(before) = before.strip_suffix('$') {
+                expanded.text.extend([before, "${"]);
+                continue;
+            }
+            expanded.text.push_str(before);
+            match split_at_closing_brace(after)
+                .and_then(|(body, after)| Some((Reference::parse(body)?, after)))
+            {
+                Some((reference, after)) => {
+                    self.substitute(reference, folder, &mut expanded);
+                    rest = after;
+                }
+                // Syntax such as `${1}` or `${file%.*}` belongs to a shell.
+                None => expanded.text.push_str("${"),
+            }
+        }
+        expanded.text.push_str(rest);
+        expanded
+    }
+
+    fn substitute(&self, Reference { name, default }: Reference<'_>, folder: &Path, into: &mut Expanded) {
+        let value = self.editor_variable(&name, folder).or_else(|| self.get(&name));
+        let default = default.map(|default| self.expand(default, folder));
+        into.mentioned.extend(default.iter().flat_map(|default| default.mentioned.clone()));
+        match (value, default) {
+            (None | Some(""), Some(default)) => {
+                into.text.push_str(&default.text);
+                into.unset.extend(default.unset);
+            }
+            (Some(value), _) => into.text.push_str(value),
+            (None, None) => into.unset.push(name.clone()),
+        }
+        into.mentioned.push(name);
+    }
+
+    /// The variables that VS Code and Cursor define for their own `mcp.json`.
+    fn editor_variable<'a>(&'a self, name: &str, folder: &'a Path) -> Option<&'a str> {
+        let in_settings_folder = folder.ends_with(".vscode") || folder.ends_with(".cursor");
+        let workspace = folder.parent().filter(|_| in_settings_folder).unwrap_or(folder);
+        match name {
+            "workspaceFolder" => workspace.to_str(),
+            "workspaceFolderBasename" => workspace.file_name()?.to_str(),
+            "userHome" => self.process.home_dir.as_ref()?.to_str(),
+            "pathSeparator" | "/" => Some(MAIN_SEPARATOR_STR),
+            _ => None,
+        }
+    }
+}
+
+struct Reference<'a> {
+    name: String,
+    default: Option<&'a str>,
+}
+
+impl<'a> Reference<'a> {
+    fn parse(body: &'a str) -> Option<Self> {
+        let (name, default) = body.split_once(":-").map_or((body, None), |(name, rest)| (name, Some(rest)));
+        let name = match name.split_once(':') {
+            Some(("env", name)) => name.to_owned(),
+            // An editor would prompt for it, but a gateway has nobody to ask.
+            Some(("input", id)) => format!("INPUT_{}", id.replace(['-', '.', ' '], "_").to_ascii_uppercase()),
+            // Compose's way to say that a variable is required. Left alone, it would pass for a secret.
+            Some((name, message)) if message.starts_with('?') => name.to_owned(),
+            _ => name.to_owned(),
+        };
+        (is_name(&name) || name == "/").then_some(Self { name, default })
+    }
+}
+
+fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
+    let mut opened = 0;
+    let mut closed = 0;
+    for (at, brace) in text.match_indices(['{', '}']) {
+        match brace {
+            "{" if opened == DEEPEST => break,
+            "{" => opened += 1,
+            _ if closed == opened => return Some((&text[..at], &text[at + 1..])),
+            _ => closed += 1,
+        }
+    }
+    None
+}
+
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// Whether the platform takes these for the same variable.
+pub fn same_name(one: &OsStr, other: &str) -> bool {
+    if cfg!(windows) { one.eq_ignore_ascii_case(other) } else { one == other }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expand(template: &str) -> Expanded {
+        let variables = [("A", "a"), ("EMPTY", ""), ("INNER", "${A}"), ("INPUT_API_KEY", "k")];
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let process = Process { variables, home_dir: Some("/home/ada".into()), ..Process::default() };
+        Variables { process: &process, dotenv: BTreeMap::new() }.expand(template, Path::new("/app/.vscode"))
+    }
+
+    #[test]
+    fn every_form_of_reference_expands() {
+        for (template, expected) in [
+            ("é${A}-${env:A}-${A:?needed}", "éa-a-a"),
+            ("${A:-x} ${B:-x} ${EMPTY:-x} ${B:-}${EMPTY}", "a x x "),
+            (r#"${B:-${C:-${A}}} ${A:-${B}} ${B:-{"k":1}}"#, r#"a a {"k":1}"#),
+            ("$${A} ${INNER}", "${A} ${A}"),
+            ("${workspaceFolder} ${workspaceFolderBasename} ${userHome}", "/app app /home/ada"),
+            ("${input:api-key}", "k"),
+        ] {
+            let expanded = expand(template);
+            assert_eq!((&*expanded.text, expanded.unset.len()), (expected, 0));
+        }
+    }
+
+    #[test]
+    fn shell_syntax_is_left_alone() {
+        let script = "$A $$ ${1} ${file%.*} ${#A} ${} ${A";
+        assert_eq!(expand(script).text, script);
+    }
+
+    #[test]
+    fn unset_variables_are_named() {
+        assert_eq!(expand("${B} ${C:-${D}} ${input:db.url}").unset, ["B", "D", "INPUT_DB_URL"]);
+    }
+
+    #[test]
+    fn extreme_nesting_is_left_alone() {
+        let template = format!("{}{}", "${B:-".repeat(50_000), "}".repeat(50_000));
+        assert!(expand(&template).text.starts_with("${B:-${B:-"));
+    }
+}
