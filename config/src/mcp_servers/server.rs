@@ -109,20 +109,18 @@ impl<'a> Server<'a> {
     }
 }
 
-/// `headers`, followed by the shorthand credential, which replaces a header of the same name.
+/// `headers`, followed by the shorthand credentials, which replace a header of the same name.
 fn headers(table: &Table<'_>) -> Result<Vec<Entry>, Error> {
     let mut headers = members(table, "headers")?;
-    let mut credential = None;
-    for (key, header, scheme) in [("apiKey", "X-Api-Key", ""), ("bearerToken", "Authorization", "Bearer ")] {
+    for (key, header, scheme) in [("bearerToken", "Authorization", "Bearer "), ("apiKey", "X-Api-Key", "")] {
         let Some(field) = table.get(key) else { continue };
-        // A bearer token that turns out empty does not displace the key.
-        if !field.expand()?.text.trim().is_empty() || credential.is_none() {
-            let written = field.node.as_text().unwrap_or_default();
-            credential = Some(Entry::text(header, field.place(), &format!("{scheme}{written}")))
-                .filter(|_| !written.is_empty());
+        let written = field.node.as_text().ok_or_else(|| field.error("must be a string"))?;
+        headers.push(Entry::text(header, field.place(), &format!("{scheme}{written}")));
+        // An empty one is never sent, so it does not displace the next.
+        if !field.expand()?.text.trim().is_empty() {
+            break;
         }
     }
-    headers.extend(credential);
     Ok(headers)
 }
 

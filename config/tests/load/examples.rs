@@ -1,0 +1,40 @@
+use std::fs;
+
+use crate::Machine;
+
+/// A link to the manual's page, which `cargo package` replaces with a copy.
+const MANUAL: &str = include_str!("configuration.md");
+
+fn blocks(language: &str) -> Vec<&'static str> {
+    MANUAL.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)).collect()
+}
+
+#[test]
+fn every_example_loads_without_a_warning() {
+    let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+    let paths: Vec<_> = examples.map(|entry| entry.unwrap().path()).collect();
+    assert!(!paths.is_empty());
+    for path in paths {
+        Machine::new().config(path.to_str().unwrap()).var("GITHUB_TOKEN", "t").warns_of(&[]);
+    }
+}
+
+#[test]
+fn every_yaml_block_of_the_manual_loads() {
+    let blocks = blocks("yaml");
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        let warnings: &[_] = if block.contains("upstreams:") { &[] } else { &["no upstream"] };
+        Machine::yaml(block).var("DOCS_TOKEN", "t").warns_of(warnings);
+    }
+}
+
+#[test]
+fn the_json_and_dotenv_blocks_of_the_manual_load_together() {
+    let [servers, tools] = blocks("json")[..] else { panic!("a JSON block is not covered") };
+    let machine =
+        Machine::json(servers).file("etc/tool_config.json", tools).file("etc/.env", blocks("sh")[0]);
+    let machine = machine.var("DOCS_TOKEN", "t");
+    machine.warns_of(&[]);
+    assert_eq!(machine.load().config.upstreams[0].tools.rename["get_current_time"], "now");
+}
