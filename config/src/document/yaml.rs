@@ -7,7 +7,7 @@ use std::{
     slice,
 };
 
-use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::{Entry, Node, Value};
 use crate::{
@@ -20,8 +20,13 @@ const MOST_NODES: usize = 1_000_000;
 const DEEPEST: usize = 32;
 
 pub fn parse(path: &Path, text: &str) -> Result<Node, Error> {
-    let mut builder =
-        Builder { file: path.into(), events: Parser::new_from_str(text), anchors: HashMap::new(), nodes: 0 };
+    let mut builder = Builder {
+        file: path.into(),
+        text,
+        events: Parser::new_from_str(text),
+        anchors: HashMap::new(),
+        nodes: 0,
+    };
     let mut root = Node { place: Place::Line(builder.file.clone(), 1), value: Value::Null("".into()) };
     while let Some(document) = builder.next(0)? {
         if root.is_null() {
@@ -35,6 +40,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Node, Error> {
 
 struct Builder<'a> {
     file: Rc<Path>,
+    text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     nodes: usize,
@@ -44,11 +50,7 @@ impl Builder<'_> {
     /// The next node, or `None` at the end of the enclosing list, map or file.
     fn next(&mut self, depth: usize) -> Result<Option<Node>, Error> {
         while let Some(event) = self.events.next() {
-            let (event, span) = event.map_err(|error| {
-                let (line, column) = (error.marker().line(), error.marker().col() + 1);
-                let problem = format!("invalid YAML at column {column}: {}", error.kind());
-                Place::Line(self.file.clone(), line).error(problem)
-            })?;
+            let (event, span) = event.map_err(|error| self.syntax_error(&error))?;
             let place = Place::Line(self.file.clone(), span.start.line());
             self.admit(&place, depth)?;
             if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
@@ -109,6 +111,20 @@ impl Builder<'_> {
         }
         entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
         Ok(entries)
+    }
+
+    /// The line cannot be shown, so two causes that are hard to spot are named outright.
+    fn syntax_error(&self, error: &ScanError) -> Error {
+        let (line, column) = (error.marker().line(), error.marker().col() + 1);
+        let hint = match self.text.lines().zip(1..).find(|(text, _)| text.contains('\u{a0}')) {
+            Some((_, number)) if number <= line => format!("; line {number} holds a no-break space"),
+            _ if self.text.lines().nth(line.saturating_sub(1)).is_some_and(|text| text.contains("${")) => {
+                "; inside [...] or {...}, a value with ${NAME} needs quotes".to_owned()
+            }
+            _ => String::new(),
+        };
+        let problem = format!("invalid YAML at column {column}: {}{hint}", error.kind());
+        Place::Line(self.file.clone(), line).error(problem)
     }
 
     fn admit(&mut self, place: &Place, depth: usize) -> Result<(), Error> {
