@@ -1,0 +1,167 @@
+//! Errors, on the wire and inside.
+
+use std::{fmt, sync::Arc};
+
+use crate::{Era, Json, Object, printable};
+
+/// JSON-RPC error codes.
+pub mod code {
+    /// The input is not JSON.
+    pub const PARSE_ERROR: i64 = -32700;
+    /// The input is not a JSON-RPC message, or may not be sent here.
+    pub const INVALID_REQUEST: i64 = -32600;
+    /// The method is unknown, or not part of this revision.
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    /// A parameter is missing or wrong, or names something unknown.
+    pub const INVALID_PARAMS: i64 = -32602;
+    /// The request was sound but could not be carried out.
+    pub const INTERNAL_ERROR: i64 = -32603;
+    /// Legacy era: there is no such resource.
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    /// Legacy era: a person must visit a URL first.
+    pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+    /// Modern era: an HTTP header is missing or disagrees with the body.
+    pub const HEADER_MISMATCH: i64 = -32020;
+    /// Modern era: the client lacks a capability that the request needs.
+    pub const MISSING_CAPABILITY: i64 = -32021;
+    /// Modern era: the revision is not supported.
+    pub const UNSUPPORTED_REVISION: i64 = -32022;
+}
+
+/// The `error` member of a response, with every member its sender gave it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RpcError(Object);
+
+impl RpcError {
+    /// An error without data.
+    pub fn new(code: i64, message: impl fmt::Display) -> Self {
+        Self(Object::new().with("code", Json::of(&code)).with("message", message.to_string()))
+    }
+
+    /// An [`INVALID_PARAMS`](code::INVALID_PARAMS) error.
+    pub fn invalid_params(message: impl fmt::Display) -> Self {
+        Self::new(code::INVALID_PARAMS, message)
+    }
+
+    /// An [`INVALID_REQUEST`](code::INVALID_REQUEST) error.
+    pub fn invalid_request(message: impl fmt::Display) -> Self {
+        Self::new(code::INVALID_REQUEST, message)
+    }
+
+    /// The error for a method that is not served.
+    pub fn method_not_found(method: &str) -> Self {
+        Self::new(code::METHOD_NOT_FOUND, format_args!("Method not found: {}", printable(method, 200)))
+    }
+
+    /// Clients discard an error that lacks a code or a message, and would wait for ever.
+    pub(crate) fn from_members(mut members: Object) -> Self {
+        if members.get("code").and_then(Json::read::<i64>).is_none() {
+            members.set("code", Json::of(&code::INTERNAL_ERROR));
+        }
+        members.fill("message", Json::literal(r#""Unknown error""#));
+        Self(members)
+    }
+
+    /// Adds the `data` member.
+    #[must_use]
+    pub fn with_data(self, data: Object) -> Self {
+        Self(self.0.with("data", data))
+    }
+
+    /// Changes the code and nothing else.
+    #[must_use]
+    pub fn with_code(self, code: i64) -> Self {
+        Self(self.0.with("code", Json::of(&code)))
+    }
+
+    /// The code.
+    pub fn code(&self) -> i64 {
+        self.0.get("code").and_then(Json::read).unwrap_or(code::INTERNAL_ERROR)
+    }
+
+    /// The whole error object.
+    pub fn members(&self) -> &Object {
+        &self.0
+    }
+}
+
+impl fmt::Display for RpcError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", printable(&self.0.string("message").unwrap_or_default(), 500), self.code())
+    }
+}
+
+/// Why a call has no result, by who is at fault.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CallError {
+    /// The client: the request was wrong, and went no further.
+    #[error("{0}")]
+    Invalid(RpcError),
+    /// The upstream answered with an error of its own.
+    #[error("{0}")]
+    Upstream(RpcError),
+    /// The upstream gave no usable answer.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+/// An upstream's failure to answer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("Upstream {upstream} {detail}{}", if *sent { ". The call may have run." } else { "" })]
+pub struct Failure {
+    /// The upstream's name.
+    pub upstream: Arc<str>,
+    /// The kind of failure.
+    pub reason: Reason,
+    /// What happened, as a phrase that follows the upstream's name.
+    pub detail: String,
+    /// Whether the request may have reached the upstream.
+    pub sent: bool,
+}
+
+/// The kinds of [`Failure`], as clients see them in `data.reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// It is not running, or cannot be reached.
+    Unavailable,
+    /// It exited or hung up.
+    Disconnected,
+    /// It took too long.
+    Timeout,
+    /// What it sent is not MCP.
+    BadResponse,
+    /// What it sent is over `message_limit`.
+    MessageTooLarge,
+    /// It has all the work, instances or subscriptions that it may have.
+    Overloaded,
+}
+
+impl Reason {
+    /// The name used on the wire.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unavailable => "upstream_unavailable",
+            Self::Disconnected => "upstream_disconnected",
+            Self::Timeout => "timeout",
+            Self::BadResponse => "bad_response",
+            Self::MessageTooLarge => "message_too_large",
+            Self::Overloaded => "overloaded",
+        }
+    }
+}
+
+impl CallError {
+    /// The error as a client of this era must see it.
+    pub fn into_rpc(self, era: Era) -> RpcError {
+        match self {
+            Self::Invalid(error) | Self::Upstream(error) => match (era, error.code()) {
+                // The modern era retired both codes.
+                (Era::Modern, code::RESOURCE_NOT_FOUND) => error.with_code(code::INVALID_PARAMS),
+                (Era::Modern, code::URL_ELICITATION_REQUIRED) => error.with_code(code::INTERNAL_ERROR),
+                _ => error,
+            },
+            Self::Failed(failure) => RpcError::new(code::INTERNAL_ERROR, &failure)
+                .with_data(Object::new().with("reason", failure.reason.name()).with("retryable", !failure.sent)),
+        }
+    }
+}

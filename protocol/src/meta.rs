@@ -1,0 +1,30 @@
+//! The `_meta` keys that the protocol reserves, and the gateway's own identity.
+
+use crate::Json;
+
+/// A modern request's revision.
+pub const REVISION: &str = "io.modelcontextprotocol/protocolVersion";
+/// What a modern request's client can do.
+pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+/// A modern request's client.
+pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+/// The least severe log message that a modern request wants.
+pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+/// A modern result's server.
+pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+/// The `subscriptions/listen` request that a message belongs to.
+pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+/// Asks for progress, and tags it.
+pub const PROGRESS_TOKEN: &str = "progressToken";
+/// The MCP Apps extension: the only one that needs no methods of its own, and so the only one relayed.
+pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
+
+/// The gateway, as `serverInfo` to clients and `clientInfo` to upstreams.
+pub const IDENTITY: Json = Json::literal(concat!(r#"{"name":"portico","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#));
+
+/// A `_meta` that holds the gateway's identity alone.
+pub(crate) const IDENTITY_ALONE: Json = Json::literal(concat!(
+    r#"{"io.modelcontextprotocol/serverInfo":{"name":"portico","version":""#,
+    env!("CARGO_PKG_VERSION"),
+    r#""}}"#
+));

@@ -1,0 +1,134 @@
+//! What comes back from a call.
+
+use std::fmt;
+
+use bytestring::ByteString;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
+
+use crate::{CallError, Capabilities, Json, Object, RpcError};
+
+/// How a call ends.
+pub type Outcome = Result<Object, CallError>;
+
+/// The reply to a call. Dropping it, or the future that leads to it, cancels the call upstream.
+pub enum Reply {
+    /// The result came first, as it nearly always does. This case costs the layers nothing.
+    Result(Object),
+    /// Events, the last of which is [`Event::Done`].
+    Stream(BoxStream<'static, Event>),
+}
+
+impl Reply {
+    /// The reply that begins with `first` and goes on with `rest`.
+    pub fn starting_with(first: Event, rest: impl FnOnce() -> BoxStream<'static, Event>) -> Result<Self, CallError> {
+        match first {
+            Event::Done(outcome) => outcome.map(Self::Result),
+            first => Ok(Self::Stream(stream::iter([first]).chain(rest()).boxed())),
+        }
+    }
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Result(result) => f.debug_tuple("Result").field(result).finish(),
+            Self::Stream(_) => f.write_str("Stream"),
+        }
+    }
+}
+
+/// One step of a reply.
+#[derive(Debug)]
+pub enum Event {
+    /// The parameters of a progress notification. The client edge puts the client's token in.
+    Progress(Object),
+    /// The parameters of a log message.
+    Log(Object),
+    /// Any other notification that the call raised: its method and its parameters.
+    Other(ByteString, Object),
+    /// The upstream needs something from the client.
+    Question(Question),
+    /// The end.
+    Done(Outcome),
+}
+
+/// What an upstream can ask of a client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ask {
+    /// Input from a person.
+    Elicitation,
+    /// A completion from the client's model.
+    Sampling,
+    /// The client's folders.
+    Roots,
+}
+
+impl Ask {
+    /// The kind of question that a method puts.
+    pub fn parse(method: &str) -> Option<Self> {
+        [Self::Elicitation, Self::Sampling, Self::Roots].into_iter().find(|ask| ask.method() == method)
+    }
+
+    /// The method used on the wire.
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Elicitation => "elicitation/create",
+            Self::Sampling => "sampling/createMessage",
+            Self::Roots => "roots/list",
+        }
+    }
+
+    /// What the upstream is told when nobody can be asked.
+    pub fn refusal(self) -> Answer {
+        match self {
+            Self::Elicitation => Ok(Object::new().with("action", Json::literal(r#""decline""#))),
+            _ => Err(RpcError::method_not_found(self.method())),
+        }
+    }
+}
+
+/// A client's answer to a question.
+pub type Answer = Result<Object, RpcError>;
+
+/// A question on its way to a client. Dropping it unanswered refuses it.
+#[derive(Debug)]
+pub struct Question {
+    /// What kind it is.
+    pub ask: Ask,
+    /// Its parameters.
+    pub params: Object,
+    answer: oneshot::Sender<Answer>,
+    open: DropGuard,
+}
+
+impl Question {
+    /// A question, and the future of its answer. Dropping that future withdraws the question.
+    pub fn new(ask: Ask, params: Object) -> (Self, impl Future<Output = Answer> + Send + 'static) {
+        let (answer, answered) = oneshot::channel();
+        let settled = CancellationToken::new();
+        let asking = settled.clone().drop_guard();
+        let answered = async move {
+            let _asking = asking;
+            answered.await.unwrap_or_else(|_| ask.refusal())
+        };
+        (Self { ask, params, answer, open: settled.drop_guard() }, answered)
+    }
+
+    /// What a client needs in order to answer it.
+    pub fn needs(&self) -> Capabilities {
+        Capabilities::needed_for(self.ask, &self.params)
+    }
+
+    /// Hands the client's answer to the upstream.
+    pub fn answer(self, answer: Answer) {
+        // An upstream that has withdrawn the question has no use for the answer.
+        drop(self.answer.send(answer));
+    }
+
+    /// Resolves once the question has been answered, refused or withdrawn.
+    pub fn settled(&self) -> WaitForCancellationFutureOwned {
+        self.open.token().clone().cancelled_owned()
+    }
+}

@@ -1,0 +1,214 @@
+//! Rewriting results and tools for a peer of another revision. What both sides understand is left alone.
+
+use crate::{Json, Method, Object, Revision, Target, meta};
+
+/// Makes a result of any age a valid modern one.
+pub fn to_modern(result: &mut Object) {
+    result.fill("resultType", Json::literal(r#""complete""#));
+    // The gateway is the server that this client is talking to.
+    match result.object("_meta").filter(|own| own.iter().any(|(key, _)| key != meta::SERVER_INFO)) {
+        Some(own) => result.set("_meta", own.with(meta::SERVER_INFO, meta::IDENTITY)),
+        None => result.set("_meta", meta::IDENTITY_ALONE),
+    }
+}
+
+/// Adds the cache fields that a modern list or read must have. The defaults promise nothing.
+pub fn fill_cache_fields(result: &mut Object) {
+    result.fill("ttlMs", Json::literal("0"));
+    result.fill("cacheScope", Json::literal(r#""private""#));
+}
+
+/// Takes what is particular to the modern era out of a modern result.
+pub fn from_modern(result: &mut Object) {
+    for key in ["resultType", "ttlMs", "cacheScope"] {
+        result.take(key);
+    }
+    remove_meta(result, meta::SERVER_INFO);
+}
+
+/// Removes one key from `_meta`, and `_meta` itself if nothing else is in it.
+pub fn remove_meta(holder: &mut Object, key: &str) -> Option<Json> {
+    let mut own = holder.object("_meta")?;
+    let value = own.take(key)?;
+    if own.is_empty() {
+        holder.take("_meta");
+    } else {
+        holder.set("_meta", own);
+    }
+    Some(value)
+}
+
+/// Rewrites the parts of a result that a legacy client of this revision would reject.
+pub fn to_legacy(result: &mut Object, method: Method, target: &Target, revision: Revision) {
+    if let Some(value) = result.get("structuredContent")
+        && (target.wraps_output || !value.is_object() && *value != Json::NULL)
+    {
+        result.set("structuredContent", Object::new().with("result", value.clone()));
+    }
+    if revision >= Revision::V2025_06_18 {
+        return;
+    }
+    match method {
+        Method::CallTool => rewrite_items(result, "content", |block| older_block(block, revision)),
+        Method::GetPrompt => rewrite_items(result, "messages", |message| {
+            let block = older_block(&message.object("content")?, revision)?;
+            Some(message.clone().with("content", block))
+        }),
+        _ => {}
+    }
+}
+
+fn rewrite_items(holder: &mut Object, key: &'static str, rewrite: impl Fn(&Object) -> Option<Object>) {
+    let Some(mut items) = holder.get(key).and_then(Json::items) else { return };
+    let mut changed = false;
+    for item in &mut items {
+        if let Some(rewritten) = item.object().as_ref().and_then(&rewrite) {
+            (*item, changed) = (rewritten.into(), true);
+        }
+    }
+    if changed {
+        holder.set(key, Json::array(items));
+    }
+}
+
+/// The text that stands in for a content block which this revision does not have.
+fn older_block(block: &Object, revision: Revision) -> Option<Object> {
+    let member = |key| block.string(key).unwrap_or_default();
+    let text = match &*block.string("type")? {
+        "resource_link" => format!("Resource {}: {}\n{}", member("name"), member("uri"), member("description")),
+        "audio" if revision < Revision::V2025_03_26 => {
+            format!("[{} audio, which MCP {revision} cannot carry]", member("mimeType"))
+        }
+        _ => return None,
+    };
+    let mut stand_in = text_block(text.trim_end());
+    if let Some(annotations) = block.get("annotations") {
+        stand_in.set("annotations", annotations.clone());
+    }
+    Some(stand_in)
+}
+
+/// A text content block.
+pub fn text_block(text: &str) -> Object {
+    Object::new().with("type", "text").with("text", text)
+}
+
+/// A tool result of one text block.
+pub fn text_result(text: &str) -> Object {
+    Object::new().with("content", Json::array([text_block(text).into()]))
+}
+
+/// Whether a schema says `"type": "object"` at its root, as legacy clients demand of every tool schema.
+pub fn is_object_schema(schema: &Json) -> bool {
+    schema.object().is_some_and(|schema| schema.string("type").as_deref() == Some("object"))
+}
+
+/// An output schema for the same value inside `{"result": ...}`.
+pub fn wrap_output_schema(schema: &Json) -> Json {
+    let mut wrapper = Object::new();
+    let mut inner = schema.clone();
+    // A schema with an `$id` is a root of its own, so its references hold wherever it is put.
+    if let Some(mut keywords) = schema.object().filter(|keywords| keywords.get("$id").is_none()) {
+        if let Some(dialect) = keywords.take("$schema") {
+            wrapper.set("$schema", dialect);
+        }
+        inner = repoint(&keywords.into(), false);
+    }
+    wrapper
+        .with("type", "object")
+        .with("properties", Object::new().with("result", inner))
+        .with("required", Json::literal(r#"["result"]"#))
+        .into()
+}
+
+/// Moves references to the old root down to where it now stands. In a `by_name` object the keys are
+/// the author's names rather than keywords.
+fn repoint(schema: &Json, by_name: bool) -> Json {
+    if !schema.text().contains("$ref") {
+        return schema.clone();
+    }
+    if let Some(items) = schema.items() {
+        return Json::array(items.iter().map(|item| repoint(item, false)));
+    }
+    let Some(mut members) = schema.object().filter(|members| by_name || members.get("$id").is_none()) else {
+        return schema.clone();
+    };
+    for (key, value) in members.iter_mut() {
+        *value = match key {
+            _ if by_name => repoint(value, false),
+            "const" | "default" | "enum" | "examples" => continue,
+            "$ref" => match value.string().as_deref().and_then(|pointer| pointer.strip_prefix('#')) {
+                Some(path) if path.is_empty() || path.starts_with('/') => format!("#/properties/result{path}").into(),
+                _ => continue,
+            },
+            "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => repoint(value, true),
+            _ => repoint(value, false),
+        };
+    }
+    members.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn legacy(result: Value, method: Method, revision: Revision) -> Value {
+        let mut result = Json::of(&result).object().unwrap();
+        to_legacy(&mut result, method, &Target::new("u".into(), "t"), revision);
+        result.to_json().read().unwrap()
+    }
+
+    #[test]
+    fn a_block_becomes_text_only_for_a_revision_that_lacks_it() {
+        let result = json!({"content": [
+            {"type": "resource_link", "name": "notes", "uri": "file:///n"},
+            {"type": "audio", "data": "AA==", "mimeType": "audio/wav"},
+        ]});
+        let kinds = |revision| {
+            let content = legacy(result.clone(), Method::CallTool, revision)["content"].clone();
+            [content[0]["type"].clone(), content[1]["type"].clone()]
+        };
+        assert_eq!(kinds(Revision::V2025_06_18), ["resource_link", "audio"]);
+        assert_eq!(kinds(Revision::V2025_03_26), ["text", "audio"]);
+        assert_eq!(kinds(Revision::V2024_11_05), ["text", "text"]);
+
+        let prompt = json!({"messages": [{"role": "user", "content": result["content"][0]}]});
+        let prompt = legacy(prompt, Method::GetPrompt, Revision::V2025_03_26);
+        assert_eq!(prompt["messages"][0]["content"], json!({"type": "text", "text": "Resource notes: file:///n"}));
+    }
+
+    #[test]
+    fn structured_content_that_is_no_object_is_wrapped() {
+        let result = legacy(json!({"structuredContent": [1]}), Method::CallTool, Revision::V2025_11_25);
+        assert_eq!(result, json!({"structuredContent": {"result": [1]}}));
+    }
+
+    #[test]
+    fn a_wrapped_schema_keeps_its_references_pointing_at_the_same_things() {
+        let schema = json!({
+            "type": "array",
+            "items": {"$ref": "#/$defs/default"},
+            "default": [{"$ref": "#/data"}],
+            "$defs": {"default": {"anyOf": [{"$ref": "#"}, {"$ref": "#anchor"}]}},
+        });
+        let wrapped: Value = wrap_output_schema(&Json::of(&schema)).read().unwrap();
+        let inner = &wrapped["properties"]["result"];
+        assert_eq!(inner["items"]["$ref"], "#/properties/result/$defs/default");
+        assert_eq!(inner["$defs"]["default"]["anyOf"], json!([{"$ref": "#/properties/result"}, {"$ref": "#anchor"}]));
+        assert_eq!(inner["default"], schema["default"]);
+    }
+
+    #[test]
+    fn a_result_crosses_to_the_modern_era_and_back_unchanged() {
+        for text in [r#"{"content":[]}"#, r#"{"_meta":{"x":0.60},"content":[]}"#] {
+            let mut result = Json::literal(text).object().unwrap();
+            to_modern(&mut result);
+            fill_cache_fields(&mut result);
+            assert_eq!(result.object("_meta").unwrap().get(meta::SERVER_INFO), Some(&meta::IDENTITY));
+            from_modern(&mut result);
+            assert_eq!(result.to_json().text(), text);
+        }
+    }
+}
