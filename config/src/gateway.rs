@@ -42,6 +42,13 @@ pub struct Config {
     pub upstreams: Vec<Arc<UpstreamConfig>>,
 }
 
+impl Config {
+    /// The path of `public_url` without its last slash: empty, or such as `/gateway`.
+    pub fn path_prefix(&self) -> &str {
+        self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
+    }
+}
+
 /// How clients reach the gateway.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Transport {

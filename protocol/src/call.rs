@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue};
 use tower::util::BoxCloneSyncService;
 
-use crate::{CallError, Caller, Client, Json, Object, Reply, headers::Mirror};
+use crate::{CallError, Caller, Client, Json, Object, Reply, Revision, headers::Mirror};
 
 /// The whole call stack, as the client edge holds it.
 pub type CallService = BoxCloneSyncService<Call, Reply, CallError>;
@@ -34,6 +34,24 @@ pub struct Call {
     pub listener: Option<ListenerId>,
     /// `Mcp-Param-*` headers that the tool's schema does not explain, which an intermediary must pass on.
     pub param_headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Call {
+    /// An anonymous call of a tool with no arguments, for examples and for tests of a layer.
+    pub fn example(upstream: &str, tool: &str) -> Self {
+        Self {
+            method: Method::CallTool,
+            target: Ok(Arc::new(Target::new(upstream.into(), tool))),
+            params: Object::new().with("name", tool),
+            meta: Object::new(),
+            caller: Caller::anonymous(),
+            client: Client::bare(Revision::MODERN),
+            via: Via::Mcp,
+            wants_progress: false,
+            listener: None,
+            param_headers: Vec::new(),
+        }
+    }
 }
 
 /// The requests that reach an upstream. Lists are answered from the catalog.
@@ -103,7 +121,13 @@ pub struct Target {
 impl Target {
     /// A target with nothing special to it.
     pub fn new(upstream: Arc<str>, name: &str) -> Self {
-        Self { upstream, name: name.to_owned(), name_json: name.into(), mirrors: Vec::new(), wraps_output: false }
+        Self {
+            upstream,
+            name: name.to_owned(),
+            name_json: name.into(),
+            mirrors: Vec::new(),
+            wraps_output: false,
+        }
     }
 }
 
@@ -167,8 +191,11 @@ impl ListKind {
 
     /// The notification that it changed.
     pub fn changed(self) -> &'static str {
-        ["notifications/tools/list_changed", "notifications/prompts/list_changed", "notifications/resources/list_changed"]
-            [self.announced_as() as usize]
+        [
+            "notifications/tools/list_changed",
+            "notifications/prompts/list_changed",
+            "notifications/resources/list_changed",
+        ][self.announced_as() as usize]
     }
 
     /// The member of a `subscriptions/listen` filter that asks for that notification.

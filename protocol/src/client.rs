@@ -111,7 +111,9 @@ impl Capabilities {
         match ask {
             Ask::Elicitation if params.string("mode").as_deref() == Some("url") => Self::URL,
             Ask::Elicitation => Self::FORM,
-            Ask::Sampling => Self::PLAIN_SAMPLING.or(Self::SAMPLING_TOOLS.when(params.get("tools").is_some())),
+            Ask::Sampling => {
+                Self::PLAIN_SAMPLING.or(Self::SAMPLING_TOOLS.when(params.get("tools").is_some()))
+            }
             Ask::Roots => Self::LIST_ROOTS,
         }
     }
@@ -150,7 +152,10 @@ impl Capabilities {
         let modes = group(&[("form", Self::FORM, Json::EMPTY), ("url", Self::URL, Json::EMPTY)]);
         declared.set_unless_empty("elicitation", modes);
         if self.has(Self::PLAIN_SAMPLING) {
-            let parts = [("tools", Self::SAMPLING_TOOLS, Json::EMPTY), ("context", Self::SAMPLING_CONTEXT, Json::EMPTY)];
+            let parts = [
+                ("tools", Self::SAMPLING_TOOLS, Json::EMPTY),
+                ("context", Self::SAMPLING_CONTEXT, Json::EMPTY),
+            ];
             declared.set("sampling", group(&parts));
         }
         if self.has(Self::LIST_ROOTS) {

@@ -160,8 +160,9 @@ impl CallError {
                 (Era::Modern, code::URL_ELICITATION_REQUIRED) => error.with_code(code::INTERNAL_ERROR),
                 _ => error,
             },
-            Self::Failed(failure) => RpcError::new(code::INTERNAL_ERROR, &failure)
-                .with_data(Object::new().with("reason", failure.reason.name()).with("retryable", !failure.sent)),
+            Self::Failed(failure) => RpcError::new(code::INTERNAL_ERROR, &failure).with_data(
+                Object::new().with("reason", failure.reason.name()).with("retryable", !failure.sent),
+            ),
         }
     }
 }

@@ -37,8 +37,14 @@ fn unwrapped(text: &str) -> Option<&str> {
 
 /// Text as the value of `Mcp-Name` or `Mcp-Param-*`: in base64 if a header could not carry it intact.
 pub fn encode(text: &str) -> HeaderValue {
-    let plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text && unwrapped(text).is_none();
-    let value = if plain { HeaderValue::from_str(text) } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(text)).try_into() };
+    let plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+        && text.trim() == text
+        && unwrapped(text).is_none();
+    let value = if plain {
+        HeaderValue::from_str(text)
+    } else {
+        format!("=?base64?{}?=", BASE64_STANDARD.encode(text)).try_into()
+    };
     value.expect("both forms are printable ASCII")
 }
 
@@ -74,7 +80,9 @@ impl Mirror {
     fn collect(schema: &Value, path: Option<&[String]>, mirrors: &mut Vec<Self>) -> Result<(), String> {
         let keywords = match schema {
             Value::Object(keywords) => keywords,
-            Value::Array(schemas) => return schemas.iter().try_for_each(|schema| Self::collect(schema, None, mirrors)),
+            Value::Array(schemas) => {
+                return schemas.iter().try_for_each(|schema| Self::collect(schema, None, mirrors));
+            }
             _ => return Ok(()),
         };
         for (keyword, value) in keywords {
@@ -93,9 +101,15 @@ impl Mirror {
         Ok(())
     }
 
-    fn annotated(label: &Value, kind: &Value, path: Option<&[String]>, others: &[Self]) -> Result<Self, String> {
+    fn annotated(
+        label: &Value,
+        kind: &Value,
+        path: Option<&[String]>,
+        others: &[Self],
+    ) -> Result<Self, String> {
         let broken = |rule: &str| format!("{ANNOTATION} {} {rule}", printable(&label.to_string(), 64));
-        let path = path.filter(|path| !path.is_empty()).ok_or_else(|| broken("is not on a plain property"))?;
+        let path =
+            path.filter(|path| !path.is_empty()).ok_or_else(|| broken("is not on a plain property"))?;
         let header = label
             .as_str()
             .filter(|label| !label.is_empty())
@@ -153,7 +167,8 @@ mod tests {
 
     #[test]
     fn a_nested_argument_is_mirrored_and_compared_by_value() {
-        let schema = json!({"properties": {"a": {"properties": {"n": {"type": "integer", "x-mcp-header": "N"}}}}});
+        let schema =
+            json!({"properties": {"a": {"properties": {"n": {"type": "integer", "x-mcp-header": "N"}}}}});
         let [mirror] = &Mirror::of_schema(&Json::of(&schema)).unwrap()[..] else { panic!("not one mirror") };
         let params = Json::of(&json!({"arguments": {"a": {"n": 42}}})).object().unwrap();
         assert_eq!((mirror.header.as_str(), mirror.value(&params).unwrap()), ("mcp-param-n", encode("42")));

@@ -9,6 +9,8 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
+use crate::{MAX_DEPTH, Outline};
+
 /// The most members in an object that the gateway takes apart. Each costs more to index than to send.
 const MAX_MEMBERS: usize = 65_536;
 
@@ -32,6 +34,13 @@ impl Json {
     /// Serialises a value. One that JSON cannot express becomes `null`.
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Self {
         serde_json::to_string(value).map_or(Self::NULL, |text| Self(text.into()))
+    }
+
+    /// Checks text that is not part of a message by the same rules as one.
+    pub fn parse(text: &str) -> Option<Self> {
+        let value: &RawValue = serde_json::from_str(text).ok()?;
+        (Outline::of(text.as_bytes()).deepest() <= MAX_DEPTH)
+            .then(|| Self(value.get().replace(['\n', '\r'], " ").into()))
     }
 
     /// Joins values into an array.

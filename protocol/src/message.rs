@@ -29,7 +29,8 @@ impl Id {
     /// The id that a value stands for, if it can be one.
     pub fn new(value: &Json) -> Option<Self> {
         // Ids outlive their messages, which may be large.
-        matches!(value.text().as_bytes().first(), Some(b'"' | b'-' | b'0'..=b'9')).then(|| Self(value.detached()))
+        matches!(value.text().as_bytes().first(), Some(b'"' | b'-' | b'0'..=b'9'))
+            .then(|| Self(value.detached()))
     }
 
     pub(crate) fn parse(bytes: Bytes) -> Option<Self> {
@@ -112,7 +113,9 @@ impl Malformed {
 
     fn from_serde(error: &serde_json::Error, input: &str) -> Self {
         match error.classify() {
-            Category::Data => Self::new(code::INVALID_REQUEST, format_args!("Invalid message: {error}"), input.as_bytes()),
+            Category::Data => {
+                Self::new(code::INVALID_REQUEST, format_args!("Invalid message: {error}"), input.as_bytes())
+            }
             _ => Self::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), input.as_bytes()),
         }
     }
@@ -127,24 +130,31 @@ impl Packet {
     /// Parses the envelope and the top level of `params` or `result`, in one pass and without copying.
     pub fn parse(input: Bytes) -> Result<Self, Malformed> {
         // Counting brackets is far cheaper than following them, and few messages have this many.
-        if memchr::memchr2_iter(b'[', b'{', &input).nth(MAX_DEPTH).is_some() && Outline::of(&input).deepest() > MAX_DEPTH {
+        if memchr::memchr2_iter(b'[', b'{', &input).nth(MAX_DEPTH).is_some()
+            && Outline::of(&input).deepest() > MAX_DEPTH
+        {
             let problem = format_args!("Invalid message: nested more than {MAX_DEPTH} levels deep");
             return Err(Malformed::new(code::INVALID_REQUEST, problem, &input));
         }
-        let source = ByteString::try_from(input.clone())
-            .map_err(|error| Malformed::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), &input))?;
+        let source = ByteString::try_from(input.clone()).map_err(|error| {
+            Malformed::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), &input)
+        })?;
         let source = on_one_line(source.slice_ref(source.trim_start_matches('\u{feff}').trim_ascii()))?;
         if !source.starts_with('[') {
             return Message::parse(&source).map(Self::One);
         }
         // Elements of no size take no memory, so an overlong batch is refused before it costs any.
-        let elements: Vec<IgnoredAny> = serde_json::from_str(&source).map_err(|error| Malformed::from_serde(&error, &source))?;
+        let elements: Vec<IgnoredAny> =
+            serde_json::from_str(&source).map_err(|error| Malformed::from_serde(&error, &source))?;
         if !(1..=MAX_BATCH).contains(&elements.len()) {
             let problem = format_args!("Invalid batch: it must hold 1 to {MAX_BATCH} messages");
             return Err(Malformed::new(code::INVALID_REQUEST, problem, &[]));
         }
-        let elements: Vec<&RawValue> = serde_json::from_str(&source).map_err(|error| Malformed::from_serde(&error, &source))?;
-        Ok(Self::Batch(elements.iter().map(|element| Message::parse(&source.slice_ref(element.get()))).collect()))
+        let elements: Vec<&RawValue> =
+            serde_json::from_str(&source).map_err(|error| Malformed::from_serde(&error, &source))?;
+        Ok(Self::Batch(
+            elements.iter().map(|element| Message::parse(&source.slice_ref(element.get()))).collect(),
+        ))
     }
 }
 
@@ -180,9 +190,16 @@ impl Message {
     }
 
     fn parse(source: &ByteString) -> Result<Self, Malformed> {
-        let invalid = |problem: &str| Malformed::new(code::INVALID_REQUEST, format_args!("Invalid message: {problem}"), source.as_bytes());
+        let invalid = |problem: &str| {
+            Malformed::new(
+                code::INVALID_REQUEST,
+                format_args!("Invalid message: {problem}"),
+                source.as_bytes(),
+            )
+        };
         if !source.starts_with('{') {
-            serde_json::from_str::<IgnoredAny>(source).map_err(|error| Malformed::from_serde(&error, source))?;
+            serde_json::from_str::<IgnoredAny>(source)
+                .map_err(|error| Malformed::from_serde(&error, source))?;
             return Err(invalid("expected an object"));
         }
         let mut deserializer = serde_json::Deserializer::from_str(source);
@@ -195,9 +212,11 @@ impl Message {
     }
 
     /// Serialises the message between two pieces of framing.
-    pub fn encode_between(&self, before: &str, after: &str) -> Bytes {
+    pub(crate) fn encode_between(&self, before: &str, after: &str) -> Bytes {
         let (id, method, key, body) = match self {
-            Self::Request(Request { id, method, params }) => (Some(id.0.text()), Some(method), ",\"params\":", params),
+            Self::Request(Request { id, method, params }) => {
+                (Some(id.0.text()), Some(method), ",\"params\":", params)
+            }
             Self::Notification { method, params } => (None, Some(method), ",\"params\":", params),
             Self::Response { id, outcome } => {
                 let id = Some(id.as_ref().map_or("null", |id| id.0.text()));
@@ -230,14 +249,6 @@ impl Message {
     }
 }
 
-impl Packet {
-    /// Serialises messages as one array, between two pieces of framing.
-    pub fn encode_batch(messages: &[Message], before: &str, after: &str) -> Bytes {
-        let encoded: Vec<Bytes> = messages.iter().map(Message::encode).collect();
-        [before.as_bytes(), b"[", &encoded.join(&b','), b"]", after.as_bytes()].concat().into()
-    }
-}
-
 #[derive(Default)]
 struct Envelope {
     is_version_2: bool,
@@ -258,7 +269,9 @@ impl Envelope {
         match (self.method, self.error, self.result) {
             (Some(method), ..) if self.id.is_none() => Ok(Message::Notification { method, params }),
             (Some(method), ..) => Ok(Message::Request(Request { id: id.ok_or(BAD_ID)?, method, params })),
-            (None, Some(error), _) => Ok(Message::Response { id, outcome: Err(RpcError::from_members(error)) }),
+            (None, Some(error), _) => {
+                Ok(Message::Response { id, outcome: Err(RpcError::from_members(error)) })
+            }
             (None, None, Some(result)) => Ok(Message::response(id.ok_or(BAD_ID)?, Ok(result))),
             (None, None, None) => Err(r#"it needs a "method", a "result" or an "error""#),
         }
@@ -324,13 +337,18 @@ mod tests {
             (&deep, code::INVALID_REQUEST, Some(5)),
         ] {
             let malformed = parse(text).unwrap_err();
-            assert_eq!((malformed.error.code(), malformed.outline.asks().and_then(Id::number)), (code, id), "{text:.80}");
+            assert_eq!(
+                (malformed.error.code(), malformed.outline.asks().and_then(Id::number)),
+                (code, id),
+                "{text:.80}"
+            );
         }
     }
 
     #[test]
     fn a_pretty_printed_message_with_a_byte_order_mark_leaves_on_one_line() {
-        let message = parse("\u{feff}{\r\n \"jsonrpc\": \"2.0\", \"method\": \"m\",\n \"params\": {\"a\": [\n1]}\n}\n");
+        let message =
+            parse("\u{feff}{\r\n \"jsonrpc\": \"2.0\", \"method\": \"m\",\n \"params\": {\"a\": [\n1]}\n}\n");
         assert_eq!(message.unwrap().encode(), r#"{"jsonrpc":"2.0","method":"m","params":{"a":[ 1]}}"#);
     }
 
@@ -350,9 +368,11 @@ mod tests {
         ];
         leaf.prop_recursive(4, 32, 4, |inner| {
             prop_oneof![
-                prop::collection::vec(inner.clone(), 0..4).prop_map(|items| format!("[{}]", items.join(" , "))),
+                prop::collection::vec(inner.clone(), 0..4)
+                    .prop_map(|items| format!("[{}]", items.join(" , "))),
                 prop::collection::vec(("id|name|result|x", inner), 0..4).prop_map(|members| {
-                    let members: Vec<_> = members.iter().map(|(key, value)| format!("\"{key}\" :{value}")).collect();
+                    let members: Vec<_> =
+                        members.iter().map(|(key, value)| format!("\"{key}\" :{value}")).collect();
                     format!("{{{}}}", members.join(","))
                 }),
             ]

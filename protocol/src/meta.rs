@@ -20,7 +20,8 @@ pub const PROGRESS_TOKEN: &str = "progressToken";
 pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 
 /// The gateway, as `serverInfo` to clients and `clientInfo` to upstreams.
-pub const IDENTITY: Json = Json::literal(concat!(r#"{"name":"portico","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#));
+pub const IDENTITY: Json =
+    Json::literal(concat!(r#"{"name":"portico","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#));
 
 /// A `_meta` that holds the gateway's identity alone.
 pub(crate) const IDENTITY_ALONE: Json = Json::literal(concat!(

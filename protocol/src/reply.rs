@@ -1,6 +1,6 @@
 //! What comes back from a call.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use bytestring::ByteString;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -22,7 +22,10 @@ pub enum Reply {
 
 impl Reply {
     /// The reply that begins with `first` and goes on with `rest`.
-    pub fn starting_with(first: Event, rest: impl FnOnce() -> BoxStream<'static, Event>) -> Result<Self, CallError> {
+    pub fn starting_with(
+        first: Event,
+        rest: impl FnOnce() -> BoxStream<'static, Event>,
+    ) -> Result<Self, CallError> {
         match first {
             Event::Done(outcome) => outcome.map(Self::Result),
             first => Ok(Self::Stream(stream::iter([first]).chain(rest()).boxed())),
@@ -104,6 +107,9 @@ pub struct Question {
 }
 
 impl Question {
+    /// How long a client has to answer.
+    pub const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
     /// A question, and the future of its answer. Dropping that future withdraws the question.
     pub fn new(ask: Ask, params: Object) -> (Self, impl Future<Output = Answer> + Send + 'static) {
         let (answer, answered) = oneshot::channel();

@@ -42,7 +42,8 @@ pub enum Revision {
 
 impl Revision {
     /// Every revision, newest first.
-    pub const ALL: [Self; 5] = [Self::V2026_07_28, Self::V2025_11_25, Self::V2025_06_18, Self::V2025_03_26, Self::V2024_11_05];
+    pub const ALL: [Self; 5] =
+        [Self::V2026_07_28, Self::V2025_11_25, Self::V2025_06_18, Self::V2025_03_26, Self::V2024_11_05];
     /// What the gateway proposes in, and falls back to after, `initialize`.
     pub const LAST_LEGACY: Self = Self::V2025_11_25;
     /// The revision of the modern era.

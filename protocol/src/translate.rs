@@ -12,6 +12,11 @@ pub fn to_modern(result: &mut Object) {
     }
 }
 
+/// Whether a modern result asks for input rather than ends its call.
+pub fn asks_for_input(result: &Object) -> bool {
+    result.string("resultType").as_deref() == Some("input_required")
+}
+
 /// Adds the cache fields that a modern list or read must have. The defaults promise nothing.
 pub fn fill_cache_fields(result: &mut Object) {
     result.fill("ttlMs", Json::literal("0"));
@@ -75,7 +80,9 @@ fn rewrite_items(holder: &mut Object, key: &'static str, rewrite: impl Fn(&Objec
 fn older_block(block: &Object, revision: Revision) -> Option<Object> {
     let member = |key| block.string(key).unwrap_or_default();
     let text = match &*block.string("type")? {
-        "resource_link" => format!("Resource {}: {}\n{}", member("name"), member("uri"), member("description")),
+        "resource_link" => {
+            format!("Resource {}: {}\n{}", member("name"), member("uri"), member("description"))
+        }
         "audio" if revision < Revision::V2025_03_26 => {
             format!("[{} audio, which MCP {revision} cannot carry]", member("mimeType"))
         }
@@ -138,10 +145,14 @@ fn repoint(schema: &Json, by_name: bool) -> Json {
             _ if by_name => repoint(value, false),
             "const" | "default" | "enum" | "examples" => continue,
             "$ref" => match value.string().as_deref().and_then(|pointer| pointer.strip_prefix('#')) {
-                Some(path) if path.is_empty() || path.starts_with('/') => format!("#/properties/result{path}").into(),
+                Some(path) if path.is_empty() || path.starts_with('/') => {
+                    format!("#/properties/result{path}").into()
+                }
                 _ => continue,
             },
-            "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => repoint(value, true),
+            "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => {
+                repoint(value, true)
+            }
             _ => repoint(value, false),
         };
     }
@@ -176,7 +187,10 @@ mod tests {
 
         let prompt = json!({"messages": [{"role": "user", "content": result["content"][0]}]});
         let prompt = legacy(prompt, Method::GetPrompt, Revision::V2025_03_26);
-        assert_eq!(prompt["messages"][0]["content"], json!({"type": "text", "text": "Resource notes: file:///n"}));
+        assert_eq!(
+            prompt["messages"][0]["content"],
+            json!({"type": "text", "text": "Resource notes: file:///n"})
+        );
     }
 
     #[test]
@@ -196,7 +210,10 @@ mod tests {
         let wrapped: Value = wrap_output_schema(&Json::of(&schema)).read().unwrap();
         let inner = &wrapped["properties"]["result"];
         assert_eq!(inner["items"]["$ref"], "#/properties/result/$defs/default");
-        assert_eq!(inner["$defs"]["default"]["anyOf"], json!([{"$ref": "#/properties/result"}, {"$ref": "#anchor"}]));
+        assert_eq!(
+            inner["$defs"]["default"]["anyOf"],
+            json!([{"$ref": "#/properties/result"}, {"$ref": "#anchor"}])
+        );
         assert_eq!(inner["default"], schema["default"]);
     }
 

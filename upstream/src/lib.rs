@@ -1,1 +1,26 @@
-//! Portico's upstream side: connections, supervision, the catalog and the router.
+//! Everything behind the call stack.
+//!
+//! From the inside out: a *wire* moves messages over stdio, Streamable HTTP or HTTP+SSE. A *link* is a
+//! wire after its handshake, on which replies find their calls. An *instance* is one running copy of an
+//! upstream, and keeps its links alive. The [`Fleet`] holds every upstream and merges what they list
+//! into a [`Catalog`], and the [`Router`] is the service that takes a call to its link.
+
+mod catalog;
+mod conversation;
+mod fleet;
+mod hub;
+mod instance;
+mod link;
+mod linked;
+mod meta_tools;
+mod pool;
+mod report;
+mod resolve;
+mod router;
+mod wire;
+
+pub use catalog::Catalog;
+pub use fleet::{Fleet, Viewer};
+pub use hub::{Listener, Notice};
+pub use resolve::Resolved;
+pub use router::Router;

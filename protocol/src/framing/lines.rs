@@ -43,7 +43,9 @@ mod tests {
             while let Some(frame) = decoder.next(&mut input) {
                 found.push(match frame {
                     Frame::Whole(line) => String::from_utf8(line.into()).unwrap(),
-                    Frame::Oversized(outline) => format!("oversized {:?}", outline.answers().and_then(|id| id.number())),
+                    Frame::Oversized(outline) => {
+                        format!("oversized {:?}", outline.answers().and_then(|id| id.number()))
+                    }
                 });
             }
         }

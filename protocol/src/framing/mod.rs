@@ -9,7 +9,7 @@ pub use self::{
     lines::LineDecoder,
     sse::{SseDecoder, SseEvent},
 };
-use crate::{Message, Outline, Packet};
+use crate::{Message, Outline};
 
 /// The bytes of one message, or the outline of one that was too large to keep.
 #[derive(Debug)]
@@ -23,6 +23,8 @@ pub enum Frame {
 /// How a transport sets its messages apart.
 #[derive(Clone, Copy, Debug)]
 pub enum Framing {
+    /// Not at all: one is the whole of an HTTP body.
+    Body,
     /// One to a line.
     Lines,
     /// One to a server-sent event.
@@ -35,6 +37,7 @@ impl Framing {
 
     fn ends(self) -> (&'static str, &'static str) {
         match self {
+            Self::Body => ("", ""),
             Self::Lines => ("", "\n"),
             Self::Sse => ("event: message\ndata: ", "\n\n"),
         }
@@ -49,7 +52,8 @@ impl Framing {
     /// Frames the responses to a batch.
     pub fn batch(self, messages: &[Message]) -> Bytes {
         let (before, after) = self.ends();
-        Packet::encode_batch(messages, before, after)
+        let encoded: Vec<Bytes> = messages.iter().map(Message::encode).collect();
+        [before.as_bytes(), b"[", &encoded.join(&b','), b"]", after.as_bytes()].concat().into()
     }
 }
 

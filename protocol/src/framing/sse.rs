@@ -179,7 +179,9 @@ mod tests {
             while let Some(event) = decoder.next(&mut chunk) {
                 found.push(match event {
                     SseEvent::Message(Frame::Whole(data)) => String::from_utf8_lossy(&data).into_owned(),
-                    SseEvent::Endpoint(Frame::Whole(url)) => format!("endpoint {}", String::from_utf8_lossy(&url)),
+                    SseEvent::Endpoint(Frame::Whole(url)) => {
+                        format!("endpoint {}", String::from_utf8_lossy(&url))
+                    }
                     _ => "oversized".to_owned(),
                 });
             }

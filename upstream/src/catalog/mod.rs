@@ -1,0 +1,209 @@
+//! What clients can see and call.
+
+mod listing;
+pub mod names;
+mod page;
+mod search;
+mod snapshot;
+mod template;
+mod tool;
+
+use std::{
+    collections::{HashMap, hash_map},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use portico_config::{CatalogMode, Config, UpstreamConfig};
+use portico_protocol::{Era, Json, ListKind, Object, Target, meta};
+
+pub use self::{
+    listing::{Entry, List, Listing, Source},
+    snapshot::Snapshot,
+    tool::shorten,
+};
+use self::{page::Rendered, search::Index};
+use crate::{instance::Published, meta_tools::MetaTool, report::Incident};
+
+/// The lists that one endpoint shows to clients of one era, at one moment. It never changes, so whatever
+/// is derived from it is computed once.
+pub struct Catalog {
+    era: Era,
+    is_merged: bool,
+    is_complete: bool,
+    mode: CatalogMode,
+    page_size: usize,
+    sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
+    /// Indexed by `kind as usize`.
+    shelves: [Shelf; 4],
+    index: OnceLock<Index>,
+}
+
+#[derive(Default)]
+struct Shelf {
+    /// In the order of the configuration, then of each upstream's own list.
+    entries: Vec<Arc<Entry>>,
+    /// Every name that reaches an entry. `None` marks an original name that several upstreams have.
+    by_name: HashMap<String, Option<Arc<Target>>>,
+    /// For clients without and with support for MCP Apps.
+    rendered: [OnceLock<Rendered>; 2],
+}
+
+impl Catalog {
+    fn new<'a>(
+        config: &Config,
+        era: Era,
+        is_merged: bool,
+        upstreams: impl Iterator<Item = (&'a Arc<UpstreamConfig>, &'a Published)> + Clone,
+    ) -> Self {
+        let mut catalog = Self {
+            era,
+            is_merged,
+            is_complete: upstreams.clone().all(|(_, published)| published.listing(era).is_some()),
+            mode: if is_merged { config.catalog_mode } else { CatalogMode::Normal },
+            page_size: config.page_size,
+            sources: upstreams
+                .clone()
+                .filter_map(|(config, published)| {
+                    Some((Arc::clone(config), Arc::clone(published.listing(era)?)))
+                })
+                .collect(),
+            shelves: Default::default(),
+            index: OnceLock::new(),
+        };
+        catalog.shelves = ListKind::ALL.map(|kind| catalog.shelve(kind));
+        if is_merged {
+            for kind in [ListKind::Tools, ListKind::Prompts] {
+                let known = upstreams.clone().filter_map(|(_, published)| {
+                    Some((&published.listings.as_ref()?[era as usize], published.withdrawn))
+                });
+                catalog.shelves[kind as usize].add_original_names(kind, known);
+            }
+        }
+        catalog
+    }
+
+    fn name_of<'a>(&self, entry: &'a Entry) -> &'a str {
+        if self.is_merged { &entry.merged_name } else { &entry.target.name }
+    }
+
+    fn shelve(&self, kind: ListKind) -> Shelf {
+        let mut shelf = Shelf::default();
+        for entry in self.sources.iter().flat_map(|(_, listing)| listing.entries(kind)) {
+            let name = self.name_of(entry);
+            let holder = match shelf.by_name.entry(name.to_owned()) {
+                _ if kind == ListKind::Tools && MetaTool::named(name, self.mode).is_some() => {
+                    "the gateway".into()
+                }
+                hash_map::Entry::Occupied(taken) => {
+                    taken.get().as_ref().map(|target| Arc::clone(&target.upstream)).unwrap_or_default()
+                }
+                hash_map::Entry::Vacant(free) => {
+                    free.insert(Some(Arc::clone(&entry.target)));
+                    shelf.entries.push(Arc::clone(entry));
+                    continue;
+                }
+            };
+            let detail = format_args!(
+                "left out of {}: {holder} has the same {} and comes first",
+                kind.method(),
+                kind.key()
+            );
+            Incident::CatalogCollision.report(&entry.target.upstream, name, detail);
+        }
+        shelf
+    }
+
+    pub(crate) fn find(&self, kind: ListKind, name: &str) -> Option<Arc<Target>> {
+        self.shelves[kind as usize].by_name.get(name)?.clone()
+    }
+
+    pub(crate) fn upstream_by_template(&self, uri: &str) -> Option<Arc<str>> {
+        let mut templates = self.shelves[ListKind::Templates as usize].entries.iter();
+        templates
+            .find(|entry| entry.template.as_ref().is_some_and(|template| template.matches(uri)))
+            .map(|entry| Arc::clone(&entry.target.upstream))
+    }
+
+    /// For a URI that no list explains: the upstream whose tool has it as its app, or the only one that
+    /// has resources at all.
+    pub(crate) fn upstream_by_default(&self, uri: &str) -> Option<Arc<str>> {
+        if let Some((_, tool)) = self.tools().find(|(_, tool)| tool.app.as_deref() == Some(uri)) {
+            return Some(Arc::clone(&tool.target.upstream));
+        }
+        let mut with_resources = self.sources.iter().filter(|(_, listing)| listing.has_resources);
+        let (only, _) = with_resources.next().filter(|_| with_resources.next().is_none())?;
+        Some(only.name.as_str().into())
+    }
+
+    pub(crate) fn tools(&self) -> impl Iterator<Item = (&str, &Entry)> {
+        self.shelves[ListKind::Tools as usize].entries.iter().map(|entry| (self.name_of(entry), &**entry))
+    }
+
+    pub(crate) fn tools_for_models(&self) -> impl Iterator<Item = (&str, &Entry)> {
+        self.tools().filter(|(_, tool)| !tool.is_app_only)
+    }
+
+    /// The tools that match a query, best first.
+    pub(crate) fn search(&self, query: &str) -> Vec<(&str, &Entry)> {
+        let tools: Vec<_> = self.tools_for_models().collect();
+        let index = self
+            .index
+            .get_or_init(|| Index::new(tools.iter().map(|(name, tool)| (*name, tool.searchable_text()))));
+        index.search(query).into_iter().map(|position| tools[position]).collect()
+    }
+
+    /// How long a client may keep a list: no longer than any upstream allows, and not while one is missing.
+    fn ttl(&self, kind: ListKind) -> Duration {
+        let least = self.sources.iter().filter_map(|(_, listing)| listing.list(kind).ttl).min();
+        least.filter(|_| self.is_complete).unwrap_or_default()
+    }
+
+    /// The gateway's `ServerCapabilities`. They do not depend on which upstreams happen to be up, because
+    /// a legacy client learns them only once.
+    pub fn capabilities(&self) -> Object {
+        let mut capabilities = Object::new()
+            .with("tools", Json::literal(r#"{"listChanged":true}"#))
+            .with("prompts", Json::literal(r#"{"listChanged":true}"#))
+            .with("resources", Json::literal(r#"{"subscribe":true,"listChanged":true}"#))
+            .with("completions", Json::EMPTY)
+            .with("logging", Json::EMPTY);
+        if let Some(settings) = self.sources.iter().find_map(|(_, listing)| listing.apps.clone()) {
+            capabilities.set("extensions", Object::new().with(meta::APPS_EXTENSION, settings));
+        }
+        capabilities
+    }
+
+    /// The upstreams' instructions, each under its name when they are merged.
+    pub fn instructions(&self) -> Option<String> {
+        let given = self
+            .sources
+            .iter()
+            .filter_map(|(config, listing)| Some((&config.name, listing.instructions.as_deref()?)));
+        let sections: Vec<_> = given
+            .map(|(name, text)| if self.is_merged { format!("## {name}\n\n{text}") } else { text.to_owned() })
+            .collect();
+        (!sections.is_empty()).then(|| sections.join("\n\n"))
+    }
+}
+
+impl Shelf {
+    /// Lets an upstream's own name for a thing reach it too, where that is unambiguous: an MCP App calls
+    /// tools by those names. A withdrawn upstream still counts, or its calls would go to a namesake.
+    fn add_original_names<'a>(
+        &mut self,
+        kind: ListKind,
+        listings: impl Iterator<Item = (&'a Arc<Listing>, bool)>,
+    ) {
+        let mut originals = HashMap::<&str, Option<Arc<Target>>>::new();
+        for (listing, withdrawn) in listings {
+            for entry in listing.entries(kind) {
+                let target = (!withdrawn).then(|| Arc::clone(&entry.target));
+                originals.entry(&entry.target.name).and_modify(|first| *first = None).or_insert(target);
+            }
+        }
+        for (name, target) in originals {
+            self.by_name.entry(name.to_owned()).or_insert(target);
+        }
+    }
+}

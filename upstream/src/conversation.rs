@@ -1,0 +1,219 @@
+//! One call as its upstream sees it, which may be several requests. This is the upstream edge of the
+//! bridge between the eras.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use async_stream::stream;
+use futures_util::Stream;
+use portico_protocol::{
+    Answer, Ask, Call, CallError, Capabilities, Era, Event, Failure, Json, ListKind, Method, Object, Outcome,
+    Question, Reason, Target, code, printable, translate,
+};
+
+use crate::{
+    Fleet,
+    instance::Instance,
+    link::{Link, Observer, Outgoing},
+    pool::Lease,
+    report::Incident,
+};
+
+/// How often a modern upstream may come back for more input during one legacy call.
+const MAX_ROUNDS: usize = 32;
+/// Between rounds that ask nothing, in which the upstream only wants to be called again.
+const POLL_PAUSE: Duration = Duration::from_millis(250);
+
+/// The events of a call, ending in [`Event::Done`].
+pub fn converse(
+    fleet: Arc<Fleet>,
+    instance: Lease,
+    mut call: Call,
+    target: Arc<Target>,
+) -> impl Stream<Item = Event> + Send {
+    stream! {
+        let era = call.client.revision.era();
+        let capabilities = instance.permitted().and(call.client.capabilities);
+        let (mut rounds, mut resent) = (0, false);
+        let outcome = loop {
+            let link = match instance.link(era).await {
+                Ok(link) => link,
+                Err(error) => break Err(error),
+            };
+            if instance.owner().is_some() && call.method.takes_input() {
+                for question in link.take_held().into_iter().filter(|question| capabilities.has(question.needs())) {
+                    let settled = question.settled();
+                    yield Event::Question(question);
+                    settled.await;
+                }
+            }
+            if let Some(level) = call.client.log_level {
+                Box::pin(link.lower_log_level(level)).await;
+            }
+            if link.era() == Era::Legacy {
+                call.params.take("inputResponses");
+                call.params.take("requestState");
+            }
+
+            let outcome = match link.request(Outgoing::relayed(link.era(), &call, &target, capabilities)) {
+                Ok(mut exchange) => loop {
+                    match exchange.next().await {
+                        Event::Done(outcome) => break outcome,
+                        Event::Progress(_) if !call.wants_progress => {}
+                        Event::Log(params) if !call.client.wants_log(&params) => {}
+                        event => yield event,
+                    }
+                },
+                Err(error) => Err(error),
+            };
+
+            let mut asking = match judge(outcome, &instance, &link, &call, capabilities) {
+                Step::Finish(outcome) => break outcome,
+                Step::Resend(error) if resent => break Err(error),
+                Step::Resend(_) => {
+                    resent = true;
+                    continue;
+                }
+                Step::Ask(_) if rounds == MAX_ROUNDS => break Err(bad_response(&instance, format!("still asks for input after {MAX_ROUNDS} rounds"))),
+                Step::Ask(asking) => asking,
+            };
+            rounds += 1;
+            let mut responses = Object::new();
+            let mut requests = std::mem::take(&mut asking.requests).into_iter();
+            let refused = loop {
+                let Some((key, ask, params)) = requests.next() else { break None };
+                let (question, answered) = Question::new(ask, params);
+                if capabilities.has(question.needs()) {
+                    yield Event::Question(question);
+                } else {
+                    Incident::ServerRequestDropped.report(&instance.name, ask.method(), "refused: it was not offered this capability");
+                    drop(question);
+                }
+                let answer: Answer = answered.await;
+                match answer {
+                    Ok(answer) => responses.push(&key, answer),
+                    // A retry has no way to carry an error.
+                    Err(error) => break Some(bad_response(&instance, format!("needs {}, which the client refused: {error}", ask.method()))),
+                }
+            };
+            if let Some(error) = refused {
+                break Err(error);
+            }
+            if responses.is_empty() {
+                tokio::time::sleep(POLL_PAUSE).await;
+            }
+            asking.prepare_retry(&mut call.params, responses);
+        };
+        if call.method == Method::CallTool {
+            instance.tool_calls.fetch_add(1, Relaxed);
+        }
+        if let Ok(result) = &outcome {
+            fleet.linked.note(&call.caller, &instance.name, result);
+        }
+        yield Event::Done(outcome);
+    }
+}
+
+enum Step {
+    Finish(Outcome),
+    /// The link went away before the upstream took the request, so it can go on the next.
+    Resend(CallError),
+    /// The gateway has to gather input and repeat the request.
+    Ask(InputRequired),
+}
+
+fn judge(
+    outcome: Outcome,
+    instance: &Instance,
+    link: &Link,
+    call: &Call,
+    capabilities: Capabilities,
+) -> Step {
+    let mut result = match outcome {
+        Err(error @ CallError::Failed(Failure { sent: false, .. })) if link.is_closed() => {
+            return Step::Resend(error);
+        }
+        outcome if link.era() == Era::Legacy => return Step::Finish(outcome.map(without_result_type)),
+        Err(CallError::Upstream(error)) => {
+            if error.code() == code::HEADER_MISMATCH {
+                instance.list_changed(ListKind::Tools, None);
+            }
+            let is_missing = call.method == Method::ReadResource && error.code() == code::INVALID_PARAMS;
+            return Step::Finish(Err(CallError::Upstream(if is_missing {
+                error.with_code(code::RESOURCE_NOT_FOUND)
+            } else {
+                error
+            })));
+        }
+        Err(error) => return Step::Finish(Err(error)),
+        Ok(result) => result,
+    };
+    let is_modern_client = call.client.revision.era() == Era::Modern;
+    let kind = result.string("resultType").filter(|kind| kind != "complete").map(|kind| kind.into_owned());
+    match kind.as_deref() {
+        None => {
+            if !is_modern_client {
+                translate::from_modern(&mut result);
+            }
+            Step::Finish(Ok(result))
+        }
+        Some("input_required") if call.method.takes_input() => match InputRequired::parse(&result) {
+            // A modern client takes its own turns, so long as it is asked nothing that it should not be.
+            Some(asking) if is_modern_client && asking.is_within(capabilities) => Step::Finish(Ok(result)),
+            Some(asking) => Step::Ask(asking),
+            None => Step::Finish(Err(bad_response(instance, "asked for input of an unknown kind".into()))),
+        },
+        Some(other) => Step::Finish(Err(bad_response(
+            instance,
+            format!("answered with the resultType {}", printable(other, 50)),
+        ))),
+    }
+}
+
+/// To a legacy server the member means nothing, but a modern client would obey it.
+fn without_result_type(mut result: Object) -> Object {
+    result.take("resultType");
+    result
+}
+
+fn bad_response(instance: &Instance, detail: String) -> CallError {
+    Failure { upstream: Arc::clone(&instance.name), reason: Reason::BadResponse, detail, sent: true }.into()
+}
+
+struct InputRequired {
+    requests: Vec<(String, Ask, Object)>,
+    state: Option<Json>,
+}
+
+impl InputRequired {
+    fn parse(result: &Object) -> Option<Self> {
+        let requests = result.object("inputRequests").unwrap_or_default();
+        let requests = requests.iter().map(|(key, request)| {
+            let request = request.object()?;
+            Some((
+                key.to_owned(),
+                Ask::parse(&request.string("method")?)?,
+                request.object("params").unwrap_or_default(),
+            ))
+        });
+        Some(Self {
+            requests: requests.collect::<Option<_>>()?,
+            state: result.get("requestState").filter(|state| **state != Json::NULL).cloned(),
+        })
+    }
+
+    fn is_within(&self, capabilities: Capabilities) -> bool {
+        self.requests.iter().all(|(_, ask, params)| capabilities.has(Capabilities::needed_for(*ask, params)))
+    }
+
+    fn prepare_retry(self, params: &mut Object, responses: Object) {
+        params.take("inputResponses");
+        params.take("requestState");
+        params.set_unless_empty("inputResponses", responses);
+        if let Some(state) = self.state {
+            params.set("requestState", state);
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Clients' channels for messages that belong to no call.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use futures_util::{Stream, stream};
+use parking_lot::Mutex;
+use portico_protocol::{Caller, Client, Era, Event, ListKind, ListenerId, LogLevel, Object, RpcError};
+use tokio::sync::Notify;
+
+use crate::{Viewer, instance::Subscription, report::Incident};
+
+const MAX_NOTICES: usize = 1024;
+const MAX_QUEUED_BYTES: usize = 1 << 20;
+const MAX_SUBSCRIPTIONS: usize = 1024;
+
+/// Something for a client that no request of its own is waiting on.
+#[derive(Debug)]
+pub enum Notice {
+    /// A list is different now.
+    ListChanged(ListKind),
+    /// A resource that it subscribed to is; these are the notification's parameters.
+    ResourceUpdated(Object),
+    /// A log message, other notification or question from an upstream that serves this caller alone.
+    Event(Event),
+}
+
+impl Notice {
+    fn size(&self) -> usize {
+        match self {
+            Self::ResourceUpdated(params) | Self::Event(Event::Log(params) | Event::Other(_, params)) => {
+                params.size()
+            }
+            _ => 0,
+        }
+    }
+
+    fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::ListChanged(kind), Self::ListChanged(earlier)) => kind == earlier,
+            (Self::ResourceUpdated(params), Self::ResourceUpdated(earlier)) => params == earlier,
+            _ => false,
+        }
+    }
+}
+
+/// Every listener there is.
+#[derive(Default)]
+pub struct Hub {
+    listeners: Mutex<HashMap<ListenerId, Weak<Listener>>>,
+    last_id: AtomicU64,
+}
+
+impl Hub {
+    pub fn listen(self: &Arc<Self>, viewer: Viewer, client: Client) -> Arc<Listener> {
+        let id = ListenerId(self.last_id.fetch_add(1, Relaxed));
+        let state = State {
+            client,
+            queue: VecDeque::new(),
+            queued_bytes: 0,
+            streams: 0,
+            subscriptions: HashMap::new(),
+        };
+        let listener = Arc::new(Listener {
+            id,
+            viewer,
+            hub: Arc::clone(self),
+            state: Mutex::new(state),
+            arrival: Notify::new(),
+        });
+        self.listeners.lock().insert(id, Arc::downgrade(&listener));
+        listener
+    }
+
+    pub fn get(&self, id: ListenerId) -> Option<Arc<Listener>> {
+        self.listeners.lock().get(&id)?.upgrade()
+    }
+
+    /// The listeners that see an upstream, newest first: all of them, or one caller's.
+    fn audience(&self, upstream: &str, caller: Option<&Caller>) -> Vec<Arc<Listener>> {
+        // Filtered outside the lock, which the last reference to a listener takes as it goes.
+        let mut all: Vec<_> = self.listeners.lock().values().filter_map(Weak::upgrade).collect();
+        all.retain(|listener| {
+            listener.viewer.sees(upstream) && caller.is_none_or(|caller| *caller == listener.viewer.caller)
+        });
+        all.sort_unstable_by_key(|listener| std::cmp::Reverse(listener.id.0));
+        all
+    }
+
+    pub fn list_changed(&self, upstream: &str, caller: Option<&Caller>, changes: &[(Era, ListKind)]) {
+        for listener in self.audience(upstream, caller) {
+            for (_, kind) in changes.iter().filter(|(era, _)| *era == listener.viewer.era) {
+                listener.push(upstream, Notice::ListChanged(kind.announced_as()));
+            }
+        }
+    }
+
+    /// Gives a notification to each of a caller's open legacy streams, or a question to the newest that
+    /// can answer it. The modern era has no place for either outside a request.
+    pub fn offer(&self, upstream: &str, caller: &Caller, event: Event) -> Option<Event> {
+        let audience = self.audience(upstream, Some(caller));
+        let mut open = audience.iter().filter_map(|listener| {
+            let state = listener.state.lock();
+            (state.streams > 0 && listener.viewer.era == Era::Legacy)
+                .then(|| (listener, state.client.clone()))
+        });
+        match &event {
+            Event::Question(question) => {
+                match open.find(|(_, client)| client.capabilities.has(question.needs())) {
+                    Some((listener, _)) => listener.push(upstream, Notice::Event(event)),
+                    None => return Some(event),
+                }
+            }
+            Event::Log(params) => open
+                .filter(|(_, client)| client.wants_log(params))
+                .for_each(|(listener, _)| listener.push(upstream, Notice::Event(Event::Log(params.clone())))),
+            Event::Other(method, params) => {
+                open.for_each(|(listener, _)| {
+                    listener.push(upstream, Notice::Event(Event::Other(method.clone(), params.clone())))
+                });
+            }
+            Event::Progress(_) | Event::Done(_) => {}
+        }
+        None
+    }
+}
+
+/// One client's notices and resource subscriptions: a legacy session's, or one `subscriptions/listen`'s.
+/// Dropping it ends the subscriptions.
+pub struct Listener {
+    id: ListenerId,
+    viewer: Viewer,
+    hub: Arc<Hub>,
+    state: Mutex<State>,
+    arrival: Notify,
+}
+
+struct State {
+    client: Client,
+    queue: VecDeque<Notice>,
+    queued_bytes: usize,
+    streams: usize,
+    subscriptions: HashMap<String, Subscription>,
+}
+
+impl State {
+    fn discard(&mut self, unwanted: impl Fn(&Notice) -> bool) {
+        self.queue.retain(|notice| !unwanted(notice));
+        self.queued_bytes = self.queue.iter().map(Notice::size).sum();
+    }
+}
+
+impl Listener {
+    /// What a [`Call`](portico_protocol::Call) names it by.
+    pub fn id(&self) -> ListenerId {
+        self.id
+    }
+
+    /// The client, with the log level that it last set.
+    pub fn client(&self) -> Client {
+        self.state.lock().client.clone()
+    }
+
+    /// Replaces the client, once it has introduced itself.
+    pub fn set_client(&self, client: Client) {
+        self.state.lock().client = client;
+    }
+
+    /// Sets the least severe log message that the client wants.
+    pub fn set_log_level(&self, level: LogLevel) {
+        self.state.lock().client.log_level = Some(level);
+    }
+
+    /// Forgets list changes from before the client could have read a list.
+    pub fn catch_up(&self) {
+        self.state.lock().discard(|notice| matches!(notice, Notice::ListChanged(_)));
+    }
+
+    /// Ends the subscription to a resource, if there is one.
+    pub fn unsubscribe(&self, uri: &str) {
+        let ended = self.state.lock().subscriptions.remove(uri);
+        drop(ended);
+    }
+
+    /// The notices, as they come. Changes wait for a stream to open; log messages and questions do not.
+    pub fn notices(self: &Arc<Self>) -> impl Stream<Item = Notice> + Send + use<> {
+        self.state.lock().streams += 1;
+        stream::unfold(Reader(Arc::clone(self)), |reader| async {
+            let notice = reader.0.next().await;
+            Some((notice, reader))
+        })
+    }
+
+    async fn next(&self) -> Notice {
+        loop {
+            let arrival = self.arrival.notified();
+            if let Some(notice) = self.pop() {
+                return notice;
+            }
+            arrival.await;
+        }
+    }
+
+    fn pop(&self) -> Option<Notice> {
+        let mut state = self.state.lock();
+        let notice = state.queue.pop_front()?;
+        state.queued_bytes -= notice.size();
+        Some(notice)
+    }
+
+    pub(crate) fn push(&self, upstream: &str, notice: Notice) {
+        let mut state = self.state.lock();
+        if state.queue.iter().any(|earlier| notice.repeats(earlier)) {
+            return;
+        }
+        let is_full = state.queue.len() >= MAX_NOTICES || state.queued_bytes > MAX_QUEUED_BYTES;
+        if is_full && !matches!(notice, Notice::ListChanged(_)) {
+            drop(state);
+            return Incident::NotificationDropped.report(upstream, "", "a client is not reading its stream");
+        }
+        state.queued_bytes += notice.size();
+        state.queue.push_back(notice);
+        self.arrival.notify_waiters();
+    }
+
+    pub(crate) fn is_subscribed(&self, uri: &str) -> bool {
+        self.state.lock().subscriptions.contains_key(uri)
+    }
+
+    pub(crate) fn keep(&self, uri: &str, subscription: Subscription) -> Result<(), RpcError> {
+        let mut state = self.state.lock();
+        if state.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+            return Err(RpcError::invalid_params(format_args!(
+                "A client may subscribe to {MAX_SUBSCRIPTIONS} resources at most"
+            )));
+        }
+        state.subscriptions.insert(uri.to_owned(), subscription);
+        Ok(())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.hub.listeners.lock().remove(&self.id);
+    }
+}
+
+struct Reader(Arc<Listener>);
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.streams -= 1;
+        if state.streams == 0 {
+            state.discard(|notice| matches!(notice, Notice::Event(_)));
+        }
+    }
+}

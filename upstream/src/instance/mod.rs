@@ -1,0 +1,232 @@
+//! One running copy of an upstream: a process, or a session at a remote server.
+
+mod refresh;
+mod subscriptions;
+mod supervise;
+
+use std::{
+    sync::{Arc, Weak, atomic::AtomicU64},
+    time::Duration,
+};
+
+use portico_config::UpstreamConfig;
+use portico_protocol::{
+    CallError, Caller, Capabilities, Client, Era, Event, Failure, ListKind, Object, Reason,
+};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+pub use self::subscriptions::Subscription;
+use self::{refresh::Freshness, subscriptions::Topics};
+use crate::{
+    Fleet,
+    catalog::Listing,
+    link::{Link, Observer},
+};
+
+/// A call waits for a restart that is this close, rather than fail.
+const IMMINENT: Duration = Duration::from_secs(2);
+
+/// Whom an instance serves.
+#[derive(Clone)]
+pub enum Role {
+    /// Every caller.
+    Shared,
+    /// This caller alone, whose client decides the era and the capabilities offered.
+    Dedicated(Caller, Client),
+    /// Nobody: it reads the lists of a `per_caller` upstream for those who have no instance yet, then stops.
+    Probe,
+}
+
+/// One value for the clients of each era, indexed by `era as usize`.
+pub type ByEra<T> = [T; 2];
+
+enum Phase {
+    Starting,
+    Up(ByEra<Arc<Link>>),
+    Down {
+        /// A phrase that follows the upstream's name.
+        cause: String,
+        /// When it can next be started, if ever.
+        available: Option<Instant>,
+    },
+}
+
+struct Status {
+    phase: Phase,
+    failed_starts: u64,
+    /// Whether anyone has asked for it since it went down.
+    wanted: bool,
+    published: Published,
+    freshness: Freshness,
+}
+
+/// What an instance contributes to the catalog.
+#[derive(Clone, Default)]
+pub struct Published {
+    /// `None` until it has started once.
+    pub listings: Option<ByEra<Arc<Listing>>>,
+    /// Whether it has been given up on.
+    pub withdrawn: bool,
+}
+
+impl Published {
+    pub fn listing(&self, era: Era) -> Option<&Arc<Listing>> {
+        self.listings.as_ref().filter(|_| !self.withdrawn).map(|listings| &listings[era as usize])
+    }
+}
+
+pub struct Instance {
+    pub name: Arc<str>,
+    pub config: Arc<UpstreamConfig>,
+    pub role: Role,
+    fleet: Weak<Fleet>,
+    status: watch::Sender<Status>,
+    topics: Topics,
+    /// Counts tool calls, any of which may have changed a list without a word.
+    pub tool_calls: AtomicU64,
+    stopping: CancellationToken,
+}
+
+impl Instance {
+    /// Starts an instance, which runs until it or the fleet is stopped.
+    pub fn start(fleet: &Arc<Fleet>, config: &Arc<UpstreamConfig>, role: Role) -> Arc<Self> {
+        let status = Status {
+            phase: Phase::Starting,
+            failed_starts: 0,
+            wanted: false,
+            published: Published::default(),
+            freshness: Freshness::default(),
+        };
+        let instance = Arc::new(Self {
+            name: config.name.as_str().into(),
+            config: Arc::clone(config),
+            role,
+            fleet: Arc::downgrade(fleet),
+            status: watch::Sender::new(status),
+            topics: Topics::default(),
+            tool_calls: AtomicU64::new(0),
+            stopping: fleet.stopping.child_token(),
+        });
+        fleet.tasks.spawn(Arc::clone(&instance).supervise());
+        instance
+    }
+
+    pub fn stop(&self) {
+        self.stopping.cancel();
+    }
+
+    pub fn owner(&self) -> Option<&Caller> {
+        match &self.role {
+            Role::Dedicated(caller, _) => Some(caller),
+            _ => None,
+        }
+    }
+
+    /// What the configuration lets this upstream ask of clients.
+    pub fn permitted(&self) -> Capabilities {
+        let allowed = self.config.client_capabilities;
+        Capabilities::APPS
+            .or(Capabilities::ELICITATION.when(allowed.elicitation))
+            .or(Capabilities::SAMPLING.when(allowed.sampling))
+            .or(Capabilities::ROOTS.when(allowed.roots))
+    }
+
+    pub fn published(&self) -> Published {
+        self.status.borrow().published.clone()
+    }
+
+    /// Whether its first start has ended, well or badly.
+    pub fn is_tried(&self) -> bool {
+        let status = self.status.borrow();
+        status.failed_starts > 0
+            || status.published.listings.is_some() && !matches!(status.phase, Phase::Starting)
+    }
+
+    pub async fn tried(&self) {
+        drop(
+            self.status
+                .subscribe()
+                .wait_for(|status| !matches!(status.phase, Phase::Starting) || status.failed_starts > 0)
+                .await,
+        );
+    }
+
+    /// The link for a client of this era, if it is up.
+    pub fn open_link(&self, era: Era) -> Option<Arc<Link>> {
+        match &self.status.borrow().phase {
+            Phase::Up(links) if !links[era as usize].is_closed() => Some(Arc::clone(&links[era as usize])),
+            _ => None,
+        }
+    }
+
+    /// The link for a client of this era, after one attempt to start if that is what it takes.
+    pub async fn link(&self, era: Era) -> Result<Arc<Link>, CallError> {
+        match self.open_link(era) {
+            Some(link) => Ok(link),
+            None => Box::pin(self.until(|| self.open_link(era))).await,
+        }
+    }
+
+    /// Waits until it has lists to show.
+    pub async fn listed(&self) -> Result<(), CallError> {
+        let is_listed = |status: &Status| {
+            status.published.listing(Era::Legacy).is_some() && !matches!(status.phase, Phase::Starting)
+        };
+        self.until(|| is_listed(&self.status.borrow()).then_some(())).await
+    }
+
+    async fn until<T>(&self, ready: impl Fn() -> Option<T>) -> Result<T, CallError> {
+        let mut changes = self.status.subscribe();
+        let failed_before = changes.borrow().failed_starts;
+        loop {
+            if let Some(value) = ready() {
+                return Ok(value);
+            }
+            if let Status { phase: Phase::Down { cause, available }, failed_starts, .. } =
+                &*self.status.borrow()
+                && (*failed_starts > failed_before
+                    || available.is_none_or(|at| at > Instant::now() + IMMINENT))
+            {
+                return Err(self.failure(Reason::Unavailable, cause.clone()));
+            }
+            self.want(IMMINENT);
+            // `self` holds the sender, so this cannot fail.
+            drop(changes.changed().await);
+        }
+    }
+
+    /// Asks for another start, if it is down and can be started within `patience`.
+    fn want(&self, patience: Duration) {
+        self.status.send_if_modified(|status| {
+            let can_start = matches!(status.phase, Phase::Down { available: Some(at), .. } if at <= Instant::now() + patience);
+            can_start && !std::mem::replace(&mut status.wanted, true)
+        });
+    }
+
+    pub fn failure(&self, reason: Reason, detail: String) -> CallError {
+        Failure { upstream: Arc::clone(&self.name), reason, detail, sent: false }.into()
+    }
+
+    /// Changes what it contributes to the catalog, and tells the clients concerned.
+    fn publish(&self, announced: &[(Era, ListKind)], change: impl FnOnce(&mut Published)) {
+        self.status.send_modify(|status| change(&mut status.published));
+        if let Some(fleet) = self.fleet.upgrade() {
+            fleet.republish(self, announced);
+        }
+    }
+}
+
+impl Observer for Instance {
+    fn list_changed(&self, kind: ListKind, announced: Option<Era>) {
+        self.status.send_modify(|status| status.freshness.mark(kind, announced));
+    }
+
+    fn resource_updated(&self, era: Era, params: Object) {
+        self.topics.publish(&self.name, era, params);
+    }
+
+    fn offer(&self, caller: &Caller, event: Event) -> Option<Event> {
+        self.fleet.upgrade()?.hub.offer(&self.name, caller, event)
+    }
+}

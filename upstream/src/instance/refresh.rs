@@ -1,0 +1,200 @@
+//! Reading an upstream's lists, and knowing when to read them again.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::future::{join_all, try_join};
+use portico_protocol::{CallError, Era, Json, ListKind, Object, Reason, code};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{ByEra, Instance, Phase};
+use crate::{
+    catalog::{List, Listing, Source},
+    link::Link,
+    report::Incident,
+};
+
+/// How long a start that has the tools waits for the other lists.
+const STRAGGLERS: Duration = Duration::from_secs(2);
+/// How long a client waits for a list that is being reread, before it gets the previous one.
+const REREAD_WAIT: Duration = Duration::from_secs(1);
+/// How long a list is trusted when its upstream neither announces changes nor gives a lifetime.
+const UNANNOUNCED_TTL: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAGES: usize = 100_000;
+
+/// Which lists are in doubt. Arrays are indexed by `kind as usize`.
+#[derive(Default)]
+pub struct Freshness {
+    stale: [bool; 4],
+    reading: [bool; 4],
+    /// The changes that the upstream announced, which clients hear of even if the list looks the same.
+    announced: Vec<(Era, ListKind)>,
+    /// When each list was last read, and the count of tool calls at that time.
+    read_at: [Option<(Instant, u64)>; 4],
+}
+
+impl Freshness {
+    pub fn mark(&mut self, kind: ListKind, announced: Option<Era>) {
+        self.stale[kind as usize] = true;
+        if let Some(era) = announced.filter(|era| !self.announced.contains(&(*era, kind))) {
+            self.stale[ListKind::Templates as usize] |= kind == ListKind::Resources;
+            self.announced.push((era, kind));
+        }
+    }
+
+    fn is_settled(&self, kind: ListKind) -> bool {
+        !self.stale[kind as usize] && !self.reading[kind as usize]
+    }
+}
+
+impl Instance {
+    /// Gives a list that is, or may be, out of date a moment to be reread.
+    pub async fn freshen(&self, kind: ListKind, era: Era) {
+        let Some(link) = self.open_link(era) else { return self.want(Duration::ZERO) };
+        if !link.announces(kind) && link.server().declares(kind.capability(), None) {
+            self.status.send_if_modified(|status| {
+                let ttl = status
+                    .published
+                    .listing(era)
+                    .and_then(|listing| listing.list(kind).ttl)
+                    .unwrap_or_default();
+                let expired = status.freshness.read_at[kind as usize].is_some_and(|(at, calls)| {
+                    at.elapsed() >= ttl
+                        && (at.elapsed() >= UNANNOUNCED_TTL || calls != self.tool_calls.load(Relaxed))
+                });
+                status.freshness.stale[kind as usize] |= expired;
+                expired
+            });
+        }
+        let mut changes = self.status.subscribe();
+        let settled = changes
+            .wait_for(|status| status.freshness.is_settled(kind) || !matches!(status.phase, Phase::Up(_)));
+        drop(timeout(REREAD_WAIT, settled).await);
+    }
+
+    /// Reads every list of an upstream that has just connected. Only the tools are needed for a start.
+    pub(super) async fn list_first(
+        &self,
+        links: &ByEra<Arc<Link>>,
+    ) -> Result<ByEra<Arc<Listing>>, CallError> {
+        self.status.send_modify(|status| status.freshness = Freshness::default());
+        let mut listings = links.each_ref().map(|link| Listing::new(link.server()));
+        let others = &ListKind::ALL[1..];
+        let others = join_all(
+            others
+                .iter()
+                .map(|&kind| async move { (kind, timeout(STRAGGLERS, self.read(links, kind)).await) }),
+        );
+        let (tools, others) = try_join(self.read(links, ListKind::Tools), async { Ok(others.await) }).await?;
+        store(&mut listings, ListKind::Tools, tools);
+        for (kind, lists) in others {
+            match lists {
+                Ok(Ok(lists)) => store(&mut listings, kind, lists),
+                Ok(Err(error)) => Incident::ListFailed.report(&self.name, kind.method(), error),
+                Err(_) => self.status.send_modify(|status| status.freshness.mark(kind, None)),
+            }
+        }
+        Ok(listings.map(Arc::new))
+    }
+
+    /// Rereads each list as it falls into doubt. One that hangs does not hold up the others.
+    pub(super) async fn keep_fresh(&self, links: &ByEra<Arc<Link>>) {
+        join_all(ListKind::ALL.map(|kind| self.keep_one_fresh(links, kind))).await;
+    }
+
+    async fn keep_one_fresh(&self, links: &ByEra<Arc<Link>>, kind: ListKind) {
+        let (mut changes, mut pause) = (self.status.subscribe(), Duration::ZERO);
+        loop {
+            drop(changes.wait_for(|status| status.freshness.stale[kind as usize]).await);
+            let mut announced = Vec::new();
+            self.status.send_modify(|status| {
+                let freshness = &mut status.freshness;
+                (freshness.stale[kind as usize], freshness.reading[kind as usize]) = (false, true);
+                announced.extend(freshness.announced.extract_if(.., |(_, changed)| *changed == kind));
+            });
+            if Arc::ptr_eq(&links[0], &links[1]) && !announced.is_empty() {
+                announced = Era::BOTH.map(|era| (era, kind)).to_vec();
+            }
+            match timeout(self.config.startup_timeout, self.read(links, kind)).await {
+                Ok(Ok(lists)) => self.publish(&announced, |published| {
+                    if let Some(listings) = &mut published.listings {
+                        let mut next = listings.each_ref().map(|listing| Listing::clone(listing));
+                        store(&mut next, kind, lists);
+                        *listings = next.map(Arc::new);
+                    }
+                }),
+                Ok(Err(error)) => Incident::ListFailed.report(&self.name, kind.method(), error),
+                Err(_) => {
+                    Incident::ListFailed.report(&self.name, kind.method(), "no answer within startup_timeout")
+                }
+            }
+            let mut again = false;
+            self.status.send_modify(|status| {
+                status.freshness.reading[kind as usize] = false;
+                again = status.freshness.announced.iter().any(|(_, changed)| *changed == kind);
+            });
+            // Some servers announce a change whenever they are listed.
+            pause = if again {
+                (pause * 2 + Duration::from_millis(5)).min(LONGEST_PAUSE)
+            } else {
+                Duration::ZERO
+            };
+            if again {
+                sleep(pause).await;
+            }
+        }
+    }
+
+    async fn read(&self, links: &ByEra<Arc<Link>>, kind: ListKind) -> Result<ByEra<List>, CallError> {
+        let now = Some((Instant::now(), self.tool_calls.load(Relaxed)));
+        self.status.send_modify(|status| status.freshness.read_at[kind as usize] = now);
+        if Arc::ptr_eq(&links[0], &links[1]) {
+            return self.read_pages(&links[0], kind).await.map(|list| [list.clone(), list]);
+        }
+        try_join(self.read_pages(&links[0], kind), self.read_pages(&links[1], kind)).await.map(Into::into)
+    }
+
+    async fn read_pages(&self, link: &Arc<Link>, kind: ListKind) -> Result<List, CallError> {
+        let Some(config) = self.fleet.upgrade().map(|fleet| Arc::clone(&fleet.config)) else {
+            return Ok(List::default());
+        };
+        let (mut entries, mut cursors, mut bytes, mut ttl) = (Vec::new(), HashSet::new(), 0, None);
+        let mut next = link.server().declares(kind.capability(), None).then(Object::new);
+        while let Some(params) = next.take() {
+            let page = match link.ask(kind.method(), params).await {
+                // Many servers declare resources and have no handler for templates.
+                Err(CallError::Upstream(error)) if error.code() == code::METHOD_NOT_FOUND => break,
+                page => page?,
+            };
+            bytes += page.size();
+            if bytes > config.message_limit || cursors.len() == MAX_PAGES {
+                return Err(self.failure(
+                    Reason::MessageTooLarge,
+                    format!("has a {} that outgrows message_limit", kind.method()),
+                ));
+            }
+            let page_ttl = Duration::from_millis(page.get("ttlMs").and_then(Json::read).unwrap_or(0));
+            ttl = Some(ttl.map_or(page_ttl, |ttl| page_ttl.min(ttl)));
+            entries.extend(page.get(kind.member()).and_then(Json::items).unwrap_or_default());
+            let cursor = page
+                .get("nextCursor")
+                .filter(|cursor| cursor.string().is_some() && cursors.insert(Json::clone(cursor)));
+            next = cursor.map(|cursor| Object::new().with("cursor", cursor.clone()));
+        }
+        let source = Source {
+            upstream: &self.name,
+            config: &self.config,
+            separator: &config.separator,
+            needs_headers: link.mirrors_headers(),
+        };
+        Ok(List::new(kind, &entries, ttl, &source))
+    }
+}
+
+fn store(listings: &mut ByEra<Listing>, kind: ListKind, lists: ByEra<List>) {
+    listings.iter_mut().zip(lists).for_each(|(listing, list)| listing.set(kind, list));
+}

@@ -1,0 +1,256 @@
+//! Starting an instance, and starting it again.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use portico_config::{Instancing, Launch, Restart};
+use portico_protocol::{CallError, Era, ListKind, Reason};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::task::TaskTracker;
+
+use super::{ByEra, Instance, Phase, Role};
+use crate::{
+    link::{Context, Link, connect},
+    report::Incident,
+};
+
+/// After this long up, earlier failures are forgiven.
+const STABLE: Duration = Duration::from_secs(60);
+/// The least time between attempts to reach a remote upstream, however many calls ask.
+const REMOTE_GAP: Duration = Duration::from_millis(100);
+/// How long a start waits on lists while the upstream waits on a question that nobody can be asked yet.
+const STALEMATE: Duration = Duration::from_secs(1);
+
+enum Ended {
+    /// It never came up.
+    Failed(String),
+    /// It was up from this moment on.
+    Lost(Instant, ByEra<Arc<Link>>),
+    /// A probe has read the lists.
+    Probed,
+}
+
+/// When the next start may come.
+#[derive(Debug, PartialEq, Eq)]
+struct Plan {
+    /// After this long, if someone asks for it.
+    on_demand: Option<Duration>,
+    /// After this long in any case.
+    unasked: Option<Duration>,
+}
+
+impl Plan {
+    fn after(failures: u32, restart: Restart, launch: &Launch) -> Self {
+        let doubling = 2u32.saturating_pow(failures.saturating_sub(1));
+        let backoff = Some(restart.initial_backoff.saturating_mul(doubling).min(restart.max_backoff));
+        let exhausted = restart.max_attempts > 0 && failures > restart.max_attempts;
+        let (on_demand, unasked) = match launch {
+            Launch::Remote(_) => (Some(REMOTE_GAP), backoff),
+            Launch::Command(_) if restart.enabled && exhausted => (Some(restart.max_backoff), None),
+            Launch::Command(_) if restart.enabled => (backoff, backoff),
+            Launch::Command(_) | Launch::Blocked(_) => (None, None),
+        };
+        Self { on_demand, unasked }
+    }
+}
+
+impl Instance {
+    pub(super) async fn supervise(self: Arc<Self>) {
+        let mut failures = 0;
+        while let Some(context) = self.context() {
+            let ended = self.stopping.run_until_cancelled(Box::pin(self.run(&context))).await;
+            context.closing.cancel();
+            context.tasks.close();
+            // Callers hear of a failed start at once, while the child may take seconds to go.
+            if !matches!(ended, Some(Ended::Failed(_))) {
+                context.tasks.wait().await;
+            }
+            let Some(ended) = ended else { break };
+            let (since, plan) = (Instant::now(), self.go_down(ended, &mut failures));
+            context.tasks.wait().await;
+            if self.stopping.run_until_cancelled(self.rest(since, &plan)).await.is_none() {
+                break;
+            }
+            self.status.send_modify(|status| (status.phase, status.wanted) = (Phase::Starting, false));
+        }
+        self.status.send_modify(|status| {
+            status.phase = Phase::Down { cause: "has been stopped".into(), available: None }
+        });
+    }
+
+    fn context(self: &Arc<Self>) -> Option<Arc<Context>> {
+        let (owner, offer) = match &self.role {
+            Role::Dedicated(caller, client) => {
+                (Some((caller.clone(), client.revision.era())), self.permitted().and(client.capabilities))
+            }
+            Role::Shared | Role::Probe => (None, self.permitted()),
+        };
+        Some(Arc::new(Context {
+            upstream: Arc::clone(&self.name),
+            owner,
+            offer,
+            message_limit: self.fleet.upgrade()?.config.message_limit,
+            observer: Arc::downgrade(self) as Weak<_>,
+            stderr: Arc::default(),
+            closing: tokio_util::sync::CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }))
+    }
+
+    async fn run(self: &Arc<Self>, context: &Arc<Context>) -> Ended {
+        let links = match timeout(self.config.startup_timeout, self.come_up(context)).await {
+            Ok(Ok(links)) => links,
+            Ok(Err(CallError::Failed(failure))) => return Ended::Failed(failure.detail),
+            Ok(Err(refusal)) => {
+                return Ended::Failed(format!("refused to start: {refusal}{}", context.stderr.postscript()));
+            }
+            Err(_) => {
+                let limit = self.config.startup_timeout;
+                return Ended::Failed(format!(
+                    "did not start within startup_timeout ({limit:?}){}",
+                    context.stderr.postscript()
+                ));
+            }
+        };
+        if matches!(self.role, Role::Probe) {
+            return Ended::Probed;
+        }
+        let since = Instant::now();
+        self.status.send_modify(|status| status.phase = Phase::Up(links.clone()));
+        tokio::select! {
+            () = links[0].closed() => {}
+            () = links[1].closed() => {}
+            _ = async { tokio::join!(self.keep_fresh(&links), self.topics.restore(self)) } => {}
+        }
+        Ended::Lost(since, links)
+    }
+
+    async fn come_up(&self, context: &Arc<Context>) -> Result<ByEra<Arc<Link>>, CallError> {
+        let links = connect(&self.config, context).await?;
+        let mut listing = std::pin::pin!(self.list_first(&links));
+        let listings = loop {
+            tokio::select! {
+                listings = &mut listing => break listings?,
+                () = sleep(STALEMATE) => drop(links[Era::Legacy as usize].take_held()),
+            }
+        };
+        let [legacy, modern] = links.each_ref().map(|link| link.server().revision);
+        let revisions = if legacy == modern { legacy.to_string() } else { format!("{legacy} and {modern}") };
+        let tools = listings[0].entries(ListKind::Tools).len();
+        tracing::info!(upstream = %self.name, caller = self.owner().map(tracing::field::display), tools, "up, speaking {revisions}");
+        self.publish(&[], |published| (published.listings, published.withdrawn) = (Some(listings), false));
+        Ok(links.clone())
+    }
+
+    fn go_down(&self, ended: Ended, failures: &mut u32) -> Plan {
+        let failed_to_start = matches!(ended, Ended::Failed(_));
+        let (incident, cause) = match ended {
+            Ended::Failed(cause) => (Incident::UpstreamStartFailed, cause),
+            Ended::Lost(since, links) => {
+                *failures = if since.elapsed() >= STABLE { 0 } else { *failures };
+                let cause = links.iter().find_map(|link| link.cause());
+                (
+                    Incident::UpstreamLost,
+                    cause.map_or(Reason::Disconnected.name().into(), |cause| cause.detail.clone()),
+                )
+            }
+            Ended::Probed => {
+                *failures = 0;
+                let Instancing::PerCaller { idle_timeout, .. } = self.config.instance else {
+                    unreachable!("only they have probes")
+                };
+                let available = Some(Instant::now() + idle_timeout);
+                self.status
+                    .send_modify(|status| status.phase = Phase::Down { cause: "is idle".into(), available });
+                return Plan { on_demand: Some(idle_timeout), unasked: None };
+            }
+        };
+        *failures = failures.saturating_add(1);
+        let plan = Plan::after(*failures, self.config.restart, &self.config.launch);
+        incident.report(&self.name, "", format_args!("{} {cause}", self.name));
+        if plan.unasked.is_none() {
+            if plan.on_demand.is_some() {
+                let detail = format_args!(
+                    "gave up after {failures} failures in a row; a request after max_backoff tries again"
+                );
+                Incident::UpstreamGaveUp.report(&self.name, "", detail);
+            } else if !matches!(self.config.launch, Launch::Blocked(_)) {
+                Incident::UpstreamGaveUp.report(&self.name, "", "restart.enabled is false, so it stays down");
+            }
+            self.publish(&[], |published| published.withdrawn = true);
+        }
+        self.status.send_modify(|status| {
+            status.phase = Phase::Down { cause, available: plan.on_demand.map(|wait| Instant::now() + wait) };
+            status.failed_starts += u64::from(failed_to_start);
+        });
+        plan
+    }
+
+    async fn rest(&self, since: Instant, plan: &Plan) {
+        let after = |wait: Option<Duration>| async move {
+            match wait {
+                Some(wait) => sleep_until(since + wait).await,
+                None => std::future::pending().await,
+            }
+        };
+        let asked = async {
+            after(plan.on_demand).await;
+            drop(self.status.subscribe().wait_for(|status| status.wanted).await);
+        };
+        tokio::select! {
+            () = asked => {}
+            () = after(plan.unasked) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_config::{Command, Remote};
+
+    use super::*;
+
+    const RESTART: Restart = Restart {
+        enabled: true,
+        initial_backoff: Duration::from_secs(1),
+        max_backoff: Duration::from_secs(5),
+        max_attempts: 4,
+    };
+
+    fn seconds(plan: Plan) -> (Option<u64>, Option<u64>) {
+        (plan.on_demand.map(|wait| wait.as_secs()), plan.unasked.map(|wait| wait.as_secs()))
+    }
+
+    #[test]
+    fn a_child_backs_off_then_waits_to_be_asked() {
+        let child = Launch::Command(Command {
+            program: "x".into(),
+            args: Vec::new(),
+            env: Default::default(),
+            cwd: None,
+        });
+        let unasked = (1..=5).map(|failures| seconds(Plan::after(failures, RESTART, &child)).1);
+        assert_eq!(unasked.collect::<Vec<_>>(), [Some(1), Some(2), Some(4), Some(5), None]);
+        assert_eq!(seconds(Plan::after(5, RESTART, &child)), (Some(5), None));
+        assert_eq!(seconds(Plan::after(1, Restart { enabled: false, ..RESTART }, &child)), (None, None));
+        assert_eq!(
+            seconds(Plan::after(u32::MAX, Restart { max_attempts: 0, ..RESTART }, &child)),
+            (Some(5), Some(5))
+        );
+    }
+
+    #[test]
+    fn a_remote_upstream_is_never_given_up_on() {
+        let remote = Launch::Remote(Remote {
+            url: "http://localhost".parse().unwrap(),
+            kind: None,
+            headers: Default::default(),
+        });
+        assert_eq!(
+            seconds(Plan::after(u32::MAX, Restart { enabled: false, ..RESTART }, &remote)),
+            (Some(0), Some(5))
+        );
+    }
+}

@@ -1,0 +1,210 @@
+//! Sorting what an upstream sends.
+
+use std::sync::Arc;
+
+use futures_util::future::abortable;
+use portico_protocol::{
+    Ask, CallError, Capabilities, Era, Event, Id, ListKind, Message, Object, Question, Request, RpcError,
+    framing::Frame, meta, printable,
+};
+
+use super::{Link, Observer, switchboard::Attribution};
+use crate::{
+    report::Incident,
+    wire::{Unreadable, excerpt, unpack},
+};
+
+const MAX_QUESTIONS: usize = 1024;
+const MAX_HELD: usize = 8;
+const UNCERTAIN: &str =
+    "several callers share this upstream and it does not say whose call this is; set `instance: per_caller`";
+
+impl Link {
+    pub(super) fn observe(&self, act: impl FnOnce(&dyn Observer)) {
+        if let Some(observer) = self.context.observer.upgrade() {
+            act(&*observer);
+        }
+    }
+
+    /// Takes a frame from a stream that all calls share.
+    pub(super) fn receive_frame(self: &Arc<Self>, frame: Frame) {
+        let source = match &frame {
+            Frame::Whole(bytes) => Some(bytes.clone()),
+            Frame::Oversized(_) => None,
+        };
+        for message in unpack(frame) {
+            match message {
+                Ok(message) => self.receive(message, None),
+                Err(unreadable) => self.receive_unreadable(unreadable, source.as_deref()),
+            }
+        }
+    }
+
+    fn receive_unreadable(&self, Unreadable { outline, fault }: Unreadable, source: Option<&[u8]>) {
+        if let Some(id) = outline.answers().and_then(Id::number) {
+            self.deliver(id, Event::Done(Err(self.failure(fault))));
+        } else if let Some(id) = outline.asks() {
+            self.post(&Message::response(
+                id.clone(),
+                Err(RpcError::invalid_request("The gateway could not read this request")),
+            ));
+            Incident::ServerRequestDropped.report(&self.context.upstream, "", fault.detail);
+        } else if let Some(line) = source {
+            tracing::info!(upstream = %self.context.upstream, "not MCP: {}", excerpt(line, 1000));
+        } else {
+            Incident::NotificationDropped.report(&self.context.upstream, "", fault.detail);
+        }
+    }
+
+    /// Takes a message. `within` is the call in whose HTTP exchange it came.
+    pub(super) fn receive(self: &Arc<Self>, message: Message, within: Option<u64>) {
+        match message {
+            Message::Response { id, outcome } => match id.as_ref().map_or(within, Id::number) {
+                Some(id) => self.deliver(id, Event::Done(outcome.map_err(CallError::Upstream))),
+                None => tracing::warn!(upstream = %self.context.upstream, "a response names no request"),
+            },
+            Message::Request(request) => self.receive_request(request, within),
+            Message::Notification { method, params } => match &*method {
+                "notifications/progress" => self
+                    .deliver_to(params.get(meta::PROGRESS_TOKEN).and_then(Id::new), Event::Progress(params)),
+                "notifications/cancelled" => self.withdraw(params.get("requestId").and_then(Id::new)),
+                "notifications/resources/updated" => {
+                    self.observe(|observer| observer.resource_updated(self.era(), params))
+                }
+                "notifications/subscriptions/acknowledged" => {
+                    let id = params.object("_meta").and_then(|own| Id::new(own.get(meta::SUBSCRIPTION_ID)?));
+                    self.deliver_to(id.or(within.map(Id::from)), Event::Other(method, params));
+                }
+                "notifications/message" => self.pass_on(&method, Event::Log(params), within),
+                _ => match ListKind::ALL.into_iter().find(|kind| method == kind.changed()) {
+                    Some(kind) => self.observe(|observer| observer.list_changed(kind, Some(self.era()))),
+                    None => self.pass_on(&method, Event::Other(method.clone(), params), within),
+                },
+            },
+        }
+    }
+
+    fn deliver(&self, id: u64, event: Event) {
+        if !self.board.lock().deliver(id, event) {
+            Incident::NotificationDropped.report(
+                &self.context.upstream,
+                "",
+                "a client is not reading its reply",
+            );
+        }
+    }
+
+    fn deliver_to(&self, id: Option<Id>, event: Event) {
+        if let Some(id) = id.and_then(|id| id.number()) {
+            self.deliver(id, event);
+        }
+    }
+
+    fn attribute(&self, within: Option<u64>) -> Attribution {
+        let board = self.board.lock();
+        match (within, &self.context.owner) {
+            (None, _) => board.attribute(),
+            (Some(id), _) if board.asker(id).is_some() => Attribution::Call(id),
+            (Some(_), Some((owner, _))) => Attribution::Caller(owner.clone()),
+            (Some(_), None) => Attribution::Nobody,
+        }
+    }
+
+    /// Hands a notification to the caller whose call raised it, and to no other.
+    fn pass_on(&self, method: &str, event: Event, within: Option<u64>) {
+        match self.attribute(within) {
+            Attribution::Call(id) => self.deliver(id, event),
+            Attribution::Caller(caller) => self.observe(|observer| drop(observer.offer(&caller, event))),
+            Attribution::Nobody => {
+                tracing::debug!(upstream = %self.context.upstream, "nobody to take {}", printable(method, 100))
+            }
+            Attribution::Uncertain => {
+                Incident::NotificationDropped.report(&self.context.upstream, method, UNCERTAIN)
+            }
+        }
+    }
+
+    fn withdraw(&self, id: Option<Id>) {
+        match self.era() {
+            // A modern server asks nothing. It cancels only to end a subscription.
+            Era::Modern => self.deliver_to(id, Event::Done(Ok(Object::new()))),
+            Era::Legacy => id
+                .and_then(|id| self.board.lock().questions.remove(&id))
+                .into_iter()
+                .for_each(|question| question.abort()),
+        }
+    }
+
+    fn receive_request(self: &Arc<Self>, Request { id, method, params }: Request, within: Option<u64>) {
+        let Some(ask) = Ask::parse(&method) else {
+            let outcome =
+                if method == "ping" { Ok(Object::new()) } else { Err(RpcError::method_not_found(&method)) };
+            return self.post(&Message::response(id, outcome));
+        };
+        let (question, answered) = Question::new(ask, params);
+        let (answered, withdrawal) = abortable(answered);
+        let mut board = self.board.lock();
+        if board.questions.len() >= MAX_QUESTIONS {
+            drop(board);
+            Incident::ServerRequestDropped.report(
+                &self.context.upstream,
+                ask.method(),
+                "it has too many questions open",
+            );
+            return self.post(&Message::response(id, ask.refusal()));
+        }
+        board.questions.insert(id.clone(), withdrawal);
+        drop(board);
+
+        let link = Arc::clone(self);
+        tokio::spawn(async move {
+            if let Ok(answer) = answered.await {
+                link.board.lock().questions.remove(&id);
+                link.post(&Message::response(id, answer));
+            }
+        });
+        if let Err(why) = self.put(question, within) {
+            Incident::ServerRequestDropped.report(
+                &self.context.upstream,
+                ask.method(),
+                format_args!("refused: {why}"),
+            );
+        }
+    }
+
+    /// Puts a question to the right client. On an error it has been dropped, which refuses it.
+    fn put(&self, question: Question, within: Option<u64>) -> Result<(), &'static str> {
+        let able = |capabilities: Capabilities| capabilities.has(question.needs());
+        if !able(self.context.offer) {
+            return Err("it was not offered this capability; see `client_capabilities`");
+        }
+        match self.attribute(within) {
+            Attribution::Call(id)
+                if self.board.lock().asker(id).is_some_and(|asker| able(asker.capabilities)) =>
+            {
+                self.deliver(id, Event::Question(question));
+                Ok(())
+            }
+            Attribution::Call(_) => Err(
+                "the client lacks this capability; with `instance: per_caller` an upstream is offered only what its client has",
+            ),
+            Attribution::Caller(caller) if self.context.owner.is_some() => {
+                let observer = self.context.observer.upgrade();
+                let Some(Event::Question(question)) =
+                    observer.and_then(|observer| observer.offer(&caller, Event::Question(question)))
+                else {
+                    return Ok(());
+                };
+                // Servers ask for roots as they start, when a modern client has no way to be asked yet.
+                let held = &mut self.board.lock().held;
+                (question.ask == Ask::Roots && held.len() < MAX_HELD)
+                    .then(|| held.push(question))
+                    .ok_or("its client has no stream open")
+            }
+            Attribution::Caller(_) | Attribution::Nobody => {
+                Err("it asked outside any call; set `instance: per_caller`")
+            }
+            Attribution::Uncertain => Err(UNCERTAIN),
+        }
+    }
+}

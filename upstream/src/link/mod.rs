@@ -1,0 +1,204 @@
+//! A connection to an upstream, on which many calls are in flight at once.
+
+mod exchange;
+mod handshake;
+mod inbound;
+mod open;
+mod standing;
+mod switchboard;
+
+use std::{
+    sync::{Arc, OnceLock, Weak, atomic::AtomicBool, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use http::HeaderMap;
+use parking_lot::Mutex;
+use portico_protocol::{
+    CallError, Caller, Capabilities, Era, Event, Failure, Json, ListKind, LogLevel, Message, Object, Outcome,
+    Question, Reason, Revision,
+};
+use tokio::time::timeout;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::switchboard::Switchboard;
+pub use self::{exchange::Outgoing, open::connect, standing::Feed};
+use crate::wire::{Extent, Fault, StderrTail, Wire};
+
+/// How long a message that nobody waits on may take to deliver.
+const COURTESY: Duration = Duration::from_secs(10);
+
+/// Takes what arrives on a link and belongs to no call.
+pub trait Observer: Send + Sync {
+    /// A list may differ from when it was read. `announced` is the era in which the upstream said so.
+    fn list_changed(&self, kind: ListKind, announced: Option<Era>);
+    fn resource_updated(&self, era: Era, params: Object);
+    /// Offers an event to a caller's open streams, and gives it back if none will take it.
+    fn offer(&self, caller: &Caller, event: Event) -> Option<Event>;
+}
+
+/// What the links of one start of one instance have in common.
+pub struct Context {
+    pub upstream: Arc<str>,
+    /// The only caller that it will ever serve, and the era that this caller speaks.
+    pub owner: Option<(Caller, Era)>,
+    /// What the gateway declares when it speaks for itself.
+    pub offer: Capabilities,
+    pub message_limit: usize,
+    pub observer: Weak<dyn Observer>,
+    pub stderr: Arc<StderrTail>,
+    /// Closes every link.
+    pub closing: CancellationToken,
+    /// Empty once every child is gone and every session ended.
+    pub tasks: TaskTracker,
+}
+
+impl Context {
+    fn failure(&self, Fault { reason, detail, sent, .. }: Fault) -> CallError {
+        Failure { upstream: Arc::clone(&self.upstream), reason, detail, sent }.into()
+    }
+}
+
+/// What an upstream said of itself in the handshake.
+pub struct Server {
+    pub revision: Revision,
+    pub capabilities: Object,
+    pub instructions: Option<String>,
+}
+
+impl Server {
+    /// Whether it declared a capability, or a flag within one.
+    pub fn declares(&self, capability: &str, flag: Option<&str>) -> bool {
+        self.capabilities.object(capability).is_some_and(|flags| flag.is_none_or(|flag| flags.flag(flag)))
+    }
+}
+
+pub struct Link {
+    context: Arc<Context>,
+    wire: Wire,
+    board: Mutex<Switchboard>,
+    server: OnceLock<Server>,
+    closed: CancellationToken,
+    cause: OnceLock<Fault>,
+    /// Whether announcements of changes can arrive at present.
+    hears_changes: AtomicBool,
+    /// The level last sent with `logging/setLevel`.
+    log_level: tokio::sync::Mutex<Option<LogLevel>>,
+}
+
+impl Link {
+    fn new(context: &Arc<Context>, wire: Wire) -> Arc<Self> {
+        Arc::new(Self {
+            board: Mutex::new(Switchboard::new(context.owner.as_ref().map(|(caller, _)| caller.clone()))),
+            context: Arc::clone(context),
+            wire,
+            server: OnceLock::new(),
+            closed: context.closing.child_token(),
+            cause: OnceLock::new(),
+            hears_changes: AtomicBool::new(false),
+            log_level: tokio::sync::Mutex::new(None),
+        })
+    }
+
+    pub fn server(&self) -> &Server {
+        static UNKNOWN: Server =
+            Server { revision: Revision::LAST_LEGACY, capabilities: Object::new(), instructions: None };
+        self.server.get().unwrap_or(&UNKNOWN)
+    }
+
+    pub fn era(&self) -> Era {
+        self.server().revision.era()
+    }
+
+    /// Whether requests carry the modern era's HTTP headers.
+    pub fn mirrors_headers(&self) -> bool {
+        self.wire.is_streamable() && self.era() == Era::Modern
+    }
+
+    /// Whether the upstream will say when this list changes.
+    pub fn announces(&self, kind: ListKind) -> bool {
+        self.hears_changes.load(Relaxed) && self.server().declares(kind.capability(), Some("listChanged"))
+    }
+
+    /// Takes no more requests. Those in flight end as their wire allows.
+    fn close(&self, cause: Fault) {
+        self.cause.get_or_init(|| cause);
+        self.closed.cancel();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    /// Why the link closed by itself, if it did.
+    pub fn cause(&self) -> Option<&Fault> {
+        self.cause.get()
+    }
+
+    fn failure(&self, fault: Fault) -> CallError {
+        self.context.failure(fault)
+    }
+
+    /// Fails every call in flight, once the one stream that their replies would come on has ended.
+    fn hang_up(&self) {
+        let detail = self.cause().map_or("was stopped", |cause| &cause.detail);
+        self.board.lock().fail_all(&self.failure(Fault::sent(Reason::Disconnected, detail)));
+    }
+
+    /// Makes a request on the gateway's own behalf.
+    pub async fn ask(self: &Arc<Self>, method: &'static str, params: Object) -> Outcome {
+        self.request(Outgoing::own(self.era(), method, params))?.outcome().await
+    }
+
+    /// Sends a notification or a response, and waits until the upstream has it.
+    async fn tell(&self, message: &Message) -> Result<(), Fault> {
+        let Some(mut delivery) = self.wire.send(message, HeaderMap::new())? else { return Ok(()) };
+        match delivery.next().await {
+            Some(Err(fault)) => {
+                if fault.extent == Extent::Session {
+                    self.close(fault.clone());
+                }
+                Err(fault)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends a notification or a response without waiting.
+    pub fn post(&self, message: &Message) {
+        if let Ok(Some(mut delivery)) = self.wire.send(message, HeaderMap::new()) {
+            self.context.tasks.spawn(
+                self.closed
+                    .clone()
+                    .run_until_cancelled_owned(timeout(COURTESY, async move { delivery.next().await })),
+            );
+        }
+    }
+
+    /// Has a legacy upstream send log messages down to this level. Clients share the setting, so it
+    /// only ever gets more verbose, and each client's own level is applied on the way out.
+    pub async fn lower_log_level(self: &Arc<Self>, level: LogLevel) {
+        if self.era() == Era::Modern {
+            return;
+        }
+        let level = level.min(LogLevel::Info);
+        let mut current = self.log_level.lock().await;
+        if current.is_none_or(|current| level < current) {
+            *current = Some(level);
+            if self.server().declares("logging", None) {
+                let request = self.ask("logging/setLevel", Object::new().with("level", Json::of(&level)));
+                drop(timeout(Duration::from_secs(2), request).await);
+            }
+        }
+    }
+
+    /// Takes the questions that came before anyone could be asked.
+    pub fn take_held(&self) -> Vec<Question> {
+        std::mem::take(&mut self.board.lock().held)
+    }
+}

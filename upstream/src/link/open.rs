@@ -1,0 +1,182 @@
+//! Opening the links to an upstream: which transport, and which eras.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::{Either, select};
+use portico_config::{Command, Launch, Protocol, Remote, RemoteKind, UpstreamConfig};
+use portico_protocol::{CallError, Era, Failure, Reason, framing::SseEvent};
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Context, Link, handshake::Probe};
+use crate::wire::{Child, Endpoint, Fault, Pipe, Sse, Streamable, Wire};
+
+/// How much longer than the first era's handshake the second may take. Some servers never answer it.
+const SECOND_ERA: Duration = Duration::from_secs(1);
+const GOODBYE: Duration = Duration::from_secs(2);
+
+type Opened = Result<Arc<Link>, CallError>;
+
+/// Connects, and returns the link to use for clients of each era. The two are often the same.
+pub async fn connect(config: &UpstreamConfig, context: &Arc<Context>) -> Result<[Arc<Link>; 2], CallError> {
+    let forced = match config.protocol {
+        Protocol::Auto => None,
+        Protocol::Legacy => Some(Era::Legacy),
+        Protocol::Modern => Some(Era::Modern),
+    };
+    match &config.launch {
+        Launch::Command(command) => child(command, forced, context).await.map(for_both),
+        Launch::Remote(remote) => self::remote(remote, forced, context).await,
+        Launch::Blocked(why) => {
+            Err(context.failure(Fault::unsent(Reason::Unavailable, format_args!("cannot start: {why}"))))
+        }
+    }
+}
+
+fn for_both(link: Arc<Link>) -> [Arc<Link>; 2] {
+    [Arc::clone(&link), link]
+}
+
+async fn child(command: &Command, forced: Option<Era>, context: &Arc<Context>) -> Opened {
+    let (mut link, running) = spawn(command, context)?;
+    let server = match (forced, &context.owner) {
+        (Some(era), _) => link.greet(era).await?,
+        (None, Some((_, Era::Modern))) => match link.greet_modern_first().await? {
+            Probe::Settled(server) => server,
+            Probe::Respawn(era) => {
+                link.closed.cancel();
+                drop(running.await);
+                (link, _) = spawn(command, context)?;
+                link.greet(era).await?
+            }
+        },
+        // One process has one era, and tools written for the old one often fail in the new.
+        (None, _) => link.greet_legacy_first().await?,
+    };
+    link.establish(server).await
+}
+
+/// Starts a child, and the task that reads from it and ends once its group is gone.
+fn spawn(
+    command: &Command,
+    context: &Arc<Context>,
+) -> Result<(Arc<Link>, tokio::task::JoinHandle<()>), CallError> {
+    let (mut child, stdin, stdout) =
+        Child::spawn(Arc::clone(&context.upstream), command, Arc::clone(&context.stderr))
+            .map_err(|fault| context.failure(fault))?;
+    let (pipe, writer) = Pipe::new(stdin);
+    let link = Link::new(context, Wire::Pipe(pipe));
+    let reader = Arc::clone(&link);
+    let running = context.tasks.spawn(async move {
+        let link = reader;
+        let mut writer = AbortOnDropHandle::new(tokio::spawn(writer));
+        let mut reading = Box::pin(Pipe::read(stdout, link.context.message_limit, |frame| link.receive_frame(frame)));
+        let stopped = tokio::select! {
+            () = link.closed() => true,
+            () = &mut reading => false,
+            () = child.exited() => false,
+            // Its last replies may still be in the pipe.
+            _ = async { drop((&mut writer).await); tokio::time::sleep(Duration::from_millis(250)).await } => false,
+        };
+        if !stopped {
+            link.closed.cancel();
+            link.close(Fault::sent(Reason::Disconnected, child.obituary().await));
+        }
+        link.hang_up();
+        drop(writer);
+        if stopped {
+            // A child that writes while it shuts down must not find the pipe full or broken.
+            tokio::select! {
+                () = child.stop() => {}
+                () = async { reading.await; std::future::pending().await } => {}
+            }
+        } else {
+            child.stop().await;
+        }
+    });
+    Ok((link, running))
+}
+
+async fn remote(
+    remote: &Remote,
+    forced: Option<Era>,
+    context: &Arc<Context>,
+) -> Result<[Arc<Link>; 2], CallError> {
+    let endpoint =
+        Arc::new(Endpoint::new(remote, context.message_limit).map_err(|fault| context.failure(fault))?);
+    let legacy = Box::pin(legacy_remote(remote.kind, &endpoint, context));
+    let modern = Box::pin(streamable(Era::Modern, &endpoint, context));
+    match (forced, remote.kind) {
+        (Some(Era::Modern), _) => return modern.await.map(for_both),
+        (Some(Era::Legacy), _) | (_, Some(RemoteKind::Sse)) => return legacy.await.map(for_both),
+        _ => {}
+    }
+    let started = Instant::now();
+    let grace = || SECOND_ERA + started.elapsed();
+    match select(legacy, modern).await {
+        Either::Left((Ok(legacy), modern)) => Ok(match timeout(grace(), modern).await {
+            Ok(Ok(modern)) => [legacy, modern],
+            _ => for_both(legacy),
+        }),
+        Either::Right((Ok(modern), legacy)) => Ok(match timeout(grace(), legacy).await {
+            Ok(Ok(legacy)) => [legacy, modern],
+            _ => for_both(modern),
+        }),
+        Either::Left((Err(error), modern)) => modern.await.map(for_both).map_err(|_| error),
+        Either::Right((Err(_), legacy)) => legacy.await.map(for_both),
+    }
+}
+
+async fn legacy_remote(kind: Option<RemoteKind>, endpoint: &Arc<Endpoint>, context: &Arc<Context>) -> Opened {
+    if kind == Some(RemoteKind::Sse) {
+        return sse(endpoint, context).await;
+    }
+    match streamable(Era::Legacy, endpoint, context).await {
+        // An unreachable server, a refused credential or a 5xx says nothing about the transport.
+        Err(error @ CallError::Failed(Failure { reason: Reason::BadResponse, .. })) if kind.is_none() => {
+            sse(endpoint, context).await.map_err(|second| match second {
+                CallError::Failed(Failure { reason: Reason::BadResponse, .. }) => error,
+                second => second,
+            })
+        }
+        outcome => outcome,
+    }
+}
+
+async fn streamable(era: Era, endpoint: &Arc<Endpoint>, context: &Arc<Context>) -> Opened {
+    let wire = Arc::new(Streamable::new(Arc::clone(endpoint)));
+    let link = Link::new(context, Wire::Streamable(Arc::clone(&wire)));
+    let closed = link.closed.clone();
+    context.tasks.spawn(async move {
+        closed.cancelled().await;
+        drop(timeout(GOODBYE, wire.end_session()).await);
+    });
+    shake_hands(link, era).await
+}
+
+async fn sse(endpoint: &Arc<Endpoint>, context: &Arc<Context>) -> Opened {
+    let (wire, mut events) = Sse::open(Arc::clone(endpoint)).await.map_err(|fault| context.failure(fault))?;
+    let link = Link::new(context, Wire::Sse(Arc::new(wire)));
+    let reader = Arc::clone(&link);
+    context.tasks.spawn(async move {
+        while let Some(event) = reader.closed.run_until_cancelled(events.next()).await {
+            match event {
+                Ok(Some(SseEvent::Message(frame))) => reader.receive_frame(frame),
+                Ok(Some(SseEvent::Endpoint(_))) => {}
+                Ok(None) => reader.close(Fault::sent(Reason::Disconnected, "closed its event stream")),
+                Err(fault) => reader.close(fault),
+            }
+        }
+        reader.hang_up();
+    });
+    shake_hands(link, Era::Legacy).await
+}
+
+/// Closes the link if the handshake fails or is given up on.
+async fn shake_hands(link: Arc<Link>, era: Era) -> Opened {
+    let unfinished = link.closed.clone().drop_guard();
+    let server = link.greet(era).await?;
+    let link = link.establish(server).await?;
+    unfinished.disarm();
+    Ok(link)
+}

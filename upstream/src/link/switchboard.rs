@@ -1,0 +1,232 @@
+//! The calls in flight on one link, and whose each message is.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use futures_util::future::AbortHandle;
+use portico_protocol::{CallError, Caller, Capabilities, Event, Id, Question};
+use tokio::time::Instant;
+
+const MAX_CALLS: usize = 16_384;
+/// The most that waits for one client which is not reading. Past it, all but the result is dropped.
+const MAX_QUEUED_BYTES: usize = 8 << 20;
+/// How long a cancelled call may go on speaking, as far as attribution is concerned.
+const ECHO: Duration = Duration::from_secs(60);
+
+/// The client behind a call.
+#[derive(Clone)]
+pub struct Asker {
+    pub caller: Caller,
+    /// What it can be asked during this call.
+    pub capabilities: Capabilities,
+}
+
+struct Pending {
+    /// `None` for the gateway's own requests.
+    asker: Option<Asker>,
+    queue: VecDeque<(Event, usize)>,
+    queued_bytes: usize,
+    finished: bool,
+    waker: Option<Waker>,
+}
+
+enum Served {
+    Nobody,
+    One(Caller),
+    Many,
+}
+
+/// Whose a message is, when its wire does not say.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Attribution {
+    /// Every call that could have raised it has one caller. This is the latest of them.
+    Call(u64),
+    /// No call is in flight, and the link has only ever served this caller.
+    Caller(Caller),
+    /// No call is in flight.
+    Nobody,
+    /// It could be either of two callers'.
+    Uncertain,
+}
+
+pub struct Switchboard {
+    /// Ids rise, so the last entry is the latest call.
+    calls: BTreeMap<u64, Pending>,
+    last_id: u64,
+    served: Served,
+    abandoned: HashMap<Caller, Instant>,
+    /// The upstream's open questions, by the id that it gave them.
+    pub questions: HashMap<Id, AbortHandle>,
+    /// Questions kept for the owner's next call.
+    pub held: Vec<Question>,
+}
+
+impl Switchboard {
+    pub fn new(owner: Option<Caller>) -> Self {
+        Self {
+            calls: BTreeMap::new(),
+            last_id: 0,
+            served: owner.map_or(Served::Nobody, Served::One),
+            abandoned: HashMap::new(),
+            questions: HashMap::new(),
+            held: Vec::new(),
+        }
+    }
+
+    /// Registers a call and returns its id, unless there are too many.
+    pub fn open(&mut self, asker: Option<Asker>) -> Option<u64> {
+        if self.calls.len() >= MAX_CALLS {
+            return None;
+        }
+        match (&self.served, &asker) {
+            (Served::Nobody, Some(asker)) => self.served = Served::One(asker.caller.clone()),
+            (Served::One(caller), Some(asker)) if *caller != asker.caller => self.served = Served::Many,
+            _ => {}
+        }
+        self.last_id += 1;
+        self.calls.insert(
+            self.last_id,
+            Pending { asker, queue: VecDeque::new(), queued_bytes: 0, finished: false, waker: None },
+        );
+        Some(self.last_id)
+    }
+
+    /// Forgets a call, and says whether the upstream may still be working on it.
+    pub fn close(&mut self, id: u64) -> bool {
+        let Some(call) = self.calls.remove(&id).filter(|call| !call.finished) else { return false };
+        if let Some(asker) = call.asker {
+            self.abandoned.retain(|_, since| since.elapsed() < ECHO);
+            self.abandoned.insert(asker.caller, Instant::now());
+        }
+        true
+    }
+
+    /// Queues an event for a call. Returns `false` if it was dropped because the client is too far behind.
+    pub fn deliver(&mut self, id: u64, event: Event) -> bool {
+        let Some(call) = self.calls.get_mut(&id).filter(|call| !call.finished) else { return true };
+        let size = match &event {
+            Event::Progress(params) | Event::Log(params) | Event::Other(_, params) => {
+                params.size() + size_of::<Event>()
+            }
+            Event::Question(_) | Event::Done(_) => 0,
+        };
+        if size > 0 && call.queued_bytes > MAX_QUEUED_BYTES {
+            return false;
+        }
+        call.finished = matches!(event, Event::Done(_));
+        call.queued_bytes += size;
+        call.queue.push_back((event, size));
+        call.waker.take().into_iter().for_each(Waker::wake);
+        true
+    }
+
+    pub fn fail_all(&mut self, error: &CallError) {
+        for id in self.calls.keys().copied().collect::<Vec<_>>() {
+            self.deliver(id, Event::Done(Err(error.clone())));
+        }
+        self.questions.drain().for_each(|(_, question)| question.abort());
+        self.held.clear();
+    }
+
+    pub fn poll(&mut self, id: u64, cx: &Context<'_>) -> Poll<Event> {
+        let Some(call) = self.calls.get_mut(&id) else { return Poll::Pending };
+        let Some((event, size)) = call.queue.pop_front() else {
+            call.waker = Some(cx.waker().clone());
+            return Poll::Pending;
+        };
+        call.queued_bytes -= size;
+        Poll::Ready(event)
+    }
+
+    pub fn asker(&self, id: u64) -> Option<&Asker> {
+        self.calls.get(&id)?.asker.as_ref()
+    }
+
+    pub fn attribute(&self) -> Attribution {
+        let mut open = self
+            .calls
+            .iter()
+            .rev()
+            .filter(|(_, call)| !call.finished)
+            .filter_map(|(id, call)| Some((*id, &call.asker.as_ref()?.caller)));
+        match (open.next(), &self.served) {
+            (None, Served::One(caller)) => Attribution::Caller(caller.clone()),
+            (None, _) => Attribution::Nobody,
+            (Some((latest, caller)), Served::Many) => {
+                let echoes = self
+                    .abandoned
+                    .iter()
+                    .filter(|(_, since)| since.elapsed() < ECHO)
+                    .map(|(caller, _)| caller);
+                let alone = open.map(|(_, caller)| caller).chain(echoes).all(|other| other == caller);
+                if alone { Attribution::Call(latest) } else { Attribution::Uncertain }
+            }
+            (Some((latest, _)), _) => Attribution::Call(latest),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_protocol::Object;
+
+    use super::*;
+
+    fn call(board: &mut Switchboard, caller: &str) -> u64 {
+        board.open(Some(Asker { caller: Caller::new(caller), capabilities: Capabilities::NONE })).unwrap()
+    }
+
+    fn complete(board: &mut Switchboard, id: u64) {
+        board.deliver(id, Event::Done(Ok(Object::new())));
+        assert!(!board.close(id));
+    }
+
+    #[test]
+    fn a_message_goes_to_the_latest_call_of_the_only_caller() {
+        let mut board = Switchboard::new(None);
+        assert_eq!(board.attribute(), Attribution::Nobody);
+        let (first, second) = (call(&mut board, "a"), call(&mut board, "a"));
+        board.open(None);
+        assert_eq!(board.attribute(), Attribution::Call(second));
+        complete(&mut board, second);
+        complete(&mut board, first);
+        assert_eq!(board.attribute(), Attribution::Caller(Caller::new("a")));
+    }
+
+    #[test]
+    fn a_message_is_nobodys_while_two_callers_have_calls() {
+        let mut board = Switchboard::new(None);
+        let (first, second) = (call(&mut board, "a"), call(&mut board, "b"));
+        assert_eq!(board.attribute(), Attribution::Uncertain);
+        complete(&mut board, second);
+        assert_eq!(board.attribute(), Attribution::Call(first));
+        complete(&mut board, first);
+        assert_eq!(board.attribute(), Attribution::Nobody);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_abandoned_call_counts_for_a_minute() {
+        let mut board = Switchboard::new(None);
+        let (abandoned, live) = (call(&mut board, "a"), call(&mut board, "b"));
+        assert!(board.close(abandoned));
+        assert_eq!(board.attribute(), Attribution::Uncertain);
+        tokio::time::advance(ECHO).await;
+        assert_eq!(board.attribute(), Attribution::Call(live));
+    }
+
+    #[test]
+    fn a_client_that_does_not_read_loses_notifications_but_not_its_result() {
+        let mut board = Switchboard::new(None);
+        let id = call(&mut board, "a");
+        let log = Object::new().with("data", "x".repeat(1 << 20));
+        let accepted = (0..100).filter(|_| board.deliver(id, Event::Log(log.clone()))).count();
+        assert_eq!(accepted, 8);
+        board.deliver(id, Event::Done(Ok(Object::new())));
+        let cx = Context::from_waker(Waker::noop());
+        let last = (0..=accepted).map(|_| board.poll(id, &cx)).last();
+        assert!(matches!(last, Some(Poll::Ready(Event::Done(Ok(_))))));
+    }
+}

@@ -1,0 +1,73 @@
+//! The innermost service of the call stack.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_util::{StreamExt, future::BoxFuture};
+use portico_protocol::{Call, CallError, Failure, Method, Object, Reason, Reply, RpcError, Target};
+use tower::Service;
+
+use crate::{Fleet, conversation::converse, instance::Subscription, pool::Lease};
+
+/// Takes each call to the upstream that it resolved to, and speaks that upstream's era.
+#[derive(Clone)]
+pub struct Router {
+    fleet: Arc<Fleet>,
+}
+
+impl Router {
+    /// A router over a fleet's upstreams.
+    pub fn new(fleet: Arc<Fleet>) -> Self {
+        Self { fleet }
+    }
+}
+
+impl Service<Call> for Router {
+    type Response = Reply;
+    type Error = CallError;
+    type Future = BoxFuture<'static, Result<Reply, CallError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), CallError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, call: Call) -> Self::Future {
+        Box::pin(route(Arc::clone(&self.fleet), call))
+    }
+}
+
+async fn route(fleet: Arc<Fleet>, call: Call) -> Result<Reply, CallError> {
+    let target = call.target.clone()?;
+    let pool = fleet.pool(&target.upstream).ok_or_else(|| Failure {
+        upstream: Arc::clone(&target.upstream),
+        reason: Reason::Unavailable,
+        detail: "has not been started".into(),
+        sent: false,
+    })?;
+    let instance = pool.lease(&fleet, &call.caller, &call.client)?;
+    if call.method == Method::Subscribe {
+        return Box::pin(subscribe(&fleet, instance, &call, &target))
+            .await
+            .map(|()| Reply::Result(Object::new()));
+    }
+    let mut events = converse(fleet, instance, call, target).boxed();
+    match events.next().await {
+        Some(first) => Reply::starting_with(first, || events),
+        None => Ok(Reply::Stream(events)),
+    }
+}
+
+async fn subscribe(fleet: &Fleet, instance: Lease, call: &Call, target: &Target) -> Result<(), CallError> {
+    let listener = call.listener.and_then(|id| fleet.hub.get(id));
+    let listener = listener.ok_or_else(|| {
+        CallError::Invalid(RpcError::invalid_request("Subscribing needs a session, for the updates to go to"))
+    })?;
+    if listener.is_subscribed(&target.name) {
+        return Ok(());
+    }
+    let subscription =
+        Subscription::open(instance, &listener, call.client.revision.era(), &target.name).await?;
+    listener.keep(&target.name, subscription).map_err(CallError::Invalid)
+}

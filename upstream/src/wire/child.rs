@@ -1,0 +1,166 @@
+//! A child process, from spawning it to the end of its whole group.
+
+use std::{collections::VecDeque, io, process::Stdio, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use portico_config::Command;
+use portico_protocol::Reason;
+use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    process::{ChildStderr, ChildStdin, ChildStdout},
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Fault, excerpt};
+
+/// How long a child gets to exit after its input closes, and again after SIGTERM.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long a child that has hung up gets to finish dying, so that the error can say how it died.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+const MAX_LINE: usize = 4096;
+const TAIL_LINES: usize = 10;
+const TAIL_WIDTH: usize = 300;
+/// A flood on stderr must not drown the gateway's own log.
+const LOGGED_LINES_PER_SECOND: u32 = 200;
+
+pub struct Child {
+    process: Box<dyn ChildWrapper>,
+    stderr: AbortOnDropHandle<()>,
+    tail: Arc<StderrTail>,
+    #[cfg(target_os = "linux")]
+    _lifeline: super::lifeline::Lifeline,
+}
+
+impl Child {
+    pub fn spawn(
+        upstream: Arc<str>,
+        command: &Command,
+        tail: Arc<StderrTail>,
+    ) -> Result<(Self, ChildStdin, ChildStdout), Fault> {
+        Self::try_spawn(upstream, command, tail).map_err(|error| {
+            // The error is the same for a missing folder as for a missing program.
+            let culprit = match &command.cwd {
+                Some(cwd) if !cwd.is_dir() => format!("enter the folder {}", cwd.display()),
+                _ => format!("run {}", command.program.display()),
+            };
+            Fault::unsent(Reason::Unavailable, format_args!("could not {culprit}: {error}"))
+        })
+    }
+
+    fn try_spawn(
+        upstream: Arc<str>,
+        command: &Command,
+        tail: Arc<StderrTail>,
+    ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        let mut launcher = CommandWrap::with_new(&command.program, |launcher| {
+            launcher.args(&command.args).env_clear().envs(&command.env);
+            launcher.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            if let Some(cwd) = &command.cwd {
+                launcher.current_dir(cwd);
+            }
+        });
+        launcher.wrap(KillOnDrop);
+        #[cfg(unix)]
+        launcher.wrap(process_wrap::tokio::ProcessGroup::leader());
+        #[cfg(windows)]
+        launcher.wrap(process_wrap::tokio::JobObject);
+        // Covers the moment before the lifeline is tied. Runtime workers live as long as the gateway.
+        #[cfg(target_os = "linux")]
+        launcher.wrap(process_wrap::tokio::PropagateThreadDeath::new(libc::SIGKILL)?);
+
+        let mut process = launcher.spawn()?;
+        let (Some(stdin), Some(stdout), Some(stderr)) =
+            (process.stdin().take(), process.stdout().take(), process.stderr().take())
+        else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let child = Self {
+            #[cfg(target_os = "linux")]
+            _lifeline: super::lifeline::Lifeline::to_group(process.id().ok_or(io::ErrorKind::NotFound)?)?,
+            stderr: AbortOnDropHandle::new(tokio::spawn(log_stderr(upstream, stderr, Arc::clone(&tail)))),
+            process,
+            tail,
+        };
+        Ok((child, stdin, stdout))
+    }
+
+    /// Resolves shortly after the child exits. Its output may not end then, if a process that it
+    /// started holds the pipe open.
+    pub async fn exited(&mut self) {
+        drop(self.process.inner_mut().wait().await);
+        tokio::time::sleep(LAST_WORDS).await;
+    }
+
+    /// How the child went away, with the last lines that it wrote.
+    pub async fn obituary(&mut self) -> String {
+        let (status, _) = tokio::join!(
+            timeout(LAST_WORDS, self.process.inner_mut().wait()),
+            timeout(LAST_WORDS, &mut self.stderr)
+        );
+        match status {
+            Ok(Ok(status)) => format!("exited ({status}){}", self.tail.postscript()),
+            _ => format!("closed its pipes{}", self.tail.postscript()),
+        }
+    }
+
+    /// Ends the group of a child whose input has been closed: by waiting, by asking, then by force.
+    pub async fn stop(mut self) {
+        let left = timeout(GRACE, self.process.inner_mut().wait()).await.is_ok();
+        #[cfg(unix)]
+        if self.process.signal(libc::SIGTERM).is_ok() {
+            if !left {
+                drop(timeout(GRACE, self.process.inner_mut().wait()).await);
+            }
+            // The leader's exit says nothing of the rest of its group, which cannot be waited for.
+            tokio::time::sleep(LAST_WORDS).await;
+        }
+        drop(self.process.start_kill());
+        drop(timeout(GRACE, self.process.wait()).await);
+    }
+}
+
+/// The last lines on a child's stderr.
+#[derive(Default)]
+pub struct StderrTail(Mutex<VecDeque<String>>);
+
+impl StderrTail {
+    fn push(&self, line: String) {
+        let mut lines = self.0.lock();
+        if lines.len() == TAIL_LINES {
+            lines.pop_front();
+        }
+        lines.push_back(line);
+    }
+
+    /// The lines as the end of a failure message, or nothing if there are none.
+    pub fn postscript(&self) -> String {
+        let mut lines = self.0.lock();
+        if lines.is_empty() {
+            String::new()
+        } else {
+            format!("; its stderr ends: {}", lines.make_contiguous().join(" | "))
+        }
+    }
+}
+
+async fn log_stderr(upstream: Arc<str>, stderr: ChildStderr, tail: Arc<StderrTail>) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    let (mut second, mut logged) = (Instant::now(), 0);
+    while (&mut stderr).take(MAX_LINE as u64).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+        if second.elapsed() >= Duration::from_secs(1) {
+            (second, logged) = (Instant::now(), 0);
+        }
+        if !line.trim_ascii().is_empty() {
+            tail.push(excerpt(&line, TAIL_WIDTH));
+            if logged < LOGGED_LINES_PER_SECOND {
+                tracing::info!(%upstream, "stderr: {}", excerpt(&line, MAX_LINE));
+            } else if logged == LOGGED_LINES_PER_SECOND {
+                tracing::warn!(%upstream, "stderr is flooding; the rest of this second is not logged");
+            }
+            logged += 1;
+        }
+        line.clear();
+    }
+}

@@ -1,0 +1,119 @@
+//! The three transports. A wire moves messages and knows nothing of what they mean.
+
+mod child;
+mod endpoint;
+#[cfg(target_os = "linux")]
+mod lifeline;
+mod pipe;
+mod sse;
+mod streamable;
+
+use std::{fmt::Display, sync::Arc};
+
+use futures_util::stream::BoxStream;
+use http::HeaderMap;
+use portico_protocol::{Message, Outline, Packet, Reason, framing::Frame, printable};
+
+pub use self::{
+    child::{Child, StderrTail},
+    endpoint::{Endpoint, Events},
+    pipe::Pipe,
+    sse::Sse,
+    streamable::Streamable,
+};
+
+pub enum Wire {
+    Pipe(Pipe),
+    Streamable(Arc<Streamable>),
+    Sse(Arc<Sse>),
+}
+
+/// The HTTP exchange that carries one message: nothing is sent until it is polled.
+pub type Delivery = BoxStream<'static, Result<Message, Fault>>;
+
+impl Wire {
+    /// Sends a message, or returns the exchange that will. Only Streamable HTTP uses `headers`.
+    pub fn send(&self, message: &Message, headers: HeaderMap) -> Result<Option<Delivery>, Fault> {
+        match self {
+            Self::Pipe(pipe) => pipe.send(message).map(|()| None),
+            Self::Streamable(streamable) => Ok(Some(Arc::clone(streamable).post(message, headers))),
+            Self::Sse(sse) => Ok(Some(Arc::clone(sse).post(message))),
+        }
+    }
+
+    /// Whether each reply comes in its request's own exchange, rather than on one stream that all share.
+    pub fn is_streamable(&self) -> bool {
+        matches!(self, Self::Streamable(_))
+    }
+}
+
+/// A wire's failure to carry a message or its reply.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub reason: Reason,
+    /// A phrase that follows the upstream's name.
+    pub detail: String,
+    /// Whether the upstream may have acted on the message.
+    pub sent: bool,
+    pub extent: Extent,
+}
+
+/// What a fault says about other messages on the same wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Nothing.
+    Message,
+    /// The server may have been replaced by one that speaks another era.
+    Doubt,
+    /// The session is over.
+    Session,
+}
+
+impl Fault {
+    pub fn unsent(reason: Reason, detail: impl Display) -> Self {
+        Self { reason, detail: detail.to_string(), sent: false, extent: Extent::Message }
+    }
+
+    pub fn sent(reason: Reason, detail: impl Display) -> Self {
+        Self { sent: true, ..Self::unsent(reason, detail) }
+    }
+
+    pub fn too_large() -> Self {
+        Self::sent(Reason::MessageTooLarge, "sent a message larger than message_limit")
+    }
+}
+
+/// A frame that holds no usable message.
+pub struct Unreadable {
+    pub outline: Box<Outline>,
+    pub fault: Fault,
+}
+
+/// The messages in a frame. A 2025-03-26 server may send several at once.
+pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>> {
+    let (first, rest) = match frame {
+        Frame::Oversized(outline) => {
+            (Some(Err(Unreadable { outline, fault: Fault::too_large() })), Vec::new())
+        }
+        Frame::Whole(bytes) => match Packet::parse(bytes) {
+            Ok(Packet::One(message)) => (Some(Ok(message)), Vec::new()),
+            Ok(Packet::Batch(messages)) => (None, messages),
+            Err(malformed) => (None, vec![Err(malformed)]),
+        },
+    };
+    first.into_iter().chain(rest.into_iter().map(|message| {
+        message.map_err(|malformed| Unreadable {
+            outline: malformed.outline,
+            fault: Fault::sent(
+                Reason::BadResponse,
+                format_args!("sent something that is not MCP: {}", malformed.error),
+            ),
+        })
+    }))
+}
+
+/// The start of some bytes from an upstream, fit for a log line or an error.
+pub fn excerpt(bytes: &[u8], limit: usize) -> String {
+    let start = bytes.trim_ascii();
+    printable(&String::from_utf8_lossy(&start[..start.len().min(4 * limit + 4)]), limit).to_string()
+}

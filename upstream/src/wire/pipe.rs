@@ -1,0 +1,83 @@
+//! The stdio transport.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use portico_protocol::{
+    Message, Reason,
+    framing::{Frame, Framing, LineDecoder},
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, BufWriter},
+    process::{ChildStdin, ChildStdout},
+    sync::mpsc,
+};
+
+use super::Fault;
+
+/// The most that may wait for a child which is not reading.
+const MAX_BACKLOG: usize = 128 << 20;
+/// What a pipe holds on Linux.
+const CHUNK: usize = 64 << 10;
+
+/// The queue of lines to a child.
+pub struct Pipe {
+    lines: mpsc::UnboundedSender<Bytes>,
+    backlog: Arc<AtomicUsize>,
+}
+
+impl Pipe {
+    /// The queue, and the writer that empties it. The writer ends when the child stops listening.
+    pub fn new(stdin: ChildStdin) -> (Self, impl Future<Output = std::io::Result<()>>) {
+        let (lines, mut queue) = mpsc::unbounded_channel::<Bytes>();
+        let backlog = Arc::<AtomicUsize>::default();
+        let pipe = Self { lines, backlog: Arc::clone(&backlog) };
+        let writer = async move {
+            let mut stdin = BufWriter::with_capacity(CHUNK, stdin);
+            while let Some(first) = queue.recv().await {
+                // Calls that are ready to run get to queue their lines, which then share one write.
+                tokio::task::yield_now().await;
+                let mut next = Some(first);
+                while let Some(line) = next {
+                    stdin.write_all(&line).await?;
+                    backlog.fetch_sub(line.len(), Relaxed);
+                    next = queue.try_recv().ok();
+                }
+                stdin.flush().await?;
+            }
+            Ok(())
+        };
+        (pipe, writer)
+    }
+
+    pub fn send(&self, message: &Message) -> Result<(), Fault> {
+        if self.backlog.load(Relaxed) > MAX_BACKLOG {
+            return Err(Fault::unsent(Reason::Overloaded, "is not reading its input"));
+        }
+        let line = Framing::Lines.one(message);
+        self.backlog.fetch_add(line.len(), Relaxed);
+        // The writer is gone only if the child is, and the reader is about to say how.
+        drop(self.lines.send(line));
+        Ok(())
+    }
+
+    /// Hands over each line of a child's output until that ends.
+    pub async fn read(mut stdout: ChildStdout, limit: usize, mut receive: impl FnMut(Frame)) {
+        let (mut decoder, mut chunk) = (LineDecoder::new(limit), Vec::with_capacity(CHUNK));
+        while stdout.read_buf(&mut chunk).await.is_ok_and(|read| read > 0) {
+            let mut input = &chunk[..];
+            while let Some(frame) = decoder.next(&mut input) {
+                receive(frame);
+            }
+            if chunk.len() == CHUNK {
+                // A child that floods must not outrun the calls that its lines are queued for.
+                tokio::task::yield_now().await;
+            }
+            chunk.clear();
+        }
+        decoder.finish().into_iter().for_each(receive);
+    }
+}

@@ -1,0 +1,60 @@
+//! The HTTP+SSE transport: messages go out by POST, and all come back on one stream.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, future::ready, stream};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
+use portico_protocol::{
+    Message, Reason,
+    framing::{Frame, SseEvent},
+    headers::{EVENT_STREAM, JSON, is_media_type},
+};
+
+use super::{Delivery, Endpoint, Events, Extent, Fault, endpoint::refusal};
+
+pub struct Sse {
+    endpoint: Arc<Endpoint>,
+    post_to: Uri,
+}
+
+impl Sse {
+    /// Opens the stream and waits for it to say where to post.
+    pub async fn open(endpoint: Arc<Endpoint>) -> Result<(Self, Events), Fault> {
+        let accept = || HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
+        let (head, body) = endpoint.send(Method::GET, accept, Bytes::new()).await?.into_parts();
+        if !head.status.is_success() {
+            return Err(refusal(head.status, &[]));
+        }
+        if !is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
+            return Err(Fault::unsent(Reason::BadResponse, "did not answer with an event stream"));
+        }
+        let mut events = endpoint.events(body);
+        while let Some(event) = events.next().await? {
+            if let SseEvent::Endpoint(Frame::Whole(reference)) = event {
+                let post_to = endpoint.resolve(&reference)?;
+                return Ok((Self { endpoint, post_to }, events));
+            }
+        }
+        Err(Fault::unsent(Reason::BadResponse, "closed its event stream without naming an endpoint"))
+    }
+
+    /// Yields nothing unless the POST fails.
+    pub fn post(self: Arc<Self>, message: &Message) -> Delivery {
+        let body = message.encode();
+        let posted = async move {
+            let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(JSON))]);
+            let (head, body) =
+                self.endpoint.send_to(self.post_to.clone(), Method::POST, headers, body).await?.into_parts();
+            let body = self.endpoint.read(body).await.unwrap_or_default();
+            match head.status {
+                status if status.is_success() => Ok(()),
+                StatusCode::NOT_FOUND => {
+                    Err(Fault { extent: Extent::Session, ..refusal(head.status, &body) })
+                }
+                status => Err(refusal(status, &body)),
+            }
+        };
+        stream::once(posted).filter_map(|posted| ready(posted.err().map(Err))).boxed()
+    }
+}

@@ -1,0 +1,183 @@
+//! The Streamable HTTP transport: each message is a POST, and its reply is that POST's body.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use hyper::body::Incoming;
+use portico_protocol::{
+    Message, Reason, Revision, code,
+    framing::{Frame, SseEvent},
+    headers::{self, EVENT_STREAM, JSON, is_media_type},
+};
+
+use super::{Delivery, Endpoint, Events, Extent, Fault, endpoint::refusal, unpack};
+
+const ACCEPT_BOTH: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
+const DEFAULT_RETRY: Duration = Duration::from_millis(500);
+const MIN_RETRY: Duration = Duration::from_millis(50);
+
+pub struct Streamable {
+    endpoint: Arc<Endpoint>,
+    session: OnceLock<HeaderValue>,
+    revision: OnceLock<HeaderValue>,
+}
+
+impl Streamable {
+    pub fn new(endpoint: Arc<Endpoint>) -> Self {
+        Self { endpoint, session: OnceLock::new(), revision: OnceLock::new() }
+    }
+
+    /// Names this revision on every later request.
+    pub fn speak(&self, revision: Revision) {
+        self.revision.get_or_init(|| HeaderValue::from_static(revision.name()));
+    }
+
+    fn headers(&self, mut headers: HeaderMap, accept: HeaderValue) -> HeaderMap {
+        headers.reserve(8);
+        headers.insert(header::ACCEPT, accept);
+        for (name, value) in [(headers::SESSION_ID, &self.session), (headers::REVISION, &self.revision)] {
+            if let Some(value) = value.get() {
+                headers.insert(name, value.clone());
+            }
+        }
+        headers
+    }
+
+    pub fn post(self: Arc<Self>, message: &Message, extra: HeaderMap) -> Delivery {
+        let body = message.encode();
+        let (expects_reply, opens_session) = match message {
+            Message::Request(request) => (true, request.method == "initialize"),
+            _ => (false, false),
+        };
+        try_stream! {
+            let headers = || {
+                let mut headers = self.headers(extra.clone(), ACCEPT_BOTH);
+                headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+                headers
+            };
+            let response = self.endpoint.send(Method::POST, headers, body).await?;
+            if !response.status().is_success() {
+                yield Box::pin(self.rejection(response)).await?;
+                return;
+            }
+            let (head, body) = response.into_parts();
+            if let Some(id) = head.headers.get(headers::SESSION_ID).filter(|_| opens_session) {
+                self.session.get_or_init(|| id.clone());
+            }
+            if !expects_reply {
+                return;
+            }
+            if !is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
+                for message in unpack(Frame::Whole(self.endpoint.read(body).await?)) {
+                    yield message.map_err(|unreadable| unreadable.fault)?;
+                }
+                return;
+            }
+            let mut events = self.endpoint.events(body);
+            loop {
+                for message in unpack(self.next_frame(&mut events).await?) {
+                    match message {
+                        Ok(response @ Message::Response { .. }) => {
+                            events.finish();
+                            yield response;
+                            return;
+                        }
+                        Ok(message) => yield message,
+                        Err(unreadable) if unreadable.outline.answers().is_some() => Err(unreadable.fault)?,
+                        Err(unreadable) if unreadable.fault.reason == Reason::MessageTooLarge => Err(unreadable.fault)?,
+                        Err(_) => {}
+                    }
+                }
+            }
+        }
+        .boxed()
+    }
+
+    /// The next message of a reply. A legacy server may end the stream early and have it resumed.
+    async fn next_frame(&self, events: &mut Events) -> Result<Frame, Fault> {
+        let mut resume_from = None;
+        loop {
+            events.serves_one_call = true;
+            let fault = match events.next().await {
+                Ok(Some(SseEvent::Message(frame))) => return Ok(frame),
+                Ok(Some(SseEvent::Endpoint(_))) => continue,
+                Ok(None) => Fault::sent(Reason::Disconnected, "ended its reply without a result"),
+                Err(fault) => fault,
+            };
+            resume_from = Self::resume_point(events).or(resume_from);
+            if resume_from.is_none() {
+                return Err(fault);
+            }
+            tokio::time::sleep(events.decoder.retry().unwrap_or(DEFAULT_RETRY).max(MIN_RETRY)).await;
+            *events = Box::pin(self.listen(resume_from.clone())).await.map_err(|_| fault)?;
+        }
+    }
+
+    pub fn resume_point(events: &Events) -> Option<HeaderValue> {
+        HeaderValue::from_bytes(events.decoder.last_id()?).ok()
+    }
+
+    /// Reads an error status. The upstream's own JSON-RPC error is passed on, unless it is about the
+    /// gateway's connection rather than the request.
+    async fn rejection(&self, response: Response<Incoming>) -> Result<Message, Fault> {
+        let (status, body) =
+            (response.status(), self.endpoint.read(response.into_body()).await.unwrap_or_default());
+        let fault = refusal(status, &body);
+        let (id, error) = match unpack(Frame::Whole(body)).next() {
+            Some(Ok(Message::Response { id, outcome: Err(error) })) => {
+                (id.filter(|id| id.number().is_some()), Some(error))
+            }
+            _ => (None, None),
+        };
+        // The TypeScript SDK's own examples say 400 where the specification says 404.
+        let disowns = id.is_none()
+            && ["session", "not initialized"].iter().any(|word| fault.detail.to_lowercase().contains(word));
+        match (status.as_u16(), error) {
+            (401 | 403, _) => Err(fault),
+            (404 | 400, _)
+                if self.session.get().is_some() && (status == StatusCode::NOT_FOUND || disowns) =>
+            {
+                Err(Fault {
+                    extent: Extent::Session,
+                    ..Fault::unsent(Reason::Disconnected, "has ended its session")
+                })
+            }
+            (_, Some(error)) if id.is_some() && error.code() != code::UNSUPPORTED_REVISION => {
+                Ok(Message::Response { id, outcome: Err(error) })
+            }
+            (400 | 404 | 405, _) => Err(Fault { extent: Extent::Doubt, ..fault }),
+            _ => Err(fault),
+        }
+    }
+
+    /// Opens a legacy session's stream for unsolicited messages, or resumes a stream.
+    pub async fn listen(&self, resume_from: Option<HeaderValue>) -> Result<Events, Fault> {
+        let headers = || {
+            let resume = resume_from.clone().map(|id| (header::HeaderName::from_static("last-event-id"), id));
+            self.headers(resume.into_iter().collect(), HeaderValue::from_static(EVENT_STREAM))
+        };
+        let response = self.endpoint.send(Method::GET, headers, Bytes::new()).await?;
+        let status = response.status();
+        if !status.is_success() {
+            return Err(self.rejection(response).await.err().unwrap_or_else(|| refusal(status, &[])));
+        }
+        if !is_media_type(response.headers().get(header::CONTENT_TYPE), EVENT_STREAM) {
+            return Err(Fault::unsent(Reason::BadResponse, "did not answer with an event stream"));
+        }
+        Ok(self.endpoint.events(response.into_body()))
+    }
+
+    /// Ends the session, if there is one. Servers may decline, so the answer does not matter.
+    pub async fn end_session(&self) {
+        if self.session.get().is_some() {
+            let headers = || self.headers(HeaderMap::new(), ACCEPT_BOTH);
+            drop(self.endpoint.send(Method::DELETE, headers, Bytes::new()).await);
+        }
+    }
+}
