@@ -1,1 +1,41 @@
-//! Portico's client side: the MCP transports and the probes.
+//! Everything that a client can reach.
+//!
+//! A *transport* turns HTTP requests or lines into messages. The `mcp` module answers them, whichever
+//! transport they came by: from the catalog if it can, and otherwise through the call stack. It is also
+//! the client edge of the bridge between the eras.
+
+mod drain;
+mod gateway;
+mod mcp;
+mod probes;
+mod signer;
+mod transport;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    routing::{any, get, post},
+};
+
+use self::transport::{sse, streamable};
+pub use self::{drain::Drain, gateway::Gateway, signer::Signer, transport::stdio::serve as serve_stdio};
+
+/// The gateway's HTTP routes. They also answer under the path of `public_url`, for an ingress that does
+/// not strip it.
+pub fn router(gateway: &Arc<Gateway>) -> Router {
+    let routes = Router::new()
+        .route("/mcp", any(streamable::merged))
+        .route("/mcp/", any(streamable::merged))
+        .route("/mcp/{upstream}", any(streamable::single))
+        .route("/mcp/{upstream}/", any(streamable::single))
+        .route("/sse", get(sse::open))
+        .route("/message", post(sse::post))
+        .route("/healthz", get(probes::alive))
+        .route("/readyz", get(probes::ready));
+    let routes = match gateway.config.path_prefix() {
+        "" => routes,
+        prefix => routes.clone().without_v07_checks().nest(prefix, routes),
+    };
+    routes.fallback(transport::http::not_found).with_state(Arc::clone(gateway))
+}

@@ -1,0 +1,238 @@
+//! Keeps web pages from using a gateway that they were not given.
+//!
+//! A page on another site sends its own `Origin`. A page that has rebound its DNS name to the gateway's
+//! address needs none, but sends its own name as `Host`. Both get 403.
+//!
+//! ```
+//! use http::{Request, Response};
+//! use portico_middleware::origin::{OriginLayer, Trusted};
+//! use tower::{ServiceBuilder, service_fn};
+//!
+//! let trusted = Trusted { hosts: vec!["gw.example.com".into()], ..Trusted::default() };
+//! let service = ServiceBuilder::new()
+//!     .layer(OriginLayer::new(trusted))
+//!     .service(service_fn(|_: Request<()>| async { Ok::<_, ()>(Response::new(Vec::<u8>::new())) }));
+//! ```
+
+use std::{
+    future::{Ready, ready},
+    net::IpAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_util::future::Either;
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use portico_config::Config;
+use portico_protocol::{Message, RpcError, headers::JSON, printable};
+use tower::{Layer, Service};
+
+/// Who may use the gateway, besides IP addresses, `localhost` and `host.docker.internal` as the host.
+#[derive(Clone, Debug, Default)]
+pub struct Trusted {
+    /// Host names, without a port.
+    pub hosts: Vec<String>,
+    /// Origins, as browsers send them.
+    pub origins: Vec<String>,
+    /// Whether pages served from this machine are trusted too.
+    pub loopback_origins: bool,
+    /// Paths on which any host will do, because probes send whatever they like.
+    pub probes: Vec<String>,
+}
+
+impl Trusted {
+    /// What a configuration trusts.
+    pub fn of(config: &Config) -> Self {
+        let public = config.public_url.as_ref();
+        Self {
+            hosts: config
+                .allowed_hosts
+                .iter()
+                .cloned()
+                .chain(public.and_then(|url| url.host_str()).map(str::to_owned))
+                .collect(),
+            origins: config
+                .allowed_origins
+                .iter()
+                .cloned()
+                .chain(public.map(|url| url.origin().ascii_serialization()))
+                .collect(),
+            loopback_origins: config.listen_addr.ip().is_loopback(),
+            probes: ["", config.path_prefix()]
+                .into_iter()
+                .flat_map(|prefix| [format!("{prefix}/healthz"), format!("{prefix}/readyz")])
+                .collect(),
+        }
+    }
+
+    fn host(&self, authority: &str) -> bool {
+        let host = without_port(authority).trim_end_matches('.');
+        let mut names =
+            ["localhost", "host.docker.internal"].into_iter().chain(self.hosts.iter().map(String::as_str));
+        host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
+    }
+
+    fn origin(&self, origin: &str) -> bool {
+        let authority = origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"));
+        let is_loopback = authority
+            .map(without_port)
+            .is_some_and(|host| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()));
+        self.loopback_origins && is_loopback
+            || self.origins.iter().any(|trusted| trusted.eq_ignore_ascii_case(origin))
+    }
+
+    fn objection<B>(&self, request: &Request<B>) -> Option<String> {
+        let text = |value| String::from_utf8_lossy(HeaderValue::as_bytes(value));
+        if let Some(origin) =
+            request.headers().get_all(header::ORIGIN).iter().map(text).find(|origin| !self.origin(origin))
+        {
+            return Some(format!(
+                "The origin {} is not allowed; add it to allowed_origins",
+                printable(&origin, 200)
+            ));
+        }
+        let named = request.uri().authority().map(|authority| authority.as_str().into());
+        let host = request
+            .headers()
+            .get_all(header::HOST)
+            .iter()
+            .map(text)
+            .chain(named)
+            .find(|host| !self.host(host))?;
+        let is_probe = self.probes.iter().any(|path| path == request.uri().path());
+        (!is_probe).then(|| {
+            format!(
+                "The host {} is not allowed; add it to allowed_hosts, or set public_url",
+                printable(&host, 200)
+            )
+        })
+    }
+}
+
+fn without_port(authority: &str) -> &str {
+    let host = authority
+        .rsplit_once(':')
+        .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()))
+        .map_or(authority, |(host, _)| host);
+    host.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(host)
+}
+
+/// Applies [`Origin`].
+#[derive(Clone, Debug)]
+pub struct OriginLayer(Arc<Trusted>);
+
+impl OriginLayer {
+    /// A layer that lets these through.
+    pub fn new(trusted: Trusted) -> Self {
+        Self(Arc::new(trusted))
+    }
+}
+
+impl<S> Layer<S> for OriginLayer {
+    type Service = Origin<S>;
+
+    fn layer(&self, inner: S) -> Origin<S> {
+        Origin { inner, trusted: Arc::clone(&self.0) }
+    }
+}
+
+/// Refuses requests whose `Origin` or `Host` is not [`Trusted`].
+#[derive(Clone, Debug)]
+pub struct Origin<S> {
+    inner: S,
+    trusted: Arc<Trusted>,
+}
+
+impl<S, In, Out> Service<Request<In>> for Origin<S>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+    Out: From<Vec<u8>>,
+{
+    type Response = Response<Out>;
+    type Error = S::Error;
+    type Future = Either<S::Future, Ready<Result<Response<Out>, S::Error>>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let Some(objection) = self.trusted.objection(&request) else {
+            return Either::Left(self.inner.call(request));
+        };
+        let error = Message::Response { id: None, outcome: Err(RpcError::invalid_request(objection)) };
+        let mut response = Response::new(Vec::from(error.encode()).into());
+        *response.status_mut() = StatusCode::FORBIDDEN;
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+        Either::Right(ready(Ok(response)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tower::{ServiceExt, service_fn};
+
+    use super::*;
+
+    async fn passes(loopback_origins: bool, path: &str, name: &str, value: &str) -> bool {
+        let trusted = Trusted {
+            hosts: vec!["gw.example.com".into()],
+            origins: vec!["https://app.example.com".into()],
+            loopback_origins,
+            probes: vec!["/healthz".into()],
+        };
+        let stub = service_fn(|_| async { Ok::<_, ()>(Response::new(Vec::new())) });
+        let request = Request::get(path).header(name, value).body(()).unwrap();
+        OriginLayer::new(trusted).layer(stub).oneshot(request).await.unwrap().status() == StatusCode::OK
+    }
+
+    #[tokio::test]
+    async fn a_host_passes_only_if_no_stranger_could_point_it_here() {
+        for host in [
+            "127.0.0.1:3500",
+            "[::1]:3500",
+            "[::1]",
+            "192.0.2.7",
+            "LocalHost:1",
+            "host.docker.internal:3500",
+            "gw.example.com.",
+        ] {
+            assert!(passes(true, "/mcp", "host", host).await, "{host}");
+        }
+        for host in [
+            "evil.example",
+            "localhost.evil.example",
+            "127.0.0.1.evil.example:80",
+            "gw.example.com:80@evil.example",
+            "",
+        ] {
+            assert!(!passes(true, "/mcp", "host", host).await, "{host}");
+            assert!(passes(true, "/healthz", "host", host).await, "{host}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_foreign_origin_is_refused_even_on_a_probe() {
+        for origin in [
+            "null",
+            "https://evil.example",
+            "http://localhost.evil.example",
+            "http://app.example.com",
+            "http://192.0.2.7",
+        ] {
+            assert!(!passes(true, "/healthz", "origin", origin).await, "{origin}");
+        }
+        assert!(passes(false, "/mcp", "origin", "https://app.example.com").await);
+    }
+
+    #[tokio::test]
+    async fn a_loopback_origin_passes_only_on_a_loopback_listener() {
+        for origin in ["http://localhost:6274", "https://127.0.0.1", "http://[::1]:80"] {
+            assert!(
+                passes(true, "/mcp", "origin", origin).await
+                    && !passes(false, "/mcp", "origin", origin).await,
+                "{origin}"
+            );
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Ends calls whose upstream has gone quiet.
+//!
+//! Progress restarts the clock, up to ten times the limit in all, and the clock stands still while a
+//! question is open. Ending a call drops its reply, which cancels it upstream.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use portico_middleware::timeout::TimeoutLayer;
+//! use portico_protocol::{Call, CallError, Object, Reply};
+//! use tower::{ServiceBuilder, service_fn};
+//!
+//! let service = ServiceBuilder::new()
+//!     .layer(TimeoutLayer::new([("github".to_owned(), Duration::from_secs(120))]))
+//!     .service(service_fn(|_: Call| async { Ok::<_, CallError>(Reply::Result(Object::new())) }));
+//! ```
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use async_stream::stream;
+use futures_util::{
+    Stream, StreamExt,
+    future::BoxFuture,
+    stream::{BoxStream, FuturesUnordered},
+};
+use portico_protocol::{Call, CallError, Event, Failure, Reason, Reply, Target};
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tower::{Layer, Service};
+
+/// How many times its limit a call may take in all, however much progress it reports.
+const MAX_EXTENSION: u32 = 10;
+
+/// Applies [`Timeout`].
+#[derive(Clone, Debug)]
+pub struct TimeoutLayer {
+    limits: Arc<HashMap<String, Duration>>,
+}
+
+impl TimeoutLayer {
+    /// A layer with a limit for each upstream, by name.
+    pub fn new(limits: impl IntoIterator<Item = (String, Duration)>) -> Self {
+        Self { limits: Arc::new(limits.into_iter().collect()) }
+    }
+}
+
+impl<S> Layer<S> for TimeoutLayer {
+    type Service = Timeout<S>;
+
+    fn layer(&self, inner: S) -> Timeout<S> {
+        Timeout { inner, limits: Arc::clone(&self.limits) }
+    }
+}
+
+/// Holds each call to its upstream's `call_timeout`.
+#[derive(Clone, Debug)]
+pub struct Timeout<S> {
+    inner: S,
+    limits: Arc<HashMap<String, Duration>>,
+}
+
+impl<S> Service<Call> for Timeout<S>
+where
+    S: Service<Call, Response = Reply, Error = CallError, Future: Send + 'static>,
+{
+    type Response = Reply;
+    type Error = CallError;
+    type Future = BoxFuture<'static, Result<Reply, CallError>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CallError>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, call: Call) -> Self::Future {
+        let clock =
+            call.target.as_ref().ok().and_then(|target| {
+                Some(Clock::start(Arc::clone(target), *self.limits.get(&*target.upstream)?))
+            });
+        let reply = self.inner.call(call);
+        Box::pin(async move {
+            let Some(clock) = clock else { return reply.await };
+            match timeout_at(clock.deadline(), reply).await {
+                Ok(Ok(Reply::Stream(events))) => Ok(Reply::Stream(clock.watch(events).boxed())),
+                Ok(reply) => reply,
+                Err(_) => Err(clock.expiry()),
+            }
+        })
+    }
+}
+
+struct Clock {
+    target: Arc<Target>,
+    limit: Duration,
+    last_heard: Instant,
+    latest_end: Instant,
+}
+
+impl Clock {
+    fn start(target: Arc<Target>, limit: Duration) -> Self {
+        let now = Instant::now();
+        Self { target, limit, last_heard: now, latest_end: now + limit * MAX_EXTENSION }
+    }
+
+    fn deadline(&self) -> Instant {
+        self.latest_end.min(self.last_heard + self.limit)
+    }
+
+    fn expiry(&self) -> CallError {
+        let detail = match self.deadline() == self.latest_end {
+            true => format!("was still working after {MAX_EXTENSION} times call_timeout ({:?})", self.limit),
+            false => format!("did not answer within call_timeout ({:?})", self.limit),
+        };
+        Failure { upstream: Arc::clone(&self.target.upstream), reason: Reason::Timeout, detail, sent: true }
+            .into()
+    }
+
+    fn watch(mut self, mut events: BoxStream<'static, Event>) -> impl Stream<Item = Event> {
+        stream! {
+            let (mut questions, mut paused_at) = (FuturesUnordered::new(), Instant::now());
+            loop {
+                let event = tokio::select! {
+                    biased;
+                    Some(()) = questions.next() => {
+                        let pause = std::mem::replace(&mut paused_at, Instant::now()).elapsed();
+                        (self.last_heard, self.latest_end) = ((self.last_heard + pause).min(paused_at), self.latest_end + pause);
+                        continue;
+                    }
+                    // A result that is already here counts even if the client was slow to come for it.
+                    event = events.next() => event,
+                    () = sleep_until(self.deadline()), if questions.is_empty() => break,
+                };
+                match &event {
+                    Some(Event::Progress(_)) => self.last_heard = Instant::now(),
+                    Some(Event::Question(question)) => {
+                        paused_at = if questions.is_empty() { Instant::now() } else { paused_at };
+                        questions.push(question.settled());
+                    }
+                    _ => {}
+                }
+                match event {
+                    Some(done @ Event::Done(_)) => return yield done,
+                    // An upstream that never stops talking would otherwise never meet the timer.
+                    Some(_) if questions.is_empty() && Instant::now() > self.latest_end => break,
+                    Some(event) => yield event,
+                    None => return,
+                }
+            }
+            drop(events);
+            yield Event::Done(Err(self.expiry()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_protocol::{Ask, Object, Question};
+    use tokio::time::sleep;
+    use tower::{ServiceExt, service_fn};
+
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_secs(10);
+
+    /// Runs a stub's events through the layer, taking an hour over each question. Returns how long the
+    /// call took, and whether it timed out.
+    async fn run(events: impl Stream<Item = Event> + Send + 'static) -> (Duration, bool) {
+        let (started, mut events) = (Instant::now(), Some(events.boxed()));
+        let stub = service_fn(move |_: Call| {
+            let mut events = events.take().unwrap();
+            async move { Reply::starting_with(events.next().await.unwrap(), || events) }
+        });
+        let outcome = match TimeoutLayer::new([("up".to_owned(), LIMIT)])
+            .layer(stub)
+            .oneshot(Call::example("up", "tool"))
+            .await
+        {
+            Ok(Reply::Stream(mut events)) => loop {
+                match events.next().await.unwrap() {
+                    Event::Done(outcome) => break outcome.map(drop),
+                    Event::Question(question) => drop(tokio::spawn(async {
+                        sleep(Duration::from_secs(3600)).await;
+                        question.answer(Ok(Object::new()));
+                    })),
+                    _ => {}
+                }
+            },
+            reply => reply.map(drop),
+        };
+        (
+            started.elapsed(),
+            matches!(outcome, Err(CallError::Failed(Failure { reason: Reason::Timeout, .. }))),
+        )
+    }
+
+    fn every(seconds: u64, count: usize, event: fn() -> Event) -> impl Stream<Item = Event> {
+        stream! {
+            for _ in 0..count {
+                sleep(Duration::from_secs(seconds)).await;
+                yield event();
+            }
+            yield Event::Done(Ok(Object::new()));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_call_ends_at_the_limit() {
+        assert_eq!(run(futures_util::stream::pending()).await, (LIMIT, true));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn progress_restarts_the_clock_up_to_ten_times_the_limit() {
+        assert_eq!(
+            run(every(9, 5, || Event::Progress(Object::new()))).await,
+            (Duration::from_secs(45), false)
+        );
+        assert_eq!(run(every(9, 50, || Event::Progress(Object::new()))).await, (LIMIT * 10, true));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn log_messages_do_not_restart_the_clock() {
+        assert_eq!(run(every(3, 5, || Event::Log(Object::new()))).await, (LIMIT, true));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_clock_stands_still_while_a_question_is_open() {
+        let events = stream! {
+            sleep(Duration::from_secs(4)).await;
+            let (question, answered) = Question::new(Ask::Elicitation, Object::new());
+            yield Event::Question(question);
+            answered.await.unwrap();
+            std::future::pending::<()>().await;
+        };
+        assert_eq!(run(events).await, (Duration::from_secs(3600) + LIMIT, true));
+    }
+}

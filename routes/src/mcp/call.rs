@@ -1,0 +1,249 @@
+//! Sending a request through the call stack, and turning its reply into messages.
+
+use std::sync::Arc;
+
+use async_stream::stream;
+use futures_util::{
+    Stream, StreamExt,
+    stream::{BoxStream, SelectAll},
+};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use portico_protocol::{
+    Call, CallError, Capabilities, Era, Event, Json, ListenerId, Message, Method, Object, Outcome, Question,
+    Reply, RpcError, Target, code, meta, translate,
+};
+use portico_upstream::Resolved;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tower::ServiceExt;
+
+use super::{
+    Inbound, Outbound, Peer,
+    input::{Continuation, Rounds},
+};
+
+/// A call that has more to say than its result.
+pub struct Running {
+    pub events: BoxStream<'static, Event>,
+    _in_flight: TaskTrackerToken,
+}
+
+enum Begun {
+    Done(Outcome),
+    Running(Running),
+}
+
+struct Relay {
+    peer: Peer,
+    request: Inbound,
+    method: Method,
+    /// Known once the name has been resolved.
+    target: Option<Arc<Target>>,
+    arguments: Option<Json>,
+}
+
+pub fn relay(peer: Peer, request: Inbound, method: Method) -> impl Stream<Item = Outbound> {
+    let in_flight = peer.gateway.drain.count_call();
+    let mut relay = Relay { peer, request, method, target: None, arguments: None };
+    stream! {
+        match relay.begin(in_flight).await {
+            Begun::Done(outcome) => yield Outbound::One(relay.conclude(outcome)),
+            Begun::Running(running) => {
+                let mut messages = relay.follow(running).boxed();
+                while let Some(message) = messages.next().await {
+                    yield Outbound::One(message);
+                }
+            }
+        }
+    }
+}
+
+/// Subscribes a listener to a resource. It is a call like any other, so that the layers see it.
+pub async fn subscribe(
+    peer: &Peer,
+    request: &Inbound,
+    listener: ListenerId,
+    uri: Json,
+) -> Result<Reply, CallError> {
+    let mut params = Object::new().with("uri", uri);
+    let Resolved::Call { target, .. } =
+        peer.gateway.fleet.resolve(&peer.viewer(request.era()), Method::Subscribe, &mut params).await
+    else {
+        unreachable!("only a meta-tool is answered from the catalog");
+    };
+    peer.gateway
+        .stack
+        .clone()
+        .oneshot(Call {
+            listener: Some(listener),
+            ..new_call(peer, request, Method::Subscribe, target, params)
+        })
+        .await
+}
+
+fn new_call(
+    peer: &Peer,
+    request: &Inbound,
+    method: Method,
+    target: Result<Arc<Target>, CallError>,
+    params: Object,
+) -> Call {
+    let mut client = request.client.clone();
+    if request.era() == Era::Modern && !method.takes_input() {
+        client.capabilities = client.capabilities.and(Capabilities::APPS);
+    }
+    Call {
+        method,
+        target,
+        params,
+        meta: request.meta.clone(),
+        caller: peer.caller.clone(),
+        client,
+        via: peer.via,
+        wants_progress: request.progress_token.is_some(),
+        listener: peer.session.as_ref().map(|session| session.listener.id()),
+        param_headers: Vec::new(),
+    }
+}
+
+impl Relay {
+    fn rounds(&self) -> Option<Rounds<'_>> {
+        let target = self
+            .target
+            .as_deref()
+            .filter(|_| self.request.era() == Era::Modern && self.method.takes_input())?;
+        Some(Rounds { peer: &self.peer, method: self.method, target, arguments: self.arguments.as_ref() })
+    }
+
+    async fn begin(&mut self, in_flight: TaskTrackerToken) -> Begun {
+        let mut params = std::mem::take(&mut self.request.params);
+        let (target, direct) = match self
+            .peer
+            .gateway
+            .fleet
+            .resolve(&self.peer.viewer(self.request.era()), self.method, &mut params)
+            .await
+        {
+            Resolved::Answer(result) => return Begun::Done(Ok(result)),
+            Resolved::Call { target, direct } => (target, direct),
+        };
+        (self.target, self.arguments) = (target.as_ref().ok().cloned(), params.get("arguments").cloned());
+        // Tasks are not relayed, and a server that is not asked for one simply answers.
+        params.take("task");
+        let mut call = new_call(&self.peer, &self.request, self.method, target, params);
+
+        if let (Some(headers), Some(target), true) = (&self.peer.param_headers, &self.target, direct) {
+            match unexplained_headers(headers, target, &call.params) {
+                Ok(headers) => call.param_headers = headers,
+                Err(error) => call.target = Err(CallError::Invalid(error)),
+            }
+        }
+        match self
+            .rounds()
+            .filter(|_| call.target.is_ok())
+            .map(|rounds| rounds.continuation(&mut call.params))
+        {
+            Some(Ok(Continuation::Call)) => {}
+            Some(Ok(Continuation::Resume(running))) => return Begun::Running(running),
+            Some(Ok(Continuation::Result(result))) => return Begun::Done(Ok(result)),
+            Some(Err(error)) => call.target = Err(CallError::Invalid(error)),
+            // State that has not been checked must not reach an upstream.
+            None => drop((call.params.take("requestState"), call.params.take("inputResponses"))),
+        }
+        match self.peer.gateway.stack.clone().oneshot(call).await {
+            Ok(Reply::Result(result)) => Begun::Done(Ok(result)),
+            Ok(Reply::Stream(events)) => Begun::Running(Running { events, _in_flight: in_flight }),
+            Err(error) => Begun::Done(Err(error)),
+        }
+    }
+
+    fn follow(self, mut running: Running) -> impl Stream<Item = Message> {
+        stream! {
+            let mut questions = SelectAll::new();
+            loop {
+                let event = tokio::select! {
+                    biased;
+                    Some(message) = questions.next(), if !questions.is_empty() => Err(message),
+                    event = running.events.next() => Ok(event),
+                };
+                match event {
+                    Err(message) => yield message,
+                    Ok(Some(Event::Question(question))) => match (self.rounds(), &self.peer.session) {
+                        (Some(rounds), _) => match rounds.park(running, question) {
+                            Ok(result) => break yield self.request.response(Ok(result)),
+                            Err(unparked) => running = unparked,
+                        },
+                        (None, Some(session)) => questions.push(session.ask(question)),
+                        (None, None) => drop::<Question>(question),
+                    },
+                    Ok(Some(Event::Done(outcome))) => break yield self.conclude(outcome),
+                    Ok(Some(event)) => {
+                        if let Some(message) = self.notification(event) {
+                            yield message;
+                        }
+                    }
+                    Ok(None) => break yield self.request.response(Err(RpcError::new(code::INTERNAL_ERROR, "The call ended without a result"))),
+                }
+            }
+        }
+    }
+
+    fn notification(&self, event: Event) -> Option<Message> {
+        match event {
+            Event::Progress(params) => Some(Message::notification(
+                "notifications/progress",
+                params.with(meta::PROGRESS_TOKEN, self.request.progress_token.clone()?),
+            )),
+            Event::Log(params) => self
+                .request
+                .client
+                .wants_log(&params)
+                .then(|| Message::notification("notifications/message", params)),
+            Event::Other(method, _)
+                if self.request.era() == Era::Modern && method == "notifications/elicitation/complete" =>
+            {
+                None
+            }
+            Event::Other(method, params) => Some(Message::Notification { method, params }),
+            Event::Question(_) | Event::Done(_) => None,
+        }
+    }
+
+    fn conclude(&self, mut outcome: Outcome) -> Message {
+        let era = self.request.era();
+        if let Some(rounds) = self.rounds() {
+            outcome = rounds.conclude(outcome, self.request.client.capabilities);
+        }
+        match (&mut outcome, &self.target, era) {
+            (Ok(result), Some(target), Era::Legacy) => {
+                translate::to_legacy(result, self.method, target, self.request.client.revision)
+            }
+            (Ok(result), _, Era::Modern)
+                if self.method == Method::ReadResource && !translate::asks_for_input(result) =>
+            {
+                translate::fill_cache_fields(result);
+            }
+            _ => {}
+        }
+        self.request.response(outcome.map_err(|error| error.into_rpc(era)))
+    }
+}
+
+/// Checks the headers that repeat arguments, and returns the ones that the tool's schema does not explain.
+fn unexplained_headers(
+    headers: &HeaderMap,
+    target: &Target,
+    params: &Object,
+) -> Result<Vec<(HeaderName, HeaderValue)>, RpcError> {
+    for mirror in &target.mirrors {
+        let mut values = headers.get_all(&mirror.header).iter();
+        if !mirror.agrees(values.next(), params) || values.next().is_some() {
+            return Err(RpcError::new(
+                code::HEADER_MISMATCH,
+                format_args!("The header {} is missing or does not match its argument", mirror.header),
+            ));
+        }
+    }
+    let others =
+        headers.iter().filter(|(name, _)| target.mirrors.iter().all(|mirror| mirror.header != *name));
+    Ok(others.map(|(name, value)| (name.clone(), value.clone())).collect())
+}

@@ -1,0 +1,56 @@
+//! The requests that the gateway answers without an upstream.
+
+use portico_protocol::{Era, Json, ListKind, Object, Revision, RpcError, meta, translate};
+
+use super::{Inbound, Peer, inbound::log_level};
+
+pub async fn answer(peer: &Peer, request: &Inbound) -> Result<Object, RpcError> {
+    let (fleet, viewer, params) = (&peer.gateway.fleet, peer.viewer(request.era()), &request.params);
+    if let Some(kind) = ListKind::ALL.into_iter().find(|kind| request.method == kind.method()) {
+        return fleet.catalog(&viewer, Some(kind)).await.page(
+            kind,
+            params.get("cursor"),
+            request.client.capabilities,
+        );
+    }
+    match (request.era(), &*request.method) {
+        (Era::Legacy, "initialize") => {
+            let result = Object::new()
+                .with("protocolVersion", request.client.revision.name())
+                .with("serverInfo", meta::IDENTITY);
+            Ok(introduction(peer, Era::Legacy, result).await)
+        }
+        (Era::Modern, "server/discover") => {
+            let mut result =
+                Object::new().with("supportedVersions", Json::array([Revision::MODERN.name().into()]));
+            translate::fill_cache_fields(&mut result);
+            Ok(introduction(peer, Era::Modern, result).await)
+        }
+        (Era::Legacy, "ping") => Ok(Object::new()),
+        (Era::Legacy, "logging/setLevel") => {
+            let level = log_level(params.get("level"))?;
+            if let Some(session) = &peer.session {
+                session.listener.set_log_level(level);
+                fleet.lower_log_level(&viewer, level).await;
+            }
+            Ok(Object::new())
+        }
+        (Era::Legacy, "resources/unsubscribe") => {
+            let uri = params.string("uri").ok_or_else(|| {
+                RpcError::invalid_params("resources/unsubscribe needs the string parameter \"uri\"")
+            })?;
+            peer.session.iter().for_each(|session| session.listener.unsubscribe(&uri));
+            Ok(Object::new())
+        }
+        (_, method) => Err(RpcError::method_not_found(method)),
+    }
+}
+
+async fn introduction(peer: &Peer, era: Era, mut result: Object) -> Object {
+    let catalog = peer.gateway.fleet.catalog(&peer.viewer(era), None).await;
+    result.set("capabilities", catalog.capabilities());
+    if let Some(instructions) = catalog.instructions() {
+        result.set("instructions", instructions);
+    }
+    result
+}

@@ -1,0 +1,153 @@
+//! The gateway as an MCP server, apart from any transport.
+
+mod batch;
+mod call;
+mod inbound;
+mod input;
+mod listen;
+mod local;
+mod parked;
+mod session;
+mod sessions;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use http::HeaderMap;
+use portico_protocol::{
+    Caller, Era, Id, Malformed, Message, Method, Revision, RpcError, Via, framing::Framing,
+};
+use portico_upstream::Viewer;
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    inbound::{Inbound, unsupported_revision},
+    parked::ParkedCalls,
+    session::Session,
+    sessions::{Refusal, Sessions},
+};
+use crate::Gateway;
+
+/// What the gateway sends in one piece.
+pub enum Outbound {
+    One(Message),
+    /// The responses to a batch.
+    Batch(Vec<Message>),
+}
+
+impl Outbound {
+    pub fn is_response(&self) -> bool {
+        matches!(self, Self::One(Message::Response { .. }) | Self::Batch(_))
+    }
+
+    pub fn encode(&self, framing: Framing) -> Bytes {
+        match self {
+            Self::One(message) => framing.one(message),
+            Self::Batch(messages) => framing.batch(messages),
+        }
+    }
+}
+
+/// All that a request causes to be sent, ending in its response unless it is cancelled.
+pub type Replies = BoxStream<'static, Outbound>;
+
+pub fn only(message: Message) -> Replies {
+    stream::iter([Outbound::One(message)]).boxed()
+}
+
+/// The far end of one HTTP exchange, or of one connection.
+#[derive(Clone)]
+pub struct Peer {
+    pub gateway: Arc<Gateway>,
+    pub caller: Caller,
+    pub scope: Option<Arc<str>>,
+    pub via: Via,
+    pub session: Option<Arc<Session>>,
+    /// The revision of a legacy request that has no session to say.
+    pub assumed_revision: Revision,
+    /// Whether it takes more than the one response to a request.
+    pub takes_streams: bool,
+    /// The `Mcp-Param-*` headers of a modern HTTP request, which must agree with its arguments.
+    pub param_headers: Option<HeaderMap>,
+}
+
+impl Peer {
+    pub fn new(gateway: Arc<Gateway>, caller: Caller, via: Via) -> Self {
+        Self {
+            gateway,
+            caller,
+            scope: None,
+            via,
+            session: None,
+            assumed_revision: Revision::V2025_03_26,
+            takes_streams: true,
+            param_headers: None,
+        }
+    }
+
+    pub fn viewer(&self, era: Era) -> Viewer {
+        Viewer { caller: self.caller.clone(), scope: self.scope.clone(), era }
+    }
+
+    /// Cancelled when streams that would otherwise stay open should end.
+    fn ending(&self) -> CancellationToken {
+        self.session.as_ref().map_or(self.gateway.drain.closing(), |session| &session.ended).clone()
+    }
+
+    /// Takes any message. Only a request has replies.
+    pub fn accept(&self, message: Message) -> Option<Replies> {
+        match (message, &self.session) {
+            (Message::Request(request), _) => {
+                return Some(
+                    Inbound::read(request, self)
+                        .map_or_else(|refusal| only(*refusal), |request| self.clone().answer(request)),
+                );
+            }
+            (Message::Response { id: Some(id), outcome }, Some(session)) => session.take_answer(&id, outcome),
+            (Message::Notification { method, params }, Some(session))
+                if method == "notifications/cancelled" =>
+            {
+                params.get("requestId").and_then(Id::new).inspect(|id| session.cancel(id));
+            }
+            (Message::Notification { method, .. }, _) if method == "notifications/roots/list_changed" => {
+                self.gateway.fleet.roots_changed(&self.viewer(Era::Legacy));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// The error for input that is no message. If it was meant as an answer, its question fails too.
+    pub fn reject(&self, malformed: Malformed) -> Message {
+        if let (Some(id), Some(session)) = (malformed.outline.answers(), &self.session) {
+            session.take_answer(id, Err(malformed.error.clone()));
+        }
+        malformed.into_response()
+    }
+
+    pub fn answer(self, request: Inbound) -> Replies {
+        let tracked = self.session.clone().map(|session| (session, request.id.clone()));
+        let replies =
+            match (Method::parse(&request.method), request.era()) {
+                (Some(Method::Subscribe), Era::Modern) => {
+                    only(request.response(Err(RpcError::method_not_found(&request.method))))
+                }
+                (Some(method), _) => call::relay(self, request, method).boxed(),
+                (None, Era::Modern) if request.method == "subscriptions/listen" => {
+                    listen::listen(self, request).boxed()
+                }
+                (None, _) => stream::once(async move {
+                    Outbound::One(request.response(local::answer(&self, &request).await))
+                })
+                .boxed(),
+            };
+        match tracked {
+            Some((session, id)) => session.track(id, replies),
+            None => replies,
+        }
+    }
+}

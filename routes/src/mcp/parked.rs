@@ -1,0 +1,58 @@
+//! Calls that wait for a modern client to come back with an answer.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use portico_protocol::{Caller, Question};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::call::Running;
+use crate::signer::random_id;
+
+const MAX_PARKED: usize = 4096;
+const MAX_PER_CALLER: usize = 1024;
+
+/// The original reply stream, with whatever the layers hold for it.
+pub struct Parked {
+    // Declared first so that it is dropped first: the call is cancelled before its question is refused.
+    pub running: Running,
+    pub question: Question,
+}
+
+struct Slot {
+    caller: Caller,
+    parked: Parked,
+    _expiry: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+pub struct ParkedCalls(Mutex<HashMap<String, Slot>>);
+
+impl ParkedCalls {
+    /// Returns the handle, or the call itself if there is no room.
+    pub fn put(self: &Arc<Self>, caller: &Caller, parked: Parked) -> Result<String, Box<Parked>> {
+        let mut slots = self.0.lock();
+        if slots.len() >= MAX_PARKED
+            || slots.values().filter(|slot| slot.caller == *caller).count() >= MAX_PER_CALLER
+        {
+            tracing::warn!(%caller, "refused a question: too many calls are waiting for answers");
+            return Err(Box::new(parked));
+        }
+        let (handle, calls) = (random_id(), Arc::clone(self));
+        let expiring = handle.clone();
+        let expiry = tokio::spawn(async move {
+            tokio::time::sleep(Question::PATIENCE).await;
+            drop(calls.take(&expiring));
+        });
+        slots.insert(
+            handle.clone(),
+            Slot { caller: caller.clone(), parked, _expiry: AbortOnDropHandle::new(expiry) },
+        );
+        Ok(handle)
+    }
+
+    /// A handle works once.
+    pub fn take(&self, handle: &str) -> Option<Parked> {
+        self.0.lock().remove(handle).map(|slot| slot.parked)
+    }
+}

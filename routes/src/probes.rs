@@ -1,0 +1,23 @@
+//! `/healthz` and `/readyz`.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use http::StatusCode;
+
+use crate::Gateway;
+
+pub async fn alive() -> &'static str {
+    "ok\n"
+}
+
+/// An upstream that failed does not make the gateway unready: the others are still worth serving.
+pub async fn ready(State(gateway): State<Arc<Gateway>>) -> (StatusCode, &'static str) {
+    if gateway.drain.has_begun() {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else if gateway.fleet.is_ready() {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
+    }
+}

@@ -1,0 +1,47 @@
+//! The headers that repeat a modern request. A proxy in front may have acted on them, so they must agree
+//! with the body.
+
+use http::{HeaderMap, HeaderName};
+use portico_protocol::{Method, Request, Revision, RpcError, code, headers, meta};
+
+use crate::mcp::Inbound;
+
+fn expect(
+    map: &HeaderMap,
+    name: &HeaderName,
+    agrees: impl FnOnce(&http::HeaderValue) -> bool,
+) -> Result<(), RpcError> {
+    let mut values = map.get_all(name).iter();
+    let problem = match (values.next().map(agrees), values.next()) {
+        (Some(true), None) => return Ok(()),
+        (None, _) => "is missing",
+        _ => "does not match the body",
+    };
+    Err(RpcError::new(code::HEADER_MISMATCH, format_args!("The header {name} {problem}")))
+}
+
+/// Compares the revision in a request's `_meta`, if it has one, with the header's.
+pub fn check_revision(map: &HeaderMap, request: &Request) -> Result<(), RpcError> {
+    let own = request.params.object("_meta").unwrap_or_default();
+    match own.string(meta::REVISION) {
+        Some(declared)
+            if Revision::parse(&declared).is_none_or(|revision| revision == Revision::MODERN)
+                || map.contains_key(headers::REVISION) =>
+        {
+            expect(map, &headers::REVISION, |header| header == &*declared)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Checks the method and the name, and returns the `Mcp-Param-*` headers, which need the tool's schema.
+pub fn check(map: &HeaderMap, request: &Inbound) -> Result<HeaderMap, RpcError> {
+    expect(map, &headers::REVISION, |header| header == Revision::MODERN.name())?;
+    expect(map, &headers::METHOD, |header| header == &*request.method)?;
+    let method = Method::parse(&request.method).filter(|method| method.takes_input());
+    if let Some(name) = method.and_then(|method| request.params.string(method.subject())) {
+        expect(map, &headers::NAME, |header| headers::decode(header).is_some_and(|header| header == name))?;
+    }
+    let params = map.iter().filter(|(name, _)| name.as_str().starts_with(headers::PARAM_PREFIX));
+    Ok(params.map(|(name, value)| (name.clone(), value.clone())).collect())
+}

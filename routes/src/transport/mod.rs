@@ -1,0 +1,9 @@
+//! The ways in which MCP messages reach the gateway.
+
+mod duplex;
+pub mod http;
+mod mirrored;
+mod reply;
+pub mod sse;
+pub mod stdio;
+pub mod streamable;

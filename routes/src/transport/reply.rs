@@ -1,0 +1,97 @@
+//! Turning a request's replies into one HTTP response.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt, stream};
+use http::StatusCode;
+use portico_protocol::{Era, Message, code, framing::Framing};
+
+use super::http::{Accepts, event_stream, json};
+use crate::mcp::{Outbound, Replies, Session};
+
+/// A reply that takes longer gets its headers now, and heartbeats until it is ready.
+const SLOW: Duration = Duration::from_secs(5);
+
+/// The replies to one POST. If the connection drops, a modern request is cancelled; in the legacy era
+/// that is no cancellation, so the call runs on unheard.
+pub struct Exchange {
+    replies: Option<Replies>,
+    era: Era,
+    session: Option<Arc<Session>>,
+}
+
+impl Exchange {
+    pub fn new(replies: Replies, era: Era, session: Option<Arc<Session>>) -> Self {
+        Self { replies: Some(replies), era, session }
+    }
+
+    /// Plain JSON if the response comes first and soon, and an event stream otherwise.
+    pub async fn respond(mut self, accepts: Accepts) -> Response {
+        if !accepts.events {
+            let era = self.era;
+            let response = self.filter(|reply| std::future::ready(reply.is_response())).next().await;
+            return response.map_or_else(
+                || StatusCode::NO_CONTENT.into_response(),
+                |response| json(status(era, &response), response.encode(Framing::Body)),
+            );
+        }
+        let first = match tokio::time::timeout(SLOW, self.next()).await {
+            Ok(Some(first))
+                if first.is_response() && (accepts.json || status(self.era, &first) != StatusCode::OK) =>
+            {
+                return json(status(self.era, &first), first.encode(Framing::Body));
+            }
+            Ok(Some(first)) => first.encode(Framing::Sse),
+            Ok(None) | Err(_) => Framing::HEARTBEAT,
+        };
+        event_stream(stream::iter([first]).chain(self.map(|reply| reply.encode(Framing::Sse))))
+    }
+}
+
+/// The modern era gives some errors an HTTP status of their own.
+fn status(era: Era, response: &Outbound) -> StatusCode {
+    let (Era::Modern, Outbound::One(Message::Response { outcome: Err(error), .. })) = (era, response) else {
+        return StatusCode::OK;
+    };
+    match error.code() {
+        code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_REVISION => {
+            StatusCode::BAD_REQUEST
+        }
+        code::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
+        _ => StatusCode::OK,
+    }
+}
+
+impl Stream for Exchange {
+    type Item = Outbound;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Outbound>> {
+        let Some(replies) = &mut self.replies else { return Poll::Ready(None) };
+        let reply = ready!(replies.poll_next_unpin(cx));
+        if reply.as_ref().is_none_or(Outbound::is_response) {
+            self.replies = None;
+        }
+        Poll::Ready(reply)
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let (Some(mut replies), Era::Legacy) = (self.replies.take(), self.era) else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let session = self.session.take();
+        runtime.spawn(async move {
+            while let Some(reply) = replies.next().await {
+                if let (Outbound::One(Message::Request(question)), Some(session)) = (reply, &session) {
+                    session.refuse(&question.id);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,174 @@
+//! Streamable HTTP, at `/mcp` and `/mcp/{upstream}`.
+
+use std::sync::Arc;
+
+use axum::{
+    body::Body,
+    extract::{Path, Request, State},
+    response::{IntoResponse, Response},
+};
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use portico_config::Sessions as Mode;
+use portico_protocol::{Client, Era, Message, Packet, Revision, Via, framing::Framing, headers, printable};
+
+use super::{
+    http::{Accepts, Rejection, event_stream, read_json},
+    mirrored,
+    reply::Exchange,
+};
+use crate::{
+    Gateway,
+    mcp::{Inbound, Peer, Refusal, Session, Sessions, unsupported_revision},
+};
+
+type Served = Result<Response, Rejection>;
+
+pub async fn merged(State(gateway): State<Arc<Gateway>>, request: Request) -> Served {
+    serve(gateway, None, request).await
+}
+
+pub async fn single(
+    State(gateway): State<Arc<Gateway>>,
+    Path(upstream): Path<String>,
+    request: Request,
+) -> Served {
+    let scope = gateway.fleet.scope(&upstream);
+    let scope = scope.ok_or_else(|| {
+        Rejection::new(StatusCode::NOT_FOUND, format_args!("Unknown upstream: {}", printable(&upstream, 100)))
+    })?;
+    serve(gateway, Some(scope), request).await
+}
+
+async fn serve(gateway: Arc<Gateway>, scope: Option<Arc<str>>, request: Request) -> Served {
+    let (head, body) = request.into_parts();
+    let caller = gateway.anonymous.clone();
+    let peer = Peer { scope, ..Peer::new(gateway, caller, Via::Mcp) };
+    let has_sessions = || {
+        peer.gateway.config.sessions != Mode::Off
+            && head.headers.get(headers::REVISION).is_none_or(|name| name != Revision::MODERN.name())
+    };
+    match head.method {
+        Method::POST => post(peer, &head.headers, body).await,
+        Method::GET if has_sessions() => get(peer, &head.headers),
+        Method::DELETE if has_sessions() => delete(peer, &head.headers),
+        _ => {
+            let allowed = if has_sessions() { "GET, POST, DELETE" } else { "POST" };
+            Ok((
+                [(header::ALLOW, allowed)],
+                Rejection::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("Use {allowed}")),
+            )
+                .into_response())
+        }
+    }
+}
+
+async fn post(mut peer: Peer, map: &HeaderMap, body: Body) -> Served {
+    let body = read_json(map, body, peer.gateway.config.body_limit).await?;
+    let accepts = Accepts::of(map);
+    if !accepts.json && !accepts.events {
+        return Err(Rejection::new(
+            StatusCode::NOT_ACCEPTABLE,
+            "Accept must allow application/json or text/event-stream",
+        ));
+    }
+    peer.takes_streams = accepts.events;
+    let replies = match Packet::parse(body) {
+        Ok(Packet::One(Message::Request(request))) => return answer(peer, map, request, accepts).await,
+        Ok(Packet::One(message)) => join(&mut peer, map).map(|()| peer.accept(message))?,
+        Ok(Packet::Batch(messages)) => {
+            join(&mut peer, map)?;
+            peer.accept_batch(messages).map_err(|error| Rejection::of(StatusCode::BAD_REQUEST, error))?
+        }
+        Err(malformed) => {
+            drop(join(&mut peer, map));
+            return Err(Rejection::bad_request(peer.reject(malformed)));
+        }
+    };
+    Ok(match replies {
+        Some(replies) => Exchange::new(replies, Era::Legacy, peer.session).respond(accepts).await,
+        None => StatusCode::ACCEPTED.into_response(),
+    })
+}
+
+async fn answer(
+    mut peer: Peer,
+    map: &HeaderMap,
+    request: portico_protocol::Request,
+    accepts: Accepts,
+) -> Served {
+    let original = request.clone();
+    let refuse = |error| Rejection::bad_request(Message::response(original.id.clone(), Err(error)));
+    let joined = match request.method == "initialize" {
+        // A client may open with any version in the header, and with the id of a session that is gone.
+        true => Ok(()),
+        false => join(&mut peer, map),
+    };
+    let request = Inbound::read(request, &peer);
+    let is_legacy = request.as_ref().is_ok_and(|request| request.era() == Era::Legacy);
+    // A revision that the headers and the body disagree on explains any other complaint about it.
+    let request = request.map_err(|refusal| {
+        mirrored::check_revision(map, &original).map_or_else(refuse, |()| Rejection::bad_request(refusal))
+    })?;
+    if is_legacy {
+        joined.map_err(|rejection| rejection.answering(original.id.clone()))?;
+    } else {
+        peer.param_headers = Some(mirrored::check(map, &request).map_err(refuse)?);
+        peer.session = None;
+    }
+    let opens_session = request.is_initialize() && peer.gateway.config.sessions != Mode::Off;
+    let id = opens_session
+        .then(|| Sessions::issue(&peer, &request.client))
+        .and_then(|id| HeaderValue::try_from(id).ok());
+    let (era, session) = (request.era(), peer.session.clone());
+    let mut response = Exchange::new(peer.answer(request), era, session).respond(accepts).await;
+    response.headers_mut().extend(id.map(|id| (headers::SESSION_ID, id)));
+    Ok(response)
+}
+
+/// Gives the peer the revision and the session that its headers name.
+fn join(peer: &mut Peer, map: &HeaderMap) -> Result<(), Rejection> {
+    if let Some(name) = map.get(headers::REVISION) {
+        let name = String::from_utf8_lossy(name.as_bytes());
+        peer.assumed_revision = Revision::parse(&name).ok_or_else(|| {
+            Rejection::of(StatusCode::BAD_REQUEST, unsupported_revision(&name, &Revision::ALL))
+        })?;
+    }
+    let id = match (peer.gateway.config.sessions, map.get(headers::SESSION_ID)) {
+        _ if peer.assumed_revision == Revision::MODERN => return Ok(()),
+        (Mode::Off, _) | (Mode::Auto, None) => return Ok(()),
+        (Mode::Required, None) => return Err(missing_session()),
+        (_, Some(id)) => id.to_str().unwrap_or_default(),
+    };
+    peer.session = Some(peer.gateway.sessions.find(peer, id).map_err(|refusal| match refusal {
+        Refusal::Unknown => Rejection::new(StatusCode::NOT_FOUND, "Session not found; send initialize again"),
+        Refusal::Full => {
+            Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "Too many sessions are in use; try again later")
+        }
+    })?);
+    Ok(())
+}
+
+fn missing_session() -> Rejection {
+    Rejection::new(StatusCode::BAD_REQUEST, "The header Mcp-Session-Id is missing; send initialize first")
+}
+
+fn get(mut peer: Peer, map: &HeaderMap) -> Served {
+    if !Accepts::of(map).events {
+        return Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, "Accept must allow text/event-stream"));
+    }
+    join(&mut peer, map)?;
+    // Without a session there are still changes of the lists to hear of.
+    let session =
+        peer.session.take().unwrap_or_else(|| Session::new(&peer, Client::bare(peer.assumed_revision)));
+    Ok(event_stream(
+        stream::iter([Framing::HEARTBEAT]).chain(session.notices().map(|notice| notice.encode(Framing::Sse))),
+    ))
+}
+
+fn delete(mut peer: Peer, map: &HeaderMap) -> Served {
+    let id = map.get(headers::SESSION_ID).ok_or_else(missing_session)?;
+    join(&mut peer, map)?;
+    peer.gateway.sessions.end(id.to_str().unwrap_or_default());
+    Ok(StatusCode::NO_CONTENT.into_response())
+}

@@ -1,0 +1,4 @@
+//! One module for each command.
+
+pub mod demo_upstream;
+pub mod serve;

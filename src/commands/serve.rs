@@ -1,0 +1,139 @@
+//! `portico serve`.
+
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use portico_config::{Config, Loaded, Process, Sources, Transport};
+use portico_routes::Gateway;
+use portico_upstream::Fleet;
+use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
+
+use crate::{key, listener, logging, stack};
+
+/// How long calls in flight get to finish. With the time to stop children, it fits the 30 seconds that
+/// Kubernetes allows by default.
+const DRAIN_LIMIT: Duration = Duration::from_secs(25);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  portico serve --demo
+  portico serve -c claude_desktop_config.json
+  portico serve -c portico.yaml --stdio")]
+pub struct Arguments {
+    /// A Portico YAML file, an mcpServers JSON file, or a folder that holds one
+    #[arg(short, long, value_name = "PATH")]
+    config: Option<PathBuf>,
+    /// Read variables from this file instead of .env
+    #[arg(long, value_name = "FILE")]
+    env_file: Option<PathBuf>,
+    /// Serve one client on standard input and output instead of HTTP
+    #[arg(long, conflicts_with = "listen")]
+    stdio: bool,
+    /// Listen on this address; port 0 picks a free one
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Serve a small built-in upstream, with no config file
+    #[arg(long, conflicts_with = "config")]
+    demo: bool,
+}
+
+pub fn run(Arguments { config, env_file, stdio, listen, demo }: Arguments) -> anyhow::Result<()> {
+    let sources = Sources { config, env_file, listen, stdio, process: Process::current()? };
+    let Loaded { config, path, warnings } = if demo {
+        portico_config::load_single(&sources, "demo", std::env::current_exe()?, vec!["demo-upstream".into()])?
+    } else {
+        portico_config::load(&sources)?
+    };
+    logging::start(config.log_level);
+    if let Some(path) = path {
+        tracing::info!(upstreams = config.upstreams.len(), "read {}", path.display());
+    }
+    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(serve(Arc::new(config), demo));
+    // A read of standard input cannot be interrupted, and would hold up an ordinary shutdown.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(config: Arc<Config>, is_demo: bool) -> anyhow::Result<()> {
+    let mut signals = stop_signals()?;
+    let fleet = Fleet::new(Arc::clone(&config));
+    let gateway = Gateway::new(
+        Arc::clone(&config),
+        Arc::clone(&fleet),
+        stack::calls(&config, &fleet),
+        key::signer(&config),
+    );
+
+    // The first of these to end stops the gateway. `writing` is waited for afterwards.
+    let (mut reading, mut writing) = (JoinSet::new(), JoinSet::new());
+    match config.transport {
+        Transport::Http => {
+            let socket = TcpListener::bind(config.listen_addr)
+                .await
+                .with_context(|| format!("cannot listen on {}", config.listen_addr))?;
+            announce(socket.local_addr()?, is_demo);
+            fleet.start(None);
+            writing.spawn(listener::serve(
+                socket,
+                stack::http(&config, &gateway),
+                gateway.drain().closing().clone(),
+            ));
+        }
+        Transport::Stdio => {
+            let (reader, writer) =
+                portico_routes::serve_stdio(Arc::clone(&gateway), tokio::io::stdin(), tokio::io::stdout());
+            reading.spawn(reader);
+            writing.spawn(writer);
+        }
+    }
+    tokio::select! {
+        _ = signals.recv() => tracing::info!("stopping once the calls in flight are done; signal again to stop now"),
+        Some(_) = reading.join_next() => tracing::info!("stopping: the input has ended"),
+        Some(_) = writing.join_next() => tracing::info!("stopping: the output is closed"),
+    }
+    let drained = async {
+        gateway.drain().begin().await;
+        tokio::join!(gateway.drain().close(), writing.join_next());
+    };
+    tokio::select! {
+        () = drained => {}
+        () = tokio::time::sleep(DRAIN_LIMIT) => tracing::warn!("giving up on the calls still in flight after {DRAIN_LIMIT:?}"),
+        _ = signals.recv() => tracing::warn!("stopping now"),
+    }
+    fleet.stop().await;
+    Ok(())
+}
+
+fn announce(address: SocketAddr, is_demo: bool) {
+    tracing::info!("listening on http://{address}/mcp");
+    if is_demo {
+        let call = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"demo__echo","arguments":{"text":"hello"}}}"#;
+        let invitation = format!(
+            "\nPortico is serving a demo upstream at http://{address}/mcp\nTry it:\n\n  \
+             curl http://{address}/mcp -H 'Content-Type: application/json' -d '{call}'\n\n"
+        );
+        // Nobody may be reading, which is no reason to stop.
+        drop(io::Write::write_all(&mut io::stdout(), invitation.as_bytes()));
+    }
+}
+
+/// One message for each request to stop.
+fn stop_signals() -> io::Result<mpsc::Receiver<()>> {
+    #[cfg(unix)]
+    let streams = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
+    };
+    #[cfg(windows)]
+    let streams = [tokio::signal::windows::ctrl_c()?];
+
+    let (sender, receiver) = mpsc::channel(2);
+    for mut stream in streams {
+        let sender = sender.clone();
+        tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(()).await.is_ok() {} });
+    }
+    Ok(receiver)
+}
