@@ -1,0 +1,71 @@
+// Runs the official conformance suite and reads its reports.
+
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { readdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { parse } from "yaml";
+import { startGateway } from "./gateway.mjs";
+import { temporaryFolder } from "./lifetime.mjs";
+import { fixture, packageFile } from "./peers.mjs";
+import { startServer } from "./server.mjs";
+
+/** Scenarios that the suite runs without scoring, and that pass. The rest need tasks or resumable replies. */
+export const unscoredScenarios = {
+  "2025-11-25": ["server-session-lifecycle", "json-schema-2020-12"],
+  "2026-07-28": ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"],
+};
+
+/** Starts the fixture behind a gateway that keeps its names, which the scenarios need. Returns both URLs. */
+export async function startFixtureBehindGateway(t, settings) {
+  const direct = await startServer(t, "fixture", fixture("http"));
+  const upstream = {
+    name: "fixture",
+    url: direct,
+    prefix: "",
+    client_capabilities: ["elicitation", "sampling", "roots"],
+    ...settings,
+  };
+  return { direct, gateway: await startGateway(t, { upstreams: [upstream] }) };
+}
+
+/** The names of the scenarios that count towards a server's conformance to `revision`. */
+export async function scoredScenarios(revision) {
+  return parse(await readFile(packageFile(`conformance/requirements/${revision}.yaml`), "utf8")).server;
+}
+
+/**
+ * Runs every scenario of `revision`, scored or not, or else `only` that one.
+ * Returns the exit status, and the checks by scenario.
+ */
+export async function runSuite(t, url, revision, only) {
+  const folder = await temporaryFolder(t);
+  const program = packageFile("conformance/dist/index.js");
+  const selection = only ? ["--scenario", only, "--spec-version", revision] : ["--requirements", revision];
+  const args = [program, "server", "--url", url, "--output-dir", folder, ...selection];
+  const status = await new Promise((resolve) => {
+    execFile(process.execPath, args, (error, _stdout, stderr) => {
+      if (stderr) t.diagnostic(stderr);
+      resolve(error ? (error.code ?? error.signal) : 0);
+    });
+  });
+
+  const checks = new Map();
+  for (const report of await readdir(folder)) {
+    const [, scenario] = /^server-(.+)-\d{4}-\d\d-\d\dT/.exec(report);
+    checks.set(scenario, JSON.parse(await readFile(join(folder, report, "checks.json"), "utf8")));
+  }
+  return { status, checks };
+}
+
+/** Stricter than the suite, which lets a scenario pass with warnings, or with nothing checked. */
+export function assertPassed(checks = []) {
+  const complaints = checks
+    .filter(({ status }) => status === "FAILURE" || status === "WARNING")
+    .map(({ status, id, errorMessage, description }) => `${status} ${id}: ${errorMessage ?? description}`);
+  assert.deepEqual(complaints, []);
+  assert.ok(
+    checks.some(({ status }) => status === "SUCCESS"),
+    "the scenario checked nothing",
+  );
+}

@@ -1,0 +1,35 @@
+// Where `run` installs the outside programs, and how each is started.
+
+import { join } from "node:path";
+
+const installs = join(import.meta.dirname, "../../../target/interop");
+
+export const npmFolder = join(installs, "npm");
+export const python = join(installs, "python/bin/python");
+
+/** The path of a file in an installed `@modelcontextprotocol` package. */
+export const packageFile = (path) => join(npmFolder, "node_modules/@modelcontextprotocol", path);
+
+// The rest are `mcpServers` entries.
+
+export const everything = (transport = "stdio") => ({
+  command: process.execPath,
+  args: [packageFile("server-everything/dist/index.js"), transport],
+});
+
+export const filesystem = (folder) => ({
+  command: process.execPath,
+  args: [packageFile("server-filesystem/dist/index.js"), folder],
+});
+
+export const time = () => ({
+  command: join(installs, "python/bin/mcp-server-time"),
+  args: ["--local-timezone", "UTC"],
+});
+
+/** The Python SDK's conformance server. `transport` is `stdio` or `http`. */
+export const fixture = (transport) => ({
+  command: python,
+  args: [join(import.meta.dirname, "../servers/fixture.py"), transport],
+  env: { PYTHONPATH: join(installs, "fixture/examples/servers/everything-server") },
+});

@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Installs outside programs under target/interop. Source it from the repository's root.
+
+installs=$PWD/target/interop
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# provision NAME INSTALLER [PIN_FILE...]
+# Runs INSTALLER in an empty $installs/NAME, unless it has already succeeded there with these pins.
+provision() {
+  local folder=$installs/$1 installer=$2 stamp
+  shift 2
+  # The folder counts because a virtual environment does not survive a move.
+  stamp=$({ echo "$folder" && declare -f "$installer" && cat /dev/null "$@"; } | cksum)
+  if [[ -f $folder.stamp && -d $folder && $(<"$folder.stamp") == "$stamp" ]]; then
+    return
+  fi
+  echo "installing $folder" >&2
+  rm -rf "$folder" "$folder.stamp"
+  mkdir -p "$folder"
+  (
+    cd "$folder" || exit
+    "$installer"
+  )
+  echo "$stamp" >"$folder.stamp"
+}
+
+# from_conda_forge PACKAGE...
+from_conda_forge() {
+  command -v micromamba >/dev/null || die "micromamba is needed to install $* from conda-forge"
+  micromamba create --yes --quiet --prefix "$PWD/env" --override-channels --channel conda-forge "$@"
+}
+
+install_node() {
+  from_conda_forge nodejs=22.22.3
+}
+
+# The conformance suite needs Node 22, and the harness's module.registerHooks came in 22.15.
+use_recent_node() {
+  if node -e 'process.exit(require("node:module").registerHooks ? 0 : 1)' 2>/dev/null; then
+    return
+  fi
+  [[ -f $installs/node.stamp ]] || command -v micromamba >/dev/null ||
+    die "Node 22.15 or later is needed: install it, or install micromamba and this script will fetch it"
+  provision node install_node
+  PATH=$installs/node/env/bin:$PATH
+}

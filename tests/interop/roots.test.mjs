@@ -1,0 +1,54 @@
+// Roots decide what server-filesystem may touch, so they must reach it in stdio mode and not over HTTP.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { pathToFileURL } from "node:url";
+import { LEGACY, sdks } from "./clients/index.mjs";
+import { eventually } from "./harness/eventually.mjs";
+import { gatewayEndpoint } from "./harness/gateway.mjs";
+import { temporaryFolder } from "./harness/lifetime.mjs";
+import { everything, filesystem } from "./harness/peers.mjs";
+
+const rootsAt = (folder) => [{ uri: pathToFileURL(folder).href }];
+
+async function assertConfinedTo(client, folder) {
+  const { content } = await client.callTool({ name: "files__list_allowed_directories", arguments: {} });
+  assert.equal(content[0].text, `Allowed directories:\n${folder}`);
+}
+
+for (const sdk of Object.values(sdks)) {
+  test(`${sdk.name} in stdio mode`, async (t) => {
+    const mcpServers = { files: filesystem(await temporaryFolder(t)) };
+    const project = await temporaryFolder(t);
+    const endpoint = await gatewayEndpoint(t, { mcpServers }, "stdio");
+    const client = await sdk.connect(t, endpoint, { roots: rootsAt(project) });
+    // As hosts do. The server asks for roots as it starts, which is then before any call.
+    await client.listTools();
+
+    await t.test("gives server-filesystem its roots", async () => {
+      await eventually(() => assertConfinedTo(client, project));
+    });
+
+    // The modern era has no way to announce a change.
+    if (sdk.revision === LEGACY) {
+      await t.test("moves server-filesystem when its roots change", async () => {
+        const next = await temporaryFolder(t);
+        await client.setRoots(rootsAt(next));
+        await eventually(() => assertConfinedTo(client, next));
+      });
+    }
+  });
+}
+
+test("over HTTP, servers are not offered a client's roots", async (t) => {
+  const configured = await temporaryFolder(t);
+  const mcpServers = { everything: everything(), files: filesystem(configured) };
+  const endpoint = await gatewayEndpoint(t, { mcpServers }, "http");
+  const client = await sdks.typeScriptV1.connect(t, endpoint, { roots: rootsAt(await temporaryFolder(t)) });
+
+  // server-everything lists each of these tools only if it was offered the capability.
+  const tools = (await client.listTools()).tools.map(({ name }) => name);
+  assert.ok(tools.includes("everything__trigger-sampling-request"));
+  assert.ok(!tools.includes("everything__get-roots-list"));
+  await assertConfinedTo(client, configured);
+});
