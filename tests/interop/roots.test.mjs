@@ -40,6 +40,23 @@ for (const sdk of Object.values(sdks)) {
   });
 }
 
+test("new roots arrive although a call that was running when the server asked ends first", async (t) => {
+  const endpoint = await gatewayEndpoint(t, { mcpServers: { everything: everything() } }, "stdio");
+  const client = await sdks.typeScriptV1.connect(t, endpoint, { roots: [{ uri: "file:///old" }] });
+  const call = (tool, rest) => client.callTool({ name: `everything__${tool}`, arguments: {}, ...rest });
+  const knownRoots = async () => (await call("get-roots-list")).content[0].text;
+  assert.match(await knownRoots(), /file:\/\/\/old/);
+
+  const unrelated = call("trigger-long-running-operation", {
+    arguments: { duration: 1, steps: 10 },
+    _meta: { progressToken: 1 },
+  });
+  await eventually(() => assert.ok(client.received("notifications/progress").length > 0));
+  await client.setRoots(unrelated.then(() => [{ uri: "file:///new" }]));
+  await unrelated;
+  await eventually(async () => assert.match(await knownRoots(), /file:\/\/\/new/));
+});
+
 test("over HTTP, servers are not offered a client's roots", async (t) => {
   const configured = await temporaryFolder(t);
   const mcpServers = { everything: everything(), files: filesystem(configured) };

@@ -6,7 +6,7 @@
 //   received(method)    the params of each notification or question of that method so far
 //   subscribe(uri)      asks for updates to a resource and to the resource list, as its era does
 //   enableLogs()        asks for log messages of every level, as its era does
-//   setRoots(roots)     changes its roots and says so (legacy era only)
+//   setRoots(roots)     changes its roots and says so (legacy era only). TypeScript v1 takes a promise too
 
 import { defer } from "../harness/lifetime.mjs";
 import { connectPython } from "./python.mjs";

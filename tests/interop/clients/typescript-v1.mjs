@@ -24,7 +24,7 @@ export async function connectTypeScriptV1(endpoint, { answers, roots, record }) 
       return answers[question.method];
     });
   }
-  if (roots) client.setRequestHandler(ListRootsRequestSchema, () => ({ roots }));
+  if (roots) client.setRequestHandler(ListRootsRequestSchema, async () => ({ roots: await roots }));
 
   // This version tells the negotiated revision to its transport and to no one else.
   let revision;
