@@ -1,0 +1,89 @@
+//! The command line.
+
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
+
+use crate::{
+    fixture::{Fixture, Script, Wire},
+    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, within},
+};
+
+#[tokio::test]
+async fn the_demo_prints_a_curl_line_that_works() {
+    let mut gateway = Launch::command(&["serve", "--demo"]).listening().await;
+    let mut lines = BufReader::new(gateway.pipes().0).lines();
+    let curl = loop {
+        let line = within("the curl line", lines.next_line()).await.unwrap().unwrap();
+        if line.trim().starts_with("curl ") {
+            break line;
+        }
+    };
+    assert_mentions(&curl, &gateway.url("/mcp"));
+    let output = Command::new("sh").args(["-c", &curl]).env("no_proxy", "*").output().await.unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let reply: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(reply["result"]["content"][0]["text"], "hello");
+}
+
+#[tokio::test]
+async fn the_demo_on_stdio_writes_only_protocol() {
+    for profile in Profile::BOTH {
+        let (_gateway, client) =
+            Launch::command(&["serve", "--demo"]).connect(profile.over(Transport::Stdio)).await;
+        let sum =
+            client.result("tools/call", json!({"name": "demo__add", "arguments": {"a": 2, "b": 3}})).await;
+        assert_eq!(sum["content"][0]["text"], "5");
+    }
+}
+
+#[tokio::test]
+async fn an_mcp_servers_file_is_served_as_it_is() {
+    let (child, old) =
+        (Script::child("child").start().await, Script::new("old", Wire::Sse, &[Era::Legacy]).start().await);
+    let servers = json!({
+        "io.example/child": {"command": Fixture::program(), "args": [child.address], "env": {"KEY": "${KEY}"}},
+        "old": {"url": old.upstream()["url"]},
+        "off": {"command": "none", "disabled": true},
+    });
+    let file = format!("// Mine\n{{\"theme\": \"dark\", \"mcpServers\": {servers},}}");
+    let launch = Launch::command(&["serve", "-c", "mcp.json"])
+        .file("mcp.json", file)
+        .file(".env", "KEY=from-the-file");
+    let (_gateway, client) = launch.connect(Profile::LEGACY).await;
+    assert_eq!(client.tools().await, ["io-example-child__run", "old__run"]);
+    assert_eq!(child.process(1).await.env["KEY"], "from-the-file");
+}
+
+#[tokio::test]
+async fn a_failure_exits_with_1_and_wrong_usage_with_2_and_each_says_why() {
+    let occupant = Gateway::of(&[]).await;
+    let misspelt = Launch::new(json!({"secret_kee": "hunter2-hunter2-hunter2"}));
+    // On a port in use, so that a guard which failed would still open nothing.
+    let occupied = occupant.address.replace("127.0.0.1", "0.0.0.0");
+    for (launch, code, words) in [
+        (Launch::command(&[]), 2, "Usage"),
+        (Launch::command(&["serve", "--unheard-of"]), 2, "--unheard-of"),
+        (Launch::command(&["serve", "--demo", "-c", "x"]), 2, "--demo"),
+        (Launch::command(&["serve"]), 1, "portico.yaml"),
+        (Launch::command(&["serve", "-c", "absent.yaml"]), 1, "absent.yaml"),
+        (misspelt, 1, "secret_key"),
+        (Launch::new(json!({})).args(&["--listen", &occupant.address]), 1, "cannot listen"),
+        (Launch::new(json!({})).args(&["--listen", &occupied]), 1, "loopback"),
+    ] {
+        let output = launch.output().await;
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), &*output.stdout), (Some(code), &[][..]), "{stderr}");
+        assert_mentions(&stderr, words);
+        assert!(!stderr.contains("hunter2"));
+    }
+}
+
+#[tokio::test]
+async fn the_version_flag_prints_the_version() {
+    let output = Launch::command(&["--version"]).output().await;
+    assert!(output.status.success());
+    assert_eq!(output.stdout, concat!("portico ", env!("CARGO_PKG_VERSION"), "\n").as_bytes());
+}

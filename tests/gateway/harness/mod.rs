@@ -1,0 +1,61 @@
+//! The means to run the gateway and talk to it. Nothing here uses Portico's own crates.
+
+mod client;
+mod gateway;
+mod http;
+mod record;
+
+use std::time::Duration;
+
+use rustix::process::{Pid, test_kill_process};
+use serde_json::Value;
+
+pub use self::{
+    client::{Client, Era, Profile, Transport},
+    gateway::{Gateway, Launch},
+    http::{Endpoint, lines, messages, web},
+    record::Record,
+};
+
+/// Only a failing test waits this long, so it can allow for a very busy machine.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Fails the test, instead of hanging it, if `future` never ends.
+pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(DEADLINE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Waits for a condition that nothing announces.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    within(what, async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+pub fn is_running(pid: i32) -> bool {
+    // An orphan stays a zombie in a container whose first process does not reap.
+    let is_zombie =
+        std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z"));
+    !is_zombie && test_kill_process(Pid::from_raw(pid).unwrap()).is_ok()
+}
+
+/// One object with the members of both.
+pub fn merged(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap());
+    base
+}
+
+/// One string member of each object in an array.
+pub fn column(rows: &Value, key: &str) -> Vec<String> {
+    let rows = rows.as_array().unwrap_or_else(|| panic!("{rows} is not an array"));
+    rows.iter().map(|row| row[key].as_str().unwrap().to_owned()).collect()
+}
+
+#[track_caller]
+pub fn assert_mentions(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in {text}");
+}

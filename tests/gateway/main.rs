@@ -1,0 +1,27 @@
+//! The gateway as its users meet it: the real binary, between raw clients and scripted upstreams.
+//!
+//! `cargo test` builds all that this needs. A filtered run builds no examples, so on a new checkout it
+//! needs `cargo build --examples` first.
+
+#![cfg(unix)]
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod fixture;
+mod harness;
+
+mod bad_input;
+mod catalog;
+mod cli;
+mod edge;
+mod eras;
+mod matrix;
+mod messages;
+mod modes;
+mod questions;
+mod remotes;
+mod revisions;
+mod rust_sdk;
+mod sessions;
+mod shutdown;
+mod supervision;
+mod timeouts;

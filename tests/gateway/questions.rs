@@ -1,0 +1,171 @@
+//! Questions beyond the plain case: who is offered what, and what a retry may carry.
+
+use serde_json::{Value, json};
+
+use crate::{
+    fixture::{Script, Step, Wire},
+    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, merged},
+};
+
+fn accept() -> Value {
+    json!({"action": "accept"})
+}
+
+#[tokio::test]
+async fn a_demand_to_visit_a_url_is_an_error_to_legacy_clients_and_a_question_to_modern_ones() {
+    let visit =
+        json!({"mode": "url", "elicitationId": "e", "url": "https://example.com/in", "message": "Sign in"});
+    let demand = json!({"code": -32042, "message": "Sign in first", "data": {"elicitations": [visit]}});
+    for wire in [Wire::Stdio, Wire::Json, Wire::Sse] {
+        let up = Script::new("up", wire, &[Era::Legacy])
+            .before("tools/call", &[Step::Fail(demand.clone())])
+            .start()
+            .await;
+        let gateway = Gateway::of(&[&up]).await;
+        assert_eq!(gateway.client(Profile::LEGACY).await.run("up__run", &[]).await.error().await, demand);
+        let unable = gateway.client(Profile::MODERN.declaring("{}")).await;
+        assert_eq!(unable.run("up__run", &[]).await.error().await["code"], -32021);
+
+        let client = gateway.client(Profile::MODERN).await;
+        let (mut declined, mut accepted) =
+            (client.run("up__run", &[]).await, client.run("up__run", &[]).await);
+        let question = accepted.question().await;
+        assert_eq!(question["params"]["url"], visit["url"]);
+        declined.answer(&question, &json!({"action": "decline"})).await;
+        assert_eq!(declined.result().await["isError"], true);
+        up.script.lock().preludes.clear();
+        accepted.answer(&question, &accept()).await;
+        assert_eq!(accepted.account().await["tool"], "run");
+    }
+}
+
+#[tokio::test]
+async fn request_state_fits_only_the_request_that_it_was_given_for() {
+    for era in [Era::Legacy, Era::Modern] {
+        let up = Script::new("up", Wire::Stdio, &[era]).tools(&["run", "other"]).start().await;
+        let gateway = Gateway::of(&[&up]).await;
+        let client = gateway.client(Profile::MODERN).await;
+        let call = client.run("up__run", &[Step::form()]).await;
+        let retry = call.retry(&call.question().await, &accept()).await;
+        for change in
+            [json!({"name": "up__other"}), json!({"arguments": {}}), json!({"requestState": "[1,[]]"})]
+        {
+            assert_eq!(client.error("tools/call", merged(retry.clone(), change)).await["code"], -32602);
+        }
+        assert_eq!(up.got("tools/call").len(), 1);
+        assert_eq!(client.begin("tools/call", retry).await.account().await["answers"], json!([accept()]));
+    }
+}
+
+#[tokio::test]
+async fn a_parked_call_asks_again_without_an_answer_and_takes_only_one() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::MODERN).await;
+    let first = client.run("up__run", &[Step::form()]).await;
+    let question = first.question().await;
+    let unanswered = merged(first.retry(&question, &accept()).await, json!({"inputResponses": {}}));
+    let second = client.begin("tools/call", unanswered).await;
+    assert_eq!(second.question().await, question);
+
+    let retry = second.retry(&question, &accept()).await;
+    client.begin("tools/call", retry.clone()).await.account().await;
+    assert_eq!(client.error("tools/call", retry).await["code"], -32602);
+    assert_eq!(up.got("tools/call").len(), 1);
+}
+
+#[tokio::test]
+async fn a_question_on_a_replys_own_stream_reaches_that_call_and_not_the_latest() {
+    let up = Script::remote("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let (asked, bystander) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::LEGACY).await);
+    let call = asked.run("up__run", &[Step::wait("go"), Step::log("error"), Step::form()]).await;
+    up.gets(1, "tools/call").await;
+    let _latest = bystander.run("up__run", &[Step::hang()]).await;
+    up.gets(2, "tools/call").await;
+    up.open("go");
+    call.question().await;
+    assert_eq!(asked.heard("notifications/message", "level"), ["error"]);
+    assert_eq!(bystander.inbox.all(), [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_refused_question_is_reported_with_the_remedy() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    gateway
+        .client(Profile::LEGACY.declaring("{}"))
+        .await
+        .run("up__run", &[Step::form()])
+        .await
+        .result()
+        .await;
+    assert_mentions(gateway.logged("server_request_dropped").await, "instance: per_caller");
+}
+
+#[tokio::test]
+async fn over_http_roots_are_neither_offered_nor_given_unless_configured() {
+    for instance in ["shared", "per_caller"] {
+        let up = Script::child("up").start().await;
+        let gateway = Gateway::start(json!({"upstreams": [up.with(json!({"instance": instance}))]})).await;
+        let client = gateway.client(Profile::LEGACY).await;
+        assert_eq!(
+            client.run("up__run", &[Step::roots()]).await.account().await["answers"][0]["code"],
+            -32601
+        );
+        let offered = up.got("initialize").pop().unwrap().message["params"]["capabilities"].take();
+        assert!(offered["elicitation"].is_object() && offered["roots"].is_null(), "{offered}");
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_that_serves_one_client_is_offered_what_that_client_declared() {
+    let declared = r#"{"sampling":{},"roots":{"listChanged":true}}"#;
+    let per_caller =
+        json!({"instance": "per_caller", "client_capabilities": ["elicitation", "sampling", "roots"]});
+    for (transport, settings) in [(Transport::Stdio, json!({})), (Transport::Http, per_caller)] {
+        let up = Script::child("up").start().await;
+        let launch = Launch::new(json!({"upstreams": [up.with(settings)]}));
+        let (_gateway, client) = launch.connect(Profile::LEGACY.over(transport).declaring(declared)).await;
+        client.call("up__run").await;
+        assert_eq!(
+            up.got("initialize").pop().unwrap().message["params"]["capabilities"].to_string(),
+            declared
+        );
+        client.notify("notifications/roots/list_changed", json!({})).await;
+        up.gets(1, "notifications/roots/list_changed").await;
+    }
+}
+
+#[tokio::test]
+async fn a_child_that_asks_for_roots_outside_any_call_gets_those_of_the_stdio_client() {
+    let roots = json!({"roots": [{"uri": "file:///project"}]});
+    for profile in Profile::BOTH {
+        let ask = Step::Raw(json!({"jsonrpc": "2.0", "id": "early", "method": "roots/list"}).to_string());
+        let up = Script::child("up").before("tools/list", &[ask]).start().await;
+        let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
+        let (_gateway, client) = launch.connect(profile.over(Transport::Stdio)).await;
+        let mut call = client.run("up__run", &[]).await;
+        let question = call.question().await;
+        call.answer(&question, &roots).await;
+        call.account().await;
+        let answer = up.received.nth(0, "the answer", |received| received.message["id"] == "early").await;
+        assert_eq!(answer.message["result"], roots);
+    }
+}
+
+#[tokio::test]
+async fn a_question_that_its_upstream_withdraws_is_withdrawn_from_the_client() {
+    let ask =
+        json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": {"message": "?"}});
+    let withdraw =
+        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "q"}});
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let steps = [Step::Raw(ask.to_string()), Step::wait("go"), Step::Raw(withdraw.to_string()), Step::hang()];
+    let call = client.run("up__run", &steps).await;
+    let question = call.question().await;
+    up.open("go");
+    assert_eq!(client.notified("notifications/cancelled").await["requestId"], question["id"]);
+}

@@ -1,0 +1,53 @@
+//! `call_timeout`. The layer's own tests check its arithmetic on paused time.
+
+use serde_json::json;
+
+use crate::{
+    fixture::{Script, Step, Wire},
+    harness::{Era, Gateway, Profile, assert_mentions},
+};
+
+#[tokio::test]
+async fn a_silent_call_times_out_and_is_cancelled_upstream() {
+    let check = async |(wire, era)| {
+        let up = Script::new("up", wire, &[era]).start().await;
+        let gateway = Gateway::start(json!({"upstreams": [up.with(json!({"call_timeout": "1s"}))]})).await;
+        let client = gateway.client(Profile::LEGACY).await;
+        let error = client.run("up__run", &[Step::hang()]).await.error().await;
+        assert_eq!(error["data"], json!({"reason": "timeout", "retryable": false}));
+        assert_mentions(&error["message"], "call_timeout");
+        up.loses("tools/call").await;
+    };
+    let upstreams = [
+        (Wire::Stdio, Era::Legacy),
+        (Wire::Json, Era::Legacy),
+        (Wire::Json, Era::Modern),
+        (Wire::Sse, Era::Legacy),
+    ];
+    futures_util::future::join_all(upstreams.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_call_that_waits_on_a_person_outlasts_one_that_began_later() {
+    let check = async |profile| {
+        let up = Script::child("up").start().await;
+        let gateway = Gateway::start(json!({"call_timeout": "2s", "upstreams": [up.upstream()]})).await;
+        let client = gateway.client(profile).await;
+        let mut asking = client.run("up__run", &[Step::form()]).await;
+        let question = asking.question().await;
+        assert_eq!(client.run("up__run", &[Step::hang()]).await.error().await["data"]["reason"], "timeout");
+        asking.answer(&question, &json!({"action": "accept"})).await;
+        assert_eq!(asking.account().await["answers"], json!([{"action": "accept"}]));
+    };
+    futures_util::future::join_all(Profile::BOTH.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_timeout_of_zero_is_off() {
+    let up = Script::child("up").start().await;
+    let gateway =
+        Gateway::start(json!({"call_timeout": "0s", "startup_timeout": "0s", "upstreams": [up.upstream()]}))
+            .await;
+    let client = gateway.client(Profile::LEGACY).await;
+    assert_eq!(client.run("up__run", &[Step::Progress(1)]).await.account().await["tool"], "run");
+}
