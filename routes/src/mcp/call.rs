@@ -29,6 +29,8 @@ pub struct Running {
 
 enum Begun {
     Done(Outcome),
+    /// The gateway's own result, whose state is sealed already.
+    Answered(Object),
     Running(Running),
 }
 
@@ -47,6 +49,7 @@ pub fn relay(peer: Peer, request: Inbound, method: Method) -> impl Stream<Item =
     stream! {
         match relay.begin(in_flight).await {
             Begun::Done(outcome) => yield Outbound::One(relay.conclude(outcome)),
+            Begun::Answered(result) => yield Outbound::One(relay.request.response(Ok(result))),
             Begun::Running(running) => {
                 let mut messages = relay.follow(running).boxed();
                 while let Some(message) = messages.next().await {
@@ -144,7 +147,7 @@ impl Relay {
         {
             Some(Ok(Continuation::Call)) => {}
             Some(Ok(Continuation::Resume(running))) => return Begun::Running(running),
-            Some(Ok(Continuation::Result(result))) => return Begun::Done(Ok(result)),
+            Some(Ok(Continuation::Result(result))) => return Begun::Answered(result),
             Some(Err(error)) => call.target = Err(CallError::Invalid(error)),
             // State that has not been checked must not reach an upstream.
             None => drop((call.params.take("requestState"), call.params.take("inputResponses"))),
