@@ -136,7 +136,7 @@ impl Rounds<'_> {
             .peer
             .gateway
             .parked
-            .put(&self.peer.caller, Parked { running, question })
+            .put(&self.peer.caller, Parked { running, question }, self.peer.ending())
             .map_err(|parked| parked.running)?;
         Ok(self.input_required(requests, &State::Parked(handle)))
     }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Question};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::call::Running;
 use crate::signer::random_id;
@@ -29,8 +29,14 @@ struct Slot {
 pub struct ParkedCalls(Mutex<HashMap<String, Slot>>);
 
 impl ParkedCalls {
-    /// Returns the handle, or the call itself if there is no room.
-    pub fn put(self: &Arc<Self>, caller: &Caller, parked: Parked) -> Result<String, Box<Parked>> {
+    /// Returns the handle, or the call itself if there is no room. After `ending` no answer can come,
+    /// so the call is cancelled rather than left to hold up a shutdown.
+    pub fn put(
+        self: &Arc<Self>,
+        caller: &Caller,
+        parked: Parked,
+        ending: CancellationToken,
+    ) -> Result<String, Box<Parked>> {
         let mut slots = self.0.lock();
         if slots.len() >= MAX_PARKED
             || slots.values().filter(|slot| slot.caller == *caller).count() >= MAX_PER_CALLER
@@ -41,7 +47,7 @@ impl ParkedCalls {
         let (handle, calls) = (random_id(), Arc::clone(self));
         let expiring = handle.clone();
         let expiry = tokio::spawn(async move {
-            tokio::time::sleep(Question::PATIENCE).await;
+            ending.run_until_cancelled(tokio::time::sleep(Question::PATIENCE)).await;
             drop(calls.take(&expiring));
         });
         slots.insert(
