@@ -43,6 +43,11 @@ impl Pacing {
     }
 }
 
+/// Whether the start is still waiting for the stream, and so has yet to read the lists.
+fn is_in_time(tried: Option<oneshot::Sender<()>>) -> bool {
+    tried.is_some_and(|tried| tried.send(()).is_ok())
+}
+
 impl Link {
     pub(super) async fn listen_for_changes(self: &Arc<Self>) {
         // Dropping the sender ends the head start, whether the stream opened or not.
@@ -60,10 +65,10 @@ impl Link {
         drop(timeout(HEAD_START, first_try).await);
     }
 
-    /// Notes that the stream is open. Unless that is for the first time, changes may have been missed.
-    fn hear(&self, is_first: bool) {
+    /// Notes that the stream is open. Unless that is before the first list, changes may have been missed.
+    fn hear(&self, in_time: bool) {
         self.hears_changes.store(true, Relaxed);
-        if !is_first {
+        if !in_time {
             self.doubt_lists();
         }
     }
@@ -95,7 +100,7 @@ impl Link {
             match wire.listen(resume_from.take()).await {
                 Ok(mut events) => {
                     has_worked = true;
-                    self.hear(tried.take().is_some());
+                    self.hear(is_in_time(tried.take()));
                     while let Ok(Some(event)) = events.next().await {
                         if let SseEvent::Message(frame) = event {
                             self.receive_frame(frame);
@@ -126,11 +131,11 @@ impl Link {
             self.announced_kinds().fold(Object::new(), |filter, kind| filter.with(kind.filter(), true));
         let (mut tried, mut pacing) = (Some(tried), Pacing::new());
         while !filter.is_empty() {
-            let (listening, is_first) = (self.listen(filter.clone()).await, tried.take().is_some());
+            let (listening, in_time) = (self.listen(filter.clone()).await, is_in_time(tried.take()));
             match listening {
                 Ok((exchange, honoured)) => {
                     if filter.iter().all(|(kind, _)| honoured.flag(kind)) {
-                        self.hear(is_first);
+                        self.hear(in_time);
                     }
                     drop(exchange.outcome().await);
                     self.hears_changes.store(false, Relaxed);
