@@ -250,3 +250,13 @@ fn unexplained_headers(
         headers.iter().filter(|(name, _)| target.mirrors.iter().all(|mirror| mirror.header != *name));
     Ok(others.map(|(name, value)| (name.clone(), value.clone())).collect())
 }
+
+#[cfg(test)]
+impl Running {
+    pub fn silent() -> Self {
+        Self {
+            events: futures_util::stream::pending().boxed(),
+            _in_flight: crate::Drain::default().count_call(),
+        }
+    }
+}

@@ -62,3 +62,36 @@ impl ParkedCalls {
         self.0.lock().remove(handle).map(|slot| slot.parked)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use portico_protocol::{Ask, Object};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    fn park(calls: &Arc<ParkedCalls>, caller: &str) -> Option<String> {
+        let parked =
+            Parked { running: Running::silent(), question: Question::new(Ask::Roots, Object::new()).0 };
+        calls.put(&Caller::new(caller), parked, CancellationToken::new()).ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_waits_ten_minutes_for_its_answer() {
+        let calls = Arc::default();
+        let (prompt, late) = (park(&calls, "ada").unwrap(), park(&calls, "ada").unwrap());
+        sleep(Duration::from_secs(599)).await;
+        assert!(calls.take(&prompt).is_some());
+        sleep(Duration::from_secs(2)).await;
+        assert!(calls.take(&late).is_none());
+    }
+
+    #[tokio::test]
+    async fn one_caller_cannot_take_every_place() {
+        let calls = Arc::default();
+        assert_eq!((0..MAX_PARKED).map_while(|_| park(&calls, "ada")).count(), MAX_PER_CALLER);
+        assert!(park(&calls, "bob").is_some());
+    }
+}

@@ -172,3 +172,86 @@ impl Sessions {
             > 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use portico_config::{Process, Sources};
+    use portico_protocol::{CallService, LogLevel, Via};
+    use portico_upstream::{Fleet, Router};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::{Gateway, Signer};
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// A peer of a gateway whose upstream is never started.
+    fn peer() -> Peer {
+        let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
+        let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
+        let config = Arc::new(loaded.config);
+        let fleet = Fleet::new(Arc::clone(&config));
+        let stack = CallService::new(Router::new(Arc::clone(&fleet)));
+        Peer::new(Gateway::new(config, fleet, stack, Signer::new(b"key")), Caller::anonymous(), Via::Mcp)
+    }
+
+    fn issue(peer: &Peer) -> String {
+        Sessions::issue(peer, &Client::bare(Revision::LAST_LEGACY))
+    }
+
+    fn find(peer: &Peer, id: &str) -> Result<Arc<Session>, Refusal> {
+        peer.gateway.sessions.find(peer, id)
+    }
+
+    /// A new session with some live state.
+    fn marked(peer: &Peer) -> String {
+        let id = issue(peer);
+        find(peer, &id).unwrap().listener.set_log_level(LogLevel::Error);
+        id
+    }
+
+    fn is_marked(peer: &Peer, id: &str) -> bool {
+        find(peer, id).unwrap().listener.client().log_level.is_some()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn live_state_goes_after_thirty_idle_minutes_but_the_id_still_works() {
+        let peer = peer();
+        let id = marked(&peer);
+        for _ in 0..2 {
+            sleep(30 * MINUTE).await;
+            assert!(is_marked(&peer, &id));
+        }
+        sleep(32 * MINUTE).await;
+        assert!(!is_marked(&peer, &id));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_open_stream_is_activity() {
+        let peer = peer();
+        let id = marked(&peer);
+        let stream = find(&peer, &id).unwrap().notices();
+        sleep(120 * MINUTE).await;
+        drop(stream);
+        sleep(29 * MINUTE).await;
+        assert!(is_marked(&peer, &id));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn at_the_cap_the_idlest_give_way_and_those_in_use_never_do() {
+        let peer = peer();
+        let idlest = marked(&peer);
+        sleep(2 * MINUTE).await;
+        let mut in_use: Vec<_> = (1..MAX_LIVE).map(|_| find(&peer, &issue(&peer)).unwrap()).collect();
+        let newest = find(&peer, &issue(&peer)).unwrap();
+        assert_eq!(find(&peer, &idlest).err(), Some(Refusal::Full));
+
+        in_use.clear();
+        sleep(2 * MINUTE).await;
+        drop(newest);
+        assert!(!is_marked(&peer, &idlest));
+        let live = &peer.gateway.sessions.live;
+        assert!(live.len() < MAX_LIVE);
+        assert_eq!(live.iter().filter(|live| live.session.idle_sweeps.load(Relaxed) == 0).count(), 2);
+    }
+}

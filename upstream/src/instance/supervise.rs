@@ -208,7 +208,7 @@ impl Instance {
 
 #[cfg(test)]
 mod tests {
-    use portico_config::{Command, Remote};
+    use portico_config::{Command, Process, Remote, Sources, load_single};
 
     use super::*;
 
@@ -252,5 +252,31 @@ mod tests {
             seconds(Plan::after(u32::MAX, Restart { enabled: false, ..RESTART }, &remote)),
             (Some(0), Some(5))
         );
+    }
+
+    #[cfg(unix)]
+    #[tokio::test]
+    async fn a_stable_minute_forgives_earlier_failures() {
+        // Shakes hands, then exits on the next request.
+        let script = r#"read _; echo '{"jsonrpc":"2.0","id":1,"result":{"protocolVersion":"2025-11-25"}}'; read _; read _"#;
+        let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
+        let loaded = load_single(&sources, "up", "/bin/sh".into(), vec!["-c".into(), script.into()]).unwrap();
+        let mut config = loaded.config;
+        Arc::get_mut(&mut config.upstreams[0]).unwrap().restart =
+            Restart { initial_backoff: Duration::ZERO, max_attempts: 1, ..RESTART };
+        let fleet = crate::Fleet::new(Arc::new(config));
+        let instance = Instance::start(&fleet, &fleet.config.upstreams[0], Role::Shared);
+
+        for uptime in [Duration::ZERO, STABLE, Duration::ZERO] {
+            let link = instance.link(Era::Legacy).await.expect("it is restarted");
+            // Time runs while the child works, or every timeout would fire at once.
+            tokio::time::pause();
+            tokio::time::advance(uptime).await;
+            tokio::time::resume();
+            link.ask("ping", Default::default()).await.unwrap_err();
+        }
+        assert!(instance.link(Era::Legacy).await.is_err());
+        assert!(instance.published().withdrawn);
+        fleet.stop().await;
     }
 }
