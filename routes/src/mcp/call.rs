@@ -178,7 +178,13 @@ impl Relay {
                         (None, Some(session)) => questions.push(session.ask(question)),
                         (None, None) => drop::<Question>(question),
                     },
-                    Ok(Some(Event::Done(outcome))) => break yield self.conclude(outcome),
+                    Ok(Some(Event::Done(outcome))) => {
+                        if !questions.is_empty() {
+                            // It was only a guess that this call raised them, so they stay open.
+                            tokio::spawn(questions.count());
+                        }
+                        break yield self.conclude(outcome);
+                    }
                     Ok(Some(event)) => {
                         if let Some(message) = self.notification(event) {
                             yield message;
