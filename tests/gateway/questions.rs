@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Script, Step, Wire},
-    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, merged},
+    harness::{Era, Gateway, Launch, Pending, Profile, Transport, assert_mentions, merged},
 };
 
 fn accept() -> Value {
@@ -138,7 +138,7 @@ async fn an_upstream_that_serves_one_client_is_offered_what_that_client_declared
 }
 
 #[tokio::test]
-async fn a_child_that_asks_for_roots_outside_any_call_gets_those_of_the_stdio_client() {
+async fn a_child_that_asks_for_roots_as_it_starts_gets_those_of_the_stdio_client() {
     let roots = json!({"roots": [{"uri": "file:///project"}]});
     for profile in Profile::BOTH {
         let ask = Step::Raw(json!({"jsonrpc": "2.0", "id": "early", "method": "roots/list"}).to_string());
@@ -151,6 +151,25 @@ async fn a_child_that_asks_for_roots_outside_any_call_gets_those_of_the_stdio_cl
         call.account().await;
         let answer = up.received.nth(0, "the answer", |received| received.message["id"] == "early").await;
         assert_eq!(answer.message["result"], roots);
+    }
+}
+
+#[tokio::test]
+async fn a_question_outlives_the_unrelated_call_that_it_was_put_through() {
+    for transport in [Transport::Http, Transport::Sse, Transport::Stdio] {
+        let up = Script::child("up").start().await;
+        let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
+        let (_gateway, client) = launch.connect(Profile::LEGACY.over(transport)).await;
+        let mut asking = client.run("up__run", &[Step::wait("ask"), Step::form()]).await;
+        up.gets(1, "tools/call").await;
+        let latest = client.run("up__run", &[Step::wait("end")]).await;
+        up.gets(2, "tools/call").await;
+        up.open("ask");
+        let question = asking.question().await;
+        up.open("end");
+        latest.account().await;
+        asking.answer(&question, &accept()).await;
+        assert_eq!(asking.account().await["answers"], json!([accept()]));
     }
 }
 
@@ -168,4 +187,21 @@ async fn a_question_that_its_upstream_withdraws_is_withdrawn_from_the_client() {
     let question = call.question().await;
     up.open("go");
     assert_eq!(client.notified("notifications/cancelled").await["requestId"], question["id"]);
+}
+
+#[tokio::test]
+async fn two_calls_that_ask_a_modern_client_at_once_both_get_their_answers() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::MODERN).await;
+    let mut calls =
+        [client.run("up__run", &[Step::form()]).await, client.run("up__run", &[Step::form()]).await];
+    let finish = async |call: &mut Pending<'_>| {
+        while call.result().await["resultType"] == "input_required" {
+            let question = call.question().await;
+            call.answer(&question, &accept()).await;
+        }
+        assert_eq!(call.account().await["answers"], json!([accept()]));
+    };
+    futures_util::future::join_all(calls.each_mut().map(&finish)).await;
 }

@@ -101,6 +101,16 @@ async fn the_end_of_input_does_not_wait_for_an_answer_that_cannot_come() {
 }
 
 #[tokio::test]
+async fn a_child_that_is_still_starting_is_stopped_too() {
+    let up =
+        Script { lingers: true, ..Script::child("up") }.before("initialize", &[Step::hang()]).start().await;
+    let mut gateway = Launch::new(json!({"upstreams": [up.upstream()]})).listening().await;
+    up.gets(1, "initialize").await;
+    gateway.stop().await;
+    child_goes(&up).await;
+}
+
+#[tokio::test]
 async fn a_whole_process_group_that_ignores_sigterm_is_gone_after_a_stop() {
     let (up, config) = stubborn().await;
     Gateway::start(config).await.stop().await;

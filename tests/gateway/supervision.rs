@@ -145,6 +145,14 @@ async fn a_child_gets_a_base_environment_or_all_but_the_credentials() {
 }
 
 #[tokio::test]
+async fn an_unset_variable_in_env_is_empty_and_named_in_a_warning() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::start(json!({"upstreams": [up.with(json!({"env": {"KEY": "${ABSENT}"}}))]})).await;
+    assert_mentions(gateway.logged("ABSENT").await, "WARN");
+    assert_eq!(up.process(1).await.env["KEY"], "");
+}
+
+#[tokio::test]
 async fn a_callers_own_child_starts_at_its_first_call_and_stops_only_when_idle() {
     let up = Script::child("up").start().await;
     let upstream = up.with(json!({"instance": "per_caller", "idle_timeout": "200ms"}));

@@ -43,6 +43,18 @@ async fn a_call_that_waits_on_a_person_outlasts_one_that_began_later() {
 }
 
 #[tokio::test]
+async fn a_call_that_reports_progress_outlasts_a_silent_one_that_began_later() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::start(json!({"call_timeout": "2s", "upstreams": [up.upstream()]})).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let working = client.run("up__run", &[Step::ProgressUntil("done".into())]).await;
+    client.notified("notifications/progress").await;
+    assert_eq!(client.run("up__run", &[Step::hang()]).await.error().await["data"]["reason"], "timeout");
+    up.open("done");
+    working.account().await;
+}
+
+#[tokio::test]
 async fn a_timeout_of_zero_is_off() {
     let up = Script::child("up").start().await;
     let gateway =

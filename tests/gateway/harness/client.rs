@@ -169,7 +169,7 @@ impl Client {
 
     fn read(&self, messages: impl Stream<Item = Value> + Send + 'static) -> Reader {
         let inbox = self.inbox.clone();
-        AbortOnDropHandle::new(tokio::spawn(messages.for_each(move |message| ready(inbox.push(message)))))
+        AbortOnDropHandle::new(tokio::spawn(messages.map(move |message| inbox.push(message)).collect()))
     }
 
     /// Where it posts, with its session's headers.
@@ -184,7 +184,7 @@ impl Client {
         match &self.outlet {
             Outlet::Pipe(input) => input.lock().await.write_all((text + "\n").as_bytes()).await.unwrap(),
             Outlet::Http(endpoint) => {
-                messages(endpoint.post(text).await).for_each(|message| ready(self.inbox.push(message))).await;
+                messages(endpoint.post(text).await).for_each(async |message| self.inbox.push(message)).await;
             }
         }
     }

@@ -11,7 +11,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde_json::Value;
 
 pub use self::{
-    client::{Client, Era, Profile, Transport},
+    client::{Client, Era, Pending, Profile, Transport},
     gateway::{Gateway, Launch},
     http::{Endpoint, lines, messages, web},
     record::Record,
