@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
+    net::{TcpSocket, TcpStream},
 };
 
 use crate::{
@@ -103,7 +103,10 @@ async fn an_oversized_or_unreadable_reply_fails_only_its_own_call() {
 }
 
 async fn post(gateway: &Gateway, rest: &str) -> TcpStream {
-    let mut socket = TcpStream::connect(&gateway.address).await.unwrap();
+    let socket = TcpSocket::new_v4().unwrap();
+    // Left to grow, the buffer would swallow a reply that nobody reads.
+    socket.set_recv_buffer_size(64 << 10).unwrap();
+    let mut socket = socket.connect(gateway.address.parse().unwrap()).await.unwrap();
     let start = "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n";
     socket.write_all(format!("{start}{rest}").as_bytes()).await.unwrap();
     socket
@@ -132,7 +135,7 @@ async fn clients_that_stall_are_cut_off_while_a_slow_call_gets_headers_and_heart
     };
     let stopped_reader = async {
         // More than the sockets' buffers hold.
-        const BYTES: usize = 24 << 20;
+        const BYTES: usize = 8 << 20;
         let body = call(Step::Bulk(BYTES));
         let socket = post(&gateway, &format!("Content-Length: {}\r\n\r\n{body}", body.len())).await;
         gateway.logged("it stopped reading").await;

@@ -18,7 +18,7 @@ pub use self::{
 };
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.
-const DEADLINE: Duration = Duration::from_secs(60);
+const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Fails the test, instead of hanging it, if `future` never ends.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
@@ -43,8 +43,8 @@ pub fn is_running(pid: i32) -> bool {
 }
 
 /// One object with the members of both.
-pub fn merged(mut base: Value, more: Value) -> Value {
-    base.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap());
+pub fn merged(mut base: Value, mut more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(std::mem::take(more.as_object_mut().unwrap()));
     base
 }
 
