@@ -1,9 +1,10 @@
 //! The settings that flags and environment variables override.
 
-use crate::{Config, Error, Sources, Transport, document::Entry, report::Place, variables::Variables};
+use crate::{Error, Sources, document::Entry, report::Place, variables::Variables};
 
 /// Each variable with the key that it sets. The first that is set wins.
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 10] = [
+    ("PORTICO_AUTH_TOKEN", "auth_token"),
     ("PORTICO_LISTEN_ADDR", "listen_addr"),
     ("PORTICO_STATE_DIR", "state_dir"),
     ("PORTICO_SECRET_KEY", "secret_key"),
@@ -12,16 +13,24 @@ const SETTINGS: [(&str, &str); 8] = [
     ("MCP_PUBLIC_URL", "public_url"),
     ("SERVER_TOOLNAME_SEPERATOR", "separator"),
     ("LOGGING", "log_level"),
+    ("PORTICO_LOG_FORMAT", "log_format"),
 ];
 const PORTS: [&str; 2] = ["GATEWAY_PORT", "PORT"];
-const TOKENS: [&str; 4] =
-    ["PORTICO_AUTH_TOKEN", "ALLOWED_TOKENS", "MCP_PROXY_SSE_ALLOWED_TOKENS", "ALLOWED_KEYS"];
-const OTHER_CREDENTIALS: [&str; 5] =
-    ["PORTICO_SECRET_KEY", "SESSION_SECRET", "PORTICO_REDIS_URL", "ADMIN_USERNAME", "ADMIN_PASSWORD"];
+/// Each holds tokens with full access, separated by commas.
+pub const TOKEN_LISTS: [&str; 3] = ["ALLOWED_TOKENS", "MCP_PROXY_SSE_ALLOWED_TOKENS", "ALLOWED_KEYS"];
+const OTHER_CREDENTIALS: [&str; 7] = [
+    "PORTICO_AUTH_TOKEN",
+    "PORTICO_SECRET_KEY",
+    "SESSION_SECRET",
+    "PORTICO_REDIS_URL",
+    "ADMIN_USERNAME",
+    "ADMIN_PASSWORD",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+];
 
 /// The variables that hold the gateway's own credentials.
 pub fn credentials() -> impl Iterator<Item = &'static str> {
-    TOKENS.into_iter().chain(OTHER_CREDENTIALS)
+    TOKEN_LISTS.into_iter().chain(OTHER_CREDENTIALS)
 }
 
 /// The keys that flags and variables set, strongest first.
@@ -35,8 +44,12 @@ pub fn overrides(sources: &Sources, variables: &Variables<'_>) -> Vec<Entry> {
         set("--listen", "listen_addr", address);
     }
     for (name, key) in SETTINGS {
-        // An empty key is a secret that failed to arrive, so it goes on to be refused.
-        let value = if key == "secret_key" { variables.get(name) } else { variables.non_empty(name) };
+        // An empty secret is one that failed to arrive, so it goes on to be refused.
+        let value = if matches!(key, "secret_key" | "auth_token") {
+            variables.get(name)
+        } else {
+            variables.non_empty(name)
+        };
         match value {
             Some(size) if key == "body_limit" => set(name, key, &in_binary_units(size)),
             Some(value) => set(name, key, value),
@@ -55,26 +68,12 @@ pub fn port(variables: &Variables<'_>) -> Result<Option<u16>, Error> {
     port.trim().parse().map(Some).map_err(|_| Place::Setting(name).error("must be a port, from 0 to 65535"))
 }
 
-/// Refuses to serve HTTP where the operator needs, or believes they have, authentication.
-pub fn refuse_unprotected(config: &Config, variables: &Variables<'_>) -> Result<(), Error> {
-    if config.transport != Transport::Http {
-        return Ok(());
-    }
-    if !config.listen_addr.ip().to_canonical().is_loopback() {
-        return Err(Error::new(format_args!(
-            "cannot listen on {}: Portico has no authentication, so it serves loopback addresses only",
-            config.listen_addr
-        )));
-    }
-    let token = TOKENS.into_iter().find(|name| variables.non_empty(name).is_some());
-    let oauth = Some("MCP_OAUTH_ENABLED").filter(|name| variables.get(name).is_some_and(is_affirmative));
-    match token.or(oauth) {
-        Some(name) => Err(Error::new(format_args!(
-            "{name} is set, but Portico has no authentication and would not enforce it; \
-             unset it to serve loopback clients without any"
-        ))),
-        None => Ok(()),
-    }
+/// A variable that is on or off, where a guess could leave the gateway open.
+pub fn switch(name: &'static str, value: &str) -> Result<bool, Error> {
+    let is_negative = ["false", "0", "no", "off"].iter().any(|word| value.trim().eq_ignore_ascii_case(word));
+    (is_negative || is_affirmative(value))
+        .then_some(!is_negative)
+        .ok_or_else(|| Place::Setting(name).error("must be true or false"))
 }
 
 /// Whether a variable's value switches something on.

@@ -1,11 +1,11 @@
 //! The settings of the gateway as a whole.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use secrecy::SecretString;
 use url::Url;
 
-use crate::UpstreamConfig;
+use crate::{Access, Secrets, UpstreamConfig};
 
 /// Everything the gateway needs to run, with defaults applied and variables expanded.
 #[derive(Clone, Debug)]
@@ -20,6 +20,12 @@ pub struct Config {
     pub allowed_hosts: Vec<String>,
     /// Further origins, in the form that browsers send.
     pub allowed_origins: Vec<String>,
+    /// The listener's certificate, if it speaks TLS.
+    pub tls: Option<Tls>,
+    /// Who may call. Empty over stdio, where the one caller is whoever started the gateway.
+    pub access: Access,
+    /// Whether it may serve beyond loopback with no authentication.
+    pub allow_unauthenticated: bool,
     /// The largest request, in bytes.
     pub body_limit: usize,
     /// The largest message from an upstream, in bytes.
@@ -38,6 +44,16 @@ pub struct Config {
     pub page_size: usize,
     /// The least severe log line that is written.
     pub log_level: LogLevel,
+    /// How log lines are written.
+    pub log_format: LogFormat,
+    /// Where calls and events are recorded.
+    pub journal: JournalConfig,
+    /// A second listener, which serves `/metrics` and the probes to anyone.
+    pub metrics_addr: Option<SocketAddr>,
+    /// How long a call waits for a limit that is its caller's and no upstream's.
+    pub queue_timeout: Duration,
+    /// What is kept out of all output.
+    pub secrets: Secrets,
     /// The enabled upstreams, in the file's order.
     pub upstreams: Vec<Arc<UpstreamConfig>>,
 }
@@ -94,4 +110,34 @@ pub enum LogLevel {
     Info,
     Debug,
     Trace,
+}
+
+/// How log lines are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    /// For people.
+    #[default]
+    Text,
+    /// One JSON object to a line.
+    Json,
+}
+
+/// PEM files, which are read again when they change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    /// The certificate, then any intermediates.
+    pub cert_file: PathBuf,
+    /// Its private key.
+    pub key_file: PathBuf,
+}
+
+/// Where calls and events are recorded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JournalConfig {
+    /// The journal, or `None` for standard error.
+    pub file: Option<PathBuf>,
+    /// The size at which a file is rotated.
+    pub max_bytes: u64,
+    /// Where arguments and results are recorded, if anywhere.
+    pub payload_file: Option<PathBuf>,
 }

@@ -15,23 +15,33 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod access;
+mod area;
 mod document;
 mod dotenv;
 mod environment;
+mod exposure;
 mod gateway;
 pub mod glob;
 mod isolation;
+mod limits;
 mod load;
 mod locate;
 mod mcp_servers;
 mod report;
 mod schema;
+mod secrets;
 mod sources;
 mod upstream;
 mod variables;
 
+pub use access::*;
+pub use area::{Area, RESOURCE_METADATA};
+pub use exposure::is_loopback;
 pub use gateway::*;
+pub use limits::*;
 pub use load::{Loaded, load, load_single};
 pub use report::{Error, Warning};
-pub use sources::{Process, Sources};
+pub use secrets::Secrets;
+pub use sources::{Process, Sources, create_private_folder};
 pub use upstream::*;

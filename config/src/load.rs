@@ -10,7 +10,7 @@ use std::{
 use crate::{
     Command, Config, Error, Launch, Sources, Warning,
     document::{self, Entry, Node, Value},
-    dotenv, environment, locate, mcp_servers,
+    dotenv, environment, exposure, locate, mcp_servers,
     report::Place,
     schema::{self, Field, Scope},
     variables::Variables,
@@ -54,11 +54,17 @@ pub fn load(sources: &Sources) -> Result<Loaded, Error> {
     } else {
         schema::read(&scope, &root, &overrides)
     }?;
-    environment::refuse_unprotected(&config, &scope.variables)?;
     if config.upstreams.is_empty() {
         scope.warn(Warning::new(format_args!("{}: there is no upstream to start", path.display())));
     }
-    Ok(Loaded { config, warnings: scope.into_warnings(), path: Some(path) })
+    finish(config, scope, Some(path))
+}
+
+fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result<Loaded, Error> {
+    exposure::refuse_unprotected(&config)?;
+    config.secrets = scope.secrets().clone();
+    let warnings = [scope.into_warnings(), exposure::warnings(&config)].concat();
+    Ok(Loaded { config, path, warnings })
 }
 
 /// Applies the flags and the environment to one stdio upstream, reading no config file.
@@ -79,16 +85,15 @@ pub fn load_single(
     let scope = Scope::new(variables(sources, folder, &mut warnings)?, folder, warnings);
     let overrides = environment::overrides(sources, &scope.variables);
     let (mut config, defaults) = schema::gateway(&scope, &[], &overrides)?;
-    environment::refuse_unprotected(&config, &scope.variables)?;
 
-    let env = defaults.isolation.environment(&sources.process, &defaults.credentials, Vec::new());
+    let env = defaults.isolation.environment(&sources.process, &scope.credentials.borrow(), Vec::new());
     let launch = Launch::Command(Command { program, args, env, cwd: None });
     let place = Place::Setting("the upstream");
     let node = Node { value: Value::Map(vec![Entry::text("name", &place, name)]), place };
     let upstream =
         schema::upstream_with(&Field::new(&scope, "upstreams", &node).table()?, &defaults, launch)?;
     config.upstreams.push(Arc::new(upstream));
-    Ok(Loaded { config, path: None, warnings: scope.into_warnings() })
+    finish(config, scope, None)
 }
 
 /// MCP clients start the gateway without a shell, so a `~` in a flag arrives unexpanded.

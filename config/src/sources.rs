@@ -68,3 +68,11 @@ impl fmt::Debug for Process {
         f.debug_struct("Process").field("working_dir", &self.working_dir).finish_non_exhaustive()
     }
 }
+
+/// Makes a folder for state, and any above it, that only its owner can enter.
+pub fn create_private_folder(path: &std::path::Path) -> io::Result<()> {
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}

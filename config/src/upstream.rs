@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, time::Durati
 use http::HeaderMap;
 use url::Url;
 
-use crate::glob;
+use crate::{Limits, Retry, glob};
 
 /// One MCP server behind the gateway, with the global defaults folded in.
 #[derive(Clone, Debug)]
@@ -34,6 +34,14 @@ pub struct UpstreamConfig {
     pub call_timeout: Duration,
     /// How long it may take to start and list its tools.
     pub startup_timeout: Duration,
+    /// How much all callers together may ask of it.
+    pub limits: Limits,
+    /// How long a call waits for a limit.
+    pub queue_timeout: Duration,
+    /// The largest tool result that clients get whole.
+    pub max_result_bytes: Option<usize>,
+    /// How failed calls are repeated.
+    pub retry: Retry,
     /// What happens when it stops.
     pub restart: Restart,
 }

@@ -16,7 +16,8 @@ use crate::{
 };
 
 pub fn read(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Config, Error> {
-    let (mut config, defaults) = schema::gateway(scope, &[], overrides)?;
+    let (mut config, mut defaults) = schema::gateway(scope, &[], overrides)?;
+    defaults.proxy = root.get("proxy").filter(|proxy| proxy.as_map().is_some()).cloned();
     let entries = server_entries(scope, root)?;
     let names = names::assign(&entries.iter().map(|entry| &*entry.key).collect::<Vec<_>>());
     let servers: Vec<_> = entries
@@ -64,7 +65,7 @@ fn server_entries<'a>(scope: &Scope<'_>, root: &'a Node) -> Result<Vec<&'a Entry
         let is_server = entry.node.get("command").or(entry.node.get("url")).is_some();
         if is_server && wrappers.is_empty() {
             servers.push(entry);
-        } else if is_server || &*entry.key == "proxy" || schema::is_gateway_key(&entry.key) {
+        } else if is_server || schema::is_gateway_key(&entry.key) {
             // The rest are plainly the other program's, but these look as if they were meant for Portico.
             let key = quoted(&entry.key);
             scope.warn(entry.node.place.warning(format_args!("{key} is ignored at the top of a JSON file")));

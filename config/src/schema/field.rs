@@ -1,15 +1,15 @@
 //! Typed access to a document, with variables expanded and errors that name the key and its line.
 
 use std::{
-    cell::RefCell,
+    cell::{RefCell, RefMut},
     fmt::Display,
     path::{Path, PathBuf},
 };
 
 use crate::{
-    Error, Warning,
+    Error, Secrets, Warning,
     document::{Entry, Node, Value},
-    locate,
+    environment, locate,
     report::{Place, quoted},
     variables::{Expanded, Variables},
 };
@@ -19,12 +19,27 @@ pub struct Scope<'a> {
     pub variables: Variables<'a>,
     /// The config file's folder.
     pub folder: PathBuf,
+    /// The variables that hold the gateway's own credentials, which no child inherits.
+    pub credentials: RefCell<Vec<String>>,
+    secrets: RefCell<Secrets>,
     warnings: RefCell<Vec<Warning>>,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(variables: Variables<'a>, folder: &Path, warnings: Vec<Warning>) -> Self {
-        Self { variables, folder: folder.to_owned(), warnings: RefCell::new(warnings) }
+        let credentials = RefCell::new(environment::credentials().map(String::from).collect());
+        Self {
+            variables,
+            folder: folder.to_owned(),
+            credentials,
+            secrets: RefCell::default(),
+            warnings: RefCell::new(warnings),
+        }
+    }
+
+    /// The secrets met so far.
+    pub fn secrets(&self) -> RefMut<'_, Secrets> {
+        self.secrets.borrow_mut()
     }
 
     pub fn warn(&self, warning: Warning) {
@@ -73,10 +88,17 @@ impl<'a> Field<'a> {
         if text.contains('\0') {
             return Err(self.error("must not hold a NUL character"));
         }
-        Ok(match self.place() {
+        let expanded = match self.place() {
             Place::Line(..) => self.scope.variables.expand(text, &self.scope.folder),
             Place::Setting(_) => Expanded { text: text.to_string(), ..Expanded::default() },
-        })
+        };
+        // These are the gateway's own address and names, which its messages must be able to show.
+        let is_public =
+            ["public_url", "issuer", "jwks_uri", "audiences", "listen_addr", "name"].contains(&self.key);
+        for name in expanded.mentioned.iter().filter(|_| !is_public) {
+            self.scope.secrets().consider_variable(name, self.scope.variables.get(name).unwrap_or_default());
+        }
+        Ok(expanded)
     }
 
     /// The text, for which every variable must be set.
@@ -128,13 +150,18 @@ impl<'a> Field<'a> {
 
 /// A map of fields. Where a key occurs twice, the first wins.
 pub struct Table<'a> {
+    pub scope: &'a Scope<'a>,
     pub place: Place,
     pub fields: Vec<Field<'a>>,
 }
 
 impl<'a> Table<'a> {
     pub fn new(scope: &'a Scope<'a>, place: Place, entries: impl IntoIterator<Item = &'a Entry>) -> Self {
-        Self { place, fields: entries.into_iter().map(|e| Field::new(scope, &e.key, &e.node)).collect() }
+        Self {
+            scope,
+            place,
+            fields: entries.into_iter().map(|e| Field::new(scope, &e.key, &e.node)).collect(),
+        }
     }
 
     pub fn refuse_unknown(&self, keys: &[&str]) -> Result<(), Error> {
@@ -188,6 +215,6 @@ impl<'a> Table<'a> {
 
     /// The map under `key`, which is empty if there is none.
     pub fn table(&self, key: &str) -> Result<Self, Error> {
-        self.get(key).map_or(Ok(Self { place: self.place.clone(), fields: Vec::new() }), Field::table)
+        self.get(key).map_or(Ok(Self::new(self.scope, self.place.clone(), [])), Field::table)
     }
 }

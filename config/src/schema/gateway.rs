@@ -9,13 +9,14 @@ use std::{
 use secrecy::SecretString;
 
 use super::{
-    Defaults, Field, Scope, Table,
+    Defaults, Field, Scope, Table, access,
     launch::ISOLATIONS,
+    limits, output,
     value::{self, one_of},
 };
 use crate::{
-    CatalogMode, Config, Error, LogLevel, Restart, Sessions, Transport, document::Entry, environment,
-    isolation::Isolation, report::Place,
+    Access, CatalogMode, Config, Error, Limits, LogFormat, LogLevel, Restart, Retry, Secrets, Sessions, Tls,
+    Transport, document::Entry, environment, isolation::Isolation, report::Place,
 };
 
 const KEYS: &[&str] = &[
@@ -24,6 +25,11 @@ const KEYS: &[&str] = &[
     "public_url",
     "allowed_hosts",
     "allowed_origins",
+    "tls",
+    "auth_token",
+    "allow_unauthenticated",
+    "clients",
+    "oauth",
     "body_limit",
     "message_limit",
     "sessions",
@@ -34,9 +40,20 @@ const KEYS: &[&str] = &[
     "page_size",
     "call_timeout",
     "startup_timeout",
+    "rate_limit",
+    "max_concurrent",
+    "queue_timeout",
+    "max_result_bytes",
+    "retry",
     "restart",
     "env_isolation",
+    "redact",
     "log_level",
+    "log_format",
+    "log_file",
+    "log_max_bytes",
+    "debug_payload_log",
+    "metrics",
     "upstreams",
 ];
 const RESTART_KEYS: &[&str] = &["enabled", "initial_backoff", "max_backoff", "max_attempts"];
@@ -55,6 +72,8 @@ const LOG_LEVELS: &[(&str, LogLevel)] = &[
     ("trace", LogLevel::Trace),
 ];
 
+const LOG_FORMATS: &[(&str, LogFormat)] = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
+
 const SHORTEST_SECRET_KEY: usize = 16;
 
 pub fn is_gateway_key(key: &str) -> bool {
@@ -66,16 +85,32 @@ pub fn gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result
     let file = file.iter().filter(|entry| !entry.key.starts_with("x-"));
     let table = Table::new(scope, Place::Setting("the configuration"), overrides.iter().chain(file));
     table.refuse_unknown(KEYS)?;
+    let transport = table.parse("transport", one_of(TRANSPORTS))?.unwrap_or_default();
+    let (public_url, state_dir) = (table.parse("public_url", value::public_url)?, state_dir(scope, &table)?);
+    output::redaction(scope, &table)?;
+    note_credentials(scope, &table)?;
     let config = Config {
-        transport: table.parse("transport", one_of(TRANSPORTS))?.unwrap_or_default(),
+        transport,
+        access: match transport {
+            Transport::Http => access::read(scope, &table, public_url.as_ref())?,
+            Transport::Stdio => Access::default(),
+        },
+        allow_unauthenticated: table.parse("allow_unauthenticated", value::boolean)?.unwrap_or(false),
+        tls: table.written("tls").map(|field| tls(&field.table()?)).transpose()?,
+        journal: output::journal(&table, &state_dir)?,
+        metrics_addr: metrics_addr(&table.table("metrics")?)?,
+        queue_timeout: limits::queue_timeout(&table, Duration::from_secs(1))?,
+        log_format: table.parse("log_format", one_of(LOG_FORMATS))?.unwrap_or_default(),
+        // Complete only once the upstreams have been read.
+        secrets: Secrets::default(),
         listen_addr: listen_addr(scope, &table)?,
-        public_url: table.parse("public_url", value::public_url)?,
+        public_url,
         allowed_hosts: table.list("allowed_hosts", value::host)?,
         allowed_origins: table.list("allowed_origins", value::origin)?,
         body_limit: table.parse("body_limit", value::size)?.unwrap_or(32 << 20),
         message_limit: table.parse("message_limit", value::size)?.unwrap_or(64 << 20),
         sessions: table.parse("sessions", one_of(SESSIONS))?.unwrap_or_default(),
-        state_dir: state_dir(scope, &table)?,
+        state_dir,
         secret_key: table.written("secret_key").map(secret_key).transpose()?,
         catalog_mode: table.parse("catalog_mode", one_of(CATALOG_MODES))?.unwrap_or_default(),
         separator: table.parse("separator", value::separator)?.unwrap_or_else(|| "__".into()),
@@ -88,7 +123,11 @@ pub fn gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result
         startup_timeout: table.parse("startup_timeout", value::timeout)?.unwrap_or(Duration::from_secs(60)),
         restart: restart(&table.table("restart")?)?,
         isolation: table.parse("env_isolation", one_of(ISOLATIONS))?.unwrap_or(Isolation::Strict),
-        credentials: credentials(&table)?,
+        limits: limits::limits(&table, Limits::default())?,
+        queue_timeout: config.queue_timeout,
+        max_result_bytes: limits::max_result_bytes(&table, None)?,
+        retry: limits::retry(&table, Retry::default())?,
+        proxy: None,
         roots: config.transport == Transport::Stdio,
         cwd: None,
     };
@@ -127,12 +166,26 @@ fn secret_key(field: Field<'_>) -> Result<SecretString, Error> {
 }
 
 /// A variable that the file's `secret_key` mentions counts even while that key is overridden.
-fn credentials(table: &Table<'_>) -> Result<Vec<String>, Error> {
-    let mut names: Vec<_> = environment::credentials().map(String::from).collect();
+fn note_credentials(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
     for field in table.fields.iter().filter(|field| field.key == "secret_key") {
-        names.extend(field.expand()?.mentioned);
+        let expanded = field.expand()?;
+        scope.secrets().add(&expanded.text);
+        scope.credentials.borrow_mut().extend(expanded.mentioned);
     }
-    Ok(names)
+    access::note_secrets(scope, table)
+}
+
+fn tls(table: &Table<'_>) -> Result<Tls, Error> {
+    table.refuse_unknown(&["cert_file", "key_file"])?;
+    let files = output::path(table, "cert_file")?.zip(output::path(table, "key_file")?);
+    files
+        .map(|(cert_file, key_file)| Tls { cert_file, key_file })
+        .ok_or_else(|| table.place.error("`tls` needs `cert_file` and `key_file`"))
+}
+
+fn metrics_addr(table: &Table<'_>) -> Result<Option<SocketAddr>, Error> {
+    table.refuse_unknown(&["listen_addr"])?;
+    table.parse("listen_addr", value::address)
 }
 
 fn restart(table: &Table<'_>) -> Result<Restart, Error> {

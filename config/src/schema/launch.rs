@@ -60,14 +60,21 @@ fn command(
     if let Some(blocked) = blocked([program].into_iter().chain(args.iter().copied()).chain(cwd), upstream)? {
         return Ok(blocked);
     }
+    let args: Vec<_> = args.into_iter().map(Field::text).collect::<Result<_, _>>()?;
+    let env = isolation.environment(table.scope.variables.process, &table.scope.credentials.borrow(), own);
+    let mut secrets = table.scope.secrets();
+    secrets.consider_arguments(&args);
+    // What it inherits is as likely to come out in its output as what it is given.
+    env.iter().for_each(|(name, value)| secrets.consider(&name.to_string_lossy(), &value.to_string_lossy()));
+    drop(secrets);
     Ok(Launch::Command(Command {
         program: program.parse(|text| match text {
             "" => Err("a program's name or path"),
             _ if text.contains(path::is_separator) => Ok(program.resolve(text)),
             _ => Ok(PathBuf::from(text)),
         })?,
-        args: args.into_iter().map(Field::text).collect::<Result<_, _>>()?,
-        env: isolation.environment(program.scope.variables.process, &defaults.credentials, own),
+        args,
+        env,
         cwd: match cwd {
             Some(field) => Some(field.resolve(&field.text()?)),
             None => defaults.cwd.clone(),
@@ -99,10 +106,14 @@ fn remote(
         return Ok(blocked);
     }
     let mut address = url.parse(value::http_url)?;
+    table.scope.secrets().consider_text(address.as_str());
     if let Some(basic) = take_user(&mut address)
         && !headers.contains_key(AUTHORIZATION)
     {
         headers.try_insert(AUTHORIZATION, basic).map_err(|_| url.error("adds one header too many"))?;
+    }
+    for (name, value) in &headers {
+        table.scope.secrets().consider(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
     }
     Ok(Launch::Remote(Remote { url: address, kind, headers }))
 }

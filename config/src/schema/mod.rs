@@ -1,8 +1,11 @@
 //! Portico's keys: what each accepts, and its default.
 
+mod access;
 mod field;
 mod gateway;
 mod launch;
+mod limits;
+mod output;
 mod upstream;
 pub mod value;
 

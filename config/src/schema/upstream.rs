@@ -3,13 +3,14 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{
-    Field, Table,
+    Field, Scope, Table,
     launch::{self, KINDS, Kind},
+    limits,
     value::{self, one_of},
 };
 use crate::{
-    ClientCapabilities, Error, Instancing, Launch, Protocol, Restart, ToolRules, UpstreamConfig,
-    isolation::Isolation,
+    ClientCapabilities, Error, Instancing, Launch, Limits, Protocol, RemoteKind, Restart, Retry, ToolRules,
+    UpstreamConfig, document::Node, isolation::Isolation,
 };
 
 const KEYS: &[&str] = &[
@@ -35,6 +36,11 @@ const KEYS: &[&str] = &[
     "call_timeout",
     "startup_timeout",
     "env_isolation",
+    "rate_limit",
+    "max_concurrent",
+    "queue_timeout",
+    "max_result_bytes",
+    "retry",
 ];
 const TOOL_KEYS: &[&str] =
     &["allow", "deny", "rename", "describe", "max_description", "strip_annotations", "strip_output_schema"];
@@ -47,8 +53,12 @@ pub struct Defaults {
     pub startup_timeout: Duration,
     pub restart: Restart,
     pub isolation: Isolation,
-    /// The variables that no child inherits.
-    pub credentials: Vec<String>,
+    pub limits: Limits,
+    pub queue_timeout: Duration,
+    pub max_result_bytes: Option<usize>,
+    pub retry: Retry,
+    /// The `proxy` object of a JSON file.
+    pub proxy: Option<Node>,
     pub roots: bool,
     pub cwd: Option<PathBuf>,
 }
@@ -75,6 +85,10 @@ pub fn upstream_with(
     let prefix = table.get("prefix").map(|field| field.parse(value::prefix)).transpose()?;
     Ok(UpstreamConfig {
         description: description.filter(|text| !text.is_empty()),
+        limits: limits::limits(table, defaults.limits)?,
+        queue_timeout: limits::queue_timeout(table, defaults.queue_timeout)?,
+        max_result_bytes: limits::max_result_bytes(table, defaults.max_result_bytes)?,
+        retry: limits::retry(table, inherited_retry(table.scope, &launch, defaults)?)?,
         launch,
         prefix: prefix.unwrap_or_else(|| name.clone()),
         route: table.parse("route", value::route)?.unwrap_or_else(|| format!("/{name}")),
@@ -88,6 +102,16 @@ pub fn upstream_with(
         restart: defaults.restart,
         name,
     })
+}
+
+fn inherited_retry(scope: &Scope<'_>, launch: &Launch, defaults: &Defaults) -> Result<Retry, Error> {
+    let kind = match launch {
+        Launch::Remote(remote) if remote.kind == Some(RemoteKind::Sse) => "Sse",
+        Launch::Remote(_) => "Http",
+        Launch::Command(_) | Launch::Blocked(_) => "Stdio",
+    };
+    let proxy = defaults.proxy.as_ref().map(|node| Field::new(scope, "proxy", node).table()).transpose()?;
+    limits::retry_of_kind(kind, &scope.variables, proxy.as_ref(), defaults.retry)
 }
 
 fn name(table: &Table<'_>) -> Result<String, Error> {

@@ -25,6 +25,7 @@ fn each_variable_sets_its_key() {
         .var("PORTICO_SECRET_KEY", "0123456789${NOT_EXPANDED}")
         .var("SESSION_SECRET", "outranked")
         .var("GATEWAY_BODY_LIMIT", "2mb")
+        .var("PORTICO_AUTH_TOKEN", "t")
         .var("MCP_PUBLIC_URL", "https://h/mcp")
         .var("SERVER_TOOLNAME_SEPERATOR", "--")
         .var("LOGGING", "WARN");
@@ -48,25 +49,4 @@ fn a_secret_key_that_did_not_arrive_is_an_error() {
     }
     Machine::yaml("secret_key: ${K}").fails_with("needs the variable K");
     Machine::yaml("").var("PORTICO_SECRET_KEY", "").fails_with("PORTICO_SECRET_KEY: ");
-}
-
-#[test]
-fn http_is_refused_where_authentication_is_needed_or_expected() {
-    let tokens = ["PORTICO_AUTH_TOKEN", "ALLOWED_TOKENS", "MCP_PROXY_SSE_ALLOWED_TOKENS", "ALLOWED_KEYS"];
-    let others = [
-        Machine::yaml("listen_addr: 0.0.0.0:1"),
-        Machine::yaml("listen_addr: '[::]:1'"),
-        Machine::yaml("").file("etc/.env", "MCP_OAUTH_ENABLED=true"),
-    ];
-    for mut machine in tokens.map(|name| Machine::yaml("").var(name, "t")).into_iter().chain(others) {
-        machine.fails_with("Portico has no authentication");
-        machine.sources.stdio = true;
-        assert!(portico_config::load(&machine.sources).is_ok());
-    }
-}
-
-#[test]
-fn authentication_that_is_switched_off_is_no_obstacle() {
-    let machine = Machine::yaml("").var("ALLOWED_TOKENS", "").var("MCP_OAUTH_ENABLED", "false");
-    assert!(portico_config::load(&machine.sources).is_ok());
 }

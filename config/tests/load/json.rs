@@ -47,7 +47,7 @@ fn every_switch_turns_a_server_off() {
 
 #[test]
 fn a_bearer_token_wins_over_an_api_key_unless_it_is_empty() {
-    let machine = Machine::json(r#"{"a": {"url": "http://h", "apiKey": "k", "bearerToken": "${T}"}}"#);
+    let machine = Machine::json(r#"{"a": {"url": "https://h", "apiKey": "k", "bearerToken": "${T}"}}"#);
     assert_eq!(headers(&machine.load().config.upstreams[0]), ["x-api-key: k"]);
     machine.warns_of(&["variable T"]);
     assert_eq!(headers(&machine.var("T", "t").load().config.upstreams[0]), ["authorization: Bearer t"]);
@@ -56,7 +56,7 @@ fn a_bearer_token_wins_over_an_api_key_unless_it_is_empty() {
 #[test]
 fn a_bad_entry_or_a_foreign_key_costs_only_a_warning() {
     let machine = Machine::json(
-        r#"{"proxy": {}, "mcpServers": {
+        r#"{"log_level": "debug", "mcpServers": {
             "a": 1,
             "b": {"type": "websocket", "url": "ws://h"},
             "c": {"command": "x", "args": "y"},
@@ -65,7 +65,7 @@ fn a_bad_entry_or_a_foreign_key_costs_only_a_warning() {
     );
     assert_eq!(names(&machine.load().config), ["e"]);
     machine.warns_of(&[
-        "`proxy` is ignored",
+        "`log_level` is ignored",
         "upstream `a`: skipped",
         "mcp.json:3: `type` must be one of",
         "`args` must be a list",

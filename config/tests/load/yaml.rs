@@ -26,6 +26,7 @@ fn gateway_keys_are_read_and_normalised() {
     let machine = Machine::yaml(
         "listen_addr: localhost:${P}
 public_url: https://GW.example.com/team/mcp/
+allow_unauthenticated: true
 allowed_hosts: [Gw.Internal:8443]
 allowed_origins: ['https://App.example.com:443/', 'chrome-extension://abc']
 body_limit: ${LIMIT:-1MiB}
@@ -69,7 +70,7 @@ fn an_unknown_key_is_named_with_its_line_and_the_nearest_valid_one() {
     Machine::yaml("upstreams:\n  - name: a\n    comand:\n      x")
         .fails_with("portico.yaml:3: unknown key `comand`; the nearest valid key is `command`");
     Machine::yaml("restart: { max_attempt: 1 }").fails_with("`max_attempts`");
-    Machine::yaml("auth_token: t").fails_with("unknown key `auth_token`");
+    Machine::yaml("authtoken: t").fails_with("`auth_token`");
     upstream("enabled: false, tools: { alow: [] }").fails_with("`allow`");
 }
 

@@ -1,0 +1,81 @@
+//! Checks on the configuration as a whole: what it leaves open, and what it sends in the clear.
+
+use std::net::IpAddr;
+
+use url::Url;
+
+use crate::{Config, Error, Launch, Remote, Transport, Warning, secrets::says_secret};
+
+/// Whether a host, as a URL spells it, is this machine.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
+}
+
+fn is_cleartext(url: &Url) -> bool {
+    url.scheme() == "http" && !url.host_str().is_some_and(is_loopback)
+}
+
+/// Refuses to serve anyone beyond this machine without authentication, unless that was asked for.
+pub(crate) fn refuse_unprotected(config: &Config) -> Result<(), Error> {
+    if config.transport != Transport::Http || config.access.is_required() || config.allow_unauthenticated {
+        return Ok(());
+    }
+    let cause = if !config.listen_addr.ip().to_canonical().is_loopback() {
+        format!("the listener on {} is", config.listen_addr)
+    } else if config.public_url.as_ref().is_some_and(|url| !url.host_str().is_some_and(is_loopback)) {
+        "public_url is".into()
+    } else if config.allowed_hosts.iter().any(|host| !is_loopback(host)) {
+        "allowed_hosts has a name".into()
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(format_args!(
+        "{cause} beyond loopback, and there is no authentication; set auth_token (or PORTICO_AUTH_TOKEN), clients or oauth, \
+         or allow_unauthenticated if something in front of the gateway checks callers"
+    )))
+}
+
+pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let is_bare = config.tls.is_none() && !config.listen_addr.ip().to_canonical().is_loopback();
+    if config.access.is_required()
+        && config
+            .public_url
+            .as_ref()
+            .map_or(is_bare, |url| is_cleartext(url) || is_bare && url.scheme() == "http")
+    {
+        warnings.push(Warning::new("callers' tokens would cross the network over plain HTTP; set tls, or an https public_url if a proxy ends TLS"));
+    }
+    if let Some(oauth) = &config.access.oauth
+        && oauth.jwks_uri.clone().or_else(|| oauth.issuer.parse().ok()).as_ref().is_some_and(is_cleartext)
+    {
+        warnings.push(Warning::new(
+            "the issuer's keys would be fetched over plain HTTP, where they can be replaced",
+        ));
+    }
+    for upstream in &config.upstreams {
+        if let Launch::Remote(remote) = &upstream.launch
+            && is_cleartext(&remote.url)
+            && carries_secret(remote, config)
+        {
+            warnings.push(
+                Warning::new("its credentials would cross the network over plain HTTP; use https")
+                    .about(&upstream.name),
+            );
+        }
+    }
+    warnings
+}
+
+fn carries_secret(remote: &Remote, config: &Config) -> bool {
+    let has_secret = |text: &str| config.secrets.values.iter().any(|secret| text.contains(secret));
+    has_secret(remote.url.as_str())
+        || remote
+            .headers
+            .iter()
+            .any(|(name, value)| says_secret(name.as_str()) || value.to_str().is_ok_and(has_secret))
+}
