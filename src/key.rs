@@ -7,6 +7,7 @@ use std::{
 };
 
 use portico_config::Config;
+use portico_protocol::random_id;
 use portico_routes::Signer;
 use secrecy::ExposeSecret;
 
@@ -21,7 +22,7 @@ pub fn signer(config: &Config) -> Signer {
     let secret = stored(&config.state_dir).unwrap_or_else(|error| {
         let path = config.state_dir.join(FILE_NAME);
         tracing::warn!("sessions will not survive a restart: cannot keep a key in {}: {error}; set state_dir or secret_key", path.display());
-        Signer::generate_secret()
+        random_id()
     });
     Signer::new(secret.trim().as_bytes())
 }
@@ -29,13 +30,10 @@ pub fn signer(config: &Config) -> Signer {
 fn stored(folder: &Path) -> io::Result<String> {
     let path = folder.join(FILE_NAME);
     if !path.try_exists()? {
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(folder)?;
+        portico_config::create_private_folder(folder)?;
         // Readable by its owner alone, and whole when it appears. Of two gateways, the first one's stays.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(file, "{}", Signer::generate_secret())?;
+        writeln!(file, "{}", random_id())?;
         file.as_file().sync_all()?;
         match file.persist_noclobber(&path) {
             Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => return Err(failure.error),

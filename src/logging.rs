@@ -1,13 +1,30 @@
 //! The gateway's own log, which goes to standard error because standard output may carry MCP.
+//!
+//! All text passes through here, so this is where it is redacted and made printable, and where incidents
+//! branch off to the journal.
 
-use std::io::{self, IsTerminal};
+use std::{
+    fmt::{self, Write as _},
+    io::{self, IsTerminal, Write as _},
+    sync::Arc,
+    time::SystemTime,
+};
 
-use portico_config::LogLevel;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use portico_config::{Config, LogFormat, LogLevel};
+use portico_middleware::journal::{Events, Occurrence};
+use portico_protocol::{Incident, printable, redact::Redactor};
+use tracing::{
+    Level, Metadata, Subscriber,
+    field::{Field, Visit},
+    level_filters::LevelFilter,
+};
+use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
-pub fn start(level: LogLevel) {
-    let level = match level {
+const MAX_MESSAGE: usize = 5000;
+const MAX_FIELD: usize = 300;
+
+pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) {
+    let level = match config.log_level {
         LogLevel::Off => LevelFilter::OFF,
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
@@ -15,10 +32,116 @@ pub fn start(level: LogLevel) {
         LogLevel::Debug => LevelFilter::DEBUG,
         LogLevel::Trace => LevelFilter::TRACE,
     };
-    // Libraries' debug lines may hold headers and URLs.
-    let filter = Targets::new().with_target("portico", level).with_default(level.min(LevelFilter::WARN));
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines =
-        fmt::layer().with_writer(io::stderr).with_target(false).with_ansi(colour).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry()
+        .with(Log { level, format: config.log_format, colour, redactor, events })
+        .init();
+}
+
+struct Log {
+    level: LevelFilter,
+    format: LogFormat,
+    colour: bool,
+    redactor: Arc<Redactor>,
+    events: Arc<Events>,
+}
+
+impl<S: Subscriber> Layer<S> for Log {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        // Libraries' debug lines may hold headers and URLs.
+        let level = if metadata.target().starts_with("portico") {
+            self.level
+        } else {
+            self.level.min(LevelFilter::WARN)
+        };
+        metadata.is_event() && (*metadata.level() <= level || metadata.target() == Incident::TARGET)
+    }
+
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+        let (level, mut line) = (
+            *event.metadata().level(),
+            Line { redactor: &self.redactor, message: String::new(), fields: Vec::new() },
+        );
+        event.record(&mut line);
+        let is_news = event.metadata().target() != Incident::TARGET || self.events.record(&line.occurrence());
+        if is_news && level <= self.level {
+            let time = humantime::format_rfc3339_millis(SystemTime::now());
+            let text = match self.format {
+                LogFormat::Text => line.text(time, level, self.colour),
+                LogFormat::Json => line.json(time, level),
+            };
+            drop(io::stderr().write_all((text + "\n").as_bytes()));
+        }
+    }
+}
+
+struct Line<'a> {
+    redactor: &'a Redactor,
+    message: String,
+    fields: Vec<(&'static str, String)>,
+}
+
+impl Visit for Line<'_> {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        let shown = |limit| printable(&self.redactor.text(value), limit).to_string();
+        match field.name() {
+            "message" => self.message = shown(MAX_MESSAGE),
+            // These are the gateway's own names, and readers of the journal filter by them.
+            name @ ("event" | "upstream") if !value.is_empty() => {
+                self.fields.push((name, printable(value, MAX_FIELD).to_string()))
+            }
+            name if !value.is_empty() => self.fields.push((name, shown(MAX_FIELD))),
+            _ => {}
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+}
+
+impl Line<'_> {
+    fn occurrence(&self) -> Occurrence {
+        let field = |wanted| {
+            self.fields
+                .iter()
+                .find(|(name, _)| *name == wanted)
+                .map(|(_, value)| value.clone())
+                .unwrap_or_default()
+        };
+        Occurrence {
+            event: field("event"),
+            upstream: field("upstream"),
+            subject: field("subject"),
+            detail: self.message.clone(),
+        }
+    }
+
+    fn text(&self, time: impl fmt::Display, level: Level, colour: bool) -> String {
+        let tint = match level {
+            Level::ERROR => "\x1b[31m",
+            Level::WARN => "\x1b[33m",
+            Level::INFO => "\x1b[32m",
+            _ => "\x1b[34m",
+        };
+        let [dim, tint, plain] = if colour { ["\x1b[2m", tint, "\x1b[0m"] } else { [""; 3] };
+        let mut text = format!("{dim}{time}{plain} {tint}{level:>5}{plain} {}", self.message);
+        for (name, value) in &self.fields {
+            _ = write!(text, " {dim}{name}={plain}{value}");
+        }
+        text
+    }
+
+    fn json(&self, time: impl fmt::Display, level: Level) -> String {
+        let fixed = [
+            ("time", time.to_string()),
+            ("level", level.as_str().to_lowercase()),
+            ("message", self.message.clone()),
+        ];
+        let members = fixed
+            .into_iter()
+            .chain(self.fields.iter().cloned())
+            .map(|(name, value)| (name.to_owned(), value.into()));
+        serde_json::Value::Object(members.collect()).to_string()
+    }
 }

@@ -5,6 +5,8 @@ mod key;
 mod listener;
 mod logging;
 mod stack;
+mod telemetry;
+mod tls;
 mod watchdog;
 
 use std::process::ExitCode;

@@ -47,6 +47,10 @@ pub struct Watchdog {
     requests_open: AtomicUsize,
     /// Whether the last request's successor has yet to send its first byte.
     between_requests: AtomicBool,
+    /// HTTP/2 sends frames between requests too, and stops a stream without blocking the socket.
+    is_multiplexed: AtomicBool,
+    /// Response bodies that have handed over a frame and not been asked for the next.
+    bodies_held_up: AtomicUsize,
     writes: AtomicUsize,
     write_blocked: AtomicBool,
 }
@@ -57,7 +61,8 @@ impl Watchdog {
     }
 
     /// Counts a request as open until the guard is dropped.
-    pub fn serving(self: &Arc<Self>) -> Serving {
+    pub fn serving(self: &Arc<Self>, is_multiplexed: bool) -> Serving {
+        self.is_multiplexed.store(is_multiplexed, Relaxed);
         self.requests_begun.fetch_add(1, Relaxed);
         self.requests_open.fetch_add(1, Relaxed);
         Serving(Arc::clone(self))
@@ -65,7 +70,7 @@ impl Watchdog {
 
     /// What it is waiting for, and a count that changes when that wait ends.
     fn observe(&self) -> (Awaited, usize) {
-        if self.write_blocked.load(Relaxed) {
+        if self.write_blocked.load(Relaxed) || self.bodies_held_up.load(Relaxed) > 0 {
             return (Awaited::Reader, self.writes.load(Relaxed));
         }
         let waiting = match (self.requests_open.load(Relaxed), self.between_requests.load(Relaxed)) {
@@ -94,7 +99,7 @@ pub struct Serving(Arc<Watchdog>);
 
 impl Serving {
     pub fn until_sent<B>(self, body: B) -> Sending<B> {
-        Sending { body, _serving: self }
+        Sending { body, serving: self, is_held_up: false }
     }
 }
 
@@ -108,7 +113,24 @@ impl Drop for Serving {
 /// A response body that keeps its request open.
 pub struct Sending<B> {
     body: B,
-    _serving: Serving,
+    serving: Serving,
+    is_held_up: bool,
+}
+
+impl<B> Sending<B> {
+    fn note_held_up(&mut self, is_held_up: bool) {
+        match (std::mem::replace(&mut self.is_held_up, is_held_up), is_held_up) {
+            (false, true) => _ = self.serving.0.bodies_held_up.fetch_add(1, Relaxed),
+            (true, false) => _ = self.serving.0.bodies_held_up.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+    }
+}
+
+impl<B> Drop for Sending<B> {
+    fn drop(&mut self) {
+        self.note_held_up(false);
+    }
 }
 
 impl<B: Body + Unpin> Body for Sending<B> {
@@ -119,7 +141,9 @@ impl<B: Body + Unpin> Body for Sending<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        self.note_held_up(frame.is_ready());
+        frame
     }
 
     fn is_end_stream(&self) -> bool {
@@ -152,7 +176,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.socket).poll_read(cx, buffer);
-        if read.is_ready() {
+        if read.is_ready() && !self.watchdog.is_multiplexed.load(Relaxed) {
             self.watchdog.between_requests.store(false, Relaxed);
         }
         read
@@ -212,7 +236,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn headers_that_trickle_are_cut_off_on_a_reused_connection_too() {
         let (watchdog, mut server, mut client) = connection();
-        drop(watchdog.serving());
+        drop(watchdog.serving(false));
         tokio::spawn(async move {
             while client.write_u8(b'x').await.is_ok() && server.read_u8().await.is_ok() {
                 sleep(Duration::from_secs(1)).await;
@@ -224,7 +248,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_idle_connection_lasts_minutes_and_an_open_stream_for_ever() {
         let (watchdog, ..) = connection();
-        let serving = watchdog.serving();
+        let serving = watchdog.serving(false);
         assert_eq!(verdict(&watchdog).await, None);
         drop(serving);
         assert_eq!(verdict(&watchdog).await, Some(("it is idle", 625)));
@@ -233,7 +257,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_slow_reader_is_kept_and_one_that_stops_is_not() {
         let (watchdog, mut server, mut client) = connection();
-        let _serving = watchdog.serving();
+        let _serving = watchdog.serving(false);
         tokio::spawn(async move { server.write_all(&[0; 1000]).await });
         tokio::spawn(async move {
             for _ in 0..10 {

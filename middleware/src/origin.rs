@@ -23,9 +23,11 @@ use std::{
 
 use futures_util::future::Either;
 use http::{HeaderValue, Request, Response, StatusCode, header};
-use portico_config::Config;
-use portico_protocol::{Message, RpcError, headers::JSON, printable};
+use portico_config::{Area, Config};
+use portico_protocol::printable;
 use tower::{Layer, Service};
+
+use crate::refusal::refusal;
 
 /// Who may use the gateway, besides IP addresses, `localhost` and `host.docker.internal` as the host.
 #[derive(Clone, Debug, Default)]
@@ -36,8 +38,10 @@ pub struct Trusted {
     pub origins: Vec<String>,
     /// Whether pages served from this machine are trusted too.
     pub loopback_origins: bool,
-    /// Paths on which any host will do, because probes send whatever they like.
-    pub probes: Vec<String>,
+    /// Whether any host will do. A page that needs a token gains nothing by rebinding.
+    pub any_host: bool,
+    /// The path of `public_url`.
+    pub prefix: String,
 }
 
 impl Trusted {
@@ -58,10 +62,8 @@ impl Trusted {
                 .chain(public.map(|url| url.origin().ascii_serialization()))
                 .collect(),
             loopback_origins: config.listen_addr.ip().is_loopback(),
-            probes: ["", config.path_prefix()]
-                .into_iter()
-                .flat_map(|prefix| [format!("{prefix}/healthz"), format!("{prefix}/readyz")])
-                .collect(),
+            any_host: config.access.is_required(),
+            prefix: config.path_prefix().to_owned(),
         }
     }
 
@@ -82,14 +84,22 @@ impl Trusted {
     }
 
     fn objection<B>(&self, request: &Request<B>) -> Option<String> {
+        let area = || Area::of(request.uri().path(), &self.prefix);
         let text = |value| String::from_utf8_lossy(HeaderValue::as_bytes(value));
-        if let Some(origin) =
-            request.headers().get_all(header::ORIGIN).iter().map(text).find(|origin| !self.origin(origin))
+        if let Some(origin) = request
+            .headers()
+            .get_all(header::ORIGIN)
+            .iter()
+            .map(text)
+            .find(|origin| !self.origin(origin) && area() != Area::Discovery)
         {
             return Some(format!(
                 "The origin {} is not allowed; add it to allowed_origins",
                 printable(&origin, 200)
             ));
+        }
+        if self.any_host {
+            return None;
         }
         let named = request.uri().authority().map(|authority| authority.as_str().into());
         let host = request
@@ -99,7 +109,8 @@ impl Trusted {
             .map(text)
             .chain(named)
             .find(|host| !self.host(host))?;
-        let is_probe = self.probes.iter().any(|path| path == request.uri().path());
+        // Probes send whatever host they like.
+        let is_probe = area() == Area::Probe;
         (!is_probe).then(|| {
             format!(
                 "The host {} is not allowed; add it to allowed_hosts, or set public_url",
@@ -160,11 +171,7 @@ where
         let Some(objection) = self.trusted.objection(&request) else {
             return Either::Left(self.inner.call(request));
         };
-        let error = Message::Response { id: None, outcome: Err(RpcError::invalid_request(objection)) };
-        let mut response = Response::new(Vec::from(error.encode()).into());
-        *response.status_mut() = StatusCode::FORBIDDEN;
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
-        Either::Right(ready(Ok(response)))
+        Either::Right(ready(Ok(refusal(StatusCode::FORBIDDEN, objection))))
     }
 }
 
@@ -179,7 +186,7 @@ mod tests {
             hosts: vec!["gw.example.com".into()],
             origins: vec!["https://app.example.com".into()],
             loopback_origins,
-            probes: vec!["/healthz".into()],
+            ..Trusted::default()
         };
         let stub = service_fn(|_| async { Ok::<_, ()>(Response::new(Vec::new())) });
         let request = Request::get(path).header(name, value).body(()).unwrap();

@@ -7,82 +7,50 @@
 //! use std::time::Duration;
 //!
 //! use portico_middleware::timeout::TimeoutLayer;
-//! use portico_protocol::{Call, CallError, Object, Reply};
-//! use tower::{ServiceBuilder, service_fn};
+//! use tower::ServiceBuilder;
 //!
-//! let service = ServiceBuilder::new()
-//!     .layer(TimeoutLayer::new([("github".to_owned(), Duration::from_secs(120))]))
-//!     .service(service_fn(|_: Call| async { Ok::<_, CallError>(Reply::Result(Object::new())) }));
+//! let stack = ServiceBuilder::new().layer(TimeoutLayer::new([("github".to_owned(), Duration::from_secs(120))]));
 //! ```
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_stream::stream;
 use futures_util::{
     Stream, StreamExt,
-    future::BoxFuture,
     stream::{BoxStream, FuturesUnordered},
 };
 use portico_protocol::{Call, CallError, Event, Failure, Reason, Reply, Target};
 use tokio::time::{Instant, sleep_until, timeout_at};
-use tower::{Layer, Service};
+
+use crate::{CallFuture, CallLayer, Concern, Inner};
 
 /// How many times its limit a call may take in all, however much progress it reports.
 const MAX_EXTENSION: u32 = 10;
 
 /// Applies [`Timeout`].
-#[derive(Clone, Debug)]
-pub struct TimeoutLayer {
-    limits: Arc<HashMap<String, Duration>>,
-}
+pub type TimeoutLayer = CallLayer<Timeout>;
+
+/// Each upstream's `call_timeout`.
+#[derive(Debug)]
+pub struct Timeout(HashMap<String, Duration>);
 
 impl TimeoutLayer {
     /// A layer with a limit for each upstream, by name.
     pub fn new(limits: impl IntoIterator<Item = (String, Duration)>) -> Self {
-        Self { limits: Arc::new(limits.into_iter().collect()) }
+        Timeout(limits.into_iter().collect()).into()
     }
 }
 
-impl<S> Layer<S> for TimeoutLayer {
-    type Service = Timeout<S>;
-
-    fn layer(&self, inner: S) -> Timeout<S> {
-        Timeout { inner, limits: Arc::clone(&self.limits) }
-    }
-}
-
-/// Holds each call to its upstream's `call_timeout`.
-#[derive(Clone, Debug)]
-pub struct Timeout<S> {
-    inner: S,
-    limits: Arc<HashMap<String, Duration>>,
-}
-
-impl<S> Service<Call> for Timeout<S>
-where
-    S: Service<Call, Response = Reply, Error = CallError, Future: Send + 'static>,
-{
-    type Response = Reply;
-    type Error = CallError;
-    type Future = BoxFuture<'static, Result<Reply, CallError>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CallError>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, call: Call) -> Self::Future {
-        let clock =
-            call.target.as_ref().ok().and_then(|target| {
-                Some(Clock::start(Arc::clone(target), *self.limits.get(&*target.upstream)?))
-            });
-        let reply = self.inner.call(call);
+impl Concern for Timeout {
+    fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
+        let clock = call
+            .target
+            .as_ref()
+            .ok()
+            .and_then(|target| Some(Clock::start(Arc::clone(target), *self.0.get(&*target.upstream)?)));
+        let reply = inner.call(call);
+        let Some(clock) = clock else { return reply };
         Box::pin(async move {
-            let Some(clock) = clock else { return reply.await };
             match timeout_at(clock.deadline(), reply).await {
                 Ok(Ok(Reply::Stream(events))) => Ok(Reply::Stream(clock.watch(events).boxed())),
                 Ok(reply) => reply,
@@ -157,9 +125,9 @@ impl Clock {
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{Ask, Object, Question};
+    use portico_protocol::{Ask, CallService, Object, Question};
     use tokio::time::sleep;
-    use tower::{ServiceExt, service_fn};
+    use tower::{Layer, ServiceExt, service_fn};
 
     use super::*;
 
@@ -168,13 +136,13 @@ mod tests {
     /// Runs a stub's events through the layer, taking an hour over each question. Returns how long the
     /// call took, and whether it timed out.
     async fn run(events: impl Stream<Item = Event> + Send + 'static) -> (Duration, bool) {
-        let (started, mut events) = (Instant::now(), Some(events.boxed()));
+        let (started, events) = (Instant::now(), Arc::new(parking_lot::Mutex::new(Some(events.boxed()))));
         let stub = service_fn(move |_: Call| {
-            let mut events = events.take().unwrap();
+            let mut events = events.lock().take().unwrap();
             async move { Reply::starting_with(events.next().await.unwrap(), || events) }
         });
         let outcome = match TimeoutLayer::new([("up".to_owned(), LIMIT)])
-            .layer(stub)
+            .layer(CallService::new(stub))
             .oneshot(Call::example("up", "tool"))
             .await
         {

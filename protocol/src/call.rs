@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
+use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
 
-use crate::{CallError, Caller, Client, Json, Object, Reply, Revision, headers::Mirror};
+use crate::{CallError, Caller, Client, Json, Object, Reply, RequestId, Revision, headers::Mirror};
 
 /// The whole call stack, as the client edge holds it.
 pub type CallService = BoxCloneSyncService<Call, Reply, CallError>;
@@ -18,6 +19,8 @@ pub struct Call {
     /// Where it goes, or why it goes nowhere. Such a call still passes through the layers, so that they
     /// see every call.
     pub target: Result<Arc<Target>, CallError>,
+    /// What the client called the tool, prompt or resource. An error must not use any other name for it.
+    pub asked_for: Option<Json>,
     /// The parameters, under the upstream's own names and without `_meta`.
     pub params: Object,
     /// The members of `_meta` that mean nothing to the protocol itself.
@@ -28,6 +31,12 @@ pub struct Call {
     pub client: Client,
     /// By which way in.
     pub via: Via,
+    /// What names it in the journal.
+    pub request_id: RequestId,
+    /// When the gateway took it in.
+    pub received: Instant,
+    /// When it began to wait for a limit, if it has had to.
+    pub queued_since: Option<Instant>,
     /// Whether the client asked for progress.
     pub wants_progress: bool,
     /// Where the updates of a [`Method::Subscribe`] go.
@@ -37,11 +46,50 @@ pub struct Call {
 }
 
 impl Call {
+    /// What there is to say of the call, without its parameters.
+    #[must_use]
+    pub fn without_payload(&self) -> Self {
+        Self {
+            target: self.target.clone(),
+            asked_for: self.asked_for.clone(),
+            params: Object::new(),
+            meta: Object::new(),
+            caller: self.caller.clone(),
+            client: self.client.clone(),
+            request_id: self.request_id.clone(),
+            param_headers: Vec::new(),
+            ..*self
+        }
+    }
+
+    /// The upstream that it is for, even if that one is down.
+    pub fn upstream(&self) -> Option<&Arc<str>> {
+        match &self.target {
+            Ok(target) => Some(&target.upstream),
+            Err(CallError::Failed(failure)) => Some(&failure.upstream),
+            Err(_) => None,
+        }
+    }
+
+    /// The upstream's own name for the tool or prompt, which the catalog vouches for.
+    pub fn listed_name(&self) -> Option<&str> {
+        let target = self
+            .target
+            .as_ref()
+            .ok()
+            .filter(|_| matches!(self.method, Method::CallTool | Method::GetPrompt))?;
+        Some(&target.name)
+    }
+
     /// An anonymous call of a tool with no arguments, for examples and for tests of a layer.
     pub fn example(upstream: &str, tool: &str) -> Self {
         Self {
             method: Method::CallTool,
             target: Ok(Arc::new(Target::new(upstream.into(), tool))),
+            asked_for: Some(tool.into()),
+            request_id: RequestId::generate(),
+            received: Instant::now(),
+            queued_since: None,
             params: Object::new().with("name", tool),
             meta: Object::new(),
             caller: Caller::anonymous(),
@@ -70,11 +118,13 @@ pub enum Method {
 }
 
 impl Method {
+    /// Every method, each at the index that `as usize` gives it.
+    pub const ALL: [Self; 5] =
+        [Self::CallTool, Self::GetPrompt, Self::ReadResource, Self::Complete, Self::Subscribe];
+
     /// The method with this name.
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::CallTool, Self::GetPrompt, Self::ReadResource, Self::Complete, Self::Subscribe]
-            .into_iter()
-            .find(|method| method.name() == name)
+        Self::ALL.into_iter().find(|method| method.name() == name)
     }
 
     /// The name used on the wire.
@@ -116,9 +166,21 @@ pub struct Target {
     pub mirrors: Vec<Mirror>,
     /// Whether the tool's `outputSchema` is one that legacy clients only accept inside an object.
     pub wraps_output: bool,
+    /// Whether the tool says that running it twice does no more than running it once.
+    pub is_idempotent: bool,
 }
 
 impl Target {
+    /// Stands as the upstream of the gateway's own tools. No real one can have this name.
+    pub const GATEWAY: &str = "(gateway)";
+    /// The gateway's tool for the rest of a truncated result.
+    pub const READ_RESULT: &str = "gate_read_result";
+
+    /// Whether it is one of the gateway's own tools.
+    pub fn is_gateways(&self) -> bool {
+        &*self.upstream == Self::GATEWAY
+    }
+
     /// A target with nothing special to it.
     pub fn new(upstream: Arc<str>, name: &str) -> Self {
         Self {
@@ -127,6 +189,7 @@ impl Target {
             name_json: name.into(),
             mirrors: Vec::new(),
             wraps_output: false,
+            is_idempotent: false,
         }
     }
 }
@@ -140,6 +203,17 @@ pub enum Via {
     Sse,
     /// Standard input.
     Stdio,
+}
+
+impl Via {
+    /// The name used in the journal.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mcp => "mcp",
+            Self::Sse => "sse",
+            Self::Stdio => "stdio",
+        }
+    }
 }
 
 /// Names a client's channel for messages that belong to no call.

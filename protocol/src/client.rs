@@ -1,35 +1,6 @@
-//! Who is calling, and what their software can do.
-
-use std::{fmt, sync::Arc};
+//! What a caller's software can do.
 
 use crate::{Ask, Json, Object, Revision, meta};
-
-/// One identity. Sessions, questions and instances never cross from one caller to another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Caller(Arc<str>);
-
-impl Caller {
-    /// The caller with this name.
-    pub fn new(name: &str) -> Self {
-        Self(name.into())
-    }
-
-    /// The one caller that there is without authentication.
-    pub fn anonymous() -> Self {
-        Self::new("anonymous")
-    }
-
-    /// The caller's name.
-    pub fn name(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Caller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// What a client said of itself: in `initialize`, or on this very request.
 #[derive(Clone, Debug)]
@@ -48,6 +19,13 @@ impl Client {
     /// A client that has declared nothing but its revision.
     pub fn bare(revision: Revision) -> Self {
         Self { revision, capabilities: Capabilities::NONE, info: None, log_level: None }
+    }
+
+    /// Its `name/version`, if it gave a name.
+    pub fn label(&self) -> Option<String> {
+        let info = self.info.as_ref()?.object()?;
+        let (name, version) = (info.string("name")?, info.string("version").unwrap_or_default());
+        Some([&*name, if version.is_empty() { "" } else { "/" }, &*version].concat())
     }
 
     /// Whether it wants a log message with these parameters. A legacy client that set no level takes

@@ -1,8 +1,8 @@
 //! Errors, on the wire and inside.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Era, Json, Object, printable};
+use crate::{Era, Json, ListKind, Object, printable};
 
 /// JSON-RPC error codes.
 pub mod code {
@@ -20,6 +20,10 @@ pub mod code {
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
     /// Legacy era: a person must visit a URL first.
     pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+    /// Legacy era: a limit refused the call.
+    pub const LEGACY_LIMITED: i64 = -32029;
+    /// Modern era, which keeps the range of the legacy code for itself: a limit refused the call.
+    pub const LIMITED: i64 = 429;
     /// Modern era: an HTTP header is missing or disagrees with the body.
     pub const HEADER_MISMATCH: i64 = -32020;
     /// Modern era: the client lacks a capability that the request needs.
@@ -103,6 +107,49 @@ pub enum CallError {
     /// The upstream gave no usable answer.
     #[error(transparent)]
     Failed(#[from] Failure),
+    /// Nobody: a limit kept the call from its upstream.
+    #[error(transparent)]
+    Limited(#[from] Refusal),
+    /// The client gave up on it.
+    #[error("The call was cancelled")]
+    Cancelled,
+}
+
+/// A limit's refusal of a call.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("The {} of {holder} is reached; try again in {} ms", limit.name().replace('_', " "), self.millis())]
+pub struct Refusal {
+    /// Which kind of limit.
+    pub limit: Limit,
+    /// Whose: a phrase such as "upstream github".
+    pub holder: String,
+    /// When another try is worthwhile.
+    pub retry_after: Duration,
+}
+
+impl Refusal {
+    fn millis(&self) -> u64 {
+        u64::try_from(self.retry_after.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX).max(1)
+    }
+}
+
+/// The kinds of limit, as clients see them in `data.reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// On how often calls begin.
+    Rate,
+    /// On how many are in flight.
+    Concurrency,
+}
+
+impl Limit {
+    /// The name used on the wire.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rate => "rate_limit",
+            Self::Concurrency => "concurrency_limit",
+        }
+    }
 }
 
 /// An upstream's failure to answer.
@@ -124,6 +171,8 @@ pub struct Failure {
 pub enum Reason {
     /// It is not running, or cannot be reached.
     Unavailable,
+    /// It does not accept the gateway's credentials.
+    Unauthorized,
     /// It exited or hung up.
     Disconnected,
     /// It took too long.
@@ -141,6 +190,7 @@ impl Reason {
     pub fn name(self) -> &'static str {
         match self {
             Self::Unavailable => "upstream_unavailable",
+            Self::Unauthorized => "upstream_unauthorized",
             Self::Disconnected => "upstream_disconnected",
             Self::Timeout => "timeout",
             Self::BadResponse => "bad_response",
@@ -151,6 +201,24 @@ impl Reason {
 }
 
 impl CallError {
+    /// The error for a name that is not there, and so also for one that the caller may not use.
+    pub fn unknown(kind: ListKind, name: &str) -> Self {
+        let shown = printable(name, 200);
+        Self::Invalid(match kind {
+            ListKind::Tools => RpcError::invalid_params(format_args!("Unknown tool: {shown}")),
+            ListKind::Prompts => RpcError::invalid_params(format_args!("Unknown prompt: {shown}")),
+            ListKind::Resources | ListKind::Templates => {
+                RpcError::new(code::RESOURCE_NOT_FOUND, format_args!("Resource not found: {shown}"))
+                    .with_data(Object::new().with("uri", name))
+            }
+        })
+    }
+
+    /// The error for a parameter that is missing or wrong.
+    pub fn invalid_params(message: impl fmt::Display) -> Self {
+        Self::Invalid(RpcError::invalid_params(message))
+    }
+
     /// The error as a client of this era must see it.
     pub fn into_rpc(self, era: Era) -> RpcError {
         match self {
@@ -160,6 +228,15 @@ impl CallError {
                 (Era::Modern, code::URL_ELICITATION_REQUIRED) => error.with_code(code::INTERNAL_ERROR),
                 _ => error,
             },
+            Self::Cancelled => RpcError::new(code::INTERNAL_ERROR, Self::Cancelled),
+            Self::Limited(refusal) => {
+                let data = Object::new()
+                    .with("retryable", true)
+                    .with("reason", refusal.limit.name())
+                    .with("retryAfterMs", refusal.millis());
+                RpcError::new(if era == Era::Modern { code::LIMITED } else { code::LEGACY_LIMITED }, refusal)
+                    .with_data(data)
+            }
             Self::Failed(failure) => RpcError::new(code::INTERNAL_ERROR, &failure).with_data(
                 Object::new().with("reason", failure.reason.name()).with("retryable", !failure.sent),
             ),

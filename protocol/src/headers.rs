@@ -16,6 +16,8 @@ pub const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 /// A modern request's tool, prompt or URI.
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
+/// Names a request, for finding it in the journal.
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// Begins the name of a header that repeats an argument.
 pub const PARAM_PREFIX: &str = "mcp-param-";
 /// The media type of one message.

@@ -60,6 +60,19 @@ impl Json {
         Self(source.slice_ref(value.get()))
     }
 
+    /// The value with some of the values inside it replaced. The ranges are in order.
+    pub(crate) fn spliced<'a>(
+        &self,
+        edits: impl Iterator<Item = (std::ops::Range<usize>, &'a Self)>,
+    ) -> Self {
+        let (mut text, mut done) = (String::with_capacity(self.0.len()), 0);
+        for (range, value) in edits {
+            text.extend([&self.0[done..range.start], value.text()]);
+            done = range.end;
+        }
+        Self((text + &self.0[done..]).into())
+    }
+
     /// The source text.
     pub fn text(&self) -> &str {
         &self.0

@@ -5,25 +5,32 @@
 //! through both as the bytes that arrived ([`Json`]), so nothing is rounded, reordered or dropped.
 
 mod call;
+mod caller;
 mod client;
 mod error;
 pub mod framing;
 pub mod headers;
+mod incident;
 mod json;
 mod message;
 pub mod meta;
 mod outline;
+mod random;
+pub mod redact;
 mod reply;
 mod revision;
 mod text;
 pub mod translate;
 
 pub use call::{Call, CallService, ListKind, ListenerId, Method, Target, Via};
-pub use client::{Caller, Capabilities, Client, LogLevel};
-pub use error::{CallError, Failure, Reason, RpcError, code};
+pub use caller::{Caller, Credential, RequestId};
+pub use client::{Capabilities, Client, LogLevel};
+pub use error::{CallError, Failure, Limit, Reason, Refusal, RpcError, code};
+pub use incident::Incident;
 pub use json::{Json, Object};
 pub use message::{Id, MAX_DEPTH, Malformed, Message, Packet, Request};
 pub use outline::Outline;
+pub use random::random_id;
 pub use reply::{Answer, Ask, Event, Outcome, Question, Reply};
 pub use revision::{Era, Revision};
 pub use text::printable;

@@ -16,6 +16,14 @@ pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 /// Asks for progress, and tags it.
 pub const PROGRESS_TOKEN: &str = "progressToken";
+/// The members of `_meta` that carry W3C trace context, which are also the names of its HTTP headers.
+pub const TRACE_CONTEXT: [&str; 2] = ["traceparent", "tracestate"];
+/// Marks a result that was cut to `max_result_bytes`.
+pub const TRUNCATED: &str = "portico/truncated";
+/// Marks a result that could not be.
+pub const OVER_LIMIT: &str = "portico/result-over-limit";
+/// Marks a result in which secrets were replaced.
+pub const REDACTED: &str = "portico/redacted";
 /// The MCP Apps extension: the only one that needs no methods of its own, and so the only one relayed.
 pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 

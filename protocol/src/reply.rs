@@ -31,6 +31,28 @@ impl Reply {
             first => Ok(Self::Stream(stream::iter([first]).chain(rest()).boxed())),
         }
     }
+
+    /// Passes a call's outcome through `last`, whether it is here already or at the end of a stream. If the
+    /// call is cancelled first, `last` is dropped, so what it owns is held for exactly as long as the call runs.
+    pub fn finally(
+        reply: Result<Self, CallError>,
+        last: impl FnOnce(Outcome) -> Outcome + Send + 'static,
+    ) -> Result<Self, CallError> {
+        let events = match reply {
+            Ok(Self::Stream(events)) => events,
+            Ok(Self::Result(result)) => return last(Ok(result)).map(Self::Result),
+            Err(error) => return last(Err(error)).map(Self::Result),
+        };
+        let mut last = Some(last);
+        let events = events.map(move |event| match event {
+            Event::Done(outcome) => Event::Done(match last.take() {
+                Some(last) => last(outcome),
+                None => outcome,
+            }),
+            event => event,
+        });
+        Ok(Self::Stream(events.boxed()))
+    }
 }
 
 impl fmt::Debug for Reply {
@@ -55,6 +77,17 @@ pub enum Event {
     Question(Question),
     /// The end.
     Done(Outcome),
+}
+
+impl Event {
+    /// The parameters of any event but the last.
+    pub fn params_mut(&mut self) -> Option<&mut Object> {
+        match self {
+            Self::Progress(params) | Self::Log(params) | Self::Other(_, params) => Some(params),
+            Self::Question(question) => Some(&mut question.params),
+            Self::Done(_) => None,
+        }
+    }
 }
 
 /// What an upstream can ask of a client.

@@ -31,6 +31,11 @@ pub fn from_modern(result: &mut Object) {
     remove_meta(result, meta::SERVER_INFO);
 }
 
+/// Sets one key in `_meta`.
+pub fn set_meta(holder: &mut Object, key: &'static str, value: impl Into<Json>) {
+    holder.set("_meta", holder.object("_meta").unwrap_or_default().with(key, value));
+}
+
 /// Removes one key from `_meta`, and `_meta` itself if nothing else is in it.
 pub fn remove_meta(holder: &mut Object, key: &str) -> Option<Json> {
     let mut own = holder.object("_meta")?;

@@ -4,10 +4,12 @@
 //! transport they came by: from the catalog if it can, and otherwise through the call stack. It is also
 //! the client edge of the bridge between the eras.
 
+mod discovery;
 mod drain;
 mod gateway;
 mod mcp;
 mod probes;
+mod scrape;
 mod signer;
 mod transport;
 
@@ -17,6 +19,7 @@ use axum::{
     Router,
     routing::{any, get, post},
 };
+use portico_config::RESOURCE_METADATA;
 
 use self::transport::{sse, streamable};
 pub use self::{drain::Drain, gateway::Gateway, signer::Signer, transport::stdio::serve as serve_stdio};
@@ -31,11 +34,18 @@ pub fn router(gateway: &Arc<Gateway>) -> Router {
         .route("/mcp/{upstream}/", any(streamable::single))
         .route("/sse", get(sse::open))
         .route("/message", post(sse::post))
-        .route("/healthz", get(probes::alive))
-        .route("/readyz", get(probes::ready));
+        .route(RESOURCE_METADATA, get(discovery::resource_metadata))
+        .route(&format!("{RESOURCE_METADATA}/{{*resource}}"), get(discovery::resource_metadata))
+        .route("/metrics", get(scrape::for_callers))
+        .merge(probes::routes());
     let routes = match gateway.config.path_prefix() {
         "" => routes,
         prefix => routes.clone().without_v07_checks().nest(prefix, routes),
     };
     routes.fallback(transport::http::not_found).with_state(Arc::clone(gateway))
+}
+
+/// The routes of `metrics.listen_addr`, which are open to anyone who can reach it.
+pub fn operations_router(gateway: &Arc<Gateway>) -> Router {
+    probes::routes().route("/metrics", get(scrape::for_anyone)).with_state(Arc::clone(gateway))
 }

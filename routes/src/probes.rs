@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::{Router, extract::State, routing::get};
 use http::StatusCode;
 
 use crate::Gateway;
 
-pub async fn alive() -> &'static str {
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new().route("/healthz", get(alive)).route("/readyz", get(ready))
+}
+
+async fn alive() -> &'static str {
     "ok\n"
 }
 
 /// An upstream that failed does not make the gateway unready: the others are still worth serving.
-pub async fn ready(State(gateway): State<Arc<Gateway>>) -> (StatusCode, &'static str) {
+async fn ready(State(gateway): State<Arc<Gateway>>) -> (StatusCode, &'static str) {
     if gateway.drain.has_begun() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if gateway.fleet.is_ready() {

@@ -13,11 +13,6 @@ impl Signer {
         Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
     }
 
-    /// A secret that has never been used.
-    pub fn generate_secret() -> String {
-        BASE64_URL_SAFE_NO_PAD.encode(random::<32>())
-    }
-
     /// A token that holds `claims`, readable by anyone, and is valid only in the same `context`.
     pub(crate) fn sign(&self, context: &[&str], claims: &impl Serialize) -> String {
         let body = BASE64_URL_SAFE_NO_PAD.encode(portico_protocol::Json::of(claims).text());
@@ -39,17 +34,6 @@ impl Signer {
         }
         BASE64_URL_SAFE_NO_PAD.encode(mac.sign())
     }
-}
-
-pub(crate) fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the system provides random numbers");
-    bytes
-}
-
-/// An id that cannot be guessed.
-pub(crate) fn random_id() -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(random::<18>())
 }
 
 #[cfg(test)]

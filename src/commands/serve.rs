@@ -1,18 +1,21 @@
 //! `portico serve`.
 
-use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use portico_config::{Config, Loaded, Process, Sources, Transport};
+use portico_protocol::Incident;
 use portico_routes::Gateway;
 use portico_upstream::Fleet;
-use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
+use tokio::{sync::mpsc, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 
-use crate::{key, listener, logging, stack};
+use crate::{key, listener::Listener, stack, telemetry::Telemetry};
 
 /// How long calls in flight get to finish. With the time to stop children, it fits the 30 seconds that
 /// Kubernetes allows by default.
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
+
+const LAST_TASKS: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -44,43 +47,56 @@ pub fn run(Arguments { config, env_file, stdio, listen, demo }: Arguments) -> an
     } else {
         portico_config::load(&sources)?
     };
-    logging::start(config.log_level);
+    let telemetry = Telemetry::start(&config)?;
     if let Some(path) = path {
         tracing::info!(upstreams = config.upstreams.len(), "read {}", path.display());
     }
-    warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    for warning in &warnings {
+        match &warning.variable {
+            Some(name) => Incident::UnresolvedSecretVar.report(
+                warning.upstream.as_deref().unwrap_or_default(),
+                name,
+                warning,
+            ),
+            None => tracing::warn!("{warning}"),
+        }
+    }
 
     let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(serve(Arc::new(config), demo));
-    // A read of standard input cannot be interrupted, and would hold up an ordinary shutdown.
-    runtime.shutdown_background();
+    let outcome = runtime.block_on(serve(Arc::new(config), &telemetry, demo));
+    // Dropping the tasks gives the calls that never ended their journal lines. The wait has a limit
+    // because a read of standard input cannot be interrupted.
+    runtime.shutdown_timeout(LAST_TASKS);
     outcome
 }
 
-async fn serve(config: Arc<Config>, is_demo: bool) -> anyhow::Result<()> {
+async fn serve(config: Arc<Config>, telemetry: &Telemetry, is_demo: bool) -> anyhow::Result<()> {
     let mut signals = stop_signals()?;
-    let fleet = Fleet::new(Arc::clone(&config));
+    tokio::spawn(telemetry.upkeep());
+    let fleet = Fleet::new(Arc::clone(&config), Arc::clone(&telemetry.redactor));
+    let calls = stack::calls(&config, &fleet, telemetry);
     let gateway = Gateway::new(
         Arc::clone(&config),
         Arc::clone(&fleet),
-        stack::calls(&config, &fleet),
+        calls,
         key::signer(&config),
+        telemetry.metrics.clone(),
     );
+    if let Some(address) = config.metrics_addr {
+        let listener = Listener::bind(address, None).await?;
+        tracing::info!("metrics are at {}/metrics", listener.url()?);
+        // It stays up to the end, so that the drain can be watched.
+        tokio::spawn(listener.serve(stack::operations(&config, &gateway), CancellationToken::new()));
+    }
 
     // The first of these to end stops the gateway. `writing` is waited for afterwards.
     let (mut reading, mut writing) = (JoinSet::new(), JoinSet::new());
     match config.transport {
         Transport::Http => {
-            let socket = TcpListener::bind(config.listen_addr)
-                .await
-                .with_context(|| format!("cannot listen on {}", config.listen_addr))?;
-            announce(socket.local_addr()?, is_demo);
+            let listener = Listener::bind(config.listen_addr, config.tls.as_ref()).await?;
+            announce(&listener.url()?, is_demo);
             fleet.start(None);
-            writing.spawn(listener::serve(
-                socket,
-                stack::http(&config, &gateway),
-                gateway.drain().closing().clone(),
-            ));
+            writing.spawn(listener.serve(stack::http(&config, &gateway), gateway.drain().closing().clone()));
         }
         Transport::Stdio => {
             let (reader, writer) =
@@ -107,13 +123,13 @@ async fn serve(config: Arc<Config>, is_demo: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn announce(address: SocketAddr, is_demo: bool) {
-    tracing::info!("listening on http://{address}/mcp");
+fn announce(url: &str, is_demo: bool) {
+    tracing::info!("listening on {url}/mcp");
     if is_demo {
         let call = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"demo__echo","arguments":{"text":"hello"}}}"#;
         let invitation = format!(
-            "\nPortico is serving a demo upstream at http://{address}/mcp\nTry it:\n\n  \
-             curl http://{address}/mcp -H 'Content-Type: application/json' -d '{call}'\n\n"
+            "\nPortico is serving a demo upstream at {url}/mcp\nTry it:\n\n  \
+             curl {url}/mcp -H 'Content-Type: application/json' -d '{call}'\n\n"
         );
         // Nobody may be reading, which is no reason to stop.
         drop(io::Write::write_all(&mut io::stdout(), invitation.as_bytes()));

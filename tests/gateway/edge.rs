@@ -8,6 +8,7 @@ use crate::harness::{Client, Gateway, Profile, Transport, assert_mentions};
 #[tokio::test]
 async fn a_foreign_host_or_origin_is_refused_with_the_setting_that_would_admit_it() {
     let gateway = Gateway::start(json!({
+        "allow_unauthenticated": true,
         "public_url": "https://gw.example.com",
         "allowed_hosts": ["inside.example.com"],
         "allowed_origins": ["https://app.example.com"],
@@ -70,7 +71,10 @@ async fn an_allowed_page_may_send_and_read_the_session_header() {
 
 #[tokio::test]
 async fn routes_answer_with_or_without_a_trailing_slash_and_the_public_prefix() {
-    let gateway = Gateway::start(json!({"public_url": "https://gw.example.com/tools/mcp"})).await;
+    let gateway = Gateway::start(
+        json!({"public_url": "https://gw.example.com/tools/mcp", "allow_unauthenticated": true}),
+    )
+    .await;
     for path in ["/mcp", "/mcp/", "/tools/mcp", "/tools/mcp/"] {
         assert_eq!(gateway.endpoint(path).exchange(Profile::LEGACY.greeting()).await.0, 200, "{path}");
     }

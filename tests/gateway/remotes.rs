@@ -141,15 +141,17 @@ async fn a_remote_upstream_is_tried_beyond_max_attempts() {
 
 #[tokio::test]
 async fn a_server_error_is_not_retried_and_a_refused_credential_is_not_repeated() {
-    for (status, retryable) in [(StatusCode::INTERNAL_SERVER_ERROR, false), (StatusCode::UNAUTHORIZED, true)]
-    {
+    for (status, reason, retryable) in [
+        (StatusCode::INTERNAL_SERVER_ERROR, "upstream_unavailable", false),
+        (StatusCode::UNAUTHORIZED, "upstream_unauthorized", true),
+    ] {
         let refuse = move |_: &_, got: &Received| {
             (got.message["method"] == "tools/call").then(|| (status, "its own words").into_response())
         };
         let up = Script::remote("up").intercepting(refuse).start().await;
         let gateway = Gateway::of(&[&up]).await;
         let error = gateway.client(Profile::LEGACY).await.run("up__run", &[]).await.error().await;
-        assert_eq!(error["data"], json!({"reason": "upstream_unavailable", "retryable": retryable}));
+        assert_eq!(error["data"], json!({"reason": reason, "retryable": retryable}));
         assert_eq!(error["message"].as_str().unwrap().contains("its own words"), status.is_server_error());
         assert_eq!(up.got("tools/call").len(), 1);
     }

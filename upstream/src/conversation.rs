@@ -9,8 +9,8 @@ use std::{
 use async_stream::stream;
 use futures_util::Stream;
 use portico_protocol::{
-    Answer, Ask, Call, CallError, Capabilities, Era, Event, Failure, Json, ListKind, Method, Object, Outcome,
-    Question, Reason, Target, code, printable, translate,
+    Answer, Ask, Call, CallError, Capabilities, Era, Event, Failure, Incident, Json, ListKind, Method,
+    Object, Outcome, Question, Reason, Target, code, printable, translate,
 };
 
 use crate::{
@@ -18,7 +18,6 @@ use crate::{
     instance::Instance,
     link::{Link, Observer, Outgoing},
     pool::Lease,
-    report::Incident,
 };
 
 /// How often a modern upstream may come back for more input during one legacy call.
@@ -37,7 +36,7 @@ pub fn converse(
         let era = call.client.revision.era();
         let capabilities = instance.permitted().and(call.client.capabilities);
         let (mut rounds, mut resent) = (0, false);
-        let outcome = loop {
+        let mut outcome = loop {
             let link = match instance.link(era).await {
                 Ok(link) => link,
                 Err(error) => break Err(error),
@@ -47,6 +46,7 @@ pub fn converse(
                     let settled = question.settled();
                     yield Event::Question(question);
                     settled.await;
+                    Box::pin(link.let_answers_settle()).await;
                 }
             }
             if let Some(level) = call.client.log_level {
@@ -106,6 +106,10 @@ pub fn converse(
             }
             asking.prepare_retry(&mut call.params, responses);
         };
+        if let Err(CallError::Failed(failure)) = &mut outcome {
+            // Whatever became of this request, an earlier round of the call has run.
+            failure.sent |= rounds > 0;
+        }
         if call.method == Method::CallTool {
             instance.tool_calls.fetch_add(1, Relaxed);
         }

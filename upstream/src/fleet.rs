@@ -11,35 +11,35 @@ use dashmap::DashMap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use portico_config::Config;
-use portico_protocol::{Caller, Capabilities, Client, Era, ListKind, LogLevel, Message, Object};
+use portico_protocol::{
+    Caller, Capabilities, Client, Era, ListKind, LogLevel, Message, Object, redact::Redactor,
+};
 use tokio::{sync::SetOnce, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Catalog, Listener, catalog::Snapshot, hub::Hub, instance::Instance, linked::Linked, pool::Pool};
+use crate::{
+    Catalog, Listener, Viewer, catalog::Snapshot, hub::Hub, instance::Instance, linked::Linked, pool::Pool,
+};
 
 /// How long after the start lists wait for upstreams that are still coming up.
 const WARM_UP: Duration = Duration::from_secs(3);
 
-/// Who is looking at the catalog, and through which endpoint.
+/// How one upstream is doing.
 #[derive(Clone, Debug)]
-pub struct Viewer {
-    /// The identity.
-    pub caller: Caller,
-    /// The one upstream that the endpoint shows under its own names, or `None` for all of them merged.
-    pub scope: Option<Arc<str>>,
-    /// The client's era. An upstream that speaks both may list different things in each.
-    pub era: Era,
-}
-
-impl Viewer {
-    pub(crate) fn sees(&self, upstream: &str) -> bool {
-        self.scope.as_deref().is_none_or(|only| only == upstream)
-    }
+pub struct Health {
+    /// Its name.
+    pub upstream: Arc<str>,
+    /// Whether it could take a call, as far as is known.
+    pub is_up: bool,
+    /// How often it has been started again after a failure.
+    pub restarts: u64,
 }
 
 /// The upstreams of one configuration.
 pub struct Fleet {
     pub(crate) config: Arc<Config>,
+    /// For what reaches clients without passing the layers: lists, and messages outside any call.
+    pub(crate) redactor: Arc<Redactor>,
     /// Positions in the configuration, by name.
     positions: HashMap<Arc<str>, usize>,
     pools: OnceLock<Vec<Arc<Pool>>>,
@@ -56,7 +56,7 @@ pub struct Fleet {
 
 impl Fleet {
     /// A fleet in which nothing runs yet.
-    pub fn new(config: Arc<Config>) -> Arc<Self> {
+    pub fn new(config: Arc<Config>, redactor: Arc<Redactor>) -> Arc<Self> {
         Arc::new(Self {
             positions: config
                 .upstreams
@@ -69,7 +69,8 @@ impl Fleet {
             personal: DashMap::new(),
             publishing: Mutex::new(()),
             warm: SetOnce::new(),
-            hub: Arc::default(),
+            hub: Arc::new(Hub::new(Arc::clone(&config))),
+            redactor,
             linked: Linked::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -106,9 +107,19 @@ impl Fleet {
         self.pools.get().is_some_and(|pools| pools.iter().all(|pool| pool.common.is_tried()))
     }
 
-    /// The scope of the endpoint for one upstream, if there is one of that name.
-    pub fn scope(&self, upstream: &str) -> Option<Arc<str>> {
-        self.positions.get_key_value(upstream).map(|(name, _)| Arc::clone(name))
+    /// How each upstream is doing.
+    pub fn health(&self) -> impl Iterator<Item = Health> {
+        self.pools.get().into_iter().flatten().map(|pool| pool.common.health())
+    }
+
+    /// The scope of the endpoint for one upstream, if there is one of that name that the caller may know of.
+    pub fn scope(&self, caller: &Caller, upstream: &str) -> Option<Arc<str>> {
+        let (name, _) = self.positions.get_key_value(upstream)?;
+        self.config
+            .access
+            .restriction(caller.entry())
+            .is_none_or(|rules| rules.reveals(name))
+            .then(|| Arc::clone(name))
     }
 
     /// A channel for a client's notices.
@@ -120,8 +131,8 @@ impl Fleet {
     pub(crate) fn catalog_now(&self, viewer: &Viewer) -> Arc<Catalog> {
         let position = viewer.scope.as_ref().and_then(|name| self.positions.get(name).copied());
         match self.personal.get(&viewer.caller) {
-            Some(own) => own.catalog(position, viewer.era),
-            None => self.common.load().catalog(position, viewer.era),
+            Some(own) => own.catalog(position, viewer.era, viewer.caller.entry()),
+            None => self.common.load().catalog(position, viewer.era, viewer.caller.entry()),
         }
     }
 
@@ -153,8 +164,18 @@ impl Fleet {
         self.pools.get()?.get(*self.positions.get(upstream)?)
     }
 
+    /// The upstreams that a viewer knows of.
     pub(crate) fn pools_of(&self, viewer: &Viewer) -> impl Iterator<Item = &Arc<Pool>> {
-        self.pools.get().into_iter().flatten().filter(|pool| viewer.sees(&pool.common.name))
+        self.pools_with(viewer, ListKind::Tools)
+    }
+
+    /// The upstreams at which a viewer may use things of this kind.
+    pub(crate) fn pools_with(&self, viewer: &Viewer, kind: ListKind) -> impl Iterator<Item = &Arc<Pool>> {
+        self.pools
+            .get()
+            .into_iter()
+            .flatten()
+            .filter(move |pool| viewer.sees(&self.config, &pool.common.name, kind))
     }
 
     /// Has the upstreams that a viewer sees send log messages down to this level.
@@ -208,7 +229,7 @@ impl Fleet {
 
         if !changes.is_empty() {
             // Built now, so that collisions are reported whether or not a client ever asks.
-            current.catalog(None, Era::Legacy);
+            current.catalog(None, Era::Legacy, None);
         }
         changes.extend(announced);
         if !changes.is_empty() {

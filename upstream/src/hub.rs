@@ -10,10 +10,13 @@ use std::{
 
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
-use portico_protocol::{Caller, Client, Era, Event, ListKind, ListenerId, LogLevel, Object, RpcError};
+use portico_config::Config;
+use portico_protocol::{
+    Caller, Client, Era, Event, Incident, ListKind, ListenerId, LogLevel, Object, RpcError,
+};
 use tokio::sync::Notify;
 
-use crate::{Viewer, instance::Subscription, report::Incident};
+use crate::{Viewer, instance::Subscription};
 
 const MAX_NOTICES: usize = 1024;
 const MAX_QUEUED_BYTES: usize = 1 << 20;
@@ -50,13 +53,17 @@ impl Notice {
 }
 
 /// Every listener there is.
-#[derive(Default)]
 pub struct Hub {
+    config: Arc<Config>,
     listeners: Mutex<HashMap<ListenerId, Weak<Listener>>>,
     last_id: AtomicU64,
 }
 
 impl Hub {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config, listeners: Mutex::default(), last_id: AtomicU64::new(0) }
+    }
+
     pub fn listen(self: &Arc<Self>, viewer: Viewer, client: Client) -> Arc<Listener> {
         let id = ListenerId(self.last_id.fetch_add(1, Relaxed));
         let state = State {
@@ -86,7 +93,8 @@ impl Hub {
         // Filtered outside the lock, which the last reference to a listener takes as it goes.
         let mut all: Vec<_> = self.listeners.lock().values().filter_map(Weak::upgrade).collect();
         all.retain(|listener| {
-            listener.viewer.sees(upstream) && caller.is_none_or(|caller| *caller == listener.viewer.caller)
+            listener.viewer.sees(&self.config, upstream, ListKind::Tools)
+                && caller.is_none_or(|caller| *caller == listener.viewer.caller)
         });
         all.sort_unstable_by_key(|listener| std::cmp::Reverse(listener.id.0));
         all
@@ -94,7 +102,9 @@ impl Hub {
 
     pub fn list_changed(&self, upstream: &str, caller: Option<&Caller>, changes: &[(Era, ListKind)]) {
         for listener in self.audience(upstream, caller) {
-            for (_, kind) in changes.iter().filter(|(era, _)| *era == listener.viewer.era) {
+            for (_, kind) in changes.iter().filter(|(era, kind)| {
+                *era == listener.viewer.era && listener.viewer.sees(&self.config, upstream, *kind)
+            }) {
                 listener.push(upstream, Notice::ListChanged(kind.announced_as()));
             }
         }

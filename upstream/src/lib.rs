@@ -14,13 +14,14 @@ mod link;
 mod linked;
 mod meta_tools;
 mod pool;
-mod report;
 mod resolve;
 mod router;
+mod viewer;
 mod wire;
 
 pub use catalog::Catalog;
-pub use fleet::{Fleet, Viewer};
+pub use fleet::{Fleet, Health};
 pub use hub::{Listener, Notice};
 pub use resolve::Resolved;
 pub use router::Router;
+pub use viewer::Viewer;

@@ -1,9 +1,12 @@
-//! The tools that stand in for the catalog in `lazy` and `discovery` modes.
+//! The gateway's own tools: those that stand in for the catalog in `lazy` and `discovery` modes, and the
+//! one that reads on in a truncated result.
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
 use portico_config::CatalogMode;
-use portico_protocol::{CallError, Json, ListKind, Object, RpcError, printable, translate::text_result};
+use portico_protocol::{
+    CallError, Json, ListKind, Object, Outcome, Target, printable, translate::text_result,
+};
 use serde_json::json;
 
 use crate::{Fleet, Resolved, Viewer, resolve::settle};
@@ -19,6 +22,8 @@ pub enum MetaTool {
     ListUpstreams,
     ListTools,
     CallByRoute,
+    /// Only listed here. The truncation layer answers it.
+    ReadResult,
 }
 
 impl MetaTool {
@@ -30,8 +35,13 @@ impl MetaTool {
         }
     }
 
-    pub fn named(name: &str, mode: CatalogMode) -> Option<Self> {
-        Self::of(mode).iter().copied().find(|tool| tool.name() == name)
+    pub fn behind(target: &Target) -> Option<Self> {
+        let mut all = [CatalogMode::Lazy, CatalogMode::Discovery].into_iter().flat_map(Self::of);
+        target.is_gateways().then(|| all.find(|tool| tool.name() == target.name).copied()).flatten()
+    }
+
+    pub fn wraps_a_call(self) -> bool {
+        matches!(self, Self::Call | Self::CallByRoute)
     }
 
     pub fn name(self) -> &'static str {
@@ -42,10 +52,11 @@ impl MetaTool {
             Self::ListUpstreams => "list_mcps",
             Self::ListTools => "list_tools",
             Self::CallByRoute => "call_tool",
+            Self::ReadResult => Target::READ_RESULT,
         }
     }
 
-    pub fn definition(self) -> Json {
+    pub fn definition(self) -> Object {
         let text = |description: &str| json!({"type": "string", "description": description});
         let name = text("A tool's name, from gate_search_tools");
         let route = text("A server's route, from list_mcps");
@@ -78,6 +89,11 @@ impl MetaTool {
                 json!({"route": route}),
                 json!(["route"]),
             ),
+            Self::ReadResult => (
+                "Read on in a tool result that ended in \"[truncated by portico: ...]\".",
+                json!({"handle": text("The handle in that notice"), "offset": {"type": "integer", "description": "The offset in that notice"}}),
+                json!(["handle"]),
+            ),
             Self::CallByRoute => (
                 "Run a tool found with list_tools.",
                 json!({"route": route, "tool_name": text("The tool's name, from list_tools"), "arguments": arguments}),
@@ -89,56 +105,35 @@ impl MetaTool {
             "description": description,
             "inputSchema": {"type": "object", "properties": properties, "required": required},
         });
-        if !matches!(self, Self::Call | Self::CallByRoute) {
+        if !self.wraps_a_call() {
             tool["annotations"] = json!({"readOnlyHint": true, "openWorldHint": false});
         }
-        Json::of(&tool)
+        Json::of(&tool).object().unwrap_or_default()
     }
 
-    /// Answers from the catalog, or turns `params` into those of the call that was meant.
-    pub async fn run(self, fleet: &Fleet, viewer: &Viewer, params: &mut Object) -> Resolved {
-        self.try_run(fleet, viewer, params)
-            .await
-            .unwrap_or_else(|error| Resolved::Call { target: Err(error), direct: false })
+    fn required<'a>(self, arguments: &'a Object, key: &str) -> Result<Cow<'a, str>, CallError> {
+        arguments.string(key).ok_or_else(|| {
+            CallError::invalid_params(format_args!("{} needs the string argument \"{key}\"", self.name()))
+        })
     }
 
-    async fn try_run(
-        self,
-        fleet: &Fleet,
-        viewer: &Viewer,
-        params: &mut Object,
-    ) -> Result<Resolved, CallError> {
-        let given = params.take_object("arguments");
-        let required = |key| {
-            given
-                .string(key)
-                .ok_or_else(|| invalid(format_args!("{} needs the string argument \"{key}\"", self.name())))
-        };
+    /// Answers a tool that only reads the catalog.
+    pub async fn answer(self, fleet: &Fleet, viewer: &Viewer, params: &Object) -> Outcome {
+        let given = params.object("arguments").unwrap_or_default();
         let listing = match self {
-            Self::Call => return self.unwrap(fleet, viewer, required("name")?, &given, params).await,
-            Self::CallByRoute => {
-                return self
-                    .unwrap(
-                        fleet,
-                        &at_route(fleet, viewer, &required("route")?)?,
-                        required("tool_name")?,
-                        &given,
-                        params,
-                    )
-                    .await;
-            }
             Self::Search => search(fleet, viewer, &given.string("query").unwrap_or_default()).await,
             Self::Describe => {
-                let target = fleet.find_named(viewer, ListKind::Tools, &required("name")?).await?;
-                fleet
-                    .catalog_now(viewer)
+                let target =
+                    fleet.find_named(viewer, ListKind::Tools, &self.required(&given, "name")?).await?;
+                let catalog = fleet.catalog_now(viewer);
+                catalog
                     .tools()
                     .find(|(_, tool)| tool.target == target)
                     .map_or(Json::NULL, |(name, tool)| tool.shown_as(name, viewer.era))
             }
             Self::ListUpstreams => list_upstreams(fleet, viewer).await,
             Self::ListTools => {
-                let viewer = at_route(fleet, viewer, &required("route")?)?;
+                let viewer = at_route(fleet, viewer, &self.required(&given, "route")?)?;
                 for pool in fleet.pools_of(&viewer) {
                     settle(pool, &viewer, ListKind::Tools).await?;
                 }
@@ -150,35 +145,46 @@ impl MetaTool {
                 );
                 Object::new().with("tools", tools).into()
             }
+            Self::Call | Self::CallByRoute | Self::ReadResult => {
+                return Err(CallError::unknown(ListKind::Tools, self.name()));
+            }
         };
-        Ok(Resolved::Answer(text_result(listing.text())))
+        Ok(text_result(listing.text()))
     }
 
-    async fn unwrap(
-        self,
-        fleet: &Fleet,
-        viewer: &Viewer,
-        name: Cow<'_, str>,
-        given: &Object,
-        params: &mut Object,
-    ) -> Result<Resolved, CallError> {
-        let arguments = match given.get("arguments").filter(|arguments| **arguments != Json::NULL) {
-            None => Some(Json::EMPTY),
-            // Models often write a nested object as a string of JSON.
-            Some(arguments) => arguments.string().map_or(Some(arguments.clone()), |text| Json::parse(&text)),
+    /// Turns `params` into those of the call that was meant.
+    pub async fn unwrap(self, fleet: &Fleet, viewer: &Viewer, params: &mut Object) -> Resolved {
+        let given = params.take_object("arguments");
+        let key = if self == Self::Call { "name" } else { "tool_name" };
+        let find = async {
+            let arguments = match given.get("arguments").filter(|arguments| **arguments != Json::NULL) {
+                None => Some(Json::EMPTY),
+                // Models often write a nested object as a string of JSON.
+                Some(arguments) => {
+                    arguments.string().map_or(Some(arguments.clone()), |text| Json::parse(&text))
+                }
+            };
+            let arguments = arguments.filter(Json::is_object);
+            params.set(
+                "arguments",
+                arguments.ok_or_else(|| {
+                    CallError::invalid_params(format_args!(
+                        "{}: \"arguments\" must be an object",
+                        self.name()
+                    ))
+                })?,
+            );
+            let viewer = if self == Self::Call {
+                viewer.clone()
+            } else {
+                at_route(fleet, viewer, &self.required(&given, "route")?)?
+            };
+            let target = fleet.find_named(&viewer, ListKind::Tools, &self.required(&given, key)?).await?;
+            params.pin("name", target.name_json.clone());
+            Ok(target)
         };
-        let arguments = arguments
-            .filter(Json::is_object)
-            .ok_or_else(|| invalid(format_args!("{}: \"arguments\" must be an object", self.name())))?;
-        let target = fleet.find_named(viewer, ListKind::Tools, &name).await?;
-        params.pin("name", target.name_json.clone());
-        params.set("arguments", arguments);
-        Ok(Resolved::Call { target: Ok(target), direct: false })
+        Resolved { target: find.await, asked_for: given.get(key).cloned(), direct: false }
     }
-}
-
-fn invalid(message: impl std::fmt::Display) -> CallError {
-    CallError::Invalid(RpcError::invalid_params(message))
 }
 
 /// The same viewer, looking at the one upstream that has this route.
@@ -187,9 +193,12 @@ fn at_route(fleet: &Fleet, viewer: &Viewer, route: &str) -> Result<Viewer, CallE
         .pools_of(viewer)
         .find(|pool| pool.common.config.route.trim_matches('/') == route.trim_matches('/'));
     let pool = pool.ok_or_else(|| {
-        invalid(format_args!("Unknown route: {}. list_mcps shows the routes.", printable(route, 200)))
+        CallError::invalid_params(format_args!(
+            "Unknown route: {}. list_mcps shows the routes.",
+            printable(route, 200)
+        ))
     })?;
-    Ok(Viewer { scope: Some(Arc::clone(&pool.common.name)), ..viewer.clone() })
+    Ok(viewer.at(&pool.common.name))
 }
 
 async fn search(fleet: &Fleet, viewer: &Viewer, query: &str) -> Json {
@@ -210,7 +219,7 @@ async fn list_upstreams(fleet: &Fleet, viewer: &Viewer) -> Json {
     fleet.catalog(viewer, Some(ListKind::Tools)).await;
     let upstreams = fleet.pools_of(viewer).map(|pool| {
         let config = &pool.common.config;
-        let tools = fleet.catalog_now(&Viewer { scope: Some(Arc::clone(&pool.common.name)), ..viewer.clone() }).tools_for_models().count();
+        let tools = fleet.catalog_now(&viewer.at(&pool.common.name)).tools_for_models().count();
         json!({"name": config.name, "route": config.route, "description": config.description.as_deref().unwrap_or_default(), "tools": tools})
     });
     Json::of(&json!({"mcps": upstreams.collect::<Vec<_>>()}))

@@ -4,77 +4,75 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use portico_protocol::{CallError, Json, ListKind, Method, Object, RpcError, Target, code, printable};
+use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
 
 use crate::{Catalog, Fleet, Viewer, catalog::names, meta_tools::MetaTool, pool::Pool};
 
 /// What a request turned out to mean.
 #[derive(Debug)]
-pub enum Resolved {
-    /// A call for the stack.
-    Call {
-        /// Where it goes, or why it goes nowhere.
-        target: Result<Arc<Target>, CallError>,
-        /// Whether the client named the target itself, rather than through a meta-tool.
-        direct: bool,
-    },
-    /// The result of a meta-tool that only reads the catalog.
-    Answer(Object),
+pub struct Resolved {
+    /// Where it goes, or why it goes nowhere.
+    pub target: Found,
+    /// What the client called the target.
+    pub asked_for: Option<Json>,
+    /// Whether the client named the target itself, rather than through a meta-tool.
+    pub direct: bool,
 }
 
-type Found = Result<Arc<Target>, CallError>;
-
-fn invalid(message: impl std::fmt::Display) -> CallError {
-    CallError::Invalid(RpcError::invalid_params(message))
-}
+pub type Found = Result<Arc<Target>, CallError>;
 
 impl Fleet {
     /// Finds a request's target, and rewrites `params` to the upstream's own names. A name that is not
     /// listed yet waits for the upstream that it would belong to.
     pub async fn resolve(&self, viewer: &Viewer, method: Method, params: &mut Object) -> Resolved {
-        let subject = params.get(method.subject()).cloned().unwrap_or(Json::NULL);
-        let target = match (method, subject.string()) {
-            (Method::Complete, _) => {
-                return Resolved::Call {
-                    target: Box::pin(self.find_reference(viewer, params)).await,
-                    direct: true,
-                };
-            }
-            (_, None) => Err(invalid(format_args!(
+        if method == Method::Complete {
+            return Box::pin(self.resolve_reference(viewer, params)).await;
+        }
+        let asked_for = params.get(method.subject()).cloned();
+        let target = match (method, asked_for.as_ref().and_then(Json::string)) {
+            (_, None) => Err(CallError::invalid_params(format_args!(
                 "{} needs the string parameter \"{}\"",
                 method.name(),
                 method.subject()
             ))),
-            (Method::CallTool, Some(name)) => {
-                match MetaTool::named(&name, self.config.catalog_mode).filter(|_| viewer.scope.is_none()) {
-                    Some(tool) => return Box::pin(tool.run(self, viewer, params)).await,
-                    None => self.find_named(viewer, ListKind::Tools, &name).await,
-                }
-            }
+            (Method::CallTool, Some(name)) => self.find_named(viewer, ListKind::Tools, &name).await,
             (Method::GetPrompt, Some(name)) => self.find_named(viewer, ListKind::Prompts, &name).await,
             (_, Some(uri)) => Box::pin(self.find_resource(viewer, ListKind::Resources, &uri)).await,
         };
-        if let Ok(target) = &target {
-            params.pin(method.subject(), target.name_json.clone());
+        match target
+            .as_deref()
+            .map(|target| (MetaTool::behind(target).filter(|tool| tool.wraps_a_call()), target))
+        {
+            Ok((Some(tool), _)) => return Box::pin(tool.unwrap(self, viewer, params)).await,
+            Ok((None, target)) => params.pin(method.subject(), target.name_json.clone()),
+            Err(_) => {}
         }
-        Resolved::Call { target, direct: true }
+        Resolved { target, asked_for, direct: true }
     }
 
-    async fn find_reference(&self, viewer: &Viewer, params: &mut Object) -> Found {
+    async fn resolve_reference(&self, viewer: &Viewer, params: &mut Object) -> Resolved {
         let mut reference = params.object("ref").unwrap_or_default();
         let (key, target) =
             match (reference.string("type").as_deref(), reference.string("name"), reference.string("uri")) {
                 (Some("ref/prompt"), Some(name), _) => {
-                    ("name", self.find_named(viewer, ListKind::Prompts, &name).await?)
+                    ("name", self.find_named(viewer, ListKind::Prompts, &name).await)
                 }
                 (Some("ref/resource"), _, Some(uri)) => {
-                    ("uri", self.find_resource(viewer, ListKind::Templates, &uri).await?)
+                    ("uri", self.find_resource(viewer, ListKind::Templates, &uri).await)
                 }
-                _ => return Err(invalid("completion/complete needs a \"ref\" to a prompt or a resource")),
+                _ => (
+                    "name",
+                    Err(CallError::invalid_params(
+                        "completion/complete needs a \"ref\" to a prompt or a resource",
+                    )),
+                ),
             };
-        reference.pin(key, target.name_json.clone());
-        params.pin("ref", reference.into());
-        Ok(target)
+        let asked_for = reference.get(key).cloned();
+        if let Ok(target) = &target {
+            reference.pin(key, target.name_json.clone());
+            params.pin("ref", reference.into());
+        }
+        Resolved { target, asked_for, direct: true }
     }
 
     pub(crate) async fn find_named(&self, viewer: &Viewer, kind: ListKind, name: &str) -> Found {
@@ -85,11 +83,12 @@ impl Fleet {
     }
 
     async fn await_named(&self, viewer: &Viewer, kind: ListKind, name: &str) -> Found {
-        let could_have = |pool: &&Arc<Pool>| {
-            viewer.scope.is_some()
-                || names::could_have(&pool.common.config, &self.config.separator, kind, name)
+        let rules = viewer.rules(&self.config);
+        let could_have = |pool: &&Arc<Pool>| match viewer.scope {
+            Some(_) => names::is_shown(&pool.common.config, rules, kind, name),
+            None => names::could_have(&pool.common.config, rules, &self.config.separator, kind, name),
         };
-        let claimants: Vec<_> = self.pools_of(viewer).filter(could_have).collect();
+        let claimants: Vec<_> = self.pools_with(viewer, kind).filter(could_have).collect();
         // The first upstream that could have a name wins it, so only that one can settle it early.
         if let [first, ..] = claimants[..] {
             tokio::select! {
@@ -118,8 +117,7 @@ impl Fleet {
             }
             failure = failure.or(settled.err());
         }
-        let noun = if kind == ListKind::Tools { "tool" } else { "prompt" };
-        Err(failure.unwrap_or_else(|| invalid(format_args!("Unknown {noun}: {}", printable(name, 200)))))
+        Err(failure.unwrap_or_else(|| CallError::unknown(kind, name)))
     }
 
     /// `kind` is where the URI itself is looked for first: a completion names a template as it is listed.
@@ -130,10 +128,14 @@ impl Fleet {
                 .map(|target| Arc::clone(&target.upstream))
                 .or_else(|| catalog.upstream_by_template(uri));
             upstream
-                .or_else(|| self.linked.upstream_of(&viewer.caller, uri))
+                .or_else(|| {
+                    self.linked
+                        .upstream_of(&viewer.caller, uri)
+                        .filter(|upstream| viewer.sees(&self.config, upstream, kind))
+                })
                 .or_else(|| catalog.upstream_by_default(uri))
         };
-        let mut upstream = match self.pools_of(viewer).take(2).collect::<Vec<_>>()[..] {
+        let mut upstream = match self.pools_with(viewer, kind).take(2).collect::<Vec<_>>()[..] {
             [only] => Some(Arc::clone(&only.common.name)),
             _ => look_up(self.catalog(viewer, None).await),
         };
@@ -142,20 +144,16 @@ impl Fleet {
         }
         // A URI does not say whose it is, so any upstream that is still on its first start may have it.
         let mut starting: FuturesUnordered<_> = self
-            .pools_of(viewer)
+            .pools_with(viewer, kind)
             .filter(|pool| upstream.is_none() && !pool.common.is_tried())
             .map(|pool| pool.common.tried())
             .collect();
         while upstream.is_none() && starting.next().await.is_some() {
             upstream = look_up(self.catalog_now(viewer));
         }
-        upstream.map(|upstream| Arc::new(Target::new(upstream, uri))).ok_or_else(|| {
-            let error = RpcError::new(
-                code::RESOURCE_NOT_FOUND,
-                format_args!("Resource not found: {}", printable(uri, 200)),
-            );
-            CallError::Invalid(error.with_data(Object::new().with("uri", uri)))
-        })
+        upstream
+            .map(|upstream| Arc::new(Target::new(upstream, uri)))
+            .ok_or_else(|| CallError::unknown(kind, uri))
     }
 }
 

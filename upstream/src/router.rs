@@ -9,7 +9,9 @@ use futures_util::{StreamExt, future::BoxFuture};
 use portico_protocol::{Call, CallError, Failure, Method, Object, Reason, Reply, RpcError, Target};
 use tower::Service;
 
-use crate::{Fleet, conversation::converse, instance::Subscription, pool::Lease};
+use crate::{
+    Fleet, Viewer, conversation::converse, instance::Subscription, meta_tools::MetaTool, pool::Lease,
+};
 
 /// Takes each call to the upstream that it resolved to, and speaks that upstream's era.
 #[derive(Clone)]
@@ -40,6 +42,10 @@ impl Service<Call> for Router {
 
 async fn route(fleet: Arc<Fleet>, call: Call) -> Result<Reply, CallError> {
     let target = call.target.clone()?;
+    if let Some(tool) = MetaTool::behind(&target) {
+        let viewer = Viewer { caller: call.caller, scope: None, era: call.client.revision.era() };
+        return Box::pin(tool.answer(&fleet, &viewer, &call.params)).await.map(Reply::Result);
+    }
     let pool = fleet.pool(&target.upstream).ok_or_else(|| Failure {
         upstream: Arc::clone(&target.upstream),
         reason: Reason::Unavailable,

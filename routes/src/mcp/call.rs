@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use async_stream::stream;
 use futures_util::{
-    Stream, StreamExt,
+    FutureExt, Stream, StreamExt,
     stream::{BoxStream, SelectAll},
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
     Call, CallError, Capabilities, Era, Event, Json, ListenerId, Message, Method, Object, Outcome, Question,
-    Reply, RpcError, Target, code, meta, translate,
+    Reply, RequestId, RpcError, Target, code, meta, translate,
 };
 use portico_upstream::Resolved;
+use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tower::ServiceExt;
 
@@ -38,14 +39,42 @@ struct Relay {
     peer: Peer,
     request: Inbound,
     method: Method,
+    is_resolved: bool,
     /// Known once the name has been resolved.
     target: Option<Arc<Target>>,
     arguments: Option<Json>,
+    received: Instant,
+}
+
+impl Drop for Relay {
+    /// A call that is cancelled while its name waits for an upstream has not met the layers yet, and
+    /// they have to see every call.
+    fn drop(&mut self) {
+        if !self.is_resolved {
+            let resolved = Resolved {
+                target: Err(CallError::Cancelled),
+                asked_for: self.request.params.get(self.method.subject()).cloned(),
+                direct: true,
+            };
+            let call = new_call(&self.peer, &self.request, self.method, resolved, self.received);
+            if tokio::runtime::Handle::try_current().is_ok() {
+                drop(self.peer.gateway.stack.clone().oneshot(call).now_or_never());
+            }
+        }
+    }
 }
 
 pub fn relay(peer: Peer, request: Inbound, method: Method) -> impl Stream<Item = Outbound> {
     let in_flight = peer.gateway.drain.count_call();
-    let mut relay = Relay { peer, request, method, target: None, arguments: None };
+    let mut relay = Relay {
+        peer,
+        request,
+        method,
+        is_resolved: false,
+        target: None,
+        arguments: None,
+        received: Instant::now(),
+    };
     stream! {
         match relay.begin(in_flight).await {
             Begun::Done(outcome) => yield Outbound::One(relay.conclude(outcome)),
@@ -67,39 +96,37 @@ pub async fn subscribe(
     listener: ListenerId,
     uri: Json,
 ) -> Result<Reply, CallError> {
-    let mut params = Object::new().with("uri", uri);
-    let Resolved::Call { target, .. } =
-        peer.gateway.fleet.resolve(&peer.viewer(request.era()), Method::Subscribe, &mut params).await
-    else {
-        unreachable!("only a meta-tool is answered from the catalog");
+    let (received, mut params) = (Instant::now(), Object::new().with("uri", uri));
+    let resolved =
+        peer.gateway.fleet.resolve(&peer.viewer(request.era()), Method::Subscribe, &mut params).await;
+    let call = Call {
+        params,
+        listener: Some(listener),
+        ..new_call(peer, request, Method::Subscribe, resolved, received)
     };
-    peer.gateway
-        .stack
-        .clone()
-        .oneshot(Call {
-            listener: Some(listener),
-            ..new_call(peer, request, Method::Subscribe, target, params)
-        })
-        .await
+    peer.gateway.stack.clone().oneshot(call).await
 }
 
-fn new_call(
-    peer: &Peer,
-    request: &Inbound,
-    method: Method,
-    target: Result<Arc<Target>, CallError>,
-    params: Object,
-) -> Call {
+/// A call that has yet to get its parameters.
+fn new_call(peer: &Peer, request: &Inbound, method: Method, resolved: Resolved, received: Instant) -> Call {
+    let mut own = request.meta.clone();
+    if own.get(meta::TRACE_CONTEXT[0]).is_none() {
+        peer.trace_context.iter().for_each(|(key, value)| own.push(key, value.clone()));
+    }
     let mut client = request.client.clone();
     if request.era() == Era::Modern && !method.takes_input() {
         client.capabilities = client.capabilities.and(Capabilities::APPS);
     }
     Call {
         method,
-        target,
-        params,
-        meta: request.meta.clone(),
-        caller: peer.caller.clone(),
+        target: resolved.target,
+        asked_for: resolved.asked_for,
+        params: Object::new(),
+        meta: own,
+        request_id: peer.request_id.clone().unwrap_or_else(RequestId::generate),
+        received,
+        queued_since: None,
+        caller: peer.caller().clone(),
         client,
         via: peer.via,
         wants_progress: request.progress_token.is_some(),
@@ -118,21 +145,15 @@ impl Relay {
     }
 
     async fn begin(&mut self, in_flight: TaskTrackerToken) -> Begun {
-        let mut params = std::mem::take(&mut self.request.params);
-        let (target, direct) = match self
-            .peer
-            .gateway
-            .fleet
-            .resolve(&self.peer.viewer(self.request.era()), self.method, &mut params)
-            .await
-        {
-            Resolved::Answer(result) => return Begun::Done(Ok(result)),
-            Resolved::Call { target, direct } => (target, direct),
-        };
-        (self.target, self.arguments) = (target.as_ref().ok().cloned(), params.get("arguments").cloned());
+        let viewer = self.peer.viewer(self.request.era());
+        let resolved = self.peer.gateway.fleet.resolve(&viewer, self.method, &mut self.request.params).await;
+        let (mut params, direct) = (std::mem::take(&mut self.request.params), resolved.direct);
+        (self.is_resolved, self.target, self.arguments) =
+            (true, resolved.target.as_ref().ok().cloned(), params.get("arguments").cloned());
         // Tasks are not relayed, and a server that is not asked for one simply answers.
         params.take("task");
-        let mut call = new_call(&self.peer, &self.request, self.method, target, params);
+        let mut call =
+            Call { params, ..new_call(&self.peer, &self.request, self.method, resolved, self.received) };
 
         if let (Some(headers), Some(target), true) = (&self.peer.param_headers, &self.target, direct) {
             match unexplained_headers(headers, target, &call.params) {

@@ -58,7 +58,7 @@ impl Rounds<'_> {
         });
         act(&[
             "requestState",
-            self.peer.caller.name(),
+            self.peer.caller().name(),
             self.method.name(),
             &self.target.upstream,
             &self.target.name,
@@ -136,7 +136,7 @@ impl Rounds<'_> {
             .peer
             .gateway
             .parked
-            .put(&self.peer.caller, Parked { running, question }, self.peer.ending())
+            .put(self.peer.caller(), Parked { running, question }, self.peer.ended())
             .map_err(|parked| parked.running)?;
         Ok(self.input_required(requests, &State::Parked(handle)))
     }

@@ -24,7 +24,7 @@ pub fn listen(peer: Peer, request: Inbound) -> impl Stream<Item = Outbound> {
         let notification = |method, params| Outbound::One(Message::notification(method, tagged(params)));
         yield notification("notifications/subscriptions/acknowledged", Object::new().with("notifications", honoured.clone()));
 
-        let mut notices = std::pin::pin!(listener.notices().take_until(peer.ending().cancelled_owned()));
+        let mut notices = std::pin::pin!(listener.notices().take_until(peer.ending()));
         while let Some(notice) = notices.next().await {
             match notice {
                 Notice::ListChanged(kind) if honoured.flag(kind.filter()) => yield notification(kind.changed(), Object::new()),

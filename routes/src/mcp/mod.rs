@@ -14,12 +14,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{
-    StreamExt,
+    FutureExt, StreamExt,
     stream::{self, BoxStream},
 };
-use http::HeaderMap;
+use http::{HeaderMap, request::Parts};
 use portico_protocol::{
-    Caller, Era, Id, Malformed, Message, Method, Revision, RpcError, Via, framing::Framing,
+    Caller, Credential, Era, Id, Malformed, Message, Method, Object, RequestId, Revision, RpcError, Via,
+    framing::Framing, headers, meta,
 };
 use portico_upstream::Viewer;
 use tokio_util::sync::CancellationToken;
@@ -30,7 +31,7 @@ pub use self::{
     session::Session,
     sessions::{Refusal, Sessions},
 };
-use crate::Gateway;
+use crate::{Gateway, transport::http::Rejection};
 
 /// What the gateway sends in one piece.
 pub enum Outbound {
@@ -63,7 +64,11 @@ pub fn only(message: Message) -> Replies {
 #[derive(Clone)]
 pub struct Peer {
     pub gateway: Arc<Gateway>,
-    pub caller: Caller,
+    pub credential: Arc<Credential>,
+    /// The id of the HTTP request, if there is one.
+    pub request_id: Option<RequestId>,
+    /// The trace context in that request's headers, as members of `_meta`.
+    pub trace_context: Object,
     pub scope: Option<Arc<str>>,
     pub via: Via,
     pub session: Option<Arc<Session>>,
@@ -76,10 +81,12 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(gateway: Arc<Gateway>, caller: Caller, via: Via) -> Self {
+    pub fn new(gateway: Arc<Gateway>, credential: Arc<Credential>, via: Via) -> Self {
         Self {
             gateway,
-            caller,
+            credential,
+            request_id: None,
+            trace_context: Object::new(),
             scope: None,
             via,
             session: None,
@@ -89,13 +96,35 @@ impl Peer {
         }
     }
 
-    pub fn viewer(&self, era: Era) -> Viewer {
-        Viewer { caller: self.caller.clone(), scope: self.scope.clone(), era }
+    /// The sender of an HTTP request.
+    pub fn of_request(gateway: Arc<Gateway>, head: &Parts, via: Via) -> Result<Self, Rejection> {
+        let credential = gateway.credential(&head.extensions)?;
+        let mut peer = Self::new(gateway, credential, via);
+        peer.request_id = head.headers.get(headers::REQUEST_ID).and_then(RequestId::given);
+        for key in meta::TRACE_CONTEXT {
+            if let Some(value) = head.headers.get(key).and_then(|value| value.to_str().ok()) {
+                peer.trace_context.set(key, value);
+            }
+        }
+        Ok(peer)
     }
 
-    /// Cancelled when streams that would otherwise stay open should end.
-    fn ending(&self) -> CancellationToken {
+    pub fn caller(&self) -> &Caller {
+        &self.credential.caller
+    }
+
+    pub fn viewer(&self, era: Era) -> Viewer {
+        Viewer { caller: self.caller().clone(), scope: self.scope.clone(), era }
+    }
+
+    /// Cancelled once the client can send nothing more.
+    fn ended(&self) -> CancellationToken {
         self.session.as_ref().map_or(self.gateway.drain.closing(), |session| &session.ended).clone()
+    }
+
+    /// Resolves when a stream that would otherwise stay open should end.
+    pub fn ending(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.ended().run_until_cancelled_owned(Arc::clone(&self.credential).lapse()).map(drop)
     }
 
     /// Takes any message. Only a request has replies.

@@ -3,11 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use portico_protocol::{Caller, Question};
+use portico_protocol::{Caller, Question, random_id};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::call::Running;
-use crate::signer::random_id;
 
 const MAX_PARKED: usize = 4096;
 const MAX_PER_CALLER: usize = 1024;

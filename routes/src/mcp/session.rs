@@ -12,13 +12,12 @@ use futures_util::{
     stream::{self, BoxStream, abortable},
 };
 use parking_lot::Mutex;
-use portico_protocol::{Answer, Ask, Client, Era, Event, Id, Message, Object, Question, RpcError};
+use portico_protocol::{Answer, Ask, Client, Era, Event, Id, Message, Object, Question, RpcError, random_id};
 use portico_upstream::{Listener, Notice};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{Outbound, Peer, Replies, only};
-use crate::signer::{random, random_id};
 
 const MAX_IN_FLIGHT: usize = 4096;
 
@@ -62,7 +61,7 @@ impl Drop for Booking {
 impl Session {
     pub fn new(peer: &Peer, client: Client) -> Arc<Self> {
         // A session outlives a restart, and an answer from before it must not fit a question from after.
-        let serial = u64::from(u32::from_ne_bytes(random()) >> 2);
+        let serial = fastrand::u64(..1 << 30);
         Arc::new(Self {
             listener: peer.gateway.fleet.listen(peer.viewer(Era::Legacy), client),
             ended: peer.gateway.drain.closing().child_token(),

@@ -11,11 +11,10 @@ use std::{
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use portico_protocol::{Caller, Capabilities, Client, Json, Revision};
+use portico_protocol::{Caller, Capabilities, Client, Json, Revision, random_id};
 use serde::{Deserialize, Serialize};
 
 use super::{Peer, Session};
-use crate::signer::random_id;
 
 const SWEEP: Duration = Duration::from_secs(60);
 const IDLE_SWEEPS: u32 = 30;
@@ -99,14 +98,14 @@ impl Sessions {
             revision: client.revision.name().into(),
             capabilities: client.capabilities.bits(),
             info: client.info.as_ref().and_then(Json::read),
-            caller: peer.caller.name().into(),
+            caller: peer.caller().name().into(),
         };
         peer.gateway.signer.sign(&context(peer), &claims)
     }
 
     pub fn find(&self, peer: &Peer, id: &str) -> Result<Arc<Session>, Refusal> {
         let Some(live) = self.live.get(id) else { return self.revive(peer, id) };
-        if live.caller != peer.caller || live.scope != peer.scope {
+        if live.caller != *peer.caller() || live.scope != peer.scope {
             return Err(Refusal::Unknown);
         }
         live.session.idle_sweeps.store(0, Relaxed);
@@ -117,7 +116,7 @@ impl Sessions {
         let claims: Claims = peer.gateway.signer.verify(&context(peer), id).ok_or(Refusal::Unknown)?;
         let revision = Revision::parse(&claims.revision).ok_or(Refusal::Unknown)?;
         let ended = self.ended.lock();
-        if claims.caller != peer.caller.name() || ended.nonces.contains(&claims.nonce) {
+        if claims.caller != peer.caller().name() || ended.nonces.contains(&claims.nonce) {
             return Err(Refusal::Unknown);
         }
         if self.live.len() >= MAX_LIVE && !self.make_room() {
@@ -130,7 +129,7 @@ impl Sessions {
             Live {
                 session: Session::new(peer, client),
                 nonce: claims.nonce,
-                caller: peer.caller.clone(),
+                caller: peer.caller().clone(),
                 scope: peer.scope.clone(),
             }
         });
@@ -190,9 +189,11 @@ mod tests {
         let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
         let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
         let config = Arc::new(loaded.config);
-        let fleet = Fleet::new(Arc::clone(&config));
+        let fleet = Fleet::new(Arc::clone(&config), Arc::default());
         let stack = CallService::new(Router::new(Arc::clone(&fleet)));
-        Peer::new(Gateway::new(config, fleet, stack, Signer::new(b"key")), Caller::anonymous(), Via::Mcp)
+        let metrics = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder().handle();
+        let gateway = Gateway::new(config, fleet, stack, Signer::new(b"key"), metrics);
+        Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.anonymous), Via::Mcp)
     }
 
     fn issue(peer: &Peer) -> String {

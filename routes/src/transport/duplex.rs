@@ -27,7 +27,7 @@ impl Duplex {
         let session = Session::new(&peer, Client::bare(Revision::LAST_LEGACY));
         peer.session = Some(Arc::clone(&session));
         let (work, mut queue) = mpsc::channel::<Replies>(BACKLOG);
-        let ended = session.ended.clone();
+        let (ended, mut ending) = (session.ended.clone(), Box::pin(peer.ending()));
         let output = stream! {
             let (mut running, mut is_open, mut is_ending) = (SelectAll::new(), true, false);
             while is_open || !running.is_empty() {
@@ -37,8 +37,9 @@ impl Duplex {
                         None
                     }
                     reply = running.next(), if !running.is_empty() => reply,
-                    () = ended.cancelled(), if !is_ending => {
+                    () = &mut ending, if !is_ending => {
                         is_ending = true;
+                        ended.cancel();
                         queue.close();
                         None
                     }
@@ -55,14 +56,20 @@ impl Duplex {
         &self.peer
     }
 
-    /// Takes what the client sent. An error is the response to input that is no message at all.
-    pub async fn accept(&self, packet: Result<Packet, Malformed>) -> Result<(), Box<Message>> {
-        let replies = match packet.map_err(|malformed| self.peer.reject(malformed))? {
+    /// Takes what the client sent. `peer` is the connection's own, or that of the POST which brought it.
+    /// An error is the response to input that is no message at all.
+    pub async fn accept(
+        &self,
+        mut peer: Peer,
+        packet: Result<Packet, Malformed>,
+    ) -> Result<(), Box<Message>> {
+        peer.session = Some(Arc::clone(&self.session));
+        let replies = match packet.map_err(|malformed| peer.reject(malformed))? {
             Packet::One(Message::Request(request)) => Some(
-                Inbound::read(request, &self.peer)
-                    .map_or_else(|refusal| only(*refusal), |request| self.answer(request)),
+                Inbound::read(request, &peer)
+                    .map_or_else(|refusal| only(*refusal), |request| self.answer(peer, request)),
             ),
-            Packet::One(message) => self.peer.accept(message),
+            Packet::One(message) => peer.accept(message),
             Packet::Batch(messages) => self
                 .peer
                 .accept_batch(messages)
@@ -79,18 +86,18 @@ impl Duplex {
         drop(self.work.send(replies).await);
     }
 
-    fn answer(&self, request: Inbound) -> Replies {
+    fn answer(&self, peer: Peer, request: Inbound) -> Replies {
         let notices = request.is_initialize().then(|| {
             self.session.listener.set_client(request.client.clone());
             // Opened before the upstreams start, since some ask for roots the moment that they do.
             self.session.notices()
         });
-        if self.peer.via == Via::Stdio && request.method != "ping" {
+        if peer.via == Via::Stdio && request.method != "ping" {
             self.started.call_once(|| {
-                self.peer.gateway.fleet.start(Some((self.peer.caller.clone(), request.client.clone())))
+                peer.gateway.fleet.start(Some((peer.caller().clone(), request.client.clone())))
             });
         }
-        let replies = self.peer.clone().answer(request);
+        let replies = peer.answer(request);
         let Some(notices) = notices else { return replies };
         let session = Arc::clone(&self.session);
         let introduced = replies.inspect(move |_: &Outbound| session.listener.catch_up());

@@ -8,14 +8,14 @@ use axum::{
 };
 use dashmap::DashMap;
 use futures_util::{StreamExt, stream};
-use http::StatusCode;
-use portico_protocol::{Packet, Via, framing::Framing};
+use http::{StatusCode, request::Parts};
+use portico_protocol::{Packet, Via, framing::Framing, random_id};
 
 use super::{
     duplex::Duplex,
     http::{Rejection, event_stream, read_json},
 };
-use crate::{Gateway, mcp::Peer, signer::random_id};
+use crate::{Gateway, mcp::Peer};
 
 /// The open streams, by the id that their clients post with.
 pub type Connections = DashMap<String, Arc<Duplex>>;
@@ -29,10 +29,10 @@ impl Drop for Registration {
     }
 }
 
-pub async fn open(State(gateway): State<Arc<Gateway>>) -> Response {
-    let (duplex, replies) =
-        Duplex::open(Peer::new(Arc::clone(&gateway), gateway.anonymous.clone(), Via::Sse));
-    let id = random_id();
+pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Response, Rejection> {
+    let peer = Peer::of_request(Arc::clone(&gateway), &head, Via::Sse)?;
+    let id = peer.credential.ticket.clone().unwrap_or_else(random_id);
+    let (duplex, replies) = Duplex::open(peer);
     let endpoint =
         format!("event: endpoint\ndata: {}/message?sessionId={id}\n\n", gateway.config.path_prefix());
     gateway.sse.insert(id.clone(), Arc::new(duplex));
@@ -41,11 +41,12 @@ pub async fn open(State(gateway): State<Arc<Gateway>>) -> Response {
         let _ = &registration;
         reply.encode(Framing::Sse)
     });
-    event_stream(stream::iter([endpoint.into()]).chain(events))
+    Ok(event_stream(stream::iter([endpoint.into()]).chain(events)))
 }
 
 pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<StatusCode, Rejection> {
     let (head, body) = request.into_parts();
+    let peer = Peer::of_request(Arc::clone(&gateway), &head, Via::Sse)?;
     let body = read_json(&head.headers, body, gateway.config.body_limit).await?;
     let id = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("sessionId="));
     let id = id.ok_or_else(|| {
@@ -55,9 +56,9 @@ pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Resu
         .sse
         .get(id)
         .map(|duplex| Arc::clone(&duplex))
-        .filter(|duplex| duplex.peer().caller == gateway.anonymous);
+        .filter(|duplex| duplex.peer().caller() == peer.caller());
     let duplex =
         duplex.ok_or_else(|| Rejection::new(StatusCode::NOT_FOUND, "Session not found; open /sse again"))?;
-    duplex.accept(Packet::parse(body)).await.map_err(Rejection::bad_request)?;
+    duplex.accept(peer, Packet::parse(body)).await.map_err(Rejection::bad_request)?;
     Ok(StatusCode::ACCEPTED)
 }

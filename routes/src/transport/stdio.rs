@@ -25,7 +25,7 @@ pub fn serve(
     output: impl AsyncWrite + Unpin,
 ) -> (impl Future<Output = io::Result<()>>, impl Future<Output = io::Result<()>>) {
     let (duplex, replies) =
-        Duplex::open(Peer::new(Arc::clone(&gateway), gateway.anonymous.clone(), Via::Stdio));
+        Duplex::open(Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.anonymous), Via::Stdio));
     (read(input, duplex, gateway.config.body_limit), write(output, replies))
 }
 
@@ -44,7 +44,7 @@ async fn read(input: impl AsyncRead + Unpin, duplex: Duplex, limit: usize) -> io
                     outline,
                 }),
             };
-            if let Err(response) = duplex.accept(packet).await {
+            if let Err(response) = duplex.accept(duplex.peer().clone(), packet).await {
                 duplex.send(only(*response)).await;
             }
         }

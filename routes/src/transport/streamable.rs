@@ -33,17 +33,21 @@ pub async fn single(
     Path(upstream): Path<String>,
     request: Request,
 ) -> Served {
-    let scope = gateway.fleet.scope(&upstream);
-    let scope = scope.ok_or_else(|| {
-        Rejection::new(StatusCode::NOT_FOUND, format_args!("Unknown upstream: {}", printable(&upstream, 100)))
-    })?;
-    serve(gateway, Some(scope), request).await
+    serve(gateway, Some(&upstream), request).await
 }
 
-async fn serve(gateway: Arc<Gateway>, scope: Option<Arc<str>>, request: Request) -> Served {
+async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) -> Served {
     let (head, body) = request.into_parts();
-    let caller = gateway.anonymous.clone();
-    let peer = Peer { scope, ..Peer::new(gateway, caller, Via::Mcp) };
+    let mut peer = Peer::of_request(gateway, &head, Via::Mcp)?;
+    if let Some(upstream) = upstream {
+        let unknown = || {
+            Rejection::new(
+                StatusCode::NOT_FOUND,
+                format_args!("Unknown upstream: {}", printable(upstream, 100)),
+            )
+        };
+        peer.scope = Some(peer.gateway.fleet.scope(peer.caller(), upstream).ok_or_else(unknown)?);
+    }
     let has_sessions = || {
         peer.gateway.config.sessions != Mode::Off
             && head.headers.get(headers::REVISION).is_none_or(|name| name != Revision::MODERN.name())
@@ -161,8 +165,9 @@ fn get(mut peer: Peer, map: &HeaderMap) -> Served {
     // Without a session there are still changes of the lists to hear of.
     let session =
         peer.session.take().unwrap_or_else(|| Session::new(&peer, Client::bare(peer.assumed_revision)));
+    let notices = session.notices().take_until(peer.ending()).boxed();
     Ok(event_stream(
-        stream::iter([Framing::HEARTBEAT]).chain(session.notices().map(|notice| notice.encode(Framing::Sse))),
+        stream::iter([Framing::HEARTBEAT]).chain(notices.map(|notice| notice.encode(Framing::Sse))),
     ))
 }
 

@@ -2,11 +2,11 @@
 
 use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
 
-use portico_config::UpstreamConfig;
-use portico_protocol::{Era, Json, ListKind, Object, Target, meta, translate};
+use portico_config::{Rules, UpstreamConfig};
+use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta, redact::Redactor, translate};
 
 use super::{names, template::Template, tool};
-use crate::{link::Server, report::Incident};
+use crate::link::Server;
 
 /// All that an upstream shows in one era.
 #[derive(Clone)]
@@ -19,9 +19,11 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn new(server: &Server) -> Self {
+    pub fn new(server: &Server, redactor: &Redactor) -> Self {
+        let mut introduction = Object::new().with("instructions", Json::of(&server.instructions));
+        redactor.content(&mut introduction);
         Self {
-            instructions: server.instructions.clone(),
+            instructions: introduction.string("instructions").map(Cow::into_owned),
             has_resources: server.declares("resources", None),
             apps: server
                 .capabilities
@@ -56,6 +58,7 @@ pub struct Source<'a> {
     pub upstream: &'a Arc<str>,
     pub config: &'a UpstreamConfig,
     pub separator: &'a str,
+    pub redactor: &'a Redactor,
     /// Whether calls to it must repeat arguments in headers.
     pub needs_headers: bool,
 }
@@ -91,7 +94,8 @@ pub struct Entry {
 
 impl Entry {
     fn new(kind: ListKind, listed: &Json, source: &Source<'_>) -> Option<Self> {
-        let definition = listed.object().unwrap_or_default();
+        let mut definition = listed.object().unwrap_or_default();
+        source.redactor.content(&mut definition);
         let Some(name) = definition.string(kind.key()).filter(|name| !name.is_empty()) else {
             let incident =
                 if kind == ListKind::Tools { Incident::ToolWithheld } else { Incident::ListFailed };
@@ -124,6 +128,26 @@ impl Entry {
             definition,
         };
         if kind == ListKind::Tools { tool::shape(entry, source) } else { Some(entry) }
+    }
+
+    /// One of the gateway's own tools.
+    pub fn of_gateway(name: &str, definition: Object) -> Self {
+        Self {
+            kind: ListKind::Tools,
+            target: Arc::new(Target::new(Target::GATEWAY.into(), name)),
+            merged_name: name.to_owned(),
+            definition,
+            template: None,
+            is_exposed: true,
+            app: None,
+            is_app_only: false,
+        }
+    }
+
+    pub fn is_allowed_by(&self, rules: Option<&Rules>) -> bool {
+        rules.is_none_or(|rules| {
+            rules.allows(&self.target.upstream, (self.kind == ListKind::Tools).then_some(&self.target.name))
+        })
     }
 
     /// The definition under this name, for a client of this era.

@@ -14,8 +14,8 @@ use std::{
     time::Duration,
 };
 
-use portico_config::{CatalogMode, Config, UpstreamConfig};
-use portico_protocol::{Era, Json, ListKind, Object, Target, meta};
+use portico_config::{CatalogMode, Config, Rules, UpstreamConfig};
+use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta};
 
 pub use self::{
     listing::{Entry, List, Listing, Source},
@@ -23,7 +23,7 @@ pub use self::{
     tool::shorten,
 };
 use self::{page::Rendered, search::Index};
-use crate::{instance::Published, meta_tools::MetaTool, report::Incident};
+use crate::{instance::Published, meta_tools::MetaTool};
 
 /// The lists that one endpoint shows to clients of one era, at one moment. It never changes, so whatever
 /// is derived from it is computed once.
@@ -33,6 +33,8 @@ pub struct Catalog {
     is_complete: bool,
     mode: CatalogMode,
     page_size: usize,
+    /// What is forbidden is left out before anything else, so that it leaves no trace.
+    rules: Option<Rules>,
     sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
     /// Indexed by `kind as usize`.
     shelves: [Shelf; 4],
@@ -54,6 +56,7 @@ impl Catalog {
         config: &Config,
         era: Era,
         is_merged: bool,
+        rules: Option<&Rules>,
         upstreams: impl Iterator<Item = (&'a Arc<UpstreamConfig>, &'a Published)> + Clone,
     ) -> Self {
         let mut catalog = Self {
@@ -62,6 +65,7 @@ impl Catalog {
             is_complete: upstreams.clone().all(|(_, published)| published.listing(era).is_some()),
             mode: if is_merged { config.catalog_mode } else { CatalogMode::Normal },
             page_size: config.page_size,
+            rules: rules.cloned(),
             sources: upstreams
                 .clone()
                 .filter_map(|(config, published)| {
@@ -71,13 +75,18 @@ impl Catalog {
             shelves: Default::default(),
             index: OnceLock::new(),
         };
-        catalog.shelves = ListKind::ALL.map(|kind| catalog.shelve(kind));
+        let is_limited = upstreams.clone().any(|(upstream, _)| upstream.max_result_bytes.is_some());
+        let own = MetaTool::of(catalog.mode).iter().chain(is_limited.then_some(&MetaTool::ReadResult));
+        let own: Vec<_> =
+            own.map(|tool| Arc::new(Entry::of_gateway(tool.name(), tool.definition()))).collect();
+        catalog.shelves =
+            ListKind::ALL.map(|kind| catalog.shelve(kind, if kind == ListKind::Tools { &own } else { &[] }));
         if is_merged {
             for kind in [ListKind::Tools, ListKind::Prompts] {
                 let known = upstreams.clone().filter_map(|(_, published)| {
                     Some((&published.listings.as_ref()?[era as usize], published.withdrawn))
                 });
-                catalog.shelves[kind as usize].add_original_names(kind, known);
+                catalog.shelves[kind as usize].add_original_names(kind, rules, known);
             }
         }
         catalog
@@ -87,29 +96,30 @@ impl Catalog {
         if self.is_merged { &entry.merged_name } else { &entry.target.name }
     }
 
-    fn shelve(&self, kind: ListKind) -> Shelf {
+    fn shelve(&self, kind: ListKind, own: &[Arc<Entry>]) -> Shelf {
         let mut shelf = Shelf::default();
-        for entry in self.sources.iter().flat_map(|(_, listing)| listing.entries(kind)) {
+        let listed = self.sources.iter().flat_map(|(_, listing)| listing.entries(kind));
+        for entry in own.iter().chain(listed.filter(|entry| entry.is_allowed_by(self.rules.as_ref()))) {
             let name = self.name_of(entry);
-            let holder = match shelf.by_name.entry(name.to_owned()) {
-                _ if kind == ListKind::Tools && MetaTool::named(name, self.mode).is_some() => {
-                    "the gateway".into()
-                }
-                hash_map::Entry::Occupied(taken) => {
-                    taken.get().as_ref().map(|target| Arc::clone(&target.upstream)).unwrap_or_default()
-                }
+            match shelf.by_name.entry(name.to_owned()) {
                 hash_map::Entry::Vacant(free) => {
                     free.insert(Some(Arc::clone(&entry.target)));
                     shelf.entries.push(Arc::clone(entry));
-                    continue;
                 }
-            };
-            let detail = format_args!(
-                "left out of {}: {holder} has the same {} and comes first",
-                kind.method(),
-                kind.key()
-            );
-            Incident::CatalogCollision.report(&entry.target.upstream, name, detail);
+                // The other catalogs are built from the same lists, and would only say it again.
+                hash_map::Entry::Occupied(taken)
+                    if self.is_merged && self.rules.is_none() && self.era == Era::Legacy =>
+                {
+                    let holder = taken.get().as_ref().map_or("", |target| &target.upstream);
+                    let detail = format_args!(
+                        "left out of {}: {holder} has the same {} and comes first",
+                        kind.method(),
+                        kind.key()
+                    );
+                    Incident::CatalogCollision.report(&entry.target.upstream, name, detail);
+                }
+                hash_map::Entry::Occupied(_) => {}
+            }
         }
         shelf
     }
@@ -128,10 +138,14 @@ impl Catalog {
     /// For a URI that no list explains: the upstream whose tool has it as its app, or the only one that
     /// has resources at all.
     pub(crate) fn upstream_by_default(&self, uri: &str) -> Option<Arc<str>> {
-        if let Some((_, tool)) = self.tools().find(|(_, tool)| tool.app.as_deref() == Some(uri)) {
+        let is_open = |upstream: &str| self.rules.as_ref().is_none_or(|rules| rules.allows(upstream, None));
+        if let Some((_, tool)) =
+            self.tools().find(|(_, tool)| tool.app.as_deref() == Some(uri) && is_open(&tool.target.upstream))
+        {
             return Some(Arc::clone(&tool.target.upstream));
         }
-        let mut with_resources = self.sources.iter().filter(|(_, listing)| listing.has_resources);
+        let mut with_resources =
+            self.sources.iter().filter(|(config, listing)| listing.has_resources && is_open(&config.name));
         let (only, _) = with_resources.next().filter(|_| with_resources.next().is_none())?;
         Some(only.name.as_str().into())
     }
@@ -141,7 +155,7 @@ impl Catalog {
     }
 
     pub(crate) fn tools_for_models(&self) -> impl Iterator<Item = (&str, &Entry)> {
-        self.tools().filter(|(_, tool)| !tool.is_app_only)
+        self.tools().filter(|(_, tool)| !tool.is_app_only && !tool.target.is_gateways())
     }
 
     /// The tools that match a query, best first.
@@ -193,11 +207,12 @@ impl Shelf {
     fn add_original_names<'a>(
         &mut self,
         kind: ListKind,
+        rules: Option<&Rules>,
         listings: impl Iterator<Item = (&'a Arc<Listing>, bool)>,
     ) {
         let mut originals = HashMap::<&str, Option<Arc<Target>>>::new();
         for (listing, withdrawn) in listings {
-            for entry in listing.entries(kind) {
+            for entry in listing.entries(kind).iter().filter(|entry| entry.is_allowed_by(rules)) {
                 let target = (!withdrawn).then(|| Arc::clone(&entry.target));
                 originals.entry(&entry.target.name).and_modify(|first| *first = None).or_insert(target);
             }

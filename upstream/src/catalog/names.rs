@@ -1,6 +1,6 @@
 //! The names that tools and prompts have beside other upstreams'.
 
-use portico_config::UpstreamConfig;
+use portico_config::{Rules, UpstreamConfig};
 use portico_protocol::ListKind;
 
 /// What the model APIs behind most clients accept.
@@ -17,12 +17,25 @@ pub fn merged(config: &UpstreamConfig, separator: &str, kind: ListKind, name: &s
 }
 
 /// Whether an upstream that has not listed anything yet might turn out to have this name.
-pub fn could_have(config: &UpstreamConfig, separator: &str, kind: ListKind, name: &str) -> bool {
-    let is_shown = |original: &str| kind != ListKind::Tools || config.tools.shows(original);
-    let is_rename = |(original, renamed): (&String, &String)| renamed == name && is_shown(original);
+pub fn could_have(
+    config: &UpstreamConfig,
+    rules: Option<&Rules>,
+    separator: &str,
+    kind: ListKind,
+    name: &str,
+) -> bool {
+    let is_rename =
+        |(original, renamed): (&String, &String)| renamed == name && is_shown(config, rules, kind, original);
     kind == ListKind::Tools && config.tools.rename.iter().any(is_rename)
         || after_prefix(&config.prefix, separator, name)
-            .is_some_and(|rest| is_shown(rest) || is_fingerprinted(name))
+            .is_some_and(|rest| is_shown(config, rules, kind, rest) || is_fingerprinted(name))
+}
+
+/// Whether the filters and a caller's policy would let a thing of this name through.
+pub fn is_shown(config: &UpstreamConfig, rules: Option<&Rules>, kind: ListKind, original: &str) -> bool {
+    kind != ListKind::Tools
+        || config.tools.shows(original)
+            && rules.is_none_or(|rules| rules.allows(&config.name, Some(original)))
 }
 
 fn is_allowed(character: char) -> bool {

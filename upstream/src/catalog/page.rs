@@ -5,7 +5,6 @@ use portico_config::CatalogMode;
 use portico_protocol::{Capabilities, Era, Json, ListKind, Object, RpcError};
 
 use super::Catalog;
-use crate::meta_tools::MetaTool;
 
 /// One list as clients see it, serialised once.
 pub struct Rendered {
@@ -38,13 +37,12 @@ impl Catalog {
 
     fn render(&self, kind: ListKind, shows_apps: bool) -> Rendered {
         let mode = if kind == ListKind::Tools { self.mode } else { CatalogMode::Normal };
-        let own = MetaTool::of(mode).iter().map(|tool| (tool.name(), tool.definition()));
         let listed = self.shelves[kind as usize].entries.iter().filter(|entry| {
             (mode == CatalogMode::Normal || entry.is_exposed) && (shows_apps || !entry.is_app_only)
         });
         let listed = listed.map(|entry| (self.name_of(entry), entry.shown_as(self.name_of(entry), self.era)));
         let entries: Vec<_> =
-            own.chain(listed).map(|(name, entry)| (BASE64_URL_SAFE_NO_PAD.encode(name), entry)).collect();
+            listed.map(|(name, entry)| (BASE64_URL_SAFE_NO_PAD.encode(name), entry)).collect();
         Rendered { first_page: self.page_from(kind, &entries), entries }
     }
 

@@ -2,36 +2,61 @@
 
 use std::sync::{Arc, OnceLock};
 
+use dashmap::DashMap;
 use portico_config::Config;
 use portico_protocol::{Era, ListKind};
 
 use super::{Catalog, Entry};
 use crate::instance::{ByEra, Published};
 
+/// The merged catalog, then each upstream's own.
+type Catalogs = Vec<ByEra<OnceLock<Arc<Catalog>>>>;
+
 pub struct Snapshot {
     config: Arc<Config>,
     /// In the order of the configuration.
     published: Vec<Published>,
-    merged: ByEra<OnceLock<Arc<Catalog>>>,
-    single: Vec<ByEra<OnceLock<Arc<Catalog>>>>,
+    unrestricted: Catalogs,
+    /// By `clients` entry.
+    restricted: DashMap<String, Catalogs>,
+}
+
+fn unbuilt(upstreams: usize) -> Catalogs {
+    vec![Default::default(); upstreams + 1]
 }
 
 impl Snapshot {
     pub fn new(config: &Arc<Config>, mut published: Vec<Published>) -> Self {
         published.resize_with(config.upstreams.len(), Published::default);
-        let single = published.iter().map(|_| Default::default()).collect();
-        Self { config: Arc::clone(config), published, merged: Default::default(), single }
+        Self {
+            config: Arc::clone(config),
+            unrestricted: unbuilt(published.len()),
+            published,
+            restricted: DashMap::new(),
+        }
     }
 
-    /// The catalog of the upstream at `position`, or of all of them.
-    pub fn catalog(&self, position: Option<usize>, era: Era) -> Arc<Catalog> {
-        let (slots, range) = match position {
-            Some(position) => (&self.single[position], position..position + 1),
-            None => (&self.merged, 0..self.published.len()),
+    /// The catalog of the upstream at `position`, or of all of them, under a `clients` entry's policy.
+    pub fn catalog(&self, position: Option<usize>, era: Era, entry: Option<&str>) -> Arc<Catalog> {
+        let rules = self.config.access.restriction(entry);
+        let pick = |catalogs: &Catalogs| {
+            Arc::clone(catalogs[position.map_or(0, |position| position + 1)][era as usize].get_or_init(
+                || {
+                    let range = position.map_or(0..self.published.len(), |position| position..position + 1);
+                    let upstreams = self.config.upstreams[range.clone()].iter().zip(&self.published[range]);
+                    let known = upstreams
+                        .filter(|(upstream, _)| rules.is_none_or(|rules| rules.reveals(&upstream.name)));
+                    Arc::new(Catalog::new(&self.config, era, position.is_none(), rules, known))
+                },
+            ))
         };
-        Arc::clone(slots[era as usize].get_or_init(|| {
-            let upstreams = self.config.upstreams[range.clone()].iter().zip(&self.published[range]);
-            Arc::new(Catalog::new(&self.config, era, position.is_none(), upstreams))
+        let Some(entry) = entry.filter(|_| rules.is_some()) else { return pick(&self.unrestricted) };
+        let built = self.restricted.get(entry);
+        pick(&built.unwrap_or_else(|| {
+            self.restricted
+                .entry(entry.to_owned())
+                .or_insert_with(|| unbuilt(self.published.len()))
+                .downgrade()
         }))
     }
 

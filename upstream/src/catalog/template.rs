@@ -1,6 +1,6 @@
 //! Telling whether a URI could have come from an RFC 6570 template.
 
-use regex_lite::Regex;
+use regex::Regex;
 
 /// Matching takes linear time whatever the template, so neither side can stall the gateway.
 pub struct Template(Regex);
@@ -10,11 +10,11 @@ impl Template {
         let (mut pattern, mut rest) = (String::from("(?s)^"), template);
         while let Some((literal, after)) = rest.split_once('{') {
             let (expression, after) = after.split_once('}').ok_or("a brace is not closed")?;
-            pattern += &regex_lite::escape(literal);
+            pattern += &regex::escape(literal);
             pattern += expansions(expression)?;
             rest = after;
         }
-        pattern += &regex_lite::escape(rest);
+        pattern += &regex::escape(rest);
         Regex::new(&(pattern + "$")).map(Self).map_err(|_| "it is too long")
     }
 

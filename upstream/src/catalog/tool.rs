@@ -3,10 +3,9 @@
 use std::{borrow::Cow, sync::Arc};
 
 use portico_config::ToolRules;
-use portico_protocol::{Json, Object, headers::Mirror, translate::is_object_schema};
+use portico_protocol::{Incident, Json, Object, headers::Mirror, translate::is_object_schema};
 
 use super::{Entry, Source};
-use crate::report::Incident;
 
 /// Returns `None` for a tool that is hidden or withheld, which then has no name to be called by.
 pub fn shape(mut entry: Entry, source: &Source<'_>) -> Option<Entry> {
@@ -22,10 +21,16 @@ pub fn shape(mut entry: Entry, source: &Source<'_>) -> Option<Entry> {
     });
     let mirrors =
         mirrors.inspect_err(|problem| Incident::ToolWithheld.report(source.upstream, &name, problem)).ok()?;
+    let hints = entry.definition.object("annotations").unwrap_or_default();
     present(&mut entry.definition, &name, rules);
+    if source.config.max_result_bytes.is_some() {
+        // Clients insist on `structuredContent` from a tool that has a schema, and a cut result has none.
+        entry.definition.take("outputSchema");
+    }
 
     let target = Arc::make_mut(&mut entry.target);
     target.mirrors = mirrors;
+    target.is_idempotent = hints.flag("readOnlyHint") || hints.flag("idempotentHint");
     target.wraps_output =
         entry.definition.get("outputSchema").is_some_and(|schema| !is_object_schema(schema));
 

@@ -11,7 +11,7 @@ use std::{
 
 use portico_config::UpstreamConfig;
 use portico_protocol::{
-    CallError, Caller, Capabilities, Client, Era, Event, Failure, ListKind, Object, Reason,
+    CallError, Caller, Capabilities, Client, Era, Event, Failure, ListKind, Object, Reason, redact::Redactor,
 };
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::subscriptions::Subscription;
 use self::{refresh::Freshness, subscriptions::Topics};
 use crate::{
-    Fleet,
+    Fleet, Health,
     catalog::Listing,
     link::{Link, Observer},
 };
@@ -55,6 +55,9 @@ enum Phase {
 struct Status {
     phase: Phase,
     failed_starts: u64,
+    restarts: u64,
+    /// Whether its last start or run ended badly.
+    has_failed: bool,
     /// Whether anyone has asked for it since it went down.
     wanted: bool,
     published: Published,
@@ -81,6 +84,7 @@ pub struct Instance {
     pub config: Arc<UpstreamConfig>,
     pub role: Role,
     fleet: Weak<Fleet>,
+    redactor: Arc<Redactor>,
     status: watch::Sender<Status>,
     topics: Topics,
     /// Counts tool calls, any of which may have changed a list without a word.
@@ -94,6 +98,8 @@ impl Instance {
         let status = Status {
             phase: Phase::Starting,
             failed_starts: 0,
+            restarts: 0,
+            has_failed: false,
             wanted: false,
             published: Published::default(),
             freshness: Freshness::default(),
@@ -103,6 +109,7 @@ impl Instance {
             config: Arc::clone(config),
             role,
             fleet: Arc::downgrade(fleet),
+            redactor: Arc::clone(&fleet.redactor),
             status: watch::Sender::new(status),
             topics: Topics::default(),
             tool_calls: AtomicU64::new(0),
@@ -134,6 +141,17 @@ impl Instance {
 
     pub fn published(&self) -> Published {
         self.status.borrow().published.clone()
+    }
+
+    pub fn health(&self) -> Health {
+        let status = self.status.borrow();
+        let is_up = match (&status.phase, &self.role) {
+            (Phase::Up(links), _) => links.iter().all(|link| link.is_reachable()),
+            // A probe is stopped on purpose, so all that counts is how its last start went.
+            (_, Role::Probe) => !status.has_failed && status.published.listings.is_some(),
+            _ => false,
+        };
+        Health { upstream: Arc::clone(&self.name), is_up, restarts: status.restarts }
     }
 
     /// Whether its first start has ended, well or badly.
@@ -222,11 +240,13 @@ impl Observer for Instance {
         self.status.send_modify(|status| status.freshness.mark(kind, announced));
     }
 
-    fn resource_updated(&self, era: Era, params: Object) {
+    fn resource_updated(&self, era: Era, mut params: Object) {
+        self.redactor.content(&mut params);
         self.topics.publish(&self.name, era, params);
     }
 
-    fn offer(&self, caller: &Caller, event: Event) -> Option<Event> {
+    fn offer(&self, caller: &Caller, mut event: Event) -> Option<Event> {
+        event.params_mut().map(|params| self.redactor.content(params));
         self.fleet.upgrade()?.hub.offer(&self.name, caller, event)
     }
 }

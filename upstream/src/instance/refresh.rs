@@ -7,14 +7,13 @@ use std::{
 };
 
 use futures_util::future::{join_all, try_join};
-use portico_protocol::{CallError, Era, Json, ListKind, Object, Reason, code};
+use portico_protocol::{CallError, Era, Incident, Json, ListKind, Object, Reason, code};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{ByEra, Instance, Phase};
 use crate::{
     catalog::{List, Listing, Source},
     link::Link,
-    report::Incident,
 };
 
 /// How long a start that has the tools waits for the other lists.
@@ -82,7 +81,7 @@ impl Instance {
         links: &ByEra<Arc<Link>>,
     ) -> Result<ByEra<Arc<Listing>>, CallError> {
         self.status.send_modify(|status| status.freshness = Freshness::default());
-        let mut listings = links.each_ref().map(|link| Listing::new(link.server()));
+        let mut listings = links.each_ref().map(|link| Listing::new(link.server(), &self.redactor));
         let others = &ListKind::ALL[1..];
         let others = join_all(
             others
@@ -189,6 +188,7 @@ impl Instance {
             upstream: &self.name,
             config: &self.config,
             separator: &config.separator,
+            redactor: &self.redactor,
             needs_headers: link.mirrors_headers(),
         };
         Ok(List::new(kind, &entries, ttl, &source))

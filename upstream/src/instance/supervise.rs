@@ -6,15 +6,12 @@ use std::{
 };
 
 use portico_config::{Instancing, Launch, Restart};
-use portico_protocol::{CallError, Era, ListKind, Reason};
+use portico_protocol::{CallError, Era, Incident, ListKind, Reason};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::{ByEra, Instance, Phase, Role};
-use crate::{
-    link::{Context, Link, connect},
-    report::Incident,
-};
+use crate::link::{Context, Link, connect};
 
 /// After this long up, earlier failures are forgiven.
 const STABLE: Duration = Duration::from_secs(60);
@@ -73,7 +70,10 @@ impl Instance {
             if self.stopping.run_until_cancelled(self.rest(since, &plan)).await.is_none() {
                 break;
             }
-            self.status.send_modify(|status| (status.phase, status.wanted) = (Phase::Starting, false));
+            self.status.send_modify(|status| {
+                (status.phase, status.wanted) = (Phase::Starting, false);
+                status.restarts += u64::from(status.has_failed);
+            });
         }
         self.status.send_modify(|status| {
             status.phase = Phase::Down { cause: "has been stopped".into(), available: None }
@@ -140,6 +140,7 @@ impl Instance {
         let revisions = if legacy == modern { legacy.to_string() } else { format!("{legacy} and {modern}") };
         let tools = listings[0].entries(ListKind::Tools).len();
         tracing::info!(upstream = %self.name, caller = self.owner().map(tracing::field::display), tools, "up, speaking {revisions}");
+        self.status.send_modify(|status| status.has_failed = false);
         self.publish(&[], |published| (published.listings, published.withdrawn) = (Some(listings), false));
         Ok(links.clone())
     }
@@ -184,6 +185,7 @@ impl Instance {
         self.status.send_modify(|status| {
             status.phase = Phase::Down { cause, available: plan.on_demand.map(|wait| Instant::now() + wait) };
             status.failed_starts += u64::from(failed_to_start);
+            status.has_failed = true;
         });
         plan
     }
@@ -264,7 +266,7 @@ mod tests {
         let mut config = loaded.config;
         Arc::get_mut(&mut config.upstreams[0]).unwrap().restart =
             Restart { initial_backoff: Duration::ZERO, max_attempts: 1, ..RESTART };
-        let fleet = crate::Fleet::new(Arc::new(config));
+        let fleet = crate::Fleet::new(Arc::new(config), Arc::default());
         let instance = Instance::start(&fleet, &fleet.config.upstreams[0], Role::Shared);
 
         for uptime in [Duration::ZERO, STABLE, Duration::ZERO] {

@@ -16,6 +16,9 @@ use portico_protocol::{
 use super::{Link, switchboard::Asker};
 use crate::wire::{Delivery, Extent, Fault};
 
+/// What W3C trace context asks intermediaries to carry at least.
+const MAX_TRACE_HEADER: usize = 512;
+
 /// A request that has yet to get its id and its era's trappings.
 pub struct Outgoing<'a> {
     era: Era,
@@ -107,8 +110,17 @@ impl Link {
                 self.cause().map_or("has stopped", |cause| &cause.detail),
             )));
         }
-        let headers = if modern_http { outgoing.modern_headers() } else { HeaderMap::new() };
+        let mut headers = if modern_http { outgoing.modern_headers() } else { HeaderMap::new() };
         let meta = outgoing.meta(id, self.context.offer);
+        for name in meta::TRACE_CONTEXT.into_iter().filter(|_| self.wire.is_streamable()) {
+            if let Some(value) = meta
+                .string(name)
+                .filter(|value| value.len() <= MAX_TRACE_HEADER)
+                .and_then(|value| value.parse().ok())
+            {
+                headers.insert(name, value);
+            }
+        }
         let Outgoing { method, mut params, .. } = outgoing;
         params.set_unless_empty("_meta", meta);
         exchange.delivery = self

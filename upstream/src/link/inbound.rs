@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use futures_util::future::abortable;
 use portico_protocol::{
-    Ask, CallError, Capabilities, Era, Event, Id, ListKind, Message, Object, Question, Request, RpcError,
-    framing::Frame, meta, printable,
+    Ask, CallError, Capabilities, Era, Event, Id, Incident, ListKind, Message, Object, Question, Request,
+    RpcError, framing::Frame, meta, printable,
 };
 
 use super::{Link, Observer, switchboard::Attribution};
-use crate::{
-    report::Incident,
-    wire::{Unreadable, excerpt, unpack},
-};
+use crate::wire::{Unreadable, excerpt, unpack};
 
 const MAX_QUESTIONS: usize = 1024;
 const MAX_HELD: usize = 8;

@@ -131,6 +131,11 @@ impl Link {
         self.closed.is_cancelled()
     }
 
+    /// A session outlasts an outage of its server, so an open link is not always a working one.
+    pub fn is_reachable(&self) -> bool {
+        !self.is_closed() && !matches!(&self.wire, Wire::Streamable(wire) if !wire.is_reachable())
+    }
+
     pub async fn closed(&self) {
         self.closed.cancelled().await;
     }
@@ -195,6 +200,16 @@ impl Link {
                 drop(timeout(Duration::from_secs(2), request).await);
             }
         }
+    }
+
+    /// Gives the upstream time to act on the answers to held questions. Nothing says when it has, and a
+    /// file server that has not would serve the next call from the wrong folders.
+    pub async fn let_answers_settle(self: &Arc<Self>) {
+        // The first round trip lets the answers leave, and the second follows them.
+        for _ in 0..2 {
+            drop(timeout(COURTESY, self.ask("ping", Object::new())).await);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 
     /// Takes the questions that came before anyone could be asked.

@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use portico_protocol::{CallError, Era, Event, Json, ListKind, Object, Reason, RpcError, framing::SseEvent};
+use portico_protocol::{
+    CallError, Era, Event, Incident, Json, ListKind, Object, Reason, RpcError, framing::SseEvent,
+};
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
@@ -13,10 +15,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Link, Outgoing, exchange::Exchange};
-use crate::{
-    report::Incident,
-    wire::{Extent, Fault, Streamable, Wire},
-};
+use crate::wire::{Extent, Fault, Streamable, Wire};
 
 /// How long a start waits for the stream, so that no change falls between it and the first list.
 const HEAD_START: Duration = Duration::from_millis(250);

@@ -147,12 +147,18 @@ impl StderrTail {
 
 async fn log_stderr(upstream: Arc<str>, stderr: ChildStderr, tail: Arc<StderrTail>) {
     let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    let (mut second, mut logged) = (Instant::now(), 0);
-    while (&mut stderr).take(MAX_LINE as u64).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+    let (mut second, mut logged, mut is_cut) = (Instant::now(), 0, false);
+    while (&mut stderr)
+        .take(4 * MAX_LINE as u64 + 4)
+        .read_until(b'\n', &mut line)
+        .await
+        .is_ok_and(|read| read > 0)
+    {
         if second.elapsed() >= Duration::from_secs(1) {
             (second, logged) = (Instant::now(), 0);
         }
-        if !line.trim_ascii().is_empty() {
+        // The rest of an overlong line is dropped: it may begin in the middle of a secret, unrecognisable.
+        if !std::mem::replace(&mut is_cut, !line.ends_with(b"\n")) && !line.trim_ascii().is_empty() {
             tail.push(excerpt(&line, TAIL_WIDTH));
             if logged < LOGGED_LINES_PER_SECOND {
                 tracing::info!(%upstream, "stderr: {}", excerpt(&line, MAX_LINE));

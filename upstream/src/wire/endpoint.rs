@@ -2,7 +2,10 @@
 
 use std::{
     error::Error,
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -30,7 +33,7 @@ use portico_protocol::{
 use rustls::{ClientConfig, RootCertStore};
 use tokio::{net::TcpStream, time::timeout};
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
-use url::{Host, Url};
+use url::Url;
 
 use super::{Fault, excerpt};
 
@@ -53,6 +56,7 @@ pub struct Endpoint {
     location: ArcSwap<Uri>,
     headers: HeaderMap,
     limit: usize,
+    reachable: AtomicBool,
 }
 
 impl Endpoint {
@@ -69,7 +73,19 @@ impl Endpoint {
             .build(connector);
         let mut headers = remote.headers.clone();
         headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
-        Ok(Self { client, url: remote.url.clone(), location: ArcSwap::from_pointee(uri), headers, limit })
+        Ok(Self {
+            client,
+            url: remote.url.clone(),
+            location: ArcSwap::from_pointee(uri),
+            headers,
+            limit,
+            reachable: AtomicBool::new(true),
+        })
+    }
+
+    /// Whether the last request found a server.
+    pub fn is_reachable(&self) -> bool {
+        self.reachable.load(Relaxed)
     }
 
     /// Resolves a URL that the upstream gave. One on another origin would be sent its credentials.
@@ -115,7 +131,9 @@ impl Endpoint {
         }
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
-        self.client.request(request).await.map_err(|error| match error.is_connect() {
+        let response = self.client.request(request).await;
+        self.reachable.store(!response.as_ref().is_err_and(|error| error.is_connect()), Relaxed);
+        response.map_err(|error| match error.is_connect() {
             true => {
                 Fault::unsent(Reason::Unavailable, format_args!("cannot be reached: {}", root_cause(&error)))
             }
@@ -149,7 +167,7 @@ pub fn refusal(status: StatusCode, body: &[u8]) -> Fault {
     match status {
         // The body of such a refusal may repeat the credentials.
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Fault::unsent(
-            Reason::Unavailable,
+            Reason::Unauthorized,
             format_args!("refused the gateway (HTTP {status}); check its headers"),
         ),
         StatusCode::TOO_MANY_REQUESTS => Fault::unsent(Reason::Overloaded, answer),
@@ -197,11 +215,7 @@ fn dialer(url: &Url, uri: &Uri) -> Dialer {
     direct.set_nodelay(true);
     direct.set_keepalive(Some(KEEPALIVE));
     direct.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let is_loopback = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
+    let is_loopback = url.host_str().is_some_and(portico_config::is_loopback);
     let Some(proxy) = Matcher::from_env().intercept(uri).filter(|_| !is_loopback) else {
         return Dialer::new(direct.map_err(BoxError::from));
     };

@@ -33,6 +33,10 @@ impl Streamable {
         Self { endpoint, session: OnceLock::new(), revision: OnceLock::new() }
     }
 
+    pub fn is_reachable(&self) -> bool {
+        self.endpoint.is_reachable()
+    }
+
     /// Names this revision on every later request.
     pub fn speak(&self, revision: Revision) {
         self.revision.get_or_init(|| HeaderValue::from_static(revision.name()));

@@ -1,0 +1,142 @@
+//! What a JWT says, in the many shapes that issuers give it.
+
+use std::time::{Duration, SystemTime};
+
+use portico_config::{ClaimRule, OAuth};
+use portico_protocol::{Caller, printable};
+use serde_json::{Map, Value};
+
+use super::Denial;
+
+/// How far ahead of ours the issuer's clock may run.
+const SKEW: Duration = Duration::from_secs(60);
+/// What OpenID Connect allows a subject.
+const MAX_SUBJECT: usize = 255;
+
+#[derive(serde::Deserialize)]
+pub struct Claims(Map<String, Value>);
+
+impl Claims {
+    /// A claim by its whole name, which may be a URL with dots in it, or else by a dotted path.
+    fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).or_else(|| {
+            let mut path = name.split('.');
+            let root = self.0.get(path.next()?)?;
+            path.try_fold(root, |value, key| value.get(key))
+        })
+    }
+
+    /// A claim's one value or many, as text.
+    pub fn values(&self, name: &str) -> Vec<String> {
+        let values = self
+            .get(name)
+            .map_or(&[][..], |value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        let texts = values
+            .iter()
+            .filter(|value| !value.is_null())
+            .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        match name {
+            "scope" | "scp" => texts
+                .flat_map(|list| list.split_whitespace().map(str::to_owned).collect::<Vec<_>>())
+                .collect(),
+            _ => texts.collect(),
+        }
+    }
+
+    fn time(&self, name: &str) -> Result<Option<SystemTime>, Denial> {
+        let read = |value: &Value| {
+            SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(value.as_f64()?.min(1e11)).ok()?)
+        };
+        self.0
+            .get(name)
+            .map(|value| {
+                read(value).ok_or_else(|| Denial::Invalid(format!("the token's {name} is not a time")))
+            })
+            .transpose()
+    }
+
+    /// Checks the issuer and the times, and returns the expiry.
+    pub fn validate(&self, oauth: &OAuth) -> Result<SystemTime, Denial> {
+        let invalid = |why: String| Err(Denial::Invalid(why));
+        match self.0.get("iss").and_then(Value::as_str) {
+            None => return invalid(format!("the token names no issuer; expected {}", oauth.issuer)),
+            Some(issuer) if issuer != oauth.issuer => {
+                return invalid(format!(
+                    "the token's issuer is {}; expected {}",
+                    printable(issuer, 200),
+                    oauth.issuer
+                ));
+            }
+            Some(_) => {}
+        }
+        let now = SystemTime::now();
+        match (self.time("exp")?, self.time("nbf")?) {
+            (None, _) => invalid("the token has no expiry".into()),
+            (Some(expiry), _) if expiry <= now => {
+                invalid(format!("the token expired at {}", humantime::format_rfc3339_seconds(expiry)))
+            }
+            (_, Some(start)) if start > now + SKEW => {
+                invalid(format!("the token is not valid before {}", humantime::format_rfc3339_seconds(start)))
+            }
+            (Some(expiry), _) => Ok(expiry),
+        }
+    }
+
+    /// The caller, if the token has the scopes and claims to be one.
+    pub fn caller(&self, oauth: &OAuth, rules: &[ClaimRule]) -> Result<Caller, Denial> {
+        // Some issuers give a machine's token no subject. A client id must not pass for a person's.
+        let identity =
+            [("sub", "oauth"), ("client_id", "oauth-client")].into_iter().find_map(|(claim, kind)| {
+                let id = self.0.get(claim)?.as_str().filter(|id| (1..=MAX_SUBJECT).contains(&id.len()))?;
+                Some(format!("{kind}:{id}"))
+            });
+        let name = identity.ok_or_else(|| Denial::Invalid("the token has no usable subject".into()))?;
+        let granted = [self.values("scope"), self.values("scp")].concat();
+        if !oauth.scopes.iter().all(|scope| granted.contains(scope)) {
+            return Err(Denial::Scope(
+                name,
+                format!(
+                    "the token's scopes are [{}]; required are [{}]",
+                    granted.join(" "),
+                    oauth.scopes.join(" ")
+                ),
+            ));
+        }
+        let matches = |rule: &&ClaimRule| {
+            rule.claims
+                .iter()
+                .all(|(claim, wanted)| self.values(claim).iter().any(|value| wanted.contains(value)))
+        };
+        match rules.iter().find(matches) {
+            None if !rules.is_empty() => Err(Denial::Unmatched(name)),
+            rule => Ok(Caller::under(&name, rule.map(|rule| rule.entry.as_str()))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn claims_are_read_in_the_shapes_that_issuers_use() {
+        let claims: Claims = serde_json::from_value(json!({
+            "scope": "a b", "scp": ["c", "d e"], "groups": "one group", "email_verified": true,
+            "realm_access": {"roles": ["admin", "dev"]}, "https://example.com/roles": ["ops"],
+        }))
+        .unwrap();
+        for (name, expected) in [
+            ("scope", "a|b"),
+            ("scp", "c|d|e"),
+            ("groups", "one group"),
+            ("email_verified", "true"),
+            ("realm_access.roles", "admin|dev"),
+            ("https://example.com/roles", "ops"),
+            ("realm_access.missing", ""),
+        ] {
+            assert_eq!(claims.values(name).join("|"), expected);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Turning a request away. The caller learns what to do next; only the journal learns exactly why.
+
+use http::{HeaderValue, Response, StatusCode, header};
+use portico_config::OAuth;
+use portico_protocol::Incident;
+
+use crate::refusal::refusal;
+
+#[derive(Clone, Debug)]
+pub enum Denial {
+    /// No credential. That is how every OAuth client begins, so it is no incident.
+    Anonymous,
+    /// A credential that is no good, and why.
+    Invalid(String),
+    /// A good token without the scopes required: its caller, and what it has and lacks.
+    Scope(String, String),
+    /// A good token of this caller, whom no `clients` entry matches.
+    Unmatched(String),
+    /// A token that cannot be checked, because the issuer's keys cannot be had.
+    IssuerDown(String),
+}
+
+impl Denial {
+    pub fn unknown_token(accepts_jwts: bool) -> Self {
+        Self::Invalid(
+            if accepts_jwts {
+                "the token is neither a configured one nor a JWT"
+            } else {
+                "the token is not a configured one"
+            }
+            .into(),
+        )
+    }
+
+    pub fn respond<B: From<Vec<u8>>>(self, oauth: Option<&OAuth>, upstream: Option<&str>) -> Response<B> {
+        let (status, error, message) = match &self {
+            Self::Anonymous => {
+                (StatusCode::UNAUTHORIZED, None, "A token is needed; send it as Authorization: Bearer")
+            }
+            Self::Invalid(_) => (
+                StatusCode::UNAUTHORIZED,
+                Some("invalid_token"),
+                "The token was refused; the gateway's journal says why",
+            ),
+            Self::Scope(..) => {
+                (StatusCode::FORBIDDEN, Some("insufficient_scope"), "The token lacks a required scope")
+            }
+            Self::Unmatched(_) => (StatusCode::FORBIDDEN, None, "This account may not use the gateway"),
+            // A 401 would make the client throw away a token that may be good.
+            Self::IssuerDown(_) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                None,
+                "The token cannot be checked at present; try again later",
+            ),
+        };
+        match &self {
+            Self::Anonymous => {}
+            Self::Invalid(why) | Self::IssuerDown(why) => Incident::AuthFailed.report("", "", why),
+            Self::Scope(caller, why) => Incident::AuthFailed.report("", caller, why),
+            Self::Unmatched(caller) => {
+                Incident::AuthFailed.report("", caller, "its claims match no entry in clients")
+            }
+        }
+        let reason = if status == StatusCode::FORBIDDEN { "forbidden" } else { "unauthenticated" };
+        metrics::counter!("portico_refusals_total", "reason" => reason).increment(1);
+
+        let mut response = refusal(status, message);
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("10"));
+        } else if status == StatusCode::UNAUTHORIZED || error.is_some() {
+            response.headers_mut().extend(
+                challenge(error, oauth, upstream).map(|challenge| (header::WWW_AUTHENTICATE, challenge)),
+            );
+        }
+        response
+    }
+}
+
+fn challenge(error: Option<&str>, oauth: Option<&OAuth>, upstream: Option<&str>) -> Option<HeaderValue> {
+    let parameters = [
+        ("realm", oauth.is_none().then(|| "portico".to_owned())),
+        ("error", error.map(str::to_owned)),
+        ("resource_metadata", oauth.map(|oauth| oauth.metadata_url(upstream))),
+        ("scope", oauth.map(|oauth| oauth.scopes.join(" ")).filter(|scopes| !scopes.is_empty())),
+    ];
+    let parameters: Vec<_> =
+        parameters.into_iter().filter_map(|(name, value)| Some(format!("{name}=\"{}\"", value?))).collect();
+    format!("Bearer {}", parameters.join(", ")).try_into().ok()
+}

@@ -1,0 +1,253 @@
+//! The issuer's signing keys, kept current.
+//!
+//! `jwks_client_rs` caches the keys, and asks its source again for every key id that it does not know.
+//! This source is what keeps that from being a way to flood the issuer, or to wait on it.
+
+use std::{
+    collections::HashMap,
+    error::Error,
+    num::NonZeroU32,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use http::header::CACHE_CONTROL;
+use jwks_client_rs::{JsonWebKey, JsonWebKeySet, JwksClient, JwksClientError, source::JwksSource};
+use parking_lot::Mutex;
+use portico_config::OAuth;
+use portico_protocol::{Incident, printable};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use url::Url;
+
+use super::Denial;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_DOCUMENT: usize = 1 << 20;
+/// How often the keys are fetched unasked, which bounds how long a withdrawn one works. An issuer can
+/// shorten it with `Cache-Control: max-age`.
+const REFRESH: Duration = Duration::from_secs(60);
+const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
+/// Unknown key ids cause a few fetches at once, so that a rotation is seamless, and then one this often.
+const COOL_DOWN: Duration = Duration::from_secs(10);
+const BURST: NonZeroU32 = NonZeroU32::new(3).unwrap();
+
+pub struct Issuer {
+    client: JwksClient<Known>,
+    source: Arc<Source>,
+    _refresher: AbortOnDropHandle<()>,
+}
+
+impl Issuer {
+    pub fn start(oauth: &OAuth) -> Self {
+        let source = Arc::new(Source {
+            issuer: oauth.issuer.clone(),
+            jwks_uri: oauth.jwks_uri.clone(),
+            http: OnceLock::new(),
+            state: Mutex::new(State { keys: HashMap::new(), failure: None, fetched: None, refresh: REFRESH }),
+            fetching: tokio::sync::Mutex::new(()),
+            on_demand: RateLimiter::direct(
+                Quota::with_period(COOL_DOWN).expect("it is not zero").allow_burst(BURST),
+            ),
+        });
+        let refreshing = Arc::clone(&source);
+        let refresher = tokio::spawn(async move {
+            loop {
+                refreshing.refresh(|| true).await;
+                let pause = refreshing.state.lock().refresh;
+                tokio::time::sleep(pause).await;
+            }
+        });
+        // The client's copy is renewed from the source's, which costs nothing, so it may as well be brief.
+        let client = JwksClient::builder().time_to_live(SHORTEST_REFRESH).build(Known(Arc::clone(&source)));
+        Self { client, source, _refresher: AbortOnDropHandle::new(refresher) }
+    }
+
+    /// The key that a token names, and what is cancelled when the issuer withdraws it.
+    pub async fn key(&self, id: Option<&str>) -> Result<(JsonWebKey, CancellationToken), Denial> {
+        // The client fetches under a lock that every look-up needs, so any waiting is done before it.
+        if self.source.id_for(id).is_none() {
+            self.source
+                .refresh(|| self.source.id_for(id).is_none() && self.source.on_demand.check().is_ok())
+                .await;
+        }
+        let key = match self.source.id_for(id) {
+            Some(id) => self.client.get(&id).await.ok(),
+            None => None,
+        };
+        let state = self.source.state.lock();
+        key.and_then(|key| Some((state.keys.get(&fingerprint(&key))?.1.clone(), key)))
+            .map(|(withdrawn, key)| (key, withdrawn))
+            .ok_or_else(|| match &state.failure {
+                Some(failure) => Denial::IssuerDown(format!("the token's key is not known, and {failure}")),
+                None => Denial::Invalid(format!(
+                    "the issuer publishes no usable key with the id {}",
+                    printable(id.unwrap_or("(none)"), 100)
+                )),
+            })
+    }
+}
+
+/// Tells two keys apart even under one id.
+fn fingerprint(key: &JsonWebKey) -> String {
+    format!("{key:?}")
+}
+
+struct Known(Arc<Source>);
+
+#[async_trait]
+impl JwksSource for Known {
+    async fn fetch_keys(&self) -> Result<JsonWebKeySet, JwksClientError> {
+        Ok(self.0.state.lock().keys.values().map(|(key, _)| key.clone()).collect::<Vec<_>>().into())
+    }
+}
+
+struct Source {
+    issuer: String,
+    jwks_uri: Option<Url>,
+    http: OnceLock<reqwest::Result<reqwest::Client>>,
+    state: Mutex<State>,
+    fetching: tokio::sync::Mutex<()>,
+    on_demand: DefaultDirectRateLimiter,
+}
+
+struct State {
+    /// By fingerprint. They stay while the issuer is down: its outage withdraws nothing.
+    keys: HashMap<String, (JsonWebKey, CancellationToken)>,
+    failure: Option<String>,
+    fetched: Option<Instant>,
+    refresh: Duration,
+}
+
+impl Source {
+    /// The id of the key that is meant, if it is known. A token need not name the issuer's only key.
+    fn id_for(&self, named: Option<&str>) -> Option<String> {
+        let state = self.state.lock();
+        let mut ids = state.keys.values().map(|(key, _)| key.key_id());
+        ids.find(|id| named.map_or(state.keys.len() == 1, |named| named == *id)).map(str::to_owned)
+    }
+
+    /// Fetches the keys, if that is still `wanted` once any fetch under way has ended.
+    async fn refresh(&self, wanted: impl FnOnce() -> bool) {
+        let asked = Instant::now();
+        let _fetching = self.fetching.lock().await;
+        let has_just_failed = |state: &State| state.failure.is_some() && state.fetched >= Some(asked);
+        if has_just_failed(&self.state.lock()) || !wanted() {
+            return;
+        }
+        let fetched = timeout(TIMEOUT, self.fetch())
+            .await
+            .unwrap_or_else(|_| Err(format!("the issuer did not answer within {TIMEOUT:?}")));
+        let mut state = self.state.lock();
+        (state.fetched, state.failure) = (Some(Instant::now()), fetched.as_ref().err().cloned());
+        match fetched {
+            Ok((keys, max_age)) => {
+                let mut previous = std::mem::take(&mut state.keys);
+                let carried = |key: JsonWebKey| {
+                    (
+                        fingerprint(&key),
+                        previous.remove(&fingerprint(&key)).unwrap_or((key, CancellationToken::new())),
+                    )
+                };
+                let mut seen = std::collections::HashSet::new();
+                state.keys =
+                    keys.into_iter().filter(|key| seen.insert(fingerprint(key))).map(carried).collect();
+                previous.values().for_each(|(_, withdrawn)| withdrawn.cancel());
+                state.refresh = max_age.unwrap_or(REFRESH).clamp(SHORTEST_REFRESH, REFRESH);
+            }
+            Err(failure) => {
+                state.refresh = state.refresh.min(COOL_DOWN);
+                drop(state);
+                Incident::IssuerUnavailable.report("", &self.issuer, failure);
+            }
+        }
+    }
+
+    async fn fetch(&self) -> Result<(Vec<JsonWebKey>, Option<Duration>), String> {
+        let url = match &self.jwks_uri {
+            Some(url) => url.clone(),
+            None => self.discover().await?,
+        };
+        let (mut set, max_age) = self.get(url).await?;
+        let Some(Value::Array(keys)) = set.get_mut("keys").map(Value::take) else {
+            return Err("the issuer's key set has no \"keys\"".into());
+        };
+        // One key of another type or purpose would make the client refuse them all.
+        let usable = keys
+            .into_iter()
+            .filter(|key| key.get("use").is_none_or(|purpose| purpose == "sig"))
+            .filter_map(|mut key| {
+                key.as_object_mut()?.entry("kid").or_insert("".into());
+                serde_json::from_value(key).ok()
+            });
+        Ok((usable.collect(), max_age))
+    }
+
+    async fn discover(&self) -> Result<Url, String> {
+        let issuer = Url::parse(&self.issuer).map_err(|error| error.to_string())?;
+        let path = issuer.path().trim_end_matches('/');
+        let mut places = vec![
+            format!("/.well-known/oauth-authorization-server{path}"),
+            format!("/.well-known/openid-configuration{path}"),
+        ];
+        places.extend((!path.is_empty()).then(|| format!("{path}/.well-known/openid-configuration")));
+        let mut failure = None;
+        for url in places.iter().filter_map(|place| issuer.join(place).ok()) {
+            let metadata = match self.get(url).await {
+                Ok((metadata, _)) => metadata,
+                Err(error) => {
+                    failure.get_or_insert(error);
+                    continue;
+                }
+            };
+            let jwks_uri = metadata["jwks_uri"].as_str().and_then(|url| Url::parse(url).ok());
+            match jwks_uri.filter(|url| url.scheme() == "https" || url.scheme() == issuer.scheme()) {
+                _ if metadata["issuer"] != *self.issuer => {
+                    failure = Some(format!(
+                        "the issuer's metadata calls it {}, not {}",
+                        metadata["issuer"], self.issuer
+                    ))
+                }
+                Some(url) => return Ok(url),
+                None => {
+                    failure = Some("the issuer's metadata has no usable jwks_uri; set oauth.jwks_uri".into())
+                }
+            }
+        }
+        Err(failure.unwrap_or_default())
+    }
+
+    async fn get(&self, url: Url) -> Result<(Value, Option<Duration>), String> {
+        let failed = |error: &dyn Error| {
+            let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+            format!("{} cannot be read: {cause}", &url[..url::Position::AfterPath])
+        };
+        let client = self.http.get_or_init(|| {
+            let builder = reqwest::Client::builder()
+                .https_only(url.scheme() == "https" && self.issuer.starts_with("https:"));
+            if url.host_str().is_some_and(portico_config::is_loopback) { builder.no_proxy() } else { builder }
+                .build()
+        });
+        let response = client.as_ref().map_err(|error| failed(error))?.get(url.clone()).send().await;
+        let mut response = response
+            .and_then(reqwest::Response::error_for_status)
+            .map_err(|error| failed(&error.without_url()))?;
+        let directives =
+            response.headers().get(CACHE_CONTROL).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let max_age = directives
+            .split(',')
+            .find_map(|directive| directive.trim().strip_prefix("max-age=")?.parse().ok())
+            .filter(|seconds| *seconds > 0);
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| failed(&error.without_url()))? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_DOCUMENT {
+                return Err(failed(&std::io::Error::other("it is over 1 MiB")));
+            }
+        }
+        Ok((serde_json::from_slice(&body).map_err(|error| failed(&error))?, max_age.map(Duration::from_secs)))
+    }
+}

@@ -1,0 +1,117 @@
+//! What every layer of the call stack has in common.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures_util::future::BoxFuture;
+use portico_protocol::{Call, CallError, Outcome, Reply};
+use tower::{Layer, Service};
+
+/// The future of a call. Every layer has this one type, so a layer with nothing to do for a call can
+/// return the inner service's as it is.
+pub type CallFuture = BoxFuture<'static, Result<Reply, CallError>>;
+
+/// A service that a [`CallLayer`] can wrap. [`CallService`](portico_protocol::CallService) makes one of any other.
+pub trait Inner:
+    Service<Call, Response = Reply, Error = CallError, Future = CallFuture> + Clone + Send + 'static
+{
+}
+
+impl<S: Service<Call, Response = Reply, Error = CallError, Future = CallFuture> + Clone + Send + 'static>
+    Inner for S
+{
+}
+
+/// What one layer does with a call, and the state that it keeps for that.
+pub trait Concern: Send + Sync + 'static {
+    /// Handles a call. `inner` is ready for one; a clone of it has to be made ready first.
+    fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture;
+}
+
+/// The Tower layer of a [`Concern`]. All the services that it makes share that concern's state.
+#[derive(Debug)]
+pub struct CallLayer<C>(pub(crate) Arc<C>);
+
+impl<C> From<C> for CallLayer<C> {
+    fn from(concern: C) -> Self {
+        Self(Arc::new(concern))
+    }
+}
+
+impl<C> Clone for CallLayer<C> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<C, S> Layer<S> for CallLayer<C> {
+    type Service = Layered<C, S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Layered { concern: Arc::clone(&self.0), inner }
+    }
+}
+
+/// A service inside a [`CallLayer`].
+#[derive(Debug)]
+pub struct Layered<C, S> {
+    concern: Arc<C>,
+    inner: S,
+}
+
+impl<C, S: Clone> Clone for Layered<C, S> {
+    fn clone(&self) -> Self {
+        Self { concern: Arc::clone(&self.concern), inner: self.inner.clone() }
+    }
+}
+
+impl<C: Concern, S: Inner> Service<Call> for Layered<C, S> {
+    type Response = Reply;
+    type Error = CallError;
+    type Future = CallFuture;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CallError>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, call: Call) -> CallFuture {
+        self.concern.call(call, &mut self.inner)
+    }
+}
+
+/// A call that is over already.
+pub(crate) fn ended(outcome: Outcome) -> CallFuture {
+    Box::pin(std::future::ready(outcome.map(Reply::Result)))
+}
+
+/// Shows `observe` how a call ended, exactly once: a call that is dropped on the way was cancelled.
+pub(crate) fn observed(
+    reply: impl Future<Output = Result<Reply, CallError>> + Send + 'static,
+    observe: impl FnOnce(&Outcome) + Send + 'static,
+) -> CallFuture {
+    struct Observer<F: FnOnce(&Outcome)>(Option<F>);
+
+    impl<F: FnOnce(&Outcome)> Observer<F> {
+        fn show(&mut self, outcome: &Outcome) {
+            if let Some(observe) = self.0.take() {
+                observe(outcome);
+            }
+        }
+    }
+
+    impl<F: FnOnce(&Outcome)> Drop for Observer<F> {
+        fn drop(&mut self) {
+            self.show(&Err(CallError::Cancelled));
+        }
+    }
+
+    let mut observer = Observer(Some(observe));
+    Box::pin(async move {
+        Reply::finally(reply.await, move |outcome| {
+            observer.show(&outcome);
+            outcome
+        })
+    })
+}

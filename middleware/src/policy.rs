@@ -1,0 +1,109 @@
+//! Refuses a call that its caller's policy forbids, in the very words used for an unknown name.
+//!
+//! Names are resolved against a catalog that holds only what the caller may use, so this layer should
+//! never have to act. It is here so that the policy holds for any way in, however that finds its target.
+//!
+//! ```
+//! use portico_middleware::policy::PolicyLayer;
+//! use tower::ServiceBuilder;
+//!
+//! let stack = ServiceBuilder::new().layer(PolicyLayer::new(portico_config::Access::default()));
+//! ```
+
+use std::sync::Arc;
+
+use portico_config::Access;
+use portico_protocol::{Call, CallError, Json, ListKind, Method};
+
+use crate::{CallFuture, CallLayer, Concern, Inner};
+
+/// Applies [`Policy`].
+pub type PolicyLayer = CallLayer<Policy>;
+
+/// The `allow` and `deny` lists of `clients`.
+#[derive(Debug)]
+pub struct Policy(Access);
+
+impl PolicyLayer {
+    /// A layer that enforces these entries.
+    pub fn new(access: Access) -> Self {
+        Policy(access).into()
+    }
+}
+
+impl Concern for Policy {
+    fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
+        if let (Some(rules), Ok(target)) = (self.0.restriction(call.caller.entry()), &call.target)
+            && !target.is_gateways()
+            && !rules.allows(&target.upstream, (call.method == Method::CallTool).then_some(&target.name))
+        {
+            let kind = match call.method {
+                Method::CallTool => ListKind::Tools,
+                Method::GetPrompt => ListKind::Prompts,
+                Method::Complete
+                    if call.params.object("ref").is_some_and(|reference| reference.get("name").is_some()) =>
+                {
+                    ListKind::Prompts
+                }
+                _ => ListKind::Resources,
+            };
+            // It goes on as an unknown name would, so that the limits treat the two alike as well.
+            call.target = Err(CallError::unknown(
+                kind,
+                &call.asked_for.as_ref().and_then(Json::string).unwrap_or_default(),
+            ));
+        }
+        inner.call(call)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_config::Rules;
+    use portico_protocol::{Caller, Object};
+    use tower::{Layer, ServiceExt};
+
+    use super::*;
+    use crate::stub;
+
+    async fn verdict(entry: Option<&str>, method: Method, name: &str) -> Result<(), String> {
+        let rules = Rules { allow: Some(vec!["up/get_*".into()]), deny: Vec::new() };
+        let access = Access {
+            policies: [("team".into(), Arc::new(portico_config::Policy { rules, ..Default::default() }))]
+                .into(),
+            ..Access::default()
+        };
+        let call = Call {
+            method,
+            caller: Caller::under("ada", entry),
+            asked_for: Some("alias".into()),
+            ..Call::example("up", name)
+        };
+        let service =
+            PolicyLayer::new(access).layer(stub::answering(|call| call.target.map(|_| Object::new())));
+        service.oneshot(call).await.map(drop).map_err(|error| error.to_string())
+    }
+
+    #[tokio::test]
+    async fn a_forbidden_thing_is_unknown_under_the_name_that_was_used() {
+        assert_eq!(verdict(Some("team"), Method::CallTool, "get_issue").await, Ok(()));
+        assert_eq!(
+            verdict(Some("team"), Method::CallTool, "push").await.unwrap_err(),
+            "Unknown tool: alias (-32602)"
+        );
+        assert_eq!(
+            verdict(Some("team"), Method::GetPrompt, "get_issue").await.unwrap_err(),
+            "Unknown prompt: alias (-32602)"
+        );
+        assert_eq!(
+            verdict(Some("team"), Method::Subscribe, "get_x").await.unwrap_err(),
+            "Resource not found: alias (-32002)"
+        );
+    }
+
+    #[tokio::test]
+    async fn no_entry_allows_everything_and_a_lost_entry_nothing() {
+        assert!(verdict(None, Method::CallTool, "push").await.is_ok());
+        assert!(verdict(Some("gone"), Method::CallTool, "get_issue").await.is_err());
+    }
+}

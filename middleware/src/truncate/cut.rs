@@ -1,0 +1,174 @@
+//! Making a result fit.
+
+use portico_protocol::{Era, Json, Method, Object, Revision, Target, meta, translate};
+use serde_json::Value;
+
+/// Cuts results for one client. Sizes are those of the result as that client will get it.
+#[derive(Clone, Copy)]
+pub struct Cutter {
+    pub limit: usize,
+    pub revision: Revision,
+}
+
+/// A content block, with the text that it stands for unless it is binary.
+struct Block {
+    json: Json,
+    text: Option<String>,
+}
+
+impl Block {
+    fn new(json: Json) -> Self {
+        let block = json.object().unwrap_or_default();
+        let resource = block.object("resource").unwrap_or_default();
+        let text = match (block.string("type").as_deref(), block.string("text"), resource.string("text")) {
+            (Some("image" | "audio"), ..) => None,
+            (Some("text"), Some(text), _) => Some(text.into_owned()),
+            (_, _, Some(text)) => {
+                Some(format!("Resource {}:\n{text}", resource.string("uri").unwrap_or_default()))
+            }
+            _ if resource.get("blob").is_some() => None,
+            _ => Some(json.text().to_owned()),
+        };
+        Self { json, text }
+    }
+
+    fn is_binary(&self) -> bool {
+        self.text.is_none()
+    }
+}
+
+impl Cutter {
+    fn size(self, result: &Object, target: Option<&Target>) -> usize {
+        let mut sent = result.clone();
+        match (self.revision.era(), target) {
+            (Era::Modern, _) => translate::to_modern(&mut sent),
+            (Era::Legacy, Some(target)) => {
+                translate::to_legacy(&mut sent, Method::CallTool, target, self.revision)
+            }
+            (Era::Legacy, None) => {}
+        }
+        sent.size()
+    }
+
+    pub fn fits(self, result: &Object, target: &Target) -> bool {
+        self.size(result, Some(target)) <= self.limit
+    }
+
+    /// Returns the result, and whether it is still over the limit. If text had to go, `keep` is given
+    /// the handle and all the text.
+    pub fn cut(
+        self,
+        mut result: Object,
+        target: &Target,
+        keep: impl FnOnce(String, String),
+    ) -> (Object, bool) {
+        let original_size = self.size(&result, Some(target));
+        let mut blocks: Vec<_> = result
+            .get("content")
+            .and_then(Json::items)
+            .unwrap_or_default()
+            .into_iter()
+            .map(Block::new)
+            .collect();
+        let structured = result.take("structuredContent");
+        let handle = super::store::new_handle();
+
+        // What can be cut is measured beside what cannot, unless that leaves it no room at all.
+        let longest_marker = cut_block("", &handle, original_size, original_size);
+        let binaries = blocks.iter().filter(|block| block.is_binary()).map(|block| block.json.clone());
+        let mut frame = result.clone().with("content", Json::array(binaries.chain([longest_marker.clone()])));
+        translate::set_meta(&mut frame, meta::TRUNCATED, true);
+        let is_over = self.size(&frame, Some(target)) > self.limit;
+        if is_over {
+            let sizes =
+                Object::new().with("limitBytes", self.limit as u64).with("resultBytes", original_size as u64);
+            translate::set_meta(&mut result, meta::OVER_LIMIT, sizes);
+            frame = Object::new().with("content", Json::array([longest_marker]));
+        }
+        let mut room = self.limit.saturating_sub(self.size(&frame, Some(target)));
+
+        let cuttable: usize =
+            blocks.iter().filter(|block| !block.is_binary()).map(|block| block.json.text().len() + 1).sum();
+        match structured {
+            Some(value) if is_over && cuttable + value.text().len() <= room => {
+                return (result.with("structuredContent", value), true);
+            }
+            None if is_over && cuttable <= room => return (result, true),
+            Some(value) if !is_repeated(&value, &blocks) => {
+                blocks.push(Block::new(translate::text_block(value.text()).into()))
+            }
+            _ => {}
+        }
+        translate::set_meta(&mut result, meta::TRUNCATED, true);
+
+        let whole = blocks.iter().filter_map(|block| block.text.as_deref()).collect::<Vec<_>>().join("\n");
+        let (mut content, mut offset, mut is_cut) = (Vec::new(), 0, false);
+        for Block { json, text } in blocks {
+            match text {
+                None => content.push(json),
+                Some(_) if is_cut => {}
+                Some(text) if json.text().len() < room => {
+                    (room, offset) = (room - json.text().len() - 1, offset + text.len() + 1);
+                    content.push(json);
+                }
+                Some(text) => {
+                    let shown = fitting(&text, room);
+                    content.push(cut_block(shown, &handle, offset + shown.len(), whole.len()));
+                    is_cut = true;
+                }
+            }
+        }
+        if is_cut {
+            keep(handle, whole);
+        }
+        (result.with("content", Json::array(content)), is_over)
+    }
+
+    /// As much of `text` from `offset` on as fits in one result.
+    pub fn page(self, handle: &str, text: &str, offset: usize) -> Object {
+        let marked = |shown: &str, next| {
+            let mut page =
+                Object::new().with("content", Json::array([cut_block(shown, handle, next, text.len())]));
+            translate::set_meta(&mut page, meta::TRUNCATED, true);
+            page
+        };
+        let (rest, room) =
+            (&text[offset..], self.limit.saturating_sub(self.size(&marked("", text.len()), None)));
+        match fitting(rest, room) {
+            shown if shown.len() == rest.len() => translate::text_result(rest),
+            shown => marked(shown, offset + shown.len()),
+        }
+    }
+}
+
+fn cut_block(shown: &str, handle: &str, next: usize, total: usize) -> Json {
+    let text = format!(
+        "{shown}\n[truncated by portico: {total} bytes in all; for more, call {} with handle \"{handle}\" and offset {next}]",
+        Target::READ_RESULT
+    );
+    translate::text_block(&text).into()
+}
+
+/// The longest start of `text` that takes at most `room` bytes inside a JSON string.
+fn fitting(text: &str, mut room: usize) -> &str {
+    let overflow = text.char_indices().find(|(_, letter)| {
+        let size = match letter {
+            '"' | '\\' | '\n' | '\r' | '\t' | '\u{8}' | '\u{c}' => 2,
+            '\0'..' ' => 6,
+            letter => letter.len_utf8(),
+        };
+        room.checked_sub(size).map(|left| room = left).is_none()
+    });
+    &text[..overflow.map_or(text.len(), |(end, _)| end)]
+}
+
+/// Whether the text says all that the structured value does, as the SDKs arrange that it should.
+fn is_repeated(structured: &Json, blocks: &[Block]) -> bool {
+    let Some(value) = structured.read::<Value>() else { return false };
+    let only_member =
+        value.as_object().filter(|members| members.len() == 1).and_then(|members| members.values().next());
+    blocks.iter().filter_map(|block| block.text.as_deref()).any(|text| {
+        only_member.and_then(Value::as_str) == Some(text)
+            || serde_json::from_str(text).is_ok_and(|parsed: Value| parsed == value)
+    })
+}

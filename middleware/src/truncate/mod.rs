@@ -1,0 +1,241 @@
+//! Holds tool results to `max_result_bytes`, and serves what it cut off through `gate_read_result`.
+//!
+//! ```
+//! use portico_middleware::truncate::TruncateLayer;
+//! use tower::ServiceBuilder;
+//!
+//! let stack = ServiceBuilder::new().layer(TruncateLayer::new([("github".to_owned(), 50_000)]));
+//! ```
+
+mod cut;
+mod store;
+
+use std::{collections::HashMap, sync::Arc};
+
+use portico_protocol::{Call, CallError, Incident, Json, Method, Outcome, Reply, Target, translate};
+
+use self::{cut::Cutter, store::Store};
+use crate::{CallFuture, CallLayer, Concern, Inner, layer::ended};
+
+/// Applies [`Truncate`].
+pub type TruncateLayer = CallLayer<Truncate>;
+
+/// The limits, and the text that was cut off.
+#[derive(Debug)]
+pub struct Truncate {
+    limits: HashMap<String, usize>,
+    store: Arc<Store>,
+}
+
+impl TruncateLayer {
+    /// A layer with a limit for some upstreams, by name.
+    pub fn new(limits: impl IntoIterator<Item = (String, usize)>) -> Self {
+        Truncate { limits: limits.into_iter().collect(), store: Arc::default() }.into()
+    }
+}
+
+impl Concern for Truncate {
+    fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
+        let Some(target) = call.target.as_ref().ok().filter(|_| call.method == Method::CallTool) else {
+            return inner.call(call);
+        };
+        if target.is_gateways() && target.name == Target::READ_RESULT {
+            return ended(self.read_on(&call));
+        }
+        let Some(&limit) = self.limits.get(&*target.upstream) else { return inner.call(call) };
+        let (store, caller, target) = (Arc::clone(&self.store), call.caller.clone(), Arc::clone(target));
+        let cutter = Cutter { limit, revision: call.client.revision };
+        let reply = inner.call(call);
+        Box::pin(async move {
+            Reply::finally(reply.await, move |outcome| {
+                let result = outcome?;
+                if translate::asks_for_input(&result) || cutter.fits(&result, &target) {
+                    return Ok(result);
+                }
+                let (result, is_over) =
+                    cutter.cut(result, &target, |handle, text| store.put(handle, caller, text, limit));
+                if is_over {
+                    let detail = format_args!(
+                        "what cannot be cut, such as binary content, is over max_result_bytes ({limit}) by itself"
+                    );
+                    Incident::ResultTruncationSkipped.report(&target.upstream, &target.name, detail);
+                }
+                Ok(result)
+            })
+        })
+    }
+}
+
+impl Truncate {
+    fn read_on(&self, call: &Call) -> Outcome {
+        let arguments = call.params.object("arguments").unwrap_or_default();
+        let handle = arguments.string("handle").ok_or_else(|| {
+            CallError::invalid_params("gate_read_result needs the string argument \"handle\"")
+        })?;
+        // Another caller's handle is as unknown as one that never was.
+        let (text, limit) = self
+            .store
+            .get(&handle, &call.caller)
+            .ok_or_else(|| CallError::invalid_params("Unknown or expired handle; call the tool again"))?;
+        let offset = arguments
+            .get("offset")
+            .filter(|offset| **offset != Json::NULL)
+            .map_or(Some(0), |offset| offset.text().trim_matches('"').parse().ok());
+        let offset = offset.filter(|offset| *offset <= text.len());
+        let offset = offset.ok_or_else(|| {
+            CallError::invalid_params(format_args!(
+                "\"offset\" must be a whole number from 0 to {}",
+                text.len()
+            ))
+        })?;
+        Ok(Cutter { limit, revision: call.client.revision }.page(
+            &handle,
+            &text,
+            text.floor_char_boundary(offset),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_protocol::{CallService, Caller, Client, Object, Revision};
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+    use tower::{Layer, ServiceExt};
+
+    use super::*;
+    use crate::stub;
+
+    fn service(limit: usize, result: &Value) -> CallService {
+        let result = Json::of(result).object().unwrap();
+        CallService::new(
+            TruncateLayer::new([("up".to_owned(), limit)])
+                .layer(stub::answering(move |_| Ok(result.clone()))),
+        )
+    }
+
+    /// The result as a modern client gets it.
+    async fn send(service: &CallService, call: Call) -> Result<Value, CallError> {
+        let mut result = stub::outcome(service.clone().oneshot(call).await).await?;
+        translate::to_modern(&mut result);
+        Ok(result.to_json().read().unwrap())
+    }
+
+    async fn first(limit: usize, result: &Value) -> Value {
+        send(&service(limit, result), Call::example("up", "tool")).await.unwrap()
+    }
+
+    fn read_on(marker: &str) -> Call {
+        let words: Vec<_> = marker.split(['"', ' ', ']']).filter(|word| !word.is_empty()).collect();
+        let after = |key| words[words.iter().position(|word| *word == key).unwrap() + 1];
+        let arguments =
+            json!({"handle": after("handle"), "offset": after("offset").parse::<usize>().unwrap()});
+        Call {
+            params: Object::new().with("arguments", Json::of(&arguments)),
+            ..Call::example(Target::GATEWAY, Target::READ_RESULT)
+        }
+    }
+
+    /// Follows the markers, checking the size of each page, and returns all the text.
+    async fn read_whole(limit: usize, result: &Value) -> String {
+        let (service, mut call, mut whole) =
+            (service(limit, result), Call::example("up", "tool"), String::new());
+        loop {
+            let page = send(&service, call).await.unwrap();
+            assert!(page.to_string().len() <= limit, "{page}");
+            let texts: Vec<_> = page["content"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(|block| block["text"].as_str())
+                .collect();
+            let text = texts.join("\n");
+            let Some((shown, marker)) = text.rsplit_once("\n[truncated by portico: ") else {
+                return whole + &text;
+            };
+            assert_eq!(page["_meta"]["portico/truncated"], true);
+            (whole, call) = (whole + shown, read_on(marker));
+        }
+    }
+
+    fn text(text: &str) -> Value {
+        json!({"type": "text", "text": text})
+    }
+
+    #[tokio::test]
+    async fn a_result_that_fits_exactly_is_untouched() {
+        let result = json!({"content": [text(&"x".repeat(600))]});
+        let (size, legacy) = (
+            result.to_string().len(),
+            Call { client: Client::bare(Revision::LAST_LEGACY), ..Call::example("up", "tool") },
+        );
+        assert_eq!(
+            send(&service(size, &result), legacy.clone()).await.unwrap()["content"],
+            result["content"]
+        );
+        assert_ne!(send(&service(size - 1, &result), legacy).await.unwrap()["content"], result["content"]);
+    }
+
+    #[tokio::test]
+    async fn structured_content_gives_way_and_is_kept_only_if_the_text_lacks_it() {
+        let data = json!({"rows": vec!["row"; 400]});
+        let pretty = serde_json::to_string_pretty(&data).unwrap();
+        assert_eq!(
+            read_whole(1000, &json!({"content": [text(&pretty)], "structuredContent": data})).await,
+            pretty
+        );
+        assert_eq!(
+            read_whole(1000, &json!({"content": [text("400 rows")], "structuredContent": data})).await,
+            format!("400 rows\n{data}")
+        );
+        let wrapped = json!({"content": [text(&pretty)], "structuredContent": {"result": pretty}});
+        assert_eq!(read_whole(1000, &wrapped).await, pretty);
+    }
+
+    #[tokio::test]
+    async fn binary_blocks_and_meta_stay_whole_while_the_text_is_held_to_the_limit() {
+        let image = json!({"type": "image", "mimeType": "image/png", "data": "A".repeat(5000)});
+        let cut =
+            first(1000, &json!({"content": [text(&"x".repeat(5000)), image], "_meta": {"own": 1}})).await;
+        assert_eq!((&cut["content"][1], &cut["_meta"]["own"]), (&image, &json!(1)));
+        assert!((500..1000).contains(&cut["content"][0].to_string().len()));
+        assert_eq!(cut["_meta"]["portico/result-over-limit"]["limitBytes"], 1000);
+
+        let flagged =
+            first(1000, &json!({"content": [text("a cat"), image], "structuredContent": {"n": 1}})).await;
+        assert_eq!(
+            (&flagged["content"][0], &flagged["structuredContent"]),
+            (&text("a cat"), &json!({"n": 1}))
+        );
+        assert!(
+            flagged["_meta"]["portico/result-over-limit"]["resultBytes"].as_u64() > Some(5000)
+                && flagged["_meta"]["portico/truncated"].is_null()
+        );
+    }
+
+    #[tokio::test]
+    async fn a_handle_is_its_callers_alone() {
+        let service = service(600, &json!({"content": [text(&"x".repeat(5000))]}));
+        let cut = send(&service, Call::example("up", "tool")).await.unwrap();
+        let call = read_on(cut["content"][0]["text"].as_str().unwrap());
+        let stranger = send(&service, Call { caller: Caller::new("eve"), ..call.clone() }).await;
+        assert!(stranger.unwrap_err().to_string().starts_with("Unknown or expired handle"));
+        assert!(send(&service, call).await.is_ok());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64,
+            rng_seed: prop::test_runner::RngSeed::Fixed(0x706f_7274),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn every_page_fits_and_the_pages_add_up_to_the_text(texts in prop::collection::vec("[a\"\\\\\n\u{1}é😀]{0,400}", 1..6), limit in 512usize..1500) {
+            let result = json!({"content": texts.iter().map(|own| text(own)).collect::<Vec<_>>(), "isError": false});
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            prop_assert_eq!(runtime.block_on(read_whole(limit, &result)), texts.join("\n"));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The whole text of truncated results, for a while.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use portico_protocol::Caller;
+use tokio::time::Instant;
+
+/// How long a result is kept after it was last read.
+const LIFETIME: Duration = Duration::from_secs(15 * 60);
+const SWEEP: Duration = Duration::from_secs(60);
+const MAX_BYTES: usize = 256 << 20;
+const MAX_RESULTS: usize = 4096;
+
+/// A handle is no secret: it works only for its caller. It is short because a model has to copy it.
+pub fn new_handle() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
+
+#[derive(Debug)]
+struct Kept {
+    caller: Caller,
+    text: Arc<str>,
+    limit: usize,
+    used: Instant,
+}
+
+impl Kept {
+    /// Small results are counted as larger, so that one bound covers their number too.
+    fn weight(&self) -> usize {
+        self.text.len().max(MAX_BYTES / MAX_RESULTS)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Store {
+    results: Mutex<HashMap<String, Kept>>,
+    sweeper: OnceLock<()>,
+}
+
+impl Store {
+    pub fn put(self: &Arc<Self>, handle: String, caller: Caller, text: String, limit: usize) {
+        self.sweeper.get_or_init(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
+        let kept = Kept { caller, text: text.into(), limit, used: Instant::now() };
+        let mut results = self.results.lock();
+        let mut total = kept.weight() + results.values().map(Kept::weight).sum::<usize>();
+        while total > MAX_BYTES
+            && let Some(evicted) = victim(&results).and_then(|handle| results.remove(&handle))
+        {
+            total -= evicted.weight();
+        }
+        results.insert(handle, kept);
+    }
+
+    /// The text, and the limit that its pages are held to.
+    pub fn get(&self, handle: &str, caller: &Caller) -> Option<(Arc<str>, usize)> {
+        let mut results = self.results.lock();
+        let kept = results
+            .get_mut(handle)
+            .filter(|kept| kept.caller == *caller && kept.used.elapsed() < LIFETIME)?;
+        kept.used = Instant::now();
+        Some((Arc::clone(&kept.text), kept.limit))
+    }
+}
+
+/// The stalest result of the caller who has stored the most, so that nobody can push out another's.
+fn victim(results: &HashMap<String, Kept>) -> Option<String> {
+    let mut weights = HashMap::<&Caller, usize>::new();
+    results.values().for_each(|kept| *weights.entry(&kept.caller).or_default() += kept.weight());
+    let (heaviest, _) = weights.into_iter().max_by_key(|(_, weight)| *weight)?;
+    results
+        .iter()
+        .filter(|(_, kept)| kept.caller == *heaviest)
+        .min_by_key(|(_, kept)| kept.used)
+        .map(|(handle, _)| handle.clone())
+}
+
+async fn sweep(store: Weak<Store>) {
+    loop {
+        tokio::time::sleep(SWEEP).await;
+        let Some(store) = store.upgrade() else { return };
+        store.results.lock().retain(|_, kept| kept.used.elapsed() < LIFETIME);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_result_lasts_while_it_is_read_and_then_frees_its_memory() {
+        let (store, ada) = (Arc::<Store>::default(), Caller::new("ada"));
+        store.put("h".into(), ada.clone(), "text".into(), 512);
+        for _ in 0..3 {
+            tokio::time::sleep(LIFETIME - SWEEP).await;
+            assert!(store.get("h", &ada).is_some());
+        }
+        tokio::time::sleep(LIFETIME + SWEEP * 2).await;
+        assert!(store.results.lock().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_caller_that_fills_the_store_loses_its_own_results() {
+        let (store, ada, flood) = (Arc::<Store>::default(), Caller::new("ada"), Caller::new("flood"));
+        store.put("hers".into(), ada.clone(), "text".into(), 512);
+        (0..6)
+            .for_each(|number| store.put(number.to_string(), flood.clone(), "x".repeat(MAX_BYTES / 4), 512));
+        assert!(store.get("hers", &ada).is_some() && store.get("5", &flood).is_some());
+        assert_eq!(store.results.lock().len(), 4);
+    }
+}

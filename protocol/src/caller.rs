@@ -1,0 +1,138 @@
+//! Who is calling, and for how long that holds.
+
+use std::{
+    fmt,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, SystemTime},
+};
+
+use http::HeaderValue;
+use tokio_util::sync::CancellationToken;
+
+/// One identity. Sessions, questions, instances and limits never cross from one caller to another.
+#[derive(Clone, Debug)]
+pub struct Caller(Arc<Identity>);
+
+#[derive(Debug)]
+struct Identity {
+    name: String,
+    entry: Option<String>,
+}
+
+impl Caller {
+    /// The caller with this name, and full access.
+    pub fn new(name: &str) -> Self {
+        Self::under(name, None)
+    }
+
+    /// The caller with this name, under the policy of a `clients` entry.
+    pub fn under(name: &str, entry: Option<&str>) -> Self {
+        Self(Arc::new(Identity { name: name.to_owned(), entry: entry.map(str::to_owned) }))
+    }
+
+    /// The one caller that there is without authentication.
+    pub fn anonymous() -> Self {
+        Self::new("anonymous")
+    }
+
+    /// The caller's name, which is all of its identity.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The `clients` entry that supplies its policy.
+    pub fn entry(&self) -> Option<&str> {
+        self.0.entry.as_deref()
+    }
+}
+
+// A person is the same caller with a new token, even if its claims match another entry.
+impl PartialEq for Caller {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Caller {}
+
+impl std::hash::Hash for Caller {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What authentication established. It travels to the routes as a request extension.
+#[derive(Clone, Debug)]
+pub struct Credential {
+    /// Whose it is.
+    pub caller: Caller,
+    /// When it expires, if it does.
+    pub expires: Option<SystemTime>,
+    /// Cancelled when it is revoked.
+    pub revoked: CancellationToken,
+    /// For a stream opened with `?key=`: the id with which its client may post, in place of the key.
+    pub ticket: Option<String>,
+}
+
+impl Credential {
+    /// A credential that does not expire.
+    pub fn lasting(caller: Caller) -> Self {
+        Self { caller, expires: None, revoked: CancellationToken::new(), ticket: None }
+    }
+
+    /// Whether it has neither expired nor been revoked.
+    pub fn holds(&self) -> bool {
+        self.expires.is_none_or(|expiry| SystemTime::now() < expiry) && !self.revoked.is_cancelled()
+    }
+
+    /// Resolves once it no longer holds.
+    pub async fn lapse(self: Arc<Self>) {
+        let left = self
+            .expires
+            .map_or(Duration::MAX, |expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
+        drop(tokio::time::timeout(left, self.revoked.cancelled()).await);
+    }
+}
+
+/// Names one request in its response, in the journal and in traces.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestId(HeaderValue);
+
+impl RequestId {
+    /// An id that no other request has, in this gateway or another.
+    pub fn generate() -> Self {
+        static PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let number = u128::from(*PROCESS) << 64 | u128::from(COUNT.fetch_add(1, Relaxed));
+        let digits: [u8; 32] = std::array::from_fn(|position| {
+            b"0123456789abcdef"[(number >> (124 - 4 * position)) as usize & 15]
+        });
+        Self(HeaderValue::from_bytes(&digits).expect("hexadecimal digits are valid in a header"))
+    }
+
+    /// The id that a client or an ingress sent, if it is short and plain.
+    pub fn given(value: &HeaderValue) -> Option<Self> {
+        let is_plain =
+            value.as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte));
+        (is_plain && (1..=128).contains(&value.len())).then(|| Self(value.clone()))
+    }
+
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        self.0.to_str().unwrap_or_default()
+    }
+
+    /// The id as a header's value.
+    pub fn into_header(self) -> HeaderValue {
+        self.0
+    }
+}

@@ -1,0 +1,52 @@
+//! The events that an operator should hear about.
+
+use std::fmt::Display;
+
+/// A kind of event. It is reported through `tracing`, and the subscriber takes it to the journal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the manual describes each under its name")]
+pub enum Incident {
+    AuthFailed,
+    CatalogBadTemplate,
+    CatalogCollision,
+    IssuerUnavailable,
+    ListFailed,
+    NotificationDropped,
+    ResultTruncationSkipped,
+    ServerRequestDropped,
+    SseStreamUnavailable,
+    ToolWithheld,
+    UnresolvedSecretVar,
+    UpstreamGaveUp,
+    UpstreamLost,
+    UpstreamStartFailed,
+}
+
+impl Incident {
+    /// The `tracing` target of every report.
+    pub const TARGET: &str = "portico::incident";
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::AuthFailed => "auth_failed",
+            Self::CatalogBadTemplate => "catalog_bad_template",
+            Self::CatalogCollision => "catalog_collision",
+            Self::IssuerUnavailable => "issuer_unavailable",
+            Self::ListFailed => "list_failed",
+            Self::NotificationDropped => "notification_dropped",
+            Self::ResultTruncationSkipped => "result_truncation_skipped",
+            Self::ServerRequestDropped => "server_request_dropped",
+            Self::SseStreamUnavailable => "sse_stream_unavailable",
+            Self::ToolWithheld => "tool_withheld",
+            Self::UnresolvedSecretVar => "unresolved_secret_var",
+            Self::UpstreamGaveUp => "upstream_gave_up",
+            Self::UpstreamLost => "upstream_lost",
+            Self::UpstreamStartFailed => "upstream_start_failed",
+        }
+    }
+
+    /// Reports an occurrence. `upstream` and `subject` may be empty.
+    pub fn report(self, upstream: &str, subject: &str, detail: impl Display) {
+        tracing::warn!(target: Incident::TARGET, event = self.name(), upstream, subject, "{detail}");
+    }
+}

@@ -1,0 +1,139 @@
+//! Finding secrets in text.
+
+use std::{fmt, ops::Range};
+
+use aho_corasick::{AhoCorasick, Input, MatchKind};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::Regex;
+
+use super::{InvalidRule, MIN_IN_RESULTS};
+use crate::Json;
+
+/// A shorter secret counts only as a word of its own, or it would be found in every other line.
+const MIN_ANYWHERE: usize = 6;
+/// The shortest start of a secret that is recognised before an ellipsis.
+const MIN_STUMP: usize = 4;
+const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub struct Matcher {
+    spellings: Vec<String>,
+    /// Finds the spellings, and each as it stands inside a JSON string.
+    literals: AhoCorasick,
+    patterns: Vec<Regex>,
+}
+
+impl fmt::Debug for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Matcher")
+    }
+}
+
+fn escaped(text: &str) -> String {
+    let quoted = Json::from(text);
+    quoted.text()[1..quoted.text().len() - 1].to_owned()
+}
+
+/// The ways in which a secret turns up in text: as it is, in JSON, in a URL, and a line at a time.
+fn spellings(secret: &str) -> impl Iterator<Item = String> {
+    let in_json = escaped(secret);
+    let in_ascii_json = in_json.encode_utf16().map(|unit| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    });
+    let whole = [
+        secret.to_owned(),
+        in_json.replace('/', "\\/"),
+        in_ascii_json.collect(),
+        in_json,
+        utf8_percent_encode(secret, URL_COMPONENT).to_string(),
+    ];
+    // The first and last lines of a PEM key are the same in every key.
+    let lines = secret
+        .lines()
+        .map(str::trim)
+        .filter(|line| line.len() >= MIN_IN_RESULTS && !line.starts_with("-----"));
+    whole.into_iter().chain(lines.map(str::to_owned))
+}
+
+impl Matcher {
+    /// `None` if there is nothing to find.
+    pub fn new<'a>(
+        secrets: impl Iterator<Item = &'a String>,
+        patterns: &[String],
+    ) -> Result<Option<Self>, InvalidRule> {
+        let spelt = secrets.filter(|secret| !secret.is_empty()).flat_map(|secret| spellings(secret));
+        let mut spellings: Vec<_> = spelt.flat_map(|spelling| [escaped(&spelling), spelling]).collect();
+        spellings.sort_unstable();
+        spellings.dedup();
+        if spellings.is_empty() && patterns.is_empty() {
+            return Ok(None);
+        }
+        let literals = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(&spellings)
+            .map_err(|_| InvalidRule)?;
+        let patterns = patterns
+            .iter()
+            .map(|pattern| Regex::new(pattern).map_err(|_| InvalidRule))
+            .collect::<Result<_, _>>()?;
+        Ok(Some(Self { spellings, literals, patterns }))
+    }
+
+    /// Whether JSON text could hold a match, judged without decoding it. Only `\u` and `\/` can spell a
+    /// secret in a way that the literals do not.
+    pub fn could_match(&self, json: &str, with_patterns: bool) -> bool {
+        let has_free_escape = || {
+            memchr::memchr_iter(b'\\', json.as_bytes())
+                .any(|at| matches!(json.as_bytes().get(at + 1), Some(b'u' | b'/')))
+        };
+        with_patterns && !self.patterns.is_empty() || self.literals.is_match(json) || has_free_escape()
+    }
+
+    /// The text with every match replaced, or `None` if there is none.
+    pub fn replace(&self, text: &str, with_patterns: bool) -> Option<String> {
+        let mut found: Vec<Range<usize>> = self.literal_matches(text).chain(self.stumps(text)).collect();
+        let patterns = self.patterns.iter().filter(|_| with_patterns);
+        found.extend(
+            patterns
+                .flat_map(|pattern| pattern.find_iter(text))
+                .map(|found| found.range())
+                .filter(|range| !range.is_empty()),
+        );
+        found.sort_unstable_by_key(|range| range.start);
+        let (mut redacted, mut done) = (None::<String>, 0);
+        for range in found {
+            if redacted.is_none() || range.start >= done {
+                redacted.get_or_insert_default().extend([&text[done..range.start], "***"]);
+            }
+            done = done.max(range.end);
+        }
+        redacted.map(|redacted| redacted + &text[done..])
+    }
+
+    /// Each search starts just inside the last match, because one secret may begin within another.
+    fn literal_matches(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        let next =
+            move |from: usize| self.literals.find(Input::new(text).range(from..)).map(|found| found.range());
+        let is_word = move |range: &Range<usize>| {
+            !text[..range.start].ends_with(char::is_alphanumeric)
+                && !text[range.end..].starts_with(char::is_alphanumeric)
+        };
+        std::iter::successors(next(0), move |last| next(last.start + 1))
+            .filter(move |range| range.len() >= MIN_ANYWHERE || is_word(range))
+    }
+
+    /// The starts of secrets that were cut short.
+    fn stumps(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        text.match_indices('…').filter_map(move |(end, _)| {
+            let last = text[..end].chars().next_back()?;
+            let starts = self.spellings.iter().flat_map(|spelling| {
+                spelling.match_indices(last).map(move |(at, _)| &spelling[..at + last.len_utf8()])
+            });
+            let longest = starts
+                .filter(|start| start.len() >= MIN_STUMP && text[..end].ends_with(start))
+                .map(str::len)
+                .max()?;
+            Some(end - longest..end)
+        })
+    }
+}

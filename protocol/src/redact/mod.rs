@@ -1,0 +1,222 @@
+//! Keeping secrets out of what the gateway says and passes on.
+//!
+//! ```
+//! use portico_protocol::redact::Redactor;
+//!
+//! let redactor = Redactor::new(&["hunter2".into()], &[], &[], true)?;
+//! assert_eq!(redactor.text("the password is hunter2"), "the password is ***");
+//! # Ok::<(), portico_protocol::redact::InvalidRule>(())
+//! ```
+
+mod matcher;
+mod walk;
+
+use std::borrow::Cow;
+
+use self::{matcher::Matcher, walk::Patterns};
+use crate::{CallError, Object, RpcError};
+
+/// A shorter secret is too likely to be ordinary text for results to be altered over it.
+pub const MIN_IN_RESULTS: usize = 12;
+
+/// Members that the protocol depends on, at the top of a result, a notification or a listed entry.
+const UNTOUCHED: &[&str] = &[
+    "requestState",
+    "nextCursor",
+    "resultType",
+    "cacheScope",
+    "progressToken",
+    "elicitationId",
+    "name",
+    "uri",
+    "uriTemplate",
+];
+
+/// A secret or a pattern that cannot be searched for.
+#[derive(Debug, thiserror::Error)]
+#[error("the secrets and patterns to redact are too many, or one is invalid")]
+pub struct InvalidRule;
+
+/// Replaces secrets with `***`. The default has none, and does nothing at no cost.
+#[derive(Debug, Default)]
+pub struct Redactor {
+    /// For logs and errors, where a false match does little harm.
+    free_text: Option<Matcher>,
+    /// For content that a client will rely on.
+    content: Option<Matcher>,
+}
+
+impl Redactor {
+    /// `suspects` are kept out of free text alone. `in_results` says whether content is redacted at all.
+    pub fn new(
+        secrets: &[String],
+        suspects: &[String],
+        patterns: &[String],
+        in_results: bool,
+    ) -> Result<Self, InvalidRule> {
+        let long = secrets.iter().filter(|secret| secret.chars().count() >= MIN_IN_RESULTS);
+        Ok(Self {
+            free_text: Matcher::new(secrets.iter().chain(suspects), patterns)?,
+            content: if in_results { Matcher::new(long, patterns)? } else { None },
+        })
+    }
+
+    /// Whether there is nothing to look for.
+    pub fn is_idle(&self) -> bool {
+        self.free_text.is_none()
+    }
+
+    /// Redacts free text, including the start of a secret that was cut short with an ellipsis.
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.free_text
+            .as_ref()
+            .and_then(|matcher| matcher.replace(text, true))
+            .map_or(Cow::Borrowed(text), Cow::Owned)
+    }
+
+    /// Redacts a result, the parameters of a notification or question, or a listed entry. Returns whether
+    /// it found anything.
+    pub fn content(&self, object: &mut Object) -> bool {
+        let Some(matcher) = &self.content else { return false };
+        let mut found = false;
+        for (key, value) in object.iter_mut().filter(|(key, _)| !UNTOUCHED.contains(key)) {
+            let patterns = match key {
+                "inputSchema" | "outputSchema" | "requestedSchema" | "icons" | "mimeType" | "mode"
+                | "level" => Patterns::Nowhere,
+                "structuredContent" | "data" => Patterns::Everywhere,
+                _ => Patterns::OutsideProtocol,
+            };
+            if let Some(redacted) = walk::redact(value, matcher, patterns) {
+                (*value, found) = (redacted, true);
+            }
+        }
+        found
+    }
+
+    /// Redacts every string of an object as free text.
+    pub fn everything(&self, object: &mut Object) {
+        let Some(matcher) = &self.free_text else { return };
+        for (_, value) in object.iter_mut() {
+            if let Some(redacted) = walk::redact(value, matcher, Patterns::Everywhere) {
+                *value = redacted;
+            }
+        }
+    }
+
+    /// Redacts an error, which is free text throughout.
+    pub fn error(&self, error: CallError) -> CallError {
+        let redact = |error: RpcError| {
+            let mut members = error.members().clone();
+            self.everything(&mut members);
+            RpcError::from_members(members).with_code(error.code())
+        };
+        match error {
+            CallError::Invalid(error) => CallError::Invalid(redact(error)),
+            CallError::Upstream(error) => CallError::Upstream(redact(error)),
+            CallError::Failed(mut failure) => {
+                failure.detail = self.text(&failure.detail).into_owned();
+                failure.into()
+            }
+            CallError::Limited(_) | CallError::Cancelled => error,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Json, printable};
+
+    const KEY: &str = "sk-live/0123\"456789";
+
+    fn redactor(secrets: &[&str], patterns: &[&str]) -> Redactor {
+        let owned = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect::<Vec<_>>();
+        Redactor::new(&owned(secrets), &owned(&["/home/ada/projects/gateway"]), &owned(patterns), true)
+            .unwrap()
+    }
+
+    fn content(redactor: &Redactor, text: &str) -> String {
+        let mut object = Json::parse(text).unwrap().object().unwrap();
+        let found = redactor.content(&mut object);
+        let after = object.to_json().text().to_owned();
+        assert_eq!(found, after.contains("***"));
+        after
+    }
+
+    #[test]
+    fn short_secrets_and_suspects_leave_logs_but_not_results() {
+        let (redactor, text) =
+            (redactor(&["hunter2", "pw"], &[]), "hunter2 pw upward /home/ada/projects/gateway");
+        assert_eq!(redactor.text(text), "*** *** upward ***");
+        let result = json!({"content": [{"type": "text", "text": text}]}).to_string();
+        assert_eq!(content(&redactor, &result), result);
+    }
+
+    #[test]
+    fn no_part_of_overlapping_or_cut_secrets_survives() {
+        let redactor =
+            redactor(&["first-secret-abc", "abc-second-secret", "line one of a key\nline two of a key"], &[]);
+        assert_eq!(redactor.text("<first-secret-abc-second-secret>"), "<***>");
+        assert_eq!(redactor.text(&printable("key: first-secret-abc", 14).to_string()), "key: ***…");
+        assert_eq!(redactor.text("stderr: line two of a key"), "stderr: ***");
+    }
+
+    #[test]
+    fn a_secret_is_found_in_json_within_text_and_in_a_url() {
+        let inner = json!({"key": KEY}).to_string();
+        let texts = [inner.replace('/', "\\/"), inner, "https://x/?k=sk-live%2F0123%22456789".into()];
+        let after: Value = serde_json::from_str(&content(
+            &redactor(&[KEY], &[]),
+            &json!({"structuredContent": texts}).to_string(),
+        ))
+        .unwrap();
+        assert_eq!(
+            after["structuredContent"],
+            json!([r#"{"key":"***"}"#, r#"{"key":"***"}"#, "https://x/?k=***"])
+        );
+    }
+
+    #[test]
+    fn binary_data_protocol_fields_and_other_bytes_are_untouched() {
+        let before = r#"{"content":[{"data":"AKIA1234","type":"image"},{"type":"resource","resource":{"uri":"a:b","blob":"AKIA1234"}},
+            {"type":"text","text":"AKIA1234 \ud800"}],"requestState":"AKIA1234","structuredContent":{"data":"AKIA1234","n":0.60,"s":"\u0041"}}"#;
+        let after = content(&redactor(&[], &["AKIA[0-9]+", "^text$"]), before);
+        let expected = before
+            .replace('\n', " ")
+            .replace(r#""AKIA1234 \ud800""#, "\"*** \u{fffd}\u{fffd}\u{fffd}\"")
+            .replace(r#""AKIA1234","n""#, r#""***","n""#);
+        assert_eq!(after, expected);
+    }
+
+    #[test]
+    fn with_results_off_only_errors_and_logs_are_redacted() {
+        let redactor = Redactor::new(&[KEY.into()], &[], &[], false).unwrap();
+        assert!(!redactor.content(&mut Object::new().with("text", KEY)));
+        let error = CallError::Upstream(RpcError::new(7, KEY).with_data(Object::new().with("key", KEY)));
+        let CallError::Upstream(error) = redactor.error(error) else { panic!("the blame changed") };
+        assert_eq!(error.members().to_json().text(), r#"{"code":7,"message":"***","data":{"key":"***"}}"#);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_secret_is_found_however_json_escapes_it(
+            secret in "[A-Z][A-Z/\"\\\\é😀]{12,20}[A-Z]", around in "[a-z {}\\[\\]:,\"\\\\]{0,12}", escapes: u32,
+        ) {
+            let spelt: String = secret.chars().enumerate().map(|(position, letter)| match escapes >> position & 1 {
+                1 if letter == '/' => "\\/".to_owned(),
+                1 => letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
+                _ => { let quoted = json!(letter).to_string(); quoted[1..quoted.len() - 1].to_owned() }
+            }).collect();
+            let padding = json!(around).to_string();
+            let padding = &padding[1..padding.len() - 1];
+            let before = format!(r#"{{"structuredContent":{{"{spelt}":["{padding} {spelt} {padding}"]}}}}"#);
+            let after: Value = serde_json::from_str(&content(&redactor(&[&secret], &[]), &before)).unwrap();
+            prop_assert_eq!(&after["structuredContent"], &json!({"***": [format!("{around} *** {around}")]}));
+        }
+    }
+}

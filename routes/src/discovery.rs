@@ -1,0 +1,38 @@
+//! RFC 9728 metadata: where a client learns whom to ask for a token.
+
+use std::sync::Arc;
+
+use axum::{extract::State, response::Response};
+use http::{StatusCode, Uri};
+use portico_config::{Area, RESOURCE_METADATA};
+use serde_json::json;
+
+use crate::{
+    Gateway,
+    transport::http::{Rejection, json},
+};
+
+/// Any upstream's name has metadata, so that this open route does not tell which ones exist.
+pub async fn resource_metadata(State(gateway): State<Arc<Gateway>>, uri: Uri) -> Result<Response, Rejection> {
+    let missing = |why| Rejection::new(StatusCode::NOT_FOUND, why);
+    let oauth =
+        gateway.config.access.oauth.as_ref().ok_or_else(|| missing("This gateway does not use OAuth"))?;
+    let (path, prefix) =
+        (uri.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default(), gateway.config.path_prefix());
+    let upstream = Area::of(path, prefix).upstream();
+    if upstream.is_none()
+        && !["", "/mcp"].contains(&path.strip_prefix(prefix).unwrap_or(path).trim_end_matches('/'))
+    {
+        return Err(missing("There is no such protected resource"));
+    }
+    let mut metadata = json!({
+        "resource": oauth.resource_of(upstream),
+        "resource_name": "Portico",
+        "authorization_servers": [oauth.issuer],
+        "bearer_methods_supported": ["header"],
+    });
+    if !oauth.scopes.is_empty() {
+        metadata["scopes_supported"] = json!(oauth.scopes);
+    }
+    Ok(json(StatusCode::OK, metadata.to_string().into()))
+}

@@ -1,0 +1,73 @@
+//! `/metrics`.
+
+use std::{fmt::Write, sync::Arc};
+
+use axum::{
+    extract::{Request, State},
+    response::IntoResponse,
+};
+use http::{StatusCode, header};
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+
+use crate::{Gateway, transport::http::Rejection};
+
+/// The labels name every upstream and tool, which a restricted caller is not meant to know of.
+pub async fn for_callers(
+    State(gateway): State<Arc<Gateway>>,
+    request: Request,
+) -> Result<impl IntoResponse, Rejection> {
+    let (credential, access) = (gateway.credential(request.extensions())?, &gateway.config.access);
+    let entry = credential.caller.entry();
+    if access.restriction(entry).is_some()
+        && !entry.and_then(|entry| access.policies.get(entry)).is_some_and(|policy| policy.metrics)
+    {
+        return Err(Rejection::new(
+            StatusCode::FORBIDDEN,
+            "A restricted client needs `metrics: true` to read this",
+        ));
+    }
+    Ok(for_anyone(State(gateway)).await)
+}
+
+pub async fn for_anyone(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
+    describe_gauge!("portico_upstream_up", "Whether an upstream could take a call.");
+    describe_counter!("portico_upstream_restarts_total", "Starts of an upstream after a failure.");
+    for health in gateway.fleet.health() {
+        gauge!("portico_upstream_up", "upstream" => Arc::clone(&health.upstream)).set(u8::from(health.is_up));
+        counter!("portico_upstream_restarts_total", "upstream" => health.upstream).absolute(health.restarts);
+    }
+    (
+        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        gateway.metrics.render() + &process(),
+    )
+}
+
+/// Written here because the recorder's counters hold whole numbers, and CPU time is not one.
+fn process() -> String {
+    let process = metrics_process::collector::collect();
+    let whole = |value: Option<u64>| value.map(|value| value as f64);
+    let figures = [
+        ("cpu_seconds_total", "counter", "User and system CPU time spent.", process.cpu_seconds_total),
+        ("resident_memory_bytes", "gauge", "Resident memory.", whole(process.resident_memory_bytes)),
+        ("virtual_memory_bytes", "gauge", "Virtual memory.", whole(process.virtual_memory_bytes)),
+        ("open_fds", "gauge", "Open file descriptors.", whole(process.open_fds)),
+        ("max_fds", "gauge", "The limit on open file descriptors.", whole(process.max_fds)),
+        ("threads", "gauge", "Threads.", whole(process.threads)),
+        (
+            "start_time_seconds",
+            "gauge",
+            "When the process started, since the Unix epoch.",
+            whole(process.start_time_seconds),
+        ),
+    ];
+    let mut text = String::new();
+    for (name, kind, help, value) in figures {
+        if let Some(value) = value {
+            _ = writeln!(
+                text,
+                "# HELP process_{name} {help}\n# TYPE process_{name} {kind}\nprocess_{name} {value}"
+            );
+        }
+    }
+    text
+}

@@ -1,0 +1,117 @@
+//! All that the gateway records about itself: the log, the journal, metrics and traces.
+
+use std::{env, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use opentelemetry::{global::BoxedTracer, trace::TracerProvider};
+use opentelemetry_otlp::SpanExporter;
+use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
+use portico_config::{Config, Secrets};
+use portico_middleware::{
+    journal::{Events, Journal, Writer},
+    metrics::DURATION_BUCKETS,
+};
+use portico_protocol::redact::Redactor;
+
+use crate::logging;
+
+/// The recorder holds every sample of a histogram until its upkeep runs.
+const UPKEEP: Duration = Duration::from_secs(2);
+const LAST_EXPORT: Duration = Duration::from_secs(2);
+
+/// Dropping it writes out whatever is still in memory.
+pub struct Telemetry {
+    pub redactor: Arc<Redactor>,
+    pub journal: Journal,
+    pub payloads: Option<Journal>,
+    pub metrics: PrometheusHandle,
+    events: Arc<Events>,
+    spans: Option<SdkTracerProvider>,
+    _writers: (Writer, Option<Writer>),
+}
+
+impl Telemetry {
+    pub fn start(config: &Config) -> anyhow::Result<Self> {
+        let Secrets { values, suspects, patterns, in_results } = &config.secrets;
+        let redactor = Arc::new(Redactor::new(values, suspects, patterns, *in_results)?);
+        let metrics = PrometheusBuilder::new().set_buckets(DURATION_BUCKETS)?.install_recorder()?;
+        metrics::describe_counter!(
+            "portico_journal_write_errors_total",
+            "Batches of journal lines that went to standard error instead."
+        );
+        metrics::counter!("portico_journal_write_errors_total").absolute(0);
+
+        let open = |path| Journal::open(path, config.journal.max_bytes);
+        let (journal, writer) = open(config.journal.file.clone())?;
+        let (payloads, payload_writer) =
+            config.journal.payload_file.clone().map(|path| open(Some(path))).transpose()?.unzip();
+        let events = Arc::new(Events::new(journal.clone()));
+        logging::start(config, Arc::clone(&redactor), Arc::clone(&events));
+        Ok(Self {
+            redactor,
+            journal,
+            payloads,
+            metrics,
+            events,
+            spans: span_export()?,
+            _writers: (writer, payload_writer),
+        })
+    }
+
+    /// The chores that go on for as long as the gateway does.
+    pub fn upkeep(&self) -> impl Future<Output = ()> + use<> {
+        let (events, metrics) = (Arc::clone(&self.events), self.metrics.clone());
+        async move {
+            let histograms = async {
+                loop {
+                    tokio::time::sleep(UPKEEP).await;
+                    metrics.run_upkeep();
+                }
+            };
+            tokio::join!(events.keep_folding(), histograms);
+        }
+    }
+
+    pub fn tracer(&self) -> Option<BoxedTracer> {
+        self.spans.as_ref().map(|provider| BoxedTracer::new(Box::new(provider.tracer("portico"))))
+    }
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        drop(self.spans.as_ref().map(|provider| provider.shutdown_with_timeout(LAST_EXPORT)));
+        self.events.flush();
+    }
+}
+
+/// The exporter, if the standard variables ask for one. The SDK reads the rest of them itself.
+fn span_export() -> anyhow::Result<Option<SdkTracerProvider>> {
+    let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let otlp = |suffix| {
+        variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{suffix}"))
+            .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{suffix}")))
+    };
+    let is_wanted = variable("OTEL_TRACES_EXPORTER")
+        .map_or(otlp("ENDPOINT").is_some(), |names| names.split(',').any(|name| name.trim() == "otlp"));
+    if !is_wanted
+        || variable("OTEL_SDK_DISABLED").is_some_and(|disabled| disabled.eq_ignore_ascii_case("true"))
+    {
+        return Ok(None);
+    }
+    if otlp("PROTOCOL").is_some_and(|protocol| protocol != "http/protobuf") {
+        tracing::warn!("spans are not exported: the only OTLP protocol that Portico has is http/protobuf");
+        return Ok(None);
+    }
+    let exporter = SpanExporter::builder()
+        .with_http()
+        .build()
+        .context("cannot set up OTLP export from the OTEL_* variables")?;
+    let is_named = variable("OTEL_SERVICE_NAME").is_some()
+        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|list| list.contains("service.name="));
+    let resource =
+        if is_named { Resource::builder() } else { Resource::builder().with_service_name("portico") };
+    Ok(Some(
+        SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build()).build(),
+    ))
+}

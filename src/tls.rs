@@ -1,0 +1,70 @@
+//! The listener's certificate, picked up again when its files change.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use arc_swap::ArcSwap;
+use portico_config::Tls;
+use rustls::{
+    ServerConfig,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tokio_rustls::TlsAcceptor;
+
+/// Contents are compared rather than times, since Kubernetes renews a secret by swapping a link.
+const POLL: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+struct Current(ArcSwap<CertifiedKey>);
+
+impl ResolvesServerCert for Current {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+}
+
+pub fn acceptor(files: &Tls) -> anyhow::Result<TlsAcceptor> {
+    let current = Arc::new(Current(ArcSwap::from_pointee(load(files)?)));
+    let mut config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::clone(&current) as Arc<_>);
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    let files = files.clone();
+    std::thread::Builder::new().name("tls".into()).spawn(move || renew(&files, &current))?;
+    Ok(TlsAcceptor::from(Arc::new(config)))
+}
+
+fn load(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<CertifiedKey> {
+    let [certificates, key] = [cert_file, key_file]
+        .map(|path| fs::read(path).with_context(|| format!("cannot read {}", path.display())));
+    // A PEM error may quote the line that it is about, so only the file is named.
+    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(&certificates?).collect::<Result<_, _>>().ok();
+    let chain = chain
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| anyhow!("{} holds no PEM certificate", cert_file.display()))?;
+    let key = PrivateKeyDer::from_pem_slice(&key?)
+        .map_err(|_| anyhow!("{} holds no unencrypted PEM private key", key_file.display()))?;
+    CertifiedKey::from_der(chain, key, &default_provider())
+        .with_context(|| format!("{} does not go with {}", key_file.display(), cert_file.display()))
+}
+
+fn renew(files: &Tls, current: &Current) {
+    let mut was_broken = false;
+    loop {
+        std::thread::sleep(POLL);
+        let loaded = load(files);
+        // The two files are replaced one after the other, so a mismatch may be only a moment's.
+        if let (Err(error), false) = (&loaded, was_broken) {
+            tracing::warn!("keeping the current certificate: {error:#}");
+        }
+        was_broken = loaded.is_err();
+        if let Some(renewed) = loaded.ok().filter(|loaded| loaded.cert != current.0.load().cert) {
+            current.0.store(Arc::new(renewed));
+            tracing::info!("serving the renewed certificate in {}", files.cert_file.display());
+        }
+    }
+}
