@@ -12,6 +12,7 @@ mod harness;
 mod bad_input;
 mod catalog;
 mod cli;
+mod coverage;
 mod edge;
 mod eras;
 mod matrix;

@@ -57,6 +57,11 @@ impl Profile {
         Self { capabilities, ..self }
     }
 
+    /// Where it finds every upstream, over HTTP.
+    pub fn path(self) -> &'static str {
+        if self.transport == Transport::Sse { "/sse" } else { "/mcp" }
+    }
+
     pub fn era(self) -> Era {
         if self.revision == Self::MODERN.revision { Era::Modern } else { Era::Legacy }
     }
@@ -237,6 +242,11 @@ impl Client {
     /// Calls a fixture's tool, and returns the fixture's account of the call.
     pub async fn call(&self, tool: &str) -> Value {
         self.run(tool, &[]).await.account().await
+    }
+
+    /// Calls a tool with plain arguments, and returns the whole response.
+    pub async fn invoke(&self, tool: &str, arguments: Value) -> Value {
+        self.begin("tools/call", json!({"name": tool, "arguments": arguments})).await.response().await
     }
 
     /// The names on the first page of tools.

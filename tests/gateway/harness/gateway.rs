@@ -163,8 +163,7 @@ impl Gateway {
 
     /// A client of the merged endpoint, over either HTTP transport.
     pub async fn client(&self, profile: Profile) -> Client {
-        let path = if profile.transport == Transport::Sse { "/sse" } else { "/mcp" };
-        Client::over_http(self.endpoint(path), profile).await
+        Client::over_http(self.endpoint(profile.path()), profile).await
     }
 
     pub async fn status_of(&self, path: &str) -> u16 {

@@ -1,8 +1,10 @@
 //! The means to run the gateway and talk to it. Nothing here uses Portico's own crates.
 
+mod callers;
 mod client;
 mod gateway;
 mod http;
+mod output;
 mod record;
 
 use std::time::Duration;
@@ -11,9 +13,11 @@ use rustix::process::{Pid, test_kill_process};
 use serde_json::Value;
 
 pub use self::{
+    callers::{entry, token},
     client::{Client, Era, Pending, Profile, Transport},
     gateway::{Gateway, Launch},
     http::{Endpoint, lines, messages, web},
+    output::sample,
     record::Record,
 };
 
@@ -52,6 +56,26 @@ pub fn merged(mut base: Value, mut more: Value) -> Value {
 pub fn column(rows: &Value, key: &str) -> Vec<String> {
     let rows = rows.as_array().unwrap_or_else(|| panic!("{rows} is not an array"));
     rows.iter().map(|row| row[key].as_str().unwrap().to_owned()).collect()
+}
+
+/// The text of a tool result's first block.
+#[track_caller]
+pub fn text_of(result: &Value) -> &str {
+    result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))
+}
+
+#[track_caller]
+pub fn assert_omits(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert_eq!(text.lines().find(|line| line.contains(part)), None, "{part:?} is there");
+}
+
+/// Checks the members that `expected` has, and no others.
+#[track_caller]
+pub fn assert_has(actual: &Value, expected: Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(actual[key], *value, "{key} of {actual}");
+    }
 }
 
 #[track_caller]

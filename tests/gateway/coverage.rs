@@ -1,0 +1,271 @@
+//! No route is unguarded, and no way in goes around a layer.
+//!
+//! A new route is a row in [`GUARDED`] or [`OPEN`]. A new way in is a row in [`WAYS`], with a [`Form`] of
+//! its own if it words a call differently; every test below then covers it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures_util::future::join_all;
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    fixture::{Collector, Fixture, Script, Step},
+    harness::{
+        Client, Endpoint, Gateway, Launch, Profile, Transport, assert_has, assert_mentions, entry, merged,
+        sample, text_of, token,
+    },
+};
+
+/// Each route, with a method that it serves.
+const GUARDED: &[(Method, &str)] = &[
+    (Method::POST, "/mcp"),
+    (Method::GET, "/mcp"),
+    (Method::DELETE, "/mcp"),
+    (Method::POST, "/mcp/"),
+    (Method::POST, "/mcp/up"),
+    (Method::GET, "/mcp/up"),
+    (Method::DELETE, "/mcp/up"),
+    (Method::POST, "/mcp/up/"),
+    (Method::GET, "/sse"),
+    (Method::POST, "/message"),
+    (Method::GET, "/metrics"),
+];
+
+/// What a GET reaches with no credential, and its status while OAuth is off.
+const OPEN: &[(&str, u16)] = &[
+    ("/healthz", 200),
+    ("/readyz", 200),
+    ("/.well-known/oauth-protected-resource", 404),
+    ("/.well-known/oauth-protected-resource/mcp/up", 404),
+];
+
+const BATCHING: Profile = Profile { revision: "2025-03-26", ..Profile::LEGACY };
+
+const WAYS: &[Way] = &[
+    Way { path: Some("/mcp"), profile: Profile::LEGACY, form: Form::Prefixed, via: "mcp" },
+    Way { path: Some("/mcp"), profile: Profile::MODERN, form: Form::Prefixed, via: "mcp" },
+    Way { path: Some("/mcp/up"), profile: Profile::LEGACY, form: Form::Bare, via: "mcp" },
+    Way { path: Some("/mcp/up"), profile: Profile::MODERN, form: Form::Bare, via: "mcp" },
+    Way { path: Some("/sse"), profile: Profile::LEGACY, form: Form::Prefixed, via: "sse" },
+    Way { path: None, profile: Profile::LEGACY, form: Form::Prefixed, via: "stdio" },
+    Way { path: None, profile: Profile::MODERN, form: Form::Prefixed, via: "stdio" },
+    Way { path: Some("/mcp"), profile: BATCHING, form: Form::Batch, via: "mcp" },
+    Way { path: Some("/sse"), profile: BATCHING, form: Form::Batch, via: "sse" },
+    Way { path: None, profile: BATCHING, form: Form::Batch, via: "stdio" },
+    Way { path: Some("/mcp"), profile: Profile::MODERN, form: Form::GateCall, via: "mcp" },
+    Way { path: Some("/mcp"), profile: Profile::LEGACY, form: Form::CallTool, via: "mcp" },
+];
+
+const TRACE_PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+
+#[derive(Debug)]
+struct Way {
+    /// `None` is stdio.
+    path: Option<&'static str>,
+    profile: Profile,
+    form: Form,
+    /// What the journal calls it.
+    via: &'static str,
+}
+
+/// How a call to a tool of the upstream `up` is worded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    Prefixed,
+    Bare,
+    Batch,
+    GateCall,
+    CallTool,
+}
+
+/// The caller `ada`, come in by one way to a gateway of her own.
+struct Visit {
+    way: &'static Way,
+    up: Fixture,
+    gateway: Gateway,
+    client: Client,
+    collector: Collector,
+    batches: AtomicU64,
+}
+
+impl Visit {
+    async fn begin(way: &'static Way, script: Script, settings: Value) -> Self {
+        let (up, collector) = (script.start().await, Collector::start().await);
+        let mode = match way.form {
+            Form::GateCall => "lazy",
+            Form::CallTool => "discovery",
+            _ => "normal",
+        };
+        let config = json!({
+            "catalog_mode": mode,
+            "clients": [entry("ada", json!({"deny": ["up/forbidden"]}))],
+            "metrics": {"listen_addr": "127.0.0.1:0"},
+            "debug_payload_log": "payloads.jsonl",
+            "queue_timeout": "0s",
+            "upstreams": [up.with(settings)],
+        });
+        let launch = Launch::new(config).env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+        let (gateway, client) = match way.path {
+            None => launch.connect(way.profile.over(Transport::Stdio)).await,
+            Some(path) => {
+                let gateway = launch.start().await;
+                let transport = if path == "/sse" { Transport::Sse } else { Transport::Http };
+                let endpoint = gateway.endpoint(path).bearing(&token("ada"));
+                (gateway, Client::over_http(endpoint, way.profile.over(transport)).await)
+            }
+        };
+        Self { way, up, gateway, client, collector, batches: AtomicU64::new(1000) }
+    }
+
+    /// The result or the error of a call that takes these steps.
+    async fn call(&self, tool: &str, steps: &[Step]) -> Result<Value, Value> {
+        let (name, arguments) = (format!("up__{tool}"), json!({"steps": steps}));
+        let (name, arguments) = match self.way.form {
+            Form::Prefixed | Form::Batch => (&*name, arguments),
+            Form::Bare => (tool, arguments),
+            Form::GateCall => ("gate_call", json!({"name": name, "arguments": arguments})),
+            Form::CallTool => {
+                ("call_tool", json!({"route": "/up", "tool_name": tool, "arguments": arguments}))
+            }
+        };
+        let params = json!({"name": name, "arguments": arguments, "_meta": {"traceparent": TRACE_PARENT}});
+        let mut response = if self.way.form == Form::Batch {
+            let id = self.batches.fetch_add(1, Relaxed);
+            self.client.send(json!([self.way.profile.request(id, "tools/call", params)])).await;
+            self.client.inbox.take("the batch's reply", |reply| reply[0]["id"] == id).await[0].take()
+        } else {
+            self.client.begin("tools/call", params).await.response().await
+        };
+        response.get("result").cloned().ok_or_else(|| response["error"].take())
+    }
+}
+
+/// Runs a check on every way in, with the upstream and the settings for it.
+async fn on_every_way(script: fn() -> Script, settings: Value, check: impl AsyncFn(&mut Visit)) {
+    join_all(WAYS.iter().map(async |way| {
+        let mut visit = Visit::begin(way, script(), settings.clone()).await;
+        check(&mut visit).await;
+        // A failure shows this, so the rows that are missing from it are the suspects.
+        eprintln!("passed: {way:?}");
+    }))
+    .await;
+}
+
+fn plain() -> Script {
+    Script::child("up").tools(&["run", "forbidden"])
+}
+
+#[tokio::test]
+async fn every_route_refuses_an_anonymous_caller() {
+    let up = plain().start().await;
+    let config = json!({"auth_token": token("ada"), "upstreams": [up.upstream()]});
+    let gateway = Gateway::start(merged(config, json!({"public_url": "https://gw.example.com/tools"}))).await;
+    for prefix in ["", "/tools"] {
+        for (method, path) in GUARDED {
+            let anonymous = gateway.endpoint(&format!("{prefix}{path}"));
+            let status = async |endpoint: &Endpoint| endpoint.send(method.clone()).await.status();
+            assert_eq!(status(&anonymous).await, 401, "{method} {prefix}{path}");
+            assert_eq!(status(&anonymous.bearing("wrong")).await, 401, "{method} {prefix}{path}");
+            // Or the row would pass for a route that does not exist.
+            let admitted = status(&anonymous.bearing(&token("ada"))).await.as_u16();
+            assert!(![401, 403, 404, 405].contains(&admitted), "{method} {prefix}{path}: {admitted}");
+        }
+        for (path, status) in OPEN {
+            assert_eq!(gateway.status_of(&format!("{prefix}{path}")).await, *status, "{prefix}{path}");
+        }
+    }
+    for path in ["/", "/mcp/absent", "/healthz/x", "//healthz", "/toolshealthz", "/tools/tools/healthz"] {
+        assert_eq!(gateway.status_of(path).await, 401, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn every_way_in_is_journaled_counted_and_traced() {
+    on_every_way(plain, json!({}), async |visit| {
+        visit.call("run", &[]).await.unwrap();
+        let metrics = visit.gateway.operations("/metrics").await.page().await;
+        let series = r#"portico_calls_total{upstream="up",method="tools/call",tool="run",outcome="ok"}"#;
+        assert_eq!(sample(&metrics, series), 1.0);
+
+        let [line] = &visit.gateway.final_calls().await[..] else { panic!("not one line") };
+        let caller = if visit.way.path.is_some() { "ada" } else { "anonymous" };
+        let via = visit.way.via;
+        assert_has(line, json!({"upstream": "up", "tool": "run", "caller": caller, "via": via, "ok": true}));
+        assert_eq!(visit.gateway.launch.records("payloads.jsonl")[0]["request_id"], line["request_id"]);
+        assert!(visit.collector.has(b"tools/call run"));
+        let onward = visit.up.got("tools/call")[0].message["params"]["_meta"]["traceparent"].take();
+        assert_mentions(onward, &TRACE_PARENT[..36]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_meets_the_policy() {
+    on_every_way(plain, json!({}), async |visit| {
+        let forbidden = visit.call("forbidden", &[]).await;
+        if visit.way.path.is_none() {
+            return assert!(forbidden.is_ok(), "whoever starts the process is under no policy");
+        }
+        let unknown = visit.call("unheard", &[]).await.unwrap_err().to_string();
+        assert_eq!(forbidden.unwrap_err().to_string(), unknown.replace("unheard", "forbidden"));
+        assert!(visit.up.got("tools/call").is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_meets_the_rate_limit() {
+    on_every_way(plain, json!({"rate_limit": {"rps": 0.0001}}), async |visit| {
+        visit.call("run", &[]).await.unwrap();
+        assert_eq!(visit.call("run", &[]).await.unwrap_err()["data"]["reason"], "rate_limit");
+        assert_eq!(visit.up.got("tools/call").len(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_meets_the_concurrency_cap() {
+    on_every_way(plain, json!({"max_concurrent": 1}), async |visit| {
+        let second = async {
+            visit.up.gets(1, "tools/call").await;
+            let outcome = visit.call("run", &[]).await;
+            visit.up.open("go");
+            outcome
+        };
+        let steps = [Step::wait("go")];
+        let (first, second) = tokio::join!(visit.call("run", &steps), second);
+        assert_eq!(text_of(&first.unwrap()), "up");
+        assert_eq!(second.unwrap_err()["data"]["reason"], "concurrency_limit");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_is_redacted_and_truncated() {
+    let settings = json!({"max_result_bytes": 1000, "env": {"API_KEY": "key-of-the-upstream"}});
+    on_every_way(plain, settings, async |visit| {
+        let result = visit.call("run", &[Step::say(&"key-of-the-upstream, ".repeat(500))]).await.unwrap();
+        assert!(result.to_string().len() <= 1000 && text_of(&result).starts_with("***, ***"), "{result}");
+        assert_has(&result["_meta"], json!({"portico/truncated": true, "portico/redacted": true}));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_meets_the_timeout() {
+    on_every_way(plain, json!({"call_timeout": "200ms"}), async |visit| {
+        assert_eq!(visit.call("run", &[Step::hang()]).await.unwrap_err()["data"]["reason"], "timeout");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_is_retried() {
+    let script = || Script::remote("up").hinting("readOnlyHint").stumbling(1);
+    on_every_way(script, json!({"retry": {"base_delay": "10ms"}}), async |visit| {
+        assert_eq!(text_of(&visit.call("run", &[]).await.unwrap()), "up");
+        assert_eq!(visit.up.got("tools/call").len(), 2);
+    })
+    .await;
+}
