@@ -34,17 +34,31 @@ from_conda_forge() {
   micromamba create --yes --quiet --prefix "$PWD/env" --override-channels --channel conda-forge "$@"
 }
 
+# from_debian PACKAGE...
+# Unpacks packages here, without their dependencies. It needs no root, and sets up no service.
+from_debian() {
+  command -v apt-get >/dev/null || die "apt-get is needed to fetch $* from Debian"
+  local package apt=(apt-get -qq -o "Dir::State::Lists=$PWD/apt" -o "Dir::Cache=$PWD/apt")
+  mkdir -p apt/partial
+  "${apt[@]}" update
+  "${apt[@]}" download "$@"
+  for package in *.deb; do
+    dpkg-deb --extract "$package" .
+  done
+  rm -r apt ./*.deb
+}
+
 install_node() {
   from_conda_forge nodejs=22.22.3
 }
 
-# The conformance suite needs Node 22, and the harness's module.registerHooks came in 22.15.
+# The conformance suite needs Node 22, and the harness's tls.setDefaultCACertificates came in 22.19.
 use_recent_node() {
-  if node -e 'process.exit(require("node:module").registerHooks ? 0 : 1)' 2>/dev/null; then
+  if node -e 'process.exit(require("node:tls").setDefaultCACertificates ? 0 : 1)' 2>/dev/null; then
     return
   fi
   [[ -f $installs/node.stamp ]] || command -v micromamba >/dev/null ||
-    die "Node 22.15 or later is needed: install it, or install micromamba and this script will fetch it"
+    die "Node 22.19 or later is needed: install it, or install micromamba and this script will fetch it"
   provision node install_node
   PATH=$installs/node/env/bin:$PATH
 }

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { LEGACY, sdks } from "./clients/index.mjs";
+import { MODERN, sdks } from "./clients/index.mjs";
 import { eventually } from "./harness/eventually.mjs";
 import { gatewayEndpoint } from "./harness/gateway.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
@@ -25,12 +25,17 @@ for (const sdk of Object.values(sdks)) {
     // As hosts do. The server asks for roots as it starts, which is then before any call.
     await client.listTools();
 
-    await t.test("gives server-filesystem its roots", async () => {
-      await eventually(() => assertConfinedTo(client, project));
-    });
+    if (sdk.revision === MODERN) {
+      // It can be asked only during a call, so that call must wait until the server has applied the answer.
+      await t.test("gives server-filesystem its roots before its first call runs", async () => {
+        await assertConfinedTo(client, project);
+      });
+    } else {
+      await t.test("gives server-filesystem its roots", async () => {
+        await eventually(() => assertConfinedTo(client, project));
+      });
 
-    // The modern era has no way to announce a change.
-    if (sdk.revision === LEGACY) {
+      // Only this era has a way to announce a change.
       await t.test("moves server-filesystem when its roots change", async () => {
         const next = await temporaryFolder(t);
         await client.setRoots(rootsAt(next));

@@ -7,6 +7,9 @@
 //   subscribe(uri)      asks for updates to a resource and to the resource list, as its era does
 //   enableLogs()        asks for log messages of every level, as its era does
 //   setRoots(roots)     changes its roots and says so (legacy era only). TypeScript v1 takes a promise too
+//
+// For the TypeScript SDK, an endpoint may have `headers`, or an `authProvider` from oauth-provider.mjs. With
+// that, its first try must be refused, and it signs in and connects again.
 
 import { defer } from "../harness/lifetime.mjs";
 import { connectPython } from "./python.mjs";

@@ -1,3 +1,5 @@
+import assert from "node:assert/strict";
+import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { SSEClientTransport as Sse } from "@modelcontextprotocol/sdk/client/sse.js";
 import { StdioClientTransport as Stdio } from "@modelcontextprotocol/sdk/client/stdio.js";
@@ -25,6 +27,12 @@ export async function connectTypeScriptV1(endpoint, { answers, roots, record }) 
     });
   }
   if (roots) client.setRequestHandler(ListRootsRequestSchema, async () => ({ roots: await roots }));
+
+  if (endpoint.authProvider) {
+    const refused = openTransport(endpoint, { Http, Sse });
+    await assert.rejects(client.connect(refused), UnauthorizedError);
+    await refused.finishAuth(endpoint.authProvider.saved.callback.get("code"));
+  }
 
   // This version tells the negotiated revision to its transport and to no one else.
   let revision;

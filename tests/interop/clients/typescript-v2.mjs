@@ -1,8 +1,10 @@
+import assert from "node:assert/strict";
 import {
   Client,
   StreamableHTTPClientTransport as Http,
   LOG_LEVEL_META_KEY,
   SSEClientTransport as Sse,
+  UnauthorizedError,
 } from "@modelcontextprotocol/client";
 import { StdioClientTransport as Stdio } from "@modelcontextprotocol/client/stdio";
 import {
@@ -26,6 +28,12 @@ export async function connectTypeScriptV2(endpoint, { negotiate, answers, roots,
     });
   }
   if (roots) client.setRequestHandler("roots/list", () => ({ roots }));
+
+  if (endpoint.authProvider) {
+    const refused = openTransport(endpoint, { Http, Sse });
+    await assert.rejects(client.connect(refused), UnauthorizedError);
+    await refused.finishAuth(endpoint.authProvider.saved.callback);
+  }
   await client.connect(openTransport(endpoint, { Http, Sse, Stdio }));
 
   const modern = client.getProtocolEra() === "modern";

@@ -20,7 +20,8 @@ export function capabilities(roots) {
 }
 
 export function openTransport(endpoint, { Http, Sse, Stdio }) {
-  if (endpoint.url) return new (endpoint.type === "sse" ? Sse : Http)(new URL(endpoint.url));
+  const { type, url, headers, authProvider } = endpoint;
+  if (url) return new (type === "sse" ? Sse : Http)(new URL(url), { authProvider, requestInit: { headers } });
   const transport = new Stdio({ ...endpoint, stderr: "pipe" });
   transcribe("stdio", transport.stderr);
   return transport;

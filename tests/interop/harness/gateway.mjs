@@ -22,8 +22,9 @@ async function serveCommand(t, config, ...flags) {
 }
 
 /** Runs a gateway until the test ends. Returns the URL of `/mcp` once every upstream has had its first try. */
-export async function startGateway(t, config) {
-  const url = await startServer(t, "portico", await serveCommand(t, config, "--listen", "127.0.0.1:0"));
+export async function startGateway(t, config, env) {
+  const command = await serveCommand(t, config, "--listen", "127.0.0.1:0");
+  const url = await startServer(t, "portico", { ...command, env: { ...command.env, ...env } });
   await eventually(async () => assert.equal((await fetch(new URL("/readyz", url))).status, 200));
   return url;
 }

@@ -6,9 +6,21 @@ const installs = join(import.meta.dirname, "../../../target/interop");
 
 export const npmFolder = join(installs, "npm");
 export const python = join(installs, "python/bin/python");
+export const prometheus = join(installs, "prometheus/usr/bin/prometheus");
+export const promtool = join(installs, "prometheus/usr/bin/promtool");
 
 /** The path of a file in an installed `@modelcontextprotocol` package. */
 export const packageFile = (path) => join(npmFolder, "node_modules/@modelcontextprotocol", path);
+
+/** The OAuth issuer. servers/issuer.mjs describes `settings`. */
+export const issuer = (settings) => ({
+  command: process.execPath,
+  args: [
+    ...["--import", join(import.meta.dirname, "resolve-peers.mjs")],
+    join(import.meta.dirname, "../servers/issuer.mjs"),
+    JSON.stringify(settings),
+  ],
+});
 
 // The rest are `mcpServers` entries.
 

@@ -1,0 +1,33 @@
+// oidc-provider over HTTPS on a free loopback port, with open registration and its own sign-in pages.
+// Its argument is JSON: `certFile`, `keyFile`, and `people`, the extra claims of each account.
+
+import { generateKeyPairSync } from "node:crypto";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { createServer } from "node:https";
+import Provider from "oidc-provider";
+
+const { certFile, keyFile, people } = JSON.parse(process.argv[2]);
+
+const server = createServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) });
+await once(server.listen(0, "127.0.0.1"), "listening");
+const issuer = `https://127.0.0.1:${server.address().port}`;
+
+const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+const provider = new Provider(issuer, {
+  jwks: { keys: [privateKey.export({ format: "jwk" })] },
+  // offline_access turns on the refresh grant, which v2 of the SDK asks for as it registers.
+  scopes: ["openid", "offline_access", "mcp"],
+  pkce: { required: () => true },
+  extraTokenClaims: (_context, token) => people[token.accountId],
+  features: {
+    registration: { enabled: true },
+    resourceIndicators: {
+      // The audience is whichever resource the client asked for.
+      getResourceServerInfo: () => ({ scope: "mcp", accessTokenFormat: "jwt" }),
+    },
+  },
+});
+
+server.on("request", provider.callback());
+console.error(`listening on ${issuer}`);
