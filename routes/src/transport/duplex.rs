@@ -70,8 +70,7 @@ impl Duplex {
                     .map_or_else(|refusal| only(*refusal), |request| self.answer(peer, request)),
             ),
             Packet::One(message) => peer.accept(message),
-            Packet::Batch(messages) => self
-                .peer
+            Packet::Batch(messages) => peer
                 .accept_batch(messages)
                 .map_err(|error| Message::Response { id: None, outcome: Err(error) })?,
         };
