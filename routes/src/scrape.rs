@@ -21,6 +21,7 @@ pub async fn for_callers(
     if access.restriction(entry).is_some()
         && !entry.and_then(|entry| access.policies.get(entry)).is_some_and(|policy| policy.metrics)
     {
+        counter!("portico_refusals_total", "reason" => "forbidden").increment(1);
         return Err(Rejection::new(
             StatusCode::FORBIDDEN,
             "A restricted client needs `metrics: true` to read this",
