@@ -18,19 +18,20 @@ const SETTINGS: [(&str, &str); 10] = [
 const PORTS: [&str; 2] = ["GATEWAY_PORT", "PORT"];
 /// Each holds tokens with full access, separated by commas.
 pub const TOKEN_LISTS: [&str; 3] = ["ALLOWED_TOKENS", "MCP_PROXY_SSE_ALLOWED_TOKENS", "ALLOWED_KEYS"];
-const OTHER_CREDENTIALS: [&str; 7] = [
+const OTHER_CREDENTIALS: [&str; 6] = [
     "PORTICO_AUTH_TOKEN",
     "PORTICO_SECRET_KEY",
     "SESSION_SECRET",
     "PORTICO_REDIS_URL",
     "ADMIN_USERNAME",
     "ADMIN_PASSWORD",
-    "OTEL_EXPORTER_OTLP_HEADERS",
 ];
+/// Each holds headers for a trace collector, as `name=value` pairs separated by commas.
+pub const HEADER_LISTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
 
 /// The variables that hold the gateway's own credentials.
 pub fn credentials() -> impl Iterator<Item = &'static str> {
-    TOKEN_LISTS.into_iter().chain(OTHER_CREDENTIALS)
+    TOKEN_LISTS.into_iter().chain(HEADER_LISTS).chain(OTHER_CREDENTIALS)
 }
 
 /// The keys that flags and variables set, strongest first.
