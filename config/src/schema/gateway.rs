@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
 use super::{
@@ -171,6 +172,16 @@ fn note_credentials(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
         let expanded = field.expand()?;
         scope.secrets().add(&expanded.text);
         scope.credentials.borrow_mut().extend(expanded.mentioned);
+    }
+    let set = |name| Some((name, scope.variables.get(name)?));
+    for (name, value) in environment::credentials().filter_map(set) {
+        if !environment::HEADER_LISTS.contains(&name) {
+            scope.secrets().consider(name, value);
+            continue;
+        }
+        for (header, value) in value.split(',').filter_map(|pair| pair.split_once('=')) {
+            scope.secrets().consider_variable(header, &percent_decode_str(value).decode_utf8_lossy());
+        }
     }
     access::note_secrets(scope, table)
 }
