@@ -190,7 +190,11 @@ fn oauth(scope: &Scope<'_>, gateway: &Table<'_>, public_url: Option<&Url>) -> Re
         return Ok(None);
     }
     // An issuer is compared as text, so it is kept as it was written.
-    let checked = |text: &str| value::http_url(text).map(|url| (text.to_owned(), url));
+    let checked = |text: &str| {
+        let url = value::http_url(text)?;
+        scope.secrets().consider_text(url.as_str());
+        Ok::<_, &str>((text.to_owned(), url))
+    };
     let url = |variable: Option<(&'static str, &str)>, key| match variable {
         Some((name, text)) => checked(text)
             .map(Some)
