@@ -80,13 +80,17 @@ impl Matcher {
     }
 
     /// Whether JSON text could hold a match, judged without decoding it. Only `\u` and `\/` can spell a
-    /// secret in a way that the literals do not.
+    /// secret in a way that the literals do not, and only an ellipsis can end the start of one.
     pub fn could_match(&self, json: &str, with_patterns: bool) -> bool {
         let has_free_escape = || {
             memchr::memchr_iter(b'\\', json.as_bytes())
                 .any(|at| matches!(json.as_bytes().get(at + 1), Some(b'u' | b'/')))
         };
-        with_patterns && !self.patterns.is_empty() || self.literals.is_match(json) || has_free_escape()
+        let has_stump = || json.contains('…');
+        with_patterns && !self.patterns.is_empty()
+            || self.literals.is_match(json)
+            || has_free_escape()
+            || has_stump()
     }
 
     /// The text with every match replaced, or `None` if there is none.
