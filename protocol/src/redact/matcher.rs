@@ -11,8 +11,6 @@ use crate::Json;
 
 /// A shorter secret counts only as a word of its own, or it would be found in every other line.
 const MIN_ANYWHERE: usize = 6;
-/// The shortest start of a secret that is recognised before an ellipsis.
-const MIN_STUMP: usize = 4;
 const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Matcher {
@@ -20,6 +18,8 @@ pub struct Matcher {
     /// Finds the spellings, and each as it stands inside a JSON string.
     literals: AhoCorasick,
     patterns: Vec<Regex>,
+    /// The shortest start of a secret that is recognised before an ellipsis.
+    min_stump: usize,
 }
 
 impl fmt::Debug for Matcher {
@@ -60,6 +60,7 @@ impl Matcher {
     pub fn new<'a>(
         secrets: impl Iterator<Item = &'a String>,
         patterns: &[String],
+        min_stump: usize,
     ) -> Result<Option<Self>, InvalidRule> {
         let spelt = secrets.filter(|secret| !secret.is_empty()).flat_map(|secret| spellings(secret));
         let mut spellings: Vec<_> = spelt.flat_map(|spelling| [escaped(&spelling), spelling]).collect();
@@ -76,7 +77,7 @@ impl Matcher {
             .iter()
             .map(|pattern| Regex::new(pattern).map_err(|_| InvalidRule))
             .collect::<Result<_, _>>()?;
-        Ok(Some(Self { spellings, literals, patterns }))
+        Ok(Some(Self { spellings, literals, patterns, min_stump }))
     }
 
     /// Whether JSON text could hold a match, judged without decoding it. Only `\u` and `\/` can spell a
@@ -134,7 +135,7 @@ impl Matcher {
                 spelling.match_indices(last).map(move |(at, _)| &spelling[..at + last.len_utf8()])
             });
             let longest = starts
-                .filter(|start| start.len() >= MIN_STUMP && text[..end].ends_with(start))
+                .filter(|start| start.len() >= self.min_stump && text[..end].ends_with(start))
                 .map(str::len)
                 .max()?;
             Some(end - longest..end)

@@ -18,6 +18,8 @@ use crate::{CallError, Object, RpcError};
 
 /// A shorter secret is too likely to be ordinary text for results to be altered over it.
 pub const MIN_IN_RESULTS: usize = 12;
+/// Free text can afford to lose even this short a start of a secret that was cut off.
+const MIN_STUMP: usize = 4;
 
 /// Members that the protocol depends on, at the top of a result, a notification or a listed entry.
 const UNTOUCHED: &[&str] = &[
@@ -56,8 +58,8 @@ impl Redactor {
     ) -> Result<Self, InvalidRule> {
         let long = secrets.iter().filter(|secret| secret.chars().count() >= MIN_IN_RESULTS);
         Ok(Self {
-            free_text: Matcher::new(secrets.iter().chain(suspects), patterns)?,
-            content: if in_results { Matcher::new(long, patterns)? } else { None },
+            free_text: Matcher::new(secrets.iter().chain(suspects), patterns, MIN_STUMP)?,
+            content: if in_results { Matcher::new(long, patterns, MIN_IN_RESULTS)? } else { None },
         })
     }
 
