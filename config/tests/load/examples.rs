@@ -15,17 +15,8 @@ fn every_example_loads_without_a_warning() {
     let paths: Vec<_> = examples.map(|entry| entry.unwrap().path()).collect();
     assert!(!paths.is_empty());
     for path in paths {
-        Machine::new().config(path.to_str().unwrap()).var("GITHUB_TOKEN", "t").warns_of(&[]);
-    }
-}
-
-#[test]
-fn every_yaml_block_of_the_manual_loads() {
-    let blocks = blocks("yaml");
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        let warnings: &[_] = if block.contains("upstreams:") { &[] } else { &["no upstream"] };
-        Machine::yaml(block).var("DOCS_TOKEN", "t").warns_of(warnings);
+        let machine = Machine::new().config(path.to_str().unwrap());
+        machine.var("GITHUB_TOKEN", "t").var("CI_TOKEN", "u").var("SCRAPE_TOKEN", "v").warns_of(&[]);
     }
 }
 

@@ -2,11 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "a fixture that fails should fail its test")]
 
+mod access;
 mod children;
 mod environment;
 mod examples;
 mod files;
 mod json;
+mod limits;
+mod output;
 mod yaml;
 
 use std::{fs, path::PathBuf};

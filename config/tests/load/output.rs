@@ -1,0 +1,51 @@
+use portico_config::LogFormat;
+
+use crate::Machine;
+
+#[test]
+fn the_journal_is_in_the_state_folder_beside_the_file_or_on_standard_error() {
+    for (text, file) in [
+        ("state_dir: state", Some("etc/state/calls.jsonl")),
+        ("log_file: calls.jsonl", Some("etc/calls.jsonl")),
+        ("log_file: '-'", None),
+        ("log_file: ''", None),
+    ] {
+        let machine = Machine::yaml(text);
+        let journal = machine.load().config.journal;
+        assert_eq!((journal.file, journal.payload_file), (file.map(|file| machine.path(file)), None));
+    }
+    assert_eq!(
+        Machine::json("{}").var("PORTICO_LOG_FORMAT", "json").load().config.log_format,
+        LogFormat::Json
+    );
+}
+
+#[test]
+fn an_output_setting_that_cannot_work_is_an_error() {
+    for (text, expected) in [
+        ("log_file: a\ndebug_payload_log: a", "the same file"),
+        ("log_max_bytes: 100", "4KiB"),
+        ("log_format: xml", "json"),
+        ("tls: {cert_file: a}", "key_file"),
+        ("metrics: {listen_addr: nowhere}", "listen_addr"),
+        ("redact: {patterns: ['(']}", "valid regular expressions"),
+        ("redact: {patterns: ['a*']}", "empty text"),
+        ("redact: {values: ['${UNSET}']}", "UNSET"),
+    ] {
+        Machine::yaml(text).fails_with(expected);
+    }
+}
+
+#[test]
+fn a_value_is_secret_if_its_name_says_so() {
+    for (names, is_secret) in [
+        (&["GITHUB_TOKEN", "OPENAI_API_KEY", "clientSecret", "PGPASSWORD", "DB_PASS"][..], true),
+        (&["GIT_AUTHOR_EMAIL", "AUTH_MODE", "KEY_FILE", "MAX_TOKENS", "TOKEN_URL", "PUBLIC_KEY"], false),
+    ] {
+        for name in names {
+            let machine =
+                Machine::yaml(&format!("upstreams: [{{name: a, command: a, env: {{{name}: value}}}}]"));
+            assert_eq!(machine.load().config.secrets.values == ["value"], is_secret, "{name}");
+        }
+    }
+}
