@@ -33,7 +33,17 @@ impl Gateway {
 
     /// A client of the merged endpoint that signs in as this caller.
     pub async fn caller(&self, name: &str, profile: Profile) -> Client {
-        Client::over_http(self.endpoint(profile.path()).bearing(&token(name)), profile).await
+        self.holder(&token(name), profile).await
+    }
+
+    /// A client of the merged endpoint that holds this token.
+    pub async fn holder(&self, token: &str, profile: Profile) -> Client {
+        Client::over_http(self.endpoint(profile.path()).bearing(token), profile).await
+    }
+
+    /// The status with which `/mcp` answers this token.
+    pub async fn admits(&self, token: &str) -> u16 {
+        self.endpoint("/mcp").bearing(token).admission().await
     }
 
     pub async fn ada_and_bob(&self, profile: Profile) -> (Client, Client) {

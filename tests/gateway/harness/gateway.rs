@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, ChildStdin, ChildStdout, Command},
+    task::JoinHandle,
 };
 
 use super::{Client, Endpoint, Profile, Record, Transport, until, web, within};
@@ -84,17 +85,24 @@ impl Launch {
         within("the command to end", self.process().wait_with_output()).await.unwrap()
     }
 
+    /// Runs a command that must fail, and returns what it said.
+    pub async fn failure(&self) -> String {
+        let output = self.output().await;
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    }
+
     fn spawn(&self) -> Gateway {
         let (mut process, log) = (self.process(), Record::default());
         let (mut stderr, kept) = (BufReader::new(process.stderr.take().unwrap()).lines(), log.clone());
-        tokio::spawn(async move {
+        let logging = tokio::spawn(async move {
             while let Ok(Some(line)) = stderr.next_line().await {
                 // Shown if the test fails.
                 eprintln!("{line:.500}");
                 kept.push(line);
             }
         });
-        Gateway { process, log, address: String::new(), launch: self.clone() }
+        Gateway { process, log, logging, address: String::new(), launch: self.clone() }
     }
 
     /// Returns once it listens, when its upstreams may still be starting.
@@ -135,6 +143,7 @@ pub struct Gateway {
     process: Child,
     /// The lines on its standard error.
     pub log: Record<String>,
+    logging: JoinHandle<()>,
     /// Its host and port.
     pub address: String,
     pub launch: Launch,
@@ -177,6 +186,12 @@ impl Gateway {
     /// Waits for a log line that holds `text`.
     pub async fn logged(&self, text: &str) -> String {
         self.log.nth(0, &format!("{text:?} in the log"), |line| line.contains(text)).await
+    }
+
+    /// Waits until it has closed its standard error, and returns all that it wrote there.
+    pub async fn whole_log(&self) -> String {
+        until("the log to end", async || self.logging.is_finished()).await;
+        self.log.all().join("\n")
     }
 
     pub fn signal(&self, signal: Signal) {

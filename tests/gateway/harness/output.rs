@@ -5,7 +5,7 @@ use std::fs;
 use http::Method;
 use serde_json::Value;
 
-use super::{Endpoint, Gateway, Launch, until};
+use super::{Endpoint, Gateway, Launch, token, until};
 
 impl Launch {
     /// The finished lines of a JSON Lines file, if it is there yet.
@@ -48,6 +48,17 @@ impl Gateway {
     pub async fn final_calls(&mut self) -> Vec<Value> {
         self.stop().await;
         self.launch.calls()
+    }
+
+    /// `/metrics`, as this caller reads it.
+    pub async fn metrics(&self, caller: &str) -> String {
+        self.endpoint("/metrics").bearing(&token(caller)).page().await
+    }
+
+    /// Waits until this caller is told that so many calls have begun and not ended.
+    pub async fn has_in_flight(&self, caller: &str, count: u32) {
+        let in_flight = async || sample(&self.metrics(caller).await, "portico_calls_in_flight");
+        until("the calls in flight", async || in_flight().await == f64::from(count)).await;
     }
 
     /// A path on `metrics.listen_addr`.

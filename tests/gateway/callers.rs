@@ -1,0 +1,98 @@
+//! Several callers at one upstream.
+
+use serde_json::{Value, json};
+
+use crate::{
+    fixture::{Script, Step},
+    harness::{Gateway, Profile, assert_has, assert_mentions, is_running, until},
+};
+
+#[tokio::test]
+async fn questions_and_log_messages_reach_only_their_caller() {
+    // A reply's own stream says whose they are, even among other calls. A child's pipe does not.
+    for (script, is_crowded) in [(Script::remote("up"), true), (Script::child("up"), false)] {
+        let up = script.start().await;
+        let gateway = Gateway::shared(up.upstream()).await;
+        let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
+        let steps = if is_crowded { vec![Step::wait("end")] } else { vec![] };
+        let bobs = bob.run("up__run", &steps).await;
+        up.gets(1, "tools/call").await;
+        if !is_crowded {
+            bobs.result().await;
+        }
+        let mut call = ada.run("up__run", &[Step::log("error"), Step::form()]).await;
+        let question = call.question().await;
+        let answer = |name| json!({"action": "accept", "content": {"name": name}});
+        bob.send(json!({"jsonrpc": "2.0", "id": question["id"], "result": answer("bob")})).await;
+        call.answer(&question, &answer("ada")).await;
+        assert_eq!(call.account().await["answers"], json!([answer("ada")]));
+        assert_eq!(ada.heard("notifications/message", "level"), ["error"]);
+        up.open("end");
+        bobs.result().await;
+        assert_eq!(bob.inbox.matching(|message| message["method"].is_string()), [] as [Value; 0]);
+    }
+}
+
+#[tokio::test]
+async fn what_could_be_either_callers_reaches_neither_and_is_reported() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::shared(up.upstream()).await;
+    let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
+    let bobs = bob.run("up__run", &[Step::wait("end")]).await;
+    up.gets(1, "tools/call").await;
+    let account = ada.run("up__run", &[Step::log("error"), Step::form()]).await.account().await;
+    assert_eq!(account["answers"], json!([{"action": "decline"}]));
+    up.open("end");
+    bobs.result().await;
+    for client in [ada, bob] {
+        assert_eq!(client.inbox.matching(|message| message["method"].is_string()), [] as [Value; 0]);
+    }
+    for event in ["server_request_dropped", "notification_dropped"] {
+        assert_eq!(gateway.reported(event, "instance: per_caller").await["upstream"], "up");
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_calls_question_does_not_go_to_the_next_caller() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::shared(up.upstream()).await;
+    let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
+    let abandoned = ada.run("up__run", &[Step::hang()]).await;
+    up.gets(1, "tools/call").await;
+    abandoned.cancel().await;
+    up.loses("tools/call").await;
+    assert_eq!(bob.run("up__run", &[Step::form()]).await.account().await["answers"][0]["action"], "decline");
+}
+
+#[tokio::test]
+async fn each_caller_has_one_instance_of_its_own_where_questions_are_never_in_doubt() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "per_caller"}))).await;
+    let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
+    let bobs = bob.run("up__run", &[Step::wait("end")]).await;
+    up.gets(1, "tools/call").await;
+    let mut call = ada.run("up__run", &[Step::form()]).await;
+    let question = call.question().await;
+    call.answer(&question, &json!({"action": "accept"})).await;
+    up.open("end");
+    let pid = call.account().await["pid"].take();
+    assert_ne!(bobs.account().await["pid"], pid);
+    assert_eq!(gateway.caller("ada", Profile::MODERN).await.call("up__run").await["pid"], pid);
+}
+
+#[tokio::test]
+async fn past_max_instances_a_caller_is_refused_until_one_is_idle() {
+    let up = Script::child("up").start().await;
+    let settings = json!({"instance": "per_caller", "max_instances": 1, "idle_timeout": "200ms"});
+    let gateway = Gateway::shared(up.with(settings)).await;
+    let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
+    let call = ada.run("up__run", &[Step::wait("end")]).await;
+    up.gets(1, "tools/call").await;
+    let refusal = bob.run("up__run", &[]).await.error().await;
+    assert_has(&refusal["data"], json!({"reason": "overloaded", "retryable": true}));
+    assert_mentions(&refusal["message"], "max_instances");
+    up.open("end");
+    let pid = serde_json::from_value(call.account().await["pid"].take()).unwrap();
+    until("the idle instance to stop", async || !is_running(pid)).await;
+    assert_eq!(bob.call("up__run").await["tool"], "run");
+}

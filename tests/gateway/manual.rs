@@ -1,0 +1,52 @@
+//! The manual keeps up with the code.
+
+use std::{fs, path::Path};
+
+use portico_config::{Process, Sources};
+use tempfile::TempDir;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
+}
+
+#[test]
+fn every_yaml_block_loads_without_a_warning() {
+    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    let text: String = pages.chain(["README.md".into()]).map(read).collect();
+    let blocks: Vec<_> =
+        text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("yaml")).collect();
+    assert_eq!(blocks.len(), text.matches("```yaml").count());
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("portico.yaml"), block).unwrap();
+        let names = block.split("${").skip(1).filter_map(|rest| rest.split_once('}')).map(|(name, _)| name);
+        let process = Process {
+            working_dir: folder.path().into(),
+            state_dir: Some(folder.path().into()),
+            variables: names.map(|name| (name.into(), format!("the-value-of-{name}").into())).collect(),
+            ..Process::default()
+        };
+        let loaded =
+            portico_config::load(&Sources::new(process)).unwrap_or_else(|error| panic!("{error}{block}"));
+        for warning in loaded.warnings {
+            assert!(warning.to_string().contains("no upstream"), "{warning}{block}");
+        }
+    }
+}
+
+#[test]
+fn every_test_that_the_security_page_cites_exists() {
+    let page = read("docs/security.md");
+    let promises = page.lines().filter(|line| line.starts_with("| ") && line.contains("::"));
+    let cited: Vec<_> =
+        promises.flat_map(|row| row.split('`').filter_map(|code| code.split_once("::"))).collect();
+    assert!(!cited.is_empty());
+    for (module, name) in cited {
+        let source = read(format!("tests/gateway/{module}.rs"));
+        assert!(source.contains(&format!("test]\nasync fn {name}()")), "there is no {module}::{name}");
+    }
+}

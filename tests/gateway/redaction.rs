@@ -1,0 +1,107 @@
+//! Secrets in what is sent to clients.
+
+use serde_json::{Value, json};
+
+use crate::{
+    fixture::{Fixture, Script, Step},
+    harness::{Client, Gateway, Launch, Profile, assert_mentions, assert_omits, text_of},
+};
+
+const SECRET: &str = "sk/live\"é-0123456789";
+
+async fn redacting(redact: Value) -> (Client, Fixture, Gateway) {
+    let up = Script::child("up").start().await;
+    let env = json!({"API_KEY": SECRET, "PIN_SECRET": "hunter2", "REGION": "${REGION}"});
+    let launch = Launch::new(json!({"redact": redact, "upstreams": [up.with(json!({"env": env}))]}));
+    let (gateway, client) = launch.env("REGION", "a-long-but-ordinary-value").connect(Profile::LEGACY).await;
+    (client, up, gateway)
+}
+
+async fn echo(client: &Client, result: &Value) -> Value {
+    client.run("up__run", &[Step::Return(result.clone())]).await.result().await
+}
+
+#[tokio::test]
+async fn a_secret_is_found_however_the_json_escapes_it() {
+    let (client, _up, _gateway) = redacting(json!({})).await;
+    let all_escaped: String = SECRET.encode_utf16().map(|unit| format!("\\u{unit:04X}")).collect();
+    let nested = json!(json!(SECRET).to_string()).to_string();
+    for (spelt, expected) in [
+        (r#""a sk/live\"é-0123456789 b""#.to_owned(), "a *** b"),
+        (r#""sk\/live\"\u00e9-0123456789""#.into(), "***"),
+        (format!(r#""{all_escaped}""#), "***"),
+        (nested, r#""***""#),
+        (r#""?key=sk%2Flive%22%C3%A9-0123456789""#.into(), "?key=***"),
+    ] {
+        let raw = format!(
+            r#"{{"jsonrpc":"2.0","id":$ID,"result":{{"content":[{{"type":"text","text":{spelt}}}]}}}}"#
+        );
+        let result = client.run("up__run", &[Step::Raw(raw), Step::hang()]).await.result().await;
+        assert_eq!((text_of(&result), &result["_meta"]["portico/redacted"]), (expected, &json!(true)));
+    }
+}
+
+#[tokio::test]
+async fn short_secrets_and_long_variables_are_kept_out_of_errors_but_left_in_results() {
+    let (client, _up, _gateway) = redacting(json!({})).await;
+    let text = "hunter2 in a-long-but-ordinary-value";
+    let result = json!({"content": [{"type": "text", "text": text}]});
+    assert_eq!(echo(&client, &result).await, result);
+    let error = |text| json!({"code": 7, "message": text, "data": {"cause": [text]}});
+    assert_eq!(client.run("up__run", &[Step::Fail(error(text))]).await.error().await, error("*** in ***"));
+}
+
+#[tokio::test]
+async fn the_start_of_a_secret_before_an_ellipsis_is_replaced_in_a_result_only_if_it_is_long() {
+    let (client, _up, _gateway) = redacting(json!({})).await;
+    for (text, expected) in [("on risk/live…", "on risk/live…"), ("sk/live\"é-01234…", "***…")] {
+        assert_eq!(text_of(&client.run("up__run", &[Step::say(text)]).await.result().await), expected);
+    }
+}
+
+#[tokio::test]
+async fn patterns_replace_text_but_neither_binary_data_nor_protocol_fields() {
+    let (client, _up, _gateway) = redacting(json!({"patterns": ["AKIA[A-Z]{4}", "image"]})).await;
+    let result = |key: &str| {
+        json!({
+            "content": [
+                {"type": "text", "text": key},
+                {"data": "AKIAABCD", "type": "image", "mimeType": "image/png"},
+                {"type": "resource", "resource": {"uri": "up://file", "blob": "AKIAABCD"}},
+            ],
+            "structuredContent": {"data": key, "count": 9_007_199_254_740_993_u64},
+            "nextCursor": "AKIAABCD",
+        })
+    };
+    let mut expected = result("***");
+    expected["_meta"] = json!({"portico/redacted": true});
+    assert_eq!(echo(&client, &result("AKIAABCD")).await, expected);
+}
+
+#[tokio::test]
+async fn with_results_off_only_errors_and_logs_are_redacted() {
+    let (client, _up, gateway) = redacting(json!({"results": false})).await;
+    let steps = [Step::Stderr(format!("using {SECRET}"), 1), Step::say(SECRET)];
+    assert_eq!(text_of(&client.run("up__run", &steps).await.result().await), SECRET);
+    assert_mentions(gateway.logged("using").await, "using ***");
+    let error =
+        client.run("up__run", &[Step::Fail(json!({"code": 1, "message": SECRET}))]).await.error().await;
+    assert_eq!(error["message"], "***");
+}
+
+#[tokio::test]
+async fn messages_outside_any_call_are_redacted_too() {
+    let (client, up, _gateway) = redacting(json!({})).await;
+    client.watch(&["up://readme"]).await;
+    client.set_log_level("info").await;
+    client.call("up__run").await;
+    for (method, params) in [
+        ("notifications/message", json!({"level": "error", "data": SECRET})),
+        ("notifications/resources/updated", json!({"uri": "up://readme", "title": SECRET})),
+    ] {
+        up.announce(method, params);
+        let heard = client.notified(method).await;
+        assert_mentions(&heard, "***");
+        assert_omits(heard, "0123456789");
+    }
+}

@@ -1,0 +1,216 @@
+//! The log, request ids, metrics and traces.
+
+use std::collections::HashSet;
+
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    fixture::{Collector, Script, Step, Wire},
+    harness::{
+        Client, Era, Gateway, Launch, Profile, Transport, assert_has, assert_mentions, assert_omits, column,
+        entry, sample, token, until,
+    },
+};
+
+const TRACE: u128 = 0x0af7_6519_16cd_43dd_8448_eb21_1c80_319c;
+const CLIENT_SPAN: u64 = 0xb7ad_6b71_6920_3331;
+
+fn parent(span: u64) -> String {
+    format!("00-{TRACE:032x}-{span:016x}-01")
+}
+
+#[tokio::test]
+async fn a_log_entry_is_one_line_of_text_or_of_json() {
+    for format in ["text", "json"] {
+        let up = Script::child("up").start().await;
+        let launch = Launch::new(json!({"log_format": format, "upstreams": [up.upstream()]}));
+        let (mut gateway, client) = launch.connect(Profile::LEGACY).await;
+        client.run("up__run", &[Step::Stderr("said \u{1b}[2J\r\"this\"".into(), 1)]).await.result().await;
+        let line = gateway.logged("said").await;
+        assert!(!line.contains(char::is_control), "{line:?}");
+        gateway.stop().await;
+        if format == "text" {
+            assert_mentions(line, "upstream=up");
+            continue;
+        }
+        assert_has(&serde_json::from_str(&line).unwrap(), json!({"level": "info", "upstream": "up"}));
+        for line in gateway.whole_log().await.lines() {
+            let entry: Value = serde_json::from_str(line).unwrap();
+            assert!(entry["time"].is_string() && entry["message"].is_string(), "{line}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_response_has_a_request_id_of_its_own() {
+    let gateway = Gateway::start(json!({"auth_token": token("ada")})).await;
+    let (open, signed_in) = (gateway.endpoint("/mcp"), gateway.endpoint("/mcp").bearing(&token("ada")));
+    let mut ids = HashSet::new();
+    for (endpoint, status) in [
+        (gateway.endpoint("/healthz"), 200),
+        (open.with("origin", "https://stranger.example.com"), 403),
+        (open.with("x-request-id", "not a plain one"), 401),
+        (gateway.endpoint("/absent").bearing(&token("ada")), 404),
+        (signed_in, 200),
+    ] {
+        let response = endpoint.send(Method::GET).await;
+        let id = response.headers()["x-request-id"].to_str().unwrap();
+        assert_eq!(response.status(), status);
+        assert!(!id.contains(' ') && ids.insert(id.to_owned()), "{id}");
+    }
+}
+
+#[tokio::test]
+async fn a_calls_journal_line_has_the_id_of_the_request_that_brought_it() {
+    let mut gateway = Gateway::of(&[]).await;
+    let (call, mut ids) = (Profile::LEGACY.request(1, "tools/call", json!({"name": "absent"})), Vec::new());
+    for transport in [Transport::Http, Transport::Sse] {
+        let client =
+            gateway.client(Profile { revision: "2025-03-26", ..Profile::LEGACY.over(transport) }).await;
+        for (endpoint, body) in [
+            (client.endpoint().clone(), call.clone()),
+            (client.endpoint().with("x-request-id", "ingress-1"), call.clone()),
+            (client.endpoint().clone(), json!([call])),
+        ] {
+            ids.push(endpoint.post(body).await.headers()["x-request-id"].to_str().unwrap().to_owned());
+            gateway.journaled(ids.len()).await;
+        }
+    }
+    assert_eq!(ids[1], "ingress-1");
+    assert_eq!(column(&gateway.final_calls().await.into(), "request_id"), ids);
+}
+
+#[tokio::test]
+async fn metrics_are_for_unrestricted_callers_and_those_given_leave() {
+    let gateway = Gateway::start(json!({"clients": [
+        entry("free", json!({"max_concurrent": 1})),
+        entry("allowed", json!({"allow": ["*"]})),
+        entry("denied", json!({"deny": ["up"]})),
+        entry("scraper", json!({"allow": [], "metrics": true})),
+    ]}))
+    .await;
+    for (caller, status) in
+        [("free", 200), ("allowed", 403), ("denied", 403), ("scraper", 200), ("nobody", 401)]
+    {
+        let response = gateway.endpoint("/metrics").bearing(&token(caller)).send(Method::GET).await;
+        assert_eq!(response.status(), status, "{caller}");
+    }
+    let metrics = gateway.metrics("scraper").await;
+    assert_eq!(sample(&metrics, r#"portico_refusals_total{reason="unauthenticated"}"#), 1.0);
+    assert_eq!(sample(&metrics, r#"portico_refusals_total{reason="forbidden"}"#), 2.0);
+    assert_eq!(sample(&metrics, r#"portico_http_responses_total{code="403"}"#), 2.0);
+}
+
+#[tokio::test]
+async fn the_metrics_listener_is_open_and_serves_metrics_and_probes_alone() {
+    let config = json!({"auth_token": token("ada"), "metrics": {"listen_addr": "127.0.0.1:0"}});
+    let gateway = Gateway::start(config).await;
+    for (path, status) in
+        [("/metrics", 200), ("/healthz", 200), ("/readyz", 200), ("/mcp", 404), ("/sse", 404)]
+    {
+        assert_eq!(gateway.operations(path).await.send(Method::GET).await.status(), status, "{path}");
+    }
+    let metrics = gateway.operations("/metrics").await;
+    assert!(sample(&metrics.page().await, "process_resident_memory_bytes") > 0.0);
+    assert_eq!(metrics.with("host", "stranger.example.com").send(Method::GET).await.status(), 403);
+    assert_eq!(gateway.status_of("/metrics").await, 401);
+}
+
+#[tokio::test]
+async fn metrics_follow_calls_and_upstreams_and_take_no_label_from_a_request() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::start(json!({
+        "auth_token": token("ada"),
+        "restart": {"initial_backoff": "10ms"},
+        "upstreams": [up.with(json!({"rate_limit": {"rps": 0.0001, "burst": 6}})), {"name": "down", "command": "./absent"}],
+    }))
+    .await;
+    let client = gateway.caller("ada", Profile::LEGACY).await;
+    client.result("resources/read", json!({"uri": "up://items/invented"})).await;
+    for tool in ["invented", "up__invented", "down__invented"] {
+        client.invoke(tool, json!({})).await;
+    }
+    let held = client.run("up__run", &[Step::hang()]).await;
+    gateway.has_in_flight("ada", 1).await;
+    held.cancel().await;
+    gateway.has_in_flight("ada", 0).await;
+    for (outcome, steps) in [
+        ("cancelled", None),
+        ("ok", Some(vec![])),
+        ("tool_error", Some(vec![Step::Return(json!({"content": [], "isError": true}))])),
+        ("upstream_error", Some(vec![Step::Fail(json!({"code": 7, "message": "Sorry"}))])),
+        ("failed", Some(vec![Step::Crash, Step::hang()])),
+        ("refused", Some(vec![])),
+    ] {
+        if let Some(steps) = steps {
+            client.run("up__run", &steps).await.response().await;
+        }
+        let series = format!(
+            r#"portico_calls_total{{upstream="up",method="tools/call",tool="run",outcome="{outcome}"}}"#
+        );
+        until(&series, async || gateway.metrics("ada").await.contains(&format!("{series} 1\n"))).await;
+    }
+    up.process(2).await;
+    let is_up =
+        async || sample(&gateway.metrics("ada").await, r#"portico_upstream_up{upstream="up"}"#) == 1.0;
+    until("the restart", is_up).await;
+    let metrics = gateway.metrics("ada").await;
+    for (series, value) in [
+        (r#"portico_call_duration_seconds_bucket{upstream="up",method="tools/call",le="+Inf"}"#, 6.0),
+        (r#"portico_refusals_total{reason="rate_limit"}"#, 1.0),
+        (r#"portico_upstream_restarts_total{upstream="up"}"#, 1.0),
+        (r#"portico_upstream_up{upstream="down"}"#, 0.0),
+    ] {
+        assert_eq!(sample(&metrics, series), value, "{series}");
+    }
+    assert_omits(metrics, "invented");
+}
+
+#[tokio::test]
+async fn trace_context_passes_upstream_from_meta_or_else_from_headers() {
+    for (wire, era) in [(Wire::Json, Era::Legacy), (Wire::Json, Era::Modern), (Wire::Stdio, Era::Legacy)] {
+        let up = Script::new("up", wire, &[era]).start().await;
+        let gateway = Gateway::of(&[&up]).await;
+        let endpoint = gateway.endpoint("/mcp").with("traceparent", &parent(1)).with("tracestate", "a=1");
+        let client = Client::over_http(endpoint, Profile::LEGACY).await;
+        client.call("up__run").await;
+        client.result("tools/call", json!({"name": "up__run", "_meta": {"traceparent": parent(2)}})).await;
+        let expected = [
+            json!({"traceparent": parent(1), "tracestate": "a=1"}),
+            json!({"traceparent": parent(2), "tracestate": null}),
+        ];
+        for (call, context) in up.got("tools/call").iter().zip(expected) {
+            if wire == Wire::Json {
+                assert_eq!(call.headers["traceparent"], context["traceparent"].as_str().unwrap());
+            }
+            assert_has(&call.message["params"]["_meta"], context);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_span_between_the_clients_and_the_upstreams_is_exported_unless_that_is_switched_off() {
+    for is_off in [false, true] {
+        let (up, collector) = (Script::remote("up").start().await, Collector::start().await);
+        let launch = Launch::new(json!({"upstreams": [up.upstream()]}))
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url)
+            .env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue")
+            .env("OTEL_SERVICE_NAME", "edge-gateway")
+            .env("OTEL_SDK_DISABLED", is_off.to_string());
+        let (mut gateway, client) = launch.connect(Profile::MODERN).await;
+        client
+            .result("tools/call", json!({"name": "up__run", "_meta": {"traceparent": parent(CLIENT_SPAN)}}))
+            .await;
+        gateway.stop().await;
+
+        let onward = up.got("tools/call")[0].headers["traceparent"].to_str().unwrap().to_owned();
+        let span = u64::from_str_radix(&onward[36..52], 16).unwrap();
+        assert_eq!((onward, span == CLIENT_SPAN), (parent(span), is_off));
+        let ids = [&TRACE.to_be_bytes()[..], &CLIENT_SPAN.to_be_bytes(), &span.to_be_bytes()];
+        for part in ids.into_iter().chain([&b"tools/call run"[..], b"edge-gateway"]) {
+            assert_eq!(collector.has(part), !is_off, "{}", part.escape_ascii());
+        }
+        assert!(collector.exports.all().iter().all(|(headers, _)| headers["x-team"] == "blue"));
+    }
+}

@@ -1,0 +1,108 @@
+//! The listener with TLS.
+
+use std::{io, time::Duration};
+
+use http::{Request, Version};
+use http_body_util::BodyExt;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use serde_json::{Value, json};
+use tokio::{io::AsyncReadExt, net::TcpStream};
+use tokio_rustls::client::TlsStream;
+
+use crate::{
+    fixture::{Authority, Script, Step},
+    harness::{Gateway, Launch, Profile, assert_mentions, assert_omits, merged, until, within},
+};
+
+fn certified(authority: &Authority, settings: Value) -> Launch {
+    let (certificate, key) = authority.files("127.0.0.1");
+    let config = merged(json!({"tls": {"cert_file": "tls.crt", "key_file": "tls.key"}}), settings);
+    Launch::new(config).file("tls.crt", certificate).file("tls.key", key)
+}
+
+async fn connect(gateway: &Gateway, trusted: &Authority, protocol: &str) -> io::Result<TlsStream<TcpStream>> {
+    let socket = TcpStream::connect(&gateway.address).await?;
+    let stream = trusted.connector(protocol).connect("127.0.0.1".try_into().unwrap(), socket).await?;
+    assert_eq!(stream.get_ref().1.alpn_protocol(), Some(protocol.as_bytes()));
+    Ok(stream)
+}
+
+/// A connection that pings while it is idle, as proxies' do.
+async fn multiplexed(gateway: &Gateway, trusted: &Authority) -> http2::SendRequest<String> {
+    let stream = TokioIo::new(connect(gateway, trusted, "h2").await.unwrap());
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(1)).keep_alive_while_idle(true);
+    let (sender, connection) = builder.handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
+fn call(gateway: &Gateway, steps: &[Step]) -> Request<String> {
+    let body = Profile::LEGACY.request(1, "tools/call", Step::call("up__run", steps)).to_string();
+    let request = Request::post(format!("https://{}/mcp", gateway.address)).header("host", &gateway.address);
+    request.header("content-type", "application/json").body(body).unwrap()
+}
+
+#[tokio::test]
+async fn calls_are_served_over_both_http_versions_and_not_in_the_clear() {
+    let (authority, up) = (Authority::new(), Script::child("up").start().await);
+    let gateway = certified(&authority, json!({"upstreams": [up.upstream()]})).listening().await;
+    let mut sender = multiplexed(&gateway, &authority).await;
+    let waiting = sender.send_request(call(&gateway, &[Step::wait("go"), Step::say("hello")]));
+    let beside = sender.send_request(call(&gateway, &[Step::say("hello")])).await.unwrap();
+    up.open("go");
+
+    let stream = TokioIo::new(connect(&gateway, &authority, "http/1.1").await.unwrap());
+    let (mut sender, connection) = http1::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    let old = sender.send_request(call(&gateway, &[Step::say("hello")])).await.unwrap();
+    for (response, version) in
+        [(waiting.await.unwrap(), Version::HTTP_2), (beside, Version::HTTP_2), (old, Version::HTTP_11)]
+    {
+        assert_eq!(response.version(), version);
+        assert_mentions(response.collect().await.unwrap().to_bytes().escape_ascii(), "hello");
+    }
+    assert!(gateway.endpoint("/healthz").request(http::Method::GET).send().await.is_err());
+}
+
+#[tokio::test]
+async fn an_idle_http2_connection_outlives_a_handshake_that_stalls() {
+    let authority = Authority::new();
+    let gateway = certified(&authority, json!({})).listening().await;
+    let mut idle = multiplexed(&gateway, &authority).await;
+    idle.send_request(call(&gateway, &[])).await.unwrap().collect().await.unwrap();
+    let mut stalled = TcpStream::connect(&gateway.address).await.unwrap();
+    assert_eq!(within("the stalled one to be closed", stalled.read(&mut [0])).await.unwrap_or(0), 0);
+    assert_eq!(idle.send_request(call(&gateway, &[])).await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn a_renewed_certificate_is_served_once_its_key_has_come_too() {
+    let (old, new) = (Authority::new(), Authority::new());
+    let gateway = certified(&old, json!({})).listening().await;
+    let mut established = multiplexed(&gateway, &old).await;
+    established.send_request(call(&gateway, &[])).await.unwrap();
+    let (certificate, key) = new.files("127.0.0.1");
+    let launch = gateway.launch.clone().file("tls.crt", certificate);
+    gateway.logged("keeping the current certificate").await;
+    connect(&gateway, &old, "h2").await.unwrap();
+
+    launch.file("tls.key", key);
+    until("the renewal", async || connect(&gateway, &new, "h2").await.is_ok()).await;
+    assert_eq!(established.send_request(call(&gateway, &[])).await.unwrap().status(), 200);
+}
+
+#[tokio::test]
+async fn unusable_files_stop_the_start_without_being_quoted() {
+    let authority = Authority::new();
+    for (name, contents, words) in [
+        ("tls.crt", "hunter2".to_owned(), "tls.crt holds no PEM certificate"),
+        ("tls.key", "-----BEGIN hunter2".into(), "tls.key holds no unencrypted PEM private key"),
+        ("tls.key", authority.files("127.0.0.1").1, "does not go with"),
+    ] {
+        let said = certified(&authority, json!({})).file(name, contents).failure().await;
+        assert_mentions(&said, words);
+        assert_omits(said, "hunter2");
+    }
+}
