@@ -1,15 +1,16 @@
 //! The order of the layers, outermost first, and the reason for each position.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::response::IntoResponse;
-use http::header;
-use portico_config::{Config, UpstreamConfig};
+use portico_config::{Config, Paths, UpstreamConfig};
 use portico_middleware::{
     Limited,
     audit::AuditLayer,
     auth::AuthLayer,
+    branch::BranchLayer,
     concurrency::ConcurrencyLayer,
+    cors::CorsLayer,
     metrics::MetricsLayer,
     origin::{OriginLayer, Trusted},
     payloads::PayloadLayer,
@@ -18,24 +19,25 @@ use portico_middleware::{
     redact::RedactLayer,
     request_id::RequestIdLayer,
     retry::RetryLayer,
+    rewrite::{Mount, RewriteLayer},
     timeout::TimeoutLayer,
     trace::TraceLayer,
     truncate::TruncateLayer,
 };
-use portico_protocol::{CallService, headers};
+use portico_protocol::CallService;
 use portico_routes::Gateway;
-use portico_upstream::{Fleet, Router};
+use portico_upstream::{Fleet, Forwarder, Router};
 use tower::ServiceBuilder;
-use tower_http::{
-    catch_panic::CatchPanicLayer,
-    cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer},
-};
+use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::{listener::HttpService, telemetry::Telemetry};
 
 /// What every call passes through, whichever way it came in. Replies travel back up the list.
 pub fn calls(config: &Config, fleet: &Arc<Fleet>, telemetry: &Telemetry) -> CallService {
     let (limited, redactor) = (Limited::of(config), || Arc::clone(&telemetry.redactor));
+    let relay = ServiceBuilder::new()
+        .layer(RewriteLayer::new(Mount::all(config)))
+        .service(Forwarder::new(Arc::clone(fleet)));
     let stack = ServiceBuilder::new()
         // The observers come first, so that they see every call, and see it end as its client does.
         .layer(AuditLayer::new(telemetry.journal.clone(), redactor()))
@@ -47,6 +49,8 @@ pub fn calls(config: &Config, fleet: &Arc<Fleet>, telemetry: &Telemetry) -> Call
         // A call that waits for a token must not sit on a slot meanwhile.
         .layer(RateLayer::new(&limited))
         .layer(ConcurrencyLayer::new(&limited))
+        // The relay leaves here, having shared all that admits a call. The rest is about MCP messages.
+        .layer(BranchLayer::new(CallService::new(relay)))
         // A reply is redacted before it is cut, so no secret is split or kept for `gate_read_result`.
         .layer(TruncateLayer::new(by_upstream(config, |upstream| upstream.max_result_bytes)))
         .layer(RedactLayer::new(redactor()))
@@ -60,12 +64,6 @@ pub fn calls(config: &Config, fleet: &Arc<Fleet>, telemetry: &Telemetry) -> Call
 
 /// What every HTTP request passes through.
 pub fn http(config: &Config, gateway: &Arc<Gateway>) -> impl HttpService + use<> {
-    let cors = CorsLayer::new()
-        .allow_origin(AllowOrigin::mirror_request())
-        .allow_methods(AllowMethods::mirror_request())
-        .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([headers::SESSION_ID, headers::REQUEST_ID, header::WWW_AUTHENTICATE])
-        .max_age(Duration::from_secs(600));
     ServiceBuilder::new()
         // Outermost, so that every response has an id and is counted, refusals and panics too.
         .layer(RequestIdLayer::new())
@@ -76,8 +74,8 @@ pub fn http(config: &Config, gateway: &Arc<Gateway>) -> impl HttpService + use<>
         .layer(OriginLayer::new(Trusted::of(config)))
         // Inside the origin check, so it can approve of every origin that it sees; outside authentication,
         // because a preflight has no token and a browser must be able to read a 401.
-        .layer(cors)
-        .layer(AuthLayer::new(&config.access, config.path_prefix()))
+        .layer(CorsLayer::default())
+        .layer(AuthLayer::new(&config.access, Paths::of(config)))
         .service(portico_routes::router(gateway))
 }
 

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
+use http::HeaderMap;
 use url::Url;
 
-use crate::{Config, Error, Launch, Remote, Transport, Warning, secrets::says_secret};
+use crate::{Config, Error, Launch, Transport, Warning, secrets::says_secret};
 
 /// Whether a host, as a URL spells it, is this machine.
 pub fn is_loopback(host: &str) -> bool {
@@ -58,10 +59,14 @@ pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
         ));
     }
     for upstream in &config.upstreams {
-        if let Launch::Remote(remote) = &upstream.launch
-            && is_cleartext(&remote.url)
-            && carries_secret(remote, config)
-        {
+        let remote = if let Launch::Remote(remote) = &upstream.launch {
+            Some((&remote.url, &remote.headers))
+        } else {
+            None
+        };
+        let mut targets =
+            remote.into_iter().chain(upstream.relay.as_ref().map(|relay| (&relay.url, &relay.headers)));
+        if targets.any(|(url, headers)| is_cleartext(url) && carries_secret(url, headers, config)) {
             warnings.push(
                 Warning::new("its credentials would cross the network over plain HTTP; use https")
                     .about(&upstream.name),
@@ -71,11 +76,10 @@ pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
     warnings
 }
 
-fn carries_secret(remote: &Remote, config: &Config) -> bool {
+fn carries_secret(url: &Url, headers: &HeaderMap, config: &Config) -> bool {
     let has_secret = |text: &str| config.secrets.values.iter().any(|secret| text.contains(secret));
-    has_secret(remote.url.as_str())
-        || remote
-            .headers
+    has_secret(url.as_str())
+        || headers
             .iter()
             .any(|(name, value)| says_secret(name.as_str()) || value.to_str().is_ok_and(has_secret))
 }

@@ -16,7 +16,6 @@
 //! ```
 
 mod access;
-mod area;
 mod document;
 mod dotenv;
 mod environment;
@@ -28,6 +27,7 @@ mod limits;
 mod load;
 mod locate;
 mod mcp_servers;
+mod paths;
 mod report;
 mod schema;
 mod secrets;
@@ -36,11 +36,11 @@ mod upstream;
 mod variables;
 
 pub use access::*;
-pub use area::{Area, RESOURCE_METADATA};
 pub use exposure::is_loopback;
 pub use gateway::*;
 pub use limits::*;
 pub use load::{Loaded, load, load_single};
+pub use paths::{Area, Paths, RESOURCE_METADATA, Routed};
 pub use report::{Error, Warning};
 pub use secrets::Secrets;
 pub use sources::{Process, Sources, create_private_folder};

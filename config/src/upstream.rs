@@ -18,8 +18,10 @@ pub struct UpstreamConfig {
     pub launch: Launch,
     /// Goes before its tool and prompt names; empty leaves them as they are.
     pub prefix: String,
-    /// Its address in `discovery` mode: unique, with a leading `/` and no trailing one.
+    /// Its address in REST, the relay and `discovery` mode: unique, with a leading `/` and no trailing one.
     pub route: String,
+    /// Where `{route}/http` leads, if anywhere.
+    pub relay: Option<Relay>,
     /// Whether its tools are listed directly in `lazy` and `discovery` modes too.
     pub expose: bool,
     /// Whether callers share it.
@@ -79,6 +81,17 @@ pub struct Remote {
     pub kind: Option<RemoteKind>,
     /// Sent with every request. The values are marked sensitive.
     pub headers: HeaderMap,
+}
+
+/// An upstream's own HTTP server.
+#[derive(Clone, Debug)]
+pub struct Relay {
+    /// The base that no request leaves. It has no user, query or fragment.
+    pub url: Url,
+    /// Set on every request. The values are marked sensitive.
+    pub headers: HeaderMap,
+    /// How long an exchange may move no data.
+    pub idle_timeout: Duration,
 }
 
 // Arguments, variables and URLs hold secrets too often to be printed.

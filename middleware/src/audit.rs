@@ -61,14 +61,21 @@ struct Line<'a> {
     ok: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Cow<'a, str>>,
-    request_bytes: usize,
-    result_bytes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<u16>,
+    request_bytes: u64,
+    result_bytes: u64,
 }
 
 impl Concern for Audit {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
         let (audit, request_bytes, facts) = (Arc::clone(self), call.params.size(), call.without_payload());
-        let record = move |outcome: &Outcome| audit.record(&facts, request_bytes, outcome);
+        let transfer = call.relayed.as_ref().map(|relayed| Arc::clone(&relayed.transfer));
+        let record = move |outcome: &Outcome| {
+            let of_messages =
+                || [request_bytes, outcome.as_ref().map_or(0, Object::size)].map(|size| size as u64);
+            audit.record(&facts, transfer.map_or_else(of_messages, |transfer| transfer.bytes()), outcome);
+        };
         if !self.journal.is_behind() {
             return observed(inner.call(call), record);
         }
@@ -92,13 +99,20 @@ impl Audit {
         }
     }
 
-    fn record(&self, call: &Call, request_bytes: usize, outcome: &Outcome) {
+    fn record(&self, call: &Call, [request_bytes, result_bytes]: [u64; 2], outcome: &Outcome) {
         // A resource's URI is an argument in all but name, so it stays out.
         let asked_for =
             call.asked_for.as_ref().filter(|_| matches!(call.method, Method::CallTool | Method::GetPrompt));
         let tool = call.listed_name().map(Cow::Borrowed).or_else(|| asked_for.and_then(Json::string));
+        let status = outcome
+            .as_ref()
+            .ok()
+            .filter(|_| call.method == Method::Relay)
+            .and_then(|result| result.get("status")?.read());
         let error = match outcome {
-            Ok(result) => result.flag("isError").then(|| "The tool reported an error".into()),
+            Ok(result) => result.flag("isError").then(|| {
+                status.map_or("The tool reported an error".into(), |status| format!("HTTP {status}"))
+            }),
             Err(error) => Some(error.to_string()),
         };
         let (client, duration) = (call.client.label(), call.received.elapsed());
@@ -115,7 +129,8 @@ impl Audit {
             ok: error.is_none(),
             error: error.as_deref().map(|error| self.bounded(error, MAX_ERROR)),
             request_bytes,
-            result_bytes: outcome.as_ref().map_or(0, Object::size),
+            result_bytes,
+            status,
         });
     }
 }

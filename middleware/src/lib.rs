@@ -1,12 +1,14 @@
 //! Portico's Tower layers, one to a module. Each works alone around any service of the right type; their
 //! order is the binary's business.
 //!
-//! [`request_id`], [`origin`] and [`auth`] wrap an HTTP service. The rest wrap a `Service<Call>`, and
+//! [`request_id`], [`origin`], [`cors`] and [`auth`] wrap an HTTP service. The rest wrap a `Service<Call>`, and
 //! share their plumbing through [`CallLayer`].
 
 pub mod audit;
 pub mod auth;
+pub mod branch;
 pub mod concurrency;
+pub mod cors;
 pub mod journal;
 mod layer;
 pub mod metrics;
@@ -19,6 +21,7 @@ pub mod redact;
 mod refusal;
 pub mod request_id;
 pub mod retry;
+pub mod rewrite;
 #[cfg(test)]
 mod stub;
 pub mod timeout;

@@ -50,7 +50,7 @@ impl Ending {
             Ok(result) if result.flag("isError") => Self::ToolError,
             Ok(_) => Self::Ok,
             Err(CallError::Upstream(_)) => Self::UpstreamError,
-            Err(CallError::Invalid(_)) => Self::Invalid,
+            Err(CallError::Invalid(_) | CallError::Unknown(_)) => Self::Invalid,
             Err(CallError::Limited(_)) => Self::Refused,
             Err(CallError::Failed(Failure { reason: Reason::Timeout, .. })) => Self::Timeout,
             Err(CallError::Failed(_)) => Self::Failed,

@@ -23,11 +23,11 @@ use std::{
 
 use futures_util::future::Either;
 use http::{HeaderValue, Request, Response, StatusCode, header};
-use portico_config::{Area, Config};
+use portico_config::{Area, Config, Paths};
 use portico_protocol::printable;
 use tower::{Layer, Service};
 
-use crate::refusal::refusal;
+use crate::refusal::Tongue;
 
 /// Who may use the gateway, besides IP addresses, `localhost` and `host.docker.internal` as the host.
 #[derive(Clone, Debug, Default)]
@@ -40,8 +40,8 @@ pub struct Trusted {
     pub loopback_origins: bool,
     /// Whether any host will do. A page that needs a token gains nothing by rebinding.
     pub any_host: bool,
-    /// The path of `public_url`.
-    pub prefix: String,
+    /// What tells the probes and the OAuth metadata from the rest.
+    pub paths: Paths,
 }
 
 impl Trusted {
@@ -63,7 +63,7 @@ impl Trusted {
                 .collect(),
             loopback_origins: config.listen_addr.ip().is_loopback(),
             any_host: config.access.is_required(),
-            prefix: config.path_prefix().to_owned(),
+            paths: Paths::of(config),
         }
     }
 
@@ -84,7 +84,7 @@ impl Trusted {
     }
 
     fn objection<B>(&self, request: &Request<B>) -> Option<String> {
-        let area = || Area::of(request.uri().path(), &self.prefix);
+        let area = || self.paths.area(request.uri().path());
         let text = |value| String::from_utf8_lossy(HeaderValue::as_bytes(value));
         if let Some(origin) = request
             .headers()
@@ -171,7 +171,8 @@ where
         let Some(objection) = self.trusted.objection(&request) else {
             return Either::Left(self.inner.call(request));
         };
-        Either::Right(ready(Ok(refusal(StatusCode::FORBIDDEN, objection))))
+        let tongue = Tongue::of(self.trusted.paths.area(request.uri().path()));
+        Either::Right(ready(Ok(tongue.refusal(StatusCode::FORBIDDEN, objection))))
     }
 }
 

@@ -5,11 +5,31 @@ use std::fmt::Display;
 use http::{HeaderValue, Response, StatusCode, header};
 use portico_protocol::{Message, RpcError, headers::JSON};
 
-/// A JSON-RPC error, which MCP clients show, under an HTTP status, which everything else understands.
-pub fn refusal<B: From<Vec<u8>>>(status: StatusCode, why: impl Display) -> Response<B> {
-    let error = Message::Response { id: None, outcome: Err(RpcError::invalid_request(why)) };
-    let mut response = Response::new(Vec::from(error.encode()).into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
-    response
+/// The form of a refusal's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tongue {
+    /// A JSON-RPC error, which MCP clients show and REST clients read the same way.
+    Json,
+    /// Plain text, which git shows.
+    Text,
+}
+
+impl Tongue {
+    pub fn of(area: portico_config::Area<'_>) -> Self {
+        if matches!(area, portico_config::Area::Relay(_)) { Self::Text } else { Self::Json }
+    }
+
+    pub fn refusal<B: From<Vec<u8>>>(self, status: StatusCode, why: impl Display) -> Response<B> {
+        let (media_type, body) = match self {
+            Self::Json => (
+                JSON,
+                Message::Response { id: None, outcome: Err(RpcError::invalid_request(why)) }.encode().into(),
+            ),
+            Self::Text => ("text/plain; charset=utf-8", format!("{why}\n").into_bytes()),
+        };
+        let mut response = Response::new(body.into());
+        *response.status_mut() = status;
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+        response
+    }
 }

@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
 
-use crate::{CallError, Caller, Client, Json, Object, Reply, RequestId, Revision, headers::Mirror};
+use crate::{CallError, Caller, Client, Json, Object, Relayed, Reply, RequestId, Revision, headers::Mirror};
 
 /// The whole call stack, as the client edge holds it.
 pub type CallService = BoxCloneSyncService<Call, Reply, CallError>;
@@ -43,6 +43,8 @@ pub struct Call {
     pub listener: Option<ListenerId>,
     /// `Mcp-Param-*` headers that the tool's schema does not explain, which an intermediary must pass on.
     pub param_headers: Vec<(HeaderName, HeaderValue)>,
+    /// The request of a [`Method::Relay`].
+    pub relayed: Option<Box<Relayed>>,
 }
 
 impl Call {
@@ -58,6 +60,7 @@ impl Call {
             client: self.client.clone(),
             request_id: self.request_id.clone(),
             param_headers: Vec::new(),
+            relayed: None,
             ..*self
         }
     }
@@ -81,23 +84,41 @@ impl Call {
         Some(&target.name)
     }
 
-    /// An anonymous call of a tool with no arguments, for examples and for tests of a layer.
-    pub fn example(upstream: &str, tool: &str) -> Self {
+    /// A call with no parameters, from a client that has said nothing of itself.
+    pub fn new(
+        method: Method,
+        target: Result<Arc<Target>, CallError>,
+        caller: Caller,
+        via: Via,
+        request_id: RequestId,
+    ) -> Self {
         Self {
-            method: Method::CallTool,
-            target: Ok(Arc::new(Target::new(upstream.into(), tool))),
-            asked_for: Some(tool.into()),
-            request_id: RequestId::generate(),
+            method,
+            target,
+            asked_for: None,
+            params: Object::new(),
+            meta: Object::new(),
+            caller,
+            client: Client::bare(Revision::LAST_LEGACY),
+            via,
+            request_id,
             received: Instant::now(),
             queued_since: None,
-            params: Object::new().with("name", tool),
-            meta: Object::new(),
-            caller: Caller::anonymous(),
-            client: Client::bare(Revision::MODERN),
-            via: Via::Mcp,
             wants_progress: false,
             listener: None,
             param_headers: Vec::new(),
+            relayed: None,
+        }
+    }
+
+    /// A modern, anonymous call of a tool with no arguments, for examples and for tests of a layer.
+    pub fn example(upstream: &str, tool: &str) -> Self {
+        let target = Ok(Arc::new(Target::new(upstream.into(), tool)));
+        Self {
+            asked_for: Some(tool.into()),
+            params: Object::new().with("name", tool),
+            client: Client::bare(Revision::MODERN),
+            ..Self::new(Method::CallTool, target, Caller::anonymous(), Via::Mcp, RequestId::generate())
         }
     }
 }
@@ -115,16 +136,18 @@ pub enum Method {
     Complete,
     /// `resources/subscribe`, or one URI of a `subscriptions/listen`.
     Subscribe,
+    /// A raw HTTP exchange. It is no MCP method, and no client can name it.
+    Relay,
 }
 
 impl Method {
     /// Every method, each at the index that `as usize` gives it.
-    pub const ALL: [Self; 5] =
-        [Self::CallTool, Self::GetPrompt, Self::ReadResource, Self::Complete, Self::Subscribe];
+    pub const ALL: [Self; 6] =
+        [Self::CallTool, Self::GetPrompt, Self::ReadResource, Self::Complete, Self::Subscribe, Self::Relay];
 
     /// The method with this name.
     pub fn parse(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|method| method.name() == name)
+        Self::ALL.into_iter().find(|method| method.name() == name && *method != Self::Relay)
     }
 
     /// The name used on the wire.
@@ -135,6 +158,7 @@ impl Method {
             Self::ReadResource => "resources/read",
             Self::Complete => "completion/complete",
             Self::Subscribe => "resources/subscribe",
+            Self::Relay => "relay",
         }
     }
 
@@ -142,7 +166,7 @@ impl Method {
     pub fn subject(self) -> &'static str {
         match self {
             Self::CallTool | Self::GetPrompt => "name",
-            Self::ReadResource | Self::Subscribe => "uri",
+            Self::ReadResource | Self::Subscribe | Self::Relay => "uri",
             Self::Complete => "ref",
         }
     }
@@ -203,6 +227,10 @@ pub enum Via {
     Sse,
     /// Standard input.
     Stdio,
+    /// The REST API.
+    Rest,
+    /// The HTTP relay.
+    Relay,
 }
 
 impl Via {
@@ -212,6 +240,8 @@ impl Via {
             Self::Mcp => "mcp",
             Self::Sse => "sse",
             Self::Stdio => "stdio",
+            Self::Rest => "rest",
+            Self::Relay => "relay",
         }
     }
 }

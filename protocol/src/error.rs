@@ -1,6 +1,6 @@
 //! Errors, on the wire and inside.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use crate::{Era, Json, ListKind, Object, printable};
 
@@ -83,6 +83,11 @@ impl RpcError {
         self.0.get("code").and_then(Json::read).unwrap_or(code::INTERNAL_ERROR)
     }
 
+    /// The message.
+    pub fn message(&self) -> Cow<'_, str> {
+        self.0.string("message").unwrap_or_default()
+    }
+
     /// The whole error object.
     pub fn members(&self) -> &Object {
         &self.0
@@ -91,7 +96,7 @@ impl RpcError {
 
 impl fmt::Display for RpcError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", printable(&self.0.string("message").unwrap_or_default(), 500), self.code())
+        write!(f, "{} ({})", printable(&self.message(), 500), self.code())
     }
 }
 
@@ -101,6 +106,9 @@ pub enum CallError {
     /// The client: the request was wrong, and went no further.
     #[error("{0}")]
     Invalid(RpcError),
+    /// The client: it named something that is not there, or not there for it.
+    #[error("{0}")]
+    Unknown(RpcError),
     /// The upstream answered with an error of its own.
     #[error("{0}")]
     Upstream(RpcError),
@@ -204,7 +212,7 @@ impl CallError {
     /// The error for a name that is not there, and so also for one that the caller may not use.
     pub fn unknown(kind: ListKind, name: &str) -> Self {
         let shown = printable(name, 200);
-        Self::Invalid(match kind {
+        Self::Unknown(match kind {
             ListKind::Tools => RpcError::invalid_params(format_args!("Unknown tool: {shown}")),
             ListKind::Prompts => RpcError::invalid_params(format_args!("Unknown prompt: {shown}")),
             ListKind::Resources | ListKind::Templates => {
@@ -222,12 +230,14 @@ impl CallError {
     /// The error as a client of this era must see it.
     pub fn into_rpc(self, era: Era) -> RpcError {
         match self {
-            Self::Invalid(error) | Self::Upstream(error) => match (era, error.code()) {
-                // The modern era retired both codes.
-                (Era::Modern, code::RESOURCE_NOT_FOUND) => error.with_code(code::INVALID_PARAMS),
-                (Era::Modern, code::URL_ELICITATION_REQUIRED) => error.with_code(code::INTERNAL_ERROR),
-                _ => error,
-            },
+            Self::Invalid(error) | Self::Unknown(error) | Self::Upstream(error) => {
+                match (era, error.code()) {
+                    // The modern era retired both codes.
+                    (Era::Modern, code::RESOURCE_NOT_FOUND) => error.with_code(code::INVALID_PARAMS),
+                    (Era::Modern, code::URL_ELICITATION_REQUIRED) => error.with_code(code::INTERNAL_ERROR),
+                    _ => error,
+                }
+            }
             Self::Cancelled => RpcError::new(code::INTERNAL_ERROR, Self::Cancelled),
             Self::Limited(refusal) => {
                 let data = Object::new()

@@ -37,10 +37,17 @@ impl Json {
     }
 
     /// Checks text that is not part of a message by the same rules as one.
+    pub fn check(text: &str) -> Result<Self, String> {
+        if Outline::nests_too_deeply(text.as_bytes()) {
+            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
+        }
+        let value: &RawValue = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        Ok(Self(value.get().replace(['\n', '\r'], " ").into()))
+    }
+
+    /// [`check`](Self::check), for when the reason does not matter.
     pub fn parse(text: &str) -> Option<Self> {
-        let value: &RawValue = serde_json::from_str(text).ok()?;
-        (Outline::of(text.as_bytes()).deepest() <= MAX_DEPTH)
-            .then(|| Self(value.get().replace(['\n', '\r'], " ").into()))
+        Self::check(text).ok()
     }
 
     /// Joins values into an array.
@@ -115,6 +122,12 @@ impl Json {
 impl fmt::Debug for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+impl From<Json> for bytes::Bytes {
+    fn from(json: Json) -> Self {
+        json.0.into_bytes()
     }
 }
 

@@ -129,10 +129,7 @@ impl Malformed {
 impl Packet {
     /// Parses the envelope and the top level of `params` or `result`, in one pass and without copying.
     pub fn parse(input: Bytes) -> Result<Self, Malformed> {
-        // Counting brackets is far cheaper than following them, and few messages have this many.
-        if memchr::memchr2_iter(b'[', b'{', &input).nth(MAX_DEPTH).is_some()
-            && Outline::of(&input).deepest() > MAX_DEPTH
-        {
+        if Outline::nests_too_deeply(&input) {
             let problem = format_args!("Invalid message: nested more than {MAX_DEPTH} levels deep");
             return Err(Malformed::new(code::INVALID_REQUEST, problem, &input));
         }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::Id;
+use crate::{Id, MAX_DEPTH};
 
 /// The longest member name or id worth remembering.
 const MAX_TOKEN: usize = 256;
@@ -92,9 +92,10 @@ impl Outline {
         }
     }
 
-    /// The deepest nesting seen.
-    pub fn deepest(&self) -> usize {
-        self.deepest
+    pub(crate) fn nests_too_deeply(bytes: &[u8]) -> bool {
+        // Counting brackets is far cheaper than following them, and few messages have this many.
+        memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_DEPTH).is_some()
+            && Self::of(bytes).deepest > MAX_DEPTH
     }
 
     /// The id of the request that this message answers, if it is a response.
@@ -133,6 +134,6 @@ mod tests {
 
     #[test]
     fn brackets_in_strings_are_not_nesting() {
-        assert_eq!(Outline::of(br#"{"a":[["[[[[{{{{"]]}"#).deepest(), 3);
+        assert_eq!(Outline::of(br#"{"a":[["[[[[{{{{"]]}"#).deepest, 3);
     }
 }

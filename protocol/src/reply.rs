@@ -7,7 +7,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
-use crate::{CallError, Capabilities, Json, Object, RpcError};
+use crate::{CallError, Capabilities, Json, Object, Part, RpcError};
 
 /// How a call ends.
 pub type Outcome = Result<Object, CallError>;
@@ -75,17 +75,19 @@ pub enum Event {
     Other(ByteString, Object),
     /// The upstream needs something from the client.
     Question(Question),
+    /// A piece of a relayed response.
+    Relayed(Box<Part>),
     /// The end.
     Done(Outcome),
 }
 
 impl Event {
-    /// The parameters of any event but the last.
+    /// The parameters of a notification or a question.
     pub fn params_mut(&mut self) -> Option<&mut Object> {
         match self {
             Self::Progress(params) | Self::Log(params) | Self::Other(_, params) => Some(params),
             Self::Question(question) => Some(&mut question.params),
-            Self::Done(_) => None,
+            Self::Relayed(_) | Self::Done(_) => None,
         }
     }
 }

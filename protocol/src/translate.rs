@@ -118,13 +118,12 @@ pub fn is_object_schema(schema: &Json) -> bool {
 /// An output schema for the same value inside `{"result": ...}`.
 pub fn wrap_output_schema(schema: &Json) -> Json {
     let mut wrapper = Object::new();
-    let mut inner = schema.clone();
-    // A schema with an `$id` is a root of its own, so its references hold wherever it is put.
-    if let Some(mut keywords) = schema.object().filter(|keywords| keywords.get("$id").is_none()) {
-        if let Some(dialect) = keywords.take("$schema") {
-            wrapper.set("$schema", dialect);
-        }
-        inner = repoint(&keywords.into(), false);
+    let mut inner = rebase_schema(schema, "#/properties/result");
+    if let Some(mut keywords) = inner.object().filter(|keywords| keywords.get("$id").is_none())
+        && let Some(dialect) = keywords.take("$schema")
+    {
+        wrapper.set("$schema", dialect);
+        inner = keywords.into();
     }
     wrapper
         .with("type", "object")
@@ -133,32 +132,35 @@ pub fn wrap_output_schema(schema: &Json) -> Json {
         .into()
 }
 
-/// Moves references to the old root down to where it now stands. In a `by_name` object the keys are
+/// A schema for use at `base` in a larger document: its references to its own root lead there.
+pub fn rebase_schema(schema: &Json, base: &str) -> Json {
+    repoint(schema, base, false)
+}
+
+/// A schema with an `$id` is a root of its own, so its references hold wherever it is put. In a `by_name` object the keys are
 /// the author's names rather than keywords.
-fn repoint(schema: &Json, by_name: bool) -> Json {
+fn repoint(schema: &Json, base: &str, by_name: bool) -> Json {
     if !schema.text().contains("$ref") {
         return schema.clone();
     }
     if let Some(items) = schema.items() {
-        return Json::array(items.iter().map(|item| repoint(item, false)));
+        return Json::array(items.iter().map(|item| repoint(item, base, false)));
     }
     let Some(mut members) = schema.object().filter(|members| by_name || members.get("$id").is_none()) else {
         return schema.clone();
     };
     for (key, value) in members.iter_mut() {
         *value = match key {
-            _ if by_name => repoint(value, false),
+            _ if by_name => repoint(value, base, false),
             "const" | "default" | "enum" | "examples" => continue,
             "$ref" => match value.string().as_deref().and_then(|pointer| pointer.strip_prefix('#')) {
-                Some(path) if path.is_empty() || path.starts_with('/') => {
-                    format!("#/properties/result{path}").into()
-                }
+                Some(path) if path.is_empty() || path.starts_with('/') => format!("{base}{path}").into(),
                 _ => continue,
             },
             "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => {
-                repoint(value, true)
+                repoint(value, base, true)
             }
-            _ => repoint(value, false),
+            _ => repoint(value, base, false),
         };
     }
     members.into()

@@ -19,7 +19,10 @@ pub async fn resource_metadata(State(gateway): State<Arc<Gateway>>, uri: Uri) ->
         gateway.config.access.oauth.as_ref().ok_or_else(|| missing("This gateway does not use OAuth"))?;
     let (path, prefix) =
         (uri.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default(), gateway.config.path_prefix());
-    let upstream = Area::of(path, prefix).upstream();
+    let upstream = match gateway.paths.area(path) {
+        Area::Endpoint(upstream) => Some(upstream),
+        _ => None,
+    };
     if upstream.is_none()
         && !["", "/mcp"].contains(&path.strip_prefix(prefix).unwrap_or(path).trim_end_matches('/'))
     {

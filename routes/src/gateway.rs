@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{Extensions, StatusCode};
 use metrics_exporter_prometheus::PrometheusHandle;
-use portico_config::Config;
+use portico_config::{Config, Paths};
 use portico_protocol::{CallService, Caller, Credential};
 use portico_upstream::Fleet;
 
@@ -17,6 +17,7 @@ use crate::{
 /// The state behind the routes.
 pub struct Gateway {
     pub(crate) config: Arc<Config>,
+    pub(crate) paths: Paths,
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) stack: CallService,
     pub(crate) signer: Signer,
@@ -38,6 +39,7 @@ impl Gateway {
         metrics: PrometheusHandle,
     ) -> Arc<Self> {
         Arc::new(Self {
+            paths: Paths::of(&config),
             config,
             fleet,
             stack,

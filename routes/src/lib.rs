@@ -9,8 +9,12 @@ mod drain;
 mod gateway;
 mod mcp;
 mod probes;
+mod relay;
+mod rest;
+mod routed;
 mod scrape;
 mod signer;
+mod status;
 mod transport;
 
 use std::sync::Arc;
@@ -37,12 +41,13 @@ pub fn router(gateway: &Arc<Gateway>) -> Router {
         .route(RESOURCE_METADATA, get(discovery::resource_metadata))
         .route(&format!("{RESOURCE_METADATA}/{{*resource}}"), get(discovery::resource_metadata))
         .route("/metrics", get(scrape::for_callers))
+        .merge(rest::routes())
         .merge(probes::routes());
     let routes = match gateway.config.path_prefix() {
         "" => routes,
         prefix => routes.clone().without_v07_checks().nest(prefix, routes),
     };
-    routes.fallback(transport::http::not_found).with_state(Arc::clone(gateway))
+    routes.fallback(routed::serve).with_state(Arc::clone(gateway))
 }
 
 /// The routes of `metrics.listen_addr`, which are open to anyone who can reach it.

@@ -107,6 +107,11 @@ impl Fleet {
         self.pools.get().is_some_and(|pools| pools.iter().all(|pool| pool.common.is_tried()))
     }
 
+    /// What takes secrets out of an upstream's words.
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
     /// How each upstream is doing.
     pub fn health(&self) -> impl Iterator<Item = Health> {
         self.pools.get().into_iter().flatten().map(|pool| pool.common.health())

@@ -134,7 +134,7 @@ impl Hub {
                     listener.push(upstream, Notice::Event(Event::Other(method.clone(), params.clone())))
                 });
             }
-            Event::Progress(_) | Event::Done(_) => {}
+            _ => {}
         }
         None
     }

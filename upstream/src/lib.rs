@@ -7,6 +7,7 @@
 
 mod catalog;
 mod conversation;
+mod directory;
 mod fleet;
 mod hub;
 mod instance;
@@ -14,14 +15,17 @@ mod link;
 mod linked;
 mod meta_tools;
 mod pool;
+mod relay;
 mod resolve;
 mod router;
 mod viewer;
 mod wire;
 
 pub use catalog::Catalog;
+pub use directory::Section;
 pub use fleet::{Fleet, Health};
 pub use hub::{Listener, Notice};
+pub use relay::Forwarder;
 pub use resolve::Resolved;
 pub use router::Router;
 pub use viewer::Viewer;

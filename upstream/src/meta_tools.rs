@@ -9,7 +9,7 @@ use portico_protocol::{
 };
 use serde_json::json;
 
-use crate::{Fleet, Resolved, Viewer, resolve::settle};
+use crate::{Fleet, Resolved, Section, Viewer};
 
 const SEARCH_RESULTS: usize = 10;
 const SUMMARY_LENGTH: usize = 300;
@@ -131,19 +131,10 @@ impl MetaTool {
                     .find(|(_, tool)| tool.target == target)
                     .map_or(Json::NULL, |(name, tool)| tool.shown_as(name, viewer.era))
             }
-            Self::ListUpstreams => list_upstreams(fleet, viewer).await,
+            Self::ListUpstreams => Section::summary(&fleet.directory(viewer).await).into(),
             Self::ListTools => {
                 let viewer = at_route(fleet, viewer, &self.required(&given, "route")?)?;
-                for pool in fleet.pools_of(&viewer) {
-                    settle(pool, &viewer, ListKind::Tools).await?;
-                }
-                let tools = Json::array(
-                    fleet
-                        .catalog_now(&viewer)
-                        .tools_for_models()
-                        .map(|(name, tool)| tool.shown_as(name, viewer.era)),
-                );
-                Object::new().with("tools", tools).into()
+                Object::new().with("tools", fleet.tools(&viewer).await?).into()
             }
             Self::Call | Self::CallByRoute | Self::ReadResult => {
                 return Err(CallError::unknown(ListKind::Tools, self.name()));
@@ -213,14 +204,4 @@ async fn search(fleet: &Fleet, viewer: &Viewer, query: &str) -> Json {
         json!({"name": name, "description": crate::catalog::shorten(&tool.description(), SUMMARY_LENGTH)})
     });
     Json::of(&json!({"tools": best.collect::<Vec<_>>(), "matches": matches.len()}))
-}
-
-async fn list_upstreams(fleet: &Fleet, viewer: &Viewer) -> Json {
-    fleet.catalog(viewer, Some(ListKind::Tools)).await;
-    let upstreams = fleet.pools_of(viewer).map(|pool| {
-        let config = &pool.common.config;
-        let tools = fleet.catalog_now(&viewer.at(&pool.common.name)).tools_for_models().count();
-        json!({"name": config.name, "route": config.route, "description": config.description.as_deref().unwrap_or_default(), "tools": tools})
-    });
-    Json::of(&json!({"mcps": upstreams.collect::<Vec<_>>()}))
 }

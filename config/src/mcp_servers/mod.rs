@@ -11,6 +11,7 @@ use self::{server::Server, tool_config::ToolConfig};
 use crate::{
     CatalogMode, Config, Error, Warning,
     document::{Entry, Node},
+    paths,
     report::quoted,
     schema::{self, Field, Scope},
 };
@@ -38,6 +39,17 @@ pub fn read(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Confi
                 return Err(server.field.place().error("it has no MCP_SERVER_ROUTE, while other servers do"));
             }
             let Some(mut upstream) = server.upstream(&defaults)? else { return Ok(()) };
+            // A server may well be called `metrics`, and this file has no key for a route.
+            if server.route().is_none() && paths::is_reserved(&upstream.route, config.path_prefix()) {
+                upstream.route += "-server";
+                scope.warn(
+                    Warning::new(format_args!(
+                        "its route is {}, as its name is one of the gateway's own paths",
+                        upstream.route
+                    ))
+                    .about(&server.name),
+                );
+            }
             upstream.tools = tool_config.rules(&server.name);
             schema::add(&mut config, upstream).map_err(|problem| server.field.place().error(problem))
         };

@@ -62,6 +62,7 @@ impl<'a> Server<'a> {
         let mut entries = vec![Entry::text("name", &node.place, &self.name)];
         entries.extend(kind.map(|kind| Entry::text("kind", &node.place, kind)));
         entries.extend(self.exposed()?.then(|| Entry::text("expose", &node.place, "true")));
+        entries.extend(self.directive("MCP_HTTP_RELAY_PORT").map(|port| keyed("relay_port", port.node)));
         entries.extend(self.route().map(|route| keyed("route", route)));
         entries.extend(filled(node, "description").or(filled(node, "name")).map(|n| keyed("description", n)));
 
@@ -92,7 +93,7 @@ impl<'a> Server<'a> {
 
     fn warn_of_ignored(&self, table: &Table<'_>) {
         let unknown = table.fields.iter().copied().filter(|field| !KEYS.contains(&field.key));
-        let ignored: Vec<_> = unknown.chain(self.directive("MCP_HTTP_RELAY_PORT")).collect();
+        let ignored: Vec<_> = unknown.collect();
         if let Some(first) = ignored.first() {
             let keys: Vec<_> = ignored.iter().map(|field| quoted(field.key)).collect();
             let warning = first.place().warning(format_args!("Portico ignores {}", keys.join(", ")));

@@ -1,6 +1,10 @@
 //! The keys that say how to reach an upstream.
 
-use std::path::{self, PathBuf};
+use std::{
+    num::NonZeroU16,
+    path::{self, PathBuf},
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
@@ -11,7 +15,7 @@ use super::{
     Defaults, Field, Table,
     value::{self, one_of},
 };
-use crate::{Command, Error, Launch, Remote, RemoteKind, isolation::Isolation};
+use crate::{Command, Error, Launch, Relay, Remote, RemoteKind, isolation::Isolation};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -95,27 +99,61 @@ fn remote(
     upstream: &str,
     kind: Option<RemoteKind>,
 ) -> Result<Launch, Error> {
-    let mut headers = HeaderMap::new();
-    for field in table.table("headers")?.fields {
-        let name = HeaderName::try_from(field.key).map_err(|_| field.error("is not a header's name"))?;
-        if let Some(value) = header_value(field, upstream)? {
-            headers.try_insert(name, value).map_err(|_| field.error("is one header too many"))?;
-        }
-    }
+    let mut headers = headers(&table.table("headers")?, upstream)?;
     if let Some(blocked) = blocked([url], upstream)? {
         return Ok(blocked);
     }
+    Ok(Launch::Remote(Remote { url: address(url, &mut headers)?, kind, headers }))
+}
+
+/// The upstream's own HTTP server, if it has one.
+pub fn relay(table: &Table<'_>, upstream: &str) -> Result<Option<Relay>, Error> {
+    let port = table
+        .parse("relay_port", |text| text.parse::<NonZeroU16>().map_err(|_| "a port, from 1 to 65535"))?;
+    let mut headers = headers(&table.table("relay_headers")?, upstream)?;
+    let url = match (port, table.get("relay_url")) {
+        (Some(port), None) => {
+            Url::parse(&format!("http://127.0.0.1:{port}")).map_err(|error| table.place.error(error))?
+        }
+        (None, Some(field)) => Some(address(field, &mut headers)?)
+            .filter(|url| url.query().is_none() && url.fragment().is_none())
+            .ok_or_else(|| field.error("must be a URL without a query or a fragment"))?,
+        (Some(_), Some(field)) => return Err(field.error("cannot go with `relay_port`")),
+        (None, None) => {
+            let orphan = table.get("relay_headers").or(table.get("relay_idle_timeout"));
+            return orphan.map_or(Ok(None), |field| Err(field.error("needs `relay_port` or `relay_url`")));
+        }
+    };
+    Ok(Some(Relay {
+        url,
+        headers,
+        idle_timeout: table.parse("relay_idle_timeout", value::timeout)?.unwrap_or(Duration::from_secs(300)),
+    }))
+}
+
+fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap, Error> {
+    let mut headers = HeaderMap::new();
+    for &field in &table.fields {
+        let name = HeaderName::try_from(field.key).map_err(|_| field.error("is not a header's name"))?;
+        if let Some(value) = header_value(field, upstream)? {
+            table.scope.secrets().consider(field.key, &String::from_utf8_lossy(value.as_bytes()));
+            headers.try_insert(name, value).map_err(|_| field.error("is one header too many"))?;
+        }
+    }
+    Ok(headers)
+}
+
+/// A URL, whose user and password move to `headers`.
+fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url, Error> {
     let mut address = url.parse(value::http_url)?;
-    table.scope.secrets().consider_text(address.as_str());
+    url.scope.secrets().consider_text(address.as_str());
     if let Some(basic) = take_user(&mut address)
         && !headers.contains_key(AUTHORIZATION)
     {
+        url.scope.secrets().consider(AUTHORIZATION.as_str(), basic.to_str().unwrap_or_default());
         headers.try_insert(AUTHORIZATION, basic).map_err(|_| url.error("adds one header too many"))?;
     }
-    for (name, value) in &headers {
-        table.scope.secrets().consider(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
-    }
-    Ok(Launch::Remote(Remote { url: address, kind, headers }))
+    Ok(address)
 }
 
 /// `None` if nothing but a scheme is left: servers that allow anonymous use still refuse an empty token.

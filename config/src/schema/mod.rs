@@ -18,6 +18,7 @@ pub use upstream::{Defaults, upstream, upstream_with};
 use crate::{
     Config, Error, UpstreamConfig,
     document::{Entry, Node},
+    paths,
 };
 
 /// Reads a file in Portico's own form, where every mistake is an error.
@@ -39,12 +40,21 @@ pub fn read(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Confi
 
 /// Adds an upstream unless its name or its route is taken.
 pub fn add(config: &mut Config, upstream: UpstreamConfig) -> Result<(), String> {
+    if paths::is_reserved(&upstream.route, config.path_prefix()) {
+        return Err(format!(
+            "the route {} would shadow one of the gateway's own paths; set another `route`",
+            upstream.route
+        ));
+    }
     for other in &config.upstreams {
         if other.name == upstream.name {
             return Err(format!("there is already an upstream named `{}`", other.name));
         }
-        if other.route == upstream.route {
-            return Err(format!("upstream `{}` already has this route", other.name));
+        if paths::overlap(&other.route, &upstream.route) {
+            return Err(format!(
+                "upstream `{}` already has this route, or one that would shadow it",
+                other.name
+            ));
         }
     }
     config.upstreams.push(Arc::new(upstream));

@@ -70,7 +70,7 @@ fn a_bad_entry_or_a_foreign_key_costs_only_a_warning() {
         "mcp.json:3: `type` must be one of",
         "`args` must be a list",
         "`disabled` must be true or false",
-        "ignores `autoApprove`, `MCP_HTTP_RELAY_PORT`",
+        "ignores `autoApprove`",
     ]);
 }
 

@@ -1,10 +1,10 @@
 //! Turning a request away. The caller learns what to do next; only the journal learns exactly why.
 
 use http::{HeaderValue, Response, StatusCode, header};
-use portico_config::OAuth;
+use portico_config::{Area, OAuth};
 use portico_protocol::Incident;
 
-use crate::refusal::refusal;
+use crate::refusal::Tongue;
 
 #[derive(Clone, Debug)]
 pub enum Denial {
@@ -32,7 +32,7 @@ impl Denial {
         )
     }
 
-    pub fn respond<B: From<Vec<u8>>>(self, oauth: Option<&OAuth>, upstream: Option<&str>) -> Response<B> {
+    pub fn respond<B: From<Vec<u8>>>(self, oauth: Option<&OAuth>, area: Area<'_>) -> Response<B> {
         let (status, error, message) = match &self {
             Self::Anonymous => {
                 (StatusCode::UNAUTHORIZED, None, "A token is needed; send it as Authorization: Bearer")
@@ -64,19 +64,27 @@ impl Denial {
         let reason = if status == StatusCode::FORBIDDEN { "forbidden" } else { "unauthenticated" };
         metrics::counter!("portico_refusals_total", "reason" => reason).increment(1);
 
-        let mut response = refusal(status, message);
+        let mut response = Tongue::of(area).refusal(status, message);
         if status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("10"));
         } else if status == StatusCode::UNAUTHORIZED || error.is_some() {
-            response.headers_mut().extend(
-                challenge(error, oauth, upstream).map(|challenge| (header::WWW_AUTHENTICATE, challenge)),
-            );
+            response
+                .headers_mut()
+                .extend(challenge(error, oauth, area).map(|challenge| (header::WWW_AUTHENTICATE, challenge)));
+        }
+        // git asks its credential helper only if it is offered Basic.
+        if status == StatusCode::UNAUTHORIZED && matches!(area, Area::Relay(_)) {
+            response
+                .headers_mut()
+                .append(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"portico\""));
         }
         response
     }
 }
 
-fn challenge(error: Option<&str>, oauth: Option<&OAuth>, upstream: Option<&str>) -> Option<HeaderValue> {
+fn challenge(error: Option<&str>, oauth: Option<&OAuth>, area: Area<'_>) -> Option<HeaderValue> {
+    // Naming the upstream behind a route would tell a stranger that there is one.
+    let upstream = area.upstream().filter(|_| matches!(area, Area::Endpoint(_)));
     let parameters = [
         ("realm", oauth.is_none().then(|| "portico".to_owned())),
         ("error", error.map(str::to_owned)),

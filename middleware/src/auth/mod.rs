@@ -7,7 +7,7 @@
 //! use portico_middleware::auth::AuthLayer;
 //! use tower::ServiceBuilder;
 //!
-//! let stack = ServiceBuilder::new().layer(AuthLayer::new(&portico_config::Access::default(), ""));
+//! let stack = ServiceBuilder::new().layer(AuthLayer::new(&portico_config::Access::default(), Default::default()));
 //! ```
 
 mod claims;
@@ -25,7 +25,7 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
-use portico_config::{Access, Area};
+use portico_config::{Access, Area, Paths};
 use portico_protocol::{Caller, Credential};
 use subtle::ConstantTimeEq;
 use tower::{Layer, Service, ServiceExt};
@@ -39,10 +39,10 @@ type Digest = [u8; 32];
 pub struct AuthLayer(Option<Arc<Gatekeeper>>);
 
 impl AuthLayer {
-    /// A layer that accepts these credentials. `prefix` is the path of `public_url`.
+    /// A layer that accepts these credentials.
     ///
     /// With OAuth it starts to fetch the issuer's keys, and so needs a runtime.
-    pub fn new(access: &Access, prefix: &str) -> Self {
+    pub fn new(access: &Access, paths: Paths) -> Self {
         let tokens = access.tokens.iter().map(|token| {
             (
                 token.sha256,
@@ -51,12 +51,7 @@ impl AuthLayer {
         });
         Self(access.is_required().then(|| {
             let jwt = access.oauth.clone().map(|oauth| Verifier::start(oauth, access.claim_rules.clone()));
-            Arc::new(Gatekeeper {
-                tokens: tokens.collect(),
-                jwt,
-                tickets: Tickets::default(),
-                prefix: prefix.to_owned(),
-            })
+            Arc::new(Gatekeeper { tokens: tokens.collect(), jwt, tickets: Tickets::default(), paths })
         }))
     }
 }
@@ -92,7 +87,7 @@ where
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let Some(gatekeeper) = &self.gatekeeper else { return Either::Left(self.inner.call(request)) };
-        let area = Area::of(request.uri().path(), &gatekeeper.prefix);
+        let area = gatekeeper.paths.area(request.uri().path());
         if matches!(area, Area::Probe | Area::Discovery) {
             return Either::Left(self.inner.call(request));
         }
@@ -101,20 +96,20 @@ where
             request.extensions_mut().insert(credential);
             return Either::Left(self.inner.call(request));
         }
-        let (gatekeeper, inner, upstream) =
-            (Arc::clone(gatekeeper), self.inner.clone(), area.upstream().map(str::to_owned));
+        let (gatekeeper, inner, path) =
+            (Arc::clone(gatekeeper), self.inner.clone(), request.uri().path().to_owned());
         Either::Right(Box::pin(async move {
-            let upstream = upstream.as_deref();
+            let area = gatekeeper.paths.area(&path);
             let decided = match verdict {
                 Verdict::Decided(decided) => decided,
                 Verdict::Unverified(jwt, token) => {
-                    jwt.verify(&token, sha256(token.as_bytes()), upstream).await
+                    jwt.verify(&token, sha256(token.as_bytes()), area.upstream()).await
                 }
             };
             match decided {
                 Ok(credential) => drop(request.extensions_mut().insert(credential)),
                 Err(denial) => {
-                    return Ok(denial.respond(gatekeeper.jwt.as_ref().map(|jwt| &jwt.oauth), upstream));
+                    return Ok(denial.respond(gatekeeper.jwt.as_ref().map(|jwt| &jwt.oauth), area));
                 }
             }
             inner.oneshot(request).await
@@ -126,7 +121,7 @@ struct Gatekeeper {
     tokens: Vec<(Digest, Arc<Credential>)>,
     jwt: Option<Arc<Verifier>>,
     tickets: Tickets,
-    prefix: String,
+    paths: Paths,
 }
 
 enum Verdict {
@@ -204,7 +199,10 @@ mod tests {
 
     fn layer() -> AuthLayer {
         let token = StaticToken { caller: "ci".into(), entry: None, sha256: sha256(b"a+b/c") };
-        AuthLayer::new(&Access { tokens: vec![token], ..Access::default() }, "/gw")
+        AuthLayer::new(
+            &Access { tokens: vec![token], ..Access::default() },
+            Paths { prefix: "/gw".into(), ..Paths::default() },
+        )
     }
 
     /// The credential that the service was given, or the status of the refusal.

@@ -114,6 +114,7 @@ impl Redactor {
         };
         match error {
             CallError::Invalid(error) => CallError::Invalid(redact(error)),
+            CallError::Unknown(error) => CallError::Unknown(redact(error)),
             CallError::Upstream(error) => CallError::Upstream(redact(error)),
             CallError::Failed(mut failure) => {
                 failure.detail = self.text(&failure.detail).into_owned();

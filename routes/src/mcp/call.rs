@@ -9,8 +9,8 @@ use futures_util::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
-    Call, CallError, Capabilities, Era, Event, Json, ListenerId, Message, Method, Object, Outcome, Question,
-    Reply, RequestId, RpcError, Target, code, meta, translate,
+    Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Outcome,
+    Question, Reply, Revision, RpcError, Target, code, meta, translate,
 };
 use portico_upstream::Resolved;
 use tokio::time::Instant;
@@ -35,7 +35,7 @@ enum Begun {
     Running(Running),
 }
 
-struct Relay {
+struct Forwarding {
     peer: Peer,
     request: Inbound,
     method: Method,
@@ -46,7 +46,7 @@ struct Relay {
     received: Instant,
 }
 
-impl Drop for Relay {
+impl Drop for Forwarding {
     /// A call that is cancelled while its name waits for an upstream has not met the layers yet, and
     /// they have to see every call.
     fn drop(&mut self) {
@@ -64,29 +64,50 @@ impl Drop for Relay {
     }
 }
 
-pub fn relay(peer: Peer, request: Inbound, method: Method) -> impl Stream<Item = Outbound> {
+pub fn forward(peer: Peer, request: Inbound, method: Method) -> impl Stream<Item = Outbound> {
     let in_flight = peer.gateway.drain.count_call();
-    let mut relay = Relay {
-        peer,
-        request,
-        method,
-        is_resolved: false,
-        target: None,
-        arguments: None,
-        received: Instant::now(),
-    };
+    let mut forwarding = Forwarding::new(peer, request, method);
     stream! {
-        match relay.begin(in_flight).await {
-            Begun::Done(outcome) => yield Outbound::One(relay.conclude(outcome)),
-            Begun::Answered(result) => yield Outbound::One(relay.request.response(Ok(result))),
+        match forwarding.begin(in_flight).await {
+            Begun::Done(outcome) => yield Outbound::One(forwarding.conclude(outcome)),
+            Begun::Answered(result) => yield Outbound::One(forwarding.request.response(Ok(result))),
             Begun::Running(running) => {
-                let mut messages = relay.follow(running).boxed();
+                let mut messages = forwarding.follow(running).boxed();
                 while let Some(message) = messages.next().await {
                     yield Outbound::One(message);
                 }
             }
         }
     }
+}
+
+/// Calls a tool for a client that takes nothing but the result. Dropping the future cancels the call.
+pub async fn call_tool(peer: Peer, name: &str, arguments: Json) -> Outcome {
+    let (in_flight, method, client) =
+        (peer.gateway.drain.count_call(), Method::CallTool, Client::bare(Revision::LAST_LEGACY));
+    let params = Object::new().with("name", name).with("arguments", arguments);
+    let request = Inbound {
+        id: 0.into(),
+        method: method.name().into(),
+        params,
+        meta: Object::new(),
+        progress_token: None,
+        client,
+    };
+    let mut forwarding = Forwarding::new(peer, request, method);
+    let mut result = match forwarding.begin(in_flight).await {
+        Begun::Done(outcome) => outcome?,
+        Begun::Answered(result) => result,
+        Begun::Running(mut running) => loop {
+            if let Event::Done(outcome) = running.events.next().await.ok_or(CallError::Cancelled)? {
+                break outcome?;
+            }
+        },
+    };
+    if let Some(target) = &forwarding.target {
+        translate::to_legacy(&mut result, method, target, Revision::LAST_LEGACY);
+    }
+    Ok(result)
 }
 
 /// Subscribes a listener to a resource. It is a call like any other, so that the layers see it.
@@ -118,24 +139,29 @@ fn new_call(peer: &Peer, request: &Inbound, method: Method, resolved: Resolved, 
         client.capabilities = client.capabilities.and(Capabilities::APPS);
     }
     Call {
-        method,
-        target: resolved.target,
         asked_for: resolved.asked_for,
-        params: Object::new(),
         meta: own,
-        request_id: peer.request_id.clone().unwrap_or_else(RequestId::generate),
         received,
-        queued_since: None,
-        caller: peer.caller().clone(),
         client,
-        via: peer.via,
         wants_progress: request.progress_token.is_some(),
         listener: peer.session.as_ref().map(|session| session.listener.id()),
-        param_headers: Vec::new(),
+        ..peer.call(method, resolved.target)
     }
 }
 
-impl Relay {
+impl Forwarding {
+    fn new(peer: Peer, request: Inbound, method: Method) -> Self {
+        Self {
+            peer,
+            request,
+            method,
+            is_resolved: false,
+            target: None,
+            arguments: None,
+            received: Instant::now(),
+        }
+    }
+
     fn rounds(&self) -> Option<Rounds<'_>> {
         let target = self
             .target
@@ -234,7 +260,7 @@ impl Relay {
                 None
             }
             Event::Other(method, params) => Some(Message::Notification { method, params }),
-            Event::Question(_) | Event::Done(_) => None,
+            _ => None,
         }
     }
 

@@ -19,13 +19,14 @@ use futures_util::{
 };
 use http::{HeaderMap, request::Parts};
 use portico_protocol::{
-    Caller, Credential, Era, Id, Malformed, Message, Method, Object, RequestId, Revision, RpcError, Via,
-    framing::Framing, headers, meta,
+    Call, CallError, Caller, Credential, Era, Id, Malformed, Message, Method, Object, RequestId, Revision,
+    RpcError, Target, Via, framing::Framing, headers, meta,
 };
 use portico_upstream::Viewer;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
+    call::call_tool,
     inbound::{Inbound, unsupported_revision},
     parked::ParkedCalls,
     session::Session,
@@ -113,6 +114,12 @@ impl Peer {
         &self.credential.caller
     }
 
+    /// A call by this peer, with no parameters yet.
+    pub fn call(&self, method: Method, target: Result<Arc<Target>, CallError>) -> Call {
+        let request_id = self.request_id.clone().unwrap_or_else(RequestId::generate);
+        Call::new(method, target, self.caller().clone(), self.via, request_id)
+    }
+
     pub fn viewer(&self, era: Era) -> Viewer {
         Viewer { caller: self.caller().clone(), scope: self.scope.clone(), era }
     }
@@ -165,7 +172,7 @@ impl Peer {
                 (Some(Method::Subscribe), Era::Modern) => {
                     only(request.response(Err(RpcError::method_not_found(&request.method))))
                 }
-                (Some(method), _) => call::relay(self, request, method).boxed(),
+                (Some(method), _) => call::forward(self, request, method).boxed(),
                 (None, Era::Modern) if request.method == "subscriptions/listen" => {
                     listen::listen(self, request).boxed()
                 }

@@ -174,7 +174,7 @@ impl Session {
                     Ok(Notice::Event(Event::Log(params))) => yield Message::notification("notifications/message", params),
                     Ok(Notice::Event(Event::Other(method, params))) => yield Message::Notification { method, params },
                     Ok(Notice::Event(Event::Question(question))) => questions.push(session.ask(question)),
-                    Ok(Notice::Event(Event::Progress(_) | Event::Done(_))) => {}
+                    Ok(Notice::Event(_)) => {}
                 }
             }
         };

@@ -47,6 +47,11 @@ impl Rejection {
         self
     }
 
+    pub fn wrong_method(allowed: &'static str) -> Response {
+        ([(header::ALLOW, allowed)], Self::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("Use {allowed}")))
+            .into_response()
+    }
+
     pub fn bad_request(response: impl Into<Box<Message>>) -> Self {
         Self(StatusCode::BAD_REQUEST, response.into())
     }
@@ -65,8 +70,8 @@ pub fn json(status: StatusCode, body: Bytes) -> Response {
     response
 }
 
-pub async fn not_found() -> Rejection {
-    Rejection::new(StatusCode::NOT_FOUND, "Nothing is here. MCP is served at /mcp, /mcp/{upstream} and /sse")
+pub fn not_found() -> Rejection {
+    Rejection::new(StatusCode::NOT_FOUND, "Nothing is here. MCP is at /mcp, and /mcps lists the REST routes")
 }
 
 /// An event stream, with a heartbeat whenever it has been quiet for a while.
@@ -84,22 +89,32 @@ pub fn event_stream(events: impl Stream<Item = Bytes> + Send + Unpin + 'static) 
         .into_response()
 }
 
-/// Reads a JSON body of at most `limit` bytes.
-pub async fn read_json(headers: &HeaderMap, mut body: Body, limit: usize) -> Result<Bytes, Rejection> {
-    let read = if !is_media_type(headers.get(header::CONTENT_TYPE), JSON) {
-        Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json"))
-    } else if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "A compressed body is not accepted"))
-    } else {
-        read(&mut body, limit).await
+/// Reads a body that says that it is JSON.
+pub async fn read_json(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes, Rejection> {
+    if is_media_type(headers.get(header::CONTENT_TYPE), JSON) {
+        return read_body(headers, body, limit).await;
+    }
+    discard(headers, body);
+    Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json"))
+}
+
+/// Reads a body of at most `limit` bytes.
+pub async fn read_body(headers: &HeaderMap, mut body: Body, limit: usize) -> Result<Bytes, Rejection> {
+    let read = match headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        true => Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "A compressed body is not accepted")),
+        false => read(&mut body, limit).await,
     };
-    // A client that waits for `100 Continue` has sent nothing, and reading would invite it to.
-    if read.as_ref().is_err_and(|Rejection(status, _)| *status != StatusCode::REQUEST_TIMEOUT)
-        && !headers.contains_key(header::EXPECT)
-    {
-        tokio::spawn(timeout(DISCARD, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    if read.as_ref().is_err_and(|Rejection(status, _)| *status != StatusCode::REQUEST_TIMEOUT) {
+        discard(headers, body);
     }
     read
+}
+
+fn discard(headers: &HeaderMap, mut body: Body) {
+    // A client that waits for `100 Continue` has sent nothing, and reading would invite it to.
+    if !headers.contains_key(header::EXPECT) {
+        tokio::spawn(timeout(DISCARD, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    }
 }
 
 async fn read(body: &mut Body, limit: usize) -> Result<Bytes, Rejection> {

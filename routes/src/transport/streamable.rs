@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use portico_config::Sessions as Mode;
 use portico_protocol::{Client, Era, Message, Packet, Revision, Via, framing::Framing, headers, printable};
 
@@ -56,14 +56,7 @@ async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) 
         Method::POST => post(peer, &head.headers, body).await,
         Method::GET if has_sessions() => get(peer, &head.headers),
         Method::DELETE if has_sessions() => delete(peer, &head.headers),
-        _ => {
-            let allowed = if has_sessions() { "GET, POST, DELETE" } else { "POST" };
-            Ok((
-                [(header::ALLOW, allowed)],
-                Rejection::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("Use {allowed}")),
-            )
-                .into_response())
-        }
+        _ => Ok(Rejection::wrong_method(if has_sessions() { "GET, POST, DELETE" } else { "POST" })),
     }
 }
 

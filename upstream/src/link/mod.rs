@@ -16,7 +16,7 @@ use futures_util::StreamExt;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use portico_protocol::{
-    CallError, Caller, Capabilities, Era, Event, Failure, Json, ListKind, LogLevel, Message, Object, Outcome,
+    CallError, Caller, Capabilities, Era, Event, Json, ListKind, LogLevel, Message, Object, Outcome,
     Question, Reason, Revision,
 };
 use tokio::time::timeout;
@@ -55,8 +55,8 @@ pub struct Context {
 }
 
 impl Context {
-    fn failure(&self, Fault { reason, detail, sent, .. }: Fault) -> CallError {
-        Failure { upstream: Arc::clone(&self.upstream), reason, detail, sent }.into()
+    fn failure(&self, fault: Fault) -> CallError {
+        fault.of(&self.upstream)
     }
 }
 

@@ -111,7 +111,7 @@ impl Switchboard {
             Event::Progress(params) | Event::Log(params) | Event::Other(_, params) => {
                 params.size() + size_of::<Event>()
             }
-            Event::Question(_) | Event::Done(_) => 0,
+            _ => 0,
         };
         if size > 0 && call.queued_bytes > MAX_QUEUED_BYTES {
             return false;

@@ -1,9 +1,8 @@
 //! The HTTP client under both HTTP transports.
 
 use std::{
-    error::Error,
     sync::{
-        Arc, LazyLock,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,43 +13,23 @@ use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::{
-        legacy::{
-            Client,
-            connect::{HttpConnector, proxy::Tunnel},
-        },
-        proxy::matcher::Matcher,
-    },
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-};
 use portico_config::Remote;
 use portico_protocol::{
     Reason,
     framing::{Frame, SseDecoder, SseEvent},
 };
-use rustls::{ClientConfig, RootCertStore};
-use tokio::{net::TcpStream, time::timeout};
-use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
+use tokio::time::timeout;
 use url::Url;
 
-use super::{Fault, excerpt};
+use super::{Client, Fault, client, excerpt};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Node and uvicorn drop an idle connection after five seconds. A request that crosses that close
-/// cannot be told from one that ran, so the gateway lets go first.
-const POOL_IDLE: Duration = Duration::from_secs(4);
-const KEEPALIVE: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(1);
 const MAX_REDIRECTS: usize = 3;
 const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("portico/", env!("CARGO_PKG_VERSION")));
 
-type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
-
 /// One upstream's URL, with its headers and its pool of connections.
 pub struct Endpoint {
-    client: Client<HttpsConnector<Dialer>, Full<Bytes>>,
+    client: Client<Full<Bytes>>,
     url: Url,
     /// Where the URL last redirected to.
     location: ArcSwap<Uri>,
@@ -62,15 +41,7 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(remote: &Remote, limit: usize) -> Result<Self, Fault> {
         let uri = to_uri(remote.url.clone())?;
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls_config(remote.url.scheme() == "https"))
-            .https_or_http()
-            .enable_all_versions()
-            .wrap_connector(dialer(&remote.url, &uri));
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(POOL_IDLE)
-            .build(connector);
+        let client = client(&uri);
         let mut headers = remote.headers.clone();
         headers.entry(header::USER_AGENT).or_insert(USER_AGENT);
         Ok(Self {
@@ -133,12 +104,7 @@ impl Endpoint {
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
         let response = self.client.request(request).await;
         self.reachable.store(!response.as_ref().is_err_and(|error| error.is_connect()), Relaxed);
-        response.map_err(|error| match error.is_connect() {
-            true => {
-                Fault::unsent(Reason::Unavailable, format_args!("cannot be reached: {}", root_cause(&error)))
-            }
-            false => hung_up(&error),
-        })
+        response.map_err(|error| Fault::of_request(&error))
     }
 
     /// Reads a whole body, up to `message_limit`.
@@ -149,7 +115,7 @@ impl Endpoint {
         match Limited::new(body, self.limit).collect().await {
             Ok(collected) => Ok(collected.to_bytes()),
             Err(error) if error.is::<LengthLimitError>() => Err(Fault::too_large()),
-            Err(error) => Err(hung_up(&*error)),
+            Err(error) => Err(Fault::hung_up(&*error)),
         }
     }
 
@@ -177,53 +143,11 @@ pub fn refusal(status: StatusCode, body: &[u8]) -> Fault {
     }
 }
 
-fn hung_up(error: &(dyn Error + 'static)) -> Fault {
-    Fault::sent(Reason::Disconnected, format_args!("dropped the connection: {}", root_cause(error)))
-}
-
-fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a dyn Error {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
-}
-
 fn to_uri(mut url: Url) -> Result<Uri, Fault> {
     url.set_fragment(None);
     url.as_str()
         .parse()
         .map_err(|error| Fault::unsent(Reason::Unavailable, format_args!("has an unusable URL: {error}")))
-}
-
-fn tls_config(secure: bool) -> ClientConfig {
-    // Reading the system's roots takes milliseconds and megabytes, so it waits for the first `https`.
-    static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-        let found = rustls_native_certs::load_native_certs();
-        found.errors.iter().for_each(|error| tracing::warn!("cannot read trusted certificates: {error}"));
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
-        Arc::new(roots)
-    });
-    let roots = if secure { Arc::clone(&ROOTS) } else { Arc::new(RootCertStore::empty()) };
-    ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .expect("the default provider supports the default versions")
-        .with_root_certificates(roots)
-        .with_no_client_auth()
-}
-
-fn dialer(url: &Url, uri: &Uri) -> Dialer {
-    let mut direct = HttpConnector::new();
-    direct.enforce_http(false);
-    direct.set_nodelay(true);
-    direct.set_keepalive(Some(KEEPALIVE));
-    direct.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let is_loopback = url.host_str().is_some_and(portico_config::is_loopback);
-    let Some(proxy) = Matcher::from_env().intercept(uri).filter(|_| !is_loopback) else {
-        return Dialer::new(direct.map_err(BoxError::from));
-    };
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
-    if let Some(credentials) = proxy.basic_auth() {
-        tunnel = tunnel.with_auth(credentials.clone());
-    }
-    Dialer::new(tunnel.map_err(BoxError::from))
 }
 
 /// A response body read as server-sent events.
@@ -249,7 +173,7 @@ impl Events {
                 return Ok(Some(SseEvent::Message(Frame::Oversized(Box::default()))));
             }
             let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.chunk = frame.map_err(|error| hung_up(&error))?.into_data().unwrap_or_default();
+            self.chunk = frame.map_err(|error| Fault::hung_up(&error))?.into_data().unwrap_or_default();
         }
     }
 

@@ -1,6 +1,7 @@
 //! The three transports. A wire moves messages and knows nothing of what they mean.
 
 mod child;
+mod client;
 mod endpoint;
 #[cfg(target_os = "linux")]
 mod lifeline;
@@ -12,10 +13,11 @@ use std::{fmt::Display, sync::Arc};
 
 use futures_util::stream::BoxStream;
 use http::HeaderMap;
-use portico_protocol::{Message, Outline, Packet, Reason, framing::Frame, printable};
+use portico_protocol::{CallError, Failure, Message, Outline, Packet, Reason, framing::Frame, printable};
 
 pub use self::{
     child::{Child, StderrTail},
+    client::{Client, client},
     endpoint::{Endpoint, Events},
     pipe::Pipe,
     sse::Sse,
@@ -76,6 +78,12 @@ impl Fault {
 
     pub fn sent(reason: Reason, detail: impl Display) -> Self {
         Self { sent: true, ..Self::unsent(reason, detail) }
+    }
+
+    /// The error of a call that met this fault at an upstream.
+    pub fn of(self, upstream: &Arc<str>) -> CallError {
+        Failure { upstream: Arc::clone(upstream), reason: self.reason, detail: self.detail, sent: self.sent }
+            .into()
     }
 
     pub fn too_large() -> Self {

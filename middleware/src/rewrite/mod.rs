@@ -1,0 +1,133 @@
+//! What changes when an HTTP exchange crosses the relay. The gateway's credentials and origin stay on this
+//! side of it, and the target's address and credentials on that.
+//!
+//! ```
+//! use portico_middleware::rewrite::RewriteLayer;
+//! use tower::ServiceBuilder;
+//!
+//! let stack = ServiceBuilder::new().layer(RewriteLayer::new([]));
+//! ```
+
+mod request;
+mod response;
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures_util::StreamExt;
+use http::{HeaderMap, HeaderName, header};
+use portico_config::{Config, Relay};
+use portico_protocol::{Call, Event, Failure, Part, Reply};
+
+use crate::{CallFuture, CallLayer, Concern, Inner, layer::ended};
+
+/// How the names of the gateway's own cookies begin.
+const OWN_COOKIES: &str = "portico_";
+
+/// One upstream's relay, from both sides.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    /// The path at which clients see it, without a last slash.
+    pub path: String,
+    /// Where it leads.
+    pub relay: Relay,
+    /// Whether `Authorization` and `X-Api-Key` are the gateway's, as they are once it authenticates.
+    pub owns_credentials: bool,
+}
+
+impl Mount {
+    /// The relays of a configuration, by upstream.
+    pub fn all(config: &Config) -> impl Iterator<Item = (String, Self)> {
+        config.upstreams.iter().filter_map(|upstream| {
+            let path = format!("{}{}/http", config.path_prefix(), upstream.route);
+            Some((
+                upstream.name.clone(),
+                Self { path, relay: upstream.relay.clone()?, owns_credentials: config.access.is_required() },
+            ))
+        })
+    }
+
+    /// The target's path, without a last slash.
+    fn base(&self) -> &str {
+        self.relay.url.path().trim_end_matches('/')
+    }
+}
+
+/// Applies [`Rewrite`].
+pub type RewriteLayer = CallLayer<Rewrite>;
+
+/// The mounts.
+#[derive(Debug)]
+pub struct Rewrite(HashMap<String, Arc<Mount>>);
+
+impl RewriteLayer {
+    /// A layer for these upstreams' relays.
+    pub fn new(mounts: impl IntoIterator<Item = (String, Mount)>) -> Self {
+        Rewrite(mounts.into_iter().map(|(name, mount)| (name, Arc::new(mount))).collect()).into()
+    }
+}
+
+impl Concern for Rewrite {
+    fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
+        let (Ok(target), Some(relayed)) = (&call.target, &mut call.relayed) else { return inner.call(call) };
+        let Some(mount) = self.0.get(&*target.upstream).cloned() else { return inner.call(call) };
+        if let Err(error) = request::rewrite(relayed, &mount) {
+            return ended(Err(error));
+        }
+        let (upstream, asked) = (Arc::clone(&target.upstream), relayed.path.clone());
+        let reply = inner.call(call);
+        Box::pin(async move {
+            let mut events = match reply.await? {
+                Reply::Stream(events) => events,
+                result => return Ok(result),
+            };
+            let Some(mut first) = events.next().await else { return Ok(Reply::Stream(events)) };
+            if let Event::Relayed(part) = &mut first
+                && let Part::Head(status, headers) = &mut **part
+            {
+                response::rewrite(*status, headers, &asked, &mount).map_err(|(reason, detail)| Failure {
+                    upstream,
+                    reason,
+                    detail: detail.into(),
+                    sent: true,
+                })?;
+            }
+            Reply::starting_with(first, || events)
+        })
+    }
+}
+
+/// Removes the headers that are about one connection (RFC 9110, section 7.6.1).
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let listed = headers
+        .get_all(header::CONNECTION)
+        .iter()
+        .flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+    let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
+    listed.iter().for_each(|name| drop(headers.remove(name)));
+    // With both, the length is the one that does not count, and it must not be left to count alone.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    for name in [
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "transfer-encoding",
+        "upgrade",
+    ] {
+        headers.remove(name);
+    }
+}
+
+#[cfg(test)]
+fn mount(url: &str) -> Mount {
+    let relay = Relay {
+        url: url.parse().unwrap(),
+        headers: HeaderMap::new(),
+        idle_timeout: std::time::Duration::MAX,
+    };
+    Mount { path: "/gw/git/http".into(), relay, owns_credentials: true }
+}

@@ -1,0 +1,94 @@
+//! `/{route}/http/*`: any HTTP request, to an upstream's own HTTP server.
+
+use std::sync::Arc;
+
+use async_stream::stream;
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use http::{StatusCode, request::Parts};
+use http_body_util::{BodyExt, StreamBody};
+use portico_config::Routed;
+use portico_protocol::{
+    Call, CallError, Event, Failure, Method, Part, Reason, Relayed, Reply, RpcError, Target, Transfer, code,
+};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tower::ServiceExt;
+
+use crate::{mcp::Peer, status};
+
+pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: Body) -> Response {
+    let config = &peer.gateway.config;
+    let is_open = |name: &str| {
+        config.access.restriction(peer.caller().entry()).is_none_or(|rules| rules.allows(name, None))
+    };
+    let has_relay = |name: &str| {
+        config.upstreams.iter().any(|upstream| upstream.name == name && upstream.relay.is_some())
+    };
+    let target = routed
+        .filter(|routed| has_relay(routed.upstream) && is_open(routed.upstream))
+        .map(|routed| Arc::new(Target::new(routed.upstream.into(), "")));
+    let target = target.ok_or_else(|| {
+        CallError::Unknown(RpcError::new(code::RESOURCE_NOT_FOUND, "There is no relay at this path"))
+    });
+
+    let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let relayed = Relayed {
+        method: head.method.clone(),
+        path: format!("{}{query}", routed.map_or("", |routed| routed.rest)),
+        headers: head.headers.clone(),
+        transfer: Transfer::new(body.map_err(Into::into).boxed_unsync()),
+    };
+    let in_flight = peer.gateway.drain.count_call();
+    let call = Call { relayed: Some(Box::new(relayed)), ..peer.call(Method::Relay, target) };
+    match peer.gateway.stack.clone().oneshot(call).await {
+        Ok(Reply::Stream(events)) => respond(events, in_flight).await,
+        Ok(Reply::Result(_)) => StatusCode::BAD_GATEWAY.into_response(),
+        Err(error) => refuse(&error),
+    }
+}
+
+/// In plain text, which git shows to its user.
+fn refuse(error: &CallError) -> Response {
+    let text = match error {
+        CallError::Unknown(error) | CallError::Invalid(error) => error.message().into_owned(),
+        error => error.to_string(),
+    };
+    let mut response = status::respond(error, text + "\n");
+    if matches!(error, CallError::Failed(Failure { reason: Reason::Unavailable, .. })) {
+        *response.status_mut() = StatusCode::BAD_GATEWAY;
+    }
+    response
+}
+
+async fn respond(events: BoxStream<'static, Event>, in_flight: TaskTrackerToken) -> Response {
+    let mut events = Box::pin(events.peekable());
+    let Some(Event::Relayed(first)) = events.next().await else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
+    let Part::Head(status, headers) = *first else { return StatusCode::BAD_GATEWAY.into_response() };
+    // hyper stops asking once it has the length that was promised. Looking one event ahead lets the call
+    // reach its end first, or the layers would take it for cancelled.
+    events.as_mut().peek().now_or_never();
+    let frames = stream! {
+        let _in_flight = in_flight;
+        while let Some(event) = events.next().await {
+            events.as_mut().peek().now_or_never();
+            match event {
+                Event::Relayed(part) => {
+                    if let Part::Body(frame) = *part {
+                        yield Ok(frame);
+                    }
+                }
+                // Breaking the connection is the only way left to say that the body is not whole.
+                Event::Done(Err(error)) => yield Err(error),
+                _ => {}
+            }
+        }
+    };
+    let mut response = Response::new(Body::new(StreamBody::new(frames)));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}

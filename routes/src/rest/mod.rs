@@ -1,0 +1,213 @@
+//! Tools over plain HTTP, for scripts and for the bridge. Calls pass through the same stack as MCP's, and
+//! a client is treated as one of 2025-11-25 that can be asked nothing.
+
+mod markdown;
+mod openapi;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::Body,
+    extract::{FromRequestParts, Path},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{Method, StatusCode, Uri, header, request::Parts};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use portico_config::Routed;
+use portico_protocol::{CallError, Era, Json, Object, Target, Via, headers::JSON};
+use portico_upstream::Section;
+
+use crate::{
+    Gateway,
+    mcp::{Peer, call_tool},
+    status,
+    transport::http::{Rejection, json, not_found, read_body},
+};
+
+pub fn routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/mcps", get(upstreams))
+        .route("/mcp-definitions", get(definitions))
+        .route("/startup-exposition", get(exposition))
+        .route("/results/{handle}", get(result))
+        .route("/openapi.json", get(description))
+}
+
+/// The caller of a REST route.
+struct Script {
+    peer: Peer,
+    /// The gateway's URL as this caller sees it, without a last slash.
+    base_url: String,
+}
+
+impl FromRequestParts<Arc<Gateway>> for Script {
+    type Rejection = Rejection;
+
+    async fn from_request_parts(head: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Rejection> {
+        let config = &gateway.config;
+        let host = head
+            .headers
+            .get(header::HOST)
+            .and_then(|host| host.to_str().ok())
+            .or(head.uri.authority().map(|host| host.as_str()));
+        // It ends up in a command that someone will paste.
+        let host = host.filter(|host| {
+            host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
+        });
+        let base_url = match &config.public_url {
+            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
+            None => format!(
+                "{}://{}",
+                if config.tls.is_some() { "https" } else { "http" },
+                host.map_or(config.listen_addr.to_string(), str::to_owned)
+            ),
+        };
+        Ok(Self { peer: Peer::of_request(Arc::clone(gateway), head, Via::Rest)?, base_url })
+    }
+}
+
+impl Script {
+    async fn directory(&self) -> Vec<Section> {
+        self.peer.gateway.fleet.directory(&self.peer.viewer(Era::Legacy)).await
+    }
+
+    /// Whether any result that this caller can get may be cut.
+    fn truncates(directory: &[Section]) -> bool {
+        directory.iter().any(|section| section.upstream.max_result_bytes.is_some())
+    }
+}
+
+fn ok(body: Object) -> Response {
+    json(StatusCode::OK, body.to_json().into())
+}
+
+fn answer(outcome: Result<Object, CallError>) -> Response {
+    outcome.map_or_else(
+        |error| {
+            status::respond(
+                &error,
+                ok(Object::new().with("error", error.clone().into_rpc(Era::Legacy).members().clone())),
+            )
+        },
+        ok,
+    )
+}
+
+/// The path at which a tool is called.
+fn path_of(section: &Section, tool: &Object) -> String {
+    const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    format!(
+        "{}/tools/{}",
+        section.upstream.route,
+        utf8_percent_encode(&tool.string("name").unwrap_or_default(), SEGMENT)
+    )
+}
+
+async fn upstreams(script: Script, head: Parts) -> Response {
+    let directory = script.directory().await;
+    let wants_json = head
+        .headers
+        .get_all(header::ACCEPT)
+        .iter()
+        .any(|accept| accept.to_str().is_ok_and(|accept| accept.contains(JSON)));
+    if wants_json {
+        return ([(header::VARY, "accept")], ok(Section::summary(&directory))).into_response();
+    }
+    let text =
+        markdown::render(&directory, &script.base_url, script.peer.gateway.config.access.is_required());
+    ([(header::CONTENT_TYPE, "text/markdown; charset=utf-8"), (header::VARY, "accept")], text).into_response()
+}
+
+async fn definitions(script: Script) -> Response {
+    let sections = script
+        .directory()
+        .await
+        .into_iter()
+        .map(|section| section.heading().with("tools", Json::array(section.tools)).into());
+    ok(Object::new().with("mcps", Json::array(sections)))
+}
+
+async fn exposition(script: Script) -> Response {
+    let tools = script.peer.gateway.fleet.exposition(&script.peer.viewer(Era::Legacy)).await;
+    ok(Object::new()
+        .with("tools", Json::array(tools.into_iter().map(Json::from)))
+        .with("truncates", Script::truncates(&script.directory().await)))
+}
+
+async fn description(script: Script) -> Response {
+    ok(openapi::describe(
+        &script.directory().await,
+        &script.base_url,
+        script.peer.gateway.config.access.is_required(),
+    ))
+}
+
+async fn result(script: Script, Path(handle): Path<String>, uri: Uri) -> Response {
+    let offset = uri
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .find_map(|pair| pair.strip_prefix("offset="))
+        .unwrap_or("0");
+    answer(
+        call_tool(
+            script.peer,
+            Target::READ_RESULT,
+            Object::new().with("handle", handle).with("offset", offset).into(),
+        )
+        .await,
+    )
+}
+
+/// `/{route}/tools` and `/{route}/tools/{tool}`.
+pub async fn tools(
+    mut peer: Peer,
+    routed: Routed<'_>,
+    head: &Parts,
+    body: Body,
+) -> Result<Response, Rejection> {
+    peer.scope = Some(peer.gateway.fleet.scope(peer.caller(), routed.upstream).ok_or_else(not_found)?);
+    let tool = routed
+        .rest
+        .strip_prefix('/')
+        .filter(|tool| !tool.is_empty())
+        .map(|tool| percent_decode_str(tool).decode_utf8_lossy());
+    match (tool, &head.method) {
+        (None, &Method::GET | &Method::HEAD) => {
+            let tools = peer.gateway.fleet.tools(&peer.viewer(Era::Legacy)).await;
+            Ok(answer(
+                tools
+                    .map(|tools| Object::new().with("tools", tools))
+                    .map_err(|error| peer.gateway.fleet.redactor().error(error)),
+            ))
+        }
+        (Some(tool), &Method::POST) => {
+            let arguments =
+                arguments(&read_body(&head.headers, body, peer.gateway.config.body_limit).await?)?;
+            Ok(answer(call_tool(peer, &tool, arguments).await))
+        }
+        (tool, _) => Ok(Rejection::wrong_method(if tool.is_some() { "POST" } else { "GET" })),
+    }
+}
+
+/// The content type is not looked at, since curl's default is a form's.
+fn arguments(body: &[u8]) -> Result<Json, Rejection> {
+    let refuse = |why: String| {
+        Rejection::new(
+            StatusCode::BAD_REQUEST,
+            format_args!("The body must be a JSON object of arguments: {why}"),
+        )
+    };
+    match str::from_utf8(body)
+        .map_err(|error| refuse(error.to_string()))?
+        .trim_start_matches('\u{feff}')
+        .trim_ascii()
+    {
+        "" => Ok(Json::EMPTY),
+        text => Some(Json::check(text).map_err(refuse)?)
+            .filter(Json::is_object)
+            .ok_or_else(|| refuse("it is another kind of value".into())),
+    }
+}

@@ -1,0 +1,190 @@
+//! The innermost service of the relay: it streams an HTTP exchange to an upstream's target and back.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use async_stream::stream;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, future::BoxFuture};
+use http::{Request, StatusCode, Uri};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use metrics::{Counter, counter, describe_counter};
+use portico_config::{Launch, Relay};
+use portico_protocol::{
+    Call, CallError, Event, ListKind, Object, Part, Reason, Relayed, Reply, Transfer, Upload,
+};
+use tower::{BoxError, Service};
+
+use crate::{
+    Fleet,
+    wire::{Client, Fault, client},
+};
+
+/// Sends each relayed request to its upstream's `relay_url`. Both bodies move only as fast as they are read.
+#[derive(Clone)]
+pub struct Forwarder {
+    fleet: Arc<Fleet>,
+    targets: Arc<HashMap<Arc<str>, Arc<Target>>>,
+}
+
+struct Target {
+    upstream: Arc<str>,
+    relay: Relay,
+    client: OnceLock<Client<Counted>>,
+    uploaded: Counter,
+    downloaded: Counter,
+}
+
+impl Forwarder {
+    /// A forwarder for those of a fleet's upstreams that have a relay.
+    pub fn new(fleet: Arc<Fleet>) -> Self {
+        describe_counter!("portico_relay_bytes_total", "Body bytes that have passed through the relay.");
+        let targets = fleet.config.upstreams.iter().filter_map(|config| {
+            let (upstream, relay): (Arc<str>, _) = (config.name.as_str().into(), config.relay.clone()?);
+            let [uploaded, downloaded] = ["request", "response"].map(|direction| counter!("portico_relay_bytes_total", "upstream" => config.name.clone(), "direction" => direction));
+            Some((Arc::clone(&upstream), Arc::new(Target { upstream, relay, client: OnceLock::new(), uploaded, downloaded })))
+        });
+        Self { targets: Arc::new(targets.collect()), fleet }
+    }
+
+    async fn forward(self, call: Call) -> Result<Reply, CallError> {
+        let target = self.targets.get(&call.target?.upstream).cloned();
+        let (target, relayed) =
+            target.zip(call.relayed).ok_or_else(|| CallError::unknown(ListKind::Resources, ""))?;
+        // A child that is still starting has not opened its port yet.
+        if let Some(pool) = self
+            .fleet
+            .pool(&target.upstream)
+            .filter(|pool| matches!(pool.common.config.launch, Launch::Command(_)))
+        {
+            pool.common.tried().await;
+        }
+        let transfer = Arc::clone(&relayed.transfer);
+        let response = target
+            .unless_idle(&transfer, target.send(*relayed))
+            .await
+            .map_err(|fault| fault.of(&target.upstream))?;
+        let (head, body) = response.into_parts();
+        Reply::starting_with(Event::Relayed(Box::new(Part::Head(head.status, head.headers))), || {
+            target.download(head.status, body, transfer).boxed()
+        })
+    }
+}
+
+impl Service<Call> for Forwarder {
+    type Response = Reply;
+    type Error = CallError;
+    type Future = BoxFuture<'static, Result<Reply, CallError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), CallError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, call: Call) -> Self::Future {
+        Box::pin(self.clone().forward(call))
+    }
+}
+
+impl Target {
+    async fn send(
+        &self,
+        Relayed { method, path, headers, transfer }: Relayed,
+    ) -> Result<http::Response<Incoming>, Fault> {
+        // Joined as text, because a URL parser would tidy the path.
+        let uri: Uri =
+            format!("{}{path}", self.relay.url.origin().ascii_serialization()).parse().map_err(|error| {
+                Fault::unsent(Reason::BadResponse, format_args!("cannot be asked for this path: {error}"))
+            })?;
+        let client = self.client.get_or_init(|| client(&uri));
+        let mut request = Request::new(Counted {
+            body: transfer.take_body().unwrap_or_default(),
+            transfer,
+            metric: self.uploaded.clone(),
+        });
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
+        client.request(request).await.map_err(|error| Fault::of_request(&error))
+    }
+
+    fn download(
+        self: Arc<Self>,
+        status: StatusCode,
+        mut body: Incoming,
+        transfer: Arc<Transfer>,
+    ) -> impl Stream<Item = Event> {
+        stream! {
+            while !body.is_end_stream() {
+                let next = async { body.frame().await.transpose().map_err(|error| Fault::hung_up(&error)) };
+                match self.unless_idle(&transfer, next).await {
+                    Ok(Some(frame)) => {
+                        let size = frame.data_ref().map_or(0, Bytes::len) as u64;
+                        transfer.downloaded.fetch_add(size, Relaxed);
+                        self.downloaded.increment(size);
+                        yield Event::Relayed(Box::new(Part::Body(frame)));
+                    }
+                    Ok(None) => break,
+                    Err(fault) => return yield Event::Done(Err(fault.of(&self.upstream))),
+                }
+            }
+            yield Event::Done(Ok(Object::new().with("status", u64::from(status.as_u16())).with("isError", status.as_u16() >= 400)));
+        }
+    }
+
+    /// Waits for as long as bytes move in either direction: a long upload has no response until its end.
+    async fn unless_idle<T>(
+        &self,
+        transfer: &Transfer,
+        wait: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let (limit, mut wait) = (self.relay.idle_timeout, std::pin::pin!(wait));
+        let (mut seen, mut quiet) = (transfer.bytes(), Duration::ZERO);
+        while quiet < limit {
+            if let Ok(done) = tokio::time::timeout(limit / 8, &mut wait).await {
+                return done;
+            }
+            quiet = if std::mem::replace(&mut seen, transfer.bytes()) == seen {
+                quiet + (limit / 8).max(Duration::from_millis(1))
+            } else {
+                Duration::ZERO
+            };
+        }
+        Err(Fault::sent(Reason::Timeout, format_args!("moved no data for relay_idle_timeout ({limit:?})")))
+    }
+}
+
+/// A request body that counts itself and keeps its length.
+struct Counted {
+    body: Upload,
+    transfer: Arc<Transfer>,
+    metric: Counter,
+}
+
+impl Body for Counted {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: std::pin::Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = std::pin::Pin::new(&mut self.body).poll_frame(cx);
+        if let Poll::Ready(Some(Ok(frame))) = &frame {
+            let size = frame.data_ref().map_or(0, Bytes::len) as u64;
+            self.transfer.uploaded.fetch_add(size, Relaxed);
+            self.metric.increment(size);
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
