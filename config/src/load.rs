@@ -55,7 +55,11 @@ pub fn load(sources: &Sources) -> Result<Loaded, Error> {
         schema::read(&scope, &root, &overrides)
     }?;
     if config.upstreams.is_empty() {
-        scope.warn(Warning::new(format_args!("{}: there is no upstream to start", path.display())));
+        let keys = if json { "`mcpServers` or `servers` at its top" } else { "`upstreams`" };
+        scope.warn(Warning::new(format_args!(
+            "{}: there is no upstream to start under {keys}",
+            path.display()
+        )));
     }
     finish(config, scope, Some(path))
 }

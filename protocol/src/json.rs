@@ -112,6 +112,11 @@ impl Json {
         Members(&self.0).deserialize(&mut serde_json::Deserializer::from_str(&self.0)).ok()?
     }
 
+    /// How many elements it has, if it is an array. Counting them takes no memory.
+    pub fn count(&self) -> Option<usize> {
+        self.read::<Vec<de::IgnoredAny>>().map(|items| items.len())
+    }
+
     /// The elements, if the value is an array.
     pub fn items(&self) -> Option<Vec<Self>> {
         let items: Vec<&RawValue> = self.read()?;

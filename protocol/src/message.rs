@@ -38,9 +38,9 @@ impl Id {
         Self::new(&Json::within(&source, serde_json::from_str(&source).ok()?))
     }
 
-    /// The number behind an id that the gateway issued. Some peers echo it as a string.
+    /// The number behind an id that the gateway issued. Some peers echo it as a string, or as `1.0`.
     pub fn number(&self) -> Option<u64> {
-        self.0.text().trim_matches('"').parse().ok()
+        self.0.text().trim_matches('"').trim_end_matches(".0").parse().ok()
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{key, listener::Listener, stack, telemetry::Telemetry};
 /// Kubernetes allows by default.
 const DRAIN_LIMIT: Duration = Duration::from_secs(25);
 
+const OPEN_FILES: u64 = 1 << 17;
 const LAST_TASKS: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -62,6 +63,9 @@ pub fn run(Arguments { config, env_file, stdio, listen, demo }: Arguments) -> an
         }
     }
 
+    // The usual soft limit of 1,024 is a few hundred clients. Children inherit the new one, and some
+    // programs close every possible descriptor as they start, so it is not raised all the way.
+    drop(rlimit::increase_nofile_limit(OPEN_FILES));
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(serve(Arc::new(config), &telemetry, demo));
     // Dropping the tasks gives the calls that never ended their journal lines. The wait has a limit

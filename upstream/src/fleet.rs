@@ -23,6 +23,8 @@ use crate::{
 
 /// How long after the start lists wait for upstreams that are still coming up.
 const WARM_UP: Duration = Duration::from_secs(3);
+/// Over stdio they start only once the client is waiting, and it asks for their instructions only once.
+const WARM_UP_ON_STDIO: Duration = Duration::from_secs(5);
 
 /// How one upstream is doing.
 #[derive(Clone, Debug)]
@@ -87,8 +89,9 @@ impl Fleet {
             let pools: Vec<_> =
                 self.config.upstreams.iter().map(|config| Pool::start(self, config, only.as_ref())).collect();
             let (fleet, starting) = (Arc::clone(self), pools.clone());
+            let patience = if only.is_some() { WARM_UP_ON_STDIO } else { WARM_UP };
             tokio::spawn(async move {
-                drop(timeout(WARM_UP, join_all(starting.iter().map(|pool| pool.common.tried()))).await);
+                drop(timeout(patience, join_all(starting.iter().map(|pool| pool.common.tried()))).await);
                 drop(fleet.warm.set(()));
             });
             pools
@@ -130,6 +133,11 @@ impl Fleet {
     /// A channel for a client's notices.
     pub fn listen(&self, viewer: Viewer, client: Client) -> Arc<Listener> {
         self.hub.listen(viewer, client)
+    }
+
+    /// Whether there are as many sessions and streams as there may be.
+    pub fn is_full_of_listeners(&self) -> bool {
+        self.hub.is_full()
     }
 
     /// What a viewer sees at this moment.

@@ -12,12 +12,13 @@ use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 use portico_config::Config;
 use portico_protocol::{
-    Caller, Client, Era, Event, Incident, ListKind, ListenerId, LogLevel, Object, RpcError,
+    Caller, Client, Era, Event, Incident, ListKind, ListenerId, LogLevel, Message, Object, RpcError,
 };
 use tokio::sync::Notify;
 
 use crate::{Viewer, instance::Subscription};
 
+const MAX_LISTENERS: usize = 65_536;
 const MAX_NOTICES: usize = 1024;
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 const MAX_SUBSCRIPTIONS: usize = 1024;
@@ -82,6 +83,10 @@ impl Hub {
         });
         self.listeners.lock().insert(id, Arc::downgrade(&listener));
         listener
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.listeners.lock().len() >= MAX_LISTENERS
     }
 
     pub fn get(&self, id: ListenerId) -> Option<Arc<Listener>> {
@@ -189,6 +194,14 @@ impl Listener {
     /// Forgets list changes from before the client could have read a list.
     pub fn catch_up(&self) {
         self.state.lock().discard(|notice| matches!(notice, Notice::ListChanged(_)));
+    }
+
+    /// Sends a notification on the client's stream, if it has one open.
+    pub fn notify(&self, message: Message) {
+        let is_open = self.state.lock().streams > 0;
+        if let (Message::Notification { method, params }, true) = (message, is_open) {
+            self.push("", Notice::Event(Event::Other(method, params)));
+        }
     }
 
     /// Ends the subscription to a resource, if there is one.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
 
 use crate::{Catalog, Fleet, Viewer, catalog::names, meta_tools::MetaTool, pool::Pool};
@@ -84,9 +84,9 @@ impl Fleet {
 
     async fn await_named(&self, viewer: &Viewer, kind: ListKind, name: &str) -> Found {
         let rules = viewer.rules(&self.config);
-        let could_have = |pool: &&Arc<Pool>| match viewer.scope {
-            Some(_) => names::is_shown(&pool.common.config, rules, kind, name),
-            None => names::could_have(&pool.common.config, rules, &self.config.separator, kind, name),
+        let could_have = |pool: &&Arc<Pool>| {
+            viewer.scope.is_some()
+                || names::could_have(&pool.common.config, rules, &self.config.separator, kind, name)
         };
         let claimants: Vec<_> = self.pools_with(viewer, kind).filter(could_have).collect();
         // The first upstream that could have a name wins it, so only that one can settle it early.
@@ -108,6 +108,10 @@ impl Fleet {
         {
             return Ok(target);
         }
+        if claimants.is_empty() && self.catalog_now(viewer).is_ambiguous(kind, name) {
+            join_all(self.pools_of(viewer).map(|pool| pool.common.tried())).await;
+            return self.catalog_now(viewer).find(kind, name).ok_or_else(|| CallError::unknown(kind, name));
+        }
         let mut waits: FuturesUnordered<_> =
             claimants.iter().map(|pool| settle(pool, viewer, kind)).collect();
         let mut failure = None;
@@ -127,13 +131,11 @@ impl Fleet {
             let upstream = listed
                 .map(|target| Arc::clone(&target.upstream))
                 .or_else(|| catalog.upstream_by_template(uri));
-            upstream
-                .or_else(|| {
-                    self.linked
-                        .upstream_of(&viewer.caller, uri)
-                        .filter(|upstream| viewer.sees(&self.config, upstream, kind))
-                })
-                .or_else(|| catalog.upstream_by_default(uri))
+            upstream.or_else(|| {
+                self.linked
+                    .upstream_of(&viewer.caller, uri)
+                    .filter(|upstream| viewer.sees(&self.config, upstream, kind))
+            })
         };
         let mut upstream = match self.pools_with(viewer, kind).take(2).collect::<Vec<_>>()[..] {
             [only] => Some(Arc::clone(&only.common.name)),
@@ -152,6 +154,7 @@ impl Fleet {
             upstream = look_up(self.catalog_now(viewer));
         }
         upstream
+            .or_else(|| self.catalog_now(viewer).upstream_by_default(uri))
             .map(|upstream| Arc::new(Target::new(upstream, uri)))
             .ok_or_else(|| CallError::unknown(kind, uri))
     }

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use async_stream::stream;
-use futures_util::{
-    FutureExt, Stream, StreamExt,
-    stream::{BoxStream, SelectAll},
-};
+use futures_util::{FutureExt, Stream, StreamExt, stream::SelectAll};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
     Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Outcome,
@@ -20,13 +17,8 @@ use tower::ServiceExt;
 use super::{
     Inbound, Outbound, Peer,
     input::{Continuation, Rounds},
+    running::Running,
 };
-
-/// A call that has more to say than its result.
-pub struct Running {
-    pub events: BoxStream<'static, Event>,
-    _in_flight: TaskTrackerToken,
-}
 
 enum Begun {
     Done(Outcome),
@@ -99,7 +91,7 @@ pub async fn call_tool(peer: Peer, name: &str, arguments: Json) -> Outcome {
         Begun::Done(outcome) => outcome?,
         Begun::Answered(result) => result,
         Begun::Running(mut running) => loop {
-            if let Event::Done(outcome) = running.events.next().await.ok_or(CallError::Cancelled)? {
+            if let Event::Done(outcome) = running.next().await.ok_or(CallError::Cancelled)? {
                 break outcome?;
             }
         },
@@ -201,7 +193,7 @@ impl Forwarding {
         }
         match self.peer.gateway.stack.clone().oneshot(call).await {
             Ok(Reply::Result(result)) => Begun::Done(Ok(result)),
-            Ok(Reply::Stream(events)) => Begun::Running(Running { events, _in_flight: in_flight }),
+            Ok(Reply::Stream(events)) => Begun::Running(Running::new(events, in_flight)),
             Err(error) => Begun::Done(Err(error)),
         }
     }
@@ -213,7 +205,7 @@ impl Forwarding {
                 let event = tokio::select! {
                     biased;
                     Some(message) = questions.next(), if !questions.is_empty() => Err(message),
-                    event = running.events.next() => Ok(event),
+                    event = running.next() => Ok(event),
                 };
                 match event {
                     Err(message) => yield message,
@@ -226,9 +218,9 @@ impl Forwarding {
                         (None, None) => drop::<Question>(question),
                     },
                     Ok(Some(Event::Done(outcome))) => {
-                        if !questions.is_empty() {
+                        if let Some(session) = self.peer.session.clone().filter(|_| !questions.is_empty()) {
                             // It was only a guess that this call raised them, so they stay open.
-                            tokio::spawn(questions.count());
+                            tokio::spawn(questions.map(move |withdrawal| session.listener.notify(withdrawal)).count());
                         }
                         break yield self.conclude(outcome);
                     }
@@ -302,14 +294,4 @@ fn unexplained_headers(
     let others =
         headers.iter().filter(|(name, _)| target.mirrors.iter().all(|mirror| mirror.header != *name));
     Ok(others.map(|(name, value)| (name.clone(), value.clone())).collect())
-}
-
-#[cfg(test)]
-impl Running {
-    pub fn silent() -> Self {
-        Self {
-            events: futures_util::stream::pending().boxed(),
-            _in_flight: crate::Drain::default().count_call(),
-        }
-    }
 }

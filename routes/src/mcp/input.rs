@@ -11,9 +11,11 @@ use portico_protocol::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Peer, call::Running, parked::Parked};
+use super::{Peer, parked::Parked, running::Running};
 
 const STATE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+/// Larger arguments must be repeated byte for byte: as a tree they would take forty times their size.
+const MAX_NORMALISED: usize = 256 << 10;
 /// A parked call has one question open at a time.
 const PARKED_KEY: &str = "question";
 
@@ -49,12 +51,17 @@ pub struct Rounds<'a> {
 impl Rounds<'_> {
     fn in_context<T>(&self, act: impl FnOnce(&[&str]) -> T) -> T {
         // A client may serialise the same arguments differently the second time.
-        let arguments = self.arguments.map_or("{}".into(), |arguments| match arguments.read::<Value>() {
-            Some(mut value) => {
-                value.sort_all_objects();
-                value.to_string()
+        let arguments = self.arguments.map_or("{}".into(), |arguments| {
+            match Some(arguments)
+                .filter(|arguments| arguments.text().len() <= MAX_NORMALISED)
+                .and_then(Json::read::<Value>)
+            {
+                Some(mut value) => {
+                    value.sort_all_objects();
+                    value.to_string()
+                }
+                None => arguments.text().to_owned(),
             }
-            None => arguments.text().to_owned(),
         });
         act(&[
             "requestState",

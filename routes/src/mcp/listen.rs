@@ -2,7 +2,7 @@
 
 use async_stream::stream;
 use futures_util::{Stream, StreamExt};
-use portico_protocol::{Era, Json, ListKind, Message, Object, RpcError, meta};
+use portico_protocol::{Era, Json, ListKind, Message, Object, RpcError, code, meta};
 use portico_upstream::{Listener, Notice};
 
 use super::{Inbound, Outbound, Peer, call};
@@ -43,21 +43,23 @@ async fn honour(peer: &Peer, request: &Inbound, listener: &Listener) -> Result<O
             "subscriptions/listen needs a client that accepts text/event-stream",
         ));
     }
+    peer.admit_stream().map_err(|why| RpcError::new(code::INTERNAL_ERROR, why))?;
     let filter = request
         .params
         .object("notifications")
         .ok_or_else(|| RpcError::invalid_params("subscriptions/listen needs \"notifications\""))?;
-    let uris = filter.get("resourceSubscriptions").and_then(Json::items).unwrap_or_default();
-    if uris.len() > MAX_URIS {
+    let uris = filter.get("resourceSubscriptions");
+    if uris.and_then(Json::count) > Some(MAX_URIS) {
         return Err(RpcError::invalid_params(format_args!(
             "A client may subscribe to {MAX_URIS} resources at most"
         )));
     }
     let lists = ListKind::ALL.into_iter().map(ListKind::filter).filter(|key| filter.flag(key));
     let mut honoured = lists.fold(Object::new(), |honoured, key| honoured.with(key, true));
-    let attempts = futures_util::stream::iter(uris).map(|uri| async move {
-        call::subscribe(peer, request, listener.id(), uri.clone()).await.ok().map(|_| uri)
-    });
+    let attempts =
+        futures_util::stream::iter(uris.and_then(Json::items).unwrap_or_default()).map(|uri| async move {
+            call::subscribe(peer, request, listener.id(), uri.clone()).await.ok().map(|_| uri)
+        });
     let subscribed: Vec<_> =
         attempts.buffered(PARALLEL_SUBSCRIPTIONS).filter_map(std::future::ready).collect().await;
     if !subscribed.is_empty() {

@@ -7,6 +7,7 @@ mod input;
 mod listen;
 mod local;
 mod parked;
+mod running;
 mod session;
 mod sessions;
 
@@ -118,6 +119,15 @@ impl Peer {
     pub fn call(&self, method: Method, target: Result<Arc<Target>, CallError>) -> Call {
         let request_id = self.request_id.clone().unwrap_or_else(RequestId::generate);
         Call::new(method, target, self.caller().clone(), self.via, request_id)
+    }
+
+    /// Whether there is room for one more stream that belongs to no session.
+    pub fn admit_stream(&self) -> Result<(), &'static str> {
+        if self.gateway.fleet.is_full_of_listeners() {
+            Err("Too many streams are open; try again later")
+        } else {
+            Ok(())
+        }
     }
 
     pub fn viewer(&self, era: Era) -> Viewer {

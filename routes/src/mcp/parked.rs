@@ -1,12 +1,12 @@
 //! Calls that wait for a modern client to come back with an answer.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, future::poll_fn, sync::Arc, task::Poll};
 
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Question, random_id};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::call::Running;
+use super::running::Running;
 
 const MAX_PARKED: usize = 4096;
 const MAX_PER_CALLER: usize = 1024;
@@ -20,7 +20,8 @@ pub struct Parked {
 
 struct Slot {
     caller: Caller,
-    parked: Parked,
+    /// Shared with the task that keeps the call going.
+    parked: Arc<Mutex<Option<Parked>>>,
     _expiry: AbortOnDropHandle<()>,
 }
 
@@ -44,9 +45,14 @@ impl ParkedCalls {
             return Err(Box::new(parked));
         }
         let (handle, calls) = (random_id(), Arc::clone(self));
-        let expiring = handle.clone();
+        let (expiring, parked) = (handle.clone(), Arc::new(Mutex::new(Some(parked))));
+        let attended = Arc::clone(&parked);
         let expiry = tokio::spawn(async move {
-            ending.run_until_cancelled(tokio::time::sleep(Question::PATIENCE)).await;
+            let attend = poll_fn(|cx| {
+                attended.lock().iter_mut().for_each(|parked| parked.running.run_unheard(cx));
+                Poll::<()>::Pending
+            });
+            ending.run_until_cancelled(tokio::time::timeout(Question::PATIENCE, attend)).await;
             drop(calls.take(&expiring));
         });
         slots.insert(
@@ -58,7 +64,8 @@ impl ParkedCalls {
 
     /// A handle works once.
     pub fn take(&self, handle: &str) -> Option<Parked> {
-        self.0.lock().remove(handle).map(|slot| slot.parked)
+        let slot = self.0.lock().remove(handle)?;
+        slot.parked.lock().take()
     }
 }
 
@@ -72,8 +79,13 @@ mod tests {
     use super::*;
 
     fn park(calls: &Arc<ParkedCalls>, caller: &str) -> Option<String> {
-        let parked =
-            Parked { running: Running::silent(), question: Question::new(Ask::Roots, Object::new()).0 };
+        let parked = Parked {
+            running: Running::new(
+                Box::pin(futures_util::stream::pending()),
+                crate::Drain::default().count_call(),
+            ),
+            question: Question::new(Ask::Roots, Object::new()).0,
+        };
         calls.put(&Caller::new(caller), parked, CancellationToken::new()).ok()
     }
 

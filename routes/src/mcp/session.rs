@@ -52,8 +52,12 @@ struct Booking(Arc<Session>, u64);
 impl Drop for Booking {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
-        if state.in_flight.remove(&self.1).is_none() {
-            state.questions.remove(&self.1);
+        let is_unanswered =
+            state.in_flight.remove(&self.1).is_none() && state.questions.remove(&self.1).is_some();
+        drop(state);
+        if is_unanswered {
+            // Its own stream is gone, and the client still has a dialog open.
+            self.0.listener.notify(Message::cancellation(self.1));
         }
     }
 }
@@ -135,6 +139,7 @@ impl Session {
                 Some(answer) => question.answer(answer),
                 None => {
                     drop(question);
+                    session.refuse(&(*id).into());
                     yield Message::cancellation(*id);
                 }
             }
@@ -148,7 +153,7 @@ impl Session {
         }
     }
 
-    /// Refuses a question that never reached the client.
+    /// Forgets a question, which refuses it, without telling the client.
     pub fn refuse(&self, id: &Id) {
         id.number().map(|id| self.state.lock().questions.remove(&id));
     }

@@ -47,6 +47,10 @@ impl Rejection {
         self
     }
 
+    pub fn unavailable(why: &str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, why)
+    }
+
     pub fn wrong_method(allowed: &'static str) -> Response {
         ([(header::ALLOW, allowed)], Self::new(StatusCode::METHOD_NOT_ALLOWED, format_args!("Use {allowed}")))
             .into_response()

@@ -31,6 +31,7 @@ impl Drop for Registration {
 
 pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Response, Rejection> {
     let peer = Peer::of_request(Arc::clone(&gateway), &head, Via::Sse)?;
+    peer.admit_stream().map_err(Rejection::unavailable)?;
     let id = peer.credential.ticket.clone().unwrap_or_else(random_id);
     let (duplex, replies) = Duplex::open(peer);
     let endpoint =

@@ -139,9 +139,7 @@ fn join(peer: &mut Peer, map: &HeaderMap) -> Result<(), Rejection> {
     };
     peer.session = Some(peer.gateway.sessions.find(peer, id).map_err(|refusal| match refusal {
         Refusal::Unknown => Rejection::new(StatusCode::NOT_FOUND, "Session not found; send initialize again"),
-        Refusal::Full => {
-            Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "Too many sessions are in use; try again later")
-        }
+        Refusal::Full => Rejection::unavailable("Too many sessions are in use; try again later"),
     })?);
     Ok(())
 }
@@ -155,6 +153,9 @@ fn get(mut peer: Peer, map: &HeaderMap) -> Served {
         return Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, "Accept must allow text/event-stream"));
     }
     join(&mut peer, map)?;
+    if peer.session.is_none() {
+        peer.admit_stream().map_err(Rejection::unavailable)?;
+    }
     // Without a session there are still changes of the lists to hear of.
     let session =
         peer.session.take().unwrap_or_else(|| Session::new(&peer, Client::bare(peer.assumed_revision)));

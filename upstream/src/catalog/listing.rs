@@ -65,6 +65,9 @@ pub struct Source<'a> {
 
 impl List {
     pub fn new(kind: ListKind, listed: &[Json], ttl: Option<Duration>, source: &Source<'_>) -> Self {
+        if kind == ListKind::Tools {
+            tool::report_unmatched_rules(listed, source);
+        }
         let mut seen = HashSet::new();
         let entries = listed.iter().filter_map(|listed| Entry::new(kind, listed, source));
         // A server that repeats its cursor repeats a page.

@@ -45,7 +45,7 @@ pub struct Catalog {
 struct Shelf {
     /// In the order of the configuration, then of each upstream's own list.
     entries: Vec<Arc<Entry>>,
-    /// Every name that reaches an entry. `None` marks an original name that several upstreams have.
+    /// Every name that reaches an entry. `None` marks an original name that several upstreams have, or may have.
     by_name: HashMap<String, Option<Arc<Target>>>,
     /// For clients without and with support for MCP Apps.
     rendered: [OnceLock<Rendered>; 2],
@@ -86,7 +86,10 @@ impl Catalog {
                 let known = upstreams.clone().filter_map(|(_, published)| {
                     Some((&published.listings.as_ref()?[era as usize], published.withdrawn))
                 });
-                catalog.shelves[kind as usize].add_original_names(kind, rules, known);
+                let is_settled = upstreams
+                    .clone()
+                    .all(|(_, published)| published.listings.is_some() || published.has_failed);
+                catalog.shelves[kind as usize].add_original_names(kind, rules, is_settled, known);
             }
         }
         catalog
@@ -126,6 +129,10 @@ impl Catalog {
 
     pub(crate) fn find(&self, kind: ListKind, name: &str) -> Option<Arc<Target>> {
         self.shelves[kind as usize].by_name.get(name)?.clone()
+    }
+
+    pub(crate) fn is_ambiguous(&self, kind: ListKind, name: &str) -> bool {
+        self.shelves[kind as usize].by_name.get(name).is_some_and(Option::is_none)
     }
 
     pub(crate) fn upstream_by_template(&self, uri: &str) -> Option<Arc<str>> {
@@ -203,17 +210,19 @@ impl Catalog {
 
 impl Shelf {
     /// Lets an upstream's own name for a thing reach it too, where that is unambiguous: an MCP App calls
-    /// tools by those names. A withdrawn upstream still counts, or its calls would go to a namesake.
+    /// tools by those names. A withdrawn upstream still counts, and so does any that is still on its
+    /// first start, or their calls would go to a namesake.
     fn add_original_names<'a>(
         &mut self,
         kind: ListKind,
         rules: Option<&Rules>,
+        is_settled: bool,
         listings: impl Iterator<Item = (&'a Arc<Listing>, bool)>,
     ) {
         let mut originals = HashMap::<&str, Option<Arc<Target>>>::new();
         for (listing, withdrawn) in listings {
             for entry in listing.entries(kind).iter().filter(|entry| entry.is_allowed_by(rules)) {
-                let target = (!withdrawn).then(|| Arc::clone(&entry.target));
+                let target = (is_settled && !withdrawn).then(|| Arc::clone(&entry.target));
                 originals.entry(&entry.target.name).and_modify(|first| *first = None).or_insert(target);
             }
         }

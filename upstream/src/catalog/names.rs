@@ -24,18 +24,14 @@ pub fn could_have(
     kind: ListKind,
     name: &str,
 ) -> bool {
-    let is_rename =
-        |(original, renamed): (&String, &String)| renamed == name && is_shown(config, rules, kind, original);
+    // A hidden name must fare as one that does not exist: with the prefix it may be anything, and as a
+    // rename it is nothing.
+    let is_shown = |original: &str| {
+        config.tools.shows(original) && rules.is_none_or(|rules| rules.allows(&config.name, Some(original)))
+    };
+    let is_rename = |(original, renamed): (&String, &String)| renamed == name && is_shown(original);
     kind == ListKind::Tools && config.tools.rename.iter().any(is_rename)
-        || after_prefix(&config.prefix, separator, name)
-            .is_some_and(|rest| is_shown(config, rules, kind, rest) || is_fingerprinted(name))
-}
-
-/// Whether the filters and a caller's policy would let a thing of this name through.
-pub fn is_shown(config: &UpstreamConfig, rules: Option<&Rules>, kind: ListKind, original: &str) -> bool {
-    kind != ListKind::Tools
-        || config.tools.shows(original)
-            && rules.is_none_or(|rules| rules.allows(&config.name, Some(original)))
+        || after_prefix(&config.prefix, separator, name).is_some()
 }
 
 fn is_allowed(character: char) -> bool {

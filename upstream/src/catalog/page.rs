@@ -1,5 +1,7 @@
 //! List results, a page at a time.
 
+use std::collections::HashMap;
+
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use portico_config::CatalogMode;
 use portico_protocol::{Capabilities, Era, Json, ListKind, Object, RpcError};
@@ -11,6 +13,7 @@ pub struct Rendered {
     /// Each entry with the cursor that leads to it. Unlike an offset, a cursor made from the name still
     /// finds its place after the list has changed, and on another replica.
     entries: Vec<(String, Json)>,
+    positions: HashMap<String, usize>,
     first_page: Object,
 }
 
@@ -28,8 +31,7 @@ impl Catalog {
         let Some(cursor) = cursor.filter(|cursor| **cursor != Json::NULL) else {
             return Ok(rendered.first_page.clone());
         };
-        let start =
-            cursor.string().and_then(|cursor| rendered.entries.iter().position(|(own, _)| *own == cursor));
+        let start = cursor.string().and_then(|cursor| rendered.positions.get(&*cursor).copied());
         let start =
             start.ok_or_else(|| RpcError::invalid_params("Invalid cursor; list again from the start"))?;
         Ok(self.page_from(kind, &rendered.entries[start..]))
@@ -43,7 +45,9 @@ impl Catalog {
         let listed = listed.map(|entry| (self.name_of(entry), entry.shown_as(self.name_of(entry), self.era)));
         let entries: Vec<_> =
             listed.map(|(name, entry)| (BASE64_URL_SAFE_NO_PAD.encode(name), entry)).collect();
-        Rendered { first_page: self.page_from(kind, &entries), entries }
+        let paged = entries.iter().enumerate().filter(|_| self.page_size > 0);
+        let positions = paged.map(|(position, (cursor, _))| (cursor.clone(), position)).collect();
+        Rendered { positions, first_page: self.page_from(kind, &entries), entries }
     }
 
     fn page_from(&self, kind: ListKind, rest: &[(String, Json)]) -> Object {

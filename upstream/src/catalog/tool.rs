@@ -1,8 +1,8 @@
 //! What the configuration, and the strictness of clients, do to a tool's definition.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, cell::LazyCell, sync::Arc};
 
-use portico_config::ToolRules;
+use portico_config::{ToolRules, glob};
 use portico_protocol::{Incident, Json, Object, headers::Mirror, translate::is_object_schema};
 
 use super::{Entry, Source};
@@ -40,6 +40,30 @@ pub fn shape(mut entry: Entry, source: &Source<'_>) -> Option<Entry> {
     let visibility: Option<Vec<String>> = ui.get("visibility").and_then(Json::read);
     entry.is_app_only = visibility.is_some_and(|audience| !audience.iter().any(|member| member == "model"));
     Some(entry)
+}
+
+/// A `deny` with a slip in it hides nothing, and nobody would notice. A pattern with `*` may well be
+/// there for tools to come, unless it has the prefix that only clients use.
+pub fn report_unmatched_rules(listed: &[Json], source: &Source<'_>) {
+    let (rules, prefix) = (&source.config.tools, [&source.config.prefix, source.separator].concat());
+    let names = LazyCell::new(|| {
+        listed.iter().filter_map(|tool| Some(tool.object()?.string("name")?.into_owned())).collect::<Vec<_>>()
+    });
+    let all = rules.allow.iter().chain(&rules.deny).chain(rules.rename.keys()).chain(rules.describe.keys());
+    for rule in all.filter(|rule| !rule.contains('*') || rule.starts_with(&prefix)) {
+        if !names.iter().any(|name| glob::matches(rule, name)) {
+            let hint = if rule.starts_with(&prefix) {
+                "; rules take the upstream's own names, without the prefix"
+            } else {
+                ""
+            };
+            Incident::ToolRuleUnmatched.report(
+                source.upstream,
+                rule,
+                format_args!("this rule under `tools` matches no tool{hint}"),
+            );
+        }
+    }
 }
 
 /// Clients reject a whole list over one schema that is not of `"type": "object"`.

@@ -69,6 +69,8 @@ struct Status {
 pub struct Published {
     /// `None` until it has started once.
     pub listings: Option<ByEra<Arc<Listing>>>,
+    /// Whether a start has failed, so that nothing is to be gained by waiting for its lists.
+    pub has_failed: bool,
     /// Whether it has been given up on.
     pub withdrawn: bool,
 }

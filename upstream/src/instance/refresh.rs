@@ -23,6 +23,9 @@ const REREAD_WAIT: Duration = Duration::from_secs(1);
 /// How long a list is trusted when its upstream neither announces changes nor gives a lifetime.
 const UNANNOUNCED_TTL: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A list that fails is tried this often by itself, and after that whenever a client asks for it.
+const UNASKED_RETRIES: u32 = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAGES: usize = 100_000;
 
 /// Which lists are in doubt. Arrays are indexed by `kind as usize`.
@@ -30,6 +33,8 @@ const MAX_PAGES: usize = 100_000;
 pub struct Freshness {
     stale: [bool; 4],
     reading: [bool; 4],
+    /// Whether the last attempt to read each failed.
+    failed: [bool; 4],
     /// The changes that the upstream announced, which clients hear of even if the list looks the same.
     announced: Vec<(Era, ListKind)>,
     /// When each list was last read, and the count of tool calls at that time.
@@ -54,18 +59,25 @@ impl Instance {
     /// Gives a list that is, or may be, out of date a moment to be reread.
     pub async fn freshen(&self, kind: ListKind, era: Era) {
         let Some(link) = self.open_link(era) else { return self.want(Duration::ZERO) };
-        if !link.announces(kind) && link.server().declares(kind.capability(), None) {
+        // Servers declare that they announce changes to resources, then list them from a database.
+        let is_announced = link.announces(kind) && kind != ListKind::Resources;
+        if link.server().declares(kind.capability(), None) {
             self.status.send_if_modified(|status| {
                 let ttl = status
                     .published
                     .listing(era)
                     .and_then(|listing| listing.list(kind).ttl)
                     .unwrap_or_default();
-                let expired = status.freshness.read_at[kind as usize].is_some_and(|(at, calls)| {
-                    at.elapsed() >= ttl
-                        && (at.elapsed() >= UNANNOUNCED_TTL || calls != self.tool_calls.load(Relaxed))
-                });
-                status.freshness.stale[kind as usize] |= expired;
+                let freshness = &mut status.freshness;
+                let expired =
+                    freshness.read_at[kind as usize].is_some_and(|(at, calls)| match at.elapsed() {
+                        age if freshness.failed[kind as usize] => age >= REREAD_WAIT,
+                        age if is_announced => !ttl.is_zero() && age >= ttl,
+                        age => {
+                            age >= ttl && (age >= UNANNOUNCED_TTL || calls != self.tool_calls.load(Relaxed))
+                        }
+                    });
+                freshness.stale[kind as usize] |= expired;
                 expired
             });
         }
@@ -93,8 +105,7 @@ impl Instance {
         for (kind, lists) in others {
             match lists {
                 Ok(Ok(lists)) => store(&mut listings, kind, lists),
-                Ok(Err(error)) => Incident::ListFailed.report(&self.name, kind.method(), error),
-                Err(_) => self.status.send_modify(|status| status.freshness.mark(kind, None)),
+                _ => self.status.send_modify(|status| status.freshness.mark(kind, None)),
             }
         }
         Ok(listings.map(Arc::new))
@@ -106,34 +117,30 @@ impl Instance {
     }
 
     async fn keep_one_fresh(&self, links: &ByEra<Arc<Link>>, kind: ListKind) {
-        let (mut changes, mut pause) = (self.status.subscribe(), Duration::ZERO);
+        let (mut changes, mut pause, mut failures) = (self.status.subscribe(), Duration::ZERO, 0);
+        let mut announced = Vec::new();
         loop {
             drop(changes.wait_for(|status| status.freshness.stale[kind as usize]).await);
-            let mut announced = Vec::new();
             self.status.send_modify(|status| {
                 let freshness = &mut status.freshness;
                 (freshness.stale[kind as usize], freshness.reading[kind as usize]) = (false, true);
                 announced.extend(freshness.announced.extract_if(.., |(_, changed)| *changed == kind));
             });
-            if Arc::ptr_eq(&links[0], &links[1]) && !announced.is_empty() {
-                announced = Era::BOTH.map(|era| (era, kind)).to_vec();
-            }
-            match timeout(self.config.startup_timeout, self.read(links, kind)).await {
-                Ok(Ok(lists)) => self.publish(&announced, |published| {
-                    if let Some(listings) = &mut published.listings {
-                        let mut next = listings.each_ref().map(|listing| Listing::clone(listing));
-                        store(&mut next, kind, lists);
-                        *listings = next.map(Arc::new);
-                    }
-                }),
-                Ok(Err(error)) => Incident::ListFailed.report(&self.name, kind.method(), error),
-                Err(_) => {
-                    Incident::ListFailed.report(&self.name, kind.method(), "no answer within startup_timeout")
+            // One link speaks for the clients of both eras.
+            let concerned =
+                |era: &Era| announced.iter().any(|(own, _)| own == era || Arc::ptr_eq(&links[0], &links[1]));
+            announced = Era::BOTH.into_iter().filter(concerned).map(|era| (era, kind)).collect();
+            match self.reread(links, kind, &announced).await {
+                Ok(()) => (failures, announced) = (0, Vec::new()),
+                Err(why) => {
+                    failures += 1;
+                    Incident::ListFailed.report(&self.name, kind.method(), why);
                 }
             }
             let mut again = false;
             self.status.send_modify(|status| {
-                status.freshness.reading[kind as usize] = false;
+                (status.freshness.reading[kind as usize], status.freshness.failed[kind as usize]) =
+                    (false, failures > 0);
                 again = status.freshness.announced.iter().any(|(_, changed)| *changed == kind);
             });
             // Some servers announce a change whenever they are listed.
@@ -142,10 +149,32 @@ impl Instance {
             } else {
                 Duration::ZERO
             };
-            if again {
+            if (1..=UNASKED_RETRIES).contains(&failures) {
+                sleep(pause.max(RETRY_PAUSE * failures)).await;
+                self.status.send_modify(|status| status.freshness.mark(kind, None));
+            } else if again {
                 sleep(pause).await;
             }
         }
+    }
+
+    async fn reread(
+        &self,
+        links: &ByEra<Arc<Link>>,
+        kind: ListKind,
+        announced: &[(Era, ListKind)],
+    ) -> Result<(), String> {
+        let lists = timeout(self.config.startup_timeout, self.read(links, kind)).await;
+        let lists =
+            lists.map_err(|_| "no answer within startup_timeout")?.map_err(|error| error.to_string())?;
+        self.publish(announced, |published| {
+            if let Some(listings) = &mut published.listings {
+                let mut next = listings.each_ref().map(|listing| Listing::clone(listing));
+                store(&mut next, kind, lists);
+                *listings = next.map(Arc::new);
+            }
+        });
+        Ok(())
     }
 
     async fn read(&self, links: &ByEra<Arc<Link>>, kind: ListKind) -> Result<ByEra<List>, CallError> {

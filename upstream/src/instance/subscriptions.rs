@@ -5,14 +5,16 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use portico_protocol::{CallError, Era, Object, Reason, meta, translate};
-use tokio::time::timeout;
+use portico_protocol::{CallError, Era, Incident, Object, Reason, meta, translate};
+use tokio::{sync::OwnedMutexGuard, time::timeout};
 
 use super::Instance;
 use crate::{Listener, Notice, link::Feed, pool::Lease};
 
 const MAX_TOPICS: usize = 4096;
+const PARALLEL_RESTORES: usize = 16;
 
 /// A URI, and the era of the link that it was first subscribed on.
 type Key = (Era, String);
@@ -20,14 +22,14 @@ type Key = (Era, String);
 #[derive(Default)]
 pub struct Topics {
     table: Mutex<HashMap<Key, Topic>>,
-    /// Held while the upstream is told of a change, so that it hears of them in order.
-    turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct Topic {
     listeners: Vec<Arc<Weak<Listener>>>,
     feed: Option<Feed>,
+    /// Held while the upstream is told of a change, so that it hears of them in order.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// One listener's interest in one resource. When the last is dropped, the upstream is told.
@@ -51,8 +53,7 @@ impl Subscription {
             listener: Arc::new(Arc::downgrade(listener)),
         };
         let topics = &subscription.instance.topics;
-        let turn = topics.turn.lock().await;
-        let is_fed = {
+        {
             let mut table = topics.table.lock();
             if table.len() >= MAX_TOPICS && !table.contains_key(&subscription.key) {
                 return Err(subscription
@@ -62,9 +63,9 @@ impl Subscription {
             // Joined first, because an update may follow the upstream's reply at once.
             let topic = table.entry(subscription.key.clone()).or_default();
             topic.listeners.push(Arc::clone(&subscription.listener));
-            topic.feed.is_some()
-        };
-        if !is_fed {
+        }
+        let turn = topics.turn(&subscription.key).await;
+        if topics.table.lock().get(&subscription.key).is_some_and(|topic| topic.feed.is_none()) {
             topics.set_feed(&subscription.key, Some(link.open_feed(uri).await?));
         }
         drop(turn);
@@ -92,30 +93,49 @@ impl Topics {
         }
     }
 
+    async fn turn(&self, key: &Key) -> Option<OwnedMutexGuard<()>> {
+        let turn = Arc::clone(&self.table.lock().get(key)?.turn);
+        Some(turn.lock_owned().await)
+    }
+
     async fn close_if_unused(&self, key: &Key) {
-        let _turn = self.turn.lock().await;
-        let unused = {
-            let mut table = self.table.lock();
-            if table.get(key).is_some_and(|topic| topic.listeners.is_empty()) {
-                table.remove(key)
-            } else {
-                None
-            }
-        };
-        if let Some(feed) = unused.and_then(|topic| topic.feed) {
+        let _turn = self.turn(key).await;
+        let feed = self
+            .table
+            .lock()
+            .get_mut(key)
+            .filter(|topic| topic.listeners.is_empty())
+            .and_then(|topic| topic.feed.take());
+        if let Some(feed) = feed {
             feed.close().await;
+        }
+        // Whoever has joined meanwhile is waiting for this topic's turn, so it must stay.
+        let mut table = self.table.lock();
+        if table.get(key).is_some_and(|topic| topic.listeners.is_empty() && topic.feed.is_none()) {
+            table.remove(key);
         }
     }
 
     /// Subscribes again at an upstream that has restarted.
     pub(super) async fn restore(&self, instance: &Instance) {
-        let _turn = self.turn.lock().await;
         let keys: Vec<Key> = self.table.lock().keys().cloned().collect();
-        for key in keys {
+        let restore = |key: Key| async move {
+            let _turn = self.turn(&key).await;
             let Some(link) = instance.open_link(key.0) else { return };
-            let feed = timeout(instance.config.startup_timeout, link.open_feed(&key.1)).await;
-            self.set_feed(&key, feed.ok().and_then(Result::ok));
-        }
+            let feed = timeout(instance.config.startup_timeout, link.open_feed(&key.1))
+                .await
+                .ok()
+                .and_then(Result::ok);
+            if feed.is_none() {
+                Incident::NotificationDropped.report(
+                    &instance.name,
+                    "resources/subscribe",
+                    "a subscription could not be renewed after a restart",
+                );
+            }
+            self.set_feed(&key, feed);
+        };
+        stream::iter(keys).for_each_concurrent(PARALLEL_RESTORES, restore).await;
     }
 
     pub(super) fn publish(&self, upstream: &str, era: Era, mut params: Object) {

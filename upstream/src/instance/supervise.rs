@@ -180,8 +180,10 @@ impl Instance {
             } else if !matches!(self.config.launch, Launch::Blocked(_)) {
                 Incident::UpstreamGaveUp.report(&self.name, "", "restart.enabled is false, so it stays down");
             }
-            self.publish(&[], |published| published.withdrawn = true);
         }
+        self.publish(&[], |published| {
+            (published.has_failed, published.withdrawn) = (true, plan.unasked.is_none())
+        });
         self.status.send_modify(|status| {
             status.phase = Phase::Down { cause, available: plan.on_demand.map(|wait| Instant::now() + wait) };
             status.failed_starts += u64::from(failed_to_start);

@@ -175,6 +175,9 @@ impl Exchange {
 
     fn fail(&mut self, fault: Fault) {
         self.delivery = None;
+        if fault.sent {
+            self.link.board.lock().abandon(self.id);
+        }
         self.link.board.lock().deliver(self.id, Event::Done(Err(self.link.failure(fault.clone()))));
         if fault.sent && self.cancels_by_message {
             self.link.post(&Message::cancellation(self.id));

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use futures_util::future::abortable;
 use portico_protocol::{
-    Ask, CallError, Capabilities, Era, Event, Id, Incident, ListKind, Message, Object, Question, Request,
-    RpcError, framing::Frame, meta, printable,
+    Ask, CallError, Capabilities, Era, Event, Id, Incident, ListKind, Message, Object, Question, Reason,
+    Request, RpcError, framing::Frame, meta, printable,
 };
 
 use super::{Link, Observer, switchboard::Attribution};
-use crate::wire::{Unreadable, excerpt, unpack};
+use crate::wire::{Fault, Unreadable, unpack};
 
 const MAX_QUESTIONS: usize = 1024;
 const MAX_HELD: usize = 8;
@@ -47,7 +47,7 @@ impl Link {
             ));
             Incident::ServerRequestDropped.report(&self.context.upstream, "", fault.detail);
         } else if let Some(line) = source {
-            tracing::info!(upstream = %self.context.upstream, "not MCP: {}", excerpt(line, 1000));
+            self.context.stderr.log(&self.context.upstream, "not MCP", line);
         } else {
             Incident::NotificationDropped.report(&self.context.upstream, "", fault.detail);
         }
@@ -123,8 +123,11 @@ impl Link {
 
     fn withdraw(&self, id: Option<Id>) {
         match self.era() {
-            // A modern server asks nothing. It cancels only to end a subscription.
-            Era::Modern => self.deliver_to(id, Event::Done(Ok(Object::new()))),
+            // A modern server asks nothing, so it is ending one of our requests: a subscription, as a rule.
+            Era::Modern => self.deliver_to(
+                id,
+                Event::Done(Err(self.failure(Fault::sent(Reason::BadResponse, "cancelled the request")))),
+            ),
             Era::Legacy => id
                 .and_then(|id| self.board.lock().questions.remove(&id))
                 .into_iter()

@@ -16,8 +16,8 @@ use futures_util::StreamExt;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use portico_protocol::{
-    CallError, Caller, Capabilities, Era, Event, Json, ListKind, LogLevel, Message, Object, Outcome,
-    Question, Reason, Revision,
+    CallError, Caller, Capabilities, Era, Event, Incident, Json, ListKind, LogLevel, Message, Object,
+    Outcome, Question, Reason, Revision,
 };
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -28,6 +28,8 @@ use crate::wire::{Extent, Fault, StderrTail, Wire};
 
 /// How long a message that nobody waits on may take to deliver.
 const COURTESY: Duration = Duration::from_secs(10);
+/// The most such messages on their way at once. Each has a connection of its own.
+const MAX_POSTS: usize = 1024;
 
 /// Takes what arrives on a link and belongs to no call.
 pub trait Observer: Send + Sync {
@@ -176,12 +178,27 @@ impl Link {
 
     /// Sends a notification or a response without waiting.
     pub fn post(&self, message: &Message) {
-        if let Ok(Some(mut delivery)) = self.wire.send(message, HeaderMap::new()) {
-            self.context.tasks.spawn(
-                self.closed
-                    .clone()
-                    .run_until_cancelled_owned(timeout(COURTESY, async move { delivery.next().await })),
-            );
+        let upstream = Arc::clone(&self.context.upstream);
+        let lost = move |why: &str| {
+            Incident::NotificationDropped.report(
+                &upstream,
+                "",
+                format_args!("a message to it was lost: it {why}"),
+            )
+        };
+        match self.wire.send(message, HeaderMap::new()) {
+            Ok(None) => {}
+            Ok(Some(_)) if self.context.tasks.len() >= MAX_POSTS => lost("has too many on their way"),
+            Ok(Some(mut delivery)) => {
+                drop(self.context.tasks.spawn(self.closed.clone().run_until_cancelled_owned(async move {
+                    match timeout(COURTESY, delivery.next()).await {
+                        Ok(Some(Err(fault))) => lost(&fault.detail),
+                        Err(_) => lost("did not answer"),
+                        Ok(_) => {}
+                    }
+                })))
+            }
+            Err(fault) => lost(&fault.detail),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, FutureExt, select};
 use portico_config::{Command, Launch, Protocol, Remote, RemoteKind, UpstreamConfig};
 use portico_protocol::{CallError, Era, Failure, Reason, framing::SseEvent};
 use tokio::time::{Instant, timeout};
@@ -104,27 +104,49 @@ async fn remote(
 ) -> Result<[Arc<Link>; 2], CallError> {
     let endpoint =
         Arc::new(Endpoint::new(remote, context.message_limit).map_err(|fault| context.failure(fault))?);
-    let legacy = Box::pin(legacy_remote(remote.kind, &endpoint, context));
-    let modern = Box::pin(streamable(Era::Modern, &endpoint, context));
-    match (forced, remote.kind) {
-        (Some(Era::Modern), _) => return modern.await.map(for_both),
-        (Some(Era::Legacy), _) | (_, Some(RemoteKind::Sse)) => return legacy.await.map(for_both),
-        _ => {}
+    let open = |era| match era {
+        Era::Legacy => legacy_remote(remote.kind, &endpoint, context).boxed(),
+        Era::Modern => streamable(era, &endpoint, context).boxed(),
+    };
+    if let Some(era) = forced.or((remote.kind == Some(RemoteKind::Sse)).then_some(Era::Legacy)) {
+        return open(era).await.map(for_both);
     }
     let started = Instant::now();
-    let grace = || SECOND_ERA + started.elapsed();
-    match select(legacy, modern).await {
-        Either::Left((Ok(legacy), modern)) => Ok(match timeout(grace(), modern).await {
-            Ok(Ok(modern)) => [legacy, modern],
-            _ => for_both(legacy),
-        }),
-        Either::Right((Ok(modern), legacy)) => Ok(match timeout(grace(), legacy).await {
-            Ok(Ok(legacy)) => [legacy, modern],
-            _ => for_both(modern),
-        }),
-        Either::Left((Err(error), modern)) => modern.await.map(for_both).map_err(|_| error),
-        Either::Right((Err(_), legacy)) => legacy.await.map(for_both),
+    let (era, first, second) = match select(open(Era::Legacy), open(Era::Modern)).await {
+        Either::Left((first, second)) => (Era::Legacy, first, second),
+        Either::Right((first, second)) => (Era::Modern, first, second),
+    };
+    let (era, link, other) = match first {
+        Ok(link) => (era, link, timeout(SECOND_ERA + started.elapsed(), second).await.ok()),
+        // Of two failures, the legacy one says more: most servers are of that era.
+        Err(error) => match second.await {
+            Ok(link) => (era.other(), link, Some(Err(error))),
+            Err(later) => return Err(if era == Era::Legacy { error } else { later }),
+        },
+    };
+    let other = match other {
+        // A server that is only just coming up says nothing about its eras, and this one has come up since.
+        Some(Err(error)) if is_inconclusive(&error) => timeout(SECOND_ERA, open(era.other())).await.ok(),
+        other => other,
+    };
+    if other.as_ref().is_none_or(|other| other.as_ref().is_err_and(is_inconclusive)) {
+        tracing::warn!(upstream = %context.upstream, "it gave no clear answer in the {:?} era, so it is spoken to in the other until it reconnects", era.other());
     }
+    let mut links = for_both(link);
+    if let Some(Ok(other)) = other {
+        links[era.other() as usize] = other;
+    }
+    Ok(links)
+}
+
+fn is_inconclusive(error: &CallError) -> bool {
+    matches!(
+        error,
+        CallError::Failed(Failure {
+            reason: Reason::Unavailable | Reason::Disconnected | Reason::Overloaded,
+            ..
+        })
+    )
 }
 
 async fn legacy_remote(kind: Option<RemoteKind>, endpoint: &Arc<Endpoint>, context: &Arc<Context>) -> Opened {

@@ -96,6 +96,7 @@ impl Link {
         let (mut tried, mut resume_from, mut pacing, mut has_worked) =
             (Some(tried), None, Pacing::new(), false);
         loop {
+            let is_resuming = resume_from.is_some();
             match wire.listen(resume_from.take()).await {
                 Ok(mut events) => {
                     has_worked = true;
@@ -108,9 +109,10 @@ impl Link {
                     resume_from = Streamable::resume_point(&events);
                     self.hears_changes.store(false, Relaxed);
                 }
-                Err(fault @ Fault { extent: Extent::Session | Extent::Doubt, .. }) if has_worked => {
-                    return self.close(fault);
-                }
+                // It may be only the event id that has expired, so the next try goes without.
+                Err(_) if is_resuming => {}
+                Err(fault @ Fault { extent: Extent::Session, .. }) if has_worked => return self.close(fault),
+                Err(Fault { extent: Extent::Doubt, .. }) if has_worked => self.doubt_lists(),
                 // A server with no route for GET says 404, as if the session were gone.
                 Err(fault)
                     if !has_worked

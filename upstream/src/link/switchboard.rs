@@ -96,12 +96,20 @@ impl Switchboard {
 
     /// Forgets a call, and says whether the upstream may still be working on it.
     pub fn close(&mut self, id: u64) -> bool {
-        let Some(call) = self.calls.remove(&id).filter(|call| !call.finished) else { return false };
-        if let Some(asker) = call.asker {
-            self.abandoned.retain(|_, since| since.elapsed() < ECHO);
-            self.abandoned.insert(asker.caller, Instant::now());
+        let is_open = self.calls.get(&id).is_some_and(|call| !call.finished);
+        if is_open {
+            self.abandon(id);
         }
-        true
+        self.calls.remove(&id);
+        is_open
+    }
+
+    /// Notes that a call is over for its client, although the upstream may not know that yet.
+    pub fn abandon(&mut self, id: u64) {
+        if let Some(caller) = self.asker(id).map(|asker| asker.caller.clone()) {
+            self.abandoned.retain(|_, since| since.elapsed() < ECHO);
+            self.abandoned.insert(caller, Instant::now());
+        }
     }
 
     /// Queues an event for a call. Returns `false` if it was dropped because the client is too far behind.

@@ -1,6 +1,6 @@
 //! A child process, from spawning it to the end of its whole group.
 
-use std::{collections::VecDeque, io, process::Stdio, sync::Arc, time::Duration};
+use std::{cmp::Ordering, collections::VecDeque, io, process::Stdio, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use portico_config::Command;
@@ -121,13 +121,31 @@ impl Child {
     }
 }
 
-/// The last lines on a child's stderr.
+/// What an upstream writes that is not MCP: it goes to the log, and the last of its stderr is kept.
 #[derive(Default)]
-pub struct StderrTail(Mutex<VecDeque<String>>);
+pub struct StderrTail {
+    lines: Mutex<VecDeque<String>>,
+    /// When the current second began, and how many lines it has had.
+    pace: Mutex<Option<(Instant, u32)>>,
+}
 
 impl StderrTail {
+    pub fn log(&self, upstream: &str, source: &str, line: &[u8]) {
+        let mut pace = self.pace.lock();
+        pace.take_if(|(second, _)| second.elapsed() >= Duration::from_secs(1));
+        let (_, count) = pace.get_or_insert_with(|| (Instant::now(), 0));
+        *count += 1;
+        match (*count).cmp(&(LOGGED_LINES_PER_SECOND + 1)) {
+            Ordering::Less => tracing::info!(upstream, "{source}: {}", excerpt(line, MAX_LINE)),
+            Ordering::Equal => {
+                tracing::warn!(upstream, "its output is flooding; the rest of this second is not logged")
+            }
+            Ordering::Greater => {}
+        }
+    }
+
     fn push(&self, line: String) {
-        let mut lines = self.0.lock();
+        let mut lines = self.lines.lock();
         if lines.len() == TAIL_LINES {
             lines.pop_front();
         }
@@ -136,7 +154,7 @@ impl StderrTail {
 
     /// The lines as the end of a failure message, or nothing if there are none.
     pub fn postscript(&self) -> String {
-        let mut lines = self.0.lock();
+        let mut lines = self.lines.lock();
         if lines.is_empty() {
             String::new()
         } else {
@@ -146,26 +164,17 @@ impl StderrTail {
 }
 
 async fn log_stderr(upstream: Arc<str>, stderr: ChildStderr, tail: Arc<StderrTail>) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    let (mut second, mut logged, mut is_cut) = (Instant::now(), 0, false);
+    let (mut stderr, mut line, mut is_cut) = (BufReader::new(stderr), Vec::new(), false);
     while (&mut stderr)
         .take(4 * MAX_LINE as u64 + 4)
         .read_until(b'\n', &mut line)
         .await
         .is_ok_and(|read| read > 0)
     {
-        if second.elapsed() >= Duration::from_secs(1) {
-            (second, logged) = (Instant::now(), 0);
-        }
         // The rest of an overlong line is dropped: it may begin in the middle of a secret, unrecognisable.
         if !std::mem::replace(&mut is_cut, !line.ends_with(b"\n")) && !line.trim_ascii().is_empty() {
             tail.push(excerpt(&line, TAIL_WIDTH));
-            if logged < LOGGED_LINES_PER_SECOND {
-                tracing::info!(%upstream, "stderr: {}", excerpt(&line, MAX_LINE));
-            } else if logged == LOGGED_LINES_PER_SECOND {
-                tracing::warn!(%upstream, "stderr is flooding; the rest of this second is not logged");
-            }
-            logged += 1;
+            tail.log(&upstream, "stderr", &line);
         }
         line.clear();
     }

@@ -139,19 +139,22 @@ impl Streamable {
             }
             _ => (None, None),
         };
-        // The TypeScript SDK's own examples say 400 where the specification says 404.
-        let disowns = id.is_none()
-            && ["session", "not initialized"].iter().any(|word| fault.detail.to_lowercase().contains(word));
+        // The TypeScript SDK's own examples say 400 where the specification says 404. An error with the
+        // request's id is about the request, which may have run, unless it is a transport's own.
+        let blames_session =
+            ["session", "not initialized"].iter().any(|word| fault.detail.to_lowercase().contains(word));
+        let disowns = match (&id, &error) {
+            (Some(_), Some(error)) => {
+                blames_session && [-32000, -32001, code::INVALID_REQUEST].contains(&error.code())
+            }
+            _ => blames_session || status == StatusCode::NOT_FOUND,
+        };
         match (status.as_u16(), error) {
             (401 | 403, _) => Err(fault),
-            (404 | 400, _)
-                if self.session.get().is_some() && (status == StatusCode::NOT_FOUND || disowns) =>
-            {
-                Err(Fault {
-                    extent: Extent::Session,
-                    ..Fault::unsent(Reason::Disconnected, "has ended its session")
-                })
-            }
+            (404 | 400, _) if self.session.get().is_some() && disowns => Err(Fault {
+                extent: Extent::Session,
+                ..Fault::unsent(Reason::Disconnected, "has ended its session")
+            }),
             (_, Some(error)) if id.is_some() && error.code() != code::UNSUPPORTED_REVISION => {
                 Ok(Message::Response { id, outcome: Err(error) })
             }

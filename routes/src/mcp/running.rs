@@ -1,0 +1,54 @@
+//! A call that has more to say than its result.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures_util::{Stream, StreamExt, stream::BoxStream};
+use portico_protocol::Event;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+/// The most notifications that are kept while there is no client to give them to.
+const MAX_UNHEARD: usize = 64;
+
+/// The events of a call, which counts as in flight until they end.
+pub struct Running {
+    unheard: VecDeque<Event>,
+    live: Option<(BoxStream<'static, Event>, TaskTrackerToken)>,
+}
+
+impl Running {
+    pub fn new(events: BoxStream<'static, Event>, in_flight: TaskTrackerToken) -> Self {
+        Self { unheard: VecDeque::new(), live: Some((events, in_flight)) }
+    }
+
+    /// Lets the call go on with no client listening. Its upstream's pings are answered, and if it ends,
+    /// its slot is freed and only the outcome waits.
+    pub fn run_unheard(&mut self, cx: &mut Context<'_>) {
+        while let Some((events, _)) = &mut self.live
+            && let Poll::Ready(event) = events.poll_next_unpin(cx)
+        {
+            if matches!(event, None | Some(Event::Done(_))) {
+                self.live = None;
+            }
+            let is_kept = |event: &Event| {
+                matches!(event, Event::Question(_) | Event::Done(_)) || self.unheard.len() < MAX_UNHEARD
+            };
+            let kept = event.filter(is_kept);
+            self.unheard.extend(kept);
+        }
+    }
+}
+
+impl Stream for Running {
+    type Item = Event;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        match (self.unheard.pop_front(), &mut self.live) {
+            (None, Some((events, _))) => events.poll_next_unpin(cx),
+            (event, _) => Poll::Ready(event),
+        }
+    }
+}
