@@ -10,7 +10,7 @@ use std::{
 use async_stream::stream;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture};
-use http::{Request, StatusCode, Uri};
+use http::{HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use metrics::{Counter, counter, describe_counter};
@@ -107,6 +107,10 @@ impl Target {
             metric: self.uploaded.clone(),
         });
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
+        // hyper would take a GET's body of unknown length for none at all.
+        if !request.body().is_end_stream() && !request.headers().contains_key(header::CONTENT_LENGTH) {
+            request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         client.request(request).await.map_err(|error| Fault::of_request(&error))
     }
 
