@@ -121,7 +121,8 @@ impl Target {
         transfer: Arc<Transfer>,
     ) -> impl Stream<Item = Event> {
         stream! {
-            while !body.is_end_stream() {
+            // HTTP/2 may end its stream a frame after the promised length, when no client is waiting for it.
+            while !body.is_end_stream() && body.size_hint().exact() != Some(0) {
                 let next = async { body.frame().await.transpose().map_err(|error| Fault::hung_up(&error)) };
                 match self.unless_idle(&transfer, next).await {
                     Ok(Some(frame)) => {
