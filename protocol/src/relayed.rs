@@ -4,7 +4,7 @@ use std::{
     fmt,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -37,6 +37,8 @@ pub struct Transfer {
     pub uploaded: AtomicU64,
     /// Bytes of the response's body so far.
     pub downloaded: AtomicU64,
+    /// Whether the client has failed to finish the request's body.
+    pub is_broken_off: AtomicBool,
 }
 
 impl Transfer {
@@ -46,6 +48,7 @@ impl Transfer {
             body: Mutex::new(Some(body)),
             uploaded: AtomicU64::new(0),
             downloaded: AtomicU64::new(0),
+            is_broken_off: AtomicBool::new(false),
         })
     }
 

@@ -68,7 +68,7 @@ impl Forwarder {
         let response = target
             .unless_idle(&transfer, target.send(*relayed))
             .await
-            .map_err(|fault| fault.of(&target.upstream))?;
+            .map_err(|fault| target.blame(fault, &transfer))?;
         let (head, body) = response.into_parts();
         Reply::starting_with(Event::Relayed(Box::new(Part::Head(head.status, head.headers))), || {
             target.download(head.status, body, transfer).boxed()
@@ -132,11 +132,16 @@ impl Target {
                         yield Event::Relayed(Box::new(Part::Body(frame)));
                     }
                     Ok(None) => break,
-                    Err(fault) => return yield Event::Done(Err(fault.of(&self.upstream))),
+                    Err(fault) => return yield Event::Done(Err(self.blame(fault, &transfer))),
                 }
             }
             yield Event::Done(Ok(Object::new().with("status", u64::from(status.as_u16())).with("isError", status.as_u16() >= 400)));
         }
+    }
+
+    /// A client that breaks off its upload breaks the target's connection too, which is no fault of the target.
+    fn blame(&self, fault: Fault, transfer: &Transfer) -> CallError {
+        if transfer.is_broken_off.load(Relaxed) { CallError::Cancelled } else { fault.of(&self.upstream) }
     }
 
     /// Waits for as long as bytes move in either direction: a long upload has no response until its end.
@@ -181,6 +186,8 @@ impl Body for Counted {
             let size = frame.data_ref().map_or(0, Bytes::len) as u64;
             self.transfer.uploaded.fetch_add(size, Relaxed);
             self.metric.increment(size);
+        } else if let Poll::Ready(Some(Err(_))) = frame {
+            self.transfer.is_broken_off.store(true, Relaxed);
         }
         frame
     }
