@@ -9,7 +9,7 @@ use std::sync::Arc;
 use axum::{
     Router,
     body::Body,
-    extract::{FromRequestParts, Path},
+    extract::{FromRequestParts, Path, rejection::PathRejection},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -33,6 +33,7 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/startup-exposition", get(exposition))
         .route("/results/{handle}", get(result))
         .route("/openapi.json", get(description))
+        .method_not_allowed_fallback(async || Rejection::wrong_method("GET"))
 }
 
 /// The caller of a REST route.
@@ -144,7 +145,9 @@ async fn description(script: Script) -> Response {
     ))
 }
 
-async fn result(script: Script, Path(handle): Path<String>, uri: Uri) -> Response {
+async fn result(script: Script, handle: Result<Path<String>, PathRejection>, uri: Uri) -> Response {
+    // One that is no text is as unknown as any other.
+    let handle = handle.map(|Path(handle)| handle).unwrap_or_default();
     let offset = uri
         .query()
         .unwrap_or_default()
