@@ -43,8 +43,8 @@ pub fn render(directory: &[Section], base_url: &str, needs_token: bool) -> Strin
 fn example(tool: &Object) -> String {
     let schema = tool.object("inputSchema").unwrap_or_default();
     let (properties, mut arguments) = (schema.object("properties").unwrap_or_default(), Object::new());
-    for name in schema.get("required").and_then(Json::read::<Vec<String>>).unwrap_or_default().iter().take(20)
-    {
+    let required = schema.get("required").and_then(Json::read::<Vec<String>>).unwrap_or_default();
+    for name in required.iter().filter(|name| name.len() <= MAX_LINE).take(20) {
         let value = match properties.object(name).unwrap_or_default().string("type").as_deref() {
             Some("number" | "integer") => "0",
             Some("boolean") => "false",
@@ -52,7 +52,7 @@ fn example(tool: &Object) -> String {
             Some("object") => "{}",
             _ => r#""...""#,
         };
-        arguments.push(&printable(name, 100).to_string(), Json::literal(value));
+        arguments.push(name, Json::literal(value));
     }
     arguments.to_json().text().to_owned()
 }
