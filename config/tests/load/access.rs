@@ -88,7 +88,7 @@ fn over_stdio_a_missing_token_is_no_error_and_one_that_is_there_is_still_secret(
 
 #[test]
 fn a_secret_that_would_cross_plain_http_beyond_loopback_earns_a_warning() {
-    let local = "upstreams: [{name: a, command: a}]\nauth_token: t\n";
+    let local = "upstreams: [{name: b, command: b}]\nauth_token: t\n";
     let remote = |settings: &str| format!("upstreams: [{{name: a, {settings}}}]");
     for (text, warnings) in [
         (format!("{local}listen_addr: 0.0.0.0:1"), &["callers' tokens"][..]),

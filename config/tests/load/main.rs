@@ -10,6 +10,7 @@ mod files;
 mod json;
 mod limits;
 mod output;
+mod routes;
 mod yaml;
 
 use std::{fs, path::PathBuf};
