@@ -153,3 +153,24 @@ async fn clients_that_stall_are_cut_off_while_a_slow_call_gets_headers_and_heart
     };
     tokio::join!(stalled_header, stalled_body, stopped_reader, slow_call);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_long_array_of_tiny_values_costs_a_small_multiple_of_its_size() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let (zeros, before) = (format!("[{}0]", "0,".repeat(4 << 20)), gateway.peak_memory());
+    for (method, params) in [
+        ("subscriptions/listen", json!({"notifications": {"resourceSubscriptions": "ZEROS"}})),
+        ("tools/call", json!({"name": "up__run", "requestState": "x", "arguments": {"a": "ZEROS"}})),
+    ] {
+        let request = Profile::MODERN.request(1, method, params);
+        let body = request.to_string().replace(r#""ZEROS""#, &zeros);
+        assert_eq!(
+            gateway.endpoint("/mcp").mirroring(&request).exchange(body).await.1["error"]["code"],
+            -32602
+        );
+        let rise = gateway.peak_memory() - before;
+        assert!(rise < 12 * zeros.len(), "{method} took {rise} bytes");
+    }
+}

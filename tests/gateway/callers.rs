@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step},
-    harness::{Gateway, Profile, assert_has, assert_mentions, is_running, until},
+    fixture::{Script, Step, Wire},
+    harness::{Era, Gateway, Profile, assert_has, assert_mentions, is_running, until},
 };
 
 #[tokio::test]
@@ -95,4 +95,18 @@ async fn past_max_instances_a_caller_is_refused_until_one_is_idle() {
     let pid = serde_json::from_value(call.account().await["pid"].take()).unwrap();
     until("the idle instance to stop", async || !is_running(pid)).await;
     assert_eq!(bob.call("up__run").await["tool"], "run");
+}
+
+#[tokio::test]
+async fn the_question_of_a_call_that_broke_on_the_wire_does_not_go_to_the_next_caller() {
+    let up = Script::new("up", Wire::Events, &[Era::Legacy]).start().await;
+    let gateway = Gateway::shared(up.upstream()).await;
+    let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
+    ada.run("up__run", &[Step::Crash, Step::hang()]).await.error().await;
+    let _bobs = bob.run("up__run", &[Step::hang()]).await;
+    up.gets(2, "tools/call").await;
+    up.ask("late", Step::form());
+    let answer = up.received.nth(0, "an answer", |received| received.message["id"] == "late").await;
+    assert_eq!(answer.message["result"], json!({"action": "decline"}));
+    assert_eq!(bob.inbox.matching(|message| message["method"].is_string()), [] as [Value; 0]);
 }

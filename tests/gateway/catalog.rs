@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Script, Step, tool},
-    harness::{Client, Gateway, Profile, assert_mentions, column, merged, until},
+    harness::{Client, Gateway, Launch, Profile, assert_mentions, column, merged, until},
 };
 
 #[tokio::test]
@@ -242,4 +242,74 @@ async fn an_upstream_that_announces_nothing_is_listed_again_after_a_call() {
     up.script.lock().tools.push(tool("unlocked"));
     client.call("up__run").await;
     until("the new tool", async || client.tools().await == ["up__run", "up__unlocked"]).await;
+}
+
+#[tokio::test]
+async fn a_list_that_fails_after_an_announced_change_is_read_again_unasked() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    up.script
+        .lock()
+        .preludes
+        .insert("tools/list", vec![Step::Fail(json!({"code": -32603, "message": "Busy"}))]);
+    up.script.lock().tools.push(tool("fresh"));
+    up.announce("notifications/tools/list_changed", json!({}));
+    gateway.reported("list_failed", "Busy").await;
+    up.script.lock().preludes.clear();
+    client.notified("notifications/tools/list_changed").await;
+    assert_eq!(client.tools().await, ["up__run", "up__fresh"]);
+}
+
+#[tokio::test]
+async fn resources_are_reread_although_their_server_promises_to_announce_changes() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    up.script.lock().resources.push(json!({"name": "note", "uri": "up://note"}));
+    client.call("up__run").await;
+    let listed = async || column(&client.result("resources/list", json!({})).await["resources"], "uri");
+    until("the new resource", async || listed().await == ["up://readme", "up://note"]).await;
+}
+
+#[tokio::test]
+async fn a_bare_name_or_an_unlisted_uri_waits_for_an_upstream_that_is_still_starting() {
+    let slow = Script::child("slow").before("initialize", &[Step::wait("go")]).start().await;
+    let quick = Script::child("quick").start().await;
+    let gateway = Launch::new(json!({"upstreams": [slow.upstream(), quick.upstream()]})).listening().await;
+    let client = gateway.client(Profile::MODERN).await;
+    client.call("quick__run").await;
+    let (call, read) =
+        (client.run("run", &[]).await, client.begin("resources/read", json!({"uri": "slow://readme"})).await);
+    // These give a gateway that would not wait the time to go wrong.
+    for _ in 0..10 {
+        client.call("quick__run").await;
+    }
+    slow.open("go");
+    assert_eq!(call.error().await["code"], -32602, "both have a tool of that name");
+    assert_eq!(read.result().await["contents"][0]["text"], "slow");
+}
+
+#[tokio::test]
+async fn a_denied_tool_of_an_upstream_that_is_down_fares_like_any_other_name() {
+    let upstream = json!({"name": "up", "command": "./absent", "tools": {"deny": ["secret"]}});
+    let gateway = Gateway::start(json!({"upstreams": [upstream]})).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    for name in ["up__secret", "up__other"] {
+        assert_eq!(
+            client.run(name, &[]).await.error().await["data"]["reason"],
+            "upstream_unavailable",
+            "{name}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_tool_rule_that_matches_nothing_is_reported() {
+    let up = Script::child("up").tools(&["run", "erase"]).start().await;
+    let rules = json!({"tools": {"deny": ["erase", "later_*", "up__run"]}});
+    let mut gateway = Gateway::start(json!({"upstreams": [up.with(rules)]})).await;
+    gateway.reported("tool_rule_unmatched", "without the prefix").await;
+    gateway.stop().await;
+    assert_eq!(column(&json!(gateway.launch.events("tool_rule_unmatched")), "subject"), ["up__run"]);
 }

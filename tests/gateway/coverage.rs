@@ -1,19 +1,21 @@
 //! No route is unguarded, and no way in goes around a layer.
 //!
 //! A new route is a row in [`GUARDED`] or [`OPEN`]. A new way in is a row in [`WAYS`], with a [`Form`] of
-//! its own if it words a call differently; every test below then covers it.
+//! its own if it words a call differently; every test below then covers it. The relay carries no tool
+//! calls, so it meets the policy and the limits in `relay` and `relay_streams`.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use axum::Router;
 use futures_util::future::join_all;
 use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Collector, Fixture, Script, Step},
+    fixture::{Collector, Fixture, Script, Site, Step, host},
     harness::{
-        Client, Endpoint, Gateway, Launch, Profile, Transport, assert_has, assert_mentions, entry, merged,
-        sample, text_of, token,
+        Client, Endpoint, Gateway, Launch, Profile, Relay, Transport, assert_has, assert_mentions, entry,
+        merged, sample, text_of, token,
     },
 };
 
@@ -30,6 +32,16 @@ const GUARDED: &[(Method, &str)] = &[
     (Method::GET, "/sse"),
     (Method::POST, "/message"),
     (Method::GET, "/metrics"),
+    (Method::GET, "/mcps"),
+    (Method::GET, "/mcp-definitions"),
+    (Method::GET, "/startup-exposition"),
+    (Method::GET, "/openapi.json"),
+    (Method::GET, "/results/absent"),
+    (Method::GET, "/up/tools"),
+    (Method::POST, "/up/tools/run"),
+    (Method::GET, "/up/http"),
+    (Method::POST, "/up/http/x"),
+    (Method::OPTIONS, "/up/http/x"),
 ];
 
 /// What a GET reaches with no credential, and its status while OAuth is off.
@@ -55,6 +67,7 @@ const WAYS: &[Way] = &[
     Way { path: None, profile: BATCHING, form: Form::Batch, via: "stdio" },
     Way { path: Some("/mcp"), profile: Profile::MODERN, form: Form::GateCall, via: "mcp" },
     Way { path: Some("/mcp"), profile: Profile::LEGACY, form: Form::CallTool, via: "mcp" },
+    Way { path: Some("/mcp"), profile: Profile::MODERN, form: Form::Rest, via: "rest" },
 ];
 
 const TRACE_PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
@@ -77,6 +90,8 @@ enum Form {
     Batch,
     GateCall,
     CallTool,
+    /// A plain POST, beside the client.
+    Rest,
 }
 
 /// The caller `ada`, come in by one way to a gateway of her own.
@@ -124,6 +139,11 @@ impl Visit {
         let (name, arguments) = match self.way.form {
             Form::Prefixed | Form::Batch => (&*name, arguments),
             Form::Bare => (tool, arguments),
+            Form::Rest => {
+                let endpoint = self.gateway.endpoint(&format!("/up/tools/{tool}")).bearing(&token("ada"));
+                let (status, mut body) = endpoint.with("traceparent", TRACE_PARENT).exchange(arguments).await;
+                return if status == 200 { Ok(body) } else { Err(body["error"].take()) };
+            }
             Form::GateCall => ("gate_call", json!({"name": name, "arguments": arguments})),
             Form::CallTool => {
                 ("call_tool", json!({"route": "/up", "tool_name": tool, "arguments": arguments}))
@@ -159,7 +179,8 @@ fn plain() -> Script {
 #[tokio::test]
 async fn every_route_refuses_an_anonymous_caller() {
     let up = plain().start().await;
-    let config = json!({"auth_token": token("ada"), "upstreams": [up.upstream()]});
+    let (relay_url, _target) = host(Router::new().fallback(async || ())).await;
+    let config = json!({"auth_token": token("ada"), "upstreams": [up.with(json!({"relay_url": relay_url}))]});
     let gateway = Gateway::start(merged(config, json!({"public_url": "https://gw.example.com/tools"}))).await;
     for prefix in ["", "/tools"] {
         for (method, path) in GUARDED {
@@ -168,8 +189,11 @@ async fn every_route_refuses_an_anonymous_caller() {
             assert_eq!(status(&anonymous).await, 401, "{method} {prefix}{path}");
             assert_eq!(status(&anonymous.bearing("wrong")).await, 401, "{method} {prefix}{path}");
             // Or the row would pass for a route that does not exist.
-            let admitted = status(&anonymous.bearing(&token("ada"))).await.as_u16();
-            assert!(![401, 403, 404, 405].contains(&admitted), "{method} {prefix}{path}: {admitted}");
+            let admitted = anonymous.bearing(&token("ada")).send(method.clone()).await;
+            match admitted.status().as_u16() {
+                404 => assert_mentions(admitted.text().await.unwrap(), "Unknown or expired handle"),
+                status => assert!(![401, 403, 405].contains(&status), "{method} {prefix}{path}: {status}"),
+            }
         }
         for (path, status) in OPEN {
             assert_eq!(gateway.status_of(&format!("{prefix}{path}")).await, *status, "{prefix}{path}");
@@ -268,4 +292,16 @@ async fn every_way_in_is_retried() {
         assert_eq!(visit.up.got("tools/call").len(), 2);
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_relay_is_counted_and_traced() {
+    let collector = Collector::start().await;
+    let launch = |config| Launch::new(config).env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+    let mut relay = Relay::to(Site::start(None).await, json!({}), launch).await;
+    relay.answered(()).await;
+    let series = r#"portico_calls_total{upstream="up",method="relay",tool="",outcome="ok"}"#;
+    assert_eq!(sample(&relay.gateway.metrics("ada").await, series), 1.0);
+    relay.gateway.stop().await;
+    assert!(collector.has(b"relay"));
 }

@@ -160,3 +160,34 @@ async fn an_upstreams_ping_is_answered_without_troubling_a_client() {
         assert_eq!(account["answers"], json!([{}]));
     }
 }
+
+#[tokio::test]
+async fn a_reply_whose_id_has_become_a_float_finds_its_call() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let steps = [Step::Raw(r#"{"jsonrpc":"2.0","id":$ID.0,"result":{"content":[]}}"#.into()), Step::hang()];
+    let client = gateway.client(Profile::LEGACY).await;
+    assert_eq!(client.run("up__run", &steps).await.result().await, json!({"content": []}));
+}
+
+#[tokio::test]
+async fn a_call_that_its_modern_upstream_cancels_is_an_error() {
+    let up = Script::new("up", Wire::Stdio, &[Era::Modern]).start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let call = client.run("up__run", &[Step::cancellation("$ID"), Step::hang()]).await;
+    assert_mentions(call.error().await, "cancelled the request");
+}
+
+#[tokio::test]
+async fn a_stalled_subscription_holds_up_no_other() {
+    let up = Script::child("up").before("resources/subscribe", &[Step::hang()]).start().await;
+    let gateway = Gateway::start(json!({"call_timeout": "1h", "upstreams": [up.upstream()]})).await;
+    let (stalled, other) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::LEGACY).await);
+    let _pending = stalled.begin("resources/subscribe", json!({"uri": "up://items/1"})).await;
+    up.gets(1, "resources/subscribe").await;
+    // The fixture has read its script once it has answered something later.
+    other.call("up__run").await;
+    up.script.lock().preludes.clear();
+    assert_eq!(other.result("resources/subscribe", json!({"uri": "up://readme"})).await, json!({}));
+}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Script, Step, Wire},
-    harness::{Era, Gateway, Launch, Pending, Profile, Transport, assert_mentions, merged},
+    harness::{Era, Gateway, Launch, Pending, Profile, Transport, assert_mentions, merged, until},
 };
 
 fn accept() -> Value {
@@ -204,4 +204,49 @@ async fn two_calls_that_ask_a_modern_client_at_once_both_get_their_answers() {
         assert_eq!(call.account().await["answers"], json!([accept()]));
     };
     futures_util::future::join_all(calls.each_mut().map(&finish)).await;
+}
+
+#[tokio::test]
+async fn a_parked_call_still_answers_its_upstreams_ping() {
+    let up = Script::new("up", Wire::Events, &[Era::Legacy]).start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::MODERN).await;
+    let ping = Step::send(json!({"id": "ping", "method": "ping"}));
+    let call =
+        client.run("up__run", &[Step::unawaited_form(), Step::wait("parked"), ping, Step::hang()]).await;
+    call.question().await;
+    up.open("parked");
+    let pong = up.received.nth(0, "a pong", |received| received.message["id"] == "ping").await;
+    assert_eq!(pong.message["result"], json!({}));
+}
+
+#[tokio::test]
+async fn a_parked_call_whose_upstream_dies_gives_up_its_slot() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::start(json!({"upstreams": [up.with(json!({"max_concurrent": 1}))]})).await;
+    let client = gateway.client(Profile::MODERN).await;
+    let steps = [Step::unawaited_form(), Step::wait("parked"), Step::Crash, Step::hang()];
+    client.run("up__run", &steps).await.question().await;
+    up.open("parked");
+    assert_eq!(gateway.journaled(1).await["ok"], false);
+    until("the next call", async || client.invoke("up__run", json!({})).await["result"].is_object()).await;
+}
+
+#[tokio::test]
+async fn a_client_is_told_when_a_question_is_withdrawn_or_its_call_or_upstream_is_gone() {
+    for transport in [Transport::Stdio, Transport::Http] {
+        for ending in [Some(Step::cancellation("open")), Some(Step::Crash), None] {
+            let up = Script::child("up").start().await;
+            let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
+            let (_gateway, client) = launch.connect(Profile::LEGACY.over(transport)).await;
+            let steps = [Step::unawaited_form(), Step::wait("asked"), ending.clone().unwrap_or(Step::hang())];
+            let call = client.run("up__run", &steps).await;
+            let question = call.question().await;
+            up.open("asked");
+            if ending.is_none() {
+                client.notify("notifications/cancelled", json!({"requestId": call.request["id"]})).await;
+            }
+            assert_eq!(client.notified("notifications/cancelled").await["requestId"], question["id"]);
+        }
+    }
 }

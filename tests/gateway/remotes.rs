@@ -1,6 +1,12 @@
 //! Reaching remote upstreams, and reaching them again.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use axum::response::IntoResponse;
 use http::StatusCode;
@@ -232,4 +238,55 @@ async fn a_redirect_is_followed_only_within_the_origin() {
     client.call("near__run").await;
     assert_mentions(client.run("far__run", &[]).await.error().await, "another origin");
     assert!(elsewhere.received.all().is_empty());
+}
+
+#[tokio::test]
+async fn a_404_that_answers_the_request_is_an_error_and_not_a_lost_session() {
+    let error = json!({"code": -32002, "message": "No such record"});
+    let sent = error.clone();
+    let script =
+        Script::remote("up").tools(&["run", "find"]).intercepting(move |_, Received { message, .. }| {
+            let body = json!({"jsonrpc": "2.0", "id": message["id"], "error": sent}).to_string();
+            let response = (StatusCode::NOT_FOUND, [("content-type", "application/json")], body);
+            (message["params"]["name"] == "find").then(|| response.into_response())
+        });
+    let up = script.start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    assert_eq!(client.run("up__find", &[]).await.error().await, error);
+    client.call("up__run").await;
+    assert_eq!([up.got("tools/call").len(), up.got("initialize").len()], [2, 1]);
+}
+
+#[tokio::test]
+async fn a_refused_resume_of_the_announcement_stream_keeps_the_session() {
+    let is_first = AtomicBool::new(true);
+    let script = Script::remote("up").intercepting(move |_, received| {
+        if received.headers.contains_key("last-event-id") {
+            return Some((StatusCode::BAD_REQUEST, "Invalid event ID").into_response());
+        }
+        let brief = ([("content-type", "text/event-stream")], "id: 1\ndata: \n\n");
+        (received.verb == "GET" && is_first.swap(false, Relaxed)).then(|| brief.into_response())
+    });
+    let up = script.start().await;
+    let _gateway = Gateway::of(&[&up]).await;
+    let third = up.received.nth(2, "a third stream", |received| received.verb == "GET").await;
+    let streams = up.received.matching(|received| received.verb == "GET");
+    assert_eq!(streams[1].headers["last-event-id"], "1");
+    assert_eq!(third.headers["mcp-session-id"], streams[0].headers["mcp-session-id"]);
+}
+
+#[tokio::test]
+async fn an_era_that_fails_while_a_server_is_coming_up_is_tried_again() {
+    let is_first = AtomicBool::new(true);
+    let script =
+        Script::new("up", Wire::Json, &[Era::Legacy, Era::Modern]).intercepting(move |_, received| {
+            let fails = received.message["method"] == "initialize" && is_first.swap(false, Relaxed);
+            fails.then(|| StatusCode::SERVICE_UNAVAILABLE.into_response())
+        });
+    let up = script.start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    for profile in Profile::BOTH {
+        assert_eq!(gateway.client(profile).await.call("up__run").await["era"], json!(profile.era()));
+    }
 }

@@ -182,3 +182,18 @@ async fn a_callers_own_remote_session_is_deleted_when_idle() {
     assert_ne!(own, session_of("tools/list"));
     up.received.nth(0, "DELETE", |got| got.verb == "DELETE" && got.headers["mcp-session-id"] == own).await;
 }
+
+#[tokio::test]
+async fn a_flood_of_noise_on_stdout_does_not_flood_the_log() {
+    let up = Script::child("up").start().await;
+    let mut gateway = Gateway::of(&[&up]).await;
+    let noise = vec![Step::Raw("noise".into()); 20_000];
+    assert_eq!(
+        gateway.client(Profile::LEGACY).await.run("up__run", &noise).await.account().await["tool"],
+        "run"
+    );
+    gateway.stop().await;
+    let log = gateway.whole_log().await;
+    assert_mentions(&log, "flooding");
+    assert!((1..noise.len()).contains(&log.matches("not MCP: noise").count()));
+}

@@ -194,6 +194,20 @@ impl Gateway {
         self.log.all().join("\n")
     }
 
+    /// The most bytes that it has had resident.
+    #[cfg(target_os = "linux")]
+    pub fn peak_memory(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id().unwrap())).unwrap();
+        status
+            .split_whitespace()
+            .skip_while(|word| *word != "VmHWM:")
+            .nth(1)
+            .unwrap()
+            .parse::<usize>()
+            .unwrap()
+            << 10
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.process.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
     }

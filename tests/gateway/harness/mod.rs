@@ -6,6 +6,7 @@ mod gateway;
 mod http;
 mod output;
 mod record;
+mod relay;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub use self::{
     http::{Endpoint, lines, messages, web},
     output::sample,
     record::Record,
+    relay::{Relay, VERSIONS, piece, whole},
 };
 
 /// Only a failing test waits this long, so it can allow for a very busy machine.
