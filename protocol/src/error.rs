@@ -209,6 +209,11 @@ impl Reason {
 }
 
 impl CallError {
+    /// The answer to a handle under which no truncated result is kept for this caller.
+    pub fn unknown_handle() -> Self {
+        Self::Unknown(RpcError::invalid_params("Unknown or expired handle; call the tool again"))
+    }
+
     /// The error for a name that is not there, and so also for one that the caller may not use.
     pub fn unknown(kind: ListKind, name: &str) -> Self {
         let shown = printable(name, 200);

@@ -12,9 +12,7 @@ mod store;
 
 use std::{collections::HashMap, sync::Arc};
 
-use portico_protocol::{
-    Call, CallError, Incident, Json, Method, Outcome, Reply, RpcError, Target, translate,
-};
+use portico_protocol::{Call, CallError, Incident, Json, Method, Outcome, Reply, Target, translate};
 
 use self::{cut::Cutter, store::Store};
 use crate::{CallFuture, CallLayer, Concern, Inner, layer::ended};
@@ -75,9 +73,7 @@ impl Truncate {
             CallError::invalid_params("gate_read_result needs the string argument \"handle\"")
         })?;
         // Another caller's handle is as unknown as one that never was.
-        let (text, limit) = self.store.get(&handle, &call.caller).ok_or_else(|| {
-            CallError::Unknown(RpcError::invalid_params("Unknown or expired handle; call the tool again"))
-        })?;
+        let (text, limit) = self.store.get(&handle, &call.caller).ok_or_else(CallError::unknown_handle)?;
         let offset = arguments
             .get("offset")
             .filter(|offset| **offset != Json::NULL)

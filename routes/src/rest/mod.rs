@@ -154,14 +154,12 @@ async fn result(script: Script, handle: Result<Path<String>, PathRejection>, uri
         .split('&')
         .find_map(|pair| pair.strip_prefix("offset="))
         .unwrap_or("0");
-    answer(
-        call_tool(
-            script.peer,
-            Target::READ_RESULT,
-            Object::new().with("handle", handle).with("offset", offset).into(),
-        )
-        .await,
-    )
+    let arguments = Object::new().with("handle", handle).with("offset", offset);
+    answer(call_tool(script.peer, Target::READ_RESULT, arguments.into()).await.map_err(|error| match error {
+        // Where nothing is truncated, the stack would name a tool that this caller never asked for.
+        CallError::Unknown(_) => CallError::unknown_handle(),
+        error => error,
+    }))
 }
 
 /// `/{route}/tools` and `/{route}/tools/{tool}`.
