@@ -1,5 +1,6 @@
 //! The `portico` command.
 
+mod bridge;
 mod commands;
 mod key;
 mod listener;
@@ -28,6 +29,12 @@ struct Cli {
 enum Command {
     /// Run the gateway
     Serve(commands::serve::Arguments),
+    /// Serve a gateway's tools to an agent on this machine, over standard input and output
+    #[command(long_flag = "mcp")]
+    Bridge(commands::bridge::Arguments),
+    /// Print the events of a watch that the bridge has prepared
+    #[command(long_flag = "watch")]
+    Watch(commands::watch::Arguments),
     /// The upstream that `serve --demo` starts
     #[command(hide = true)]
     DemoUpstream,
@@ -36,6 +43,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(arguments) => commands::serve::run(arguments),
+        Command::Bridge(arguments) => commands::bridge::run(arguments),
+        Command::Watch(arguments) => commands::watch::run(arguments),
         Command::DemoUpstream => commands::demo_upstream::run(),
     };
     match outcome {

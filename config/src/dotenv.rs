@@ -3,9 +3,33 @@
 //! Values are taken as written. The usual parsers substitute `$name`, which silently shortens a password
 //! that has a `$` in it, and they trip over the backslashes of a Windows path.
 
-use std::{collections::BTreeMap, path::Path, rc::Rc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
-use crate::{Error, Warning, report::Place, variables::is_name};
+use crate::{Error, Process, Warning, document, locate, report::Place, variables::is_name};
+
+impl Process {
+    /// Adds the variables of an `--env-file` to those that are set already, which win.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, or a line of it is no assignment.
+    pub fn read_env_file(&mut self, path: &Path) -> Result<Vec<Warning>, Error> {
+        let (path, mut warnings) = (self.resolve(path), Vec::new());
+        for (name, value) in parse(&path, &document::read(&path)?, &mut warnings)? {
+            self.variables.entry(name.into()).or_insert(value.into());
+        }
+        Ok(warnings)
+    }
+
+    /// Where a path in a flag or a variable leads, given that no shell has expanded its `~`.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        locate::resolve(path, &self.working_dir, self.home_dir.as_deref())
+    }
+}
 
 pub fn parse(
     path: &Path,

@@ -1,0 +1,87 @@
+//! Files out: the blobs from a tool that declares `<x>_path` and `<x>_relay` go to a folder, not to the agent.
+
+use std::{io, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use portico_protocol::{Json, Object, translate::text_block};
+use tower::ServiceExt;
+
+use super::{Confinement, folder::Folder, on_disk, take_path};
+use crate::bridge::{
+    access::Access,
+    convention::{Call, Calls, Convention},
+    fault::{Outcome, failed},
+    tool::Tool,
+};
+
+pub struct FilesOut {
+    pub allowed: Confinement,
+    pub access: Arc<Access>,
+}
+
+struct Destination {
+    folder: Folder,
+    overwrite: bool,
+}
+
+impl Convention for FilesOut {
+    fn fills(tool: &Tool) -> Vec<String> {
+        tool.paired_with("relay").into_iter().map(|stem| format!("{stem}_relay")).collect()
+    }
+
+    async fn call(self: Arc<Self>, mut call: Call, inner: Calls) -> Outcome {
+        let (tool, mut asked) = (Arc::clone(&call.tool), Vec::new());
+        for stem in tool.paired_with("relay") {
+            asked.extend(take_path(&mut call.arguments, stem)?.map(|path| (stem, path)));
+        }
+        let Some((stem, path)) = asked.pop() else { return inner.oneshot(call).await };
+        if let Some((other, _)) = asked.pop() {
+            return Err(failed!(
+                "Give {other}_path or {stem}_path, not both: a result does not say which file is for which."
+            ));
+        }
+
+        let this = Arc::clone(&self);
+        let open = move || {
+            this.allowed.folder(path.as_ref()).map_err(|error| failed!("Cannot write to {path}: {error}."))
+        };
+        let switch = format!("{stem}_overwrite");
+        let overwrite = tool.declares(&switch) && call.arguments.flag(&switch);
+        let destination = Destination { folder: on_disk(open).await?, overwrite };
+
+        call.arguments.push(&format!("{stem}_relay"), true);
+        let result = inner.oneshot(call).await?;
+        on_disk(move || Ok(self.unload(result, &destination, &tool))).await
+    }
+}
+
+impl FilesOut {
+    /// Puts an account of what became of each blob in its place.
+    fn unload(&self, mut result: Object, destination: &Destination, tool: &Tool) -> Object {
+        let Some(mut content) = result.get("content").and_then(Json::items) else { return result };
+        for block in &mut content {
+            let Some(resource) = block.object().and_then(|block| block.object("resource")) else { continue };
+            let Some(blob) = resource.get("blob").filter(|blob| **blob != Json::NULL) else { continue };
+            let (name, folder) = (resource.string("name").unwrap_or_default(), &destination.folder.path);
+            let account = match self.save(&name, blob, destination) {
+                Ok(size) => format!("wrote {} ({size} bytes)", folder.join(&*name).display()),
+                Err(error) => {
+                    result.set("isError", true);
+                    format!("did not write {name:?} in {}: {error}", folder.display())
+                }
+            };
+            self.access.note(format_args!("{account} for {tool}"));
+            *block = text_block(&self.access.line(format_args!("The bridge {account}."))).into();
+        }
+        result.with("content", Json::array(content))
+    }
+
+    fn save(&self, name: &str, blob: &Json, destination: &Destination) -> io::Result<usize> {
+        self.allowed.check_extension(name.as_ref())?;
+        let contents = blob.string().and_then(|blob| BASE64_STANDARD.decode(&*blob).ok());
+        let contents = contents.ok_or_else(|| io::Error::other("its blob is not base64"))?;
+        self.allowed.check_size(&contents)?;
+        destination.folder.save(name, &contents, destination.overwrite)?;
+        Ok(contents.len())
+    }
+}

@@ -1,0 +1,58 @@
+//! Saving a file so that it appears whole or not at all.
+
+use std::{
+    io::{self, ErrorKind, Write},
+    path::PathBuf,
+};
+
+use cap_std::fs::{Dir, OpenOptions};
+use portico_protocol::{printable, random_id};
+
+use super::confinement::check_regular;
+
+/// A folder that is held open, so that what happens to its path during a call changes nothing.
+pub struct Folder {
+    pub handle: Dir,
+    /// For messages only.
+    pub path: PathBuf,
+}
+
+impl Folder {
+    pub fn save(&self, name: &str, contents: &[u8], overwrite: bool) -> io::Result<()> {
+        if !is_bare(name) {
+            return Err(io::Error::other("its name is not a bare file name"));
+        }
+        let (folder, replaced) = (&self.handle, self.handle.symlink_metadata(name).ok());
+        replaced.iter().try_for_each(check_regular)?;
+
+        let draft = format!(".portico-{}.tmp", random_id());
+        let mut file = folder.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
+        let saved = replaced
+            // A private file stays private.
+            .map_or(Ok(()), |replaced| file.set_permissions(replaced.permissions()))
+            .and_then(|()| file.write_all(contents))
+            .and_then(|()| file.sync_all())
+            // A link, unlike a rename, fails if the name was taken in the meantime.
+            .and_then(|()| {
+                if overwrite {
+                    folder.rename(&draft, folder, name)
+                } else {
+                    folder.hard_link(&draft, folder, name)
+                }
+            });
+        drop(folder.remove_file(&draft));
+        saved.map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => {
+                io::Error::other("it exists already, and overwriting was not asked for")
+            }
+            _ => error,
+        })
+    }
+}
+
+/// Whether it names an entry of a folder on any platform, and reads as what it is.
+fn is_bare(name: &str) -> bool {
+    let names_a_stream = cfg!(windows) && name.contains(':');
+    !(matches!(name, "" | "." | "..") || name.contains(['/', '\\']) || names_a_stream)
+        && printable(name, name.len()).to_string() == name
+}

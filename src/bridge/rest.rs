@@ -1,0 +1,144 @@
+//! The client of the gateway's REST API.
+
+use std::{error::Error, fmt::Display, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use http::{StatusCode, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use portico_protocol::{Json, Object};
+use reqwest::{Client, RequestBuilder, redirect};
+
+use super::{
+    access::Access,
+    fault::{Fault, Outcome, failed},
+    tool::{Route, Tool},
+};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// A list may wait for an upstream to start.
+const LIST_DEADLINE: Duration = Duration::from_secs(90);
+/// The gateway's `call_timeout` is the one that should strike. This is for a gateway that hangs.
+const CALL_DEADLINE: Duration = Duration::from_hours(1);
+/// Twice what a gateway takes from an upstream by default.
+pub const MAX_BODY: usize = 128 << 20;
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+#[derive(Clone)]
+pub struct Rest {
+    http: Client,
+    access: Arc<Access>,
+}
+
+impl Rest {
+    pub fn new(access: Arc<Access>) -> anyhow::Result<Self> {
+        let mut builder = Client::builder()
+            .user_agent(concat!("portico-bridge/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_DEADLINE)
+            // Whoever answered a redirected call would get its files, and could ask for commands.
+            .redirect(redirect::Policy::none());
+        if access.is_loopback() {
+            builder = builder.no_proxy();
+        }
+        if !access.is_encrypted() {
+            // A bare container has no roots to load, and needs none.
+            builder = builder.tls_certs_only([]);
+        }
+        Ok(Self { http: builder.build().context("cannot set up the HTTP client")?, access })
+    }
+
+    pub async fn upstreams(&self) -> Outcome {
+        self.get("/mcps").await
+    }
+
+    pub async fn exposition(&self) -> Outcome {
+        self.get("/startup-exposition").await
+    }
+
+    pub async fn tools(&self, route: &Route) -> Result<Vec<Tool>, Fault> {
+        let definitions = definitions(&self.get(&format!("{route}/tools")).await?)?;
+        let tool = |definition: Object| {
+            Some(Tool::new(route.clone(), definition.string("name")?.into(), definition))
+        };
+        Ok(definitions.filter_map(tool).collect())
+    }
+
+    pub async fn page(&self, handle: &str, offset: u64) -> Outcome {
+        self.get(&format!("/results/{}?offset={offset}", segment(handle)?)).await
+    }
+
+    pub async fn call(&self, route: &Route, tool: &str, arguments: &Object) -> Outcome {
+        let request = self.http.post(format!("{}{route}/tools/{}", self.access.url(), segment(tool)?));
+        let request = request.header(header::CONTENT_TYPE, "application/json").timeout(CALL_DEADLINE);
+        self.send(request.body(arguments.to_json().text().to_owned())).await
+    }
+
+    async fn get(&self, path: &str) -> Outcome {
+        self.send(self.http.get(format!("{}{path}", self.access.url())).timeout(LIST_DEADLINE)).await
+    }
+
+    async fn send(&self, mut request: RequestBuilder) -> Outcome {
+        if let Some(token) = self.access.token() {
+            request = request.bearer_auth(token);
+        }
+        let sent = request.header(header::ACCEPT, "application/json").send().await;
+        let (mut response, mut body) = (sent.map_err(|error| self.lost(&error))?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.lost(&error))? {
+            if body.len() + chunk.len() > MAX_BODY {
+                return Err(failed!("The gateway's answer is larger than {MAX_BODY} bytes."));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        let answer = str::from_utf8(&body).ok().and_then(Json::parse).and_then(|answer| answer.object());
+        match (response.status(), answer) {
+            (StatusCode::OK, Some(answer)) => Ok(answer),
+            (StatusCode::OK, None) => {
+                Err(failed!("The answer is no JSON object. Is GATEWAY_URL a gateway's URL?"))
+            }
+            (status, answer) => Err(self.refusal(status, answer.and_then(|answer| answer.object("error")))),
+        }
+    }
+
+    fn lost(&self, error: &reqwest::Error) -> Fault {
+        let (url, first): (_, &dyn Error) = (self.access.url(), error);
+        let cause = std::iter::successors(Some(first), |&error| error.source()).last().unwrap_or(first);
+        if error.is_connect() {
+            failed!("The gateway at {url} cannot be reached: {cause}.")
+        } else {
+            failed!("The gateway at {url} did not finish its answer: {cause}. The call may have run.")
+        }
+    }
+
+    fn refusal(&self, status: StatusCode, error: Option<Object>) -> Fault {
+        let cause =
+            error.and_then(|error| Some(format!(": {}", error.string("message")?))).unwrap_or_default();
+        let answer = format!("It answered {status}{cause}");
+        match (status.as_u16(), self.access.token()) {
+            (401 | 403, None) => Fault::Unauthorized(format!(
+                "The token is missing: the gateway wants one, and GATEWAY_TOKEN is not set. {answer}"
+            )),
+            (401 | 403, Some(_)) => {
+                Fault::Unauthorized(format!("The gateway refused the token in GATEWAY_TOKEN. {answer}"))
+            }
+            (300..=399, _) => failed!(
+                "The gateway answered {status}. Redirects are not followed: set GATEWAY_URL to where it is."
+            ),
+            _ => failed!("The gateway answered {status}{cause}"),
+        }
+    }
+}
+
+/// The `tools` of a listing.
+pub fn definitions(listing: &Object) -> Result<impl Iterator<Item = Object> + use<>, Fault> {
+    let tools = listing.get("tools").and_then(Json::items);
+    let tools =
+        tools.ok_or_else(|| failed!("The answer is no list of tools. Is GATEWAY_URL a gateway's URL?"))?;
+    Ok(tools.into_iter().filter_map(|tool| tool.object()))
+}
+
+fn segment(name: &str) -> Result<impl Display, Fault> {
+    match name {
+        // No escape keeps a URL parser from resolving these.
+        "" | "." | ".." => Err(failed!("{name:?} cannot be part of a URL.")),
+        _ => Ok(utf8_percent_encode(name, SEGMENT)),
+    }
+}

@@ -1,0 +1,113 @@
+//! Watching: a tool hands over a long poll, which a process of its own repeats for the agent's host.
+
+mod file;
+mod shelf;
+mod watcher;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use portico_protocol::{Json, printable, translate::text_result};
+use tower::ServiceExt;
+
+pub use self::watcher::follow;
+use self::{
+    file::{Claim, Spec, Watch},
+    shelf::Shelf,
+};
+use super::{
+    access::Access,
+    convention::{Call, Calls, Convention, addressed},
+    fault::{Fault, Outcome, failed},
+    tool::Tool,
+};
+
+const PARAMETER: &str = "_gateway_watch";
+const SPEC: &str = "gateway/watch";
+const MONITOR_TIMEOUT_MS: u32 = 1_800_000;
+const MAX_DESCRIPTION: usize = 500;
+
+pub struct Watching {
+    shelf: Option<Mutex<Shelf>>,
+    access: Arc<Access>,
+}
+
+impl Convention for Watching {
+    fn fills(_: &Tool) -> Vec<String> {
+        vec![PARAMETER.into()]
+    }
+
+    async fn call(self: Arc<Self>, mut call: Call, inner: Calls) -> Outcome {
+        let tool = Arc::clone(&call.tool);
+        if !Self::may_replace_results_of(&tool) {
+            return inner.oneshot(call).await;
+        }
+        call.arguments.set(PARAMETER, Json::literal(r#"{"version":1}"#));
+        let result = inner.oneshot(call).await?;
+        let Some(spec) = addressed(&result, SPEC) else { return Ok(result) };
+        let spec = spec.object().as_ref().and_then(Spec::parse);
+        let spec = spec.ok_or_else(|| {
+            broken(format!("{SPEC} needs the name of a \"tool\", and \"arguments\" that are an object"))
+        })?;
+        let watch = Watch { access: Arc::clone(&self.access), route: tool.route.clone(), spec };
+        let advice = self
+            .activate(&watch)
+            .map_err(|error| failed!("Cannot keep a watch file in GATEWAY_WATCH_DIR: {error}."))?;
+        Ok(text_result(&advice))
+    }
+}
+
+impl Watching {
+    pub fn new(folder: Option<PathBuf>, access: Arc<Access>) -> Self {
+        Self { shelf: folder.map(Shelf::new).map(Mutex::new), access }
+    }
+
+    pub fn may_replace_results_of(tool: &Tool) -> bool {
+        tool.declares(PARAMETER)
+    }
+
+    /// Returns what the agent should do next.
+    fn activate(&self, watch: &Watch) -> io::Result<String> {
+        let shelf =
+            self.shelf.as_ref().ok_or_else(|| io::Error::other("it is not set, and the user has no home"))?;
+        let mut shelf = shelf.lock();
+        let path = shelf.place_for(watch)?;
+        let description = printable(&watch.spec.description, MAX_DESCRIPTION);
+        let Some(_claim) = Claim::take(&path)? else {
+            return Ok(format!(
+                "A watcher is already running for this, and keeps its place. Do not start another.\n\ndescription: {description}"
+            ));
+        };
+        watch.save(&path)?;
+        self.access.note(format_args!("wrote the watch file {} for {}", path.display(), watch.route));
+        let (binary, file) = (quoted(&std::env::current_exe()?), quoted(&path));
+        Ok(format!(
+            "Nothing is being watched yet. Start your host's Monitor tool with these parameters:\n\n\
+             command: {binary} --watch {file}\n\
+             timeout_ms: {MONITOR_TIMEOUT_MS}\n\
+             description: {description}\n\n\
+             Each line that it prints is an event. When the monitor expires, start the same command again: \
+             it goes on from where it stopped."
+        ))
+    }
+}
+
+/// A path as one word of a shell command.
+fn quoted(path: &Path) -> String {
+    let mut word = String::from('"');
+    for character in path.to_string_lossy().chars() {
+        if cfg!(unix) && matches!(character, '"' | '$' | '`' | '\\') {
+            word.push('\\');
+        }
+        word.push(character);
+    }
+    word + "\""
+}
+
+fn broken(problem: String) -> Fault {
+    Fault::Broken { convention: "watch", problem }
+}

@@ -1,0 +1,69 @@
+//! `portico bridge`.
+
+use std::{io, path::PathBuf, time::Duration};
+
+use futures_util::future::select_all;
+use portico_config::Process;
+
+use crate::bridge::{self, Settings};
+
+const LAST_TASKS: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+#[command(after_help = "Settings:
+  GATEWAY_URL                       the gateway, with its path prefix if it has one
+  GATEWAY_TOKEN                     the token to present to it
+  GATEWAY_INLINE_ROOTS              folders whose files tools may be sent
+  GATEWAY_INLINE_EXTENSIONS         which of those files [default: *]
+  GATEWAY_INLINE_WRITE_ROOTS        folders in which tools may save files
+  GATEWAY_INLINE_WRITE_EXTENSIONS   which files [default: *]
+  GATEWAY_INLINE_MAX_BYTES          the largest file, either way [default: 8MiB]
+  GATEWAY_EXEC_ROUTES               routes that may run commands on this machine
+  GATEWAY_EXEC_TIMEOUT              the longest that one command may take [default: 10m]
+  GATEWAY_EXEC_ALLOW_HTTP           true to take commands over plain HTTP from another machine
+  GATEWAY_WATCH_DIR                 where watch files are kept
+
+Examples:
+  GATEWAY_URL=https://gw.example.com GATEWAY_TOKEN=... portico bridge
+  portico bridge --env-file ~/.config/portico/bridge.env")]
+pub struct Arguments {
+    /// Read settings from this file too. No .env is read unless it is named here
+    #[arg(long, value_name = "FILE")]
+    env_file: Option<PathBuf>,
+}
+
+pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
+    let mut process = Process::current()?;
+    let warnings = env_file.map(|path| process.read_env_file(&path)).transpose()?;
+    let settings = Settings::read(process)?;
+    for warning in warnings.iter().flatten() {
+        settings.access.note(warning);
+    }
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            biased;
+            stopped = stop_signal() => Ok(stopped?),
+            served = bridge::serve(settings) => served,
+        }
+    });
+    // Dropping the tasks kills their commands and removes the watch files. The wait has a limit because
+    // a read of standard input cannot be interrupted.
+    runtime.shutdown_timeout(LAST_TASKS);
+    outcome
+}
+
+async fn stop_signal() -> io::Result<()> {
+    #[cfg(unix)]
+    let mut streams = {
+        use tokio::signal::unix::{SignalKind, signal};
+        // A hang-up is how the bridge learns that the agent's terminal was closed.
+        [signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
+    };
+    #[cfg(windows)]
+    let mut streams = [tokio::signal::windows::ctrl_c()?];
+
+    select_all(streams.iter_mut().map(|stream| Box::pin(stream.recv()))).await;
+    Ok(())
+}

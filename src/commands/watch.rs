@@ -1,0 +1,15 @@
+//! `portico watch`.
+
+use std::path::PathBuf;
+
+use crate::bridge;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The watch file that the bridge named
+    file: PathBuf,
+}
+
+pub fn run(Arguments { file }: Arguments) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(bridge::follow(&file))
+}
