@@ -20,8 +20,8 @@ use crate::bridge::{
 
 /// Hosts give up on a server that is slow to list. A late answer reaches them as a change.
 const PATIENCE: Duration = Duration::from_secs(5);
-const WHILE_AWAY: Duration = Duration::from_secs(2);
-const WHILE_THERE: Duration = Duration::from_secs(30);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Exposition {
     rest: Rest,
@@ -44,7 +44,7 @@ struct State {
 impl Exposition {
     pub fn new(rest: Rest, access: Arc<Access>) -> Self {
         let state =
-            State { tools: listing(&[], false), is_shown: false, is_failing: false, pause: WHILE_AWAY };
+            State { tools: listing(&[], false), is_shown: false, is_failing: false, pause: SHORTEST_PAUSE };
         Self {
             rest,
             access,
@@ -98,10 +98,17 @@ impl Exposition {
             (Err(fault), false) => self.access.note(fault),
             _ => {}
         }
-        // A token that is refused is not tried eagerly: each try is a failed login in the gateway's journal.
-        state.pause = if matches!(fetched, Err(Fault::Failed(_))) { WHILE_AWAY } else { WHILE_THERE };
+        let has_changed = fetched.as_ref().is_ok_and(|(tools, _)| *tools != state.tools);
+        state.pause = match &fetched {
+            // Each try would be a failed login in the gateway's journal.
+            Err(Fault::Unauthorized(_)) => LONGEST_PAUSE,
+            Ok(_) if !has_changed => (state.pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            // A gateway that has just come back may have upstreams that are still starting.
+            _ => SHORTEST_PAUSE,
+        };
         let (tools, exposed) = fetched?;
-        if std::mem::replace(&mut state.tools, tools) != state.tools && std::mem::take(&mut state.is_shown) {
+        state.tools = tools;
+        if has_changed && std::mem::take(&mut state.is_shown) {
             self.changes.send_replace(());
         }
         Ok(exposed)
