@@ -10,6 +10,7 @@ mod fixture;
 mod harness;
 
 mod bad_input;
+mod bridge;
 mod callers;
 mod catalog;
 mod cli;

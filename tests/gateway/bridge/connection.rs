@@ -1,0 +1,108 @@
+//! The way to the gateway, and what the agent hears when there is none.
+
+use axum::{Router, response::Redirect, routing::get};
+use http::StatusCode;
+use serde_json::json;
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::rig::{Machine, Rig, TOKEN, assert_fails, mock, text};
+use crate::{
+    fixture::{Script, Step, tool},
+    harness::{Gateway, Profile, Record, assert_mentions},
+};
+
+#[tokio::test]
+async fn it_starts_without_the_gateway_and_announces_its_tools_when_that_comes() {
+    let rig = Rig::of(tool("run")).await;
+    for profile in Profile::BOTH {
+        // A port that is held but refuses connections, until it leads to the gateway.
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let machine = Machine::new(&format!("http://{}", socket.local_addr().unwrap()));
+        let bridge = machine.portico(&["bridge"]).connect(profile).await;
+        bridge.client.watch(&[]).await;
+        assert_eq!(bridge.client.tools().await, ["list_mcps", "list_tools", "call_tool"]);
+        for result in bridge.call_both_ways(json!({})).await {
+            assert_fails(&result, "cannot be reached");
+        }
+
+        let (listener, address) = (socket.listen(16).unwrap(), rig.gateway.address.clone());
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let mut far = TcpStream::connect(&address).await.unwrap();
+                tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+            }
+        });
+        bridge.client.notified("notifications/tools/list_changed").await;
+        assert_eq!(bridge.client.tools().await[3], "up__run");
+        assert_eq!(bridge.client.call("up__run").await["tool"], "run");
+    }
+}
+
+#[tokio::test]
+async fn a_missing_token_and_a_refused_one_are_told_apart() {
+    let rig = Rig::of(tool("run")).await;
+    for (token, why) in [("", "The token is missing"), ("another-token-altogether", "refused the token")] {
+        let bridge = rig.machine().env("GATEWAY_TOKEN", token).bridge().await;
+        for result in bridge.call_both_ways(json!({})).await {
+            assert_fails(&result, why);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_that_quotes_the_token_or_forges_a_line_does_neither() {
+    let body = json!({"error": {"message": format!("not {TOKEN}\nportico: \u{1b}[2J")}}).to_string();
+    let (url, _server) = mock(Router::new().fallback(async || (StatusCode::FORBIDDEN, body))).await;
+    let bridge = Machine::new(&url).bridge().await;
+    assert_fails(
+        &bridge.tool("up__run", json!({})).await,
+        "refused the token in GATEWAY_TOKEN. It answered 403 Forbidden: not ***",
+    );
+    assert_mentions(bridge.process.logged("403").await, r"not ***\nportico: \u{1b}[2J");
+}
+
+#[tokio::test]
+async fn an_upstreams_error_reaches_the_agent_in_its_words() {
+    let rig = Rig::of(tool("run")).await;
+    let steps = [Step::Fail(json!({"code": -32000, "message": "Out of paper"}))];
+    assert_fails(&rig.machine().bridge().await.call(json!({"steps": steps})).await, "Out of paper");
+}
+
+#[tokio::test]
+async fn the_url_may_have_a_path_prefix() {
+    let upstream = Script::remote("up").start().await;
+    let config = json!({"auth_token": TOKEN, "public_url": "http://localhost/gate", "upstreams": [upstream.upstream()]});
+    let gateway = Gateway::start(config).await;
+    let bridge = Machine::new(&gateway.url("/gate/")).bridge().await;
+    assert_eq!(text(&bridge.call(json!({})).await), "up");
+    let astray = Machine::new(&gateway.url("/other")).bridge().await;
+    assert_fails(&astray.tool("list_mcps", json!({})).await, "404");
+}
+
+#[tokio::test]
+async fn redirects_are_not_followed_and_loopback_is_not_proxied() {
+    let visits = Record::default();
+    let seen = visits.clone();
+    let (elsewhere, _elsewhere) = mock(Router::new().fallback(async move || seen.push(()))).await;
+    let redirect = Redirect::temporary(&elsewhere);
+    let (url, _server) = mock(Router::new().fallback(async || redirect)).await;
+    let bridge = Machine::new(&url).env("HTTP_PROXY", elsewhere).bridge().await;
+    assert_fails(&bridge.tool("list_mcps", json!({})).await, "Redirects are not followed");
+    assert!(visits.all().is_empty());
+}
+
+#[tokio::test]
+async fn a_tool_whose_definition_cannot_be_had_is_not_called() {
+    let calls = Record::default();
+    let seen = calls.clone();
+    let router = Router::new()
+        .route("/up/tools", get(async || StatusCode::SERVICE_UNAVAILABLE))
+        .route("/startup-exposition", get(async || "<html>"))
+        .fallback(async move || seen.push(()));
+    let (url, _server) = mock(router).await;
+    let [by_route, direct] = Machine::new(&url).bridge().await.call_both_ways(json!({})).await;
+    assert_fails(&by_route, "503");
+    assert_fails(&direct, "no JSON object");
+    assert!(calls.all().is_empty());
+}
