@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::rig::{Machine, Rig, assert_fails, declaring, text, upstream};
-use crate::harness::assert_mentions;
+use crate::harness::{assert_mentions, assert_omits};
 
 const PARAMETERS: [&str; 3] = ["to_path", "to_relay", "to_overwrite"];
 
@@ -37,7 +37,7 @@ async fn blobs_are_written_to_a_new_folder_and_replaced_by_an_account() {
             format!("The bridge wrote {} (3 bytes).", machine.path("out/new/er/a.txt").display())
         );
         assert_eq!((&result["content"][1], &result["isError"]), (&content[1], &Value::Null));
-        assert!(!result.to_string().contains("blob"));
+        assert_omits(&result, "blob");
     }
     assert_eq!(rig.sent(), vec![json!({"to_overwrite": true, "content": content, "to_relay": true}); 2]);
     assert_eq!(machine.names_in("out/new/er"), ["a.txt", "b é.txt"]);
@@ -119,7 +119,7 @@ async fn a_blob_that_cannot_be_written_is_still_taken_out_and_the_next_is_writte
         let result = bridge.call(json!({"to_path": "out", "to_overwrite": true, "content": content})).await;
         assert_fails(&result, why);
         assert_mentions(&result["content"][1], "The bridge wrote");
-        assert!(!result.to_string().contains("\"blob\""));
+        assert_omits(&result, "\"blob\"");
     }
     assert_eq!(machine.names_in("out"), ["fine.txt", "link.txt", "old.txt", "pipe.txt"]);
     assert_eq!(machine.read("secret.txt"), "kept");

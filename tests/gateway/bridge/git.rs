@@ -12,7 +12,10 @@ use super::{
     commands::asking,
     rig::{Machine, Rig, TOKEN, mock, saying, text, upstream},
 };
-use crate::{fixture::tool, harness::assert_mentions};
+use crate::{
+    fixture::tool,
+    harness::{assert_mentions, assert_omits},
+};
 
 /// `git http-backend` behind as much of CGI as a small clone needs.
 async fn backend(State(root): State<PathBuf>, head: Parts, body: Bytes) -> Response {
@@ -62,6 +65,6 @@ async fn a_tool_has_its_repository_cloned_through_the_relay_with_both_placeholde
     let bridge = agent.bridge().await;
     assert_mentions(text(&bridge.call(json!({})).await), "git exited with 0");
     assert_eq!(agent.read("copy/README"), "from afar");
-    assert!(!agent.read("copy/.git/config").contains(TOKEN));
+    assert_omits(agent.read("copy/.git/config"), TOKEN);
     assert_mentions(bridge.process.logged("running").await, "Bearer {{GATEWAY_TOKEN}}");
 }

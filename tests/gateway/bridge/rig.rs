@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, BufReader},
     net::TcpListener,
-    process::{Child, Command},
+    process::{Child, ChildStdin, ChildStdout, Command},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -186,8 +186,14 @@ pub struct Running {
 
 impl Running {
     pub async fn connect(mut self, profile: Profile) -> Bridge {
-        let pipes = (self.child.stdout.take().unwrap(), self.child.stdin.take().unwrap());
-        Bridge { client: Client::over_pipes(pipes, profile.over(Transport::Stdio)).await, process: self }
+        Bridge {
+            client: Client::over_pipes(self.pipes(), profile.over(Transport::Stdio)).await,
+            process: self,
+        }
+    }
+
+    pub fn pipes(&mut self) -> (ChildStdout, ChildStdin) {
+        (self.child.stdout.take().unwrap(), self.child.stdin.take().unwrap())
     }
 
     pub fn printed(&mut self) -> Record<String> {

@@ -1,5 +1,9 @@
 //! The bridge as an MCP server.
 
+use rmcp::{
+    ClientLifecycleMode, ClientServiceExt,
+    model::{ClientConfig, ProtocolVersion},
+};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -193,4 +197,19 @@ async fn a_request_that_is_piped_in_is_answered_before_the_end() {
     process.child.stdin.take().unwrap().write_all(request.as_bytes()).await.unwrap();
     assert!(process.exited().await.success());
     assert_mentions(printed.nth(0, "the response", |_| true).await, "serverInfo");
+}
+
+#[tokio::test]
+async fn the_rust_sdk_uses_it_in_both_eras() {
+    let rig = Rig::of(tool("run")).await;
+    let modern = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+    for lifecycle in [ClientLifecycleMode::Initialize, modern] {
+        let mut process = rig.machine().portico(&["bridge"]);
+        let sdk = ClientConfig::default().serve_with_lifecycle(process.pipes(), lifecycle).await.unwrap();
+        assert_eq!(sdk.list_all_tools().await.unwrap()[3].name, "up__run");
+        let result = sdk.call_tool(serde_json::from_value(Step::call("up__run", &[])).unwrap()).await;
+        assert_eq!(result.unwrap().structured_content.unwrap()["tool"], "run");
+        sdk.cancel().await.unwrap();
+        assert!(process.exited().await.success());
+    }
 }

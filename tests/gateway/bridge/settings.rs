@@ -3,7 +3,10 @@
 use serde_json::json;
 
 use super::rig::{Rig, TOKEN, assert_fails, text};
-use crate::{fixture::tool, harness::Profile};
+use crate::{
+    fixture::tool,
+    harness::{Profile, assert_omits},
+};
 
 #[tokio::test]
 async fn a_wrong_setting_stops_the_start_and_is_named_but_not_quoted() {
@@ -21,7 +24,7 @@ async fn a_wrong_setting_stops_the_start_and_is_named_but_not_quoted() {
     ] {
         let mut process = rig.machine().env(name, value).portico(&["bridge"]);
         assert_eq!(process.exited().await.code(), Some(1), "{name}={value}");
-        assert!(!process.logged(name).await.contains("hunter2"));
+        assert_omits(process.logged(name).await, "hunter2");
     }
 }
 

@@ -16,7 +16,7 @@ use super::rig::{
 };
 use crate::{
     fixture::tool,
-    harness::{Record, assert_mentions, merged},
+    harness::{Record, assert_mentions, assert_omits, merged},
 };
 
 const FOLDER: &str = ".local/state/portico/watch";
@@ -83,7 +83,7 @@ async fn the_agent_is_told_to_monitor_a_private_file() {
     );
     assert_mentions(text(&advice), &parameters);
     assert_mentions(text(&advice), "Monitor");
-    assert!(!advice.to_string().contains(TOKEN));
+    assert_omits(&advice, TOKEN);
     assert_eq!(file.parent().unwrap(), machine.path(FOLDER));
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     let saved: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
