@@ -5,6 +5,7 @@ mod commands;
 mod key;
 mod listener;
 mod logging;
+mod output;
 mod stack;
 mod telemetry;
 mod tls;
@@ -47,11 +48,5 @@ fn main() -> ExitCode {
         Command::Watch(arguments) => commands::watch::run(arguments),
         Command::DemoUpstream => commands::demo_upstream::run(),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    output::conclude(outcome)
 }

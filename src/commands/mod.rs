@@ -4,3 +4,4 @@ pub mod bridge;
 pub mod demo_upstream;
 pub mod serve;
 pub mod watch;
+pub mod source;

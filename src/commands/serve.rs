@@ -1,14 +1,15 @@
 //! `portico serve`.
 
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
-use portico_config::{Config, Loaded, Process, Sources, Transport};
+use portico_config::{Config, Loaded, Sources, Transport};
 use portico_protocol::Incident;
 use portico_routes::Gateway;
 use portico_upstream::Fleet;
 use tokio::{sync::mpsc, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
+use super::source::Source;
 use crate::{key, listener::Listener, stack, telemetry::Telemetry};
 
 /// How long calls in flight get to finish. With the time to stop children, it fits the 30 seconds that
@@ -24,12 +25,8 @@ const LAST_TASKS: Duration = Duration::from_millis(250);
   portico serve -c claude_desktop_config.json
   portico serve -c portico.yaml --stdio")]
 pub struct Arguments {
-    /// A Portico YAML file, an mcpServers JSON file, or a folder that holds one
-    #[arg(short, long, value_name = "PATH")]
-    config: Option<PathBuf>,
-    /// Read variables from this file instead of .env
-    #[arg(long, value_name = "FILE")]
-    env_file: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
     /// Serve one client on standard input and output instead of HTTP
     #[arg(long, conflicts_with = "listen")]
     stdio: bool,
@@ -41,8 +38,8 @@ pub struct Arguments {
     demo: bool,
 }
 
-pub fn run(Arguments { config, env_file, stdio, listen, demo }: Arguments) -> anyhow::Result<()> {
-    let sources = Sources { config, env_file, listen, stdio, process: Process::current()? };
+pub fn run(Arguments { source, stdio, listen, demo }: Arguments) -> anyhow::Result<()> {
+    let sources = Sources { listen, stdio, ..source.sources()? };
     let Loaded { config, path, warnings } = if demo {
         portico_config::load_single(&sources, "demo", std::env::current_exe()?, vec!["demo-upstream".into()])?
     } else {

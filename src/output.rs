@@ -1,0 +1,71 @@
+//! What commands print: data on standard output, remarks on standard error.
+//!
+//! Styles may be written freely. They are dropped unless the stream is a terminal, and under `NO_COLOR`.
+
+use std::{
+    fmt::{self, Display},
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use anstyle::{AnsiColor, Style};
+
+pub const STRONG: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Nobody reads standard output any more, as after `| head`. It ends a command, and is no failure.
+#[derive(Debug)]
+struct Closed;
+
+impl Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+impl std::error::Error for Closed {}
+
+/// Writes to standard output, where `print!` would panic on a closed pipe.
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    let mut stdout = anstream::stdout().lock();
+    match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
+        written => Ok(written?),
+    }
+}
+
+pub fn line(text: impl Display) -> anyhow::Result<()> {
+    print(format_args!("{text}\n"))
+}
+
+/// A line for the person, which stays out of whatever the output is piped to.
+pub fn remark(text: impl Display) {
+    // There is nowhere left to report a failure to.
+    drop(writeln!(anstream::stderr(), "{text}"));
+}
+
+pub fn warn(text: impl Display) {
+    remark(format_args!("{} {text}", styled(DOUBTFUL, "warning:")));
+}
+
+pub fn styled(style: Style, text: impl Display) -> impl Display {
+    fmt::from_fn(move |f| {
+        write!(f, "{style}")?;
+        // Passing the formatter on keeps a width from counting the escape codes.
+        text.fmt(f)?;
+        write!(f, "{style:#}")
+    })
+}
+
+/// Reports how a command ended.
+pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
+    match outcome {
+        Err(error) if !error.is::<Closed>() => {
+            remark(format_args!("{} {error:#}", styled(BAD, "error:")));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
