@@ -58,13 +58,23 @@ pub fn parse(
             }
             _ => unquoted(written).to_owned(),
         };
-        if value.contains("${") && !start.starts_with('\'') {
+        if value.contains("${") && !start.starts_with('\'') && !start.contains(r"\${") {
             let problem = "variables are not expanded in this file; single quotes say that this is meant";
             warnings.push(place.warning(problem));
         }
         variables.insert(name.to_owned(), value);
     }
     Ok(variables)
+}
+
+/// The line that reads back as `value`, which must hold no carriage return.
+pub fn line(name: &str, value: &str) -> String {
+    if value.contains('\'') {
+        let escaped = value.replace('\\', r"\\").replace('"', r#"\""#).replace('$', r"\$");
+        format!("{name}=\"{escaped}\"\n")
+    } else {
+        format!("{name}='{value}'\n")
+    }
 }
 
 fn unquoted(written: &str) -> &str {

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use secrecy::SecretString;
 use url::Url;
 
-use crate::{Access, Secrets, UpstreamConfig};
+use crate::{Access, Secrets, StaticToken, UpstreamConfig, schema::sha256};
 
 /// Everything the gateway needs to run, with defaults applied and variables expanded.
 #[derive(Clone, Debug)]
@@ -62,6 +62,11 @@ impl Config {
     /// The path of `public_url` without its last slash: empty, or such as `/gateway`.
     pub fn path_prefix(&self) -> &str {
         self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
+    }
+
+    /// The text of a static token, unless only its digest was configured.
+    pub fn reveal(&self, token: &StaticToken) -> Option<&str> {
+        self.secrets.values.iter().map(String::as_str).find(|secret| sha256(secret) == token.sha256)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     document::{self, Entry, Node, Value},
     dotenv, environment, exposure, locate, mcp_servers,
     report::Place,
-    schema::{self, Field, Scope},
+    schema::{self, Field, Scope, Table},
     variables::Variables,
 };
 
@@ -34,9 +34,7 @@ pub struct Loaded {
 /// If there is no readable file, or a setting is invalid or unsafe.
 pub fn load(sources: &Sources) -> Result<Loaded, Error> {
     let mut warnings = Vec::new();
-    let named = sources.config.as_ref().map(|path| locate::named(from_flag(path, sources))).transpose()?;
-    let dotenv_folder = named.as_deref().and_then(Path::parent).unwrap_or(&sources.process.working_dir);
-    let variables = variables(sources, dotenv_folder, &mut warnings)?;
+    let (named, variables) = flagged(sources, &mut warnings)?;
     let path = named.map_or_else(|| locate::search(&variables), Ok)?;
 
     let text = document::read(&path)?;
@@ -98,6 +96,36 @@ pub fn load_single(
         schema::upstream_with(&Field::new(&scope, "upstreams", &node).table()?, &defaults, launch)?;
     config.upstreams.push(Arc::new(upstream));
     finish(config, scope, None)
+}
+
+/// The config file's `skill_file`, if there is a config file and it has one.
+///
+/// No other key is read, since an agent that asks for the skill lacks the variables that they need.
+///
+/// # Errors
+///
+/// If the config file cannot be read, or that key is invalid.
+pub fn skill_file(sources: &Sources) -> Result<Option<PathBuf>, Error> {
+    let (named, variables) = flagged(sources, &mut Vec::new())?;
+    let Some(path) = named.or_else(|| locate::search(&variables).ok()) else { return Ok(None) };
+    let text = document::read(&path)?;
+    if is_json(&path, &text) {
+        return Ok(None);
+    }
+    let root = document::yaml::parse(&path, &text)?;
+    let scope = Scope::new(variables, path.parent().unwrap_or(&path), Vec::new());
+    schema::path(&Table::new(&scope, root.place.clone(), root.as_map().unwrap_or_default()), "skill_file")
+}
+
+/// The file that `--config` names, if any, and the variables that go with it.
+fn flagged<'a>(
+    sources: &'a Sources,
+    warnings: &mut Vec<Warning>,
+) -> Result<(Option<PathBuf>, Variables<'a>), Error> {
+    let named = sources.config.as_ref().map(|path| locate::named(from_flag(path, sources))).transpose()?;
+    let dotenv_folder = named.as_deref().and_then(Path::parent).unwrap_or(&sources.process.working_dir);
+    let variables = variables(sources, dotenv_folder, warnings)?;
+    Ok((named, variables))
 }
 
 /// MCP clients start the gateway without a shell, so a `~` in a flag arrives unexpanded.

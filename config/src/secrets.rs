@@ -5,7 +5,7 @@ use std::{fmt, path::Path};
 use percent_encoding::percent_decode_str;
 
 /// A variable this long is kept out of logs whatever its name.
-const LONG: usize = 20;
+pub(crate) const LONG: usize = 20;
 
 /// A name that has one of these as a whole segment says that its value is a secret.
 const SECRET: &[&str] = &[

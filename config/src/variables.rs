@@ -43,26 +43,12 @@ impl Variables<'_> {
     /// Expands a value of a file in `folder`. What a variable holds is not expanded again.
     pub fn expand(&self, template: &str, folder: &Path) -> Expanded {
         let mut expanded = Expanded::default();
-        let mut rest = template;
-        while let Some((before, after)) = rest.split_once("${") {
-            rest = after;
-            if let Some(before) = before.strip_suffix('$') {
-                expanded.text.extend([before, "${"]);
-                continue;
-            }
-            expanded.text.push_str(before);
-            match split_at_closing_brace(after)
-                .and_then(|(body, after)| Some((Reference::parse(body)?, after)))
-            {
-                Some((reference, after)) => {
-                    self.substitute(reference, folder, &mut expanded);
-                    rest = after;
-                }
-                // Syntax such as `${1}` or `${file%.*}` belongs to a shell.
-                None => expanded.text.push_str("${"),
+        for part in parts(template) {
+            match part {
+                Part::Text(text) => expanded.text.push_str(&text),
+                Part::Reference(reference) => self.substitute(reference, folder, &mut expanded),
             }
         }
-        expanded.text.push_str(rest);
         expanded
     }
 
@@ -95,9 +81,43 @@ impl Variables<'_> {
     }
 }
 
-struct Reference<'a> {
-    name: String,
-    default: Option<&'a str>,
+pub enum Part<'a> {
+    /// With `$${` read as `${`.
+    Text(String),
+    Reference(Reference<'a>),
+}
+
+/// A value as text and references in turn, beginning and ending with text.
+pub fn parts(template: &str) -> Vec<Part<'_>> {
+    let (mut parts, mut text, mut rest) = (Vec::new(), String::new(), template);
+    while let Some((before, after)) = rest.split_once("${") {
+        rest = after;
+        if let Some(before) = before.strip_suffix('$') {
+            text.extend([before, "${"]);
+            continue;
+        }
+        text.push_str(before);
+        match split_at_closing_brace(after).and_then(|(body, after)| Some((Reference::parse(body)?, after))) {
+            Some((reference, after)) => {
+                parts.extend([Part::Text(std::mem::take(&mut text)), Part::Reference(reference)]);
+                rest = after;
+            }
+            // Syntax such as `${1}` or `${file%.*}` belongs to a shell.
+            None => text.push_str("${"),
+        }
+    }
+    parts.push(Part::Text(text + rest));
+    parts
+}
+
+/// The value that expands to exactly this text.
+pub fn escape(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+pub struct Reference<'a> {
+    pub name: String,
+    pub default: Option<&'a str>,
 }
 
 impl<'a> Reference<'a> {

@@ -1,9 +1,10 @@
-//! The tree that YAML and JSON both parse into.
+//! The tree that YAML, JSON and TOML all parse into.
 //!
 //! A scalar stays text until the schema knows what it is for. So `1.10` keeps its spelling, `${VAR}` can
 //! stand for a value of any type, and no deserializer gets the chance to quote a secret in an error.
 
 pub mod json;
+pub mod toml;
 pub mod yaml;
 
 use std::{fs::File, io::Read, path::Path, rc::Rc};

@@ -3,8 +3,8 @@
 //! Such a file also belongs to another program, so what Portico cannot use costs a warning, or at most one
 //! server, and never the whole file.
 
-mod names;
-mod server;
+pub mod names;
+pub mod server;
 mod tool_config;
 
 use self::{server::Server, tool_config::ToolConfig};
@@ -60,7 +60,7 @@ pub fn read(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Confi
     Ok(config)
 }
 
-fn server_entries<'a>(scope: &Scope<'_>, root: &'a Node) -> Result<Vec<&'a Entry>, Error> {
+pub fn server_entries<'a>(scope: &Scope<'_>, root: &'a Node) -> Result<Vec<&'a Entry>, Error> {
     let top = root.as_map().ok_or_else(|| root.place.error("expected an object with `mcpServers` in it"))?;
     // VS Code's settings.json keeps them one level down.
     let nested = root.get("mcp").and_then(|mcp| mcp.get("servers"));

@@ -8,7 +8,7 @@ use crate::{
     schema::{self, Defaults, Field, Table, value},
 };
 
-const KEYS: &[&str] = &[
+pub const KEYS: &[&str] = &[
     "command",
     "args",
     "env",
@@ -25,7 +25,7 @@ const KEYS: &[&str] = &[
     "bearerToken",
 ];
 /// Each `type` with its `kind`.
-const TYPES: &[(&str, &str)] = &[
+pub const TYPES: &[(&str, &str)] = &[
     ("stdio", "stdio"),
     ("sse", "sse"),
     ("http", "http"),
@@ -34,7 +34,7 @@ const TYPES: &[(&str, &str)] = &[
     ("streamableHttp", "http"),
 ];
 /// Each switch with the value that turns a server off.
-const SWITCHES: [(&str, bool); 3] = [("active", false), ("enabled", false), ("disabled", true)];
+pub const SWITCHES: [(&str, bool); 3] = [("active", false), ("enabled", false), ("disabled", true)];
 
 pub struct Server<'a> {
     pub name: String,
@@ -111,7 +111,7 @@ impl<'a> Server<'a> {
 }
 
 /// `headers`, followed by the shorthand credentials, which replace a header of the same name.
-fn headers(table: &Table<'_>) -> Result<Vec<Entry>, Error> {
+pub fn headers(table: &Table<'_>) -> Result<Vec<Entry>, Error> {
     let mut headers = members(table, "headers")?;
     for (key, header, scheme) in [("bearerToken", "Authorization", "Bearer "), ("apiKey", "X-Api-Key", "")] {
         let Some(field) = table.get(key) else { continue };
@@ -126,12 +126,12 @@ fn headers(table: &Table<'_>) -> Result<Vec<Entry>, Error> {
 }
 
 /// The members of an object, less those that `null` switches off.
-fn members(table: &Table<'_>, key: &str) -> Result<Vec<Entry>, Error> {
+pub fn members(table: &Table<'_>, key: &str) -> Result<Vec<Entry>, Error> {
     let fields = table.table(key)?.fields.into_iter();
     Ok(fields.filter(|field| !field.node.is_null()).map(|field| keyed(field.key, field.node)).collect())
 }
 
-fn filled<'a>(node: &'a Node, key: &str) -> Option<&'a Node> {
+pub fn filled<'a>(node: &'a Node, key: &str) -> Option<&'a Node> {
     node.get(key).filter(|member| member.as_text() != Some(""))
 }
 

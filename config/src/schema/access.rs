@@ -5,13 +5,11 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use url::Url;
 
-use super::{Field, Scope, Table, limits, value};
+use super::{Field, Scope, Table, keys, limits, value};
 use crate::{
     Access, ClaimRule, Error, Limits, OAuth, Policy, Rules, StaticToken, Warning, environment, report::Place,
 };
 
-const CLIENT_KEYS: &[&str] =
-    &["name", "token", "token_sha256", "claims", "allow", "deny", "rate_limit", "max_concurrent", "metrics"];
 const DEFAULT_CALLER: &str = "default";
 
 pub fn read(scope: &Scope<'_>, table: &Table<'_>, public_url: Option<&Url>) -> Result<Access, Error> {
@@ -34,7 +32,7 @@ pub fn note_secrets(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
     let mut tokens: Vec<_> = table.fields.iter().copied().filter(|field| field.key == "auth_token").collect();
     for field in table.items("clients")? {
         let client = field.table()?;
-        client.refuse_unknown(CLIENT_KEYS)?;
+        client.refuse_unknown(keys::CLIENT)?;
         tokens.extend(client.get("token"));
     }
     for field in tokens {
@@ -47,7 +45,7 @@ pub fn note_secrets(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-fn sha256(token: &str) -> [u8; 32] {
+pub fn sha256(token: &str) -> [u8; 32] {
     std::array::from_fn({
         let digest = digest(&SHA256, token.as_bytes());
         move |position| digest.as_ref()[position]
@@ -178,7 +176,7 @@ fn claims(field: Field<'_>) -> Result<Vec<(String, Vec<String>)>, Error> {
 
 fn oauth(scope: &Scope<'_>, gateway: &Table<'_>, public_url: Option<&Url>) -> Result<Option<OAuth>, Error> {
     let table = gateway.table("oauth")?;
-    table.refuse_unknown(&["issuer", "jwks_uri", "audiences", "scopes"])?;
+    table.refuse_unknown(keys::OAUTH)?;
     let variable = |name| scope.variables.non_empty(name).map(|text| (name, text.trim()));
     let switch =
         variable("MCP_OAUTH_ENABLED").map(|(name, text)| environment::switch(name, text)).transpose()?;

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::keys::Key;
 use crate::{
     Error, Secrets, Warning,
     document::{Entry, Node, Value},
@@ -164,7 +165,8 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub fn refuse_unknown(&self, keys: &[&str]) -> Result<(), Error> {
+    pub fn refuse_unknown(&self, keys: &[Key]) -> Result<(), Error> {
+        let keys: Vec<_> = keys.iter().map(|key| key.name).collect();
         let Some(field) = self.fields.iter().find(|field| !keys.contains(&field.key)) else { return Ok(()) };
         let written = field.key.to_ascii_lowercase();
         let likeness = |key: &str| strsim::jaro_winkler(&written, key);

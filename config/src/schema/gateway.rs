@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 
 use super::{
-    Defaults, Field, Scope, Table, access,
+    Defaults, Field, Scope, Table, access, keys,
     launch::ISOLATIONS,
     limits, output,
     value::{self, one_of},
@@ -20,51 +20,12 @@ use crate::{
     Transport, document::Entry, environment, isolation::Isolation, report::Place,
 };
 
-const KEYS: &[&str] = &[
-    "transport",
-    "listen_addr",
-    "public_url",
-    "allowed_hosts",
-    "allowed_origins",
-    "tls",
-    "auth_token",
-    "allow_unauthenticated",
-    "clients",
-    "oauth",
-    "body_limit",
-    "message_limit",
-    "sessions",
-    "state_dir",
-    "secret_key",
-    "catalog_mode",
-    "separator",
-    "page_size",
-    "call_timeout",
-    "startup_timeout",
-    "rate_limit",
-    "max_concurrent",
-    "queue_timeout",
-    "max_result_bytes",
-    "retry",
-    "restart",
-    "env_isolation",
-    "redact",
-    "log_level",
-    "log_format",
-    "log_file",
-    "log_max_bytes",
-    "debug_payload_log",
-    "metrics",
-    "upstreams",
-];
-const RESTART_KEYS: &[&str] = &["enabled", "initial_backoff", "max_backoff", "max_attempts"];
-
-const TRANSPORTS: &[(&str, Transport)] = &[("http", Transport::Http), ("stdio", Transport::Stdio)];
-const SESSIONS: &[(&str, Sessions)] =
+pub const TRANSPORTS: &[(&str, Transport)] = &[("http", Transport::Http), ("stdio", Transport::Stdio)];
+pub const SESSIONS: &[(&str, Sessions)] =
     &[("auto", Sessions::Auto), ("required", Sessions::Required), ("off", Sessions::Off)];
-const CATALOG_MODES: &[(&str, CatalogMode)] =
+pub const CATALOG_MODES: &[(&str, CatalogMode)] =
     &[("normal", CatalogMode::Normal), ("lazy", CatalogMode::Lazy), ("discovery", CatalogMode::Discovery)];
-const LOG_LEVELS: &[(&str, LogLevel)] = &[
+pub const LOG_LEVELS: &[(&str, LogLevel)] = &[
     ("off", LogLevel::Off),
     ("error", LogLevel::Error),
     ("warn", LogLevel::Warn),
@@ -73,19 +34,20 @@ const LOG_LEVELS: &[(&str, LogLevel)] = &[
     ("trace", LogLevel::Trace),
 ];
 
-const LOG_FORMATS: &[(&str, LogFormat)] = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
+pub const LOG_FORMATS: &[(&str, LogFormat)] = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
 
+pub const DEFAULT_PORT: u16 = 3500;
 const SHORTEST_SECRET_KEY: usize = 16;
 
 pub fn is_gateway_key(key: &str) -> bool {
-    KEYS.contains(&key)
+    keys::GATEWAY.iter().any(|known| known.name == key)
 }
 
 /// A configuration with no upstreams yet, and what those will inherit from it.
 pub fn gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result<(Config, Defaults), Error> {
     let file = file.iter().filter(|entry| !entry.key.starts_with("x-"));
     let table = Table::new(scope, Place::Setting("the configuration"), overrides.iter().chain(file));
-    table.refuse_unknown(KEYS)?;
+    table.refuse_unknown(keys::GATEWAY)?;
     let transport = table.parse("transport", one_of(TRANSPORTS))?.unwrap_or_default();
     let (public_url, state_dir) = (table.parse("public_url", value::public_url)?, state_dir(scope, &table)?);
     output::redaction(scope, &table)?;
@@ -137,7 +99,7 @@ pub fn gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result
 
 fn listen_addr(scope: &Scope<'_>, table: &Table<'_>) -> Result<SocketAddr, Error> {
     let mut address =
-        table.parse("listen_addr", value::address)?.unwrap_or((Ipv4Addr::LOCALHOST, 3500).into());
+        table.parse("listen_addr", value::address)?.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
     let overridden = table.get("listen_addr").is_some_and(|field| matches!(field.place(), Place::Setting(_)));
     if !overridden && let Some(port) = environment::port(&scope.variables)? {
         address.set_port(port);
@@ -187,7 +149,7 @@ fn note_credentials(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
 }
 
 fn tls(table: &Table<'_>) -> Result<Tls, Error> {
-    table.refuse_unknown(&["cert_file", "key_file"])?;
+    table.refuse_unknown(keys::TLS)?;
     let files = output::path(table, "cert_file")?.zip(output::path(table, "key_file")?);
     files
         .map(|(cert_file, key_file)| Tls { cert_file, key_file })
@@ -195,12 +157,12 @@ fn tls(table: &Table<'_>) -> Result<Tls, Error> {
 }
 
 fn metrics_addr(table: &Table<'_>) -> Result<Option<SocketAddr>, Error> {
-    table.refuse_unknown(&["listen_addr"])?;
+    table.refuse_unknown(keys::METRICS)?;
     table.parse("listen_addr", value::address)
 }
 
 fn restart(table: &Table<'_>) -> Result<Restart, Error> {
-    table.refuse_unknown(RESTART_KEYS)?;
+    table.refuse_unknown(keys::RESTART)?;
     let initial = table.parse("initial_backoff", value::delay)?;
     let max = table.parse("max_backoff", value::delay)?;
     // A default gives way to the bound that was written.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Table, value};
+use super::{Table, keys, value};
 use crate::{Error, Limits, Rate, Retry, variables::Variables};
 
 /// Room for the truncation marker and the members around it.
@@ -18,7 +18,7 @@ pub fn limits(table: &Table<'_>, inherited: Limits) -> Result<Limits, Error> {
 }
 
 fn rate(table: &Table<'_>) -> Result<Option<Rate>, Error> {
-    table.refuse_unknown(&["rps", "burst"])?;
+    table.refuse_unknown(keys::RATE_LIMIT)?;
     let in_range = |rps: &f64| *rps == 0.0 || (1e-5..=1e6).contains(rps);
     let rps = table.parse("rps", |text| {
         text.parse().ok().filter(in_range).ok_or("0, or a number from 0.00001 to 1000000")
@@ -64,7 +64,7 @@ fn retries(text: &str) -> Result<u32, String> {
 
 pub fn retry(table: &Table<'_>, inherited: Retry) -> Result<Retry, Error> {
     let table = table.table("retry")?;
-    table.refuse_unknown(&["max_retries", "base_delay"])?;
+    table.refuse_unknown(keys::RETRY)?;
     Ok(Retry {
         max_retries: table.parse("max_retries", retries)?.unwrap_or(inherited.max_retries),
         base_delay: table.parse("base_delay", value::delay)?.unwrap_or(inherited.base_delay),

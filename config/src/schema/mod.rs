@@ -3,6 +3,8 @@
 mod access;
 mod field;
 mod gateway;
+mod json_schema;
+mod keys;
 mod launch;
 mod limits;
 mod output;
@@ -11,8 +13,11 @@ pub mod value;
 
 use std::sync::Arc;
 
+pub use access::sha256;
 pub use field::{Field, Scope, Table};
-pub use gateway::{gateway, is_gateway_key};
+pub use gateway::{DEFAULT_PORT, gateway, is_gateway_key};
+pub use json_schema::json_schema;
+pub use output::path;
 pub use upstream::{Defaults, upstream, upstream_with};
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Scope, Table, value};
+use super::{Scope, Table, keys, value};
 use crate::{Error, JournalConfig};
 
 const SMALLEST_JOURNAL: usize = 4096;
@@ -35,7 +35,7 @@ pub fn journal(table: &Table<'_>, state_dir: &Path) -> Result<JournalConfig, Err
 
 pub fn redaction(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
     let table = table.table("redact")?;
-    table.refuse_unknown(&["results", "values", "patterns"])?;
+    table.refuse_unknown(keys::REDACT)?;
     let pattern = |text: &str| match regex::Regex::new(text) {
         Ok(pattern) if pattern.is_match("") => {
             Err("a list of regular expressions that do not match empty text")

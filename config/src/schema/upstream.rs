@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{
-    Field, Scope, Table,
+    Field, Scope, Table, keys,
     launch::{self, KINDS, Kind},
     limits,
     value::{self, one_of},
@@ -13,42 +13,9 @@ use crate::{
     UpstreamConfig, document::Node, isolation::Isolation,
 };
 
-const KEYS: &[&str] = &[
-    "name",
-    "description",
-    "enabled",
-    "command",
-    "args",
-    "env",
-    "cwd",
-    "url",
-    "kind",
-    "headers",
-    "prefix",
-    "route",
-    "relay_port",
-    "relay_url",
-    "relay_headers",
-    "relay_idle_timeout",
-    "expose",
-    "instance",
-    "idle_timeout",
-    "max_instances",
-    "client_capabilities",
-    "protocol",
-    "tools",
-    "call_timeout",
-    "startup_timeout",
-    "env_isolation",
-    "rate_limit",
-    "max_concurrent",
-    "queue_timeout",
-    "max_result_bytes",
-    "retry",
-];
-const TOOL_KEYS: &[&str] =
-    &["allow", "deny", "rename", "describe", "max_description", "strip_annotations", "strip_output_schema"];
-const PROTOCOLS: &[(&str, Protocol)] =
+pub const CAPABILITIES: [&str; 3] = ["elicitation", "sampling", "roots"];
+pub const INSTANCES: [&str; 2] = ["shared", "per_caller"];
+pub const PROTOCOLS: &[(&str, Protocol)] =
     &[("auto", Protocol::Auto), ("legacy", Protocol::Legacy), ("modern", Protocol::Modern)];
 
 /// What an upstream takes from the gateway unless it says otherwise.
@@ -69,8 +36,8 @@ pub struct Defaults {
 
 /// The upstream, or `None` if it is disabled, in which case only the names of its keys are checked.
 pub fn upstream(table: &Table<'_>, defaults: &Defaults) -> Result<Option<UpstreamConfig>, Error> {
-    table.refuse_unknown(KEYS)?;
-    table.table("tools")?.refuse_unknown(TOOL_KEYS)?;
+    table.refuse_unknown(keys::UPSTREAM)?;
+    table.table("tools")?.refuse_unknown(keys::TOOLS)?;
     if table.parse("enabled", value::boolean)? == Some(false) {
         return Ok(None);
     }
@@ -128,7 +95,7 @@ fn instancing(table: &Table<'_>, upstream: &str) -> Result<Instancing, Error> {
         idle_timeout: table.parse("idle_timeout", value::timeout)?.unwrap_or(Duration::from_secs(600)),
         max_instances: table.parse("max_instances", value::positive)?.unwrap_or(32),
     };
-    let choices = [("shared", Instancing::Shared), ("per_caller", per_caller)];
+    let choices = [(INSTANCES[0], Instancing::Shared), (INSTANCES[1], per_caller)];
     let instancing = table.parse("instance", one_of(&choices))?.unwrap_or(Instancing::Shared);
     if instancing == Instancing::Shared
         && let Some(field) = table.get("idle_timeout").or(table.get("max_instances"))
@@ -142,9 +109,8 @@ fn client_capabilities(table: &Table<'_>, defaults: &Defaults) -> Result<ClientC
     if table.get("client_capabilities").is_none() {
         return Ok(ClientCapabilities { elicitation: true, sampling: true, roots: defaults.roots });
     }
-    let names = ["elicitation", "sampling", "roots"];
-    let listed = table.list("client_capabilities", one_of(&names.map(|name| (name, name))))?;
-    let [elicitation, sampling, roots] = names.map(|name| listed.contains(&name));
+    let listed = table.list("client_capabilities", one_of(&CAPABILITIES.map(|name| (name, name))))?;
+    let [elicitation, sampling, roots] = CAPABILITIES.map(|name| listed.contains(&name));
     Ok(ClientCapabilities { elicitation, sampling, roots })
 }
 

@@ -127,3 +127,23 @@ fn extreme_nesting_is_an_error_or_ignored() {
     Machine::json(&nested(500)).warns_of(&["no upstream"]);
     Machine::json(&nested(100_000)).fails_with("nesting");
 }
+
+#[test]
+fn a_file_as_an_editor_has_it_gives_what_its_author_meant() {
+    let text = r#"{"editor.fontSize": 12, "servers": {
+        "db": {"command": "sh", "env": {"PORT": 5432, "KEY": "${input:db-key}"},
+               "args": ["-c", "exec db $PORT", "${workspaceFolder}", "${userHome}", "postgres://app:hunter2@db/main"]},
+        "old": {"url": "https://h/sse", "headers": {"Authorization": "${TOKEN:-}"}}}}"#;
+    let machine = Machine::new()
+        .file("app/.vscode/mcp.json", text)
+        .config("app/.vscode/mcp.json")
+        .var("INPUT_DB_KEY", "k");
+    machine.warns_of(&[]);
+    let config = machine.load().config;
+    let (db, old) = (&config.upstreams[0], &config.upstreams[1]);
+    let [app, home] = ["app", "home"].map(|name| machine.path(name).display().to_string());
+    assert_eq!(command(db).args, ["-c", "exec db $PORT", &app, &home, "postgres://app:hunter2@db/main"]);
+    assert_eq!(child_env(db), ["KEY=k", "PORT=5432"]);
+    assert!(config.secrets.values.contains(&"hunter2".to_owned()));
+    assert_eq!((remote(old).kind, headers(old).len()), (None, 0));
+}

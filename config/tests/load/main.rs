@@ -7,6 +7,7 @@ mod children;
 mod environment;
 mod examples;
 mod files;
+mod import;
 mod json;
 mod limits;
 mod output;

@@ -1,0 +1,44 @@
+//! Where clients keep their configs.
+
+use std::path::PathBuf;
+
+use crate::Process;
+
+const IN_HOME: [&str; 5] = [
+    ".claude.json",
+    ".cursor/mcp.json",
+    ".codeium/windsurf/mcp_config.json",
+    ".cline/data/settings/cline_mcp_settings.json",
+    ".gemini/settings.json",
+];
+const IN_APPLICATION_DATA: [&str; 4] = [
+    "Claude/claude_desktop_config.json",
+    "Code/User/mcp.json",
+    "Code/User/settings.json",
+    "Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
+];
+pub const IN_PROJECT: [&str; 5] =
+    [".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".gemini/settings.json", ".codex/config.toml"];
+
+/// The files that clients may have: the project's, which they prefer, and then the user's.
+pub fn usual_places(process: &Process) -> Vec<PathBuf> {
+    let in_home = |path| process.home_dir.as_ref().map(|home| home.join(path));
+    let applications = if cfg!(target_os = "macos") {
+        in_home("Library/Application Support")
+    } else {
+        process.config_dir.clone()
+    };
+    let codex = process.variables.get(std::ffi::OsStr::new("CODEX_HOME")).map(PathBuf::from);
+
+    let mut places = IN_PROJECT.map(|path| process.working_dir.join(path)).to_vec();
+    let of_user = (applications.iter().flat_map(|folder| IN_APPLICATION_DATA.map(|path| folder.join(path))))
+        .chain(IN_HOME.into_iter().filter_map(in_home))
+        .chain(codex.or_else(|| in_home(".codex")).map(|folder| folder.join("config.toml")));
+    for place in of_user {
+        // The working directory may be the home folder.
+        if !places.contains(&place) {
+            places.push(place);
+        }
+    }
+    places
+}

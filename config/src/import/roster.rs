@@ -1,0 +1,59 @@
+//! The servers of all files, each once and under a name of its own.
+
+use std::{path::PathBuf, slice};
+
+use super::{Imported, server::Server, source::Source, yaml};
+use crate::{
+    document::{Entry, Node, Value},
+    mcp_servers::names,
+    paths,
+    report::quoted,
+};
+
+#[derive(Default)]
+pub struct Roster(Vec<(Server, Vec<PathBuf>)>);
+
+impl Roster {
+    /// Servers that are started alike are one, whatever they are called. The first to set a key decides it.
+    pub fn add(&mut self, server: Server, source: &Source<'_>) {
+        let launch = yaml::map(&server.launch);
+        let Some((first, files)) = self.0.iter_mut().find(|(other, _)| yaml::map(&other.launch) == launch)
+        else {
+            return self.0.push((server, vec![source.path.clone()]));
+        };
+        first.enabled |= server.enabled;
+        files.extend((!files.contains(&source.path)).then(|| source.path.clone()));
+        for setting in server.settings {
+            match first.settings.iter().find(|kept| kept.key == setting.key) {
+                None => first.settings.push(setting),
+                Some(kept) if yaml::map(slice::from_ref(kept)) != yaml::map(slice::from_ref(&setting)) => {
+                    let (name, key) = (quoted(&server.key), quoted(&setting.key));
+                    let problem =
+                        format!("{name} repeats the server at {}, whose {key} is kept", first.place);
+                    source.scope.warn(server.place.warning(problem));
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Each upstream, with its entry for the new file.
+    pub fn named(self) -> Vec<(Imported, Node)> {
+        let names = names::assign(&self.0.iter().map(|(server, _)| &*server.key).collect::<Vec<_>>());
+        let upstream = |((server, files), name): ((Server, _), &String)| {
+            let Server { place, enabled, launch, settings, .. } = server;
+            let mut entries = vec![Entry::text("name", &place, name)];
+            entries.extend((!enabled).then(|| Entry::text("enabled", &place, "false")));
+            entries.extend(launch.into_iter().chain(settings));
+            if paths::is_reserved(&format!("/{name}"), "") {
+                // No name has a dot, so no other upstream has this route.
+                entries.push(Entry::text("route", &place, &format!("/{name}.server")));
+            }
+            let node = Node { place, value: Value::Map(entries) };
+            let untold = if node.get("url").is_some() { "remote" } else { "stdio" };
+            let kind = node.get("kind").and_then(Node::as_text).unwrap_or(untold).to_owned();
+            (Imported { name: name.clone(), kind, enabled, files }, node)
+        };
+        self.0.into_iter().zip(&names).map(upstream).collect()
+    }
+}
