@@ -13,7 +13,7 @@ mod watchdog;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -36,6 +36,24 @@ enum Command {
     /// Print the events of a watch that the bridge has prepared
     #[command(long_flag = "watch")]
     Watch(commands::watch::Arguments),
+    /// Write a config from the servers that your MCP clients already have
+    Import(commands::import::Arguments),
+    /// Print what to paste into a client to connect it
+    ClientConfig(commands::client_config::Arguments),
+    /// Print the configured token, or a new one
+    Token(commands::token::Arguments),
+    /// Print the argon2id hash of a password from a prompt or standard input
+    HashPassword(commands::hash_password::Arguments),
+    /// Print a SKILL.md that teaches an agent to use the gateway
+    Skill(commands::skill::Arguments),
+    /// Print the YAML config's JSON Schema, for editors
+    Schema(commands::schema::Arguments),
+    /// Print a completion script for a shell
+    Completion(commands::completion::Arguments),
+    /// Print the manual page
+    Man(commands::man::Arguments),
+    /// Print the version, and the MCP revisions that it speaks
+    Version(commands::version::Arguments),
     /// The upstream that `serve --demo` starts
     #[command(hide = true)]
     DemoUpstream,
@@ -46,6 +64,15 @@ fn main() -> ExitCode {
         Command::Serve(arguments) => commands::serve::run(arguments),
         Command::Bridge(arguments) => commands::bridge::run(arguments),
         Command::Watch(arguments) => commands::watch::run(arguments),
+        Command::Import(arguments) => commands::import::run(arguments),
+        Command::ClientConfig(arguments) => commands::client_config::run(arguments),
+        Command::Token(arguments) => commands::token::run(arguments),
+        Command::HashPassword(arguments) => commands::hash_password::run(arguments),
+        Command::Skill(arguments) => commands::skill::run(arguments),
+        Command::Schema(arguments) => commands::schema::run(arguments),
+        Command::Completion(arguments) => commands::completion::run(arguments, Cli::command()),
+        Command::Man(arguments) => commands::man::run(arguments, Cli::command()),
+        Command::Version(arguments) => commands::version::run(arguments),
         Command::DemoUpstream => commands::demo_upstream::run(),
     };
     output::conclude(outcome)

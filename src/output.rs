@@ -50,6 +50,11 @@ pub fn warn(text: impl Display) {
     remark(format_args!("{} {text}", styled(DOUBTFUL, "warning:")));
 }
 
+/// Text from outside, in a form that cannot drive a terminal.
+pub fn inert(text: &str) -> impl Display {
+    portico_protocol::printable(text, usize::MAX)
+}
+
 pub fn styled(style: Style, text: impl Display) -> impl Display {
     fmt::from_fn(move |f| {
         write!(f, "{style}")?;

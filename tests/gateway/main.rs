@@ -14,6 +14,7 @@ mod bridge;
 mod callers;
 mod catalog;
 mod cli;
+mod commands;
 mod coverage;
 mod edge;
 mod eras;

@@ -58,6 +58,7 @@ impl Launch {
     }
 
     pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), contents).unwrap();
         self
     }
@@ -66,7 +67,7 @@ impl Launch {
         self.folder.path().join(name)
     }
 
-    fn process(&self) -> Child {
+    pub fn process(&self) -> Child {
         Command::new(env!("CARGO_BIN_EXE_portico"))
             .args(&self.arguments)
             .current_dir(self.folder.path())

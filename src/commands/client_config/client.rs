@@ -1,0 +1,106 @@
+//! What each client needs to be told, in its own form.
+
+use serde_json::{Value, json};
+
+use super::reach::Reach;
+
+pub const TOKEN_VARIABLE: &str = "PORTICO_TOKEN";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Client {
+    ClaudeCode,
+    ClaudeDesktop,
+    ClaudeAi,
+    Cursor,
+    Vscode,
+    Codex,
+}
+
+impl Client {
+    pub fn title_and_place(self) -> (&'static str, &'static str) {
+        match self {
+            Self::ClaudeCode => ("Claude Code", ".mcp.json in the project"),
+            Self::ClaudeDesktop => ("Claude Desktop", "claude_desktop_config.json (Settings > Developer)"),
+            Self::ClaudeAi => ("Claude.ai", "Settings > Connectors > Add custom connector"),
+            Self::Cursor => ("Cursor", "~/.cursor/mcp.json, or .cursor/mcp.json in the project"),
+            Self::Vscode => ("VS Code", ".vscode/mcp.json in the project"),
+            Self::Codex => ("Codex", "~/.codex/config.toml"),
+        }
+    }
+
+    /// What to paste, or why this client cannot connect.
+    pub fn snippet(self, reach: &Reach) -> Result<String, &'static str> {
+        let server = self.server(reach);
+        let file = match self {
+            Self::ClaudeAi => return connector(reach),
+            Self::Codex => return Ok(toml(&server)),
+            Self::Vscode if server.get("headers").is_some() => json!({
+                "inputs": [{"id": "portico-token", "type": "promptString", "description": "Portico token", "password": true}],
+                "servers": {"portico": server},
+            }),
+            Self::Vscode => json!({"servers": {"portico": server}}),
+            _ => json!({"mcpServers": {"portico": server}}),
+        };
+        Ok(format!("{file:#}"))
+    }
+
+    fn server(self, reach: &Reach) -> Value {
+        let typed = |kind| {
+            if matches!(self, Self::ClaudeCode | Self::Vscode) { json!({"type": kind}) } else { json!({}) }
+        };
+        match reach {
+            Reach::Stdio { command, args } => {
+                let mut server = typed("stdio");
+                (server["command"], server["args"]) = (json!(command), json!(args));
+                server
+            }
+            Reach::Http { url, is_local, has_tokens, .. } if self == Self::ClaudeDesktop => {
+                adapter(url, *is_local, *has_tokens)
+            }
+            Reach::Http { url, has_tokens, .. } => {
+                let mut server = typed("http");
+                server["url"] = json!(url);
+                let bearer = |reference: &str| json!({"Authorization": format!("Bearer ${{{reference}}}")});
+                match self {
+                    _ if !has_tokens => {}
+                    Self::Codex => server["bearer_token_env_var"] = json!(TOKEN_VARIABLE),
+                    Self::Cursor => server["headers"] = bearer(&format!("env:{TOKEN_VARIABLE}")),
+                    Self::Vscode => server["headers"] = bearer("input:portico-token"),
+                    _ => server["headers"] = bearer(TOKEN_VARIABLE),
+                }
+                server
+            }
+        }
+    }
+}
+
+/// Claude Desktop's file can only start programs, so `mcp-remote` stands between.
+fn adapter(url: &str, is_local: bool, has_tokens: bool) -> Value {
+    let mut args = vec!["-y", "mcp-remote", url];
+    args.extend((!is_local && url.starts_with("http:")).then_some("--allow-http"));
+    if !has_tokens {
+        return json!({"command": "npx", "args": args});
+    }
+    // The adapter expands this itself. On Windows an argument with a space would be split.
+    args.extend(["--header", "Authorization:${AUTHORIZATION}"]);
+    json!({"command": "npx", "args": args, "env": {"AUTHORIZATION": "Bearer <paste the token here>"}})
+}
+
+fn connector(reach: &Reach) -> Result<String, &'static str> {
+    match reach {
+        Reach::Http { url, is_local: false, has_tokens, has_oauth } if url.starts_with("https:") => {
+            (*has_oauth || !has_tokens)
+                .then(|| url.clone())
+                .ok_or("Claude.ai signs in with OAuth, so it needs `oauth`")
+        }
+        _ => Err(
+            "Claude.ai connects from the internet, so it needs HTTP with an https `public_url`, and `oauth`",
+        ),
+    }
+}
+
+/// JSON's strings and arrays are TOML's too.
+fn toml(server: &Value) -> String {
+    let members = server.as_object().into_iter().flatten().map(|(key, value)| format!("\n{key} = {value}"));
+    format!("[mcp_servers.portico]{}", members.collect::<String>())
+}

@@ -1,0 +1,82 @@
+//! How a client gets to the gateway of one configuration.
+
+use std::{
+    net::Ipv4Addr,
+    path::{self, Path},
+};
+
+use anyhow::Context;
+use portico_config::{Config, Sources, Transport, is_loopback};
+
+use super::client::TOKEN_VARIABLE;
+use crate::output;
+
+pub enum Reach {
+    Stdio { command: String, args: Vec<String> },
+    Http { url: String, is_local: bool, has_tokens: bool, has_oauth: bool },
+}
+
+impl Reach {
+    pub fn of(config: &Config, path: &Path, sources: &Sources) -> anyhow::Result<Self> {
+        match config.transport {
+            Transport::Stdio => Self::stdio(path, sources),
+            Transport::Http => Ok(Self::http(config)),
+        }
+    }
+
+    fn stdio(path: &Path, sources: &Sources) -> anyhow::Result<Self> {
+        let mut args = vec!["serve".into(), "--stdio".into(), "--config".into(), absolute(path)?];
+        // A config that was found goes with the working directory's `.env`, and the client starts elsewhere.
+        let implied = Some(sources.process.working_dir.join(".env")).filter(|file| {
+            sources.config.is_none() && file.is_file() && *file != path.with_file_name(".env")
+        });
+        if let Some(file) = sources.env_file.clone().or(implied) {
+            args.extend(["--env-file".into(), absolute(&file)?]);
+        }
+        Ok(Self::Stdio { command: absolute(&std::env::current_exe()?)?, args })
+    }
+
+    fn http(config: &Config) -> Self {
+        let mut address = config.listen_addr;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
+        let (url, is_local) = match &config.public_url {
+            Some(base) => (format!("{base}mcp"), base.host_str().is_some_and(is_loopback)),
+            None => (format!("{scheme}://{address}/mcp"), address.ip().is_loopback()),
+        };
+        Self::Http {
+            url,
+            is_local,
+            has_tokens: !config.access.tokens.is_empty(),
+            has_oauth: config.access.oauth.is_some(),
+        }
+    }
+
+    /// Says what pasting alone will not do.
+    pub fn advise(&self, config: &Config) {
+        let Self::Http { has_tokens, .. } = self else {
+            return output::warn(
+                "the client will not inherit this shell's variables, and may have another PATH; \
+                 keep what the config needs in its .env",
+            );
+        };
+        if config.public_url.is_none() && config.listen_addr.port() == 0 {
+            output::warn("port 0 is another port on every start; give `listen_addr` a fixed one");
+        }
+        if *has_tokens {
+            output::remark(format_args!(
+                "The token is not shown: `portico token` prints it. Where a snippet names {TOKEN_VARIABLE}, \
+                 set that in the client's environment."
+            ));
+        }
+    }
+}
+
+fn absolute(path: &Path) -> anyhow::Result<String> {
+    let path = path::absolute(path)?;
+    path.to_str()
+        .map(String::from)
+        .with_context(|| format!("{path:?} is not UTF-8, so no client can name it"))
+}

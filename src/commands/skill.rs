@@ -1,0 +1,30 @@
+//! `portico skill`.
+
+use std::fs;
+
+use anyhow::Context;
+
+use super::source::Source;
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mkdir -p .claude/skills/portico && portico skill > .claude/skills/portico/SKILL.md")]
+pub struct Arguments {
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn run(Arguments { source }: Arguments) -> anyhow::Result<()> {
+    let Some(path) = portico_config::skill_file(&source.sources()?)? else {
+        return output::print(include_str!("skill.md"));
+    };
+    let text = fs::read_to_string(&path).with_context(|| {
+        format!("cannot read the `skill_file` {}", output::inert(&path.to_string_lossy()))
+    })?;
+    // Front matter counts only at the very start of a file.
+    text.trim_start_matches('\u{feff}').lines().try_for_each(|line| {
+        let columns: Vec<_> = line.split('\t').map(|text| output::inert(text).to_string()).collect();
+        output::line(columns.join("\t"))
+    })
+}
