@@ -60,10 +60,15 @@ impl<S: Subscriber> Layer<S> for Log {
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
         let (level, mut line) = (
             *event.metadata().level(),
-            Line { redactor: &self.redactor, message: String::new(), fields: Vec::new() },
+            Line { redactor: &self.redactor, message: String::new(), fields: Vec::new(), is_awaited: false },
         );
         event.record(&mut line);
-        let is_news = event.metadata().target() != Incident::TARGET || self.events.record(&line.occurrence());
+        let is_news = event.metadata().target() != Incident::TARGET
+            || line.is_awaited
+            || self.events.record(&line.occurrence());
+        if line.is_awaited {
+            self.events.write(&line.occurrence(), 1);
+        }
         if is_news && level <= self.level {
             let time = humantime::format_rfc3339_millis(SystemTime::now());
             let text = match self.format {
@@ -79,12 +84,14 @@ struct Line<'a> {
     redactor: &'a Redactor,
     message: String,
     fields: Vec<(&'static str, String)>,
+    is_awaited: bool,
 }
 
 impl Visit for Line<'_> {
     fn record_str(&mut self, field: &Field, value: &str) {
         let shown = |limit| printable(&self.redactor.text(value), limit).to_string();
         match field.name() {
+            "awaited" => self.is_awaited = true,
             "message" => self.message = shown(MAX_MESSAGE),
             // These are the gateway's own names, and readers of the journal filter by them.
             name @ ("event" | "upstream") if !value.is_empty() => {

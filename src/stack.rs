@@ -1,8 +1,9 @@
 //! The order of the layers, outermost first, and the reason for each position.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use axum::response::IntoResponse;
+use axum::{body::Body, response::IntoResponse};
+use http::{Request, Response};
 use portico_config::{Config, Paths, UpstreamConfig};
 use portico_middleware::{
     Limited,
@@ -24,36 +25,106 @@ use portico_middleware::{
     trace::TraceLayer,
     truncate::TruncateLayer,
 };
-use portico_protocol::CallService;
-use portico_routes::Gateway;
-use portico_upstream::{Fleet, Forwarder, Router};
-use tower::ServiceBuilder;
+use portico_protocol::{CallService, redact::Redactor};
+use portico_routes::{Gateway, Signer};
+use portico_upstream::{Fleet, Forwarder, Router, Turnover};
+use tower::{ServiceBuilder, util::BoxCloneSyncService};
 use tower_http::catch_panic::CatchPanicLayer;
 
-use crate::{listener::HttpService, telemetry::Telemetry};
+use crate::{
+    listener::HttpService,
+    swap::Swap,
+    telemetry::{self, Telemetry},
+};
+
+/// Both stacks, as the configuration now has them.
+pub struct Stacks {
+    pub gateway: Arc<Gateway>,
+    pub fleet: Arc<Fleet>,
+    pub http: Swap<HttpStack>,
+    layers: Layers,
+}
+
+/// The layers whose state outlives a configuration.
+struct Layers {
+    redactor: Arc<Redactor>,
+    audit: AuditLayer,
+    metrics: MetricsLayer,
+    trace: TraceLayer,
+    payloads: PayloadLayer,
+    rate: RateLayer,
+    concurrency: ConcurrencyLayer,
+    truncate: TruncateLayer,
+    request_id: RequestIdLayer,
+    auth: AuthLayer,
+}
+
+type HttpStack = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
+
+impl Stacks {
+    pub fn new(config: &Arc<Config>, telemetry: &Telemetry, signer: Signer) -> Self {
+        let (limited, redactor) = (Limited::of(config), || Arc::clone(&telemetry.redactor));
+        let layers = Layers {
+            redactor: redactor(),
+            audit: AuditLayer::new(telemetry.journal.clone(), redactor()),
+            metrics: MetricsLayer::new(),
+            trace: TraceLayer::new(telemetry.tracer()),
+            payloads: PayloadLayer::new(telemetry.payloads.clone(), redactor()),
+            rate: RateLayer::new(&limited),
+            concurrency: ConcurrencyLayer::new(&limited),
+            truncate: TruncateLayer::new(by_upstream(config, |upstream| upstream.max_result_bytes)),
+            request_id: RequestIdLayer::new(),
+            auth: AuthLayer::new(&config.access, Paths::of(config)),
+        };
+        let fleet = Fleet::new(Arc::clone(config), redactor());
+        let gateway = Gateway::new(
+            Arc::clone(config),
+            Arc::clone(&fleet),
+            calls(config, &fleet, &layers),
+            signer,
+            telemetry.metrics.clone(),
+        );
+        Self { http: Swap::new(http(config, &gateway, &layers)), gateway, fleet, layers }
+    }
+
+    /// Builds both stacks anew around the same state. Calls in flight finish in the old ones.
+    pub fn reconfigure(&mut self, config: &Arc<Config>) -> anyhow::Result<Turnover> {
+        let (layers, limited) = (&mut self.layers, Limited::of(config));
+        // First, since a new child may speak its secret at once. Nothing after it can fail.
+        layers.redactor.replace(telemetry::redactor(config)?);
+        layers.rate = layers.rate.reconfigured(&limited);
+        layers.concurrency = layers.concurrency.reconfigured(&limited);
+        layers.truncate =
+            layers.truncate.reconfigured(by_upstream(config, |upstream| upstream.max_result_bytes));
+        layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
+        self.gateway.reconfigure(Arc::clone(config), calls(config, &self.fleet, layers));
+        self.http.replace(http(config, &self.gateway, layers));
+        // Last, so that a name leads to a new upstream only once the layers know its limits.
+        Ok(self.fleet.reconfigure(Arc::clone(config)))
+    }
+}
 
 /// What every call passes through, whichever way it came in. Replies travel back up the list.
-pub fn calls(config: &Config, fleet: &Arc<Fleet>, telemetry: &Telemetry) -> CallService {
-    let (limited, redactor) = (Limited::of(config), || Arc::clone(&telemetry.redactor));
+fn calls(config: &Config, fleet: &Arc<Fleet>, layers: &Layers) -> CallService {
     let relay = ServiceBuilder::new()
         .layer(RewriteLayer::new(Mount::all(config)))
-        .service(Forwarder::new(Arc::clone(fleet)));
+        .service(Forwarder::new(Arc::clone(fleet), config));
     let stack = ServiceBuilder::new()
         // The observers come first, so that they see every call, and see it end as its client does.
-        .layer(AuditLayer::new(telemetry.journal.clone(), redactor()))
-        .layer(MetricsLayer::new())
-        .layer(TraceLayer::new(telemetry.tracer()))
-        .layer(PayloadLayer::new(telemetry.payloads.clone(), redactor()))
+        .layer(layers.audit.clone())
+        .layer(layers.metrics.clone())
+        .layer(layers.trace.clone())
+        .layer(layers.payloads.clone())
         // Before the limits, so that a forbidden call takes nothing from an upstream, nor learns of one.
         .layer(PolicyLayer::new(config.access.clone()))
         // A call that waits for a token must not sit on a slot meanwhile.
-        .layer(RateLayer::new(&limited))
-        .layer(ConcurrencyLayer::new(&limited))
+        .layer(layers.rate.clone())
+        .layer(layers.concurrency.clone())
         // The relay leaves here, having shared all that admits a call. The rest is about MCP messages.
         .layer(BranchLayer::new(CallService::new(relay)))
         // A reply is redacted before it is cut, so no secret is split or kept for `gate_read_result`.
-        .layer(TruncateLayer::new(by_upstream(config, |upstream| upstream.max_result_bytes)))
-        .layer(RedactLayer::new(redactor()))
+        .layer(layers.truncate.clone())
+        .layer(RedactLayer::new(Arc::clone(&layers.redactor)))
         // Below the queues and above the retries: it times all the attempts, and no waiting in line.
         .layer(TimeoutLayer::new(by_upstream(config, |upstream| Some(upstream.call_timeout))))
         // Innermost, so that a call costs one token, one slot and one journal line however often it is tried.
@@ -63,10 +134,10 @@ pub fn calls(config: &Config, fleet: &Arc<Fleet>, telemetry: &Telemetry) -> Call
 }
 
 /// What every HTTP request passes through.
-pub fn http(config: &Config, gateway: &Arc<Gateway>) -> impl HttpService + use<> {
-    ServiceBuilder::new()
+fn http(config: &Config, gateway: &Arc<Gateway>, layers: &Layers) -> HttpStack {
+    let stack = ServiceBuilder::new()
         // Outermost, so that every response has an id and is counted, refusals and panics too.
-        .layer(RequestIdLayer::new())
+        .layer(layers.request_id.clone())
         .map_response(IntoResponse::into_response)
         // A bug anywhere inside costs one request a 500 and no more.
         .layer(CatchPanicLayer::new())
@@ -75,8 +146,9 @@ pub fn http(config: &Config, gateway: &Arc<Gateway>) -> impl HttpService + use<>
         // Inside the origin check, so it can approve of every origin that it sees; outside authentication,
         // because a preflight has no token and a browser must be able to read a 401.
         .layer(CorsLayer::default())
-        .layer(AuthLayer::new(&config.access, Paths::of(config)))
-        .service(portico_routes::router(gateway))
+        .layer(layers.auth.clone())
+        .service(portico_routes::router(gateway));
+    HttpStack::new(stack)
 }
 
 /// What a request to `metrics.listen_addr` passes through. It has no authentication, so it keeps the checks

@@ -33,8 +33,7 @@ pub struct Telemetry {
 
 impl Telemetry {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
-        let Secrets { values, suspects, patterns, in_results } = &config.secrets;
-        let redactor = Arc::new(Redactor::new(values, suspects, patterns, *in_results)?);
+        let redactor = Arc::new(redactor(config)?);
         let metrics = PrometheusBuilder::new().set_buckets(DURATION_BUCKETS)?.install_recorder()?;
         metrics::describe_counter!(
             "portico_journal_write_errors_total",
@@ -83,6 +82,11 @@ impl Drop for Telemetry {
         drop(self.spans.as_ref().map(|provider| provider.shutdown_with_timeout(LAST_EXPORT)));
         self.events.flush();
     }
+}
+
+pub fn redactor(config: &Config) -> anyhow::Result<Redactor> {
+    let Secrets { values, suspects, patterns, in_results } = &config.secrets;
+    Ok(Redactor::new(values, suspects, patterns, *in_results)?)
 }
 
 /// The exporter, if the standard variables ask for one. The SDK reads the rest of them itself.

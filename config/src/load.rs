@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A configuration, with where it came from and what the operator should hear about it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Loaded {
     /// The result.
     pub config: Config,
@@ -25,6 +25,26 @@ pub struct Loaded {
     pub path: Option<PathBuf>,
     /// What was skipped, ignored or left empty.
     pub warnings: Vec<Warning>,
+    /// How many upstreams are switched off.
+    pub disabled: usize,
+    /// The files that a change to would make a difference, with what they held just before they were read.
+    pub inputs: Vec<(PathBuf, Option<Vec<u8>>)>,
+}
+
+// The inputs hold every secret that there is.
+impl std::fmt::Debug for Loaded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Loaded")
+            .field("config", &self.config)
+            .field("warnings", &self.warnings)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A file with its contents, if it is a regular one. A pipe can be read only once.
+pub fn input(path: PathBuf) -> (PathBuf, Option<Vec<u8>>) {
+    let contents = path.is_file().then(|| std::fs::read(&path).ok()).flatten();
+    (path, contents)
 }
 
 /// Finds the config file, reads it, and applies the flags and the environment.
@@ -35,10 +55,15 @@ pub struct Loaded {
 pub fn load(sources: &Sources) -> Result<Loaded, Error> {
     let mut warnings = Vec::new();
     let (named, variables) = flagged(sources, &mut warnings)?;
+    let dotenv_folder = named.as_deref().and_then(Path::parent).unwrap_or(&sources.process.working_dir);
+    let dotenv = sources.env_file.as_ref().map_or_else(|| dotenv_folder.join(".env"), |path| from_flag(path, sources));
+    let mut inputs = vec![input(dotenv)];
     let path = named.map_or_else(|| locate::search(&variables), Ok)?;
 
+    inputs.push(input(path.clone()));
     let text = document::read(&path)?;
     let json = is_json(&path, &text);
+    inputs.extend(json.then(|| input(path.with_file_name("tool_config.json"))));
     let root = if json {
         document::json::parse(&path, &text, &mut warnings)?
     } else {
@@ -59,14 +84,15 @@ pub fn load(sources: &Sources) -> Result<Loaded, Error> {
             path.display()
         )));
     }
-    finish(config, scope, Some(path))
+    Ok(Loaded { inputs, ..finish(config, scope, Some(path))? })
 }
 
 fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result<Loaded, Error> {
     exposure::refuse_unprotected(&config)?;
     config.secrets = scope.secrets().clone();
+    let disabled = scope.disabled.get();
     let warnings = [scope.into_warnings(), exposure::warnings(&config)].concat();
-    Ok(Loaded { config, path, warnings })
+    Ok(Loaded { config, path, warnings, disabled, inputs: Vec::new() })
 }
 
 /// Applies the flags and the environment to one stdio upstream, reading no config file.

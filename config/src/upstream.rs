@@ -48,8 +48,16 @@ pub struct UpstreamConfig {
     pub restart: Restart,
 }
 
+impl UpstreamConfig {
+    /// Whether a process or session that was started for `other` can go on serving under these settings.
+    pub fn launches_like(&self, other: &Self) -> bool {
+        (&self.launch, self.protocol, self.client_capabilities)
+            == (&other.launch, other.protocol, other.client_capabilities)
+    }
+}
+
 /// How to reach an upstream.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Launch {
     /// A child process, spoken to over stdio.
     Command(Command),
@@ -60,7 +68,7 @@ pub enum Launch {
 }
 
 /// A child process.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Command {
     /// A path, or a bare name to look up in the child's `PATH`.
     pub program: PathBuf,
@@ -73,7 +81,7 @@ pub struct Command {
 }
 
 /// A server at a URL.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Remote {
     /// An `http` or `https` URL. A user and password in it have moved to `headers`.
     pub url: Url,

@@ -35,7 +35,22 @@ pub struct Concurrency(Gates<Slots>);
 impl ConcurrencyLayer {
     /// A layer with these limits.
     pub fn new(limited: &Limited) -> Self {
-        Concurrency(Gates::new(limited, |limits| limits.max_concurrent.map(Slots::new))).into()
+        Self::after(None, limited)
+    }
+
+    /// A layer with these limits, in which those that are unchanged still count the calls in flight.
+    pub fn reconfigured(&self, limited: &Limited) -> Self {
+        Self::after(Some(&self.0.0), limited)
+    }
+
+    fn after(previous: Option<&Gates<Slots>>, limited: &Limited) -> Self {
+        Concurrency(Gates::new(
+            limited,
+            previous,
+            |limits| limits.max_concurrent,
+            |count| Some(Slots::new(count)),
+        ))
+        .into()
     }
 }
 

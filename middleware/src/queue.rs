@@ -76,16 +76,38 @@ impl<G> Passage<G> {
 }
 
 impl<G> Gates<G> {
-    pub fn new(limited: &Limited, gate: impl Fn(Limits) -> Option<G>) -> Self {
-        let named = |(name, limits): (&String, Limits)| Some((name.clone(), Arc::new(gate(limits)?)));
+    /// Gates whose `setting` is as it was in `previous` are the very same gates, state and all.
+    pub fn new<S: PartialEq>(
+        limited: &Limited,
+        previous: Option<&Self>,
+        setting: fn(&Limits) -> Option<S>,
+        gate: fn(S) -> Option<G>,
+    ) -> Self {
+        let carried = |name: &String, limits: &Limits, earlier: Option<(&Limits, &Arc<G>)>| {
+            let kept = earlier
+                .filter(|(earlier, _)| setting(earlier) == setting(limits))
+                .map(|(_, gate)| Arc::clone(gate));
+            Some((name.clone(), kept.or_else(|| gate(setting(limits)?).map(Arc::new))?))
+        };
+        let upstream = |name| {
+            previous.and_then(|previous| {
+                Some((&previous.limited.upstreams.get(name)?.0, previous.upstreams.get(name)?))
+            })
+        };
+        let entry = |name| {
+            previous.and_then(|previous| previous.limited.entries.get(name).zip(previous.entries.get(name)))
+        };
         Self {
             upstreams: limited
                 .upstreams
                 .iter()
-                .map(|(name, (limits, _))| (name, *limits))
-                .filter_map(named)
+                .filter_map(|(name, (limits, _))| carried(name, limits, upstream(name)))
                 .collect(),
-            entries: limited.entries.iter().map(|(name, limits)| (name, *limits)).filter_map(named).collect(),
+            entries: limited
+                .entries
+                .iter()
+                .filter_map(|(name, limits)| carried(name, limits, entry(name)))
+                .collect(),
             limited: limited.clone(),
         }
     }

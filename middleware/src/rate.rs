@@ -42,7 +42,16 @@ pub struct Rate(Gates<Buckets>);
 impl RateLayer {
     /// A layer with these limits.
     pub fn new(limited: &Limited) -> Self {
-        Rate(Gates::new(limited, |limits| Buckets::new(limits.rate?))).into()
+        Self::after(None, limited)
+    }
+
+    /// A layer with these limits, in which those that are unchanged keep their tokens.
+    pub fn reconfigured(&self, limited: &Limited) -> Self {
+        Self::after(Some(&self.0.0), limited)
+    }
+
+    fn after(previous: Option<&Gates<Buckets>>, limited: &Limited) -> Self {
+        Rate(Gates::new(limited, previous, |limits| limits.rate, Buckets::new)).into()
     }
 }
 

@@ -9,6 +9,8 @@ pub enum Incident {
     AuthFailed,
     CatalogBadTemplate,
     CatalogCollision,
+    ConfigRejected,
+    ConfigReloaded,
     IssuerUnavailable,
     ListFailed,
     NotificationDropped,
@@ -32,6 +34,8 @@ impl Incident {
             Self::AuthFailed => "auth_failed",
             Self::CatalogBadTemplate => "catalog_bad_template",
             Self::CatalogCollision => "catalog_collision",
+            Self::ConfigRejected => "config_rejected",
+            Self::ConfigReloaded => "config_reloaded",
             Self::IssuerUnavailable => "issuer_unavailable",
             Self::ListFailed => "list_failed",
             Self::NotificationDropped => "notification_dropped",
@@ -49,6 +53,13 @@ impl Incident {
 
     /// Reports an occurrence. `upstream` and `subject` may be empty.
     pub fn report(self, upstream: &str, subject: &str, detail: impl Display) {
-        tracing::warn!(target: Incident::TARGET, event = self.name(), upstream, subject, "{detail}");
+        // The operator caused these two and is waiting to hear, so they are never folded into earlier ones.
+        let (event, awaited) =
+            (self.name(), matches!(self, Self::ConfigRejected | Self::ConfigReloaded).then_some(true));
+        if self == Self::ConfigReloaded {
+            tracing::info!(target: Incident::TARGET, event, awaited, "{detail}");
+        } else {
+            tracing::warn!(target: Incident::TARGET, event, awaited, upstream, subject, "{detail}");
+        }
     }
 }

@@ -14,12 +14,13 @@ use crate::{
 
 /// Any upstream's name has metadata, so that this open route does not tell which ones exist.
 pub async fn resource_metadata(State(gateway): State<Arc<Gateway>>, uri: Uri) -> Result<Response, Rejection> {
+    let current = gateway.current();
     let missing = |why| Rejection::new(StatusCode::NOT_FOUND, why);
     let oauth =
-        gateway.config.access.oauth.as_ref().ok_or_else(|| missing("This gateway does not use OAuth"))?;
+        current.config.access.oauth.as_ref().ok_or_else(|| missing("This gateway does not use OAuth"))?;
     let (path, prefix) =
-        (uri.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default(), gateway.config.path_prefix());
-    let upstream = match gateway.paths.area(path) {
+        (uri.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default(), current.config.path_prefix());
+    let upstream = match current.paths.area(path) {
         Area::Endpoint(upstream) => Some(upstream),
         _ => None,
     };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use http::{Extensions, StatusCode};
 use metrics_exporter_prometheus::PrometheusHandle;
 use portico_config::{Config, Paths};
@@ -16,17 +17,29 @@ use crate::{
 
 /// The state behind the routes.
 pub struct Gateway {
-    pub(crate) config: Arc<Config>,
-    pub(crate) paths: Paths,
+    current: ArcSwap<Current>,
     pub(crate) fleet: Arc<Fleet>,
-    pub(crate) stack: CallService,
     pub(crate) signer: Signer,
     pub(crate) drain: Drain,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) parked: Arc<ParkedCalls>,
     pub(crate) sse: Connections,
     pub(crate) metrics: PrometheusHandle,
-    pub(crate) anonymous: Arc<Credential>,
+}
+
+/// The part that a reload replaces.
+pub(crate) struct Current {
+    pub config: Arc<Config>,
+    pub paths: Paths,
+    pub anonymous: Arc<Credential>,
+    stack: CallService,
+}
+
+impl Current {
+    fn new(config: Arc<Config>, stack: CallService, anonymous: Option<Arc<Credential>>) -> Self {
+        let anonymous = anonymous.unwrap_or_else(|| Arc::new(Credential::lasting(Caller::anonymous())));
+        Self { paths: Paths::of(&config), config, anonymous, stack }
+    }
 }
 
 impl Gateway {
@@ -39,27 +52,44 @@ impl Gateway {
         metrics: PrometheusHandle,
     ) -> Arc<Self> {
         Arc::new(Self {
-            paths: Paths::of(&config),
-            config,
+            current: ArcSwap::from_pointee(Current::new(config, stack, None)),
             fleet,
-            stack,
             signer,
             drain: Drain::default(),
             sessions: Sessions::start(),
             parked: Arc::default(),
             sse: Connections::default(),
             metrics,
-            anonymous: Arc::new(Credential::lasting(Caller::anonymous())),
         })
+    }
+
+    /// Serves later requests under another configuration. If that needs credentials, the streams that were
+    /// opened without any end.
+    pub fn reconfigure(&self, config: Arc<Config>, stack: CallService) {
+        let mut anonymous = Some(Arc::clone(&self.current().anonymous));
+        anonymous.take_if(|_| config.access.is_required()).inspect(|anonymous| anonymous.revoked.cancel());
+        self.current.store(Arc::new(Current::new(config, stack, anonymous)));
+    }
+
+    pub(crate) fn current(&self) -> Arc<Current> {
+        self.current.load_full()
+    }
+
+    pub(crate) fn stack(&self) -> CallService {
+        self.current.load().stack.clone()
     }
 
     /// Who sent a request. One that somehow missed the authentication layer is refused, not taken for `anonymous`.
     pub(crate) fn credential(&self, extensions: &Extensions) -> Result<Arc<Credential>, Rejection> {
-        let anonymous = Some(&self.anonymous).filter(|_| !self.config.access.is_required());
+        let anonymous = || {
+            Some(self.current())
+                .filter(|current| !current.config.access.is_required())
+                .map(|current| Arc::clone(&current.anonymous))
+        };
         extensions
             .get()
-            .or(anonymous)
             .cloned()
+            .or_else(anonymous)
             .ok_or_else(|| Rejection::new(StatusCode::UNAUTHORIZED, "A token is needed"))
     }
 

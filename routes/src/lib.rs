@@ -43,7 +43,8 @@ pub fn router(gateway: &Arc<Gateway>) -> Router {
         .route("/metrics", get(scrape::for_callers))
         .merge(rest::routes())
         .merge(probes::routes());
-    let routes = match gateway.config.path_prefix() {
+    let current = gateway.current();
+    let routes = match current.config.path_prefix() {
         "" => routes,
         prefix => routes.clone().without_v07_checks().nest(prefix, routes),
     };

@@ -20,7 +20,7 @@ use tower::ServiceExt;
 use crate::{mcp::Peer, status};
 
 pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: Body) -> Response {
-    let config = &peer.gateway.config;
+    let config = &peer.gateway.current().config;
     let is_open = |name: &str| {
         config.access.restriction(peer.caller().entry()).is_none_or(|rules| rules.allows(name, None))
     };
@@ -43,7 +43,7 @@ pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: B
     };
     let in_flight = peer.gateway.drain.count_call();
     let call = Call { relayed: Some(Box::new(relayed)), ..peer.call(Method::Relay, target) };
-    match peer.gateway.stack.clone().oneshot(call).await {
+    match peer.gateway.stack().oneshot(call).await {
         Ok(Reply::Stream(events)) => respond(events, in_flight).await,
         Ok(Reply::Result(_)) => StatusCode::BAD_GATEWAY.into_response(),
         Err(error) => refuse(&error),

@@ -19,7 +19,8 @@ use crate::{
 pub async fn serve(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response, Rejection> {
     let (head, body) = request.into_parts();
     let peer = |via| Peer::of_request(Arc::clone(&gateway), &head, via);
-    Ok(match gateway.paths.area(head.uri.path()) {
+    let current = gateway.current();
+    Ok(match current.paths.area(head.uri.path()) {
         Area::Relay(routed) => relay::serve(peer(Via::Relay)?, routed, &head, body).await,
         Area::Tools(routed) => rest::tools(peer(Via::Rest)?, routed, &head, body).await.into_response(),
         _ => return Err(not_found()),

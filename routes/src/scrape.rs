@@ -16,7 +16,8 @@ pub async fn for_callers(
     State(gateway): State<Arc<Gateway>>,
     request: Request,
 ) -> Result<impl IntoResponse, Rejection> {
-    let (credential, access) = (gateway.credential(request.extensions())?, &gateway.config.access);
+    let (credential, current) = (gateway.credential(request.extensions())?, gateway.current());
+    let access = &current.config.access;
     let entry = credential.caller.entry();
     if access.restriction(entry).is_some()
         && !entry.and_then(|entry| access.policies.get(entry)).is_some_and(|policy| policy.metrics)

@@ -2,15 +2,19 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use portico_config::{Config, Loaded, Sources, Transport};
-use portico_protocol::Incident;
-use portico_routes::Gateway;
-use portico_upstream::Fleet;
-use tokio::{sync::mpsc, task::JoinSet};
-use tokio_util::sync::CancellationToken;
+use portico_config::{Loaded, Sources, Transport};
+use tokio::task::JoinSet;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::source::Source;
-use crate::{key, listener::Listener, stack, telemetry::Telemetry};
+use crate::{
+    key,
+    listener::Listener,
+    reload::{self, Contents, Reloader},
+    signals,
+    stack::{self, Stacks},
+    telemetry::Telemetry,
+};
 
 /// How long calls in flight get to finish. With the time to stop children, it fits the 30 seconds that
 /// Kubernetes allows by default.
@@ -23,6 +27,7 @@ const LAST_TASKS: Duration = Duration::from_millis(250);
 #[command(after_help = "Examples:
   portico serve --demo
   portico serve -c claude_desktop_config.json
+  portico serve -c portico.yaml --watch-config
   portico serve -c portico.yaml --stdio")]
 pub struct Arguments {
     #[command(flatten)]
@@ -36,53 +41,58 @@ pub struct Arguments {
     /// Serve a small built-in upstream, with no config file
     #[arg(long, conflicts_with = "config")]
     demo: bool,
+    /// Reload when the config files change, looking this often; SIGHUP reloads in any case
+    #[arg(long, value_name = "INTERVAL", num_args = 0..=1, require_equals = true, default_missing_value = "2s", value_parser = interval, conflicts_with = "demo")]
+    watch_config: Option<Duration>,
 }
 
-pub fn run(Arguments { source, stdio, listen, demo }: Arguments) -> anyhow::Result<()> {
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let in_range =
+        |interval: &Duration| (Duration::from_millis(10)..=Duration::from_secs(86_400)).contains(interval);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(in_range)
+        .ok_or("expected a duration from 10ms to 1d, such as 2s")
+}
+
+pub fn run(Arguments { source, stdio, listen, demo, watch_config }: Arguments) -> anyhow::Result<()> {
     let sources = Sources { listen, stdio, ..source.sources()? };
-    let Loaded { config, path, warnings } = if demo {
+    let loaded = if demo {
         portico_config::load_single(&sources, "demo", std::env::current_exe()?, vec!["demo-upstream".into()])?
     } else {
         portico_config::load(&sources)?
     };
-    let telemetry = Telemetry::start(&config)?;
-    if let Some(path) = path {
-        tracing::info!(upstreams = config.upstreams.len(), "read {}", path.display());
+    let telemetry = Telemetry::start(&loaded.config)?;
+    if let Some(path) = &loaded.path {
+        tracing::info!(upstreams = loaded.config.upstreams.len(), "read {}", path.display());
     }
-    for warning in &warnings {
-        match &warning.variable {
-            Some(name) => Incident::UnresolvedSecretVar.report(
-                warning.upstream.as_deref().unwrap_or_default(),
-                name,
-                warning,
-            ),
-            None => tracing::warn!("{warning}"),
-        }
-    }
+    reload::report(&loaded.warnings);
 
     // The usual soft limit of 1,024 is a few hundred clients. Children inherit the new one, and some
     // programs close every possible descriptor as they start, so it is not raised all the way.
     drop(rlimit::increase_nofile_limit(OPEN_FILES));
     let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(serve(Arc::new(config), &telemetry, demo));
+    let outcome = runtime.block_on(serve(sources, loaded, &telemetry, watch_config));
     // Dropping the tasks gives the calls that never ended their journal lines. The wait has a limit
     // because a read of standard input cannot be interrupted.
     runtime.shutdown_timeout(LAST_TASKS);
     outcome
 }
 
-async fn serve(config: Arc<Config>, telemetry: &Telemetry, is_demo: bool) -> anyhow::Result<()> {
-    let mut signals = stop_signals()?;
+async fn serve(
+    sources: Sources,
+    loaded: Loaded,
+    telemetry: &Telemetry,
+    watch: Option<Duration>,
+) -> anyhow::Result<()> {
+    let (mut signals, reloads) = (signals::to_stop()?, signals::to_reload()?);
     tokio::spawn(telemetry.upkeep());
-    let fleet = Fleet::new(Arc::clone(&config), Arc::clone(&telemetry.redactor));
-    let calls = stack::calls(&config, &fleet, telemetry);
-    let gateway = Gateway::new(
-        Arc::clone(&config),
-        Arc::clone(&fleet),
-        calls,
-        key::signer(&config),
-        telemetry.metrics.clone(),
-    );
+    let (contents, is_demo, config) = (Contents::of(&loaded), loaded.path.is_none(), Arc::new(loaded.config));
+    let stacks = Stacks::new(&config, telemetry, key::signer(&config));
+    let (gateway, fleet, http) =
+        (Arc::clone(&stacks.gateway), Arc::clone(&stacks.fleet), stacks.http.clone());
+    let reloader = Reloader { sources, config: Arc::clone(&config), contents, stacks };
+    let reloading = (!is_demo).then(|| AbortOnDropHandle::new(tokio::spawn(reloader.run(reloads, watch))));
     if let Some(address) = config.metrics_addr {
         let listener = Listener::bind(address, None).await?;
         tracing::info!("metrics are at {}/metrics", listener.url()?);
@@ -97,7 +107,7 @@ async fn serve(config: Arc<Config>, telemetry: &Telemetry, is_demo: bool) -> any
             let listener = Listener::bind(config.listen_addr, config.tls.as_ref()).await?;
             announce(&listener.url()?, is_demo);
             fleet.start(None);
-            writing.spawn(listener.serve(stack::http(&config, &gateway), gateway.drain().closing().clone()));
+            writing.spawn(listener.serve(http, gateway.drain().closing().clone()));
         }
         Transport::Stdio => {
             let (reader, writer) =
@@ -111,6 +121,7 @@ async fn serve(config: Arc<Config>, telemetry: &Telemetry, is_demo: bool) -> any
         Some(_) = reading.join_next() => tracing::info!("stopping: the input has ended"),
         Some(_) = writing.join_next() => tracing::info!("stopping: the output is closed"),
     }
+    drop(reloading);
     let drained = async {
         gateway.drain().begin().await;
         tokio::join!(gateway.drain().close(), writing.join_next());
@@ -135,22 +146,4 @@ fn announce(url: &str, is_demo: bool) {
         // Nobody may be reading, which is no reason to stop.
         drop(io::Write::write_all(&mut io::stdout(), invitation.as_bytes()));
     }
-}
-
-/// One message for each request to stop.
-fn stop_signals() -> io::Result<mpsc::Receiver<()>> {
-    #[cfg(unix)]
-    let streams = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
-    };
-    #[cfg(windows)]
-    let streams = [tokio::signal::windows::ctrl_c()?];
-
-    let (sender, receiver) = mpsc::channel(2);
-    for mut stream in streams {
-        let sender = sender.clone();
-        tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(()).await.is_ok() {} });
-    }
-    Ok(receiver)
 }

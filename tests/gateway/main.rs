@@ -32,6 +32,7 @@ mod questions;
 mod redaction;
 mod relay;
 mod relay_streams;
+mod reload;
 mod remotes;
 mod rest;
 mod retries;

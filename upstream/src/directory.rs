@@ -20,15 +20,15 @@ impl Fleet {
     /// Every upstream that a viewer knows of. One that has never started has no tools.
     pub async fn directory(&self, viewer: &Viewer) -> Vec<Section> {
         self.catalog(viewer, Some(ListKind::Tools)).await;
-        self.pools_of(viewer).map(|pool| self.section_now(viewer, pool)).collect()
+        self.pools_of(viewer).map(|pool| self.section_now(viewer, &pool)).collect()
     }
 
     /// The tools of the upstreams that a viewer's endpoint shows, waiting for those that are starting.
     pub async fn tools(&self, viewer: &Viewer) -> Result<Json, CallError> {
         let mut tools = Vec::new();
         for pool in self.pools_of(viewer) {
-            settle(pool, viewer, ListKind::Tools).await?;
-            tools.extend(self.section_now(viewer, pool).tools);
+            settle(&pool, viewer, ListKind::Tools).await?;
+            tools.extend(self.section_now(viewer, &pool).tools);
         }
         Ok(Json::array(tools))
     }
@@ -36,7 +36,7 @@ impl Fleet {
     fn section_now(&self, viewer: &Viewer, pool: &Pool) -> Section {
         let catalog = self.catalog_now(&viewer.at(&pool.common.name));
         let tools = catalog.tools_for_models().map(|(name, tool)| tool.shown_as(name, viewer.era));
-        Section { upstream: Arc::clone(&pool.common.config), tools: tools.collect() }
+        Section { upstream: pool.common.config(), tools: tools.collect() }
     }
 
     /// The tools of upstreams with `expose: true`, under their merged names, each with its route and its own name.
@@ -44,7 +44,7 @@ impl Fleet {
         let catalog = self.catalog(viewer, Some(ListKind::Tools)).await;
         let exposed =
             catalog.tools_for_models().filter(|(_, tool)| tool.is_exposed).filter_map(|(name, tool)| {
-                let route = self.pool(&tool.target.upstream)?.common.config.route.as_str();
+                let route = self.pool(&tool.target.upstream)?.common.config().route.clone();
                 Some(
                     tool.shown_as(name, viewer.era)
                         .object()?

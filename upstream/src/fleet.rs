@@ -1,8 +1,10 @@
 //! Every upstream, and what they show together.
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -19,6 +21,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Catalog, Listener, Viewer, catalog::Snapshot, hub::Hub, instance::Instance, linked::Linked, pool::Pool,
+    roster::Roster,
 };
 
 /// How long after the start lists wait for upstreams that are still coming up.
@@ -37,18 +40,20 @@ pub struct Health {
     pub restarts: u64,
 }
 
-/// The upstreams of one configuration.
+/// The upstreams of the current configuration.
 pub struct Fleet {
-    pub(crate) config: Arc<Config>,
+    pub(crate) roster: ArcSwap<Roster>,
+    /// Set by the start: the gateway's one client, or `None` if it may have many.
+    pub(crate) audience: OnceLock<Option<(Caller, Client)>>,
+    /// Pools that are no longer configured, and still have calls.
+    pub(crate) leaving: Mutex<Vec<Arc<Pool>>>,
+    pub(crate) was_ready: AtomicBool,
     /// For what reaches clients without passing the layers: lists, and messages outside any call.
     pub(crate) redactor: Arc<Redactor>,
-    /// Positions in the configuration, by name.
-    positions: HashMap<Arc<str>, usize>,
-    pools: OnceLock<Vec<Arc<Pool>>>,
     common: ArcSwap<Snapshot>,
     /// The snapshots of callers who have instances of their own.
     personal: DashMap<Caller, Arc<Snapshot>>,
-    publishing: Mutex<()>,
+    pub(crate) publishing: Mutex<()>,
     warm: SetOnce<()>,
     pub(crate) hub: Arc<Hub>,
     pub(crate) linked: Linked,
@@ -60,13 +65,10 @@ impl Fleet {
     /// A fleet in which nothing runs yet.
     pub fn new(config: Arc<Config>, redactor: Arc<Redactor>) -> Arc<Self> {
         Arc::new(Self {
-            positions: config
-                .upstreams
-                .iter()
-                .enumerate()
-                .map(|(position, upstream)| (upstream.name.as_str().into(), position))
-                .collect(),
-            pools: OnceLock::new(),
+            roster: ArcSwap::from_pointee(Roster::idle(Arc::clone(&config))),
+            audience: OnceLock::new(),
+            leaving: Mutex::default(),
+            was_ready: AtomicBool::new(false),
             common: ArcSwap::from_pointee(Snapshot::new(&config, Vec::new())),
             personal: DashMap::new(),
             publishing: Mutex::new(()),
@@ -76,8 +78,11 @@ impl Fleet {
             linked: Linked::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-            config,
         })
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.roster.load().config)
     }
 
     /// Starts every upstream at once, unless that has been done. `only` is the gateway's one client when
@@ -85,16 +90,17 @@ impl Fleet {
     pub fn start(self: &Arc<Self>, only: Option<(Caller, Client)>) {
         // An instance that is quick must not publish before the fleet knows of it.
         let _publishing = self.publishing.lock();
-        self.pools.get_or_init(|| {
-            let pools: Vec<_> =
-                self.config.upstreams.iter().map(|config| Pool::start(self, config, only.as_ref())).collect();
-            let (fleet, starting) = (Arc::clone(self), pools.clone());
-            let patience = if only.is_some() { WARM_UP_ON_STDIO } else { WARM_UP };
-            tokio::spawn(async move {
-                drop(timeout(patience, join_all(starting.iter().map(|pool| pool.common.tried()))).await);
-                drop(fleet.warm.set(()));
-            });
-            pools
+        if self.audience.get().is_some() {
+            return;
+        }
+        let (roster, _) = self.roster.load().succeed(self, self.config(), only.as_ref());
+        let (fleet, starting) = (Arc::clone(self), roster.pools.clone());
+        let patience = if only.is_some() { WARM_UP_ON_STDIO } else { WARM_UP };
+        self.roster.store(Arc::new(roster));
+        self.audience.get_or_init(|| only);
+        tokio::spawn(async move {
+            drop(timeout(patience, join_all(starting.iter().map(|pool| pool.common.tried()))).await);
+            drop(fleet.warm.set(()));
         });
     }
 
@@ -107,7 +113,9 @@ impl Fleet {
 
     /// Whether every upstream has had its first try.
     pub fn is_ready(&self) -> bool {
-        self.pools.get().is_some_and(|pools| pools.iter().all(|pool| pool.common.is_tried()))
+        self.was_ready.load(Relaxed)
+            || self.audience.get().is_some()
+                && self.roster.load().pools.iter().all(|pool| pool.common.is_tried())
     }
 
     /// What takes secrets out of an upstream's words.
@@ -116,14 +124,16 @@ impl Fleet {
     }
 
     /// How each upstream is doing.
-    pub fn health(&self) -> impl Iterator<Item = Health> {
-        self.pools.get().into_iter().flatten().map(|pool| pool.common.health())
+    pub fn health(&self) -> Vec<Health> {
+        self.roster.load().pools.iter().map(|pool| pool.common.health()).collect()
     }
 
     /// The scope of the endpoint for one upstream, if there is one of that name that the caller may know of.
     pub fn scope(&self, caller: &Caller, upstream: &str) -> Option<Arc<str>> {
-        let (name, _) = self.positions.get_key_value(upstream)?;
-        self.config
+        let roster = self.roster.load();
+        let (name, _) = roster.by_name.get_key_value(upstream)?;
+        roster
+            .config
             .access
             .restriction(caller.entry())
             .is_none_or(|rules| rules.reveals(name))
@@ -142,10 +152,10 @@ impl Fleet {
 
     /// What a viewer sees at this moment.
     pub(crate) fn catalog_now(&self, viewer: &Viewer) -> Arc<Catalog> {
-        let position = viewer.scope.as_ref().and_then(|name| self.positions.get(name).copied());
+        let (scope, entry) = (viewer.scope.as_deref(), viewer.caller.entry());
         match self.personal.get(&viewer.caller) {
-            Some(own) => own.catalog(position, viewer.era, viewer.caller.entry()),
-            None => self.common.load().catalog(position, viewer.era, viewer.caller.entry()),
+            Some(own) => own.catalog(scope, viewer.era, entry),
+            None => self.common.load().catalog(scope, viewer.era, entry),
         }
     }
 
@@ -168,27 +178,34 @@ impl Fleet {
         if !self.is_warm() {
             tokio::select! {
                 _ = self.warm.wait() => {}
-                _ = join_all(self.pools_of(viewer).map(|pool| pool.common.tried())) => {}
+                _ = self.all_tried(viewer) => {}
             }
         }
     }
 
-    pub(crate) fn pool(&self, upstream: &str) -> Option<&Arc<Pool>> {
-        self.pools.get()?.get(*self.positions.get(upstream)?)
+    pub(crate) async fn all_tried(&self, viewer: &Viewer) {
+        join_all(self.pools_of(viewer).map(|pool| async move { pool.common.tried().await })).await;
+    }
+
+    pub(crate) fn pool(&self, upstream: &str) -> Option<Arc<Pool>> {
+        let leaving = || self.leaving.lock().iter().rfind(|pool| &*pool.common.name == upstream).cloned();
+        self.roster.load().by_name.get(upstream).cloned().or_else(leaving)
     }
 
     /// The upstreams that a viewer knows of.
-    pub(crate) fn pools_of(&self, viewer: &Viewer) -> impl Iterator<Item = &Arc<Pool>> {
-        self.pools_with(viewer, ListKind::Tools)
+    pub(crate) fn pools_of(&self, viewer: &Viewer) -> std::vec::IntoIter<Arc<Pool>> {
+        self.pools_with(viewer, ListKind::Tools).into_iter()
     }
 
     /// The upstreams at which a viewer may use things of this kind.
-    pub(crate) fn pools_with(&self, viewer: &Viewer, kind: ListKind) -> impl Iterator<Item = &Arc<Pool>> {
-        self.pools
-            .get()
-            .into_iter()
-            .flatten()
-            .filter(move |pool| viewer.sees(&self.config, &pool.common.name, kind))
+    pub(crate) fn pools_with(&self, viewer: &Viewer, kind: ListKind) -> Vec<Arc<Pool>> {
+        let roster = self.roster.load();
+        roster
+            .pools
+            .iter()
+            .filter(|pool| viewer.sees(&roster.config, &pool.common.name, kind))
+            .cloned()
+            .collect()
     }
 
     /// Has the upstreams that a viewer sees send log messages down to this level.
@@ -212,32 +229,39 @@ impl Fleet {
         }
     }
 
+    fn snapshot(&self, caller: Option<&Caller>) -> Arc<Snapshot> {
+        let roster = self.roster.load();
+        let instances = roster
+            .pools
+            .iter()
+            .map(|pool| caller.map_or_else(|| Arc::clone(&pool.common), |caller| pool.listed_by(caller)));
+        Arc::new(Snapshot::new(&roster.config, instances.map(|instance| instance.published()).collect()))
+    }
+
+    /// Renews every snapshot, and returns the common one with its predecessor. The caller holds `publishing`.
+    pub(crate) fn take_snapshots(&self) -> (Arc<Snapshot>, Arc<Snapshot>) {
+        self.personal.alter_all(|caller, _| self.snapshot(Some(caller)));
+        let current = self.snapshot(None);
+        (Arc::clone(&current), self.common.swap(current))
+    }
+
     /// Takes new snapshots after an instance has changed, and tells the clients that see a difference.
     pub(crate) fn republish(&self, instance: &Instance, announced: &[(Era, ListKind)]) {
-        let publishing = self.publishing.lock();
-        let (Some(pools), Some(&position)) = (self.pools.get(), self.positions.get(&instance.name)) else {
-            return;
-        };
-        let owner = instance.owner().filter(|_| !std::ptr::eq(instance, &*pools[position].common));
-        let take = |caller: Option<&Caller>| {
-            let instances = pools
-                .iter()
-                .map(|pool| caller.map_or_else(|| Arc::clone(&pool.common), |caller| pool.listed_by(caller)));
-            Arc::new(Snapshot::new(&self.config, instances.map(|instance| instance.published()).collect()))
-        };
-        let current = take(owner);
-        let previous = match owner {
-            None => {
-                self.personal.alter_all(|caller, _| take(Some(caller)));
-                Some(self.common.swap(Arc::clone(&current)))
+        let (publishing, roster) = (self.publishing.lock(), self.roster.load_full());
+        let Some(pool) = roster.by_name.get(&instance.name) else { return };
+        let owner = instance.owner().filter(|_| !std::ptr::eq(instance, &*pool.common));
+        let (current, previous) = match owner {
+            None => self.take_snapshots(),
+            Some(caller) => {
+                let current = self.snapshot(owner);
+                let previous = match roster.pools.iter().any(|pool| pool.personal(caller).is_some()) {
+                    true => self.personal.insert(caller.clone(), Arc::clone(&current)),
+                    false => self.personal.remove(caller).map(|(_, snapshot)| snapshot),
+                };
+                (current, previous.unwrap_or_else(|| self.common.load_full()))
             }
-            Some(caller) if pools.iter().any(|pool| pool.personal(caller).is_some()) => {
-                self.personal.insert(caller.clone(), Arc::clone(&current))
-            }
-            Some(caller) => self.personal.remove(caller).map(|(_, snapshot)| snapshot),
         };
-        let mut changes =
-            current.changes_since(&previous.unwrap_or_else(|| self.common.load_full()), position);
+        let mut changes = current.changes_since(&previous, &instance.name);
         drop(publishing);
 
         if !changes.is_empty() {

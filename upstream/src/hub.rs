@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use arc_swap::ArcSwap;
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 use portico_config::Config;
@@ -55,14 +56,14 @@ impl Notice {
 
 /// Every listener there is.
 pub struct Hub {
-    config: Arc<Config>,
+    pub config: ArcSwap<Config>,
     listeners: Mutex<HashMap<ListenerId, Weak<Listener>>>,
     last_id: AtomicU64,
 }
 
 impl Hub {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, listeners: Mutex::default(), last_id: AtomicU64::new(0) }
+        Self { config: ArcSwap::new(config), listeners: Mutex::default(), last_id: AtomicU64::new(0) }
     }
 
     pub fn listen(self: &Arc<Self>, viewer: Viewer, client: Client) -> Arc<Listener> {
@@ -93,12 +94,16 @@ impl Hub {
         self.listeners.lock().get(&id)?.upgrade()
     }
 
+    pub fn all(&self) -> Vec<Arc<Listener>> {
+        self.listeners.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
     /// The listeners that see an upstream, newest first: all of them, or one caller's.
     fn audience(&self, upstream: &str, caller: Option<&Caller>) -> Vec<Arc<Listener>> {
         // Filtered outside the lock, which the last reference to a listener takes as it goes.
-        let mut all: Vec<_> = self.listeners.lock().values().filter_map(Weak::upgrade).collect();
+        let mut all = self.all();
         all.retain(|listener| {
-            listener.viewer.sees(&self.config, upstream, ListKind::Tools)
+            listener.viewer.sees(&self.config.load(), upstream, ListKind::Tools)
                 && caller.is_none_or(|caller| *caller == listener.viewer.caller)
         });
         all.sort_unstable_by_key(|listener| std::cmp::Reverse(listener.id.0));
@@ -108,9 +113,9 @@ impl Hub {
     pub fn list_changed(&self, upstream: &str, caller: Option<&Caller>, changes: &[(Era, ListKind)]) {
         for listener in self.audience(upstream, caller) {
             for (_, kind) in changes.iter().filter(|(era, kind)| {
-                *era == listener.viewer.era && listener.viewer.sees(&self.config, upstream, *kind)
+                *era == listener.viewer.era && listener.viewer.sees(&self.config.load(), upstream, *kind)
             }) {
-                listener.push(upstream, Notice::ListChanged(kind.announced_as()));
+                listener.list_changed(*kind);
             }
         }
     }
@@ -236,7 +241,7 @@ impl Listener {
         Some(notice)
     }
 
-    pub(crate) fn push(&self, upstream: &str, notice: Notice) {
+    fn push(&self, upstream: &str, notice: Notice) {
         let mut state = self.state.lock();
         if state.queue.iter().any(|earlier| notice.repeats(earlier)) {
             return;
@@ -249,6 +254,21 @@ impl Listener {
         state.queued_bytes += notice.size();
         state.queue.push_back(notice);
         self.arrival.notify_waiters();
+    }
+
+    pub(crate) fn viewer(&self) -> &Viewer {
+        &self.viewer
+    }
+
+    pub(crate) fn list_changed(&self, kind: ListKind) {
+        self.push("", Notice::ListChanged(kind.announced_as()));
+    }
+
+    /// Passes an update on, unless the policy has changed since the client subscribed.
+    pub(crate) fn resource_updated(&self, upstream: &str, params: Object) {
+        if self.viewer.sees(&self.hub.config.load(), upstream, ListKind::Resources) {
+            self.push(upstream, Notice::ResourceUpdated(params));
+        }
     }
 
     pub(crate) fn is_subscribed(&self, uri: &str) -> bool {

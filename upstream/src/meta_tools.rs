@@ -182,7 +182,7 @@ impl MetaTool {
 fn at_route(fleet: &Fleet, viewer: &Viewer, route: &str) -> Result<Viewer, CallError> {
     let pool = fleet
         .pools_of(viewer)
-        .find(|pool| pool.common.config.route.trim_matches('/') == route.trim_matches('/'));
+        .find(|pool| pool.common.config().route.trim_matches('/') == route.trim_matches('/'));
     let pool = pool.ok_or_else(|| {
         CallError::invalid_params(format_args!(
             "Unknown route: {}. list_mcps shows the routes.",

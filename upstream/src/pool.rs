@@ -11,16 +11,18 @@ use parking_lot::Mutex;
 use portico_config::{Instancing, UpstreamConfig};
 use portico_protocol::{CallError, Caller, Client, Reason};
 use tokio::{sync::watch, time::timeout};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use crate::{
     Fleet,
-    instance::{Instance, Role},
+    instance::{Instance, Role, Settings},
 };
 
 pub struct Pool {
     /// Serves every caller, or only lists for them if the upstream is `per_caller`.
     pub common: Arc<Instance>,
     personal: Mutex<HashMap<Caller, Personal>>,
+    calls: TaskTracker,
 }
 
 struct Personal {
@@ -32,6 +34,14 @@ struct Personal {
 pub struct Lease {
     instance: Arc<Instance>,
     leases: Option<watch::Sender<usize>>,
+    call: Option<TaskTrackerToken>,
+}
+
+impl Lease {
+    /// A subscription has no end, so an upstream that is being removed cannot wait for it.
+    pub fn stop_counting_as_call(&mut self) {
+        self.call = None;
+    }
 }
 
 impl Deref for Lease {
@@ -52,17 +62,42 @@ impl Drop for Lease {
 
 impl Pool {
     /// `only` is the one client that the gateway will ever have, if there is such a one.
-    pub fn start(
-        fleet: &Arc<Fleet>,
-        config: &Arc<UpstreamConfig>,
-        only: Option<&(Caller, Client)>,
-    ) -> Arc<Self> {
-        let role = match (only, config.instance) {
+    pub fn start(fleet: &Arc<Fleet>, settings: Arc<Settings>, only: Option<&(Caller, Client)>) -> Arc<Self> {
+        let role = match (only, settings.upstream.instance) {
             (Some((caller, client)), _) => Role::Dedicated(caller.clone(), client.clone()),
             (None, Instancing::Shared) => Role::Shared,
             (None, Instancing::PerCaller { .. }) => Role::Probe,
         };
-        Arc::new(Self { common: Instance::start(fleet, config, role), personal: Mutex::default() })
+        Arc::new(Self {
+            common: Instance::start(fleet, settings, role),
+            personal: Mutex::default(),
+            calls: TaskTracker::new(),
+        })
+    }
+
+    /// Whether its instances have the roles that these settings call for.
+    pub fn can_take(&self, config: &UpstreamConfig) -> bool {
+        matches!(
+            (&self.common.role, config.instance),
+            (Role::Dedicated(..), _)
+                | (Role::Shared, Instancing::Shared)
+                | (Role::Probe, Instancing::PerCaller { .. })
+        )
+    }
+
+    /// Gives every instance new settings, and returns whether they have to start again.
+    pub fn reconfigure(&self, settings: &Arc<Settings>) -> bool {
+        // Held throughout, so that no instance is started with the settings from before.
+        let personal = self.personal.lock();
+        personal.values().for_each(|own| _ = own.instance.reconfigure(settings));
+        self.common.reconfigure(settings)
+    }
+
+    pub async fn drain_and_stop(&self) {
+        self.calls.close();
+        self.calls.wait().await;
+        self.common.stop();
+        self.personal.lock().drain().for_each(|(_, own)| own.instance.stop());
     }
 
     /// The caller's own instance, if it has one.
@@ -84,10 +119,10 @@ impl Pool {
         caller: &Caller,
         client: &Client,
     ) -> Result<Lease, CallError> {
-        let (Role::Probe, Instancing::PerCaller { idle_timeout, max_instances }) =
-            (&self.common.role, self.common.config.instance)
-        else {
-            return Ok(Lease { instance: Arc::clone(&self.common), leases: None });
+        let call = Some(self.calls.token());
+        let instancing = matches!(self.common.role, Role::Probe).then(|| self.common.config().instance);
+        let Some(Instancing::PerCaller { idle_timeout, max_instances }) = instancing else {
+            return Ok(Lease { instance: Arc::clone(&self.common), leases: None, call });
         };
         let mut personal = self.personal.lock();
         if personal.len() >= max_instances && !personal.contains_key(caller) {
@@ -104,14 +139,14 @@ impl Pool {
             Personal {
                 instance: Instance::start(
                     fleet,
-                    &self.common.config,
+                    self.common.settings(),
                     Role::Dedicated(caller.clone(), client.clone()),
                 ),
                 leases,
             }
         });
         leases.send_modify(|count| *count += 1);
-        Ok(Lease { instance: Arc::clone(instance), leases: Some(leases.clone()) })
+        Ok(Lease { instance: Arc::clone(instance), leases: Some(leases.clone()), call })
     }
 
     async fn retire(

@@ -14,7 +14,7 @@ use http::{HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use metrics::{Counter, counter, describe_counter};
-use portico_config::{Launch, Relay};
+use portico_config::{Config, Launch, Relay};
 use portico_protocol::{
     Call, CallError, Event, ListKind, Object, Part, Reason, Relayed, Reply, Transfer, Upload,
 };
@@ -41,10 +41,10 @@ struct Target {
 }
 
 impl Forwarder {
-    /// A forwarder for those of a fleet's upstreams that have a relay.
-    pub fn new(fleet: Arc<Fleet>) -> Self {
+    /// A forwarder for those of a configuration's upstreams that have a relay.
+    pub fn new(fleet: Arc<Fleet>, config: &Config) -> Self {
         describe_counter!("portico_relay_bytes_total", "Body bytes that have passed through the relay.");
-        let targets = fleet.config.upstreams.iter().filter_map(|config| {
+        let targets = config.upstreams.iter().filter_map(|config| {
             let (upstream, relay): (Arc<str>, _) = (config.name.as_str().into(), config.relay.clone()?);
             let [uploaded, downloaded] = ["request", "response"].map(|direction| counter!("portico_relay_bytes_total", "upstream" => config.name.clone(), "direction" => direction));
             Some((Arc::clone(&upstream), Arc::new(Target { upstream, relay, client: OnceLock::new(), uploaded, downloaded })))
@@ -60,7 +60,7 @@ impl Forwarder {
         if let Some(pool) = self
             .fleet
             .pool(&target.upstream)
-            .filter(|pool| matches!(pool.common.config.launch, Launch::Command(_)))
+            .filter(|pool| matches!(pool.common.config().launch, Launch::Command(_)))
         {
             pool.common.tried().await;
         }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
 
 use crate::{Catalog, Fleet, Viewer, catalog::names, meta_tools::MetaTool, pool::Pool};
@@ -83,14 +83,15 @@ impl Fleet {
     }
 
     async fn await_named(&self, viewer: &Viewer, kind: ListKind, name: &str) -> Found {
-        let rules = viewer.rules(&self.config);
-        let could_have = |pool: &&Arc<Pool>| {
+        let config = self.config();
+        let rules = viewer.rules(&config);
+        let could_have = |pool: &Arc<Pool>| {
             viewer.scope.is_some()
-                || names::could_have(&pool.common.config, rules, &self.config.separator, kind, name)
+                || names::could_have(&pool.common.config(), rules, &config.separator, kind, name)
         };
-        let claimants: Vec<_> = self.pools_with(viewer, kind).filter(could_have).collect();
+        let claimants: Vec<_> = self.pools_with(viewer, kind).into_iter().filter(could_have).collect();
         // The first upstream that could have a name wins it, so only that one can settle it early.
-        if let [first, ..] = claimants[..] {
+        if let [first, ..] = &claimants[..] {
             tokio::select! {
                 () = first.common.tried() => {}
                 _ = self.catalog(viewer, None) => {}
@@ -109,7 +110,7 @@ impl Fleet {
             return Ok(target);
         }
         if claimants.is_empty() && self.catalog_now(viewer).is_ambiguous(kind, name) {
-            join_all(self.pools_of(viewer).map(|pool| pool.common.tried())).await;
+            self.all_tried(viewer).await;
             return self.catalog_now(viewer).find(kind, name).ok_or_else(|| CallError::unknown(kind, name));
         }
         let mut waits: FuturesUnordered<_> =
@@ -134,10 +135,11 @@ impl Fleet {
             upstream.or_else(|| {
                 self.linked
                     .upstream_of(&viewer.caller, uri)
-                    .filter(|upstream| viewer.sees(&self.config, upstream, kind))
+                    .filter(|upstream| viewer.sees(&self.config(), upstream, kind))
             })
         };
-        let mut upstream = match self.pools_with(viewer, kind).take(2).collect::<Vec<_>>()[..] {
+        let pools = self.pools_with(viewer, kind);
+        let mut upstream = match &pools[..] {
             [only] => Some(Arc::clone(&only.common.name)),
             _ => look_up(self.catalog(viewer, None).await),
         };
@@ -145,8 +147,8 @@ impl Fleet {
             upstream = look_up(self.catalog(viewer, Some(kind)).await);
         }
         // A URI does not say whose it is, so any upstream that is still on its first start may have it.
-        let mut starting: FuturesUnordered<_> = self
-            .pools_with(viewer, kind)
+        let mut starting: FuturesUnordered<_> = pools
+            .iter()
             .filter(|pool| upstream.is_none() && !pool.common.is_tried())
             .map(|pool| pool.common.tried())
             .collect();

@@ -29,6 +29,7 @@ pub fn read(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Confi
     let tool_config = ToolConfig::read(scope, &servers, &config.separator)?;
 
     let enabled: Vec<_> = servers.iter().filter(|server| !server.is_disabled()).collect();
+    scope.disabled.set(servers.len() - enabled.len());
     let routed = enabled.iter().any(|server| server.route().is_some());
     if routed {
         config.catalog_mode = CatalogMode::Discovery;

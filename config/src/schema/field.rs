@@ -1,7 +1,7 @@
 //! Typed access to a document, with variables expanded and errors that name the key and its line.
 
 use std::{
-    cell::{RefCell, RefMut},
+    cell::{Cell, RefCell, RefMut},
     fmt::Display,
     path::{Path, PathBuf},
 };
@@ -22,6 +22,8 @@ pub struct Scope<'a> {
     pub folder: PathBuf,
     /// The variables that hold the gateway's own credentials, which no child inherits.
     pub credentials: RefCell<Vec<String>>,
+    /// How many upstreams are switched off.
+    pub disabled: Cell<usize>,
     secrets: RefCell<Secrets>,
     warnings: RefCell<Vec<Warning>>,
 }
@@ -33,6 +35,7 @@ impl<'a> Scope<'a> {
             variables,
             folder: folder.to_owned(),
             credentials,
+            disabled: Cell::new(0),
             secrets: RefCell::default(),
             warnings: RefCell::new(warnings),
         }

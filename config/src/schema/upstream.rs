@@ -39,6 +39,7 @@ pub fn upstream(table: &Table<'_>, defaults: &Defaults) -> Result<Option<Upstrea
     table.refuse_unknown(keys::UPSTREAM)?;
     table.table("tools")?.refuse_unknown(keys::TOOLS)?;
     if table.parse("enabled", value::boolean)? == Some(false) {
+        table.scope.disabled.update(|count| count + 1);
         return Ok(None);
     }
     let launch = launch::read(table, &name(table)?, defaults)?;

@@ -66,6 +66,10 @@ impl Issuer {
         Self { client, source, _refresher: AbortOnDropHandle::new(refresher) }
     }
 
+    pub fn withdraw_all(&self) {
+        self.source.state.lock().keys.values().for_each(|(_, withdrawn)| withdrawn.cancel());
+    }
+
     /// The key that a token names, and what is cancelled when the issuer withdraws it.
     pub async fn key(&self, id: Option<&str>) -> Result<(JsonWebKey, CancellationToken), Denial> {
         // The client fetches under a lock that every look-up needs, so any waiting is done before it.

@@ -5,7 +5,7 @@ use std::{str::FromStr, sync::Arc};
 use dashmap::DashMap;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Validation};
 use jwks_client_rs::JsonWebKey;
-use portico_config::{ClaimRule, OAuth};
+use portico_config::{Access, ClaimRule, OAuth};
 use portico_protocol::{Credential, printable};
 
 use super::{Denial, Digest, claims::Claims, issuer::Issuer};
@@ -36,6 +36,15 @@ pub struct Verifier {
 impl Verifier {
     pub fn start(oauth: OAuth, rules: Vec<ClaimRule>) -> Arc<Self> {
         Arc::new(Self { issuer: Issuer::start(&oauth), oauth, rules, remembered: DashMap::new() })
+    }
+
+    pub fn is_for(&self, access: &Access) -> bool {
+        access.oauth.as_ref() == Some(&self.oauth) && access.claim_rules == self.rules
+    }
+
+    /// Every token has to be judged again, by a verifier with other settings.
+    pub fn revoke_all(&self) {
+        self.issuer.withdraw_all();
     }
 
     pub fn remembered(

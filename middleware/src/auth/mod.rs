@@ -25,7 +25,7 @@ use std::{
 use aws_lc_rs::digest::{SHA256, digest};
 use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
-use portico_config::{Access, Area, Paths};
+use portico_config::{Access, Area, Paths, StaticToken};
 use portico_protocol::{Caller, Credential};
 use subtle::ConstantTimeEq;
 use tower::{Layer, Service, ServiceExt};
@@ -43,16 +43,35 @@ impl AuthLayer {
     ///
     /// With OAuth it starts to fetch the issuer's keys, and so needs a runtime.
     pub fn new(access: &Access, paths: Paths) -> Self {
-        let tokens = access.tokens.iter().map(|token| {
+        Self(None).reconfigured(access, paths)
+    }
+
+    /// A layer that accepts these credentials instead. Those that are gone, or have another policy entry
+    /// now, are revoked, which ends their streams.
+    pub fn reconfigured(&self, access: &Access, paths: Paths) -> Self {
+        let previous = self.0.as_deref();
+        let earlier = previous.map_or(&[][..], |previous| &previous.tokens);
+        let credential = |token: &StaticToken| {
+            let caller = Caller::under(&token.caller, token.entry.as_deref());
+            let same = earlier.iter().find(|(digest, known)| {
+                *digest == token.sha256 && known.caller == caller && known.caller.entry() == caller.entry()
+            });
             (
                 token.sha256,
-                Arc::new(Credential::lasting(Caller::under(&token.caller, token.entry.as_deref()))),
+                same.map_or_else(|| Arc::new(Credential::lasting(caller)), |(_, known)| Arc::clone(known)),
             )
-        });
-        Self(access.is_required().then(|| {
-            let jwt = access.oauth.clone().map(|oauth| Verifier::start(oauth, access.claim_rules.clone()));
-            Arc::new(Gatekeeper { tokens: tokens.collect(), jwt, tickets: Tickets::default(), paths })
-        }))
+        };
+        let tokens: Vec<_> = access.tokens.iter().map(credential).collect();
+        let gone =
+            earlier.iter().filter(|(_, known)| !tokens.iter().any(|(_, kept)| Arc::ptr_eq(known, kept)));
+        gone.for_each(|(_, known)| known.revoked.cancel());
+
+        let mut jwt = previous.and_then(|previous| previous.jwt.clone());
+        jwt.take_if(|jwt| !jwt.is_for(access)).inspect(|jwt| jwt.revoke_all());
+        let jwt = jwt
+            .or_else(|| access.oauth.clone().map(|oauth| Verifier::start(oauth, access.claim_rules.clone())));
+        let tickets = previous.map(|previous| Arc::clone(&previous.tickets)).unwrap_or_default();
+        Self(access.is_required().then(|| Arc::new(Gatekeeper { tokens, jwt, tickets, paths })))
     }
 }
 
@@ -120,7 +139,7 @@ where
 struct Gatekeeper {
     tokens: Vec<(Digest, Arc<Credential>)>,
     jwt: Option<Arc<Verifier>>,
-    tickets: Tickets,
+    tickets: Arc<Tickets>,
     paths: Paths,
 }
 
@@ -192,7 +211,6 @@ impl Gatekeeper {
 #[cfg(test)]
 mod tests {
     use http::StatusCode;
-    use portico_config::StaticToken;
     use tower::service_fn;
 
     use super::*;

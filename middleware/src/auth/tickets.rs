@@ -26,6 +26,6 @@ impl Tickets {
     }
 
     pub fn redeem(&self, ticket: &[u8]) -> Option<Arc<Credential>> {
-        self.0.lock().get(ticket)?.upgrade()
+        self.0.lock().get(ticket)?.upgrade().filter(|credential| credential.holds())
     }
 }

@@ -97,7 +97,8 @@ impl Events {
             .for_each(|(occurrence, (_, repeats))| self.write(&occurrence, repeats));
     }
 
-    fn write(&self, occurrence: &Occurrence, count: u64) {
+    /// Writes an occurrence without folding it.
+    pub fn write(&self, occurrence: &Occurrence, count: u64) {
         self.journal.append(&Line { time: Time(SystemTime::now()), kind: "event", occurrence, count });
     }
 }

@@ -32,6 +32,11 @@ impl TruncateLayer {
     pub fn new(limits: impl IntoIterator<Item = (String, usize)>) -> Self {
         Truncate { limits: limits.into_iter().collect(), store: Arc::default() }.into()
     }
+
+    /// A layer with other limits, for which the same handles work.
+    pub fn reconfigured(&self, limits: impl IntoIterator<Item = (String, usize)>) -> Self {
+        Truncate { limits: limits.into_iter().collect(), store: Arc::clone(&self.0.store) }.into()
+    }
 }
 
 impl Concern for Truncate {

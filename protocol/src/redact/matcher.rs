@@ -14,12 +14,9 @@ const MIN_ANYWHERE: usize = 6;
 const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Matcher {
-    spellings: Vec<String>,
-    /// Finds the spellings, and each as it stands inside a JSON string.
+    /// Finds the spellings of the secrets, and each as it stands inside a JSON string.
     literals: AhoCorasick,
     patterns: Vec<Regex>,
-    /// The shortest start of a secret that is recognised before an ellipsis.
-    min_stump: usize,
 }
 
 impl fmt::Debug for Matcher {
@@ -60,8 +57,7 @@ impl Matcher {
     pub fn new<'a>(
         secrets: impl Iterator<Item = &'a String>,
         patterns: &[String],
-        min_stump: usize,
-    ) -> Result<Option<Self>, InvalidRule> {
+            ) -> Result<Option<Self>, InvalidRule> {
         let spelt = secrets.filter(|secret| !secret.is_empty()).flat_map(|secret| spellings(secret));
         let mut spellings: Vec<_> = spelt.flat_map(|spelling| [escaped(&spelling), spelling]).collect();
         spellings.sort_unstable();
@@ -77,26 +73,26 @@ impl Matcher {
             .iter()
             .map(|pattern| Regex::new(pattern).map_err(|_| InvalidRule))
             .collect::<Result<_, _>>()?;
-        Ok(Some(Self { spellings, literals, patterns, min_stump }))
+        Ok(Some(Self { literals, patterns }))
     }
 
     /// Whether JSON text could hold a match, judged without decoding it. Only `\u` and `\/` can spell a
-    /// secret in a way that the literals do not, and only an ellipsis can end the start of one.
+    /// secret in a way that the literals do not.
     pub fn could_match(&self, json: &str, with_patterns: bool) -> bool {
         let has_free_escape = || {
             memchr::memchr_iter(b'\\', json.as_bytes())
                 .any(|at| matches!(json.as_bytes().get(at + 1), Some(b'u' | b'/')))
         };
-        let has_stump = || json.contains('…');
+        
         with_patterns && !self.patterns.is_empty()
             || self.literals.is_match(json)
             || has_free_escape()
-            || has_stump()
+            
     }
 
     /// The text with every match replaced, or `None` if there is none.
     pub fn replace(&self, text: &str, with_patterns: bool) -> Option<String> {
-        let mut found: Vec<Range<usize>> = self.literal_matches(text).chain(self.stumps(text)).collect();
+        let mut found: Vec<Range<usize>> = self.literal_matches(text).collect();
         let patterns = self.patterns.iter().filter(|_| with_patterns);
         found.extend(
             patterns
@@ -125,20 +121,5 @@ impl Matcher {
         };
         std::iter::successors(next(0), move |last| next(last.start + 1))
             .filter(move |range| range.len() >= MIN_ANYWHERE || is_word(range))
-    }
-
-    /// The starts of secrets that were cut short.
-    fn stumps(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        text.match_indices('…').filter_map(move |(end, _)| {
-            let last = text[..end].chars().next_back()?;
-            let starts = self.spellings.iter().flat_map(|spelling| {
-                spelling.match_indices(last).map(move |(at, _)| &spelling[..at + last.len_utf8()])
-            });
-            let longest = starts
-                .filter(|start| start.len() >= self.min_stump && text[..end].ends_with(start))
-                .map(str::len)
-                .max()?;
-            Some(end - longest..end)
-        })
     }
 }

@@ -13,13 +13,13 @@ mod walk;
 
 use std::borrow::Cow;
 
+use arc_swap::ArcSwap;
+
 use self::{matcher::Matcher, walk::Patterns};
 use crate::{CallError, Object, RpcError};
 
 /// A shorter secret is too likely to be ordinary text for results to be altered over it.
 pub const MIN_IN_RESULTS: usize = 12;
-/// Free text can afford to lose even this short a start of a secret that was cut off.
-const MIN_STUMP: usize = 4;
 
 /// Members that the protocol depends on, at the top of a result, a notification or a listed entry.
 const UNTOUCHED: &[&str] = &[
@@ -41,7 +41,10 @@ pub struct InvalidRule;
 
 /// Replaces secrets with `***`. The default has none, and does nothing at no cost.
 #[derive(Debug, Default)]
-pub struct Redactor {
+pub struct Redactor(ArcSwap<Matchers>);
+
+#[derive(Debug, Default)]
+struct Matchers {
     /// For logs and errors, where a false match does little harm.
     free_text: Option<Matcher>,
     /// For content that a client will rely on.
@@ -57,20 +60,27 @@ impl Redactor {
         in_results: bool,
     ) -> Result<Self, InvalidRule> {
         let long = secrets.iter().filter(|secret| secret.chars().count() >= MIN_IN_RESULTS);
-        Ok(Self {
-            free_text: Matcher::new(secrets.iter().chain(suspects), patterns, MIN_STUMP)?,
-            content: if in_results { Matcher::new(long, patterns, MIN_IN_RESULTS)? } else { None },
-        })
+        Ok(Self(ArcSwap::from_pointee(Matchers {
+            free_text: Matcher::new(secrets.iter().chain(suspects), patterns)?,
+            content: if in_results { Matcher::new(long, patterns)? } else { None },
+        })))
+    }
+
+    /// Looks for what `other` does from now on, for everyone who shares this one.
+    pub fn replace(&self, other: Self) {
+        self.0.store(other.0.into_inner());
     }
 
     /// Whether there is nothing to look for.
     pub fn is_idle(&self) -> bool {
-        self.free_text.is_none()
+        self.0.load().free_text.is_none()
     }
 
-    /// Redacts free text, including the start of a secret that was cut short with an ellipsis.
+    /// Redacts free text.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.free_text
+        self.0
+            .load()
+            .free_text
             .as_ref()
             .and_then(|matcher| matcher.replace(text, true))
             .map_or(Cow::Borrowed(text), Cow::Owned)
@@ -79,7 +89,8 @@ impl Redactor {
     /// Redacts a result, the parameters of a notification or question, or a listed entry. Returns whether
     /// it found anything.
     pub fn content(&self, object: &mut Object) -> bool {
-        let Some(matcher) = &self.content else { return false };
+        let matchers = self.0.load();
+        let Some(matcher) = &matchers.content else { return false };
         let mut found = false;
         for (key, value) in object.iter_mut().filter(|(key, _)| !UNTOUCHED.contains(key)) {
             let patterns = match key {
@@ -97,7 +108,8 @@ impl Redactor {
 
     /// Redacts every string of an object as free text.
     pub fn everything(&self, object: &mut Object) {
-        let Some(matcher) = &self.free_text else { return };
+        let matchers = self.0.load();
+        let Some(matcher) = &matchers.free_text else { return };
         for (_, value) in object.iter_mut() {
             if let Some(redacted) = walk::redact(value, matcher, Patterns::Everywhere) {
                 *value = redacted;

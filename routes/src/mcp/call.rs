@@ -50,7 +50,7 @@ impl Drop for Forwarding {
             };
             let call = new_call(&self.peer, &self.request, self.method, resolved, self.received);
             if tokio::runtime::Handle::try_current().is_ok() {
-                drop(self.peer.gateway.stack.clone().oneshot(call).now_or_never());
+                drop(self.peer.gateway.stack().oneshot(call).now_or_never());
             }
         }
     }
@@ -117,7 +117,7 @@ pub async fn subscribe(
         listener: Some(listener),
         ..new_call(peer, request, Method::Subscribe, resolved, received)
     };
-    peer.gateway.stack.clone().oneshot(call).await
+    peer.gateway.stack().oneshot(call).await
 }
 
 /// A call that has yet to get its parameters.
@@ -191,7 +191,7 @@ impl Forwarding {
             // State that has not been checked must not reach an upstream.
             None => drop((call.params.take("requestState"), call.params.take("inputResponses"))),
         }
-        match self.peer.gateway.stack.clone().oneshot(call).await {
+        match self.peer.gateway.stack().oneshot(call).await {
             Ok(Reply::Result(result)) => Begun::Done(Ok(result)),
             Ok(Reply::Stream(events)) => Begun::Running(Running::new(events, in_flight)),
             Err(error) => Begun::Done(Err(error)),

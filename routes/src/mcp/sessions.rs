@@ -193,7 +193,7 @@ mod tests {
         let stack = CallService::new(Router::new(Arc::clone(&fleet)));
         let metrics = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder().handle();
         let gateway = Gateway::new(config, fleet, stack, Signer::new(b"key"), metrics);
-        Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.anonymous), Via::Mcp)
+        Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Mcp)
     }
 
     fn issue(peer: &Peer) -> String {

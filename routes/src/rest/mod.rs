@@ -47,7 +47,7 @@ impl FromRequestParts<Arc<Gateway>> for Script {
     type Rejection = Rejection;
 
     async fn from_request_parts(head: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Rejection> {
-        let config = &gateway.config;
+        let config = &gateway.current().config;
         let host = head
             .headers
             .get(header::HOST)
@@ -116,8 +116,11 @@ async fn upstreams(script: Script, head: Parts) -> Response {
     if wants_json {
         return ([(header::VARY, "accept")], ok(Section::summary(&directory))).into_response();
     }
-    let text =
-        markdown::render(&directory, &script.base_url, script.peer.gateway.config.access.is_required());
+    let text = markdown::render(
+        &directory,
+        &script.base_url,
+        script.peer.gateway.current().config.access.is_required(),
+    );
     ([(header::CONTENT_TYPE, "text/markdown; charset=utf-8"), (header::VARY, "accept")], text).into_response()
 }
 
@@ -141,7 +144,7 @@ async fn description(script: Script) -> Response {
     ok(openapi::describe(
         &script.directory().await,
         &script.base_url,
-        script.peer.gateway.config.access.is_required(),
+        script.peer.gateway.current().config.access.is_required(),
     ))
 }
 
@@ -186,7 +189,7 @@ pub async fn tools(
         }
         (Some(tool), &Method::POST) => {
             let arguments =
-                arguments(&read_body(&head.headers, body, peer.gateway.config.body_limit).await?)?;
+                arguments(&read_body(&head.headers, body, peer.gateway.current().config.body_limit).await?)?;
             Ok(answer(call_tool(peer, &tool, arguments).await))
         }
         (tool, _) => Ok(Rejection::wrong_method(if tool.is_some() { "POST" } else { "GET" })),

@@ -34,8 +34,10 @@ pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Re
     peer.admit_stream().map_err(Rejection::unavailable)?;
     let id = peer.credential.ticket.clone().unwrap_or_else(random_id);
     let (duplex, replies) = Duplex::open(peer);
-    let endpoint =
-        format!("event: endpoint\ndata: {}/message?sessionId={id}\n\n", gateway.config.path_prefix());
+    let endpoint = format!(
+        "event: endpoint\ndata: {}/message?sessionId={id}\n\n",
+        gateway.current().config.path_prefix()
+    );
     gateway.sse.insert(id.clone(), Arc::new(duplex));
     let registration = Registration(gateway, id);
     let events = replies.map(move |reply| {
@@ -48,7 +50,7 @@ pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Re
 pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<StatusCode, Rejection> {
     let (head, body) = request.into_parts();
     let peer = Peer::of_request(Arc::clone(&gateway), &head, Via::Sse)?;
-    let body = read_json(&head.headers, body, gateway.config.body_limit).await?;
+    let body = read_json(&head.headers, body, gateway.current().config.body_limit).await?;
     let id = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("sessionId="));
     let id = id.ok_or_else(|| {
         Rejection::new(StatusCode::BAD_REQUEST, "The query needs the sessionId that GET /sse gave")

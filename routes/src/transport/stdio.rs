@@ -25,8 +25,8 @@ pub fn serve(
     output: impl AsyncWrite + Unpin,
 ) -> (impl Future<Output = io::Result<()>>, impl Future<Output = io::Result<()>>) {
     let (duplex, replies) =
-        Duplex::open(Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.anonymous), Via::Stdio));
-    (read(input, duplex, gateway.config.body_limit), write(output, replies))
+        Duplex::open(Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Stdio));
+    (read(input, duplex, gateway.current().config.body_limit), write(output, replies))
 }
 
 async fn read(input: impl AsyncRead + Unpin, duplex: Duplex, limit: usize) -> io::Result<()> {

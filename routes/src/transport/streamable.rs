@@ -49,7 +49,7 @@ async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) 
         peer.scope = Some(peer.gateway.fleet.scope(peer.caller(), upstream).ok_or_else(unknown)?);
     }
     let has_sessions = || {
-        peer.gateway.config.sessions != Mode::Off
+        peer.gateway.current().config.sessions != Mode::Off
             && head.headers.get(headers::REVISION).is_none_or(|name| name != Revision::MODERN.name())
     };
     match head.method {
@@ -61,7 +61,8 @@ async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) 
 }
 
 async fn post(mut peer: Peer, map: &HeaderMap, body: Body) -> Served {
-    let body = read_json(map, body, peer.gateway.config.body_limit).await?;
+    let limit = peer.gateway.current().config.body_limit;
+    let body = read_json(map, body, limit).await?;
     let accepts = Accepts::of(map);
     if !accepts.json && !accepts.events {
         return Err(Rejection::new(
@@ -113,7 +114,7 @@ async fn answer(
         peer.param_headers = Some(mirrored::check(map, &request).map_err(refuse)?);
         peer.session = None;
     }
-    let opens_session = request.is_initialize() && peer.gateway.config.sessions != Mode::Off;
+    let opens_session = request.is_initialize() && peer.gateway.current().config.sessions != Mode::Off;
     let id = opens_session
         .then(|| Sessions::issue(&peer, &request.client))
         .and_then(|id| HeaderValue::try_from(id).ok());
@@ -131,7 +132,7 @@ fn join(peer: &mut Peer, map: &HeaderMap) -> Result<(), Rejection> {
             Rejection::of(StatusCode::BAD_REQUEST, unsupported_revision(&name, &Revision::ALL))
         })?;
     }
-    let id = match (peer.gateway.config.sessions, map.get(headers::SESSION_ID)) {
+    let id = match (peer.gateway.current().config.sessions, map.get(headers::SESSION_ID)) {
         _ if peer.assumed_revision == Revision::MODERN => return Ok(()),
         (Mode::Off, _) | (Mode::Auto, None) => return Ok(()),
         (Mode::Required, None) => return Err(missing_session()),

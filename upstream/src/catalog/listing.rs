@@ -1,12 +1,20 @@
 //! One upstream's lists, checked and shaped by its configuration.
 
-use std::{borrow::Cow, collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    collections::HashSet,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use portico_config::{Rules, UpstreamConfig};
+use portico_config::Rules;
 use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta, redact::Redactor, translate};
 
 use super::{names, template::Template, tool};
-use crate::link::Server;
+use crate::{
+    instance::{ByEra, Settings},
+    link::Server,
+};
 
 /// All that an upstream shows in one era.
 #[derive(Clone)]
@@ -20,16 +28,31 @@ pub struct Listing {
 
 impl Listing {
     pub fn new(server: &Server, redactor: &Redactor) -> Self {
-        let mut introduction = Object::new().with("instructions", Json::of(&server.instructions));
-        redactor.content(&mut introduction);
         Self {
-            instructions: introduction.string("instructions").map(Cow::into_owned),
+            instructions: redacted(server.instructions.as_deref(), redactor),
             has_resources: server.declares("resources", None),
             apps: server
                 .capabilities
                 .object("extensions")
                 .and_then(|mut extensions| extensions.take(meta::APPS_EXTENSION)),
             lists: Default::default(),
+        }
+    }
+
+    /// Makes the entries again from what was listed, wherever they were made under other settings.
+    pub fn reshape(listings: &mut ByEra<Arc<Self>>, source: &Source<'_>) {
+        for kind in ListKind::ALL {
+            let is_shared = Arc::ptr_eq(&listings[0].list(kind).entries, &listings[1].list(kind).entries);
+            let mut first = None;
+            for listing in &mut *listings {
+                let Some(listed) = listing.list(kind).outdated(source) else { continue };
+                let list =
+                    first.take().unwrap_or_else(|| List::new(listed.clone(), listing.list(kind).ttl, source));
+                first = is_shared.then(|| list.clone());
+                let listing = Arc::make_mut(listing);
+                listing.set(kind, list);
+                listing.instructions = redacted(listing.instructions.as_deref(), source.redactor);
+            }
         }
     }
 
@@ -46,35 +69,54 @@ impl Listing {
     }
 }
 
+fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Option<String> {
+    let mut introduction = Object::new().with("instructions", instructions?);
+    redactor.content(&mut introduction);
+    introduction.string("instructions").map(Cow::into_owned)
+}
+
 #[derive(Clone, Default)]
 pub struct List {
     entries: Arc<[Arc<Entry>]>,
     /// How long it may be kept. `None` if the upstream has no such list.
     pub ttl: Option<Duration>,
+    /// What the entries were made from, and under which settings.
+    origin: Option<(Listed, Weak<Settings>)>,
 }
 
-/// Where a list came from.
-pub struct Source<'a> {
-    pub upstream: &'a Arc<str>,
-    pub config: &'a UpstreamConfig,
-    pub separator: &'a str,
-    pub redactor: &'a Redactor,
+/// A list as its upstream gave it.
+#[derive(Clone)]
+pub struct Listed {
+    pub kind: ListKind,
+    pub entries: Arc<[Json]>,
     /// Whether calls to it must repeat arguments in headers.
     pub needs_headers: bool,
 }
 
+/// What a list is shaped by.
+pub struct Source<'a> {
+    pub upstream: &'a Arc<str>,
+    pub settings: &'a Arc<Settings>,
+    pub redactor: &'a Redactor,
+}
+
 impl List {
-    pub fn new(kind: ListKind, listed: &[Json], ttl: Option<Duration>, source: &Source<'_>) -> Self {
-        if kind == ListKind::Tools {
-            tool::report_unmatched_rules(listed, source);
+    pub fn new(listed: Listed, ttl: Option<Duration>, source: &Source<'_>) -> Self {
+        if listed.kind == ListKind::Tools {
+            tool::report_unmatched_rules(&listed.entries, source);
         }
         let mut seen = HashSet::new();
-        let entries = listed.iter().filter_map(|listed| Entry::new(kind, listed, source));
+        let entries = listed.entries.iter().filter_map(|entry| Entry::new(&listed, entry, source));
         // A server that repeats its cursor repeats a page.
-        Self {
-            entries: entries.filter(|entry| seen.insert(entry.target.name.clone())).map(Arc::new).collect(),
-            ttl,
-        }
+        let entries = entries.filter(|entry| seen.insert(entry.target.name.clone())).map(Arc::new).collect();
+        Self { entries, ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
+    }
+
+    fn outdated(&self, source: &Source<'_>) -> Option<&Listed> {
+        self.origin
+            .as_ref()
+            .filter(|(_, settings)| settings.as_ptr() != Arc::as_ptr(source.settings))
+            .map(|(listed, _)| listed)
     }
 }
 
@@ -96,7 +138,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn new(kind: ListKind, listed: &Json, source: &Source<'_>) -> Option<Self> {
+    fn new(&Listed { kind, needs_headers, .. }: &Listed, listed: &Json, source: &Source<'_>) -> Option<Self> {
         let mut definition = listed.object().unwrap_or_default();
         source.redactor.content(&mut definition);
         let Some(name) = definition.string(kind.key()).filter(|name| !name.is_empty()) else {
@@ -123,14 +165,19 @@ impl Entry {
         let entry = Self {
             kind,
             target: Arc::new(Target::new(Arc::clone(source.upstream), &name)),
-            merged_name: names::merged(source.config, source.separator, kind, &name),
+            merged_name: names::merged(
+                &source.settings.upstream,
+                &source.settings.gateway.separator,
+                kind,
+                &name,
+            ),
             template,
-            is_exposed: source.config.expose,
+            is_exposed: source.settings.upstream.expose,
             app: None,
             is_app_only: false,
             definition,
         };
-        if kind == ListKind::Tools { tool::shape(entry, source) } else { Some(entry) }
+        if kind == ListKind::Tools { tool::shape(entry, needs_headers, source) } else { Some(entry) }
     }
 
     /// One of the gateway's own tools.

@@ -18,7 +18,7 @@ use portico_config::{CatalogMode, Config, Rules, UpstreamConfig};
 use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta};
 
 pub use self::{
-    listing::{Entry, List, Listing, Source},
+    listing::{Entry, List, Listed, Listing, Source},
     snapshot::Snapshot,
     tool::shorten,
 };

@@ -25,9 +25,7 @@ impl Catalog {
         cursor: Option<&Json>,
         client: Capabilities,
     ) -> Result<Object, RpcError> {
-        let shows_apps = client.has(Capabilities::APPS);
-        let rendered = self.shelves[kind as usize].rendered[usize::from(shows_apps)]
-            .get_or_init(|| self.render(kind, shows_apps));
+        let rendered = self.rendered(kind, client.has(Capabilities::APPS));
         let Some(cursor) = cursor.filter(|cursor| **cursor != Json::NULL) else {
             return Ok(rendered.first_page.clone());
         };
@@ -35,6 +33,19 @@ impl Catalog {
         let start =
             start.ok_or_else(|| RpcError::invalid_params("Invalid cursor; list again from the start"))?;
         Ok(self.page_from(kind, &rendered.entries[start..]))
+    }
+
+    /// The lists that read differently from those of another catalog.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<ListKind> {
+        ListKind::ALL
+            .into_iter()
+            .filter(|kind| self.rendered(*kind, true).entries != other.rendered(*kind, true).entries)
+            .collect()
+    }
+
+    fn rendered(&self, kind: ListKind, shows_apps: bool) -> &Rendered {
+        self.shelves[kind as usize].rendered[usize::from(shows_apps)]
+            .get_or_init(|| self.render(kind, shows_apps))
     }
 
     fn render(&self, kind: ListKind, shows_apps: bool) -> Rendered {

@@ -1,6 +1,9 @@
 //! What every upstream had published at one moment.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use dashmap::DashMap;
 use portico_config::Config;
@@ -9,20 +12,21 @@ use portico_protocol::{Era, ListKind};
 use super::{Catalog, Entry};
 use crate::instance::{ByEra, Published};
 
-/// The merged catalog, then each upstream's own.
+/// Each upstream's own catalog, then that of one which is gone, then the merged one.
 type Catalogs = Vec<ByEra<OnceLock<Arc<Catalog>>>>;
 
 pub struct Snapshot {
     config: Arc<Config>,
     /// In the order of the configuration.
     published: Vec<Published>,
+    positions: HashMap<String, usize>,
     unrestricted: Catalogs,
     /// By `clients` entry.
     restricted: DashMap<String, Catalogs>,
 }
 
 fn unbuilt(upstreams: usize) -> Catalogs {
-    vec![Default::default(); upstreams + 1]
+    vec![Default::default(); upstreams + 2]
 }
 
 impl Snapshot {
@@ -30,25 +34,31 @@ impl Snapshot {
         published.resize_with(config.upstreams.len(), Published::default);
         Self {
             config: Arc::clone(config),
+            positions: config
+                .upstreams
+                .iter()
+                .enumerate()
+                .map(|(position, upstream)| (upstream.name.clone(), position))
+                .collect(),
             unrestricted: unbuilt(published.len()),
             published,
             restricted: DashMap::new(),
         }
     }
 
-    /// The catalog of the upstream at `position`, or of all of them, under a `clients` entry's policy.
-    pub fn catalog(&self, position: Option<usize>, era: Era, entry: Option<&str>) -> Arc<Catalog> {
+    /// The catalog of one upstream, or of all of them, under a `clients` entry's policy.
+    pub fn catalog(&self, scope: Option<&str>, era: Era, entry: Option<&str>) -> Arc<Catalog> {
+        let count = self.published.len();
+        let position = scope.map(|name| self.positions.get(name).copied().unwrap_or(count));
         let rules = self.config.access.restriction(entry);
         let pick = |catalogs: &Catalogs| {
-            Arc::clone(catalogs[position.map_or(0, |position| position + 1)][era as usize].get_or_init(
-                || {
-                    let range = position.map_or(0..self.published.len(), |position| position..position + 1);
-                    let upstreams = self.config.upstreams[range.clone()].iter().zip(&self.published[range]);
-                    let known = upstreams
-                        .filter(|(upstream, _)| rules.is_none_or(|rules| rules.reveals(&upstream.name)));
-                    Arc::new(Catalog::new(&self.config, era, position.is_none(), rules, known))
-                },
-            ))
+            Arc::clone(catalogs[position.unwrap_or(count + 1)][era as usize].get_or_init(|| {
+                let range = position.map_or(0..count, |position| position..count.min(position + 1));
+                let upstreams = self.config.upstreams[range.clone()].iter().zip(&self.published[range]);
+                let known =
+                    upstreams.filter(|(upstream, _)| rules.is_none_or(|rules| rules.reveals(&upstream.name)));
+                Arc::new(Catalog::new(&self.config, era, position.is_none(), rules, known))
+            }))
         };
         let Some(entry) = entry.filter(|_| rules.is_some()) else { return pick(&self.unrestricted) };
         let built = self.restricted.get(entry);
@@ -60,17 +70,17 @@ impl Snapshot {
         }))
     }
 
-    /// The lists in which the upstream at `position` differs from an earlier snapshot.
-    pub fn changes_since(&self, earlier: &Self, position: usize) -> Vec<(Era, ListKind)> {
+    /// The lists in which an upstream differs from an earlier snapshot.
+    pub fn changes_since(&self, earlier: &Self, upstream: &str) -> Vec<(Era, ListKind)> {
         let lists = Era::BOTH.into_iter().flat_map(|era| ListKind::ALL.map(|kind| (era, kind)));
         lists
-            .filter(|&(era, kind)| {
-                !self.entries(position, era, kind).eq(earlier.entries(position, era, kind))
-            })
+            .filter(|&(era, kind)| self.entries(upstream, era, kind) != earlier.entries(upstream, era, kind))
             .collect()
     }
 
-    fn entries(&self, position: usize, era: Era, kind: ListKind) -> impl Iterator<Item = &Arc<Entry>> {
-        self.published[position].listing(era).into_iter().flat_map(move |listing| listing.entries(kind))
+    fn entries(&self, upstream: &str, era: Era, kind: ListKind) -> &[Arc<Entry>] {
+        let listing =
+            self.positions.get(upstream).and_then(|position| self.published[*position].listing(era));
+        listing.map_or(&[], |listing| listing.entries(kind))
     }
 }

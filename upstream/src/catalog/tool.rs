@@ -8,14 +8,14 @@ use portico_protocol::{Incident, Json, Object, headers::Mirror, translate::is_ob
 use super::{Entry, Source};
 
 /// Returns `None` for a tool that is hidden or withheld, which then has no name to be called by.
-pub fn shape(mut entry: Entry, source: &Source<'_>) -> Option<Entry> {
-    let (rules, name) = (&source.config.tools, entry.target.name.clone());
+pub fn shape(mut entry: Entry, needs_headers: bool, source: &Source<'_>) -> Option<Entry> {
+    let (rules, name) = (&source.settings.upstream.tools, entry.target.name.clone());
     if !rules.shows(&name) {
         return None;
     }
     let mirrors = input_schema(&entry.definition).and_then(|schema| {
         let mirrors = Mirror::of_schema(&schema)
-            .or_else(|problem| if source.needs_headers { Err(problem) } else { Ok(Vec::new()) });
+            .or_else(|problem| if needs_headers { Err(problem) } else { Ok(Vec::new()) });
         entry.definition.set("inputSchema", schema);
         mirrors
     });
@@ -23,7 +23,7 @@ pub fn shape(mut entry: Entry, source: &Source<'_>) -> Option<Entry> {
         mirrors.inspect_err(|problem| Incident::ToolWithheld.report(source.upstream, &name, problem)).ok()?;
     let hints = entry.definition.object("annotations").unwrap_or_default();
     present(&mut entry.definition, &name, rules);
-    if source.config.max_result_bytes.is_some() {
+    if source.settings.upstream.max_result_bytes.is_some() {
         // Clients insist on `structuredContent` from a tool that has a schema, and a cut result has none.
         entry.definition.take("outputSchema");
     }
@@ -45,7 +45,10 @@ pub fn shape(mut entry: Entry, source: &Source<'_>) -> Option<Entry> {
 /// A `deny` with a slip in it hides nothing, and nobody would notice. A pattern with `*` may well be
 /// there for tools to come, unless it has the prefix that only clients use.
 pub fn report_unmatched_rules(listed: &[Json], source: &Source<'_>) {
-    let (rules, prefix) = (&source.config.tools, [&source.config.prefix, source.separator].concat());
+    let (rules, prefix) = (
+        &source.settings.upstream.tools,
+        [&*source.settings.upstream.prefix, &*source.settings.gateway.separator].concat(),
+    );
     let names = LazyCell::new(|| {
         listed.iter().filter_map(|tool| Some(tool.object()?.string("name")?.into_owned())).collect::<Vec<_>>()
     });

@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-use portico_config::UpstreamConfig;
+use arc_swap::ArcSwap;
+use portico_config::{Config, UpstreamConfig};
 use portico_protocol::{
     CallError, Caller, Capabilities, Client, Era, Event, Failure, ListKind, Object, Reason, redact::Redactor,
 };
@@ -20,7 +21,7 @@ pub use self::subscriptions::Subscription;
 use self::{refresh::Freshness, subscriptions::Topics};
 use crate::{
     Fleet, Health,
-    catalog::Listing,
+    catalog::{Listing, Source},
     link::{Link, Observer},
 };
 
@@ -36,6 +37,12 @@ pub enum Role {
     Dedicated(Caller, Client),
     /// Nobody: it reads the lists of a `per_caller` upstream for those who have no instance yet, then stops.
     Probe,
+}
+
+/// An upstream's settings, with those of the gateway that they came with.
+pub struct Settings {
+    pub gateway: Arc<Config>,
+    pub upstream: Arc<UpstreamConfig>,
 }
 
 /// One value for the clients of each era, indexed by `era as usize`.
@@ -56,6 +63,8 @@ struct Status {
     phase: Phase,
     failed_starts: u64,
     restarts: u64,
+    /// Counts changes to the launch settings.
+    launches: u64,
     /// Whether its last start or run ended badly.
     has_failed: bool,
     /// Whether anyone has asked for it since it went down.
@@ -83,7 +92,7 @@ impl Published {
 
 pub struct Instance {
     pub name: Arc<str>,
-    pub config: Arc<UpstreamConfig>,
+    settings: ArcSwap<Settings>,
     pub role: Role,
     fleet: Weak<Fleet>,
     redactor: Arc<Redactor>,
@@ -96,19 +105,20 @@ pub struct Instance {
 
 impl Instance {
     /// Starts an instance, which runs until it or the fleet is stopped.
-    pub fn start(fleet: &Arc<Fleet>, config: &Arc<UpstreamConfig>, role: Role) -> Arc<Self> {
+    pub fn start(fleet: &Arc<Fleet>, settings: Arc<Settings>, role: Role) -> Arc<Self> {
         let status = Status {
             phase: Phase::Starting,
             failed_starts: 0,
             restarts: 0,
+            launches: 0,
             has_failed: false,
             wanted: false,
             published: Published::default(),
             freshness: Freshness::default(),
         };
         let instance = Arc::new(Self {
-            name: config.name.as_str().into(),
-            config: Arc::clone(config),
+            name: settings.upstream.name.as_str().into(),
+            settings: ArcSwap::new(settings),
             role,
             fleet: Arc::downgrade(fleet),
             redactor: Arc::clone(&fleet.redactor),
@@ -119,6 +129,38 @@ impl Instance {
         });
         fleet.tasks.spawn(Arc::clone(&instance).supervise());
         instance
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
+    }
+
+    pub fn config(&self) -> Arc<UpstreamConfig> {
+        Arc::clone(&self.settings.load().upstream)
+    }
+
+    /// Takes on new settings, and returns whether it has to start again. The fleet publishes the change.
+    pub fn reconfigure(&self, settings: &Arc<Settings>) -> bool {
+        let relaunches = !settings.upstream.launches_like(&self.config());
+        self.status.send_modify(|status| {
+            self.settings.store(Arc::clone(settings));
+            self.reshape(&mut status.published);
+            if relaunches {
+                // From this moment calls wait for the new process, whenever the supervisor gets to it.
+                (status.launches, status.phase) = (status.launches + 1, Phase::Starting);
+            }
+        });
+        relaunches
+    }
+
+    /// Brings the lists into line with the current settings, from what the upstream listed.
+    fn reshape(&self, published: &mut Published) {
+        if let Some(listings) = &mut published.listings {
+            Listing::reshape(
+                listings,
+                &Source { upstream: &self.name, settings: &self.settings(), redactor: &self.redactor },
+            );
+        }
     }
 
     pub fn stop(&self) {
@@ -134,7 +176,7 @@ impl Instance {
 
     /// What the configuration lets this upstream ask of clients.
     pub fn permitted(&self) -> Capabilities {
-        let allowed = self.config.client_capabilities;
+        let allowed = self.settings.load().upstream.client_capabilities;
         Capabilities::APPS
             .or(Capabilities::ELICITATION.when(allowed.elicitation))
             .or(Capabilities::SAMPLING.when(allowed.sampling))
@@ -230,7 +272,11 @@ impl Instance {
 
     /// Changes what it contributes to the catalog, and tells the clients concerned.
     fn publish(&self, announced: &[(Era, ListKind)], change: impl FnOnce(&mut Published)) {
-        self.status.send_modify(|status| change(&mut status.published));
+        self.status.send_modify(|status| {
+            change(&mut status.published);
+            // The settings may have changed while the lists were being read.
+            self.reshape(&mut status.published);
+        });
         if let Some(fleet) = self.fleet.upgrade() {
             fleet.republish(self, announced);
         }

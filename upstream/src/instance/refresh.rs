@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{ByEra, Instance, Phase};
 use crate::{
-    catalog::{List, Listing, Source},
+    catalog::{List, Listed, Listing, Source},
     link::Link,
 };
 
@@ -164,7 +164,7 @@ impl Instance {
         kind: ListKind,
         announced: &[(Era, ListKind)],
     ) -> Result<(), String> {
-        let lists = timeout(self.config.startup_timeout, self.read(links, kind)).await;
+        let lists = timeout(self.config().startup_timeout, self.read(links, kind)).await;
         let lists =
             lists.map_err(|_| "no answer within startup_timeout")?.map_err(|error| error.to_string())?;
         self.publish(announced, |published| {
@@ -187,9 +187,7 @@ impl Instance {
     }
 
     async fn read_pages(&self, link: &Arc<Link>, kind: ListKind) -> Result<List, CallError> {
-        let Some(config) = self.fleet.upgrade().map(|fleet| Arc::clone(&fleet.config)) else {
-            return Ok(List::default());
-        };
+        let settings = self.settings();
         let (mut entries, mut cursors, mut bytes, mut ttl) = (Vec::new(), HashSet::new(), 0, None);
         let mut next = link.server().declares(kind.capability(), None).then(Object::new);
         while let Some(params) = next.take() {
@@ -199,7 +197,7 @@ impl Instance {
                 page => page?,
             };
             bytes += page.size();
-            if bytes > config.message_limit || cursors.len() == MAX_PAGES {
+            if bytes > settings.gateway.message_limit || cursors.len() == MAX_PAGES {
                 return Err(self.failure(
                     Reason::MessageTooLarge,
                     format!("has a {} that outgrows message_limit", kind.method()),
@@ -213,14 +211,12 @@ impl Instance {
                 .filter(|cursor| cursor.string().is_some() && cursors.insert(Json::clone(cursor)));
             next = cursor.map(|cursor| Object::new().with("cursor", cursor.clone()));
         }
-        let source = Source {
-            upstream: &self.name,
-            config: &self.config,
-            separator: &config.separator,
-            redactor: &self.redactor,
-            needs_headers: link.mirrors_headers(),
-        };
-        Ok(List::new(kind, &entries, ttl, &source))
+        let listed = Listed { kind, entries: entries.into(), needs_headers: link.mirrors_headers() };
+        Ok(List::new(
+            listed,
+            ttl,
+            &Source { upstream: &self.name, settings: &settings, redactor: &self.redactor },
+        ))
     }
 }
 

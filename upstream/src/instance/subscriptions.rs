@@ -11,7 +11,7 @@ use portico_protocol::{CallError, Era, Incident, Object, Reason, meta, translate
 use tokio::{sync::OwnedMutexGuard, time::timeout};
 
 use super::Instance;
-use crate::{Listener, Notice, link::Feed, pool::Lease};
+use crate::{Listener, link::Feed, pool::Lease};
 
 const MAX_TOPICS: usize = 4096;
 const PARALLEL_RESTORES: usize = 16;
@@ -47,7 +47,7 @@ impl Subscription {
         uri: &str,
     ) -> Result<Self, CallError> {
         let link = instance.link(era).await?;
-        let subscription = Self {
+        let mut subscription = Self {
             instance,
             key: (link.era(), uri.to_owned()),
             listener: Arc::new(Arc::downgrade(listener)),
@@ -69,6 +69,7 @@ impl Subscription {
             topics.set_feed(&subscription.key, Some(link.open_feed(uri).await?));
         }
         drop(turn);
+        subscription.instance.stop_counting_as_call();
         Ok(subscription)
     }
 }
@@ -122,7 +123,7 @@ impl Topics {
         let restore = |key: Key| async move {
             let _turn = self.turn(&key).await;
             let Some(link) = instance.open_link(key.0) else { return };
-            let feed = timeout(instance.config.startup_timeout, link.open_feed(&key.1))
+            let feed = timeout(instance.config().startup_timeout, link.open_feed(&key.1))
                 .await
                 .ok()
                 .and_then(Result::ok);
@@ -152,9 +153,7 @@ impl Topics {
         drop(table);
         listeners.sort_unstable_by_key(|listener| listener.id().0);
         listeners.dedup_by_key(|listener| listener.id());
-        listeners
-            .iter()
-            .for_each(|listener| listener.push(upstream, Notice::ResourceUpdated(params.clone())));
+        listeners.iter().for_each(|listener| listener.resource_updated(upstream, params.clone()));
     }
 }
 

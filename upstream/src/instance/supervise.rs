@@ -8,7 +8,7 @@ use std::{
 use portico_config::{Instancing, Launch, Restart};
 use portico_protocol::{CallError, Era, Incident, ListKind, Reason};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{ByEra, Instance, Phase, Role};
 use crate::link::{Context, Link, connect};
@@ -19,6 +19,10 @@ const STABLE: Duration = Duration::from_secs(60);
 const REMOTE_GAP: Duration = Duration::from_millis(100);
 /// How long a start waits on lists while the upstream waits on a question that nobody can be asked yet.
 const STALEMATE: Duration = Duration::from_secs(1);
+
+/// How long a start under new settings waits for the process from before to finish its calls.
+const HANDOVER: Duration = Duration::from_secs(3);
+const DRAIN_POLL: Duration = Duration::from_millis(20);
 
 enum Ended {
     /// It never came up.
@@ -53,61 +57,92 @@ impl Plan {
     }
 }
 
+/// Closes links once their calls are done, or at once if the instance is stopping.
+async fn wind_down(context: Arc<Context>, links: Vec<Arc<Link>>, stopping: CancellationToken) {
+    while links.iter().any(|link| link.has_calls())
+        && stopping.run_until_cancelled(sleep(DRAIN_POLL)).await.is_some()
+    {}
+    context.closing.cancel();
+    context.tasks.close();
+    context.tasks.wait().await;
+}
+
 impl Instance {
     pub(super) async fn supervise(self: Arc<Self>) {
-        let mut failures = 0;
-        while let Some(context) = self.context() {
-            let ended = self.stopping.run_until_cancelled(Box::pin(self.run(&context))).await;
-            context.closing.cancel();
-            context.tasks.close();
-            // Callers hear of a failed start at once, while the child may take seconds to go.
-            if !matches!(ended, Some(Ended::Failed(_))) {
-                context.tasks.wait().await;
+        while !self.stopping.is_cancelled() {
+            let (mut status, mut current) = (self.status.subscribe(), None);
+            let launches = status.borrow().launches;
+            tokio::select! {
+                biased;
+                () = self.stopping.cancelled() => {}
+                _ = status.wait_for(|status| status.launches != launches) => {}
+                () = Box::pin(self.keep_running(&mut current)) => {}
             }
-            let Some(ended) = ended else { break };
-            let (since, plan) = (Instant::now(), self.go_down(ended, &mut failures));
-            context.tasks.wait().await;
-            if self.stopping.run_until_cancelled(self.rest(since, &plan)).await.is_none() {
-                break;
+            self.status.send_modify(|status| (status.phase, status.wanted) = (Phase::Starting, false));
+            if let (Some((context, links)), Some(fleet)) = (current, self.fleet.upgrade()) {
+                // The old process may hold a port or a lock, so the new one gives it a moment to go.
+                drop(
+                    timeout(HANDOVER, fleet.tasks.spawn(wind_down(context, links, self.stopping.clone())))
+                        .await,
+                );
             }
-            self.status.send_modify(|status| {
-                (status.phase, status.wanted) = (Phase::Starting, false);
-                status.restarts += u64::from(status.has_failed);
-            });
         }
         self.status.send_modify(|status| {
             status.phase = Phase::Down { cause: "has been stopped".into(), available: None }
         });
     }
 
-    fn context(self: &Arc<Self>) -> Option<Arc<Context>> {
+    /// Starts it again and again under one set of launch settings. `current` is what would have to be
+    /// wound down if this were dropped.
+    async fn keep_running(self: &Arc<Self>, current: &mut Option<(Arc<Context>, Vec<Arc<Link>>)>) {
+        let mut failures = 0;
+        loop {
+            let (context, links) = current.insert((self.context(), Vec::new()));
+            let ended = self.run(context, links).await;
+            context.closing.cancel();
+            context.tasks.close();
+            // Callers hear of a failed start at once, while the child may take seconds to go.
+            if !matches!(ended, Ended::Failed(_)) {
+                context.tasks.wait().await;
+            }
+            let (since, plan) = (Instant::now(), self.go_down(ended, &mut failures));
+            context.tasks.wait().await;
+            self.rest(since, &plan).await;
+            self.status.send_modify(|status| {
+                (status.phase, status.wanted) = (Phase::Starting, false);
+                status.restarts += u64::from(status.has_failed);
+            });
+        }
+    }
+
+    fn context(self: &Arc<Self>) -> Arc<Context> {
         let (owner, offer) = match &self.role {
             Role::Dedicated(caller, client) => {
                 (Some((caller.clone(), client.revision.era())), self.permitted().and(client.capabilities))
             }
             Role::Shared | Role::Probe => (None, self.permitted()),
         };
-        Some(Arc::new(Context {
+        Arc::new(Context {
             upstream: Arc::clone(&self.name),
             owner,
             offer,
-            message_limit: self.fleet.upgrade()?.config.message_limit,
+            message_limit: self.settings().gateway.message_limit,
             observer: Arc::downgrade(self) as Weak<_>,
             stderr: Arc::default(),
-            closing: tokio_util::sync::CancellationToken::new(),
+            closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
-        }))
+        })
     }
 
-    async fn run(self: &Arc<Self>, context: &Arc<Context>) -> Ended {
-        let links = match timeout(self.config.startup_timeout, self.come_up(context)).await {
+    async fn run(self: &Arc<Self>, context: &Arc<Context>, in_use: &mut Vec<Arc<Link>>) -> Ended {
+        let links = match timeout(self.config().startup_timeout, self.come_up(context)).await {
             Ok(Ok(links)) => links,
             Ok(Err(CallError::Failed(failure))) => return Ended::Failed(failure.detail),
             Ok(Err(refusal)) => {
                 return Ended::Failed(format!("refused to start: {refusal}{}", context.stderr.postscript()));
             }
             Err(_) => {
-                let limit = self.config.startup_timeout;
+                let limit = self.config().startup_timeout;
                 return Ended::Failed(format!(
                     "did not start within startup_timeout ({limit:?}){}",
                     context.stderr.postscript()
@@ -118,6 +153,7 @@ impl Instance {
             return Ended::Probed;
         }
         let since = Instant::now();
+        in_use.extend(links.clone());
         self.status.send_modify(|status| status.phase = Phase::Up(links.clone()));
         tokio::select! {
             () = links[0].closed() => {}
@@ -128,7 +164,7 @@ impl Instance {
     }
 
     async fn come_up(&self, context: &Arc<Context>) -> Result<ByEra<Arc<Link>>, CallError> {
-        let links = connect(&self.config, context).await?;
+        let links = connect(&self.config(), context).await?;
         let mut listing = std::pin::pin!(self.list_first(&links));
         let listings = loop {
             tokio::select! {
@@ -159,7 +195,7 @@ impl Instance {
             }
             Ended::Probed => {
                 *failures = 0;
-                let Instancing::PerCaller { idle_timeout, .. } = self.config.instance else {
+                let Instancing::PerCaller { idle_timeout, .. } = self.config().instance else {
                     unreachable!("only they have probes")
                 };
                 let available = Some(Instant::now() + idle_timeout);
@@ -169,7 +205,7 @@ impl Instance {
             }
         };
         *failures = failures.saturating_add(1);
-        let plan = Plan::after(*failures, self.config.restart, &self.config.launch);
+        let plan = Plan::after(*failures, self.config().restart, &self.config().launch);
         incident.report(&self.name, "", format_args!("{} {cause}", self.name));
         if plan.unasked.is_none() {
             if plan.on_demand.is_some() {
@@ -177,7 +213,7 @@ impl Instance {
                     "gave up after {failures} failures in a row; a request after max_backoff tries again"
                 );
                 Incident::UpstreamGaveUp.report(&self.name, "", detail);
-            } else if !matches!(self.config.launch, Launch::Blocked(_)) {
+            } else if !matches!(self.config().launch, Launch::Blocked(_)) {
                 Incident::UpstreamGaveUp.report(&self.name, "", "restart.enabled is false, so it stays down");
             }
         }
@@ -269,7 +305,11 @@ mod tests {
         Arc::get_mut(&mut config.upstreams[0]).unwrap().restart =
             Restart { initial_backoff: Duration::ZERO, max_attempts: 1, ..RESTART };
         let fleet = crate::Fleet::new(Arc::new(config), Arc::default());
-        let instance = Instance::start(&fleet, &fleet.config.upstreams[0], Role::Shared);
+        let settings = crate::instance::Settings {
+            gateway: fleet.config(),
+            upstream: Arc::clone(&fleet.config().upstreams[0]),
+        };
+        let instance = Instance::start(&fleet, Arc::new(settings), Role::Shared);
 
         for uptime in [Duration::ZERO, STABLE, Duration::ZERO] {
             let link = instance.link(Era::Legacy).await.expect("it is restarted");

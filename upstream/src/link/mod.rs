@@ -138,6 +138,11 @@ impl Link {
         !self.is_closed() && !matches!(&self.wire, Wire::Streamable(wire) if !wire.is_reachable())
     }
 
+    /// Whether any client is waiting on it.
+    pub fn has_calls(&self) -> bool {
+        self.board.lock().has_calls()
+    }
+
     pub async fn closed(&self) {
         self.closed.cancelled().await;
     }

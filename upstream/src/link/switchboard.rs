@@ -149,6 +149,10 @@ impl Switchboard {
         Poll::Ready(event)
     }
 
+    pub fn has_calls(&self) -> bool {
+        self.calls.values().any(|call| call.asker.is_some() && !call.finished)
+    }
+
     pub fn asker(&self, id: u64) -> Option<&Asker> {
         self.calls.get(&id)?.asker.as_ref()
     }

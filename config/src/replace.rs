@@ -1,0 +1,51 @@
+//! Putting a newly loaded configuration in the place of a running one.
+
+use secrecy::ExposeSecret;
+
+use crate::{Config, Error, Loaded, exposure};
+
+impl Loaded {
+    /// Makes the configuration fit to follow `running`: settings that are fixed at the start keep their
+    /// running values. Returns the keys of those that were meant to change.
+    ///
+    /// # Errors
+    ///
+    /// If it has no upstreams at all, as a half-written file has not, or would leave the running listener open.
+    pub fn replace(&mut self, running: &Config) -> Result<Vec<String>, Error> {
+        fn keep<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
+            std::mem::replace(new, running.clone()) != *running
+        }
+
+        let config = &mut self.config;
+        if config.upstreams.is_empty() && self.disabled == 0 {
+            return Err(Error::new("it has no upstreams; to stop the last one, disable it"));
+        }
+        // Who may call is read differently for each transport, so the rest cannot be applied without it.
+        if config.transport != running.transport {
+            return Err(Error::new("a restart is needed for transport"));
+        }
+        let key = std::mem::replace(&mut config.secret_key, running.secret_key.clone());
+        let has_new_key = key.as_ref().map(ExposeSecret::expose_secret)
+            != running.secret_key.as_ref().map(ExposeSecret::expose_secret);
+        let changed = [
+            ("listen_addr", keep(&mut config.listen_addr, &running.listen_addr)),
+            ("tls", keep(&mut config.tls, &running.tls)),
+            ("state_dir", keep(&mut config.state_dir, &running.state_dir)),
+            ("secret_key", has_new_key),
+            ("log_level", keep(&mut config.log_level, &running.log_level)),
+            ("log_format", keep(&mut config.log_format, &running.log_format)),
+            ("log_file", keep(&mut config.journal.file, &running.journal.file)),
+            ("log_max_bytes", keep(&mut config.journal.max_bytes, &running.journal.max_bytes)),
+            ("debug_payload_log", keep(&mut config.journal.payload_file, &running.journal.payload_file)),
+            ("metrics", keep(&mut config.metrics_addr, &running.metrics_addr)),
+        ];
+        exposure::refuse_unprotected(config)?;
+        // A secret that has been replaced may still be valid, and a draining child still knows it.
+        running.secrets.values.iter().for_each(|secret| config.secrets.add(secret));
+        Ok(changed
+            .into_iter()
+            .filter(|(_, has_changed)| *has_changed)
+            .map(|(key, _)| key.to_owned())
+            .collect())
+    }
+}

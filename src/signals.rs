@@ -1,0 +1,35 @@
+//! What the gateway is asked by signal, each as a channel with one message for each request.
+
+use std::io;
+
+use tokio::sync::mpsc;
+
+#[cfg(unix)]
+use tokio::signal::unix::{Signal, SignalKind, signal};
+#[cfg(windows)]
+use tokio::signal::windows::CtrlC as Signal;
+
+pub fn to_stop() -> io::Result<mpsc::Receiver<()>> {
+    #[cfg(unix)]
+    let streams = vec![signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    #[cfg(windows)]
+    let streams = vec![tokio::signal::windows::ctrl_c()?];
+    Ok(merged(streams))
+}
+
+pub fn to_reload() -> io::Result<mpsc::Receiver<()>> {
+    #[cfg(unix)]
+    let streams = vec![signal(SignalKind::hangup())?];
+    #[cfg(windows)]
+    let streams = Vec::new();
+    Ok(merged(streams))
+}
+
+fn merged(streams: Vec<Signal>) -> mpsc::Receiver<()> {
+    let (sender, receiver) = mpsc::channel(2);
+    for mut stream in streams {
+        let sender = sender.clone();
+        tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(()).await.is_ok() {} });
+    }
+    receiver
+}

@@ -1,0 +1,251 @@
+//! Changing the configuration of a running gateway.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use futures_util::{StreamExt, future::join_all};
+use http::Method;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::{
+    fixture::{Fixture, Script, Step},
+    harness::{Client, Gateway, Launch, Profile, assert_mentions, is_running, messages, until, within},
+};
+
+const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
+
+impl Gateway {
+    /// Waits for the next verdict on the configuration.
+    async fn verdict(&self) -> String {
+        self.log.take("a verdict on the configuration", |line| line.contains("event=config_re")).await
+    }
+
+    /// Writes the file, sends SIGHUP, and returns the line about it in the log.
+    async fn reload(&self, config: impl ToString) -> String {
+        fs::write(self.launch.path("portico.yaml"), config.to_string()).unwrap();
+        self.signal(Signal::HUP);
+        self.verdict().await
+    }
+}
+
+fn of(upstreams: &[Value]) -> Value {
+    json!({"upstreams": upstreams})
+}
+
+fn versioned(fixture: &Fixture, version: usize) -> Value {
+    fixture.with(json!({"env": {"VERSION": version}}))
+}
+
+#[tokio::test]
+async fn only_what_changed_is_started_restarted_or_stopped() {
+    let fixtures =
+        join_all(["kept", "changed", "removed", "added"].map(|name| Script::child(name).start())).await;
+    let [kept, changed, removed, added] = &fixtures[..] else { unreachable!() };
+    let gateway = Gateway::of(&[kept, changed, removed]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+
+    let verdict = gateway.reload(of(&[kept.upstream(), versioned(changed, 2), added.upstream()])).await;
+    assert_mentions(verdict, "started added; restarted changed; stopped removed");
+    assert_eq!(gateway.status_of("/readyz").await, 200);
+    client.notified(TOOLS_CHANGED).await;
+    for tool in ["kept__run", "changed__run", "added__run"] {
+        client.call(tool).await;
+    }
+    assert_eq!(client.tools().await, ["kept__run", "changed__run", "added__run"]);
+    assert_eq!(
+        (kept.processes.all().len(), changed.process(2).await.env["VERSION"].clone()),
+        (1, json!("2"))
+    );
+    let gone = [changed.process(1).await.pid, removed.process(1).await.pid];
+    until("the old children to go", async || !gone.into_iter().any(is_running)).await;
+    assert_eq!(gateway.endpoint("/mcp/removed").exchange(Profile::LEGACY.greeting()).await.0, 404);
+}
+
+#[tokio::test]
+async fn a_call_in_flight_outlives_the_restart_or_removal_of_its_upstream() {
+    let (changed, removed) = (Script::child("changed").start().await, Script::child("removed").start().await);
+    let gateway = Gateway::of(&[&changed, &removed]).await;
+    let client = gateway.client(Profile::MODERN).await;
+    let calls = [
+        client.run("changed__run", &[Step::wait("go")]).await,
+        client.run("removed__run", &[Step::wait("go")]).await,
+    ];
+    tokio::join!(changed.gets(1, "tools/call"), removed.gets(1, "tools/call"));
+
+    gateway.reload(of(&[versioned(&changed, 2)])).await;
+    // The new process comes up beside the old one, which is still busy.
+    client.call("changed__run").await;
+    assert_eq!(changed.processes.all().len(), 2);
+    [&changed, &removed].iter().for_each(|fixture| fixture.open("go"));
+    for call in calls {
+        assert!(call.result().await["content"].is_array());
+    }
+}
+
+#[tokio::test]
+async fn a_subscription_follows_its_upstream_into_the_new_process() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    client.watch(&["up://readme"]).await;
+    gateway.reload(of(&[versioned(&up, 2)])).await;
+    assert_eq!(up.gets(2, "resources/subscribe").await.message["params"]["uri"], "up://readme");
+}
+
+#[tokio::test]
+async fn filters_and_the_catalog_mode_change_in_place_and_at_once() {
+    let up = Script::child("up").tools(&["read", "write"]).start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+
+    let filtered = up.with(json!({"prefix": "fs", "tools": {"deny": ["write"]}}));
+    gateway.reload(of(std::slice::from_ref(&filtered))).await;
+    assert_eq!(client.run("write", &[]).await.error().await["code"], -32602);
+    client.notified(TOOLS_CHANGED).await;
+    assert_eq!(client.tools().await, ["fs__read"]);
+
+    gateway.reload(json!({"catalog_mode": "lazy", "upstreams": [filtered]})).await;
+    client.notified(TOOLS_CHANGED).await;
+    assert_eq!(client.tools().await, ["gate_search_tools", "gate_describe", "gate_call"]);
+    assert_eq!((up.processes.all().len(), up.got("tools/list").len()), (1, 1));
+}
+
+#[tokio::test]
+async fn an_unchanged_limit_keeps_its_state_and_a_changed_one_applies() {
+    let up = Script::child("up").start().await;
+    let limited = |rps: f64, description| {
+        of(&[up.with(json!({"rate_limit": {"rps": rps}, "description": description}))])
+    };
+    let gateway = Gateway::start(limited(0.001, "one")).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    client.call("up__run").await;
+    gateway.reload(limited(0.001, "two")).await;
+    assert_eq!(client.run("up__run", &[]).await.error().await["data"]["reason"], "rate_limit");
+    gateway.reload(limited(0.0, "two")).await;
+    client.call("up__run").await;
+}
+
+#[tokio::test]
+async fn a_token_that_is_gone_stops_working_and_its_stream_ends() {
+    let up = Script::child("up").start().await;
+    let config = json!({"clients": [{"name": "ada", "token": "${ADA}"}, {"name": "bob", "token": "bob-token"}], "upstreams": [up.upstream()]});
+    let gateway = Launch::new(config.clone()).file(".env", "ADA=first-token").start().await;
+    let with = |token: &str| gateway.endpoint("/mcp").with("x-api-key", token);
+    let (stream, bob) = (
+        messages(with("first-token").send(Method::GET).await),
+        Client::over_http(with("bob-token"), Profile::LEGACY).await,
+    );
+
+    fs::write(gateway.launch.path(".env"), "ADA=second-secret-token").unwrap();
+    gateway.reload(&config).await;
+    assert_eq!(within("the stream to end", stream.count()).await, 0);
+    assert_eq!(with("first-token").exchange(Profile::LEGACY.greeting()).await.0, 401);
+    assert_eq!(with("second-secret-token").exchange(Profile::LEGACY.greeting()).await.0, 200);
+
+    let leak = Step::Return(json!({"content": [{"type": "text", "text": "second-secret-token"}]}));
+    assert_eq!(bob.run("up__run", &[leak]).await.result().await["content"][0]["text"], "***");
+    up.announce(TOOLS_CHANGED, json!({}));
+    bob.notified(TOOLS_CHANGED).await;
+}
+
+#[tokio::test]
+async fn a_bad_file_is_rejected_and_the_running_configuration_stays() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let exposed = json!({"allowed_hosts": ["gw.example.com"], "upstreams": [up.upstream()]}).to_string();
+    for (text, cause) in [
+        ("upstraems: []", "`upstreams`"),
+        ("", "no upstreams"),
+        ("transport: stdio\nupstreams: [{name: a, command: a}]", "transport"),
+        (&exposed, "no authentication"),
+    ] {
+        let verdict = gateway.reload(text).await;
+        assert!(verdict.contains("config_rejected") && verdict.contains(cause), "{verdict}");
+        client.call("up__run").await;
+    }
+    let verdict = gateway
+        .reload(json!({"log_format": "json", "upstreams": [up.with(json!({"enabled": false}))]}))
+        .await;
+    assert_mentions(verdict, "stopped up; a restart is needed for log_format");
+    assert!(client.tools().await.is_empty());
+}
+
+#[tokio::test]
+async fn watching_follows_a_swapped_link_and_rejects_a_bad_file_once() {
+    let up = Script::child("up").tools(&["read", "write"]).start().await;
+    let servers = json!({"mcpServers": {"up": {"command": Fixture::program(), "args": [up.address]}}});
+    let launch = Launch::command(&["serve", "-c", "mcp.json", "--watch-config=10ms"])
+        .file("first", servers.to_string())
+        .file("second", "{");
+    let point_at = |name| {
+        std::os::unix::fs::symlink(name, launch.path("new")).unwrap();
+        fs::rename(launch.path("new"), launch.path("mcp.json")).unwrap();
+    };
+    point_at("first");
+    let mut gateway = launch.start().await;
+    let client = gateway.client(Profile::LEGACY).await;
+
+    point_at("second");
+    assert_mentions(gateway.verdict().await, "config_rejected");
+    point_at("first");
+    assert_mentions(gateway.verdict().await, "config_reloaded");
+    fs::write(launch.path("tool_config.json"), r#"{"tools": {"up__write": {"enabled": false}}}"#).unwrap();
+    client.notified(TOOLS_CHANGED).await;
+    assert_eq!(client.tools().await, ["up__read"]);
+
+    gateway.stop().await;
+    let journal = fs::read_to_string(launch.path("state/calls.jsonl")).unwrap();
+    assert_eq!(["config_rejected", "config_reloaded"].map(|event| journal.matches(event).count()), [1, 2]);
+}
+
+#[tokio::test]
+async fn an_edit_before_a_stdio_client_connects_is_not_lost() {
+    let (before, after) = (Script::child("before").start().await, Script::child("after").start().await);
+    let mut gateway = Launch::new(of(&[before.upstream()])).args(&["--watch-config=10ms"]).stdio();
+    gateway.logged("portico.yaml").await;
+    fs::write(gateway.launch.path("portico.yaml"), of(&[after.upstream()]).to_string()).unwrap();
+    gateway.verdict().await;
+    let client =
+        Client::over_pipes(gateway.pipes(), Profile::LEGACY.over(crate::harness::Transport::Stdio)).await;
+    client.call("after__run").await;
+    assert_eq!((client.tools().await, before.processes.all().len()), (vec!["after__run".to_owned()], 0));
+}
+
+#[tokio::test]
+async fn a_hundred_reloads_under_continuous_calls_fail_none_and_leak_no_process() {
+    let (up, extra) = (Script::child("up").start().await, Script::child("extra").start().await);
+    let (gateway, is_done) = (Gateway::of(&[&up]).await, AtomicBool::new(false));
+    let calling = Profile::BOTH.map(async |profile| {
+        let (client, mut calls) = (gateway.client(profile).await, 0);
+        while !is_done.load(Relaxed) {
+            client.call("up__run").await;
+            calls += 1;
+        }
+        calls
+    });
+    let reloading = async {
+        for round in 1..=100 {
+            let mut upstreams = vec![versioned(&up, round / 2)];
+            upstreams.extend((round % 3 == 0).then(|| extra.upstream()));
+            let calls = up.got("tools/call").len();
+            assert_mentions(gateway.reload(of(&upstreams)).await, "config_reloaded");
+            up.gets(calls + 1, "tools/call").await;
+        }
+        is_done.store(true, Relaxed);
+    };
+    let (calls, ()) = tokio::join!(join_all(calling), reloading);
+    assert_eq!(calls.iter().sum::<usize>(), up.got("tools/call").len());
+    let running = || {
+        [&up, &extra]
+            .iter()
+            .flat_map(|fixture| fixture.processes.all())
+            .filter(|child| is_running(child.pid))
+            .map(|child| child.env["VERSION"].clone())
+            .collect::<Vec<_>>()
+    };
+    until("one child to be left", async || running() == ["50"]).await;
+}
