@@ -70,7 +70,8 @@ pub fn load(sources: &Sources) -> Result<Loaded, Error> {
         document::yaml::parse(&path, &text)?
     };
 
-    let scope = Scope::new(variables, path.parent().unwrap_or(&path), warnings);
+    let mut scope = Scope::new(variables, path.parent().unwrap_or(&path), warnings);
+    scope.serves = sources.serves;
     let overrides = environment::overrides(sources, &scope.variables);
     let config = if json {
         mcp_servers::read(&scope, &root, &overrides)

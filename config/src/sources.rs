@@ -15,6 +15,9 @@ pub struct Sources {
     pub listen: Option<String>,
     /// `--stdio`.
     pub stdio: bool,
+    /// Whether clients will be served. If not, the listener's settings and the callers' credentials are left
+    /// unread, so they need not be usable.
+    pub serves: bool,
     /// The surroundings.
     pub process: Process,
 }
@@ -22,7 +25,7 @@ pub struct Sources {
 impl Sources {
     /// The sources of a process that was given no flags.
     pub fn new(process: Process) -> Self {
-        Self { config: None, env_file: None, listen: None, stdio: false, process }
+        Self { config: None, env_file: None, listen: None, stdio: false, serves: true, process }
     }
 }
 

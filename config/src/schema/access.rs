@@ -27,6 +27,16 @@ pub fn read(scope: &Scope<'_>, table: &Table<'_>, public_url: Option<&Url>) -> R
     Ok(access)
 }
 
+/// What each `clients` entry allows, with no means to authenticate as it.
+pub fn policies(table: &Table<'_>) -> Result<Access, Error> {
+    let mut access = Access::default();
+    for field in table.items("clients")? {
+        let client = field.table()?;
+        add_policy(&mut access, &client, client_name(&client)?)?;
+    }
+    Ok(access)
+}
+
 /// Over stdio nobody authenticates, and the variables may well be missing. What is there is still secret.
 pub fn note_secrets(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
     let mut tokens: Vec<_> = table.fields.iter().copied().filter(|field| field.key == "auth_token").collect();
@@ -112,9 +122,12 @@ fn token_lists(scope: &Scope<'_>, access: &mut Access) -> Result<(), Error> {
     Ok(())
 }
 
+fn client_name(table: &Table<'_>) -> Result<String, Error> {
+    table.parse("name", value::name)?.ok_or_else(|| table.place.error("a client needs a `name`"))
+}
+
 fn client(access: &mut Access, table: &Table<'_>) -> Result<(), Error> {
-    let name =
-        table.parse("name", value::name)?.ok_or_else(|| table.place.error("a client needs a `name`"))?;
+    let name = client_name(table)?;
     let mut add = |sha256| {
         add_token(
             access,
@@ -137,6 +150,10 @@ fn client(access: &mut Access, table: &Table<'_>) -> Result<(), Error> {
                 .error("a client needs exactly one of `token`, `token_sha256` and `claims`"));
         }
     }
+    add_policy(access, table, name)
+}
+
+fn add_policy(access: &mut Access, table: &Table<'_>, name: String) -> Result<(), Error> {
     let policy = Policy {
         rules: Rules {
             allow: table.written("allow").map(|_| table.list("allow", rule)).transpose()?,

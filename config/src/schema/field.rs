@@ -24,6 +24,8 @@ pub struct Scope<'a> {
     pub credentials: RefCell<Vec<String>>,
     /// How many upstreams are switched off.
     pub disabled: Cell<usize>,
+    /// Whether the settings that only serving needs are read.
+    pub serves: bool,
     secrets: RefCell<Secrets>,
     warnings: RefCell<Vec<Warning>>,
 }
@@ -36,6 +38,7 @@ impl<'a> Scope<'a> {
             folder: folder.to_owned(),
             credentials,
             disabled: Cell::new(0),
+            serves: true,
             secrets: RefCell::default(),
             warnings: RefCell::new(warnings),
         }

@@ -36,6 +36,9 @@ pub const LOG_LEVELS: &[(&str, LogLevel)] = &[
 
 pub const LOG_FORMATS: &[(&str, LogFormat)] = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
 
+const SERVING_KEYS: &[&str] =
+    &["listen_addr", "public_url", "allowed_hosts", "allowed_origins", "tls", "secret_key", "metrics"];
+
 pub const DEFAULT_PORT: u16 = 3500;
 const SHORTEST_SECRET_KEY: usize = 16;
 
@@ -46,15 +49,17 @@ pub fn is_gateway_key(key: &str) -> bool {
 /// A configuration with no upstreams yet, and what those will inherit from it.
 pub fn gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result<(Config, Defaults), Error> {
     let file = file.iter().filter(|entry| !entry.key.starts_with("x-"));
-    let table = Table::new(scope, Place::Setting("the configuration"), overrides.iter().chain(file));
+    let mut table = Table::new(scope, Place::Setting("the configuration"), overrides.iter().chain(file));
     table.refuse_unknown(keys::GATEWAY)?;
     let transport = table.parse("transport", one_of(TRANSPORTS))?.unwrap_or_default();
-    let (public_url, state_dir) = (table.parse("public_url", value::public_url)?, state_dir(scope, &table)?);
     output::redaction(scope, &table)?;
     note_credentials(scope, &table)?;
+    table.fields.retain(|field| scope.serves || !SERVING_KEYS.contains(&field.key));
+    let (public_url, state_dir) = (table.parse("public_url", value::public_url)?, state_dir(scope, &table)?);
     let config = Config {
         transport,
         access: match transport {
+            _ if !scope.serves => access::policies(&table)?,
             Transport::Http => access::read(scope, &table, public_url.as_ref())?,
             Transport::Stdio => Access::default(),
         },
@@ -66,7 +71,7 @@ pub fn gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result
         log_format: table.parse("log_format", one_of(LOG_FORMATS))?.unwrap_or_default(),
         // Complete only once the upstreams have been read.
         secrets: Secrets::default(),
-        listen_addr: listen_addr(scope, &table)?,
+        listen_addr: if scope.serves { listen_addr(scope, &table)? } else { (Ipv4Addr::LOCALHOST, 0).into() },
         public_url,
         allowed_hosts: table.list("allowed_hosts", value::host)?,
         allowed_origins: table.list("allowed_origins", value::origin)?,
