@@ -8,6 +8,7 @@ mod discovery;
 mod drain;
 mod gateway;
 mod mcp;
+mod operator;
 mod probes;
 mod relay;
 mod rest;

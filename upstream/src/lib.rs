@@ -19,6 +19,7 @@ mod relay;
 mod resolve;
 mod roster;
 mod router;
+mod survey;
 mod viewer;
 mod wire;
 
@@ -30,4 +31,5 @@ pub use relay::Forwarder;
 pub use resolve::Resolved;
 pub use roster::Turnover;
 pub use router::Router;
+pub use survey::{FirstStart, Offer, Tool, candidates};
 pub use viewer::Viewer;

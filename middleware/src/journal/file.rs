@@ -11,6 +11,15 @@ use same_file::Handle;
 /// How many rotated files are kept: `calls.jsonl.1` is the newest.
 const KEPT: u32 = 5;
 
+/// The paths that a journal's lines may be in, the newest first.
+pub fn generations(path: &Path) -> impl Iterator<Item = PathBuf> {
+    std::iter::once(path.to_owned()).chain((1..=KEPT).map(|number| numbered(path, number)))
+}
+
+fn numbered(path: &Path, number: u32) -> PathBuf {
+    path.with_added_extension(number.to_string())
+}
+
 pub struct Rotating {
     path: PathBuf,
     max_bytes: u64,
@@ -78,7 +87,7 @@ impl Rotating {
     }
 
     fn rotate(&self) -> io::Result<()> {
-        let numbered = |number: u32| self.path.with_added_extension(number.to_string());
+        let numbered = |number| numbered(&self.path, number);
         for number in (1..KEPT).rev().filter(|number| numbered(*number).exists()) {
             fs::rename(numbered(number), numbered(number + 1))?;
         }

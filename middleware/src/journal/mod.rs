@@ -18,8 +18,11 @@ use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 use tokio::sync::Notify;
 
-pub use self::events::{Events, Occurrence};
 use self::file::Rotating;
+pub use self::{
+    events::{Events, Occurrence},
+    file::generations,
+};
 
 /// How long lines gather before they are written.
 const BATCH: Duration = Duration::from_millis(20);
@@ -59,6 +62,11 @@ impl Journal {
         let thread =
             std::thread::Builder::new().name("journal".into()).spawn(move || write(&theirs, file))?;
         Ok((Self(Arc::clone(&shared)), Writer { shared, thread: Some(thread) }))
+    }
+
+    /// A journal that nothing writes out, for a process that makes a few calls at most.
+    pub fn unwritten() -> Self {
+        Self(Arc::default())
     }
 
     /// Adds a line. Whatever text the record holds, it is one line.

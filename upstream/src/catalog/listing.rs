@@ -112,6 +112,12 @@ impl List {
         Self { entries, ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
     }
 
+    /// Every name that the upstream listed, hidden or not.
+    pub fn own_names(&self) -> Vec<String> {
+        let Some((Listed { kind, entries, .. }, _)) = &self.origin else { return Vec::new() };
+        entries.iter().filter_map(|entry| Some(entry.object()?.string(kind.key())?.into_owned())).collect()
+    }
+
     fn outdated(&self, source: &Source<'_>) -> Option<&Listed> {
         self.origin
             .as_ref()

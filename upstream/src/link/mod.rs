@@ -113,6 +113,15 @@ impl Link {
         self.server().revision.era()
     }
 
+    /// Its transport, as `kind` names it.
+    pub fn transport(&self) -> &'static str {
+        match self.wire {
+            Wire::Pipe(_) => "stdio",
+            Wire::Streamable(_) => "http",
+            Wire::Sse(_) => "sse",
+        }
+    }
+
     /// Whether requests carry the modern era's HTTP headers.
     pub fn mirrors_headers(&self) -> bool {
         self.wire.is_streamable() && self.era() == Era::Modern
