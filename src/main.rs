@@ -7,11 +7,13 @@ mod listener;
 mod logging;
 mod output;
 mod reload;
+mod render;
 mod signals;
 mod stack;
 mod swap;
 mod telemetry;
 mod tls;
+mod trial;
 mod watchdog;
 
 use std::process::ExitCode;
@@ -33,6 +35,14 @@ struct Cli {
 enum Command {
     /// Run the gateway
     Serve(commands::serve::Arguments),
+    /// Start each upstream once, and check the config against what they offer
+    Doctor(commands::doctor::Arguments),
+    /// Call one tool
+    Call(commands::call::Arguments),
+    /// Show how much of a model's context the tools take
+    Catalog(commands::catalog::Arguments),
+    /// Read the journal of calls and events
+    Logs(commands::logs::Arguments),
     /// Serve a gateway's tools to an agent on this machine, over standard input and output
     #[command(long_flag = "mcp")]
     Bridge(commands::bridge::Arguments),
@@ -65,6 +75,10 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(arguments) => commands::serve::run(arguments),
+        Command::Doctor(arguments) => commands::doctor::run(arguments),
+        Command::Call(arguments) => commands::call::run(arguments),
+        Command::Catalog(arguments) => commands::catalog::run(arguments),
+        Command::Logs(arguments) => commands::logs::run(arguments),
         Command::Bridge(arguments) => commands::bridge::run(arguments),
         Command::Watch(arguments) => commands::watch::run(arguments),
         Command::Import(arguments) => commands::import::run(arguments),

@@ -28,7 +28,7 @@ pub struct Telemetry {
     pub metrics: PrometheusHandle,
     events: Arc<Events>,
     spans: Option<SdkTracerProvider>,
-    _writers: (Writer, Option<Writer>),
+    _writers: [Option<Writer>; 2],
 }
 
 impl Telemetry {
@@ -54,8 +54,21 @@ impl Telemetry {
             metrics,
             events,
             spans: span_export()?,
-            _writers: (writer, payload_writer),
+            _writers: [Some(writer), payload_writer],
         })
+    }
+
+    /// Telemetry that records nothing.
+    pub fn silent(redactor: Arc<Redactor>) -> Self {
+        Self {
+            redactor,
+            journal: Journal::unwritten(),
+            payloads: None,
+            metrics: PrometheusBuilder::new().build_recorder().handle(),
+            events: Arc::new(Events::new(Journal::unwritten())),
+            spans: None,
+            _writers: [None, None],
+        }
     }
 
     /// The chores that go on for as long as the gateway does.

@@ -1,11 +1,15 @@
 //! One module for each command.
 
 pub mod bridge;
+pub mod call;
+pub mod catalog;
 pub mod client_config;
 pub mod completion;
 pub mod demo_upstream;
+pub mod doctor;
 pub mod hash_password;
 pub mod import;
+pub mod logs;
 pub mod man;
 pub mod schema;
 pub mod serve;

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use portico_config::{Process, Sources};
+use portico_config::{Loaded, Process, Sources};
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -18,5 +18,10 @@ impl Source {
     /// These flags, in the running process.
     pub fn sources(self) -> io::Result<Sources> {
         Ok(Sources { config: self.config, env_file: self.env_file, ..Sources::new(Process::current()?) })
+    }
+
+    /// The configuration, for a command that serves no client.
+    pub fn load_unserved(self) -> anyhow::Result<Loaded> {
+        Ok(portico_config::load(&Sources { serves: false, ..self.sources()? })?)
     }
 }

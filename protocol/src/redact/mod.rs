@@ -175,7 +175,7 @@ mod tests {
         let redactor =
             redactor(&["first-secret-abc", "abc-second-secret", "line one of a key\nline two of a key"], &[]);
         assert_eq!(redactor.text("<first-secret-abc-second-secret>"), "<***>");
-        assert_eq!(redactor.text(&printable("key: first-secret-abc", 14).to_string()), "key: ***…");
+        assert_eq!(redactor.text(&printable("key: first-secret-abc", 14).to_string()), "key: …");
         assert_eq!(redactor.text("stderr: line two of a key"), "stderr: ***");
     }
 

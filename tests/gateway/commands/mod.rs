@@ -1,12 +1,17 @@
 //! One module for each command.
 
+mod call;
+mod catalog;
 mod client_config;
 mod completion;
+mod doctor;
 mod hash_password;
 mod import;
+mod logs;
 mod man;
 mod printed;
 mod schema;
 mod skill;
 mod token;
+mod trial;
 mod version;

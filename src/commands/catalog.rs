@@ -1,0 +1,156 @@
+//! `portico catalog`.
+
+use std::cmp::Reverse;
+
+use anyhow::{bail, ensure};
+use portico_config::Config;
+use portico_protocol::Caller;
+use portico_upstream::{FirstStart, Tool};
+use serde::Serialize;
+
+use super::source::Source;
+use crate::{
+    output::{self, BAD, STRONG, styled},
+    render::{self, counted},
+    trial::Trial,
+};
+
+/// The usual rule of thumb. Every model's tokenizer counts differently.
+const BYTES_PER_TOKEN: usize = 4;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  portico catalog
+  portico catalog --top 25
+  portico catalog --as ci --json")]
+pub struct Arguments {
+    /// How many of the heaviest tools to show
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// Count only what this `clients` entry may use
+    #[arg(long = "as", value_name = "CLIENT")]
+    client: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(Serialize)]
+struct Report {
+    upstreams: Vec<Upstream>,
+    total: Weight,
+    /// What `tools/list` holds, with Portico's own tools and under `catalog_mode`.
+    listed: Weight,
+    heaviest: Vec<Heavy>,
+}
+
+#[derive(Serialize)]
+struct Upstream {
+    name: String,
+    #[serde(flatten)]
+    weight: Weight,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Heavy {
+    name: String,
+    upstream: String,
+    bytes: usize,
+    tokens: usize,
+}
+
+#[derive(PartialEq, Serialize)]
+struct Weight {
+    tools: usize,
+    bytes: usize,
+    tokens: usize,
+}
+
+pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result<()> {
+    let mut config = source.load_unserved()?.config;
+    if let Some(client) = &client {
+        restrict(&mut config, client)?;
+    }
+    let trial = Trial::new(config)?;
+    let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
+        let starts = stacks.fleet.first_starts().await;
+        (starts, stacks.fleet.inventory(Caller::under("operator", client.as_deref())))
+    })?;
+    let report = Report::new(&trial, &starts, &tools, top);
+    let printed = output::line(if json { render::json(&report)? } else { report.text() });
+    trial.warn_of_failures(&starts);
+    let failed = starts.iter().filter(|start| start.outcome.is_err()).count();
+    ensure!(failed == 0, "the figures leave out {} that did not start", counted(failed, "upstream"));
+    printed
+}
+
+/// Leaves out the upstreams that a client has no part of, which need not be started.
+fn restrict(config: &mut Config, client: &str) -> anyhow::Result<()> {
+    let names: Vec<_> = config.access.policies.keys().map(String::as_str).collect();
+    match names[..] {
+        [] => bail!("--as takes the name of a `clients` entry, and this config has none"),
+        _ => ensure!(names.contains(&client), "there is no such client; name one of: {}", names.join(", ")),
+    }
+    if let Some(rules) = config.access.restriction(Some(client)) {
+        config.upstreams.retain(|upstream| rules.reveals(&upstream.name));
+    }
+    Ok(())
+}
+
+impl Weight {
+    fn of<'a>(tools: impl IntoIterator<Item = &'a Tool>) -> Self {
+        let (tools, bytes) = tools
+            .into_iter()
+            .fold((0, 0), |(tools, bytes), tool| (tools + 1, bytes + tool.definition.text().len()));
+        Self { tools, bytes, tokens: bytes.div_ceil(BYTES_PER_TOKEN) }
+    }
+
+    fn row(&self, name: impl ToString) -> [String; 4] {
+        [name.to_string(), self.tools.to_string(), self.bytes.to_string(), self.tokens.to_string()]
+    }
+}
+
+impl Report {
+    fn new(trial: &Trial, starts: &[FirstStart], tools: &[Tool], top: usize) -> Self {
+        let upstreams = starts.iter().map(|start| Upstream {
+            name: start.upstream.name.clone(),
+            weight: Weight::of(tools.iter().filter(|tool| *tool.target.upstream == start.upstream.name)),
+            error: trial.cause(start),
+        });
+        let mut relayed: Vec<_> = tools.iter().filter(|tool| !tool.target.is_gateways()).collect();
+        relayed.sort_by_key(|tool| Reverse(tool.definition.text().len()));
+        let heaviest = relayed.iter().take(top).map(|&tool| {
+            let Weight { bytes, tokens, .. } = Weight::of([tool]);
+            Heavy { name: trial.shown(&tool.name), upstream: tool.target.upstream.to_string(), bytes, tokens }
+        });
+        Self {
+            upstreams: upstreams.collect(),
+            heaviest: heaviest.collect(),
+            total: Weight::of(relayed),
+            listed: Weight::of(tools.iter().filter(|tool| tool.is_listed)),
+        }
+    }
+
+    fn text(&self) -> String {
+        let upstreams = self.upstreams.iter().map(|upstream| match upstream.error {
+            None => upstream.weight.row(&upstream.name),
+            Some(_) => [upstream.name.clone(), styled(BAD, "FAIL").to_string(), "-".into(), "-".into()],
+        });
+        let total = self.total.row(styled(STRONG, "Total"));
+        let listed =
+            (self.listed != self.total).then(|| self.listed.row(styled(STRONG, "Listed to clients")));
+        let rows = upstreams.chain([total]).chain(listed);
+        let text = render::table(["UPSTREAM", "TOOLS", "BYTES", "~TOKENS"], 1.., rows);
+        if self.heaviest.is_empty() {
+            return text;
+        }
+        let rows = self
+            .heaviest
+            .iter()
+            .map(|tool| [tool.name.clone(), tool.bytes.to_string(), tool.tokens.to_string()]);
+        format!("{text}\n\n{}", render::table(["HEAVIEST TOOLS", "BYTES", "~TOKENS"], 1.., rows))
+    }
+}

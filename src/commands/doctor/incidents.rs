@@ -1,0 +1,66 @@
+//! What the gateway would put in its journal about the lists that it reads.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+    sync::mpsc,
+};
+
+use portico_protocol::Incident;
+use tracing::{Metadata, Subscriber, field::Field};
+use tracing_subscriber::{Layer, layer::Context, prelude::*};
+
+use super::Finding;
+
+/// The other events repeat what the doctor finds out by itself, or say nothing about the catalog.
+const WANTED: [&str; 4] = ["catalog_collision", "catalog_bad_template", "tool_withheld", "list_failed"];
+
+pub struct Incidents(mpsc::Receiver<Finding>);
+
+impl Incidents {
+    /// Takes the place of the log for the rest of the process.
+    pub fn collect() -> Self {
+        let (sender, receiver) = mpsc::channel();
+        tracing_subscriber::registry().with(Collector(sender)).init();
+        Self(receiver)
+    }
+
+    /// Each once, and in an order that does not depend on which upstream was quickest.
+    pub fn findings(self) -> BTreeSet<Finding> {
+        self.0.try_iter().collect()
+    }
+}
+
+struct Collector(mpsc::Sender<Finding>);
+
+impl<S: Subscriber> Layer<S> for Collector {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        metadata.target() == Incident::TARGET
+    }
+
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        let [event, upstream, subject, detail] =
+            ["event", "upstream", "subject", "message"].map(|name| fields.0.remove(name).unwrap_or_default());
+        if let Some(check) = WANTED.into_iter().find(|wanted| *wanted == event) {
+            drop(self.0.send(Finding::new(
+                check,
+                format_args!("upstream `{upstream}`: {check} `{subject}`: {detail}"),
+            )));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Fields(HashMap<&'static str, String>);
+
+impl tracing::field::Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.0.insert(field.name(), value.to_owned());
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.0.insert(field.name(), format!("{value:?}"));
+    }
+}

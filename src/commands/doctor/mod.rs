@@ -1,0 +1,63 @@
+//! `portico doctor`.
+
+mod clients;
+mod incidents;
+mod report;
+mod rules;
+mod secrets;
+
+use anyhow::ensure;
+use portico_config::{Loaded, Sources};
+use portico_protocol::Caller;
+
+use self::{
+    incidents::Incidents,
+    report::{Finding, Report},
+};
+use super::source::Source;
+use crate::{output, render, trial::Trial};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  portico doctor
+  portico doctor -c claude_desktop_config.json
+  portico doctor --json | jq '.upstreams[] | select(.ok | not)'")]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn run(Arguments { json, source }: Arguments) -> anyhow::Result<()> {
+    let (loaded, refusal) = load(source.sources()?)?;
+    let mut findings = Vec::from_iter(refusal);
+    findings.extend(loaded.warnings.iter().map(|warning| Finding::new("config", warning)));
+    findings.extend(secrets::check(&loaded));
+
+    let (trial, incidents) = (Trial::new(loaded.config)?, Incidents::collect());
+    let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
+        (stacks.fleet.first_starts().await, stacks.fleet.inventory(Caller::anonymous()))
+    })?;
+    findings.extend(incidents.findings());
+    findings.extend(rules::check(&trial.config, &starts));
+    findings.extend(clients::check(&trial.config, &tools));
+
+    let report = Report::new(&trial, &starts, findings);
+    let printed = output::line(if json { render::json(&report)? } else { report.to_string() });
+    let failed = starts.iter().filter(|start| start.outcome.is_err()).count();
+    ensure!(failed == 0, "{failed} of {} did not start", render::counted(starts.len(), "upstream"));
+    printed
+}
+
+/// A fault in what only serving needs is one more finding, and no reason to leave the upstreams unchecked.
+fn load(sources: Sources) -> anyhow::Result<(Loaded, Option<Finding>)> {
+    Ok(match portico_config::load(&sources) {
+        Ok(loaded) => (loaded, None),
+        Err(error) => (
+            portico_config::load(&Sources { serves: false, ..sources })?,
+            Some(Finding::new("cannot_serve", format_args!("`portico serve` would not start: {error}"))),
+        ),
+    })
+}

@@ -1,0 +1,144 @@
+//! What the doctor has found, in the form in which it is printed.
+
+use std::{
+    fmt::{self, Display},
+    time::Duration,
+};
+
+use portico_config::{Launch, Remote, RemoteKind};
+use portico_upstream::FirstStart;
+use serde::Serialize;
+
+use crate::{
+    output::{BAD, DOUBTFUL, GOOD, styled},
+    render::{self, counted},
+    trial::Trial,
+};
+
+/// The text names this many of a finding's tools, and JSON all of them.
+const NAMED_TOOLS: usize = 10;
+
+/// Something that deserves a warning.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    /// A name for scripts to go by.
+    check: &'static str,
+    message: String,
+    /// The tools that clients would lose.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<String>,
+}
+
+impl Finding {
+    pub fn new(check: &'static str, message: impl Display) -> Self {
+        Self { check, message: message.to_string(), tools: Vec::new() }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    upstreams: Vec<Upstream>,
+    warnings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Upstream {
+    name: String,
+    ok: bool,
+    transport: Option<&'static str>,
+    revisions: Vec<&'static str>,
+    #[serde(flatten)]
+    counts: Option<Counts>,
+    start_ms: u64,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Counts {
+    tools: usize,
+    prompts: usize,
+    resources: usize,
+    templates: usize,
+}
+
+impl Report {
+    pub fn new(trial: &Trial, starts: &[FirstStart], mut warnings: Vec<Finding>) -> Self {
+        for Finding { message, tools, .. } in &mut warnings {
+            tools.iter_mut().chain([message]).for_each(|text| *text = trial.shown(text));
+        }
+        Self { upstreams: starts.iter().map(|start| Upstream::new(trial, start)).collect(), warnings }
+    }
+}
+
+impl Upstream {
+    fn new(trial: &Trial, start: &FirstStart) -> Self {
+        let offer = start.outcome.as_ref().ok();
+        let configured = match start.upstream.launch {
+            Launch::Command(_) => Some("stdio"),
+            Launch::Remote(Remote { kind: Some(RemoteKind::Sse), .. }) => Some("sse"),
+            Launch::Remote(_) => Some("http"),
+            Launch::Blocked(_) => None,
+        };
+        Self {
+            name: start.upstream.name.clone(),
+            ok: offer.is_some(),
+            transport: offer.map(|offer| offer.transport).or(configured),
+            revisions: offer
+                .iter()
+                .flat_map(|offer| &offer.revisions)
+                .map(|revision| revision.name())
+                .collect(),
+            counts: offer.map(|offer| {
+                let [tools, prompts, resources, templates] = offer.counts;
+                Counts { tools, prompts, resources, templates }
+            }),
+            start_ms: start.took.as_millis().try_into().unwrap_or(u64::MAX),
+            error: trial.cause(start),
+        }
+    }
+
+    fn row(&self) -> [String; 8] {
+        let count =
+            |of: fn(&Counts) -> usize| self.counts.as_ref().map_or("-".into(), |all| of(all).to_string());
+        [
+            self.name.clone(),
+            if self.ok { styled(GOOD, "OK") } else { styled(BAD, "FAIL") }.to_string(),
+            self.transport.unwrap_or("-").into(),
+            if self.ok { self.revisions.join(", ") } else { "-".into() },
+            count(|counts| counts.tools),
+            count(|counts| counts.prompts),
+            count(|counts| counts.resources + counts.templates),
+            render::duration(Duration::from_millis(self.start_ms)),
+        ]
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let headings =
+            ["UPSTREAM", "STATUS", "TRANSPORT", "REVISION", "TOOLS", "PROMPTS", "RESOURCES", "START"];
+        writeln!(f, "{}\n", render::table(headings, 4.., self.upstreams.iter().map(Upstream::row)))?;
+        for Upstream { name, error, .. } in &self.upstreams {
+            if let Some(cause) = error {
+                writeln!(f, "{} {name} {cause}", styled(BAD, "FAIL"))?;
+            }
+        }
+        for Finding { message, tools, .. } in &self.warnings {
+            writeln!(f, "{} {message}", styled(DOUBTFUL, "WARN"))?;
+            tools.iter().take(NAMED_TOOLS).try_for_each(|tool| writeln!(f, "       {tool}"))?;
+            if tools.len() > NAMED_TOOLS {
+                writeln!(f, "       and {} more, which --json lists", tools.len() - NAMED_TOOLS)?;
+            }
+        }
+        let failed = self.upstreams.iter().filter(|upstream| !upstream.ok).count();
+        if failed + self.warnings.len() > 0 {
+            writeln!(f)?;
+        }
+        write!(
+            f,
+            "{} OK, {failed} failed, {}",
+            self.upstreams.len() - failed,
+            counted(self.warnings.len(), "warning")
+        )
+    }
+}

@@ -1,0 +1,65 @@
+//! The forms that data takes on a terminal.
+
+use std::{
+    fmt::{self, Display, Write},
+    ops::RangeBounds,
+    time::Duration,
+};
+
+use comfy_table::{CellAlignment, Table, presets::NOTHING};
+use serde::Serialize;
+
+use crate::output::{self, STRONG, styled};
+
+/// Aligned columns under their headings. Those in `numeric` are set to the right.
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    numeric: impl RangeBounds<usize>,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(headings.map(|heading| styled(STRONG, heading))).add_rows(rows);
+    for (position, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if numeric.contains(&position) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    Ok(inert_json(&serde_json::to_string_pretty(value)?).to_string())
+}
+
+/// JSON of the same value, without the control characters that its strings may hold unescaped.
+pub fn inert_json(json: &str) -> impl Display {
+    fmt::from_fn(move |f| {
+        json.chars().try_for_each(|character| match character {
+            '\r' => f.write_char(' '),
+            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                write!(f, "\\u{:04x}", u32::from(character))
+            }
+            _ => f.write_char(character),
+        })
+    })
+}
+
+/// Outside text that keeps its lines and tabs, and ends in a line break.
+pub fn inert_lines(text: &str) -> String {
+    let cells = |line: &str| line.split('\t').map(|cell| output::inert(cell).to_string()).collect::<Vec<_>>();
+    text.lines().map(|line| cells(line).join("\t") + "\n").collect()
+}
+
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs_f64() * 1000.0 {
+        millis @ ..9.95 => format!("{millis:.1}ms"),
+        millis @ ..999.5 => format!("{millis:.0}ms"),
+        millis => format!("{:.1}s", millis / 1000.0),
+    }
+}
+
+/// A number with its noun: `1 tool`, `2 tools`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,79 @@
+//! A gateway that lasts for one command. It listens nowhere, records nothing and restarts nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::anyhow;
+use indicatif::ProgressBar;
+use portico_config::{Config, Restart};
+use portico_protocol::{Caller, Client, Revision, random_id, redact::Redactor};
+use portico_routes::Signer;
+use portico_upstream::FirstStart;
+
+use crate::{
+    output, signals,
+    stack::Stacks,
+    telemetry::{self, Telemetry},
+};
+
+/// Remote upstreams heed only the backoff, so theirs has to outlast the command.
+const NEVER: Duration = Duration::from_secs(365 * 86_400);
+const NO_RESTART: Restart =
+    Restart { enabled: false, initial_backoff: NEVER, max_backoff: NEVER, max_attempts: 0 };
+
+pub struct Trial {
+    pub config: Arc<Config>,
+    pub redactor: Arc<Redactor>,
+}
+
+impl Trial {
+    pub fn new(mut config: Config) -> anyhow::Result<Self> {
+        config.upstreams.iter_mut().for_each(|upstream| Arc::make_mut(upstream).restart = NO_RESTART);
+        // Nobody authenticates, so there is no reason to reach the issuer.
+        config.access.oauth = None;
+        Ok(Self { redactor: Arc::new(telemetry::redactor(&config)?), config: Arc::new(config) })
+    }
+
+    /// Starts the upstreams and does `work`. However that ends, Ctrl-C included, no child is left.
+    pub fn run<T>(&self, activity: &'static str, work: impl AsyncFnOnce(&Stacks) -> T) -> anyhow::Result<T> {
+        let runtime = tokio::runtime::Runtime::new()?;
+        let outcome = runtime.block_on(async {
+            let mut signals = signals::to_stop()?;
+            let spinner = ProgressBar::new_spinner().with_message(activity);
+            spinner.enable_steady_tick(Duration::from_millis(80));
+
+            let telemetry = Telemetry::silent(Arc::clone(&self.redactor));
+            let stacks = Stacks::new(&self.config, &telemetry, Signer::new(random_id().as_bytes()));
+            // Upstreams are offered what their one client declares, which is nothing.
+            stacks.fleet.start(Some((Caller::anonymous(), Client::bare(Revision::LAST_LEGACY))));
+            let outcome = tokio::select! {
+                done = work(&stacks) => Ok(done),
+                _ = signals.recv() => Err(anyhow!("interrupted")),
+            };
+            spinner.set_message("Stopping");
+            stacks.fleet.stop().await;
+            spinner.finish_and_clear();
+            outcome
+        });
+        // A DNS look-up that was given up on cannot be interrupted.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    /// Outside text, with no secret in it and no means to drive a terminal.
+    pub fn shown(&self, text: &str) -> String {
+        output::inert(&self.redactor.text(text)).to_string()
+    }
+
+    /// Why an upstream did not start, if it did not.
+    pub fn cause(&self, start: &FirstStart) -> Option<String> {
+        start.outcome.as_ref().err().map(|cause| self.shown(cause))
+    }
+
+    pub fn warn_of_failures(&self, starts: &[FirstStart]) {
+        for start in starts {
+            if let Some(cause) = self.cause(start) {
+                output::warn(format_args!("{} {cause}", start.upstream.name));
+            }
+        }
+    }
+}

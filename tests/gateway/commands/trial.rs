@@ -1,0 +1,91 @@
+//! What `doctor`, `call` and `catalog` have in common.
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use super::printed::Printed;
+use crate::{
+    fixture::{Script, Step},
+    harness::{Launch, assert_mentions, assert_omits, is_running, within},
+};
+
+const COMMANDS: [&[&str]; 3] = [&["doctor"], &["call", "up__run"], &["catalog"]];
+
+pub fn configured(arguments: &[&str], config: Value) -> Launch {
+    Launch::command(arguments).file("portico.yaml", config.to_string())
+}
+
+#[tokio::test]
+async fn they_declare_no_capabilities_write_no_file_and_leave_no_child() {
+    for command in COMMANDS {
+        let up = Script::child("up").start().await;
+        let upstream =
+            up.with(json!({"instance": "per_caller", "client_capabilities": ["roots", "sampling"]}));
+        let launch = configured(command, json!({"debug_payload_log": "state/p", "upstreams": [upstream]}));
+        let printed = Printed::by(&launch).await;
+        assert_eq!((printed.code, &*printed.stderr), (0, ""));
+        assert_eq!(up.got("initialize")[0].message["params"]["capabilities"], json!({}));
+        assert!(!launch.path("state").exists());
+        assert_eq!(up.processes.all().len(), 1);
+        assert!(!is_running(up.process(1).await.pid));
+    }
+}
+
+#[tokio::test]
+async fn a_child_that_fails_is_started_once_and_its_last_words_are_redacted_and_inert() {
+    for command in COMMANDS {
+        let last_words = Step::Stderr("\x1b[2Jbad key hunter2-hunter2".into(), 1);
+        let up = Script::child("up").before("initialize", &[last_words, Step::Crash]).start().await;
+        let upstream = up.with(json!({"env": {"API_KEY": "hunter2-hunter2"}}));
+        let config = json!({"restart": {"initial_backoff": "1ms"}, "upstreams": [upstream]});
+        let printed = Printed::by(&configured(command, config)).await;
+        assert_eq!((printed.code, up.processes.all().len()), (1, 1));
+        assert_mentions(&printed, r"\u{1b}[2Jbad key ***");
+        assert_omits(&printed, "hunter2");
+    }
+}
+
+#[tokio::test]
+async fn ctrl_c_leaves_no_child_even_one_that_ignores_the_end_of_its_input() {
+    let interrupt = async |command| {
+        let script = Script { lingers: true, ..Script::child("up") };
+        let up = script.before("initialize", &[Step::hang()]).start().await;
+        let launch = configured(command, json!({"upstreams": [up.upstream()]}));
+        let process = launch.process();
+        up.gets(1, "initialize").await;
+        kill_process(Pid::from_raw(process.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
+        let output = within("the command to end", process.wait_with_output()).await.unwrap();
+        assert_eq!((output.status.code(), &*output.stderr), (Some(1), &b"error: interrupted\n"[..]));
+        assert!(!is_running(up.process(1).await.pid));
+    };
+    futures_util::future::join_all(COMMANDS.map(interrupt)).await;
+}
+
+#[tokio::test]
+async fn what_only_serving_needs_may_be_unusable_and_the_doctor_says_so() {
+    let up = Script::child("up").start().await;
+    let config = json!({
+        "auth_token": "${UNSET}", "secret_key": "${UNSET}", "public_url": "${UNSET}",
+        "clients": [{"name": "ci", "token": "${UNSET}"}],
+        "upstreams": [up.upstream()],
+    });
+    for command in COMMANDS {
+        let printed =
+            Printed::by(&configured(command, config.clone()).env("PORTICO_LISTEN_ADDR", "nonsense")).await;
+        assert_eq!(printed.success().contains("`portico serve` would not start"), command == ["doctor"]);
+    }
+}
+
+#[tokio::test]
+async fn a_closed_pipe_is_no_failure_and_hides_none() {
+    let up = Script::child("up").start().await;
+    for (upstream, code) in [(up.upstream(), 0), (json!({"name": "up", "command": "./absent"}), 1)] {
+        for command in COMMANDS {
+            let launch = configured(command, json!({"upstreams": [upstream]}));
+            let mut process = launch.process();
+            drop(process.stdout.take());
+            let output = within("the command to end", process.wait_with_output()).await.unwrap();
+            assert_eq!((output.status.code(), output.stderr.is_empty()), (Some(code), code == 0));
+        }
+    }
+}
