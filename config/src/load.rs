@@ -56,7 +56,8 @@ pub fn load(sources: &Sources) -> Result<Loaded, Error> {
     let mut warnings = Vec::new();
     let (named, variables) = flagged(sources, &mut warnings)?;
     let dotenv_folder = named.as_deref().and_then(Path::parent).unwrap_or(&sources.process.working_dir);
-    let dotenv = sources.env_file.as_ref().map_or_else(|| dotenv_folder.join(".env"), |path| from_flag(path, sources));
+    let dotenv =
+        sources.env_file.as_ref().map_or_else(|| dotenv_folder.join(".env"), |path| from_flag(path, sources));
     let mut inputs = vec![input(dotenv)];
     let path = named.map_or_else(|| locate::search(&variables), Ok)?;
 

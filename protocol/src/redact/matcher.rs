@@ -57,7 +57,7 @@ impl Matcher {
     pub fn new<'a>(
         secrets: impl Iterator<Item = &'a String>,
         patterns: &[String],
-            ) -> Result<Option<Self>, InvalidRule> {
+    ) -> Result<Option<Self>, InvalidRule> {
         let spelt = secrets.filter(|secret| !secret.is_empty()).flat_map(|secret| spellings(secret));
         let mut spellings: Vec<_> = spelt.flat_map(|spelling| [escaped(&spelling), spelling]).collect();
         spellings.sort_unstable();
@@ -83,11 +83,8 @@ impl Matcher {
             memchr::memchr_iter(b'\\', json.as_bytes())
                 .any(|at| matches!(json.as_bytes().get(at + 1), Some(b'u' | b'/')))
         };
-        
-        with_patterns && !self.patterns.is_empty()
-            || self.literals.is_match(json)
-            || has_free_escape()
-            
+
+        with_patterns && !self.patterns.is_empty() || self.literals.is_match(json) || has_free_escape()
     }
 
     /// The text with every match replaced, or `None` if there is none.
