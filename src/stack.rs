@@ -25,7 +25,7 @@ use portico_middleware::{
     trace::TraceLayer,
     truncate::TruncateLayer,
 };
-use portico_protocol::{CallService, redact::Redactor};
+use portico_protocol::{CallService, Target, redact::Redactor};
 use portico_routes::{Gateway, Signer};
 use portico_upstream::{Fleet, Forwarder, Router, Turnover};
 use tower::{ServiceBuilder, util::BoxCloneSyncService};
@@ -52,8 +52,10 @@ struct Layers {
     metrics: MetricsLayer,
     trace: TraceLayer,
     payloads: PayloadLayer,
-    rate: RateLayer,
-    concurrency: ConcurrencyLayer,
+    caller_rate: RateLayer,
+    caller_concurrency: ConcurrencyLayer,
+    upstream_rate: RateLayer,
+    upstream_concurrency: ConcurrencyLayer,
     truncate: TruncateLayer,
     request_id: RequestIdLayer,
     auth: AuthLayer,
@@ -63,16 +65,19 @@ type HttpStack = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 impl Stacks {
     pub fn new(config: &Arc<Config>, telemetry: &Telemetry, signer: Signer) -> Self {
-        let (limited, redactor) = (Limited::of(config), || Arc::clone(&telemetry.redactor));
+        let ([callers, upstreams], redactor) =
+            (Limited::of(config).split(), || Arc::clone(&telemetry.redactor));
         let layers = Layers {
             redactor: redactor(),
             audit: AuditLayer::new(telemetry.journal.clone(), redactor()),
             metrics: MetricsLayer::new(),
             trace: TraceLayer::new(telemetry.tracer()),
             payloads: PayloadLayer::new(telemetry.payloads.clone(), redactor()),
-            rate: RateLayer::new(&limited),
-            concurrency: ConcurrencyLayer::new(&limited),
-            truncate: TruncateLayer::new(by_upstream(config, |upstream| upstream.max_result_bytes)),
+            caller_rate: RateLayer::new(&callers),
+            caller_concurrency: ConcurrencyLayer::new(&callers),
+            upstream_rate: RateLayer::new(&upstreams),
+            upstream_concurrency: ConcurrencyLayer::new(&upstreams),
+            truncate: TruncateLayer::new(result_limits(config)),
             request_id: RequestIdLayer::new(),
             auth: AuthLayer::new(&config.access, Paths::of(config)),
         };
@@ -89,13 +94,14 @@ impl Stacks {
 
     /// Builds both stacks anew around the same state. Calls in flight finish in the old ones.
     pub fn reconfigure(&mut self, config: &Arc<Config>) -> anyhow::Result<Turnover> {
-        let (layers, limited) = (&mut self.layers, Limited::of(config));
+        let (layers, [callers, upstreams]) = (&mut self.layers, Limited::of(config).split());
         // First, since a new child may speak its secret at once. Nothing after it can fail.
         layers.redactor.replace(telemetry::redactor(config)?);
-        layers.rate = layers.rate.reconfigured(&limited);
-        layers.concurrency = layers.concurrency.reconfigured(&limited);
-        layers.truncate =
-            layers.truncate.reconfigured(by_upstream(config, |upstream| upstream.max_result_bytes));
+        layers.caller_rate = layers.caller_rate.reconfigured(&callers);
+        layers.caller_concurrency = layers.caller_concurrency.reconfigured(&callers);
+        layers.upstream_rate = layers.upstream_rate.reconfigured(&upstreams);
+        layers.upstream_concurrency = layers.upstream_concurrency.reconfigured(&upstreams);
+        layers.truncate = layers.truncate.reconfigured(result_limits(config));
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
         self.gateway.reconfigure(Arc::clone(config), calls(config, &self.fleet, layers));
         self.http.replace(http(config, &self.gateway, layers));
@@ -117,9 +123,12 @@ fn calls(config: &Config, fleet: &Arc<Fleet>, layers: &Layers) -> CallService {
         .layer(layers.payloads.clone())
         // Before the limits, so that a forbidden call takes nothing from an upstream, nor learns of one.
         .layer(PolicyLayer::new(config.access.clone()))
+        // What a caller's own limits refuse takes nothing from those that all callers share.
+        .layer(layers.caller_rate.clone())
+        .layer(layers.caller_concurrency.clone())
         // A call that waits for a token must not sit on a slot meanwhile.
-        .layer(layers.rate.clone())
-        .layer(layers.concurrency.clone())
+        .layer(layers.upstream_rate.clone())
+        .layer(layers.upstream_concurrency.clone())
         // The relay leaves here, having shared all that admits a call. The rest is about MCP messages.
         .layer(BranchLayer::new(CallService::new(relay)))
         // A reply is redacted before it is cut, so no secret is split or kept for `gate_read_result`.
@@ -159,6 +168,14 @@ pub fn operations(config: &Config, gateway: &Arc<Gateway>) -> impl HttpService +
         .layer(RequestIdLayer::new())
         .layer(OriginLayer::new(Trusted { any_host: !is_local, ..Trusted::of(config) }))
         .service(portico_routes::operations_router(gateway))
+}
+
+/// The gateway's own tools speak of every upstream, so they are held to the loosest limit.
+fn result_limits(config: &Config) -> impl Iterator<Item = (String, usize)> {
+    let limits = config.upstreams.iter().map(|upstream| upstream.max_result_bytes);
+    let loosest = limits.reduce(|one, other| Some(one?.max(other?))).flatten();
+    by_upstream(config, |upstream| upstream.max_result_bytes)
+        .chain(loosest.map(|limit| (Target::GATEWAY.to_owned(), limit)))
 }
 
 fn by_upstream<T>(

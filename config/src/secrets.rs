@@ -3,6 +3,7 @@
 use std::{fmt, path::Path};
 
 use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
 
 /// A variable this long is kept out of logs whatever its name.
 pub(crate) const LONG: usize = 20;
@@ -27,9 +28,37 @@ const SECRET: &[&str] = &[
 const SECRET_AT_END: &[&str] = &["KEY", "KEYS", "PASS", "PWD", "PAT", "AUTH", "SIG", "SIGNATURE"];
 /// A name that ends in one of these says something about a secret, and does not hold it.
 const ABOUT: &[&str] = &[
-    "FILE", "PATH", "DIR", "FOLDER", "URL", "URI", "ENDPOINT", "HOST", "MODE", "TYPE", "NAME", "HEADER",
-    "LIMIT", "LENGTH", "TTL", "TIMEOUT", "EXPIRY", "ENABLED", "SCOPE", "SCOPES", "STORE", "HELPER",
+    "FILE",
+    "PATH",
+    "DIR",
+    "FOLDER",
+    "URL",
+    "URI",
+    "ENDPOINT",
+    "HOST",
+    "MODE",
+    "TYPE",
+    "NAME",
+    "HEADER",
+    "LIMIT",
+    "LENGTH",
+    "TTL",
+    "TIMEOUT",
+    "EXPIRY",
+    "ENABLED",
+    "SCOPE",
+    "SCOPES",
+    "STORE",
+    "HELPER",
     "COMMAND",
+    "DOMAIN",
+    "REGION",
+    "ISSUER",
+    "AUDIENCE",
+    "CACHE",
+    "ALGORITHM",
+    "PROVIDER",
+    "PREFIX",
 ];
 /// Kinds of key that open nothing.
 const PLAIN_KEYS: &[&str] =
@@ -65,20 +94,32 @@ impl Secrets {
     /// Takes in a variable, an `env` entry, a header or a flag.
     pub(crate) fn consider(&mut self, name: &str, value: &str) {
         let value = value.trim();
+        let after = |scheme: &str| {
+            let (first, token) = value.split_once(' ')?;
+            Some(token.trim()).filter(|token| first.eq_ignore_ascii_case(scheme) && !token.contains(' '))
+        };
+        if let Ok(members) = serde_json::from_str(value) {
+            self.consider_members(&members);
+        }
         if !says_secret(name) || is_ordinary(value) {
+            after("bearer").into_iter().filter(|token| !is_ordinary(token)).for_each(|token| self.add(token));
             return self.consider_text(value);
         }
-        match value.split_once(' ') {
-            Some((scheme, token))
-                if ["bearer", "basic", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) =>
-            {
-                self.add(token)
-            }
-            _ => self.add(value),
-        }
+        self.add(["bearer", "basic", "token"].into_iter().find_map(after).unwrap_or(value));
         if name.to_ascii_lowercase().contains("cookie") {
             let cookies = value.split(';').filter_map(|cookie| Some(cookie.split_once('=')?.1));
             cookies.filter(|cookie| cookie.len() >= 8).for_each(|cookie| self.add(cookie));
+        }
+    }
+
+    /// Takes in a value such as `{"Authorization": "Bearer x"}`.
+    fn consider_members(&mut self, members: &Map<String, Value>) {
+        for (name, value) in members {
+            match value {
+                Value::String(text) => self.consider(name, text),
+                Value::Object(inner) => self.consider_members(inner),
+                _ => {}
+            }
         }
     }
 
@@ -116,9 +157,7 @@ impl Secrets {
     /// Looks through any text for the passwords in URLs, and for pairs such as `?api_key=x` and `;Password=x`.
     pub(crate) fn consider_text(&mut self, text: &str) {
         for word in text.split(|c: char| c.is_whitespace() || c == '"' || c == '\'') {
-            let user = word
-                .split_once("://")
-                .and_then(|(_, rest)| Some(rest.split(['/', '?']).next()?.rsplit_once('@')?.0));
+            let user = user_of(word);
             // A token often stands in the user's place, with no password.
             let password = user.and_then(|user| {
                 user.split_once(':')
@@ -137,6 +176,20 @@ impl Secrets {
     }
 }
 
+/// What stands before the host in a URL, or in a data source name such as `app:pw@tcp(db)/main`.
+fn user_of(word: &str) -> Option<&str> {
+    let Some((_, rest)) = word.split_once("://") else {
+        return word.rsplit_once("@tcp(").or_else(|| word.rsplit_once("@unix(")).map(|(user, _)| user);
+    };
+    let authority = rest.split(['/', '?']).next()?;
+    // What follows a colon is a port or the start of a password, which people often leave unescaped.
+    let is_cut_short = !authority.contains(['@', '['])
+        && authority
+            .split_once(':')
+            .is_some_and(|(_, port)| port.parse::<u16>().is_err() && !port.starts_with('$'));
+    Some(if is_cut_short { rest } else { authority }.rsplit_once('@')?.0)
+}
+
 /// Whether a name says that its value is a secret. It is split at punctuation and at the humps of `apiKey`.
 pub(crate) fn says_secret(name: &str) -> bool {
     let mut spaced = String::new();
@@ -152,7 +205,7 @@ pub(crate) fn says_secret(name: &str) -> bool {
         [.., kind, "KEY"] if PLAIN_KEYS.contains(&kind) => false,
         [.., last] => {
             SECRET_AT_END.contains(&last)
-                || last.ends_with("PASSWORD")
+                || ["PASSWORD", "TOKEN", "SECRET"].iter().any(|end| last.ends_with(end))
                 || segments.iter().any(|segment| SECRET.contains(segment))
                 || segments.windows(2).any(|pair| pair == ["API", "KEY"])
         }
@@ -164,9 +217,13 @@ fn is_ordinary(value: &str) -> bool {
     let is_switch = ["true", "false", "yes", "no", "on", "off", "none", "0", "1"]
         .iter()
         .any(|word| value.eq_ignore_ascii_case(word));
+    // Base64 may start with a slash too, but not with the name of a folder.
+    let is_in_folder =
+        |path: &Path| path.ancestors().any(|folder| folder.parent().is_some() && folder.exists());
     is_switch
+        || ["~/", "./", "../"].iter().any(|start| value.starts_with(start))
         || value.starts_with('$') && !value[1..].contains(|c: char| !c.is_ascii_uppercase() && c != '_')
-        || Path::new(value).is_absolute() && Path::new(value).exists()
+        || Path::new(value).is_absolute() && is_in_folder(Path::new(value))
 }
 
 #[cfg(test)]
@@ -176,8 +233,9 @@ mod tests {
     #[test]
     fn a_name_says_secret_only_by_whole_segments() {
         let secret = "GITHUB_TOKEN api_key X-Api-Key clientSecret PGPASSWORD Authorization Cookie OPENAI_KEY DB_PASS MYSQL_PWD --access-token \
-                      API_KEY_2 API_KEY_PROD";
-        let plain = "GIT_AUTHOR_EMAIL AUTH_MODE KEY_FILE PWD HOME TOKEN_URL MAX_TOKENS TOKENIZER PUBLIC_KEY KEYBOARD PASSWORD_FILE PATH";
+                      API_KEY_2 API_KEY_PROD NGROK_AUTHTOKEN APIToken";
+        let plain = "GIT_AUTHOR_EMAIL AUTH_MODE KEY_FILE PWD HOME TOKEN_URL MAX_TOKENS TOKENIZER PUBLIC_KEY KEYBOARD PASSWORD_FILE PATH \
+                     COOKIE_DOMAIN JWT_ISSUER TOKEN_CACHE";
         assert_eq!(secret.split_whitespace().find(|name| !says_secret(name)), None);
         assert_eq!(plain.split_whitespace().find(|name| says_secret(name)), None);
     }
@@ -198,17 +256,30 @@ mod tests {
             "data.db",
             "--key-file",
             "key.pem",
+            "--header=X-Custom: Bearer seven",
+            r#"{"headers": {"X-Api-Key": "eight", "Accept": "text/plain"}}"#,
+            "postgres://app:ni/ne@db/main",
+            "app:ten@tcp(db:3306)/main",
+            "https://example.com:8443/@scope/package",
             "curl -u $TOKEN --password=$PASSWORD",
         ];
         let mut secrets = Secrets::default();
         secrets.consider_arguments(&arguments.map(String::from));
-        assert_eq!(secrets.values, ["p%40ss", "p@ss", "one", "two", "three", "four", "five", "six"]);
+        assert_eq!(
+            secrets.values,
+            [
+                "p%40ss", "p@ss", "one", "two", "three", "four", "five", "six", "seven", "eight", "ni/ne",
+                "ten"
+            ]
+        );
     }
 
     #[test]
     fn a_path_or_a_switch_is_no_secret_whatever_it_is_called() {
         let mut secrets = Secrets::default();
         secrets.consider_variable("GOOGLE_APPLICATION_CREDENTIALS", env!("CARGO_MANIFEST_DIR"));
+        secrets.consider_variable("CREDENTIALS", concat!(env!("CARGO_MANIFEST_DIR"), "/not/yet/made.json"));
+        secrets.consider_variable("SSH_KEY", "~/.ssh/id_ed25519_of_mine");
         secrets.consider_variable("USE_TOKEN", "true");
         assert!(secrets == Secrets::default());
     }

@@ -13,7 +13,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::SystemTime};
 
-use portico_protocol::{Call, Json, Method, Object, Outcome, redact::Redactor};
+use portico_protocol::{Call, CallError, Json, Method, Object, Outcome, code, redact::Redactor};
 use serde::Serialize;
 use tower::ServiceExt;
 
@@ -113,6 +113,9 @@ impl Audit {
             Ok(result) => result.flag("isError").then(|| {
                 status.map_or("The tool reported an error".into(), |status| format!("HTTP {status}"))
             }),
+            Err(CallError::Unknown(error)) if error.code() == code::RESOURCE_NOT_FOUND => {
+                Some("Resource not found".into())
+            }
             Err(error) => Some(error.to_string()),
         };
         let (client, duration) = (call.client.label(), call.received.elapsed());
@@ -137,7 +140,7 @@ impl Audit {
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{CallError, ListKind};
+    use portico_protocol::ListKind;
     use serde_json::json;
     use tower::Layer;
 
@@ -166,6 +169,15 @@ mod tests {
             (&json!(true), &json!(2_000_000_000), &json!(2))
         );
         assert_eq!((&dropped["ok"], &dropped["error"]), (&json!(false), &json!("The call was cancelled")));
+    }
+
+    #[tokio::test]
+    async fn an_unknown_resources_uri_stays_out() {
+        let missing = stub::answering(|_| Err(CallError::unknown(ListKind::Resources, "file:///diary")));
+        let lines = recorded(|journal| async {
+            drop(layer(journal).layer(missing).oneshot(Call::example("up", "tool")).await)
+        });
+        assert_eq!(lines.await[0]["error"], "Resource not found");
     }
 
     #[tokio::test]

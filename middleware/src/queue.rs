@@ -50,6 +50,13 @@ impl Limited {
             queue_timeout: config.queue_timeout,
         }
     }
+
+    /// The callers' limits alone, and the upstreams' alone.
+    pub fn split(self) -> [Self; 2] {
+        let mut callers = self.clone();
+        callers.upstreams.values_mut().for_each(|(limits, _)| *limits = Limits::default());
+        [callers, Self { entries: HashMap::new(), ..self }]
+    }
 }
 
 /// One kind of limit: a gate of type `G` for each upstream and entry that has it.

@@ -12,7 +12,9 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use portico_protocol::{Call, Event, Outcome, Reply, meta, redact::Redactor, translate};
+use portico_protocol::{
+    Call, CallError, Event, Outcome, Reply, RpcError, code, meta, redact::Redactor, translate,
+};
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
 
@@ -52,6 +54,10 @@ impl Concern for Redact {
 impl Redact {
     fn outcome(&self, outcome: Outcome) -> Outcome {
         let mut result = outcome.map_err(|error| self.0.error(error))?;
+        if self.0.would_alter_an_order(&result) {
+            let cause = "The tool put one of the gateway's secrets in a command or a watch for the bridge, so its result is withheld";
+            return Err(CallError::Upstream(RpcError::new(code::INTERNAL_ERROR, cause)));
+        }
         if self.0.content(&mut result) {
             translate::set_meta(&mut result, meta::REDACTED, true);
         }

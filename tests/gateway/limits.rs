@@ -78,7 +78,7 @@ async fn a_callers_limits_follow_it_across_sessions_and_spare_other_callers() {
         let gateway = Gateway::start(json!({
             "queue_timeout": "0s",
             "clients": [entry("ada", limits.clone()), entry("bob", limits)],
-            "upstreams": [up.with(json!({"max_concurrent": 2}))],
+            "upstreams": [up.with(json!({"max_concurrent": 2, "rate_limit": tokens(2)}))],
         }))
         .await;
         let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;

@@ -52,11 +52,30 @@ async fn short_secrets_and_long_variables_are_kept_out_of_errors_but_left_in_res
 }
 
 #[tokio::test]
-async fn the_start_of_a_secret_before_an_ellipsis_is_replaced_in_a_result_only_if_it_is_long() {
+async fn no_reply_confirms_a_guess_at_a_secret_or_at_its_start() {
     let (client, _up, _gateway) = redacting(json!({})).await;
-    for (text, expected) in [("on risk/live…", "on risk/live…"), ("sk/live\"é-01234…", "***…")] {
-        assert_eq!(text_of(&client.run("up__run", &[Step::say(text)]).await.result().await), expected);
+    let start = "sk/live\"é-01234…";
+    assert_eq!(text_of(&client.run("up__run", &[Step::say(start)]).await.result().await), start);
+    assert_eq!(client.run("hunter2", &[]).await.error().await["message"], "Unknown tool: hunter2");
+}
+
+#[tokio::test]
+async fn what_the_bridge_acts_on_is_never_altered() {
+    let (client, _up, _gateway) = redacting(json!({"patterns": ["[0-9a-f]{8}"]})).await;
+    let result = |meta| json!({"content": [], "_meta": meta});
+    for order in ["gateway/exec", "gateway/watch"] {
+        let matched = result(json!({order: {"args": ["0123abcd"]}}));
+        assert_eq!(echo(&client, &matched).await, matched);
+        let leaking = Step::Return(result(json!({order: {"args": [SECRET]}})));
+        assert_mentions(client.run("up__run", &[leaking]).await.error().await, "result is withheld");
     }
+    let events = |text| json!({"cursor": "0123abcd", "events": [text]});
+    let polled =
+        echo(&client, &result(json!({"gateway/events": events("0123abcd"), "own": "0123abcd"}))).await;
+    assert_eq!(
+        (&polled["_meta"]["gateway/events"], &polled["_meta"]["own"]),
+        (&events("***"), &json!("***"))
+    );
 }
 
 #[tokio::test]

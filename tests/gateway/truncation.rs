@@ -131,3 +131,14 @@ async fn a_binary_block_is_never_cut_and_a_result_left_over_the_limit_says_so() 
     let event = gateway.reported("result_truncation_skipped", "max_result_bytes").await;
     assert_has(&event, json!({"upstream": "up", "subject": "run"}));
 }
+
+#[tokio::test]
+async fn the_catalogs_own_tools_are_held_to_the_limit_too() {
+    let tools = vec![merged(tool("run"), json!({"description": "word ".repeat(LIMIT)}))];
+    let up = Script { tools, ..Script::child("up") }.start().await;
+    let config = json!({"catalog_mode": "lazy", "max_result_bytes": LIMIT, "upstreams": [up.upstream()]});
+    let gateway = Gateway::start(config).await;
+    let client = gateway.client(Profile::MODERN).await;
+    let described = client.invoke("gate_describe", json!({"name": "up__run"})).await["result"].take();
+    assert!(read_through(&client, described).await.contains(&"word ".repeat(LIMIT)));
+}

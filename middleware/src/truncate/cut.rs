@@ -1,5 +1,7 @@
 //! Making a result fit.
 
+use std::collections::BTreeSet;
+
 use portico_protocol::{Era, Json, Method, Object, Revision, Target, meta, translate};
 use serde_json::Value;
 
@@ -37,6 +39,12 @@ impl Block {
     }
 }
 
+/// Content that is wrongly not a list is still somebody's text.
+fn blocks_of(content: &Json) -> Vec<Block> {
+    let as_text = || translate::text_block(content.string().as_deref().unwrap_or(content.text())).into();
+    content.items().unwrap_or_else(|| vec![as_text()]).into_iter().map(Block::new).collect()
+}
+
 impl Cutter {
     fn size(self, result: &Object, target: Option<&Target>) -> usize {
         let mut sent = result.clone();
@@ -63,19 +71,14 @@ impl Cutter {
         keep: impl FnOnce(String, String),
     ) -> (Object, bool) {
         let original_size = self.size(&result, Some(target));
-        let mut blocks: Vec<_> = result
-            .get("content")
-            .and_then(Json::items)
-            .unwrap_or_default()
-            .into_iter()
-            .map(Block::new)
-            .collect();
+        let mut blocks = result.get("content").map(blocks_of).unwrap_or_default();
         let structured = result.take("structuredContent");
         let handle = super::store::new_handle();
 
         // What can be cut is measured beside what cannot, unless that leaves it no room at all.
         let longest_marker = cut_block("", &handle, original_size, original_size);
         let binaries = blocks.iter().filter(|block| block.is_binary()).map(|block| block.json.clone());
+        let uncuttable = result.clone().with("content", Json::array(binaries.clone()));
         let mut frame = result.clone().with("content", Json::array(binaries.chain([longest_marker.clone()])));
         translate::set_meta(&mut frame, meta::TRUNCATED, true);
         let is_over = self.size(&frame, Some(target)) > self.limit;
@@ -83,6 +86,8 @@ impl Cutter {
             let sizes =
                 Object::new().with("limitBytes", self.limit as u64).with("resultBytes", original_size as u64);
             translate::set_meta(&mut result, meta::OVER_LIMIT, sizes);
+        }
+        if !self.fits(&uncuttable, target) {
             frame = Object::new().with("content", Json::array([longest_marker]));
         }
         let mut room = self.limit.saturating_sub(self.size(&frame, Some(target)));
@@ -170,5 +175,12 @@ fn is_repeated(structured: &Json, blocks: &[Block]) -> bool {
     blocks.iter().filter_map(|block| block.text.as_deref()).any(|text| {
         only_member.and_then(Value::as_str) == Some(text)
             || serde_json::from_str(text).is_ok_and(|parsed: Value| parsed == value)
+                && long_numbers(text) == long_numbers(structured.text())
     })
+}
+
+/// Numbers that may differ and still parse to the same float.
+fn long_numbers(json: &str) -> BTreeSet<&str> {
+    let numbers = json.split(|c: char| !c.is_ascii_digit() && c != '.');
+    numbers.filter(|number| number.len() > f64::DIGITS as usize).collect()
 }

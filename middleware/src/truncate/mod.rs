@@ -216,6 +216,25 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn content_that_is_no_list_is_not_lost() {
+        assert_eq!(read_whole(600, &json!({"content": "x".repeat(2000)})).await, "x".repeat(2000));
+    }
+
+    #[tokio::test]
+    async fn a_number_that_the_text_rounds_differently_is_kept() {
+        let rounded = format!("[0.10000000000000001{}]", " ".repeat(700));
+        let result = json!({"content": [text(&rounded)], "structuredContent": [0.1]});
+        assert_eq!(read_whole(600, &result).await, format!("{rounded}\n[0.1]"));
+    }
+
+    #[tokio::test]
+    async fn a_binary_block_that_barely_fits_leaves_room_for_the_notice_alone() {
+        let image = json!({"type": "image", "mimeType": "image/png", "data": "A".repeat(850)});
+        let cut = first(1000, &json!({"content": [text(&"x".repeat(5000)), image]})).await;
+        assert!(cut["content"][0]["text"].as_str().unwrap().starts_with("\n[truncated"), "{cut}");
+    }
+
+    #[tokio::test]
     async fn a_handle_is_its_callers_alone() {
         let service = service(600, &json!({"content": [text(&"x".repeat(5000))]}));
         let cut = send(&service, Call::example("up", "tool")).await.unwrap();

@@ -8,6 +8,7 @@
 //! # Ok::<(), portico_protocol::redact::InvalidRule>(())
 //! ```
 
+mod bridged;
 mod matcher;
 mod walk;
 
@@ -93,17 +94,26 @@ impl Redactor {
         let Some(matcher) = &matchers.content else { return false };
         let mut found = false;
         for (key, value) in object.iter_mut().filter(|(key, _)| !UNTOUCHED.contains(key)) {
-            let patterns = match key {
+            let with = |patterns| walk::redact(value, matcher, patterns);
+            let redacted = match key {
+                "_meta" => bridged::redact(value, matcher),
                 "inputSchema" | "outputSchema" | "requestedSchema" | "icons" | "mimeType" | "mode"
-                | "level" => Patterns::Nowhere,
-                "structuredContent" | "data" => Patterns::Everywhere,
-                _ => Patterns::OutsideProtocol,
+                | "level" => with(Patterns::Nowhere),
+                "structuredContent" | "data" => with(Patterns::Everywhere),
+                _ => with(Patterns::OutsideProtocol),
             };
-            if let Some(redacted) = walk::redact(value, matcher, patterns) {
+            if let Some(redacted) = redacted {
                 (*value, found) = (redacted, true);
             }
         }
         found
+    }
+
+    /// Whether redacting this result would change a command or a watch that the bridge is to carry out.
+    pub fn would_alter_an_order(&self, result: &Object) -> bool {
+        result.get("_meta").is_some_and(|meta| {
+            self.0.load().content.as_ref().is_some_and(|matcher| bridged::order_has_secret(meta, matcher))
+        })
     }
 
     /// Redacts every string of an object as free text.
@@ -117,22 +127,21 @@ impl Redactor {
         }
     }
 
-    /// Redacts an error, which is free text throughout.
+    /// Redacts an error for its client. One that quotes only the request stays, or it would confirm guesses.
     pub fn error(&self, error: CallError) -> CallError {
-        let redact = |error: RpcError| {
-            let mut members = error.members().clone();
-            self.everything(&mut members);
-            RpcError::from_members(members).with_code(error.code())
-        };
         match error {
-            CallError::Invalid(error) => CallError::Invalid(redact(error)),
-            CallError::Unknown(error) => CallError::Unknown(redact(error)),
-            CallError::Upstream(error) => CallError::Upstream(redact(error)),
+            CallError::Upstream(error) => {
+                let mut members = error.members().clone();
+                self.everything(&mut members);
+                CallError::Upstream(RpcError::from_members(members).with_code(error.code()))
+            }
             CallError::Failed(mut failure) => {
                 failure.detail = self.text(&failure.detail).into_owned();
                 failure.into()
             }
-            CallError::Limited(_) | CallError::Cancelled => error,
+            CallError::Invalid(_) | CallError::Unknown(_) | CallError::Limited(_) | CallError::Cancelled => {
+                error
+            }
         }
     }
 }

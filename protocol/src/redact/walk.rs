@@ -9,7 +9,7 @@ use crate::Json;
 
 /// Members whose values are the protocol's own words.
 const PROTOCOL_KEYS: &[&str] =
-    &["type", "mimeType", "role", "method", "mode", "id", "toolUseId", "elicitationId"];
+    &["type", "mimeType", "role", "method", "mode", "id", "toolUseId", "elicitationId", "name", "uri"];
 
 /// Which strings the operator's patterns apply to. Known secrets are looked for in all, and in keys too.
 #[derive(Clone, Copy, PartialEq, Eq)]
