@@ -53,6 +53,12 @@ struct Live {
 }
 
 impl Live {
+    fn is_for(&self, peer: &Peer) -> bool {
+        self.caller == *peer.caller()
+            && self.caller.entry() == peer.caller().entry()
+            && self.scope == peer.scope
+    }
+
     /// An open stream or a request in flight holds the session too.
     fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.session) > 1
@@ -104,10 +110,9 @@ impl Sessions {
     }
 
     pub fn find(&self, peer: &Peer, id: &str) -> Result<Arc<Session>, Refusal> {
-        let Some(live) = self.live.get(id) else { return self.revive(peer, id) };
-        if live.caller != *peer.caller() || live.scope != peer.scope {
-            return Err(Refusal::Unknown);
-        }
+        let Some(live) = self.live.get(id).filter(|live| live.is_for(peer)) else {
+            return self.revive(peer, id);
+        };
         live.session.idle_sweeps.store(0, Relaxed);
         Ok(Arc::clone(&live.session))
     }
@@ -118,6 +123,10 @@ impl Sessions {
         let ended = self.ended.lock();
         if claims.caller != peer.caller().name() || ended.nonces.contains(&claims.nonce) {
             return Err(Refusal::Unknown);
+        }
+        // The caller's new token has another policy, and the old streams and subscriptions would outlast it.
+        if let Some((_, outdated)) = self.live.remove_if(id, |_, live| !live.is_for(peer)) {
+            outdated.session.ended.cancel();
         }
         if self.live.len() >= MAX_LIVE && !self.make_room() {
             return Err(Refusal::Full);
@@ -175,7 +184,7 @@ impl Sessions {
 #[cfg(test)]
 mod tests {
     use portico_config::{Process, Sources};
-    use portico_protocol::{CallService, LogLevel, Via};
+    use portico_protocol::{CallService, Credential, LogLevel, Via};
     use portico_upstream::{Fleet, Router};
     use tokio::time::sleep;
 
@@ -225,6 +234,25 @@ mod tests {
         }
         sleep(32 * MINUTE).await;
         assert!(!is_marked(&peer, &id));
+    }
+
+    #[tokio::test]
+    async fn another_policy_starts_the_live_state_anew_and_another_caller_cannot() {
+        let anonymous = peer();
+        let [admin, guest, stranger] =
+            [("ada", "admin"), ("ada", "guest"), ("bob", "guest")].map(|(name, entry)| {
+                let caller = Caller::under(name, Some(entry));
+                let credential = Credential { caller, ..Credential::clone(&anonymous.credential) };
+                Peer::new(Arc::clone(&anonymous.gateway), Arc::new(credential), Via::Mcp)
+            });
+        let id = marked(&admin);
+        let old = find(&admin, &id).unwrap();
+        assert_eq!(find(&stranger, &id).err(), Some(Refusal::Unknown));
+        assert!(is_marked(&admin, &id) && !old.ended.is_cancelled());
+
+        let new = find(&guest, &id).unwrap();
+        assert!(!is_marked(&guest, &id) && old.ended.is_cancelled());
+        assert!(Arc::ptr_eq(&new, &find(&guest, &id).unwrap()) && !new.ended.is_cancelled());
     }
 
     #[tokio::test(start_paused = true)]
