@@ -113,12 +113,21 @@ impl Rules {
         self.allow.as_ref().is_none_or(|allow| allow.iter().any(covers)) && !self.deny.iter().any(covers)
     }
 
+    /// Whether an upstream's relay may be used. It can do what any tool does, so one denied tool closes it.
+    pub fn allows_relay(&self, upstream: &str) -> bool {
+        self.allows(upstream, None) && !self.deny.iter().any(|pattern| names(pattern, upstream))
+    }
+
     /// Whether any part of an upstream may be used, so that its existence is no secret.
     pub fn reveals(&self, upstream: &str) -> bool {
-        let names = |pattern: &String| glob::matches(pattern.split('/').next().unwrap_or_default(), upstream);
-        self.allow.as_ref().is_none_or(|allow| allow.iter().any(names))
-            && !self.deny.iter().any(|pattern| !pattern.contains('/') && names(pattern))
+        self.allow.as_ref().is_none_or(|allow| allow.iter().any(|pattern| names(pattern, upstream)))
+            && !self.deny.iter().any(|pattern| !pattern.contains('/') && names(pattern, upstream))
     }
+}
+
+/// Whether a pattern is about an upstream, or about tools of it.
+fn names(pattern: &str, upstream: &str) -> bool {
+    glob::matches(pattern.split('/').next().unwrap_or_default(), upstream)
 }
 
 #[cfg(test)]
@@ -146,5 +155,14 @@ mod tests {
         assert!(!open.allows("files", Some("read")) && !open.allows("db", None) && !open.reveals("db"));
         assert!(!rules(Some(&["db/query"]), &["db"]).allows("db", Some("query")));
         assert!(!rules(Some(&[]), &[]).reveals("time"));
+    }
+
+    #[test]
+    fn a_relay_needs_its_whole_upstream_with_nothing_of_it_denied() {
+        let open = rules(None, &["git*/push", "db"]);
+        assert!(open.allows_relay("time") && !open.allows_relay("github") && !open.allows_relay("db"));
+        assert!(rules(Some(&["git"]), &[]).allows_relay("git"));
+        assert!(!rules(Some(&["git/*"]), &[]).allows_relay("git"));
+        assert!(!rules(Some(&["git"]), &["*/push"]).allows_relay("git"));
     }
 }

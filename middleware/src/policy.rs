@@ -35,7 +35,11 @@ impl Concern for Policy {
     fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
         if let (Some(rules), Ok(target)) = (self.0.restriction(call.caller.entry()), &call.target)
             && !target.is_gateways()
-            && !rules.allows(&target.upstream, (call.method == Method::CallTool).then_some(&target.name))
+            && !match call.method {
+                Method::Relay => rules.allows_relay(&target.upstream),
+                Method::CallTool => rules.allows(&target.upstream, Some(&target.name)),
+                _ => rules.allows(&target.upstream, None),
+            }
         {
             let kind = match call.method {
                 Method::CallTool => ListKind::Tools,
@@ -68,6 +72,15 @@ mod tests {
 
     async fn verdict(entry: Option<&str>, method: Method, name: &str) -> Result<(), String> {
         let rules = Rules { allow: Some(vec!["up/get_*".into()]), deny: Vec::new() };
+        verdict_under(rules, entry, method, name).await
+    }
+
+    async fn verdict_under(
+        rules: Rules,
+        entry: Option<&str>,
+        method: Method,
+        name: &str,
+    ) -> Result<(), String> {
         let access = Access {
             policies: [("team".into(), Arc::new(portico_config::Policy { rules, ..Default::default() }))]
                 .into(),
@@ -105,5 +118,12 @@ mod tests {
     async fn no_entry_allows_everything_and_a_lost_entry_nothing() {
         assert!(verdict(None, Method::CallTool, "push").await.is_ok());
         assert!(verdict(Some("gone"), Method::CallTool, "get_issue").await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_denied_tool_closes_the_relay_but_not_the_prompts() {
+        let rules = Rules { allow: None, deny: vec!["up/push".into()] };
+        assert!(verdict_under(rules.clone(), Some("team"), Method::Relay, "").await.is_err());
+        assert!(verdict_under(rules, Some("team"), Method::GetPrompt, "push").await.is_ok());
     }
 }

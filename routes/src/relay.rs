@@ -22,7 +22,7 @@ use crate::{mcp::Peer, status};
 pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: Body) -> Response {
     let config = &peer.gateway.current().config;
     let is_open = |name: &str| {
-        config.access.restriction(peer.caller().entry()).is_none_or(|rules| rules.allows(name, None))
+        config.access.restriction(peer.caller().entry()).is_none_or(|rules| rules.allows_relay(name))
     };
     let has_relay = |name: &str| {
         config.upstreams.iter().any(|upstream| upstream.name == name && upstream.relay.is_some())

@@ -160,14 +160,15 @@ async fn a_relayed_page_cannot_act_in_the_gateways_origin() {
 #[tokio::test]
 async fn a_caller_needs_the_whole_upstream_and_a_forbidden_relay_looks_unknown() {
     let clients = [
-        entry("ada", json!({"allow": ["up"]})),
+        entry("ada", json!({"allow": ["up"], "deny": ["other/push"]})),
         entry("tools", json!({"allow": ["up/*"]})),
         entry("denied", json!({"deny": ["up"]})),
+        entry("partly", json!({"deny": ["up/push"]})),
     ];
     let relay = Relay::under(json!({"clients": clients}), json!({})).await;
     let unknown = relay.refusal(Relay::request("GET", "").uri("/absent/http/x")).await;
     assert_eq!(unknown.0, 404);
-    for caller in ["tools", "denied"] {
+    for caller in ["tools", "denied", "partly"] {
         assert_eq!(
             relay.refusal(Request::get("/up/http/x").header("x-api-key", token(caller))).await,
             unknown
