@@ -11,6 +11,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use portico_config::Tls;
+use portico_routes::Patience;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -87,6 +88,13 @@ impl Listener {
     }
 }
 
+fn tune(stream: &TcpStream) {
+    drop(stream.set_nodelay(true));
+    // Otherwise megabytes must drain before the next write, and a slow reader looks like one that has stopped.
+    #[cfg(target_os = "linux")]
+    drop(socket2::SockRef::from(stream).set_tcp_notsent_lowat(128 << 10));
+}
+
 /// The watchdog sits under TLS, so a handshake that stalls counts as headers that do.
 async fn watch(
     stream: TcpStream,
@@ -94,7 +102,7 @@ async fn watch(
     service: impl HttpService,
     closing: CancellationToken,
 ) {
-    drop(stream.set_nodelay(true));
+    tune(&stream);
     let watchdog = Arc::new(Watchdog::default());
     let stream = watchdog.watch(stream);
     let serving = async {
@@ -125,9 +133,11 @@ async fn converse(
     let service = service_fn(|request: Request<Incoming>| {
         let (service, serving) = (service.clone(), watchdog.serving(request.version() == Version::HTTP_2));
         async move {
-            Ok::<_, Infallible>(
-                service.oneshot(request.map(Body::new)).await?.map(|body| serving.until_sent(body)),
-            )
+            let response = service.oneshot(request.map(Body::new)).await?;
+            if let Some(&Patience(patience)) = response.extensions().get() {
+                serving.grant(patience);
+            }
+            Ok::<_, Infallible>(response.map(|body| serving.until_sent(body)))
         }
     });
     let builder = auto::Builder::new(TokioExecutor::new());
@@ -138,4 +148,18 @@ async fn converse(
         () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
     }
     drop(connection.await);
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_kernel_holds_little_unsent_data_for_a_client() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (stream, _) = listener.accept().await.unwrap();
+        tune(&stream);
+        assert_eq!(socket2::SockRef::from(&stream).tcp_notsent_lowat().unwrap(), 131_072);
+    }
 }

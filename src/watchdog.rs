@@ -9,7 +9,7 @@ use std::{
     pin::Pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll},
     time::Duration,
@@ -29,10 +29,10 @@ enum Awaited {
 }
 
 impl Awaited {
-    fn limit(self) -> Option<(Duration, &'static str)> {
+    fn limit(self, patience: Duration) -> Option<(Duration, &'static str)> {
         match self {
             Self::Headers => Some((Duration::from_secs(5), "its headers stalled")),
-            Self::Reader => Some((Duration::from_secs(20), "it stopped reading")),
+            Self::Reader => Some((Duration::from_secs(20).max(patience), "it stopped reading")),
             // Longer than load balancers keep theirs, so that they are the ones to close.
             Self::NextRequest => Some((Duration::from_secs(620), "it is idle")),
             Self::Response => None,
@@ -53,6 +53,8 @@ pub struct Watchdog {
     bodies_held_up: AtomicUsize,
     writes: AtomicUsize,
     write_blocked: AtomicBool,
+    /// Seconds that a response has granted its reader. They outlast the body, whose end waits in buffers.
+    patience: AtomicU64,
 }
 
 impl Watchdog {
@@ -63,6 +65,9 @@ impl Watchdog {
     /// Counts a request as open until the guard is dropped.
     pub fn serving(self: &Arc<Self>, is_multiplexed: bool) -> Serving {
         self.is_multiplexed.store(is_multiplexed, Relaxed);
+        if !is_multiplexed {
+            self.patience.store(0, Relaxed);
+        }
         self.requests_begun.fetch_add(1, Relaxed);
         self.requests_open.fetch_add(1, Relaxed);
         Serving(Arc::clone(self))
@@ -88,7 +93,8 @@ impl Watchdog {
             tokio::time::sleep(TICK).await;
             let now = self.observe();
             waited = if last.replace(now) == Some(now) { waited + TICK } else { Duration::ZERO };
-            if let Some((_, reason)) = now.0.limit().filter(|(limit, _)| waited >= *limit) {
+            let patience = Duration::from_secs(self.patience.load(Relaxed));
+            if let Some((_, reason)) = now.0.limit(patience).filter(|(limit, _)| waited >= *limit) {
                 return reason;
             }
         }
@@ -98,6 +104,11 @@ impl Watchdog {
 pub struct Serving(Arc<Watchdog>);
 
 impl Serving {
+    /// Lets the client go this long without reading, if that is longer than usual.
+    pub fn grant(&self, patience: Duration) {
+        self.0.patience.fetch_max(patience.as_secs(), Relaxed);
+    }
+
     pub fn until_sent<B>(self, body: B) -> Sending<B> {
         Sending { body, serving: self, is_held_up: false }
     }
@@ -268,5 +279,15 @@ mod tests {
         });
         let (reason, after) = verdict(&watchdog).await.unwrap();
         assert!(reason == "it stopped reading" && (130..=135).contains(&after), "{reason} {after}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn patience_only_lengthens_the_wait_and_lasts_until_the_next_request() {
+        let (watchdog, mut server, _client) = connection();
+        tokio::spawn(async move { server.write_all(&[0; 1000]).await });
+        for (patience, after) in [(300, 305), (2, 25)] {
+            watchdog.serving(false).grant(Duration::from_secs(patience));
+            assert_eq!(verdict(&watchdog).await, Some(("it stopped reading", after)));
+        }
     }
 }

@@ -27,7 +27,9 @@ use axum::{
 use portico_config::RESOURCE_METADATA;
 
 use self::transport::{sse, streamable};
-pub use self::{drain::Drain, gateway::Gateway, signer::Signer, transport::stdio::serve as serve_stdio};
+pub use self::{
+    drain::Drain, gateway::Gateway, relay::Patience, signer::Signer, transport::stdio::serve as serve_stdio,
+};
 
 /// The gateway's HTTP routes. They also answer under the path of `public_url`, for an ingress that does
 /// not strip it.

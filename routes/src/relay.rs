@@ -1,50 +1,58 @@
 //! `/{route}/http/*`: any HTTP request, to an upstream's own HTTP server.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use async_stream::stream;
 use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use http::{StatusCode, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use portico_config::Routed;
 use portico_protocol::{
     Call, CallError, Event, Failure, Method, Part, Reason, Relayed, Reply, RpcError, Target, Transfer, code,
 };
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use portico_upstream::unless_idle;
+use tokio::sync::mpsc;
+use tokio_util::task::{AbortOnDropHandle, task_tracker::TaskTrackerToken};
 use tower::ServiceExt;
 
 use crate::{mcp::Peer, status};
+
+/// A response extension: how long its client may go without reading, if that is longer than usual.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience(pub Duration);
 
 pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: Body) -> Response {
     let config = &peer.gateway.current().config;
     let is_open = |name: &str| {
         config.access.restriction(peer.caller().entry()).is_none_or(|rules| rules.allows_relay(name))
     };
-    let has_relay = |name: &str| {
-        config.upstreams.iter().any(|upstream| upstream.name == name && upstream.relay.is_some())
-    };
+    let relay = routed.and_then(|routed| {
+        config.upstreams.iter().find(|upstream| upstream.name == routed.upstream)?.relay.as_ref()
+    });
+    let idle_timeout = relay.map(|relay| relay.idle_timeout).unwrap_or_default();
     let target = routed
-        .filter(|routed| has_relay(routed.upstream) && is_open(routed.upstream))
+        .filter(|routed| relay.is_some() && is_open(routed.upstream))
         .map(|routed| Arc::new(Target::new(routed.upstream.into(), "")));
     let target = target.ok_or_else(|| {
         CallError::Unknown(RpcError::new(code::RESOURCE_NOT_FOUND, "There is no relay at this path"))
     });
 
     let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let transfer = Transfer::new(body.map_err(Into::into).boxed_unsync());
     let relayed = Relayed {
         method: head.method.clone(),
         path: format!("{}{query}", routed.map_or("", |routed| routed.rest)),
         headers: head.headers.clone(),
-        transfer: Transfer::new(body.map_err(Into::into).boxed_unsync()),
+        transfer: Arc::clone(&transfer),
     };
     let in_flight = peer.gateway.drain.count_call();
     let call = Call { relayed: Some(Box::new(relayed)), ..peer.call(Method::Relay, target) };
     match peer.gateway.stack().oneshot(call).await {
-        Ok(Reply::Stream(events)) => respond(events, in_flight).await,
+        Ok(Reply::Stream(events)) => respond(events, transfer, idle_timeout, in_flight).await,
         Ok(Reply::Result(_)) => StatusCode::BAD_GATEWAY.into_response(),
         Err(error) => refuse(&error),
     }
@@ -63,7 +71,12 @@ fn refuse(error: &CallError) -> Response {
     response
 }
 
-async fn respond(events: BoxStream<'static, Event>, in_flight: TaskTrackerToken) -> Response {
+async fn respond(
+    events: BoxStream<'static, Event>,
+    transfer: Arc<Transfer>,
+    idle_timeout: Duration,
+    in_flight: TaskTrackerToken,
+) -> Response {
     let mut events = Box::pin(events.peekable());
     let Some(Event::Relayed(first)) = events.next().await else {
         return StatusCode::BAD_GATEWAY.into_response();
@@ -73,7 +86,6 @@ async fn respond(events: BoxStream<'static, Event>, in_flight: TaskTrackerToken)
     // reach its end first, or the layers would take it for cancelled.
     events.as_mut().peek().now_or_never();
     let frames = stream! {
-        let _in_flight = in_flight;
         while let Some(event) = events.next().await {
             events.as_mut().peek().now_or_never();
             match event {
@@ -88,7 +100,36 @@ async fn respond(events: BoxStream<'static, Event>, in_flight: TaskTrackerToken)
             }
         }
     };
+    let frames = while_read(frames, transfer, idle_timeout).inspect(move |_| _ = &in_flight);
     let mut response = Response::new(Body::new(StreamBody::new(frames)));
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response.extensions_mut().insert(Patience(idle_timeout));
     response
+}
+
+/// Drops `frames`, and with them the call's slot and the target's connection, once the client stops reading.
+/// That takes a task, because a body that is not read is not polled either.
+fn while_read<T: Send + 'static>(
+    frames: impl Stream<Item = Result<T, CallError>> + Send + 'static,
+    transfer: Arc<Transfer>,
+    idle_timeout: Duration,
+) -> impl Stream<Item = Result<T, CallError>> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let pump = AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut frames = pin!(frames);
+        while let Some(Ok(room)) = unless_idle(&transfer, idle_timeout, sender.reserve()).await {
+            let Some(frame) = frames.next().await else { return true };
+            room.send(frame);
+        }
+        false
+    }));
+    stream! {
+        while let Some(frame) = receiver.recv().await {
+            yield frame;
+        }
+        let is_whole = pump.await.unwrap_or(false);
+        if !is_whole {
+            yield Err(CallError::Cancelled);
+        }
+    }
 }

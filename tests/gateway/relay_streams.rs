@@ -1,12 +1,21 @@
 //! The life of a relayed exchange: streaming, its slot, its end and its journal line.
 
+use std::{io, time::Duration};
+
 use axum::{body::Body, response::IntoResponse};
+use futures_util::stream;
 use http::{StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use serde_json::json;
+use tokio::{net::TcpStream, sync::oneshot};
 
 use crate::{
     fixture::{Arrival, Authority, Site, Tap},
-    harness::{Launch, Relay, VERSIONS, assert_has, assert_mentions, assert_omits, piece, sample, whole},
+    harness::{
+        Launch, Relay, VERSIONS, assert_has, assert_mentions, assert_omits, piece, sample, whole, within,
+    },
 };
 
 /// An exchange in which both bodies are still open.
@@ -111,6 +120,29 @@ async fn silence_is_504_before_the_response_and_breaks_the_connection_during_it(
     assert_eq!(piece(&mut duplex.downloaded).await, None);
     assert_eq!(piece(&mut duplex.uploaded).await, None);
     assert_mentions(&relay.gateway.journaled(2).await["error"], "relay_idle_timeout");
+}
+
+#[tokio::test]
+async fn a_client_that_pings_but_does_not_read_loses_its_slot_and_the_target() {
+    let relay = Relay::start(json!({"relay_idle_timeout": "2s", "max_concurrent": 1})).await;
+    let socket = TokioIo::new(TcpStream::connect(&relay.gateway.address).await.unwrap());
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(1));
+    let (mut sender, connection) = builder.handshake(socket).await.unwrap();
+    tokio::spawn(connection);
+
+    let (held, released) = oneshot::channel::<()>();
+    let endless = Body::from_stream(stream::repeat_with(move || {
+        let _held = &held;
+        io::Result::Ok(vec![0; 1 << 16])
+    }));
+    let request = Relay::request("GET", "").uri(relay.gateway.url("/up/http/")).body(Body::empty()).unwrap();
+    let (_, unread) =
+        tokio::join!(async { relay.site.next().await.reply.send(endless) }, sender.send_request(request));
+    within("the target to be dropped", released).await.unwrap_err();
+    assert_eq!(relay.gateway.journaled(1).await["error"], "The call was cancelled");
+    assert_eq!(relay.answered(()).await.status(), 200);
+    assert!(within("the body to break off", unread.unwrap().collect()).await.is_err());
 }
 
 /// A body that comes in this piece, with its end in another.

@@ -27,7 +27,7 @@ pub use catalog::Catalog;
 pub use directory::Section;
 pub use fleet::{Fleet, Health};
 pub use hub::{Listener, Notice};
-pub use relay::Forwarder;
+pub use relay::{Forwarder, unless_idle};
 pub use resolve::Resolved;
 pub use roster::Turnover;
 pub use router::Router;

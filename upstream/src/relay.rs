@@ -66,7 +66,7 @@ impl Forwarder {
         }
         let transfer = Arc::clone(&relayed.transfer);
         let response = target
-            .unless_idle(&transfer, target.send(*relayed))
+            .unless_silent(&transfer, target.send(*relayed))
             .await
             .map_err(|fault| target.blame(fault, &transfer))?;
         let (head, body) = response.into_parts();
@@ -124,7 +124,7 @@ impl Target {
             // HTTP/2 may end its stream a frame after the promised length, when no client is waiting for it.
             while !body.is_end_stream() && body.size_hint().exact() != Some(0) {
                 let next = async { body.frame().await.transpose().map_err(|error| Fault::hung_up(&error)) };
-                match self.unless_idle(&transfer, next).await {
+                match self.unless_silent(&transfer, next).await {
                     Ok(Some(frame)) => {
                         let size = frame.data_ref().map_or(0, Bytes::len) as u64;
                         transfer.downloaded.fetch_add(size, Relaxed);
@@ -144,26 +144,40 @@ impl Target {
         if transfer.is_broken_off.load(Relaxed) { CallError::Cancelled } else { fault.of(&self.upstream) }
     }
 
-    /// Waits for as long as bytes move in either direction: a long upload has no response until its end.
-    async fn unless_idle<T>(
+    async fn unless_silent<T>(
         &self,
         transfer: &Transfer,
         wait: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        let (limit, mut wait) = (self.relay.idle_timeout, std::pin::pin!(wait));
-        let (mut seen, mut quiet) = (transfer.bytes(), Duration::ZERO);
-        while quiet < limit {
-            if let Ok(done) = tokio::time::timeout(limit / 8, &mut wait).await {
-                return done;
-            }
-            quiet = if std::mem::replace(&mut seen, transfer.bytes()) == seen {
-                quiet + (limit / 8).max(Duration::from_millis(1))
-            } else {
-                Duration::ZERO
-            };
-        }
-        Err(Fault::sent(Reason::Timeout, format_args!("moved no data for relay_idle_timeout ({limit:?})")))
+        let limit = self.relay.idle_timeout;
+        unless_idle(transfer, limit, wait).await.unwrap_or_else(|| {
+            Err(Fault::sent(
+                Reason::Timeout,
+                format_args!("moved no data for relay_idle_timeout ({limit:?})"),
+            ))
+        })
     }
+}
+
+/// Waits until no bytes have moved in either direction for `limit`: a long upload has no response until its end.
+pub async fn unless_idle<T>(
+    transfer: &Transfer,
+    limit: Duration,
+    wait: impl Future<Output = T>,
+) -> Option<T> {
+    let mut wait = std::pin::pin!(wait);
+    let (mut seen, mut quiet) = (transfer.bytes(), Duration::ZERO);
+    while quiet < limit {
+        if let Ok(done) = tokio::time::timeout(limit / 8, &mut wait).await {
+            return Some(done);
+        }
+        quiet = if std::mem::replace(&mut seen, transfer.bytes()) == seen {
+            quiet + (limit / 8).max(Duration::from_millis(1))
+        } else {
+            Duration::ZERO
+        };
+    }
+    None
 }
 
 /// A request body that counts itself and keeps its length.
