@@ -1,30 +1,25 @@
 //! The command line.
 
-use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
-};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
     fixture::{Fixture, Script, Wire},
-    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, within},
+    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, curl, within},
 };
 
 #[tokio::test]
 async fn the_demo_prints_a_curl_line_that_works() {
     let mut gateway = Launch::command(&["serve", "--demo"]).listening().await;
     let mut lines = BufReader::new(gateway.pipes().0).lines();
-    let curl = loop {
+    let line = loop {
         let line = within("the curl line", lines.next_line()).await.unwrap().unwrap();
         if line.trim().starts_with("curl ") {
             break line;
         }
     };
-    assert_mentions(&curl, &gateway.url("/mcp"));
-    let output = Command::new("sh").args(["-c", &curl]).env("no_proxy", "*").output().await.unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let reply: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_mentions(&line, &gateway.url("/mcp"));
+    let reply = curl(&line, &[]).await;
     assert_eq!(reply["result"]["content"][0]["text"], "hello");
 }
 

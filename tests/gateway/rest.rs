@@ -2,13 +2,12 @@
 
 use http::Method;
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use crate::{
     fixture::{Fixture, Issuer, RESOURCE, Script, Step, tool},
     harness::{
-        Endpoint, Gateway, Launch, assert_has, assert_mentions, assert_omits, column, entry, merged, text_of,
-        token, within,
+        Endpoint, Gateway, Launch, assert_has, assert_mentions, assert_omits, column, curl, entry, merged,
+        text_of, token,
     },
 };
 
@@ -309,12 +308,7 @@ async fn the_printed_examples_work_in_a_shell_whatever_a_tool_is_called() {
 
     let mut answers = Vec::new();
     for example in page.lines().filter(|line| line.starts_with("    ")) {
-        let mut shell = Command::new("sh");
-        shell.args(["-c", example]).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        shell.env("HOME", gateway.launch.path("")).env("TOKEN", token("ada"));
-        let output = within("curl", shell.output()).await.unwrap();
-        answers
-            .push(serde_json::from_slice::<Value>(&output.stdout).unwrap_or_else(|_| panic!("{output:?}")));
+        answers.push(curl(example, &[("TOKEN", &token("ada"))]).await);
     }
     let [list, call] = &answers[..] else { panic!("not two examples in {page}") };
     assert_eq!([&list["tools"][0]["name"], &call["structuredContent"]["tool"]], [hostile; 2]);

@@ -2,6 +2,7 @@
 
 mod callers;
 mod client;
+mod curl;
 mod gateway;
 mod http;
 mod output;
@@ -16,6 +17,7 @@ use serde_json::Value;
 pub use self::{
     callers::{entry, token},
     client::{Client, Era, Pending, Profile, Transport},
+    curl::curl,
     gateway::{Gateway, Launch},
     http::{Endpoint, lines, messages, web},
     output::sample,
