@@ -6,6 +6,7 @@ use std::{
     fmt::{self, Display},
     io::{self, Write},
     process::ExitCode,
+    time::Duration,
 };
 
 use anstyle::{AnsiColor, Style};
@@ -38,6 +39,23 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 
 pub fn line(text: impl Display) -> anyhow::Result<()> {
     print(format_args!("{text}\n"))
+}
+
+/// Sleeps, unless the reader of standard output goes away meanwhile.
+pub fn pause(duration: Duration) -> anyhow::Result<()> {
+    #[cfg(unix)]
+    {
+        use rustix::event::{PollFd, PollFlags, poll};
+
+        // A hang-up is reported without being asked for.
+        let stdout = io::stdout();
+        let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+        _ = poll(&mut watched, Some(&duration.try_into()?));
+        anyhow::ensure!(watched[0].revents().is_empty(), Closed);
+    }
+    #[cfg(not(unix))]
+    std::thread::sleep(duration);
+    Ok(())
 }
 
 /// A line for the person, which stays out of whatever the output is piped to.

@@ -40,6 +40,12 @@ impl Loaded {
             ("metrics", keep(&mut config.metrics_addr, &running.metrics_addr)),
         ];
         exposure::refuse_unprotected(config)?;
+        // Even on loopback: a proxy or a tunnel may be in front, and a `.env` may be missing for a moment.
+        if running.access.is_required() && !config.access.is_required() && !config.allow_unauthenticated {
+            return Err(Error::new(
+                "it has no authentication any more; if that is meant, set allow_unauthenticated",
+            ));
+        }
         // A secret that has been replaced may still be valid, and a draining child still knows it.
         running.secrets.values.iter().for_each(|secret| config.secrets.add(secret));
         Ok(changed

@@ -20,6 +20,7 @@ pub struct Call {
     /// see every call.
     pub target: Result<Arc<Target>, CallError>,
     /// What the client called the tool, prompt or resource. An error must not use any other name for it.
+    /// Where the upstream is down, and so there is no target to tell, it is that upstream's own name.
     pub asked_for: Option<Json>,
     /// The parameters, under the upstream's own names and without `_meta`.
     pub params: Object,

@@ -12,17 +12,21 @@ fn read(path: impl AsRef<Path>) -> String {
 }
 
 #[test]
-fn every_yaml_block_loads_without_a_warning() {
+fn every_config_block_loads_without_a_warning() {
     let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let text: String = pages.chain(["README.md".into()]).map(read).collect();
     let blocks: Vec<_> =
-        text.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix("yaml")).collect();
-    assert_eq!(blocks.len(), text.matches("```yaml").count());
-    assert!(!blocks.is_empty());
-    for block in blocks {
+        text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')).collect();
+    let of_kind =
+        |kind| blocks.iter().filter(move |(language, _)| *language == kind).map(|(_, block)| *block);
+    assert_eq!(of_kind("yaml").count(), text.matches("```yaml").count());
+    let servers: Vec<_> = of_kind("json").filter(|block| block.contains(r#""mcpServers""#)).collect();
+    assert!(!servers.is_empty());
+    let files = of_kind("yaml").map(|block| ("portico.yaml", block));
+    for (file, block) in files.chain(servers.into_iter().map(|block| ("mcp.json", block))) {
         let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("portico.yaml"), block).unwrap();
+        fs::write(folder.path().join(file), block).unwrap();
         let names = block.split("${").skip(1).filter_map(|rest| rest.split_once('}')).map(|(name, _)| name);
         let process = Process {
             working_dir: folder.path().into(),
@@ -30,8 +34,8 @@ fn every_yaml_block_loads_without_a_warning() {
             variables: names.map(|name| (name.into(), format!("the-value-of-{name}").into())).collect(),
             ..Process::default()
         };
-        let loaded =
-            portico_config::load(&Sources::new(process)).unwrap_or_else(|error| panic!("{error}{block}"));
+        let loaded = portico_config::load(&Sources { config: Some(file.into()), ..Sources::new(process) })
+            .unwrap_or_else(|error| panic!("{error}{block}"));
         for warning in loaded.warnings {
             assert!(warning.to_string().contains("no upstream"), "{warning}{block}");
         }

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Fixture, Script, Step},
-    harness::{Client, Gateway, Launch, Profile, assert_mentions, is_running, messages, until, within},
+    harness::{
+        Client, Gateway, Launch, Profile, assert_mentions, is_running, merged, messages, until, within,
+    },
 };
 
 const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
@@ -172,6 +174,42 @@ async fn a_bad_file_is_rejected_and_the_running_configuration_stays() {
         .await;
     assert_mentions(verdict, "stopped up; a restart is needed for log_format");
     assert!(client.tools().await.is_empty());
+}
+
+#[tokio::test]
+async fn authentication_ends_only_on_purpose_even_on_loopback() {
+    let up = Script::child("up").start().await;
+    let open = of(&[up.upstream()]);
+    let gateway = Gateway::start(merged(open.clone(), json!({"auth_token": "a-token-of-some-length"}))).await;
+    assert_mentions(gateway.reload(&open).await, "config_rejected");
+    assert_eq!(gateway.status_of("/mcps").await, 401);
+    assert_mentions(
+        gateway.reload(merged(open, json!({"allow_unauthenticated": true}))).await,
+        "config_reloaded",
+    );
+    assert_eq!(gateway.status_of("/mcps").await, 200);
+}
+
+#[tokio::test]
+async fn a_child_that_was_given_up_on_gets_another_try() {
+    let up = Script::child("up").start().await;
+    let config = of(&[up.with(json!({"command": "./late", "restart": {"enabled": false}}))]);
+    let mut gateway = Gateway::start(config.clone()).await;
+    gateway.logged("upstream_gave_up").await;
+    let client = gateway.client(Profile::LEGACY).await;
+    client.run("up__run", &[]).await.error().await;
+    std::os::unix::fs::symlink(Fixture::program(), gateway.launch.path("late")).unwrap();
+    assert_mentions(gateway.reload(config).await, "restarted up");
+    client.call("up__run").await;
+
+    gateway.stop().await;
+    let tools: Vec<_> = gateway
+        .launch
+        .journal()
+        .into_iter()
+        .filter_map(|mut line| line.get_mut("tool").map(Value::take))
+        .collect();
+    assert_eq!(tools, ["run", "run"]);
 }
 
 #[tokio::test]

@@ -155,7 +155,7 @@ impl Leaky {
     }
 
     /// Has the secrets come back in every kind of message. All of it ends up in the inbox or the return value.
-    async fn exercise(&self, client: &Client) -> Value {
+    async fn exercise(&self, client: &Client, stranger: &Client) -> Value {
         let spill = &self.spill;
         for list in ["tools/list", "prompts/list", "resources/list", "resources/templates/list"] {
             assert_mentions(client.result(list, json!({})).await, "***");
@@ -184,8 +184,12 @@ impl Leaky {
             assert_mentions(client.run(tool, &[Step::Fail(error)]).await.error().await, "***");
         }
         let long = format!("{}{}", "x".repeat(185), secret("flag"));
-        for tool in ["refusing__run", "keyed__run", "bearing__run", "broken__run", &secret("flag"), &long] {
+        for tool in ["refusing__run", "keyed__run", "bearing__run", "broken__run"] {
             client.run(tool, &[]).await.error().await;
+        }
+        // A client gets its own words back, which leaves the log and the journal to be judged.
+        for tool in [secret("flag"), long] {
+            assert_eq!(stranger.run(&tool, &[]).await.error().await["code"], -32602);
         }
         json!([client.server, questions])
     }
@@ -196,7 +200,7 @@ async fn everything_from(mut gateway: Gateway, leaky: &Leaky) -> String {
     let (token, mut output) = (secret("auth-variable"), Vec::new());
     for profile in Profile::BOTH {
         let client = gateway.holder(&token, profile).await;
-        output.push(leaky.exercise(&client).await.to_string());
+        output.push(leaky.exercise(&client, &gateway.holder(&token, profile).await).await.to_string());
         output.push(Value::from(client.inbox.all()).to_string());
     }
     let client = gateway.holder(&token, Profile::LEGACY).await;

@@ -13,7 +13,7 @@ use crate::{Catalog, Fleet, Viewer, catalog::names, meta_tools::MetaTool, pool::
 pub struct Resolved {
     /// Where it goes, or why it goes nowhere.
     pub target: Found,
-    /// What the client called the target.
+    /// What the client called the target, or its upstream's own name for it if that one is down.
     pub asked_for: Option<Json>,
     /// Whether the client named the target itself, rather than through a meta-tool.
     pub direct: bool,
@@ -28,7 +28,7 @@ impl Fleet {
         if method == Method::Complete {
             return Box::pin(self.resolve_reference(viewer, params)).await;
         }
-        let asked_for = params.get(method.subject()).cloned();
+        let mut asked_for = params.get(method.subject()).cloned();
         let target = match (method, asked_for.as_ref().and_then(Json::string)) {
             (_, None) => Err(CallError::invalid_params(format_args!(
                 "{} needs the string parameter \"{}\"",
@@ -45,9 +45,21 @@ impl Fleet {
         {
             Ok((Some(tool), _)) => return Box::pin(tool.unwrap(self, viewer, params)).await,
             Ok((None, target)) => params.pin(method.subject(), target.name_json.clone()),
+            Err(CallError::Failed(failure)) if viewer.scope.is_none() => {
+                asked_for = asked_for.map(|name| self.own_name(&failure.upstream, &name).unwrap_or(name));
+            }
             Err(_) => {}
         }
         Resolved { target, asked_for, direct: true }
+    }
+
+    /// What an upstream that is down would call a tool or a prompt, so that the journal has one name for it.
+    fn own_name(&self, upstream: &str, name: &Json) -> Option<Json> {
+        let (config, name) = (self.config(), name.string()?);
+        let upstream = config.upstreams.iter().find(|other| other.name == upstream)?;
+        let renamed = upstream.tools.rename.iter().find(|(_, renamed)| **renamed == name);
+        let own = renamed.map(|(own, _)| own.as_str());
+        own.or_else(|| names::after_prefix(&upstream.prefix, &config.separator, &name)).map(Json::from)
     }
 
     async fn resolve_reference(&self, viewer: &Viewer, params: &mut Object) -> Resolved {

@@ -229,7 +229,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_binary_block_that_barely_fits_leaves_room_for_the_notice_alone() {
-        let image = json!({"type": "image", "mimeType": "image/png", "data": "A".repeat(850)});
+        let image = json!({"type": "image", "mimeType": "image/png", "data": "A".repeat(780)});
         let cut = first(1000, &json!({"content": [text(&"x".repeat(5000)), image]})).await;
         assert!(cut["content"][0]["text"].as_str().unwrap().starts_with("\n[truncated"), "{cut}");
     }

@@ -28,7 +28,7 @@ pub fn check(config: &Config, starts: &[FirstStart]) -> Vec<Finding> {
         findings.extend(rules.filter(|(_, rule)| !starts.iter().any(|start| covers(rule, start))).map(
             |(key, rule)| {
                 let problem =
-                    "matches nothing; use `upstream` or `upstream/tool`, with the upstream's own name for it";
+                    "matches nothing that is enabled; use `upstream` or `upstream/tool`, with the upstream's own name for it";
                 Finding::new(
                     "unmatched_policy",
                     format_args!("client `{name}`: `{rule}` in `{key}` {problem}"),

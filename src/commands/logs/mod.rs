@@ -6,7 +6,7 @@ mod filter;
 mod journal;
 mod stats;
 
-use std::{ops::ControlFlow, path::PathBuf, thread, time::Duration};
+use std::{ops::ControlFlow, path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 
@@ -46,6 +46,11 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Arguments) -> anyhow::Result<()> {
+    let advice = if file.is_some() {
+        "check the path"
+    } else {
+        "`portico serve` begins one at its first call or event"
+    };
     let path = match file {
         Some(path) => path,
         None => source.load_unserved()?.config.journal.file.context(
@@ -55,7 +60,7 @@ pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Argume
     let mut journal = Journal::open(path.clone())?;
     if !journal.exists() {
         let absence = format!("there is no journal at {}", path.display());
-        ensure!(follow, "{absence}; `portico serve` begins one at its first call or event");
+        ensure!(follow, "{absence}; {advice}");
         output::remark(format_args!("Waiting: {absence} yet."));
     }
 
@@ -78,7 +83,7 @@ pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Argume
     }
     loop {
         journal.read_on(|entry| if filter.admits(entry) { output::line(shown(entry)) } else { Ok(()) })?;
-        thread::sleep(POLL);
+        output::pause(POLL)?;
     }
 }
 

@@ -136,13 +136,12 @@ async fn following_finishes_a_half_written_line_and_loses_none_to_rotations() {
 
     fs::File::options().append(true).open(launch.path("j")).unwrap().write_all(rest.as_bytes()).unwrap();
     fs::rename(launch.path("j"), launch.path("j.2")).unwrap();
-    let launch = launch.file("j.1", calls([3])).file("j", calls([4]));
+    let _launch = launch.file("j.1", calls([3])).file("j", calls([4]));
     for expected in 2..=4 {
         assert_eq!(id(&follower.next().await), expected);
     }
 
     drop(follower.lines);
-    let _launch = launch.file("j", calls(4..=5));
     let output = within("the command to end", follower.process.wait_with_output()).await.unwrap();
     assert_eq!((output.status.code(), &*output.stderr), (Some(0), &[][..]));
 }

@@ -60,8 +60,10 @@ pub fn steady(launch: &Launch, text: &str) -> String {
 async fn every_command_has_examples_in_its_help() {
     let help = Printed::by(&Launch::command(&["--help"])).await;
     let listed = help.success().lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names: Vec<_> =
-        listed.map_while(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
+    let names: Vec<_> = listed
+        .map_while(|line| line.split([' ', ',']).find(|word| !word.is_empty()))
+        .filter(|name| *name != "help")
+        .collect();
     assert!(names.contains(&"import"), "{help}");
     for name in names {
         assert_mentions(Printed::by(&Launch::command(&[name, "--help"])).await.success(), "Examples:");

@@ -63,7 +63,7 @@ fn is_fingerprinted(name: &str) -> bool {
         .is_some_and(|(_, end)| end.len() == 8 && end.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-fn after_prefix<'a>(prefix: &str, separator: &str, name: &'a str) -> Option<&'a str> {
+pub fn after_prefix<'a>(prefix: &str, separator: &str, name: &'a str) -> Option<&'a str> {
     if prefix.is_empty() {
         return Some(name);
     }

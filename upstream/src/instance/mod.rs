@@ -11,7 +11,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use portico_config::{Config, UpstreamConfig};
+use portico_config::{Config, Launch, UpstreamConfig};
 use portico_protocol::{
     CallError, Caller, Capabilities, Client, Era, Event, Failure, ListKind, Object, Reason, redact::Redactor,
 };
@@ -142,7 +142,10 @@ impl Instance {
 
     /// Takes on new settings, and returns whether it has to start again. The fleet publishes the change.
     pub fn reconfigure(&self, settings: &Arc<Settings>) -> bool {
-        let relaunches = !settings.upstream.launches_like(&self.config());
+        // Whoever reloads may just have mended what made it fail.
+        let deserves_another_try = self.status.borrow().published.withdrawn
+            && !matches!(settings.upstream.launch, Launch::Blocked(_));
+        let relaunches = deserves_another_try || !settings.upstream.launches_like(&self.config());
         self.status.send_modify(|status| {
             self.settings.store(Arc::clone(settings));
             self.reshape(&mut status.published);
