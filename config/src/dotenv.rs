@@ -12,7 +12,7 @@ use std::{
 use crate::{Error, Process, Warning, document, locate, report::Place, variables::is_name};
 
 impl Process {
-    /// Adds the variables of an `--env-file` to those that are set already, which win.
+    /// Adds the variables of an `--env-file` to those that are set already, which win unless they are blank.
     ///
     /// # Errors
     ///
@@ -20,7 +20,10 @@ impl Process {
     pub fn read_env_file(&mut self, path: &Path) -> Result<Vec<Warning>, Error> {
         let (path, mut warnings) = (self.resolve(path), Vec::new());
         for (name, value) in parse(&path, &document::read(&path)?, &mut warnings)? {
-            self.variables.entry(name.into()).or_insert(value.into());
+            let current = self.variables.entry(name.into()).or_default();
+            if current.to_string_lossy().trim().is_empty() {
+                *current = value.into();
+            }
         }
         Ok(warnings)
     }

@@ -7,11 +7,14 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use portico_protocol::{printable, redact::Redactor};
 use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 
 const MAX_LINE: usize = 10_000;
+/// Less base64 than this turns up by chance.
+const MIN_ENCODED: usize = 6;
 
 pub struct Access {
     url: Url,
@@ -34,7 +37,8 @@ impl Access {
             token.is_none_or(|token| !token.contains(char::is_control)),
             "GATEWAY_TOKEN has a control character in it"
         );
-        let redactor = Redactor::new(token.map(str::to_owned).as_slice(), &[], &[], false)?;
+        let spellings = token.into_iter().flat_map(|token| in_base64(token).chain([token.to_owned()]));
+        let redactor = Redactor::new(&spellings.collect::<Vec<_>>(), &[], &[], false)?;
         Ok(Self { url, token: token.map(SecretString::from), redactor })
     }
 
@@ -59,6 +63,11 @@ impl Access {
         self.redactor.text(text)
     }
 
+    /// Whether these bytes hold the token, in any spelling that would be redacted.
+    pub fn is_revealed_by(&self, bytes: &[u8]) -> bool {
+        matches!(self.redact(&String::from_utf8_lossy(bytes)), Cow::Owned(_))
+    }
+
     /// Any text as one line that holds no token and cannot drive a terminal.
     pub fn line(&self, text: impl Display) -> String {
         printable(&self.redact(&text.to_string()), MAX_LINE).to_string()
@@ -68,4 +77,15 @@ impl Access {
     pub fn note(&self, text: impl Display) {
         drop(io::stderr().write_all(format!("portico: {}\n", self.line(text)).as_bytes()));
     }
+}
+
+/// A token inside longer base64, such as a Basic credential. It has three spellings, by where it starts in a
+/// group of three bytes. Each lacks the characters that it shares with its neighbours.
+fn in_base64(token: &str) -> impl Iterator<Item = String> {
+    let spelling = move |offset: usize| {
+        let shifted = " ".repeat(offset) + token;
+        let own = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        BASE64_STANDARD.encode(shifted).get(own).map(str::to_owned)
+    };
+    (0..3).filter_map(spelling).filter(|spelling| spelling.len() >= MIN_ENCODED)
 }

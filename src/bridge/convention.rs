@@ -78,7 +78,7 @@ impl<C: Convention> Service<Call> for Layered<C> {
 }
 
 /// Removes arguments, in any case of their letters: Go's decoder would take one for the other.
-fn discard(arguments: &mut Object, names: &[String]) {
+pub fn discard(arguments: &mut Object, names: &[String]) {
     for (name, value) in std::mem::take(arguments).iter() {
         if !names.iter().any(|filled| filled.eq_ignore_ascii_case(name)) {
             arguments.push(name, value.clone());

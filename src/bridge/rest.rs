@@ -50,11 +50,24 @@ impl Rest {
         self.get("/mcps").await
     }
 
+    async fn routes(&self) -> Result<Vec<Route>, Fault> {
+        let upstreams = self.upstreams().await?.get("mcps").and_then(Json::items).unwrap_or_default();
+        Ok(upstreams
+            .iter()
+            .filter_map(|upstream| Route::parse(&upstream.object()?.string("route")?))
+            .collect())
+    }
+
     pub async fn exposition(&self) -> Outcome {
         self.get("/startup-exposition").await
     }
 
     pub async fn tools(&self, route: &Route) -> Result<Vec<Tool>, Fault> {
+        // A relay's target would answer in the gateway's place. Any other wrong route gets a 404, which
+        // spares the rest a list that waits for every upstream.
+        if route.may_be_relayed() && !self.routes().await?.contains(route) {
+            return Err(failed!("Unknown route: {route}. list_mcps shows the routes."));
+        }
         let definitions = definitions(&self.get(&format!("{route}/tools")).await?)?;
         let tool = |definition: Object| {
             Some(Tool::new(route.clone(), definition.string("name")?.into(), definition))
@@ -113,7 +126,11 @@ impl Rest {
             error.and_then(|error| Some(format!(": {}", error.string("message")?))).unwrap_or_default();
         let answer = format!("It answered {status}{cause}");
         match (status.as_u16(), self.access.token()) {
-            (401 | 403, None) => Fault::Unauthorized(format!(
+            // A token may not help: it is also the answer to a host name that is not allowed.
+            (403, None) => Fault::Unauthorized(format!(
+                "The gateway refused access. {answer} (GATEWAY_TOKEN is not set, so no token was sent)"
+            )),
+            (401, None) => Fault::Unauthorized(format!(
                 "The token is missing: the gateway wants one, and GATEWAY_TOKEN is not set. {answer}"
             )),
             (401 | 403, Some(_)) => {

@@ -1,6 +1,12 @@
 //! The bridge's settings, which are all environment variables.
 
-use std::{env, ffi::OsStr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
@@ -21,22 +27,30 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn read(process: Process) -> anyhow::Result<Self> {
+    pub fn read(process: Process, env_file: Option<&Path>) -> anyhow::Result<Self> {
         let variables = Variables(Arc::new(process));
         let url =
             variables.text("GATEWAY_URL")?.context("GATEWAY_URL is not set; it says where the gateway is")?;
         let watch_dir =
-            variables.text("GATEWAY_WATCH_DIR")?.map(|folder| variables.0.resolve(folder.as_ref()));
+            (variables.text("GATEWAY_WATCH_DIR")?.map(|folder| variables.0.resolve(folder.as_ref())))
+                .or_else(|| Some(variables.0.state_dir.as_ref()?.join("portico").join("watch")));
+        let reserved = env_file.map(|path| variables.0.resolve(path)).into_iter().chain(watch_dir.clone());
         Ok(Self {
-            access: Arc::new(Access::new(url, variables.text("GATEWAY_TOKEN")?)?),
+            access: Arc::new(Access::new(without_endpoint(url), variables.text("GATEWAY_TOKEN")?)?),
             reading: variables.confinement("GATEWAY_INLINE_ROOTS", "GATEWAY_INLINE_EXTENSIONS")?,
-            writing: variables
-                .confinement("GATEWAY_INLINE_WRITE_ROOTS", "GATEWAY_INLINE_WRITE_EXTENSIONS")?,
+            writing: Confinement {
+                reserved: reserved.collect(),
+                ..variables.confinement("GATEWAY_INLINE_WRITE_ROOTS", "GATEWAY_INLINE_WRITE_EXTENSIONS")?
+            },
             commands: variables.permission()?,
-            watch_dir: watch_dir
-                .or_else(|| Some(variables.0.state_dir.as_ref()?.join("portico").join("watch"))),
+            watch_dir,
         })
     }
+}
+
+/// The URL that people have at hand is the one for MCP clients. A host may be called `mcp` too.
+fn without_endpoint(url: &str) -> &str {
+    url.trim_end_matches('/').strip_suffix("/mcp").filter(|base| !base.ends_with('/')).unwrap_or(url)
 }
 
 struct Variables(Arc<Process>);
@@ -77,6 +91,7 @@ impl Variables {
             endings: if extensions.contains(&"*") { Vec::new() } else { endings.collect() },
             extensions_variable,
             max_bytes,
+            reserved: Vec::new(),
         })
     }
 
@@ -102,5 +117,19 @@ impl Variables {
             deadline,
             launch_dir: self.0.working_dir.clone(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_last_segment_called_mcp_is_dropped() {
+        let urls = ["http://gw/mcp/", "http://gw/mcp/mcp", "http://mcp", "http://gw/my-mcp"];
+        assert_eq!(
+            urls.map(without_endpoint),
+            ["http://gw", "http://gw/mcp", "http://mcp", "http://gw/my-mcp"]
+        );
     }
 }

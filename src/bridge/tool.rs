@@ -16,6 +16,11 @@ impl Route {
         let climbs = path.split('/').any(|segment| matches!(segment, "" | "." | ".."));
         (is_plain && !climbs).then(|| Self(format!("/{path}")))
     }
+
+    /// Whether it could be a path on the relay of a shorter route.
+    pub fn may_be_relayed(&self) -> bool {
+        self.0.split('/').skip(2).any(|segment| segment == "http")
+    }
 }
 
 impl fmt::Display for Route {

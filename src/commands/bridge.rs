@@ -2,10 +2,12 @@
 
 use std::{io, path::PathBuf, time::Duration};
 
-use futures_util::future::select_all;
 use portico_config::Process;
 
-use crate::bridge::{self, Settings};
+use crate::{
+    bridge::{self, Settings},
+    signals,
+};
 
 const LAST_TASKS: Duration = Duration::from_millis(250);
 
@@ -34,8 +36,8 @@ pub struct Arguments {
 
 pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
     let mut process = Process::current()?;
-    let warnings = env_file.map(|path| process.read_env_file(&path)).transpose()?;
-    let settings = Settings::read(process)?;
+    let warnings = env_file.as_ref().map(|path| process.read_env_file(path)).transpose()?;
+    let settings = Settings::read(process, env_file.as_deref())?;
     for warning in warnings.iter().flatten() {
         settings.access.note(warning);
     }
@@ -55,15 +57,10 @@ pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
 }
 
 async fn stop_signal() -> io::Result<()> {
-    #[cfg(unix)]
-    let mut streams = {
-        use tokio::signal::unix::{SignalKind, signal};
-        // A hang-up is how the bridge learns that the agent's terminal was closed.
-        [signal(SignalKind::hangup())?, signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]
-    };
-    #[cfg(windows)]
-    let mut streams = [tokio::signal::windows::ctrl_c()?];
-
-    select_all(streams.iter_mut().map(|stream| Box::pin(stream.recv()))).await;
-    Ok(())
+    // The bridge has nothing to reload. A hang-up is how it learns that the agent's terminal was closed.
+    let (mut stops, mut hangups) = (signals::to_stop()?, signals::to_reload()?);
+    tokio::select! {
+        _ = stops.recv() => Ok(()),
+        Some(()) = hangups.recv() => Ok(()),
+    }
 }

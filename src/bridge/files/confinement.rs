@@ -13,6 +13,7 @@ use cap_std::{
 use portico_config::Process;
 
 use super::folder::Folder;
+use crate::bridge::watch;
 
 pub struct Confinement {
     /// Gives relative paths and `~` their meaning.
@@ -23,6 +24,8 @@ pub struct Confinement {
     pub endings: Vec<String>,
     pub extensions_variable: &'static str,
     pub max_bytes: u64,
+    /// The bridge's own files and folders. Whoever could write there could choose where the token goes.
+    pub reserved: Vec<PathBuf>,
 }
 
 impl Confinement {
@@ -31,6 +34,10 @@ impl Confinement {
         // Both names count, or a link would lend any file an extension.
         self.check_extension(given)?;
         self.check_extension(&inside)?;
+        // That of another bridge holds a token that this one would not recognise.
+        if watch::is_watch_file(&inside) {
+            return Err(io::Error::other("it is a watch file, which holds a token"));
+        }
         // Opening a device may itself do something, so it is looked at first. The second look is at
         // what was really opened.
         check_regular(&root.metadata(&inside)?)?;
@@ -49,8 +56,10 @@ impl Confinement {
     /// Opens a folder, and makes it first if it is not there.
     pub fn folder(&self, given: &Path) -> io::Result<Folder> {
         let (root, inside) = self.enter(given)?;
+        let path = self.process.resolve(given);
+        self.check_unreserved(&path)?;
         root.create_dir_all(&inside)?;
-        Ok(Folder { handle: root.open_dir(inside)?, path: self.process.resolve(given) })
+        Ok(Folder { handle: root.open_dir(inside)?, path })
     }
 
     /// The root that a path is in, and the way from there. Resolving the path only picks the root: it is
@@ -60,15 +69,28 @@ impl Confinement {
         if self.roots.is_empty() {
             return Err(io::Error::other(format!("{variable} is not set, so no folder is open to tools")));
         }
-        let found = resolved(&self.process.resolve(given)).and_then(|path| {
-            let mut roots = self.roots.iter().filter_map(|root| root.canonicalize().ok());
-            roots.find_map(|root| Some((Path::new(".").join(path.strip_prefix(&root).ok()?), root)))
-        });
-        let (inside, root) = found.ok_or_else(|| {
+        let outside = || {
             let roots: Vec<_> = self.roots.iter().map(|root| root.to_string_lossy()).collect();
             io::Error::other(format!("it is outside {variable} ({})", roots.join(", ")))
+        };
+        let path = resolved(&self.process.resolve(given)).ok_or_else(outside)?;
+        let roots = self.roots.iter().filter_map(|root| resolved(root));
+        let around =
+            roots.filter_map(|root| Some((Path::new(".").join(path.strip_prefix(&root).ok()?), root)));
+        // A root that is missing must not hide another that is there.
+        let (inside, root) = around.min_by_key(|(_, root)| !root.is_dir()).ok_or_else(outside)?;
+        let handle = Dir::open_ambient_dir(&root, ambient_authority()).map_err(|error| {
+            io::Error::other(format!("the folder {} in {variable} cannot be opened: {error}", root.display()))
         })?;
-        Ok((Dir::open_ambient_dir(root, ambient_authority())?, inside))
+        Ok((handle, inside))
+    }
+
+    pub fn check_unreserved(&self, path: &Path) -> io::Result<()> {
+        let mut reserved = self.reserved.iter().filter_map(|reserved| resolved(reserved));
+        if resolved(path).is_some_and(|path| reserved.any(|reserved| path.starts_with(reserved))) {
+            return Err(io::Error::other("GATEWAY_WATCH_DIR and the --env-file are closed to tools"));
+        }
+        Ok(())
     }
 
     pub fn check_extension(&self, path: &Path) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! Files out: the blobs from a tool that declares `<x>_path` and `<x>_relay` go to a folder, not to the agent.
 
-use std::{io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use portico_protocol::{Json, Object, translate::text_block};
 use tower::ServiceExt;
 
@@ -32,7 +32,13 @@ impl Convention for FilesOut {
     async fn call(self: Arc<Self>, mut call: Call, inner: Calls) -> Outcome {
         let (tool, mut asked) = (Arc::clone(&call.tool), Vec::new());
         for stem in tool.paired_with("relay") {
-            asked.extend(take_path(&mut call.arguments, stem)?.map(|path| (stem, path)));
+            let path = take_path(&mut call.arguments, stem)?;
+            // The path of a file in has been taken already.
+            let is_file_in = tool.declares(&format!("{stem}_content"));
+            if path.is_none() && !is_file_in && tool.requires(&format!("{stem}_path")) {
+                return Err(failed!("{stem}_path is required: the path of a folder on this machine."));
+            }
+            asked.extend(path.map(|path| (stem, path)));
         }
         let Some((stem, path)) = asked.pop() else { return inner.oneshot(call).await };
         if let Some((other, _)) = asked.pop() {
@@ -59,6 +65,7 @@ impl FilesOut {
     /// Puts an account of what became of each blob in its place.
     fn unload(&self, mut result: Object, destination: &Destination, tool: &Tool) -> Object {
         let Some(mut content) = result.get("content").and_then(Json::items) else { return result };
+        let mut accounts = HashMap::new();
         for block in &mut content {
             let Some(resource) = block.object().and_then(|block| block.object("resource")) else { continue };
             let Some(blob) = resource.get("blob").filter(|blob| **blob != Json::NULL) else { continue };
@@ -71,17 +78,46 @@ impl FilesOut {
                 }
             };
             self.access.note(format_args!("{account} for {tool}"));
-            *block = text_block(&self.access.line(format_args!("The bridge {account}."))).into();
+            let account = self.access.line(format_args!("The bridge {account}."));
+            *block = text_block(&account).into();
+            accounts
+                .extend(blob.read::<String>().filter(|blob| !blob.is_empty()).map(|blob| (blob, account)));
+        }
+        // Some SDKs repeat the content there unasked.
+        if let Some(structured) = result.get("structuredContent").filter(|_| !accounts.is_empty()) {
+            result.set("structuredContent", replaced(structured, &accounts));
         }
         result.with("content", Json::array(content))
     }
 
     fn save(&self, name: &str, blob: &Json, destination: &Destination) -> io::Result<usize> {
         self.allowed.check_extension(name.as_ref())?;
-        let contents = blob.string().and_then(|blob| BASE64_STANDARD.decode(&*blob).ok());
-        let contents = contents.ok_or_else(|| io::Error::other("its blob is not base64"))?;
+        self.allowed.check_unreserved(&destination.folder.path.join(name))?;
+        let contents = decoded(blob).ok_or_else(|| io::Error::other("its blob is not base64"))?;
         self.allowed.check_size(&contents)?;
         destination.folder.save(name, &contents, destination.overwrite)?;
         Ok(contents.len())
+    }
+}
+
+/// Encoders differ on wrapping lines and on padding.
+fn decoded(blob: &Json) -> Option<Vec<u8>> {
+    let unwrapped: String = blob.string()?.split_ascii_whitespace().collect();
+    BASE64_STANDARD_NO_PAD.decode(unwrapped.trim_end_matches('=')).ok()
+}
+
+/// A value with these strings exchanged, however deep they lie.
+fn replaced(value: &Json, strings: &HashMap<String, String>) -> Json {
+    if let Some(text) = value.string() {
+        strings.get(&*text).map_or_else(|| value.clone(), Json::of)
+    } else if let Some(mut members) = value.object() {
+        for (_, member) in members.iter_mut() {
+            *member = replaced(member, strings);
+        }
+        members.into()
+    } else if let Some(items) = value.items() {
+        Json::array(items.iter().map(|item| replaced(item, strings)))
+    } else {
+        value.clone()
     }
 }

@@ -13,7 +13,7 @@ use super::confinement::check_regular;
 /// A folder that is held open, so that what happens to its path during a call changes nothing.
 pub struct Folder {
     pub handle: Dir,
-    /// For messages only.
+    /// Never opened again.
     pub path: PathBuf,
 }
 

@@ -44,6 +44,9 @@ impl FilesIn {
             let path = Path::new(&given);
             let contents =
                 self.allowed.read(path).map_err(|error| failed!("Cannot read {given}: {error}."))?;
+            if self.access.is_revealed_by(&contents) {
+                return Err(failed!("Cannot send {given}: it holds the gateway's token."));
+            }
             let whole = self.allowed.process.resolve(path);
             self.access.note(format_args!("read {} ({} bytes) for {tool}", whole.display(), contents.len()));
 

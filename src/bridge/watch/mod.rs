@@ -11,14 +11,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use portico_protocol::{Json, printable, translate::text_result};
+use portico_protocol::{Json, Object, printable, translate::text_block};
 use tower::ServiceExt;
 
-pub use self::watcher::follow;
 use self::{
     file::{Claim, Spec, Watch},
     shelf::Shelf,
 };
+pub use self::{shelf::is_watch_file, watcher::follow};
 use super::{
     access::Access,
     convention::{Call, Calls, Convention, addressed},
@@ -55,9 +55,13 @@ impl Convention for Watching {
         })?;
         let watch = Watch { access: Arc::clone(&self.access), route: tool.route.clone(), spec };
         let advice = self
-            .activate(&watch)
+            .activate(watch)
             .map_err(|error| failed!("Cannot keep a watch file in GATEWAY_WATCH_DIR: {error}."))?;
-        Ok(text_result(&advice))
+        // Files are not the watch's to drop: the layer outside saves them, or else the agent gets them.
+        let mut content = result.get("content").and_then(Json::items).unwrap_or_default();
+        content.retain(|block| block.object().is_some_and(|block| block.get("resource").is_some()));
+        content.insert(0, text_block(&advice).into());
+        Ok(Object::new().with("content", Json::array(content)))
     }
 }
 
@@ -71,17 +75,21 @@ impl Watching {
     }
 
     /// Returns what the agent should do next.
-    fn activate(&self, watch: &Watch) -> io::Result<String> {
+    fn activate(&self, mut watch: Watch) -> io::Result<String> {
         let shelf =
             self.shelf.as_ref().ok_or_else(|| io::Error::other("it is not set, and the user has no home"))?;
         let mut shelf = shelf.lock();
-        let path = shelf.place_for(watch)?;
-        let description = printable(&watch.spec.description, MAX_DESCRIPTION);
+        let path = shelf.place_for(&watch)?;
+        let description = printable(&watch.spec.description, MAX_DESCRIPTION).to_string();
         let Some(_claim) = Claim::take(&path)? else {
             return Ok(format!(
                 "A watcher is already running for this, and keeps its place. Do not start another.\n\ndescription: {description}"
             ));
         };
+        // The tool's new cursor would skip what has happened since the last watcher stopped.
+        if let Ok(saved) = Watch::load(&path) {
+            watch.spec.cursor = saved.spec.cursor;
+        }
         watch.save(&path)?;
         self.access.note(format_args!("wrote the watch file {} for {}", path.display(), watch.route));
         let (binary, file) = (quoted(&std::env::current_exe()?), quoted(&path));

@@ -4,11 +4,12 @@
 //! and the bridge holds a claim on that id. An id that can be claimed is that of a bridge that was killed.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
 };
 
-use portico_protocol::{Object, random_id};
+use portico_protocol::{Json, Object, random_id};
 
 use super::file::{Claim, Watch};
 use crate::bridge::tool::Route;
@@ -21,7 +22,7 @@ pub struct Shelf {
     /// Taken for the first watch, since most bridges never have one.
     owner: Option<(String, Claim)>,
     /// What each file polls, by its number.
-    polls: Vec<(Route, String, Object)>,
+    polls: Vec<(Route, String, Json)>,
 }
 
 impl Shelf {
@@ -45,7 +46,7 @@ impl Shelf {
                 self.owner.insert((owner, claim))
             }
         };
-        let poll = (watch.route.clone(), watch.spec.tool.clone(), watch.spec.arguments.clone());
+        let poll = (watch.route.clone(), watch.spec.tool.clone(), sorted(&watch.spec.arguments.to_json()));
         let number = self.polls.iter().position(|known| *known == poll).unwrap_or(self.polls.len());
         if number == MAX_WATCHES {
             return Err(io::Error::other(format!("a bridge keeps at most {MAX_WATCHES}")));
@@ -61,6 +62,23 @@ impl Drop for Shelf {
         if let Some((owner, _)) = &self.owner {
             remove(&self.folder, owner);
         }
+    }
+}
+
+pub fn is_watch_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+}
+
+/// A value with the members of its objects in order, since some servers write them in any.
+fn sorted(value: &Json) -> Json {
+    if let Some(members) = value.object() {
+        let mut ordered = Object::new();
+        for (name, member) in members.iter().collect::<BTreeMap<_, _>>() {
+            ordered.push(name, sorted(member));
+        }
+        ordered.into()
+    } else {
+        value.items().map_or_else(|| value.clone(), |items| Json::array(items.iter().map(sorted)))
     }
 }
 

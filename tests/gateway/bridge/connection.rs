@@ -76,6 +76,8 @@ async fn the_url_may_have_a_path_prefix() {
     let gateway = Gateway::start(config).await;
     let bridge = Machine::new(&gateway.url("/gate/")).bridge().await;
     assert_eq!(text(&bridge.call(json!({})).await), "up");
+    let endpoint = Machine::new(&gateway.url("/gate/mcp")).bridge().await;
+    assert_eq!(text(&endpoint.call(json!({})).await), "up");
     let astray = Machine::new(&gateway.url("/other")).bridge().await;
     assert_fails(&astray.tool("list_mcps", json!({})).await, "404");
 }
@@ -105,4 +107,27 @@ async fn a_tool_whose_definition_cannot_be_had_is_not_called() {
     assert_fails(&by_route, "503");
     assert_fails(&direct, "no JSON object");
     assert!(calls.all().is_empty());
+}
+
+#[tokio::test]
+async fn a_403_is_not_put_down_to_a_missing_token() {
+    let body = json!({"error": {"message": "Host not allowed"}}).to_string();
+    let (url, _server) = mock(Router::new().fallback(async || (StatusCode::FORBIDDEN, body))).await;
+    let result = Machine::new(&url).unset("GATEWAY_TOKEN").bridge().await.call(json!({})).await;
+    assert_fails(&result, "The gateway refused access. It answered 403 Forbidden: Host not allowed");
+}
+
+#[tokio::test]
+async fn a_path_on_a_relay_is_no_route_though_a_route_may_look_like_one() {
+    let visits = Record::default();
+    let seen = visits.clone();
+    let (target, _target) = mock(Router::new().fallback(async move || seen.push(()))).await;
+    let rig = Rig::start(Script::remote("up"), json!({"route": "/a/http", "relay_url": target})).await;
+    let bridge = rig.machine().bridge().await;
+    for route in ["/a/http/http", "/a/http/http/x"] {
+        let result = bridge.tool("call_tool", json!({"route": route, "tool_name": "run"})).await;
+        assert_fails(&result, "Unknown route");
+    }
+    assert!(visits.all().is_empty());
+    assert_mentions(text(&bridge.tool("list_tools", json!({"route": "/a/http"})).await), "inputSchema");
 }

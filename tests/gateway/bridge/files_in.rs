@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::rig::{Rig, assert_fails, declaring, text};
+use super::rig::{Rig, TOKEN, assert_fails, declaring, text};
 use crate::{
     fixture::{Script, tool},
     harness::{assert_mentions, until},
@@ -19,7 +19,9 @@ async fn the_file_goes_in_place_of_its_path_and_of_whatever_the_agent_made_up() 
     let bridge = machine.bridge().await;
     assert_eq!(bridge.shown().await, declaring(&["doc_path", "note"], &["note"]));
     bridge
-        .call_both_ways(json!({"doc_path": "in/a.bin", "doc_content": "x", "DOC_NAME": "x", "note": 1}))
+        .call_both_ways(
+            json!({"doc_path": "in/a.bin", "doc_content": "x", "DOC_NAME": "x", "DOC_PATH": "x", "note": 1}),
+        )
         .await;
     assert_eq!(rig.sent(), vec![json!({"note": 1, "doc_content": "AP8Q", "doc_name": "a.bin"}); 2]);
     assert_mentions(bridge.process.logged("read ").await, "in/a.bin (3 bytes) for run on /up");
@@ -116,4 +118,16 @@ async fn a_definition_that_changed_since_it_was_listed_is_the_one_that_counts() 
     bridge.call_both_ways(json!({"doc_path": "a"})).await;
     assert_eq!(rig.sent(), vec![json!({"doc_content": "YQ==", "doc_name": "a"}); 2]);
     bridge.client.notified("notifications/tools/list_changed").await;
+}
+
+#[tokio::test]
+async fn a_file_that_holds_a_token_is_not_sent() {
+    let rig = Rig::of(upload()).await;
+    let machine = (rig.machine().env("GATEWAY_INLINE_ROOTS", "."))
+        .file("bridge.env", [b"\xff\nGATEWAY_TOKEN=", TOKEN.as_bytes()].concat())
+        .file("portico-watch-other.0.json", "{}");
+    let bridge = machine.bridge().await;
+    assert_fails(&bridge.call(json!({"doc_path": "bridge.env"})).await, "holds the gateway's token");
+    assert_fails(&bridge.call(json!({"doc_path": "portico-watch-other.0.json"})).await, "a watch file");
+    assert!(rig.sent().is_empty());
 }

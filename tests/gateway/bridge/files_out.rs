@@ -6,14 +6,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::rig::{Machine, Rig, assert_fails, declaring, text, upstream};
-use crate::harness::{assert_mentions, assert_omits};
+use crate::harness::{Profile, assert_mentions, assert_omits};
 
 const PARAMETERS: [&str; 3] = ["to_path", "to_relay", "to_overwrite"];
 
 /// A tool that returns the blocks in its `content` argument.
 async fn start(parameters: &[&str], settings: Value) -> (Rig, Machine) {
-    let script =
-        upstream(declaring(parameters, &["to_path"]), |given| Some(json!({"content": given["content"]})));
+    let script = upstream(declaring(parameters, &[]), |given| Some(json!({"content": given["content"]})));
     let rig = Rig::start(script, settings).await;
     let machine = rig.machine().file("out/old.txt", "old").env("GATEWAY_INLINE_WRITE_ROOTS", "out");
     (rig, machine)
@@ -27,7 +26,7 @@ fn file(name: &str, contents: &str) -> Value {
 async fn blobs_are_written_to_a_new_folder_and_replaced_by_an_account() {
     let (rig, machine) = start(&PARAMETERS, json!({})).await;
     let bridge = machine.bridge().await;
-    assert_eq!(bridge.shown().await, declaring(&["to_path", "to_overwrite"], &["to_path"]));
+    assert_eq!(bridge.shown().await["inputSchema"]["properties"], json!({"to_path": {}, "to_overwrite": {}}));
     let content = json!([file("a.txt", "one"), {"type": "text", "text": "kept"}, file("b é.txt", "two")]);
     let arguments =
         json!({"to_path": "out/new/er", "to_relay": false, "to_overwrite": true, "content": content});
@@ -133,4 +132,70 @@ async fn the_gateways_truncation_leaves_a_blob_whole() {
     let result = machine.bridge().await.call(json!({"to_path": "out", "content": content})).await;
     assert_mentions(text(&result), "[truncated by portico");
     assert_eq!(machine.read("out/a.txt"), long);
+}
+
+#[tokio::test]
+async fn a_path_that_the_tool_requires_must_be_given() {
+    let rig = Rig::of(declaring(&PARAMETERS, &["to_path"])).await;
+    assert_fails(&rig.machine().bridge().await.call(json!({})).await, "to_path is required");
+    assert!(rig.sent().is_empty());
+}
+
+#[tokio::test]
+async fn a_root_that_is_missing_is_named_as_the_cause() {
+    let (_rig, machine) = start(&PARAMETERS, json!({})).await;
+    let bridge = machine.env("GATEWAY_INLINE_WRITE_ROOTS", "absent:out/new:out").bridge().await;
+    let why = "absent in GATEWAY_INLINE_WRITE_ROOTS cannot be opened: No such file";
+    assert_fails(&bridge.call(json!({"to_path": "absent/sub"})).await, why);
+    let result = bridge.call(json!({"to_path": "out/new", "content": [file("a", "a")]})).await;
+    assert_mentions(text(&result), "The bridge wrote");
+}
+
+#[tokio::test]
+async fn the_watch_folder_and_the_env_file_are_not_written() {
+    let (_rig, machine) = start(&PARAMETERS, json!({})).await;
+    let machine =
+        machine.file("out/e.env", "A=1").link("out/door", "out").env("GATEWAY_WATCH_DIR", "out/watch");
+    let bridge = machine.portico(&["bridge", "--env-file", "out/e.env"]).connect(Profile::LEGACY).await;
+    for (folder, name) in
+        [("out/watch", "a"), ("out/door/watch", "a"), ("out", "e.env"), ("out/door", "e.env")]
+    {
+        let arguments = json!({"to_path": folder, "to_overwrite": true, "content": [file(name, "x")]});
+        assert_fails(&bridge.call(arguments).await, "closed to tools");
+    }
+    assert_eq!(machine.names_in("out"), ["door", "e.env", "old.txt"]);
+    assert_eq!(machine.read("out/e.env"), "A=1");
+}
+
+/// A bridge that may write in its launch folder, to a tool that returns this.
+async fn returning(result: Value) -> (Rig, Machine) {
+    let tool = declaring(&["to_path", "to_relay", "_gateway_watch"], &[]);
+    let rig = Rig::start(upstream(tool, move |_| Some(result.clone())), json!({})).await;
+    let machine = rig.machine().env("GATEWAY_INLINE_WRITE_ROOTS", ".");
+    (rig, machine)
+}
+
+#[tokio::test]
+async fn a_blob_may_be_wrapped_or_unpadded_and_leaves_the_structured_content_too() {
+    for blob in ["Zm91\r\ncg==\n", "Zm91cg"] {
+        let block = json!({"type": "resource", "resource": {"uri": "up://f", "name": "a", "blob": blob}});
+        let structured = |data: &str| json!({"files": [{"data": data, "name": "a", "size": 4}]});
+        let (_rig, machine) =
+            returning(json!({"content": [block], "structuredContent": structured(blob)})).await;
+        let result = machine.bridge().await.call(json!({"to_path": "out"})).await;
+        assert_eq!(machine.read("out/a"), "four");
+        assert_eq!(result["structuredContent"], structured(text(&result)));
+    }
+}
+
+#[tokio::test]
+async fn files_that_come_with_a_watch_are_kept() {
+    let result = json!({"content": [file("a", "one")], "_meta": {"gateway/watch": {"tool": "run"}}});
+    let (_rig, machine) = returning(result).await;
+    let bridge = machine.bridge().await;
+    let result = bridge.call(json!({"to_path": "out"})).await;
+    assert_mentions(text(&result), "Monitor");
+    assert_mentions(&result["content"][1], "The bridge wrote");
+    assert_eq!(machine.read("out/a"), "one");
+    assert_eq!(bridge.call(json!({})).await["content"][1], file("a", "one"));
 }

@@ -42,6 +42,9 @@ async fn a_dotenv_counts_only_when_it_is_named_and_the_environment_beats_it() {
     assert_eq!(text(&named.call(json!({})).await), "up");
     assert_eq!(rig.sent()[1]["_gateway_exec"]["version"], 1);
 
+    let blank = machine.clone().env("GATEWAY_TOKEN", "").portico(&["--mcp", "--env-file", ".env"]);
+    assert_eq!(text(&blank.connect(Profile::LEGACY).await.call(json!({})).await), "up");
+
     let mut missing = machine.portico(&["bridge", "--env-file", "absent.env"]);
     assert_eq!(missing.exited().await.code(), Some(1));
     missing.logged("absent.env").await;

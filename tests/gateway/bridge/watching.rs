@@ -225,3 +225,17 @@ async fn trouble_is_announced_once_and_so_is_recovery() {
         assert_eq!(printed[1..], ["[portico] The watch is working again.", "event"]);
     }
 }
+
+#[tokio::test]
+async fn activating_again_keeps_the_saved_cursor_whatever_the_order_of_the_arguments() {
+    let (rig, _) = start(watchable()).await;
+    let bridge = rig.machine().bridge().await;
+    let file = async |arguments: Value, cursor: u64| {
+        let spec = json!({"tool": "run", "arguments": arguments, "cursor": cursor});
+        file_of(text(&bridge.call(json!({"spec": spec})).await))
+    };
+    let first = file(json!({"a": 1, "b": [{"c": 2, "d": 3}]}), 1).await;
+    assert_eq!(file(json!({"b": [{"d": 3, "c": 2}], "a": 1}), 9).await, first);
+    assert_ne!(file(json!({"a": 2}), 9).await, first);
+    assert_eq!(serde_json::from_slice::<Value>(&std::fs::read(first).unwrap()).unwrap()["cursor"], 1);
+}
