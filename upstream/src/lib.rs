@@ -33,3 +33,5 @@ pub use roster::Turnover;
 pub use router::Router;
 pub use survey::{FirstStart, Offer, Tool, candidates};
 pub use viewer::Viewer;
+#[cfg(target_os = "linux")]
+pub use wire::lifeline::Lifeline;

@@ -9,7 +9,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use portico_protocol::{Json, Object};
 use tower::ServiceExt;
 
-use self::step::Step;
+use self::{output::Budget, step::Step};
 use super::{
     access::Access,
     convention::{Call, Calls, Convention, addressed},
@@ -42,7 +42,20 @@ impl Convention for Commands {
         vec![PARAMETER.into()]
     }
 
-    async fn call(self: Arc<Self>, mut call: Call, inner: Calls) -> Outcome {
+    async fn call(self: Arc<Self>, call: Call, inner: Calls) -> Outcome {
+        let mut ran = 0;
+        let outcome = self.rounds(call, inner, &mut ran).await;
+        // An agent that takes a failure to mean that nothing happened would have it all run again.
+        outcome.map_err(|fault| match ran {
+            0 => fault,
+            1 => failed!("1 command had already run on this machine when the call failed. {fault}"),
+            _ => failed!("{ran} commands had already run on this machine when the call failed. {fault}"),
+        })
+    }
+}
+
+impl Commands {
+    async fn rounds(&self, mut call: Call, inner: Calls, ran: &mut usize) -> Outcome {
         let offer = Object::new()
             .with("version", 1)
             .with("cwd", &*self.permission.launch_dir.to_string_lossy())
@@ -58,13 +71,11 @@ impl Convention for Commands {
             if rounds.next().is_none() {
                 return Err(broken(format!("it still asks for commands after {MAX_ROUNDS} rounds")));
             }
-            let continuation = self.round(&request, &call.tool).await?;
+            let continuation = self.round(&request, &call.tool, ran).await?;
             call.arguments.set(PARAMETER, offer.clone().with("continuation", continuation));
         }
     }
-}
 
-impl Commands {
     fn check(&self, route: &Route) -> Result<(), Fault> {
         let refused =
             |reason| failed!("{route} asked to run commands on this machine, and none was run: {reason}.");
@@ -79,7 +90,7 @@ impl Commands {
         }
     }
 
-    async fn round(&self, request: &Json, tool: &Tool) -> Outcome {
+    async fn round(&self, request: &Json, tool: &Tool, ran: &mut usize) -> Outcome {
         let request = request.object().unwrap_or_default();
         let (Some(id), Some(steps)) = (request.get("id"), request.get("steps").and_then(Json::items)) else {
             return Err(broken(format!("{REQUEST} needs an \"id\" and an array of \"steps\"")));
@@ -94,10 +105,11 @@ impl Commands {
         };
         let prepared: Vec<_> = steps.iter().map(prepare).collect::<Result<_, Fault>>()?;
 
-        let mut results = Vec::new();
+        let (mut results, mut budget) = (Vec::new(), Budget::of_a_round());
         for (command, step) in prepared {
             self.access.note(format_args!("running {step} for {tool}"));
-            let report = process::run(command, self.permission.deadline, &self.access).await;
+            let report = process::run(command, self.permission.deadline, &self.access, &mut budget).await;
+            *ran += usize::from(report.has_run);
             results.push(Json::of(&report));
             if report.code != 0 {
                 break;

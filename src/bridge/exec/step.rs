@@ -34,11 +34,14 @@ impl Step {
     }
 
     pub fn command(&self, launch_dir: &Path, access: &Access) -> Result<Command, Fault> {
+        let folder = launch_dir.join(self.cwd.as_deref().unwrap_or_default());
+        // A tool may build on the `cwd` that it was offered. Any other absolute path is of another machine.
+        if !folder.starts_with(launch_dir) {
+            return Err(broken("a step's \"cwd\" must be relative to the launch folder".into()));
+        }
         let mut command = Command::new(&self.command);
         // A step that needs the token says so.
-        command
-            .env_remove("GATEWAY_TOKEN")
-            .current_dir(launch_dir.join(self.cwd.as_deref().unwrap_or_default()));
+        command.env_remove("GATEWAY_TOKEN").current_dir(folder);
         for argument in self.args.iter().flatten() {
             command.arg(substitute(argument, access)?);
         }

@@ -2,10 +2,15 @@
 
 use std::fs;
 
+use axum::{
+    Router,
+    body::{Body, to_bytes},
+    routing::get,
+};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::rig::{Bridge, Machine, Rig, TOKEN, assert_fails, declaring, saying, text, upstream};
+use super::rig::{Bridge, Machine, Rig, TOKEN, assert_fails, declaring, mock, saying, text, upstream};
 use crate::harness::{Gateway, assert_mentions, is_running, merged, until};
 
 const CUT: &str = "\n[sortie tronquée à 1048576 octets]";
@@ -119,11 +124,13 @@ async fn output_is_cut_at_a_mebibyte_between_characters_and_leaves_no_part_of_th
     let machine = machine
         .file("exact", filler(0))
         .file("letter", filler(1) + "é" + &filler(0))
+        .file("binary", vec![0xFF; 1 << 19])
         .file("token", filler(10) + TOKEN);
     let bridge = machine.bridge().await;
     for (script, stream, expected) in [
         ("cat exact", "stdout", filler(0)),
         ("cat letter >&2", "stderr", filler(1) + CUT),
+        ("cat binary", "stdout", "\u{FFFD}".repeat(1 << 19)),
         ("cat token", "stdout", filler(10) + "***" + CUT),
     ] {
         // `assert_eq!` would print megabytes.
@@ -138,7 +145,7 @@ async fn a_step_that_has_no_exit_code_says_why() {
     for (step, why) in [
         (json!({"command": "no-such-program"}), "could not be started"),
         (json!({"command": "echo", "args": ["a\0b"]}), "could not be started"),
-        (json!({"command": "echo", "cwd": "absent"}), "could not be started"),
+        (json!({"command": "echo", "cwd": "absent"}), "absent, is not a folder"),
         (shell("kill -9 $$"), "SIGKILL"),
     ] {
         let results = results(&rig, &bridge, json!([step, touch()])).await;
@@ -166,6 +173,14 @@ async fn a_steps_whole_group_dies_with_the_step_the_call_or_the_bridge() {
     let pid = grandchild(&machine).await;
     assert!(bridge.process.end(Signal::TERM).await.success());
     dies(pid).await;
+
+    if cfg!(target_os = "linux") {
+        let mut bridge = machine.bridge().await;
+        bridge.begin(json!({"run": [lingering(), touch()]})).await;
+        let pid = grandchild(&machine).await;
+        bridge.process.end(Signal::KILL).await;
+        dies(pid).await;
+    }
     assert!(!machine.path("ran").exists());
 }
 
@@ -215,6 +230,7 @@ async fn a_malformed_round_runs_nothing() {
         json!("ls"),
         json!([touch(), {}]),
         json!([touch(), {"command": "ls", "args": [1]}]),
+        json!([touch(), {"command": "ls", "cwd": "/"}]),
         json!(vec![touch(); 101]),
     ] {
         assert_fails(&bridge.call(json!({"run": steps})).await, "broke the command convention");
@@ -229,4 +245,55 @@ async fn the_gateways_truncation_leaves_the_steps_whole() {
     let results =
         results(&rig, &machine.bridge().await, json!([{"command": "printf", "args": [long]}])).await;
     assert_eq!(results[0]["stdout"], long);
+}
+
+#[tokio::test]
+async fn a_step_may_run_in_the_cwd_that_the_tool_was_offered() {
+    let (rig, machine) = start(json!({})).await;
+    let step = merged(touch(), json!({"cwd": machine.path("")}));
+    results(&rig, &machine.bridge().await, json!([step])).await;
+    assert!(machine.path("ran").exists());
+}
+
+#[tokio::test]
+async fn the_token_does_not_come_back_in_a_basic_credential() {
+    let (rig, machine) = start(json!({})).await;
+    let bridge = machine.bridge().await;
+    for (user, left) in [("x", "eDp***"), ("xy", "eHk6***A=="), ("xyz", "eHl6Om***g=")] {
+        let step = shell(&format!("printf {user}:{{{{GATEWAY_TOKEN}}}} | base64"));
+        assert_eq!(results(&rig, &bridge, json!([step])).await[0]["stdout"], format!("{left}\n"));
+    }
+}
+
+#[tokio::test]
+async fn a_rounds_output_fits_the_default_body_limit_and_the_last_step_is_still_heard() {
+    let mut steps = vec![shell("cat zeros"); 6];
+    steps.push(shell("echo why >&2; exit 1"));
+    // The scripted upstream takes no body of this size, so this stands in for it and for the gateway.
+    let run = async move |body: Body| {
+        let given: Value = serde_json::from_slice(&to_bytes(body, 32 << 20).await.unwrap()).unwrap();
+        let continuation = given["_gateway_exec"].get("continuation").cloned();
+        continuation.unwrap_or_else(|| asking(json!({"id": "1", "steps": steps}))).to_string()
+    };
+    let list = async || json!({"tools": [{"name": "run"}]}).to_string();
+    let (url, _server) = mock(Router::new().route("/up/tools", get(list)).fallback(run)).await;
+    // JSON takes six bytes for each of these.
+    let machine = Machine::new(&url).env("GATEWAY_EXEC_ROUTES", "/up").file("zeros", vec![0; 1 << 20]);
+    let results = machine.bridge().await.call(json!({})).await["results"].take();
+    let output = |step: usize| results[step]["stdout"].as_str().unwrap();
+    assert_eq!([0, 1].map(|step| output(step).len()), [1 << 20; 2]);
+    assert!((2..6).all(|step| output(step).ends_with(CUT)));
+    assert_eq!(results[6], json!({"code": 1, "stdout": "", "stderr": "why\n"}));
+}
+
+#[tokio::test]
+async fn a_failure_after_a_round_says_how_many_commands_had_run() {
+    let (rig, machine) = start(json!({})).await;
+    let strict = Gateway::start(json!({"body_limit": "4KiB", "upstreams": [rig.upstream.upstream()]})).await;
+    let machine =
+        machine.file("long", "x".repeat(5000)).env("GATEWAY_URL", strict.url("")).unset("GATEWAY_TOKEN");
+    let steps = json!([touch(), shell("cat long"), {"command": "no-such-program"}]);
+    let result = machine.bridge().await.call(json!({"run": steps})).await;
+    assert_fails(&result, "2 commands had already run");
+    assert_fails(&result, "413");
 }

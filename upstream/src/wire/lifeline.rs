@@ -21,6 +21,11 @@ pub struct Lifeline {
 }
 
 impl Lifeline {
+    /// Ties the group that this process leads.
+    ///
+    /// # Errors
+    ///
+    /// If there are no descriptors left, or the group is gone.
     pub fn to_group(leader: u32) -> io::Result<Self> {
         let group = -c_int::try_from(leader).map_err(io::Error::other)?;
         let (reader, writer) = io::pipe()?;

@@ -4,7 +4,7 @@ mod child;
 mod client;
 mod endpoint;
 #[cfg(target_os = "linux")]
-mod lifeline;
+pub mod lifeline;
 mod pipe;
 mod sse;
 mod streamable;
