@@ -6,7 +6,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use portico_config::{
     Process,
@@ -26,7 +26,7 @@ pub struct Arguments {
     /// The clients' config files [default: those in their usual places]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The file to write; secrets go to the .env beside it
+    /// The YAML file to write; secrets go to the .env beside it
     #[arg(short, long, value_name = "FILE", default_value = "portico.yaml")]
     output: PathBuf,
     /// The client that wrote the files, where their names do not tell
@@ -48,6 +48,7 @@ fn dialects() -> impl TypedValueParser<Value = Dialect> {
 }
 
 pub fn run(Arguments { files, output: config, from, dry_run, json }: Arguments) -> anyhow::Result<()> {
+    check_output(&config)?;
     let (process, dotenv) = (Process::current()?, config.with_file_name(".env"));
     let absolute = path::absolute(&config)?;
     let folder = absolute.parent().context("--output must name a file")?;
@@ -88,6 +89,26 @@ pub fn run(Arguments { files, output: config, from, dry_run, json }: Arguments) 
              portico doctor -c {config}\n  portico client-config -c {config}"
         ));
     }
+    Ok(())
+}
+
+/// Refuses a path from which the config would not load.
+fn check_output(config: &Path) -> anyhow::Result<()> {
+    // `file_name` overlooks a separator at the end.
+    let name = config.file_name().unwrap_or_default().to_string_lossy();
+    ensure!(
+        !name.is_empty() && config.to_string_lossy().ends_with(&*name) && !config.is_dir(),
+        "--output names a folder; give a file, such as {}",
+        config.join("portico.yaml").display()
+    );
+    ensure!(name != ".env", "the secrets go to .env; give --output another name, such as portico.yaml");
+    let extension = config.extension().unwrap_or_default();
+    ensure!(
+        extension != "json" && extension != "jsonc",
+        "import writes YAML, but {} would be read as JSON; use --output {}",
+        config.display(),
+        config.with_extension("yaml").display()
+    );
     Ok(())
 }
 

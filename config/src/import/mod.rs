@@ -3,6 +3,7 @@
 //! Each server is rewritten from its client's dialect into Portico's keys and checked by the loader's own
 //! schema. Duplicates are then merged, and secrets taken out. Nothing here writes a file.
 
+mod claude_code;
 mod dialect;
 mod places;
 mod roster;

@@ -1,6 +1,6 @@
 //! The servers of all files, each once and under a name of its own.
 
-use std::{path::PathBuf, slice};
+use std::{mem, path::PathBuf, slice};
 
 use super::{Imported, server::Server, source::Source, yaml};
 use crate::{
@@ -14,15 +14,26 @@ use crate::{
 pub struct Roster(Vec<(Server, Vec<PathBuf>)>);
 
 impl Roster {
-    /// Servers that are started alike are one, whatever they are called. The first to set a key decides it.
-    pub fn add(&mut self, server: Server, source: &Source<'_>) {
-        let launch = yaml::map(&server.launch);
-        let Some((first, files)) = self.0.iter_mut().find(|(other, _)| yaml::map(&other.launch) == launch)
-        else {
+    /// Servers that are started alike are one, whatever they are called. An entry that is on replaces one that
+    /// is off. Otherwise the first to set a key decides it.
+    pub fn add(&mut self, mut server: Server, source: &Source<'_>) {
+        let alike = self.0.iter_mut().filter(|(other, _)| start_alike(other, &server));
+        let Some((first, files)) = alike.min_by_key(|(other, _)| other.project != server.project) else {
             return self.0.push((server, vec![source.path.clone()]));
         };
-        first.enabled |= server.enabled;
         files.extend((!files.contains(&source.path)).then(|| source.path.clone()));
+        if first.enabled != server.enabled {
+            if server.enabled {
+                mem::swap(first, &mut server);
+            }
+            let (off, on) = (quoted(&server.key), quoted(&first.key));
+            let problem = format!(
+                "{off} is switched off, but the same server is on at {}, so that entry, {on}, is imported",
+                first.place
+            );
+            return source.scope.warn(server.place.warning(problem));
+        }
+        first.project = first.project.take().or(server.project);
         for setting in server.settings {
             match first.settings.iter().find(|kept| kept.key == setting.key) {
                 None => first.settings.push(setting),
@@ -56,4 +67,10 @@ impl Roster {
         };
         self.0.into_iter().zip(&names).map(upstream).collect()
     }
+}
+
+/// A server of the user's starts in any project.
+fn start_alike(a: &Server, b: &Server) -> bool {
+    yaml::map(&a.launch) == yaml::map(&b.launch)
+        && a.project.as_ref().zip(b.project.as_ref()).is_none_or(|(a, b)| a == b)
 }

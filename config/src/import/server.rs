@@ -1,7 +1,7 @@
 //! One server's entry, rewritten from its client's dialect into Portico's keys.
 
 use std::{
-    path::{self, Path},
+    path::{self, Path, PathBuf},
     time::Duration,
 };
 
@@ -31,13 +31,20 @@ pub struct Server {
     pub enabled: bool,
     /// What makes it the server that it is.
     pub launch: Vec<Entry>,
+    /// The project that it starts in, for want of a `cwd`. The same command is another program elsewhere.
+    pub project: Option<PathBuf>,
     /// What two clients may set differently for one server.
     pub settings: Vec<Entry>,
 }
 
 impl Server {
-    pub fn read(source: &Source<'_>, field: Field<'_>, destination: &Path) -> Result<Self, Error> {
-        let reader = Reader { source, node: field.node, table: field.table()? };
+    pub fn read(
+        source: &Source<'_>,
+        field: Field<'_>,
+        project: Option<&Path>,
+        destination: &Path,
+    ) -> Result<Self, Error> {
+        let reader = Reader { source, project, node: field.node, table: field.table()? };
         let (table, place) = (&reader.table, field.place());
         let mut enabled = !source.excludes(field.key);
         for (key, off) in SWITCHES {
@@ -46,6 +53,7 @@ impl Server {
         let kind = table.parse("type", value::one_of(TYPES))?;
         let url =
             URLS.into_iter().find(|key| filled(field.node, key).is_some()).filter(|_| kind != Some("stdio"));
+        let project = project.filter(|_| url.is_none() && filled(field.node, "cwd").is_none());
         let mut settings = Vec::new();
         let launch = if let Some(url) = url {
             let implied = match (url, source.dialect) {
@@ -57,8 +65,7 @@ impl Server {
             reader.remote(url)?
         } else {
             // A client starts a project's servers in that project, and Portico beside its config file.
-            let project = source.project.as_deref().filter(|project| *project != destination);
-            let implied = project.filter(|_| filled(field.node, "cwd").is_none());
+            let implied = project.filter(|project| *project != destination);
             settings.extend(implied.map(|project| Entry::text("cwd", place, &literal(project))));
             reader.command()?
         };
@@ -67,12 +74,14 @@ impl Server {
         settings.extend(reader.timeouts()?);
         settings.extend(reader.tools()?);
         reader.warn_of_ignored();
-        Ok(Self { key: field.key.to_owned(), place: place.clone(), enabled, launch, settings })
+        let project = project.map(PathBuf::from);
+        Ok(Self { key: field.key.to_owned(), place: place.clone(), enabled, launch, project, settings })
     }
 }
 
 struct Reader<'a> {
     source: &'a Source<'a>,
+    project: Option<&'a Path>,
     node: &'a Node,
     table: Table<'a>,
 }
@@ -198,9 +207,9 @@ impl Reader<'_> {
 
     /// The workspace is written out, because in the new file it would be that file's folder.
     fn template(&self, written: &str) -> String {
-        let Source { dialect, project, scope, .. } = self.source;
+        let Source { dialect, scope, .. } = self.source;
         let template = dialect.translate(written, &scope.variables);
-        let workspace = project.as_ref().unwrap_or(&scope.variables.process.working_dir);
+        let workspace = self.project.unwrap_or(&scope.variables.process.working_dir);
         let name = Path::new(workspace.file_name().unwrap_or_default());
         let resolved = |text: &str| {
             text.replace("${workspaceFolder}", &literal(workspace))
@@ -217,11 +226,11 @@ impl Reader<'_> {
             .filter(|text| !text.starts_with(['~', '$']) && Path::new(text).is_relative())
         {
             Some(text) => {
-                let path = Path::new(&literal(&self.source.scope.folder)).join(text);
+                let path = Path::new(&literal(self.project.unwrap_or(&self.source.scope.folder))).join(text);
                 Entry::text(
                     &entry.key,
                     &entry.node.place,
-                    &path.components().collect::<path::PathBuf>().to_string_lossy(),
+                    &path.components().collect::<PathBuf>().to_string_lossy(),
                 )
             }
             None => entry,

@@ -140,12 +140,20 @@ impl Context<'_> {
         } else {
             secrets.consider(self.label, text);
         }
+        // JSON cannot hold a hole unescaped.
+        secrets.consider("", &text.replace(HOLE, r"\u0000"));
         // A shell script is a command line of its own, and a JSON object is much like one.
         let words = text.split(|c: char| c.is_whitespace() || "\"',{}".contains(c));
         let words: Vec<_> = words.filter(|word| !word.is_empty()).map(String::from).collect();
         secrets.consider_arguments(&words);
         text.split(|c| !is_name_char(c)).filter(|word| looks_random(word)).for_each(|word| secrets.add(word));
-        secrets.values
+        words.iter().flat_map(|word| keys_in_path(word)).for_each(|key| secrets.add(key));
+        // A secret that was found in JSON stands in the text with its escapes.
+        let spelled = |secret: String| {
+            let json = serde_json::Value::from(&*secret).to_string();
+            if text.contains(&secret) { secret } else { json[1..json.len() - 1].to_owned() }
+        };
+        secrets.values.into_iter().map(spelled).collect()
     }
 
     /// The prefix keeps it apart from Portico's own settings, and from what a shell may have set.
@@ -170,7 +178,15 @@ fn is_flag(argument: &str) -> bool {
     argument.starts_with('-') && argument.chars().all(is_name_char)
 }
 
-/// A key that no name gives away, as in the path of a URL. Hashes and versions have no capitals.
+/// Hexadecimal is usually a hash, but as a whole segment of a URL's path it is often all that guards a server.
+fn keys_in_path(word: &str) -> impl Iterator<Item = &str> {
+    let address = word.split_once("://").and_then(|(_, rest)| rest.split(['?', '#']).next());
+    let is_key =
+        |segment: &&str| segment.len() >= 32 && segment.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    address.unwrap_or_default().split('/').skip(1).filter(is_key)
+}
+
+/// A key that no name gives away. Hashes and versions have no capitals.
 fn looks_random(word: &str) -> bool {
     let kinds = [char::is_ascii_lowercase, char::is_ascii_uppercase, char::is_ascii_digit];
     word.split(['-', '_']).any(|run| run.len() >= LONG && kinds.iter().all(|is| run.chars().any(|c| is(&c))))

@@ -1,7 +1,7 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use insta::assert_snapshot;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::printed::{Printed, steady};
 use crate::{
@@ -21,6 +21,23 @@ fn import(arguments: &[&str]) -> Launch {
 
 fn read(launch: &Launch, name: &str) -> String {
     steady(launch, &fs::read_to_string(launch.path(name)).unwrap())
+}
+
+/// The upstreams that an import wrote, and its warnings.
+async fn imported(launch: &Launch) -> (Value, String) {
+    let printed = Printed::by(launch).await;
+    printed.success();
+    let yaml = read(launch, "portico.yaml").replace("[folder]", "/folder");
+    let mut config: Value = serde_saphyr::from_str(&yaml).unwrap();
+    (config["upstreams"].take(), printed.stderr)
+}
+
+fn servers(servers: Value) -> String {
+    Value::from_iter([("mcpServers", servers)]).to_string()
+}
+
+fn folder(launch: &Launch) -> String {
+    launch.path("").canonicalize().unwrap().to_str().unwrap().to_owned()
 }
 
 #[tokio::test]
@@ -105,4 +122,112 @@ async fn a_broken_file_stops_the_import_only_if_it_was_named_and_is_never_quoted
 async fn finding_nothing_fails_and_says_where_it_looked() {
     Printed::by(&import(&[])).await.assert_fails(1, ".gemini/settings.json");
     Printed::by(&import(&["--from", "gemini"])).await.assert_fails(2, "FILE");
+}
+
+#[tokio::test]
+async fn a_secret_is_cut_out_of_json_a_connection_string_and_the_path_of_a_url() {
+    let hex = "0123456789abcdef0123456789abcdef";
+    for (value, secret) in [
+        (r#"{"Authorization": "Bearer <>"}"#, hex),
+        (r#"{"apiKey": "<>"}"#, hex),
+        (r#"{"apiKey": "<>", "home": "${HOME}"}"#, hex),
+        (r#"{"password": "<>"}"#, r#"pa\"ss"#),
+        ("root:<>@tcp(host)/db", "password"),
+        ("mysql://u:<>@h/db", "pa/ss"),
+        ("https://example.com/<>/mcp", hex),
+        ("https://example.com/mcp/<>?v=1", "01234567-89ab-cdef-0123-456789abcdef"),
+        ("image@sha256:0123456789abcdef0123456789abcdef", ""),
+    ] {
+        let written = value.replace("<>", secret);
+        let file = servers(json!({"a": {"command": "x", "env": {"V": written}}}));
+        let launch = import(&["a.json"]).file("a.json", file);
+        let (upstreams, _) = imported(&launch).await;
+        assert_eq!(upstreams[0]["env"]["V"], value.replace("<>", "${UPSTREAM_A_V}"));
+        assert_mentions(read(&launch, ".env"), secret);
+    }
+    let file = servers(json!({"a": {"url": format!("https://example.com/{hex}/mcp")}}));
+    let (upstreams, _) = imported(&import(&["a.json"]).file("a.json", file)).await;
+    assert_eq!(upstreams[0]["url"], "https://example.com/${UPSTREAM_A_SECRET}/mcp");
+}
+
+#[tokio::test]
+async fn one_command_in_two_projects_is_two_servers() {
+    let entry = json!({"a": {"command": "python3", "args": ["server.py"]}});
+    for files in [
+        &[".mcp.json", "p2/.mcp.json"][..],
+        &["user.json", ".mcp.json", "p2/.mcp.json", "p2/../.mcp.json"],
+        &["home/.claude.json", "p2/.mcp.json"],
+    ] {
+        let launch = ["user.json", ".mcp.json", "p2/.mcp.json"]
+            .into_iter()
+            .fold(import(files), |launch, name| launch.file(name, servers(entry.clone())));
+        let private = json!({"projects": {folder(&launch): {"mcpServers": entry}}});
+        let (upstreams, _) = imported(&launch.file("home/.claude.json", private.to_string())).await;
+        let expected = json!([
+            {"name": "a", "command": "python3", "args": ["server.py"]},
+            {"name": "a-2", "command": "python3", "args": ["server.py"], "cwd": "/folder/p2"},
+        ]);
+        assert_eq!(upstreams, expected, "{files:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_lists_of_claude_code_switch_servers_off() {
+    let each = |names: &[&str]| names.iter().map(|name| (*name, json!({"command": name}))).collect::<Value>();
+    for (files, expected) in [(&[][..], &["d", "f"][..]), (&[".mcp.json"], &["d"])] {
+        let launch = import(files);
+        let user = json!({"mcpServers": each(&["e", "f"]), "projects": {
+            folder(&launch): {"disabledMcpServers": ["a", "e"], "disabledMcpjsonServers": ["b", "f"]},
+            "/elsewhere": {"disabledMcpServers": ["d", "f"]},
+        }});
+        let launch = launch
+            .file("home/.claude.json", user.to_string())
+            .file(".claude/settings.local.json", r#"{"disabledMcpjsonServers": ["c"]}"#)
+            .file(".mcp.json", servers(each(&["a", "b", "c", "d"])));
+        let (mut upstreams, _) = imported(&launch).await;
+        upstreams.as_array_mut().unwrap().retain(|upstream| upstream["enabled"] != false);
+        assert_eq!(column(&upstreams, "name"), expected);
+    }
+}
+
+#[tokio::test]
+async fn an_entry_that_is_on_replaces_a_duplicate_that_is_off_with_a_warning() {
+    for files in [[".mcp.json", "user.json"], ["user.json", ".mcp.json"]] {
+        let launch = import(&files)
+            .file(
+                ".mcp.json",
+                servers(json!({"old": {"command": "x", "disabled": true, "includeTools": ["a"]}})),
+            )
+            .file("user.json", servers(json!({"new": {"command": "x"}})));
+        let (upstreams, warnings) = imported(&launch).await;
+        assert_eq!(upstreams, json!([{"name": "new", "command": "x"}]));
+        assert_mentions(warnings, "`old` is switched off, but the same server is on at [folder]/user.json");
+    }
+}
+
+#[tokio::test]
+async fn a_bridge_to_the_gateway_is_skipped() {
+    let file = servers(json!({
+        "bridge": {"command": "npx", "args": ["mcp-remote", "http://127.0.0.1:3500/mcp"]},
+        "flag": {"command": "x", "args": ["--url=http://localhost:3500/mcp"]},
+        "other": {"command": "npx", "args": ["mcp-remote", "http://127.0.0.1:3501/mcp"]},
+    }));
+    let (upstreams, warnings) = imported(&import(&["a.json"]).file("a.json", file)).await;
+    assert_eq!(column(&upstreams, "name"), ["other"]);
+    assert_mentions(warnings, "`bridge` is Portico itself");
+}
+
+#[tokio::test]
+async fn an_output_that_would_not_load_is_refused() {
+    for (output, advice) in [
+        ("gw.json", "use --output gw.yaml"),
+        ("gw.jsonc", "use --output gw.yaml"),
+        ("new/", "such as new/portico.yaml"),
+        ("old", "such as old/portico.yaml"),
+        (".env", "another name"),
+    ] {
+        let launch = import(&["old/a.json", "-o", output]).file("old/a.json", ONE);
+        Printed::by(&launch).await.assert_fails(1, advice);
+        assert!(!launch.path(output).is_file() && !launch.path(".env").exists());
+    }
 }
