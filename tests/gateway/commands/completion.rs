@@ -1,5 +1,7 @@
 use std::process::Command;
 
+use insta::assert_snapshot;
+
 use super::printed::Printed;
 use crate::harness::{Launch, assert_mentions, assert_omits};
 
@@ -21,4 +23,12 @@ async fn bash_completes_the_value_of_a_flag() {
                  _portico portico cur --client; echo ${COMPREPLY[*]}";
     let output = Command::new("bash").args(["-c", typed]).arg(launch.path("portico.bash")).output().unwrap();
     assert_eq!(output.stdout, b"cursor\n", "{output:?}");
+}
+
+#[tokio::test]
+async fn a_script_begins_as_its_shell_expects_and_a_wrong_shell_gets_the_choices() {
+    let script = Printed::by(&Launch::command(&["completion", "zsh"])).await;
+    let head: Vec<_> = script.success().lines().take(5).collect();
+    let refusal = Printed::by(&Launch::command(&["completion", "csh"])).await;
+    assert_snapshot!("output", format!("{}\n\n{refusal}", head.join("\n")));
 }

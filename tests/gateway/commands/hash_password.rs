@@ -2,6 +2,7 @@ use argon2::{
     Argon2,
     password_hash::{PasswordVerifier, phc::PasswordHash},
 };
+use insta::assert_snapshot;
 
 use super::printed::Printed;
 use crate::harness::Launch;
@@ -30,4 +31,12 @@ async fn input_that_is_not_one_password_is_refused() {
     for (input, words) in [("\n", "empty"), ("one\ntwo\n", "several lines"), (&"x".repeat(5000), "longer")] {
         hash(input).await.assert_fails(1, words);
     }
+}
+
+#[tokio::test]
+async fn the_hash_names_its_costs_and_a_refusal_says_what_to_do() {
+    let mut printed = hash("secret").await;
+    let costs = printed.success().rsplitn(3, '$').last().unwrap();
+    printed.stdout = format!("{costs}$[salt]$[hash]\n");
+    assert_snapshot!("output", format!("{printed}\n{}", hash("\n").await));
 }

@@ -1,5 +1,7 @@
 use std::fs;
 
+use insta::assert_snapshot;
+
 use super::printed::Printed;
 use crate::harness::{Launch, assert_mentions, assert_omits};
 
@@ -19,4 +21,11 @@ async fn a_folder_gets_a_page_for_each_command() {
     Printed::by(&Launch::command(&["man", "--dir", "file"]).file("file", ""))
         .await
         .assert_fails(1, "cannot write");
+}
+
+#[tokio::test]
+async fn the_page_begins_with_a_name_and_a_synopsis() {
+    let page = Printed::by(&Launch::command(&["man"])).await;
+    let (head, _) = page.success().split_once(".SH DESCRIPTION").unwrap();
+    assert_snapshot!("head", head.replace(env!("CARGO_PKG_VERSION"), "[version]"));
 }

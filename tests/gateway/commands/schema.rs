@@ -1,5 +1,6 @@
 use std::{fs, path::Path};
 
+use insta::assert_snapshot;
 use serde_json::{Value, json};
 
 use super::printed::Printed;
@@ -95,4 +96,11 @@ async fn the_loader_knows_each_key_of_each_table_where_the_schema_has_it() {
         let launch = Launch::command(&["client-config"]).file("portico.yaml", config.to_string());
         Printed::by(&launch).await.assert_fails(1, "unknown key `unheard_of`");
     }
+}
+
+#[tokio::test]
+async fn the_schema_names_its_draft_and_its_subject() {
+    let mut head = schema().await;
+    head.as_object_mut().unwrap().retain(|_, member| !member.is_object());
+    assert_snapshot!("head", format!("{head:#}"));
 }

@@ -1,3 +1,5 @@
+use insta::assert_snapshot;
+
 use super::printed::Printed;
 use crate::harness::{Launch, assert_mentions};
 
@@ -25,4 +27,12 @@ async fn a_file_that_was_named_and_is_missing_is_an_error() {
     let launch = Launch::command(&["skill"]).file("portico.yaml", "skill_file: absent.md");
     Printed::by(&launch).await.assert_fails(1, "`skill_file` [folder]/absent.md");
     Printed::by(&launch.args(&["-c", "absent.yaml"])).await.assert_fails(1, "absent.yaml");
+}
+
+#[tokio::test]
+async fn the_built_in_skill_has_front_matter_and_sections() {
+    let printed = Printed::by(&Launch::command(&["skill"])).await;
+    let (front, body) = printed.success().split_once("\n---\n").unwrap();
+    let headings: Vec<_> = body.lines().filter(|line| line.starts_with('#')).collect();
+    assert_snapshot!("outline", format!("{front}\n---\n{}", headings.join("\n")));
 }
