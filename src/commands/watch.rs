@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use crate::bridge;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  portico watch FILE   # the bridge gives the agent this line, with its file")]
 pub struct Arguments {
     /// The watch file that the bridge named
     file: PathBuf,

@@ -193,8 +193,8 @@ async fn authentication_ends_only_on_purpose_even_on_loopback() {
 #[tokio::test]
 async fn a_child_that_was_given_up_on_gets_another_try() {
     let up = Script::child("up").start().await;
-    let config = of(&[up.with(json!({"command": "./late", "restart": {"enabled": false}}))]);
-    let mut gateway = Gateway::start(config.clone()).await;
+    let config = json!({"restart": {"enabled": false}, "upstreams": [up.with(json!({"command": "./late"}))]});
+    let mut gateway = Launch::new(config.clone()).listening().await;
     gateway.logged("upstream_gave_up").await;
     let client = gateway.client(Profile::LEGACY).await;
     client.run("up__run", &[]).await.error().await;
