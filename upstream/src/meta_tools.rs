@@ -174,7 +174,8 @@ impl MetaTool {
             params.pin("name", target.name_json.clone());
             Ok(target)
         };
-        Resolved { target: find.await, asked_for: given.get(key).cloned(), direct: false }
+        let resolved = Resolved { target: find.await, asked_for: given.get(key).cloned(), direct: false };
+        if self == Self::Call { fleet.with_own_name(viewer, resolved) } else { resolved }
     }
 }
 

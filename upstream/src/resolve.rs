@@ -28,7 +28,7 @@ impl Fleet {
         if method == Method::Complete {
             return Box::pin(self.resolve_reference(viewer, params)).await;
         }
-        let mut asked_for = params.get(method.subject()).cloned();
+        let asked_for = params.get(method.subject()).cloned();
         let target = match (method, asked_for.as_ref().and_then(Json::string)) {
             (_, None) => Err(CallError::invalid_params(format_args!(
                 "{} needs the string parameter \"{}\"",
@@ -45,15 +45,20 @@ impl Fleet {
         {
             Ok((Some(tool), _)) => return Box::pin(tool.unwrap(self, viewer, params)).await,
             Ok((None, target)) => params.pin(method.subject(), target.name_json.clone()),
-            Err(CallError::Failed(failure)) if viewer.scope.is_none() => {
-                asked_for = asked_for.map(|name| self.own_name(&failure.upstream, &name).unwrap_or(name));
-            }
             Err(_) => {}
         }
-        Resolved { target, asked_for, direct: true }
+        self.with_own_name(viewer, Resolved { target, asked_for, direct: true })
     }
 
-    /// What an upstream that is down would call a tool or a prompt, so that the journal has one name for it.
+    /// Names a tool or a prompt as its upstream would if it were up, so that the journal has one name for it.
+    pub(crate) fn with_own_name(&self, viewer: &Viewer, mut resolved: Resolved) -> Resolved {
+        if let (Err(CallError::Failed(failure)), None) = (&resolved.target, &viewer.scope) {
+            resolved.asked_for =
+                resolved.asked_for.map(|name| self.own_name(&failure.upstream, &name).unwrap_or(name));
+        }
+        resolved
+    }
+
     fn own_name(&self, upstream: &str, name: &Json) -> Option<Json> {
         let (config, name) = (self.config(), name.string()?);
         let upstream = config.upstreams.iter().find(|other| other.name == upstream)?;

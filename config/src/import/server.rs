@@ -21,6 +21,8 @@ const ALLOW: [&str; 2] = ["includeTools", "enabled_tools"];
 const DENY: [&str; 3] = ["excludeTools", "disabled_tools", "disabledTools"];
 const CREDENTIALS: [&str; 5] =
     ["envFile", "env_vars", "http_headers", "env_http_headers", "bearer_token_env_var"];
+/// References of Windsurf and VS Code that Portico has no form for.
+const CLIENTS_OWN: [&str; 3] = ["${file:", "${command:", "${config:"];
 /// These say when the client asks its user, and not which tools exist.
 const APPROVALS: [&str; 3] = ["autoApprove", "alwaysAllow", "trust"];
 
@@ -193,6 +195,11 @@ impl Reader<'_> {
             Value::Text(text) | Value::Null(text) => {
                 if text.contains("${") && !self.source.dialect.expands_variables() {
                     let problem = "keeps its `${` as text, since this client expands no variables";
+                    self.source.scope.warn(node.place.warning(format_args!("{} {problem}", quoted(key))));
+                } else if let Some(start) = CLIENTS_OWN.into_iter().find(|start| text.contains(start)) {
+                    let problem = format!(
+                        "has a `{start}...}}`, which only its client can fill in; put the value there"
+                    );
                     self.source.scope.warn(node.place.warning(format_args!("{} {problem}", quoted(key))));
                 }
                 Value::Text(self.template(text).into())

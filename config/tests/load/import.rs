@@ -118,6 +118,13 @@ fn a_server_of_a_project_keeps_its_folder_and_its_env_file() {
 }
 
 #[test]
+fn a_reference_that_only_the_client_can_fill_in_earns_a_warning() {
+    let server = json!({"command": "x", "env": {"API_KEY": "${file:/run/key}"}});
+    let Outcome { warnings, .. } = one("mcp_config.json", server);
+    assert!(warnings.contains("`API_KEY` has a `${file:...}`"), "{warnings}");
+}
+
+#[test]
 fn the_private_servers_of_claude_code_are_those_of_the_working_directory() {
     let machine = Machine::new();
     let file =
