@@ -47,6 +47,18 @@ pub fn input(path: PathBuf) -> (PathBuf, Option<Vec<u8>>) {
     (path, contents)
 }
 
+impl Loaded {
+    /// The warnings about servers that are in the file but not in the configuration.
+    pub fn skipped(&self) -> Vec<Warning> {
+        let is_absent = |name: &String| self.config.upstreams.iter().all(|upstream| upstream.name != *name);
+        self.warnings
+            .iter()
+            .filter(|warning| warning.upstream.as_ref().is_some_and(is_absent))
+            .cloned()
+            .collect()
+    }
+}
+
 /// Finds the config file, reads it, and applies the flags and the environment.
 ///
 /// # Errors

@@ -51,7 +51,8 @@ fn object(text: &str) -> Result<Json, String> {
 }
 
 pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Result<()> {
-    let Loaded { config, warnings, .. } = source.load_unserved()?;
+    let loaded = source.load_unserved()?;
+    let (skipped, Loaded { config, warnings, .. }) = (loaded.skipped(), loaded);
     let arguments = match arguments {
         Input::Given(arguments) => arguments,
         Input::Stdin => io::read_to_string(io::stdin())
@@ -83,6 +84,7 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
     };
     let mut message = error.to_string();
     if let CallError::Unknown(error) = &error {
+        skipped.iter().for_each(output::warn);
         trial.warn_of_failures(&starts);
         message = format!("{}; {}", error.message(), advice(&tool, &tools));
     }

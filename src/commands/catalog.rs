@@ -70,7 +70,8 @@ struct Weight {
 }
 
 pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result<()> {
-    let mut config = source.load_unserved()?.config;
+    let loaded = source.load_unserved()?;
+    let (skipped, mut config) = (loaded.skipped(), loaded.config);
     if let Some(client) = &client {
         restrict(&mut config, client)?;
     }
@@ -81,6 +82,7 @@ pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result
     })?;
     let report = Report::new(&trial, &starts, &tools, top);
     let printed = output::line(if json { render::json(&report)? } else { report.text() });
+    skipped.iter().for_each(output::warn);
     trial.warn_of_failures(&starts);
     let failed = starts.iter().filter(|start| start.outcome.is_err()).count();
     ensure!(failed == 0, "the figures leave out {} that did not start", counted(failed, "upstream"));

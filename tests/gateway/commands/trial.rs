@@ -89,3 +89,12 @@ async fn a_closed_pipe_is_no_failure_and_hides_none() {
         }
     }
 }
+
+#[tokio::test]
+async fn they_say_when_a_server_of_the_file_was_skipped() {
+    for command in COMMANDS {
+        let servers = json!({"mcpServers": {"up": {"command": "x", "env": {"NAME": "a\0"}}}});
+        let launch = Launch::command(command).args(&["-c", "mcp.json"]).file("mcp.json", servers.to_string());
+        assert_mentions(Printed::by(&launch).await, "upstream `up`: skipped");
+    }
+}
