@@ -67,10 +67,7 @@ impl Loaded {
 pub fn load(sources: &Sources) -> Result<Loaded, Error> {
     let mut warnings = Vec::new();
     let (named, variables) = flagged(sources, &mut warnings)?;
-    let dotenv_folder = named.as_deref().and_then(Path::parent).unwrap_or(&sources.process.working_dir);
-    let dotenv =
-        sources.env_file.as_ref().map_or_else(|| dotenv_folder.join(".env"), |path| from_flag(path, sources));
-    let mut inputs = vec![input(dotenv)];
+    let mut inputs = vec![input(dotenv_path(sources, named.as_deref()))];
     let path = named.map_or_else(|| locate::search(&variables), Ok)?;
 
     inputs.push(input(path.clone()));
@@ -124,7 +121,7 @@ pub fn load_single(
 ) -> Result<Loaded, Error> {
     let mut warnings = Vec::new();
     let folder = &sources.process.working_dir;
-    let scope = Scope::new(variables(sources, folder, &mut warnings)?, folder, warnings);
+    let scope = Scope::new(variables(sources, None, &mut warnings)?, folder, warnings);
     let overrides = environment::overrides(sources, &scope.variables);
     let (mut config, defaults) = schema::gateway(&scope, &[], &overrides)?;
 
@@ -163,8 +160,7 @@ fn flagged<'a>(
     warnings: &mut Vec<Warning>,
 ) -> Result<(Option<PathBuf>, Variables<'a>), Error> {
     let named = sources.config.as_ref().map(|path| locate::named(from_flag(path, sources))).transpose()?;
-    let dotenv_folder = named.as_deref().and_then(Path::parent).unwrap_or(&sources.process.working_dir);
-    let variables = variables(sources, dotenv_folder, warnings)?;
+    let variables = variables(sources, named.as_deref(), warnings)?;
     Ok((named, variables))
 }
 
@@ -173,16 +169,23 @@ fn from_flag(path: &Path, sources: &Sources) -> PathBuf {
     locate::resolve(path, &sources.process.working_dir, sources.process.home_dir.as_deref())
 }
 
+/// What `--env-file` names, or else the `.env` beside what `--config` names or in the working directory.
+fn dotenv_path(sources: &Sources, config: Option<&Path>) -> PathBuf {
+    let folder = config.and_then(Path::parent).unwrap_or(&sources.process.working_dir);
+    sources.env_file.as_ref().map_or_else(|| folder.join(".env"), |path| from_flag(path, sources))
+}
+
 fn variables<'a>(
     sources: &'a Sources,
-    dotenv_folder: &Path,
+    config: Option<&Path>,
     warnings: &mut Vec<Warning>,
 ) -> Result<Variables<'a>, Error> {
-    let named = sources.env_file.as_ref().map(|path| from_flag(path, sources));
+    let path = dotenv_path(sources, config);
     // A folder called `.env` is a Python virtual environment.
-    let dotenv = match named.or_else(|| Some(dotenv_folder.join(".env")).filter(|path| path.is_file())) {
-        Some(path) => dotenv::parse(&path, &document::read(&path)?, warnings)?,
-        None => BTreeMap::new(),
+    let dotenv = if sources.env_file.is_some() || path.is_file() {
+        dotenv::parse(&path, &document::read(&path)?, warnings)?
+    } else {
+        BTreeMap::new()
     };
     Ok(Variables { process: &sources.process, dotenv })
 }
