@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpSocket, TcpStream},
+    net::TcpStream,
 };
 
 use crate::{
@@ -63,11 +63,7 @@ async fn a_wrong_media_type_or_method_gets_its_own_status() {
         ("/mcp", "content-encoding", "gzip", 415),
         ("/mcp", "accept", "text/html", 406),
     ] {
-        assert_eq!(
-            gateway.endpoint(path).with(name, value).exchange(Profile::LEGACY.greeting()).await.0,
-            status,
-            "{value}"
-        );
+        assert_eq!(gateway.endpoint(path).with(name, value).admission().await, status, "{value}");
     }
     assert_eq!(gateway.endpoint("/mcp").send(Method::PUT).await.status(), 405);
 }
@@ -82,7 +78,7 @@ async fn a_body_of_no_declared_length_is_held_to_the_limit_too() {
 
 #[tokio::test]
 async fn an_oversized_or_unreadable_reply_fails_only_its_own_call() {
-    let raw = |result: &str| Step::Raw(format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{{"a":{result}}}}}"#));
+    let raw = |result: &str| Step::raw_result(&format!(r#"{{"a":{result}}}"#));
     for wire in [Wire::Stdio, Wire::Json, Wire::Events, Wire::Sse] {
         let up = Script::new("up", wire, &[Era::Legacy]).start().await;
         let gateway = Gateway::start(json!({"message_limit": "64KiB", "upstreams": [up.upstream()]})).await;
@@ -102,16 +98,6 @@ async fn an_oversized_or_unreadable_reply_fails_only_its_own_call() {
     }
 }
 
-async fn post(gateway: &Gateway, rest: &str) -> TcpStream {
-    let socket = TcpSocket::new_v4().unwrap();
-    // Left to grow, the buffer would swallow a reply that nobody reads.
-    socket.set_recv_buffer_size(64 << 10).unwrap();
-    let mut socket = socket.connect(gateway.address.parse().unwrap()).await.unwrap();
-    let start = "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n";
-    socket.write_all(format!("{start}{rest}").as_bytes()).await.unwrap();
-    socket
-}
-
 /// All that arrives before the gateway closes the connection.
 async fn remainder(mut socket: TcpStream) -> String {
     let mut bytes = Vec::new();
@@ -126,23 +112,26 @@ async fn clients_that_stall_are_cut_off_while_a_slow_call_gets_headers_and_heart
     let gateway = Gateway::start(json!({"log_level": "debug", "upstreams": [up.upstream()]})).await;
     let call = |step| Profile::LEGACY.request(1, "tools/call", Step::call("up__run", &[step])).to_string();
 
-    let stalled_header = async { assert_eq!(remainder(post(&gateway, "Accept").await).await, "") };
+    let endpoint = gateway.endpoint("/mcp");
+    let stalled_header = async {
+        let mut socket = TcpStream::connect(&gateway.address).await.unwrap();
+        socket.write_all(b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nAccept").await.unwrap();
+        assert_eq!(remainder(socket).await, "");
+    };
     let stalled_body = async {
-        assert_mentions(
-            remainder(post(&gateway, "Content-Length: 100\r\n\r\n{").await).await,
-            "HTTP/1.1 408",
-        );
+        let mut socket = endpoint.announce(100).await;
+        socket.write_all(b"{").await.unwrap();
+        assert_mentions(remainder(socket).await, "HTTP/1.1 408");
     };
     let stopped_reader = async {
         // More than the sockets' buffers hold.
         const BYTES: usize = 8 << 20;
-        let body = call(Step::Bulk(BYTES));
-        let socket = post(&gateway, &format!("Content-Length: {}\r\n\r\n{body}", body.len())).await;
+        let socket = endpoint.post_unread(call(Step::Bulk(BYTES))).await;
         gateway.logged("it stopped reading").await;
         assert!(remainder(socket).await.len() < BYTES);
     };
     let slow_call = async {
-        let response = gateway.endpoint("/mcp").post(call(Step::wait("go"))).await;
+        let response = endpoint.post(call(Step::wait("go"))).await;
         assert_eq!(response.headers()["content-type"], "text/event-stream");
         let mut lines = lines(response).filter(|line| ready(!line.is_empty()));
         assert_eq!(lines.by_ref().take(2).collect::<Vec<_>>().await, [": heartbeat"; 2]);

@@ -120,7 +120,7 @@ async fn one_upstreams_endpoint_shows_it_alone_under_its_own_names() {
         assert_eq!(client.call("run").await["upstream"], "b");
         assert_eq!(client.run("a__run", &[]).await.error().await["code"], -32602);
     }
-    assert_eq!(gateway.endpoint("/mcp/c").exchange(Profile::LEGACY.greeting()).await.0, 404);
+    assert_eq!(gateway.endpoint("/mcp/c").admission().await, 404);
 }
 
 #[tokio::test]

@@ -76,7 +76,7 @@ async fn routes_answer_with_or_without_a_trailing_slash_and_the_public_prefix() 
     )
     .await;
     for path in ["/mcp", "/mcp/", "/tools/mcp", "/tools/mcp/"] {
-        assert_eq!(gateway.endpoint(path).exchange(Profile::LEGACY.greeting()).await.0, 200, "{path}");
+        assert_eq!(gateway.endpoint(path).admission().await, 200, "{path}");
     }
     for path in ["/sse", "/tools/sse"] {
         let client = Client::over_http(gateway.endpoint(path), Profile::LEGACY.over(Transport::Sse)).await;

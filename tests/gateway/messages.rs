@@ -11,7 +11,7 @@ use crate::{
 const DIGITS: &str = r#"{"big":9007199254740993,"small":0.6,"long":1.10000000000000000001,"huge":1e400}"#;
 
 fn raw_result(result: &str) -> [Step; 2] {
-    [Step::Raw(format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{result}}}"#)), Step::hang()]
+    [Step::raw_result(result), Step::hang()]
 }
 
 #[tokio::test]
@@ -31,15 +31,8 @@ async fn numbers_and_unknown_fields_keep_their_spelling_in_arguments_results_and
         for profile in Profile::BOTH {
             let text_of = async |method, params| {
                 let request = profile.request(1, method, params);
-                let endpoint = gateway.endpoint("/mcp");
-                let endpoint =
-                    if profile.era() == Era::Modern { endpoint.mirroring(&request) } else { endpoint };
-                endpoint
-                    .post(request.to_string().replace(r#""NUMBERS""#, &numbers))
-                    .await
-                    .text()
-                    .await
-                    .unwrap()
+                let body = request.to_string().replace(r#""NUMBERS""#, &numbers);
+                gateway.endpoint("/mcp").mirroring(&request).post(body).await.text().await.unwrap()
             };
             assert_mentions(text_of("tools/list", json!({})).await, &schema);
             let params = json!({"name": "up__run", "arguments": "NUMBERS", "x-unknown": 1, "_meta": {"traceparent": "t"}});
@@ -132,7 +125,7 @@ async fn closing_an_sse_stream_cancels_its_calls_and_forgets_its_address() {
     up.gets(1, "tools/call").await;
     drop(client);
     up.loses("tools/call").await;
-    assert_eq!(address.exchange(Profile::LEGACY.greeting()).await.0, 404);
+    assert_eq!(address.admission().await, 404);
 }
 
 #[tokio::test]

@@ -52,11 +52,7 @@ async fn assert_looks_unknown(client: &Client, method: &str, params: Value) {
     for word in ["hidden", "absent"] {
         let params = serde_json::from_str(&params.to_string().replace("hidden", word)).unwrap();
         let request = client.profile.request(1, method, params);
-        let endpoint = match client.profile.era() {
-            Era::Modern => client.endpoint().mirroring(&request),
-            Era::Legacy => client.endpoint().clone(),
-        };
-        let response = endpoint.post(request).await;
+        let response = client.endpoint().mirroring(&request).post(request).await;
         replies.push((response.status(), response.text().await.unwrap().replace(word, "NAME")));
     }
     assert_eq!(replies[0], replies[1], "{method} {params}");

@@ -3,10 +3,9 @@
 use axum::response::AppendHeaders;
 use http::{HeaderMap, Request, StatusCode};
 use serde_json::json;
-use tokio::net::TcpSocket;
 
 use crate::{
-    fixture::{Script, Tap},
+    fixture::{Script, Tap, closed_port},
     harness::{Gateway, Relay, VERSIONS, assert_has, assert_mentions, entry, token, web, within},
 };
 
@@ -194,11 +193,9 @@ async fn an_exchange_shares_the_rate_limit_of_its_upstream_or_caller_with_calls(
 
 #[tokio::test]
 async fn nothing_listening_is_502_and_an_upstream_without_a_relay_is_404() {
-    // Bound and not listening, so that no other test can take the port.
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let (address, _held) = closed_port();
     let (up, plain) = (Script::child("up").start().await, Script::child("plain").start().await);
-    let upstreams = [up.with(json!({"relay_port": socket.local_addr().unwrap().port()})), plain.upstream()];
+    let upstreams = [up.with(json!({"relay_port": address.port()})), plain.upstream()];
     let gateway = Gateway::start(json!({"upstreams": upstreams})).await;
     let response = web().get(gateway.url("/up/http/x")).send().await.unwrap();
     assert_eq!(response.status(), 502);

@@ -191,9 +191,7 @@ async fn every_shape_of_exchange_is_one_journal_line_with_its_status_and_sizes()
 async fn an_http2_target_has_answered_once_it_has_sent_the_length_that_it_promised() {
     let authority = Authority::new();
     let site = Site::start(Some(authority.acceptor("127.0.0.1", "h2"))).await;
-    let trusting =
-        |config| Launch::new(config).file("ca.pem", authority.pem()).env("SSL_CERT_FILE", "ca.pem");
-    let relay = Relay::to(site, json!({}), trusting).await;
+    let relay = Relay::to(site, json!({}), |config| Launch::new(config).trusting(&authority)).await;
     // The frame that ends the stream is held back.
     let (tap, body) = Tap::open();
     tap.pour("whole").await;

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::{StreamExt, future::join_all};
 use http::Method;
-use rustix::process::Signal;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,20 +18,6 @@ use crate::{
 };
 
 const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
-
-impl Gateway {
-    /// Waits for the next verdict on the configuration.
-    async fn verdict(&self) -> String {
-        self.log.take("a verdict on the configuration", |line| line.contains("event=config_re")).await
-    }
-
-    /// Writes the file, sends SIGHUP, and returns the line about it in the log.
-    async fn reload(&self, config: impl ToString) -> String {
-        fs::write(self.launch.path("portico.yaml"), config.to_string()).unwrap();
-        self.signal(Signal::HUP);
-        self.verdict().await
-    }
-}
 
 fn of(upstreams: &[Value]) -> Value {
     json!({"upstreams": upstreams})
@@ -63,7 +49,7 @@ async fn only_what_changed_is_started_restarted_or_stopped() {
     );
     let gone = [changed.process(1).await.pid, removed.process(1).await.pid];
     until("the old children to go", async || !gone.into_iter().any(is_running)).await;
-    assert_eq!(gateway.endpoint("/mcp/removed").exchange(Profile::LEGACY.greeting()).await.0, 404);
+    assert_eq!(gateway.endpoint("/mcp/removed").admission().await, 404);
 }
 
 #[tokio::test]
@@ -144,8 +130,8 @@ async fn a_token_that_is_gone_stops_working_and_its_stream_ends() {
     fs::write(gateway.launch.path(".env"), "ADA=second-secret-token").unwrap();
     gateway.reload(&config).await;
     assert_eq!(within("the stream to end", stream.count()).await, 0);
-    assert_eq!(with("first-token").exchange(Profile::LEGACY.greeting()).await.0, 401);
-    assert_eq!(with("second-secret-token").exchange(Profile::LEGACY.greeting()).await.0, 200);
+    assert_eq!(with("first-token").admission().await, 401);
+    assert_eq!(with("second-secret-token").admission().await, 200);
 
     let leak = Step::Return(json!({"content": [{"type": "text", "text": "second-secret-token"}]}));
     assert_eq!(bob.run("up__run", &[leak]).await.result().await["content"][0]["text"], "***");

@@ -10,7 +10,7 @@ use std::{
 
 use axum::response::IntoResponse;
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
@@ -20,11 +20,6 @@ use crate::{
     fixture::{Authority, Received, Script, Step, Wire, tool},
     harness::{Client, Era, Gateway, Launch, Profile, Record, assert_mentions, until},
 };
-
-fn trusting(authority: &Authority, upstreams: &[Value]) -> Launch {
-    let launch = Launch::new(json!({"upstreams": upstreams})).file("ca.pem", authority.pem());
-    launch.clone().env("SSL_CERT_FILE", launch.path("ca.pem"))
-}
 
 /// A proxy that tunnels every CONNECT to `target`, and its record of request lines.
 async fn proxy(target: SocketAddr) -> (String, Record<String>) {
@@ -57,7 +52,7 @@ async fn tls_works_on_both_http_versions_with_a_trusted_certificate_for_the_righ
     ] {
         let up =
             Script { tls: Some(authority.acceptor(host, protocol)), ..Script::remote("up") }.start().await;
-        let gateway = trusting(&trusted, &[up.upstream()]).start().await;
+        let gateway = Launch::new(json!({"upstreams": [up.upstream()]})).trusting(&trusted).start().await;
         let client = gateway.client(Profile::LEGACY).await;
         let call = client.run("up__run", &[Step::Progress(1)]).await;
         match works {
@@ -76,7 +71,8 @@ async fn https_proxy_carries_every_target_but_loopback() {
     let (far, near) = (secure("far", "mcp.invalid").await, secure("near", "127.0.0.1").await);
     let (url, requests) = proxy(far.address).await;
     let upstreams = [far.with(json!({"url": "https://mcp.invalid/mcp"})), near.upstream()];
-    let gateway = trusting(&authority, &upstreams).env("HTTPS_PROXY", url).start().await;
+    let launch = Launch::new(json!({"upstreams": upstreams})).trusting(&authority);
+    let gateway = launch.env("HTTPS_PROXY", url).start().await;
     let client = gateway.client(Profile::LEGACY).await;
     for name in ["far", "near"] {
         assert_eq!(client.call(&format!("{name}__run")).await["upstream"], name);

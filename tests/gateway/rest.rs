@@ -87,9 +87,7 @@ async fn every_list_and_call_uses_the_upstreams_own_names_in_every_mode() {
 #[tokio::test]
 async fn arguments_results_and_schemas_keep_their_digits_and_their_meta() {
     let digits = r#"{"big":9007199254740993,"small":0.6,"long":1.10000000000000000001}"#;
-    let raw = |result: &str| {
-        [Step::Raw(format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{result}}}"#)), Step::hang()]
-    };
+    let raw = |result: &str| [Step::raw_result(result), Step::hang()];
     let result =
         format!(r#"{{"content":[],"structuredContent":{digits},"isError":true,"_meta":{{"a/b":1.50}}}}"#);
     let list =

@@ -16,10 +16,9 @@ use rmcp::{
     },
 };
 use serde_json::{from_value, json};
-use tokio::net::TcpListener;
 
 use crate::{
-    fixture::{Script, Step, Wire, serve, tool},
+    fixture::{Script, Step, Wire, host, tool},
     harness::{Era, Gateway, Launch, Profile, web},
 };
 
@@ -86,9 +85,8 @@ impl ServerHandler for Echo {
 async fn its_server_works_in_both_eras_for_clients_of_both() {
     let sessions = Arc::new(LocalSessionManager::default());
     let service = StreamableHttpService::new(|| Ok(Echo), sessions, StreamableHttpServerConfig::default());
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/mcp", listener.local_addr().unwrap());
-    tokio::spawn(serve(listener.into(), axum::Router::new().fallback_service(service), None));
+    let (origin, _serving) = host(axum::Router::new().fallback_service(service)).await;
+    let url = origin + "/mcp";
 
     let protocols = ["auto", "legacy", "modern"];
     let upstreams = protocols.map(|protocol| json!({"name": protocol, "url": url, "protocol": protocol}));

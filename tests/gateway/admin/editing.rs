@@ -10,10 +10,6 @@ use crate::{
     harness::{Gateway, Launch, Profile, assert_mentions, assert_omits, is_running, until},
 };
 
-fn file(gateway: &Gateway, name: &str) -> String {
-    fs::read_to_string(gateway.launch.path(name)).unwrap()
-}
-
 fn actions(gateway: &Gateway) -> Vec<String> {
     let words =
         |event: serde_json::Value| format!("{}: {}", event["upstream"], event["detail"]).replace('"', "");
@@ -85,14 +81,14 @@ async fn saving_a_form_keeps_its_secrets_its_references_and_the_comments_around_
         ("header_value", "${TEAM}"),
     ];
     browser.act("/upstreams/up/edit", &fields).await;
-    assert_eq!(file(&gateway, "portico.yaml"), written.replace("Before", "After"));
+    assert_eq!(gateway.launch.read("portico.yaml"), written.replace("Before", "After"));
 }
 
 #[tokio::test]
 async fn a_mistake_or_a_file_changed_meanwhile_is_refused_and_nothing_is_written() {
     let up = Script::child("up").tools(&["one", "two"]).start().await;
     let gateway = Gateway::start(with_admin(json!({"upstreams": [up.upstream()]}))).await;
-    let (browser, before) = (Browser::logged_in(&gateway).await, file(&gateway, "portico.yaml"));
+    let (browser, before) = (Browser::logged_in(&gateway).await, gateway.launch.read("portico.yaml"));
     for (path, fields, complaint) in [
         ("/upstreams/-/new", &[("name", "up"), ("kind", "stdio"), ("command", "x")][..], "already"),
         ("/upstreams/-/new", &[("name", "b"), ("kind", "http"), ("url", "ftp://x")], "http://"),
@@ -107,12 +103,12 @@ async fn a_mistake_or_a_file_changed_meanwhile_is_refused_and_nothing_is_written
         assert_eq!(status, 422, "{fields:?}: {words}");
         assert_mentions(words, complaint);
     }
-    assert_eq!(file(&gateway, "portico.yaml"), before);
+    assert_eq!(gateway.launch.read("portico.yaml"), before);
 
     let (version, changed) = (browser.version().await, format!("# By hand.\n{before}"));
     fs::write(gateway.launch.path("portico.yaml"), &changed).unwrap();
     assert_eq!(browser.post("/upstreams/up/delete", &[("version", &version)]).await.status(), 409);
-    assert_eq!(file(&gateway, "portico.yaml"), changed);
+    assert_eq!(gateway.launch.read("portico.yaml"), changed);
 }
 
 #[tokio::test]
@@ -159,7 +155,7 @@ async fn tools_of_a_json_config_are_switched_and_renamed_in_tool_config_json() {
     );
     assert_mentions(browser.page("/tools?show=off").await, "up__one");
     assert_omits(browser.page("/tools?show=on").await, "up__one");
-    assert_eq!(file(&gateway, "mcp.json"), servers.to_string());
+    assert_eq!(gateway.launch.read("mcp.json"), servers.to_string());
 
     browser.act("/tools/up/switch", &[("tool", "one"), ("on", "true")]).await;
     assert_eq!(client.tools().await, ["up__one", "second"]);
@@ -170,7 +166,7 @@ async fn tools_of_a_json_config_are_switched_and_renamed_in_tool_config_json() {
 async fn a_test_saves_nothing_leaves_no_child_and_tells_no_secret() {
     let up = Script::child("up").tools(&["the_tool"]).start().await;
     let mut gateway = Gateway::start(with_admin(json!({}))).await;
-    let (browser, before) = (Browser::logged_in(&gateway).await, file(&gateway, "portico.yaml"));
+    let (browser, before) = (Browser::logged_in(&gateway).await, gateway.launch.read("portico.yaml"));
     let (program, args) = command(&up);
     let fields = [("name", "up"), ("kind", "stdio"), ("command", &program), ("args", &args)];
     let report = browser.act("/upstreams/-/try", &fields).await;
@@ -188,6 +184,6 @@ async fn a_test_saves_nothing_leaves_no_child_and_tells_no_secret() {
     ];
     assert_mentions(browser.act("/upstreams/-/try", &failing).await, "bad key ***");
     gateway.stop().await;
-    assert_omits(gateway.whole_log().await + &file(&gateway, "state/calls.jsonl"), "typed-just-now");
-    assert_eq!(file(&gateway, "portico.yaml"), before);
+    assert_omits(gateway.whole_log().await + &gateway.launch.read("state/calls.jsonl"), "typed-just-now");
+    assert_eq!(gateway.launch.read("portico.yaml"), before);
 }

@@ -1,7 +1,6 @@
 //! Who gets in, and from where.
 
 use http::Method;
-use rustix::process::Signal;
 use serde_json::json;
 
 use super::{Browser, PASSWORD, between, with_admin};
@@ -230,8 +229,6 @@ async fn a_login_survives_a_restart_and_ends_with_logout_or_a_new_password() {
 
     let changed =
         json!({"admin": {"enabled": true, "password": "another password"}, "upstreams": [up.upstream()]});
-    gateway.launch.clone().file("portico.yaml", changed.to_string());
-    gateway.signal(Signal::HUP);
-    gateway.logged("reloaded").await;
+    assert_mentions(gateway.reload(changed).await, "config_reloaded");
     assert!(!is_in(&staying).await);
 }

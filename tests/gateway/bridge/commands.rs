@@ -10,8 +10,11 @@ use axum::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::rig::{Bridge, Machine, Rig, TOKEN, assert_fails, declaring, mock, saying, text, upstream};
-use crate::harness::{Gateway, assert_mentions, is_running, merged, until};
+use super::rig::{Bridge, Rig, TOKEN, assert_fails, declaring, saying, upstream};
+use crate::{
+    fixture::host,
+    harness::{Gateway, Launch, assert_mentions, is_running, merged, text_of, until},
+};
 
 const CUT: &str = "\n[sortie tronquée à 1048576 octets]";
 
@@ -20,7 +23,7 @@ pub fn asking(request: Value) -> Value {
 }
 
 /// A tool that asks for the steps in its `run` argument, `rounds` times or else once.
-async fn start(settings: Value) -> (Rig, Machine) {
+async fn start(settings: Value) -> (Rig, Launch) {
     let script = upstream(declaring(&["run", "_gateway_exec"], &["run"]), |given| {
         let round = given["_gateway_exec"]["continuation"]["id"].as_str().map_or(0, |id| id.parse().unwrap());
         let is_done = round == given["rounds"].as_u64().unwrap_or(1);
@@ -54,7 +57,7 @@ fn lingering() -> Value {
     shell("sleep 600 & echo $! > pid.new; mv pid.new pid; wait")
 }
 
-async fn grandchild(machine: &Machine) -> i32 {
+async fn grandchild(machine: &Launch) -> i32 {
     until("the step to start", async || machine.path("pid").exists()).await;
     let pid = machine.read("pid").trim().parse().unwrap();
     fs::remove_file(machine.path("pid")).unwrap();
@@ -80,7 +83,7 @@ async fn steps_run_in_order_without_a_shell_until_one_fails() {
     let forged = json!({"run": steps, "_gateway_exec": {"continuation": {"id": "1"}}});
     assert_eq!(bridge.call_both_ways(forged).await, [saying("done"), saying("done")]);
 
-    let offer = json!({"version": 1, "cwd": machine.path("").canonicalize().unwrap(), "gatewayToken": true});
+    let offer = json!({"version": 1, "cwd": machine.folder(), "gatewayToken": true});
     let continuation = json!({"id": "1", "results": [
         {"code": 0, "stdout": "$HOME; *\n", "stderr": ""},
         {"code": 0, "stdout": "", "stderr": ""},
@@ -188,7 +191,7 @@ async fn a_steps_whole_group_dies_with_the_step_the_call_or_the_bridge() {
 async fn fifty_rounds_are_allowed_and_no_more() {
     let (_rig, machine) = start(json!({})).await;
     let bridge = machine.bridge().await;
-    assert_eq!(text(&bridge.call(json!({"run": [], "rounds": 50})).await), "done");
+    assert_eq!(text_of(&bridge.call(json!({"run": [], "rounds": 50})).await), "done");
     assert_fails(
         &bridge.call(json!({"run": [shell("printf x >> count")], "rounds": 51})).await,
         "after 50 rounds",
@@ -276,9 +279,9 @@ async fn a_rounds_output_fits_the_default_body_limit_and_the_last_step_is_still_
         continuation.unwrap_or_else(|| asking(json!({"id": "1", "steps": steps}))).to_string()
     };
     let list = async || json!({"tools": [{"name": "run"}]}).to_string();
-    let (url, _server) = mock(Router::new().route("/up/tools", get(list)).fallback(run)).await;
+    let (url, _server) = host(Router::new().route("/up/tools", get(list)).fallback(run)).await;
     // JSON takes six bytes for each of these.
-    let machine = Machine::new(&url).env("GATEWAY_EXEC_ROUTES", "/up").file("zeros", vec![0; 1 << 20]);
+    let machine = Launch::agent(&url).env("GATEWAY_EXEC_ROUTES", "/up").file("zeros", vec![0; 1 << 20]);
     let results = machine.bridge().await.call(json!({})).await["results"].take();
     let output = |step: usize| results[step]["stdout"].as_str().unwrap();
     assert_eq!([0, 1].map(|step| output(step).len()), [1 << 20; 2]);

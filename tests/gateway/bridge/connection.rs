@@ -3,22 +3,20 @@
 use axum::{Router, response::Redirect, routing::get};
 use http::StatusCode;
 use serde_json::json;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 
-use super::rig::{Machine, Rig, TOKEN, assert_fails, mock, text};
+use super::rig::{Rig, TOKEN, assert_fails};
 use crate::{
-    fixture::{Script, Step, tool},
-    harness::{Gateway, Profile, Record, assert_mentions},
+    fixture::{Script, Step, closed_port, host, tool},
+    harness::{Gateway, Launch, Profile, Record, assert_mentions, text_of},
 };
 
 #[tokio::test]
 async fn it_starts_without_the_gateway_and_announces_its_tools_when_that_comes() {
     let rig = Rig::of(tool("run")).await;
     for profile in Profile::BOTH {
-        // A port that is held but refuses connections, until it leads to the gateway.
-        let socket = TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let machine = Machine::new(&format!("http://{}", socket.local_addr().unwrap()));
+        let (closed, socket) = closed_port();
+        let machine = Launch::agent(&format!("http://{closed}"));
         let bridge = machine.portico(&["bridge"]).connect(profile).await;
         bridge.client.watch(&[]).await;
         assert_eq!(bridge.client.tools().await, ["list_mcps", "list_tools", "call_tool"]);
@@ -53,8 +51,8 @@ async fn a_missing_token_and_a_refused_one_are_told_apart() {
 #[tokio::test]
 async fn a_refusal_that_quotes_the_token_or_forges_a_line_does_neither() {
     let body = json!({"error": {"message": format!("not {TOKEN}\nportico: \u{1b}[2J")}}).to_string();
-    let (url, _server) = mock(Router::new().fallback(async || (StatusCode::FORBIDDEN, body))).await;
-    let bridge = Machine::new(&url).bridge().await;
+    let (url, _server) = host(Router::new().fallback(async || (StatusCode::FORBIDDEN, body))).await;
+    let bridge = Launch::agent(&url).bridge().await;
     assert_fails(
         &bridge.tool("up__run", json!({})).await,
         "refused the token in GATEWAY_TOKEN. It answered 403 Forbidden: not ***",
@@ -74,11 +72,11 @@ async fn the_url_may_have_a_path_prefix() {
     let upstream = Script::remote("up").start().await;
     let config = json!({"auth_token": TOKEN, "public_url": "http://localhost/gate", "upstreams": [upstream.upstream()]});
     let gateway = Gateway::start(config).await;
-    let bridge = Machine::new(&gateway.url("/gate/")).bridge().await;
-    assert_eq!(text(&bridge.call(json!({})).await), "up");
-    let endpoint = Machine::new(&gateway.url("/gate/mcp")).bridge().await;
-    assert_eq!(text(&endpoint.call(json!({})).await), "up");
-    let astray = Machine::new(&gateway.url("/other")).bridge().await;
+    let bridge = Launch::agent(&gateway.url("/gate/")).bridge().await;
+    assert_eq!(text_of(&bridge.call(json!({})).await), "up");
+    let endpoint = Launch::agent(&gateway.url("/gate/mcp")).bridge().await;
+    assert_eq!(text_of(&endpoint.call(json!({})).await), "up");
+    let astray = Launch::agent(&gateway.url("/other")).bridge().await;
     assert_fails(&astray.tool("list_mcps", json!({})).await, "404");
 }
 
@@ -86,10 +84,10 @@ async fn the_url_may_have_a_path_prefix() {
 async fn redirects_are_not_followed_and_loopback_is_not_proxied() {
     let visits = Record::default();
     let seen = visits.clone();
-    let (elsewhere, _elsewhere) = mock(Router::new().fallback(async move || seen.push(()))).await;
+    let (elsewhere, _elsewhere) = host(Router::new().fallback(async move || seen.push(()))).await;
     let redirect = Redirect::temporary(&elsewhere);
-    let (url, _server) = mock(Router::new().fallback(async || redirect)).await;
-    let bridge = Machine::new(&url).env("HTTP_PROXY", elsewhere).bridge().await;
+    let (url, _server) = host(Router::new().fallback(async || redirect)).await;
+    let bridge = Launch::agent(&url).env("HTTP_PROXY", elsewhere).bridge().await;
     assert_fails(&bridge.tool("list_mcps", json!({})).await, "Redirects are not followed");
     assert!(visits.all().is_empty());
 }
@@ -102,8 +100,8 @@ async fn a_tool_whose_definition_cannot_be_had_is_not_called() {
         .route("/up/tools", get(async || StatusCode::SERVICE_UNAVAILABLE))
         .route("/startup-exposition", get(async || "<html>"))
         .fallback(async move || seen.push(()));
-    let (url, _server) = mock(router).await;
-    let [by_route, direct] = Machine::new(&url).bridge().await.call_both_ways(json!({})).await;
+    let (url, _server) = host(router).await;
+    let [by_route, direct] = Launch::agent(&url).bridge().await.call_both_ways(json!({})).await;
     assert_fails(&by_route, "503");
     assert_fails(&direct, "no JSON object");
     assert!(calls.all().is_empty());
@@ -112,8 +110,8 @@ async fn a_tool_whose_definition_cannot_be_had_is_not_called() {
 #[tokio::test]
 async fn a_403_is_not_put_down_to_a_missing_token() {
     let body = json!({"error": {"message": "Host not allowed"}}).to_string();
-    let (url, _server) = mock(Router::new().fallback(async || (StatusCode::FORBIDDEN, body))).await;
-    let result = Machine::new(&url).unset("GATEWAY_TOKEN").bridge().await.call(json!({})).await;
+    let (url, _server) = host(Router::new().fallback(async || (StatusCode::FORBIDDEN, body))).await;
+    let result = Launch::agent(&url).unset("GATEWAY_TOKEN").bridge().await.call(json!({})).await;
     assert_fails(&result, "The gateway refused access. It answered 403 Forbidden: Host not allowed");
 }
 
@@ -121,7 +119,7 @@ async fn a_403_is_not_put_down_to_a_missing_token() {
 async fn a_path_on_a_relay_is_no_route_though_a_route_may_look_like_one() {
     let visits = Record::default();
     let seen = visits.clone();
-    let (target, _target) = mock(Router::new().fallback(async move || seen.push(()))).await;
+    let (target, _target) = host(Router::new().fallback(async move || seen.push(()))).await;
     let rig = Rig::start(Script::remote("up"), json!({"route": "/a/http", "relay_url": target})).await;
     let bridge = rig.machine().bridge().await;
     for route in ["/a/http/http", "/a/http/http/x"] {
@@ -129,5 +127,5 @@ async fn a_path_on_a_relay_is_no_route_though_a_route_may_look_like_one() {
         assert_fails(&result, "Unknown route");
     }
     assert!(visits.all().is_empty());
-    assert_mentions(text(&bridge.tool("list_tools", json!({"route": "/a/http"})).await), "inputSchema");
+    assert_mentions(text_of(&bridge.tool("list_tools", json!({"route": "/a/http"})).await), "inputSchema");
 }

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::rig::{Rig, TOKEN, assert_fails, declaring, text};
+use super::rig::{Rig, TOKEN, assert_fails, declaring};
 use crate::{
     fixture::{Script, tool},
-    harness::{assert_mentions, until},
+    harness::{assert_mentions, text_of, until},
 };
 
 fn upload() -> Value {
@@ -114,7 +114,7 @@ async fn a_definition_that_changed_since_it_was_listed_is_the_one_that_counts() 
     rig.upstream.script.lock().tools = vec![upload()];
     rig.upstream.announce("notifications/tools/list_changed", json!({}));
     let listed = async || onlooker.tool("list_tools", json!({"route": "/up"})).await;
-    until("the new definition", async || text(&listed().await).contains("doc_path")).await;
+    until("the new definition", async || text_of(&listed().await).contains("doc_path")).await;
     bridge.call_both_ways(json!({"doc_path": "a"})).await;
     assert_eq!(rig.sent(), vec![json!({"doc_content": "YQ==", "doc_name": "a"}); 2]);
     bridge.client.notified("notifications/tools/list_changed").await;

@@ -5,13 +5,13 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::rig::{Machine, Rig, assert_fails, declaring, text, upstream};
-use crate::harness::{Profile, assert_mentions, assert_omits};
+use super::rig::{Rig, assert_fails, declaring, upstream};
+use crate::harness::{Launch, Profile, assert_mentions, assert_omits, text_of};
 
 const PARAMETERS: [&str; 3] = ["to_path", "to_relay", "to_overwrite"];
 
 /// A tool that returns the blocks in its `content` argument.
-async fn start(parameters: &[&str], settings: Value) -> (Rig, Machine) {
+async fn start(parameters: &[&str], settings: Value) -> (Rig, Launch) {
     let script = upstream(declaring(parameters, &[]), |given| Some(json!({"content": given["content"]})));
     let rig = Rig::start(script, settings).await;
     let machine = rig.machine().file("out/old.txt", "old").env("GATEWAY_INLINE_WRITE_ROOTS", "out");
@@ -32,7 +32,7 @@ async fn blobs_are_written_to_a_new_folder_and_replaced_by_an_account() {
         json!({"to_path": "out/new/er", "to_relay": false, "to_overwrite": true, "content": content});
     for result in bridge.call_both_ways(arguments).await {
         assert_eq!(
-            text(&result),
+            text_of(&result),
             format!("The bridge wrote {} (3 bytes).", machine.path("out/new/er/a.txt").display())
         );
         assert_eq!((&result["content"][1], &result["isError"]), (&content[1], &Value::Null));
@@ -130,7 +130,7 @@ async fn the_gateways_truncation_leaves_a_blob_whole() {
     let long = "x".repeat(50_000);
     let content = json!([{"type": "text", "text": long}, file("a.txt", &long)]);
     let result = machine.bridge().await.call(json!({"to_path": "out", "content": content})).await;
-    assert_mentions(text(&result), "[truncated by portico");
+    assert_mentions(text_of(&result), "[truncated by portico");
     assert_eq!(machine.read("out/a.txt"), long);
 }
 
@@ -148,7 +148,7 @@ async fn a_root_that_is_missing_is_named_as_the_cause() {
     let why = "absent in GATEWAY_INLINE_WRITE_ROOTS cannot be opened: No such file";
     assert_fails(&bridge.call(json!({"to_path": "absent/sub"})).await, why);
     let result = bridge.call(json!({"to_path": "out/new", "content": [file("a", "a")]})).await;
-    assert_mentions(text(&result), "The bridge wrote");
+    assert_mentions(text_of(&result), "The bridge wrote");
 }
 
 #[tokio::test]
@@ -168,7 +168,7 @@ async fn the_watch_folder_and_the_env_file_are_not_written() {
 }
 
 /// A bridge that may write in its launch folder, to a tool that returns this.
-async fn returning(result: Value) -> (Rig, Machine) {
+async fn returning(result: Value) -> (Rig, Launch) {
     let tool = declaring(&["to_path", "to_relay", "_gateway_watch"], &[]);
     let rig = Rig::start(upstream(tool, move |_| Some(result.clone())), json!({})).await;
     let machine = rig.machine().env("GATEWAY_INLINE_WRITE_ROOTS", ".");
@@ -184,7 +184,7 @@ async fn a_blob_may_be_wrapped_or_unpadded_and_leaves_the_structured_content_too
             returning(json!({"content": [block], "structuredContent": structured(blob)})).await;
         let result = machine.bridge().await.call(json!({"to_path": "out"})).await;
         assert_eq!(machine.read("out/a"), "four");
-        assert_eq!(result["structuredContent"], structured(text(&result)));
+        assert_eq!(result["structuredContent"], structured(text_of(&result)));
     }
 }
 
@@ -194,7 +194,7 @@ async fn files_that_come_with_a_watch_are_kept() {
     let (_rig, machine) = returning(result).await;
     let bridge = machine.bridge().await;
     let result = bridge.call(json!({"to_path": "out"})).await;
-    assert_mentions(text(&result), "Monitor");
+    assert_mentions(text_of(&result), "Monitor");
     assert_mentions(&result["content"][1], "The bridge wrote");
     assert_eq!(machine.read("out/a"), "one");
     assert_eq!(bridge.call(json!({})).await["content"][1], file("a", "one"));

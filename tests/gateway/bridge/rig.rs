@@ -1,28 +1,15 @@
 //! A gateway with one scripted upstream, and an agent's machine on which to run bridges to it.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsString,
-    fs,
-    path::PathBuf,
-    process::{ExitStatus, Stdio},
-    sync::Arc,
-};
+use std::fs;
 
-use axum::{Router, response::IntoResponse};
-use rustix::process::{Pid, Signal, kill_process};
+use axum::response::IntoResponse;
 use serde_json::{Map, Value, json};
-use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, BufReader},
-    net::TcpListener,
-    process::{Child, ChildStdin, ChildStdout, Command},
-};
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    fixture::{Fixture, Script, serve},
-    harness::{Client, Gateway, Pending, Profile, Record, Transport, assert_mentions, merged, within},
+    fixture::{Fixture, Script},
+    harness::{
+        Client, Gateway, Launch, Pending, Profile, Running, Transport, assert_mentions, merged, text_of,
+    },
 };
 
 pub const TOKEN: &str = "bridge-token-7f3a9c2e51d8";
@@ -64,8 +51,8 @@ impl Rig {
         Self { gateway: Gateway::start(json!({"auth_token": TOKEN, "upstreams": [entry]})).await, upstream }
     }
 
-    pub fn machine(&self) -> Machine {
-        Machine::new(&self.gateway.url(""))
+    pub fn machine(&self) -> Launch {
+        Launch::agent(&self.gateway.url(""))
     }
 
     /// The arguments of every call that has reached the upstream.
@@ -78,49 +65,10 @@ impl Rig {
     }
 }
 
-/// Serves HTTP on loopback for as long as the handle is kept, and returns its URL.
-pub async fn mock(router: Router) -> (String, AbortOnDropHandle<()>) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    (url, AbortOnDropHandle::new(tokio::spawn(serve(listener.into(), router, None))))
-}
-
-/// A folder and an environment. Clones share the folder.
-#[derive(Clone)]
-pub struct Machine {
-    home: Arc<TempDir>,
-    variables: BTreeMap<&'static str, OsString>,
-}
-
-impl Machine {
-    pub fn new(url: &str) -> Self {
-        let machine = Self { home: TempDir::new().unwrap().into(), variables: BTreeMap::new() };
-        let home = machine.path("");
-        machine
-            .env("PATH", std::env::var_os("PATH").unwrap())
-            .env("HOME", home)
-            .env("GATEWAY_URL", url)
-            .env("GATEWAY_TOKEN", TOKEN)
-    }
-
-    pub fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
-        self.variables.insert(name, value.into());
-        self
-    }
-
-    pub fn unset(mut self, name: &str) -> Self {
-        self.variables.remove(name);
-        self
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.home.path().canonicalize().unwrap().join(name)
-    }
-
-    pub fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), contents).unwrap();
-        self
+impl Launch {
+    /// An agent's machine, set up for the gateway at this URL.
+    pub fn agent(url: &str) -> Self {
+        Self::command(&[]).env("GATEWAY_URL", url).env("GATEWAY_TOKEN", TOKEN)
     }
 
     pub fn link(self, name: &str, target: &str) -> Self {
@@ -133,10 +81,6 @@ impl Machine {
         self
     }
 
-    pub fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-
     pub fn names_in(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).unwrap();
         let mut names: Vec<_> =
@@ -145,43 +89,9 @@ impl Machine {
         names
     }
 
-    pub fn run(&self, program: &str, arguments: &[&str]) -> Running {
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .current_dir(self.path(""))
-            .env_clear()
-            .envs(&self.variables)
-            .kill_on_drop(true);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Running { log: lines_of(child.stderr.take().unwrap()), child, _home: Arc::clone(&self.home) }
-    }
-
-    pub fn portico(&self, arguments: &[&str]) -> Running {
-        self.run(env!("CARGO_BIN_EXE_portico"), arguments)
-    }
-
     pub async fn bridge(&self) -> Bridge {
         self.portico(&["bridge"]).connect(Profile::LEGACY).await
     }
-}
-
-fn lines_of(stream: impl AsyncRead + Send + Unpin + 'static) -> Record<String> {
-    let (mut lines, record) = (BufReader::new(stream).lines(), Record::default());
-    let kept = record.clone();
-    tokio::spawn(async move {
-        while let Some(line) = lines.next_line().await.unwrap() {
-            kept.push(line);
-        }
-    });
-    record
-}
-
-pub struct Running {
-    pub child: Child,
-    pub log: Record<String>,
-    _home: Arc<TempDir>,
 }
 
 impl Running {
@@ -190,27 +100,6 @@ impl Running {
             client: Client::over_pipes(self.pipes(), profile.over(Transport::Stdio)).await,
             process: self,
         }
-    }
-
-    pub fn pipes(&mut self) -> (ChildStdout, ChildStdin) {
-        (self.child.stdout.take().unwrap(), self.child.stdin.take().unwrap())
-    }
-
-    pub fn printed(&mut self) -> Record<String> {
-        lines_of(self.child.stdout.take().unwrap())
-    }
-
-    pub async fn logged(&self, text: &str) -> String {
-        self.log.nth(0, text, |line| line.contains(text)).await
-    }
-
-    pub async fn exited(&mut self) -> ExitStatus {
-        within("the process to exit", self.child.wait()).await.unwrap()
-    }
-
-    pub async fn end(&mut self, signal: Signal) -> ExitStatus {
-        kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
-        self.exited().await
     }
 }
 
@@ -242,19 +131,15 @@ impl Bridge {
     /// The upstream's tool as the agent sees it, which must be the same in both lists.
     pub async fn shown(&self) -> Value {
         let listed: Value =
-            serde_json::from_str(text(&self.tool("list_tools", json!({"route": "/up"})).await)).unwrap();
+            serde_json::from_str(text_of(&self.tool("list_tools", json!({"route": "/up"})).await)).unwrap();
         let exposed = self.client.result("tools/list", json!({})).await["tools"][3].take();
         assert_eq!(merged(exposed, json!({"name": "run"})), listed["tools"][0]);
         listed["tools"][0].clone()
     }
 }
 
-pub fn text(result: &Value) -> &str {
-    result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))
-}
-
 #[track_caller]
 pub fn assert_fails(result: &Value, why: &str) {
     assert_eq!(result["isError"], true, "{result}");
-    assert_mentions(text(result), why);
+    assert_mentions(text_of(result), why);
 }

@@ -8,10 +8,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
-use super::rig::{Bridge, Rig, assert_fails, declaring, saying, text, upstream};
+use super::rig::{Bridge, Rig, assert_fails, declaring, saying, upstream};
 use crate::{
     fixture::{Script, Step, tool},
-    harness::{Profile, assert_mentions, column},
+    harness::{Profile, assert_mentions, column, text_of},
 };
 
 #[tokio::test]
@@ -48,10 +48,10 @@ async fn a_tool_that_is_not_exposed_is_found_and_called_by_route_whatever_its_na
     let bridge = rig.machine().bridge().await;
     assert_eq!(bridge.client.tools().await, ["list_mcps", "list_tools", "call_tool"]);
     assert_mentions(
-        text(&bridge.tool("list_mcps", json!({})).await),
+        text_of(&bridge.tool("list_mcps", json!({})).await),
         r#""route":"/a/b","description":"Things""#,
     );
-    assert_mentions(text(&bridge.tool("list_tools", json!({"route": "a/b/"})).await), "odd/name ?%41");
+    assert_mentions(text_of(&bridge.tool("list_tools", json!({"route": "a/b/"})).await), "odd/name ?%41");
     let call = json!({"route": "/a/b", "tool_name": "odd/name ?%41", "arguments": r#"{"as":"text"}"#});
     assert_eq!(bridge.tool("call_tool", call).await["structuredContent"]["tool"], "odd/name ?%41");
     assert_eq!(rig.sent(), [json!({"as": "text"})]);
@@ -61,8 +61,7 @@ async fn a_tool_that_is_not_exposed_is_found_and_called_by_route_whatever_its_na
 async fn numbers_keep_their_spelling_both_ways() {
     let numbers = r#"{"n":[9007199254740993,0.60,1E2,123456789012345678901234567890]}"#;
     let rig = Rig::of(declaring(&["a_path", "a_content"], &[])).await;
-    let reply =
-        Step::Raw(format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{{"content":[],"_meta":{numbers}}}}}"#));
+    let reply = Step::raw_result(&format!(r#"{{"content":[],"_meta":{numbers}}}"#));
     let arguments = format!(r#"{{"numbers":{numbers},"steps":{}}}"#, json!([reply]));
     let request = format!(
         r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"up__run","arguments":{arguments}}}}}"#
@@ -99,9 +98,9 @@ async fn a_truncated_result_can_be_read_on() {
     assert_eq!(bridge.client.tools().await[3], "gate_read_result");
     let whole = "x".repeat(2500) + "the end";
     let first = bridge.call(json!({"steps": [Step::Return(saying(&whole))]})).await;
-    let (start, notice) = text(&first).split_once('\n').unwrap();
+    let (start, notice) = text_of(&first).split_once('\n').unwrap();
     let read_on = json!({"handle": notice.split('"').nth(1), "offset": start.len()});
-    assert_eq!([start, text(&bridge.tool("gate_read_result", read_on).await)].concat(), whole);
+    assert_eq!([start, text_of(&bridge.tool("gate_read_result", read_on).await)].concat(), whole);
 }
 
 #[tokio::test]

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::rig::{Rig, TOKEN, assert_fails, text};
+use super::rig::{Rig, TOKEN, assert_fails};
 use crate::{
     fixture::tool,
-    harness::{Profile, assert_omits},
+    harness::{Profile, assert_omits, text_of},
 };
 
 #[tokio::test]
@@ -39,11 +39,11 @@ async fn a_dotenv_counts_only_when_it_is_named_and_the_environment_beats_it() {
     let machine = machine.unset("GATEWAY_TOKEN");
     assert_fails(&machine.bridge().await.call(json!({})).await, "The token is missing");
     let named = machine.portico(&["--mcp", "--env-file", "~/.env"]).connect(Profile::LEGACY).await;
-    assert_eq!(text(&named.call(json!({})).await), "up");
+    assert_eq!(text_of(&named.call(json!({})).await), "up");
     assert_eq!(rig.sent()[1]["_gateway_exec"]["version"], 1);
 
     let blank = machine.clone().env("GATEWAY_TOKEN", "").portico(&["--mcp", "--env-file", ".env"]);
-    assert_eq!(text(&blank.connect(Profile::LEGACY).await.call(json!({})).await), "up");
+    assert_eq!(text_of(&blank.connect(Profile::LEGACY).await.call(json!({})).await), "up");
 
     let mut missing = machine.portico(&["bridge", "--env-file", "absent.env"]);
     assert_eq!(missing.exited().await.code(), Some(1));

@@ -11,12 +11,10 @@ use http::StatusCode;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::rig::{
-    Bridge, Machine, Rig, Running, TOKEN, assert_fails, declaring, mock, saying, text, upstream,
-};
+use super::rig::{Bridge, Rig, TOKEN, assert_fails, declaring, saying, upstream};
 use crate::{
-    fixture::tool,
-    harness::{Record, assert_mentions, assert_omits, merged},
+    fixture::{host, tool},
+    harness::{Launch, Record, Running, assert_mentions, assert_omits, binary, merged, text_of},
 };
 
 const FOLDER: &str = ".local/state/portico/watch";
@@ -48,7 +46,7 @@ fn watchable() -> Value {
 
 async fn activate(bridge: &Bridge) -> String {
     let advice = bridge.call(activation()).await;
-    text(&advice).lines().find_map(|line| line.strip_prefix("command: ")).unwrap().to_owned()
+    text_of(&advice).lines().find_map(|line| line.strip_prefix("command: ")).unwrap().to_owned()
 }
 
 fn file_of(command: &str) -> PathBuf {
@@ -56,7 +54,7 @@ fn file_of(command: &str) -> PathBuf {
 }
 
 /// Runs the command as a host would: in a shell, and without the bridge's settings.
-fn monitor(machine: &Machine, command: &str) -> (Running, Record<String>) {
+fn monitor(machine: &Launch, command: &str) -> (Running, Record<String>) {
     let host = machine.clone().unset("GATEWAY_URL").unset("GATEWAY_TOKEN");
     let mut watcher = host.run("sh", &["-c", &format!("exec {command}")]);
     let printed = watcher.printed();
@@ -77,12 +75,12 @@ async fn the_agent_is_told_to_monitor_a_private_file() {
     assert_eq!(rig.sent(), vec![merged(activation(), json!({"_gateway_watch": {"version": 1}})); 2]);
     assert_eq!(advice, again);
 
-    let (file, binary) = (file_of(text(&advice)), env!("CARGO_BIN_EXE_portico"));
+    let (file, binary) = (file_of(text_of(&advice)), binary());
     let parameters = format!(
         "command: {binary:?} --watch {file:?}\ntimeout_ms: 1800000\ndescription: Room\\ncommand: a\n"
     );
-    assert_mentions(text(&advice), &parameters);
-    assert_mentions(text(&advice), "Monitor");
+    assert_mentions(text_of(&advice), &parameters);
+    assert_mentions(text_of(&advice), "Monitor");
     assert_omits(&advice, TOKEN);
     assert_eq!(file.parent().unwrap(), machine.path(FOLDER));
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -111,7 +109,7 @@ async fn a_watcher_keeps_its_place_through_another_activation_and_a_restart() {
         [0, 1].map(|cursor| json!({"room": "a", "cursor": cursor, "timeout_seconds": 50}))
     );
 
-    assert_mentions(text(&bridge.call(activation()).await), "already running");
+    assert_mentions(text_of(&bridge.call(activation()).await), "already running");
     let (mut rival, _) = monitor(&machine, &command);
     assert_eq!(rival.exited().await.code(), Some(1));
     rival.logged("already running").await;
@@ -160,7 +158,7 @@ async fn a_spec_from_a_tool_that_did_not_declare_the_property_is_ignored() {
     let machine = rig.machine();
     let result =
         machine.bridge().await.call(merged(activation(), json!({"_gateway_watch": {"version": 1}}))).await;
-    assert_eq!(text(&result), "plain");
+    assert_eq!(text_of(&result), "plain");
     assert_eq!(rig.sent(), [activation()]);
     assert!(!machine.path(FOLDER).exists());
 }
@@ -169,14 +167,14 @@ async fn a_spec_from_a_tool_that_did_not_declare_the_property_is_ignored() {
 async fn a_result_without_a_spec_passes_and_one_that_cannot_be_kept_fails() {
     let (rig, _) = start(watchable()).await;
     let bridge = rig.machine().file("taken", "").env("GATEWAY_WATCH_DIR", "taken").bridge().await;
-    assert_eq!(text(&bridge.call(json!({})).await), "plain");
+    assert_eq!(text_of(&bridge.call(json!({})).await), "plain");
     assert_fails(&bridge.call(json!({"spec": {"cursor": 1}})).await, "broke the watch convention");
     assert_fails(&bridge.call(activation()).await, "GATEWAY_WATCH_DIR");
 }
 
 #[tokio::test]
 async fn a_file_that_is_no_watch_is_refused() {
-    let machine = Machine::new("").file("notes.json", "{}").fifo("pipe");
+    let machine = Launch::agent("").file("notes.json", "{}").fifo("pipe");
     for (name, why) in
         [("notes.json", "not a watch file"), ("pipe", "not a regular file"), ("absent", "No such file")]
     {
@@ -190,7 +188,7 @@ async fn a_file_that_is_no_watch_is_refused() {
 /// What a watcher prints up to its first event, if its first polls all get this answer.
 async fn through_trouble(polls: usize, status: StatusCode, body: Value) -> Vec<String> {
     let count = std::sync::Arc::new(AtomicUsize::new(0));
-    let (url, _server) = mock(Router::new().fallback(async move || match count.fetch_add(1, Relaxed) {
+    let (url, _server) = host(Router::new().fallback(async move || match count.fetch_add(1, Relaxed) {
         poll if poll < polls => (status, body.to_string()),
         poll => {
             (StatusCode::OK, events(if poll == polls { json!(["event"]) } else { json!([]) }, 1).to_string())
@@ -198,7 +196,7 @@ async fn through_trouble(polls: usize, status: StatusCode, body: Value) -> Vec<S
     }))
     .await;
     let file = json!({"url": url, "token": TOKEN, "route": "/up", "tool": "run"});
-    let machine = Machine::new("").file("watch.json", file.to_string());
+    let machine = Launch::agent("").file("watch.json", file.to_string());
     let mut watcher = machine.portico(&["watch", "watch.json"]);
     let printed = watcher.printed();
     printed.nth(0, "the event", |line| line == "event").await;
@@ -232,7 +230,7 @@ async fn activating_again_keeps_the_saved_cursor_whatever_the_order_of_the_argum
     let bridge = rig.machine().bridge().await;
     let file = async |arguments: Value, cursor: u64| {
         let spec = json!({"tool": "run", "arguments": arguments, "cursor": cursor});
-        file_of(text(&bridge.call(json!({"spec": spec})).await))
+        file_of(text_of(&bridge.call(json!({"spec": spec})).await))
     };
     let first = file(json!({"a": 1, "b": [{"c": 2, "d": 3}]}), 1).await;
     assert_eq!(file(json!({"b": [{"d": 3, "c": 2}], "a": 1}), 9).await, first);

@@ -34,7 +34,7 @@ async fn only_the_upstreams_that_could_have_the_name_are_started() {
 async fn arguments_and_the_result_pass_byte_for_byte() {
     let up = Script::child("up").start().await;
     let result = r#"{"content":[],"structuredContent":{"n":1.10}}"#;
-    let reply = Step::Raw(format!(r#"{{"jsonrpc":"2.0","id":$ID,"result":{result}}}"#));
+    let reply = Step::raw_result(result);
     let arguments =
         format!(r#"{{"big":123456789012345678901234567890,"steps":{}}}"#, json!([reply, Step::hang()]));
     let launch = configured(&["call", "run", &arguments], json!({"upstreams": [up.upstream()]}));

@@ -15,12 +15,12 @@ const APPLICATIONS: &str =
 
 fn import(arguments: &[&str]) -> Launch {
     let launch = Launch::command(&["import"]).args(arguments);
-    let home = launch.path("").canonicalize().unwrap().join("home");
+    let home = launch.path("home");
     launch.env("HOME", home)
 }
 
 fn read(launch: &Launch, name: &str) -> String {
-    steady(launch, &fs::read_to_string(launch.path(name)).unwrap())
+    steady(launch, &launch.read(name))
 }
 
 /// The upstreams that an import wrote, and its warnings.
@@ -37,7 +37,7 @@ fn servers(servers: Value) -> String {
 }
 
 fn folder(launch: &Launch) -> String {
-    launch.path("").canonicalize().unwrap().to_str().unwrap().to_owned()
+    launch.folder().to_str().unwrap().to_owned()
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::{fmt, io, process::Command};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-use crate::harness::{Launch, assert_mentions, assert_omits, within};
+use crate::harness::{Launch, assert_mentions, assert_omits, binary, within};
 
 /// A finished command, with the paths that differ from run to run replaced.
 pub struct Printed {
@@ -52,8 +52,8 @@ impl fmt::Display for Printed {
 }
 
 pub fn steady(launch: &Launch, text: &str) -> String {
-    let folder = launch.path("").canonicalize().unwrap();
-    text.replace(env!("CARGO_BIN_EXE_portico"), "[portico]").replace(folder.to_str().unwrap(), "[folder]")
+    text.replace(binary().to_str().unwrap(), "[portico]")
+        .replace(launch.folder().to_str().unwrap(), "[folder]")
 }
 
 #[tokio::test]
@@ -76,8 +76,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
         [&["schema"][..], &["man"], &["completion", "bash"], &["version"], &["token", "--generate"]]
     {
         let (_, writer) = io::pipe().unwrap();
-        let output =
-            Command::new(env!("CARGO_BIN_EXE_portico")).args(arguments).stdout(writer).output().unwrap();
+        let output = Command::new(binary()).args(arguments).env_clear().stdout(writer).output().unwrap();
         assert_eq!(output.status.code(), Some(0), "{output:?}");
         assert_omits(String::from_utf8(output.stderr).unwrap(), "pipe");
     }

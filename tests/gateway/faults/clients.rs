@@ -110,8 +110,7 @@ async fn one_call(
 /// A request with no session, from a client that can be asked nothing.
 fn on_its_own(endpoint: Endpoint, profile: Profile, id: u64, plan: &Plan) -> (Endpoint, String) {
     let request = profile.declaring("{}").request(id, "tools/call", plan.params());
-    let endpoint = if profile.era() == Era::Modern { endpoint.mirroring(&request) } else { endpoint };
-    (endpoint.with("x-request-id", &plan.mark), request.to_string())
+    (endpoint.mirroring(&request).with("x-request-id", &plan.mark), request.to_string())
 }
 
 /// Makes a call, answers what it is asked, and returns every response that it got.
@@ -127,9 +126,7 @@ async fn converse(client: &Client, plan: &Plan, id: u64, ledger: &Ledger) -> Vec
     };
     loop {
         let request = client.profile.request(id, "tools/call", params.clone());
-        let endpoint = client.endpoint().with("x-request-id", &request_id);
-        let endpoint =
-            if client.profile.era() == Era::Modern { endpoint.mirroring(&request) } else { endpoint };
+        let endpoint = client.endpoint().with("x-request-id", &request_id).mirroring(&request);
         let (response, mut responses) = (endpoint.post(request).await, Vec::new());
         if response.status() == 202 {
             // On this transport a question may be any call's, and whichever is waiting answers it.

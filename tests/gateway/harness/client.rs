@@ -15,92 +15,8 @@ use tokio_util::{
     task::AbortOnDropHandle,
 };
 
-use super::{Endpoint, Record, column, merged, messages};
+use super::{Endpoint, Era, Profile, Record, Transport, column, merged, messages};
 use crate::fixture::Step;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-pub enum Era {
-    Legacy,
-    Modern,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transport {
-    Http,
-    Sse,
-    Stdio,
-}
-
-/// What kind of client to be.
-#[derive(Clone, Copy, Debug)]
-pub struct Profile {
-    pub transport: Transport,
-    pub revision: &'static str,
-    /// As JSON.
-    pub capabilities: &'static str,
-}
-
-impl Profile {
-    pub const LEGACY: Self = Self {
-        transport: Transport::Http,
-        revision: "2025-11-25",
-        capabilities: r#"{"elicitation":{"form":{},"url":{}},"sampling":{},"roots":{"listChanged":true}}"#,
-    };
-    pub const MODERN: Self = Self { revision: "2026-07-28", ..Self::LEGACY };
-    pub const BOTH: [Self; 2] = [Self::LEGACY, Self::MODERN];
-
-    pub fn over(self, transport: Transport) -> Self {
-        Self { transport, ..self }
-    }
-
-    pub fn declaring(self, capabilities: &'static str) -> Self {
-        Self { capabilities, ..self }
-    }
-
-    /// Where it finds every upstream, over HTTP.
-    pub fn path(self) -> &'static str {
-        if self.transport == Transport::Sse { "/sse" } else { "/mcp" }
-    }
-
-    pub fn era(self) -> Era {
-        if self.revision == Self::MODERN.revision { Era::Modern } else { Era::Legacy }
-    }
-
-    fn declared(self) -> Value {
-        serde_json::from_str(self.capabilities).unwrap()
-    }
-
-    /// The request with which such a client begins.
-    pub fn greeting(self) -> Value {
-        let info = json!({"name": "tests", "version": "1"});
-        let params =
-            json!({"protocolVersion": self.revision, "capabilities": self.declared(), "clientInfo": info});
-        match self.era() {
-            Era::Legacy => self.request(0, "initialize", params),
-            Era::Modern => self.request(0, "server/discover", json!({})),
-        }
-    }
-
-    /// A request with the `_meta` that its era demands.
-    pub fn request(self, id: u64, method: &str, mut params: Value) -> Value {
-        if self.era() == Era::Modern {
-            params["_meta"]["io.modelcontextprotocol/protocolVersion"] = self.revision.into();
-            params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = self.declared();
-        }
-        json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
-    }
-}
-
-impl Endpoint {
-    /// The same endpoint with the headers that repeat a modern message.
-    pub fn mirroring(&self, message: &Value) -> Self {
-        let endpoint = self
-            .with("mcp-protocol-version", Profile::MODERN.revision)
-            .with("mcp-method", message["method"].as_str().unwrap());
-        let name = message["params"]["name"].as_str().or(message["params"]["uri"].as_str());
-        name.map_or(endpoint.clone(), |name| endpoint.with("mcp-name", name))
-    }
-}
 
 enum Outlet {
     Http(Box<Endpoint>),
@@ -201,11 +117,7 @@ impl Client {
     async fn submit(&self, request: Value) -> Pending<'_> {
         let mut exchange = None;
         if self.profile.transport == Transport::Http {
-            let endpoint = match self.profile.era() {
-                Era::Legacy => self.endpoint().clone(),
-                Era::Modern => self.endpoint().mirroring(&request),
-            };
-            let body = request.to_string();
+            let (endpoint, body) = (self.endpoint().mirroring(&request), request.to_string());
             let reply = futures_util::stream::once(async move { messages(endpoint.post(body).await) });
             exchange = Some(self.read(reply.flatten()));
         } else {

@@ -5,9 +5,12 @@ mod client;
 mod curl;
 mod gateway;
 mod http;
+mod launch;
 mod output;
+mod profile;
 mod record;
 mod relay;
+mod running;
 mod socket;
 
 use std::time::Duration;
@@ -17,13 +20,16 @@ use serde_json::Value;
 
 pub use self::{
     callers::{entry, token},
-    client::{Client, Era, Pending, Profile, Transport},
+    client::{Client, Pending},
     curl::curl,
-    gateway::{Gateway, Launch, binary},
+    gateway::Gateway,
     http::{Endpoint, lines, messages, web},
+    launch::{Launch, binary},
     output::sample,
+    profile::{Era, Profile, Transport},
     record::Record,
     relay::{Relay, VERSIONS, piece, whole},
+    running::Running,
     socket::response_on,
 };
 

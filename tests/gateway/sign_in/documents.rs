@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{Router, response::IntoResponse};
 use http::{StatusCode, Uri};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -48,9 +48,7 @@ impl Publisher {
             Some(authority.acceptor("localhost", "http/1.1")),
         );
         let login = json!({"users": [user("ada", json!({}))], "trusted_client_hosts": trusted});
-        let launch = Launch::new(config(json!({"login": login})))
-            .file("ca.pem", authority.pem())
-            .env("SSL_CERT_FILE", "ca.pem");
+        let launch = Launch::new(config(json!({"login": login}))).trusting(&authority);
         Self {
             port,
             asked,
@@ -96,11 +94,7 @@ async fn a_document_stands_in_for_registration_and_is_fetched_once() {
 async fn a_document_must_be_prompt_small_in_its_place_and_about_itself() {
     let publisher = Publisher::start(&["localhost"]).await;
     let refuses = async |path, words| {
-        publisher
-            .app("localhost", path)
-            .authorize(Value::Object(Default::default()))
-            .await
-            .assert_says(400, words)
+        publisher.app("localhost", path).authorize(json!({})).await.assert_says(400, words)
     };
     for (path, cause) in [("/moved", "HTTP 302"), ("/large", "over 16384 bytes"), ("/stalled", "within 5s")] {
         refuses(path, "cannot be fetched").await;

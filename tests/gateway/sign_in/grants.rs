@@ -1,16 +1,14 @@
 //! Staying signed in, and ceasing to be.
 
-use std::fs;
-
 use futures_util::{StreamExt, future::join_all};
 use http::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::flow::{App, Tokens, assert_refused, claims_of, config, outcome, start, user};
-use crate::fixture::Script;
-use crate::harness::{
-    Gateway, Launch, Profile, assert_has, assert_mentions, assert_omits, messages, until, within,
+use crate::{
+    fixture::Script,
+    harness::{Gateway, Launch, Profile, assert_has, assert_mentions, assert_omits, messages, until, within},
 };
 
 async fn is_cut_off(gateway: &Gateway, app: &App, tokens: &Tokens) {
@@ -23,12 +21,6 @@ fn grants(gateway: &Gateway, arguments: &[&str]) -> Launch {
     Launch::command(&["grants", "-c", file.to_str().unwrap()])
         .args(arguments)
         .env("PORTICO_STATE_DIR", gateway.launch.path("state"))
-}
-
-async fn printed(command: Launch) -> String {
-    let output = command.output().await;
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
 }
 
 #[tokio::test]
@@ -77,22 +69,22 @@ async fn a_client_revokes_its_own_grant_with_either_token_and_no_other() {
 #[tokio::test]
 async fn the_command_lists_and_revokes_and_the_grants_streams_end() {
     let mut gateway = start(json!({})).await;
-    assert_eq!(printed(grants(&gateway, &[])).await, "Nobody is signed in.\n");
+    assert_eq!(grants(&gateway, &[]).success().await, "Nobody is signed in.\n");
     let app = App::register(&gateway, json!({"client_name": "Notes\u{1b}[2J"})).await;
     let (ada, second, bob) = (app.sign_in("ada").await, app.sign_in("ada").await, app.sign_in("bob").await);
-    let listed: Value = serde_json::from_str(&printed(grants(&gateway, &["--json"])).await).unwrap();
+    let listed: Value = serde_json::from_str(&grants(&gateway, &["--json"]).success().await).unwrap();
     assert_has(
         &listed[0],
         json!({"caller": "user:bob", "client_id": app.id, "id": claims_of(&bob.access)["sid"], "suspended": null}),
     );
-    let table = printed(grants(&gateway, &[])).await;
+    let table = grants(&gateway, &[]).success().await;
     assert_eq!(table.lines().count(), 4);
     assert_omits(&table, "\u{1b}");
 
     let stream =
         messages(gateway.holder(&bob.access, Profile::LEGACY).await.endpoint().send(Method::GET).await);
     assert_eq!(
-        printed(grants(&gateway, &["--revoke", listed[0]["id"].as_str().unwrap()])).await,
+        grants(&gateway, &["--revoke", listed[0]["id"].as_str().unwrap()]).success().await,
         "Revoked 1 grant.\n"
     );
     within("the stream to end", stream.count()).await;
@@ -106,7 +98,7 @@ async fn the_command_lists_and_revokes_and_the_grants_streams_end() {
     // What is revoked while the gateway is down is refused from its first request on.
     let code = app.code("ada", json!({})).await;
     gateway.stop().await;
-    assert_eq!(printed(grants(&gateway, &["--revoke", "user:ADA"])).await, "Revoked 2 grants.\n");
+    assert_eq!(grants(&gateway, &["--revoke", "user:ADA"]).success().await, "Revoked 2 grants.\n");
     let gateway = gateway.launch.listening().await;
     assert_eq!([gateway.admits(&ada.access).await, gateway.admits(&second.access).await], [401; 2]);
     assert_refused(App { origin: gateway.url(""), ..app }.redeem(&code, json!({})).await, "invalid_grant");
@@ -134,16 +126,14 @@ async fn a_removed_user_or_an_old_password_is_cut_off_and_a_new_policy_applies_a
     regrouped["claims"] = json!({"groups": "guests"});
     let mut changed = config(settings(json!([users[0], user("eve", json!({})), regrouped])));
     changed["upstreams"][0]["prefix"] = "renamed".into();
-    fs::write(gateway.launch.path("portico.yaml"), changed.to_string()).unwrap();
-    gateway.signal(Signal::HUP);
+    assert_mentions(gateway.reload(changed).await, "config_reloaded");
     within("the stream to end", stream.count()).await;
-    gateway.reported("config_reloaded", "").await;
     untouched.notified("notifications/tools/list_changed").await;
     is_cut_off(&gateway, &app, &bob).await;
     is_cut_off(&gateway, &app, &eve).await;
     assert_eq!([gateway.admits(&ada.access).await, gateway.admits(&kit.access).await], [200, 401]);
     assert_eq!(gateway.admits(&Tokens::from(app.refresh(&kit.refresh, json!({})).await).access).await, 200);
-    assert_mentions(printed(grants(&gateway, &[])).await, "the user has been removed");
+    assert_mentions(grants(&gateway, &[]).success().await, "the user has been removed");
 }
 
 #[tokio::test]

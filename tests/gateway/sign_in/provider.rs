@@ -13,14 +13,13 @@ use base64::{
 };
 use http::HeaderMap;
 use parking_lot::Mutex;
-use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::flow::{App, BASE, Page, Tokens, assert_refused, config, start};
 use crate::{
     fixture::{Key, Script, host, in_seconds},
-    harness::{Gateway, Profile, assert_omits, merged},
+    harness::{Gateway, Profile, assert_mentions, assert_omits, merged},
 };
 
 const SECRET: &str = "the client's: secret";
@@ -138,13 +137,8 @@ async fn the_providers_claims_feed_the_policy_and_the_journal_until_allow_change
     assert_eq!(gateway.journaled(1).await["caller"], "oidc:Ada@example.com/42");
     let tokens = Tokens::from(app.refresh(&tokens.refresh, json!({})).await);
 
-    std::fs::write(
-        gateway.launch.path("portico.yaml"),
-        config(settings(json!({"emails": ["bob@example.com"]}))).to_string(),
-    )
-    .unwrap();
-    gateway.signal(Signal::HUP);
-    gateway.reported("config_reloaded", "").await;
+    let changed = config(settings(json!({"emails": ["bob@example.com"]})));
+    assert_mentions(gateway.reload(changed).await, "config_reloaded");
     assert_eq!(gateway.admits(&tokens.access).await, 401);
     assert_refused(app.refresh(&tokens.refresh, json!({})).await, "invalid_grant");
 }

@@ -12,17 +12,10 @@ use serde_json::{Value, json};
 use self::rig::{MARK, Rig, SECRET};
 use crate::{
     fixture::{Script, Step, Wire},
-    harness::{Client, Era, Launch, Profile, assert_has, assert_mentions, assert_omits, text_of, until},
+    harness::{Client, Era, Profile, assert_has, assert_mentions, assert_omits, text_of, until},
 };
 
 const ADVICE: &str = "run `portico login vault`";
-
-/// What a command that must succeed said, on both streams.
-async fn said(launch: Launch) -> String {
-    let output = launch.output().await;
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-}
 
 async fn failure(client: &Client) -> Value {
     client.run("vault__run", &[]).await.error().await
@@ -53,13 +46,13 @@ async fn a_running_gateway_notices_a_login_and_a_logout_on_every_transport() {
 
         // An issuer that revokes nothing leaves it to the gateway to notice.
         let living = rig.books().access.clone();
-        assert_mentions(said(rig.command(&["logout", "vault"])).await, "revoked");
+        assert_mentions(rig.command(&["logout", "vault"]).success().await, "revoked");
         assert!(rig.books().access.is_empty());
         assert!(rig.books().refresh.is_empty());
         rig.books().access = living;
         until("the logout", async || client.invoke("vault__run", json!({})).await["error"].is_object()).await;
         assert_needs_sign_in(&client).await;
-        assert_mentions(said(rig.command(&["logout", "vault"])).await, "Nobody is signed in");
+        assert_mentions(rig.command(&["logout", "vault"]).success().await, "Nobody is signed in");
     }
 }
 
@@ -75,9 +68,9 @@ async fn doctor_call_and_catalog_use_the_login_under_the_configured_key() {
     assert_mentions(rig.command(&["call", "vault__run"]).failure().await, ADVICE);
 
     rig.sign_in().await;
-    assert_mentions(said(rig.command(&["doctor"])).await, "1 OK");
-    assert_mentions(said(rig.command(&["catalog"])).await, "vault");
-    said(rig.command(&["call", "vault__run"])).await;
+    assert_mentions(rig.command(&["doctor"]).success().await, "1 OK");
+    assert_mentions(rig.command(&["catalog"]).success().await, "vault");
+    rig.command(&["call", "vault__run"]).success().await;
     assert_eq!(rig.upstream.got("tools/call").len(), 1);
     rig.command(&["serve"]).connect(Profile::MODERN).await.1.call("vault__run").await;
 
@@ -86,7 +79,7 @@ async fn doctor_call_and_catalog_use_the_login_under_the_configured_key() {
     assert_mentions(&report, "another secret_key");
     assert_mentions(&report, ADVICE);
     rig.sign_in().await;
-    said(rig.command(&["doctor"])).await;
+    rig.command(&["doctor"]).success().await;
 }
 
 #[tokio::test]
@@ -181,9 +174,11 @@ async fn client_credentials_need_no_person() {
     assert_eq!(requests.len(), 2);
     assert_has(&json!(requests[1]), json!({"grant_type": "client_credentials", "scope": "read"}));
     gateway.stop().await;
-    assert_mentions(said(rig.command(&["login", "vault"])).await, "Signed in to vault");
+    assert_mentions(rig.command(&["login", "vault"]).success().await, "Signed in to vault");
     // A file where the state's folder should be.
-    said(rig.command(&["call", "vault__run"]).env("PORTICO_STATE_DIR", rig.portico.path("portico.yaml")))
+    rig.command(&["call", "vault__run"])
+        .env("PORTICO_STATE_DIR", rig.portico.path("portico.yaml"))
+        .success()
         .await;
 
     rig.configure(json!({}), json!({"oauth": oauth("mistyped-s3cr3t")}));

@@ -8,7 +8,7 @@ use http::StatusCode;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{ADVICE, assert_needs_sign_in, failure, rig::Rig, said};
+use super::{ADVICE, assert_needs_sign_in, failure, rig::Rig};
 use crate::harness::{Client, Gateway, Profile, assert_mentions, until};
 
 async fn signed_in() -> (Rig, Gateway, Client) {
@@ -33,7 +33,7 @@ async fn calls_at_two_gateways_share_one_refresh_which_is_stored_before_use() {
 
     [first, second].iter().for_each(|gateway| gateway.signal(Signal::KILL));
     rig.books().access.clear();
-    said(rig.command(&["call", "vault__run"])).await;
+    rig.command(&["call", "vault__run"]).success().await;
     assert_eq!(rig.refreshes(), 2);
 }
 
@@ -72,7 +72,7 @@ async fn neither_a_cancelled_call_nor_a_shutdown_abandons_a_refresh() {
     gateway.logged("stopping").await;
     drop(brake);
     assert!(gateway.exited().await.success());
-    said(rig.command(&["call", "vault__run"])).await;
+    rig.command(&["call", "vault__run"]).success().await;
     assert_eq!(rig.refreshes(), 1);
 }
 
@@ -95,7 +95,7 @@ async fn tokens_that_the_store_will_not_take_are_used_and_stored_later() {
     let before = state();
     fs::remove_dir(obstacle).unwrap();
     until("the tokens to be stored", async || state() != before).await;
-    said(rig.command(&["call", "vault__run"])).await;
+    rig.command(&["call", "vault__run"]).success().await;
     assert_eq!(rig.refreshes(), 1);
 }
 

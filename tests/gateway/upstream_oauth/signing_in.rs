@@ -4,10 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::{Value, json};
 
-use super::{
-    rig::{Login, Rig, SECRET},
-    said,
-};
+use super::rig::{Login, Rig, SECRET};
 use crate::{
     fixture::Script,
     harness::{assert_has, assert_mentions, assert_omits, merged, until, web},
@@ -114,7 +111,7 @@ async fn the_address_can_be_pasted_and_a_wrong_one_ends_nothing() {
     let remarks = login.ended(0).await;
     assert_mentions(&remarks, "that is the address to open");
     assert_mentions(&remarks, "not the answer to this sign-in");
-    said(rig.command(&["call", "vault__run"])).await;
+    rig.command(&["call", "vault__run"]).success().await;
 
     // Nothing listens for a redirect URI that is elsewhere.
     let elsewhere = rig.command(&["login", "vault", "--redirect-uri", "https://127.0.0.1:1/back"]);

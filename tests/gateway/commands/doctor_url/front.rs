@@ -10,20 +10,17 @@ use axum::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Walk, doctor};
 use crate::{
-    fixture::{Authority, serve},
+    fixture::{Authority, host_with},
     harness::{Gateway, Launch, Record, merged, web},
+    sign_in::flow::user,
 };
 
-const HASH: &str =
-    "$argon2id$v=19$m=19456,t=2,p=1$Z7kkmOcmjfUanT430zBhfQ$OQ3rSqoyEX2EHqi5b76r0+FHxKfBV/det2u7sFIUbqg";
-
 pub fn login() -> Value {
-    json!({"login": {"users": [{"name": "ada", "password_hash": HASH}]}})
+    json!({"login": {"users": [user("ada", json!({}))]}})
 }
 
 /// A fault. Where it has a path, it affects every path that starts so.
@@ -58,12 +55,9 @@ impl Front {
     /// One whose certificate is for `host`.
     pub async fn named(host: &str) -> Self {
         let (authority, shared) = (Authority::new(), Arc::<Shared>::default());
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("https://{}", listener.local_addr().unwrap());
         let router = Router::new().fallback(pass_on).with_state(Arc::clone(&shared));
-        let serving =
-            tokio::spawn(serve(listener.into(), router, Some(authority.acceptor(host, "http/1.1"))));
-        Self { url, authority, shared, _serving: AbortOnDropHandle::new(serving) }
+        let (url, _serving) = host_with(router, Some(authority.acceptor(host, "http/1.1"))).await;
+        Self { url, authority, shared, _serving }
     }
 
     pub async fn before(settings: Value) -> (Self, Gateway) {
@@ -89,9 +83,7 @@ impl Front {
 
     /// The command for one of its paths, trusting its certificate.
     pub fn doctor(&self, path: &str) -> Launch {
-        doctor(&format!("{}{path}", self.url))
-            .file("ca.crt", self.authority.pem())
-            .env("SSL_CERT_FILE", "ca.crt")
+        doctor(&format!("{}{path}", self.url)).trusting(&self.authority)
     }
 
     pub async fn walk(&self) -> Walk {

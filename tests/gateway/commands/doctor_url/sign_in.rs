@@ -3,14 +3,13 @@
 use futures_util::future::join_all;
 use insta::assert_snapshot;
 use serde_json::{Value, json};
-use tokio::net::TcpSocket;
 
 use super::{
     Printed, Walk, doctor,
     front::{Front, Plant, login},
 };
 use crate::{
-    fixture::{Authority, Issuer},
+    fixture::{Authority, Issuer, closed_port},
     harness::{Gateway, Launch, assert_has, assert_omits, merged, token},
 };
 
@@ -64,19 +63,18 @@ async fn a_path_prefix_and_one_upstreams_endpoint_pass() {
 #[tokio::test]
 async fn each_fault_of_tls_is_named() {
     let (front, gateway) = Front::before(login()).await;
-    let untrusting = front.doctor("/mcp").file("ca.crt", Authority::new().pem());
+    let untrusting = front.doctor("/mcp").trusting(&Authority::new());
     Walk::of(untrusting).await.assert_blames_only("tls", "not trusted", "public authority");
     Front::named("localhost").await.walk().await.assert_blames_only("tls", "another name", "URL's host");
 
-    let trusting = |url: String, pem: String| doctor(&url).file("ca.crt", pem).env("SSL_CERT_FILE", "ca.crt");
-    let plain = trusting(format!("https://{}/mcp", gateway.address), Authority::new().pem());
+    let plain = doctor(&format!("https://{}/mcp", gateway.address)).trusting(&Authority::new());
     Walk::of(plain).await.assert_blames_only("tls", "does not speak TLS", "Set `tls`");
 
     let authority = Authority::new();
     let (certificate, key) = authority.expired_files("127.0.0.1");
     let lapsed = Launch::new(json!({"tls": {"cert_file": "crt", "key_file": "key"}}));
     let lapsed = lapsed.file("crt", certificate).file("key", key).listening().await;
-    let walk = Walk::of(trusting(format!("https://{}/mcp", lapsed.address), authority.pem())).await;
+    let walk = Walk::of(doctor(&format!("https://{}/mcp", lapsed.address)).trusting(&authority)).await;
     walk.assert_blames_only("tls", "out of date", "Renew");
 }
 
@@ -90,9 +88,8 @@ async fn plain_http_fails_and_the_walk_goes_on_to_an_open_gateway() {
 
 #[tokio::test]
 async fn a_port_on_which_nothing_listens_is_named() {
-    let held = TcpSocket::new_v4().unwrap();
-    held.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let walk = Walk::of(doctor(&format!("http://{}/mcp", held.local_addr().unwrap()))).await;
+    let (address, _held) = closed_port();
+    let walk = Walk::of(doctor(&format!("http://{address}/mcp"))).await;
     walk.assert_blames_only("connection", "refused", "listen_addr");
     assert_eq!(walk.0["stopped"], true);
 }
