@@ -38,7 +38,7 @@ async fn page_size_splits_a_list_and_a_made_up_cursor_is_refused() {
 }
 
 #[tokio::test]
-async fn tool_rules_shape_what_is_listed() {
+async fn tool_rules_filter_rename_redescribe_and_strip_what_is_listed() {
     let extras =
         json!({"description": "A long description", "annotations": {}, "outputSchema": {"type": "object"}});
     let tools = ["get_a", "get_b", "get_secret", "put"].map(|name| merged(tool(name), extras.clone())).into();

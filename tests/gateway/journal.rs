@@ -40,8 +40,10 @@ async fn a_line_says_who_called_what_and_holds_neither_arguments_nor_result() {
     assert_has(call, json!({"caller": "ada", "ok": true, "result_bytes": result.to_string().len()}));
     humantime::parse_rfc3339(call["time"].as_str().unwrap()).unwrap();
     assert_has(read, json!({"method": "resources/read", "upstream": "up", "tool": null}));
-    assert_omits(json!([call, read]), "confidential");
-    assert!(!gateway.launch.path("payloads.jsonl").exists());
+    for file in fs::read_dir(gateway.launch.path("state")).unwrap() {
+        assert_omits(String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()), "confidential");
+    }
+    assert_omits(gateway.whole_log().await, "confidential");
 }
 
 #[tokio::test]

@@ -99,7 +99,7 @@ async fn a_flood_does_not_keep_another_caller_waiting_behind_it() {
     let gateway = Gateway::shared(up.with(json!({"max_concurrent": 1, "queue_timeout": "2m"}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::MODERN).await;
     let mut flood = Vec::new();
-    for gate in ["first", "next"].into_iter().chain(["next"; 28]) {
+    for gate in ["first"].into_iter().chain(["next"; 29]) {
         flood.push(ada.run("up__run", &[Step::wait(gate)]).await);
         up.gets(1, "tools/call").await;
     }

@@ -115,18 +115,13 @@ async fn many_near_limit_bodies_at_once_take_bounded_memory_and_another_caller_s
         let (reading, mut writing) = ada.announce(body.len()).await.into_split();
         tokio::join!(response_on(reading), writing.write_all(body.as_bytes())).0
     };
-    let (mut flood, mut refused) = ((0..80).map(|_| upload()).collect::<FuturesUnordered<_>>(), 0);
-    let refusals = async {
-        while let Some((status, response)) = flood.next().await {
-            assert_eq!(status, 429);
-            assert_refused(&response, -32029, "buffer_limit");
-            refused += 1;
-            if refused == 77 {
-                break;
-            }
-        }
-    };
-    refusals.await;
+    let mut flood: FuturesUnordered<_> = (0..80).map(|_| upload()).collect();
+    // One caller's share holds three of them.
+    for _ in 3..80 {
+        let (status, response) = flood.next().await.unwrap();
+        assert_eq!(status, 429);
+        assert_refused(&response, -32029, "buffer_limit");
+    }
     let bobs = endpoint(&gateway, "bob");
     let others = async {
         assert!(ada.exchange(call(&[])).await.1["result"].is_object());

@@ -174,22 +174,6 @@ async fn a_question_outlives_the_unrelated_call_that_it_was_put_through() {
 }
 
 #[tokio::test]
-async fn a_question_that_its_upstream_withdraws_is_withdrawn_from_the_client() {
-    let ask =
-        json!({"jsonrpc": "2.0", "id": "q", "method": "elicitation/create", "params": {"message": "?"}});
-    let withdraw =
-        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "q"}});
-    let up = Script::child("up").start().await;
-    let gateway = Gateway::of(&[&up]).await;
-    let client = gateway.client(Profile::LEGACY).await;
-    let steps = [Step::Raw(ask.to_string()), Step::wait("go"), Step::Raw(withdraw.to_string()), Step::hang()];
-    let call = client.run("up__run", &steps).await;
-    let question = call.question().await;
-    up.open("go");
-    assert_eq!(client.notified("notifications/cancelled").await["requestId"], question["id"]);
-}
-
-#[tokio::test]
 async fn two_calls_that_ask_a_modern_client_at_once_both_get_their_answers() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
@@ -239,7 +223,9 @@ async fn a_client_is_told_when_a_question_is_withdrawn_or_its_call_or_upstream_i
             let up = Script::child("up").start().await;
             let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
             let (_gateway, client) = launch.connect(Profile::LEGACY.over(transport)).await;
-            let steps = [Step::unawaited_form(), Step::wait("asked"), ending.clone().unwrap_or(Step::hang())];
+            // The call never ends by itself, which would withdraw its question too.
+            let then = ending.clone().unwrap_or(Step::hang());
+            let steps = [Step::unawaited_form(), Step::wait("asked"), then, Step::hang()];
             let call = client.run("up__run", &steps).await;
             let question = call.question().await;
             up.open("asked");

@@ -6,14 +6,12 @@ use std::{
 };
 
 use futures_util::{StreamExt, future::join_all};
-use http::Method;
-
 use serde_json::{Value, json};
 
 use crate::{
     fixture::{Fixture, Script, Step},
     harness::{
-        Client, Gateway, Launch, Profile, assert_mentions, is_running, merged, messages, until, within,
+        Client, Gateway, Launch, Profile, Transport, assert_mentions, is_running, merged, until, within,
     },
 };
 
@@ -122,10 +120,8 @@ async fn a_token_that_is_gone_stops_working_and_its_stream_ends() {
     let config = json!({"clients": [{"name": "ada", "token": "${ADA}"}, {"name": "bob", "token": "bob-token"}], "upstreams": [up.upstream()]});
     let gateway = Launch::new(config.clone()).file(".env", "ADA=first-token").start().await;
     let with = |token: &str| gateway.endpoint("/mcp").with("x-api-key", token);
-    let (stream, bob) = (
-        messages(with("first-token").send(Method::GET).await),
-        Client::over_http(with("bob-token"), Profile::LEGACY).await,
-    );
+    let (stream, bob) =
+        (with("first-token").stream().await, Client::over_http(with("bob-token"), Profile::LEGACY).await);
 
     fs::write(gateway.launch.path(".env"), "ADA=second-secret-token").unwrap();
     gateway.reload(&config).await;
@@ -133,7 +129,7 @@ async fn a_token_that_is_gone_stops_working_and_its_stream_ends() {
     assert_eq!(with("first-token").admission().await, 401);
     assert_eq!(with("second-secret-token").admission().await, 200);
 
-    let leak = Step::Return(json!({"content": [{"type": "text", "text": "second-secret-token"}]}));
+    let leak = Step::say("second-secret-token");
     assert_eq!(bob.run("up__run", &[leak]).await.result().await["content"][0]["text"], "***");
     up.announce(TOOLS_CHANGED, json!({}));
     bob.notified(TOOLS_CHANGED).await;
@@ -233,8 +229,7 @@ async fn an_edit_before_a_stdio_client_connects_is_not_lost() {
     gateway.logged("portico.yaml").await;
     fs::write(gateway.launch.path("portico.yaml"), of(&[after.upstream()]).to_string()).unwrap();
     gateway.verdict().await;
-    let client =
-        Client::over_pipes(gateway.pipes(), Profile::LEGACY.over(crate::harness::Transport::Stdio)).await;
+    let client = Client::over_pipes(gateway.pipes(), Profile::LEGACY.over(Transport::Stdio)).await;
     client.call("after__run").await;
     assert_eq!((client.tools().await, before.processes.all().len()), (vec!["after__run".to_owned()], 0));
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::{
     fixture::{Fixture, Issuer, RESOURCE, Script, Step, tool},
     harness::{
-        Endpoint, Gateway, Launch, assert_has, assert_mentions, assert_omits, column, curl, entry, merged,
-        text_of, token,
+        Endpoint, Gateway, assert_has, assert_mentions, assert_omits, column, curl, entry, merged, text_of,
+        token,
     },
 };
 
@@ -314,13 +314,4 @@ async fn the_printed_examples_work_in_a_shell_whatever_a_tool_is_called() {
         up.got("tools/call")[0].message["params"]["arguments"],
         json!({"n": 0, "it's $HOME\n# x": "..."})
     );
-}
-
-#[tokio::test]
-async fn a_route_that_would_shadow_another_path_stops_the_start() {
-    for (route, cause) in [("/results", "gateway's own paths"), ("/a/http/b", "upstream `a`")] {
-        let upstreams =
-            json!([{"name": "a", "command": "./a"}, {"name": "b", "command": "./b", "route": route}]);
-        assert_mentions(Launch::new(json!({"upstreams": upstreams})).failure().await, cause);
-    }
 }

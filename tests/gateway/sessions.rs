@@ -28,14 +28,13 @@ async fn delete_ends_the_session_its_stream_and_its_calls() {
     let gateway = Gateway::of(&[&up]).await;
     let client = gateway.client(Profile::LEGACY).await;
     let session = client.endpoint();
-    let stream = session.send(Method::GET).await;
-    assert_eq!(stream.headers()["content-type"], "text/event-stream");
+    let stream = session.stream().await;
     let _call = client.run("up__run", &[Step::hang()]).await;
     up.gets(1, "tools/call").await;
 
     assert_eq!(session.send(Method::DELETE).await.status(), 204);
     up.loses("tools/call").await;
-    within("the stream to end", messages(stream).count()).await;
+    within("the stream to end", stream.count()).await;
     assert_eq!(session.send(Method::DELETE).await.status(), 404);
     assert_eq!(session.send(Method::GET).await.status(), 404);
     assert_eq!(session.exchange(ping()).await.0, 404);

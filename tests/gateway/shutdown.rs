@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     fixture::{Fixture, Script, Step},
-    harness::{Gateway, Launch, Profile, Transport, is_running, until, web},
+    harness::{Gateway, Launch, Profile, Transport, assert_omits, is_running, until, web},
 };
 
 /// A grandchild that ignores both the end of its input and SIGTERM, under a shell that does too.
@@ -52,7 +52,7 @@ async fn sigterm_lets_calls_finish_even_if_they_must_ask_first() {
 
 async fn exits_without_giving_up(gateway: &mut Gateway) {
     assert!(gateway.exited().await.success());
-    assert_eq!(gateway.log.matching(|line| line.contains("giving up")), [] as [String; 0]);
+    assert_omits(gateway.whole_log().await, "giving up");
 }
 
 #[tokio::test]

@@ -37,7 +37,7 @@ fn an_unset_variable_stops_the_install_and_not_the_upstream() {
 }
 
 #[test]
-fn mistakes_are_named() {
+fn a_misspelt_key_or_an_install_for_a_remote_is_an_error() {
     Machine::yaml("upstreams: [{name: a, command: x, install: {command: make}}]")
         .fails_with("nearest valid key is `commands`");
     Machine::yaml("upstreams: [{name: a, url: 'http://127.0.0.1', install: {commands: [make]}}]")

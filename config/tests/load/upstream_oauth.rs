@@ -1,6 +1,6 @@
-use portico_config::GrantType;
+use portico_config::{GrantType, Launch};
 
-use super::*;
+use crate::Machine;
 
 fn with(keys: &str) -> Machine {
     Machine::yaml(&format!("upstreams: [{{name: up, url: 'https://up.example.com/mcp', {keys}}}]"))

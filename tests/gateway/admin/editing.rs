@@ -92,7 +92,7 @@ async fn a_mistake_or_a_file_changed_meanwhile_is_refused_and_nothing_is_written
     for (path, fields, complaint) in [
         ("/upstreams/-/new", &[("name", "up"), ("kind", "stdio"), ("command", "x")][..], "already"),
         ("/upstreams/-/new", &[("name", "b"), ("kind", "http"), ("url", "ftp://x")], "http://"),
-        ("/upstreams/-/paste", &[("snippet", "{")], ""),
+        ("/upstreams/-/paste", &[("snippet", "{")], "invalid JSON"),
         (
             "/tools/up/present",
             &[("tool", "one"), ("name", "up__two"), ("description", "")],
@@ -163,7 +163,7 @@ async fn tools_of_a_json_config_are_switched_and_renamed_in_tool_config_json() {
 }
 
 #[tokio::test]
-async fn a_test_saves_nothing_leaves_no_child_and_tells_no_secret() {
+async fn trying_an_upstream_saves_nothing_leaves_no_child_and_tells_no_secret() {
     let up = Script::child("up").tools(&["the_tool"]).start().await;
     let mut gateway = Gateway::start(with_admin(json!({}))).await;
     let (browser, before) = (Browser::logged_in(&gateway).await, gateway.launch.read("portico.yaml"));

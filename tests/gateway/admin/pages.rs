@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Browser, between, with_admin};
 use crate::{
-    fixture::{Script, Step},
+    fixture::{Script, Step, closed_port},
     harness::{
         Gateway, Profile, assert_has, assert_mentions, assert_omits, entry, merged, messages, token, within,
     },
@@ -130,9 +130,10 @@ async fn what_a_form_hides_for_its_looks_is_in_no_error_either() {
         &"ab12".repeat(8),
         &"cd34".repeat(8),
     ];
+    let (closed, _held) = closed_port();
     let gateway = Gateway::start(with_admin(json!({"upstreams": [
         {"name": "up", "command": "sh", "args": ["-c", "echo \"bad $0 $SITE $(cat keys).\" >&2", keys[0]], "env": {"SITE": keys[1]}},
-        {"name": "far", "url": format!("http://127.0.0.1:1/{}/mcp", keys[2]), "headers": {"X-Team": keys[3]}},
+        {"name": "far", "url": format!("http://{closed}/{}/mcp", keys[2]), "headers": {"X-Team": keys[3]}},
     ]})))
     .await;
     std::fs::write(gateway.launch.path("keys"), keys[2..].join(" ")).unwrap();

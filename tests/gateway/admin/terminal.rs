@@ -113,7 +113,7 @@ async fn it_opens_only_when_enabled_and_only_for_the_uis_own_page() {
 }
 
 #[tokio::test]
-async fn the_shell_is_isolated_resized_interrupted_and_journalled() {
+async fn the_shell_is_isolated_resized_interrupted_and_journaled() {
     let (gateway, browser) = started().await;
     let mut terminal = Terminal::open(&browser).await.unwrap();
     terminal.send(json!({"size": {"rows": 30, "cols": 100_000}})).await;

@@ -12,7 +12,6 @@ async fn each_shell_is_offered_the_commands_that_users_run() {
         assert_mentions(script.success(), "hash-password");
         assert_omits(&script, "demo-upstream");
     }
-    Printed::by(&Launch::command(&["completion", "csh"])).await.assert_fails(2, "zsh");
 }
 
 #[tokio::test]

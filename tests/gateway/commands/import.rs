@@ -136,7 +136,6 @@ async fn a_secret_is_cut_out_of_json_a_connection_string_and_the_path_of_a_url()
         ("mysql://u:<>@h/db", "pa/ss"),
         ("https://example.com/<>/mcp", hex),
         ("https://example.com/mcp/<>?v=1", "01234567-89ab-cdef-0123-456789abcdef"),
-        ("image@sha256:0123456789abcdef0123456789abcdef", ""),
     ] {
         let written = value.replace("<>", secret);
         let file = servers(json!({"a": {"command": "x", "env": {"V": written}}}));
@@ -145,9 +144,14 @@ async fn a_secret_is_cut_out_of_json_a_connection_string_and_the_path_of_a_url()
         assert_eq!(upstreams[0]["env"]["V"], value.replace("<>", "${UPSTREAM_A_V}"));
         assert_mentions(read(&launch, ".env"), secret);
     }
-    let file = servers(json!({"a": {"url": format!("https://example.com/{hex}/mcp")}}));
+    let digest = format!("image@sha256:{hex}");
+    let file = servers(json!({
+        "a": {"url": format!("https://example.com/{hex}/mcp")},
+        "b": {"command": "x", "env": {"V": digest}},
+    }));
     let (upstreams, _) = imported(&import(&["a.json"]).file("a.json", file)).await;
     assert_eq!(upstreams[0]["url"], "https://example.com/${UPSTREAM_A_SECRET}/mcp");
+    assert_eq!(upstreams[1]["env"]["V"], digest, "a digest is no secret");
 }
 
 #[tokio::test]

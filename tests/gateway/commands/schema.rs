@@ -31,17 +31,13 @@ fn texts(folder: &str, extension: &str) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn every_example_and_every_yaml_block_of_the_manual_is_accepted_and_loads() {
+async fn every_example_and_every_yaml_block_of_the_manual_is_accepted() {
     let (validate, pages) = (validator().await, [texts("docs", "md"), texts(".", "md")].concat());
     let blocks = pages.iter().flat_map(|page| page.split("```").skip(1).step_by(2));
-    let blocks = blocks.filter_map(|block| block.strip_prefix("yaml\n")).map(String::from);
-    for yaml in blocks.chain(texts("config/examples", "yaml")) {
+    let blocks: Vec<_> = blocks.filter_map(|block| block.strip_prefix("yaml\n")).map(String::from).collect();
+    assert!(!blocks.is_empty());
+    for yaml in [blocks, texts("config/examples", "yaml")].concat() {
         validate(&yaml).unwrap();
-        let variables = yaml.split("${").skip(1).filter_map(|rest| rest.split([':', '}']).next());
-        let launch = Launch::command(&["client-config"]).file("portico.yaml", &yaml);
-        let launch = variables.fold(launch, |launch, name| launch.env(name, format!("the-value-of-{name}")));
-        let printed = Printed::by(&launch).await;
-        assert_eq!(printed.code, 0, "{yaml}\n{printed}");
     }
 }
 

@@ -16,7 +16,8 @@ use super::{DEADLINE, within};
 /// An HTTP client that goes where it is told and nowhere else.
 pub fn web() -> reqwest::Client {
     let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    builder.read_timeout(DEADLINE).build().unwrap()
+    // Longer than a test waits, or a stream that timed out here would pass for one that the gateway ended.
+    builder.read_timeout(2 * DEADLINE).build().unwrap()
 }
 
 /// A URL, and the headers that go with every request to it.
@@ -51,6 +52,13 @@ impl Endpoint {
 
     pub async fn post(&self, body: impl ToString) -> Response {
         self.request(Method::POST).body(body.to_string()).send().await.unwrap()
+    }
+
+    /// Opens an event stream. A refusal fails the test, since it too would come to an end.
+    pub async fn stream(&self) -> BoxStream<'static, Value> {
+        let response = self.send(Method::GET).await.error_for_status().unwrap();
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        messages(response)
     }
 
     /// The status, and the last message of the reply.

@@ -79,7 +79,9 @@ pub fn text_of(result: &Value) -> &str {
 #[track_caller]
 pub fn assert_omits(text: impl ToString, part: &str) {
     let text = text.to_string();
-    assert_eq!(text.lines().find(|line| line.contains(part)), None, "{part:?} is there");
+    if let Some((before, _)) = text.split_once(part) {
+        panic!("{part:?} is there, after {:?}", before.rsplit('\n').next().unwrap());
+    }
 }
 
 /// Checks the members that `expected` has, and no others.
@@ -93,5 +95,6 @@ pub fn assert_has(actual: &Value, expected: Value) {
 #[track_caller]
 pub fn assert_mentions(text: impl ToString, part: &str) {
     let text = text.to_string();
+    assert!(!part.is_empty(), "an empty part is in every text");
     assert!(text.contains(part), "{part:?} is not in {text}");
 }

@@ -1,14 +1,13 @@
 //! Staying signed in, and ceasing to be.
 
 use futures_util::{StreamExt, future::join_all};
-use http::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::flow::{App, Tokens, assert_refused, claims_of, config, outcome, start, user};
 use crate::{
     fixture::Script,
-    harness::{Gateway, Launch, Profile, assert_has, assert_mentions, assert_omits, messages, until, within},
+    harness::{Gateway, Launch, Profile, assert_has, assert_mentions, assert_omits, until, within},
 };
 
 async fn is_cut_off(gateway: &Gateway, app: &App, tokens: &Tokens) {
@@ -81,8 +80,7 @@ async fn the_command_lists_and_revokes_and_the_grants_streams_end() {
     assert_eq!(table.lines().count(), 4);
     assert_omits(&table, "\u{1b}");
 
-    let stream =
-        messages(gateway.holder(&bob.access, Profile::LEGACY).await.endpoint().send(Method::GET).await);
+    let stream = gateway.holder(&bob.access, Profile::LEGACY).await.endpoint().stream().await;
     assert_eq!(
         grants(&gateway, &["--revoke", listed[0]["id"].as_str().unwrap()]).success().await,
         "Revoked 1 grant.\n"
@@ -117,8 +115,7 @@ async fn a_removed_user_or_an_old_password_is_cut_off_and_a_new_policy_applies_a
         app.sign_in("eve").await,
         app.sign_in("kit").await,
     ];
-    let stream =
-        messages(gateway.holder(&bob.access, Profile::LEGACY).await.endpoint().send(Method::GET).await);
+    let stream = gateway.holder(&bob.access, Profile::LEGACY).await.endpoint().stream().await;
 
     let untouched = gateway.holder(&ada.access, Profile::LEGACY).await;
 

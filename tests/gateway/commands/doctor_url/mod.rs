@@ -4,10 +4,10 @@ mod front;
 mod sign_in;
 mod tokens;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::printed::Printed;
-use crate::harness::{Launch, assert_mentions};
+use crate::harness::{Launch, assert_has, assert_mentions};
 
 fn doctor(url: &str) -> Launch {
     Launch::command(&["doctor", "--url", url])
@@ -41,11 +41,18 @@ impl Walk {
     }
 
     #[track_caller]
+    fn assert_passes(&self, check: &str, detail: &str) {
+        let step = self.step(check);
+        assert_has(step, json!({"status": "ok", "fix": null}));
+        assert_mentions(step["detail"].as_str().unwrap(), detail);
+    }
+
+    #[track_caller]
     fn assert_says(&self, status: &str, check: &str, detail: &str, fix: &str) {
         let step = self.step(check);
         assert_eq!(step["status"], status, "{:#}", self.0);
         assert_mentions(step["detail"].as_str().unwrap(), detail);
-        assert_mentions(step["fix"].as_str().unwrap_or_default(), fix);
+        assert_mentions(step["fix"].as_str().unwrap(), fix);
     }
 
     #[track_caller]

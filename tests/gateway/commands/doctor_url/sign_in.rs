@@ -43,7 +43,7 @@ async fn a_sound_gateway_on_this_machine_fails_for_its_address_alone() {
     front.plant([registering()]);
     let walk = front.walk().await;
     assert_has(&walk.0, json!({"url": format!("{}/mcp", front.url), "ok": false, "stopped": false}));
-    walk.assert_says("ok", "registration", "dynamic registration", "");
+    walk.assert_passes("registration", "dynamic registration");
     assert_eq!(walk.faults(), [""; 0]);
 }
 
@@ -230,7 +230,7 @@ async fn an_answer_that_does_not_come_is_named_at_any_step() {
         front.plant([registering(), Plant::Hang(path)]);
         let walk = front.walk().await;
         walk.assert_blames_only("time", path, "firewall");
-        walk.assert_says("fail", "time", "did not answer within 10 s", "");
+        walk.assert_says("fail", "time", "did not answer within 10 s", "firewall");
     }))
     .await;
 }

@@ -28,8 +28,8 @@ async fn every_page_of_tools_is_counted_in_both_eras_and_the_session_is_ended() 
     let from_environment = front.doctor("/mcp").args(&["--token-env", "MINE"]).env("MINE", pasted);
     for launch in [bearing(&front, &token("ada")), from_environment] {
         let walk = Walk::of(launch).await;
-        walk.assert_says("ok", "tools_legacy", "3 tools at 2025-11-25", "");
-        walk.assert_says("ok", "tools_modern", "3 tools at 2026-07-28", "");
+        walk.assert_passes("tools_legacy", "3 tools at 2025-11-25");
+        walk.assert_passes("tools_modern", "3 tools at 2026-07-28");
     }
     assert_eq!(front.requests().iter().filter(|request| *request == "DELETE /mcp").count(), 2);
 }
@@ -62,7 +62,12 @@ async fn each_reason_to_refuse_a_token_is_named() {
     let (front, _gateway) = Front::before(json!({"oauth": oauth, "clients": clients})).await;
     let good = json!({"aud": format!("{}/mcp", front.url), "scope": "mcp", "groups": "staff"});
     let but = |changes| issuer.token(merged(good.clone(), changes));
-    Walk::of(bearing(&front, &but(json!({})))).await.assert_says("warn", "tools_legacy", "0 tools", "");
+    Walk::of(bearing(&front, &but(json!({})))).await.assert_says(
+        "warn",
+        "tools_legacy",
+        "0 tools",
+        "upstreams start",
+    );
 
     for (token, detail, fix) in [
         ("-opaque-0123456789".into(), "not a JWT", "portico token"),
