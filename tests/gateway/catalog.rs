@@ -1,10 +1,10 @@
 //! One catalog out of many upstreams' lists.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     fixture::{Script, Step, tool},
-    harness::{Client, Gateway, Launch, Profile, assert_mentions, column, merged, until},
+    harness::{Client, Gateway, Profile, assert_mentions, column, merged, until},
 };
 
 #[tokio::test]
@@ -97,16 +97,6 @@ async fn awkward_names_become_short_safe_distinct_and_stable() {
 }
 
 #[tokio::test]
-async fn a_bare_name_resolves_only_when_it_is_unambiguous() {
-    let a = Script::child("a").tools(&["run", "only"]).start().await;
-    let b = Script::child("b").start().await;
-    let gateway = Gateway::of(&[&a, &b]).await;
-    let client = gateway.client(Profile::LEGACY).await;
-    assert_eq!(client.call("only").await["upstream"], "a");
-    assert_eq!(client.run("run", &[]).await.error().await["code"], -32602);
-}
-
-#[tokio::test]
 async fn one_upstreams_endpoint_shows_it_alone_under_its_own_names() {
     let a = Script { instructions: Some("Use a."), ..Script::child("a") }.start().await;
     let b = Script { instructions: Some("Use b."), ..Script::child("b") }.start().await;
@@ -124,44 +114,6 @@ async fn one_upstreams_endpoint_shows_it_alone_under_its_own_names() {
 }
 
 #[tokio::test]
-async fn a_hidden_tool_looks_unknown_by_every_name_and_path() {
-    let up = Script::child("up").tools(&["run", "hidden"]).start().await;
-    let upstream = up.with(json!({"tools": {"deny": ["hidden"], "rename": {"hidden": "alias_hidden"}}}));
-    let attempts = [
-        ("normal", "/mcp", json!({"name": "up__hidden"})),
-        ("normal", "/mcp", json!({"name": "hidden"})),
-        ("normal", "/mcp", json!({"name": "alias_hidden"})),
-        ("normal", "/mcp/up", json!({"name": "hidden"})),
-        ("lazy", "/mcp", json!({"name": "gate_call", "arguments": {"name": "up__hidden"}})),
-        ("lazy", "/mcp", json!({"name": "gate_describe", "arguments": {"name": "up__hidden"}})),
-        (
-            "discovery",
-            "/mcp",
-            json!({"name": "call_tool", "arguments": {"route": "/up", "tool_name": "hidden"}}),
-        ),
-    ];
-    for (mode, path, params) in attempts {
-        let gateway = Gateway::start(json!({"catalog_mode": mode, "upstreams": [upstream]})).await;
-        let request = Profile::LEGACY.request(1, "tools/call", params).to_string();
-        let (_, hidden) = gateway.endpoint(path).exchange(&request).await;
-        let (_, unknown) = gateway.endpoint(path).exchange(request.replace("hidden", "absent")).await;
-        assert_eq!(hidden["error"]["code"], -32602, "{request}");
-        assert_eq!(hidden.to_string().replace("hidden", "absent"), unknown.to_string());
-    }
-    assert!(up.got("tools/call").is_empty());
-}
-
-#[tokio::test]
-async fn a_second_spelling_of_the_name_does_not_reach_the_upstream() {
-    let up = Script::child("up").start().await;
-    let gateway = Gateway::of(&[&up]).await;
-    let request =
-        r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"x","name":"up__run","Name":"x"}}"#;
-    gateway.endpoint("/mcp").exchange(request).await;
-    assert_mentions(&up.got("tools/call")[0].text, r#""params":{"name":"run"}"#);
-}
-
-#[tokio::test]
 async fn one_bad_schema_does_not_cost_the_other_tools() {
     let tools = vec![
         json!({"name": "untyped", "inputSchema": {}}),
@@ -173,45 +125,6 @@ async fn one_bad_schema_does_not_cost_the_other_tools() {
     let listed = gateway.client(Profile::LEGACY).await.result("tools/list", json!({})).await;
     assert_eq!(listed["tools"], json!([tool("up__untyped"), tool("up__run")]));
     assert_mentions(gateway.logged("tool_withheld").await, "wrong");
-}
-
-#[tokio::test]
-async fn a_read_goes_by_listed_uri_then_template_then_link() {
-    let templated = Script::child("a").start().await;
-    let listing =
-        Script { resources: vec![json!({"name": "n", "uri": "a://items/listed"})], ..Script::child("b") }
-            .start()
-            .await;
-    let gateway = Gateway::of(&[&templated, &listing]).await;
-    let client = gateway.client(Profile::LEGACY).await;
-    assert_eq!(client.error("resources/read", json!({"uri": "x://linked"})).await["code"], -32002);
-
-    let links =
-        ["x://linked", "a://items/7"].map(|uri| json!({"type": "resource_link", "name": "n", "uri": uri}));
-    client.run("b__run", &[Step::Return(json!({"content": links}))]).await.result().await;
-    for (uri, upstream) in [("a://items/listed", "b"), ("a://items/7", "a"), ("x://linked", "b")] {
-        assert_eq!(
-            client.result("resources/read", json!({"uri": uri})).await["contents"][0]["text"],
-            upstream,
-            "{uri}"
-        );
-    }
-}
-
-#[tokio::test]
-async fn completion_goes_to_the_owner_of_the_prompt_or_template() {
-    let (a, b) = (Script::child("a").start().await, Script::child("b").start().await);
-    let gateway = Gateway::of(&[&a, &b]).await;
-    let client = gateway.client(Profile::LEGACY).await;
-    let template = json!({"type": "ref/resource", "uri": "b://items/{id}"});
-    for reference in [&json!({"type": "ref/prompt", "name": "b__greet"}), &template] {
-        client
-            .result("completion/complete", json!({"ref": reference, "argument": {"name": "id", "value": ""}}))
-            .await;
-    }
-    let references: Vec<Value> =
-        b.got("completion/complete").iter().map(|got| got.message["params"]["ref"].clone()).collect();
-    assert_eq!(references, [json!({"type": "ref/prompt", "name": "greet"}), template]);
 }
 
 #[tokio::test]
@@ -270,38 +183,6 @@ async fn resources_are_reread_although_their_server_promises_to_announce_changes
     client.call("up__run").await;
     let listed = async || column(&client.result("resources/list", json!({})).await["resources"], "uri");
     until("the new resource", async || listed().await == ["up://readme", "up://note"]).await;
-}
-
-#[tokio::test]
-async fn a_bare_name_or_an_unlisted_uri_waits_for_an_upstream_that_is_still_starting() {
-    let slow = Script::child("slow").before("initialize", &[Step::wait("go")]).start().await;
-    let quick = Script::child("quick").start().await;
-    let gateway = Launch::new(json!({"upstreams": [slow.upstream(), quick.upstream()]})).listening().await;
-    let client = gateway.client(Profile::MODERN).await;
-    client.call("quick__run").await;
-    let (call, read) =
-        (client.run("run", &[]).await, client.begin("resources/read", json!({"uri": "slow://readme"})).await);
-    // These give a gateway that would not wait the time to go wrong.
-    for _ in 0..10 {
-        client.call("quick__run").await;
-    }
-    slow.open("go");
-    assert_eq!(call.error().await["code"], -32602, "both have a tool of that name");
-    assert_eq!(read.result().await["contents"][0]["text"], "slow");
-}
-
-#[tokio::test]
-async fn a_denied_tool_of_an_upstream_that_is_down_fares_like_any_other_name() {
-    let upstream = json!({"name": "up", "command": "./absent", "tools": {"deny": ["secret"]}});
-    let gateway = Gateway::start(json!({"upstreams": [upstream]})).await;
-    let client = gateway.client(Profile::LEGACY).await;
-    for name in ["up__secret", "up__other"] {
-        assert_eq!(
-            client.run(name, &[]).await.error().await["data"]["reason"],
-            "upstream_unavailable",
-            "{name}"
-        );
-    }
 }
 
 #[tokio::test]

@@ -43,6 +43,7 @@ mod remotes;
 mod rest;
 mod retries;
 mod revisions;
+mod routing;
 mod rust_sdk;
 mod secrets;
 mod sessions;

@@ -7,6 +7,7 @@ mod children;
 mod editing;
 mod editing_at_random;
 mod editing_secrets;
+mod editing_tools;
 mod environment;
 mod examples;
 mod files;

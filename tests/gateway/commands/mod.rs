@@ -11,6 +11,7 @@ mod import;
 mod install;
 mod logs;
 mod man;
+mod manners;
 mod printed;
 mod schema;
 mod skill;
