@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Script, Step},
-    harness::{Gateway, Launch, Profile, assert_mentions},
+    harness::{Gateway, Launch, Profile, Transport, assert_mentions},
 };
 
 #[tokio::test]
@@ -22,14 +22,12 @@ async fn a_bare_name_or_an_unlisted_uri_waits_for_an_upstream_that_is_still_star
     let slow = Script::child("slow").before("initialize", &[Step::wait("go")]).start().await;
     let quick = Script::child("quick").start().await;
     let gateway = Launch::new(json!({"upstreams": [slow.upstream(), quick.upstream()]})).listening().await;
-    let client = gateway.client(Profile::MODERN).await;
+    // On this transport a request has been taken by the time that its POST is answered.
+    let client = gateway.client(Profile::MODERN.over(Transport::Sse)).await;
     client.call("quick__run").await;
     let (call, read) =
         (client.run("run", &[]).await, client.begin("resources/read", json!({"uri": "slow://readme"})).await);
-    // These give a gateway that would not wait the time to go wrong.
-    for _ in 0..10 {
-        client.call("quick__run").await;
-    }
+    client.call("quick__run").await;
     slow.open("go");
     assert_eq!(call.error().await["code"], -32602, "both have a tool of that name");
     assert_eq!(read.result().await["contents"][0]["text"], "slow");
