@@ -1,22 +1,28 @@
 // The web UI in a real browser.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import { sdks } from "./clients/index.mjs";
-import { signedIn } from "./harness/admin.mjs";
+import { follow, press, sees, signedIn } from "./harness/admin.mjs";
 import { startBrowser } from "./harness/browser.mjs";
 import { eventually } from "./harness/eventually.mjs";
 import { startForwarder } from "./harness/forwarder.mjs";
 import { startGateway } from "./harness/gateway.mjs";
 import { startListingServer } from "./harness/listing-server.mjs";
-import { everything, time } from "./harness/peers.mjs";
+import { ada, PASSWORD } from "./harness/password.mjs";
+import { demo, everything, time } from "./harness/peers.mjs";
 
-const PAGES = ["", "/upstreams", "/upstreams/-/new", "/upstreams/-/paste", "/tools", "/activity", "/connect"];
+const PAGES = [
+  "",
+  "/upstreams",
+  "/upstreams/-/new",
+  "/upstreams/-/paste",
+  "/tools",
+  "/activity",
+  "/connect",
+  "/install",
+];
 
-const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
-const follow = (page, name) => page.getByRole("link", { name, exact: true }).first().click();
-const sees = (within, text) => within.getByText(text).filter({ visible: true }).first().waitFor();
 const isUp = (page) => page.getByRole("heading", { level: 1 }).getByText("Up", { exact: true }).waitFor();
 
 for (const prefix of ["", "/some/prefix"]) {
@@ -116,7 +122,12 @@ test("markup from an upstream stays text, and no page is wider than a phone", as
   ];
   const upstreams = [
     { name: "odd", prefix: "", description: long, url: await startListingServer(t, tools, { content }) },
-    { name: "b".repeat(64), command: "sh", args: ["-c", 'echo "$0" >&2', markup] },
+    {
+      name: "b".repeat(64),
+      command: "sh",
+      args: ["-c", 'echo "$0" >&2', markup],
+      install: { commands: [long] },
+    },
   ];
   const pageOptions = { viewport: { width: 360, height: 740 } };
   const { page, admin } = await signedIn(t, await startBrowser(t), { upstreams }, { pageOptions });
@@ -133,7 +144,7 @@ test("markup from an upstream stays text, and no page is wider than a phone", as
   await assertIsSound();
   const own = upstreams.flatMap(({ name }) => [`/upstreams/${name}`, `/upstreams/${name}/edit`]);
   for (const path of [...PAGES, ...own]) {
-    await page.goto(admin + path);
+    assert.equal((await page.goto(admin + path)).status(), 200, path);
     if (path === "/activity") await sees(page, markup);
     await assertIsSound();
   }
@@ -141,15 +152,13 @@ test("markup from an upstream stays text, and no page is wider than a phone", as
 });
 
 test("an upstream on another site is signed in to, and out of", async (t) => {
-  const [front, password] = [await startForwarder(t), "correct horse battery"];
-  const portico = process.env.PORTICO_BIN;
-  const hash = execFileSync(portico, ["hash-password"], { input: password, encoding: "utf8" }).trim();
+  const front = await startForwarder(t);
   // To a browser, localhost and 127.0.0.1 are two sites.
   const site = `http://localhost:${front.port}`;
   const inner = await startGateway(t, {
     public_url: site,
-    login: { users: [{ name: "ada", password_hash: hash }] },
-    upstreams: [{ name: "demo", command: portico, args: ["demo-upstream"] }],
+    login: { users: [ada()] },
+    upstreams: [{ name: "demo", ...demo() }],
   });
   front.forwardTo(Number(new URL(inner).port));
   const upstreams = [{ name: "inner", url: `${site}/mcp`, oauth: {} }];
@@ -159,7 +168,7 @@ test("an upstream on another site is signed in to, and out of", async (t) => {
   await sees(page, "Needs sign-in");
   await press(page, "Sign in");
   await page.getByLabel("Name").fill("ada");
-  await page.getByLabel("Password").fill(password);
+  await page.getByLabel("Password").fill(PASSWORD);
   await press(page, "Sign in and allow");
   await isUp(page);
   await press(page, "Sign out");
@@ -185,6 +194,7 @@ test("pages stay small with 100 upstreams and 5,000 tools", async (t) => {
 
   for (const path of PAGES) {
     const response = await page.goto(admin + path);
+    assert.equal(response.status(), 200, path);
     const [bytes, elements] = [(await response.body()).length, await page.locator("*").count()];
     const took = await page.evaluate(() => performance.getEntriesByType("navigation")[0].domInteractive);
     t.diagnostic(`/admin${path}: ${bytes} bytes, ${elements} elements, ${Math.round(took)} ms`);

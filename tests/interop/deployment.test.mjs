@@ -2,7 +2,6 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { once } from "node:events";
 import { readFile, writeFile } from "node:fs/promises";
 import { createServer } from "node:http";
 import { join } from "node:path";
@@ -13,9 +12,10 @@ import { sdks } from "./clients/index.mjs";
 import { chart, deployFolder, examples } from "./harness/chart.mjs";
 import { container, image } from "./harness/container.mjs";
 import { eventually } from "./harness/eventually.mjs";
-import { defer, temporaryFolder } from "./harness/lifetime.mjs";
+import { temporaryFolder } from "./harness/lifetime.mjs";
 import { promtool, python } from "./harness/peers.mjs";
 import { startPod } from "./harness/pod.mjs";
+import { listen } from "./harness/ports.mjs";
 import { startPrometheus } from "./harness/prometheus.mjs";
 import { startServer } from "./harness/server.mjs";
 
@@ -32,17 +32,11 @@ async function assertEchoes(t, endpoint, name = "demo__echo") {
   assert.equal(content[0].text, "hello");
 }
 
-/** An HTTP server that says "ok", which as a store is one that is out of order. Returns its port. */
-async function startBystander(t) {
-  const server = createServer((_request, response) => response.end("ok")).listen(0, "127.0.0.1");
-  await once(server, "listening");
-  defer(t, () => server.close().closeAllConnections());
-  return server.address().port;
-}
-
 /** The example for several replicas, with a relay. */
 async function startReplica(t) {
-  const port = await startBystander(t);
+  // As a store, this is one that is out of order.
+  const bystander = createServer((_request, response) => response.end("ok"));
+  const port = await listen(t, bystander);
   const values = withUpstreams(examples.replicas, { ...demo, relay_port: port });
   const secrets = (token) => ({
     portico: {

@@ -1,22 +1,23 @@
 // Three replicas as people meet them: through nginx, with TLS, a path prefix and round-robin.
 
 import assert from "node:assert/strict";
-import { execFile, execFileSync } from "node:child_process";
+import { execFile } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { sdks } from "./clients/index.mjs";
 import * as plain from "./clients/plain.mjs";
+import { logIn } from "./harness/admin.mjs";
 import { startBrowser } from "./harness/browser.mjs";
 import { commandsFor } from "./harness/commands.mjs";
 import { eventually } from "./harness/eventually.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
-import { listen, PASSWORD } from "./harness/login-gateway.mjs";
-import { desk, forge, issuer, protectedServer } from "./harness/peers.mjs";
-import { visit, withPassword } from "./harness/person.mjs";
+import { ada, PASSWORD } from "./harness/password.mjs";
+import { desk, forge } from "./harness/peers.mjs";
+import { startHosts, withPassword } from "./harness/person.mjs";
+import { startProtectedServer } from "./harness/protected-server.mjs";
 import { bearer, startReplicas, tokens } from "./harness/replicas.mjs";
 import { startServer } from "./harness/server.mjs";
 import { signIn } from "./harness/sign-in.mjs";
@@ -33,9 +34,8 @@ async function assertWorks(client) {
 
 test("three replicas behind nginx", async (t) => {
   const repositories = await temporaryFolder(t);
-  const hash = execFileSync(process.env.PORTICO_BIN, ["hash-password"], { input: PASSWORD, stdio: "pipe" });
   const deployment = await startReplicas(t, async () => ({
-    login: { users: [{ name: "ada", password_hash: hash.toString().trim() }] },
+    login: { users: [ada()] },
     admin: { enabled: true, password: PASSWORD },
     // Never reached, but every call draws on them.
     rate_limit: { rps: 10_000 },
@@ -48,18 +48,12 @@ test("three replicas behind nginx", async (t) => {
   const { publicUrl, caFile, store, replicas, gate, seeStore } = deployment;
   const balancer = { url: publicUrl };
   const browser = await startBrowser(t, deployment);
-  const app = createServer((_request, response) => response.end("Back at the app"));
-  const redirectUrl = `http://127.0.0.1:${await listen(t, app)}/callback`;
+  const host = await startHosts(t, browser, caFile);
   const clients = [];
 
   for (const sdk of Object.values(sdks)) {
     await t.test(`${sdk.name} signs in, calls, answers and refreshes its token`, async () => {
-      let visits = 0;
-      function browse(url) {
-        assert.equal(++visits, 1, "the person was asked to sign in again");
-        return visit(t, browser, url, withPassword);
-      }
-      const client = await sdk.signIn(t, `${publicUrl}/mcp`, { browse, redirectUrl, caFile });
+      const client = await sdk.signIn(t, `${publicUrl}/mcp`, host(t, withPassword));
       assert.equal(client.revision, sdk.revision);
       for (const _ of replicas) {
         await assertWorks(client);
@@ -171,17 +165,13 @@ test("three replicas behind nginx", async (t) => {
 
   await t.test("an admin's login holds at every replica", async () => {
     await assertAdminGets(303);
-    await admin.goto(`${publicUrl}/admin`);
-    await admin.getByLabel("Name").fill("admin");
-    await admin.getByLabel("Password").fill(PASSWORD);
-    await admin.getByRole("button", { name: "Log in" }).click();
-    await admin.waitForURL(`${publicUrl}/admin`);
+    await logIn(admin, `${publicUrl}/admin`);
     await admin.goto("about:blank");
     await assertAdminGets(200);
   });
 
   await t.test("without Valkey calls go on and sign-in fails closed, until it is back", async () => {
-    const registration = { redirect_uris: [redirectUrl], token_endpoint_auth_method: "none" };
+    const registration = { redirect_uris: ["http://127.0.0.1/callback"], token_endpoint_auth_method: "none" };
     const register = async () => (await plain.post(`${publicUrl}/oauth/register`, registration)).json();
     async function refresh({ refresh_token, access_token }) {
       const { client_id } = JSON.parse(Buffer.from(access_token.split(".")[1], "base64url"));
@@ -216,7 +206,7 @@ test("three replicas behind nginx", async (t) => {
     const expiries = await store.command("KEYS", "*:expiries:admin_logins");
     const [login, time] = (await store.command("ZRANGE", expiries, "0", "-1", "WITHSCORES")).split("\n");
     const hoursLeft = (Number(time) - Date.now()) / 3_600_000;
-    assert.ok(hoursLeft > 0.5 && hoursLeft <= 24, `${hoursLeft} hours`);
+    assert.ok(hoursLeft > 11.5 && hoursLeft <= 12, `${hoursLeft} hours`);
     await store.command("ZADD", expiries, String(Date.now() - 1), login);
     await assertAdminGets(303);
     assert.equal(await store.command("KEYS", "*:admin_logins"), "");
@@ -253,12 +243,9 @@ test("a replica that is leaving serves new calls until the balancer has noticed"
 });
 
 test("an upstream's token is shared, and one replica at a time refreshes it", async (t) => {
-  const { replicas, store, config, env } = await startReplicas(t, async ({ caFile, certFile, keyFile }) => {
-    const issuerUrl = await startServer(t, "issuer", issuer({ certFile, keyFile, people: { ada: {} } }));
-    const server = protectedServer({ certFile, keyFile, issuer: issuerUrl });
-    const url = await startServer(t, "protected", { ...server, env: { NODE_EXTRA_CA_CERTS: caFile } });
-    return { upstreams: [{ name: "sdk", url, oauth: {} }] };
-  });
+  const { replicas, store, config, env } = await startReplicas(t, async (certificate) => ({
+    upstreams: [{ name: "sdk", url: await startProtectedServer(t, certificate), oauth: {} }],
+  }));
   const portico = await commandsFor(await temporaryFolder(t), config, env);
   const login = await portico.login("sdk", (page) => signIn(page, "ada"));
   assert.equal(login.status, 0, login.stderr);

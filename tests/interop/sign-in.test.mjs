@@ -8,8 +8,9 @@ import { test } from "node:test";
 import { promisify } from "node:util";
 import { sdks } from "./clients/index.mjs";
 import { journalLine } from "./harness/journal.mjs";
-import { listen, startLoginGateway } from "./harness/login-gateway.mjs";
-import { press, throughProvider, visit, withPassword } from "./harness/person.mjs";
+import { startLoginGateway } from "./harness/login-gateway.mjs";
+import { press, throughProvider, withPassword } from "./harness/person.mjs";
+import { listen } from "./harness/ports.mjs";
 
 const ways = [
   { way: "with a password", act: withPassword, caller: "user:ada" },
@@ -33,16 +34,6 @@ async function assertRefreshes(client) {
   assert.notEqual(after.refresh_token, before.refresh_token);
 }
 
-/** A host whose person signs in once. A client that asks again has lost its grant. */
-function host(t, gateway, act, settings) {
-  let visits = 0;
-  async function browse(url) {
-    assert.equal(++visits, 1, "the person was asked to sign in again");
-    return visit(t, gateway.browser, url, act);
-  }
-  return { browse, redirectUrl: gateway.redirectUrl, caFile: gateway.caFile, ...settings };
-}
-
 for (const { way, act, caller } of ways) {
   test(`signing in ${way}`, async (t) => {
     const gateway = await startLoginGateway(t);
@@ -54,7 +45,7 @@ for (const { way, act, caller } of ways) {
 
     await each("signs in, and calls the tool that the person's claims allow", async (_, sdk) => {
       const settings = { authMethod: authMethods[clients.size] };
-      const client = await sdk.signIn(t, `${gateway.publicUrl}/mcp`, host(t, gateway, act, settings));
+      const client = await sdk.signIn(t, `${gateway.publicUrl}/mcp`, gateway.host(t, act, settings));
       clients.set(sdk, client);
       assert.equal(client.revision, sdk.revision);
       assert.deepEqual(
@@ -84,7 +75,7 @@ for (const { way, act, caller } of ways) {
 test("signing in below a path prefix", async (t) => {
   const gateway = await startLoginGateway(t, "/tools");
   const url = `${gateway.publicUrl}/mcp`;
-  const signIn = (t, act) => sdks.typeScriptV2Modern.signIn(t, url, host(t, gateway, act));
+  const signIn = (t, act) => sdks.typeScriptV2Modern.signIn(t, url, gateway.host(t, act));
 
   const tls = { cert: await readFile(gateway.certFile), key: await readFile(gateway.keyFile) };
   const publisher = createServer(tls, (_request, response) => {
@@ -101,7 +92,7 @@ test("signing in below a path prefix", async (t) => {
         assert.match(await page.getByRole("main").innerText(), /“<b>Published<\/b>”/);
         await withPassword(page);
       }
-      await assertRefreshes(await sdk.signIn(t, url, host(t, gateway, act, { clientMetadataUrl })));
+      await assertRefreshes(await sdk.signIn(t, url, gateway.host(t, act, { clientMetadataUrl })));
     });
   }
 

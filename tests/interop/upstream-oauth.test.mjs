@@ -1,7 +1,6 @@
 // The gateway signs in to upstreams that need OAuth.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import { trustedCertificate } from "./harness/certificates.mjs";
 import { commandsFor } from "./harness/commands.mjs";
@@ -10,8 +9,9 @@ import { eventually } from "./harness/eventually.mjs";
 import { startForwarder } from "./harness/forwarder.mjs";
 import { startGateway } from "./harness/gateway.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
-import { issuer, protectedServer } from "./harness/peers.mjs";
-import { startServer } from "./harness/server.mjs";
+import { ada, PASSWORD } from "./harness/password.mjs";
+import { demo } from "./harness/peers.mjs";
+import { startProtectedServer } from "./harness/protected-server.mjs";
 import { signIn } from "./harness/sign-in.mjs";
 
 async function call(gateway, name, input = {}) {
@@ -37,16 +37,11 @@ async function allow(url, name, password) {
 test("a second Portico, over HTTPS", async (t) => {
   const { caFile, certFile, keyFile } = await trustedCertificate(t);
   const forwarder = await startForwarder(t);
-  const password = "correct horse battery";
-  const hash = execFileSync(process.env.PORTICO_BIN, ["hash-password"], {
-    input: password,
-    encoding: "utf8",
-  });
   const innerConfig = {
     public_url: `https://127.0.0.1:${forwarder.port}`,
     tls: { cert_file: certFile, key_file: keyFile },
-    login: { users: [{ name: "ada", password_hash: hash.trim() }] },
-    upstreams: [{ name: "demo", command: process.env.PORTICO_BIN, args: ["demo-upstream"] }],
+    login: { users: [ada()] },
+    upstreams: [{ name: "demo", ...demo() }],
   };
   const inner = await commandsFor(await temporaryFolder(t), innerConfig);
   forwarder.forwardTo(new URL(await startGateway(t, innerConfig, inner.env)).port);
@@ -58,7 +53,7 @@ test("a second Portico, over HTTPS", async (t) => {
   const echo = () => call(gateway, "inner__echo", { text: "hello" });
   const isLocked = async () => assert.equal((await echo()).error?.data.reason, "upstream_needs_sign_in");
   async function signInAndCall() {
-    const login = await outer.login("inner", (page) => allow(page, "ada", password));
+    const login = await outer.login("inner", (page) => allow(page, "ada", PASSWORD));
     assert.equal(login.status, 0, login.stderr);
     assert.equal((await echo()).result.content[0].text, "hello");
   }
@@ -77,14 +72,10 @@ test("a second Portico, over HTTPS", async (t) => {
 });
 
 test("a server on the official SDK, behind oidc-provider, over HTTPS", async (t) => {
-  const { caFile, certFile, keyFile } = await trustedCertificate(t);
-  const issuerUrl = await startServer(t, "issuer", issuer({ certFile, keyFile, people: { ada: {} } }));
-  const url = await startServer(t, "protected", {
-    ...protectedServer({ certFile, keyFile, issuer: issuerUrl }),
-    env: { NODE_EXTRA_CA_CERTS: caFile },
-  });
+  const certificate = await trustedCertificate(t);
+  const url = await startProtectedServer(t, certificate);
   const config = { upstreams: [{ name: "sdk", url, oauth: {} }] };
-  const portico = await commandsFor(await temporaryFolder(t), config, { SSL_CERT_FILE: caFile });
+  const portico = await commandsFor(await temporaryFolder(t), config, { SSL_CERT_FILE: certificate.caFile });
   const gateway = await startGateway(t, config, portico.env);
 
   const spend = () => call(gateway, "sdk__spend");

@@ -11,7 +11,7 @@ let lastId = 0;
 export const request = (method, params, id = ++lastId) => ({ jsonrpc: "2.0", id, method, params });
 export const notification = (method, params) => ({ jsonrpc: "2.0", method, params });
 export const toolCall = (name, args, id) => request("tools/call", { name, arguments: args }, id);
-export const accepted = (name) => ({ action: "accept", content: { name } });
+const accepted = (name) => ({ action: "accept", content: { name } });
 export const answer = ({ id }, name) => ({ jsonrpc: "2.0", id, result: accepted(name) });
 export const greeting = (protocolVersion = LEGACY) =>
   request("initialize", { protocolVersion, capabilities, clientInfo: { name: "plain", version: "1" } });
@@ -88,7 +88,7 @@ export async function openSession(t, target, revision = LEGACY) {
   };
 }
 
-export function closing(t) {
+function closing(t) {
   const controller = new AbortController();
   t.after(() => controller.abort());
   return controller.signal;

@@ -2,8 +2,20 @@
 
 import { startForwarder } from "./forwarder.mjs";
 import { startGateway } from "./gateway.mjs";
+import { PASSWORD } from "./password.mjs";
 
-const PASSWORD = "a password for the admin";
+export const press = (within, name) => within.getByRole("button", { name, exact: true }).click();
+export const follow = (within, name) => within.getByRole("link", { name, exact: true }).first().click();
+export const sees = (within, text) => within.getByText(text).filter({ visible: true }).first().waitFor();
+
+/** Logs `page` in to the UI at `url`. */
+export async function logIn(page, url) {
+  await page.goto(url);
+  await page.getByLabel("Name").fill("admin");
+  await page.getByLabel("Password").fill(PASSWORD);
+  await press(page, "Log in");
+  await page.waitForURL(url);
+}
 
 /**
  * Starts a gateway with `config`, below the path `prefix` if there is one, and logs a new page of `browser` in.
@@ -17,10 +29,6 @@ export async function signedIn(t, browser, config, { prefix = "", env, pageOptio
   front.forwardTo(Number(new URL(url).port));
 
   const page = await browser.newPage(t, pageOptions);
-  await page.goto(`${root}/admin`);
-  await page.getByLabel("Name").fill("admin");
-  await page.getByLabel("Password").fill(PASSWORD);
-  await page.getByRole("button", { name: "Log in" }).click();
-  await page.waitForURL(`${root}/admin`);
+  await logIn(page, `${root}/admin`);
   return { page, admin: `${root}/admin`, mcp: `${root}/mcp` };
 }

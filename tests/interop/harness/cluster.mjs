@@ -1,27 +1,20 @@
 // A Kubernetes API server with its etcd. It has no nodes, so it admits pods but never runs them.
 
 import { generateKeyPairSync, randomUUID } from "node:crypto";
-import { once } from "node:events";
 import { writeFile } from "node:fs/promises";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { runTool } from "./chart.mjs";
 import { eventually } from "./eventually.mjs";
 import { temporaryFolder } from "./lifetime.mjs";
 import { clusterTool } from "./peers.mjs";
+import { lastingPort } from "./ports.mjs";
 import { startServer } from "./server.mjs";
 
-/** The API server cannot be told to pick its own. */
-async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
-
 async function startEtcd(t, folder) {
-  const [client, peer] = [`http://127.0.0.1:${await freePort()}`, `http://127.0.0.1:${await freePort()}`];
+  const [client, peer] = [
+    `http://127.0.0.1:${await lastingPort()}`,
+    `http://127.0.0.1:${await lastingPort()}`,
+  ];
   const args = [
     `--data-dir=${join(folder, "etcd")}`,
     ...[`--listen-client-urls=${client}`, `--advertise-client-urls=${client}`],
@@ -44,7 +37,7 @@ export async function startCluster(t) {
   const args = [
     `--etcd-servers=${await startEtcd(t, folder)}`,
     ...["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"],
-    ...[`--secure-port=${await freePort()}`, `--cert-dir=${folder}`, `--token-auth-file=${tokens}`],
+    ...[`--secure-port=${await lastingPort()}`, `--cert-dir=${folder}`, `--token-auth-file=${tokens}`],
     ...[`--service-account-key-file=${key}`, `--service-account-signing-key-file=${key}`],
     ...["--service-account-issuer=https://127.0.0.1", "--service-cluster-ip-range=10.0.0.0/24"],
   ];

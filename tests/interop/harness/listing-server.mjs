@@ -1,9 +1,8 @@
 // A remote MCP server that lists whichever tools a test gives it.
 
-import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
-import { defer } from "./lifetime.mjs";
+import { listen } from "./ports.mjs";
 
 /** Serves `tools` at every path, and answers each call with `result`. Returns its URL. */
 export async function startListingServer(t, tools, result = { content: [] }) {
@@ -25,7 +24,5 @@ export async function startListingServer(t, tools, result = { content: [] }) {
     response.writeHead(200, { "content-type": "application/json" });
     response.end(JSON.stringify({ jsonrpc: "2.0", id, ...outcome }));
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  defer(t, () => server.close().closeAllConnections());
-  return `http://127.0.0.1:${server.address().port}`;
+  return `http://127.0.0.1:${await listen(t, server)}`;
 }

@@ -1,30 +1,20 @@
 // A gateway that is its own authorization server, over HTTPS, with a browser for the people who sign in to it.
 
-import { execFileSync } from "node:child_process";
-import { once } from "node:events";
-import { createServer } from "node:http";
 import { join } from "node:path";
 import { startBrowser } from "./browser.mjs";
 import { trustedCertificate } from "./certificates.mjs";
 import { startForwarder } from "./forwarder.mjs";
 import { gatewayStarter } from "./gateway.mjs";
-import { defer, temporaryFolder } from "./lifetime.mjs";
+import { temporaryFolder } from "./lifetime.mjs";
+import { ada } from "./password.mjs";
 import { everything, issuer } from "./peers.mjs";
+import { startHosts } from "./person.mjs";
 import { startServer } from "./server.mjs";
-
-export const PASSWORD = "correct horse battery";
 
 const people = {
   grace: { email: "grace@example.com", email_verified: true, groups: ["staff"] },
   mallory: { email: "mallory@example.com", email_verified: false, groups: ["staff"] },
 };
-
-/** Runs `server` on a free loopback port until the test ends, and returns the port. */
-export async function listen(t, server) {
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  defer(t, () => server.close().closeAllConnections());
-  return server.address().port;
-}
 
 async function startProvider(t, certificate, publicUrl) {
   // The secret has characters that Basic authentication has to escape.
@@ -37,19 +27,19 @@ async function startProvider(t, certificate, publicUrl) {
 /**
  * The user `ada` has a password, and the provider knows `people`. All of them are staff, who may use the
  * echo tool alone. `restart(signal)` stops the gateway, starts it again, and returns how it had ended.
+ * `host` is what `startHosts` returns.
  */
 export async function startLoginGateway(t, prefix = "") {
   const certificate = await trustedCertificate(t);
   const forwarder = await startForwarder(t);
   const publicUrl = `https://127.0.0.1:${forwarder.port}${prefix}`;
   const journal = join(await temporaryFolder(t), "calls.jsonl");
-  const hash = execFileSync(process.env.PORTICO_BIN, ["hash-password"], { input: PASSWORD, stdio: "pipe" });
 
   const config = {
     public_url: publicUrl,
     tls: { cert_file: certificate.certFile, key_file: certificate.keyFile },
     login: {
-      users: [{ name: "ada", password_hash: hash.toString().trim(), claims: { groups: ["staff"] } }],
+      users: [{ ...ada(), claims: { groups: ["staff"] } }],
       oidc: await startProvider(t, certificate, publicUrl),
       trusted_client_hosts: ["127.0.0.1"],
     },
@@ -67,17 +57,6 @@ export async function startLoginGateway(t, prefix = "") {
   }
   await restart();
 
-  const hostPort = await listen(
-    t,
-    createServer((_request, response) => response.end("Back at the app")),
-  );
-  const redirectUrl = `http://127.0.0.1:${hostPort}/callback`;
-  return {
-    ...certificate,
-    publicUrl,
-    journal,
-    restart,
-    redirectUrl,
-    browser: await startBrowser(t, certificate),
-  };
+  const host = await startHosts(t, await startBrowser(t, certificate), certificate.caFile);
+  return { ...certificate, publicUrl, journal, restart, host };
 }

@@ -18,31 +18,23 @@ export const replicaTool = (name) => join(installs, "replicas/env/bin", name);
 /** The path of a file in an installed `@modelcontextprotocol` package. */
 export const packageFile = (path) => join(npmFolder, "node_modules/@modelcontextprotocol", path);
 
-/** The OAuth issuer. servers/issuer.mjs describes `settings`. */
-export const issuer = (settings) => ({
+/** A script of servers/. */
+const ownServer = (name, argument) => ({
   command: process.execPath,
   args: [
     ...["--import", join(import.meta.dirname, "resolve-peers.mjs")],
-    join(import.meta.dirname, "../servers/issuer.mjs"),
-    JSON.stringify(settings),
+    ...[join(import.meta.dirname, `../servers/${name}.mjs`), argument],
   ],
 });
+
+/** The OAuth issuer. servers/issuer.mjs describes `settings`. */
+export const issuer = (settings) => ownServer("issuer", JSON.stringify(settings));
 
 /** A server on the official SDK that needs OAuth. servers/protected.mjs describes `settings`. */
-export const protectedServer = (settings) => ({
-  command: process.execPath,
-  args: [
-    ...["--import", join(import.meta.dirname, "resolve-peers.mjs")],
-    join(import.meta.dirname, "../servers/protected.mjs"),
-    JSON.stringify(settings),
-  ],
-});
+export const protectedServer = (settings) => ownServer("protected", JSON.stringify(settings));
 
 /** git's HTTP server, for the repositories in `folder`. */
-export const forge = (folder) => ({
-  command: process.execPath,
-  args: [join(import.meta.dirname, "../servers/forge.mjs"), folder],
-});
+export const forge = (folder) => ownServer("forge", folder);
 
 // The rest are `mcpServers` entries.
 
@@ -52,13 +44,10 @@ export const everything = (transport = "stdio") => ({
 });
 
 /** servers/desk.mjs. `transport` is `stdio` or `http`. */
-export const desk = (transport = "stdio") => ({
-  command: process.execPath,
-  args: [
-    ...["--import", join(import.meta.dirname, "resolve-peers.mjs")],
-    ...[join(import.meta.dirname, "../servers/desk.mjs"), transport],
-  ],
-});
+export const desk = (transport = "stdio") => ownServer("desk", transport);
+
+/** The gateway's own demo server. */
+export const demo = () => ({ command: process.env.PORTICO_BIN, args: ["demo-upstream"] });
 
 export const filesystem = (folder) => ({
   command: process.execPath,

@@ -1,7 +1,9 @@
 // What a person does in a browser, starting at the gateway's sign-in page.
 
 import assert from "node:assert/strict";
-import { PASSWORD } from "./login-gateway.mjs";
+import { createServer } from "node:http";
+import { PASSWORD } from "./password.mjs";
+import { listen } from "./ports.mjs";
 
 export const press = (page, name) => page.getByRole("button", { name }).click();
 
@@ -20,7 +22,7 @@ export async function throughProvider(page, login = "grace") {
 }
 
 /** Opens `url` in a new page and does `act` there. Returns the parameters with which the client is called back. */
-export async function visit(t, browser, url, act) {
+async function visit(t, browser, url, act) {
   const page = await browser.newPage(t);
   await page.goto(String(url));
   // Only clients are reached over plain HTTP.
@@ -28,4 +30,22 @@ export async function visit(t, browser, url, act) {
   assert.deepEqual(page.faults, []);
   await page.close();
   return new URL(callback.url()).searchParams;
+}
+
+/**
+ * Serves a page for `browser` to come back to. Returns `host(t, act, settings)`, which makes the last
+ * argument of a client's `signIn`: an app whose person does `act` once. One that asks again has lost its grant.
+ */
+export async function startHosts(t, browser, caFile) {
+  const app = createServer((_request, response) => response.end("Back at the app"));
+  const redirectUrl = `http://127.0.0.1:${await listen(t, app)}/callback`;
+
+  return (t, act, settings) => {
+    let visits = 0;
+    async function browse(url) {
+      assert.equal(++visits, 1, "the person was asked to sign in again");
+      return visit(t, browser, url, act);
+    }
+    return { browse, redirectUrl, caFile, ...settings };
+  };
 }

@@ -1,8 +1,16 @@
 import { randomInt } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:net";
+import { defer } from "./lifetime.mjs";
 
 const given = new Set();
+
+/** Runs an HTTP `server` on a free loopback port until the test ends, and returns the port. */
+export async function listen(t, server) {
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  defer(t, () => server.close().closeAllConnections());
+  return server.address().port;
+}
 
 /**
  * A free loopback port, for a server that cannot pick its own or has to come back on the same one. It is
