@@ -1,10 +1,9 @@
 // Follows the journal. Each connection begins with the latest lines, so none is missed or shown twice.
 
-import { base, find, parse } from "./api.js";
+import { find, parse } from "./api.js";
+import { eventStream } from "./stream.js";
 
 /** @typedef {{first?: boolean, rows?: string, reached?: string | null, problem?: string}} Message */
-
-const RETRY_MS = 3000;
 
 const rows = find("#rows", HTMLElement);
 const pause = find("#pause", HTMLButtonElement);
@@ -12,10 +11,7 @@ const problem = find("#problem", HTMLElement);
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const calendar = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
-/** @type {EventSource | undefined} */
-let source;
 let isPaused = false;
-let retry = 0;
 
 /**
  * @param {string} tone
@@ -38,7 +34,7 @@ function show(message) {
   find("#loading", HTMLElement).hidden = true;
   Object.assign(problem, { hidden: !message.problem, textContent: message.problem });
   if (message.problem) {
-    source?.close();
+    stream.stop();
     say("bad", "Stopped");
     return;
   }
@@ -55,33 +51,23 @@ function show(message) {
   find("#nothing", HTMLElement).hidden = rows.children.length > 0;
 }
 
-async function recover() {
-  source?.close();
-  say("warn", "Reconnecting");
-  retry = setTimeout(follow, RETRY_MS);
-  // An EventSource does not tell why it was refused.
-  const answer = await fetch(location.href, { method: "HEAD" }).catch(() => undefined);
-  if (answer?.status === 401) location.reload();
-}
+const stream = eventStream(
+  () => (isPaused ? undefined : `/activity/stream${location.search}`),
+  show,
+  (state) => {
+    if (state === "open") say("busy", "Connecting");
+    else if (state === "lost") say("warn", "Reconnecting");
+    else say("", "Paused");
+  },
+);
 
-function follow() {
-  source?.close();
-  clearTimeout(retry);
+/** @param {boolean} wanted */
+function setPaused(wanted) {
+  isPaused = wanted;
   pause.textContent = isPaused ? "Resume" : "Pause";
-  // A browser has only six connections to a host, which tabs in the background must not use up.
-  if (isPaused || document.hidden) return say("", "Paused");
-  source = new EventSource(`${base}/activity/stream${location.search}`);
-  source.addEventListener("message", ({ data }) => show(JSON.parse(data)));
-  source.addEventListener("error", recover);
+  stream.start();
 }
 
-pause.addEventListener("click", () => {
-  isPaused = !isPaused;
-  follow();
-});
-document.addEventListener("filtered", () => {
-  isPaused = false;
-  follow();
-});
-document.addEventListener("visibilitychange", follow);
-follow();
+pause.addEventListener("click", () => setPaused(!isPaused));
+document.addEventListener("filtered", () => setPaused(false));
+stream.start();

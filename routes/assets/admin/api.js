@@ -5,6 +5,8 @@ export const base = document.documentElement.dataset.base ?? "";
 /** What proves that a change comes from this page. */
 export const csrf = document.documentElement.dataset.csrf ?? "";
 
+export const NOT_ANSWERING = "The gateway is not answering.";
+
 const TOAST_MS = { good: 3000, bad: 8000 };
 /** For each character. */
 const READING_MS = 50;
@@ -30,7 +32,7 @@ export function find(selector, type, within = document) {
  */
 export async function request(url, options) {
   const response = await fetch(url, options).catch((error) => {
-    throw options?.signal?.aborted ? error : new Error("The gateway is not answering.");
+    throw options?.signal?.aborted ? error : new Error(NOT_ANSWERING);
   });
   if (response.ok) return response;
   // A proxy's error page is of no use here.
@@ -67,6 +69,17 @@ export function toast(text, tone = "good") {
   const shown = notice(text, tone);
   find("#toasts", HTMLElement).replaceChildren(shown);
   setTimeout(() => shown.remove(), TOAST_MS[tone] + text.length * READING_MS);
+}
+
+/**
+ * Says why the page may be out of date. With no reason, takes that back.
+ * @param {string} [why]
+ */
+export function warnOfStaleness(why) {
+  const warning = find("#stale", HTMLElement);
+  const text = why ? `${why} This page may be out of date.` : "";
+  // A screen reader would say it again.
+  if (warning.textContent !== text) Object.assign(warning, { hidden: !why, textContent: text });
 }
 
 /** @param {unknown} error */

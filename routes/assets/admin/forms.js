@@ -81,11 +81,13 @@ async function show(form, button, into) {
   const stop = form.querySelector("[data-stop]");
   stop?.addEventListener("click", () => waiting.abort(new Error("Cancelled.")), { once: true });
   stop?.removeAttribute("hidden");
-  into.replaceChildren();
+  // A later request for the same element takes this out, and a late answer then has no place.
+  const place = document.createComment("");
+  into.replaceChildren(place);
   try {
-    into.replaceChildren(parse(await (await send(form, button, waiting.signal)).text()));
+    place.replaceWith(parse(await (await send(form, button, waiting.signal)).text()));
   } catch (error) {
-    into.replaceChildren(notice(reason(error), "bad"));
+    place.replaceWith(notice(reason(error), "bad"));
   }
   stop?.setAttribute("hidden", "");
   into.scrollIntoView({ block: "nearest" });

@@ -1,6 +1,7 @@
 // The Install page: each install's state and output, as they change.
 
-import { base, find } from "./api.js";
+import { base, find, NOT_ANSWERING, warnOfStaleness } from "./api.js";
+import { eventStream } from "./stream.js";
 
 const KEPT_LINES = 2000;
 
@@ -14,7 +15,7 @@ const KEPT_LINES = 2000;
 
 /** @param {News} news */
 function show({ name, standing, fresh, lines }) {
-  const card = document.querySelector(`[data-install="${CSS.escape(name)}"]`);
+  const card = document.getElementById(`install-${name}`);
   if (!card) return;
   Object.assign(find(".badge", HTMLElement, card), {
     className: `badge ${standing.tone}`,
@@ -26,7 +27,7 @@ function show({ name, standing, fresh, lines }) {
   button.classList.toggle("primary", standing.action === "start");
 
   const output = find(".output", HTMLElement, card);
-  const isFollowing = fresh || output.scrollHeight - output.scrollTop - output.clientHeight < 8;
+  const isFollowing = output.scrollHeight - output.scrollTop - output.clientHeight < 8;
   if (fresh) output.replaceChildren();
   output.append(
     ...lines.map(([className, textContent]) =>
@@ -39,10 +40,15 @@ function show({ name, standing, fresh, lines }) {
   if (isFollowing) output.scrollTop = output.scrollHeight;
 }
 
-if (document.querySelector("[data-install]")) {
-  const events = new EventSource(`${base}/install/events`);
-  const offline = find("#offline", HTMLElement);
-  events.addEventListener("message", ({ data }) => show(JSON.parse(data)));
-  events.addEventListener("open", () => offline.setAttribute("hidden", ""));
-  events.addEventListener("error", () => offline.removeAttribute("hidden"));
+let wasLost = false;
+
+/** @param {string} state */
+function report(state) {
+  // A gateway that has restarted has no news of the installs that the cards still show.
+  if (state === "open" && wasLost) location.reload();
+  if (state !== "lost") return;
+  wasLost = true;
+  warnOfStaleness(NOT_ANSWERING);
 }
+
+if (document.querySelector(".install")) eventStream(() => "/install/events", show, report).start();

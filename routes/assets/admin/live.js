@@ -1,7 +1,10 @@
 // Keeps the parts marked `data-live` as the gateway would render them now. A number there asks for a
 // refresh every so many seconds.
 
-import { find, parse, request } from "./api.js";
+import { NOT_ANSWERING, parse, reason, request, warnOfStaleness } from "./api.js";
+
+/** Later refreshes and changes wait for this one. */
+const PATIENCE_MS = 30_000;
 
 /** Answers may come out of order, and an older one must not undo a newer. */
 let [asked, answered] = [0, 0];
@@ -10,9 +13,8 @@ export async function refresh() {
   const parts = document.querySelectorAll("[data-live][id]");
   if (parts.length === 0) return;
   const turn = ++asked;
-  const offline = find("#offline", HTMLElement);
   try {
-    const html = await (await request(location.href)).text();
+    const html = await (await request(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) })).text();
     if (turn < answered) return;
     answered = turn;
     const page = parse(html);
@@ -20,12 +22,12 @@ export async function refresh() {
       const fresh = page.getElementById(part.id);
       if (fresh) morph(part, fresh);
     }
-    offline.hidden = true;
+    warnOfStaleness();
   } catch (error) {
     const status = error instanceof Error ? error.cause : undefined;
-    // The login has ended, or what the page shows is gone. The gateway has a page for each.
-    if (status === 401 || status === 404) location.reload();
-    else if (turn === asked) offline.hidden = false;
+    // A 404 reloads nothing, since it may be the work of a deletion whose answer this page is waiting for.
+    if (status === 401) location.reload();
+    else if (turn === asked) warnOfStaleness(status ? reason(error) : NOT_ANSWERING);
   }
 }
 
