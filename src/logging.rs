@@ -4,14 +4,19 @@
 //! branch off to the journal.
 
 use std::{
+    backtrace::{Backtrace, BacktraceStatus},
     fmt::{self, Write as _},
-    io::{self, IsTerminal, Write as _},
+    io::{self, IsTerminal},
+    panic::{self, PanicHookInfo},
     sync::Arc,
     time::SystemTime,
 };
 
 use portico_config::{Config, LogFormat, LogLevel};
-use portico_middleware::journal::{Events, Occurrence};
+use portico_middleware::{
+    journal::{Events, Occurrence},
+    stderr,
+};
 use portico_protocol::{Incident, printable, redact::Redactor};
 use tracing::{
     Level, Metadata, Subscriber,
@@ -23,7 +28,7 @@ use tracing_subscriber::{Layer, layer::Context, prelude::*};
 const MAX_MESSAGE: usize = 5000;
 const MAX_FIELD: usize = 300;
 
-pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) {
+pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) -> io::Result<()> {
     let level = match config.log_level {
         LogLevel::Off => LevelFilter::OFF,
         LogLevel::Error => LevelFilter::ERROR,
@@ -33,17 +38,50 @@ pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) {
         LogLevel::Trace => LevelFilter::TRACE,
     };
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::registry()
-        .with(Log { level, format: config.log_format, colour, redactor, events })
-        .init();
+    let log = Log { level, format: config.log_format, colour, redactor, events };
+    let notices = log.clone();
+    stderr::start(move |count| {
+        let message = format!("standard error was not being read, so {count} lines were dropped here");
+        notices.render(&Line { message, ..notices.blank_line() }, Level::WARN)
+    })?;
+    panic::set_hook(Box::new(report_panic));
+    tracing_subscriber::registry().with(log).init();
+    Ok(())
 }
 
+/// The default hook writes directly. This one avoids `tracing`, which may be what has panicked.
+fn report_panic(panic: &PanicHookInfo<'_>) {
+    let (mut text, backtrace) = (format!("{panic}\n"), Backtrace::capture());
+    if backtrace.status() == BacktraceStatus::Captured {
+        _ = writeln!(text, "{backtrace}");
+    }
+    stderr::write(text.as_bytes());
+    // The process may be about to end.
+    stderr::flush();
+}
+
+#[derive(Clone)]
 struct Log {
     level: LevelFilter,
     format: LogFormat,
     colour: bool,
     redactor: Arc<Redactor>,
     events: Arc<Events>,
+}
+
+impl Log {
+    fn blank_line(&self) -> Line<'_> {
+        Line { redactor: &self.redactor, message: String::new(), fields: Vec::new(), is_awaited: false }
+    }
+
+    fn render(&self, line: &Line<'_>, level: Level) -> String {
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
+        let text = match self.format {
+            LogFormat::Text => line.text(time, level, self.colour),
+            LogFormat::Json => line.json(time, level),
+        };
+        text + "\n"
+    }
 }
 
 impl<S: Subscriber> Layer<S> for Log {
@@ -58,10 +96,7 @@ impl<S: Subscriber> Layer<S> for Log {
     }
 
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
-        let (level, mut line) = (
-            *event.metadata().level(),
-            Line { redactor: &self.redactor, message: String::new(), fields: Vec::new(), is_awaited: false },
-        );
+        let (level, mut line) = (*event.metadata().level(), self.blank_line());
         event.record(&mut line);
         let is_news = event.metadata().target() != Incident::TARGET
             || line.is_awaited
@@ -70,12 +105,7 @@ impl<S: Subscriber> Layer<S> for Log {
             self.events.write(&line.occurrence(), 1);
         }
         if is_news && level <= self.level {
-            let time = humantime::format_rfc3339_millis(SystemTime::now());
-            let text = match self.format {
-                LogFormat::Text => line.text(time, level, self.colour),
-                LogFormat::Json => line.json(time, level),
-            };
-            drop(io::stderr().write_all((text + "\n").as_bytes()));
+            stderr::write(self.render(&line, level).as_bytes());
         }
     }
 }

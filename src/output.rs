@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
+use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
+use portico_middleware::stderr;
 
 pub const STRONG: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -61,7 +63,13 @@ pub fn pause(duration: Duration) -> anyhow::Result<()> {
 /// A line for the person, which stays out of whatever the output is piped to.
 pub fn remark(text: impl Display) {
     // There is nowhere left to report a failure to.
-    drop(writeln!(anstream::stderr(), "{text}"));
+    if stderr::is_queued() {
+        let mut line = AutoStream::new(Vec::new(), AutoStream::choice(&io::stderr()));
+        drop(writeln!(line, "{text}"));
+        stderr::write_patiently(&line.into_inner());
+    } else {
+        drop(writeln!(anstream::stderr(), "{text}"));
+    }
 }
 
 pub fn warn(text: impl Display) {
@@ -84,11 +92,13 @@ pub fn styled(style: Style, text: impl Display) -> impl Display {
 
 /// Reports how a command ended.
 pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
-    match outcome {
+    let code = match outcome {
         Err(error) if !error.is::<Closed>() => {
             remark(format_args!("{} {error:#}", styled(BAD, "error:")));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
-    }
+    };
+    stderr::flush();
+    code
 }

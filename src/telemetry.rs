@@ -46,7 +46,7 @@ impl Telemetry {
         let (payloads, payload_writer) =
             config.journal.payload_file.clone().map(|path| open(Some(path))).transpose()?.unzip();
         let events = Arc::new(Events::new(journal.clone()));
-        logging::start(config, Arc::clone(&redactor), Arc::clone(&events));
+        logging::start(config, Arc::clone(&redactor), Arc::clone(&events))?;
         Ok(Self {
             redactor,
             journal,

@@ -24,6 +24,7 @@ mod refusal;
 pub mod request_id;
 pub mod retry;
 pub mod rewrite;
+pub mod stderr;
 #[cfg(test)]
 mod stub;
 pub mod timeout;

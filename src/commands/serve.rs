@@ -214,6 +214,8 @@ fn announce(url: &str, is_demo: bool) {
             "\nPortico is serving a demo upstream at {url}/mcp\nTry it:\n\n  \
              curl {url}/mcp -H 'Content-Type: application/json' -d '{call}'\n\n"
         );
+        // On a terminal it should come after the log.
+        portico_middleware::stderr::flush();
         // Nobody may be reading, which is no reason to stop.
         drop(io::Write::write_all(&mut io::stdout(), invitation.as_bytes()));
     }

@@ -49,6 +49,7 @@ mod secrets;
 mod sessions;
 mod shutdown;
 mod sign_in;
+mod standard_error;
 mod supervision;
 mod telemetry;
 mod timeouts;

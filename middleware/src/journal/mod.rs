@@ -9,7 +9,6 @@ mod reader;
 mod recent;
 
 use std::{
-    io::Write,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -161,8 +160,9 @@ fn write(shared: &Shared, mut file: Option<Rotating>) {
             }
             is_failing = failure.is_some();
         }
-        // If this fails too, there is nowhere left to say so.
-        drop(std::io::stderr().write_all(unwritten));
+        if !unwritten.is_empty() {
+            crate::stderr::write_patiently(unwritten);
+        }
         batch.clear();
         batch.shrink_to(1 << 20);
     }
