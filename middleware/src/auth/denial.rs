@@ -16,8 +16,8 @@ pub enum Denial {
     Scope(String, String),
     /// A good token of this caller, whom no `clients` entry matches.
     Unmatched(String),
-    /// A token that cannot be checked, because the issuer's keys cannot be had.
-    IssuerDown(String),
+    /// A token that cannot be checked, because the issuer's keys or the revoked grants cannot be had.
+    Uncheckable(String),
 }
 
 impl Denial {
@@ -36,7 +36,7 @@ impl Denial {
     pub fn cause(&self) -> &str {
         match self {
             Self::Anonymous => "there is no token",
-            Self::Invalid(why) | Self::IssuerDown(why) | Self::Scope(_, why) => why,
+            Self::Invalid(why) | Self::Uncheckable(why) | Self::Scope(_, why) => why,
             Self::Unmatched(_) => "its claims match no entry in clients",
         }
     }
@@ -56,7 +56,7 @@ impl Denial {
             }
             Self::Unmatched(_) => (StatusCode::FORBIDDEN, None, "This account may not use the gateway"),
             // A 401 would make the client throw away a token that may be good.
-            Self::IssuerDown(_) => (
+            Self::Uncheckable(_) => (
                 StatusCode::SERVICE_UNAVAILABLE,
                 None,
                 "The token cannot be checked at present; try again later",
@@ -64,7 +64,7 @@ impl Denial {
         };
         match &self {
             Self::Anonymous => {}
-            Self::Invalid(_) | Self::IssuerDown(_) => Incident::AuthFailed.report("", "", self.cause()),
+            Self::Invalid(_) | Self::Uncheckable(_) => Incident::AuthFailed.report("", "", self.cause()),
             Self::Scope(caller, _) | Self::Unmatched(caller) => {
                 Incident::AuthFailed.report("", caller, self.cause())
             }

@@ -121,7 +121,7 @@ impl Issuer {
         key.and_then(|key| Some((state.keys.get(&fingerprint(&key))?.1.clone(), key)))
             .map(|(withdrawn, key)| (key, withdrawn))
             .ok_or_else(|| match &state.failure {
-                Some(failure) => Denial::IssuerDown(format!("the token's key is not known, and {failure}")),
+                Some(failure) => Denial::Uncheckable(format!("the token's key is not known, and {failure}")),
                 None => Denial::Invalid(format!(
                     "the issuer publishes no usable key with the id {}",
                     printable(id.unwrap_or("(none)"), 100)

@@ -109,13 +109,13 @@ impl Verifier {
     }
 
     async fn own(&self, store: &Store, standing: &Standing, token: &str) -> Result<Verified, Denial> {
-        let key = TokenKey::of(store).map_err(|error| Denial::IssuerDown(error.to_string()))?;
+        let key = TokenKey::of(store).map_err(|error| Denial::Uncheckable(error.to_string()))?;
         let foreign =
             || Denial::Invalid("the token was not issued by this gateway, or with another secret_key".into());
         let claims = key.check(token).map_err(|_| foreign())?;
         let expiry = claims.validate(&self.oauth.issuer)?;
         let token: AccessToken = claims.parse().ok_or_else(foreign)?;
-        let revoked = standing.watch(&token, expiry).await.map_err(Denial::Invalid)?;
+        let revoked = standing.watch(&token, expiry).await?;
         let caller = Caller::under(&token.sub, token.entry.as_deref());
         let credential = Credential { caller, expires: Some(expiry), revoked, ticket: None };
         Ok(Verified { audiences: vec![token.aud], credential: Ok(Arc::new(credential)) })

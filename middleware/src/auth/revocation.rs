@@ -14,7 +14,7 @@ use portico_config::Access;
 use portico_store::{Shelf, Store};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::AccessToken;
+use super::{AccessToken, Denial};
 
 const POLL: Duration = Duration::from_secs(1);
 /// Covers a refresh that races a revocation, and clocks that differ between replicas.
@@ -37,8 +37,11 @@ pub(super) struct Standing {
     _polling: AbortOnDropHandle<()>,
 }
 
+#[derive(Default)]
 struct State {
     access: Access,
+    /// Whether the list has ever been read. Until then any grant may be on it.
+    is_informed: bool,
     /// Each with when it may be forgotten. A store that restarts empty must not bring its tokens back.
     revoked: HashMap<String, SystemTime>,
     /// The grants whose tokens have been seen.
@@ -61,9 +64,11 @@ fn still_hold(access: &Access, caller: &str, terms: &str) -> bool {
 }
 
 impl State {
-    fn update(&mut self, revoked: impl Iterator<Item = String>) {
+    fn update(&mut self, list: Option<Vec<(String, ())>>) {
         let now = SystemTime::now();
-        for grant in revoked {
+        self.is_informed |= list.is_some();
+        // While the store is away, nothing can be revoked either, so what was read last still holds.
+        for (grant, ()) in list.unwrap_or_default() {
             self.watched.remove(&grant).inspect(|watched| watched.ended.cancel());
             self.revoked.entry(grant).or_insert(now + AccessToken::LIFETIME + MARGIN);
         }
@@ -74,14 +79,13 @@ impl State {
 
 impl Standing {
     pub fn start(store: &Store, access: Access) -> Self {
-        let state = Arc::new(Mutex::new(State { access, revoked: HashMap::new(), watched: HashMap::new() }));
+        let state = Arc::new(Mutex::new(State { access, ..State::default() }));
         let (list, shared, asked) = (revoked_grants(store), Arc::clone(&state), CancellationToken::new());
         let answered = asked.clone();
         let polling = tokio::spawn(async move {
             loop {
-                // While the store is away, nothing can be revoked either.
-                let revoked = list.list().await.unwrap_or_default();
-                shared.lock().update(revoked.into_iter().map(|(grant, ())| grant));
+                let revoked = list.list().await.ok();
+                shared.lock().update(revoked);
                 answered.cancel();
                 tokio::time::sleep(POLL).await;
             }
@@ -90,14 +94,19 @@ impl Standing {
     }
 
     /// What is cancelled when a token's grant falls before `until`, or why it has fallen already.
-    pub async fn watch(&self, token: &AccessToken, until: SystemTime) -> Result<CancellationToken, String> {
+    pub async fn watch(&self, token: &AccessToken, until: SystemTime) -> Result<CancellationToken, Denial> {
         self.asked.cancelled().await;
         let (mut state, AccessToken { sub, sid, terms, .. }) = (self.state.lock(), token);
+        if !state.is_informed {
+            return Err(Denial::Uncheckable("the store has not yet said which grants are revoked".into()));
+        }
         if state.revoked.contains_key(sid) {
-            return Err(format!("the grant of {sub} has been revoked"));
+            return Err(Denial::Invalid(format!("the grant of {sub} has been revoked")));
         }
         if !still_hold(&state.access, sub, terms) {
-            return Err(format!("the settings under which {sub} got the token have changed"));
+            return Err(Denial::Invalid(format!(
+                "the settings under which {sub} got the token have changed"
+            )));
         }
         let watched = state.watched.entry(sid.clone()).or_insert_with(|| Watched {
             caller: sub.clone(),
@@ -125,9 +134,19 @@ mod tests {
 
     #[test]
     fn a_revocation_outlives_the_store_that_told_of_it() {
-        let mut state = State { access: Access::default(), revoked: HashMap::new(), watched: HashMap::new() };
-        state.update(["grant".to_owned()].into_iter());
-        state.update([].into_iter());
+        let mut state = State::default();
+        state.update(Some(vec![("grant".into(), ())]));
+        state.update(Some(Vec::new()));
         assert!(state.revoked.contains_key("grant"));
+    }
+
+    #[test]
+    fn only_an_outage_before_the_first_list_leaves_grants_in_doubt() {
+        let mut state = State::default();
+        let informed = [None, Some(Vec::new()), None].map(|list| {
+            state.update(list);
+            state.is_informed
+        });
+        assert_eq!(informed, [false, true, true]);
     }
 }

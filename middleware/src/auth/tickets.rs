@@ -70,7 +70,7 @@ impl Tickets {
                 Ok(Arc::new(Credential::lasting(Caller::under(&name, entry.as_deref()))))
             }
             Some(Err(Unanswered::Gone)) | None => Err(denial),
-            Some(Err(why)) => Err(Denial::IssuerDown(format!("a ticket cannot be checked: {why}"))),
+            Some(Err(why)) => Err(Denial::Uncheckable(format!("a ticket cannot be checked: {why}"))),
         }
     }
 }

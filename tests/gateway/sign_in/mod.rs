@@ -5,5 +5,6 @@ mod codes;
 mod documents;
 pub mod flow;
 mod grants;
+mod outage;
 mod pages;
 mod provider;
