@@ -1,0 +1,39 @@
+//! Work that would hold up every call if the runtime did it.
+
+use std::{panic::resume_unwind, sync::LazyLock};
+
+use tokio::{sync::Semaphore, task::spawn_blocking};
+
+/// More at once would finish no sooner, hold more memory, and leave no core for calls.
+static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {
+    Semaphore::new(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)))
+});
+
+/// Does work of a millisecond or more on another thread. That thread does not last, so it must start no child.
+pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let turn = TURNS.acquire().await;
+    let done = spawn_blocking(move || {
+        let _turn = turn;
+        work()
+    });
+    match done.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{sync::mpsc, time::Duration};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_runtime_of_one_thread_goes_on_meanwhile() {
+        let (sender, receiver) = mpsc::channel();
+        let work = offload(move || receiver.recv_timeout(Duration::from_secs(60)));
+        assert_eq!(tokio::join!(biased; work, async { sender.send(7) }), (Ok(7), Ok(())));
+    }
+}
