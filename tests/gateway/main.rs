@@ -16,6 +16,7 @@ mod callers;
 mod catalog;
 mod cli;
 mod commands;
+mod connecting;
 mod coverage;
 mod edge;
 mod eras;

@@ -5,9 +5,10 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use http::Uri;
 use hyper::body::Body;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
     client::{
         legacy::{
@@ -18,10 +19,12 @@ use hyper_util::{
     },
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
+use portico_protocol::offload;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::net::TcpStream;
-use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
+use tokio::{net::TcpStream, sync::OnceCell, time::timeout};
+use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
 
+/// For all that comes before a request: the name, TCP, a proxy's answer and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Node and uvicorn drop an idle connection after five seconds. A request that crosses that close
 /// cannot be told from one that ran, so the gateway lets go first.
@@ -30,21 +33,43 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 
 pub type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
-pub type Client<B> = legacy::Client<HttpsConnector<Dialer>, B>;
+type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+
+pub type Client<B> = legacy::Client<Connector, B>;
 
 pub fn client<B: Body<Data: Send> + Send>(origin: &Uri) -> Client<B> {
-    let connector = HttpsConnectorBuilder::new()
-        .with_tls_config(tls_config(origin.scheme_str() == Some("https")))
-        .https_or_http()
-        .enable_all_versions()
-        .wrap_connector(dialer(origin));
     legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(POOL_IDLE)
         // Replies that wait for their turn, or for a slow client, must not use up the window of the others.
         .http2_initial_connection_window_size(1 << 30)
         .http2_initial_stream_window_size(1 << 20)
-        .build(connector)
+        .build(connector(origin))
+}
+
+fn connector(origin: &Uri) -> Connector {
+    let (dialer, secure, tls) =
+        (dialer(origin), origin.scheme_str() == Some("https"), Arc::new(OnceCell::new()));
+    Connector::new(service_fn(move |uri| {
+        let (dialer, tls) = (dialer.clone(), Arc::clone(&tls));
+        async move {
+            let configure =
+                async || if secure { offload(|| tls_config(true)).await } else { tls_config(false) };
+            // Its clones share their sessions, so a later connection can resume one.
+            let config = tls.get_or_init(configure).await.clone();
+            let builder = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http();
+            in_time(builder.enable_all_versions().wrap_connector(dialer).oneshot(uri)).await
+        }
+    }))
+}
+
+fn in_time<T, E: Into<BoxError>>(
+    connecting: impl Future<Output = Result<T, E>> + Send + 'static,
+) -> BoxFuture<'static, Result<T, BoxError>> {
+    Box::pin(async {
+        let outcome = timeout(CONNECT_TIMEOUT, connecting).await;
+        outcome.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?.map_err(Into::into)
+    })
 }
 
 fn tls_config(secure: bool) -> ClientConfig {
@@ -69,14 +94,15 @@ pub fn dialer(uri: &Uri) -> Dialer {
     direct.enforce_http(false);
     direct.set_nodelay(true);
     direct.set_keepalive(Some(KEEPALIVE));
+    // It is divided among the addresses, so that a dead one leaves time for the next.
     direct.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let is_loopback = uri.host().is_some_and(portico_config::is_loopback);
     let Some(proxy) = Matcher::from_env().intercept(uri).filter(|_| !is_loopback) else {
-        return Dialer::new(direct.map_err(BoxError::from));
+        return Dialer::new(direct.map_future(in_time));
     };
     let mut tunnel = Tunnel::new(proxy.uri().clone(), direct);
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    Dialer::new(tunnel.map_err(BoxError::from))
+    Dialer::new(tunnel.map_future(in_time))
 }
