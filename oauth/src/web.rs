@@ -8,7 +8,7 @@ use std::{
 };
 
 use http::{HeaderMap, Method, StatusCode, header};
-use portico_protocol::printable;
+use portico_protocol::{offload, printable};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, redirect::Policy};
 use serde_json::Value;
 use url::{Position, Url};
@@ -97,16 +97,26 @@ impl Web {
         url: &Url,
         prepare: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, Error> {
-        let failed = |error| Error::of_request(url, error);
-        let slot = &self.clients[usize::from(is_local(url))][usize::from(url.scheme() == "https")];
-        let client = match slot.get() {
-            Some(client) => client,
-            None => {
-                let client = Self::builder(url).build().map_err(failed)?;
-                slot.get_or_init(|| client)
+        let client = match self.slot(url).get() {
+            Some(client) => Ok(client.clone()),
+            None if url.scheme() == "https" => {
+                let (web, url) = (self.clone(), url.clone());
+                offload(move || web.client(&url)).await
             }
+            None => self.client(url),
         };
-        prepare(client.request(method, url.clone())).send().await.map_err(failed)
+        let failed = |error| Error::of_request(url, error);
+        prepare(client.map_err(failed)?.request(method, url.clone())).send().await.map_err(failed)
+    }
+
+    fn slot(&self, url: &Url) -> &OnceLock<Client> {
+        &self.clients[usize::from(is_local(url))][usize::from(url.scheme() == "https")]
+    }
+
+    fn client(&self, url: &Url) -> reqwest::Result<Client> {
+        let slot = self.slot(url);
+        let client = slot.get().cloned().map_or_else(|| Self::builder(url).build(), Ok)?;
+        Ok(slot.get_or_init(|| client).clone())
     }
 
     /// Fetches a public JSON document, with its headers. The request has no credentials, so it follows

@@ -26,6 +26,7 @@ mod exhaustion;
 mod faults;
 mod git;
 mod journal;
+mod large_catalog;
 mod limits;
 mod manual;
 mod matrix;

@@ -20,6 +20,11 @@ impl Fleet {
     /// Every upstream that a viewer knows of. One that has never started has no tools.
     pub async fn directory(&self, viewer: &Viewer) -> Vec<Section> {
         self.catalog(viewer, Some(ListKind::Tools)).await;
+        self.directory_now(viewer)
+    }
+
+    /// The same without waiting for upstreams that are starting, or rereading their tools.
+    pub fn directory_now(&self, viewer: &Viewer) -> Vec<Section> {
         self.pools_of(viewer).map(|pool| self.section_now(viewer, &pool)).collect()
     }
 

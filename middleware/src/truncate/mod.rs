@@ -13,11 +13,15 @@ mod store;
 
 use std::{collections::HashMap, sync::Arc};
 
-use portico_protocol::{Call, Incident, Method, Reply, Target, translate};
+use futures_util::StreamExt;
+use portico_protocol::{Call, Caller, Event, Incident, Method, Object, Reply, Target, offload, translate};
 use portico_store::Replicas;
 
 use self::{cut::Cutter, store::Store};
 use crate::{CallFuture, CallLayer, Concern, Inner};
+
+/// To cut a result of more bytes than this may take milliseconds.
+const LARGE: usize = 256 << 10;
 
 /// Applies [`Truncate`].
 pub type TruncateLayer = CallLayer<Truncate>;
@@ -57,32 +61,68 @@ impl Concern for Truncate {
             return read::read_on(&self.store, &call);
         }
         let Some(&limit) = self.limits.get(&*target.upstream) else { return inner.call(call) };
-        let (store, caller, target) = (Arc::clone(&self.store), call.caller.clone(), Arc::clone(target));
-        let cutter = Cutter { limit, revision: call.client.revision };
+        let fitting = Fitting {
+            cutter: Cutter { limit, revision: call.client.revision },
+            store: Arc::clone(&self.store),
+            caller: call.caller.clone(),
+            target: Arc::clone(target),
+        };
         let reply = inner.call(call);
         Box::pin(async move {
-            Reply::finally(reply.await, move |outcome| {
-                let result = outcome?;
-                if translate::asks_for_input(&result) || cutter.fits(&result, &target) {
-                    return Ok(result);
+            let mut events = match reply.await? {
+                Reply::Result(result) => return Ok(Reply::Result(fitting.fit(result).await)),
+                Reply::Stream(events) => events,
+            };
+            Ok(Reply::Stream(Box::pin(async_stream::stream! {
+                while let Some(event) = events.next().await {
+                    match event {
+                        Event::Done(Ok(result)) => return yield Event::Done(Ok(fitting.fit(result).await)),
+                        event => yield event,
+                    }
                 }
-                let keep = |handle, text| store.put(handle, caller, text, limit);
-                let (result, is_over) = cutter.cut(result, &target, store.new_handle(), keep);
-                if is_over {
-                    let detail = format_args!(
-                        "what cannot be cut, such as binary content, is over max_result_bytes ({limit}) by itself"
-                    );
-                    Incident::ResultTruncationSkipped.report(&target.upstream, &target.name, detail);
-                }
-                Ok(result)
-            })
+            })))
         })
+    }
+}
+
+/// What it takes to hold one call's result to its limit.
+struct Fitting {
+    cutter: Cutter,
+    store: Arc<Store>,
+    caller: Caller,
+    target: Arc<Target>,
+}
+
+impl Fitting {
+    async fn fit(self, result: Object) -> Object {
+        if translate::asks_for_input(&result) || self.cutter.fits(&result, &self.target) {
+            result
+        } else if result.size() > LARGE {
+            // Boxed, so that other calls do not carry the room for it.
+            Box::pin(offload(move || self.cut(result))).await
+        } else {
+            self.cut(result)
+        }
+    }
+
+    fn cut(self, result: Object) -> Object {
+        let (Self { cutter, store, caller, target }, limit) = (&self, self.cutter.limit);
+        let keep = |handle, text| store.put(handle, caller.clone(), text, limit);
+        let (result, is_over) = cutter.cut(result, target, store.new_handle(), keep);
+        if is_over {
+            let detail = format_args!(
+                "what cannot be cut, such as binary content, is over max_result_bytes ({limit}) by itself"
+            );
+            Incident::ResultTruncationSkipped.report(&target.upstream, &target.name, detail);
+        }
+        result
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{CallError, CallService, Caller, Client, Json, Object, Revision};
+    use futures_util::FutureExt;
+    use portico_protocol::{CallError, CallService, Client, Json, Revision};
     use proptest::prelude::*;
     use serde_json::{Value, json};
     use tower::{Layer, ServiceExt};
@@ -201,6 +241,26 @@ mod tests {
             flagged["_meta"]["portico/result-over-limit"]["resultBytes"].as_u64() > Some(5000)
                 && flagged["_meta"]["portico/truncated"].is_null()
         );
+    }
+
+    #[test]
+    fn only_a_large_result_is_cut_on_another_thread() {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .max_blocking_threads(1)
+            .build()
+            .unwrap();
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || held.recv());
+        let [small, large] = [5000, LARGE].map(|size| json!({"content": [text(&"x".repeat(size))]}));
+        runtime.block_on(async {
+            let mut waiting = Box::pin(first(1000, &large));
+            assert!(waiting.as_mut().now_or_never().is_none());
+            assert_eq!(first(1000, &small).now_or_never().unwrap()["_meta"]["portico/truncated"], true);
+            drop(release);
+            assert_eq!(waiting.await["_meta"]["portico/truncated"], true);
+            assert_eq!(read_whole(100_000, &large).await, "x".repeat(LARGE));
+        });
     }
 
     #[tokio::test]

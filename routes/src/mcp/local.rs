@@ -7,11 +7,8 @@ use super::{Inbound, Peer, inbound::log_level};
 pub async fn answer(peer: &Peer, request: &Inbound) -> Result<Object, RpcError> {
     let (fleet, viewer, params) = (&peer.gateway.fleet, peer.viewer(request.era()), &request.params);
     if let Some(kind) = ListKind::ALL.into_iter().find(|kind| request.method == kind.method()) {
-        return fleet.catalog(&viewer, Some(kind)).await.page(
-            kind,
-            params.get("cursor"),
-            request.client.capabilities,
-        );
+        let catalog = fleet.catalog(&viewer, Some(kind)).await;
+        return catalog.page(kind, params.get("cursor"), request.client.capabilities).await;
     }
     match (request.era(), &*request.method) {
         (Era::Legacy, "initialize") => {

@@ -16,7 +16,7 @@ use axum::{
 use http::{Method, StatusCode, Uri, header, request::Parts};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use portico_config::Routed;
-use portico_protocol::{CallError, Era, Json, Object, Target, Via, headers::JSON};
+use portico_protocol::{CallError, Era, Json, ListKind, Object, Target, Via, headers::JSON, offload};
 use portico_upstream::Section;
 
 use crate::{
@@ -80,6 +80,26 @@ impl Script {
         self.peer.gateway.fleet.directory(&self.peer.viewer(Era::Legacy)).await
     }
 
+    /// Answers from the whole directory, off the runtime: it may have thousands of tools.
+    async fn render(
+        self,
+        head: Parts,
+        render: impl FnOnce(&Self, Vec<Section>) -> Response + Send + 'static,
+    ) -> Result<Response, Rejection> {
+        let viewer = self.peer.viewer(Era::Legacy);
+        self.peer.gateway.fleet.catalog(&viewer, Some(ListKind::Tools)).await;
+        offload(move || {
+            // Those who were ahead of it may have taken the room.
+            admit_list(&self.peer, &head)?;
+            Ok(render(&self, self.peer.gateway.fleet.directory_now(&viewer)))
+        })
+        .await
+    }
+
+    fn needs_token(&self) -> bool {
+        self.peer.gateway.current().config.access.is_required()
+    }
+
     /// Whether any result that this caller can get may be cut.
     fn truncates(directory: &[Section]) -> bool {
         directory.iter().any(|section| section.upstream.max_result_bytes.is_some())
@@ -112,31 +132,27 @@ fn path_of(section: &Section, tool: &Object) -> String {
     )
 }
 
-async fn upstreams(script: Script, head: Parts) -> Response {
-    let directory = script.directory().await;
+async fn upstreams(script: Script, head: Parts) -> Result<Response, Rejection> {
     let wants_json = head
         .headers
         .get_all(header::ACCEPT)
         .iter()
         .any(|accept| accept.to_str().is_ok_and(|accept| accept.contains(JSON)));
-    if wants_json {
-        return ([(header::VARY, "accept")], ok(Section::summary(&directory))).into_response();
-    }
-    let text = markdown::render(
-        &directory,
-        &script.base_url,
-        script.peer.gateway.current().config.access.is_required(),
-    );
-    ([(header::CONTENT_TYPE, "text/markdown; charset=utf-8"), (header::VARY, "accept")], text).into_response()
+    let list = move |script: &Script, directory: Vec<Section>| {
+        if wants_json {
+            return ([(header::VARY, "accept")], ok(Section::summary(&directory))).into_response();
+        }
+        let text = markdown::render(&directory, &script.base_url, script.needs_token());
+        ([(header::CONTENT_TYPE, "text/markdown; charset=utf-8"), (header::VARY, "accept")], text)
+            .into_response()
+    };
+    script.render(head, list).await
 }
 
-async fn definitions(script: Script) -> Response {
-    let sections = script
-        .directory()
-        .await
-        .into_iter()
-        .map(|section| section.heading().with("tools", Json::array(section.tools)).into());
-    ok(Object::new().with("mcps", Json::array(sections)))
+async fn definitions(script: Script, head: Parts) -> Result<Response, Rejection> {
+    let with_tools = |section: Section| section.heading().with("tools", Json::array(section.tools)).into();
+    let all = move |directory: Vec<Section>| Json::array(directory.into_iter().map(with_tools));
+    script.render(head, move |_, directory| ok(Object::new().with("mcps", all(directory)))).await
 }
 
 async fn exposition(script: Script) -> Response {
@@ -146,12 +162,12 @@ async fn exposition(script: Script) -> Response {
         .with("truncates", Script::truncates(&script.directory().await)))
 }
 
-async fn description(script: Script) -> Response {
-    ok(openapi::describe(
-        &script.directory().await,
-        &script.base_url,
-        script.peer.gateway.current().config.access.is_required(),
-    ))
+async fn description(script: Script, head: Parts) -> Result<Response, Rejection> {
+    script
+        .render(head, |script, directory| {
+            ok(openapi::describe(&directory, &script.base_url, script.needs_token()))
+        })
+        .await
 }
 
 async fn result(script: Script, handle: Result<Path<String>, PathRejection>, uri: Uri) -> Response {

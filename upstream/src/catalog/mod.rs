@@ -15,7 +15,7 @@ use std::{
 };
 
 use portico_config::{CatalogMode, Config, Rules, UpstreamConfig};
-use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta};
+use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta, offload};
 
 pub use self::{
     listing::{Entry, List, Listed, Listing, Source},
@@ -24,6 +24,9 @@ pub use self::{
 };
 use self::{page::Rendered, search::Index};
 use crate::{instance::Published, meta_tools::MetaTool};
+
+/// To index or serialise more entries than this takes milliseconds.
+const LONG_LIST: usize = 500;
 
 /// The lists that one endpoint shows to clients of one era, at one moment. It never changes, so whatever
 /// is derived from it is computed once.
@@ -166,12 +169,25 @@ impl Catalog {
     }
 
     /// The tools that match a query, best first.
-    pub(crate) fn search(&self, query: &str) -> Vec<(&str, &Entry)> {
+    pub(crate) async fn search(self: &Arc<Self>, query: &str) -> Vec<(&str, &Entry)> {
+        if self.index.get().is_none() {
+            self.prepare(ListKind::Tools, |catalog| _ = catalog.index()).await;
+        }
         let tools: Vec<_> = self.tools_for_models().collect();
-        let index = self
-            .index
-            .get_or_init(|| Index::new(tools.iter().map(|(name, tool)| (*name, tool.searchable_text()))));
-        index.search(query).into_iter().map(|position| tools[position]).collect()
+        self.index().search(query).into_iter().map(|position| tools[position]).collect()
+    }
+
+    fn index(&self) -> &Index {
+        let texts = self.tools_for_models().map(|(name, tool)| (name, tool.searchable_text()));
+        self.index.get_or_init(|| Index::new(texts))
+    }
+
+    /// Derives something from a long list off the runtime. From a short one it is derived where it is needed.
+    async fn prepare(self: &Arc<Self>, kind: ListKind, derive: impl FnOnce(&Self) + Send + 'static) {
+        if self.shelves[kind as usize].entries.len() > LONG_LIST {
+            let catalog = Arc::clone(self);
+            offload(move || derive(&catalog)).await;
+        }
     }
 
     /// How long a client may keep a list: no longer than any upstream allows, and not while one is missing.

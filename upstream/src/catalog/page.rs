@@ -1,6 +1,6 @@
 //! List results, a page at a time.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use portico_config::CatalogMode;
@@ -19,13 +19,17 @@ pub struct Rendered {
 
 impl Catalog {
     /// The result of a list request.
-    pub fn page(
-        &self,
+    pub async fn page(
+        self: &Arc<Self>,
         kind: ListKind,
         cursor: Option<&Json>,
         client: Capabilities,
     ) -> Result<Object, RpcError> {
-        let rendered = self.rendered(kind, client.has(Capabilities::APPS));
+        let shows_apps = client.has(Capabilities::APPS);
+        if self.shelves[kind as usize].rendered[usize::from(shows_apps)].get().is_none() {
+            self.prepare(kind, move |catalog| _ = catalog.rendered(kind, shows_apps)).await;
+        }
+        let rendered = self.rendered(kind, shows_apps);
         let Some(cursor) = cursor.filter(|cursor| **cursor != Json::NULL) else {
             return Ok(rendered.first_page.clone());
         };

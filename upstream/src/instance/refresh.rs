@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::future::{join_all, try_join};
-use portico_protocol::{CallError, Era, Incident, Json, ListKind, Object, Reason, code};
+use portico_protocol::{CallError, Era, Incident, Json, ListKind, Object, Reason, code, offload};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{ByEra, Instance, Phase};
@@ -27,6 +27,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const UNASKED_RETRIES: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAGES: usize = 100_000;
+/// To check, redact and shape a list of more bytes than this takes milliseconds.
+const LARGE_LIST: usize = 128 << 10;
 
 /// Which lists are in doubt. Arrays are indexed by `kind as usize`.
 #[derive(Default)]
@@ -212,11 +214,11 @@ impl Instance {
             next = cursor.map(|cursor| Object::new().with("cursor", cursor.clone()));
         }
         let listed = Listed { kind, entries: entries.into(), needs_headers: link.mirrors_headers() };
-        Ok(List::new(
-            listed,
-            ttl,
-            &Source { upstream: &self.name, settings: &settings, redactor: &self.redactor },
-        ))
+        let (name, redactor) = (Arc::clone(&self.name), Arc::clone(&self.redactor));
+        let shape = move || {
+            List::new(listed, ttl, &Source { upstream: &name, settings: &settings, redactor: &redactor })
+        };
+        Ok(if bytes > LARGE_LIST { offload(shape).await } else { shape() })
     }
 }
 
