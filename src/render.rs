@@ -7,6 +7,7 @@ use std::{
 };
 
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
+pub use portico_routes::counted;
 use serde::Serialize;
 
 use crate::output::{self, STRONG, styled};
@@ -57,9 +58,4 @@ pub fn duration(duration: Duration) -> String {
         millis @ ..999.5 => format!("{millis:.0}ms"),
         millis => format!("{:.1}s", millis / 1000.0),
     }
-}
-
-/// A number with its noun: `1 tool`, `2 tools`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -20,7 +20,7 @@ mod page;
 mod terminal;
 mod tools;
 mod upstreams;
-mod words;
+pub mod words;
 
 use std::sync::Arc;
 
