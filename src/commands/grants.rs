@@ -1,15 +1,16 @@
 //! `portico grants`.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use anyhow::ensure;
-use portico_config::Access;
+use portico_config::{Access, Config, LogLevel};
+use portico_middleware::journal::{Events, Journal, Writer};
 use portico_routes::{Grant, Grants};
 use portico_store::Store;
 use serde::Serialize;
 
 use super::source::Source;
-use crate::{output, render};
+use crate::{logging, output, render, telemetry};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -64,9 +65,20 @@ impl Row {
     }
 }
 
+/// Sends events to the gateway's journal, if its file is here. The file is neither made nor rotated, since a new one
+/// would belong to whoever runs the command, and the gateway might not be able to write to it.
+fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
+    let Some(file) = config.journal.file.clone().filter(|file| file.is_file()) else { return Ok(None) };
+    let (journal, writer) = Journal::open(Some(file), u64::MAX)?;
+    let quiet = Config { log_level: LogLevel::Error, ..config.clone() };
+    logging::start(&quiet, Arc::new(telemetry::redactor(config)?), Arc::new(Events::new(journal)))?;
+    Ok(Some(writer))
+}
+
 pub fn run(Arguments { revoke, json, source }: Arguments) -> anyhow::Result<()> {
     let config = portico_config::load(&source.sources()?)?.config;
     let (grants, runtime) = (Grants::new(&Store::of(&config)), tokio::runtime::Runtime::new()?);
+    let _journal = if revoke.is_some() { join_journal(&config)? } else { None };
     let found = match &revoke {
         Some(name) => runtime.block_on(grants.revoke_named(name, "the operator ended it")),
         None => runtime.block_on(grants.list()),

@@ -5,6 +5,7 @@ mod codes;
 mod documents;
 pub mod flow;
 mod grants;
+mod journal;
 mod outage;
 mod pages;
 mod provider;
