@@ -10,7 +10,10 @@ use crate::{
     Error,
     document::{self, Entry, Node, Value},
     dotenv,
-    mcp_servers::server::{self as common, SWITCHES, TYPES, filled},
+    mcp_servers::{
+        oauth,
+        server::{self as common, SWITCHES, TYPES, filled},
+    },
     report::{Place, quoted},
     schema::{Field, Table, value},
     variables::escape,
@@ -64,7 +67,9 @@ impl Server {
                 _ => None,
             };
             settings.extend(kind.or(implied).map(|kind| Entry::text("kind", place, kind)));
-            reader.remote(url)?
+            let launch = reader.remote(url)?;
+            settings.extend(reader.oauth(&launch, field.key));
+            launch
         } else {
             // A client starts a project's servers in that project, and Portico beside its config file.
             let implied = project.filter(|project| *project != destination);
@@ -76,7 +81,7 @@ impl Server {
         settings.extend(reader.install().filter(|_| url.is_none()));
         settings.extend(reader.timeouts()?);
         settings.extend(reader.tools()?);
-        reader.warn_of_ignored();
+        reader.warn_of_ignored(&settings);
         let project = project.map(PathBuf::from);
         Ok(Self { key: field.key.to_owned(), place: place.clone(), enabled, launch, project, settings })
     }
@@ -144,6 +149,15 @@ impl Reader<'_> {
         Ok(self.copy(url, "url").into_iter().chain(self.map("headers", headers)).collect())
     }
 
+    fn oauth(&self, launch: &[Entry], name: &str) -> Option<Entry> {
+        let headers =
+            launch.iter().find(|entry| &*entry.key == "headers").and_then(|entry| entry.node.as_map());
+        let Entry { key, node } = oauth::entry(&self.table, headers.unwrap_or_default(), name)?;
+        let members = node.as_map()?.iter().filter(|member| !member.node.is_null());
+        let members = members.map(|member| self.translated(&member.key, &member.node));
+        Some(Entry::new(&key, &node.place, Value::Map(members.collect())))
+    }
+
     fn timeouts(&self) -> Result<Vec<Entry>, Error> {
         let mut entries = Vec::<Entry>::new();
         for &(theirs, ours, unit) in self.source.dialect.timeouts() {
@@ -186,9 +200,10 @@ impl Reader<'_> {
         Ok(self.map("tools", rules.into_iter().flatten().collect()))
     }
 
-    fn warn_of_ignored(&self) {
+    fn warn_of_ignored(&self, settings: &[Entry]) {
         let mut known = [common::KEYS, &URLS, &ALLOW, &DENY, &CREDENTIALS, &APPROVALS].concat();
         known.extend(self.source.dialect.timeouts().iter().map(|(key, ..)| key));
+        known.extend(settings.iter().any(|entry| &*entry.key == "oauth").then_some("oauth"));
         for field in self.table.fields.iter().filter(|field| !known.contains(&field.key)) {
             field.scope.warn(field.warning("is not imported"));
         }

@@ -50,6 +50,11 @@ impl<'a> Vault<'a> {
                         self.rewrite(&mut member.node.value, Context { label: &member.key, ..context });
                     }
                 }
+                ("oauth", Value::Map(members)) => {
+                    for member in members.iter_mut().filter(|member| &*member.key == "client_secret") {
+                        self.rewrite(&mut member.node.value, Context { label: &member.key, ..context });
+                    }
+                }
                 ("args", Value::List(arguments)) => {
                     let mut before = String::new();
                     for argument in arguments {

@@ -14,7 +14,8 @@ pub fn file(upstreams: &[Node]) -> String {
 }
 
 pub fn map(entries: &[Entry]) -> String {
-    let member = |Entry { key, node }: &Entry| match node.value {
+    let member = |Entry { key, node }: &Entry| match &node.value {
+        Value::Map(members) if members.is_empty() => format!("{}: {{}}\n", scalar(key)),
         Value::Text(_) | Value::Null(_) => format!("{}: {}", scalar(key), block(node)),
         Value::List(_) | Value::Map(_) => format!("{}:\n{}", scalar(key), indented(&block(node))),
     };

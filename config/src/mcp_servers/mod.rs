@@ -4,7 +4,7 @@
 //! server, and never the whole file.
 
 pub mod names;
-mod oauth;
+pub mod oauth;
 pub mod server;
 pub mod tool_config;
 

@@ -165,3 +165,21 @@ fn the_gateway_itself_and_entries_that_would_not_load_are_skipped() {
         import(Machine::new().file("a.json", servers.to_string()), &["a.json"]);
     assert_eq!((names(&config), warnings.matches("is skipped").count()), (vec!["good"], 5));
 }
+
+#[test]
+fn oauth_is_carried_over_without_its_secret_or_else_earns_a_warning() {
+    let with = |oauth| one("mcp.json", json!({"url": "https://example.com/mcp", "oauth": oauth}));
+    let Outcome { config, yaml, warnings } =
+        with(json!({"clientId": "${SET}", "clientSecret": "hunter", "scopes": ["read"], "callbackPort": 1}));
+    let oauth = remote(&config.upstreams[0]).oauth.as_ref().unwrap();
+    assert_eq!((oauth.client_id.as_deref(), oauth.client_secret.as_deref()), (Some("set"), Some("hunter")));
+    assert!(!yaml.contains("hunter") && yaml.contains("- read"), "{yaml}");
+    assert!(warnings.contains("`callbackPort`") && !warnings.contains("is not imported"), "{warnings}");
+
+    assert!(remote(&with(json!({"enabled": true})).config.upstreams[0]).oauth.is_some());
+    let Outcome { config, warnings, .. } = with(json!({"enabled": false}));
+    assert!(
+        remote(&config.upstreams[0]).oauth.is_none() && warnings.contains("is not imported"),
+        "{warnings}"
+    );
+}
