@@ -15,14 +15,17 @@ mod incident;
 mod json;
 mod message;
 pub mod meta;
+mod object;
 mod offload;
 mod outline;
+mod packet;
 mod quota;
 mod random;
 pub mod redact;
 mod relayed;
 mod reply;
 mod revision;
+mod scan;
 mod text;
 pub mod translate;
 
@@ -32,15 +35,18 @@ pub use caller::{Caller, Credential, RequestId};
 pub use client::{Capabilities, Client, LogLevel};
 pub use error::{CallError, Failure, Limit, Reason, Refusal, RpcError, code};
 pub use incident::Incident;
-pub use json::{Json, Object};
-pub use message::{Id, MAX_DEPTH, Malformed, Message, Packet, Request};
+pub use json::Json;
+pub use message::{Id, Message, Request};
+pub use object::Object;
 pub use offload::offload;
 pub use outline::Outline;
+pub use packet::{Malformed, Packet};
 pub use quota::{Charge, Quota};
 pub use random::random_id;
 pub use relayed::{Part, Relayed, Transfer, Upload};
 pub use reply::{Answer, Ask, Event, Outcome, Question, Reply};
 pub use revision::{Era, Revision};
+pub use scan::MAX_DEPTH;
 pub use text::printable;
 
 /// Property tests run from one seed, so a failure repeats on every machine.

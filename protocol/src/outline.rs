@@ -1,8 +1,6 @@
 //! What can be learnt of a message without holding it.
 
-use bytes::Bytes;
-
-use crate::{Id, MAX_DEPTH};
+use crate::Id;
 
 /// The longest member name or id worth remembering.
 const MAX_TOKEN: usize = 256;
@@ -14,7 +12,6 @@ const MAX_TOKEN: usize = 256;
 #[derive(Clone, Debug, Default)]
 pub struct Outline {
     depth: usize,
-    deepest: usize,
     in_string: bool,
     escaped: bool,
     /// The top-level text since the last `:` or `,`.
@@ -65,10 +62,7 @@ impl Outline {
 
     fn structure(&mut self, byte: u8) {
         match byte {
-            b'{' | b'[' => {
-                self.depth += 1;
-                self.deepest = self.deepest.max(self.depth);
-            }
+            b'{' | b'[' => self.depth += 1,
             b'}' | b']' => {
                 self.end_member();
                 self.depth = self.depth.saturating_sub(1);
@@ -98,16 +92,10 @@ impl Outline {
     fn end_member(&mut self) {
         if self.depth == 1 {
             if std::mem::take(&mut self.in_id) && self.token.len() < MAX_TOKEN {
-                self.id = Id::parse(Bytes::copy_from_slice(&self.token));
+                self.id = Id::parse(&self.token);
             }
             self.token.clear();
         }
-    }
-
-    pub(crate) fn nests_too_deeply(bytes: &[u8]) -> bool {
-        // Counting brackets is far cheaper than following them, and few messages have this many.
-        memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_DEPTH).is_some()
-            && Self::of(bytes).deepest > MAX_DEPTH
     }
 
     /// The id of the request that this message answers, if it is a response.
@@ -142,10 +130,5 @@ mod tests {
     #[test]
     fn a_log_line_in_json_answers_nothing() {
         assert_eq!(Outline::of(br#"{"level":"warn","id":7,"error":"disk full"}"#).answers(), None);
-    }
-
-    #[test]
-    fn brackets_in_strings_are_not_nesting() {
-        assert_eq!(Outline::of(br#"{"a":[["[[[[{{{{"]]}"#).deepest, 3);
     }
 }

@@ -1,0 +1,281 @@
+//! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
+
+use bytes::Bytes;
+use bytestring::ByteString;
+use serde::de::IgnoredAny;
+
+/// The deepest nesting passed on. Parsers on the far side recurse, and one crash hurts every caller.
+pub const MAX_DEPTH: usize = 200;
+
+/// The bytes of a string that are judged at once.
+const BLOCK: usize = 32;
+
+/// Why some text is not what was expected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// It is not JSON.
+    Syntax,
+    TooDeep,
+    /// It may be JSON, but is of no use for this reason.
+    Shape(&'static str),
+}
+
+impl Flaw {
+    /// What to tell whoever sent this text.
+    pub fn explain(self, text: &str) -> String {
+        match self {
+            // Its errors say where, and what was expected there.
+            Self::Syntax => serde_json::from_str::<IgnoredAny>(text)
+                .err()
+                .map_or_else(String::new, |error| error.to_string()),
+            Self::TooDeep => format!("it is nested more than {MAX_DEPTH} levels deep"),
+            Self::Shape(problem) => problem.to_owned(),
+        }
+    }
+}
+
+/// The bytes as text, if they are UTF-8.
+#[expect(unsafe_code, reason = "the safe conversion would check again, and several times more slowly")]
+pub fn text(bytes: &Bytes) -> Result<ByteString, simdutf8::compat::Utf8Error> {
+    simdutf8::compat::from_utf8(bytes)?;
+    // SAFETY: they have just been checked, and a `Bytes` does not change.
+    Ok(unsafe { ByteString::from_bytes_unchecked(bytes.clone()) })
+}
+
+/// A position in JSON text, which moves past only what is valid.
+pub struct Scanner<'a> {
+    source: &'a ByteString,
+    bytes: &'a [u8],
+    at: usize,
+    levels_left: usize,
+    /// Whether there has been a line break between tokens.
+    pub has_line_break: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(source: &'a ByteString, max_depth: usize) -> Self {
+        Self { source, bytes: source.as_bytes(), at: 0, levels_left: max_depth, has_line_break: false }
+    }
+
+    /// The first byte of the next token.
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.bytes.get(self.at)? {
+                b' ' | b'\t' => {}
+                b'\n' | b'\r' => self.has_line_break = true,
+                byte => return Some(byte),
+            }
+            self.at += 1;
+        }
+    }
+
+    /// Fails if any token is left.
+    pub fn end(&mut self) -> Result<(), Flaw> {
+        require(self.peek().is_none())
+    }
+
+    /// The source text of the next value.
+    pub fn value(&mut self) -> Result<ByteString, Flaw> {
+        self.peek();
+        let start = self.at;
+        self.skip()?;
+        Ok(self.source.slice_ref(&self.source[start..self.at]))
+    }
+
+    /// The next value, which has to be a string, decoded.
+    pub fn string(&mut self) -> Result<ByteString, Flaw> {
+        require(self.peek() == Some(b'"'))?;
+        let start = self.at;
+        self.skip_string()?;
+        let quoted = &self.source[start..self.at];
+        if !quoted.bytes().any(|byte| byte == b'\\') {
+            return Ok(self.source.slice_ref(&quoted[1..quoted.len() - 1]));
+        }
+        let decoded = serde_json::from_str::<String>(quoted);
+        decoded.map(ByteString::from).map_err(|_| Flaw::Shape("a name has half of a surrogate pair"))
+    }
+
+    /// Goes through an object. `member` is given each name, and has to move past its value.
+    pub fn members(
+        &mut self,
+        mut member: impl FnMut(&mut Self, ByteString) -> Result<(), Flaw>,
+    ) -> Result<(), Flaw> {
+        self.between([b'{', b'}'], |scanner| {
+            let name = scanner.string()?;
+            require(scanner.eat(b':'))?;
+            member(scanner, name)
+        })
+    }
+
+    /// Goes through an array. `item` has to move past one value.
+    pub fn items(&mut self, item: impl FnMut(&mut Self) -> Result<(), Flaw>) -> Result<(), Flaw> {
+        self.between([b'[', b']'], item)
+    }
+
+    /// Moves past the next value.
+    pub fn skip(&mut self) -> Result<(), Flaw> {
+        match self.peek() {
+            Some(b'"') => self.skip_string(),
+            Some(b'{') => self.between([b'{', b'}'], |scanner| {
+                require(scanner.peek() == Some(b'"'))?;
+                scanner.skip_string()?;
+                require(scanner.eat(b':'))?;
+                scanner.skip()
+            }),
+            Some(b'[') => self.items(Self::skip),
+            Some(b't') => self.skip_word(b"true"),
+            Some(b'f') => self.skip_word(b"false"),
+            Some(b'n') => self.skip_word(b"null"),
+            _ => self.skip_number(),
+        }
+    }
+
+    fn between(
+        &mut self,
+        [open, close]: [u8; 2],
+        mut element: impl FnMut(&mut Self) -> Result<(), Flaw>,
+    ) -> Result<(), Flaw> {
+        require(self.eat(open))?;
+        self.levels_left = self.levels_left.checked_sub(1).ok_or(Flaw::TooDeep)?;
+        let mut is_closed = self.eat(close);
+        while !is_closed {
+            element(self)?;
+            is_closed = self.eat(close);
+            require(is_closed || self.eat(b','))?;
+        }
+        self.levels_left += 1;
+        Ok(())
+    }
+
+    fn eat(&mut self, token: u8) -> bool {
+        self.peek();
+        self.take(|byte| byte == token)
+    }
+
+    /// Moves past the very next byte, if it is wanted.
+    fn take(&mut self, is_wanted: impl Fn(u8) -> bool) -> bool {
+        let is_there = self.bytes.get(self.at).is_some_and(|&byte| is_wanted(byte));
+        self.at += usize::from(is_there);
+        is_there
+    }
+
+    fn skip_word(&mut self, word: &[u8]) -> Result<(), Flaw> {
+        require(self.bytes[self.at..].starts_with(word))?;
+        self.at += word.len();
+        Ok(())
+    }
+
+    fn skip_number(&mut self) -> Result<(), Flaw> {
+        self.take(|byte| byte == b'-');
+        if !self.take(|byte| byte == b'0') {
+            self.skip_digits()?;
+        }
+        if self.take(|byte| byte == b'.') {
+            self.skip_digits()?;
+        }
+        if self.take(|byte| matches!(byte, b'e' | b'E')) {
+            self.take(|byte| matches!(byte, b'+' | b'-'));
+            self.skip_digits()?;
+        }
+        Ok(())
+    }
+
+    fn skip_digits(&mut self) -> Result<(), Flaw> {
+        let count = self.bytes[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        require(count > 0)
+    }
+
+    /// Most of a large message is strings, so they are taken a block at a time, and byte by byte only where
+    /// a block has something unusual in it.
+    fn skip_string(&mut self) -> Result<(), Flaw> {
+        let (bytes, mut at) = (self.bytes, self.at + 1);
+        let mut unusual_until = at + BLOCK / 2;
+        loop {
+            // A block must not begin after an escaped backslash, which it would take for an open escape.
+            while at < unusual_until || bytes[at - 1] == b'\\' {
+                at += match bytes[at..] {
+                    [b'"', ..] => {
+                        self.at = at + 1;
+                        return Ok(());
+                    }
+                    [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                    [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
+                    [] | [..b' ' | b'\\', ..] => return Err(Flaw::Syntax),
+                    _ => 1,
+                };
+            }
+            while bytes[at - 1..].first_chunk().is_some_and(is_usual) {
+                at += BLOCK;
+            }
+            unusual_until = at + BLOCK;
+            at -= usize::from(bytes[at - 1] == b'\\');
+        }
+    }
+}
+
+/// Whether all but the first of these bytes are ordinary text or the commonest escapes. It has no branches,
+/// so that the compiler can use vector instructions.
+fn is_usual(bytes: &[u8; BLOCK + 1]) -> bool {
+    let unusual = (0..BLOCK).fold(0, |unusual, index| {
+        let (is_escaped, byte) = (bytes[index] == b'\\', bytes[index + 1]);
+        let is_escape = (byte == b'"') | (byte == b'n') | (byte == b'r') | (byte == b't');
+        let is_text = (byte >= b' ') & (byte != b'"');
+        unusual | u8::from(is_escaped & !is_escape | !is_escaped & !is_text)
+    });
+    unusual == 0
+}
+
+fn require(condition: bool) -> Result<(), Flaw> {
+    if condition { Ok(()) } else { Err(Flaw::Syntax) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::value::RawValue;
+
+    use super::*;
+
+    /// The first value of some text, as the scanner and `serde_json` find it.
+    fn first_values(text: &str) -> [Option<String>; 2] {
+        let ours = Scanner::new(&text.into(), MAX_DEPTH).value().ok().map(|value| value.to_string());
+        let theirs: Result<&RawValue, _> =
+            serde::Deserialize::deserialize(&mut serde_json::Deserializer::from_str(text));
+        [ours, theirs.ok().map(|value| value.get().to_owned())]
+    }
+
+    #[test]
+    fn whatever_is_in_a_string_is_judged_alike_wherever_it_falls_in_a_block() {
+        for piece in [
+            r#"\""#, r"\\", r#"\\""#, r#"\\\""#, r"\\n", r"\n", r"\/", r"\u00e9", r"\ud800", r"\u00g9",
+            r"\x", r"\é", "\\\n", "\"", "\n", "\u{1f}", "\u{7f}", "é",
+        ] {
+            for (before, after) in (0..4 * BLOCK).flat_map(|before| [(before, 0), (before, 3 * BLOCK)]) {
+                let open = format!("\"{}{piece}{}", "a".repeat(before), "n".repeat(after));
+                for text in [format!("{open}\""), open] {
+                    let [ours, theirs] = first_values(&text);
+                    assert_eq!(ours, theirs, "{text:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn nesting_is_refused_just_past_the_limit() {
+        let skip = |depth| Scanner::new(&("[".repeat(depth) + &"]".repeat(depth)).into(), MAX_DEPTH).skip();
+        assert_eq!([skip(MAX_DEPTH), skip(MAX_DEPTH + 1)], [Ok(()), Err(Flaw::TooDeep)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 5000, ..crate::seeded() })]
+
+        #[test]
+        fn tokens_in_any_order_are_judged_as_serde_judges_them(
+            text in r#"\[([\[\]{},:] ?|\{"a":|"a"|-?[01]{1,2}|\.5?|[eE][+-]?1?|true|nul|null|\n){0,6}\]"#,
+        ) {
+            let [ours, theirs] = first_values(&text);
+            prop_assert_eq!(ours, theirs);
+        }
+    }
+}
