@@ -15,18 +15,19 @@ use super::{
 };
 
 const LINGER: Duration = Duration::from_secs(1);
+/// Room is made for what a body announces, but for no more than so many times what it has sent.
+const TRUST: usize = 8;
 
 /// A response body that is one frame.
 pub struct Whole {
     body: Arriving,
-    chunks: Vec<Bytes>,
-    gathered: usize,
+    gathered: Vec<u8>,
     limit: usize,
 }
 
 impl Whole {
     pub fn new(body: Arriving, limit: usize) -> Self {
-        Self { body, chunks: Vec::new(), gathered: 0, limit }
+        Self { body, gathered: Vec::new(), limit }
     }
 }
 
@@ -35,22 +36,27 @@ impl Source for Whole {
         let chunk = next_chunk(&mut self.body).await?;
         let is_last = chunk.is_none() || self.body.is_end_stream();
         let chunk = chunk.unwrap_or_default();
-        self.gathered += chunk.len();
-        if self.gathered > self.limit {
+        let arrived = self.gathered.len() + chunk.len();
+        if arrived > self.limit {
             return Err(Fault::too_large());
         }
-        if is_last && self.chunks.is_empty() {
+        if is_last && self.gathered.is_empty() {
             return Ok(Progress::Done(Some(Frame::Whole(chunk))));
         }
-        self.chunks.push(chunk);
+        if arrived > self.gathered.capacity() {
+            let announced = self.body.size_hint().lower().min((TRUST * arrived) as u64) as usize;
+            self.gathered.reserve(chunk.len() + announced);
+        }
+        // Copied now, while it is in the processor's cache, and so that hyper can read into its buffer again.
+        self.gathered.extend_from_slice(&chunk);
         Ok(match is_last {
-            true => Progress::Done(Some(Frame::Whole(std::mem::take(&mut self.chunks).concat().into()))),
+            true => Progress::Done(Some(Frame::Whole(std::mem::take(&mut self.gathered).into()))),
             false => Progress::More,
         })
     }
 
     fn gathered(&self) -> usize {
-        self.gathered
+        self.gathered.len()
     }
 }
 
