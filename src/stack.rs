@@ -1,9 +1,8 @@
 //! The order of the layers, outermost first, and the reason for each position.
 
-use std::{convert::Infallible, sync::Arc};
+use std::sync::Arc;
 
-use axum::{body::Body, response::IntoResponse};
-use http::{Request, Response};
+use axum::response::IntoResponse;
 use portico_config::{Config, Paths, UpstreamConfig};
 use portico_middleware::{
     Limited,
@@ -30,7 +29,7 @@ use portico_protocol::{CallService, Target, redact::Redactor};
 use portico_routes::{Admin, Gateway, Host, Signer};
 use portico_store::{Replicas, Store};
 use portico_upstream::{Fleet, Forwarder, Router, Turnover};
-use tower::{ServiceBuilder, util::BoxCloneSyncService};
+use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::{
@@ -43,7 +42,7 @@ use crate::{
 pub struct Stacks {
     pub gateway: Arc<Gateway>,
     pub fleet: Arc<Fleet>,
-    pub http: Swap<HttpStack>,
+    pub http: Swap<HttpService>,
     admin: Option<Arc<Admin>>,
     layers: Layers,
 }
@@ -64,8 +63,6 @@ struct Layers {
     request_id: RequestIdLayer,
     auth: AuthLayer,
 }
-
-type HttpStack = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 impl Stacks {
     pub fn new(config: &Arc<Config>, telemetry: &Telemetry, store: Store, signer: Signer) -> Self {
@@ -161,7 +158,7 @@ fn calls(config: &Config, fleet: &Arc<Fleet>, layers: &Layers) -> CallService {
 }
 
 /// What every HTTP request passes through.
-fn http(config: &Config, gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>, layers: &Layers) -> HttpStack {
+fn http(config: &Config, gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>, layers: &Layers) -> HttpService {
     let stack = ServiceBuilder::new()
         // Outermost, so that every response has an id and is counted, refusals and panics too.
         .layer(layers.request_id.clone())
@@ -175,17 +172,18 @@ fn http(config: &Config, gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>, lay
         .layer(CorsLayer::default())
         .layer(layers.auth.clone())
         .service(portico_routes::router(gateway, admin));
-    HttpStack::new(stack)
+    HttpService::new(stack)
 }
 
 /// What a request to `metrics.listen_addr` passes through. It has no authentication, so it keeps the checks
 /// that stand in for that against web pages.
-pub fn operations(config: &Config, gateway: &Arc<Gateway>) -> impl HttpService + use<> {
+pub fn operations(config: &Config, gateway: &Arc<Gateway>) -> Swap<HttpService> {
     let is_local = config.metrics_addr.is_some_and(|address| address.ip().is_loopback());
-    ServiceBuilder::new()
+    let stack = ServiceBuilder::new()
         .layer(RequestIdLayer::new())
         .layer(OriginLayer::new(Trusted { any_host: !is_local, ..Trusted::of(config) }))
-        .service(portico_routes::operations_router(gateway))
+        .service(portico_routes::operations_router(gateway));
+    Swap::new(HttpService::new(stack))
 }
 
 /// The gateway's own tools speak of every upstream, so they are held to the loosest limit.

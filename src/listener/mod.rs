@@ -7,7 +7,7 @@ mod watchdog;
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use http::{HeaderValue, Request, Response, Version, header};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -15,7 +15,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use portico_config::Tls;
-use portico_protocol::Incident;
+use portico_protocol::{Budget, Incident};
 use portico_routes::{Drain, Patience, Seat};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -24,10 +24,11 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tower::{Service, ServiceExt};
+use tower::{ServiceExt, util::BoxCloneSyncService};
 
 pub use self::crowd::Crowd;
 use self::crowd::{Charged, Guest, Stay};
+use crate::swap::Swap;
 
 /// The wait after `accept` fails, which usually means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -36,24 +37,8 @@ const LAST_HANDSHAKES: Duration = Duration::from_millis(50);
 const READ_BUFFER: usize = 64 << 10;
 const STREAMS_PER_CONNECTION: u32 = 200;
 
-/// What a listener serves.
-pub trait HttpService:
-    Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
-    + Clone
-    + Send
-    + Sync
-    + 'static
-{
-}
-
-impl<S> HttpService for S where
-    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
-        + Clone
-        + Send
-        + Sync
-        + 'static
-{
-}
+/// What a listener serves. Were that generic, each kind would put a whole server more in the program.
+pub type HttpService = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 pub struct Listener {
     socket: TcpListener,
@@ -100,7 +85,7 @@ impl Listener {
     }
 
     /// Serves until `deaf`, and returns once every connection has finished its requests.
-    pub async fn serve(self, service: impl HttpService, deaf: CancellationToken) -> io::Result<()> {
+    pub async fn serve(self, service: Swap<HttpService>, deaf: CancellationToken) -> io::Result<()> {
         let (connections, closing, grace) = (TaskTracker::new(), self.closing(), self.grace);
         let accepting = async {
             loop {
@@ -170,7 +155,7 @@ fn tune(stream: &TcpStream) {
 async fn watch(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
-    service: impl HttpService,
+    service: Swap<HttpService>,
     drain: Drain,
     stay: Stay,
 ) {
@@ -199,7 +184,7 @@ async fn watch(
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    service: impl HttpService,
+    service: Swap<HttpService>,
     guest: &Arc<Guest>,
     drain: Drain,
 ) {
@@ -213,6 +198,11 @@ async fn converse(
             let visit = guest.visit(serving.is_beside);
             request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
             let mut response = service.oneshot(request.map(Body::new)).await?;
+            // Responses that are ready together leave together, so that one wake-up of a proxy does for all.
+            // A large one must not wait here, where it is charged to nobody.
+            if response.body().size_hint().exact().is_some_and(|size| size <= Budget::SMALL as u64) {
+                tokio::task::yield_now().await;
+            }
             if is_last {
                 response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
             }

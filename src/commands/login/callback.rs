@@ -20,7 +20,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::listener::Listener;
+use crate::{
+    listener::{HttpService, Listener},
+    swap::Swap,
+};
 
 /// How long the last page gets to reach the browser.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -61,6 +64,7 @@ impl Callback {
                     Ok::<_, Infallible>(page(outcome.await.ok()))
                 }
             });
+            let service = Swap::new(HttpService::new(service));
             callback.serving.spawn(listener.serve(service, callback.closing.clone()));
         }
         Ok(callback)

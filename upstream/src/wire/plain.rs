@@ -65,6 +65,8 @@ impl Plain {
         if let Some(host) = &self.host {
             request.headers_mut().entry(header::HOST).or_insert_with(|| host.clone());
         }
+        // Requests that are ready together leave together, so that one wake-up of the server does for all.
+        tokio::task::yield_now().await;
         loop {
             let (mut connection, is_new) = match self.take_idle() {
                 Some(connection) => (connection, false),
