@@ -56,8 +56,10 @@ fn report_panic(panic: &PanicHookInfo<'_>) {
         _ = writeln!(text, "{backtrace}");
     }
     stderr::write(text.as_bytes());
-    // The process may be about to end.
-    stderr::flush();
+    // Only this thread's panic ends the process. Any other has calls to get back to.
+    if std::thread::current().name() == Some("main") {
+        stderr::flush();
+    }
 }
 
 #[derive(Clone)]

@@ -13,6 +13,8 @@ use std::{
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 const MAX_QUEUED: usize = 1 << 20;
+/// The most in one write, so that a reader who is slow can be told from one who has stopped.
+const PIECE: usize = 16 << 10;
 /// Nobody waits for a write that has taken this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 const DROPPED: &str = "portico_stderr_lines_dropped_total";
@@ -54,7 +56,7 @@ pub fn write_patiently(lines: &[u8]) {
     }
 }
 
-/// Blocks until all is written, or for five seconds at most.
+/// Blocks until all is written, or the reader has stopped.
 pub fn flush() {
     if let Some(outlet) = STDERR.get() {
         drop(outlet.wait(|queue| queue.lines.is_empty() && queue.writing_since.is_none()));
@@ -97,8 +99,11 @@ impl Outlet {
 
     fn wait(&self, is_ready: impl Fn(&Queue) -> bool) -> MutexGuard<'_, Queue> {
         let mut queue = self.queue.lock();
-        let deadline = queue.writing_since.unwrap_or_else(Instant::now) + PATIENCE;
-        self.moved.wait_while_until(&mut queue, |queue| !is_ready(queue), deadline);
+        while !is_ready(&queue) {
+            let taken = queue.writing_since.map_or(Duration::ZERO, |since| since.elapsed());
+            let Some(left) = PATIENCE.checked_sub(taken) else { break };
+            self.moved.wait_for(&mut queue, left);
+        }
         queue
     }
 
@@ -112,8 +117,11 @@ impl Outlet {
             if dropped > 0 {
                 lines.extend_from_slice(notice(dropped).as_bytes());
             }
-            // If this fails, there is nowhere left to say so.
-            drop(sink.write_all(&lines));
+            for piece in lines.chunks(PIECE) {
+                // If this fails, there is nowhere left to say so.
+                drop(sink.write_all(piece));
+                self.queue.lock().writing_since = Some(Instant::now());
+            }
         });
         queue.writing_since = None;
         self.moved.notify_all();
@@ -139,6 +147,30 @@ mod tests {
         outlet.push(outlet.queue.lock(), b"next\n");
         outlet.write_batch(&mut written, notice);
         assert_eq!(written.strip_prefix(long.as_bytes()).unwrap(), b"3 lost\nnext\n");
+    }
+
+    #[test]
+    fn patience_begins_again_with_every_piece_of_a_large_batch() {
+        struct Slow<'a>(&'a Outlet, usize);
+
+        impl Write for Slow<'_> {
+            fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+                let since = self.0.queue.lock().writing_since.replace(Instant::now() - PATIENCE);
+                assert!(since.unwrap().elapsed() < PATIENCE);
+                self.1 += 1;
+                Ok(piece.len())
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+
+        let outlet = Outlet::default();
+        outlet.push(outlet.queue.lock(), &[b'\n'; 4 * PIECE]);
+        let mut sink = Slow(&outlet, 0);
+        outlet.write_batch(&mut sink, notice);
+        assert_eq!(sink.1, 4);
     }
 
     #[test]

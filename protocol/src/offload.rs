@@ -3,6 +3,7 @@
 use std::{panic::resume_unwind, sync::LazyLock};
 
 use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio_util::task::AbortOnDropHandle;
 
 /// More at once would finish no sooner, hold more memory, and leave no core for calls.
 static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {
@@ -11,12 +12,16 @@ static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {
 
 /// Does work of a millisecond or more on another thread. That thread does not last, so it must start no child.
 pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let turn = TURNS.acquire().await;
-    let done = spawn_blocking(move || {
-        let _turn = turn;
-        work()
-    });
-    match done.await.map_err(tokio::task::JoinError::try_into_panic) {
+    // A call is not polled while its client is not reading, and must not be handed a turn meanwhile.
+    let done = AbortOnDropHandle::new(tokio::spawn(async {
+        let turn = TURNS.acquire().await;
+        let working = spawn_blocking(move || {
+            let _turn = turn;
+            work()
+        });
+        working.await
+    }));
+    match done.await.flatten().map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.
@@ -28,7 +33,19 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
 mod tests {
     use std::{sync::mpsc, time::Duration};
 
+    use futures_util::FutureExt;
+
     use super::*;
+
+    #[tokio::test]
+    async fn work_that_nobody_is_waiting_for_holds_up_no_other() {
+        let count = std::thread::available_parallelism().unwrap().get().div_ceil(2);
+        let turns = TURNS.acquire_many(count as u32).await.unwrap();
+        let mut unpolled: Vec<_> = (0..count).map(|_| Box::pin(offload(|| ()))).collect();
+        assert!(unpolled.iter_mut().all(|work| work.now_or_never().is_none()));
+        drop(turns);
+        assert_eq!(tokio::time::timeout(Duration::from_secs(60), offload(|| 7)).await, Ok(7));
+    }
 
     #[tokio::test]
     async fn a_runtime_of_one_thread_goes_on_meanwhile() {

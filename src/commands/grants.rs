@@ -1,6 +1,6 @@
 //! `portico grants`.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use anyhow::ensure;
 use portico_config::{Access, Config, LogLevel};
@@ -68,7 +68,10 @@ impl Row {
 /// Sends events to the gateway's journal, if its file is here. The file is neither made nor rotated, since a new one
 /// would belong to whoever runs the command, and the gateway might not be able to write to it.
 fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
-    let Some(file) = config.journal.file.clone().filter(|file| file.is_file()) else { return Ok(None) };
+    // Here `/dev/stdout` would be the command's own output.
+    let is_shared =
+        |file: &PathBuf| file.is_file() && !["/dev", "/proc"].iter().any(|folder| file.starts_with(folder));
+    let Some(file) = config.journal.file.clone().filter(is_shared) else { return Ok(None) };
     let (journal, writer) = Journal::open(Some(file), u64::MAX)?;
     let quiet = Config { log_level: LogLevel::Error, ..config.clone() };
     logging::start(&quiet, Arc::new(telemetry::redactor(config)?), Arc::new(Events::new(journal)))?;

@@ -18,6 +18,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use portico_config::Routed;
 use portico_protocol::{CallError, Era, Json, ListKind, Object, Target, Via, headers::JSON, offload};
 use portico_upstream::Section;
+use tokio::sync::Semaphore;
 
 use crate::{
     Gateway,
@@ -86,8 +87,12 @@ impl Script {
         head: Parts,
         render: impl FnOnce(&Self, Vec<Section>) -> Response + Send + 'static,
     ) -> Result<Response, Rejection> {
+        // No cap counts these requests, so a flood of them must not be ahead of all other long work.
+        static TURN: Semaphore = Semaphore::const_new(1);
+
         let viewer = self.peer.viewer(Era::Legacy);
         self.peer.gateway.fleet.catalog(&viewer, Some(ListKind::Tools)).await;
+        let _turn = TURN.acquire().await;
         offload(move || {
             // Those who were ahead of it may have taken the room.
             admit_list(&self.peer, &head)?;

@@ -31,6 +31,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const POOL_IDLE: Duration = Duration::from_secs(4);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
+/// Reading the system's roots takes milliseconds and megabytes, so it waits for the first `https`.
+static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let found = rustls_native_certs::load_native_certs();
+    found.errors.iter().for_each(|error| tracing::warn!("cannot read trusted certificates: {error}"));
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    Arc::new(roots)
+});
+
 pub type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
 type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
@@ -53,8 +62,10 @@ fn connector(origin: &Uri) -> Connector {
     Connector::new(service_fn(move |uri| {
         let (dialer, tls) = (dialer.clone(), Arc::clone(&tls));
         async move {
-            let configure =
-                async || if secure { offload(|| tls_config(true)).await } else { tls_config(false) };
+            let configure = async || match secure && LazyLock::get(&ROOTS).is_none() {
+                true => offload(|| tls_config(true)).await,
+                false => tls_config(secure),
+            };
             // Its clones share their sessions, so a later connection can resume one.
             let config = tls.get_or_init(configure).await.clone();
             let builder = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http();
@@ -73,14 +84,6 @@ fn in_time<T, E: Into<BoxError>>(
 }
 
 fn tls_config(secure: bool) -> ClientConfig {
-    // Reading the system's roots takes milliseconds and megabytes, so it waits for the first `https`.
-    static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
-        let found = rustls_native_certs::load_native_certs();
-        found.errors.iter().for_each(|error| tracing::warn!("cannot read trusted certificates: {error}"));
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.certs);
-        Arc::new(roots)
-    });
     let roots = if secure { Arc::clone(&ROOTS) } else { Arc::new(RootCertStore::empty()) };
     ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
