@@ -31,7 +31,7 @@ impl Object {
             if members.len() == MAX_MEMBERS {
                 return Err(Flaw::Shape("an object has over 65536 members"));
             }
-            members.push((name, Json::scan(scanner)?));
+            members.push((scanner.keep(name), Json::scan(scanner)?));
             Ok(())
         })?;
         Ok(Self(members))

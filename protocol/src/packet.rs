@@ -129,7 +129,9 @@ impl Envelope {
         match name {
             "jsonrpc" => self.is_version_2 = scanner.value()? == r#""2.0""#,
             "id" => self.id = Some(Json::scan(scanner)?),
-            "method" if scanner.peek() == Some(b'"') => self.method = Some(scanner.string()?),
+            "method" if scanner.peek() == Some(b'"') => {
+                self.method = Some(scanner.string().map(|method| scanner.keep(method))?);
+            }
             "method" => scanner.skip().and(Err(Flaw::Shape(r#""method" must be a string"#)))?,
             "params" => self.params = object(scanner, r#""params" must be an object"#)?,
             // Some servers write `null` for an empty result.

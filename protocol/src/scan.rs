@@ -1,5 +1,7 @@
 //! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use bytestring::ByteString;
 use serde::de::IgnoredAny;
@@ -83,22 +85,31 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next value, which has to be a string, decoded.
-    pub fn string(&mut self) -> Result<ByteString, Flaw> {
+    pub fn string(&mut self) -> Result<Cow<'a, str>, Flaw> {
         require(self.peek() == Some(b'"'))?;
-        let start = self.at;
-        self.skip_string()?;
-        let quoted = &self.source[start..self.at];
-        if !quoted.bytes().any(|byte| byte == b'\\') {
-            return Ok(self.source.slice_ref(&quoted[1..quoted.len() - 1]));
+        let (source, start): (&'a str, _) = (self.source, self.at + 1);
+        let end = start + plain_prefix(&self.bytes[start..]);
+        if self.bytes.get(end) == Some(&b'"') {
+            self.at = end + 1;
+            return Ok(Cow::Borrowed(&source[start..end]));
         }
-        let decoded = serde_json::from_str::<String>(quoted);
-        decoded.map(ByteString::from).map_err(|_| Flaw::Shape("a name has half of a surrogate pair"))
+        self.skip_string()?;
+        let decoded = serde_json::from_str(&source[start - 1..self.at]);
+        decoded.map(Cow::Owned).map_err(|_| Flaw::Shape("a name has half of a surrogate pair"))
+    }
+
+    /// One of its strings, in a form that outlives it.
+    pub fn keep(&self, string: Cow<'_, str>) -> ByteString {
+        match string {
+            Cow::Borrowed(part) => self.source.slice_ref(part),
+            Cow::Owned(decoded) => decoded.into(),
+        }
     }
 
     /// Goes through an object. `member` is given each name, and has to move past its value.
     pub fn members(
         &mut self,
-        mut member: impl FnMut(&mut Self, ByteString) -> Result<(), Flaw>,
+        mut member: impl FnMut(&mut Self, Cow<'a, str>) -> Result<(), Flaw>,
     ) -> Result<(), Flaw> {
         self.between([b'{', b'}'], |scanner| {
             let name = scanner.string()?;
@@ -186,7 +197,7 @@ impl<'a> Scanner<'a> {
         require(count > 0)
     }
 
-    /// Most of a large message is strings, so they are taken a block at a time, and byte by byte only where
+    /// Most of a large message is strings, so they are taken a block at a time, and a word at a time only where
     /// a block has something unusual in it.
     fn skip_string(&mut self) -> Result<(), Flaw> {
         let (bytes, mut at) = (self.bytes, self.at + 1);
@@ -202,7 +213,7 @@ impl<'a> Scanner<'a> {
                     [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
                     [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
                     [] | [..b' ' | b'\\', ..] => return Err(Flaw::Syntax),
-                    _ => 1,
+                    _ => bytes[at..].first_chunk().map_or(1, plain_prefix_of_word),
                 };
             }
             while bytes[at - 1..].first_chunk().is_some_and(is_usual) {
@@ -212,6 +223,19 @@ impl<'a> Scanner<'a> {
             at -= usize::from(bytes[at - 1] == b'\\');
         }
     }
+}
+
+/// How many bytes come before the first quote, backslash or control character.
+fn plain_prefix(bytes: &[u8]) -> usize {
+    bytes.iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
+}
+
+/// The same for eight bytes at once. A subtraction borrows only from the bytes after the first such one.
+fn plain_prefix_of_word(bytes: &[u8; 8]) -> usize {
+    let (word, all) = (u64::from_le_bytes(*bytes), |byte| u64::from_le_bytes([byte; 8]));
+    let below = |word: u64, limit| word.wrapping_sub(all(limit)) & !word & all(0x80);
+    let special = below(word, b' ') | below(word ^ all(b'"'), 1) | below(word ^ all(b'\\'), 1);
+    special.trailing_zeros() as usize / 8
 }
 
 /// Whether all but the first of these bytes are ordinary text or the commonest escapes. It has no branches,
