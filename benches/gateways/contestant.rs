@@ -102,6 +102,16 @@ impl Contestant {
     }
 
     pub fn start(self, upstream: Upstream, site: &Site) -> Result<Running> {
+        self.start_with(upstream, site, Command::new)
+    }
+
+    /// `launch` is given the contestant's program, and says what to run.
+    pub fn start_with(
+        self,
+        upstream: Upstream,
+        site: &Site,
+        launch: impl FnOnce(PathBuf) -> Command,
+    ) -> Result<Running> {
         // Not every contestant can report a port that it picked itself.
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let (folder, port, echo, url) =
@@ -148,7 +158,7 @@ impl Contestant {
             _ => self.is_portico().then(|| TOKEN.to_owned()),
         };
         let (path, started) = (if self == Self::McpProxy { "/" } else { "/mcp" }, Instant::now());
-        let process = Command::new(program)
+        let process = launch(program)
             .args(arguments)
             .current_dir(&folder)
             .stdout(Stdio::null())

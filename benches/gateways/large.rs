@@ -1,5 +1,7 @@
 //! How long a large result and a search of a large catalog take, one call at a time.
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 
@@ -16,6 +18,13 @@ const ROUNDS: usize = 7;
 const SIZES: [(usize, usize); 2] = [(1, 30), (10, 5)];
 const QUERIES: [&str; 3] = ["create an issue", "use this one project by id", "bench42 export_invoice"];
 
+/// From the request until the result's last byte, and until the client has also parsed and checked it.
+#[derive(Default)]
+struct Times {
+    arrived: Spread,
+    checked: Spread,
+}
+
 pub async fn run(bench: &mut Bench) -> Result<()> {
     results(bench).await?;
     search(bench).await
@@ -31,32 +40,42 @@ async fn results(bench: &mut Bench) -> Result<()> {
         {
             let gateway = contestant.start(upstream, &bench.site)?;
             let (client, tools) = Client::first(&gateway, Era::Legacy, "echo").await?;
-            rows.push((upstream, gateway, client, tools, <[Spread; 2]>::default()));
+            rows.push((upstream, gateway, client, tools, <[Times; 2]>::default()));
         }
     }
     for _ in 0..ROUNDS {
         for (_, _, client, tools, times) in &mut rows {
             for (((mib, calls), text), time) in SIZES.into_iter().zip(&texts).zip(times) {
-                let mut latencies = Vec::new();
+                let (mut arrived, mut checked) = (Vec::new(), Vec::new());
                 for _ in 0..calls {
-                    latencies.push(client.echo(&tools[0], Some((mib, text))).await?);
+                    let started = Instant::now();
+                    arrived.push(client.echo(&tools[0], Some((mib, text))).await?);
+                    checked.push(started.elapsed());
                 }
-                time.add(millis(percentile(&mut latencies, 50)));
+                time.arrived.add(millis(percentile(&mut arrived, 50)));
+                time.checked.add(millis(percentile(&mut checked, 50)));
             }
         }
     }
-    heading(&["Upstream", "Gateway", "1 MiB result, ms", "10 MiB, ms"]);
+    heading(&["Upstream", "Gateway", "1 MiB, last byte, ms", "1 MiB, checked, ms", "10 MiB, last byte, ms"]);
     for (upstream, gateway, .., [one, ten]) in &rows {
-        println!("| {} | {} | {one:.2} | {ten} |", upstream.name(), gateway.contestant.name());
+        let (upstream, gateway) = (upstream.name(), gateway.contestant.name());
+        println!("| {upstream} | {gateway} | {:.2} | {:.2} | {} |", one.arrived, one.checked, ten.arrived);
     }
     let over_http = |contestant| {
         rows.iter().find(|row| row.0 == Upstream::Http && row.1.contestant == contestant).map(|row| &row.4)
     };
     if let Some([one, ten]) = over_http(Portico) {
         if let Some([floor, _]) = over_http(Nginx) {
-            bench.targets.at_most("A 1 MiB result's time over nginx's", one.median() / floor.median(), 1.5);
+            for (until, ours, floor) in
+                [("last byte", &one.arrived, &floor.arrived), ("check", &one.checked, &floor.checked)]
+            {
+                let measure = format!("A 1 MiB result's time over nginx's, until its {until}");
+                bench.targets.at_most(measure, ours.median() / floor.median(), 1.5);
+            }
         }
-        bench.targets.at_most("A 10 MiB result's time over that", ten.median() / one.median(), 12.0);
+        let growth = ten.arrived.median() / one.arrived.median();
+        bench.targets.at_most("A 10 MiB result's time over that of 1 MiB", growth, 12.0);
     }
     Ok(())
 }

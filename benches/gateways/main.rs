@@ -4,6 +4,7 @@
 //! cargo bench --bench gateways                   everything, and the chart in docs/
 //! cargo bench --bench gateways -- calls large    only these parts: calls, large, footprint, clone
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
+//! cargo bench --bench gateways -- order      measures nothing, and writes build/order.txt anew
 //! ```
 //!
 //! `PORTICO_BIN` names a gateway to measure in place of this build. This program is also every upstream.
@@ -18,6 +19,7 @@ mod figures;
 mod footprint;
 mod issuer;
 mod large;
+mod order;
 mod process;
 mod site;
 
@@ -50,6 +52,9 @@ async fn main() -> Result<()> {
     }
     if has(site::SERVE) {
         return site::serve().await;
+    }
+    if has("order") {
+        return order::write(&Site::start()?).await;
     }
     rlimit::increase_nofile_limit(u64::MAX)?;
     let mut bench = Bench { site: Site::start()?, has_peers: !has("--alone"), targets: Targets::default() };

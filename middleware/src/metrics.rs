@@ -63,6 +63,9 @@ impl Ending {
     }
 }
 
+/// No client chooses the keys, so the hash need not stand up to one.
+type Map<K, V> = DashMap<K, V, foldhash::fast::RandomState>;
+
 /// Applies [`Metrics`].
 pub type MetricsLayer = CallLayer<Metrics>;
 
@@ -73,7 +76,7 @@ pub struct Metrics {
     refusals: [Counter; 2],
     pulse: Arc<Pulse>,
     /// By upstream, by `method as usize`, then by tool.
-    series: DashMap<Arc<str>, [DashMap<String, Arc<Series>>; Method::ALL.len()]>,
+    series: Map<Arc<str>, [Map<String, Arc<Series>>; Method::ALL.len()]>,
 }
 
 #[derive(Debug)]
@@ -100,7 +103,7 @@ impl MetricsLayer {
             in_flight: gauge!("portico_calls_in_flight"),
             refusals,
             pulse: Arc::default(),
-            series: DashMap::new(),
+            series: Map::default(),
         }
         .into()
     }

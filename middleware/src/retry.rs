@@ -9,9 +9,10 @@
 //! let stack = ServiceBuilder::new().layer(RetryLayer::new([("github".to_owned(), Retry::default())]));
 //! ```
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_stream::stream;
+use foldhash::HashMap;
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use portico_config::Retry;
 use portico_protocol::{Call, CallError, Event, Json, Method, Reason, Reply};

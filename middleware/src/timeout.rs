@@ -12,9 +12,10 @@
 //! let stack = ServiceBuilder::new().layer(TimeoutLayer::new([("github".to_owned(), Duration::from_secs(120))]));
 //! ```
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_stream::stream;
+use foldhash::HashMap;
 use futures_util::{
     Stream, StreamExt,
     stream::{BoxStream, FuturesUnordered},

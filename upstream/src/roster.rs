@@ -16,7 +16,7 @@ pub struct Roster {
     pub config: Arc<Config>,
     /// In the configuration's order. Empty until the fleet is started.
     pub pools: Vec<Arc<Pool>>,
-    pub by_name: HashMap<Arc<str>, Arc<Pool>>,
+    pub by_name: foldhash::HashMap<Arc<str>, Arc<Pool>>,
 }
 
 /// What a new configuration did to the upstreams, by name.
@@ -32,7 +32,7 @@ pub struct Turnover {
 
 impl Roster {
     pub fn idle(config: Arc<Config>) -> Self {
-        Self { config, pools: Vec::new(), by_name: HashMap::new() }
+        Self { config, pools: Vec::new(), by_name: Default::default() }
     }
 
     /// The roster of another configuration, which keeps every pool that it can.

@@ -103,15 +103,10 @@ pub struct Accepts {
 
 impl Accepts {
     pub fn of(headers: &HeaderMap) -> Self {
-        let mut accepts = Self {
-            json: !headers.contains_key(header::ACCEPT),
-            events: !headers.contains_key(header::ACCEPT),
-        };
-        for range in headers
-            .get_all(header::ACCEPT)
-            .iter()
-            .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
-        {
+        let mut values = headers.get_all(header::ACCEPT).into_iter().peekable();
+        let is_absent = values.peek().is_none();
+        let mut accepts = Self { json: is_absent, events: is_absent };
+        for range in values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')) {
             let essence = range.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
             let is_any_of =
                 |names: [&str; 3]| names.iter().any(|name| essence.eq_ignore_ascii_case(name.as_bytes()));
