@@ -1,6 +1,11 @@
 //! Finding the functions that a start and a call run, which the build puts side by side. It needs valgrind.
 
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt::Write,
+    fs,
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 use regex::Regex;
@@ -17,34 +22,43 @@ const CALLS: u64 = 500;
 const HEADING: &str = "# Written by `cargo bench --bench gateways -- order`.\n";
 
 pub async fn write(site: &Site) -> Result<()> {
-    // A symbol has the hash of its crate or its signature, and may have a number. Both change with any build.
-    let changing = Regex::new(r"17h[0-9a-f]{16}E.*|Cs[0-9A-Za-z]{9,11}_|\.\d+$")?;
-    let mut counts = BTreeMap::<String, u64>::new();
+    let (mut order, mut listed) = (HEADING.to_owned(), HashSet::new());
+    // Each adds what those before it did not run, so a gateway that needs less touches less.
     for (contestant, upstream) in
-        [(Portico, Upstream::Stdio), (Portico, Upstream::Http), (PorticoWithJwt, Upstream::Http)]
+        [(Portico, Upstream::Http), (Portico, Upstream::Stdio), (PorticoWithJwt, Upstream::Http)]
     {
-        let (trace, mut in_program, mut callee) = (trace(contestant, upstream, site).await?, false, "");
-        let mut callee_in_program = None;
-        for (key, value) in trace.lines().filter_map(|line| line.split_once('=')) {
-            match key {
-                "ob" => in_program = !value.contains(".so"),
-                "cob" => callee_in_program = Some(!value.contains(".so")),
-                "cfn" => callee = value,
-                "calls"
-                    if callee_in_program.take().unwrap_or(in_program) && callee.starts_with(is_symbol) =>
-                {
-                    let count: u64 = value.split(' ').next().unwrap_or_default().parse()?;
-                    *counts.entry(changing.replace_all(callee, "*").into_owned()).or_default() += count;
-                }
-                _ => {}
-            }
+        let counts = count_calls(&trace(contestant, upstream, site).await?)?;
+        let (often, seldom): (Vec<_>, _) = counts.into_iter().partition(|(_, count)| *count >= CALLS);
+        for (when, functions) in [("often", often), ("seldom", seldom)] {
+            writeln!(order, "# {}, {} upstream, {when}", contestant.name(), upstream.name())?;
+            let names = functions.into_iter().map(|(name, _)| name + "\n");
+            order.extend(names.filter(|name| listed.insert(name.clone())));
         }
     }
-    let (often, once): (Vec<_>, Vec<_>) = counts.into_iter().partition(|(_, count)| *count >= CALLS);
-    let lines =
-        |names: Vec<(String, u64)>| names.into_iter().map(|(name, _)| name + "\n").collect::<String>();
-    let order = format!("{HEADING}# Often:\n{}# Seldom:\n{}", lines(often), lines(once));
     Ok(fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/build/order.txt"), order)?)
+}
+
+/// How often each of the program's own functions was called, by a pattern for its symbol.
+fn count_calls(trace: &str) -> Result<BTreeMap<String, u64>> {
+    // A symbol has the hash of its signature or its crate, or a number. All of those change with any build.
+    let changing = Regex::new(r"17h[0-9a-f]{16}E.*|Cs[0-9A-Za-z]{9,11}_|\.\d+$")?;
+    let (mut counts, mut object, mut callees_object, mut callee) = (BTreeMap::new(), "", None, "");
+    for (key, value) in trace.lines().filter_map(|line| line.split_once('=')) {
+        match key {
+            "ob" => object = value,
+            "cob" => callees_object = Some(value),
+            "cfn" => callee = value,
+            "calls"
+                if !callees_object.take().unwrap_or(object).contains(".so")
+                    && callee.starts_with(is_symbol) =>
+            {
+                let count: u64 = value.split(' ').next().unwrap_or_default().parse()?;
+                *counts.entry(changing.replace_all(callee, "*").into_owned()).or_default() += count;
+            }
+            _ => {}
+        }
+    }
+    Ok(counts)
 }
 
 /// Callgrind calls code that has no symbol by its address, or by a name in brackets.
