@@ -27,17 +27,15 @@ pub struct Process {
     pub home_dir: Option<PathBuf>,
 }
 
-pub mod document {
-    pub fn read(_: &std::path::Path) -> Result<String, super::Error> {
-        unreachable!("the fuzzer supplies the text")
+impl Process {
+    fn resolve(&self, _: &Path) -> PathBuf {
+        unreachable!("the fuzzer names no file")
     }
 }
 
-pub mod locate {
-    use std::path::{Path, PathBuf};
-
-    pub fn resolve(_: &Path, _: &Path, _: Option<&Path>) -> PathBuf {
-        unreachable!("the fuzzer names no file")
+pub mod document {
+    pub fn read(_: &std::path::Path) -> Result<String, super::Error> {
+        unreachable!("the fuzzer supplies the text")
     }
 }
 
