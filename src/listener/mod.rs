@@ -193,14 +193,16 @@ async fn converse(
         let (service, serving) = (service.clone(), watchdog.serving(request.version() == Version::HTTP_2));
         // A balancer's pool empties as it is used, and none of its connections is closed under a request.
         let is_last = drain.is_leaving() && request.version() < Version::HTTP_2;
-        let guest = Arc::clone(guest);
+        let (guest, has_company) = (Arc::clone(guest), drain.has_calls());
         async move {
             let visit = guest.visit(serving.is_beside);
             request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
             let mut response = service.oneshot(request.map(Body::new)).await?;
             // Responses that are ready together leave together, so that one wake-up of a proxy does for all.
             // A large one must not wait here, where it is charged to nobody.
-            if response.body().size_hint().exact().is_some_and(|size| size <= Budget::SMALL as u64) {
+            let is_small =
+                response.body().size_hint().exact().is_some_and(|size| size <= Budget::SMALL as u64);
+            if is_small && has_company {
                 tokio::task::yield_now().await;
             }
             if is_last {
