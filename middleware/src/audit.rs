@@ -76,7 +76,8 @@ impl Concern for Audit {
                 || [request_bytes, outcome.as_ref().map_or(0, Object::size)].map(|size| size as u64);
             audit.record(&facts, transfer.map_or_else(of_messages, |transfer| transfer.bytes()), outcome);
         };
-        if !self.journal.is_behind() {
+        // A call that a cap has refused holds no place, so any number of them could pile up here.
+        if !self.journal.is_behind() || matches!(call.target, Err(CallError::Limited(_))) {
             return observed(inner.call(call), record);
         }
         let (journal, inner) = (self.journal.clone(), inner.clone());
@@ -140,12 +141,16 @@ impl Audit {
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::ListKind;
+    use futures_util::FutureExt;
+    use portico_protocol::{ListKind, Quota};
     use serde_json::json;
     use tower::Layer;
 
     use super::*;
-    use crate::{journal::recorded, stub};
+    use crate::{
+        journal::{MAX_BACKLOG, recorded},
+        stub,
+    };
 
     fn layer(journal: Journal) -> AuditLayer {
         AuditLayer::new(journal, Arc::new(Redactor::new(&["hunter2".into()], &[], &[], true).unwrap()))
@@ -169,6 +174,17 @@ mod tests {
             (&json!(true), &json!(2_000_000_000), &json!(2))
         );
         assert_eq!((&dropped["ok"], &dropped["error"]), (&json!(false), &json!("The call was cancelled")));
+    }
+
+    #[test]
+    fn a_call_waits_for_a_journal_that_is_behind_unless_it_has_been_refused() {
+        let journal = Journal::unwritten();
+        journal.append_line(&vec![b'\n'; MAX_BACKLOG + 1]);
+        let service = layer(journal).layer(stub::answering(|call| call.target.map(|_| Object::new())));
+        let call = Call::example("up", "tool");
+        let refused = Call { target: Err(Quota::new("max_calls", 0).refuse().into()), ..call.clone() };
+        let has_ended = |call| service.clone().oneshot(call).now_or_never().is_some();
+        assert_eq!([has_ended(call), has_ended(refused)], [false, true]);
     }
 
     #[tokio::test]

@@ -35,8 +35,10 @@ use self::{
 
 /// How long lines gather before they are written.
 const BATCH: Duration = Duration::from_millis(20);
-/// With this much unwritten, new calls wait. Dropping lines is not an option, and neither is growing.
-const MAX_BACKLOG: usize = 16 << 20;
+/// With this much unwritten, new calls wait, rather than run and lose their lines.
+pub(crate) const MAX_BACKLOG: usize = 16 << 20;
+/// Calls that are refused or given up still add lines meanwhile. Past this, those go to standard error.
+const MAX_PENDING: usize = 2 * MAX_BACKLOG;
 
 /// A handle for adding lines.
 #[derive(Clone, Debug)]
@@ -99,6 +101,10 @@ impl Journal {
 
     pub(crate) fn append_line(&self, line: &[u8]) {
         let mut pending = self.0.pending.lock();
+        if pending.lines.len() >= MAX_PENDING {
+            drop(pending);
+            return crate::stderr::write(line);
+        }
         if pending.lines.is_empty() {
             self.0.wake.notify_one();
         }
@@ -188,4 +194,17 @@ pub(crate) async fn recorded<F: Future<Output = ()>>(
     drop(writer);
     let text = std::fs::read_to_string(folder.path().join("calls.jsonl")).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_that_is_not_being_written_stops_growing() {
+        let journal = Journal::unwritten();
+        journal.append_line(&vec![b'\n'; MAX_PENDING]);
+        journal.append_line(b"\n");
+        assert_eq!(journal.0.pending.lock().lines.len(), MAX_PENDING);
+    }
 }

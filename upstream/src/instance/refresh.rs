@@ -202,7 +202,7 @@ impl Instance {
             if bytes > settings.gateway.message_limit || cursors.len() == MAX_PAGES {
                 return Err(self.failure(
                     Reason::MessageTooLarge,
-                    format!("has a {} that outgrows message_limit", kind.method()),
+                    format!("has a {} that outgrows message_limit or {MAX_PAGES} pages", kind.method()),
                 ));
             }
             let page_ttl = Duration::from_millis(page.get("ttlMs").and_then(Json::read).unwrap_or(0));
