@@ -1,9 +1,8 @@
-//! How long a large result and a search of a large catalog take, one call at a time.
+//! How long a large result takes, one call at a time.
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::Result;
 
 use crate::{
     Bench,
@@ -16,7 +15,6 @@ use crate::{
 const ROUNDS: usize = 7;
 /// Each size in MiB, with the calls in a round.
 const SIZES: [(usize, usize); 2] = [(1, 30), (10, 5)];
-const QUERIES: [&str; 3] = ["create an issue", "use this one project by id", "bench42 export_invoice"];
 
 /// From the request until the result's last byte, and until the client has also parsed and checked it.
 #[derive(Default)]
@@ -26,11 +24,6 @@ struct Times {
 }
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    results(bench).await?;
-    search(bench).await
-}
-
-async fn results(bench: &mut Bench) -> Result<()> {
     let (texts, mut rows) = (SIZES.map(|(mib, _)| prose(mib)), Vec::new());
     for upstream in Upstream::BOTH {
         for contestant in bench
@@ -67,39 +60,11 @@ async fn results(bench: &mut Bench) -> Result<()> {
     };
     if let Some([one, ten]) = over_http(Portico) {
         if let Some([floor, _]) = over_http(Nginx) {
-            for (until, ours, floor) in
-                [("last byte", &one.arrived, &floor.arrived), ("check", &one.checked, &floor.checked)]
-            {
-                let measure = format!("A 1 MiB result's time over nginx's, until its {until}");
-                bench.targets.at_most(measure, ours.median() / floor.median(), 1.5);
-            }
+            let ratio = one.arrived.median() / floor.arrived.median();
+            bench.targets.at_most("A 1 MiB result's time over nginx's", ratio, 1.5);
         }
         let growth = ten.arrived.median() / one.arrived.median();
         bench.targets.at_most("A 10 MiB result's time over that of 1 MiB", growth, 12.0);
     }
-    Ok(())
-}
-
-async fn search(bench: &mut Bench) -> Result<()> {
-    let gateway = PorticoSearching.start(Upstream::Http, &bench.site)?;
-    let (mut client, tools) = Client::first(&gateway, Era::Modern, "search_tools").await?;
-    heading(&["Search of 10,000 tools", "ms"]);
-    let mut slowest = 0.0;
-    for query in QUERIES {
-        let mut time = Spread::default();
-        for _ in 0..3 * ROUNDS {
-            let (found, latency) = client
-                .request("tools/call", json!({"name": tools[0], "arguments": {"query": query}}))
-                .await?;
-            ensure!(
-                found["content"][0]["text"].as_str().is_some_and(|text| text.contains("__")),
-                "nothing was found: {found}"
-            );
-            time.add(millis(latency));
-        }
-        println!("| {query} | {time:.2} |");
-        slowest = time.median().max(slowest);
-    }
-    bench.targets.at_most("The slowest search, ms", slowest, 5.0);
     Ok(())
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cargo bench --bench gateways                   everything, and the chart in docs/
-//! cargo bench --bench gateways -- calls large    only these parts: calls, large, footprint, clone
+//! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, clone
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
 //! cargo bench --bench gateways -- order      measures nothing, and writes build/order.txt anew
 //! ```
@@ -21,13 +21,16 @@ mod issuer;
 mod large;
 mod order;
 mod process;
+mod search;
 mod site;
 
 use std::env;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::{contestant::Contestant, figures::Targets, site::Site};
+
+const PARTS: [&str; 5] = ["calls", "large", "search", "footprint", "clone"];
 
 /// What each part works with.
 struct Bench {
@@ -56,12 +59,14 @@ async fn main() -> Result<()> {
     if has("order") {
         return order::write(&Site::start()?).await;
     }
+    let mut parts = arguments.iter().filter(|argument| !argument.starts_with("--"));
+    let is_whole = parts.clone().next().is_none();
+    ensure!(parts.all(|part| PARTS.contains(&part.as_str())), "the parts are {}", PARTS.join(", "));
     rlimit::increase_nofile_limit(u64::MAX)?;
     let mut bench = Bench { site: Site::start()?, has_peers: !has("--alone"), targets: Targets::default() };
     for contestant in bench.field(&Contestant::PEERS) {
         contestant.install()?;
     }
-    let is_whole = arguments.iter().all(|argument| argument.starts_with("--"));
     if is_whole || has("calls") {
         let bars = calls::run(&mut bench).await?;
         if is_whole && bench.has_peers {
@@ -70,6 +75,9 @@ async fn main() -> Result<()> {
     }
     if is_whole || has("large") {
         large::run(&mut bench).await?;
+    }
+    if is_whole || has("search") {
+        search::run(&mut bench).await?;
     }
     if is_whole || has("footprint") {
         footprint::run(&mut bench).await?;
