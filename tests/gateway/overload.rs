@@ -178,6 +178,24 @@ async fn large_results_wait_for_room_and_only_a_caller_that_does_not_read_loses_
     join_all([Wire::Stdio, Wire::Json, Wire::Events, Wire::Sse].map(check)).await;
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn many_large_results_that_nobody_reads_take_bounded_memory() {
+    let up = Script::child("up").start().await;
+    let gateway = launch(&up, json!({"buffer_limit": "4MiB"})).start().await;
+    let (ada, before) = (endpoint(&gateway, "ada"), gateway.peak_memory());
+    let mut unread = Vec::new();
+    // All begin before any result, since a caller with no room for replies is refused new calls.
+    for count in 1..=128 {
+        unread.push(ada.post_unread(call(&[Step::wait("go"), Step::Bulk(MIB)])).await);
+        up.gets(count, "tools/call").await;
+    }
+    up.open("go");
+    gateway.journaled(unread.len()).await;
+    let rise = gateway.peak_memory() - before;
+    assert!(rise < 48 * MIB, "128 MiB of results took {} MiB", rise / MIB);
+}
+
 #[tokio::test]
 async fn a_caller_whose_replies_fill_its_share_is_refused_before_another_call_runs() {
     let up = Script::child("up").start().await;
@@ -228,4 +246,23 @@ async fn a_subscription_cannot_keep_a_huge_uri() {
     let uri = format!("up://items/{}", "x".repeat(10_000));
     let error = gateway.client(Profile::LEGACY).await.error("resources/subscribe", json!({"uri": uri})).await;
     assert_mentions(&error["message"], "8192 bytes at most");
+}
+
+#[tokio::test]
+async fn an_upstream_at_its_cap_of_subscriptions_takes_only_those_that_it_has_already() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let (many, one) = (gateway.client(Profile::MODERN).await, gateway.client(Profile::LEGACY).await);
+    one.watch(&["up://readme"]).await;
+    let uris: Vec<_> = (1..4096).map(|id| format!("up://items/{id}")).collect();
+    let uris: Vec<_> = uris.iter().map(String::as_str).collect();
+    let _listening = join_all(uris.chunks(1024).map(|uris| many.watch(uris))).await;
+
+    let subscribe =
+        async || one.begin("resources/subscribe", json!({"uri": "up://items/new"})).await.response().await;
+    assert_eq!(subscribe().await["error"]["data"]["reason"], "overloaded");
+    one.watch(&uris[..1]).await;
+    assert_eq!(up.got("resources/subscribe").len(), 4096);
+    one.result("resources/unsubscribe", json!({"uri": "up://readme"})).await;
+    until("room", async || subscribe().await["result"].is_object()).await;
 }

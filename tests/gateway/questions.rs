@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Script, Step, Wire},
-    harness::{Era, Gateway, Launch, Pending, Profile, Transport, assert_mentions, merged, until},
+    harness::{
+        Era, Gateway, Launch, Pending, Profile, Transport, assert_has, assert_mentions, merged, until,
+    },
 };
 
 fn accept() -> Value {
@@ -235,4 +237,29 @@ async fn a_client_is_told_when_a_question_is_withdrawn_or_its_call_or_upstream_i
             assert_eq!(client.notified("notifications/cancelled").await["requestId"], question["id"]);
         }
     }
+}
+
+#[tokio::test]
+async fn a_question_past_an_upstreams_cap_is_refused_until_another_is_answered() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let ask = |id: usize| {
+        let params =
+            json!({"message": id.to_string(), "requestedSchema": {"type": "object", "properties": {}}});
+        Step::send(json!({"id": id, "method": "elicitation/create", "params": params}))
+    };
+    let steps: Vec<_> = (0..=1024).map(ask).chain([Step::wait("go"), ask(1025), Step::hang()]).collect();
+    let mut call = client.run("up__run", &steps).await;
+    let answer = async |index| {
+        up.received.nth(index, "an answer", |received| received.message["result"].is_object()).await.message
+    };
+    assert_has(&answer(0).await, json!({"id": 1024, "result": {"action": "decline"}}));
+    gateway.reported("server_request_dropped", "too many questions").await;
+
+    let first = call.question().await;
+    call.answer(&first, &accept()).await;
+    assert_eq!(answer(1).await["result"], accept());
+    up.open("go");
+    client.inbox.take("the next question", |message| message["params"]["message"] == "1025").await;
 }

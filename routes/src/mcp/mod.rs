@@ -211,3 +211,42 @@ impl Peer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use portico_config::{Process, Sources};
+    use portico_protocol::{CallService, Client};
+    use portico_upstream::{Fleet, Router};
+
+    use super::*;
+    use crate::Signer;
+
+    /// A peer of a gateway whose upstream is never started.
+    pub fn peer() -> Peer {
+        let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
+        let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
+        let config = Arc::new(loaded.config);
+        let store = portico_store::Store::of(&config);
+        let fleet = Fleet::new(Arc::clone(&config), Arc::default(), store.clone());
+        let stack = CallService::new(Router::new(Arc::clone(&fleet)));
+        let metrics = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder().handle();
+        let gateway = Gateway::new(config, fleet, stack, store, Signer::new(b"key"), metrics);
+        Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Mcp)
+    }
+
+    #[tokio::test]
+    async fn sessions_and_streams_fill_one_cap_and_each_gives_its_place_back() {
+        let (peer, client) = (peer(), Client::bare(Revision::LAST_LEGACY));
+        let listen = || peer.gateway.fleet.listen(peer.viewer(Era::Modern), client.clone());
+        let mut streams: Vec<_> = (1..65_536).map(|_| listen()).collect();
+        assert!(peer.admit_stream().is_ok());
+        let session = Session::new(&peer, client.clone());
+        assert!(peer.admit_stream().is_err());
+        drop(session);
+        assert!(peer.admit_stream().is_ok());
+        streams.push(listen());
+        assert!(peer.admit_stream().is_err());
+        streams.pop();
+        assert!(peer.admit_stream().is_ok());
+    }
+}

@@ -105,4 +105,13 @@ mod tests {
         assert_eq!((0..MAX_PARKED).map_while(|_| park(&calls, "ada")).count(), MAX_PER_CALLER);
         assert!(park(&calls, "bob").is_some());
     }
+
+    #[tokio::test]
+    async fn all_callers_together_have_only_so_many_places() {
+        let calls = Arc::default();
+        let handles: Vec<_> = (0..5000).map_while(|caller| park(&calls, &caller.to_string())).collect();
+        assert_eq!(handles.len(), 4096);
+        calls.take(&handles[0]).unwrap();
+        assert!(park(&calls, "ada").is_some() && park(&calls, "bob").is_none());
+    }
 }

@@ -208,3 +208,26 @@ impl Session {
         messages.map(Outbound::One).take_until(replaced.cancelled_owned()).boxed()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use portico_protocol::Revision;
+
+    use super::*;
+    use crate::mcp::tests::peer;
+
+    #[tokio::test]
+    async fn a_request_past_the_cap_is_refused_until_another_ends() {
+        let session = Session::new(&peer(), Client::bare(Revision::LAST_LEGACY));
+        let begin = || Arc::clone(&session).track(1.into(), stream::pending().boxed());
+        let mut in_flight: Vec<_> = (0..4096).map(|_| begin()).collect();
+        assert!(in_flight.iter_mut().all(|replies| replies.next().now_or_never().is_none()));
+        assert!(matches!(
+            begin().next().now_or_never().flatten(),
+            Some(Outbound::One(Message::Response { outcome: Err(error), .. })) if error.code() == -32600
+        ));
+        in_flight.pop();
+        assert!(begin().next().now_or_never().is_none());
+    }
+}

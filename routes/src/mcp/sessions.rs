@@ -263,28 +263,13 @@ impl Sessions {
 
 #[cfg(test)]
 mod tests {
-    use portico_config::{Process, Sources};
-    use portico_protocol::{CallService, Credential, Via};
-    use portico_upstream::{Fleet, Router};
+    use portico_protocol::{Credential, Via};
     use tokio::time::sleep;
 
     use super::*;
-    use crate::{Gateway, Signer};
+    use crate::mcp::tests::peer;
 
     const MINUTE: Duration = Duration::from_secs(60);
-
-    /// A peer of a gateway whose upstream is never started.
-    fn peer() -> Peer {
-        let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
-        let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
-        let config = Arc::new(loaded.config);
-        let store = portico_store::Store::of(&config);
-        let fleet = Fleet::new(Arc::clone(&config), Arc::default(), store.clone());
-        let stack = CallService::new(Router::new(Arc::clone(&fleet)));
-        let metrics = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder().handle();
-        let gateway = Gateway::new(config, fleet, stack, store, Signer::new(b"key"), metrics);
-        Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Mcp)
-    }
 
     fn issue(peer: &Peer) -> String {
         Sessions::issue(peer, &Client::bare(Revision::LAST_LEGACY))

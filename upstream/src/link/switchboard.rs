@@ -263,4 +263,13 @@ mod tests {
         let last = (0..=accepted).map(|_| board.poll(id, &cx)).last();
         assert!(matches!(last, Some(Poll::Ready(Event::Done(Ok(_))))));
     }
+
+    #[test]
+    fn a_call_past_the_cap_is_refused_until_another_ends() {
+        let mut board = board();
+        let ids: Vec<_> = (0..20_000).map_while(|_| board.open(None)).collect();
+        assert_eq!(ids.len(), 16_384);
+        complete(&mut board, ids[0]);
+        assert!(board.open(None).is_some() && board.open(None).is_none());
+    }
 }

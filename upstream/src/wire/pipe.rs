@@ -87,3 +87,35 @@ impl Pipe {
         }
     }
 }
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use std::process::Stdio;
+
+    use portico_protocol::Object;
+    use tokio::process::Command;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn input_past_the_cap_is_refused_unsent_and_what_is_written_makes_room() {
+        let mut child = Command::new("cat")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let (pipe, writer) = Pipe::new(child.stdin.take().unwrap());
+        let message = Message::notification("large", Object::new().with("data", "x".repeat(1 << 20)));
+        // Until the writer runs, all of it waits.
+        assert_eq!((0..200).take_while(|_| pipe.send(&message).is_ok()).count(), 128);
+        let fault = pipe.send(&message).unwrap_err();
+        assert_eq!((fault.reason, fault.sent), (Reason::Overloaded, false));
+
+        let backlog = Arc::clone(&pipe.backlog);
+        drop(pipe);
+        writer.await.unwrap();
+        assert_eq!(backlog.load(Relaxed), 0);
+    }
+}
