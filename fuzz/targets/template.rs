@@ -1,4 +1,5 @@
-//! A URI template matches whatever RFC 6570 expands it to, and one without expressions matches only itself.
+//! A URI template matches whatever RFC 6570 expands it to, and nothing that lacks its first or last literal.
+//! One without expressions matches only itself.
 
 #[path = "../../upstream/src/catalog/template.rs"]
 mod parser;
@@ -23,6 +24,11 @@ pub fn check(input: &str) {
     assert!(
         text.contains('{') || !template.matches(&format!("{uri}x")) && !template.matches(&format!("x{uri}"))
     );
+    let leading = text.split_once('{').map_or(text, |(literal, _)| literal);
+    for other in [format!("x{uri}"), format!("{uri}x"), uri[leading.len()..].to_owned(), uri[..uri.len() - rest.len()].to_owned()] {
+        let has_literals = other.starts_with(leading) && other.ends_with(rest);
+        assert!(has_literals || !template.matches(&other), "{text:?} matches {other:?}");
+    }
 }
 
 fn expand<'a>(expression: &str, values: &mut impl Iterator<Item = &'a str>) -> String {
