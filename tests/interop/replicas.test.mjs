@@ -182,18 +182,23 @@ test("three replicas behind nginx", async (t) => {
     await store.stop();
     await seeStore(0);
 
-    // A replica that has never seen these tokens takes them too.
-    await replicas[0].stop("SIGKILL");
-    await replicas[0].start();
     for (const client of clients) {
       for (const _ of replicas) assert.equal(await says(client, "child__echo", { text: "hello" }), "hello");
     }
+    // A replica that starts now cannot know which grants are revoked.
+    await replicas[0].stop("SIGKILL");
+    await replicas[0].start();
+    const statusOf = async (token) =>
+      (await fetch(`${replicas[0].url}/mcps`, { headers: bearer(token) })).status;
+    const signedIn = (await clients[0].tokens()).access_token;
+    assert.deepEqual([await statusOf(signedIn), await statusOf(tokens.ada)], [503, 200]);
     assert.equal(await refresh(await clients[0].tokens()), 503);
     assert.equal((await register()).client_id, undefined);
     await assertAdminGets(503);
 
     await store.start();
     await seeStore(1);
+    await eventually(async () => assert.equal(await statusOf(signedIn), 200));
     assert.ok((await register()).client_id);
     await assertAdminGets(200);
     for (const client of clients) {
