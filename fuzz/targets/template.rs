@@ -25,7 +25,12 @@ pub fn check(input: &str) {
         text.contains('{') || !template.matches(&format!("{uri}x")) && !template.matches(&format!("x{uri}"))
     );
     let leading = text.split_once('{').map_or(text, |(literal, _)| literal);
-    for other in [format!("x{uri}"), format!("{uri}x"), uri[leading.len()..].to_owned(), uri[..uri.len() - rest.len()].to_owned()] {
+    for other in [
+        format!("x{uri}"),
+        format!("{uri}x"),
+        uri[leading.len()..].to_owned(),
+        uri[..uri.len() - rest.len()].to_owned(),
+    ] {
         let has_literals = other.starts_with(leading) && other.ends_with(rest);
         assert!(has_literals || !template.matches(&other), "{text:?} matches {other:?}");
     }
