@@ -4,7 +4,7 @@
 //! cargo bench --bench gateways                   everything, and the chart in docs/
 //! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, clone
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
-//! cargo bench --bench gateways -- order      measures nothing, and writes build/order.txt anew
+//! cargo bench --bench gateways -- order          measures nothing, and writes build/order.txt anew
 //! ```
 //!
 //! `PORTICO_BIN` names a gateway to measure in place of this build. This program is also every upstream.

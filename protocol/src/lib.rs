@@ -40,7 +40,7 @@ pub use json::Json;
 pub use list::ListKind;
 pub use message::{Id, Message, Request};
 pub use object::Object;
-pub use offload::offload;
+pub use offload::{in_own_task, offload};
 pub use outline::Outline;
 pub use packet::{Malformed, Packet};
 pub use quota::{Charge, Quota};

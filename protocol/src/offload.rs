@@ -1,8 +1,11 @@
-//! Work that would hold up every call if the runtime did it.
+//! Work that would hold up other calls if its own call did it.
 
 use std::{panic::resume_unwind, sync::LazyLock};
 
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::{
+    sync::Semaphore,
+    task::{JoinError, spawn_blocking},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 /// More at once would finish no sooner, hold more memory, and leave no core for calls.
@@ -12,16 +15,25 @@ static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {
 
 /// Does work of a millisecond or more on another thread. That thread does not last, so it must start no child.
 pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    // A call is not polled while its client is not reading, and must not be handed a turn meanwhile.
-    let done = AbortOnDropHandle::new(tokio::spawn(async {
+    in_own_task(async {
         let turn = TURNS.acquire().await;
         let working = spawn_blocking(move || {
             let _turn = turn;
             work()
         });
-        working.await
-    }));
-    match done.await.flatten().map_err(tokio::task::JoinError::try_into_panic) {
+        joined(working).await
+    })
+    .await
+}
+
+/// Runs what takes a turn that others wait for. A call is not polled while its client is not reading, and must
+/// not sit on a turn meanwhile. Dropping the future ends the task.
+pub async fn in_own_task<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    joined(AbortOnDropHandle::new(tokio::spawn(work))).await
+}
+
+async fn joined<T>(task: impl Future<Output = Result<T, JoinError>>) -> T {
+    match task.await.map_err(JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.

@@ -4,9 +4,8 @@
 
 use std::sync::Arc;
 
-use portico_protocol::{Budget, Caller, Quota, framing::Frame};
+use portico_protocol::{Budget, Caller, Quota, framing::Frame, in_own_task};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Fault;
 
@@ -51,18 +50,12 @@ impl Intake {
                 Err(fault) => return (source, Err(fault)),
             }
         }
-        // A call is not polled while its client is not reading, and must not sit on its turn meanwhile.
         let (intake, caller) = (Arc::clone(self), caller.cloned());
-        let reading = AbortOnDropHandle::new(tokio::spawn(async move {
+        in_own_task(async move {
             let taken = intake.in_turn(&mut source, caller.as_ref()).await;
             (source, taken)
-        }));
-        match reading.await.map_err(|error| error.try_into_panic()) {
-            Ok(read) => read,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and is about to drop this future too.
-            Err(Err(_)) => std::future::pending().await,
-        }
+        })
+        .await
     }
 
     async fn in_turn(&self, source: &mut impl Source, caller: Option<&Caller>) -> Taken {
