@@ -15,10 +15,12 @@ use crate::{
 
 const FIELD: [Contestant; 6] = [Portico, PorticoWithJwt, PorticoCrowded, Nginx, McpProxy, Mcpstead];
 const CONNECTIONS: usize = 32;
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 21;
 const WARM_UP: Duration = Duration::from_millis(300);
-const LOADED: Duration = Duration::from_millis(1500);
-const ALONE: Duration = Duration::from_millis(200);
+const LOADED: Duration = Duration::from_millis(500);
+/// One call's time is mostly that of waking cores, which changes from moment to moment. So turns are shorter.
+const ROUNDS_ALONE: usize = 101;
+const ALONE: Duration = Duration::from_millis(20);
 
 struct Row {
     gateway: Running,
@@ -59,12 +61,16 @@ impl Row {
 
     async fn round(&mut self) -> Result<()> {
         self.load(CONNECTIONS, WARM_UP).await?;
-        let before = self.gateway.process.cpu_time()?;
+        let before = self.gateway.process.cpu_times()?;
         let mut latencies = self.load(CONNECTIONS, LOADED).await?;
-        let (spent, calls) = (self.gateway.process.cpu_time()? - before, latencies.len() as f64);
+        let (spent, calls) = (self.gateway.process.cpu_times()?.since(&before), latencies.len() as f64);
         self.cpu.add(1e3 * millis(spent) / calls);
         self.rate.add(calls / millis(LOADED));
         self.p99.add(millis(percentile(&mut latencies, 99)));
+        Ok(())
+    }
+
+    async fn round_alone(&mut self) -> Result<()> {
         let mut latencies = self.load(1, ALONE).await?;
         self.p50_alone.add(1e3 * millis(percentile(&mut latencies, 50)));
         Ok(())
@@ -93,6 +99,11 @@ pub async fn run(bench: &mut Bench) -> Result<Vec<Bar>> {
         for _ in 0..ROUNDS {
             for row in &mut rows {
                 row.round().await?;
+            }
+        }
+        for _ in 0..ROUNDS_ALONE {
+            for row in &mut rows {
+                row.round_alone().await?;
             }
         }
         judge(bench, upstream, &rows);
@@ -133,23 +144,22 @@ fn judge(bench: &mut Bench, upstream: Upstream, rows: &[Row]) {
         {
             aim(
                 &format!("CPU over {}'s", theirs.gateway.contestant.name()),
-                ours.cpu.median() / theirs.cpu.median(),
+                ours.cpu.over(&theirs.cpu).median(),
                 limit,
             );
         }
-        let peers = [McpProxy, Mcpstead].into_iter().filter_map(|peer| find(peer, ours.era));
-        let ratios = peers.flat_map(|peer| {
-            [(&peer.rate, &ours.rate), (&ours.p99, &peer.p99), (&ours.p50_alone, &peer.p50_alone)]
-        });
-        if let Some(worst) = ratios.map(|(over, under)| over.median() / under.median()).reduce(f64::max) {
-            aim("the worst of throughput, p99 and p50 against a peer's", worst, 1.0);
+        for peer in [McpProxy, Mcpstead].into_iter().filter_map(|peer| find(peer, ours.era)) {
+            let name = peer.gateway.contestant.name();
+            aim(&format!("{name}'s throughput over Portico's"), peer.rate.over(&ours.rate).median(), 1.0);
+            aim(&format!("p99 over {name}'s"), ours.p99.over(&peer.p99).median(), 1.0);
+            aim(&format!("p50 alone over {name}'s"), ours.p50_alone.over(&peer.p50_alone).median(), 1.0);
         }
         for variant in rows.iter().filter(|row| {
             row.era == ours.era && [PorticoWithJwt, PorticoCrowded].contains(&row.gateway.contestant)
         }) {
             aim(
                 &format!("CPU of \"{}\" over Portico's", variant.gateway.contestant.name()),
-                variant.cpu.median() / ours.cpu.median(),
+                variant.cpu.over(&ours.cpu).median(),
                 1.1,
             );
         }

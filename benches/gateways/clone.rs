@@ -70,7 +70,7 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         println!("| {} | {time:.0} |", gateway.contestant.name());
     }
     if let [(_, ours), (_, floor)] = &rows[..] {
-        bench.targets.at_most("A clone's time over nginx's", ours.median() / floor.median(), 1.1);
+        bench.targets.at_most("A clone's time over nginx's", ours.over(floor).median(), 1.1);
     }
     Ok(())
 }

@@ -79,7 +79,8 @@ impl Contestant {
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
             (Self::Portico | Self::McpProxy, _) => &[Era::Legacy, Era::Modern],
-            (_, Upstream::Http) => &[Era::Legacy],
+            (Self::Nginx | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
+            (_, Upstream::Http) => &[Era::Legacy, Era::Modern],
             (_, Upstream::Stdio) => &[],
         }
     }

@@ -2,21 +2,31 @@
 
 use std::{fmt, time::Duration};
 
-/// One figure from each round.
+/// One figure from each round, in order.
 #[derive(Default)]
 pub struct Spread(Vec<f64>);
 
 impl Spread {
     pub fn add(&mut self, figure: f64) {
-        self.0.insert(self.0.partition_point(|other| *other < figure), figure);
+        self.0.push(figure);
     }
 
     pub fn median(&self) -> f64 {
-        self.0[self.0.len() / 2]
+        self.quantile(0.5)
     }
 
     pub fn range(&self) -> (f64, f64) {
-        (self.0[0], self.0[self.0.len() - 1])
+        (self.quantile(0.0), self.quantile(1.0))
+    }
+
+    /// Each round's figure over the other's of the same round, which met the machine in the same mood.
+    pub fn over(&self, other: &Self) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect())
+    }
+
+    fn quantile(&self, share: f64) -> f64 {
+        let rank = ((self.0.len() - 1) as f64 * share).round() as usize;
+        *self.0.clone().select_nth_unstable_by(rank, f64::total_cmp).1
     }
 }
 

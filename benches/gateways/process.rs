@@ -1,8 +1,8 @@
 //! A process that is measured from outside.
 
-use std::{fs, process::Child, time::Duration};
+use std::{collections::HashMap, fs, path::PathBuf, process::Child, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// Killed when it is dropped.
 pub struct Process(pub Child);
@@ -14,14 +14,28 @@ impl Drop for Process {
     }
 }
 
+/// Nanoseconds by thread.
+pub struct CpuTimes(HashMap<PathBuf, u64>);
+
+impl CpuTimes {
+    pub fn since(&self, earlier: &Self) -> Duration {
+        let spent = self.0.iter().map(|(thread, time)| time - earlier.0.get(thread).unwrap_or(&0));
+        Duration::from_nanos(spent.sum())
+    }
+}
+
 impl Process {
-    /// User and kernel time of all its threads, and none of its children's.
-    pub fn cpu_time(&self) -> Result<Duration> {
-        let status = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let fields = status.rsplit_once(')').context("no name")?.1.split_whitespace();
-        let ticks: u64 = fields.skip(11).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
-        // The kernel reports hundredths of a second here, whatever its own tick.
-        Ok(Duration::from_millis(10 * ticks))
+    /// The user and kernel time that each of its threads has had. The sum in `stat` counts only hundredths of a second.
+    pub fn cpu_times(&self) -> Result<CpuTimes> {
+        let mut times = HashMap::new();
+        for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
+            let thread = thread?.path();
+            // An idle thread may have ended meanwhile.
+            let Ok(counts) = fs::read_to_string(thread.join("schedstat")) else { continue };
+            times.insert(thread, counts.split(' ').next().unwrap_or_default().parse()?);
+        }
+        ensure!(times.values().any(|&time| time > 0), "this kernel does not count CPU time in schedstat");
+        Ok(CpuTimes(times))
     }
 
     /// Resident bytes.
