@@ -23,7 +23,7 @@ pub fn check(input: &[u8]) {
 }
 
 fn whole(frame: Frame) -> Option<Vec<u8>> {
-    if let Frame::Whole(bytes) = frame { Some(bytes.into()) } else { None }
+    if let Frame::Whole(bytes) = frame { Some(bytes.to_vec()) } else { None }
 }
 
 fn is_blank(bytes: &[u8]) -> bool {

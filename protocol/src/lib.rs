@@ -29,6 +29,7 @@ mod revision;
 mod scan;
 mod text;
 pub mod translate;
+mod unparsed;
 
 pub use budget::{Backlog, Budget};
 pub use call::{Call, CallService, ListenerId, Method, Target, Via};
@@ -50,6 +51,7 @@ pub use reply::{Answer, Ask, Event, Outcome, Question, Reply};
 pub use revision::{Era, Revision};
 pub use scan::MAX_DEPTH;
 pub use text::printable;
+pub use unparsed::{Gathering, Unparsed};
 
 /// Property tests run from one seed, so a failure repeats on every machine.
 #[cfg(test)]

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use bytestring::ByteString;
 
 use crate::{
-    Id, Json, MAX_DEPTH, Message, Object, Outline, Request, RpcError, code,
-    scan::{self, Flaw, Scanner},
+    Id, Json, MAX_DEPTH, Message, Object, Outline, Request, RpcError, Unparsed, code,
+    scan::{Flaw, Scanner, Survey},
 };
 
 /// The most messages in one batch.
@@ -51,17 +51,27 @@ impl Malformed {
     }
 }
 
-impl Packet {
+impl Unparsed {
     /// Parses the envelope and the top level of `params` or `result`, in one pass and without copying.
-    pub fn parse(input: Bytes) -> Result<Self, Malformed> {
-        let source = scan::text(&input).map_err(|error| {
+    pub fn parse(self) -> Result<Packet, Malformed> {
+        let (source, survey) = self.into_text().map_err(|(error, input)| {
             Malformed::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), &input)
         })?;
-        Self::read(&source.slice_ref(source.trim_start_matches('\u{feff}').trim_ascii()))
+        let trimmed = source.trim_start_matches('\u{feff}').trim_ascii();
+        // A survey goes by position.
+        let survey = if trimmed.as_ptr() == source.as_ptr() { &survey } else { Survey::NONE };
+        Packet::read(&source.slice_ref(trimmed), survey)
+    }
+}
+
+impl Packet {
+    /// [`Unparsed::parse`], for bytes that came in one piece.
+    pub fn parse(input: Bytes) -> Result<Self, Malformed> {
+        Unparsed::from(input).parse()
     }
 
-    fn read(source: &ByteString) -> Result<Self, Malformed> {
-        let mut scanner = Scanner::new(source, MAX_DEPTH);
+    fn read(source: &ByteString, survey: &Survey) -> Result<Self, Malformed> {
+        let mut scanner = Scanner::new(source, MAX_DEPTH).after(survey);
         let packet = match scanner.peek() {
             Some(b'[') => batch(&mut scanner).map(Self::Batch),
             _ => message(&mut scanner).map(Self::One),
@@ -72,7 +82,7 @@ impl Packet {
         }
         // stdio and SSE frame messages by line. Every break is between tokens, since the text is valid.
         drop(packet);
-        Self::read(&source.replace(['\n', '\r'], " ").into())
+        Self::read(&source.replace(['\n', '\r'], " ").into(), Survey::NONE)
     }
 }
 

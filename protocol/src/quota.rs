@@ -12,7 +12,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, OnceLock,
+        Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -174,14 +174,12 @@ impl Charge {
 
     /// The same bytes, which keep this charge for as long as any slice of them lives.
     pub fn attach(self, bytes: Bytes) -> Bytes {
-        Bytes::from_owner(Charged { bytes, _charge: self })
+        attach(self, bytes)
     }
+}
 
-    /// [`attach`](Self::attach), for bytes that must be read before it is known whose they are.
-    pub fn attach_later(bytes: Bytes) -> (Bytes, Arc<OnceLock<Self>>) {
-        let slot = Arc::default();
-        (Bytes::from_owner(Charged { bytes, _charge: Arc::clone(&slot) }), slot)
-    }
+pub(crate) fn attach(charge: impl Send + 'static, bytes: Bytes) -> Bytes {
+    Bytes::from_owner(Charged { bytes, _charge: charge })
 }
 
 struct Charged<C> {

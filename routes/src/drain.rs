@@ -65,11 +65,6 @@ impl Drain {
         &self.closing
     }
 
-    /// Whether any call is in flight.
-    pub fn has_calls(&self) -> bool {
-        !(self.earlier_calls.is_empty() && self.later_calls.is_empty())
-    }
-
     /// Counts a call as in flight until the token is dropped.
     pub(crate) fn count_call(&self) -> TaskTrackerToken {
         if self.earlier_calls.is_closed() { self.later_calls.token() } else { self.earlier_calls.token() }

@@ -7,7 +7,7 @@ mod watchdog;
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use http::{HeaderValue, Request, Response, Version, header};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -15,15 +15,20 @@ use hyper_util::{
     server::conn::auto,
 };
 use portico_config::Tls;
-use portico_protocol::{Budget, Incident};
+use portico_protocol::Incident;
 use portico_routes::{Drain, Patience, Seat};
+use portico_upstream::Batched;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
+    sync::oneshot,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 use tower::{ServiceExt, util::BoxCloneSyncService};
 
 pub use self::crowd::Crowd;
@@ -151,7 +156,7 @@ fn tune(stream: &TcpStream) {
     drop(socket2::SockRef::from(stream).set_tcp_notsent_lowat(128 << 10));
 }
 
-/// The watchdog sits under TLS, so a handshake that stalls counts as headers that do.
+/// Serves a connection in a task of its own, so that what could end it is not looked at with every request.
 async fn watch(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
@@ -160,51 +165,55 @@ async fn watch(
     stay: Stay,
 ) {
     tune(&stream);
-    let (guest, Guest { watchdog, closing, .. }) = (&stay.0, &*stay.0);
-    let stream = watchdog.watch(stream);
-    let serving = async {
-        let Some(tls) = tls else { return converse(stream, service, guest, drain).await };
-        // Boxed, so that a plain connection does not carry the room for a TLS session.
-        Box::pin(async {
-            match closing.run_until_cancelled(tls.accept(stream)).await {
-                Some(Ok(stream)) => converse(stream, service, guest, drain).await,
+    let (guest, (close, closing)) = (Arc::clone(&stay.0), oneshot::channel());
+    // The watchdog sits under TLS, so a handshake that stalls counts as headers that do.
+    let stream = guest.watchdog.watch(Batched::from(stream));
+    let mut serving = AbortOnDropHandle::new(match tls {
+        None => tokio::spawn(converse(stream, service, guest, drain, closing)),
+        Some(tls) => tokio::spawn(async move {
+            match guest.closing.run_until_cancelled(tls.accept(stream)).await {
+                Some(Ok(stream)) => converse(stream, service, guest, drain, closing).await,
                 Some(Err(error)) => tracing::debug!("a TLS handshake failed: {error}"),
                 None => {}
             }
-        })
-        .await;
+        }),
+    });
+    let passing_on = async {
+        stay.0.closing.cancelled().await;
+        drop(close);
+        std::future::pending().await
     };
-    tokio::select! {
+    let reason = tokio::select! {
         biased;
-        () = serving => {}
-        stall = watchdog.stall() => tracing::debug!("closing a connection: {stall}"),
-        () = guest.dismissed() => tracing::debug!("closing a connection: too many have shown no caller"),
-    }
+        _ = &mut serving => return,
+        never = passing_on => never,
+        stall = stay.0.watchdog.stall() => stall,
+        () = stay.0.dismissed() => "too many have shown no caller",
+    };
+    tracing::debug!("closing a connection: {reason}");
+    // Its place is free only once its socket is closed.
+    serving.abort();
+    drop(serving.await);
 }
 
+/// Serves requests. Once `closing` resolves, it begins no more.
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     service: Swap<HttpService>,
-    guest: &Arc<Guest>,
+    guest: Arc<Guest>,
     drain: Drain,
+    closing: oneshot::Receiver<Infallible>,
 ) {
-    let Guest { watchdog, closing, .. } = &**guest;
     let service = service_fn(|mut request: Request<Incoming>| {
-        let (service, serving) = (service.clone(), watchdog.serving(request.version() == Version::HTTP_2));
+        let (service, serving) =
+            (service.clone(), guest.watchdog.serving(request.version() == Version::HTTP_2));
         // A balancer's pool empties as it is used, and none of its connections is closed under a request.
         let is_last = drain.is_leaving() && request.version() < Version::HTTP_2;
-        let (guest, has_company) = (Arc::clone(guest), drain.has_calls());
+        let guest = Arc::clone(&guest);
         async move {
             let visit = guest.visit(serving.is_beside);
             request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
             let mut response = service.oneshot(request.map(Body::new)).await?;
-            // Responses that are ready together leave together, so that one wake-up of a proxy does for all.
-            // A large one must not wait here, where it is charged to nobody.
-            let is_small =
-                response.body().size_hint().exact().is_some_and(|size| size <= Budget::SMALL as u64);
-            if is_small && has_company {
-                tokio::task::yield_now().await;
-            }
             if is_last {
                 response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
             }
@@ -224,7 +233,7 @@ async fn converse(
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
+        _ = closing => connection.as_mut().graceful_shutdown(),
     }
     drop(connection.await);
 }

@@ -1,6 +1,7 @@
 //! The innermost service of the call stack.
 
 use std::{
+    future::ready,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -15,6 +16,8 @@ use crate::{
 
 /// A subscription keeps its URI long after its call has ended.
 const MAX_SUBSCRIBED_URI: usize = 8192;
+
+type Routed = BoxFuture<'static, Result<Reply, CallError>>;
 
 /// Takes each call to the upstream that it resolved to, and speaks that upstream's era.
 #[derive(Clone)]
@@ -32,22 +35,25 @@ impl Router {
 impl Service<Call> for Router {
     type Response = Reply;
     type Error = CallError;
-    type Future = BoxFuture<'static, Result<Reply, CallError>>;
+    type Future = Routed;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), CallError>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, call: Call) -> Self::Future {
-        Box::pin(route(Arc::clone(&self.fleet), call))
+        route(Arc::clone(&self.fleet), call).unwrap_or_else(|error| Box::pin(ready(Err(error))))
     }
 }
 
-async fn route(fleet: Arc<Fleet>, call: Call) -> Result<Reply, CallError> {
+/// Not `async` itself, or every call's future would have room for the call twice more.
+fn route(fleet: Arc<Fleet>, call: Call) -> Result<Routed, CallError> {
     let target = call.target.clone()?;
     if let Some(tool) = MetaTool::behind(&target) {
         let viewer = Viewer { caller: call.caller, scope: None, era: call.client.revision.era() };
-        return Box::pin(tool.answer(&fleet, &viewer, &call.params)).await.map(Reply::Result);
+        return Ok(Box::pin(
+            async move { tool.answer(&fleet, &viewer, &call.params).await.map(Reply::Result) },
+        ));
     }
     let pool = fleet.pool(&target.upstream).ok_or_else(|| Failure {
         upstream: Arc::clone(&target.upstream),
@@ -57,15 +63,17 @@ async fn route(fleet: Arc<Fleet>, call: Call) -> Result<Reply, CallError> {
     })?;
     let instance = pool.lease(&fleet, &call.caller, &call.client)?;
     if call.method == Method::Subscribe {
-        return Box::pin(subscribe(&fleet, instance, &call, &target))
-            .await
-            .map(|()| Reply::Result(Object::new()));
+        return Ok(Box::pin(async move {
+            subscribe(&fleet, instance, &call, &target).await.map(|()| Reply::Result(Object::new()))
+        }));
     }
     let mut events = converse(fleet, instance, call, target).boxed();
-    match events.next().await {
-        Some(first) => Reply::starting_with(first, || events),
-        None => Ok(Reply::Stream(events)),
-    }
+    Ok(Box::pin(async move {
+        match events.next().await {
+            Some(first) => Reply::starting_with(first, || events),
+            None => Ok(Reply::Stream(events)),
+        }
+    }))
 }
 
 async fn subscribe(fleet: &Fleet, instance: Lease, call: &Call, target: &Target) -> Result<(), CallError> {

@@ -42,7 +42,7 @@ mod tests {
             let mut input = chunk.as_bytes();
             while let Some(frame) = decoder.next(&mut input) {
                 found.push(match frame {
-                    Frame::Whole(line) => String::from_utf8(line.into()).unwrap(),
+                    Frame::Whole(line) => String::from_utf8(line.to_vec()).unwrap(),
                     Frame::Oversized(outline) => {
                         format!("oversized {:?}", outline.answers().and_then(|id| id.number()))
                     }

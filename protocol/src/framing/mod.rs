@@ -9,13 +9,13 @@ pub use self::{
     lines::LineDecoder,
     sse::{SseDecoder, SseEvent},
 };
-use crate::{Message, Outline};
+use crate::{Gathering, Message, Outline, Unparsed};
 
 /// The bytes of one message, or the outline of one that was too large to keep.
 #[derive(Debug)]
 pub enum Frame {
     /// All of it.
-    Whole(Bytes),
+    Whole(Unparsed),
     /// It passed the limit, and the rest of it is being skipped.
     Oversized(Box<Outline>),
 }
@@ -66,21 +66,21 @@ struct Collector {
 
 #[derive(Debug)]
 enum Collected {
-    Keeping(Vec<u8>),
+    Keeping(Gathering),
     Skipping(Box<Outline>),
     Reported,
 }
 
 impl Collector {
     fn new(limit: usize) -> Self {
-        Self { limit, state: Collected::Keeping(Vec::new()) }
+        Self { limit, state: Collected::Keeping(Gathering::default()) }
     }
 
     /// Returns the frame early if it is oversized and known to answer a request: its end may never come.
     fn push(&mut self, bytes: &[u8]) -> Option<Frame> {
         if let Collected::Keeping(kept) = &mut self.state {
             if kept.len() + bytes.len() <= self.limit {
-                kept.extend_from_slice(bytes);
+                kept.push(bytes);
                 return None;
             }
             self.state = Collected::Skipping(Box::new(Outline::until_answer(kept)));
@@ -93,7 +93,7 @@ impl Collector {
 
     /// Ends the frame. A blank one is no frame.
     fn finish(&mut self) -> Option<Frame> {
-        self.replace(Collected::Keeping(Vec::new()))
+        self.replace(Collected::Keeping(Gathering::default()))
     }
 
     fn replace(&mut self, next: Collected) -> Option<Frame> {

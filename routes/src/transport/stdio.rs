@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt};
 use portico_protocol::{
-    Malformed, Packet, RpcError, Via,
+    Malformed, RpcError, Via,
     framing::{Frame, Framing, LineDecoder},
 };
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
@@ -36,7 +36,7 @@ async fn read(input: impl AsyncRead + Unpin, duplex: Duplex, limit: usize) -> io
         let length = chunk.len();
         while let Some(frame) = if length == 0 { decoder.finish() } else { decoder.next(&mut chunk) } {
             let packet = match frame {
-                Frame::Whole(line) => Packet::parse(line),
+                Frame::Whole(line) => line.parse(),
                 Frame::Oversized(outline) => Err(Malformed {
                     error: RpcError::invalid_request(format_args!(
                         "The message is larger than body_limit ({limit} bytes)"

@@ -73,8 +73,26 @@ async fn post(mut peer: Peer, map: &HeaderMap, body: Body) -> Served {
         ));
     }
     peer.takes_streams = accepts.events;
-    let replies = match Packet::parse(body) {
-        Ok(Packet::One(Message::Request(request))) => return answer(peer, map, request, accepts).await,
+    let (exchange, session_id) = match Packet::parse(body) {
+        Ok(Packet::One(Message::Request(request))) => answer(peer, map, request)?,
+        // Boxed, so that a call does not carry the room for it.
+        other => match Box::pin(accept(peer, map, other)).await? {
+            Some(exchange) => (exchange, None),
+            None => return Ok(StatusCode::ACCEPTED.into_response()),
+        },
+    };
+    let mut response = exchange.respond(accepts).await;
+    response.headers_mut().extend(session_id.map(|id| (headers::SESSION_ID, id)));
+    Ok(response)
+}
+
+/// Takes anything but a request by itself.
+async fn accept(
+    mut peer: Peer,
+    map: &HeaderMap,
+    packet: Result<Packet, Malformed>,
+) -> Result<Option<Exchange>, Rejection> {
+    let replies = match packet {
         Ok(Packet::One(message)) => {
             join(&mut peer, map)?;
             if is_for_here(&peer, &message).await? { peer.accept(message) } else { None }
@@ -100,15 +118,12 @@ async fn post(mut peer: Peer, map: &HeaderMap, body: Body) -> Served {
             return Err(Rejection::bad_request(peer.reject(malformed)));
         }
     };
-    Ok(match replies {
-        Some(replies) => Exchange::new(replies, Era::Legacy, peer.session).respond(accepts).await,
-        None => StatusCode::ACCEPTED.into_response(),
-    })
+    Ok(replies.map(|replies| Exchange::new(replies, Era::Legacy, peer.session)))
 }
 
 /// Passes a message on to any other replica that it may be for, and says whether this one should take it.
 async fn is_for_here(peer: &Peer, message: &Message) -> Result<bool, Rejection> {
-    Box::pin(peer.pass_on(message)).await.map_err(forward::unreachable)
+    peer.pass_on(message).await.map_err(forward::unreachable)
 }
 
 /// Input that was meant as an answer fails its question, at whichever replica that waits.
@@ -118,12 +133,12 @@ async fn fail_question(peer: &Peer, malformed: &Malformed) {
     }
 }
 
-async fn answer(
+/// Begins a request. If it opens a session, that session's id comes too.
+fn answer(
     mut peer: Peer,
     map: &HeaderMap,
     request: portico_protocol::Request,
-    accepts: Accepts,
-) -> Served {
+) -> Result<(Exchange, Option<HeaderValue>), Rejection> {
     let original = request.clone();
     let refuse = |error| Rejection::bad_request(Message::response(original.id.clone(), Err(error)));
     let joined = match request.method == "initialize" {
@@ -150,9 +165,7 @@ async fn answer(
     let (era, session) = (request.era(), peer.session.clone());
     let forwarded = if is_legacy { None } else { forward::retry(&peer, &original) };
     let replies = forwarded.unwrap_or_else(|| peer.answer(request));
-    let mut response = Exchange::new(replies, era, session).respond(accepts).await;
-    response.headers_mut().extend(id.map(|id| (headers::SESSION_ID, id)));
-    Ok(response)
+    Ok((Exchange::new(replies, era, session), id))
 }
 
 /// Gives the peer the revision and the session that its headers name.

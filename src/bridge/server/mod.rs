@@ -72,7 +72,7 @@ async fn read(session: &Arc<Session>, tasks: &mut JoinSet<()>) -> io::Result<()>
 
 fn parse(frame: Frame) -> Result<Packet, Malformed> {
     match frame {
-        Frame::Whole(line) => Packet::parse(line),
+        Frame::Whole(line) => line.parse(),
         Frame::Oversized(outline) => {
             let error =
                 RpcError::invalid_request(format_args!("The message is larger than {MAX_MESSAGE} bytes"));

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use futures_util::future::abortable;
 use portico_protocol::{
     Ask, Budget, CallError, Capabilities, Charge, Era, Event, Id, Incident, ListKind, Message, Object,
@@ -33,10 +34,12 @@ impl Link {
         let (mut source, mut charge) = (None, None);
         if let Frame::Whole(bytes) = &mut frame {
             if bytes.len() > Budget::SMALL {
-                let (charged, slot) = Charge::attach_later(std::mem::take(bytes));
-                (charge, *bytes) = (Some((slot, charged.len())), charged);
+                // It has to be read before it is known whose it is.
+                let slot = Arc::new(OnceLock::new());
+                *bytes = std::mem::take(bytes).holding(Arc::clone(&slot));
+                charge = Some((slot, bytes.len()));
             }
-            source = Some(bytes.clone());
+            source = Some(Bytes::clone(bytes));
         }
         for message in unpack(frame) {
             if let Ok(Message::Response { id: Some(id), .. }) = &message

@@ -5,7 +5,10 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
 use hyper::body::Body;
-use portico_protocol::framing::{Frame, SseDecoder, SseEvent};
+use portico_protocol::{
+    Gathering,
+    framing::{Frame, SseDecoder, SseEvent},
+};
 use tokio::time::timeout;
 
 use super::{
@@ -21,13 +24,13 @@ const TRUST: usize = 8;
 /// A response body that is one frame.
 pub struct Whole {
     body: Arriving,
-    gathered: Vec<u8>,
+    gathered: Gathering,
     limit: usize,
 }
 
 impl Whole {
     pub fn new(body: Arriving, limit: usize) -> Self {
-        Self { body, gathered: Vec::new(), limit }
+        Self { body, gathered: Gathering::default(), limit }
     }
 }
 
@@ -41,14 +44,14 @@ impl Source for Whole {
             return Err(Fault::too_large());
         }
         if is_last && self.gathered.is_empty() {
-            return Ok(Progress::Done(Some(Frame::Whole(chunk))));
+            return Ok(Progress::Done(Some(Frame::Whole(chunk.into()))));
         }
-        if arrived > self.gathered.capacity() {
+        if chunk.len() > self.gathered.room() {
             let announced = self.body.size_hint().lower().min((TRUST * arrived) as u64) as usize;
             self.gathered.reserve(chunk.len() + announced);
         }
         // Copied now, while it is in the processor's cache, and so that hyper can read into its buffer again.
-        self.gathered.extend_from_slice(&chunk);
+        self.gathered.push(&chunk);
         Ok(match is_last {
             true => Progress::Done(Some(Frame::Whole(std::mem::take(&mut self.gathered).into()))),
             false => Progress::More,
@@ -69,7 +72,8 @@ async fn next_chunk(body: &mut Arriving) -> Result<Option<Bytes>, Fault> {
 pub struct Events {
     body: Arriving,
     chunk: Bytes,
-    pub decoder: SseDecoder,
+    /// Boxed, since every future that passes these events on has room for them twice.
+    pub decoder: Box<SseDecoder>,
 }
 
 /// As the reply to one call.
@@ -94,7 +98,7 @@ impl Source for Events {
 
 impl Events {
     pub fn new(body: Arriving, limit: usize) -> Self {
-        Self { body, chunk: Bytes::new(), decoder: SseDecoder::new(limit) }
+        Self { body, chunk: Bytes::new(), decoder: Box::new(SseDecoder::new(limit)) }
     }
 
     /// The next event, or `None` at the end of the stream.

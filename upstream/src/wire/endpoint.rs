@@ -7,12 +7,13 @@ use std::sync::{
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use futures_util::{FutureExt, future::Either};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, header, response::Parts};
 use http_body_util::Full;
 use hyper::body::Body;
 use portico_config::Remote;
 use portico_oauth::Challenge;
-use portico_protocol::{Budget, Caller, Reason, framing::Frame};
+use portico_protocol::{Budget, Caller, Reason, Unparsed, framing::Frame};
 use url::Url;
 
 use super::{
@@ -108,45 +109,42 @@ impl Endpoint {
     }
 
     /// Sends a request to a URL on the upstream's origin, with the gateway's token if it signs in there.
-    pub async fn send_to(
-        &self,
-        uri: Uri,
-        method: Method,
-        headers: HeaderMap,
-        body: Bytes,
-    ) -> Result<Response<Arriving>, Fault> {
-        let Some(account) = &self.account else { return self.exchange(uri, method, headers, body).await };
-        let bearing = |token| {
-            let mut headers = headers.clone();
-            headers.insert(header::AUTHORIZATION, token);
-            self.exchange(uri.clone(), method.clone(), headers, body.clone())
-        };
-        // Boxed, so that a request to any other upstream does not carry the room for it.
-        Box::pin(account.authorize(bearing)).await
-    }
-
-    async fn exchange(
+    pub fn send_to(
         &self,
         uri: Uri,
         method: Method,
         mut headers: HeaderMap,
         body: Bytes,
-    ) -> Result<Response<Arriving>, Fault> {
+    ) -> impl Future<Output = Result<Response<Arriving>, Fault>> {
         for (name, value) in &self.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
+        let Some(account) = &self.account else { return Either::Left(self.exchange(request)) };
+        // Boxed, so that a request to any other upstream does not carry the room for it.
+        Either::Right(Box::pin(account.authorize(move |token| {
+            let mut request = request.clone();
+            request.headers_mut().insert(header::AUTHORIZATION, token);
+            self.exchange(request)
+        })))
+    }
+
+    fn exchange(
+        &self,
+        request: Request<Full<Bytes>>,
+    ) -> impl Future<Output = Result<Response<Arriving>, Fault>> {
         let response = match &self.pool {
-            Pool::Plain(pool) => pool.send(request).await,
-            Pool::Secure(client) => client
-                .request(request)
-                .await
-                .map(|response| response.map(Arriving::from))
-                .map_err(|error| Fault::of_request(&error)),
+            Pool::Plain(pool) => Either::Left(pool.send(request)),
+            Pool::Secure(client) => Either::Right(client.request(request).map(|response| {
+                response
+                    .map(|response| response.map(Arriving::from))
+                    .map_err(|error| Fault::of_request(&error))
+            })),
         };
-        self.reachable.store(!response.as_ref().is_err_and(|fault| !fault.sent), Relaxed);
-        response
+        response.inspect(|response| {
+            self.reachable.store(!response.as_ref().is_err_and(|fault| !fault.sent), Relaxed);
+        })
     }
 
     /// What a response with an error status means for the message that got it.
@@ -170,7 +168,7 @@ impl Endpoint {
     }
 
     /// Reads a whole body, up to `message_limit`. A large one is charged to the caller, if it is for one.
-    pub async fn read(&self, body: Arriving, caller: Option<&Caller>) -> Result<Bytes, Fault> {
+    pub async fn read(&self, body: Arriving, caller: Option<&Caller>) -> Result<Unparsed, Fault> {
         if body.size_hint().lower() > self.limit as u64 {
             return Err(Fault::too_large());
         }

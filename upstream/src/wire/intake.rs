@@ -51,10 +51,11 @@ impl Intake {
             }
         }
         let (intake, caller) = (Arc::clone(self), caller.cloned());
-        in_own_task(async move {
+        // Boxed, so that the call of a small reply does not carry the room for it.
+        Box::pin(in_own_task(async move {
             let taken = intake.in_turn(&mut source, caller.as_ref()).await;
             (source, taken)
-        })
+        }))
         .await
     }
 
@@ -81,7 +82,7 @@ impl Intake {
         match (frame, caller) {
             (Some(Frame::Whole(bytes)), Some(caller)) if bytes.len() > Budget::SMALL => {
                 let charge = Box::pin(self.replies.wait_for(caller, bytes.len())).await;
-                Ok(Some(Frame::Whole(charge.map_err(|_| Fault::no_room())?.attach(bytes))))
+                Ok(Some(Frame::Whole(bytes.holding(charge.map_err(|_| Fault::no_room())?))))
             }
             (frame, _) => Ok(frame),
         }

@@ -1,5 +1,6 @@
 //! The three transports. A wire moves messages and knows nothing of what they mean.
 
+mod batched;
 mod body;
 mod child;
 mod client;
@@ -22,6 +23,7 @@ use http::HeaderMap;
 use portico_protocol::{Caller, Message, Outline, Packet, Reason, framing::Frame, printable};
 
 pub use self::{
+    batched::Batched,
     body::Events,
     child::Child,
     client::{Client, client},
@@ -78,7 +80,7 @@ pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>>
         Frame::Oversized(outline) => {
             (Some(Err(Unreadable { outline, fault: Fault::too_large() })), Vec::new())
         }
-        Frame::Whole(bytes) => match Packet::parse(bytes) {
+        Frame::Whole(bytes) => match bytes.parse() {
             Ok(Packet::One(message)) => (Some(Ok(message)), Vec::new()),
             Ok(Packet::Batch(messages)) => (None, messages),
             Err(malformed) => (None, vec![Err(malformed)]),

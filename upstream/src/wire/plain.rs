@@ -24,11 +24,11 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::{net::TcpStream, time::Instant};
+use tokio::time::Instant;
 use tower::ServiceExt;
 
 use super::{
-    Fault,
+    Batched, Fault,
     client::{Dialer, POOL_IDLE, dialer},
 };
 
@@ -65,8 +65,6 @@ impl Plain {
         if let Some(host) = &self.host {
             request.headers_mut().entry(header::HOST).or_insert_with(|| host.clone());
         }
-        // Requests that are ready together leave together, so that one wake-up of the server does for all.
-        tokio::task::yield_now().await;
         loop {
             let (mut connection, is_new) = match self.take_idle() {
                 Some(connection) => (connection, false),
@@ -97,7 +95,9 @@ impl Plain {
             .oneshot(self.origin.clone())
             .await
             .map_err(|error| Fault::unreachable(&*error))?;
-        let (sender, driver) = http1::handshake(socket).await.map_err(|error| Fault::unreachable(&error))?;
+        let (sender, driver) = http1::handshake(TokioIo::new(socket.into_inner().into()))
+            .await
+            .map_err(|error| Fault::unreachable(&error))?;
         let signal = Arc::new(Signal { is_raised: true.into(), task: AtomicWaker::new() });
         let mut connection =
             Box::new(Connection { sender, driver: Some(driver), waker: Arc::clone(&signal).into(), signal });
@@ -165,7 +165,7 @@ type Sender = http1::SendRequest<Full<Bytes>>;
 struct Connection {
     sender: Sender,
     /// `None` once it has ended, which its request and its response hear of from hyper.
-    driver: Option<http1::Connection<TokioIo<TcpStream>, Full<Bytes>>>,
+    driver: Option<http1::Connection<TokioIo<Batched>, Full<Bytes>>>,
     signal: Arc<Signal>,
     waker: Waker,
 }
@@ -253,7 +253,7 @@ mod tests {
     use http_body_util::BodyExt;
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
-        net::TcpListener,
+        net::{TcpListener, TcpStream},
     };
 
     use super::*;

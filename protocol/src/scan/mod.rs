@@ -1,16 +1,32 @@
 //! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
 
+mod strings;
+
 use std::borrow::Cow;
 
-use bytes::Bytes;
 use bytestring::ByteString;
 use serde::de::IgnoredAny;
+
+pub use self::strings::Survey;
+use crate::meta;
 
 /// The deepest nesting passed on. Parsers on the far side recurse, and one crash hurts every caller.
 pub const MAX_DEPTH: usize = 200;
 
-/// The bytes of a string that are judged at once.
-const BLOCK: usize = 32;
+/// What most calls and results have. As slices of their message, each copy would count a reference.
+const COMMON_NAMES: [&str; 11] = [
+    "tools/call",
+    "name",
+    "arguments",
+    "_meta",
+    "version",
+    "content",
+    "structuredContent",
+    "isError",
+    meta::REVISION,
+    meta::CLIENT_CAPABILITIES,
+    meta::CLIENT_INFO,
+];
 
 /// Why some text is not what was expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,27 +52,32 @@ impl Flaw {
     }
 }
 
-/// The bytes as text, if they are UTF-8.
-#[expect(unsafe_code, reason = "the safe conversion would check again, and several times more slowly")]
-pub fn text(bytes: &Bytes) -> Result<ByteString, simdutf8::compat::Utf8Error> {
-    simdutf8::compat::from_utf8(bytes)?;
-    // SAFETY: they have just been checked, and a `Bytes` does not change.
-    Ok(unsafe { ByteString::from_bytes_unchecked(bytes.clone()) })
-}
-
 /// A position in JSON text, which moves past only what is valid.
 pub struct Scanner<'a> {
     source: &'a ByteString,
     bytes: &'a [u8],
     at: usize,
     levels_left: usize,
+    survey: &'a Survey,
     /// Whether there has been a line break between tokens.
     pub has_line_break: bool,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(source: &'a ByteString, max_depth: usize) -> Self {
-        Self { source, bytes: source.as_bytes(), at: 0, levels_left: max_depth, has_line_break: false }
+        Self {
+            source,
+            bytes: source.as_bytes(),
+            at: 0,
+            levels_left: max_depth,
+            survey: Survey::NONE,
+            has_line_break: false,
+        }
+    }
+
+    /// The same, sparing itself what a survey of the very same bytes has done.
+    pub fn after(self, survey: &'a Survey) -> Self {
+        Self { survey, ..self }
     }
 
     /// The first byte of the next token.
@@ -88,7 +109,7 @@ impl<'a> Scanner<'a> {
     pub fn string(&mut self) -> Result<Cow<'a, str>, Flaw> {
         require(self.peek() == Some(b'"'))?;
         let (source, start): (&'a str, _) = (self.source, self.at + 1);
-        let end = start + plain_prefix(&self.bytes[start..]);
+        let end = start + strings::plain_prefix(&self.bytes[start..]);
         if self.bytes.get(end) == Some(&b'"') {
             self.at = end + 1;
             return Ok(Cow::Borrowed(&source[start..end]));
@@ -100,9 +121,10 @@ impl<'a> Scanner<'a> {
 
     /// One of its strings, in a form that outlives it.
     pub fn keep(&self, string: Cow<'_, str>) -> ByteString {
-        match string {
-            Cow::Borrowed(part) => self.source.slice_ref(part),
-            Cow::Owned(decoded) => decoded.into(),
+        match (COMMON_NAMES.into_iter().find(|name| *name == string), string) {
+            (Some(name), _) => ByteString::from_static(name),
+            (None, Cow::Borrowed(part)) => self.source.slice_ref(part),
+            (None, Cow::Owned(decoded)) => decoded.into(),
         }
     }
 
@@ -197,57 +219,10 @@ impl<'a> Scanner<'a> {
         require(count > 0)
     }
 
-    /// Most of a large message is strings, so they are taken a block at a time, and a word at a time only where
-    /// a block has something unusual in it.
     fn skip_string(&mut self) -> Result<(), Flaw> {
-        let (bytes, mut at) = (self.bytes, self.at + 1);
-        let mut unusual_until = at + BLOCK / 2;
-        loop {
-            // A block must not begin after an escaped backslash, which it would take for an open escape.
-            while at < unusual_until || bytes[at - 1] == b'\\' {
-                at += match bytes[at..] {
-                    [b'"', ..] => {
-                        self.at = at + 1;
-                        return Ok(());
-                    }
-                    [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                    [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
-                    [] | [..b' ' | b'\\', ..] => return Err(Flaw::Syntax),
-                    _ => bytes[at..].first_chunk().map_or(1, plain_prefix_of_word),
-                };
-            }
-            while bytes[at - 1..].first_chunk().is_some_and(is_usual) {
-                at += BLOCK;
-            }
-            unusual_until = at + BLOCK;
-            at -= usize::from(bytes[at - 1] == b'\\');
-        }
+        self.at = strings::end(self.bytes, self.at, self.survey).ok_or(Flaw::Syntax)?;
+        Ok(())
     }
-}
-
-/// How many bytes come before the first quote, backslash or control character.
-fn plain_prefix(bytes: &[u8]) -> usize {
-    bytes.iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
-}
-
-/// The same for eight bytes at once. A subtraction borrows only from the bytes after the first such one.
-fn plain_prefix_of_word(bytes: &[u8; 8]) -> usize {
-    let (word, all) = (u64::from_le_bytes(*bytes), |byte| u64::from_le_bytes([byte; 8]));
-    let below = |word: u64, limit| word.wrapping_sub(all(limit)) & !word & all(0x80);
-    let special = below(word, b' ') | below(word ^ all(b'"'), 1) | below(word ^ all(b'\\'), 1);
-    special.trailing_zeros() as usize / 8
-}
-
-/// Whether all but the first of these bytes are ordinary text or the commonest escapes. It has no branches,
-/// so that the compiler can use vector instructions.
-fn is_usual(bytes: &[u8; BLOCK + 1]) -> bool {
-    let unusual = (0..BLOCK).fold(0, |unusual, index| {
-        let (is_escaped, byte) = (bytes[index] == b'\\', bytes[index + 1]);
-        let is_escape = (byte == b'"') | (byte == b'n') | (byte == b'r') | (byte == b't');
-        let is_text = (byte >= b' ') & (byte != b'"');
-        unusual | u8::from(is_escaped & !is_escape | !is_escaped & !is_text)
-    });
-    unusual == 0
 }
 
 fn require(condition: bool) -> Result<(), Flaw> {
@@ -259,7 +234,7 @@ mod tests {
     use proptest::prelude::*;
     use serde_json::value::RawValue;
 
-    use super::*;
+    use super::{strings::BLOCK, *};
 
     /// The first value of some text, as the scanner and `serde_json` find it.
     fn first_values(text: &str) -> [Option<String>; 2] {
