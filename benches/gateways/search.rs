@@ -36,8 +36,8 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
             time.add(millis(latency));
         }
         println!("| {query} | {time:.2} |");
-        slowest = time.median().max(slowest);
+        slowest = time.range().1.max(slowest);
     }
-    bench.targets.at_most("The median of the slowest query, ms", slowest, 5.0);
+    bench.targets.at_most("The slowest search, ms", slowest, 5.0);
     Ok(())
 }

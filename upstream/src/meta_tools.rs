@@ -200,7 +200,7 @@ async fn search(fleet: &Fleet, viewer: &Viewer, query: &str) -> Json {
             &json!({"tools": catalog.tools_for_models().map(|(name, _)| name).collect::<Vec<_>>()}),
         );
     }
-    let matches = catalog.search(query).await;
+    let matches = catalog.search(query);
     let best = matches.iter().take(SEARCH_RESULTS).map(|(name, tool)| {
         json!({"name": name, "description": crate::catalog::shorten(&tool.description(), SUMMARY_LENGTH)})
     });

@@ -3,17 +3,18 @@
 use std::{
     borrow::Cow,
     collections::{HashMap, HashSet},
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
 use portico_config::Rules;
 use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta, redact::Redactor, translate};
 
-use super::{names, template::Template, tool};
+use super::{names, search::Index, template::Template, tool};
 use crate::{
     instance::{ByEra, Settings},
     link::Server,
+    meta_tools::MetaTool,
 };
 
 /// All that an upstream shows in one era.
@@ -46,8 +47,7 @@ impl Listing {
             let mut first = None;
             for listing in &mut *listings {
                 let Some(listed) = listing.list(kind).outdated(source) else { continue };
-                let list =
-                    first.take().unwrap_or_else(|| List::new(listed.clone(), listing.list(kind).ttl, source));
+                let list = first.take().unwrap_or_else(|| listing.list(kind).remade(listed, source));
                 first = is_shared.then(|| list.clone());
                 let listing = Arc::make_mut(listing);
                 listing.set(kind, list);
@@ -61,7 +61,7 @@ impl Listing {
     }
 
     pub fn entries(&self, kind: ListKind) -> &[Arc<Entry>] {
-        &self.list(kind).entries
+        self.list(kind).entries()
     }
 
     pub fn set(&mut self, kind: ListKind, list: List) {
@@ -78,6 +78,7 @@ fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Option<String> {
 #[derive(Clone, Default)]
 pub struct List {
     entries: Arc<[Arc<Entry>]>,
+    index: Arc<OnceLock<Index>>,
     /// How long it may be kept. `None` if the upstream has no such list.
     pub ttl: Option<Duration>,
     /// What the entries were made from, and under which settings.
@@ -109,7 +110,35 @@ impl List {
         let entries = listed.entries.iter().filter_map(|entry| Entry::new(&listed, entry, source));
         // A server that repeats its cursor repeats a page.
         let entries = entries.filter(|entry| seen.insert(entry.target.name.clone())).map(Arc::new).collect();
-        Self { entries, ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
+        Self { entries, index: Arc::default(), ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
+    }
+
+    /// The same, with its index built if it can be searched, so that no search waits for that.
+    pub fn indexed(self, source: &Source<'_>) -> Self {
+        let has_search = MetaTool::of(source.settings.gateway.catalog_mode).contains(&MetaTool::Search);
+        if has_search && self.entries.first().is_some_and(|entry| entry.kind == ListKind::Tools) {
+            self.index();
+        }
+        self
+    }
+
+    /// Made anew from what was listed. Most changes of settings leave the entries as they were, and so the index.
+    fn remade(&self, listed: &Listed, source: &Source<'_>) -> Self {
+        let mut list = Self::new(listed.clone(), self.ttl, source);
+        if list.entries == self.entries {
+            list.index = Arc::clone(&self.index);
+        }
+        list.indexed(source)
+    }
+
+    pub fn entries(&self) -> &[Arc<Entry>] {
+        &self.entries
+    }
+
+    pub(super) fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            Index::new(self.entries.iter().map(|tool| (&*tool.merged_name, tool.searchable_text())))
+        })
     }
 
     /// Every name that the upstream listed, hidden or not.
@@ -238,7 +267,7 @@ impl Entry {
     }
 
     /// What a search looks through besides the name.
-    pub fn searchable_text(&self) -> String {
+    fn searchable_text(&self) -> String {
         let properties = self
             .definition
             .object("inputSchema")

@@ -22,10 +22,10 @@ pub use self::{
     snapshot::Snapshot,
     tool::shorten,
 };
-use self::{page::Rendered, search::Index};
+use self::{page::Rendered, search::Field};
 use crate::{instance::Published, meta_tools::MetaTool};
 
-/// To index or serialise more entries than this takes milliseconds.
+/// To serialise more entries than this takes milliseconds.
 const LONG_LIST: usize = 500;
 
 /// The lists that one endpoint shows to clients of one era, at one moment. It never changes, so whatever
@@ -41,7 +41,6 @@ pub struct Catalog {
     sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
     /// Indexed by `kind as usize`.
     shelves: [Shelf; 4],
-    index: OnceLock<Index>,
 }
 
 #[derive(Default)]
@@ -76,7 +75,6 @@ impl Catalog {
                 })
                 .collect(),
             shelves: Default::default(),
-            index: OnceLock::new(),
         };
         let is_limited = upstreams.clone().any(|(upstream, _)| upstream.max_result_bytes.is_some());
         let own = MetaTool::of(catalog.mode).iter().chain(is_limited.then_some(&MetaTool::ReadResult));
@@ -168,18 +166,15 @@ impl Catalog {
         self.tools().filter(|(_, tool)| !tool.is_app_only && !tool.target.is_gateways())
     }
 
-    /// The tools that match a query, best first.
-    pub(crate) async fn search(self: &Arc<Self>, query: &str) -> Vec<(&str, &Entry)> {
-        if self.index.get().is_none() {
-            self.prepare(ListKind::Tools, |catalog| _ = catalog.index()).await;
+    /// The tools that match a query by their merged names, best first.
+    pub(crate) fn search(&self, query: &str) -> Vec<(&str, &Entry)> {
+        let (mut field, mut shown) = (Field::new(), self.tools_for_models().peekable());
+        for list in self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools)) {
+            // Both are in the same order.
+            let find = |entry: &Arc<Entry>| shown.next_if(|(_, tool)| std::ptr::eq(*tool, &**entry));
+            field.add(list.index(), list.entries().iter().map(find));
         }
-        let tools: Vec<_> = self.tools_for_models().collect();
-        self.index().search(query).into_iter().map(|position| tools[position]).collect()
-    }
-
-    fn index(&self) -> &Index {
-        let texts = self.tools_for_models().map(|(name, tool)| (name, tool.searchable_text()));
-        self.index.get_or_init(|| Index::new(texts))
+        field.search(query)
     }
 
     /// Derives something from a long list off the runtime. From a short one it is derived where it is needed.

@@ -1,6 +1,9 @@
 //! Ranked search over tools: BM25, with a name counting for more than a description.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
+};
 
 /// A word in a name counts as this many in a description.
 const NAME_WEIGHT: f32 = 4.0;
@@ -13,70 +16,101 @@ const MAX_QUERY_LENGTH: usize = 1024;
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
 
+/// The words of one upstream's tools. It has no scores, which depend on all the tools that a caller sees.
 pub struct Index {
-    /// For each word, the tools that have it and the score that it earns them.
+    /// For each word, the tools that have it and how often.
     postings: BTreeMap<String, Vec<(usize, f32)>>,
-    /// Each tool's name as a run of words, to put an exact match first.
-    names: Vec<String>,
+    tools: Vec<Indexed>,
+}
+
+struct Indexed {
+    /// As a run of words, to put an exact match first.
+    name: String,
+    length: f32,
 }
 
 impl Index {
-    pub fn new<'a>(tools: impl Iterator<Item = (&'a str, String)>) -> Self {
-        let (mut postings, mut names, mut lengths) =
-            (BTreeMap::<String, Vec<(usize, f32)>>::new(), Vec::new(), Vec::new());
-        for (position, (name, text)) in tools.enumerate() {
+    pub fn new<'a>(texts: impl Iterator<Item = (&'a str, String)>) -> Self {
+        let (mut postings, mut tools) = (BTreeMap::<String, Vec<(usize, f32)>>::new(), Vec::new());
+        for (position, (name, text)) in texts.enumerate() {
             let mut counts = HashMap::<String, f32>::new();
             for (word, weight) in
                 words(name).map(|word| (word, NAME_WEIGHT)).chain(words(&text).map(|word| (word, 1.0)))
             {
                 *counts.entry(word).or_default() += weight;
             }
-            names.push(phrase(name));
-            lengths.push(counts.values().sum::<f32>());
+            tools.push(Indexed { name: phrase(name), length: counts.values().sum() });
             counts
                 .into_iter()
                 .for_each(|(word, count)| postings.entry(word).or_default().push((position, count)));
         }
-        let total = lengths.len() as f32;
-        let average = lengths.iter().sum::<f32>() / total;
-        for holders in postings.values_mut() {
-            let rarity = (1.0 + (total - holders.len() as f32 + 0.5) / (holders.len() as f32 + 0.5)).ln();
-            for (position, count) in holders {
-                *count = rarity * *count * (K1 + 1.0)
-                    / (*count + K1 * (1.0 - B + B * lengths[*position] / average));
-            }
-        }
-        Self { postings, names }
+        Self { postings, tools }
+    }
+}
+
+/// The tools that one search looks through. Those that are left out have no effect on its results.
+pub struct Field<'a, T> {
+    /// Each index, with the place in `tools` of each of its own.
+    indexes: Vec<(&'a Index, Vec<Option<usize>>)>,
+    tools: Vec<(&'a Indexed, T)>,
+}
+
+impl<'a, T: Copy> Field<'a, T> {
+    pub fn new() -> Self {
+        Self { indexes: Vec::new(), tools: Vec::new() }
     }
 
-    /// The positions of the tools that match any word of the query, best first.
-    pub fn search(&self, query: &str) -> Vec<usize> {
-        let query = &query[..query.floor_char_boundary(MAX_QUERY_LENGTH)];
-        let mut scores = vec![0.0_f32; self.names.len()];
+    /// Adds an index. `shown` has, for each of its tools that is not left out, what a search returns for it.
+    pub fn add(&mut self, index: &'a Index, shown: impl Iterator<Item = Option<T>>) {
+        let places = index.tools.iter().zip(shown).map(|(indexed, tool)| {
+            self.tools.push((indexed, tool?));
+            Some(self.tools.len() - 1)
+        });
+        self.indexes.push((index, places.collect()));
+    }
+
+    /// Each word that answers to this one, with the places of the tools that have it and how often.
+    fn holders(&self, wanted: &str) -> BTreeMap<&'a str, Vec<(usize, f32)>> {
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for (index, places) in &self.indexes {
+            let candidates = index.postings.range::<str, _>((Bound::Included(wanted), Bound::Unbounded));
+            for (word, holders) in candidates.take_while(|(word, _)| {
+                *word == wanted || wanted.len() >= MIN_PREFIX && word.starts_with(wanted)
+            }) {
+                let shown = holders.iter().filter_map(|&(position, count)| Some((places[position]?, count)));
+                found.entry(word.as_str()).or_default().extend(shown);
+            }
+        }
+        found
+    }
+
+    /// The tools that match any word of the query, best first.
+    pub fn search(&self, query: &str) -> Vec<T> {
+        let (query, total) = (&query[..query.floor_char_boundary(MAX_QUERY_LENGTH)], self.tools.len() as f32);
+        let average = self.tools.iter().map(|(tool, _)| tool.length).sum::<f32>() / total;
+        let mut scores = vec![0.0_f32; self.tools.len()];
         for wanted in words(query).take(MAX_QUERY_WORDS) {
             let mut best = vec![0.0_f32; scores.len()];
-            let candidates = self.postings.range(wanted.clone()..);
-            for (word, holders) in candidates.take_while(|(word, _)| {
-                **word == wanted || wanted.len() >= MIN_PREFIX && word.starts_with(&wanted)
-            }) {
-                let weight = if *word == wanted { 1.0 } else { PREFIX_WEIGHT };
-                holders
-                    .iter()
-                    .for_each(|&(position, score)| best[position] = best[position].max(score * weight));
+            for (word, holders) in self.holders(&wanted) {
+                let rarity = (1.0 + (total - holders.len() as f32 + 0.5) / (holders.len() as f32 + 0.5)).ln();
+                let weight = if word == wanted { rarity } else { rarity * PREFIX_WEIGHT };
+                for (place, count) in holders {
+                    let damping = K1 * (1.0 - B + B * self.tools[place].0.length / average);
+                    best[place] = best[place].max(weight * count * (K1 + 1.0) / (count + damping));
+                }
             }
             scores.iter_mut().zip(best).for_each(|(score, gain)| *score += gain);
         }
-        let asked = phrase(query);
-        let mut ranked: Vec<_> = (0..scores.len())
-            .filter(|&position| scores[position] > 0.0)
-            .map(|position| (self.names[position].ends_with(&asked), position))
-            .collect();
         // A single word at the end of a name is no more than a word.
-        let is_name = asked.matches(' ').count() > 1;
-        ranked.sort_by(|a, b| {
-            (is_name && b.0).cmp(&(is_name && a.0)).then(scores[b.1].total_cmp(&scores[a.1]))
-        });
-        ranked.into_iter().map(|(_, position)| position).collect()
+        let name = Some(phrase(query)).filter(|asked| asked.matches(' ').count() > 1);
+        let matches = self.tools.iter().zip(scores).filter(|(_, score)| *score > 0.0);
+        let mut ranked: Vec<_> = matches
+            .map(|((indexed, tool), score)| {
+                (name.as_ref().is_some_and(|name| indexed.name.ends_with(name)), score, tool)
+            })
+            .collect();
+        ranked.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+        ranked.into_iter().map(|(.., tool)| *tool).collect()
     }
 }
 
@@ -135,9 +169,32 @@ mod tests {
         ("web__fetchHTTPHeaders", "Show response headers"),
     ];
 
+    /// Searches those that are shown of some upstreams' tools.
+    fn search_in(
+        upstreams: &[&[(&'static str, &str)]],
+        is_shown: fn(&str) -> bool,
+        query: &str,
+    ) -> Vec<&'static str> {
+        let indexes: Vec<_> = upstreams
+            .iter()
+            .map(|tools| Index::new(tools.iter().map(|(name, text)| (*name, text.to_string()))))
+            .collect();
+        let mut field = Field::new();
+        for (index, tools) in indexes.iter().zip(upstreams) {
+            field.add(index, tools.iter().map(|(name, _)| is_shown(name).then_some(*name)));
+        }
+        field.search(query)
+    }
+
     fn search(query: &str) -> Vec<&'static str> {
-        let index = Index::new(TOOLS.iter().map(|(name, text)| (*name, text.to_string())));
-        index.search(query).into_iter().map(|position| TOOLS[position].0).collect()
+        search_in(&[&TOOLS[..1], &TOOLS[1..3], &TOOLS[3..]], |_| true, query)
+    }
+
+    #[test]
+    fn a_word_counts_for_less_the_more_tools_of_any_upstream_have_it_unless_they_are_hidden() {
+        let upstreams: [&[_]; 2] = [&[("a", "red"), ("b", "blue")], &[("c", "red"), ("d", "red")]];
+        assert_eq!(search_in(&upstreams, |_| true, "red blue"), ["b", "a", "c", "d"]);
+        assert_eq!(search_in(&upstreams, |name| name < "c", "red blue"), ["a", "b"]);
     }
 
     #[test]

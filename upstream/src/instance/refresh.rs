@@ -216,7 +216,8 @@ impl Instance {
         let listed = Listed { kind, entries: entries.into(), needs_headers: link.mirrors_headers() };
         let (name, redactor) = (Arc::clone(&self.name), Arc::clone(&self.redactor));
         let shape = move || {
-            List::new(listed, ttl, &Source { upstream: &name, settings: &settings, redactor: &redactor })
+            let source = Source { upstream: &name, settings: &settings, redactor: &redactor };
+            List::new(listed, ttl, &source).indexed(&source)
         };
         Ok(if bytes > LARGE_LIST { offload(shape).await } else { shape() })
     }
