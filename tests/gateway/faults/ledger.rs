@@ -29,6 +29,8 @@ struct Entry {
     is_retryable: bool,
     runs: u32,
     lines: u32,
+    /// Whether the line of its last request says that it went well.
+    is_journaled_ok: Option<bool>,
 }
 
 #[derive(Default)]
@@ -89,11 +91,13 @@ impl Ledger {
         for line in journal {
             let id = line["request_id"].as_str().unwrap();
             // A modern upstream takes the answer to its question as a call of its own.
-            if id.ends_with(".again") {
+            if let Some(mark) = id.strip_suffix(".again") {
+                entries.entry(mark.to_owned()).or_default().is_journaled_ok = line["ok"].as_bool();
                 continue;
             }
             let entry = entries.entry(id.to_owned()).or_default();
             entry.lines += 1;
+            entry.is_journaled_ok = entry.is_journaled_ok.or(line["ok"].as_bool());
             if line["caller"] != entry.caller {
                 breaches.push(format!("a journal line is of no call of its caller: {line}"));
             }
@@ -121,6 +125,8 @@ impl Entry {
         };
         if !lines.contains(&self.lines) {
             Some("has the wrong number of journal lines")
+        } else if self.outcome.as_ref().is_some_and(|outcome| Some(outcome == "ok") != self.is_journaled_ok) {
+            Some("ended one way for its client and another in the journal")
         } else if self.runs > 1 && !self.may_repeat {
             Some("ran more than once")
         } else if self.runs > 0 && (self.is_retryable && !self.may_repeat || self.fate == Some(Fate::Unsent))
