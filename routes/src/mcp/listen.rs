@@ -12,6 +12,9 @@ const PARALLEL_SUBSCRIPTIONS: usize = 16;
 
 pub fn listen(peer: Peer, request: Inbound) -> impl Stream<Item = Outbound> {
     stream! {
+        if let Err(why) = peer.admit_stream() {
+            return yield Outbound::One(request.response(Err(RpcError::new(code::INTERNAL_ERROR, why))));
+        }
         let listener = peer.gateway.fleet.listen(peer.viewer(Era::Modern), request.client.clone());
         let honoured = match honour(&peer, &request, &listener).await {
             Ok(honoured) => honoured,
@@ -43,7 +46,6 @@ async fn honour(peer: &Peer, request: &Inbound, listener: &Listener) -> Result<O
             "subscriptions/listen needs a client that accepts text/event-stream",
         ));
     }
-    peer.admit_stream().map_err(|why| RpcError::new(code::INTERNAL_ERROR, why))?;
     let filter = request
         .params
         .object("notifications")
