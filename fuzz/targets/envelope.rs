@@ -1,7 +1,8 @@
 //! The envelope agrees with `serde_json` on what is JSON and on what a message says, and writing a message
-//! out changes none of it. The outline agrees with the envelope, however its input is cut.
+//! out changes none of it. The outline agrees with the envelope, however its input is cut, and the
+//! envelope with itself.
 
-use portico_protocol::{Json, Message, Object, Outline, Packet, code};
+use portico_protocol::{Gathering, Json, Message, Object, Outline, Packet, Unparsed, code};
 use serde_json::{Value, json, value::RawValue};
 
 pub fn check(input: &[u8]) {
@@ -9,6 +10,7 @@ pub fn check(input: &[u8]) {
     input.chunks(3).for_each(|piece| in_pieces.feed(piece));
     let outline = Outline::of(input);
     assert_eq!((outline.asks(), outline.answers()), (in_pieces.asks(), in_pieces.answers()));
+    check_in_pieces(input);
 
     let text = str::from_utf8(input).ok().map(|text| text.trim_start_matches('\u{feff}').trim_ascii());
     let is_json = text.is_some_and(|text| serde_json::from_str::<&RawValue>(text).is_ok());
@@ -35,6 +37,15 @@ pub fn check(input: &[u8]) {
             serde_json::from_slice::<&RawValue>(&malformed.into_response().encode()).unwrap();
         }
     }
+}
+
+/// Only long input is checked as it arrives, so the first few `~` stand for long runs of blanks.
+fn check_in_pieces(input: &[u8]) {
+    let parts: Vec<_> = input.splitn(5, |byte| *byte == b'~').collect();
+    let (whole, mut gathering) = (parts.join(&[b' '; 2040][..]), Gathering::default());
+    whole.chunks(1 + 7 * input.len()).for_each(|piece| gathering.push(piece));
+    let [gathered, at_once] = [Unparsed::from(gathering).parse(), Packet::parse(whole.into())];
+    assert_eq!(format!("{gathered:?}"), format!("{at_once:?}"));
 }
 
 fn is_request(value: &Value) -> bool {

@@ -159,6 +159,16 @@ mod tests {
     }
 
     #[test]
+    fn a_message_that_ends_inside_a_string_is_refused_however_many_blanks_follow() {
+        for blanks in [0, 1, 100, 5000] {
+            let mut gathering = Gathering::default();
+            gathering
+                .push(format!("{:<8192}", format!(r#"{{"a":"{}"#, "n".repeat(8186 - blanks))).as_bytes());
+            assert_eq!(Unparsed::from(gathering).parse().unwrap_err().error.code(), crate::code::PARSE_ERROR);
+        }
+    }
+
+    #[test]
     fn nearly_all_of_a_long_string_is_checked_before_its_end_has_come() {
         let mut gathering = Gathering::default();
         format!("\"{}", r#"a \"€\"\n"#.repeat(10_000))

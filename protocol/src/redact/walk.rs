@@ -5,7 +5,10 @@ use std::{borrow::Cow, fmt, ops::Range};
 use serde::{Deserializer, de::Visitor};
 
 use super::{MIN_IN_RESULTS, Matcher};
-use crate::{Json, Object};
+use crate::{
+    Json, Object,
+    scan::{Survey, strings},
+};
 
 /// Members whose values are the protocol's own words.
 const PROTOCOL_KEYS: &[&str] =
@@ -57,7 +60,7 @@ pub fn redact(value: &Json, matcher: &Matcher, patterns: Patterns) -> Option<Jso
                 texts.for_each(|range| check(range, patterns != Patterns::Nowhere));
             }
             _ => {
-                at = end_of_string(source, start);
+                at = strings::end(source.as_bytes(), start, Survey::NONE).unwrap_or(source.len());
                 let string = start..at;
                 if source[at..].trim_ascii_start().starts_with(':') {
                     key = decode(&source[string.clone()]);
@@ -99,18 +102,6 @@ pub fn redact_names(object: &mut Object, matcher: &Matcher) -> bool {
         }
     }
     found
-}
-
-/// The position just past the string that opens at `start`.
-fn end_of_string(source: &str, start: usize) -> usize {
-    let mut at = start + 1;
-    while let Some(found) = source.as_bytes().get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if source.as_bytes()[at + found] == b'"' {
-            return at + found + 1;
-        }
-        at += found + 2;
-    }
-    source.len()
 }
 
 /// The text of a JSON string. Read as bytes, so that a lone surrogate cannot shield a secret beside it.

@@ -1,6 +1,6 @@
 //! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
 
-mod strings;
+pub mod strings;
 
 use std::borrow::Cow;
 

@@ -48,7 +48,8 @@ pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<usize> {
             };
         }
         while bytes[at - 1..].first_chunk().is_some_and(is_usual) {
-            at = survey.past_usual(at + BLOCK);
+            // It may have gone on into blanks that were then trimmed off.
+            at = survey.past_usual(at + BLOCK).min(bytes.len());
         }
         unusual_until = at + BLOCK;
         at -= usize::from(bytes[at - 1] == b'\\');

@@ -73,7 +73,8 @@ fn spawn(
     let link = Link::new(context, Wire::Pipe(pipe));
     let reader = Arc::clone(&link);
     let running = context.tasks.spawn(async move {
-        let link = reader;
+        // Should a bug end this task, the upstream is started again.
+        let (_closing, link) = (reader.closed.clone().drop_guard(), reader);
         let mut writer = AbortOnDropHandle::new(tokio::spawn(writer));
         let mut reading = Box::pin(Pipe::read(stdout, link.context.message_limit, |frame| link.receive_frame(frame)));
         let stopped = tokio::select! {
@@ -193,6 +194,7 @@ async fn sse(endpoint: &Arc<Endpoint>, context: &Arc<Context>) -> Opened {
     let link = Link::new(context, Wire::Sse(Arc::new(wire)));
     let reader = Arc::clone(&link);
     context.tasks.spawn(async move {
+        let _closing = reader.closed.clone().drop_guard();
         while let Some(event) = reader.closed.run_until_cancelled(events.next()).await {
             match event {
                 Ok(Some(SseEvent::Message(frame))) => reader.receive_frame(frame).await,
