@@ -25,7 +25,8 @@ const ALONE: Duration = Duration::from_millis(20);
 struct Row {
     gateway: Running,
     era: Era,
-    clients: Vec<Client>,
+    /// Each with how far it has gone round the tools.
+    clients: Vec<(Client, usize)>,
     tools: Vec<String>,
     cpu: Spread,
     rate: Spread,
@@ -37,6 +38,8 @@ impl Row {
     async fn start(gateway: Running, era: Era) -> Result<Self> {
         let (_, tools) = Client::first(&gateway, era, "echo").await?;
         let clients = try_join_all((0..CONNECTIONS).map(|_| Client::connect(&gateway, era))).await?;
+        let clients =
+            clients.into_iter().zip((0..).map(|number| number * tools.len() / CONNECTIONS)).collect();
         let [cpu, rate, p99, p50_alone] = Default::default();
         Ok(Self { gateway, era, clients, tools, cpu, rate, p99, p50_alone })
     }
@@ -44,15 +47,11 @@ impl Row {
     /// The latency of each call that so many clients make in this time, each as soon as its last is answered.
     async fn load(&mut self, connections: usize, time: Duration) -> Result<Vec<Duration>> {
         let (end, tools) = (Instant::now() + time, &self.tools);
-        let clients = self.clients.iter_mut().take(connections).enumerate().map(async |(number, client)| {
+        let clients = self.clients.iter_mut().take(connections).map(async |(client, turn)| {
             let mut latencies = Vec::new();
-            for tool in tools
-                .iter()
-                .cycle()
-                .skip(number * tools.len() / CONNECTIONS)
-                .take_while(|_| Instant::now() < end)
-            {
-                latencies.push(client.echo(tool, None).await?);
+            while latencies.is_empty() || Instant::now() < end {
+                *turn += 1;
+                latencies.push(client.echo(&tools[*turn % tools.len()], None).await?);
             }
             anyhow::Ok(latencies)
         });
