@@ -4,7 +4,7 @@ mod crowd;
 mod tls;
 mod watchdog;
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::poll_fn, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::body::Body;
@@ -17,7 +17,7 @@ use hyper_util::{
 use portico_config::Tls;
 use portico_protocol::Incident;
 use portico_routes::{Drain, Patience, Seat};
-use portico_upstream::Batched;
+use portico_upstream::{Batched, Wakes};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -191,7 +191,7 @@ async fn watch(
         () = stay.0.dismissed() => "too many have shown no caller",
     };
     tracing::debug!("closing a connection: {reason}");
-    // Its place is free only once its socket is closed.
+    // Its place is free only once its task has let go of the socket.
     serving.abort();
     drop(serving.await);
 }
@@ -230,9 +230,10 @@ async fn converse(
     builder.http2().max_concurrent_streams(STREAMS_PER_CONNECTION);
     let mut connection =
         std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    let wakes = Wakes::default();
     tokio::select! {
         biased;
-        _ = &mut connection => return,
+        _ = poll_fn(|cx| wakes.drive(cx, |cx, _| connection.as_mut().poll(cx))) => return,
         _ = closing => connection.as_mut().graceful_shutdown(),
     }
     drop(connection.await);

@@ -55,6 +55,8 @@ pub struct Watchdog {
     has_rested: AtomicBool,
     writes: AtomicUsize,
     write_blocked: AtomicBool,
+    /// A small write is taken even by a full socket, and only the flush after it waits.
+    flush_blocked: AtomicBool,
     /// Seconds that a response has granted its reader. They outlast the body, whose end waits in buffers.
     patience: AtomicU64,
 }
@@ -83,7 +85,10 @@ impl Watchdog {
 
     /// What it is waiting for, and a count that changes when that wait ends.
     fn observe(&self) -> (Awaited, usize) {
-        if self.write_blocked.load(Relaxed) || self.bodies_held_up.load(Relaxed) > 0 {
+        if self.write_blocked.load(Relaxed)
+            || self.flush_blocked.load(Relaxed)
+            || self.bodies_held_up.load(Relaxed) > 0
+        {
             return (Awaited::Reader, self.writes.load(Relaxed));
         }
         let waiting = match (self.requests_open.load(Relaxed), self.between_requests.load(Relaxed)) {
@@ -191,6 +196,11 @@ impl<S> Watched<S> {
         self.watchdog.writes.fetch_add(usize::from(written.is_ready()), Relaxed);
         written
     }
+
+    fn note_flush(&self, flushed: Poll<io::Result<()>>) -> Poll<io::Result<()>> {
+        self.watchdog.flush_blocked.store(flushed.is_pending(), Relaxed);
+        flushed
+    }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
@@ -227,11 +237,13 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
+        let flushed = Pin::new(&mut self.socket).poll_flush(cx);
+        self.note_flush(flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
+        let flushed = Pin::new(&mut self.socket).poll_shutdown(cx);
+        self.note_flush(flushed)
     }
 }
 
@@ -292,6 +304,18 @@ mod tests {
         });
         let (reason, after) = verdict(&watchdog).await.unwrap();
         assert!(reason == "it stopped reading" && (130..=135).contains(&after), "{reason} {after}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_response_that_was_taken_but_cannot_leave_counts_as_unread() {
+        for is_last in [false, true] {
+            let (watchdog, (server, _client)) = (Arc::new(Watchdog::default()), duplex(8));
+            let mut server = watchdog.watch(tokio::io::BufWriter::new(server));
+            drop(watchdog.serving(false));
+            server.write_all(&[0; 1000]).await.unwrap();
+            tokio::spawn(async move { if is_last { server.shutdown().await } else { server.flush().await } });
+            assert_eq!(verdict(&watchdog).await, Some(("it stopped reading", 25)));
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -40,6 +40,6 @@ pub use roster::Turnover;
 pub use router::Router;
 pub use survey::{FirstStart, Offer, Tool, candidates};
 pub use viewer::Viewer;
-pub use wire::Batched;
 #[cfg(target_os = "linux")]
 pub use wire::lifeline::Lifeline;
+pub use wire::{Batched, Wakes};

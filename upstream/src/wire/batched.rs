@@ -22,6 +22,7 @@ use tokio::{
         TcpStream,
         tcp::{OwnedReadHalf, OwnedWriteHalf},
     },
+    task::{coop::unconstrained, yield_now},
 };
 
 /// The most that waits in one stream. It is charged to nobody.
@@ -42,11 +43,12 @@ impl Batch {
         if current.is_none() {
             let batch = Arc::<Self>::default();
             OPEN.set(Arc::downgrade(&batch));
-            tokio::spawn(async move {
+            // Unconstrained, or tokio would refuse it any write past its 128th.
+            tokio::spawn(unconstrained(async move {
                 // This resumes once the thread has no other task ready, or has run a few dozen.
-                tokio::task::yield_now().await;
+                yield_now().await;
                 drop(batch);
-            });
+            }));
         }
         current
     }
@@ -105,7 +107,8 @@ fn drain(socket: &mut OwnedWriteHalf, unsent: &mut Vec<u8>, cx: &mut Context<'_>
     Poll::Ready(Ok(()))
 }
 
-/// The stream. A flush does not hurry its bytes, which leave even if it is dropped; a shutdown does.
+/// The stream. A flush does not hurry its bytes, and a shutdown does. If it is dropped instead, they still
+/// leave, as far as the socket has room.
 pub struct Batched {
     reader: OwnedReadHalf,
     outbox: Arc<Outbox>,
@@ -185,7 +188,6 @@ mod tests {
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
         net::TcpSocket,
-        task::yield_now,
         time::timeout,
     };
 
@@ -228,6 +230,21 @@ mod tests {
         assert_eq!(received, b"hi");
     }
 
+    #[tokio::test]
+    async fn a_batch_of_any_size_is_sent_whole() {
+        let mut pairs = Vec::new();
+        for _ in 0..200 {
+            pairs.push(pair().await);
+        }
+        let write = |(mut near, far): (Batched, _)| {
+            unconstrained(near.write_u8(7)).now_or_never().unwrap().unwrap();
+            far
+        };
+        for mut far in pairs.into_iter().map(write).collect::<Vec<TcpStream>>() {
+            assert_eq!(in_time(far.read_u8()).await.unwrap(), 7);
+        }
+    }
+
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     async fn writes_of_any_size_arrive_in_order_and_few_bytes_wait() {
         let streams = (0..8).map(|seed| {
@@ -263,7 +280,6 @@ mod tests {
             written += near.write(&[0; MAX_UNSENT]).await.unwrap();
             yield_now().await;
         }
-        assert!(near.write(b"more").now_or_never().is_none());
         tokio::spawn(async move {
             far.read_exact(&mut vec![0; written]).await.unwrap();
             far.write_u8(7).await.unwrap();

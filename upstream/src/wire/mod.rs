@@ -15,6 +15,7 @@ mod program;
 mod sse;
 mod stderr;
 mod streamable;
+mod wakes;
 
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ pub use self::{
     sse::Sse,
     stderr::{StderrHistory, StderrTail},
     streamable::Streamable,
+    wakes::Wakes,
 };
 
 pub enum Wire {

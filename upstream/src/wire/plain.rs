@@ -7,15 +7,12 @@
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    task::{Context, Poll, Wake, Waker},
+    sync::Arc,
+    task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
-use futures_util::{FutureExt, task::AtomicWaker};
+use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response, Uri, header};
 use http_body_util::Full;
 use hyper::{
@@ -28,12 +25,9 @@ use tokio::time::Instant;
 use tower::ServiceExt;
 
 use super::{
-    Batched, Fault,
+    Batched, Fault, Wakes,
     client::{Dialer, POOL_IDLE, dialer},
 };
-
-/// How often a connection may wake itself before other tasks get a turn.
-const MAX_TURNS: usize = 16;
 
 /// The connections to one origin.
 pub struct Plain {
@@ -98,9 +92,7 @@ impl Plain {
         let (sender, driver) = http1::handshake(TokioIo::new(socket.into_inner().into()))
             .await
             .map_err(|error| Fault::unreachable(&error))?;
-        let signal = Arc::new(Signal { is_raised: true.into(), task: AtomicWaker::new() });
-        let mut connection =
-            Box::new(Connection { sender, driver: Some(driver), waker: Arc::clone(&signal).into(), signal });
+        let mut connection = Box::new(Connection { sender, driver: Some(driver), wakes: Wakes::default() });
         poll_fn(|cx| connection.drive(cx, http1::SendRequest::poll_ready))
             .await
             .map_err(|error| Fault::unreachable(&error))?;
@@ -112,9 +104,7 @@ impl Plain {
         let mut idle = self.idle.lock();
         let mut latest = std::iter::from_fn(|| idle.connections.pop());
         latest
-            .find(|(connection, since)| {
-                !connection.signal.is_raised.load(SeqCst) && since.elapsed() < POOL_IDLE
-            })
+            .find(|(connection, since)| !connection.wakes.has_any() && since.elapsed() < POOL_IDLE)
             .map(|(connection, _)| connection)
     }
 
@@ -143,31 +133,13 @@ impl Plain {
     }
 }
 
-/// Takes a connection's wake-ups. They reach a task only while one is waiting, and not from that task itself.
-struct Signal {
-    is_raised: AtomicBool,
-    task: AtomicWaker,
-}
-
-impl Wake for Signal {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.is_raised.store(true, SeqCst);
-        self.task.wake();
-    }
-}
-
 type Sender = http1::SendRequest<Full<Bytes>>;
 
 struct Connection {
     sender: Sender,
     /// `None` once it has ended, which its request and its response hear of from hyper.
     driver: Option<http1::Connection<TokioIo<Batched>, Full<Bytes>>>,
-    signal: Arc<Signal>,
-    waker: Waker,
+    wakes: Wakes,
 }
 
 impl Connection {
@@ -177,22 +149,10 @@ impl Connection {
         cx: &Context<'_>,
         mut awaited: impl FnMut(&mut Sender, &mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        let own = &mut Context::from_waker(&self.waker);
-        for _ in 0..MAX_TURNS {
-            self.signal.task.take();
-            if self.signal.is_raised.swap(false, SeqCst) {
-                self.driver.take_if(|driver| driver.poll_unpin(own).is_ready());
-            }
-            if let Poll::Ready(value) = awaited(&mut self.sender, own) {
-                return Poll::Ready(value);
-            }
-            self.signal.task.register(cx.waker());
-            if !self.signal.is_raised.load(SeqCst) {
-                return Poll::Pending;
-            }
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
+        self.wakes.drive(cx, |cx, was_woken| {
+            self.driver.take_if(|driver| was_woken && driver.poll_unpin(cx).is_ready());
+            awaited(&mut self.sender, cx)
+        })
     }
 }
 
@@ -326,7 +286,7 @@ mod tests {
     async fn a_connection_that_its_server_has_closed_is_passed_over() {
         let rig = Rig::new().await;
         drop(rig.exchange(None, WHOLE).await);
-        while !rig.pool.idle.lock().connections[0].0.signal.is_raised.load(SeqCst) {
+        while !rig.pool.idle.lock().connections[0].0.wakes.has_any() {
             tokio::task::yield_now().await;
         }
         assert!(rig.exchange(None, WHOLE).await.0.is_ok());
