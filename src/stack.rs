@@ -84,13 +84,14 @@ impl Stacks {
             auth: AuthLayer::new(&config.access, Paths::of(config), store.clone()),
         };
         let fleet = Fleet::new(Arc::clone(config), redactor(), store.clone());
+        let (recorder, tally) = (telemetry.metrics.clone(), layers.metrics.tally());
         let gateway = Gateway::new(
             Arc::clone(config),
             Arc::clone(&fleet),
             calls(config, &fleet, &layers),
             store,
             signer,
-            telemetry.metrics.clone(),
+            move || recorder.render() + &tally.to_string(),
         );
         Self { http: Swap::new(http(config, &gateway, None, &layers)), gateway, fleet, admin: None, layers }
     }

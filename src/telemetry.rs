@@ -8,16 +8,11 @@ use opentelemetry::{global::BoxedTracer, trace::TracerProvider};
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use portico_config::{Config, Secrets};
-use portico_middleware::{
-    journal::{Events, Journal, Writer},
-    metrics::DURATION_BUCKETS,
-};
+use portico_middleware::journal::{Events, Journal, Writer};
 use portico_protocol::redact::Redactor;
 
 use crate::logging;
 
-/// The recorder holds every sample of a histogram until its upkeep runs.
-const UPKEEP: Duration = Duration::from_secs(2);
 const LAST_EXPORT: Duration = Duration::from_secs(2);
 
 /// Dropping it writes out whatever is still in memory.
@@ -34,7 +29,8 @@ pub struct Telemetry {
 impl Telemetry {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
         let redactor = Arc::new(redactor(config)?);
-        let metrics = PrometheusBuilder::new().set_buckets(DURATION_BUCKETS)?.install_recorder()?;
+        // It is given no histograms, so it needs no upkeep.
+        let metrics = PrometheusBuilder::new().install_recorder()?;
         metrics::describe_counter!(
             "portico_journal_write_errors_total",
             "Batches of journal lines that went to standard error instead."
@@ -71,18 +67,10 @@ impl Telemetry {
         }
     }
 
-    /// The chores that go on for as long as the gateway does.
+    /// The chore that goes on for as long as the gateway does.
     pub fn upkeep(&self) -> impl Future<Output = ()> + use<> {
-        let (events, metrics) = (Arc::clone(&self.events), self.metrics.clone());
-        async move {
-            let histograms = async {
-                loop {
-                    tokio::time::sleep(UPKEEP).await;
-                    metrics.run_upkeep();
-                }
-            };
-            tokio::join!(events.keep_folding(), histograms);
-        }
+        let events = Arc::clone(&self.events);
+        async move { events.keep_folding().await }
     }
 
     pub fn tracer(&self) -> Option<BoxedTracer> {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use http::{Extensions, StatusCode};
-use metrics_exporter_prometheus::PrometheusHandle;
 use portico_config::{Config, Paths};
 use portico_protocol::{CallService, Caller, Credential};
 use portico_store::Store;
@@ -26,7 +25,7 @@ pub struct Gateway {
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) parked: Arc<ParkedCalls>,
     pub(crate) sse: Connections,
-    pub(crate) metrics: PrometheusHandle,
+    pub(crate) metrics: Box<dyn Fn() -> String + Send + Sync>,
 }
 
 /// The part that a reload replaces.
@@ -45,14 +44,14 @@ impl Current {
 }
 
 impl Gateway {
-    /// A gateway that lists from `fleet` and sends every call through `stack`.
+    /// A gateway that lists from `fleet` and sends every call through `stack`. `metrics` gives the text of a scrape.
     pub fn new(
         config: Arc<Config>,
         fleet: Arc<Fleet>,
         stack: CallService,
         store: Store,
         signer: Signer,
-        metrics: PrometheusHandle,
+        metrics: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<Self> {
         let sessions = Sessions::start(store.replicas());
         let gateway = Arc::new(Self {
@@ -64,7 +63,7 @@ impl Gateway {
             sessions,
             parked: Arc::default(),
             sse: Connections::default(),
-            metrics,
+            metrics: Box::new(metrics),
         });
         if let Some(replicas) = gateway.store.replicas() {
             shared::serve(replicas, Arc::clone(&gateway));

@@ -50,10 +50,7 @@ pub async fn for_anyone(State(gateway): State<Arc<Gateway>>) -> impl IntoRespons
         describe_gauge!("portico_store_up", "Whether the store that replicas share can be used.");
         gauge!("portico_store_up").set(u8::from(replicas.is_connected()));
     }
-    (
-        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        gateway.metrics.render() + &process(),
-    )
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], (gateway.metrics)() + &process())
 }
 
 /// Written here because the recorder's counters hold whole numbers, and CPU time is not one.

@@ -229,8 +229,7 @@ mod tests {
         let store = portico_store::Store::of(&config);
         let fleet = Fleet::new(Arc::clone(&config), Arc::default(), store.clone());
         let stack = CallService::new(Router::new(Arc::clone(&fleet)));
-        let metrics = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder().handle();
-        let gateway = Gateway::new(config, fleet, stack, store, Signer::new(b"key"), metrics);
+        let gateway = Gateway::new(config, fleet, stack, store, Signer::new(b"key"), String::new);
         Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Mcp)
     }
 

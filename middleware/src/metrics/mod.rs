@@ -1,4 +1,4 @@
-//! Counts and times calls, through whichever `metrics` recorder is installed.
+//! Counts and times calls: in its [`Tally`] as they end, and otherwise through the installed `metrics` recorder.
 //!
 //! Every label value comes from the configuration or the catalog, so no client can make a new series.
 //!
@@ -9,24 +9,15 @@
 //! let stack = ServiceBuilder::new().layer(MetricsLayer::new());
 //! ```
 
-use std::sync::{Arc, OnceLock};
+mod tally;
 
-use dashmap::DashMap;
-use metrics::{
-    Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge,
-    histogram,
-};
-use portico_protocol::{Call, CallError, Failure, Limit, Method, Outcome, Reason};
+use std::sync::Arc;
 
-use crate::{CallFuture, CallLayer, Concern, Inner, audit::UNROUTED, layer::observed, pulse::Pulse};
+use metrics::{Counter, Gauge, counter, describe_counter, describe_gauge, gauge};
+use portico_protocol::{Call, CallError, Failure, Limit, Outcome, Reason};
 
-/// The buckets of `portico_call_duration_seconds`.
-pub const DURATION_BUCKETS: &[f64] = &[
-    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
-    300.0,
-];
-/// An upstream that keeps inventing tools must not grow the metrics without end.
-const MAX_TOOLS: usize = 10_000;
+pub use self::tally::Tally;
+use crate::{CallFuture, CallLayer, Concern, Inner, layer::observed, pulse::Pulse};
 
 /// How a call ended, as the `outcome` label has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +54,6 @@ impl Ending {
     }
 }
 
-/// No client chooses the keys, so the hash need not stand up to one.
-type Map<K, V> = DashMap<K, V, foldhash::fast::RandomState>;
-
 /// Applies [`Metrics`].
 pub type MetricsLayer = CallLayer<Metrics>;
 
@@ -75,26 +63,13 @@ pub struct Metrics {
     in_flight: Gauge,
     refusals: [Counter; 2],
     pulse: Arc<Pulse>,
-    /// By upstream, by `method as usize`, then by tool.
-    series: Map<Arc<str>, [Map<String, Arc<Series>>; Method::ALL.len()]>,
-}
-
-#[derive(Debug)]
-struct Series {
-    labels: [(&'static str, String); 3],
-    duration: Histogram,
-    calls: [OnceLock<Counter>; Ending::NAMES.len()],
+    tally: Arc<Tally>,
 }
 
 impl MetricsLayer {
     /// A layer that records to the recorder installed by now.
     #[expect(clippy::new_without_default, reason = "it registers series, which a default should not")]
     pub fn new() -> Self {
-        describe_counter!("portico_calls_total", "Calls that have ended.");
-        describe_histogram!(
-            "portico_call_duration_seconds",
-            "Time from taking a call in to its last message."
-        );
         describe_gauge!("portico_calls_in_flight", "Calls that have begun and not ended.");
         describe_counter!("portico_refusals_total", "Calls and requests that were turned away.");
         let refusals = [Limit::Rate, Limit::Concurrency]
@@ -103,9 +78,14 @@ impl MetricsLayer {
             in_flight: gauge!("portico_calls_in_flight"),
             refusals,
             pulse: Arc::default(),
-            series: Map::default(),
+            tally: Arc::default(),
         }
         .into()
+    }
+
+    /// Its counts by upstream and tool, which belong in a scrape beside the recorder's.
+    pub fn tally(&self) -> Arc<Tally> {
+        Arc::clone(&self.0.tally)
     }
 
     /// Its counts of all calls together.
@@ -116,50 +96,17 @@ impl MetricsLayer {
 
 impl Concern for Metrics {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        let (metrics, series, received) = (Arc::clone(self), self.series_of(&call), call.received);
+        let (metrics, series, received) = (Arc::clone(self), self.tally.series_of(&call), call.received);
         self.in_flight.increment(1);
         observed(inner.call(call), move |outcome| {
             let (ending, duration) = (Ending::of(outcome), received.elapsed());
             metrics.in_flight.decrement(1);
             metrics.pulse.record(duration, ending == Ending::Ok);
-            series.duration.record(duration);
-            let register = || {
-                counter!(
-                    "portico_calls_total",
-                    &[&series.labels[..], &[("outcome", ending.name().to_owned())]].concat()
-                )
-            };
-            series.calls[ending as usize].get_or_init(register).increment(1);
+            series.record(ending, duration);
             if let Err(CallError::Limited(refusal)) = outcome {
                 metrics.refusals[refusal.limit as usize].increment(1);
             }
         })
-    }
-}
-
-impl Metrics {
-    fn series_of(&self, call: &Call) -> Arc<Series> {
-        let upstream = call.upstream().map_or(UNROUTED, |upstream| upstream);
-        let methods = self
-            .series
-            .get(upstream)
-            .unwrap_or_else(|| self.series.entry(upstream.into()).or_default().downgrade());
-        let (tools, tool) = (&methods[call.method as usize], call.listed_name().unwrap_or_default());
-        if let Some(series) = tools.get(tool) {
-            return Arc::clone(&series);
-        }
-        let tool = if tools.len() < MAX_TOOLS { tool } else { "(other)" };
-        let series = tools.entry(tool.to_owned()).or_insert_with(|| {
-            let labels = [("upstream", upstream), ("method", call.method.name()), ("tool", tool)]
-                .map(|(key, value)| (key, value.to_owned()));
-            // A histogram for each tool would multiply the series by twenty.
-            Arc::new(Series {
-                duration: histogram!("portico_call_duration_seconds", &labels[..2]),
-                labels,
-                calls: Default::default(),
-            })
-        });
-        Arc::clone(&series)
     }
 }
 
@@ -176,8 +123,10 @@ mod tests {
     async fn a_call_is_in_flight_until_its_last_message_and_an_unknown_name_makes_no_label() {
         let recorder = PrometheusBuilder::new().build_recorder();
         let _installed = metrics::set_default_local_recorder(&recorder);
-        let has = |line: &str| recorder.handle().render().lines().any(|rendered| rendered == line);
-        let service = MetricsLayer::new().layer(stub::streaming(1));
+        let layer = MetricsLayer::new();
+        let scrape = || recorder.handle().render() + &layer.tally().to_string();
+        let has = |line: &str| scrape().lines().any(|rendered| rendered == line);
+        let service = layer.layer(stub::streaming(1));
 
         let reply = service.clone().oneshot(Call::example("up", "tool")).await;
         assert!(has("portico_calls_in_flight 1"));
