@@ -55,7 +55,7 @@ impl Endpoint {
     ) -> Result<Self, Fault> {
         let uri = to_uri(remote.url.clone())?;
         let pool = match remote.url.scheme() {
-            "http" => Pool::Plain(Plain::new(&uri)),
+            "http" => Pool::Plain(Plain::of(&uri)),
             _ => Pool::Secure(Box::new(client(&uri))),
         };
         let mut headers = remote.headers.clone();

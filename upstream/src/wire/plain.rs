@@ -7,7 +7,7 @@
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll, Waker},
 };
 
@@ -45,10 +45,18 @@ struct Idle {
 }
 
 impl Plain {
-    pub fn new(origin: &Uri) -> Arc<Self> {
-        let host =
-            origin.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok());
-        Arc::new(Self { origin: origin.clone(), host, dialer: dialer(origin), idle: Mutex::default() })
+    /// The pool for a URL's origin. Upstreams behind one host share it, so that few connections serve them all.
+    pub fn of(url: &Uri) -> Arc<Self> {
+        static POOLS: Mutex<Vec<Weak<Plain>>> = Mutex::new(Vec::new());
+        let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok());
+        let mut pools = POOLS.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.iter().filter_map(Weak::upgrade).find(|pool| pool.host == host).unwrap_or_else(|| {
+            let pool =
+                Arc::new(Self { origin: url.clone(), host, dialer: dialer(url), idle: Mutex::default() });
+            pools.push(Arc::downgrade(&pool));
+            pool
+        })
     }
 
     pub async fn send(
@@ -231,9 +239,7 @@ mod tests {
         async fn new() -> Self {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             Self {
-                pool: Plain::new(
-                    &format!("http://{}/mcp?a", listener.local_addr().unwrap()).parse().unwrap(),
-                ),
+                pool: Plain::of(&format!("http://{}/mcp?a", listener.local_addr().unwrap()).parse().unwrap()),
                 listener,
             }
         }
@@ -282,6 +288,13 @@ mod tests {
         }
     }
 
+    #[test]
+    fn urls_share_a_pool_only_with_the_same_host_and_port() {
+        let pools = ["a.test/x", "me@a.test/y?z", "a.test:81/x", "b.test/x"]
+            .map(|url| Plain::of(&format!("http://{url}").parse().unwrap()));
+        assert_eq!(pools.each_ref().map(|pool| Arc::ptr_eq(pool, &pools[0])), [true, true, false, false]);
+    }
+
     #[tokio::test]
     async fn a_connection_that_its_server_has_closed_is_passed_over() {
         let rig = Rig::new().await;
@@ -310,7 +323,7 @@ mod tests {
         assert!(rig.exchange(None, "nonsense\r\n\r\n").await.0.err().unwrap().sent);
         let deaf = tokio::net::TcpSocket::new_v4().unwrap();
         deaf.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let pool = Plain::new(&format!("http://{}/", deaf.local_addr().unwrap()).parse().unwrap());
+        let pool = Plain::of(&format!("http://{}/", deaf.local_addr().unwrap()).parse().unwrap());
         assert!(!pool.send(Request::default()).await.err().unwrap().sent);
     }
 }
