@@ -13,7 +13,8 @@ use crate::{
     figures::{Spread, heading, millis, percentile},
 };
 
-const FIELD: [Contestant; 6] = [Portico, PorticoWithJwt, PorticoCrowded, Nginx, McpProxy, Mcpstead];
+const FIELD: [Contestant; 7] =
+    [Portico, PorticoWithJwt, PorticoCrowded, PorticoScattered, Nginx, McpProxy, Mcpstead];
 const CONNECTIONS: usize = 32;
 const ROUNDS: usize = 21;
 const WARM_UP: Duration = Duration::from_millis(300);
@@ -154,7 +155,8 @@ fn judge(bench: &mut Bench, upstream: Upstream, rows: &[Row]) {
             aim(&format!("p50 alone over {name}'s"), ours.p50_alone.over(&peer.p50_alone).median(), 1.0);
         }
         for variant in rows.iter().filter(|row| {
-            row.era == ours.era && [PorticoWithJwt, PorticoCrowded].contains(&row.gateway.contestant)
+            row.era == ours.era
+                && [PorticoWithJwt, PorticoCrowded, PorticoScattered].contains(&row.gateway.contestant)
         }) {
             aim(
                 &format!("CPU of \"{}\" over Portico's", variant.gateway.contestant.name()),

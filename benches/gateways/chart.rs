@@ -6,8 +6,8 @@ use crate::{
     figures::Spread,
 };
 
-const LEFT: f64 = 250.0;
-const WIDTH: f64 = 440.0;
+const LEFT: f64 = 280.0;
+const WIDTH: f64 = 410.0;
 const PITCH: usize = 22;
 
 pub struct Bar {

@@ -16,11 +16,10 @@ use crate::{
     client::Era,
     echo, issuer,
     process::Process,
-    site::{CROWD, Site},
+    site::{CROWD, PORTS, Site},
 };
 
 const TOKEN: &str = "portico_0123456789abcdefghijklmnopqrstuv";
-const UPSTREAMS_IN_A_CROWD: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Upstream {
@@ -44,9 +43,11 @@ pub enum Contestant {
     /// With its defaults and a static token.
     Portico,
     PorticoWithJwt,
-    /// With a hundred HTTP upstreams of a hundred tools, all of which are called.
+    /// With a hundred HTTP upstreams of a hundred tools, all of which are called. They are on one host.
     PorticoCrowded,
-    /// The same in `lazy` mode, for its search.
+    /// The same on a hundred ports, so that each needs connections of its own.
+    PorticoScattered,
+    /// The crowded one in `lazy` mode, for its search.
     PorticoSearching,
     Nginx,
     McpProxy,
@@ -65,6 +66,7 @@ impl Contestant {
             Self::Portico => "Portico",
             Self::PorticoWithJwt => "Portico, JWT",
             Self::PorticoCrowded | Self::PorticoSearching => "Portico, 10,000 tools",
+            Self::PorticoScattered => "Portico, the same on 100 ports",
             Self::Nginx => "nginx",
             Self::McpProxy => "mcp-proxy@0.6.0",
             Self::Mcpstead => "mcpstead@0.1.13",
@@ -121,7 +123,7 @@ impl Contestant {
             Self::Nginx => (
                 target("interop/nginx/usr/sbin/nginx"),
                 &["-p", ".", "-e", "stderr", "-c", "nginx.conf"],
-                nginx(address, site.address),
+                nginx(address, site.addresses[0]),
             ),
             Self::McpProxy => {
                 let backend = match upstream {
@@ -178,9 +180,8 @@ impl Contestant {
 
     fn portico(self, address: SocketAddr, upstream: Upstream, site: &Site, echo: &Value) -> Value {
         let upstreams = match (self, upstream) {
-            (Self::PorticoCrowded | Self::PorticoSearching, _) => (0..UPSTREAMS_IN_A_CROWD)
-                .map(|number| json!({"name": format!("bench{number}"), "url": site.url(CROWD)}))
-                .collect(),
+            (Self::PorticoCrowded | Self::PorticoSearching, _) => crowd(&[site.addresses[0]; PORTS]),
+            (Self::PorticoScattered, _) => crowd(&site.addresses),
             (_, Upstream::Stdio) => json!([{"name": "bench", "command": echo, "args": [echo::STDIO]}]),
             (_, Upstream::Http) => {
                 json!([{"name": "bench", "url": site.url("/mcp"), "relay_url": site.url("/")}])
@@ -196,6 +197,11 @@ impl Contestant {
         }
         config
     }
+}
+
+fn crowd(addresses: &[SocketAddr]) -> Value {
+    let upstream = |(number, address)| json!({"name": format!("bench{number}"), "url": format!("http://{address}{CROWD}")});
+    addresses.iter().enumerate().map(upstream).collect()
 }
 
 /// nginx at its cheapest: one process, no log, and connections that are never retired.

@@ -8,7 +8,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -17,7 +17,7 @@ use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tempfile::TempDir;
-use tokio::{io::AsyncWriteExt, net::TcpListener};
+use tokio::{io::AsyncWriteExt, net::TcpListener, task::JoinSet};
 use tokio_util::io::ReaderStream;
 
 use crate::{echo, issuer, process::Process};
@@ -25,10 +25,12 @@ use crate::{echo, issuer, process::Process};
 pub const SERVE: &str = "--serve-http";
 /// The path of an upstream that has many tools.
 pub const CROWD: &str = "/crowd";
+/// It listens on so many ports, each of which looks like a server of its own.
+pub const PORTS: usize = 100;
 pub const REPOSITORY: &str = "repository";
 
 pub struct Site {
-    pub address: SocketAddr,
+    pub addresses: Vec<SocketAddr>,
     _process: Process,
     folder: TempDir,
 }
@@ -43,12 +45,14 @@ impl Site {
                 .stdout(Stdio::piped())
                 .spawn()?,
         );
-        let line = BufReader::new(process.0.stdout.take().context("no output")?).lines().next();
-        Ok(Self { address: line.context("no address")??.parse()?, _process: process, folder })
+        let lines = BufReader::new(process.0.stdout.take().context("no output")?).lines().take(PORTS);
+        let addresses: Vec<_> = lines.map(|line| Ok(line?.parse()?)).collect::<Result<_>>()?;
+        ensure!(addresses.len() == PORTS, "the upstream did not start");
+        Ok(Self { addresses, _process: process, folder })
     }
 
     pub fn url(&self, path: &str) -> String {
-        format!("http://{}{path}", self.address)
+        format!("http://{}{path}", self.addresses[0])
     }
 
     /// Where the repository that it serves has to be made.
@@ -58,6 +62,11 @@ impl Site {
 }
 
 pub async fn serve() -> Result<()> {
+    let mut ports: JoinSet<_> = (0..PORTS).map(|_| listen()).collect();
+    ports.join_next().await.context("no ports")??
+}
+
+async fn listen() -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", listener.local_addr()?);
     loop {
