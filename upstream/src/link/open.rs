@@ -61,6 +61,17 @@ async fn child(command: &Command, forced: Option<Era>, context: &Arc<Context>) -
     link.establish(server).await
 }
 
+/// The link of a task that reads a stream which all calls share. However that task ends, even by a panic,
+/// its calls fail at once and the upstream can be started again.
+struct Reader(Arc<Link>);
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        self.0.closed.cancel();
+        self.0.hang_up();
+    }
+}
+
 /// Starts a child, and the task that reads from it and ends once its group is gone.
 fn spawn(
     command: &Command,
@@ -71,10 +82,9 @@ fn spawn(
             .map_err(|fault| context.failure(fault))?;
     let (pipe, writer) = Pipe::new(stdin);
     let link = Link::new(context, Wire::Pipe(pipe));
-    let reader = Arc::clone(&link);
+    let reader = Reader(Arc::clone(&link));
     let running = context.tasks.spawn(async move {
-        // Should a bug end this task, the upstream is started again.
-        let (_closing, link) = (reader.closed.clone().drop_guard(), reader);
+        let Reader(link) = &reader;
         let mut writer = AbortOnDropHandle::new(tokio::spawn(writer));
         let mut reading = Box::pin(Pipe::read(stdout, link.context.message_limit, |frame| link.receive_frame(frame)));
         let stopped = tokio::select! {
@@ -192,9 +202,9 @@ async fn streamable(era: Era, endpoint: &Arc<Endpoint>, context: &Arc<Context>) 
 async fn sse(endpoint: &Arc<Endpoint>, context: &Arc<Context>) -> Opened {
     let (wire, mut events) = Sse::open(Arc::clone(endpoint)).await.map_err(|fault| context.failure(fault))?;
     let link = Link::new(context, Wire::Sse(Arc::new(wire)));
-    let reader = Arc::clone(&link);
+    let reader = Reader(Arc::clone(&link));
     context.tasks.spawn(async move {
-        let _closing = reader.closed.clone().drop_guard();
+        let Reader(reader) = &reader;
         while let Some(event) = reader.closed.run_until_cancelled(events.next()).await {
             match event {
                 Ok(Some(SseEvent::Message(frame))) => reader.receive_frame(frame).await,
@@ -203,7 +213,6 @@ async fn sse(endpoint: &Arc<Endpoint>, context: &Arc<Context>) -> Opened {
                 Err(fault) => reader.close(fault),
             }
         }
-        reader.hang_up();
     });
     shake_hands(link, Era::Legacy).await
 }
