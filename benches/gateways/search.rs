@@ -1,5 +1,7 @@
 //! How long a search of a large catalog takes.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use serde_json::json;
 
@@ -11,6 +13,9 @@ use crate::{
 };
 
 const SEARCHES: usize = 21;
+/// Just over the time for which a list is trusted when its upstream announces no changes, as these do not.
+const PAUSE: Duration = Duration::from_millis(10_100);
+const SEARCHES_AFTER_A_PAUSE: usize = 3;
 /// Each with a tool that it has to find.
 const QUERIES: [(&str, &str); 3] = [
     ("create an issue", "__create_issue"),
@@ -22,22 +27,33 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     let gateway = PorticoSearching.start(Upstream::Http, &bench.site)?;
     let (mut client, tools) = Client::first(&gateway, Era::Modern, "search_tools").await?;
     heading(&["Search of 10,000 tools", "ms"]);
-    let mut slowest = 0.0;
-    for (query, tool) in QUERIES {
-        let mut time = Spread::default();
-        for _ in 0..SEARCHES {
-            let (found, latency) = client
-                .request("tools/call", json!({"name": tools[0], "arguments": {"query": query}}))
-                .await?;
-            ensure!(
-                found["content"][0]["text"].as_str().is_some_and(|text| text.contains(tool)),
-                "{tool} was not found: {found}"
-            );
-            time.add(millis(latency));
+    let search = async |client: &mut Client, (query, tool): (&str, &str)| {
+        let (found, latency) =
+            client.request("tools/call", json!({"name": tools[0], "arguments": {"query": query}})).await?;
+        ensure!(
+            found["content"][0]["text"].as_str().is_some_and(|text| text.contains(tool)),
+            "{tool} was not found: {found}"
+        );
+        Ok(millis(latency))
+    };
+    let (mut times, mut after_pause) = (<[Spread; QUERIES.len() + 1]>::default(), Spread::default());
+    for _ in 0..SEARCHES {
+        let [by_query @ .., after_call] = &mut times;
+        for (query, time) in QUERIES.into_iter().zip(by_query) {
+            time.add(search(&mut client, query).await?);
         }
-        println!("| {query} | {time:.2} |");
-        slowest = time.range().1.max(slowest);
+        client.echo("bench7__echo", None).await?;
+        after_call.add(search(&mut client, QUERIES[0]).await?);
     }
-    bench.targets.at_most("The slowest search, ms", slowest, 5.0);
+    for _ in 0..SEARCHES_AFTER_A_PAUSE {
+        tokio::time::sleep(PAUSE).await;
+        after_pause.add(search(&mut client, QUERIES[0]).await?);
+    }
+    let names =
+        QUERIES.map(|(query, _)| query).into_iter().chain(["The first, after a call: one list is reread"]);
+    names.zip(&times).for_each(|(name, time)| println!("| {name} | {time:.2} |"));
+    println!("| The first, after a pause: all 100 lists are reread | {after_pause} |");
+    let slowest = times.iter().map(|time| time.range().1).fold(0.0, f64::max);
+    bench.targets.at_most("The slowest search but for those after a pause, ms", slowest, 5.0);
     Ok(())
 }

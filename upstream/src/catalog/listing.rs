@@ -86,7 +86,7 @@ pub struct List {
 }
 
 /// A list as its upstream gave it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Listed {
     pub kind: ListKind,
     pub entries: Arc<[Json]>,
@@ -111,6 +111,17 @@ impl List {
         // A server that repeats its cursor repeats a page.
         let entries = entries.filter(|entry| seen.insert(entry.target.name.clone())).map(Arc::new).collect();
         Self { entries, index: Arc::default(), ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
+    }
+
+    /// This list with a new lifetime, if making one from the same things would give just that.
+    pub fn renewed(&self, listed: &Listed, ttl: Option<Duration>, settings: &Arc<Settings>) -> Option<Self> {
+        let (earlier, under) = self.origin.as_ref()?;
+        (under.as_ptr() == Arc::as_ptr(settings) && earlier == listed).then(|| Self { ttl, ..self.clone() })
+    }
+
+    /// Whether it is the other, or that one renewed for as long.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.entries, &other.entries) && self.ttl == other.ttl
     }
 
     /// The same, with its index built if it can be searched, so that no search waits for that.

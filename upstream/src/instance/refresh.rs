@@ -169,6 +169,11 @@ impl Instance {
         let lists = timeout(self.config().startup_timeout, self.read(links, kind)).await;
         let lists =
             lists.map_err(|_| "no answer within startup_timeout")?.map_err(|error| error.to_string())?;
+        let is_old = |era| self.shown(era, kind).is_some_and(|shown| shown.is(&lists[era as usize]));
+        if announced.is_empty() && Era::BOTH.into_iter().all(is_old) {
+            // Most lists are reread only in case, and publishing would have every catalog built again.
+            return Ok(());
+        }
         self.publish(announced, |published| {
             if let Some(listings) = &mut published.listings {
                 let mut next = listings.each_ref().map(|listing| Listing::clone(listing));
@@ -179,16 +184,21 @@ impl Instance {
         Ok(())
     }
 
+    fn shown(&self, era: Era, kind: ListKind) -> Option<List> {
+        Some(self.status.borrow().published.listing(era)?.list(kind).clone())
+    }
+
     async fn read(&self, links: &ByEra<Arc<Link>>, kind: ListKind) -> Result<ByEra<List>, CallError> {
         let now = Some((Instant::now(), self.tool_calls.load(Relaxed)));
         self.status.send_modify(|status| status.freshness.read_at[kind as usize] = now);
+        let read = |era: Era| self.read_pages(&links[era as usize], era, kind);
         if Arc::ptr_eq(&links[0], &links[1]) {
-            return self.read_pages(&links[0], kind).await.map(|list| [list.clone(), list]);
+            return read(Era::Legacy).await.map(|list| [list.clone(), list]);
         }
-        try_join(self.read_pages(&links[0], kind), self.read_pages(&links[1], kind)).await.map(Into::into)
+        try_join(read(Era::Legacy), read(Era::Modern)).await.map(Into::into)
     }
 
-    async fn read_pages(&self, link: &Arc<Link>, kind: ListKind) -> Result<List, CallError> {
+    async fn read_pages(&self, link: &Arc<Link>, era: Era, kind: ListKind) -> Result<List, CallError> {
         let settings = self.settings();
         let (mut entries, mut cursors, mut bytes, mut ttl) = (Vec::new(), HashSet::new(), 0, None);
         let mut next = link.server().declares(kind.capability(), None).then(Object::new);
@@ -214,6 +224,9 @@ impl Instance {
             next = cursor.map(|cursor| Object::new().with("cursor", cursor.clone()));
         }
         let listed = Listed { kind, entries: entries.into(), needs_headers: link.mirrors_headers() };
+        if let Some(same) = self.shown(era, kind).and_then(|shown| shown.renewed(&listed, ttl, &settings)) {
+            return Ok(same);
+        }
         let (name, redactor) = (Arc::clone(&self.name), Arc::clone(&self.redactor));
         let shape = move || {
             let source = Source { upstream: &name, settings: &settings, redactor: &redactor };
