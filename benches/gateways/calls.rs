@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     client::{Client, Era},
     contestant::{Contestant, Contestant::*, Running, Upstream},
     figures::{Spread, heading, millis, percentile},
+    site::PORTS,
 };
 
 const FIELD: [Contestant; 7] =
@@ -38,6 +39,8 @@ struct Row {
 impl Row {
     async fn start(gateway: Running, era: Era) -> Result<Self> {
         let (_, tools) = Client::first(&gateway, era, "echo").await?;
+        let is_crowd = [PorticoCrowded, PorticoScattered].contains(&gateway.contestant);
+        ensure!(!is_crowd || tools.len() == PORTS, "only {} upstreams have started", tools.len());
         let clients = try_join_all((0..CONNECTIONS).map(|_| Client::connect(&gateway, era))).await?;
         let clients =
             clients.into_iter().zip((0..).map(|number| number * tools.len() / CONNECTIONS)).collect();

@@ -43,7 +43,7 @@ pub enum Contestant {
     /// With its defaults and a static token.
     Portico,
     PorticoWithJwt,
-    /// With a hundred HTTP upstreams of a hundred tools, all of which are called. They are on one host.
+    /// With a hundred HTTP upstreams of a hundred tools, on one host. A tool of each is called in turn.
     PorticoCrowded,
     /// The same on a hundred ports, so that each needs connections of its own.
     PorticoScattered,
