@@ -1,8 +1,14 @@
 //! JSON that is carried rather than interpreted.
 
-use std::{borrow::Cow, fmt};
+use std::{
+    borrow::Cow,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::LazyLock,
+};
 
 use bytestring::ByteString;
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -11,8 +17,12 @@ use crate::{
 };
 
 /// One valid JSON value on one line, exactly as its sender spelt it. Cloning shares the bytes.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Json(ByteString);
+#[derive(Clone)]
+pub struct Json {
+    text: ByteString,
+    /// Whether the scanner has found no `\u` or `\/` in it. That saves a search of a large result for each.
+    is_known_plain: bool,
+}
 
 impl Json {
     /// `null`.
@@ -24,12 +34,12 @@ impl Json {
 
     /// Wraps source text that is known to be valid JSON on one line.
     pub const fn literal(text: &'static str) -> Self {
-        Self(ByteString::from_static(text))
+        Self { text: ByteString::from_static(text), is_known_plain: false }
     }
 
     /// Serialises a value. One that JSON cannot express becomes `null`.
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Self {
-        serde_json::to_string(value).map_or(Self::NULL, |text| Self(text.into()))
+        serde_json::to_string(value).map_or(Self::NULL, Self::written)
     }
 
     /// Checks text that is not part of a message by the same rules as one.
@@ -37,7 +47,7 @@ impl Json {
         let source = ByteString::from(text);
         let mut scanner = Scanner::new(&source, MAX_DEPTH);
         match scanner.value().and_then(|value| scanner.end().map(|()| value)) {
-            Ok(value) => Ok(Self(value.replace(['\n', '\r'], " ").into())),
+            Ok(value) => Ok(Self::written(value.replace(['\n', '\r'], " "))),
             Err(flaw) => Err(flaw.explain(text)),
         }
     }
@@ -57,22 +67,23 @@ impl Json {
             text.push_str(item.text());
         }
         text.push(']');
-        Self(text.into())
+        Self::written(text)
     }
 
     /// The value that the scanner has come to.
     pub(crate) fn scan(scanner: &mut Scanner<'_>) -> Result<Self, Flaw> {
-        scanner.value().map(Self)
+        scanner.has_free_escape = false;
+        Ok(Self { text: scanner.value()?, is_known_plain: !scanner.has_free_escape })
     }
 
     /// Wraps text that has been put together from valid pieces.
     pub(crate) fn written(text: String) -> Self {
-        Self(text.into())
+        Self { text: text.into(), is_known_plain: false }
     }
 
     /// The gateway puts a few levels of its own around what it has let in.
     fn scanner(&self) -> Scanner<'_> {
-        Scanner::new(&self.0, 2 * MAX_DEPTH)
+        Scanner::new(&self.text, 2 * MAX_DEPTH)
     }
 
     /// The value with some of the values inside it replaced. The ranges are in order.
@@ -80,39 +91,45 @@ impl Json {
         &self,
         edits: impl Iterator<Item = (std::ops::Range<usize>, &'a Self)>,
     ) -> Self {
-        let (mut text, mut done) = (String::with_capacity(self.0.len()), 0);
+        let (mut text, mut done) = (String::with_capacity(self.text.len()), 0);
         for (range, value) in edits {
-            text.extend([&self.0[done..range.start], value.text()]);
+            text.extend([&self.text[done..range.start], value.text()]);
             done = range.end;
         }
-        Self((text + &self.0[done..]).into())
+        Self::written(text + &self.text[done..])
     }
 
     /// The source text.
     pub fn text(&self) -> &str {
-        &self.0
+        &self.text
+    }
+
+    /// Whether it may have a `\u` or a `\/`: the escapes that a writer is free to use or not.
+    pub(crate) fn may_have_free_escape(&self) -> bool {
+        static ESCAPES: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| [r"\u", r"\/"].map(Finder::new));
+        !self.is_known_plain && ESCAPES.iter().any(|escape| escape.find(self.text.as_bytes()).is_some())
     }
 
     /// A copy that does not keep the rest of its message in memory.
     #[must_use]
     pub fn detached(&self) -> Self {
-        Self(self.text().into())
+        Self { text: self.text().into(), ..*self }
     }
 
     /// Deserialises the value, if it has that shape.
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
-        serde_json::from_str(&self.0).ok()
+        serde_json::from_str(&self.text).ok()
     }
 
     /// The value, if it is a string.
     pub fn string(&self) -> Option<Cow<'_, str>> {
-        let inner = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        let inner = self.text.strip_prefix('"')?.strip_suffix('"')?;
         if inner.contains('\\') { self.read().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
     }
 
     /// Whether the value is an object.
     pub fn is_object(&self) -> bool {
-        self.0.starts_with('{')
+        self.text.starts_with('{')
     }
 
     /// The members, if the value is an object.
@@ -135,15 +152,29 @@ impl Json {
     }
 }
 
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Json {}
+
+impl Hash for Json {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
+    }
+}
+
 impl fmt::Debug for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.text)
     }
 }
 
 impl From<Json> for bytes::Bytes {
     fn from(json: Json) -> Self {
-        json.0.into_bytes()
+        json.text.into_bytes()
     }
 }
 
@@ -161,7 +192,7 @@ impl From<String> for Json {
 
 impl From<u64> for Json {
     fn from(number: u64) -> Self {
-        Self(number.to_string().into())
+        Self::written(number.to_string())
     }
 }
 
@@ -174,5 +205,22 @@ impl From<bool> for Json {
 impl From<Object> for Json {
     fn from(object: Object) -> Self {
         object.to_json()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_free_escape_is_noticed_anywhere_in_its_own_value_and_in_no_other() {
+        for (escape, before) in
+            [r"\/", r"\u0041"].into_iter().flat_map(|escape| (0..200).map(move |before| (escape, before)))
+        {
+            let string = format!(r#""{}{escape}{}""#, "a".repeat(before), "a".repeat(100));
+            let list = Json::parse(&format!(r#"[{string},"\n",{{{string}:1}},[{string},"b"]]"#)).unwrap();
+            let found: Vec<_> = list.items().unwrap().iter().map(Json::may_have_free_escape).collect();
+            assert_eq!((found, list.may_have_free_escape()), (vec![true, false, true, true], true));
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! Finding secrets in text.
 
-use std::{fmt, ops::Range, sync::LazyLock};
+use std::{fmt, ops::Range};
 
 use aho_corasick::{AhoCorasick, Input, MatchKind};
-use memchr::memmem::Finder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
@@ -79,11 +78,10 @@ impl Matcher {
 
     /// Whether JSON text could hold a match, judged without decoding it. Only `\u` and `\/` can spell a
     /// secret in a way that the literals do not.
-    pub fn could_match(&self, json: &str, with_patterns: bool) -> bool {
-        static FREE_ESCAPES: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| [r"\u", r"\/"].map(Finder::new));
-        let has_free_escape = || FREE_ESCAPES.iter().any(|escape| escape.find(json.as_bytes()).is_some());
-
-        with_patterns && !self.patterns.is_empty() || self.literals.is_match(json) || has_free_escape()
+    pub fn could_match(&self, json: &Json, with_patterns: bool) -> bool {
+        with_patterns && !self.patterns.is_empty()
+            || self.literals.is_match(json.text())
+            || json.may_have_free_escape()
     }
 
     /// The text with every match replaced, or `None` if there is none.

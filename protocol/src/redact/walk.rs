@@ -39,7 +39,7 @@ struct Open {
 /// The value with its secrets replaced, or `None` if it has none.
 pub fn redact(value: &Json, matcher: &Matcher, patterns: Patterns) -> Option<Json> {
     let source = value.text();
-    if !matcher.could_match(source, patterns != Patterns::Nowhere) {
+    if !matcher.could_match(value, patterns != Patterns::Nowhere) {
         return None;
     }
     let (mut edits, mut open, mut key, mut at) = (Vec::new(), Vec::<Open>::new(), Cow::Borrowed(""), 0);
@@ -60,7 +60,7 @@ pub fn redact(value: &Json, matcher: &Matcher, patterns: Patterns) -> Option<Jso
                 texts.for_each(|range| check(range, patterns != Patterns::Nowhere));
             }
             _ => {
-                at = strings::end(source.as_bytes(), start, Survey::NONE).unwrap_or(source.len());
+                at = strings::end(source.as_bytes(), start, Survey::NONE).map_or(source.len(), |end| end.at);
                 let string = start..at;
                 if source[at..].trim_ascii_start().starts_with(':') {
                     key = decode(&source[string.clone()]);

@@ -61,6 +61,8 @@ pub struct Scanner<'a> {
     survey: &'a Survey,
     /// Whether there has been a line break between tokens.
     pub has_line_break: bool,
+    /// Whether a string has had a `\u` or a `\/`, since this was last cleared.
+    pub has_free_escape: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -72,6 +74,7 @@ impl<'a> Scanner<'a> {
             levels_left: max_depth,
             survey: Survey::NONE,
             has_line_break: false,
+            has_free_escape: false,
         }
     }
 
@@ -220,7 +223,9 @@ impl<'a> Scanner<'a> {
     }
 
     fn skip_string(&mut self) -> Result<(), Flaw> {
-        self.at = strings::end(self.bytes, self.at, self.survey).ok_or(Flaw::Syntax)?;
+        let end = strings::end(self.bytes, self.at, self.survey).ok_or(Flaw::Syntax)?;
+        self.at = end.at;
+        self.has_free_escape |= end.has_free_escape;
         Ok(())
     }
 }

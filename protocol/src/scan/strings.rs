@@ -32,15 +32,23 @@ impl Survey {
     }
 }
 
-/// The position just past the string whose quote is at `start`, if it is a valid one.
-pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<usize> {
-    let mut at = start + 1;
+pub struct End {
+    /// Just past the closing quote.
+    pub at: usize,
+    /// Whether the string has a `\u` or a `\/`.
+    pub has_free_escape: bool,
+}
+
+/// The end of the string whose quote is at `start`, if it is a valid one.
+pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<End> {
+    let (mut at, mut has_free_escape) = (start + 1, false);
     let mut unusual_until = at + BLOCK / 2;
     loop {
         // A block must not begin after an escaped backslash, which it would take for an open escape.
         while at < unusual_until || bytes[at - 1] == b'\\' {
+            has_free_escape |= matches!(bytes[at..], [b'\\', b'u' | b'/', ..]);
             at += match bytes[at..] {
-                [b'"', ..] => return Some(at + 1),
+                [b'"', ..] => return Some(End { at: at + 1, has_free_escape }),
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
                 [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
                 [] | [..b' ' | b'\\', ..] => return None,
