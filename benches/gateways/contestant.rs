@@ -66,7 +66,7 @@ impl Contestant {
             Self::Portico => "Portico",
             Self::PorticoWithJwt => "Portico, JWT",
             Self::PorticoCrowded | Self::PorticoSearching => "Portico, 10,000 tools",
-            Self::PorticoScattered => "Portico, the same on 100 ports",
+            Self::PorticoScattered => "Portico, 100 ports",
             Self::Nginx => "nginx",
             Self::McpProxy => "mcp-proxy@0.6.0",
             Self::Mcpstead => "mcpstead@0.1.13",
