@@ -46,7 +46,7 @@ impl Listing {
             let is_shared = Arc::ptr_eq(&listings[0].list(kind).entries, &listings[1].list(kind).entries);
             let mut first = None;
             for listing in &mut *listings {
-                let Some(listed) = listing.list(kind).outdated(source) else { continue };
+                let Some(listed) = listing.list(kind).outdated(source.settings) else { continue };
                 let list = first.take().unwrap_or_else(|| listing.list(kind).remade(listed, source));
                 first = is_shared.then(|| list.clone());
                 let listing = Arc::make_mut(listing);
@@ -115,8 +115,8 @@ impl List {
 
     /// This list with a new lifetime, if making one from the same things would give just that.
     pub fn renewed(&self, listed: &Listed, ttl: Option<Duration>, settings: &Arc<Settings>) -> Option<Self> {
-        let (earlier, under) = self.origin.as_ref()?;
-        (under.as_ptr() == Arc::as_ptr(settings) && earlier == listed).then(|| Self { ttl, ..self.clone() })
+        let (earlier, _) = self.origin.as_ref()?;
+        (self.outdated(settings).is_none() && earlier == listed).then(|| Self { ttl, ..self.clone() })
     }
 
     /// Whether it is the other, or that one renewed for as long.
@@ -171,10 +171,10 @@ impl List {
         originals.collect()
     }
 
-    fn outdated(&self, source: &Source<'_>) -> Option<&Listed> {
+    fn outdated(&self, current: &Arc<Settings>) -> Option<&Listed> {
         self.origin
             .as_ref()
-            .filter(|(_, settings)| settings.as_ptr() != Arc::as_ptr(source.settings))
+            .filter(|(_, settings)| settings.as_ptr() != Arc::as_ptr(current))
             .map(|(listed, _)| listed)
     }
 }

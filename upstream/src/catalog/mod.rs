@@ -15,7 +15,7 @@ use std::{
 };
 
 use portico_config::{CatalogMode, Config, Rules, UpstreamConfig};
-use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta, offload};
+use portico_protocol::{Era, Incident, Json, ListKind, Object, Target, meta};
 
 pub use self::{
     listing::{Entry, List, Listed, Listing, Source},
@@ -24,9 +24,6 @@ pub use self::{
 };
 use self::{page::Rendered, search::Field};
 use crate::{instance::Published, meta_tools::MetaTool};
-
-/// To serialise more entries than this takes milliseconds.
-const LONG_LIST: usize = 500;
 
 /// The lists that one endpoint shows to clients of one era, at one moment. It never changes, so whatever
 /// is derived from it is computed once.
@@ -175,14 +172,6 @@ impl Catalog {
             field.add(list.index(), list.entries().iter().map(find));
         }
         field.search(query)
-    }
-
-    /// Derives something from a long list off the runtime. From a short one it is derived where it is needed.
-    async fn prepare(self: &Arc<Self>, kind: ListKind, derive: impl FnOnce(&Self) + Send + 'static) {
-        if self.shelves[kind as usize].entries.len() > LONG_LIST {
-            let catalog = Arc::clone(self);
-            offload(move || derive(&catalog)).await;
-        }
     }
 
     /// How long a client may keep a list: no longer than any upstream allows, and not while one is missing.

@@ -4,9 +4,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use portico_config::CatalogMode;
-use portico_protocol::{Capabilities, Era, Json, ListKind, Object, RpcError};
+use portico_protocol::{Capabilities, Era, Json, ListKind, Object, RpcError, offload};
 
 use super::Catalog;
+
+/// To serialise more entries than this takes milliseconds, so it is done off the runtime.
+const LONG_LIST: usize = 500;
 
 /// One list as clients see it, serialised once.
 pub struct Rendered {
@@ -26,8 +29,10 @@ impl Catalog {
         client: Capabilities,
     ) -> Result<Object, RpcError> {
         let shows_apps = client.has(Capabilities::APPS);
-        if self.shelves[kind as usize].rendered[usize::from(shows_apps)].get().is_none() {
-            self.prepare(kind, move |catalog| _ = catalog.rendered(kind, shows_apps)).await;
+        let shelf = &self.shelves[kind as usize];
+        if shelf.rendered[usize::from(shows_apps)].get().is_none() && shelf.entries.len() > LONG_LIST {
+            let catalog = Arc::clone(self);
+            offload(move || _ = catalog.rendered(kind, shows_apps)).await;
         }
         let rendered = self.rendered(kind, shows_apps);
         let Some(cursor) = cursor.filter(|cursor| **cursor != Json::NULL) else {
