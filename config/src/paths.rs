@@ -98,7 +98,9 @@ impl Paths {
 
     /// The area that a path is in.
     pub fn area<'a>(&'a self, path: &'a str) -> Area<'a> {
-        let path = below(path, &self.prefix).filter(|rest| !rest.is_empty()).unwrap_or(path);
+        // Comparing with an empty `String` has `memcmp` touch an unmapped page, which is slow with AVX-512.
+        let rest = if self.prefix.is_empty() { None } else { below(path, &self.prefix) };
+        let path = rest.filter(|rest| !rest.is_empty()).unwrap_or(path);
         if let Some(rest) = below(path, "/mcp") {
             let name = rest.strip_prefix('/').map(|name| name.strip_suffix('/').unwrap_or(name));
             return name

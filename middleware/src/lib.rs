@@ -15,6 +15,7 @@ mod layer;
 pub mod metrics;
 pub mod origin;
 pub mod payloads;
+mod per_thread;
 pub mod policy;
 pub mod pulse;
 mod queue;
@@ -33,3 +34,4 @@ pub mod truncate;
 
 pub use gate::{Holders, Limited};
 pub use layer::{CallFuture, CallLayer, Concern, Inner, Layered};
+pub use per_thread::{Called, PerThread};

@@ -38,6 +38,7 @@ pub struct RpcError(Object);
 
 impl RpcError {
     /// An error without data.
+    #[cold]
     pub fn new(code: i64, message: impl fmt::Display) -> Self {
         Self(Object::new().with("code", Json::of(&code)).with("message", message.to_string()))
     }
@@ -236,6 +237,7 @@ impl CallError {
     }
 
     /// The error as a client of this era must see it.
+    #[cold]
     pub fn into_rpc(self, era: Era) -> RpcError {
         match self {
             Self::Invalid(error) | Self::Unknown(error) | Self::Upstream(error) => {

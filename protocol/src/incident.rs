@@ -66,6 +66,7 @@ impl Incident {
     }
 
     /// Reports an occurrence. `upstream` and `subject` may be empty.
+    #[cold]
     pub fn report(self, upstream: &str, subject: &str, detail: impl Display) {
         // The operator caused these two and is waiting to hear, so they are never folded into earlier ones.
         let (event, awaited) =

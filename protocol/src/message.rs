@@ -23,7 +23,8 @@ impl Id {
 
     /// The number behind an id that the gateway issued. Some peers echo it as a string, or as `1.0`.
     pub fn number(&self) -> Option<u64> {
-        self.0.text().trim_matches('"').trim_end_matches(".0").parse().ok()
+        let digits = self.0.text().trim_matches('"');
+        digits.strip_suffix(".0").unwrap_or(digits).parse().ok()
     }
 }
 

@@ -32,10 +32,12 @@ pub struct Malformed {
 }
 
 impl Malformed {
+    #[cold]
     fn new(code: i64, problem: impl fmt::Display, input: &[u8]) -> Self {
         Self { error: RpcError::new(code, problem), outline: Box::new(Outline::of(input)) }
     }
 
+    #[cold]
     fn of(flaw: Flaw, input: &str) -> Self {
         let (code, what) = if flaw == Flaw::Syntax {
             (code::PARSE_ERROR, "JSON")

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use http::{Extensions, StatusCode};
 use portico_config::{Config, Paths};
-use portico_protocol::{CallService, Caller, Credential};
+use portico_middleware::{Called, PerThread};
+use portico_protocol::{Call, CallService, Caller, Credential};
 use portico_store::Store;
 use portico_upstream::Fleet;
 
@@ -33,13 +34,13 @@ pub(crate) struct Current {
     pub config: Arc<Config>,
     pub paths: Paths,
     pub anonymous: Arc<Credential>,
-    stack: CallService,
+    stack: PerThread<CallService>,
 }
 
 impl Current {
     fn new(config: Arc<Config>, stack: CallService, anonymous: Option<Arc<Credential>>) -> Self {
         let anonymous = anonymous.unwrap_or_else(|| Arc::new(Credential::lasting(Caller::anonymous())));
-        Self { paths: Paths::of(&config), config, anonymous, stack }
+        Self { paths: Paths::of(&config), config, anonymous, stack: PerThread::new(stack) }
     }
 }
 
@@ -84,8 +85,9 @@ impl Gateway {
         self.current.load_full()
     }
 
-    pub(crate) fn stack(&self) -> CallService {
-        self.current.load().stack.clone()
+    /// Sends a call through the stack.
+    pub(crate) fn call(&self, call: Call) -> Called<CallService, Call> {
+        self.current.load().stack.call(call)
     }
 
     /// Who sent a request. One that somehow missed the authentication layer is refused, not taken for `anonymous`.

@@ -17,7 +17,6 @@ use portico_protocol::{
 use portico_upstream::unless_idle;
 use tokio::sync::mpsc;
 use tokio_util::task::{AbortOnDropHandle, task_tracker::TaskTrackerToken};
-use tower::ServiceExt;
 
 use crate::{mcp::Peer, status};
 
@@ -54,7 +53,7 @@ pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: B
     };
     let in_flight = peer.gateway.drain.count_call();
     let call = Call { relayed: Some(Box::new(relayed)), ..peer.call(Method::Relay, target) };
-    match peer.gateway.stack().oneshot(call).await {
+    match peer.gateway.call(call).await {
         Ok(Reply::Stream(events)) => {
             respond(events.inspect(move |_| _ = &place).boxed(), transfer, idle_timeout, in_flight).await
         }

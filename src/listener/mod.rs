@@ -29,7 +29,7 @@ use tokio_util::{
     sync::CancellationToken,
     task::{AbortOnDropHandle, TaskTracker},
 };
-use tower::{ServiceExt, util::BoxCloneSyncService};
+use tower::util::BoxCloneSyncService;
 
 pub use self::crowd::Crowd;
 use self::crowd::{Charged, Guest, Stay};
@@ -205,15 +205,14 @@ async fn converse(
     closing: oneshot::Receiver<Infallible>,
 ) {
     let service = service_fn(|mut request: Request<Incoming>| {
-        let (service, serving) =
-            (service.clone(), guest.watchdog.serving(request.version() == Version::HTTP_2));
+        let serving = guest.watchdog.serving(request.version() == Version::HTTP_2);
         // A balancer's pool empties as it is used, and none of its connections is closed under a request.
         let is_last = drain.is_leaving() && request.version() < Version::HTTP_2;
-        let guest = Arc::clone(&guest);
+        let visit = Arc::clone(&guest).visit(serving.is_beside);
+        request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
+        let response = service.call(request.map(Body::new));
         async move {
-            let visit = guest.visit(serving.is_beside);
-            request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
-            let mut response = service.oneshot(request.map(Body::new)).await?;
+            let mut response = response.await?;
             if is_last {
                 response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
             }

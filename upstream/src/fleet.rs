@@ -56,7 +56,7 @@ pub struct Fleet {
     pub(crate) accounts: Arc<Accounts>,
     common: ArcSwap<Snapshot>,
     /// The snapshots of callers who have instances of their own.
-    personal: DashMap<Caller, Arc<Snapshot>>,
+    personal: DashMap<Caller, Arc<Snapshot>, foldhash::fast::RandomState>,
     pub(crate) publishing: Mutex<()>,
     warm: SetOnce<()>,
     pub(crate) hub: Arc<Hub>,
@@ -75,7 +75,7 @@ impl Fleet {
             leaving: Mutex::default(),
             was_ready: AtomicBool::new(false),
             common: ArcSwap::from_pointee(Snapshot::new(&config, Vec::new())),
-            personal: DashMap::new(),
+            personal: DashMap::default(),
             publishing: Mutex::new(()),
             warm: SetOnce::new(),
             hub: Arc::new(Hub::new(Arc::clone(&config))),

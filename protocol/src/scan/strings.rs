@@ -3,6 +3,8 @@
 //! Most of a large message is strings, so they are taken a block at a time, and a word at a time only where a
 //! block has something unusual in it.
 
+use multiversion::multiversion;
+
 /// The bytes that are judged at once.
 pub const BLOCK: usize = 32;
 /// The bytes that a survey has one verdict on.
@@ -18,9 +20,10 @@ impl Survey {
 
     /// Goes on through the same text, which has grown.
     pub fn extend(&mut self, text: &[u8]) {
-        let is_usual_at = |at: usize| at > 0 && text[at - 1..].first_chunk().is_some_and(is_usual);
         let starts = (self.0.len()..text.len() / STRETCH).map(|stretch| stretch * STRETCH);
-        self.0.extend(starts.map(|start| (start..start + STRETCH).step_by(BLOCK).all(is_usual_at)));
+        self.0.extend(
+            starts.map(|start| start > 0 && text[start - 1..].first_chunk().is_some_and(is_usual_stretch)),
+        );
     }
 
     /// The first position from here on that it does not vouch for.
@@ -55,7 +58,7 @@ pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<End> {
                 _ => bytes[at..].first_chunk().map_or(1, plain_prefix_of_word),
             };
         }
-        while bytes[at - 1..].first_chunk().is_some_and(is_usual) {
+        while bytes[at - 1..].first_chunk().is_some_and(is_usual::<{ BLOCK + 1 }>) {
             // It may have gone on into blanks that were then trimmed off.
             at = survey.past_usual(at + BLOCK).min(bytes.len());
         }
@@ -86,12 +89,20 @@ fn plain_prefix_of_word(bytes: &[u8; 8]) -> usize {
 
 /// Whether all but the first of these bytes are ordinary text or the commonest escapes. It has no branches,
 /// so that the compiler can use vector instructions.
-fn is_usual(bytes: &[u8; BLOCK + 1]) -> bool {
-    let unusual = (0..BLOCK).fold(0, |unusual, index| {
+#[inline(always)]
+fn is_usual<const LENGTH: usize>(bytes: &[u8; LENGTH]) -> bool {
+    let mut unusual = 0;
+    for index in 0..LENGTH - 1 {
         let (is_escaped, byte) = (bytes[index] == b'\\', bytes[index + 1]);
         let is_escape = (byte == b'"') | (byte == b'n') | (byte == b'r') | (byte == b't');
         let is_text = (byte >= b' ') & (byte != b'"');
-        unusual | u8::from(is_escaped & !is_escape | !is_escaped & !is_text)
-    });
+        unusual |= u8::from(is_escaped & !is_escape | !is_escaped & !is_text);
+    }
     unusual == 0
+}
+
+/// The same, twice as fast where the processor has wider vectors than a build may assume.
+#[multiversion(targets("x86_64+avx2"))]
+fn is_usual_stretch(bytes: &[u8; STRETCH + 1]) -> bool {
+    is_usual(bytes)
 }

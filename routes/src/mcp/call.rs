@@ -12,7 +12,6 @@ use portico_protocol::{
 use portico_upstream::Resolved;
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use tower::ServiceExt;
 
 use super::{
     Inbound, Outbound, Peer,
@@ -50,7 +49,7 @@ impl Drop for Forwarding {
             };
             let call = new_call(&self.peer, &self.request, self.method, resolved, self.received);
             if tokio::runtime::Handle::try_current().is_ok() {
-                drop(self.peer.gateway.stack().oneshot(call).now_or_never());
+                drop(self.peer.gateway.call(call).now_or_never());
             }
         }
     }
@@ -108,7 +107,7 @@ pub async fn subscribe(
         listener: Some(listener),
         ..new_call(peer, request, Method::Subscribe, resolved, received)
     };
-    peer.gateway.stack().oneshot(call).await
+    peer.gateway.call(call).await
 }
 
 /// A call that has yet to get its parameters.
@@ -182,7 +181,7 @@ impl Forwarding {
             // State that has not been checked must not reach an upstream.
             None => drop((call.params.take("requestState"), call.params.take("inputResponses"))),
         }
-        match self.peer.gateway.stack().oneshot(call).await {
+        match self.peer.gateway.call(call).await {
             Ok(Reply::Result(result)) => Begun::Done(Ok(result)),
             Ok(Reply::Stream(events)) => {
                 Begun::Running(Running::new(events.inspect(move |_| _ = &place).boxed(), in_flight))

@@ -27,6 +27,7 @@ impl Rejection {
         Self::of(status, RpcError::invalid_request(why))
     }
 
+    #[cold]
     pub fn of(status: StatusCode, error: RpcError) -> Self {
         Self(status, Box::new(Message::Response { id: None, outcome: Err(error) }))
     }
@@ -56,6 +57,7 @@ impl Rejection {
             .into_response()
     }
 
+    #[cold]
     pub fn bad_request(response: impl Into<Box<Message>>) -> Self {
         Self(StatusCode::BAD_REQUEST, response.into())
     }

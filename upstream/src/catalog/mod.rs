@@ -45,7 +45,7 @@ struct Shelf {
     /// In the order of the configuration, then of each upstream's own list.
     entries: Vec<Arc<Entry>>,
     /// Every name that reaches an entry. `None` marks an original name that several upstreams have, or may have.
-    by_name: HashMap<String, Option<Arc<Target>>>,
+    by_name: foldhash::HashMap<String, Option<Arc<Target>>>,
     /// For clients without and with support for MCP Apps.
     rendered: [OnceLock<Rendered>; 2],
 }

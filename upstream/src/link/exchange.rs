@@ -42,7 +42,7 @@ impl<'a> Outgoing<'a> {
         }
     }
 
-    fn meta(&self, id: u64, offer: Capabilities) -> Object {
+    fn meta(&self, id: u64, context: &super::Context) -> Object {
         let call = self.call.map(|(call, ..)| call);
         let mut own = call.map(|call| call.meta.clone()).unwrap_or_default();
         if call.is_some_and(|call| call.wants_progress) {
@@ -53,7 +53,7 @@ impl<'a> Outgoing<'a> {
             own.set(meta::REVISION, Revision::MODERN.name());
             own.set(
                 meta::CLIENT_CAPABILITIES,
-                self.call.map_or(offer, |(.., capabilities)| capabilities).to_json(),
+                self.call.map_or_else(|| context.offer, |(.., capabilities)| capabilities).to_json(),
             );
             own.set(
                 meta::CLIENT_INFO,
@@ -111,7 +111,7 @@ impl Link {
             )));
         }
         let mut headers = if modern_http { outgoing.modern_headers() } else { HeaderMap::new() };
-        let meta = outgoing.meta(id, self.context.offer);
+        let meta = outgoing.meta(id, &self.context);
         for name in meta::TRACE_CONTEXT.into_iter().filter(|_| self.wire.is_streamable()) {
             if let Some(value) = meta
                 .string(name)

@@ -28,6 +28,7 @@ pub enum Extent {
 }
 
 impl Fault {
+    #[cold]
     pub fn unsent(reason: Reason, detail: impl Display) -> Self {
         Self { reason, detail: detail.to_string(), sent: false, extent: Extent::Message }
     }
@@ -37,6 +38,7 @@ impl Fault {
     }
 
     /// The error of a call that met this fault at an upstream.
+    #[cold]
     pub fn of(self, upstream: &Arc<str>) -> CallError {
         Failure { upstream: Arc::clone(upstream), reason: self.reason, detail: self.detail, sent: self.sent }
             .into()
