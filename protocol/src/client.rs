@@ -23,8 +23,8 @@ impl Client {
 
     /// Its `name/version`, if it gave a name.
     pub fn label(&self) -> Option<String> {
-        let info = self.info.as_ref()?.object()?;
-        let (name, version) = (info.string("name")?, info.string("version").unwrap_or_default());
+        let [name, version] = self.info.as_ref()?.strings(["name", "version"]);
+        let (name, version) = (name?, version.unwrap_or_default());
         Some([&*name, if version.is_empty() { "" } else { "/" }, &*version].concat())
     }
 

@@ -123,8 +123,7 @@ impl Json {
 
     /// The value, if it is a string.
     pub fn string(&self) -> Option<Cow<'_, str>> {
-        let inner = self.text.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') { self.read().map(Cow::Owned) } else { Some(Cow::Borrowed(inner)) }
+        string(&self.text)
     }
 
     /// Whether the value is an object.
@@ -135,6 +134,19 @@ impl Json {
     /// The members, if the value is an object.
     pub fn object(&self) -> Option<Object> {
         Object::scan(&mut self.scanner()).ok()
+    }
+
+    /// The members with these names that are strings, if the value is an object. It keeps none of the others.
+    pub fn strings<const N: usize>(&self, names: [&str; N]) -> [Option<Cow<'_, str>>; N] {
+        let mut found = [const { None }; N];
+        let read = self.scanner().members(|scanner, name| {
+            let value = scanner.text()?;
+            if let Some(position) = names.iter().position(|wanted| *wanted == name) {
+                found[position] = string(value);
+            }
+            Ok(())
+        });
+        read.map_or([const { None }; N], |()| found)
     }
 
     /// The elements, if the value is an array.
@@ -150,6 +162,11 @@ impl Json {
         self.scanner().items(|scanner| scanner.skip().map(|()| count += 1)).ok()?;
         Some(count)
     }
+}
+
+fn string(value: &str) -> Option<Cow<'_, str>> {
+    let inner = value.strip_prefix('"')?.strip_suffix('"')?;
+    if inner.contains('\\') { serde_json::from_str(value).ok() } else { Some(Cow::Borrowed(inner)) }
 }
 
 impl PartialEq for Json {
@@ -211,6 +228,17 @@ impl From<Object> for Json {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn strings_are_picked_out_as_from_the_whole_object() {
+        for (text, expected) in [
+            (r#"{"b":"x","c":{"a":"inner"},"\u0061":"\n"}"#, [Some("\n"), Some("x")]),
+            (r#"{"a":"first","a":"last","b":"first","b":1}"#, [Some("last"), None]),
+            (r#"["a","b"]"#, [None, None]),
+        ] {
+            assert_eq!(Json::literal(text).strings(["a", "b"]).each_ref().map(Option::as_deref), expected);
+        }
+    }
 
     #[test]
     fn a_free_escape_is_noticed_anywhere_in_its_own_value_and_in_no_other() {

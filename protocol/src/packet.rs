@@ -60,6 +60,9 @@ impl Unparsed {
             Malformed::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), &input)
         })?;
         let trimmed = source.trim_start_matches('\u{feff}').trim_ascii();
+        if trimmed.len() == source.len() {
+            return Packet::read(&source, &survey);
+        }
         // A survey goes by position.
         let survey = if trimmed.as_ptr() == source.as_ptr() { &survey } else { Survey::NONE };
         Packet::read(&source.slice_ref(trimmed), survey)
@@ -139,7 +142,7 @@ struct Envelope {
 impl Envelope {
     fn read_member(&mut self, name: &str, scanner: &mut Scanner<'_>) -> Result<(), Flaw> {
         match name {
-            "jsonrpc" => self.is_version_2 = scanner.value()? == r#""2.0""#,
+            "jsonrpc" => self.is_version_2 = scanner.text()? == r#""2.0""#,
             "id" => self.id = Some(Json::scan(scanner)?),
             "method" if scanner.peek() == Some(b'"') => {
                 self.method = Some(scanner.string().map(|method| scanner.keep(method))?);

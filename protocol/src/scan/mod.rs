@@ -14,12 +14,11 @@ use crate::meta;
 pub const MAX_DEPTH: usize = 200;
 
 /// What most calls and results have. As slices of their message, each copy would count a reference.
-const COMMON_NAMES: [&str; 11] = [
+const COMMON_NAMES: [&str; 10] = [
     "tools/call",
     "name",
     "arguments",
     "_meta",
-    "version",
     "content",
     "structuredContent",
     "isError",
@@ -102,10 +101,15 @@ impl<'a> Scanner<'a> {
 
     /// The source text of the next value.
     pub fn value(&mut self) -> Result<ByteString, Flaw> {
+        self.text().map(|text| self.source.slice_ref(text))
+    }
+
+    /// The same, for a look that needs no count of references.
+    pub fn text(&mut self) -> Result<&'a str, Flaw> {
         self.peek();
-        let start = self.at;
+        let (source, start): (&'a str, _) = (self.source, self.at);
         self.skip()?;
-        Ok(self.source.slice_ref(&self.source[start..self.at]))
+        Ok(&source[start..self.at])
     }
 
     /// The next value, which has to be a string, decoded.

@@ -6,7 +6,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicU8, Ordering::SeqCst},
     },
     task::{Context, Poll, Wake, Waker},
 };
@@ -23,9 +23,15 @@ pub struct Wakes {
 }
 
 struct Signal {
-    is_raised: AtomicBool,
+    state: AtomicU8,
     task: AtomicWaker,
 }
+
+/// No wake-up has come since the last step began.
+const QUIET: u8 = 0;
+/// The same, and the task has gone to sleep.
+const AWAITED: u8 = 1;
+const RAISED: u8 = 2;
 
 impl Wake for Signal {
     fn wake(self: Arc<Self>) {
@@ -33,14 +39,15 @@ impl Wake for Signal {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.is_raised.store(true, SeqCst);
-        self.task.wake();
+        if self.state.swap(RAISED, SeqCst) == AWAITED {
+            self.task.wake();
+        }
     }
 }
 
 impl Default for Wakes {
     fn default() -> Self {
-        let signal = Arc::new(Signal { is_raised: true.into(), task: AtomicWaker::new() });
+        let signal = Arc::new(Signal { state: RAISED.into(), task: AtomicWaker::new() });
         Self { waker: Arc::clone(&signal).into(), signal }
     }
 }
@@ -48,7 +55,7 @@ impl Default for Wakes {
 impl Wakes {
     /// Whether one has come since the last step.
     pub fn has_any(&self) -> bool {
-        self.signal.is_raised.load(SeqCst)
+        self.signal.state.load(SeqCst) == RAISED
     }
 
     /// Takes steps until one is ready or has to wait. Each is told whether a wake-up came before it.
@@ -57,16 +64,15 @@ impl Wakes {
         cx: &Context<'_>,
         mut step: impl FnMut(&mut Context<'_>, bool) -> Poll<T>,
     ) -> Poll<T> {
-        let own = &mut Context::from_waker(&self.waker);
+        let (own, Signal { state, task }) = (&mut Context::from_waker(&self.waker), &*self.signal);
         for _ in 0..MAX_TURNS {
-            self.signal.task.take();
-            if let Poll::Ready(value) = step(own, self.signal.is_raised.swap(false, SeqCst)) {
+            if let Poll::Ready(value) = step(own, state.swap(QUIET, SeqCst) == RAISED) {
                 return Poll::Ready(value);
             }
             if !self.has_any() {
-                self.signal.task.register(cx.waker());
+                task.register(cx.waker());
                 // Another thread's may have come just before there was a task to pass it to.
-                if !self.has_any() {
+                if state.compare_exchange(QUIET, AWAITED, SeqCst, SeqCst).is_ok() {
                     return Poll::Pending;
                 }
             }
@@ -101,5 +107,20 @@ mod tests {
         assert_eq!(run(&wakes, &task, 2), (3, false));
         wakes.waker.wake_by_ref();
         assert!(task.has_any());
+    }
+
+    #[tokio::test]
+    async fn no_wake_up_from_another_thread_is_lost() {
+        let (wakes, (sender, mut numbers)) = (Wakes::default(), tokio::sync::mpsc::channel(1));
+        std::thread::spawn(move || (0..20_000).try_for_each(|number| sender.blocking_send(number)));
+        for expected in 0..20_000 {
+            let next = std::future::poll_fn(|cx| wakes.drive(cx, |cx, _| numbers.poll_recv(cx)));
+            // The timer is looked at first, or its own wake-up would stand in for a lost one.
+            tokio::select! {
+                biased;
+                () = tokio::time::sleep(std::time::Duration::from_secs(60)) => panic!("{expected} never came"),
+                number = next => assert_eq!(number, Some(expected)),
+            }
+        }
     }
 }
