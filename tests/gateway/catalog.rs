@@ -158,6 +158,22 @@ async fn an_upstream_that_announces_nothing_is_listed_again_after_a_call() {
 }
 
 #[tokio::test]
+async fn a_list_that_is_reread_is_checked_again_only_if_it_has_changed() {
+    let tools = vec![tool("run"), json!({"name": "bad", "inputSchema": {"type": "string"}})];
+    let up = Script { tools, capabilities: json!({"tools": {}}), ..Script::child("up") }.start().await;
+    let mut gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    for added in [None, None, Some(tool("new")), None] {
+        up.script.lock().tools.extend(added);
+        client.call("up__run").await;
+        client.tools().await;
+    }
+    gateway.stop().await;
+    let checks = gateway.launch.events("tool_withheld").iter().map(|line| line["count"].as_u64()).sum();
+    assert_eq!((up.got("tools/list").len(), checks), (5, Some(2)));
+}
+
+#[tokio::test]
 async fn a_list_that_fails_after_an_announced_change_is_read_again_unasked() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;

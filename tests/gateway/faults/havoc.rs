@@ -89,8 +89,10 @@ impl Havoc {
             }
             (Fault::KillChild | Fault::StopChild, None) => return,
             (Fault::DropConnections, _) => {
-                let remotes =
-                    UPSTREAMS.iter().zip(&mut self.fixtures).filter(|((_, wire, _), _)| *wire != Wire::Stdio);
+                let remotes = UPSTREAMS
+                    .iter()
+                    .zip(&mut self.fixtures)
+                    .filter(|((_, wire, ..), _)| *wire != Wire::Stdio);
                 rng.choice(remotes.collect::<Vec<_>>()).unwrap().1.restart().await;
             }
             (Fault::Reload, _) => reload(gateway, &self.altered_config(rng).to_string()),

@@ -18,19 +18,22 @@ use tokio::time::{Instant, sleep};
 
 use self::{havoc::Havoc, ledger::Ledger, vitals::Vitals};
 use crate::{
-    fixture::{Script, Wire, tool},
+    fixture::{Authority, Script, Wire, tool},
     harness::{Era, Gateway, Launch, Profile, is_running, until},
 };
 
 const CLIENTS: usize = 12;
 const CALLERS: [&str; 3] = ["ada", "bob", "eve"];
-const UPSTREAMS: [(&str, Wire, Era); 6] = [
-    ("old-child", Wire::Stdio, Era::Legacy),
-    ("new-child", Wire::Stdio, Era::Modern),
-    ("old-json", Wire::Json, Era::Legacy),
-    ("old-events", Wire::Events, Era::Legacy),
-    ("new-events", Wire::Events, Era::Modern),
-    ("old-sse", Wire::Sse, Era::Legacy),
+/// Last comes the version of HTTP that it offers over TLS, if it has TLS.
+const UPSTREAMS: [(&str, Wire, Era, Option<&str>); 8] = [
+    ("old-child", Wire::Stdio, Era::Legacy, None),
+    ("new-child", Wire::Stdio, Era::Modern, None),
+    ("old-json", Wire::Json, Era::Legacy, None),
+    ("old-events", Wire::Events, Era::Legacy, None),
+    ("new-events", Wire::Events, Era::Modern, None),
+    ("old-sse", Wire::Sse, Era::Legacy, None),
+    ("old-h2", Wire::Events, Era::Legacy, Some("h2")),
+    ("new-tls", Wire::Json, Era::Modern, Some("http/1.1")),
 ];
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -44,12 +47,14 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
     println!("FAULT_SECONDS={seconds} FAULT_SEED={seed}");
     let mut read = tool("read");
     read["annotations"] = json!({"readOnlyHint": true});
-    let scripts = UPSTREAMS.map(|(name, wire, era)| Script {
+    let authority = Authority::new();
+    let scripts = UPSTREAMS.map(|(name, wire, era, protocol)| Script {
+        tls: protocol.map(|protocol| authority.acceptor("127.0.0.1", protocol)),
         tools: vec![tool("write"), read.clone()],
         ..Script::new(name, wire, &[era])
     });
     let mut havoc = Havoc::new(join_all(scripts.map(Script::start)).await);
-    let mut gateway = Launch::new(havoc.calm_config()).start_logging_to("log").await;
+    let mut gateway = Launch::new(havoc.calm_config()).trusting(&authority).start_logging_to("log").await;
     let (mut rng, ledger) = (Rng::with_seed(seed), Ledger::default());
 
     // The baseline is taken after a first part, since pools and buffers only come into being with use.
