@@ -38,6 +38,8 @@ fn tools(is_in_crowd: bool) -> Value {
 pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
     static PROSE: LazyLock<[Bytes; 2]> =
         LazyLock::new(|| [1, 10].map(|mib| json!({"type": "text", "text": prose(mib)}).to_string().into()));
+    static LISTS: LazyLock<[Bytes; 2]> =
+        LazyLock::new(|| [false, true].map(|is_in_crowd| tools(is_in_crowd).to_string().into()));
 
     let request: Value = serde_json::from_slice(request)?;
     let Some(id) = request.get("id") else { return Ok(Vec::new()) };
@@ -53,7 +55,10 @@ pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
                 None => vec![(start + "]}}").into()],
             });
         }
-        Some("tools/list") => ("result", json!({"tools": tools(is_in_crowd)})),
+        Some("tools/list") => {
+            let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"tools":"#);
+            return Ok(vec![start.into(), LISTS[usize::from(is_in_crowd)].clone(), "}}".into()]);
+        }
         Some("initialize") => (
             "result",
             json!({"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "echo", "version": "1"}}),
