@@ -38,7 +38,7 @@ impl<S: Clone + Send + 'static> PerThread<S> {
         Self { original, clones: ThreadLocal::new() }
     }
 
-    /// Calls this thread's clone. If that is not ready, the request waits for one of its own.
+    /// Calls this thread's clone. If that is in use or not ready, the request gets a new clone and waits for it.
     pub fn call<R: Send + 'static>(&self, request: R) -> Called<S, R>
     where
         S: Service<R, Future: Send>,

@@ -208,11 +208,12 @@ async fn converse(
         let serving = guest.watchdog.serving(request.version() == Version::HTTP_2);
         // A balancer's pool empties as it is used, and none of its connections is closed under a request.
         let is_last = drain.is_leaving() && request.version() < Version::HTTP_2;
-        let visit = Arc::clone(&guest).visit(serving.is_beside);
-        request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
-        let response = service.call(request.map(Body::new));
+        let (guest, service) = (Arc::clone(&guest), service.clone());
         async move {
-            let mut response = response.await?;
+            // Not sooner: HTTP/2 takes in a whole flight of streams before the first can show its caller.
+            let visit = guest.visit(serving.is_beside);
+            request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
+            let mut response = service.call(request.map(Body::new)).await?;
             if is_last {
                 response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
             }
@@ -240,6 +241,10 @@ async fn converse(
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
+    use futures_util::future::try_join_all;
+    use hyper::client::conn::http2;
+    use portico_protocol::{Budget, Caller};
+
     use super::*;
 
     #[tokio::test]
@@ -249,6 +254,26 @@ mod tests {
         let (stream, _) = listener.accept().await.unwrap();
         tune(&stream);
         assert_eq!(socket2::SockRef::from(&stream).tcp_notsent_lowat().unwrap(), 131_072);
+    }
+
+    #[tokio::test]
+    async fn a_callers_first_flight_of_streams_is_not_taken_for_a_strangers() {
+        let seating = tower::service_fn(async |request: Request<Body>| {
+            request.extensions().get::<Arc<dyn Seat>>().unwrap().take(&Caller::new("ada")).unwrap();
+            Ok(Response::default())
+        });
+        // Strangers may have twenty streams.
+        let crowd = Crowd::new(100, 200, &Budget::new(1, 1));
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), None).await.unwrap().with_crowd(crowd);
+        let (url, socket) =
+            (listener.url().unwrap(), TcpStream::connect(listener.socket.local_addr().unwrap()));
+        tokio::spawn(listener.serve(Swap::new(HttpService::new(seating)), CancellationToken::new()));
+        let (mut sender, connection) =
+            http2::handshake(TokioExecutor::new(), TokioIo::new(socket.await.unwrap())).await.unwrap();
+        let flight: Vec<_> =
+            (0..50).map(|_| sender.send_request(Request::get(&url).body(String::new()).unwrap())).collect();
+        tokio::spawn(connection);
+        assert!(try_join_all(flight).await.unwrap().iter().all(|response| response.status() == 200));
     }
 
     #[tokio::test]
