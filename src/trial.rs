@@ -16,11 +16,6 @@ use crate::{
     telemetry::{self, Telemetry},
 };
 
-/// Remote upstreams heed only the backoff, so theirs has to outlast the command.
-const NEVER: Duration = Duration::from_secs(365 * 86_400);
-const NO_RESTART: Restart =
-    Restart { enabled: false, initial_backoff: NEVER, max_backoff: NEVER, max_attempts: 0 };
-
 pub struct Trial {
     pub config: Arc<Config>,
     pub redactor: Arc<Redactor>,
@@ -28,7 +23,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(mut config: Config) -> anyhow::Result<Self> {
-        config.upstreams.iter_mut().for_each(|upstream| Arc::make_mut(upstream).restart = NO_RESTART);
+        config.upstreams.iter_mut().for_each(|upstream| Arc::make_mut(upstream).restart = Restart::NEVER);
         // Nobody authenticates, so there is no reason to reach the issuer.
         config.access.oauth = None;
         Ok(Self { redactor: Arc::new(telemetry::redactor(&config)?), config: Arc::new(config) })

@@ -235,6 +235,14 @@ pub struct Restart {
     pub max_attempts: u32,
 }
 
+impl Restart {
+    /// One start and no other. Remote upstreams heed only the backoff, so it is a year.
+    pub const NEVER: Self = {
+        let year = Duration::from_secs(365 * 86_400);
+        Self { enabled: false, initial_backoff: year, max_backoff: year, max_attempts: 0 }
+    };
+}
+
 /// How an upstream's tools are filtered and presented. Keys are the upstream's own tool names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ToolRules {

@@ -1,6 +1,6 @@
 //! Starting an upstream that is not saved, in a fleet of its own, to see whether it comes up.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use askama::Template;
 use axum::{
@@ -19,10 +19,8 @@ use super::{Row, form};
 use crate::admin::{Admin, Errand, Login, Problem, fields::Fields, page::html, words};
 
 static TRIALS: Semaphore = Semaphore::const_new(4);
-const NEVER: Duration = Duration::from_secs(365 * 86_400);
 /// With restarts off, the journal would say that the upstream had been given up on.
-const ONE_START: Restart =
-    Restart { enabled: true, initial_backoff: NEVER, max_backoff: NEVER, max_attempts: 0 };
+const ONE_START: Restart = Restart { enabled: true, ..Restart::NEVER };
 const NAMED_TOOLS: usize = 40;
 
 #[derive(Template)]
