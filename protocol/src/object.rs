@@ -11,6 +11,7 @@ use crate::{
 
 /// The most members in an object that the gateway takes apart. Each costs more to index than to send.
 const MAX_MEMBERS: usize = 65_536;
+const TOO_MANY_MEMBERS: Flaw = Flaw::Shape("an object has over 65536 members");
 
 /// A JSON object split at its top level only. Members keep their order and their bytes.
 ///
@@ -29,12 +30,25 @@ impl Object {
         let mut members = Vec::new();
         scanner.members(|scanner, name| {
             if members.len() == MAX_MEMBERS {
-                return Err(Flaw::Shape("an object has over 65536 members"));
+                return Err(TOO_MANY_MEMBERS);
             }
             members.push((scanner.keep(name), Json::scan(scanner)?));
             Ok(())
         })?;
         Ok(Self(members))
+    }
+
+    /// [`scan`](Self::scan), for `params` or `result`. Its `_meta` is taken apart later, when one with too
+    /// many members would pass for none at all.
+    pub(crate) fn scan_with_meta(scanner: &mut Scanner<'_>) -> Result<Self, Flaw> {
+        const SHORTEST_MEMBER: usize = r#""":0,"#.len();
+
+        let object = Self::scan(scanner)?;
+        let long = object.get("_meta").filter(|meta| meta.text().len() > MAX_MEMBERS * SHORTEST_MEMBER);
+        if long.is_some_and(|meta| meta.is_object() && meta.object().is_none()) {
+            return Err(TOO_MANY_MEMBERS);
+        }
+        Ok(object)
     }
 
     /// Whether it has no members.
@@ -169,6 +183,7 @@ pub(crate) fn write_string(text: &str, out: &mut String) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Packet, code};
 
     fn object(text: &'static str) -> Object {
         Json::literal(text).object().unwrap()
@@ -200,5 +215,22 @@ mod tests {
     #[test]
     fn a_name_that_needs_escapes_gets_them_back() {
         assert_eq!(object(r#"{"a\"\n":1}"#).to_json().text(), r#"{"a\"\n":1}"#);
+    }
+
+    #[test]
+    fn params_a_result_and_their_meta_may_each_have_65536_members() {
+        for place in [
+            r#""method":"m","params":MEMBERS"#,
+            r#""method":"m","params":{"_meta":MEMBERS}"#,
+            r#""result":MEMBERS"#,
+            r#""result":{"_meta":MEMBERS}"#,
+        ] {
+            let refusal = |count| {
+                let member = place.replace("MEMBERS", &format!("{{{}}}", vec![r#""":0"#; count].join(",")));
+                let packet = Packet::parse(format!(r#"{{"jsonrpc":"2.0","id":1,{member}}}"#).into());
+                packet.err().map(|malformed| malformed.error.code())
+            };
+            assert_eq!([refusal(65_536), refusal(65_537)], [None, Some(code::INVALID_REQUEST)], "{place}");
+        }
     }
 }

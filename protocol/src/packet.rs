@@ -123,7 +123,7 @@ fn message(scanner: &mut Scanner<'_>) -> Result<Message, Flaw> {
 /// Reads an object, or `null`.
 fn object(scanner: &mut Scanner<'_>, otherwise: &'static str) -> Result<Option<Object>, Flaw> {
     match scanner.peek() {
-        Some(b'{') => Object::scan(scanner).map(Some),
+        Some(b'{') => Object::scan_with_meta(scanner).map(Some),
         Some(b'n') => scanner.skip().map(|()| None),
         _ => scanner.skip().and(Err(Flaw::Shape(otherwise))),
     }
@@ -229,6 +229,15 @@ mod tests {
         let batch = Packet::parse(Bytes::from_static(br#"[{"jsonrpc":"2.0","id":1,"method":"ping"}, 3]"#));
         let Ok(Packet::Batch(elements)) = batch else { panic!("no batch") };
         assert_eq!(elements.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false]);
+    }
+
+    #[test]
+    fn a_batch_may_hold_256_messages() {
+        let batch = |count| {
+            Packet::parse(format!("[{}]", vec![r#"{"jsonrpc":"2.0","method":"m"}"#; count].join(",")).into())
+        };
+        assert!(matches!(batch(256), Ok(Packet::Batch(elements)) if elements.len() == 256));
+        assert_eq!(batch(257).unwrap_err().error.code(), code::INVALID_REQUEST);
     }
 
     /// JSON text in spellings that a parser and printer would not give back.
