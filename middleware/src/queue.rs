@@ -115,6 +115,10 @@ impl<T> Deref for Held<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::{future::pending, time::Duration};
+
+    use futures_util::FutureExt;
+
     use super::*;
 
     #[test]
@@ -124,5 +128,18 @@ mod tests {
         assert_eq!((**second, first.holders()), (1, 2));
         drop((first, second));
         assert!(values.0.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_with_1024_calls_waiting_is_refused_another_and_others_are_not() {
+        let (queue, ada, bob) = (Queue::default(), Caller::new("ada"), Caller::new("bob"));
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let wait = |caller| Box::pin(queue.wait(caller, true, deadline, pending::<()>()));
+        let mut waiting: Vec<_> = (0..1024).map(|_| wait(&ada)).collect();
+        assert!(waiting.iter_mut().all(|call| call.now_or_never().is_none()));
+        assert_eq!(wait(&ada).now_or_never(), Some(None));
+        assert_eq!(wait(&bob).now_or_never(), None);
+        waiting.pop();
+        assert_eq!(wait(&ada).now_or_never(), None);
     }
 }

@@ -94,8 +94,7 @@ impl Verifier {
         };
         let admitted = self.admit(&verified, upstream);
         if admitted.is_ok() {
-            self.make_room();
-            self.remembered.insert(digest, verified);
+            self.remember(digest, verified);
         }
         admitted
     }
@@ -146,11 +145,47 @@ impl Verifier {
         )))
     }
 
-    fn make_room(&self) {
+    fn remember(&self, digest: Digest, verified: Verified) {
         if self.remembered.len() >= MAX_REMEMBERED {
             // Digests are evenly spread, so this forgets an eighth of the tokens that still hold.
             let eighth = fastrand::u8(..8);
             self.remembered.retain(|digest, verified| verified.holds() && digest[0] % 8 != eighth);
         }
+        self.remembered.insert(digest, verified);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn past_16384_tokens_an_eighth_are_forgotten() {
+        let store = Store::local("unused".as_ref(), None);
+        let verifier = Verifier {
+            oauth: OAuth {
+                issuer: "http://localhost".into(),
+                jwks_uri: None,
+                resource: "http://localhost/mcp".parse().unwrap(),
+                audiences: Vec::new(),
+                scopes: Vec::new(),
+                login: None,
+            },
+            rules: Vec::new(),
+            signer: Signer::Own(store.clone(), Standing::start(&store, Access::default())),
+            remembered: DashMap::new(),
+        };
+        let credential = Arc::new(Credential::lasting(Caller::new("ada")));
+        let digest = |number: u16| std::array::from_fn(|index| number.to_le_bytes()[index % 2]);
+        let remember = |number| {
+            let verified = Verified { audiences: Vec::new(), credential: Ok(Arc::clone(&credential)) };
+            verifier.remember(digest(number), verified);
+        };
+        let is_remembered = |number: &u16| verifier.remembered(&digest(*number), None).is_some();
+        (0..16_384).for_each(remember);
+        assert_eq!((0..16_384).filter(is_remembered).count(), 16_384);
+        remember(16_384);
+        assert_eq!((0..16_384).filter(is_remembered).count(), 16_384 - 2048);
+        assert!(is_remembered(&16_384));
     }
 }

@@ -119,4 +119,19 @@ mod tests {
         assert!(store.get("hers", &ada).is_some() && store.get("5", &flood).is_some());
         assert_eq!(store.results.lock().len(), 4);
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn past_4096_results_the_heaviest_callers_oldest_goes() {
+        let (store, ada, flood) = (Arc::<Store>::default(), Caller::new("ada"), Caller::new("flood"));
+        let put = |handle: &str, caller: &Caller| store.put(handle.into(), caller.clone(), "x".into(), 512);
+        for (handle, caller) in [("hers", &ada), ("oldest", &flood)] {
+            put(handle, caller);
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        (2..4096).for_each(|number| put(&number.to_string(), &flood));
+        assert_eq!(store.results.lock().len(), 4096);
+        put("newest", &ada);
+        assert_eq!(store.results.lock().len(), 4096);
+        assert!(store.get("oldest", &flood).is_none());
+    }
 }
