@@ -125,3 +125,18 @@ impl<T: Serialize + DeserializeOwned> Board<T> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::replicas::tests::cut_off;
+
+    #[tokio::test]
+    async fn the_latest_4096_notes_wait_for_the_store() {
+        let (replicas, _port) = cut_off();
+        let board = replicas.board("numbers", 10, drop::<u32>);
+        for note in 0..=4096 {
+            board.pin(note).await;
+        }
+        assert!(board.unsent.lock().iter().copied().eq(1..=4096));
+    }
+}

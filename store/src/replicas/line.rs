@@ -126,3 +126,30 @@ impl Drop for Line {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::replicas::tests::cut_off;
+
+    #[tokio::test]
+    async fn a_line_past_16384_is_refused_until_another_ends() {
+        let (replicas, _port) = cut_off();
+        let open = |id| Line::new(&replicas, id, None);
+        let mut lines: Vec<_> = (0..16_384).map(|id| open(id).unwrap()).collect();
+        assert!(open(16_384).is_err_and(|refusal| refusal.to_string().contains("too busy")));
+        lines.pop();
+        assert!(open(16_384).is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_line_keeps_its_first_1024_unread_words() {
+        let (replicas, _port) = cut_off();
+        let mut line = Line::new(&replicas, 7, None).unwrap();
+        (0..1024).for_each(|_| replicas.0.bus.lines.deliver(7, Word::More));
+        replicas.0.bus.lines.deliver(7, Word::End);
+        let words: Vec<_> = std::iter::from_fn(|| line.words.try_recv().ok()).collect();
+        assert_eq!(words.len(), 1024);
+        assert!(words.iter().all(|word| matches!(word, Word::More)));
+    }
+}

@@ -120,7 +120,17 @@ impl Replicas {
 
 #[cfg(test)]
 mod tests {
+    use tokio::net::TcpSocket;
+
     use super::*;
+
+    /// A replica whose store refuses connections for as long as the socket is kept.
+    pub fn cut_off() -> (Replicas, TcpSocket) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let link = Link::new(&format!("redis://{}", socket.local_addr().unwrap()), &[0; 32]).unwrap();
+        (Replicas::join(Arc::new(link), Seal::new(&[0; 32]).unwrap()), socket)
+    }
 
     #[test]
     fn only_a_label_names_a_home() {
