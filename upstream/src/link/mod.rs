@@ -92,6 +92,8 @@ pub struct Link {
     hears_changes: AtomicBool,
     /// The level last sent with `logging/setLevel`.
     log_level: tokio::sync::Mutex<Option<LogLevel>>,
+    /// The messages on their way that nobody waits on.
+    posts: TaskTracker,
 }
 
 impl Link {
@@ -106,6 +108,7 @@ impl Link {
             cause: OnceLock::new(),
             hears_changes: AtomicBool::new(false),
             log_level: tokio::sync::Mutex::new(None),
+            posts: TaskTracker::new(),
         })
     }
 
@@ -208,15 +211,16 @@ impl Link {
         };
         match self.wire.send(message, HeaderMap::new(), None) {
             Ok(None) => {}
-            Ok(Some(_)) if self.context.tasks.len() >= MAX_POSTS => lost("has too many on their way"),
+            Ok(Some(_)) if self.posts.len() >= MAX_POSTS => lost("has too many on their way"),
             Ok(Some(mut delivery)) => {
-                drop(self.context.tasks.spawn(self.closed.clone().run_until_cancelled_owned(async move {
+                let posting = self.closed.clone().run_until_cancelled_owned(async move {
                     match timeout(COURTESY, delivery.next()).await {
                         Ok(Some(Err(fault))) => lost(&fault.detail),
                         Err(_) => lost("did not answer"),
                         Ok(_) => {}
                     }
-                })))
+                });
+                self.context.tasks.spawn(self.posts.track_future(posting));
             }
             Err(fault) => lost(&fault.detail),
         }
@@ -252,5 +256,42 @@ impl Link {
     /// Takes the questions that came before anyone could be asked.
     pub fn take_held(&self) -> Vec<Question> {
         std::mem::take(&mut self.board.lock().held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_config::Remote;
+    use portico_store::Store;
+
+    use super::*;
+    use crate::{
+        instance::Instance,
+        wire::{Endpoint, Streamable},
+    };
+
+    /// It never yields, so no message gets anywhere.
+    #[tokio::test]
+    async fn a_post_is_dropped_while_1024_are_on_their_way_whatever_else_is_running() {
+        let store = Store::local("unused".as_ref(), None);
+        let context = Arc::new(Context {
+            upstream: "up".into(),
+            owner: None,
+            offer: Capabilities::NONE,
+            message_limit: 1024,
+            budget: Budget::new(1, 1),
+            observer: Weak::<Instance>::new(),
+            accounts: Arc::new(Accounts::new(store, Arc::default(), TaskTracker::new())),
+            stderr: Arc::new(StderrTail::new(Arc::default())),
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
+        let url = "http://127.0.0.1:0".parse().unwrap();
+        let remote = Remote { url, kind: None, headers: HeaderMap::new(), oauth: None };
+        let endpoint = Arc::new(Endpoint::new(&remote, None, 1024, &context.budget).unwrap());
+        let link = Link::new(&context, Wire::Streamable(Arc::new(Streamable::new(endpoint))));
+        let _reader = context.tasks.token();
+        (0..=1024).for_each(|_| link.post(&Message::notification("m", Object::new())));
+        assert_eq!(context.tasks.len(), 1 + 1024);
     }
 }
