@@ -35,10 +35,10 @@ impl Running {
                 self.live = None;
             }
             let is_kept = |event: &Event| {
+                let sizes = self.unheard.iter().chain([event]).map(Event::notification_size);
                 matches!(event, Event::Question(_) | Event::Done(_))
-                    || self.unheard.len() < MAX_UNHEARD
-                        && self.unheard.iter().chain([event]).map(Event::notification_size).sum::<usize>()
-                            <= MAX_UNHEARD_BYTES
+                    || sizes.clone().filter(|size| *size > 0).count() <= MAX_UNHEARD
+                        && sizes.sum::<usize>() <= MAX_UNHEARD_BYTES
             };
             let kept = event.filter(is_kept);
             self.unheard.extend(kept);
@@ -53,6 +53,40 @@ impl Stream for Running {
         match (self.unheard.pop_front(), &mut self.live) {
             (None, Some((events, _))) => events.poll_next_unpin(cx),
             (event, _) => Poll::Ready(event),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use futures_util::stream;
+    use portico_protocol::{Ask, Object, Question};
+    use tokio_util::task::TaskTracker;
+
+    use super::*;
+
+    fn log(bytes: usize) -> Event {
+        let padded = |padding| Event::Log(Object::new().with("data", "x".repeat(padding)));
+        padded(bytes - padded(0).notification_size())
+    }
+
+    #[tokio::test]
+    async fn a_parked_call_keeps_64_notifications_or_64_kib_besides_its_questions_and_outcome() {
+        let question = || Event::Question(Question::new(Ask::Roots, Object::new()).0);
+        for (bytes, kept) in [(512, 64), (16 << 10, 4), ((16 << 10) + 1, 3)] {
+            let mut events = vec![question()];
+            events.extend((0..=kept).map(|_| log(bytes)));
+            events.extend([question(), Event::Done(Ok(Object::new()))]);
+            let mut running = Running::new(stream::iter(events).boxed(), TaskTracker::new().token());
+            running.run_unheard(&mut Context::from_waker(Waker::noop()));
+
+            let heard: Vec<_> = running.collect().await;
+            let [Event::Question(_), logs @ .., Event::Question(_), Event::Done(_)] = &heard[..] else {
+                panic!("a question or the outcome is lost");
+            };
+            assert_eq!(logs.len(), kept);
         }
     }
 }
