@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use crate::{Viewer, hub::Hub, instance::Subscription};
 
 const MAX_NOTICES: usize = 1024;
+/// The notice that passes this is still taken, so one of any size can reach a client that reads.
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 const MAX_SUBSCRIPTIONS: usize = 1024;
 
@@ -159,7 +160,7 @@ impl Listener {
         if state.queue.iter().any(|earlier| notice.repeats(earlier)) {
             return;
         }
-        let is_full = state.queue.len() >= MAX_NOTICES || state.backlog.bytes() > MAX_QUEUED_BYTES;
+        let is_full = state.queue.len() >= MAX_NOTICES || state.backlog.bytes() >= MAX_QUEUED_BYTES;
         if !matches!(notice, Notice::ListChanged(_))
             && (is_full
                 || !state.backlog.add(&self.hub.budget.notifications, &self.viewer.caller, notice.size()))
@@ -197,13 +198,19 @@ impl Listener {
         self.state.lock().subscriptions.contains_key(uri)
     }
 
-    pub(crate) fn keep(&self, uri: &str, subscription: Subscription) -> Result<(), RpcError> {
-        let mut state = self.state.lock();
-        if state.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+    /// Refuses a number of subscriptions that is more than one client may have.
+    pub fn admit_subscriptions(count: usize) -> Result<(), RpcError> {
+        if count > MAX_SUBSCRIPTIONS {
             return Err(RpcError::invalid_params(format_args!(
                 "A client may subscribe to {MAX_SUBSCRIPTIONS} resources at most"
             )));
         }
+        Ok(())
+    }
+
+    pub(crate) fn keep(&self, uri: &str, subscription: Subscription) -> Result<(), RpcError> {
+        let mut state = self.state.lock();
+        Self::admit_subscriptions(state.subscriptions.len() + 1)?;
         state.subscriptions.insert(uri.to_owned(), subscription);
         Ok(())
     }
@@ -223,6 +230,41 @@ impl Drop for Reader {
         state.streams -= 1;
         if state.streams == 0 {
             state.discard(|notice| matches!(notice, Notice::Event(_)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_config::{Process, Sources};
+    use portico_protocol::{Caller, Revision};
+
+    use super::*;
+
+    fn listener() -> Arc<Listener> {
+        let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
+        let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
+        let viewer = Viewer { caller: Caller::anonymous(), scope: None, era: Era::Legacy };
+        Arc::new(Hub::new(Arc::new(loaded.config))).listen(viewer, Client::bare(Revision::LAST_LEGACY))
+    }
+
+    fn log(bytes: usize) -> Notice {
+        let padded = |padding| Notice::Event(Event::Log(Object::new().with("data", "x".repeat(padding))));
+        padded(bytes - padded(0).size())
+    }
+
+    #[test]
+    fn an_unread_stream_keeps_1024_notices_or_a_mebibyte_and_never_loses_a_list_change() {
+        for (bytes, kept) in [(512, 1024), (64 << 10, 16), (2 << 20, 1)] {
+            let listener = listener();
+            (0..=kept).for_each(|_| listener.push("up", log(bytes)));
+            listener.list_changed(ListKind::Tools);
+            let mut notices: Vec<_> = std::iter::from_fn(|| listener.pop()).collect();
+            assert!(matches!(notices.pop(), Some(Notice::ListChanged(ListKind::Tools))));
+            assert_eq!(notices.len(), kept);
+
+            listener.push("up", log(bytes));
+            assert!(listener.pop().is_some());
         }
     }
 }

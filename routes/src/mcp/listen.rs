@@ -5,10 +5,7 @@ use futures_util::{Stream, StreamExt};
 use portico_protocol::{Era, Json, ListKind, Message, Object, RpcError, code, meta};
 use portico_upstream::{Listener, Notice};
 
-use super::{Inbound, Outbound, Peer, call};
-
-const MAX_URIS: usize = 1024;
-const PARALLEL_SUBSCRIPTIONS: usize = 16;
+use super::{Inbound, Outbound, PARALLEL_SUBSCRIPTIONS, Peer, call};
 
 pub fn listen(peer: Peer, request: Inbound) -> impl Stream<Item = Outbound> {
     stream! {
@@ -51,11 +48,7 @@ async fn honour(peer: &Peer, request: &Inbound, listener: &Listener) -> Result<O
         .object("notifications")
         .ok_or_else(|| RpcError::invalid_params("subscriptions/listen needs \"notifications\""))?;
     let uris = filter.get("resourceSubscriptions");
-    if uris.and_then(Json::count) > Some(MAX_URIS) {
-        return Err(RpcError::invalid_params(format_args!(
-            "A client may subscribe to {MAX_URIS} resources at most"
-        )));
-    }
+    Listener::admit_subscriptions(uris.and_then(Json::count).unwrap_or(0))?;
     let lists = ListKind::ALL.into_iter().map(ListKind::filter).filter(|key| filter.flag(key));
     let mut honoured = lists.fold(Object::new(), |honoured, key| honoured.with(key, true));
     let attempts =

@@ -40,6 +40,9 @@ pub use self::{
 };
 use crate::{Gateway, Seat, transport::http::Rejection};
 
+/// How many subscriptions are made at once for a client that needs many.
+const PARALLEL_SUBSCRIPTIONS: usize = 16;
+
 /// What the gateway sends in one piece.
 pub enum Outbound {
     One(Message),

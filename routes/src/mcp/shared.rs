@@ -16,14 +16,13 @@ use portico_protocol::{Id, Incident, Json, Message, Method, Object, Packet, Via}
 use portico_store::{Change, Replicas, Shelf, Topic, Unanswered};
 use serde::{Deserialize, Serialize};
 
-use super::{Inbound, Outbound, Peer, Session, Visitor, call};
+use super::{Inbound, Outbound, PARALLEL_SUBSCRIPTIONS, Peer, Session, Visitor, call};
 use crate::Gateway;
 
 /// How long a session's subscriptions outlast their last change, or the opening of its last stream.
 const SUBSCRIPTIONS_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SUBSCRIBERS: usize = 65_536;
 const MAX_SUBSCRIBED_BYTES: usize = 256 << 10;
-const PARALLEL_SUBSCRIPTIONS: usize = 16;
 
 /// A replica answers only to `Cancelling`, with how many such requests it has.
 const NEWS: Topic<Told, usize> = Topic::new("session");
@@ -137,10 +136,9 @@ impl Shared<'_> {
 
     async fn subscribed(&self, uri: &str) {
         let sharing = async {
-            let is_crowded = self.shelf().count().await? >= MAX_SUBSCRIBERS;
+            let subscribers = self.shelf().count().await?;
             let add = |uris: &mut BTreeSet<String>| {
-                let size = uri.len() + uris.iter().map(String::len).sum::<usize>();
-                if size <= MAX_SUBSCRIBED_BYTES && !(is_crowded && uris.is_empty()) {
+                if has_room(subscribers, uris, uri) {
                     uris.insert(uri.into());
                 }
             };
@@ -173,6 +171,12 @@ impl Shared<'_> {
     pub async fn forget(&self) {
         drop(self.shelf().remove(self.key).await);
     }
+}
+
+/// Whether a session with `uris` may store one more, while `subscribers` sessions have some stored.
+fn has_room(subscribers: usize, uris: &BTreeSet<String>, uri: &str) -> bool {
+    let size = uri.len() + uris.iter().map(String::len).sum::<usize>();
+    size <= MAX_SUBSCRIBED_BYTES && (subscribers < MAX_SUBSCRIBERS || !uris.is_empty())
 }
 
 fn not_followed(why: impl std::fmt::Display) {
@@ -229,4 +233,24 @@ async fn hear(gateway: Arc<Gateway>, Told { visitor, session, news }: Told) -> O
         _ => {}
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_full_of_subscribers_takes_more_only_from_those_that_it_has() {
+        let (none, some) = (BTreeSet::new(), BTreeSet::from(["up://a".into()]));
+        assert!(has_room(65_535, &none, "up://b"));
+        assert!(!has_room(65_536, &none, "up://b"));
+        assert!(has_room(65_536, &some, "up://b"));
+    }
+
+    #[test]
+    fn a_session_stores_256_kib_of_uris_and_no_more() {
+        let uris = BTreeSet::from(["a".repeat(128 << 10), "b".repeat((128 << 10) - 1)]);
+        assert!(has_room(1, &uris, "c"));
+        assert!(!has_room(1, &uris, "cc"));
+    }
 }
