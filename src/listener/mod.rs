@@ -40,6 +40,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const LAST_HANDSHAKES: Duration = Duration::from_millis(50);
 /// A request's head that is unfinished at this size is refused. Anyone can send one, and hyper allows 400 KiB.
 const READ_BUFFER: usize = 64 << 10;
+/// The same for HTTP/2, which counts 32 bytes more for each header.
+const HEADER_LIST: u32 = 16 << 10;
 const STREAMS_PER_CONNECTION: u32 = 200;
 
 /// What a listener serves. Were that generic, each kind would put a whole server more in the program.
@@ -227,7 +229,7 @@ async fn converse(
     // for WebSockets, so a browser opens an HTTP/1.1 connection for each.
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(READ_BUFFER);
-    builder.http2().max_concurrent_streams(STREAMS_PER_CONNECTION);
+    builder.http2().max_concurrent_streams(STREAMS_PER_CONNECTION).max_header_list_size(HEADER_LIST);
     let mut connection =
         std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let wakes = Wakes::default();

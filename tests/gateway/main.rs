@@ -13,6 +13,7 @@ mod admin;
 mod bad_input;
 mod bridge;
 mod callers;
+mod caps;
 mod catalog;
 mod cli;
 mod commands;

@@ -1,0 +1,169 @@
+//! Fixed caps that take a whole gateway to reach, each at the value that the manual gives.
+
+use http::Request;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use crate::{
+    fixture::{Received, Script, Step, Wire, tool},
+    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, merged, within},
+};
+
+#[tokio::test]
+async fn an_http1_head_of_64_kib_is_served_and_one_over_128_gets_431() {
+    let gateway = Gateway::of(&[]).await;
+    for (size, status) in [(64 << 10, "HTTP/1.1 200"), ((128 << 10) + 1, "HTTP/1.1 431")] {
+        let start = "GET /healthz HTTP/1.1\r\nhost: localhost\r\npadding: ";
+        let head = format!("{start}{}\r\n\r\n", "x".repeat(size - start.len() - 4));
+        let (mut socket, mut reply) = (TcpStream::connect(&gateway.address).await.unwrap(), [0; 12]);
+        // A refusal may come before all of it is written.
+        drop(socket.write_all(head.as_bytes()).await);
+        within("a status", socket.read_exact(&mut reply)).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&reply), status);
+    }
+}
+
+#[tokio::test]
+async fn http2_headers_get_431_from_16_kib_on() {
+    let gateway = Gateway::of(&[]).await;
+    let socket = TokioIo::new(TcpStream::connect(&gateway.address).await.unwrap());
+    let (mut sender, connection) = http2::handshake(TokioExecutor::new(), socket).await.unwrap();
+    tokio::spawn(connection);
+    let fields = [":methodGET", ":schemehttp", ":authoritylocalhost", ":path/healthz", "padding"];
+    let unpadded: usize = fields.iter().map(|field| field.len() + 32).sum();
+    for (size, status) in [((16 << 10) - 1, 200), (16 << 10, 431)] {
+        let request = Request::get("http://localhost/healthz").header("padding", "x".repeat(size - unpadded));
+        let response = within("a status", sender.send_request(request.body(String::new()).unwrap())).await;
+        assert_eq!(response.unwrap().status(), status);
+    }
+}
+
+#[tokio::test]
+async fn an_http2_client_is_told_to_keep_to_200_streams() {
+    const SETTINGS: u8 = 4;
+    const MAX_CONCURRENT_STREAMS: u8 = 3;
+    let gateway = Gateway::of(&[]).await;
+    let (mut socket, mut head) = (TcpStream::connect(&gateway.address).await.unwrap(), [0; 9]);
+    socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+    within("a frame", socket.read_exact(&mut head)).await.unwrap();
+    let [0, 0, length, SETTINGS, ..] = head else { panic!("{head:?} begins no settings") };
+    let mut settings = vec![0; length.into()];
+    within("the settings", socket.read_exact(&mut settings)).await.unwrap();
+    let streams = settings.chunks(6).find_map(|setting| setting.strip_prefix(&[0, MAX_CONCURRENT_STREAMS]));
+    assert_eq!(streams.unwrap(), 200u32.to_be_bytes());
+}
+
+#[tokio::test]
+async fn eight_questions_wait_for_their_callers_next_call_and_a_ninth_is_refused() {
+    let asks: Vec<_> = (0..9).map(|id| Step::send(json!({"id": id, "method": "roots/list"}))).collect();
+    let up = Script::child("up").before("tools/list", &asks).start().await;
+    let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
+    let (_gateway, client) = launch.connect(Profile::MODERN.over(Transport::Stdio)).await;
+    let is_answer = |received: &Received| received.message["method"].is_null();
+    assert_eq!(up.received.take("a refusal", is_answer).await.message["id"], 8);
+
+    let (mut call, roots) = (client.run("up__run", &[]).await, json!({"roots": [{"uri": "file:///a"}]}));
+    for id in 0..8 {
+        let question = call.question().await;
+        call.answer(&question, &roots).await;
+        let answer = up.received.take("an answer", is_answer).await.message;
+        assert_eq!((&answer["id"], &answer["result"]), (&json!(id), &roots));
+    }
+    call.account().await;
+}
+
+#[tokio::test]
+async fn a_legacy_clients_call_may_have_32_rounds_of_questions() {
+    let up = Script::new("up", Wire::Json, &[Era::Modern]).start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let answering_32 = async |rounds| {
+        let mut call = client.run("up__run", &vec![Step::form(); rounds]).await;
+        for _ in 0..32 {
+            let question = call.question().await;
+            call.answer(&question, &json!({"action": "accept"})).await;
+        }
+        call
+    };
+    assert_eq!(answering_32(32).await.account().await["answers"].as_array().unwrap().len(), 32);
+    assert_eq!(answering_32(33).await.error().await["data"]["reason"], "bad_response");
+}
+
+#[tokio::test]
+async fn a_client_of_either_era_may_subscribe_to_1024_resources() {
+    let uris: Vec<_> = (0..=1024).map(|id| format!("up://items/{id}")).collect();
+    let allowed: Vec<_> = uris[..1024].iter().map(String::as_str).collect();
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let (legacy, modern) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::MODERN).await);
+    for uri in &allowed {
+        legacy.watch(&[uri]).await;
+        legacy.inbox.drain();
+    }
+    modern.watch(&allowed).await;
+    for error in [
+        legacy.error("resources/subscribe", json!({"uri": uris[1024]})).await,
+        modern.error("subscriptions/listen", json!({"notifications": {"resourceSubscriptions": uris}})).await,
+    ] {
+        assert_eq!(error["code"], -32602);
+        assert_mentions(&error["message"], "1024 resources at most");
+    }
+}
+
+/// Two tools whose pages, one for each, come to so many bytes.
+fn tools_in_pages_of(bytes: usize, second: &str) -> Vec<Value> {
+    let padded = |name, padding| merged(tool(name), json!({"description": "x".repeat(padding)}));
+    let first = padded("first", bytes / 2);
+    let pages = [json!({"tools": [first], "nextCursor": "1"}), json!({"tools": [padded(second, 0)]})];
+    let unpadded: usize = pages.iter().map(|page| page.to_string().len()).sum();
+    vec![first, padded(second, bytes - unpadded)]
+}
+
+#[tokio::test]
+async fn a_list_whose_pages_outgrow_message_limit_leaves_the_previous_one_or_fails_the_start() {
+    let tools = tools_in_pages_of(64 << 10, "fits");
+    let up = Script { tools, page_size: 1, ..Script::child("up") }.start().await;
+    let config = json!({"message_limit": "64KiB", "upstreams": [up.upstream()]});
+    let gateway = Gateway::start(config.clone()).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    assert_eq!(client.tools().await, ["up__first", "up__fits"]);
+
+    up.script.lock().tools = tools_in_pages_of((64 << 10) + 1, "over");
+    up.announce("notifications/tools/list_changed", json!({}));
+    gateway.reported("list_failed", "outgrows message_limit").await;
+    assert_eq!(client.tools().await, ["up__first", "up__fits"]);
+    Gateway::start(config).await.reported("upstream_start_failed", "outgrows message_limit").await;
+}
+
+/// A server whose one tool is on page `$1`. The fixture would keep every request.
+const PAGER: &str = r#"
+page=0
+while read -r line; do
+  case $line in
+    *'"initialize"'*) result='"protocolVersion":"2025-11-25","capabilities":{"tools":{"listChanged":true}}' ;;
+    *'"tools/list"'*)
+      page=$((page + 1))
+      result='"tools":[],"nextCursor":"'$page'"'
+      [ $page = $1 ] && result='"tools":[{"name":"last","inputSchema":{"type":"object"}}]' ;;
+    *) continue ;;
+  esac
+  id=${line#*'"id":'}
+  echo '{"jsonrpc":"2.0","id":'"${id%%,*}"',"result":{'"$result"'}}'
+done
+"#;
+
+#[tokio::test]
+#[ignore = "its 200,000 round trips take half a minute in a debug build"]
+async fn a_list_may_have_100000_pages() {
+    let common = json!({"command": "sh", "startup_timeout": "2m"});
+    let pager = |name, pages| merged(common.clone(), json!({"name": name, "args": ["pager.sh", pages]}));
+    let config = json!({"upstreams": [pager("fits", "100000"), pager("over", "100001")]});
+    let gateway = Launch::new(config).file("pager.sh", PAGER).start().await;
+    assert_eq!(gateway.reported("upstream_start_failed", "100000 pages").await["upstream"], "over");
+    assert_eq!(gateway.client(Profile::LEGACY).await.tools().await, ["fits__last"]);
+}
