@@ -6,7 +6,7 @@ use aho_corasick::{AhoCorasick, Input, MatchKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
-use super::{InvalidRule, MIN_IN_RESULTS};
+use super::{InvalidRule, MIN_IN_RESULTS, alphabet::Alphabet};
 use crate::Json;
 
 /// A shorter secret counts only as a word of its own, or it would be found in every other line.
@@ -14,8 +14,11 @@ const MIN_ANYWHERE: usize = 6;
 const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Matcher {
-    /// Finds the spellings of the secrets, and each as it stands inside a JSON string.
+    /// Finds the spellings of the secrets, and each as it stands in JSON within text.
     literals: AhoCorasick,
+    /// Finds the same in a JSON string that has not been decoded, unless a free escape hides one.
+    undecoded: AhoCorasick,
+    alphabet: Alphabet,
     patterns: Vec<Regex>,
 }
 
@@ -65,23 +68,26 @@ impl Matcher {
         if spellings.is_empty() && patterns.is_empty() {
             return Ok(None);
         }
-        let literals = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(&spellings)
-            .map_err(|_| InvalidRule)?;
+        let finder = |literals: &[String]| {
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(literals)
+                .map_err(|_| InvalidRule)
+        };
+        let literals = finder(&spellings)?;
+        let undecoded = finder(&spellings.iter().map(|spelling| escaped(spelling)).collect::<Vec<_>>())?;
         let patterns = patterns
             .iter()
             .map(|pattern| Regex::new(pattern).map_err(|_| InvalidRule))
             .collect::<Result<_, _>>()?;
-        Ok(Some(Self { literals, patterns }))
+        Ok(Some(Self { literals, undecoded, alphabet: Alphabet::of(&spellings), patterns }))
     }
 
-    /// Whether JSON text could hold a match, judged without decoding it. Only `\u` and `\/` can spell a
-    /// secret in a way that the literals do not.
+    /// Whether JSON text could hold a match, judged without decoding it.
     pub fn could_match(&self, json: &Json, with_patterns: bool) -> bool {
         with_patterns && !self.patterns.is_empty()
-            || self.literals.is_match(json.text())
-            || json.may_have_free_escape()
+            || self.undecoded.is_match(json.text())
+            || json.may_have_free_escape() && self.alphabet.may_be_escaped_in(json.text().as_bytes())
     }
 
     /// The text with every match replaced, or `None` if there is none.

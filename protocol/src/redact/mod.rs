@@ -8,6 +8,7 @@
 //! # Ok::<(), portico_protocol::redact::InvalidRule>(())
 //! ```
 
+mod alphabet;
 mod bridged;
 mod matcher;
 mod rules;
@@ -222,6 +223,13 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_is_found_in_json_within_json_within_text() {
+        let nested = |key: &str| json!({"text": json!([json!([key]).to_string()]).to_string()}).to_string();
+        let secret = r#"sk-"live"-0123456789"#;
+        assert_eq!(content(&redactor(&[secret], &[]), &nested(secret)), nested("***"));
+    }
+
+    #[test]
     fn binary_data_protocol_fields_and_other_bytes_are_untouched() {
         let before = r#"{"content":[{"data":"AKIA1234","type":"image"},{"type":"resource","resource":{"uri":"a:b","blob":"AKIA1234"}},
             {"type":"text","text":"AKIA1234 \ud800"}],"requestState":"AKIA1234","structuredContent":{"data":"AKIA1234","n":0.60,"s":"\u0041"}}"#;
@@ -277,7 +285,10 @@ mod tests {
         #[test]
         fn a_secret_is_found_however_json_escapes_it(
             secret in "[A-Z][A-Z/\"\\\\é😀]{12,20}[A-Z]", around in "[a-z {}\\[\\]:,\"\\\\]{0,12}", escapes: u32,
+            is_alone: bool,
         ) {
+            // One escape alone has no other to give it away.
+            let escapes = if is_alone { 1 << (escapes % 14) } else { escapes };
             let spelt: String = secret.chars().enumerate().map(|(position, letter)| match escapes >> position & 1 {
                 1 if letter == '/' => "\\/".to_owned(),
                 1 => letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
