@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::contestant::Running;
+use crate::{contestant::Running, echo::Large};
 
 const ARGUMENT_BYTES: usize = 100;
 const STARTUP: Duration = Duration::from_secs(20);
@@ -26,6 +26,8 @@ pub enum Era {
 }
 
 impl Era {
+    pub const BOTH: [Self; 2] = [Self::Legacy, Self::Modern];
+
     pub fn revision(self) -> &'static str {
         match self {
             Self::Legacy => "2025-11-25",
@@ -98,12 +100,12 @@ impl Client {
         }
     }
 
-    /// Calls an echo tool, and returns how long that took. With `large`, that prose of so many MiB must follow.
-    pub async fn echo(&mut self, tool: &str, large: Option<(usize, &str)>) -> Result<Duration> {
+    /// Calls an echo tool, and returns how long that took. With `large`, that prose must follow.
+    pub async fn echo(&mut self, tool: &str, large: Option<(Large, &str)>) -> Result<Duration> {
         let text = format!("{:x<ARGUMENT_BYTES$}", format!("{}-{}", self.port, self.last_id));
         let mut arguments = json!({"text": text});
-        if let Some((mib, _)) = large {
-            arguments["mib"] = mib.into();
+        if let Some((large, _)) = large {
+            arguments["large"] = (large as usize).into();
         }
         let (result, latency) =
             self.request("tools/call", json!({"name": tool, "arguments": arguments})).await?;
@@ -117,18 +119,9 @@ impl Client {
     }
 
     /// The result, and the time until its last byte.
-    pub async fn request(&mut self, method: &str, mut params: Value) -> Result<(Value, Duration)> {
-        if self.era == Era::Modern {
-            params["_meta"] = json!({
-                "io.modelcontextprotocol/protocolVersion": self.era.revision(),
-                "io.modelcontextprotocol/clientCapabilities": {},
-                "io.modelcontextprotocol/clientInfo": {"name": "bench", "version": "1"},
-            });
-        }
-        self.last_id += 1;
-        let (body, latency) = self
-            .post(&json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}))
-            .await?;
+    pub async fn request(&mut self, method: &str, params: Value) -> Result<(Value, Duration)> {
+        let message = self.message(method, params);
+        let (body, latency) = self.post(&message).await?;
         let body = str::from_utf8(&body)?;
         let mut response: Value = serde_json::from_str(
             body.lines().rev().find_map(|line| line.strip_prefix("data:")).unwrap_or(body),
@@ -140,21 +133,47 @@ impl Client {
         Ok((response["result"].take(), latency))
     }
 
-    /// Turns the connection into its session's stream, which stays open while the body is kept.
+    /// Turns the connection into a stream of announcements, which stays open while the body is kept.
     pub async fn listen(mut self) -> Result<Incoming> {
-        let response = self.send(Method::GET, self.headers.clone(), Bytes::new()).await?;
-        ensure!(response.status().is_success(), "the stream was refused with {}", response.status());
+        let response = match self.era {
+            Era::Legacy => self.send(Method::GET, self.headers.clone(), Bytes::new()).await?,
+            Era::Modern => {
+                let wanted = json!({"notifications": {"toolsListChanged": true}});
+                let message = self.message("subscriptions/listen", wanted);
+                self.send(Method::POST, self.headers_for(&message)?, message.to_string().into()).await?
+            }
+        };
+        let is_stream =
+            response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream");
+        ensure!(is_stream, "the stream was refused with {}", response.status());
         Ok(response.into_body())
     }
 
-    async fn post(&mut self, message: &Value) -> Result<(Bytes, Duration)> {
+    fn message(&mut self, method: &str, mut params: Value) -> Value {
+        if self.era == Era::Modern {
+            params["_meta"] = json!({
+                "io.modelcontextprotocol/protocolVersion": self.era.revision(),
+                "io.modelcontextprotocol/clientCapabilities": {},
+                "io.modelcontextprotocol/clientInfo": {"name": "bench", "version": "1"},
+            });
+        }
+        self.last_id += 1;
+        json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params})
+    }
+
+    fn headers_for(&self, message: &Value) -> Result<HeaderMap> {
         let mut headers = self.headers.clone();
         for (name, value) in [("mcp-method", &message["method"]), ("mcp-name", &message["params"]["name"])] {
             if let (Era::Modern, Some(value)) = (self.era, value.as_str()) {
                 headers.insert(name, value.try_into()?);
             }
         }
-        let (body, started) = (message.to_string().into(), Instant::now());
+        Ok(headers)
+    }
+
+    async fn post(&mut self, message: &Value) -> Result<(Bytes, Duration)> {
+        let (headers, body, started) =
+            (self.headers_for(message)?, message.to_string().into(), Instant::now());
         let (mut head, body) = self.send(Method::POST, headers, body).await?.into_parts();
         let (body, latency) = (body.collect().await?, started.elapsed());
         if let Some(session) = head.headers.remove("mcp-session-id") {

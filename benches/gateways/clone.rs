@@ -31,7 +31,7 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// Files of 1 MiB that do not compress, packed already, so that moving the bytes is most of the work.
+/// Files of 1 MiB that do not compress, packed already, so that git has as little to do as it can.
 fn create(repository: &Path) -> Result<()> {
     fs::create_dir(repository)?;
     for number in 0..FILES {

@@ -80,9 +80,9 @@ impl Contestant {
     /// The clients that it is measured with. nginx cannot translate, and mcpstead has only the legacy era.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
-            (Self::Portico | Self::McpProxy, _) => &[Era::Legacy, Era::Modern],
+            (Self::Portico | Self::McpProxy, _) => &Era::BOTH,
             (Self::Nginx | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
-            (_, Upstream::Http) => &[Era::Legacy, Era::Modern],
+            (_, Upstream::Http) => &Era::BOTH,
             (_, Upstream::Stdio) => &[],
         }
     }

@@ -13,9 +13,28 @@ pub const STDIO: &str = "--echo-stdio";
 pub const TOOLS_IN_A_CROWD: usize = 100;
 const LINE: &str = "The quick brown fox, whom everyone calls \"Renée\", jumps over the lazy dog's kennel.\n";
 
-/// Prose of about this many MiB as JSON spells it, with quotes, line breaks and accents.
-pub fn prose(mib: usize) -> String {
-    LINE.repeat((mib << 20) / (json!(LINE).to_string().len() - 2))
+/// A large result: prose with quotes, line breaks and accents.
+#[derive(Clone, Copy)]
+pub enum Large {
+    One,
+    /// With each accent as a `\u` escape, as Python's `json` writes it.
+    OneEscaped,
+    Ten,
+}
+
+impl Large {
+    pub const ALL: [Self; 3] = [Self::One, Self::OneEscaped, Self::Ten];
+
+    /// Enough for this many MiB of JSON.
+    pub fn prose(self) -> String {
+        let mib = if matches!(self, Self::Ten) { 10 } else { 1 };
+        LINE.repeat((mib << 20) / (self.spelt(LINE).len() - 2))
+    }
+
+    fn spelt(self, text: &str) -> String {
+        let json = json!(text).to_string();
+        if matches!(self, Self::OneEscaped) { json.replace('é', r"\u00e9") } else { json }
+    }
 }
 
 fn tools(is_in_crowd: bool) -> Value {
@@ -34,10 +53,11 @@ fn tools(is_in_crowd: bool) -> Value {
         .collect()
 }
 
-/// The pieces of the response, if there is one. A call gets its `text` back, and then `mib` of prose.
+/// The pieces of the response, if there is one. A call gets its `text` back, and then the `large` that it names.
 pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
-    static PROSE: LazyLock<[Bytes; 2]> =
-        LazyLock::new(|| [1, 10].map(|mib| json!({"type": "text", "text": prose(mib)}).to_string().into()));
+    static PROSE: LazyLock<[Bytes; 3]> = LazyLock::new(|| {
+        Large::ALL.map(|large| format!(r#"{{"type":"text","text":{}}}"#, large.spelt(&large.prose())).into())
+    });
     static LISTS: LazyLock<[Bytes; 2]> =
         LazyLock::new(|| [false, true].map(|is_in_crowd| tools(is_in_crowd).to_string().into()));
 
@@ -50,8 +70,8 @@ pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
                 r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":[{{"type":"text","text":{}}}"#,
                 arguments["text"]
             );
-            return Ok(match arguments["mib"].as_u64() {
-                Some(mib) => vec![(start + ",").into(), PROSE[usize::from(mib == 10)].clone(), "]}}".into()],
+            return Ok(match arguments["large"].as_u64() {
+                Some(large) => vec![(start + ",").into(), PROSE[large as usize].clone(), "]}}".into()],
                 None => vec![(start + "]}}").into()],
             });
         }

@@ -14,39 +14,56 @@ const STREAMS: usize = 10_000;
 const STREAM_ROUNDS: usize = 3;
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    let mut rows: Vec<_> = bench
-        .field(&[Portico, Nginx, McpProxy, Mcpstead])
-        .into_iter()
-        .map(|contestant| (contestant, Spread::default(), Spread::default()))
-        .collect();
+    start(bench).await?;
+    streams(bench).await
+}
+
+async fn start(bench: &mut Bench) -> Result<()> {
+    let mut rows = Vec::new();
+    for contestant in bench.field(&[Portico, Nginx, McpProxy, Mcpstead]) {
+        let eras = contestant.eras(Upstream::Http).iter();
+        rows.extend(eras.map(|&era| (contestant, era, Spread::default(), Spread::default())));
+    }
     for _ in 0..ROUNDS {
-        for (contestant, start, memory) in &mut rows {
+        for (contestant, era, start, memory) in &mut rows {
             let gateway = contestant.start(Upstream::Http, &bench.site)?;
-            let (mut client, tools) = Client::first(&gateway, Era::Legacy, "echo").await?;
+            let (mut client, tools) = Client::first(&gateway, *era, "echo").await?;
             client.echo(&tools[0], None).await?;
             start.add(millis(gateway.started.elapsed()));
             memory.add(gateway.process.memory()? / 1e6);
         }
     }
-    heading(&["Gateway", "Start to the first call's answer, ms", "Memory after it, MB"]);
-    for (contestant, start, memory) in &rows {
-        println!("| {} | {start} | {memory} |", contestant.name());
-    }
-    bench.targets.at_most("Start to the first call's answer, ms", rows[0].1.median(), 20.0);
-    bench.targets.at_most("Idle memory, MB", rows[0].2.median(), 15.0);
-
-    let mut each = Spread::default();
-    for _ in 0..STREAM_ROUNDS {
-        let gateway = Portico.start(Upstream::Http, &bench.site)?;
-        Client::first(&gateway, Era::Legacy, "echo").await?;
-        let (before, mut streams) = (gateway.process.memory()?, Vec::new());
-        for _ in 0..STREAMS {
-            streams.push(Client::connect(&gateway, Era::Legacy).await?.listen().await?);
+    heading(&["Gateway", "Client", "Start to the first call's answer, ms", "Memory after it, MB"]);
+    for (contestant, era, start, memory) in &rows {
+        let era = era.revision();
+        println!("| {} | {era} | {start} | {memory} |", contestant.name());
+        if contestant.is_portico() {
+            bench.targets.at_most(
+                format!("{era}: start to the first call's answer, ms"),
+                start.median(),
+                20.0,
+            );
+            bench.targets.at_most(format!("{era}: idle memory, MB"), memory.median(), 15.0);
         }
-        each.add((gateway.process.memory()? - before) / 1e3 / streams.len() as f64);
     }
-    heading(&["Idle streams, each with a session and a connection", "KB each"]);
-    println!("| {STREAMS} | {each} |");
-    bench.targets.at_most("An idle stream, KB", each.median(), 30.0);
+    Ok(())
+}
+
+async fn streams(bench: &mut Bench) -> Result<()> {
+    heading(&["Idle streams, each with a connection", "Client", "KB each"]);
+    for era in Era::BOTH {
+        let mut each = Spread::default();
+        for _ in 0..STREAM_ROUNDS {
+            let gateway = Portico.start(Upstream::Http, &bench.site)?;
+            Client::first(&gateway, era, "echo").await?;
+            let (before, mut streams) = (gateway.process.memory()?, Vec::new());
+            for _ in 0..STREAMS {
+                streams.push(Client::connect(&gateway, era).await?.listen().await?);
+            }
+            each.add((gateway.process.memory()? - before) / 1e3 / streams.len() as f64);
+        }
+        println!("| {STREAMS} | {} | {each} |", era.revision());
+        bench.targets.at_most(format!("{}: an idle stream, KB", era.revision()), each.median(), 30.0);
+    }
     Ok(())
 }

@@ -8,13 +8,13 @@ use crate::{
     Bench,
     client::{Client, Era},
     contestant::{Contestant::*, Running, Upstream},
-    echo::prose,
+    echo::Large,
     figures::{Spread, heading, millis, percentile},
 };
 
 const ROUNDS: usize = 21;
-/// Each size in MiB, with the calls in a round.
-const SIZES: [(usize, usize); 2] = [(1, 21), (10, 3)];
+/// The calls in a round, for each of the results.
+const CALLS: [usize; 3] = [21, 21, 3];
 
 /// From the request until the result's last byte, and until the client has also parsed and checked it.
 #[derive(Default)]
@@ -29,17 +29,19 @@ struct Row {
     era: Era,
     client: Client,
     tool: String,
-    /// For each of the sizes.
-    times: [Times; 2],
+    /// For each of the results.
+    times: [Times; 3],
 }
 
 impl Row {
-    async fn round(&mut self, texts: &[String; 2]) -> Result<()> {
-        for (((mib, calls), text), time) in SIZES.into_iter().zip(texts).zip(&mut self.times) {
+    async fn round(&mut self, texts: &[String; 3]) -> Result<()> {
+        for (((large, calls), text), time) in
+            Large::ALL.into_iter().zip(CALLS).zip(texts).zip(&mut self.times)
+        {
             let (mut arrived, mut checked) = (Vec::new(), Vec::new());
             for _ in 0..calls {
                 let started = Instant::now();
-                arrived.push(self.client.echo(&self.tool, Some((mib, text))).await?);
+                arrived.push(self.client.echo(&self.tool, Some((large, text))).await?);
                 checked.push(started.elapsed());
             }
             time.arrived.add(millis(percentile(&mut arrived, 50)));
@@ -50,7 +52,7 @@ impl Row {
 }
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    let (texts, mut rows) = (SIZES.map(|(mib, _)| prose(mib)), Vec::new());
+    let (texts, mut rows) = (Large::ALL.map(Large::prose), Vec::new());
     for upstream in Upstream::BOTH {
         for contestant in bench.field(&[Portico, Nginx, McpProxy, Mcpstead]) {
             for &era in contestant.eras(upstream) {
@@ -78,11 +80,15 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         "Client",
         "1 MiB, last byte, ms",
         "1 MiB, checked, ms",
+        "1 MiB with escaped accents, last byte, ms",
         "10 MiB, last byte, ms",
     ]);
-    for Row { upstream, gateway, era, times: [one, ten], .. } in &rows {
+    for Row { upstream, gateway, era, times: [one, escaped, ten], .. } in &rows {
         let names = [upstream.name(), gateway.contestant.name(), era.revision()].join(" | ");
-        println!("| {names} | {:.2} | {:.2} | {} |", one.arrived, one.checked, ten.arrived);
+        println!(
+            "| {names} | {:.2} | {:.2} | {:.2} | {} |",
+            one.arrived, one.checked, escaped.arrived, ten.arrived
+        );
     }
     judge(bench, &rows);
     Ok(())
@@ -92,12 +98,13 @@ fn judge(bench: &mut Bench, rows: &[Row]) {
     let over_http = |contestant| {
         rows.iter().filter(move |row| row.upstream == Upstream::Http && row.gateway.contestant == contestant)
     };
-    for Row { era, times: [one, ten], .. } in over_http(Portico) {
+    for Row { era, times: [one, escaped, ten], .. } in over_http(Portico) {
         let mut aim = |measure, figures: Spread, limit| {
             bench.targets.at_most(format!("HTTP, {}: {measure}", era.revision()), figures.median(), limit);
         };
-        if let Some(Row { times: [floor, _], .. }) = over_http(Nginx).next() {
+        if let Some(Row { times: [floor, escaped_floor, _], .. }) = over_http(Nginx).next() {
             aim("a 1 MiB result's time over nginx's", one.arrived.over(&floor.arrived), 1.5);
+            aim("the same with escaped accents", escaped.arrived.over(&escaped_floor.arrived), 1.5);
         }
         aim("a 10 MiB result's time over that of 1 MiB", ten.arrived.over(&one.arrived), 12.0);
     }

@@ -76,7 +76,7 @@ async fn trace(contestant: Contestant, upstream: Upstream, site: &Site) -> Resul
         valgrind
     });
     let mut gateway = gateway.context("cannot start valgrind")?;
-    for era in [Era::Legacy, Era::Modern] {
+    for era in Era::BOTH {
         let (mut client, tools) = Client::first(&gateway, era, "echo").await?;
         for _ in 0..CALLS {
             client.echo(&tools[0], None).await?;

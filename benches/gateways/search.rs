@@ -24,9 +24,16 @@ const QUERIES: [(&str, &str); 3] = [
 ];
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
+    heading(&["Search of 10,000 tools", "Client", "ms"]);
+    for era in Era::BOTH {
+        measure(bench, era).await?;
+    }
+    Ok(())
+}
+
+async fn measure(bench: &mut Bench, era: Era) -> Result<()> {
     let gateway = PorticoSearching.start(Upstream::Http, &bench.site)?;
-    let (mut client, tools) = Client::first(&gateway, Era::Modern, "search_tools").await?;
-    heading(&["Search of 10,000 tools", "ms"]);
+    let (mut client, tools) = Client::first(&gateway, era, "search_tools").await?;
     let search = async |client: &mut Client, (query, tool): (&str, &str)| {
         let (found, latency) =
             client.request("tools/call", json!({"name": tools[0], "arguments": {"query": query}})).await?;
@@ -51,9 +58,11 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     }
     let names =
         QUERIES.map(|(query, _)| query).into_iter().chain(["The first, after a call: one list is reread"]);
-    names.zip(&times).for_each(|(name, time)| println!("| {name} | {time:.2} |"));
-    println!("| The first, after a pause: all 100 lists are reread | {after_pause} |");
+    let era = era.revision();
+    names.zip(&times).for_each(|(name, time)| println!("| {name} | {era} | {time:.2} |"));
+    println!("| The first, after a pause: all 100 lists are reread | {era} | {after_pause} |");
     let slowest = times.iter().map(|time| time.range().1).fold(0.0, f64::max);
-    bench.targets.at_most("The slowest search but for those after a pause, ms", slowest, 5.0);
+    bench.targets.at_most(format!("{era}: the slowest search, ms"), slowest, 5.0);
+    bench.targets.at_most(format!("{era}: a search that waits for 100 lists, ms"), after_pause.median(), 5.0);
     Ok(())
 }
