@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::{StreamExt, future::join_all};
+use futures_util::future::join_all;
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::{Instant, sleep},
@@ -13,33 +13,87 @@ use tokio::{
 
 use super::{
     CALLERS, UPSTREAMS,
+    conversation::Conversation,
+    departures::{Departures, Leftover},
     ledger::{Fate, Ledger},
     plan::{self, Plan},
+    subscriptions::{Topic, subscribe},
 };
 use crate::harness::{
-    Client, Endpoint, Era, Gateway, Profile, Transport, merged, messages, response_on, token, within,
+    Client, Endpoint, Era, Gateway, Profile, Transport, merged, response_on, token, within,
 };
 
-pub async fn come_and_go(gateway: &Gateway, ledger: &Ledger, mut rng: Rng, end: Instant) {
+const PROFILES: [Profile; 6] = [
+    Profile::LEGACY,
+    Profile { revision: "2025-03-26", ..Profile::LEGACY },
+    Profile { transport: Transport::Sse, ..Profile::LEGACY },
+    Profile { transport: Transport::Sse, ..Profile::MODERN },
+    Profile::MODERN,
+    Profile::MODERN,
+];
+
+/// One client after another. The first is of the kind that `seat` says and vanishes, so that even a short
+/// run on a slow machine has every kind of departure.
+pub async fn come_and_go(
+    gateway: &Gateway,
+    seat: usize,
+    departures: &Departures,
+    ledger: &Ledger,
+    mut rng: Rng,
+    end: Instant,
+) {
     let site = gateway.endpoint("");
+    let (mut profile, mut vanishes) = (PROFILES[seat % PROFILES.len()], true);
     while Instant::now() < end {
         let caller = rng.choice(CALLERS).unwrap();
-        let older = Profile { revision: "2025-03-26", ..Profile::LEGACY };
-        let profiles =
-            [Profile::LEGACY, older, Profile::LEGACY.over(Transport::Sse), Profile::MODERN, Profile::MODERN];
-        let (site, profile) = (site.bearing(&token(caller)), rng.choice(profiles).unwrap());
+        let site = site.bearing(&token(caller));
+        let abandons_session =
+            vanishes && profile.era() == Era::Legacy && profile.transport == Transport::Http;
+        if abandons_session {
+            // A question that it had been sent would keep its call going for ten minutes.
+            profile = profile.declaring("{}");
+        }
         let client = Client::over_http(at(&site, profile.path()), profile).await;
+        let mut subscription = None;
+        if vanishes || rng.bool() {
+            let plan = Plan::of(caller, rng.choice(UPSTREAMS).unwrap().0, |_| Vec::new());
+            let topic = if abandons_session { Topic::Common } else { Topic::Own };
+            subscription = Some(subscribe(&client, &plan, topic, ledger).await);
+        }
         // Every client counts from one, so that the same ids are in flight all over.
         let mut ids = 1..;
         for _ in (0..rng.u32(1..20)).take_while(|_| Instant::now() < end) {
             let calls = ids.by_ref().take(rng.usize(1..4));
             join_all(calls.map(|id| one_call(&site, &client, caller, id, ledger, rng.fork()))).await;
         }
-        for stray in client.inbox.matching(|message| message["method"].is_null() && message["id"] != 0) {
-            ledger.breach(format!("{caller} got a response that no call was waiting for: {stray}"));
-        }
-        if client.endpoint().headers.contains_key("mcp-session-id") {
+        check_for_strays(&client, caller, ledger);
+        if vanishes {
+            if subscription.as_ref().is_some_and(|subscription| subscription.is_granted) {
+                departures.count(if profile.era() == Era::Legacy {
+                    Leftover::Subscription
+                } else {
+                    Leftover::Listen
+                });
+            }
+            departures.vanish(client, caller, ids, ledger, &mut rng).await;
+        } else if client.endpoint().headers.contains_key("mcp-session-id") {
             client.endpoint().send(Method::DELETE).await;
+        }
+        (profile, vanishes) = (rng.choice(PROFILES).unwrap(), rng.u32(..3) == 0);
+    }
+}
+
+/// Each call has taken its own progress and response from the inbox, so any that are left went astray.
+fn check_for_strays(client: &Client, caller: &str, ledger: &Ledger) {
+    for message in client.inbox.drain() {
+        let is_stray = match message["method"].as_str() {
+            None => message["id"] != 0,
+            Some("notifications/progress") => true,
+            Some("elicitation/create") => message["params"]["message"] != caller,
+            Some(_) => false,
+        };
+        if is_stray {
+            ledger.breach(format!("{caller} got a message that no call was waiting for: {message}"));
         }
     }
 }
@@ -51,11 +105,10 @@ fn at(site: &Endpoint, path: &str) -> Endpoint {
 }
 
 pub async fn is_served(client: &Client, ledger: &Ledger, upstream: &'static str) -> bool {
-    let plan = Plan::of(CALLERS[0], upstream, |_| Vec::new());
-    let responses = converse(client, &plan, 1, ledger).await;
-    let is_served = responses.iter().any(|response| response["result"].is_object());
-    ledger.settle(&plan, Fate::Awaited, 1, &responses);
-    is_served
+    let mut call = Conversation::new(Plan::of(CALLERS[0], upstream, |_| Vec::new()), 1);
+    let responses = call.finish(client, ledger).await;
+    call.settle(ledger, Fate::Awaited, &responses);
+    responses.iter().any(|response| response["result"].is_object())
 }
 
 async fn one_call(
@@ -100,9 +153,15 @@ async fn one_call(
                 sleep(moment).await;
                 client.notify("notifications/cancelled", json!({"requestId": id})).await;
             };
-            (Fate::Abandoned, tokio::join!(converse(client, &plan, id, ledger), cancel).0)
+            let mut call = Conversation::new(plan, id);
+            let (responses, ()) = tokio::join!(call.finish(client, ledger), cancel);
+            return call.settle(ledger, Fate::Abandoned, &responses);
         }
-        _ => (Fate::Awaited, converse(client, &plan, id, ledger).await),
+        _ => {
+            let mut call = Conversation::new(plan, id);
+            let responses = call.finish(client, ledger).await;
+            return call.settle(ledger, Fate::Awaited, &responses);
+        }
     };
     ledger.settle(&plan, fate, id, &responses);
 }
@@ -111,60 +170,4 @@ async fn one_call(
 fn on_its_own(endpoint: Endpoint, profile: Profile, id: u64, plan: &Plan) -> (Endpoint, String) {
     let request = profile.declaring("{}").request(id, "tools/call", plan.params());
     (endpoint.mirroring(&request).with("x-request-id", &plan.mark), request.to_string())
-}
-
-/// Makes a call, answers what it is asked, and returns every response that it got.
-async fn converse(client: &Client, plan: &Plan, id: u64, ledger: &Ledger) -> Vec<Value> {
-    let (mut params, mut request_id) = (plan.params(), plan.mark.clone());
-    let answer = json!({"action": "accept", "content": {"name": plan.caller}});
-    let hear = async |message: Value| {
-        ledger.overhear(plan, &message);
-        if message["method"] == "elicitation/create" {
-            client.send(json!({"jsonrpc": "2.0", "id": message["id"], "result": answer})).await;
-        }
-        message["method"].is_null().then_some(message)
-    };
-    loop {
-        let request = client.profile.request(id, "tools/call", params.clone());
-        let endpoint = client.endpoint().with("x-request-id", &request_id).mirroring(&request);
-        let (response, mut responses) = (endpoint.post(request).await, Vec::new());
-        if response.status() == 202 {
-            // On this transport a question may be any call's, and whichever is waiting answers it.
-            let is_next = |message: &Value| match message["method"].is_null() {
-                true => message["id"] == id,
-                false => !message["id"].is_null() || message["params"]["progressToken"] == plan.mark,
-            };
-            while responses.is_empty() {
-                responses.extend(
-                    hear(client.inbox.take(&format!("the outcome of {}", plan.mark), is_next).await).await,
-                );
-            }
-            return responses;
-        }
-        // An error that could not wait for the request's body has no id.
-        let (is_early, mut replies) = (response.status() == 429, messages(response));
-        let reading = async {
-            while let Some(message) = replies.next().await {
-                responses
-                    .extend(hear(if is_early { merged(message, json!({"id": id})) } else { message }).await);
-            }
-        };
-        within(&format!("the outcome of {}", plan.mark), reading).await;
-        // That a later round did not run says nothing of the first.
-        if request_id != plan.mark {
-            let claims =
-                responses.iter_mut().filter_map(|response| response.pointer_mut("/error/data/retryable"));
-            claims.for_each(|is_retryable| *is_retryable = false.into());
-        }
-        let [Value::Object(only)] = &responses[..] else { return responses };
-        let Some(asked) = only.get("result").and_then(|result| result["inputRequests"].as_object()) else {
-            return responses;
-        };
-        for (key, question) in asked {
-            ledger.overhear(plan, question);
-            params["inputResponses"] = json!({key: answer});
-        }
-        params["requestState"] = only["result"]["requestState"].clone();
-        request_id += ".again";
-    }
 }

@@ -1,13 +1,13 @@
 //! What is done to the upstreams and the configuration.
 
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{CALLERS, UPSTREAMS, ledger::Ledger, vitals::children};
+use super::{CALLERS, UPSTREAMS, ledger::Ledger, reloads::Reloads, vitals::children};
 use crate::{
     fixture::{Fixture, Wire},
     harness::{Gateway, entry, merged},
@@ -29,6 +29,7 @@ pub struct Havoc {
     fixtures: Vec<Fixture>,
     /// Children that have been stopped, and when each is to go on.
     stopped: Vec<(i32, Instant)>,
+    pub reloads: Reloads,
     pub done: BTreeMap<Fault, u32>,
 }
 
@@ -39,27 +40,26 @@ fn signal(gateway: &Gateway, pid: i32, signal: Signal) {
     }
 }
 
-fn reload(gateway: &Gateway, text: &str) {
-    fs::write(gateway.launch.path("next.yaml"), text).unwrap();
-    fs::rename(gateway.launch.path("next.yaml"), gateway.launch.path("portico.yaml")).unwrap();
-    gateway.signal(Signal::HUP);
+fn calm_config(fixtures: &[Fixture]) -> Value {
+    json!({
+        "clients": CALLERS.map(|name| entry(name, json!({}))),
+        "call_timeout": "1500ms",
+        "startup_timeout": "5s",
+        "restart": {"initial_backoff": "20ms", "max_backoff": "200ms", "max_attempts": 0},
+        "retry": {"base_delay": "20ms"},
+        "log_max_bytes": "1GiB",
+        "upstreams": fixtures.iter().map(Fixture::upstream).collect::<Vec<_>>(),
+    })
 }
 
 impl Havoc {
     pub fn new(fixtures: Vec<Fixture>) -> Self {
-        Self { fixtures, stopped: Vec::new(), done: BTreeMap::new() }
+        let reloads = Reloads::new(calm_config(&fixtures));
+        Self { fixtures, stopped: Vec::new(), reloads, done: BTreeMap::new() }
     }
 
     pub fn calm_config(&self) -> Value {
-        json!({
-            "clients": CALLERS.map(|name| entry(name, json!({}))),
-            "call_timeout": "1500ms",
-            "startup_timeout": "5s",
-            "restart": {"initial_backoff": "20ms", "max_backoff": "200ms", "max_attempts": 0},
-            "retry": {"base_delay": "20ms"},
-            "log_max_bytes": "1GiB",
-            "upstreams": self.fixtures.iter().map(Fixture::upstream).collect::<Vec<_>>(),
-        })
+        calm_config(&self.fixtures)
     }
 
     /// Relaunches one upstream, limits another, and adds one that nobody calls.
@@ -75,7 +75,7 @@ impl Havoc {
         config
     }
 
-    pub async fn strike(&mut self, gateway: &Gateway, rng: &mut Rng) {
+    pub async fn strike(&mut self, gateway: &Gateway, ledger: &Ledger, rng: &mut Rng) {
         for (pid, _) in self.stopped.extract_if(.., |(_, until)| *until < Instant::now()) {
             signal(gateway, pid, Signal::CONT);
         }
@@ -95,22 +95,22 @@ impl Havoc {
                     .filter(|((_, wire, ..), _)| *wire != Wire::Stdio);
                 rng.choice(remotes.collect::<Vec<_>>()).unwrap().1.restart().await;
             }
-            (Fault::Reload, _) => reload(gateway, &self.altered_config(rng).to_string()),
-            (Fault::BrokenReload, _) => reload(gateway, "upstreams: [{name: "),
+            (Fault::Reload, _) => self.reloads.apply(gateway, self.altered_config(rng), ledger).await,
+            (Fault::BrokenReload, _) => self.reloads.offer_broken(gateway, ledger).await,
         }
         *self.done.entry(fault).or_default() += 1;
     }
 
     /// Undoes all that lasts.
-    pub fn relent(&mut self, gateway: &Gateway) {
+    pub async fn relent(&mut self, gateway: &Gateway, ledger: &Ledger) {
         self.stopped.drain(..).for_each(|(pid, _)| signal(gateway, pid, Signal::CONT));
-        reload(gateway, &self.calm_config().to_string());
+        self.reloads.apply(gateway, self.calm_config(), ledger).await;
     }
 
     /// Takes what the upstreams have run into the ledger, and has them forget the rest.
     pub fn collect_runs(&self, ledger: &Ledger) {
         for fixture in &self.fixtures {
-            fixture.notes.drain().into_iter().for_each(|mark| ledger.ran(mark));
+            fixture.notes.drain().into_iter().for_each(|note| ledger.ran(note));
             drop((fixture.received.drain(), fixture.abandoned.drain(), fixture.processes.drain()));
         }
     }

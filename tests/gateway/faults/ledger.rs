@@ -7,7 +7,8 @@ use std::{
 
 use serde_json::Value;
 
-use super::plan::Plan;
+use super::plan::{AGAIN, Plan};
+use crate::harness::Era;
 
 /// What a client did about its call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,10 @@ pub enum Fate {
     Abandoned,
     /// It hung up in the middle of the request.
     Unsent,
+    /// It was a subscription, and the client heard whether it was granted.
+    Subscribed {
+        is_granted: bool,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -24,13 +29,19 @@ struct Entry {
     fate: Option<Fate>,
     caller: &'static str,
     may_repeat: bool,
+    asks: bool,
+    /// A modern upstream takes a client's retry as a call of its own. At a legacy one it resumes the first.
+    is_each_retry_a_call: bool,
+    /// How often a modern client called again with an answer.
+    retries: usize,
     /// `ok`, or what kind of error it was.
     outcome: Option<String>,
     is_retryable: bool,
     runs: u32,
-    lines: u32,
-    /// Whether the line of its last request says that it went well.
-    is_journaled_ok: Option<bool>,
+    /// How often its upstream went on after its question.
+    resumptions: u32,
+    /// For each journal line, the retry that it is of (0 for the first request) and its `ok`.
+    lines: Vec<(usize, bool)>,
 }
 
 #[derive(Default)]
@@ -44,15 +55,29 @@ impl Ledger {
         self.breaches.borrow_mut().push(format!("{what:.400}"));
     }
 
-    /// Notes that an upstream has begun on a call.
-    pub fn ran(&self, mark: String) {
-        self.entries.borrow_mut().entry(mark).or_default().runs += 1;
+    /// Takes an upstream's note that it has begun on a call, or gone on with one.
+    pub fn ran(&self, note: String) {
+        let mut entries = self.entries.borrow_mut();
+        match note.strip_suffix(AGAIN) {
+            Some(mark) => entries.entry(mark.to_owned()).or_default().resumptions += 1,
+            None => entries.entry(note).or_default().runs += 1,
+        }
+    }
+
+    pub fn retried(&self, plan: &Plan, retries: usize) {
+        self.entries.borrow_mut().entry(plan.mark.clone()).or_default().retries = retries;
+    }
+
+    pub fn subscribed(&self, plan: &Plan, is_granted: bool) {
+        self.settle(plan, Fate::Subscribed { is_granted }, 0, &[]);
     }
 
     /// Checks that a notification or a question is for the one who got it.
     pub fn overhear(&self, plan: &Plan, message: &Value) {
         let is_anothers = match message["method"].as_str() {
-            Some("notifications/progress") => message["params"]["progressToken"] != plan.mark,
+            Some("notifications/progress") => {
+                ["progressToken", "message"].iter().any(|key| message["params"][key] != plan.mark)
+            }
             Some("elicitation/create") => message["params"]["message"] != plan.caller,
             _ => false,
         };
@@ -69,6 +94,7 @@ impl Ledger {
         let mut entries = self.entries.borrow_mut();
         let entry = entries.entry(plan.mark.clone()).or_default();
         (entry.fate, entry.caller, entry.may_repeat) = (Some(fate), plan.caller, plan.tool == "read");
+        (entry.asks, entry.is_each_retry_a_call) = (plan.asks(), plan.upstream_era() == Era::Modern);
         let Some(response) = responses.first() else { return };
         let error = &response["error"];
         let (outcome, words) = match (error["code"].as_i64(), error["data"]["reason"].as_str()) {
@@ -90,26 +116,24 @@ impl Ledger {
         let (mut entries, mut breaches) = (self.entries.take(), self.breaches.take());
         for line in journal {
             let id = line["request_id"].as_str().unwrap();
-            // A modern upstream takes the answer to its question as a call of its own.
-            if let Some(mark) = id.strip_suffix(".again") {
-                entries.entry(mark.to_owned()).or_default().is_journaled_ok = line["ok"].as_bool();
-                continue;
-            }
-            let entry = entries.entry(id.to_owned()).or_default();
-            entry.lines += 1;
-            entry.is_journaled_ok = entry.is_journaled_ok.or(line["ok"].as_bool());
+            let entry = entries.entry(id.trim_end_matches(AGAIN).to_owned()).or_default();
+            entry.lines.push((id.matches(AGAIN).count(), line["ok"] == true));
             if line["caller"] != entry.caller {
                 breaches.push(format!("a journal line is of no call of its caller: {line}"));
             }
         }
         let mut outcomes = BTreeMap::<&str, usize>::new();
-        for (mark, entry) in &entries {
-            *outcomes.entry(entry.outcome.as_deref().unwrap_or("none")).or_default() += 1;
+        for (mark, entry) in &mut entries {
+            entry.lines.sort_unstable();
+            if !matches!(entry.fate, Some(Fate::Subscribed { .. })) {
+                *outcomes.entry(entry.outcome.as_deref().unwrap_or("none")).or_default() += 1;
+            }
             breaches.extend(entry.flaw().map(|flaw| format!("{mark} {flaw}: {entry:?}")));
         }
-        println!("{} calls: {outcomes:?}", entries.len());
+        let calls: usize = outcomes.values().sum();
+        println!("{calls} calls: {outcomes:?}");
         // A gateway that failed every call would break none of the rules.
-        if outcomes.get("ok").is_none_or(|served| *served < entries.len() / 2) {
+        if outcomes.get("ok").is_none_or(|served| *served < calls / 2) {
             breaches.push("fewer than half of the calls were served".into());
         }
         breaches
@@ -117,23 +141,42 @@ impl Ledger {
 }
 
 impl Entry {
+    /// The retry whose journal line tells how the call ended.
+    fn last_call(&self) -> usize {
+        if self.is_each_retry_a_call { self.retries } else { 0 }
+    }
+
+    fn has_right_lines(&self) -> bool {
+        let is_one_each = self.lines.iter().map(|(retry, _)| *retry).eq(0..=self.last_call());
+        match self.fate {
+            Some(Fate::Abandoned) if self.runs == 0 && self.outcome.is_none() => {
+                is_one_each || self.lines.is_empty()
+            }
+            Some(Fate::Unsent) => self.lines.is_empty(),
+            _ => is_one_each,
+        }
+    }
+
     fn flaw(&self) -> Option<&'static str> {
-        let lines = match self.fate {
-            Some(Fate::Abandoned) if self.runs == 0 && self.outcome.is_none() => 0..=1,
-            Some(Fate::Unsent) => 0..=0,
-            _ => 1..=1,
+        let is_ok = match self.fate {
+            Some(Fate::Subscribed { is_granted }) => Some(is_granted),
+            _ => self.outcome.as_ref().map(|outcome| outcome == "ok"),
         };
-        if !lines.contains(&self.lines) {
+        // That a retry did not run says nothing of the call before it.
+        let last_runs = if self.last_call() == 0 { self.runs } else { self.resumptions };
+        if !self.has_right_lines() {
             Some("has the wrong number of journal lines")
-        } else if self.outcome.as_ref().is_some_and(|outcome| Some(outcome == "ok") != self.is_journaled_ok) {
+        } else if is_ok.is_some() && is_ok != self.lines.last().map(|(_, is_ok)| *is_ok) {
             Some("ended one way for its client and another in the journal")
-        } else if self.runs > 1 && !self.may_repeat {
+        } else if self.runs.max(self.resumptions) > 1 && !self.may_repeat {
             Some("ran more than once")
-        } else if self.runs > 0 && (self.is_retryable && !self.may_repeat || self.fate == Some(Fate::Unsent))
+        } else if last_runs > 0 && (self.is_retryable && !self.may_repeat || self.fate == Some(Fate::Unsent))
         {
             Some("ran, although its client has reason to think that it did not")
-        } else if self.runs == 0 && self.outcome.as_deref() == Some("ok") {
-            Some("has a result, but never ran")
+        } else if self.outcome.as_deref() == Some("ok")
+            && (self.runs == 0 || self.asks && self.resumptions == 0)
+        {
+            Some("has a result, but never ran to its end")
         } else {
             None
         }

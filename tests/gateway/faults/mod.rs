@@ -4,9 +4,13 @@
 //! the same choices, though not with the same timing.
 
 mod clients;
+mod conversation;
+mod departures;
 mod havoc;
 mod ledger;
 mod plan;
+mod reloads;
+mod subscriptions;
 mod vitals;
 
 use std::{collections::HashSet, time::Duration};
@@ -16,7 +20,14 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use self::{havoc::Havoc, ledger::Ledger, vitals::Vitals};
+use self::{
+    departures::Departures,
+    havoc::Havoc,
+    ledger::Ledger,
+    plan::Plan,
+    subscriptions::{Topic, subscribe},
+    vitals::Vitals,
+};
 use crate::{
     fixture::{Authority, Script, Wire, tool},
     harness::{Era, Gateway, Launch, Profile, is_running, until},
@@ -55,22 +66,23 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
     });
     let mut havoc = Havoc::new(join_all(scripts.map(Script::start)).await);
     let mut gateway = Launch::new(havoc.calm_config()).trusting(&authority).start_logging_to("log").await;
-    let (mut rng, ledger) = (Rng::with_seed(seed), Ledger::default());
+    let (mut rng, departures, ledger) = (Rng::with_seed(seed), Departures::default(), Ledger::default());
 
     // The baseline is taken after a first part, since pools and buffers only come into being with use.
     let whole = Duration::from_secs(seconds);
-    storm(&gateway, &mut havoc, &ledger, &mut rng, whole / 5).await;
+    storm(&gateway, &mut havoc, &departures, &ledger, &mut rng, whole / 5).await;
     let baseline = Vitals::at_rest(&gateway).await;
-    storm(&gateway, &mut havoc, &ledger, &mut rng, whole - whole / 5).await;
+    storm(&gateway, &mut havoc, &departures, &ledger, &mut rng, whole - whole / 5).await;
     let last = Vitals::at_rest(&gateway).await;
-    println!("{:?}\nbaseline {baseline:?}\nat last  {last:?}", havoc.done);
+    println!("{:?}\n{:?}\nbaseline {baseline:?}\nat last  {last:?}", havoc.done, departures.left.borrow());
 
     let children = vitals::children(&gateway);
     let journal = gateway.final_calls().await;
     havoc.collect_runs(&ledger);
+    havoc.reloads.close(&gateway, &ledger);
     let mut breaches = ledger.breaches(&journal);
     breaches.extend(last.excess_over(&baseline));
-    breaches.extend(havoc.omissions());
+    breaches.extend(havoc.omissions().chain(departures.omissions()));
     breaches.extend(
         children
             .into_iter()
@@ -85,21 +97,39 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
 }
 
 /// Calls and faults for so long, and then calm until every upstream serves again.
-async fn storm(gateway: &Gateway, havoc: &mut Havoc, ledger: &Ledger, rng: &mut Rng, length: Duration) {
+async fn storm(
+    gateway: &Gateway,
+    havoc: &mut Havoc,
+    departures: &Departures,
+    ledger: &Ledger,
+    rng: &mut Rng,
+    length: Duration,
+) {
     let end = Instant::now() + length;
-    let clients = join_all((0..CLIENTS).map(|_| clients::come_and_go(gateway, ledger, rng.fork(), end)));
+    let clients = join_all(
+        (0..CLIENTS).map(|seat| clients::come_and_go(gateway, seat, departures, ledger, rng.fork(), end)),
+    );
     let faults = async {
         while Instant::now() < end {
             sleep(Duration::from_millis(rng.u64(..400))).await;
-            havoc.strike(gateway, rng).await;
+            havoc.strike(gateway, ledger, rng).await;
             havoc.collect_runs(ledger);
         }
-        havoc.relent(gateway);
+        havoc.relent(gateway, ledger).await;
     };
     tokio::join!(clients, faults);
+    departures.clear_up(gateway, ledger).await;
     let client = gateway.caller(CALLERS[0], Profile::MODERN).await;
+    let session = gateway.caller(CALLERS[0], Profile::LEGACY).await;
     for (name, ..) in UPSTREAMS {
         until(&format!("{name} to serve again"), async || clients::is_served(&client, ledger, name).await)
             .await;
+        // An abandoned session keeps its subscriptions for 30 minutes, and an upstream has one for each URI.
+        // With all of those taken, the gateway holds as much after one storm as after another.
+        until(&format!("{name} to take a subscription"), async || {
+            let plan = Plan::of(CALLERS[0], name, |_| Vec::new());
+            subscribe(&session, &plan, Topic::Common, ledger).await.is_granted
+        })
+        .await;
     }
 }

@@ -6,7 +6,13 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::UPSTREAMS;
-use crate::{fixture::Step, harness::merged};
+use crate::{
+    fixture::Step,
+    harness::{Era, merged},
+};
+
+/// Follows a call's mark in the note after its question, and in its request id once for each retry.
+pub const AGAIN: &str = ".again";
 
 /// What a child or a server writes among its replies.
 const GARBAGE: &[&str] = &[
@@ -50,14 +56,22 @@ impl Plan {
                     json!({"id": "$ID", "result": {"content": [{"type": "text", "text": mark}]}}),
                 )],
                 70..100 => vec![Step::Fail(json!({"code": 7, "message": mark}))],
-                100..200 => vec![Step::Progress(1), Step::log("info"), Step::Progress(2)],
-                200..260 => vec![question(caller)],
+                100..200 => vec![progress(mark, 1), Step::log("info"), progress(mark, 2)],
+                200..260 => question(caller, mark),
                 260..280 => vec![large(mark, rng)],
                 _ => Vec::new(),
             };
             [vec![Step::Sleep(rng.u64(..40))], oddity].concat()
         };
         Self { tool, ..Self::of(caller, upstream, steps) }
+    }
+
+    pub fn upstream_era(&self) -> Era {
+        UPSTREAMS.iter().find(|(name, ..)| *name == self.upstream).unwrap().2
+    }
+
+    pub fn asks(&self) -> bool {
+        self.arguments["steps"].as_array().unwrap().iter().any(|step| step.get("Ask").is_some())
     }
 
     pub fn params(&self) -> Value {
@@ -71,9 +85,14 @@ pub fn large(mark: &str, rng: &mut Rng) -> Step {
     Step::say(&format!("{mark} {}", "x".repeat(rng.usize(20_000..400_000))))
 }
 
-/// A question that says whose it is.
-fn question(caller: &str) -> Step {
+/// Progress that says whose it is. The token cannot: the gateway puts in that of whichever call it picks.
+fn progress(mark: &str, progress: u64) -> Step {
+    Step::ProgressSaying(progress, mark.into())
+}
+
+/// A question that says whose it is, and a note for what is done with the answer.
+pub fn question(caller: &str, mark: &str) -> Vec<Step> {
     let Step::Ask(mut form) = Step::form() else { unreachable!() };
     form["params"] = merged(form["params"].take(), json!({"message": caller}));
-    Step::Ask(form)
+    vec![Step::Ask(form), Step::Note(format!("{mark}{AGAIN}"))]
 }
