@@ -176,6 +176,6 @@ mod tests {
             .chunks(5000)
             .for_each(|piece| gathering.push(piece));
         let Checked { text, survey } = &gathering.checked;
-        assert!(*text >= 109_998 && survey.past_usual(1024) > 109_000, "{text}");
+        assert!(*text >= 109_998 && survey.past_usual(1024).0 > 109_000, "{text}");
     }
 }
