@@ -158,7 +158,7 @@ done
 "#;
 
 #[tokio::test]
-#[ignore = "its 200,000 round trips take half a minute in a debug build"]
+#[ignore = "its 200,000 round trips take half a minute, so .ci/run has a step for it"]
 async fn a_list_may_have_100000_pages() {
     let common = json!({"command": "sh", "startup_timeout": "2m"});
     let pager = |name, pages| merged(common.clone(), json!({"name": name, "args": ["pager.sh", pages]}));
