@@ -53,11 +53,25 @@ async fn of_ten_times_the_calls_that_fit_the_excess_is_refused_while_a_slow_upst
         let up = Script::child("up").start().await;
         let mut gateway = launch(&up, json!({"max_calls": 16})).start().await;
         let (ada, bob) = gateway.ada_and_bob(profile).await;
-        let slow = json!({"steps": [Step::wait("go")]});
+        let slow = json!({"steps": [Step::wait("go")], "padding": "x".repeat(32 << 10)});
+        #[cfg(target_os = "linux")]
+        let before = gateway.peak_memory();
         let mut flood: FuturesUnordered<_> = (0..160).map(|_| ada.invoke("up__run", slow.clone())).collect();
         // One caller gets three quarters.
         for _ in 12..160 {
             assert_refused(&flood.next().await.unwrap(), code, "max_calls");
+        }
+        // The flood goes on, with more bytes than the gateway may take.
+        for _ in 0..9 {
+            let again = gateway.caller("ada", profile).await;
+            for response in join_all((0..160).map(|_| again.invoke("up__run", slow.clone()))).await {
+                assert_refused(&response, code, "max_calls");
+            }
+        }
+        #[cfg(target_os = "linux")]
+        {
+            let rise = gateway.peak_memory() - before;
+            assert!(rise < 40 * MIB, "50 MiB of calls took {} MiB", rise / MIB);
         }
         let rest = gateway.endpoint("/up/tools/run").bearing(&token("ada")).post("{}").await;
         assert_eq!((rest.status().as_u16(), rest.headers()["retry-after"].as_bytes()), (429, &b"1"[..]));
@@ -68,7 +82,7 @@ async fn of_ten_times_the_calls_that_fit_the_excess_is_refused_while_a_slow_upst
         up.open("go");
         assert!(flood.all(async |response| response["result"].is_object()).await);
         ada.call("up__run").await;
-        assert_eq!((up.got("tools/call").len(), gateway.final_calls().await.len()), (14, 163));
+        assert_eq!((up.got("tools/call").len(), gateway.final_calls().await.len()), (14, 1603));
     }
 }
 
