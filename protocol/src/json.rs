@@ -4,24 +4,22 @@ use std::{
     borrow::Cow,
     fmt,
     hash::{Hash, Hasher},
-    sync::LazyLock,
 };
 
 use bytestring::ByteString;
-use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     MAX_DEPTH, Object,
-    scan::{Flaw, Scanner},
+    scan::{Escaped, Flaw, Scanner},
 };
 
 /// One valid JSON value on one line, exactly as its sender spelt it. Cloning shares the bytes.
 #[derive(Clone)]
 pub struct Json {
     text: ByteString,
-    /// Whether the scanner has found no `\u` or `\/` in it. That saves a search of a large result for each.
-    is_known_plain: bool,
+    /// As the scanner found it, which saves redaction a search of a large result.
+    escaped: Escaped,
 }
 
 impl Json {
@@ -34,7 +32,7 @@ impl Json {
 
     /// Wraps source text that is known to be valid JSON on one line.
     pub const fn literal(text: &'static str) -> Self {
-        Self { text: ByteString::from_static(text), is_known_plain: false }
+        Self { text: ByteString::from_static(text), escaped: Escaped::Anything }
     }
 
     /// Serialises a value. One that JSON cannot express becomes `null`.
@@ -47,7 +45,7 @@ impl Json {
         let source = ByteString::from(text);
         let mut scanner = Scanner::new(&source, MAX_DEPTH);
         match scanner.value().and_then(|value| scanner.end().map(|()| value)) {
-            Ok(value) => Ok(Self::written(value.replace(['\n', '\r'], " "))),
+            Ok(value) => Ok(Self { text: value.replace(['\n', '\r'], " ").into(), escaped: scanner.escaped }),
             Err(flaw) => Err(flaw.explain(text)),
         }
     }
@@ -72,13 +70,13 @@ impl Json {
 
     /// The value that the scanner has come to.
     pub(crate) fn scan(scanner: &mut Scanner<'_>) -> Result<Self, Flaw> {
-        scanner.has_free_escape = false;
-        Ok(Self { text: scanner.value()?, is_known_plain: !scanner.has_free_escape })
+        scanner.escaped = Escaped::Nothing;
+        Ok(Self { text: scanner.value()?, escaped: scanner.escaped })
     }
 
     /// Wraps text that has been put together from valid pieces.
     pub(crate) fn written(text: String) -> Self {
-        Self { text: text.into(), is_known_plain: false }
+        Self { text: text.into(), escaped: Escaped::Anything }
     }
 
     /// The gateway puts a few levels of its own around what it has let in.
@@ -104,10 +102,9 @@ impl Json {
         &self.text
     }
 
-    /// Whether it may have a `\u` or a `\/`: the escapes that a writer is free to use or not.
-    pub(crate) fn may_have_free_escape(&self) -> bool {
-        static ESCAPES: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| [r"\u", r"\/"].map(Finder::new));
-        !self.is_known_plain && ESCAPES.iter().any(|escape| escape.find(self.text.as_bytes()).is_some())
+    /// What it may spell with free escapes.
+    pub(crate) fn escaped(&self) -> Escaped {
+        self.escaped
     }
 
     /// A copy that does not keep the rest of its message in memory.
@@ -242,13 +239,15 @@ mod tests {
 
     #[test]
     fn a_free_escape_is_noticed_anywhere_in_its_own_value_and_in_no_other() {
-        for (escape, before) in
-            [r"\/", r"\u0041"].into_iter().flat_map(|escape| (0..200).map(move |before| (escape, before)))
+        let escapes =
+            [(r"\/", Escaped::Anything), (r"\u007f", Escaped::Anything), (r"\u0080", Escaped::NonAscii)];
+        for ((escape, kind), before) in
+            escapes.into_iter().flat_map(|escape| (0..200).map(move |before| (escape, before)))
         {
             let string = format!(r#""{}{escape}{}""#, "a".repeat(before), "a".repeat(100));
             let list = Json::parse(&format!(r#"[{string},"\n",{{{string}:1}},[{string},"b"]]"#)).unwrap();
-            let found: Vec<_> = list.items().unwrap().iter().map(Json::may_have_free_escape).collect();
-            assert_eq!((found, list.may_have_free_escape()), (vec![true, false, true, true], true));
+            let found: Vec<_> = list.items().unwrap().iter().map(Json::escaped).collect();
+            assert_eq!((found, list.escaped()), (vec![kind, Escaped::Nothing, kind, kind], kind));
         }
     }
 }

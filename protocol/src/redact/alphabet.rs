@@ -2,7 +2,11 @@
 //!
 //! Python escapes every accent and Go every `<`, but few secrets have those, so their text need not be decoded.
 
-use memchr::memmem;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
+use crate::{Json, scan::Escaped};
 
 /// The characters that the secrets are made of.
 pub struct Alphabet {
@@ -20,10 +24,20 @@ impl Alphabet {
         }
     }
 
-    /// Whether valid JSON may have a free escape for one of them.
-    pub fn may_be_escaped_in(&self, json: &[u8]) -> bool {
-        self.has(b'/') && memmem::find(json, br"\/").is_some()
-            || memmem::find_iter(json, br"\u").any(|at| match json[at + 2..] {
+    /// Whether a value may have a free escape for one of them.
+    pub fn may_be_escaped_in(&self, json: &Json) -> bool {
+        match json.escaped() {
+            Escaped::Nothing => false,
+            Escaped::NonAscii => self.has_others,
+            Escaped::Anything => self.is_found_escaped(json.text().as_bytes()),
+        }
+    }
+
+    fn is_found_escaped(&self, json: &[u8]) -> bool {
+        static ESCAPES: LazyLock<[Finder<'_>; 2]> = LazyLock::new(|| [r"\/", r"\u"].map(Finder::new));
+        let [slash, unit] = &*ESCAPES;
+        self.has(b'/') && slash.find(json).is_some()
+            || unit.find_iter(json).any(|at| match json[at + 2..] {
                 [b'0', b'0', high @ b'0'..=b'7', low, ..] => {
                     char::from(low).to_digit(16).is_some_and(|low| self.has((high - b'0') * 16 + low as u8))
                 }
@@ -42,16 +56,15 @@ mod tests {
 
     #[test]
     fn only_an_escape_of_a_secrets_own_character_counts() {
-        let escapes =
-            [r"\u004b", r"\u004B", r"\/", r"\u00e9", r"\ud83d", r"\u003c", r"\u006b", r"\\u", "K/é"];
-        let counted = |secret: &str| {
+        let escapes = [r"\u004b", r"\u004B", r"\/", r"\u00e9", r"\ud83d", r"\u003c", r"\u006b", "K/é"];
+        for (secret, expected) in [("KEY", 0..2), ("K/Y", 0..3), ("€", 3..5)] {
             let alphabet = Alphabet::of(&[secret.to_owned()]);
-            let counts =
-                |escape: &&str| alphabet.may_be_escaped_in(format!(r#""\u0020{escape}""#).as_bytes());
-            escapes.into_iter().filter(counts).collect::<Vec<_>>()
-        };
-        assert_eq!(counted("KEY"), escapes[..2]);
-        assert_eq!(counted("K/Y"), escapes[..3]);
-        assert_eq!(counted("€"), [r"\u00e9", r"\ud83d", r"\\u"]);
+            for before in ["", r"\u0020"] {
+                let counts = |escape: &&str| {
+                    alphabet.may_be_escaped_in(&Json::parse(&format!(r#""{before}{escape}""#)).unwrap())
+                };
+                assert_eq!(escapes.into_iter().filter(counts).collect::<Vec<_>>(), escapes[expected.clone()]);
+            }
+        }
     }
 }

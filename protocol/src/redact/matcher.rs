@@ -87,7 +87,7 @@ impl Matcher {
     pub fn could_match(&self, json: &Json, with_patterns: bool) -> bool {
         with_patterns && !self.patterns.is_empty()
             || self.undecoded.is_match(json.text())
-            || json.may_have_free_escape() && self.alphabet.may_be_escaped_in(json.text().as_bytes())
+            || self.alphabet.may_be_escaped_in(json)
     }
 
     /// The text with every match replaced, or `None` if there is none.

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use bytestring::ByteString;
 use serde::de::IgnoredAny;
 
-pub use self::strings::Survey;
+pub use self::strings::{Escaped, Survey};
 use crate::meta;
 
 /// The deepest nesting passed on. Parsers on the far side recurse, and one crash hurts every caller.
@@ -60,8 +60,8 @@ pub struct Scanner<'a> {
     survey: &'a Survey,
     /// Whether there has been a line break between tokens.
     pub has_line_break: bool,
-    /// Whether a string has had a `\u` or a `\/`, since this was last cleared.
-    pub has_free_escape: bool,
+    /// What its strings have escaped, since this was last cleared.
+    pub escaped: Escaped,
 }
 
 impl<'a> Scanner<'a> {
@@ -73,7 +73,7 @@ impl<'a> Scanner<'a> {
             levels_left: max_depth,
             survey: Survey::NONE,
             has_line_break: false,
-            has_free_escape: false,
+            escaped: Escaped::Nothing,
         }
     }
 
@@ -229,7 +229,7 @@ impl<'a> Scanner<'a> {
     fn skip_string(&mut self) -> Result<(), Flaw> {
         let end = strings::end(self.bytes, self.at, self.survey).ok_or(Flaw::Syntax)?;
         self.at = end.at;
-        self.has_free_escape |= end.has_free_escape;
+        self.escaped = self.escaped.max(end.escaped);
         Ok(())
     }
 }

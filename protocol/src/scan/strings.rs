@@ -12,19 +12,29 @@ const STRETCH: usize = 32 * BLOCK;
 /// The digits of a `\u`.
 const DIGITS: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
-    /// Ordinary text and the commonest escapes.
-    Usual,
-    /// The same with `\u` escapes, which some servers make of every accent.
-    Encoded,
-    Unusual,
+/// What some JSON may spell with `\u` or `\/`: the escapes that a writer is free to use or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Escaped {
+    Nothing,
+    NonAscii,
+    Anything,
+}
+
+impl Escaped {
+    /// What is at the start of these bytes.
+    fn first_in(bytes: &[u8]) -> Self {
+        match bytes {
+            [b'\\', b'/', ..] | [b'\\', b'u', b'0', b'0', ..b'8', ..] => Self::Anything,
+            [b'\\', b'u', ..] => Self::NonAscii,
+            _ => Self::Nothing,
+        }
+    }
 }
 
 /// Which stretches of some text hold nothing that could end or spoil a string. That does not depend on where
 /// strings begin, so it can be found out before the text is whole.
 #[derive(Debug, Default)]
-pub struct Survey(Vec<Verdict>);
+pub struct Survey(Vec<Option<Escaped>>);
 
 impl Survey {
     pub const NONE: &Self = &Self(Vec::new());
@@ -32,38 +42,36 @@ impl Survey {
     /// Goes on through the same text, which has grown.
     pub fn extend(&mut self, text: &[u8]) {
         let starts = (self.0.len()..text.len() / STRETCH).map(|stretch| stretch * STRETCH);
-        self.0
-            .extend(starts.map(|start| if start > 0 { judge(&text[start - 1..]) } else { Verdict::Unusual }));
+        self.0.extend(starts.map(|start| judge(&text[start.checked_sub(1)?..])));
     }
 
-    /// The first position from here on that it does not vouch for, and whether there may be a `\u` before that.
-    pub fn past_usual(&self, mut at: usize) -> (usize, bool) {
-        let mut is_encoded = false;
-        while let Some(&verdict @ (Verdict::Usual | Verdict::Encoded)) = self.0.get(at / STRETCH) {
-            is_encoded |= verdict == Verdict::Encoded;
+    /// The first position from here on that it does not vouch for, and what may be escaped before that.
+    pub fn past_usual(&self, mut at: usize) -> (usize, Escaped) {
+        let mut escaped = Escaped::Nothing;
+        while let Some(&Some(here)) = self.0.get(at / STRETCH) {
+            escaped = escaped.max(here);
             at += STRETCH - at % STRETCH;
         }
-        (at, is_encoded)
+        (at, escaped)
     }
 }
 
 pub struct End {
     /// Just past the closing quote.
     pub at: usize,
-    /// Whether the string may have a `\u` or a `\/`.
-    pub has_free_escape: bool,
+    pub escaped: Escaped,
 }
 
 /// The end of the string whose quote is at `start`, if it is a valid one.
 pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<End> {
-    let (mut at, mut has_free_escape) = (start + 1, false);
+    let (mut at, mut escaped) = (start + 1, Escaped::Nothing);
     let mut unusual_until = at + BLOCK / 2;
     loop {
         // A block must not begin after an escaped backslash, which it would take for an open escape.
         while at < unusual_until || bytes[at - 1] == b'\\' {
-            has_free_escape |= matches!(bytes[at..], [b'\\', b'u' | b'/', ..]);
+            escaped = escaped.max(Escaped::first_in(&bytes[at..]));
             at += match bytes[at..] {
-                [b'"', ..] => return Some(End { at: at + 1, has_free_escape }),
+                [b'"', ..] => return Some(End { at: at + 1, escaped }),
                 [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
                 [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => 6,
                 [] | [..b' ' | b'\\', ..] => return None,
@@ -71,9 +79,9 @@ pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<End> {
             };
         }
         loop {
-            let (past, is_encoded) = survey.past_usual(at);
+            let (past, passed) = survey.past_usual(at);
             // It may have gone on into blanks that were then trimmed off.
-            (at, has_free_escape) = (past.min(bytes.len()), has_free_escape | is_encoded);
+            (at, escaped) = (past.min(bytes.len()), escaped.max(passed));
             if !bytes[at - 1..].first_chunk::<{ BLOCK + 1 }>().is_some_and(|block| is_usual(block, false)) {
                 break;
             }
@@ -119,26 +127,32 @@ fn is_usual<const LENGTH: usize>(bytes: &[u8; LENGTH], with_u: bool) -> bool {
     unusual == 0
 }
 
-/// Whether each `\u` of a stretch has its digits, which may lie past its end.
+/// What the `\u` escapes of a stretch spell, if each has its digits, which may lie past its end.
 #[inline(always)]
-fn has_digits(bytes: &[u8; 1 + STRETCH + DIGITS]) -> bool {
+fn code_units(bytes: &[u8; 1 + STRETCH + DIGITS]) -> Option<Escaped> {
     let is_digit = bytes.map(|byte| (byte.wrapping_sub(b'0') < 10) | ((byte | 0x20).wrapping_sub(b'a') < 6));
-    let mut short = 0;
+    let (mut short, mut ascii) = (0, 0);
     for index in 0..STRETCH {
+        let is_unit = (bytes[index] == b'\\') & (bytes[index + 1] == b'u');
         let is_whole = is_digit[index + 2] & is_digit[index + 3] & is_digit[index + 4] & is_digit[index + 5];
-        short |= u8::from((bytes[index] == b'\\') & (bytes[index + 1] == b'u') & !is_whole);
+        let is_ascii = (bytes[index + 2] == b'0') & (bytes[index + 3] == b'0') & (bytes[index + 4] < b'8');
+        short |= u8::from(is_unit & !is_whole);
+        ascii |= u8::from(is_unit & is_ascii);
     }
-    short == 0
+    (short == 0).then_some(if ascii == 0 { Escaped::NonAscii } else { Escaped::Anything })
 }
 
-/// The verdict on the stretch after the first byte. It is twice as fast where the processor has wider vectors
-/// than a build may assume.
+/// What the stretch after the first byte escapes, if nothing else in it is unusual. It is twice as fast where the
+/// processor has wider vectors than a build may assume.
 #[multiversion(targets("x86_64+avx2"))]
-fn judge(bytes: &[u8]) -> Verdict {
-    match (bytes.first_chunk::<{ STRETCH + 1 }>(), bytes.first_chunk()) {
-        (Some(stretch), _) if is_usual(stretch, false) => Verdict::Usual,
-        (Some(stretch), Some(longer)) if is_usual(stretch, true) && has_digits(longer) => Verdict::Encoded,
-        _ => Verdict::Unusual,
+fn judge(bytes: &[u8]) -> Option<Escaped> {
+    let stretch = bytes.first_chunk::<{ STRETCH + 1 }>()?;
+    if is_usual(stretch, false) {
+        Some(Escaped::Nothing)
+    } else if is_usual(stretch, true) {
+        code_units(bytes.first_chunk()?)
+    } else {
+        None
     }
 }
 
@@ -149,7 +163,8 @@ mod tests {
     #[test]
     fn a_survey_changes_no_verdict_wherever_an_escape_falls_in_a_stretch() {
         let pieces = [
-            r"\u00e9", r"\uABcd", r"\ug0e9", r"\u0Ge9", r"\u00:9", r"\u00e/", r"\u00e\n", r"\\", r"\/", "\"",
+            r"\u0080", r"\u007f", r"\u0141", r"\u1041", r"\uABcd", r"\ug0e9", r"\u0Ge9", r"\u00:9",
+            r"\u00e/", r"\u00e\n", r"\\", r"\/", "\"",
         ];
         for (filler, piece) in
             ["n", r"\u4e2d"].into_iter().flat_map(|filler| pieces.map(|piece| (filler, piece)))
@@ -161,7 +176,7 @@ mod tests {
                 survey.extend(text.as_bytes());
                 assert!(survey.past_usual(STRETCH).0 >= 2 * STRETCH);
                 let [surveyed, alone] = [&survey, Survey::NONE]
-                    .map(|survey| end(text.as_bytes(), 0, survey).map(|end| (end.at, end.has_free_escape)));
+                    .map(|survey| end(text.as_bytes(), 0, survey).map(|end| (end.at, end.escaped)));
                 assert_eq!(surveyed, alone, "{piece} at {at} among {filler}");
             }
         }
