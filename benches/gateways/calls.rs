@@ -14,8 +14,8 @@ use crate::{
     site::PORTS,
 };
 
-const FIELD: [Contestant; 7] =
-    [Portico, PorticoWithJwt, PorticoCrowded, PorticoScattered, Nginx, McpProxy, Mcpstead];
+const FIELD: [Contestant; 8] =
+    [Portico, PorticoWithJwt, PorticoCrowded, PorticoScattered, Nginx, NginxScattered, McpProxy, Mcpstead];
 const CONNECTIONS: usize = 32;
 const ROUNDS: usize = 21;
 const WARM_UP: Duration = Duration::from_millis(300);

@@ -50,6 +50,8 @@ pub enum Contestant {
     /// The crowded one in `lazy` mode, for its search.
     PorticoSearching,
     Nginx,
+    /// Before the same hundred ports in turn, to show what those cost any proxy.
+    NginxScattered,
     McpProxy,
     Mcpstead,
 }
@@ -68,20 +70,21 @@ impl Contestant {
             Self::PorticoCrowded | Self::PorticoSearching => "Portico, 10,000 tools",
             Self::PorticoScattered => "Portico, 100 ports",
             Self::Nginx => "nginx",
+            Self::NginxScattered => "nginx, 100 ports",
             Self::McpProxy => "mcp-proxy@0.6.0",
             Self::Mcpstead => "mcpstead@0.1.13",
         }
     }
 
     pub fn is_portico(self) -> bool {
-        !Self::PEERS.contains(&self)
+        !Self::PEERS.contains(&self) && self != Self::NginxScattered
     }
 
     /// The clients that it is measured with. nginx cannot translate, and mcpstead has only the legacy era.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
             (Self::Portico | Self::McpProxy, _) => &Era::BOTH,
-            (Self::Nginx | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
+            (Self::Nginx | Self::NginxScattered | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
             (_, Upstream::Http) => &Era::BOTH,
             (_, Upstream::Stdio) => &[],
         }
@@ -120,10 +123,10 @@ impl Contestant {
         let (folder, port, echo, url) =
             (TempDir::new()?, address.port(), json!(env::current_exe()?), site.url("/mcp"));
         let (program, arguments, config): (_, &[_], _) = match self {
-            Self::Nginx => (
+            Self::Nginx | Self::NginxScattered => (
                 target("interop/nginx/usr/sbin/nginx"),
                 &["-p", ".", "-e", "stderr", "-c", "nginx.conf"],
-                nginx(address, site.addresses[0]),
+                nginx(address, &site.addresses[..if self == Self::Nginx { 1 } else { PORTS }]),
             ),
             Self::McpProxy => {
                 let backend = match upstream {
@@ -205,7 +208,8 @@ fn crowd(addresses: &[SocketAddr]) -> Value {
 }
 
 /// nginx at its cheapest: one process, no log, and connections that are never retired.
-fn nginx(address: SocketAddr, upstream: SocketAddr) -> String {
+fn nginx(address: SocketAddr, upstreams: &[SocketAddr]) -> String {
+    let servers: String = upstreams.iter().map(|upstream| format!("server {upstream};")).collect();
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
@@ -213,7 +217,7 @@ fn nginx(address: SocketAddr, upstream: SocketAddr) -> String {
         "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 1024; }}
          http {{
              access_log off; keepalive_requests 100000000; keepalive_timeout 600; {folders}
-             upstream site {{ server {upstream}; keepalive 64; keepalive_requests 100000000; }}
+             upstream site {{ {servers} keepalive 512; keepalive_requests 100000000; }}
              server {{
                  listen {address};
                  location / {{
