@@ -80,7 +80,7 @@ impl Json {
     }
 
     /// The gateway puts a few levels of its own around what it has let in.
-    fn scanner(&self) -> Scanner<'_> {
+    pub(crate) fn scanner(&self) -> Scanner<'_> {
         Scanner::new(&self.text, 2 * MAX_DEPTH)
     }
 

@@ -6,12 +6,11 @@ use bytestring::ByteString;
 
 use crate::{
     Json,
-    scan::{Flaw, Scanner},
+    scan::{Escaped, Flaw, Scanner},
 };
 
 /// The most members in an object that the gateway takes apart. Each costs more to index than to send.
 const MAX_MEMBERS: usize = 65_536;
-const TOO_MANY_MEMBERS: Flaw = Flaw::Shape("an object has over 65536 members");
 
 /// A JSON object split at its top level only. Members keep their order and their bytes.
 ///
@@ -30,7 +29,7 @@ impl Object {
         let mut members = Vec::new();
         scanner.members(|scanner, name| {
             if members.len() == MAX_MEMBERS {
-                return Err(TOO_MANY_MEMBERS);
+                return Err(Flaw::Shape("an object has over 65536 members"));
             }
             members.push((scanner.keep(name), Json::scan(scanner)?));
             Ok(())
@@ -38,15 +37,16 @@ impl Object {
         Ok(Self(members))
     }
 
-    /// [`scan`](Self::scan), for `params` or `result`. Its `_meta` is taken apart later, when one with too
-    /// many members would pass for none at all.
+    /// [`scan`](Self::scan), for `params` or `result`. Its `_meta` is taken apart later, when one that cannot
+    /// be would pass for none at all. That takes too many members, or a name with a bad escape.
     pub(crate) fn scan_with_meta(scanner: &mut Scanner<'_>) -> Result<Self, Flaw> {
         const SHORTEST_MEMBER: usize = r#""":0,"#.len();
 
         let object = Self::scan(scanner)?;
-        let long = object.get("_meta").filter(|meta| meta.text().len() > MAX_MEMBERS * SHORTEST_MEMBER);
-        if long.is_some_and(|meta| meta.is_object() && meta.object().is_none()) {
-            return Err(TOO_MANY_MEMBERS);
+        if let Some(meta) = object.get("_meta").filter(|meta| meta.is_object())
+            && (meta.text().len() > MAX_MEMBERS * SHORTEST_MEMBER || meta.escaped() != Escaped::Nothing)
+        {
+            Self::scan(&mut meta.scanner())?;
         }
         Ok(object)
     }
@@ -217,20 +217,34 @@ mod tests {
         assert_eq!(object(r#"{"a\"\n":1}"#).to_json().text(), r#"{"a\"\n":1}"#);
     }
 
+    /// Checks what comes of these members in `params`, in a result, and in the `_meta` of each.
+    fn assert_refusal(members: &str, reason: Option<&str>) {
+        for place in [
+            r#""method":"m","params":{MEMBERS}"#,
+            r#""method":"m","params":{"_meta":{MEMBERS}}"#,
+            r#""result":{MEMBERS}"#,
+            r#""result":{"_meta":{MEMBERS}}"#,
+        ] {
+            let message = format!(r#"{{"jsonrpc":"2.0","id":1,{}}}"#, place.replace("MEMBERS", members));
+            let error = Packet::parse(message.into()).err().map(|malformed| malformed.error);
+            assert_eq!(
+                error.map(|error| (error.code(), error.message().to_string())),
+                reason.map(|reason| (code::INVALID_REQUEST, format!("Invalid message: {reason}"))),
+                "{place}"
+            );
+        }
+    }
+
     #[test]
     fn params_a_result_and_their_meta_may_each_have_65536_members() {
-        for place in [
-            r#""method":"m","params":MEMBERS"#,
-            r#""method":"m","params":{"_meta":MEMBERS}"#,
-            r#""result":MEMBERS"#,
-            r#""result":{"_meta":MEMBERS}"#,
-        ] {
-            let refusal = |count| {
-                let member = place.replace("MEMBERS", &format!("{{{}}}", vec![r#""":0"#; count].join(",")));
-                let packet = Packet::parse(format!(r#"{{"jsonrpc":"2.0","id":1,{member}}}"#).into());
-                packet.err().map(|malformed| malformed.error.code())
-            };
-            assert_eq!([refusal(65_536), refusal(65_537)], [None, Some(code::INVALID_REQUEST)], "{place}");
-        }
+        let members = |count| vec![r#""":0"#; count].join(",");
+        assert_refusal(&members(65_536), None);
+        assert_refusal(&members(65_537), Some("an object has over 65536 members"));
+    }
+
+    #[test]
+    fn half_of_a_surrogate_pair_is_refused_in_their_names_and_carried_in_their_values() {
+        assert_refusal(r#""\ud83d\ude00":"\ud83d","a":{"\ud83d":0}"#, None);
+        assert_refusal(r#""\ud83d":0"#, Some("a name has half of a surrogate pair"));
     }
 }
