@@ -60,19 +60,22 @@ async fn an_http2_client_is_told_to_keep_to_200_streams() {
 
 #[tokio::test]
 async fn eight_questions_wait_for_their_callers_next_call_and_a_ninth_is_refused() {
-    let asks: Vec<_> = (0..9).map(|id| Step::send(json!({"id": id, "method": "roots/list"}))).collect();
-    let up = Script::child("up").before("tools/list", &asks).start().await;
+    let up = Script::child("up").start().await;
     let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
     let (_gateway, client) = launch.connect(Profile::MODERN.over(Transport::Stdio)).await;
+    client.tools().await;
+    for id in 0..9 {
+        up.ask(&id.to_string(), Step::roots());
+    }
     let is_answer = |received: &Received| received.message["method"].is_null();
-    assert_eq!(up.received.take("a refusal", is_answer).await.message["id"], 8);
+    assert_eq!(up.received.take("a refusal", is_answer).await.message["id"], "8");
 
     let (mut call, roots) = (client.run("up__run", &[]).await, json!({"roots": [{"uri": "file:///a"}]}));
     for id in 0..8 {
         let question = call.question().await;
         call.answer(&question, &roots).await;
         let answer = up.received.take("an answer", is_answer).await.message;
-        assert_eq!((&answer["id"], &answer["result"]), (&json!(id), &roots));
+        assert_eq!((&answer["id"], &answer["result"]), (&json!(id.to_string()), &roots));
     }
     call.account().await;
 }
@@ -97,18 +100,20 @@ async fn a_legacy_clients_call_may_have_32_rounds_of_questions() {
 #[tokio::test]
 async fn a_client_of_either_era_may_subscribe_to_1024_resources() {
     let uris: Vec<_> = (0..=1024).map(|id| format!("up://items/{id}")).collect();
-    let allowed: Vec<_> = uris[..1024].iter().map(String::as_str).collect();
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
     let (legacy, modern) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::MODERN).await);
-    for uri in &allowed {
+    for uri in &uris[..1024] {
         legacy.watch(&[uri]).await;
         legacy.inbox.drain();
     }
-    modern.watch(&allowed).await;
+    let listen = |uris: &[String]| json!({"notifications": {"resourceSubscriptions": uris}});
+    let _listening = modern.begin("subscriptions/listen", listen(&uris[..1024])).await;
+    let granted = modern.notified("notifications/subscriptions/acknowledged").await;
+    assert_eq!(granted["notifications"]["resourceSubscriptions"].as_array().unwrap().len(), 1024);
     for error in [
         legacy.error("resources/subscribe", json!({"uri": uris[1024]})).await,
-        modern.error("subscriptions/listen", json!({"notifications": {"resourceSubscriptions": uris}})).await,
+        modern.error("subscriptions/listen", listen(&uris)).await,
     ] {
         assert_eq!(error["code"], -32602);
         assert_mentions(&error["message"], "1024 resources at most");
