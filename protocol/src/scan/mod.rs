@@ -1,13 +1,14 @@
 //! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
 
 pub mod strings;
+mod survey;
 
 use std::borrow::Cow;
 
 use bytestring::ByteString;
 use serde::de::IgnoredAny;
 
-pub use self::strings::{Escaped, Survey};
+pub use self::{strings::Escaped, survey::Survey};
 use crate::meta;
 
 /// The deepest nesting passed on. Parsers on the far side recurse, and one crash hurts every caller.
