@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     MAX_DEPTH, Object,
-    scan::{Escaped, Flaw, Scanner},
+    scan::{Escaped, Findings, Flaw, Scanner},
 };
 
 /// One valid JSON value on one line, exactly as its sender spelt it. Cloning shares the bytes.
 #[derive(Clone)]
 pub struct Json {
     text: ByteString,
-    /// As the scanner found it, which saves redaction a search of a large result.
-    escaped: Escaped,
+    findings: Findings,
+    is_charged: bool,
 }
 
 impl Json {
@@ -32,7 +32,12 @@ impl Json {
 
     /// Wraps source text that is known to be valid JSON on one line.
     pub const fn literal(text: &'static str) -> Self {
-        Self { text: ByteString::from_static(text), escaped: Escaped::Anything }
+        Self::own(ByteString::from_static(text), Findings::ALL)
+    }
+
+    /// Text that is no slice of a message.
+    const fn own(text: ByteString, findings: Findings) -> Self {
+        Self { text, findings, is_charged: false }
     }
 
     /// Serialises a value. One that JSON cannot express becomes `null`.
@@ -45,7 +50,7 @@ impl Json {
         let source = ByteString::from(text);
         let mut scanner = Scanner::new(&source, MAX_DEPTH);
         match scanner.value().and_then(|value| scanner.end().map(|()| value)) {
-            Ok(value) => Ok(Self { text: value.replace(['\n', '\r'], " ").into(), escaped: scanner.escaped }),
+            Ok(value) => Ok(Self::own(value.replace(['\n', '\r'], " ").into(), scanner.findings)),
             Err(flaw) => Err(flaw.explain(text)),
         }
     }
@@ -70,13 +75,13 @@ impl Json {
 
     /// The value that the scanner has come to.
     pub(crate) fn scan(scanner: &mut Scanner<'_>) -> Result<Self, Flaw> {
-        scanner.escaped = Escaped::Nothing;
-        Ok(Self { text: scanner.value()?, escaped: scanner.escaped })
+        scanner.findings = Findings::NONE;
+        Ok(Self { text: scanner.value()?, findings: scanner.findings, is_charged: scanner.is_charged })
     }
 
     /// Wraps text that has been put together from valid pieces.
     pub(crate) fn written(text: String) -> Self {
-        Self { text: text.into(), escaped: Escaped::Anything }
+        Self::own(text.into(), Findings::ALL)
     }
 
     /// The gateway puts a few levels of its own around what it has let in.
@@ -104,13 +109,23 @@ impl Json {
 
     /// What it may spell with free escapes.
     pub(crate) fn escaped(&self) -> Escaped {
-        self.escaped
+        self.findings.escaped
+    }
+
+    /// Whether an object in it may have a member named `uri`. The answer takes no search.
+    pub fn may_have_uri(&self) -> bool {
+        self.findings.has_uri
+    }
+
+    /// Whether it is known to count against a quota for as long as its bytes live.
+    pub(crate) fn is_charged(&self) -> bool {
+        self.is_charged
     }
 
     /// A copy that does not keep the rest of its message in memory.
     #[must_use]
     pub fn detached(&self) -> Self {
-        Self { text: self.text().into(), ..*self }
+        Self::own(self.text().into(), self.findings)
     }
 
     /// Deserialises the value, if it has that shape.
@@ -235,6 +250,13 @@ mod tests {
         ] {
             assert_eq!(Json::literal(text).strings(["a", "b"]).each_ref().map(Option::as_deref), expected);
         }
+    }
+
+    #[test]
+    fn a_uri_is_noticed_only_as_a_members_name_in_its_own_value() {
+        let list = r#"[{"uri":1},"uri",[{"a":{"b":0, "uri" :1}}],{"a":"uri","uris":"\"uri\":"}]"#;
+        let found: Vec<_> = Json::literal(list).items().unwrap().iter().map(Json::may_have_uri).collect();
+        assert_eq!(found, [true, false, true, false]);
     }
 
     #[test]

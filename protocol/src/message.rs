@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use bytestring::ByteString;
 
-use crate::{Json, Object, RpcError, object::write_string};
+use crate::{Budget, Json, Object, RpcError, object::write_string};
 
 /// A request id: a string or a number, kept as its sender wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -93,40 +93,122 @@ impl Message {
         Self::notification("notifications/cancelled", Object::new().with("requestId", id.into()))
     }
 
-    /// Serialises the message between two pieces of framing.
-    pub(crate) fn encode_between(&self, before: &str, after: &str) -> Bytes {
-        let (id, method, key, body) = match self {
-            Self::Request(Request { id, method, params }) => {
-                (Some(id.0.text()), Some(method), ",\"params\":", params)
+    /// Its parameters, result or error, and what is written before them.
+    fn body(&self) -> (&'static str, &Object) {
+        match self {
+            Self::Request(Request { params, .. }) | Self::Notification { params, .. } => {
+                (",\"params\":", params)
             }
-            Self::Notification { method, params } => (None, Some(method), ",\"params\":", params),
-            Self::Response { id, outcome } => {
-                let id = Some(id.as_ref().map_or("null", |id| id.0.text()));
-                match outcome {
-                    Ok(result) => (id, None, ",\"result\":", result),
-                    Err(error) => (id, None, ",\"error\":", error.members()),
-                }
-            }
+            Self::Response { outcome: Ok(result), .. } => (",\"result\":", result),
+            Self::Response { outcome: Err(error), .. } => (",\"error\":", error.members()),
+        }
+    }
+
+    /// `write_value` is given the value of each member of its body.
+    fn write(&self, out: &mut String, write_value: impl FnMut(&Json, &mut String)) {
+        let (id, method) = match self {
+            Self::Request(Request { id, method, .. }) => (Some(id.0.text()), Some(method)),
+            Self::Notification { method, .. } => (None, Some(method)),
+            Self::Response { id, .. } => (Some(id.as_ref().map_or("null", |id| id.0.text())), None),
         };
-        let mut out = String::with_capacity(before.len() + body.size() + after.len() + 128);
-        out.extend([before, "{\"jsonrpc\":\"2.0\""]);
+        out.push_str("{\"jsonrpc\":\"2.0\"");
         if let Some(id) = id {
             out.extend([",\"id\":", id]);
         }
         if let Some(method) = method {
             out.push_str(",\"method\":");
-            write_string(method, &mut out);
+            write_string(method, out);
         }
+        let (key, body) = self.body();
         if method.is_none() || !body.is_empty() {
             out.push_str(key);
-            body.write(&mut out);
+            body.write(out, write_value);
         }
-        out.extend(["}", after]);
+        out.push('}');
+    }
+
+    /// Serialises the message between two pieces of framing.
+    pub(crate) fn encode_between(&self, before: &str, after: &str) -> Bytes {
+        let mut out = String::with_capacity(before.len() + self.body().1.size() + after.len() + 128);
+        out.push_str(before);
+        self.write(&mut out, |value, out| out.push_str(value.text()));
+        out.push_str(after);
         out.into()
     }
 
     /// Serialises the message, on one line.
     pub fn encode(&self) -> Bytes {
         self.encode_between("", "")
+    }
+
+    /// The same bytes in pieces, none of which needs a charge: the large values are not copied, so they keep the
+    /// one that they came with. `None` if it has no such value, or if the rest is not small.
+    pub fn encode_prepaid(&self) -> Option<Vec<Bytes>> {
+        let is_shared = |value: &Json| value.is_charged() && value.text().len() > Budget::SMALL;
+        let (_, body) = self.body();
+        let shared: usize =
+            body.iter().filter(|(_, value)| is_shared(value)).map(|(_, value)| value.text().len()).sum();
+        if shared == 0 || body.size() - shared > Budget::SMALL {
+            return None;
+        }
+        let (mut pieces, mut rest) = (Vec::<Bytes>::new(), String::new());
+        self.write(&mut rest, |value, rest| match is_shared(value) {
+            true => pieces.extend([std::mem::take(rest).into(), value.clone().into()]),
+            false => rest.push_str(value.text()),
+        });
+        pieces.push(rest.into());
+        // The id may be long too.
+        (pieces.iter().map(Bytes::len).sum::<usize>() - shared <= Budget::SMALL).then_some(pieces)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Caller, Packet, Quota, Unparsed};
+
+    /// A response in which each `LARGE` is a string too large to go uncounted.
+    fn response(id: &str, result: &str) -> Unparsed {
+        let large = format!("\"{}\"", "x".repeat(Budget::SMALL));
+        Bytes::from(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#).replace("LARGE", &large))
+            .into()
+    }
+
+    fn parse(source: Unparsed) -> Message {
+        let Ok(Packet::One(message)) = source.parse() else { panic!("no message") };
+        message
+    }
+
+    #[test]
+    fn prepaid_pieces_spell_the_message_and_keep_its_charge() {
+        let quota = Quota::new("cap", 64);
+        let charge = quota.take(&Caller::new("ada"), 7).unwrap();
+        let message = parse(response("1", r#"{"a":LARGE,"b":2,"c":[LARGE]}"#).holding(charge));
+        let pieces = message.encode_prepaid().unwrap();
+        assert_eq!((pieces.len(), pieces.concat()), (5, message.encode().into()));
+        drop(message);
+        assert_eq!(quota.used(), 7);
+        drop(pieces);
+        assert_eq!(quota.used(), 0);
+    }
+
+    #[test]
+    fn a_message_is_not_prepaid_if_anything_large_in_it_has_no_charge() {
+        let changed = |change: fn(&Json) -> Json| {
+            let mut message = parse(response("1", r#"{"a":LARGE,"b":[LARGE]}"#).holding(()));
+            let Message::Response { outcome: Ok(result), .. } = &mut message else { panic!("no result") };
+            result.set("b", change(result.get("b").unwrap()));
+            message
+        };
+        assert!(changed(Json::clone).encode_prepaid().is_some());
+        for (case, message) in [
+            ("never charged", parse(response("1", r#"{"a":LARGE}"#))),
+            ("put on one line", parse(response("1", "{\"a\":\nLARGE}").holding(()))),
+            ("a long id", parse(response("LARGE", r#"{"a":LARGE}"#).holding(()))),
+            ("copied", changed(Json::detached)),
+            ("written anew", changed(|list| Json::array(list.items().unwrap()))),
+        ] {
+            assert!(message.encode_prepaid().is_none(), "{case}");
+        }
     }
 }

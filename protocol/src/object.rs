@@ -148,11 +148,11 @@ impl Object {
     /// Serialises the object.
     pub fn to_json(&self) -> Json {
         let mut text = String::with_capacity(self.size());
-        self.write(&mut text);
+        self.write(&mut text, |value, text| text.push_str(value.text()));
         Json::written(text)
     }
 
-    pub(crate) fn write(&self, out: &mut String) {
+    pub(crate) fn write(&self, out: &mut String, mut write_value: impl FnMut(&Json, &mut String)) {
         out.push('{');
         for (index, (name, value)) in self.0.iter().enumerate() {
             if index > 0 {
@@ -160,7 +160,7 @@ impl Object {
             }
             write_string(name, out);
             out.push(':');
-            out.push_str(value.text());
+            write_value(value, out);
         }
         out.push('}');
     }

@@ -56,16 +56,17 @@ impl Malformed {
 impl Unparsed {
     /// Parses the envelope and the top level of `params` or `result`, in one pass and without copying.
     pub fn parse(self) -> Result<Packet, Malformed> {
+        let is_charged = self.is_charged;
         let (source, survey) = self.into_text().map_err(|(error, input)| {
             Malformed::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), &input)
         })?;
         let trimmed = source.trim_start_matches('\u{feff}').trim_ascii();
         if trimmed.len() == source.len() {
-            return Packet::read(&source, &survey);
+            return Packet::read(&source, &survey, is_charged);
         }
         // A survey goes by position.
         let survey = if trimmed.as_ptr() == source.as_ptr() { &survey } else { Survey::NONE };
-        Packet::read(&source.slice_ref(trimmed), survey)
+        Packet::read(&source.slice_ref(trimmed), survey, is_charged)
     }
 }
 
@@ -75,8 +76,9 @@ impl Packet {
         Unparsed::from(input).parse()
     }
 
-    fn read(source: &ByteString, survey: &Survey) -> Result<Self, Malformed> {
+    fn read(source: &ByteString, survey: &Survey, is_charged: bool) -> Result<Self, Malformed> {
         let mut scanner = Scanner::new(source, MAX_DEPTH).after(survey);
+        scanner.is_charged = is_charged;
         let packet = match scanner.peek() {
             Some(b'[') => batch(&mut scanner).map(Self::Batch),
             _ => message(&mut scanner).map(Self::One),
@@ -87,7 +89,7 @@ impl Packet {
         }
         // stdio and SSE frame messages by line. Every break is between tokens, since the text is valid.
         drop(packet);
-        Self::read(&source.replace(['\n', '\r'], " ").into(), Survey::NONE)
+        Self::read(&source.replace(['\n', '\r'], " ").into(), Survey::NONE, false)
     }
 }
 

@@ -64,13 +64,14 @@ impl Deref for Gathering {
 pub struct Unparsed {
     bytes: Bytes,
     checked: Option<Box<Checked>>,
+    pub(crate) is_charged: bool,
 }
 
 impl Unparsed {
     /// The same bytes, which keep a charge, or a place for one, for as long as any slice of them lives.
     #[must_use]
     pub fn holding(self, charge: impl Send + 'static) -> Self {
-        Self { bytes: attach(charge, self.bytes), ..self }
+        Self { bytes: attach(charge, self.bytes), is_charged: true, ..self }
     }
 
     /// The bytes as text, if they are UTF-8, with what is known of it.
@@ -88,13 +89,17 @@ impl Unparsed {
 
 impl From<Gathering> for Unparsed {
     fn from(Gathering { bytes, checked }: Gathering) -> Self {
-        Self { bytes: bytes.into(), checked: (checked.text > 0).then(|| Box::new(checked)) }
+        Self {
+            bytes: bytes.into(),
+            checked: (checked.text > 0).then(|| Box::new(checked)),
+            is_charged: false,
+        }
     }
 }
 
 impl From<Bytes> for Unparsed {
     fn from(bytes: Bytes) -> Self {
-        Self { bytes, checked: None }
+        Self { bytes, checked: None, is_charged: false }
     }
 }
 

@@ -40,7 +40,7 @@ pub use self::{
     relay::Patience,
     seat::Seat,
     signer::Signer,
-    transport::stdio::serve as serve_stdio,
+    transport::{reply::Prepaid, stdio::serve as serve_stdio},
 };
 
 /// The gateway's HTTP routes. They also answer under the path of `public_url`, for an ingress that does

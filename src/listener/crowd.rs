@@ -192,7 +192,12 @@ impl Seat for Visit {
 }
 
 /// A response body whose large frames count against `buffer_limit` until they have been written.
-pub struct Charged<B>(pub B, pub Arc<Visit>);
+pub struct Charged<B> {
+    pub body: B,
+    pub visit: Arc<Visit>,
+    /// Whether they do so already.
+    pub is_prepaid: bool,
+}
 
 impl Visit {
     fn charge(&self, bytes: Bytes) -> Bytes {
@@ -215,16 +220,20 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Charged<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let frame = Pin::new(&mut self.0).poll_frame(cx);
-        frame.map_ok(|frame| frame.map_data(|bytes| self.1.charge(bytes)))
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        if self.is_prepaid {
+            frame
+        } else {
+            frame.map_ok(|frame| frame.map_data(|bytes| self.visit.charge(bytes)))
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
+        self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.size_hint()
+        self.body.size_hint()
     }
 }
 

@@ -16,7 +16,7 @@ use hyper_util::{
 };
 use portico_config::Tls;
 use portico_protocol::Incident;
-use portico_routes::{Drain, Patience, Seat};
+use portico_routes::{Drain, Patience, Prepaid, Seat};
 use portico_upstream::{Batched, Wakes};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -222,7 +222,8 @@ async fn converse(
             if let Some(&Patience(patience)) = response.extensions().get() {
                 serving.grant(patience);
             }
-            Ok::<_, Infallible>(response.map(|body| serving.until_sent(Charged(body, visit))))
+            let is_prepaid = response.extensions().get::<Prepaid>().is_some();
+            Ok::<_, Infallible>(response.map(|body| serving.until_sent(Charged { body, visit, is_prepaid })))
         }
     });
     // An upgraded connection leaves the watchdog for its handler's own deadlines. HTTP/2 is not offered

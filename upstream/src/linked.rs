@@ -1,8 +1,7 @@
 //! Remembering which upstream mentioned a resource that none of them lists.
 
-use std::{collections::HashMap, sync::Arc, sync::LazyLock};
+use std::{collections::HashMap, sync::Arc};
 
-use memchr::memmem::Finder;
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Json, Object};
 
@@ -19,10 +18,8 @@ pub struct Linked(Mutex<(Links, Links)>);
 impl Linked {
     /// Notes the resources that a tool result, a prompt or a read links to or embeds.
     pub fn note(&self, caller: &Caller, upstream: &Arc<str>, result: &Object) {
-        static URI: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""uri""#));
         let lists = ["content", "messages", "contents"].into_iter().filter_map(|key| result.get(key));
-        let items =
-            lists.filter(|list| URI.find(list.text().as_bytes()).is_some()).filter_map(Json::items).flatten();
+        let items = lists.filter(|list| list.may_have_uri()).filter_map(Json::items).flatten();
         for item in items.filter_map(|item| item.object()) {
             let block = item.object("content").unwrap_or(item);
             let resource = block.object("resource").unwrap_or(block);

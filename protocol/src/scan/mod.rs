@@ -52,6 +52,20 @@ impl Flaw {
     }
 }
 
+/// What is noticed of a value while it is checked, which spares later readers a search of a large one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Findings {
+    pub escaped: Escaped,
+    /// Whether an object in it has a member named `uri`.
+    pub has_uri: bool,
+}
+
+impl Findings {
+    pub const NONE: Self = Self { escaped: Escaped::Nothing, has_uri: false };
+    /// What has to be assumed of a value that was not scanned.
+    pub const ALL: Self = Self { escaped: Escaped::Anything, has_uri: true };
+}
+
 /// A position in JSON text, which moves past only what is valid.
 pub struct Scanner<'a> {
     source: &'a ByteString,
@@ -61,8 +75,10 @@ pub struct Scanner<'a> {
     survey: &'a Survey,
     /// Whether there has been a line break between tokens.
     pub has_line_break: bool,
-    /// What its strings have escaped, since this was last cleared.
-    pub escaped: Escaped,
+    /// Of the values that it has skipped since this was last cleared.
+    pub findings: Findings,
+    /// Whether the source keeps a charge for itself, and so every slice of it does.
+    pub is_charged: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -74,7 +90,8 @@ impl<'a> Scanner<'a> {
             levels_left: max_depth,
             survey: Survey::NONE,
             has_line_break: false,
-            escaped: Escaped::Nothing,
+            findings: Findings::NONE,
+            is_charged: false,
         }
     }
 
@@ -159,6 +176,7 @@ impl<'a> Scanner<'a> {
             Some(b'"') => self.skip_string(),
             Some(b'{') => self.between([b'{', b'}'], |scanner| {
                 require(scanner.peek() == Some(b'"'))?;
+                scanner.findings.has_uri |= scanner.bytes[scanner.at..].starts_with(br#""uri""#);
                 scanner.skip_string()?;
                 require(scanner.eat(b':'))?;
                 scanner.skip()
@@ -230,7 +248,7 @@ impl<'a> Scanner<'a> {
     fn skip_string(&mut self) -> Result<(), Flaw> {
         let end = strings::end(self.bytes, self.at, self.survey).ok_or(Flaw::Syntax)?;
         self.at = end.at;
-        self.escaped = self.escaped.max(end.escaped);
+        self.findings.escaped = self.findings.escaped.max(end.escaped);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ mod duplex;
 pub mod forward;
 pub mod http;
 mod mirrored;
-mod reply;
+pub mod reply;
 pub mod sse;
 pub mod stdio;
 pub mod streamable;

@@ -1,15 +1,20 @@
 //! Turning a request's replies into one HTTP response.
 
 use std::{
+    convert::Infallible,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use axum::response::{IntoResponse, Response};
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use http::StatusCode;
+use http::{StatusCode, header};
 use portico_protocol::{Era, Message, code, framing::Framing};
 
 use super::http::{Accepts, event_stream, json};
@@ -17,6 +22,10 @@ use crate::mcp::{Outbound, Replies, Session};
 
 /// A reply that takes longer gets its headers now, and heartbeats until it is ready.
 const SLOW: Duration = Duration::from_secs(5);
+
+/// A response's extension: what is large in its body counts against `buffer_limit` already.
+#[derive(Clone, Copy)]
+pub struct Prepaid;
 
 /// The replies to one POST. If the connection drops, a modern request is cancelled; in the legacy era
 /// that is no cancellation, so the call runs on unheard.
@@ -36,22 +45,33 @@ impl Exchange {
         if !accepts.events {
             let era = self.era;
             let response = self.filter(|reply| std::future::ready(reply.is_response())).next().await;
-            return response.map_or_else(
-                || StatusCode::NO_CONTENT.into_response(),
-                |response| json(status(era, &response), response.encode(Framing::Body)),
-            );
+            return response
+                .map_or_else(|| StatusCode::NO_CONTENT.into_response(), |response| whole(era, &response));
         }
         let first = match tokio::time::timeout(SLOW, self.next()).await {
             Ok(Some(first))
                 if first.is_response() && (accepts.json || status(self.era, &first) != StatusCode::OK) =>
             {
-                return json(status(self.era, &first), first.encode(Framing::Body));
+                return whole(self.era, &first);
             }
             Ok(Some(first)) => first.encode(Framing::Sse),
             Ok(None) | Err(_) => Framing::HEARTBEAT,
         };
         event_stream(stream::iter([first]).chain(self.map(|reply| reply.encode(Framing::Sse))))
     }
+}
+
+/// A response that is the whole body.
+fn whole(era: Era, response: &Outbound) -> Response {
+    let status = status(era, response);
+    let Outbound::One(message) = response else { return json(status, response.encode(Framing::Body)) };
+    let Some(pieces) = message.encode_prepaid() else { return json(status, message.encode()) };
+    let length: usize = pieces.iter().map(Bytes::len).sum();
+    let mut response = json(status, Bytes::new());
+    *response.body_mut() = Body::from_stream(stream::iter(pieces).map(Ok::<_, Infallible>));
+    response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+    response.extensions_mut().insert(Prepaid);
+    response
 }
 
 /// The modern era gives some errors an HTTP status of their own.
