@@ -12,7 +12,7 @@ pub fn check(input: &[u8]) {
     assert_eq!((outline.asks(), outline.answers()), (in_pieces.asks(), in_pieces.answers()));
     check_in_pieces(input);
 
-    let text = str::from_utf8(input).ok().map(|text| text.trim_start_matches('\u{feff}').trim_ascii());
+    let text = str::from_utf8(input).ok().map(|text| text.trim_start_matches('\u{feff}'));
     let is_json = text.is_some_and(|text| serde_json::from_str::<&RawValue>(text).is_ok());
     // Not all JSON fits a `Value`: a lone surrogate does not, nor does a huge number.
     let value = text.and_then(|text| serde_json::from_str::<Value>(text).ok());

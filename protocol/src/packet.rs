@@ -60,7 +60,7 @@ impl Unparsed {
         let (source, survey) = self.into_text().map_err(|(error, input)| {
             Malformed::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), &input)
         })?;
-        let trimmed = source.trim_start_matches('\u{feff}').trim_ascii();
+        let trimmed = source.trim_start_matches('\u{feff}').trim_matches([' ', '\t', '\n', '\r']);
         if trimmed.len() == source.len() {
             return Packet::read(&source, &survey, is_charged);
         }
@@ -202,6 +202,7 @@ mod tests {
             (r#"{"jsonrpc":"2.0","id":5,"method":"m","#, code::PARSE_ERROR, Some(5)),
             ("{\"jsonrpc\":\"2.0\",\"id\":5,\"method\":\"a\nb\"}", code::PARSE_ERROR, Some(5)),
             (r#"{"jsonrpc":"2.0","id":5,"method":"m"} x"#, code::PARSE_ERROR, Some(5)),
+            ("{\"jsonrpc\":\"2.0\",\"id\":5,\"method\":\"m\"}\u{c}", code::PARSE_ERROR, Some(5)),
             (r#"{"id":5,"method":"m"}"#, code::INVALID_REQUEST, Some(5)),
             (r#"{"jsonrpc":"2.0","method":"m","params":[1],"id":5}"#, code::INVALID_REQUEST, Some(5)),
             (r#"{"jsonrpc":"2.0","id":null,"method":"m"}"#, code::INVALID_REQUEST, None),
