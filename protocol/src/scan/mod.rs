@@ -1,5 +1,6 @@
 //! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
 
+mod findings;
 pub mod strings;
 mod survey;
 
@@ -8,7 +9,10 @@ use std::borrow::Cow;
 use bytestring::ByteString;
 use serde::de::IgnoredAny;
 
-pub use self::{strings::Escaped, survey::Survey};
+pub use self::{
+    findings::{Escaped, Findings},
+    survey::Survey,
+};
 use crate::meta;
 
 /// The deepest nesting passed on. Parsers on the far side recurse, and one crash hurts every caller.
@@ -52,20 +56,6 @@ impl Flaw {
     }
 }
 
-/// What is noticed of a value while it is checked, which spares later readers a search of a large one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Findings {
-    pub escaped: Escaped,
-    /// Whether an object in it has a member named `uri`.
-    pub has_uri: bool,
-}
-
-impl Findings {
-    pub const NONE: Self = Self { escaped: Escaped::Nothing, has_uri: false };
-    /// What has to be assumed of a value that was not scanned.
-    pub const ALL: Self = Self { escaped: Escaped::Anything, has_uri: true };
-}
-
 /// A position in JSON text, which moves past only what is valid.
 pub struct Scanner<'a> {
     source: &'a ByteString,
@@ -101,7 +91,13 @@ impl<'a> Scanner<'a> {
     }
 
     /// The first byte of the next token.
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
+        let byte = *self.bytes.get(self.at)?;
+        if byte > b' ' { Some(byte) } else { self.peek_past_blanks() }
+    }
+
+    fn peek_past_blanks(&mut self) -> Option<u8> {
         loop {
             match *self.bytes.get(self.at)? {
                 b' ' | b'\t' => {}
@@ -170,10 +166,14 @@ impl<'a> Scanner<'a> {
         self.between([b'[', b']'], item)
     }
 
-    /// Moves past the next value.
+    /// Moves past the next value. Most are strings, which take no call.
+    #[inline(always)]
     pub fn skip(&mut self) -> Result<(), Flaw> {
+        if self.peek() == Some(b'"') { self.skip_string() } else { self.skip_non_string() }
+    }
+
+    fn skip_non_string(&mut self) -> Result<(), Flaw> {
         match self.peek() {
-            Some(b'"') => self.skip_string(),
             Some(b'{') => self.between([b'{', b'}'], |scanner| {
                 require(scanner.peek() == Some(b'"'))?;
                 scanner.findings.has_uri |= scanner.bytes[scanner.at..].starts_with(br#""uri""#);
@@ -207,14 +207,16 @@ impl<'a> Scanner<'a> {
     }
 
     fn eat(&mut self, token: u8) -> bool {
-        self.peek();
-        self.take(|byte| byte == token)
+        self.peek().is_some() && self.take(|byte| byte == token)
     }
 
     /// Moves past the very next byte, if it is wanted.
     fn take(&mut self, is_wanted: impl Fn(u8) -> bool) -> bool {
         let is_there = self.bytes.get(self.at).is_some_and(|&byte| is_wanted(byte));
-        self.at += usize::from(is_there);
+        // A branch is predicted. Adding the outcome would have the next load wait for this one.
+        if is_there {
+            self.at += 1;
+        }
         is_there
     }
 
@@ -245,7 +247,16 @@ impl<'a> Scanner<'a> {
         require(count > 0)
     }
 
+    #[inline(always)]
     fn skip_string(&mut self) -> Result<(), Flaw> {
+        match strings::short_and_plain(&self.bytes[self.at + 1..]) {
+            Some(length) => self.at += length + 2,
+            None => self.skip_any_string()?,
+        }
+        Ok(())
+    }
+
+    fn skip_any_string(&mut self) -> Result<(), Flaw> {
         let end = strings::end(self.bytes, self.at, self.survey).ok_or(Flaw::Syntax)?;
         self.at = end.at;
         self.findings.escaped = self.findings.escaped.max(end.escaped);

@@ -3,29 +3,10 @@
 //! Most of a large message is strings, so they are taken a block at a time, and a word at a time only where a
 //! block has something unusual in it.
 
-use super::Survey;
+use super::{Escaped, Survey};
 
 /// The bytes that are judged at once.
 pub const BLOCK: usize = 32;
-
-/// What some JSON may spell with `\u` or `\/`: the escapes that a writer is free to use or not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Escaped {
-    Nothing,
-    NonAscii,
-    Anything,
-}
-
-impl Escaped {
-    /// What is at the start of these bytes.
-    fn first_in(bytes: &[u8]) -> Self {
-        match bytes {
-            [b'\\', b'/', ..] | [b'\\', b'u', b'0', b'0', ..b'8', ..] => Self::Anything,
-            [b'\\', b'u', ..] => Self::NonAscii,
-            _ => Self::Nothing,
-        }
-    }
-}
 
 pub struct End {
     /// Just past the closing quote.
@@ -63,7 +44,16 @@ pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<End> {
     }
 }
 
+/// How many bytes come before a closing quote, if they are few and have no escape.
+#[inline(always)]
+pub fn short_and_plain(bytes: &[u8]) -> Option<usize> {
+    let block: &[u8; 2 * BLOCK] = bytes.first_chunk()?;
+    let length = plain_prefix(block);
+    (block.get(length) == Some(&b'"')).then_some(length)
+}
+
 /// How many bytes come before the first quote, backslash or control character.
+#[inline(always)]
 pub fn plain_prefix(bytes: &[u8]) -> usize {
     let mut length = 0;
     while let Some(word) = bytes[length..].first_chunk() {

@@ -1,0 +1,34 @@
+//! What the scanner notices on its way, which spares later readers a search of a large value.
+
+/// What one value holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Findings {
+    pub escaped: Escaped,
+    /// Whether an object in it has a member named `uri`.
+    pub has_uri: bool,
+}
+
+impl Findings {
+    pub const NONE: Self = Self { escaped: Escaped::Nothing, has_uri: false };
+    /// What has to be assumed of a value that was not scanned.
+    pub const ALL: Self = Self { escaped: Escaped::Anything, has_uri: true };
+}
+
+/// What some JSON may spell with `\u` or `\/`: the escapes that a writer is free to use or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Escaped {
+    Nothing,
+    NonAscii,
+    Anything,
+}
+
+impl Escaped {
+    /// What is at the start of these bytes.
+    pub(super) fn first_in(bytes: &[u8]) -> Self {
+        match bytes {
+            [b'\\', b'/', ..] | [b'\\', b'u', b'0', b'0', ..b'8', ..] => Self::Anything,
+            [b'\\', b'u', ..] => Self::NonAscii,
+            _ => Self::Nothing,
+        }
+    }
+}
