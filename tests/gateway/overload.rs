@@ -192,6 +192,22 @@ async fn large_results_wait_for_room_and_only_a_caller_that_does_not_read_loses_
     join_all([Wire::Stdio, Wire::Json, Wire::Events, Wire::Sse].map(check)).await;
 }
 
+#[tokio::test]
+async fn an_unread_result_counts_once_whether_it_is_passed_on_or_written_anew() {
+    let check = async |(wire, patterns): (_, &[&str])| {
+        let up = Script::new("up", wire, &[Era::Legacy]).start().await;
+        let gateway = launch(&up, json!({"redact": {"patterns": patterns}})).start().await;
+        let unread = endpoint(&gateway, "ada").post_unread(call(&[Step::Bulk(8 * MIB)])).await;
+        unread.readable().await.unwrap();
+        until("it to count as 8 MiB", async || held(&gateway, "replies").await / MIB == 8).await;
+        let (_, response) = response_on(unread).await;
+        assert_eq!(text_of(&response["result"]).len(), 8 * MIB);
+        assert_eq!(text_of(&response["result"]).starts_with("***"), !patterns.is_empty());
+        until("the reply to go", async || held(&gateway, "replies").await == 0).await;
+    };
+    join_all([(Wire::Stdio, &[][..]), (Wire::Json, &[]), (Wire::Json, &["^xxx"])].map(check)).await;
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn many_large_results_that_nobody_reads_take_bounded_memory() {

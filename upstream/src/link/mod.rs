@@ -270,9 +270,8 @@ mod tests {
         wire::{Endpoint, Streamable},
     };
 
-    /// It never yields, so no message gets anywhere.
-    #[tokio::test]
-    async fn a_post_is_dropped_while_1024_are_on_their_way_whatever_else_is_running() {
+    /// Nothing is sent on it until something yields or polls an exchange.
+    fn link() -> Arc<Link> {
         let store = Store::local("unused".as_ref(), None);
         let context = Arc::new(Context {
             upstream: "up".into(),
@@ -289,9 +288,26 @@ mod tests {
         let url = "http://127.0.0.1:0".parse().unwrap();
         let remote = Remote { url, kind: None, headers: HeaderMap::new(), oauth: None };
         let endpoint = Arc::new(Endpoint::new(&remote, None, 1024, &context.budget).unwrap());
-        let link = Link::new(&context, Wire::Streamable(Arc::new(Streamable::new(endpoint))));
-        let _reader = context.tasks.token();
+        Link::new(&context, Wire::Streamable(Arc::new(Streamable::new(endpoint))))
+    }
+
+    #[tokio::test]
+    async fn a_reader_that_panics_fails_its_calls_and_closes_its_link() {
+        let link = link();
+        let exchange = link.request(Outgoing::own(Era::Legacy, "ping", Object::new())).unwrap();
+        let reader = open::Reader(Arc::clone(&link));
+        let reading =
+            tokio::spawn(async move { panic!("a bug in reading from {}", reader.0.context.upstream) });
+        assert!(reading.await.is_err() && link.is_closed());
+        let Err(CallError::Failed(failure)) = exchange.outcome().await else { panic!("it did not fail") };
+        assert_eq!((failure.reason, failure.sent), (Reason::Disconnected, true));
+    }
+
+    #[tokio::test]
+    async fn a_post_is_dropped_while_1024_are_on_their_way_whatever_else_is_running() {
+        let link = link();
+        let _reader = link.context.tasks.token();
         (0..=1024).for_each(|_| link.post(&Message::notification("m", Object::new())));
-        assert_eq!(context.tasks.len(), 1 + 1024);
+        assert_eq!(link.context.tasks.len(), 1 + 1024);
     }
 }

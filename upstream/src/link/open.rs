@@ -63,7 +63,7 @@ async fn child(command: &Command, forced: Option<Era>, context: &Arc<Context>) -
 
 /// The link of a task that reads a stream which all calls share. However that task ends, even by a panic,
 /// its calls fail at once and the upstream can be started again.
-struct Reader(Arc<Link>);
+pub(super) struct Reader(pub Arc<Link>);
 
 impl Drop for Reader {
     fn drop(&mut self) {
