@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::{contestant::Running, echo::Large};
+use crate::{contestant::Running, payload::Large};
 
 const ARGUMENT_BYTES: usize = 100;
 const STARTUP: Duration = Duration::from_secs(20);
@@ -100,8 +100,8 @@ impl Client {
         }
     }
 
-    /// Calls an echo tool, and returns how long that took. With `large`, that prose must follow.
-    pub async fn echo(&mut self, tool: &str, large: Option<(Large, &str)>) -> Result<Duration> {
+    /// Calls an echo tool, and returns how long that took. With `large`, that value must come too.
+    pub async fn echo(&mut self, tool: &str, large: Option<(Large, &Value)>) -> Result<Duration> {
         let text = format!("{:x<ARGUMENT_BYTES$}", format!("{}-{}", self.port, self.last_id));
         let mut arguments = json!({"text": text});
         if let Some((large, _)) = large {
@@ -111,7 +111,9 @@ impl Client {
             self.request("tools/call", json!({"name": tool, "arguments": arguments})).await?;
         ensure!(
             result["content"][0]["text"] == text
-                && result["content"][1]["text"].as_str() == large.map(|(_, prose)| prose),
+                && large
+                    .map_or(result["content"][1].is_null(), |(large, value)| result.pointer(large.pointer())
+                        == Some(value)),
             "wrong result: {:.300}",
             result.to_string()
         );

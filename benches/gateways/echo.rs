@@ -9,33 +9,10 @@ use anyhow::Result;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use crate::payload::Large;
+
 pub const STDIO: &str = "--echo-stdio";
 pub const TOOLS_IN_A_CROWD: usize = 100;
-const LINE: &str = "The quick brown fox, whom everyone calls \"Renée\", jumps over the lazy dog's kennel.\n";
-
-/// A large result: prose with quotes, line breaks and accents.
-#[derive(Clone, Copy)]
-pub enum Large {
-    One,
-    /// With each accent as a `\u` escape, as Python's `json` writes it.
-    OneEscaped,
-    Ten,
-}
-
-impl Large {
-    pub const ALL: [Self; 3] = [Self::One, Self::OneEscaped, Self::Ten];
-
-    /// Enough for this many MiB of JSON.
-    pub fn prose(self) -> String {
-        let mib = if matches!(self, Self::Ten) { 10 } else { 1 };
-        LINE.repeat((mib << 20) / (self.spelt(LINE).len() - 2))
-    }
-
-    fn spelt(self, text: &str) -> String {
-        let json = json!(text).to_string();
-        if matches!(self, Self::OneEscaped) { json.replace('é', r"\u00e9") } else { json }
-    }
-}
 
 fn tools(is_in_crowd: bool) -> Value {
     const VERBS: [&str; 10] =
@@ -55,9 +32,8 @@ fn tools(is_in_crowd: bool) -> Value {
 
 /// The pieces of the response, if there is one. A call gets its `text` back, and then the `large` that it names.
 pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
-    static PROSE: LazyLock<[Bytes; 3]> = LazyLock::new(|| {
-        Large::ALL.map(|large| format!(r#"{{"type":"text","text":{}}}"#, large.spelt(&large.prose())).into())
-    });
+    static RESTS: LazyLock<[Bytes; Large::ALL.len()]> =
+        LazyLock::new(|| Large::ALL.map(|large| large.rest().into()));
     static LISTS: LazyLock<[Bytes; 2]> =
         LazyLock::new(|| [false, true].map(|is_in_crowd| tools(is_in_crowd).to_string().into()));
 
@@ -71,7 +47,7 @@ pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
                 arguments["text"]
             );
             return Ok(match arguments["large"].as_u64() {
-                Some(large) => vec![(start + ",").into(), PROSE[large as usize].clone(), "]}}".into()],
+                Some(large) => vec![start.into(), RESTS[large as usize].clone()],
                 None => vec![(start + "]}}").into()],
             });
         }

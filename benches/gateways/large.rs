@@ -3,18 +3,20 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::{
     Bench,
     client::{Client, Era},
     contestant::{Contestant::*, Running, Upstream},
-    echo::Large,
     figures::{Spread, heading, millis, percentile},
+    payload::Large,
 };
 
+const KINDS: usize = Large::ALL.len();
 const ROUNDS: usize = 21;
 /// The calls in a round, for each of the results.
-const CALLS: [usize; 3] = [21, 21, 3];
+const CALLS: [usize; KINDS] = [21, 21, 21, 7, 3];
 
 /// From the request until the result's last byte, and until the client has also parsed and checked it.
 #[derive(Default)]
@@ -30,18 +32,18 @@ struct Row {
     client: Client,
     tool: String,
     /// For each of the results.
-    times: [Times; 3],
+    times: [Times; KINDS],
 }
 
 impl Row {
-    async fn round(&mut self, texts: &[String; 3]) -> Result<()> {
-        for (((large, calls), text), time) in
-            Large::ALL.into_iter().zip(CALLS).zip(texts).zip(&mut self.times)
+    async fn round(&mut self, values: &[Value; KINDS]) -> Result<()> {
+        for (((large, calls), value), time) in
+            Large::ALL.into_iter().zip(CALLS).zip(values).zip(&mut self.times)
         {
             let (mut arrived, mut checked) = (Vec::new(), Vec::new());
             for _ in 0..calls {
                 let started = Instant::now();
-                arrived.push(self.client.echo(&self.tool, Some((large, text))).await?);
+                arrived.push(self.client.echo(&self.tool, Some((large, value))).await?);
                 checked.push(started.elapsed());
             }
             time.arrived.add(millis(percentile(&mut arrived, 50)));
@@ -52,7 +54,7 @@ impl Row {
 }
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    let (texts, mut rows) = (Large::ALL.map(Large::prose), Vec::new());
+    let (values, mut rows) = (Large::ALL.map(Large::value), Vec::new());
     for upstream in Upstream::BOTH {
         for contestant in bench.field(&[Portico, Nginx, McpProxy, Mcpstead]) {
             for &era in contestant.eras(upstream) {
@@ -71,41 +73,42 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     }
     for _ in 0..ROUNDS {
         for row in &mut rows {
-            row.round(&texts).await?;
+            row.round(&values).await?;
         }
     }
     heading(&[
         "Upstream",
         "Gateway",
         "Client",
-        "1 MiB, last byte, ms",
-        "1 MiB, checked, ms",
-        "1 MiB with escaped accents, last byte, ms",
-        "10 MiB, last byte, ms",
+        "Prose, ms",
+        "Prose, checked, ms",
+        "Escaped accents, ms",
+        "JSON within text, ms",
+        "Structured, ms",
+        "10 MiB of prose, ms",
     ]);
-    for Row { upstream, gateway, era, times: [one, escaped, ten], .. } in &rows {
+    for Row { upstream, gateway, era, times: [prose, escaped, nested, structured, ten], .. } in &rows {
         let names = [upstream.name(), gateway.contestant.name(), era.revision()].join(" | ");
-        println!(
-            "| {names} | {:.2} | {:.2} | {:.2} | {} |",
-            one.arrived, one.checked, escaped.arrived, ten.arrived
-        );
+        let ones = [&prose.arrived, &prose.checked, &escaped.arrived, &nested.arrived, &structured.arrived];
+        println!("| {names} | {} | {} |", ones.map(|time| format!("{time:.2}")).join(" | "), ten.arrived);
     }
     judge(bench, &rows);
     Ok(())
 }
 
 fn judge(bench: &mut Bench, rows: &[Row]) {
+    const ONES: [&str; KINDS - 1] = ["prose", "escaped accents", "JSON within text", "structured content"];
     let over_http = |contestant| {
         rows.iter().filter(move |row| row.upstream == Upstream::Http && row.gateway.contestant == contestant)
     };
-    for Row { era, times: [one, escaped, ten], .. } in over_http(Portico) {
-        let mut aim = |measure, figures: Spread, limit| {
+    for Row { era, times: times @ [prose, .., ten], .. } in over_http(Portico) {
+        let mut aim = |measure: &str, figures: Spread, limit| {
             bench.targets.at_most(format!("HTTP, {}: {measure}", era.revision()), figures.median(), limit);
         };
-        if let Some(Row { times: [floor, escaped_floor, _], .. }) = over_http(Nginx).next() {
-            aim("a 1 MiB result's time over nginx's", one.arrived.over(&floor.arrived), 1.5);
-            aim("the same with escaped accents", escaped.arrived.over(&escaped_floor.arrived), 1.5);
+        let floors = over_http(Nginx).flat_map(|row| &row.times);
+        for ((name, ours), floor) in ONES.into_iter().zip(times).zip(floors) {
+            aim(&format!("the time of 1 MiB of {name} over nginx's"), ours.arrived.over(&floor.arrived), 1.5);
         }
-        aim("a 10 MiB result's time over that of 1 MiB", ten.arrived.over(&one.arrived), 12.0);
+        aim("a 10 MiB result's time over that of 1 MiB", ten.arrived.over(&prose.arrived), 12.0);
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cargo bench --bench gateways                   everything, and the chart in docs/
-//! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, clone
+//! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, clone, relay
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
 //! cargo bench --bench gateways -- order          measures nothing, and writes build/order.txt anew
 //! ```
@@ -20,7 +20,9 @@ mod footprint;
 mod issuer;
 mod large;
 mod order;
+mod payload;
 mod process;
+mod relay;
 mod search;
 mod site;
 
@@ -30,7 +32,7 @@ use anyhow::{Result, ensure};
 
 use self::{contestant::Contestant, figures::Targets, site::Site};
 
-const PARTS: [&str; 5] = ["calls", "large", "search", "footprint", "clone"];
+const PARTS: [&str; 6] = ["calls", "large", "search", "footprint", "clone", "relay"];
 
 /// What each part works with.
 struct Bench {
@@ -84,6 +86,9 @@ async fn main() -> Result<()> {
     }
     if is_whole || has("clone") {
         clone::run(&mut bench).await?;
+    }
+    if is_whole || has("relay") {
+        relay::run(&mut bench).await?;
     }
     bench.targets.print();
     Ok(())

@@ -40,9 +40,18 @@ impl Process {
 
     /// Resident bytes.
     pub fn memory(&self) -> Result<f64> {
+        self.bytes("VmRSS:")
+    }
+
+    /// The most that there have been.
+    pub fn peak_memory(&self) -> Result<f64> {
+        self.bytes("VmHWM:")
+    }
+
+    fn bytes(&self, name: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
         let kib =
-            status.split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1).context("no VmRSS")?;
+            status.split_whitespace().skip_while(|word| *word != name).nth(1).context("no such figure")?;
         Ok(kib.parse::<f64>()? * 1024.0)
     }
 }

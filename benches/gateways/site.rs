@@ -1,4 +1,4 @@
-//! The HTTP upstream: MCP, an issuer's keys and a git repository, in a process of its own.
+//! The HTTP upstream: MCP, an issuer's keys, a git repository and bulk transfers, in a process of its own.
 
 use std::{
     env,
@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, net::TcpListener, task::JoinSet};
 use tokio_util::io::ReaderStream;
 
-use crate::{echo, issuer, process::Process};
+use crate::{echo, issuer, process::Process, relay};
 
 pub const SERVE: &str = "--serve-http";
 /// The path of an upstream that has many tools.
@@ -77,6 +77,9 @@ async fn listen() -> Result<()> {
 }
 
 async fn respond(request: Request<Incoming>) -> Result<Response<Body>> {
+    if request.uri().path() == relay::BULK {
+        return relay::respond(request).await;
+    }
     let (head, body) = request.into_parts();
     let (body, response) = (body.collect().await?.to_bytes(), Response::builder());
     let json = || Response::builder().header(header::CONTENT_TYPE, "application/json");
