@@ -201,8 +201,9 @@ async fn search(fleet: &Fleet, viewer: &Viewer, query: &str) -> Json {
         );
     }
     let matches = catalog.search(query);
-    let best = matches.iter().take(SEARCH_RESULTS).map(|(name, tool)| {
+    let count = matches.len();
+    let best = matches.take(SEARCH_RESULTS).map(|(name, tool)| {
         json!({"name": name, "description": crate::catalog::shorten(&tool.description(), SUMMARY_LENGTH)})
     });
-    Json::of(&json!({"tools": best.collect::<Vec<_>>(), "matches": matches.len()}))
+    Json::of(&json!({"tools": best.collect::<Vec<_>>(), "matches": count}))
 }

@@ -78,7 +78,7 @@ fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Option<String> {
 #[derive(Clone, Default)]
 pub struct List {
     entries: Arc<[Arc<Entry>]>,
-    index: Arc<OnceLock<Index>>,
+    index: Arc<OnceLock<Arc<Index>>>,
     /// How long it may be kept. `None` if the upstream has no such list.
     pub ttl: Option<Duration>,
     /// What the entries were made from, and under which settings.
@@ -146,9 +146,9 @@ impl List {
         &self.entries
     }
 
-    pub(super) fn index(&self) -> &Index {
+    pub(super) fn index(&self) -> &Arc<Index> {
         self.index.get_or_init(|| {
-            Index::new(self.entries.iter().map(|tool| (&*tool.merged_name, tool.searchable_text())))
+            Index::new(self.entries.iter().map(|tool| (&*tool.merged_name, tool.searchable_text()))).into()
         })
     }
 
@@ -251,6 +251,11 @@ impl Entry {
             app: None,
             is_app_only: false,
         }
+    }
+
+    /// Whether it is an upstream's tool that a model may be told of.
+    pub fn is_for_models(&self) -> bool {
+        !self.is_app_only && !self.target.is_gateways()
     }
 
     pub fn is_allowed_by(&self, rules: Option<&Rules>) -> bool {

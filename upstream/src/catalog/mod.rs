@@ -38,6 +38,8 @@ pub struct Catalog {
     sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
     /// Indexed by `kind as usize`.
     shelves: [Shelf; 4],
+    /// Finds tools by their positions on their shelf.
+    field: OnceLock<Field<usize>>,
 }
 
 #[derive(Default)]
@@ -72,6 +74,7 @@ impl Catalog {
                 })
                 .collect(),
             shelves: Default::default(),
+            field: OnceLock::new(),
         };
         let is_limited = upstreams.clone().any(|(upstream, _)| upstream.max_result_bytes.is_some());
         let own = MetaTool::of(catalog.mode).iter().chain(is_limited.then_some(&MetaTool::ReadResult));
@@ -160,18 +163,24 @@ impl Catalog {
     }
 
     pub(crate) fn tools_for_models(&self) -> impl Iterator<Item = (&str, &Entry)> {
-        self.tools().filter(|(_, tool)| !tool.is_app_only && !tool.target.is_gateways())
+        self.tools().filter(|(_, tool)| tool.is_for_models())
     }
 
     /// The tools that match a query by their merged names, best first.
-    pub(crate) fn search(&self, query: &str) -> Vec<(&str, &Entry)> {
-        let (mut field, mut shown) = (Field::new(), self.tools_for_models().peekable());
-        for list in self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools)) {
-            // Both are in the same order.
-            let find = |entry: &Arc<Entry>| shown.next_if(|(_, tool)| std::ptr::eq(*tool, &**entry));
-            field.add(list.index(), list.entries().iter().map(find));
-        }
-        field.search(query)
+    pub(crate) fn search(&self, query: &str) -> impl ExactSizeIterator<Item = (&str, &Entry)> {
+        let tools = &self.shelves[ListKind::Tools as usize].entries;
+        let field = self.field.get_or_init(|| {
+            let mut shown = tools.iter().enumerate().filter(|(_, tool)| tool.is_for_models()).peekable();
+            let mut field = Field::new();
+            for list in self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools)) {
+                // Both are in the same order.
+                let find =
+                    |entry| shown.next_if(|(_, tool)| Arc::ptr_eq(tool, entry)).map(|(position, _)| position);
+                field.add(list.index(), list.entries().iter().map(find));
+            }
+            field
+        });
+        field.search(query).map(|position| (self.name_of(&tools[position]), &*tools[position]))
     }
 
     /// How long a client may keep a list: no longer than any upstream allows, and not while one is missing.

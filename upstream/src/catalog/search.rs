@@ -1,8 +1,10 @@
 //! Ranked search over tools: BM25, with a name counting for more than a description.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap, HashMap},
     ops::Bound,
+    sync::Arc,
 };
 
 /// A word in a name counts as this many in a description.
@@ -23,9 +25,10 @@ pub struct Index {
     tools: Vec<Indexed>,
 }
 
+#[derive(Clone)]
 struct Indexed {
     /// As a run of words, to put an exact match first.
-    name: String,
+    name: Arc<str>,
     length: f32,
 }
 
@@ -39,7 +42,7 @@ impl Index {
             {
                 *counts.entry(word).or_default() += weight;
             }
-            tools.push(Indexed { name: phrase(name), length: counts.values().sum() });
+            tools.push(Indexed { name: phrase(name).into(), length: counts.values().sum() });
             counts
                 .into_iter()
                 .for_each(|(word, count)| postings.entry(word).or_default().push((position, count)));
@@ -48,29 +51,29 @@ impl Index {
     }
 }
 
-/// The tools that one search looks through. Those that are left out have no effect on its results.
-pub struct Field<'a, T> {
+/// The tools that a caller's searches look through. Those that are left out have no effect on the results.
+pub struct Field<T> {
     /// Each index, with the place in `tools` of each of its own.
-    indexes: Vec<(&'a Index, Vec<Option<usize>>)>,
-    tools: Vec<(&'a Indexed, T)>,
+    indexes: Vec<(Arc<Index>, Vec<Option<usize>>)>,
+    tools: Vec<(Indexed, T)>,
 }
 
-impl<'a, T: Copy> Field<'a, T> {
+impl<T: Copy> Field<T> {
     pub fn new() -> Self {
         Self { indexes: Vec::new(), tools: Vec::new() }
     }
 
     /// Adds an index. `shown` has, for each of its tools that is not left out, what a search returns for it.
-    pub fn add(&mut self, index: &'a Index, shown: impl Iterator<Item = Option<T>>) {
+    pub fn add(&mut self, index: &Arc<Index>, shown: impl Iterator<Item = Option<T>>) {
         let places = index.tools.iter().zip(shown).map(|(indexed, tool)| {
-            self.tools.push((indexed, tool?));
+            self.tools.push((indexed.clone(), tool?));
             Some(self.tools.len() - 1)
         });
-        self.indexes.push((index, places.collect()));
+        self.indexes.push((Arc::clone(index), places.collect()));
     }
 
     /// Each word that answers to this one, with the places of the tools that have it and how often.
-    fn holders(&self, wanted: &str) -> BTreeMap<&'a str, Vec<(usize, f32)>> {
+    fn holders(&self, wanted: &str) -> BTreeMap<&str, Vec<(usize, f32)>> {
         let mut found = BTreeMap::<_, Vec<_>>::new();
         for (index, places) in &self.indexes {
             let candidates = index.postings.range::<str, _>((Bound::Included(wanted), Bound::Unbounded));
@@ -84,8 +87,8 @@ impl<'a, T: Copy> Field<'a, T> {
         found
     }
 
-    /// The tools that match any word of the query, best first.
-    pub fn search(&self, query: &str) -> Vec<T> {
+    /// The tools that match any word of the query, best first. Only those that are taken are put in order.
+    pub fn search(&self, query: &str) -> impl ExactSizeIterator<Item = T> {
         let (query, total) = (&query[..query.floor_char_boundary(MAX_QUERY_LENGTH)], self.tools.len() as f32);
         let average = self.tools.iter().map(|(tool, _)| tool.length).sum::<f32>() / total;
         let mut scores = vec![0.0_f32; self.tools.len()];
@@ -103,14 +106,16 @@ impl<'a, T: Copy> Field<'a, T> {
         }
         // A single word at the end of a name is no more than a word.
         let name = Some(phrase(query)).filter(|asked| asked.matches(' ').count() > 1);
-        let matches = self.tools.iter().zip(scores).filter(|(_, score)| *score > 0.0);
-        let mut ranked: Vec<_> = matches
-            .map(|((indexed, tool), score)| {
-                (name.as_ref().is_some_and(|name| indexed.name.ends_with(name)), score, tool)
-            })
-            .collect();
-        ranked.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
-        ranked.into_iter().map(|(.., tool)| *tool).collect()
+        let is_exact =
+            |place: usize| name.as_ref().is_some_and(|name| self.tools[place].0.name.ends_with(name));
+        let matches = scores.into_iter().enumerate().filter(|(_, score)| *score > 0.0);
+        // The bits of positive numbers are in the same order as the numbers.
+        let mut ranked: BinaryHeap<_> =
+            matches.map(|(place, score)| (is_exact(place), score.to_bits(), Reverse(place))).collect();
+        (0..ranked.len()).map(move |_| {
+            let (.., Reverse(place)) = ranked.pop().unwrap_or_default();
+            self.tools[place].1
+        })
     }
 }
 
@@ -177,13 +182,13 @@ mod tests {
     ) -> Vec<&'static str> {
         let indexes: Vec<_> = upstreams
             .iter()
-            .map(|tools| Index::new(tools.iter().map(|(name, text)| (*name, text.to_string()))))
+            .map(|tools| Arc::new(Index::new(tools.iter().map(|(name, text)| (*name, text.to_string())))))
             .collect();
         let mut field = Field::new();
         for (index, tools) in indexes.iter().zip(upstreams) {
             field.add(index, tools.iter().map(|(name, _)| is_shown(name).then_some(*name)));
         }
-        field.search(query)
+        field.search(query).collect()
     }
 
     fn search(query: &str) -> Vec<&'static str> {
