@@ -112,7 +112,7 @@ impl Json {
         self.findings.escaped
     }
 
-    /// Whether an object in it may have a member named `uri`. The answer takes no search.
+    /// Whether an object in it may have a member whose name is spelt `"uri"`. The answer takes no search.
     pub fn may_have_uri(&self) -> bool {
         self.findings.has_uri
     }

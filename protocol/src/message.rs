@@ -175,8 +175,10 @@ mod tests {
     }
 
     fn parse(source: Unparsed) -> Message {
-        let Ok(Packet::One(message)) = source.parse() else { panic!("no message") };
-        message
+        match source.parse().unwrap() {
+            Packet::One(message) => message,
+            Packet::Batch(mut messages) => messages.remove(0).unwrap(),
+        }
     }
 
     #[test]
@@ -200,11 +202,14 @@ mod tests {
             result.set("b", change(result.get("b").unwrap()));
             message
         };
+        // Its responses may be for several callers, and only one of them is charged.
+        let batch = Bytes::from([b"[", &response("1", r#"{"a":LARGE}"#)[..], b"]"].concat());
         assert!(changed(Json::clone).encode_prepaid().is_some());
         for (case, message) in [
             ("never charged", parse(response("1", r#"{"a":LARGE}"#))),
             ("put on one line", parse(response("1", "{\"a\":\nLARGE}").holding(()))),
             ("a long id", parse(response("LARGE", r#"{"a":LARGE}"#).holding(()))),
+            ("in a batch", parse(Unparsed::from(batch).holding(()))),
             ("copied", changed(Json::detached)),
             ("written anew", changed(|list| Json::array(list.items().unwrap()))),
         ] {

@@ -12,7 +12,7 @@ use tokio_rustls::client::TlsStream;
 
 use crate::{
     fixture::{Authority, Script, Step},
-    harness::{Gateway, Launch, Profile, assert_mentions, assert_omits, merged, until, within},
+    harness::{Gateway, Launch, Profile, assert_mentions, assert_omits, merged, text_of, until, within},
 };
 
 fn certified(authority: &Authority, settings: Value) -> Launch {
@@ -64,6 +64,19 @@ async fn calls_are_served_over_both_http_versions_and_not_in_the_clear() {
         assert_mentions(response.collect().await.unwrap().to_bytes().escape_ascii(), "hello");
     }
     assert!(gateway.endpoint("/healthz").request(http::Method::GET).send().await.is_err());
+}
+
+#[tokio::test]
+async fn a_large_result_arrives_whole_over_http2_with_its_length() {
+    let (authority, up) = (Authority::new(), Script::child("up").start().await);
+    let gateway = certified(&authority, json!({"upstreams": [up.upstream()]})).listening().await;
+    let mut request = call(&gateway, &[Step::Bulk(4 << 20)]);
+    request.headers_mut().insert("accept", "application/json".parse().unwrap());
+    let (head, body) =
+        multiplexed(&gateway, &authority).await.send_request(request).await.unwrap().into_parts();
+    let body = body.collect().await.unwrap().to_bytes();
+    assert_eq!(head.headers["content-length"], body.len().to_string());
+    assert_eq!(text_of(&serde_json::from_slice::<Value>(&body).unwrap()["result"]).len(), 4 << 20);
 }
 
 #[tokio::test]

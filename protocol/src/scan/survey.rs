@@ -182,7 +182,7 @@ mod tests {
         }
 
         #[test]
-        fn nor_does_it_among_runs_of_backslashes(
+        fn a_survey_changes_no_verdict_among_runs_of_backslashes(
             before in 0..3 * WIDTH,
             dense in r#"(\\\\|\\\\\\\\|\\"|\\n|\\u00[7-8]f|u|0){0,40}[\\"u]?(\\\\|\\"|u00e9){0,8}"#,
         ) {
