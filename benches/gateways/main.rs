@@ -87,9 +87,10 @@ async fn main() -> Result<()> {
     if is_whole || has("clone") {
         clone::run(&mut bench).await?;
     }
-    if is_whole || has("relay") {
-        relay::run(&mut bench).await?;
-    }
     bench.targets.print();
+    // Last, since a miss here fails the run.
+    if is_whole || has("relay") {
+        relay::run(&bench).await?;
+    }
     Ok(())
 }

@@ -56,7 +56,7 @@ pub async fn respond(request: Request<Incoming>) -> Result<Response<Body>> {
     }))
 }
 
-pub async fn run(bench: &mut Bench) -> Result<()> {
+pub async fn run(bench: &Bench) -> Result<()> {
     let (client, mut worst) = (reqwest::Client::builder().no_proxy().build()?, 0.0);
     heading(&["Direction", "Reader", "MiB a second", "Rise in peak memory, MiB"]);
     for (direction, method) in [("down", Method::GET), ("up", Method::PUT)] {
@@ -83,6 +83,6 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
             worst = rise.max(worst);
         }
     }
-    bench.targets.at_most("The rise in memory while 1 GiB is relayed, MiB", worst, MAX_RISE_MIB);
+    ensure!(worst < MAX_RISE_MIB, "the gateway's memory rose by {MAX_RISE_MIB} MiB or more");
     Ok(())
 }
