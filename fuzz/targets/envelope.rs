@@ -10,8 +10,11 @@ pub fn check(input: &[u8]) {
     input.chunks(3).for_each(|piece| in_pieces.feed(piece));
     let outline = Outline::of(input);
     assert_eq!((outline.asks(), outline.answers()), (in_pieces.asks(), in_pieces.answers()));
-    check_in_pieces(input);
+    check_whole(input);
+    check_large(input);
+}
 
+fn check_whole(input: &[u8]) {
     let text = str::from_utf8(input).ok().map(|text| text.trim_start_matches('\u{feff}'));
     let is_json = text.is_some_and(|text| serde_json::from_str::<&RawValue>(text).is_ok());
     // Not all JSON fits a `Value`: a lone surrogate does not, nor does a huge number.
@@ -39,10 +42,14 @@ pub fn check(input: &[u8]) {
     }
 }
 
-/// Only long input is checked as it arrives, so the first few `~` stand for long runs of blanks.
-fn check_in_pieces(input: &[u8]) {
+/// Only a long message is surveyed. So the input is carried in one, across the edge of a stretch, and its first few
+/// `~` stand for long runs of blanks.
+fn check_large(input: &[u8]) {
+    let head = format!("{:<1$}", r#"{"jsonrpc":"2.0","id":1,"result":{"a":["#, 4096 - input.len() % 512 / 2);
     let parts: Vec<_> = input.splitn(5, |byte| *byte == b'~').collect();
-    let (whole, mut gathering) = (parts.join(&[b' '; 2040][..]), Gathering::default());
+    let whole = [head.as_bytes(), &parts.join(&[b' '; 2040][..]), b"]}}"].concat();
+    check_whole(&whole);
+    let mut gathering = Gathering::default();
     whole.chunks(1 + 7 * input.len()).for_each(|piece| gathering.push(piece));
     let [gathered, at_once] = [Unparsed::from(gathering).parse(), Packet::parse(whole.into())];
     assert_eq!(format!("{gathered:?}"), format!("{at_once:?}"));

@@ -26,6 +26,8 @@ pub mod redact;
 mod relayed;
 mod reply;
 mod revision;
+#[cfg(test)]
+mod samples;
 mod scan;
 mod text;
 pub mod translate;

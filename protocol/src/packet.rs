@@ -7,7 +7,7 @@ use bytestring::ByteString;
 
 use crate::{
     Id, Json, MAX_DEPTH, Message, Object, Outline, Request, RpcError, Unparsed, code,
-    scan::{Flaw, Scanner, Survey},
+    scan::{Flaw, Scanner, Survey, Vouched},
 };
 
 /// The most messages in one batch.
@@ -62,10 +62,10 @@ impl Unparsed {
         })?;
         let trimmed = source.trim_start_matches('\u{feff}').trim_matches([' ', '\t', '\n', '\r']);
         if trimmed.len() == source.len() {
-            return Packet::read(&source, &survey, is_charged);
+            return Packet::read(&source, survey, is_charged);
         }
         // A survey goes by position.
-        let survey = if trimmed.as_ptr() == source.as_ptr() { &survey } else { Survey::NONE };
+        let survey = survey.filter(|_| trimmed.as_ptr() == source.as_ptr());
         Packet::read(&source.slice_ref(trimmed), survey, is_charged)
     }
 }
@@ -76,8 +76,12 @@ impl Packet {
         Unparsed::from(input).parse()
     }
 
-    fn read(source: &ByteString, survey: &Survey, is_charged: bool) -> Result<Self, Malformed> {
-        let mut scanner = Scanner::new(source, MAX_DEPTH).after(survey);
+    fn read(source: &ByteString, survey: Option<Survey>, is_charged: bool) -> Result<Self, Malformed> {
+        let vouched = match source.len() {
+            ..Survey::WORTH_MAKING => Vouched::NONE,
+            _ => survey.unwrap_or_default().finish(source.as_bytes()),
+        };
+        let mut scanner = Scanner::new(source, MAX_DEPTH).after(&vouched);
         scanner.is_charged = is_charged;
         let packet = match scanner.peek() {
             Some(b'[') => batch(&mut scanner).map(Self::Batch),
@@ -89,7 +93,7 @@ impl Packet {
         }
         // stdio and SSE frame messages by line. Every break is between tokens, since the text is valid.
         drop(packet);
-        Self::read(&source.replace(['\n', '\r'], " ").into(), Survey::NONE, false)
+        Self::read(&source.replace(['\n', '\r'], " ").into(), None, false)
     }
 }
 
@@ -186,6 +190,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::samples::spelt_json;
 
     fn parse(text: &str) -> Result<Message, Malformed> {
         Packet::parse(Bytes::copy_from_slice(text.as_bytes())).map(|packet| match packet {
@@ -241,26 +246,6 @@ mod tests {
         };
         assert!(matches!(batch(256), Ok(Packet::Batch(elements)) if elements.len() == 256));
         assert_eq!(batch(257).unwrap_err().error.code(), code::INVALID_REQUEST);
-    }
-
-    /// JSON text in spellings that a parser and printer would not give back.
-    fn spelt_json() -> impl Strategy<Value = String> {
-        let leaf = prop_oneof![
-            "-?[1-9][0-9]{0,25}(\\.[0-9]{1,20})?([eE][+-]?[0-9]{1,3})?",
-            r#""([a-z{}\[\]:, é😀]|\\["\\/nt]|\\u[0-9a-fA-F]{4}){0,12}""#,
-            "true|false|null",
-        ];
-        leaf.prop_recursive(4, 32, 4, |inner| {
-            prop_oneof![
-                prop::collection::vec(inner.clone(), 0..4)
-                    .prop_map(|items| format!("[{}]", items.join(" , "))),
-                prop::collection::vec(("id|name|result|x", inner), 0..4).prop_map(|members| {
-                    let members: Vec<_> =
-                        members.iter().map(|(key, value)| format!("\"{key}\" :{value}")).collect();
-                    format!("{{{}}}", members.join(","))
-                }),
-            ]
-        })
     }
 
     proptest! {

@@ -27,14 +27,11 @@ pub struct Gathering {
 }
 
 impl Gathering {
-    /// Less is checked faster along with the rest.
-    const WORTH_CHECKING: usize = 4096;
-
     /// Adds the next piece.
     pub fn push(&mut self, piece: &[u8]) {
         self.bytes.extend_from_slice(piece);
         let unchecked = &self.bytes[self.checked.text..];
-        if unchecked.len() >= Self::WORTH_CHECKING {
+        if unchecked.len() >= Survey::WORTH_MAKING {
             self.checked.text += from_utf8(unchecked).map_or_else(|error| error.valid_up_to(), str::len);
             self.checked.survey.extend(&self.bytes);
         }
@@ -76,8 +73,8 @@ impl Unparsed {
 
     /// The bytes as text, if they are UTF-8, with what is known of it.
     #[expect(unsafe_code, reason = "the safe conversion would check again, and several times more slowly")]
-    pub(crate) fn into_text(self) -> Result<(ByteString, Survey), (Utf8Error, Bytes)> {
-        let Checked { text, survey } = self.checked.map(|checked| *checked).unwrap_or_default();
+    pub(crate) fn into_text(self) -> Result<(ByteString, Option<Survey>), (Utf8Error, Bytes)> {
+        let (text, survey) = self.checked.map_or((0, None), |checked| (checked.text, Some(checked.survey)));
         // An error should say where in the whole it is.
         if let Err(error) = from_utf8(&self.bytes[text..]).or_else(|_| from_utf8(&self.bytes)) {
             return Err((error, self.bytes));
@@ -158,7 +155,10 @@ mod tests {
             whole.extend([b'n'; 3000].iter().chain(br#""]}}"#));
             let mut gathering = Gathering::default();
             whole.chunks(piece).for_each(|piece| gathering.push(piece));
+            let text = str::from_utf8(&whole).map(|text| text.trim_start_matches('\u{feff}'));
+            let is_json = text.is_ok_and(|text| crate::Json::parse(text).is_some());
             let [gathered, at_once] = [gathering.into(), Bytes::from(whole).into()].map(Unparsed::parse);
+            prop_assert_eq!(gathered.is_ok(), is_json);
             prop_assert_eq!(format!("{gathered:?}"), format!("{at_once:?}"));
         }
     }
@@ -174,13 +174,12 @@ mod tests {
     }
 
     #[test]
-    fn nearly_all_of_a_long_string_is_checked_before_its_end_has_come() {
-        let mut gathering = Gathering::default();
-        format!("\"{}", r#"a \"€\"\n"#.repeat(10_000))
-            .as_bytes()
-            .chunks(5000)
-            .for_each(|piece| gathering.push(piece));
-        let Checked { text, survey } = &gathering.checked;
-        assert!(*text >= 109_998 && survey.past_usual(1024).0 > 109_000, "{text}");
+    fn what_a_large_message_carries_is_not_read_again_once_it_has_come() {
+        let (list, mut gathering) = (format!("[{}1]", r#""€\n","#.repeat(10_000)), Gathering::default());
+        let message = format!("{{\"result\":{{\"a\":{list}}}}}\r\n");
+        message.as_bytes().chunks(5000).for_each(|piece| gathering.push(piece));
+        assert!(gathering.checked.text >= 80_000 - 2, "{}", gathering.checked.text);
+        let vouched = gathering.checked.survey.finish(message.trim().as_bytes());
+        assert_eq!(vouched.value_at(15).map(|(end, _)| &message[15..end]), Some(&*list));
     }
 }

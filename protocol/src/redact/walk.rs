@@ -5,10 +5,7 @@ use std::{borrow::Cow, fmt, ops::Range};
 use serde::{Deserializer, de::Visitor};
 
 use super::{MIN_IN_RESULTS, Matcher};
-use crate::{
-    Json, Object,
-    scan::{Survey, strings},
-};
+use crate::{Json, Object, scan::strings};
 
 /// Members whose values are the protocol's own words.
 const PROTOCOL_KEYS: &[&str] =
@@ -60,7 +57,7 @@ pub fn redact(value: &Json, matcher: &Matcher, patterns: Patterns) -> Option<Jso
                 texts.for_each(|range| check(range, patterns != Patterns::Nowhere));
             }
             _ => {
-                at = strings::end(source.as_bytes(), start, Survey::NONE).map_or(source.len(), |end| end.at);
+                at = strings::end(source.as_bytes(), start).map_or(source.len(), |end| end.at);
                 let string = start..at;
                 if source[at..].trim_ascii_start().starts_with(':') {
                     key = decode(&source[string.clone()]);

@@ -1,6 +1,7 @@
 //! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
 
 mod findings;
+mod scalar;
 pub mod strings;
 mod survey;
 
@@ -11,7 +12,7 @@ use serde::de::IgnoredAny;
 
 pub use self::{
     findings::{Escaped, Findings},
-    survey::Survey,
+    survey::{Survey, Vouched},
 };
 use crate::meta;
 
@@ -62,7 +63,7 @@ pub struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
     levels_left: usize,
-    survey: &'a Survey,
+    vouched: &'a Vouched,
     /// Whether there has been a line break between tokens.
     pub has_line_break: bool,
     /// Of the values that it has skipped since this was last cleared.
@@ -78,7 +79,7 @@ impl<'a> Scanner<'a> {
             bytes: source.as_bytes(),
             at: 0,
             levels_left: max_depth,
-            survey: Survey::NONE,
+            vouched: const { &Vouched::NONE },
             has_line_break: false,
             findings: Findings::NONE,
             is_charged: false,
@@ -86,8 +87,8 @@ impl<'a> Scanner<'a> {
     }
 
     /// The same, sparing itself what a survey of the very same bytes has done.
-    pub fn after(self, survey: &'a Survey) -> Self {
-        Self { survey, ..self }
+    pub fn after(self, vouched: &'a Vouched) -> Self {
+        Self { vouched, ..self }
     }
 
     /// The first byte of the next token.
@@ -122,7 +123,10 @@ impl<'a> Scanner<'a> {
     pub fn text(&mut self) -> Result<&'a str, Flaw> {
         self.peek();
         let (source, start): (&'a str, _) = (self.source, self.at);
-        self.skip()?;
+        match self.vouched.value_at(start) {
+            Some(value) => (self.at, self.findings) = value,
+            None => self.skip()?,
+        }
         Ok(&source[start..self.at])
     }
 
@@ -182,10 +186,7 @@ impl<'a> Scanner<'a> {
                 scanner.skip()
             }),
             Some(b'[') => self.items(Self::skip),
-            Some(b't') => self.skip_word(b"true"),
-            Some(b'f') => self.skip_word(b"false"),
-            Some(b'n') => self.skip_word(b"null"),
-            _ => self.skip_number(),
+            _ => scalar::length(&self.bytes[self.at..]).map(|length| self.at += length).ok_or(Flaw::Syntax),
         }
     }
 
@@ -207,44 +208,12 @@ impl<'a> Scanner<'a> {
     }
 
     fn eat(&mut self, token: u8) -> bool {
-        self.peek().is_some() && self.take(|byte| byte == token)
-    }
-
-    /// Moves past the very next byte, if it is wanted.
-    fn take(&mut self, is_wanted: impl Fn(u8) -> bool) -> bool {
-        let is_there = self.bytes.get(self.at).is_some_and(|&byte| is_wanted(byte));
+        let is_there = self.peek() == Some(token);
         // A branch is predicted. Adding the outcome would have the next load wait for this one.
         if is_there {
             self.at += 1;
         }
         is_there
-    }
-
-    fn skip_word(&mut self, word: &[u8]) -> Result<(), Flaw> {
-        require(self.bytes[self.at..].starts_with(word))?;
-        self.at += word.len();
-        Ok(())
-    }
-
-    fn skip_number(&mut self) -> Result<(), Flaw> {
-        self.take(|byte| byte == b'-');
-        if !self.take(|byte| byte == b'0') {
-            self.skip_digits()?;
-        }
-        if self.take(|byte| byte == b'.') {
-            self.skip_digits()?;
-        }
-        if self.take(|byte| matches!(byte, b'e' | b'E')) {
-            self.take(|byte| matches!(byte, b'+' | b'-'));
-            self.skip_digits()?;
-        }
-        Ok(())
-    }
-
-    fn skip_digits(&mut self) -> Result<(), Flaw> {
-        let count = self.bytes[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        require(count > 0)
     }
 
     #[inline(always)]
@@ -257,7 +226,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn skip_any_string(&mut self) -> Result<(), Flaw> {
-        let end = strings::end(self.bytes, self.at, self.survey).ok_or(Flaw::Syntax)?;
+        let end = strings::end(self.bytes, self.at).ok_or(Flaw::Syntax)?;
         self.at = end.at;
         self.findings.escaped = self.findings.escaped.max(end.escaped);
         Ok(())

@@ -1,9 +1,8 @@
 //! Finding where a JSON string ends.
 //!
-//! Most of a large message is strings, so they are taken a block at a time, and a word at a time only where a
-//! block has something unusual in it.
+//! A long one is taken a block at a time, and a word at a time only where a block has something unusual in it.
 
-use super::{Escaped, Survey};
+use super::Escaped;
 
 /// The bytes that are judged at once.
 pub const BLOCK: usize = 32;
@@ -15,7 +14,7 @@ pub struct End {
 }
 
 /// The end of the string whose quote is at `start`, if it is a valid one.
-pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<End> {
+pub fn end(bytes: &[u8], start: usize) -> Option<End> {
     let (mut at, mut escaped) = (start + 1, Escaped::Nothing);
     let mut unusual_until = at + BLOCK / 2;
     loop {
@@ -30,13 +29,7 @@ pub fn end(bytes: &[u8], start: usize, survey: &Survey) -> Option<End> {
                 _ => bytes[at..].first_chunk().map_or(1, plain_prefix_of_word),
             };
         }
-        loop {
-            let (past, passed) = survey.past_usual(at);
-            // It may have gone on into blanks that were then trimmed off.
-            (at, escaped) = (past.min(bytes.len()), escaped.max(passed));
-            if !bytes[at - 1..].first_chunk().is_some_and(is_usual) {
-                break;
-            }
+        while bytes[at - 1..].first_chunk().is_some_and(is_usual) {
             at += BLOCK;
         }
         unusual_until = at + BLOCK;
