@@ -24,6 +24,8 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::{net::TcpStream, sync::OnceCell, time::timeout};
 use tower::{BoxError, ServiceExt, service_fn, util::BoxCloneSyncService};
 
+use super::read_ahead::ReadAhead;
+
 /// For all that comes before a request: the name, TCP, a proxy's answer and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Node and uvicorn drop an idle connection after five seconds. A request that crosses that close
@@ -42,7 +44,7 @@ static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 
 pub type Dialer = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
 
-type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<ReadAhead>>, BoxError>;
 
 pub type Client<B> = legacy::Client<Connector, B>;
 
@@ -69,6 +71,8 @@ fn connector(origin: &Uri) -> Connector {
             // Its clones share their sessions, so a later connection can resume one.
             let config = tls.get_or_init(configure).await.clone();
             let builder = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http();
+            let dialer =
+                dialer.map_response(move |socket| TokioIo::new(ReadAhead::new(socket.into_inner(), secure)));
             in_time(builder.enable_all_versions().wrap_connector(dialer).oneshot(uri)).await
         }
     }))

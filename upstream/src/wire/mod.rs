@@ -12,6 +12,7 @@ pub mod lifeline;
 mod pipe;
 mod plain;
 mod program;
+mod read_ahead;
 mod sse;
 mod stderr;
 mod streamable;
