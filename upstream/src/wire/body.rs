@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use portico_protocol::{
@@ -119,9 +120,9 @@ impl Events {
         event
     }
 
-    /// Reads the stream's end in the background. Dropping it unread would cost the connection.
+    /// Reads the stream's end, in the background unless it has come. Dropping it unread would cost the connection.
     pub fn finish(mut self) {
-        if !self.body.is_end_stream() {
+        if !matches!(self.body.frame().now_or_never(), Some(None)) {
             tokio::spawn(timeout(LINGER, async move { while let Some(Ok(_)) = self.body.frame().await {} }));
         }
     }
