@@ -89,9 +89,16 @@ pub struct List {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Listed {
     pub kind: ListKind,
-    pub entries: Arc<[Json]>,
+    /// The array of each page. Most that are reread have not changed, and need not be taken apart.
+    pub pages: Arc<[Json]>,
     /// Whether calls to it must repeat arguments in headers.
     pub needs_headers: bool,
+}
+
+impl Listed {
+    fn entries(&self) -> Vec<Json> {
+        self.pages.iter().filter_map(Json::items).flatten().collect()
+    }
 }
 
 /// What a list is shaped by.
@@ -103,11 +110,11 @@ pub struct Source<'a> {
 
 impl List {
     pub fn new(listed: Listed, ttl: Option<Duration>, source: &Source<'_>) -> Self {
+        let (originals, mut seen) = (listed.entries(), HashSet::new());
         if listed.kind == ListKind::Tools {
-            tool::report_unmatched_rules(&listed.entries, source);
+            tool::report_unmatched_rules(&originals, source);
         }
-        let mut seen = HashSet::new();
-        let entries = listed.entries.iter().filter_map(|entry| Entry::new(&listed, entry, source));
+        let entries = originals.iter().filter_map(|entry| Entry::new(&listed, entry, source));
         // A server that repeats its cursor repeats a page.
         let entries = entries.filter(|entry| seen.insert(entry.target.name.clone())).map(Arc::new).collect();
         Self { entries, index: Arc::default(), ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
@@ -159,12 +166,12 @@ impl List {
 
     /// Each thing as the upstream listed it, by its name there, with the entry that was made of it if any was.
     pub fn originals(&self) -> Vec<(String, Object, Option<&Entry>)> {
-        let Some((Listed { kind, entries, .. }, _)) = &self.origin else { return Vec::new() };
+        let Some((listed, _)) = &self.origin else { return Vec::new() };
         let made: HashMap<_, _> = self.entries.iter().map(|entry| (&*entry.target.name, &**entry)).collect();
         let mut seen = HashSet::new();
-        let originals = entries.iter().filter_map(|listed| {
-            let original = listed.object()?;
-            let name = original.string(kind.key()).filter(|name| !name.is_empty())?.into_owned();
+        let originals = listed.entries().into_iter().filter_map(|original| {
+            let original = original.object()?;
+            let name = original.string(listed.kind.key()).filter(|name| !name.is_empty())?.into_owned();
             let entry = made.get(&*name).copied();
             seen.insert(name.clone()).then_some((name, original, entry))
         });

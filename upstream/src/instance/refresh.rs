@@ -200,7 +200,7 @@ impl Instance {
 
     async fn read_pages(&self, link: &Arc<Link>, era: Era, kind: ListKind) -> Result<List, CallError> {
         let settings = self.settings();
-        let (mut entries, mut cursors, mut bytes, mut ttl) = (Vec::new(), HashSet::new(), 0, None);
+        let (mut pages, mut cursors, mut bytes, mut ttl) = (Vec::new(), HashSet::new(), 0, None);
         let mut next = link.server().declares(kind.capability(), None).then(Object::new);
         while let Some(params) = next.take() {
             let page = match link.ask(kind.method(), params).await {
@@ -217,13 +217,13 @@ impl Instance {
             }
             let page_ttl = Duration::from_millis(page.get("ttlMs").and_then(Json::read).unwrap_or(0));
             ttl = Some(ttl.map_or(page_ttl, |ttl| page_ttl.min(ttl)));
-            entries.extend(page.get(kind.member()).and_then(Json::items).unwrap_or_default());
+            pages.extend(page.get(kind.member()).cloned());
             let cursor = page
                 .get("nextCursor")
                 .filter(|cursor| cursor.string().is_some() && cursors.insert(Json::clone(cursor)));
             next = cursor.map(|cursor| Object::new().with("cursor", cursor.clone()));
         }
-        let listed = Listed { kind, entries: entries.into(), needs_headers: link.mirrors_headers() };
+        let listed = Listed { kind, pages: pages.into(), needs_headers: link.mirrors_headers() };
         if let Some(same) = self.shown(era, kind).and_then(|shown| shown.renewed(&listed, ttl, &settings)) {
             return Ok(same);
         }
