@@ -91,7 +91,7 @@ pub async fn run(bench: &mut Bench) -> Result<Vec<Bar>> {
         "p50 alone, µs",
     ]);
     let mut bars = Vec::new();
-    for upstream in Upstream::BOTH {
+    for upstream in Upstream::ALL {
         let mut rows = Vec::new();
         for contestant in bench.field(&FIELD) {
             for &era in contestant.eras(upstream) {

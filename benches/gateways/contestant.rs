@@ -5,6 +5,7 @@ use std::{
     net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    slice,
     time::Instant,
 };
 
@@ -24,16 +25,23 @@ const TOKEN: &str = "portico_0123456789abcdefghijklmnopqrstuv";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Upstream {
     Stdio,
+    /// Streamable HTTP that answers in JSON.
     Http,
+    /// The same, but each answer is an event stream, as is the default of the official SDKs.
+    Sse,
+    /// It answers in JSON over TLS.
+    Tls,
 }
 
 impl Upstream {
-    pub const BOTH: [Self; 2] = [Self::Stdio, Self::Http];
+    pub const ALL: [Self; 4] = [Self::Stdio, Self::Http, Self::Sse, Self::Tls];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Stdio => "stdio",
             Self::Http => "HTTP",
+            Self::Sse => "HTTP with SSE",
+            Self::Tls => "HTTPS",
         }
     }
 }
@@ -81,12 +89,15 @@ impl Contestant {
     }
 
     /// The clients that it is measured with. nginx cannot translate, and mcpstead has only the legacy era.
+    /// A client's era costs the same whatever the upstream's kind of HTTP.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
-            (Self::Portico | Self::McpProxy, _) => &Era::BOTH,
+            (Self::Portico | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
             (Self::Nginx | Self::NginxScattered | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
             (_, Upstream::Http) => &Era::BOTH,
-            (_, Upstream::Stdio) => &[],
+            (Self::Portico | Self::Nginx, Upstream::Sse | Upstream::Tls)
+            | (Self::Mcpstead, Upstream::Sse) => &[Era::Legacy],
+            _ => &[],
         }
     }
 
@@ -120,20 +131,25 @@ impl Contestant {
     ) -> Result<Running> {
         // Not every contestant can report a port that it picked itself.
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let (folder, port, echo, url) =
-            (TempDir::new()?, address.port(), json!(env::current_exe()?), site.url("/mcp"));
+        let (folder, port, echo) = (TempDir::new()?, address.port(), json!(env::current_exe()?));
+        let (scheme, origin) = site.origin(upstream);
+        let url = format!("{scheme}://{origin}/mcp");
         let (program, arguments, config): (_, &[_], _) = match self {
             Self::Nginx | Self::NginxScattered => (
                 target("interop/nginx/usr/sbin/nginx"),
                 &["-p", ".", "-e", "stderr", "-c", "nginx.conf"],
-                nginx(address, &site.addresses[..if self == Self::Nginx { 1 } else { PORTS }]),
+                nginx(
+                    address,
+                    scheme,
+                    if self == Self::Nginx { slice::from_ref(&origin) } else { &site.addresses },
+                ),
             ),
             Self::McpProxy => {
                 let backend = match upstream {
                     Upstream::Stdio => {
                         format!("transport = \"stdio\"\ncommand = {echo}\nargs = [\"{}\"]", echo::STDIO)
                     }
-                    Upstream::Http => format!("transport = \"http\"\nurl = \"{url}\""),
+                    _ => format!("transport = \"http\"\nurl = \"{url}\""),
                 };
                 let config = format!(
                     "[proxy]\nname = \"bench\"\n[proxy.listen]\nhost = \"127.0.0.1\"\nport = {port}\n[[backends]]\nname = \"bench\"\n{backend}\n"
@@ -154,7 +170,7 @@ impl Contestant {
                 (
                     program.into(),
                     &["serve", "--config", "portico.yaml"],
-                    self.portico(address, upstream, site, &echo).to_string(),
+                    self.portico(address, upstream, site, &echo, &url).to_string(),
                 )
             }
         };
@@ -166,6 +182,7 @@ impl Contestant {
         let (path, started) = (if self == Self::McpProxy { "/" } else { "/mcp" }, Instant::now());
         let process = launch(program)
             .args(arguments)
+            .env("SSL_CERT_FILE", site.certificate())
             .current_dir(&folder)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -181,14 +198,12 @@ impl Contestant {
         })
     }
 
-    fn portico(self, address: SocketAddr, upstream: Upstream, site: &Site, echo: &Value) -> Value {
+    fn portico(self, address: SocketAddr, upstream: Upstream, site: &Site, echo: &Value, url: &str) -> Value {
         let upstreams = match (self, upstream) {
             (Self::PorticoCrowded | Self::PorticoSearching, _) => crowd(&[site.addresses[0]; PORTS]),
             (Self::PorticoScattered, _) => crowd(&site.addresses),
             (_, Upstream::Stdio) => json!([{"name": "bench", "command": echo, "args": [echo::STDIO]}]),
-            (_, Upstream::Http) => {
-                json!([{"name": "bench", "url": site.url("/mcp"), "relay_url": site.url("/")}])
-            }
+            _ => json!([{"name": "bench", "url": url, "relay_url": site.url("/")}]),
         };
         let mut config = json!({"listen_addr": address, "state_dir": "state", "auth_token": TOKEN, "upstreams": upstreams});
         if self == Self::PorticoWithJwt {
@@ -208,7 +223,7 @@ fn crowd(addresses: &[SocketAddr]) -> Value {
 }
 
 /// nginx at its cheapest: one process, no log, and connections that are never retired.
-fn nginx(address: SocketAddr, upstreams: &[SocketAddr]) -> String {
+fn nginx(address: SocketAddr, scheme: &str, upstreams: &[SocketAddr]) -> String {
     let servers: String = upstreams.iter().map(|upstream| format!("server {upstream};")).collect();
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
@@ -221,8 +236,8 @@ fn nginx(address: SocketAddr, upstreams: &[SocketAddr]) -> String {
              server {{
                  listen {address};
                  location / {{
-                     proxy_pass http://site; proxy_http_version 1.1; proxy_set_header Connection '';
-                     proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k;
+                     proxy_pass {scheme}://site; proxy_http_version 1.1; proxy_set_header Connection '';
+                     proxy_buffering off; proxy_buffer_size 64k; proxy_buffers 4 64k; proxy_ssl_protocols TLSv1.3;
                  }}
              }}
          }}"

@@ -55,7 +55,7 @@ impl Row {
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
     let (values, mut rows) = (Large::ALL.map(Large::value), Vec::new());
-    for upstream in Upstream::BOTH {
+    for upstream in Upstream::ALL {
         for contestant in bench.field(&[Portico, Nginx, McpProxy, Mcpstead]) {
             for &era in contestant.eras(upstream) {
                 let gateway = contestant.start(upstream, &bench.site)?;

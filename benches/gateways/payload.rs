@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 const LINE: &str = "The quick brown fox, whom everyone calls \"Renée\", jumps over the lazy dog's kennel.\n";
 
 /// Each is 1 MiB of JSON, but for the last.

@@ -18,11 +18,11 @@ use crate::{
     client::{Client, Era},
     contestant::{Contestant::Portico, Upstream},
     figures::heading,
+    payload::MIB,
 };
 
 /// The upstream's path for transfers. Its query is its reader's pause.
 pub const BULK: &str = "/bulk";
-const MIB: usize = 1 << 20;
 const SIZE: usize = 1024 * MIB;
 const MAX_RISE_MIB: f64 = 20.0;
 /// A slow reader's pause after each MiB, which leaves the writer several times as fast.
