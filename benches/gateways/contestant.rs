@@ -89,14 +89,16 @@ impl Contestant {
     }
 
     /// The clients that it is measured with. nginx cannot translate, and mcpstead has only the legacy era.
-    /// A client's era costs the same whatever the upstream's kind of HTTP.
+    /// SSE and TLS change only the upstream's side, so one era does for them.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
             (Self::Portico | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
             (Self::Nginx | Self::NginxScattered | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
             (_, Upstream::Http) => &Era::BOTH,
-            (Self::Portico | Self::Nginx, Upstream::Sse | Upstream::Tls)
-            | (Self::Mcpstead, Upstream::Sse) => &[Era::Legacy],
+            (
+                Self::Portico | Self::Nginx | Self::McpProxy | Self::Mcpstead,
+                Upstream::Sse | Upstream::Tls,
+            ) => &[Era::Legacy],
             _ => &[],
         }
     }
@@ -182,7 +184,7 @@ impl Contestant {
         let (path, started) = (if self == Self::McpProxy { "/" } else { "/mcp" }, Instant::now());
         let process = launch(program)
             .args(arguments)
-            .env("SSL_CERT_FILE", site.certificate())
+            .envs((upstream == Upstream::Tls).then(|| ("SSL_CERT_FILE", site.certificate())))
             .current_dir(&folder)
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -98,14 +98,16 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
 
 fn judge(bench: &mut Bench, rows: &[Row]) {
     const ONES: [&str; KINDS - 1] = ["prose", "escaped accents", "JSON within text", "structured content"];
-    let over_http = |contestant| {
-        rows.iter().filter(move |row| row.upstream == Upstream::Http && row.gateway.contestant == contestant)
-    };
-    for Row { era, times: times @ [prose, .., ten], .. } in over_http(Portico) {
+    let of = |contestant| rows.iter().filter(move |row| row.gateway.contestant == contestant);
+    for Row { upstream, era, times: times @ [prose, .., ten], .. } in of(Portico) {
         let mut aim = |measure: &str, figures: Spread, limit| {
-            bench.targets.at_most(format!("HTTP, {}: {measure}", era.revision()), figures.median(), limit);
+            bench.targets.at_most(
+                format!("{}, {}: {measure}", upstream.name(), era.revision()),
+                figures.median(),
+                limit,
+            );
         };
-        let floors = over_http(Nginx).flat_map(|row| &row.times);
+        let floors = of(Nginx).filter(|row| row.upstream == *upstream).flat_map(|row| &row.times);
         for ((name, ours), floor) in ONES.into_iter().zip(times).zip(floors) {
             aim(&format!("the time of 1 MiB of {name} over nginx's"), ours.arrived.over(&floor.arrived), 1.5);
         }

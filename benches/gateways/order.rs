@@ -24,9 +24,8 @@ const HEADING: &str = "# Written by `cargo bench --bench gateways -- order`.\n";
 pub async fn write(site: &Site) -> Result<()> {
     let (mut order, mut listed) = (HEADING.to_owned(), HashSet::new());
     // Each adds what those before it did not run, so a gateway that needs less touches less.
-    for (contestant, upstream) in
-        [(Portico, Upstream::Http), (Portico, Upstream::Stdio), (PorticoWithJwt, Upstream::Http)]
-    {
+    let kinds = [Upstream::Http, Upstream::Sse, Upstream::Stdio, Upstream::Tls].map(|kind| (Portico, kind));
+    for (contestant, upstream) in kinds.into_iter().chain([(PorticoWithJwt, Upstream::Http)]) {
         let counts = count_calls(&trace(contestant, upstream, site).await?)?;
         let (often, seldom): (Vec<_>, _) = counts.into_iter().partition(|(_, count)| *count >= CALLS);
         for (when, functions) in [("often", often), ("seldom", seldom)] {
