@@ -190,7 +190,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::samples::spelt_json;
+    use crate::{samples::spelt_json, scan::Escaped};
 
     fn parse(text: &str) -> Result<Message, Malformed> {
         Packet::parse(Bytes::copy_from_slice(text.as_bytes())).map(|packet| match packet {
@@ -230,6 +230,24 @@ mod tests {
         let message =
             parse("\u{feff}{\r\n \"jsonrpc\": \"2.0\", \"method\": \"m\",\n \"params\": {\"a\": [\n1]}\n}\n");
         assert_eq!(message.unwrap().encode(), r#"{"jsonrpc":"2.0","method":"m","params":{"a":[ 1]}}"#);
+    }
+
+    #[test]
+    fn a_large_value_is_known_to_hold_what_a_small_one_would() {
+        for (inner, escaped, has_uri) in [
+            ("1", Escaped::Nothing, false),
+            (r#""\u00e9""#, Escaped::NonAscii, false),
+            (r#"{"uri":"\/"}"#, Escaped::Anything, true),
+        ] {
+            for blanks in [0, Survey::WORTH_MAKING] {
+                let text = format!(r#"{{"jsonrpc":"2.0","id":1,"result":{{"a":[{:blanks$}{inner}]}}}}"#, "");
+                let Ok(Message::Response { outcome: Ok(result), .. }) = parse(&text) else {
+                    panic!("no result")
+                };
+                let value = result.get("a").unwrap();
+                assert_eq!((value.escaped(), value.may_have_uri()), (escaped, has_uri));
+            }
+        }
     }
 
     #[test]

@@ -33,9 +33,13 @@ async fn a_secret_is_found_however_the_json_escapes_it() {
         (nested, r#""***""#),
         (r#""?key=sk%2Flive%22%C3%A9-0123456789""#.into(), "?key=***"),
     ] {
-        let raw = Step::raw_result(&format!(r#"{{"content":[{{"type":"text","text":{spelt}}}]}}"#));
-        let result = client.run("up__run", &[raw, Step::hang()]).await.result().await;
-        assert_eq!((text_of(&result), &result["_meta"]["portico/redacted"]), (expected, &json!(true)));
+        // A large message has its escapes found by other code.
+        for blanks in [0, 5000] {
+            let content = format!(r#"[{:blanks$}{{"type":"text","text":{spelt}}}]"#, "");
+            let raw = Step::raw_result(&format!(r#"{{"content":{content}}}"#));
+            let result = client.run("up__run", &[raw, Step::hang()]).await.result().await;
+            assert_eq!((text_of(&result), &result["_meta"]["portico/redacted"]), (expected, &json!(true)));
+        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! What the scanner notices on its way, which spares later readers a search of a large value.
 
-/// What one value holds.
+/// What one value may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Findings {
     pub escaped: Escaped,
-    /// Whether an object in it has a member named `uri`.
+    /// Whether an object in it may have a member named `uri`.
     pub has_uri: bool,
 }
 

@@ -12,7 +12,7 @@ use tokio::{
     net::TcpStream,
 };
 
-/// Two records of the largest size.
+/// About two records of the largest size.
 const CAPACITY: usize = 32 << 10;
 
 /// A [`BufReader`] that hyper's pool takes for a connection.

@@ -1,8 +1,8 @@
 //! Checking a large message 64 bytes at a time as it arrives, so that the scanner can pass over most of it.
 //!
-//! A survey refuses nothing. If it cannot vouch for all of a text, it vouches for none and leaves the verdict to
-//! the scanner. Of valid JSON, that goes for line breaks and tabs between tokens and for nesting over 62 levels
-//! deep, and it may for a number over 64 bytes long.
+//! A survey refuses nothing, and a value that it vouches for counts only once the scanner has come to its start.
+//! At any flaw it gives up on the whole text. It also does at a line break or a tab between tokens and at nesting
+//! over 62 levels deep, and it may at a number over 64 bytes long.
 
 mod block;
 mod escapes;
