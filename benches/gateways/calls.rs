@@ -1,6 +1,9 @@
 //! What a small `tools/call` costs.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
@@ -27,9 +30,10 @@ const ALONE: Duration = Duration::from_millis(20);
 struct Row {
     gateway: Running,
     era: Era,
-    /// Each with how far it has gone round the tools.
-    clients: Vec<(Client, usize)>,
+    clients: Vec<Client>,
     tools: Vec<String>,
+    /// The tools are called in turn, as nginx takes its ports. Clients that each went round would bunch up.
+    turn: Cell<usize>,
     cpu: Spread,
     rate: Spread,
     p99: Spread,
@@ -42,20 +46,18 @@ impl Row {
         let is_crowd = [PorticoCrowded, PorticoScattered].contains(&gateway.contestant);
         ensure!(!is_crowd || tools.len() == PORTS, "only {} upstreams have started", tools.len());
         let clients = try_join_all((0..CONNECTIONS).map(|_| Client::connect(&gateway, era))).await?;
-        let clients =
-            clients.into_iter().zip((0..).map(|number| number * tools.len() / CONNECTIONS)).collect();
         let [cpu, rate, p99, p50_alone] = Default::default();
-        Ok(Self { gateway, era, clients, tools, cpu, rate, p99, p50_alone })
+        Ok(Self { gateway, era, clients, tools, turn: Cell::new(0), cpu, rate, p99, p50_alone })
     }
 
     /// The latency of each call that so many clients make in this time, each as soon as its last is answered.
     async fn load(&mut self, connections: usize, time: Duration) -> Result<Vec<Duration>> {
-        let (end, tools) = (Instant::now() + time, &self.tools);
-        let clients = self.clients.iter_mut().take(connections).map(async |(client, turn)| {
+        let (end, tools, turn) = (Instant::now() + time, &self.tools, &self.turn);
+        let clients = self.clients.iter_mut().take(connections).map(async |client| {
             let mut latencies = Vec::new();
             while latencies.is_empty() || Instant::now() < end {
-                *turn += 1;
-                latencies.push(client.echo(&tools[*turn % tools.len()], None).await?);
+                turn.update(|turn| (turn + 1) % tools.len());
+                latencies.push(client.echo(&tools[turn.get()], None).await?);
             }
             anyhow::Ok(latencies)
         });
