@@ -77,6 +77,8 @@ impl Pipe {
                 receive(frame).await;
             }
             if chunk.len() == CHUNK {
+                #[cfg(target_os = "linux")]
+                widen(&stdout);
                 // A child that floods must not outrun the calls that its lines are queued for.
                 tokio::task::yield_now().await;
             }
@@ -85,6 +87,17 @@ impl Pipe {
         if let Some(frame) = decoder.finish() {
             receive(frame).await;
         }
+    }
+}
+
+/// Lets a child write one chunk while another is read, where each side would sleep in turn. All of a user's pipes
+/// share a quota, so this is only for one that has filled up, and may be refused.
+#[cfg(target_os = "linux")]
+fn widen(pipe: &ChildStdout) {
+    use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
+
+    if fcntl_getpipe_size(pipe) == Ok(CHUNK) {
+        _ = fcntl_setpipe_size(pipe, 2 * CHUNK);
     }
 }
 
@@ -117,5 +130,28 @@ mod tests {
         drop(pipe);
         writer.await.unwrap();
         assert_eq!(backlog.load(Relaxed), 0);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn only_a_pipe_that_has_filled_up_is_widened() {
+        use std::{io::Write, os::fd::OwnedFd};
+
+        for (written, expected) in [(CHUNK - 1, CHUNK), (CHUNK, 2 * CHUNK)] {
+            let (reader, mut writer) = std::io::pipe().unwrap();
+            // The default depends on the size of a page.
+            rustix::pipe::fcntl_setpipe_size(&reader, CHUNK).unwrap();
+            writer.write_all(&vec![b'x'; written]).unwrap();
+            drop(writer);
+            let stdout = ChildStdout::from_std(OwnedFd::from(reader.try_clone().unwrap()).into()).unwrap();
+            let received = &AtomicUsize::new(0);
+            Pipe::read(stdout, CHUNK, |frame| async move {
+                let Frame::Whole(line) = frame else { panic!("it is within the limit") };
+                received.fetch_add(line.len(), Relaxed);
+            })
+            .await;
+            assert_eq!(received.load(Relaxed), written);
+            assert_eq!(rustix::pipe::fcntl_getpipe_size(&reader), Ok(expected));
+        }
     }
 }
