@@ -6,12 +6,25 @@ use crate::{MAX_DEPTH, samples::spelt_json, scan::Scanner};
 
 const HEAD: &str = r#"{"result":{"a":"#;
 
+/// Those that other processors run, as far as this one can.
+fn lesser_levels() -> impl Iterator<Item = Level> {
+    let levels = [
+        Some(Level::baseline()),
+        #[cfg(target_arch = "x86_64")]
+        Level::new().as_sse4_2().map(Level::Sse4_2),
+        #[cfg(target_arch = "x86_64")]
+        Level::new().as_avx2().map(Level::Avx2),
+    ];
+    levels.into_iter().flatten()
+}
+
 /// What a survey finds in a message that carries this array or object, if it vouches for it.
 fn survey(value: &str) -> Option<Findings> {
     let text = format!("{HEAD}{value}}}}}");
-    let [best, plainest] = [Level::new(), Level::baseline()];
-    let vouched = Survey::default().finish_at(best, text.as_bytes());
-    assert_eq!(vouched, Survey::default().finish_at(plainest, text.as_bytes()), "{value}");
+    let vouched = Survey::default().finish(text.as_bytes());
+    for level in lesser_levels() {
+        assert_eq!(vouched, Survey::default().finish_at(level, text.as_bytes()), "{level:?}: {value}");
+    }
     vouched.value_at(HEAD.len()).filter(|(end, _)| *end == text.len() - 2).map(|(_, findings)| findings)
 }
 
