@@ -80,6 +80,24 @@ async fn a_large_result_arrives_whole_over_http2_with_its_length() {
 }
 
 #[tokio::test]
+async fn an_http2_client_that_leaves_a_result_unread_is_cut_off_unless_its_connection_is_in_use() {
+    let (authority, up) = (Authority::new(), Script::child("up").start().await);
+    let settings = json!({"log_level": "debug", "upstreams": [up.upstream()]});
+    let gateway = certified(&authority, settings).listening().await;
+    // More than the client's window.
+    let request = || call(&gateway, &[Step::Bulk(4 << 20)]);
+    let waiting = multiplexed(&gateway, &authority).await.send_request(request()).await.unwrap();
+
+    let stream = TokioIo::new(connect(&gateway, &authority, "h2").await.unwrap());
+    let (mut silent, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    let unread = silent.send_request(request()).await.unwrap();
+    gateway.logged("it stopped reading").await;
+    assert!(unread.collect().await.is_err());
+    assert!(waiting.collect().await.unwrap().to_bytes().len() > 4 << 20);
+}
+
+#[tokio::test]
 async fn an_idle_http2_connection_outlives_a_handshake_that_stalls() {
     let authority = Authority::new();
     let gateway = certified(&authority, json!({})).listening().await;
