@@ -155,7 +155,7 @@ fn tune(stream: &TcpStream) {
     drop(stream.set_nodelay(true));
     // Otherwise megabytes must drain before the next write, and a slow reader looks like one that has stopped.
     #[cfg(target_os = "linux")]
-    drop(socket2::SockRef::from(stream).set_tcp_notsent_lowat(128 << 10));
+    drop(socket2::SockRef::from(stream).set_tcp_notsent_lowat(64 << 10));
 }
 
 /// Serves a connection in a task of its own, so that what could end it is not looked at with every request.
@@ -256,7 +256,7 @@ mod tests {
         let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (stream, _) = listener.accept().await.unwrap();
         tune(&stream);
-        assert_eq!(socket2::SockRef::from(&stream).tcp_notsent_lowat().unwrap(), 131_072);
+        assert_eq!(socket2::SockRef::from(&stream).tcp_notsent_lowat().unwrap(), 65_536);
     }
 
     #[tokio::test]

@@ -1,5 +1,6 @@
 //! Fixed caps that take a whole gateway to reach, each at the value that the manual gives.
 
+use axum::response::IntoResponse;
 use http::Request;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -26,6 +27,23 @@ async fn an_http1_head_of_64_kib_is_served_and_one_over_128_gets_431() {
         within("a status", socket.read_exact(&mut reply)).await.unwrap();
         assert_eq!(String::from_utf8_lossy(&reply), status);
     }
+}
+
+#[tokio::test]
+async fn an_upstreams_head_may_be_nearly_128_kib_and_not_256() {
+    let pads_its_head = |_: &_, got: &Received| {
+        let size = got.message["params"]["arguments"]["padding"].as_u64()?;
+        let response = json!({"jsonrpc": "2.0", "id": got.message["id"], "result": {"content": []}});
+        let headers =
+            [("content-type", "application/json".to_owned()), ("padding", "x".repeat(size as usize))];
+        Some((headers, response.to_string()).into_response())
+    };
+    let up = Script::remote("up").intercepting(pads_its_head).start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let call = |size: usize| client.invoke("up__run", json!({"padding": size}));
+    assert_eq!(call(127 << 10).await["result"], json!({"content": []}));
+    assert_mentions(&call(256 << 10).await["error"]["message"], "head is too large");
 }
 
 #[tokio::test]

@@ -32,6 +32,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// cannot be told from one that ran, so the gateway lets go first.
 pub const POOL_IDLE: Duration = Duration::from_secs(4);
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// A large reply is checked in pieces of this size while the rest arrives. It also caps a response's head.
+pub const READ_BUFFER: usize = 128 << 10;
 
 /// Reading the system's roots takes milliseconds and megabytes, so it waits for the first `https`.
 static ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -52,6 +54,7 @@ pub fn client<B: Body<Data: Send> + Send>(origin: &Uri) -> Client<B> {
     legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(POOL_IDLE)
+        .http1_max_buf_size(READ_BUFFER)
         // Replies that wait for their turn, or for a slow client, must not use up the window of the others.
         .http2_initial_connection_window_size(1 << 30)
         .http2_initial_stream_window_size(1 << 20)

@@ -26,7 +26,7 @@ use tower::ServiceExt;
 
 use super::{
     Batched, Fault, Wakes,
-    client::{Dialer, POOL_IDLE, dialer},
+    client::{Dialer, POOL_IDLE, READ_BUFFER, dialer},
 };
 
 /// The connections to one origin.
@@ -97,7 +97,9 @@ impl Plain {
             .oneshot(self.origin.clone())
             .await
             .map_err(|error| Fault::unreachable(&*error))?;
-        let (sender, driver) = http1::handshake(TokioIo::new(socket.into_inner().into()))
+        let (sender, driver) = http1::Builder::new()
+            .max_buf_size(READ_BUFFER)
+            .handshake(TokioIo::new(socket.into_inner().into()))
             .await
             .map_err(|error| Fault::unreachable(&error))?;
         let mut connection = Box::new(Connection { sender, driver: Some(driver), wakes: Wakes::default() });
