@@ -1,11 +1,9 @@
 //! What a small `tools/call` costs.
 
-use std::{
-    cell::Cell,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use fastrand::Rng;
 use futures_util::future::try_join_all;
 
 use crate::{
@@ -32,8 +30,8 @@ struct Row {
     era: Era,
     clients: Vec<Client>,
     tools: Vec<String>,
-    /// The tools are called in turn, as nginx takes its ports. Clients that each went round would bunch up.
-    turn: Cell<usize>,
+    /// Picks each call's tool. Strict turns would never need two connections to one port.
+    random: Rng,
     cpu: Spread,
     rate: Spread,
     p99: Spread,
@@ -47,17 +45,17 @@ impl Row {
         ensure!(!is_crowd || tools.len() == PORTS, "only {} upstreams have started", tools.len());
         let clients = try_join_all((0..CONNECTIONS).map(|_| Client::connect(&gateway, era))).await?;
         let [cpu, rate, p99, p50_alone] = Default::default();
-        Ok(Self { gateway, era, clients, tools, turn: Cell::new(0), cpu, rate, p99, p50_alone })
+        Ok(Self { gateway, era, clients, tools, random: Rng::with_seed(0), cpu, rate, p99, p50_alone })
     }
 
     /// The latency of each call that so many clients make in this time, each as soon as its last is answered.
     async fn load(&mut self, connections: usize, time: Duration) -> Result<Vec<Duration>> {
-        let (end, tools, turn) = (Instant::now() + time, &self.tools, &self.turn);
-        let clients = self.clients.iter_mut().take(connections).map(async |client| {
+        let (end, tools) = (Instant::now() + time, &self.tools);
+        let clients = self.clients.iter_mut().take(connections).map(|client| (client, self.random.fork()));
+        let clients = clients.map(async |(client, mut random)| {
             let mut latencies = Vec::new();
             while latencies.is_empty() || Instant::now() < end {
-                turn.update(|turn| (turn + 1) % tools.len());
-                latencies.push(client.echo(&tools[turn.get()], None).await?);
+                latencies.push(client.echo(&tools[random.usize(..tools.len())], None).await?);
             }
             anyhow::Ok(latencies)
         });

@@ -51,14 +51,14 @@ pub enum Contestant {
     /// With its defaults and a static token.
     Portico,
     PorticoWithJwt,
-    /// With a hundred HTTP upstreams of a hundred tools, on one host. A tool of each is called in turn.
+    /// With a hundred HTTP upstreams of a hundred tools, on one host. Each call goes to one at random.
     PorticoCrowded,
     /// The same on a hundred ports, so that each needs connections of its own.
     PorticoScattered,
     /// The crowded one in `lazy` mode, for its search.
     PorticoSearching,
     Nginx,
-    /// Before the same hundred ports in turn, to show what those cost any proxy.
+    /// Before the same hundred ports, to show what those cost any proxy.
     NginxScattered,
     McpProxy,
     Mcpstead,
@@ -227,6 +227,7 @@ fn crowd(addresses: &[SocketAddr]) -> Value {
 /// nginx at its cheapest: one process, no log, and connections that are never retired.
 fn nginx(address: SocketAddr, scheme: &str, upstreams: &[SocketAddr]) -> String {
     let servers: String = upstreams.iter().map(|upstream| format!("server {upstream};")).collect();
+    let choice = if upstreams.len() > 1 { "random;" } else { "" };
     let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();
@@ -234,7 +235,7 @@ fn nginx(address: SocketAddr, scheme: &str, upstreams: &[SocketAddr]) -> String 
         "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 1024; }}
          http {{
              access_log off; keepalive_requests 100000000; keepalive_timeout 600; {folders}
-             upstream site {{ {servers} keepalive 512; keepalive_requests 100000000; }}
+             upstream site {{ {choice} {servers} keepalive 512; keepalive_requests 100000000; }}
              server {{
                  listen {address};
                  location / {{

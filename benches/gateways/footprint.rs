@@ -1,5 +1,7 @@
 //! How quickly a gateway starts, and how much memory it holds while nothing happens.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use crate::{
@@ -10,6 +12,7 @@ use crate::{
 };
 
 const ROUNDS: usize = 11;
+const REST: Duration = Duration::from_secs(1);
 const STREAMS: usize = 10_000;
 const STREAM_ROUNDS: usize = 3;
 
@@ -25,15 +28,20 @@ async fn start(bench: &mut Bench) -> Result<()> {
         rows.extend(eras.map(|&era| (contestant, era, Spread::default(), Spread::default())));
     }
     for _ in 0..ROUNDS {
+        let mut resting = Vec::new();
         for (contestant, era, start, memory) in &mut rows {
             let gateway = contestant.start(Upstream::Http, &bench.site)?;
             let (mut client, tools) = Client::first(&gateway, *era, "echo").await?;
             client.echo(&tools[0], None).await?;
             start.add(millis(gateway.started.elapsed()));
+            resting.push((gateway, memory));
+        }
+        tokio::time::sleep(REST).await;
+        for (gateway, memory) in resting {
             memory.add(gateway.process.memory()? / 1e6);
         }
     }
-    heading(&["Gateway", "Client", "Start to the first call's answer, ms", "Memory after it, MB"]);
+    heading(&["Gateway", "Client", "Start to the first call's answer, ms", "Memory a second later, MB"]);
     for (contestant, era, start, memory) in &rows {
         let era = era.revision();
         println!("| {} | {era} | {start} | {memory} |", contestant.name());

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const KINDS: usize = Large::ALL.len();
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 25;
 /// The calls in a round, for each of the results.
 const CALLS: [usize; KINDS] = [21, 21, 21, 7, 3];
 
@@ -36,12 +36,12 @@ struct Row {
 }
 
 impl Row {
-    async fn round(&mut self, values: &[Value; KINDS]) -> Result<()> {
-        for (((large, calls), value), time) in
-            Large::ALL.into_iter().zip(CALLS).zip(values).zip(&mut self.times)
-        {
+    /// The first result finds the connections and caches cold, so each is first in its turn.
+    async fn round(&mut self, first: usize, values: &[Value; KINDS]) -> Result<()> {
+        for kind in (first..first + KINDS).map(|kind| kind % KINDS) {
+            let (large, value, time) = (Large::ALL[kind], &values[kind], &mut self.times[kind]);
             let (mut arrived, mut checked) = (Vec::new(), Vec::new());
-            for _ in 0..calls {
+            for _ in 0..CALLS[kind] {
                 let started = Instant::now();
                 arrived.push(self.client.echo(&self.tool, Some((large, value))).await?);
                 checked.push(started.elapsed());
@@ -71,9 +71,9 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
             }
         }
     }
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
         for row in &mut rows {
-            row.round(&values).await?;
+            row.round(round, &values).await?;
         }
     }
     heading(&[
