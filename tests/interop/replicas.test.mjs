@@ -36,7 +36,7 @@ test("three replicas behind nginx", async (t) => {
   const repositories = await temporaryFolder(t);
   const deployment = await startReplicas(t, async () => ({
     login: { users: [ada()] },
-    admin: { enabled: true, password: PASSWORD },
+    admin: { enabled: true, password: PASSWORD, terminal: true },
     // Never reached, but every call draws on them.
     rate_limit: { rps: 10_000 },
     max_concurrent: 100,
@@ -168,6 +168,12 @@ test("three replicas behind nginx", async (t) => {
     await logIn(admin, `${publicUrl}/admin`);
     await admin.goto("about:blank");
     await assertAdminGets(200);
+  });
+
+  await t.test("the terminal's socket passes", async () => {
+    await admin.goto(`${publicUrl}/admin/terminal`);
+    await admin.getByText("Connected", { exact: true }).waitFor();
+    await admin.goto("about:blank");
   });
 
   await t.test("without Valkey calls go on and sign-in fails closed, until it is back", async () => {
