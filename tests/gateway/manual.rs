@@ -47,11 +47,13 @@ fn every_test_that_the_security_page_cites_exists() {
     let page = read("docs/security.md");
     let promises = page.lines().filter(|line| line.starts_with("| ") && line.contains("::"));
     let cited: Vec<_> =
-        promises.flat_map(|row| row.split('`').filter_map(|code| code.split_once("::"))).collect();
+        promises.flat_map(|row| row.split('`').filter_map(|code| code.rsplit_once("::"))).collect();
     assert!(!cited.is_empty());
     for (module, name) in cited {
-        let is_folder = Path::new(ROOT).join("tests/gateway").join(module).is_dir();
-        let source = read(format!("tests/gateway/{module}{}.rs", if is_folder { "/mod" } else { "" }));
+        assert!(!module.contains('/'), "`cargo test {module}` would run nothing");
+        let path = format!("tests/gateway/{}", module.replace("::", "/"));
+        let is_folder = Path::new(ROOT).join(&path).is_dir();
+        let source = read(format!("{path}{}.rs", if is_folder { "/mod" } else { "" }));
         assert!(source.contains(&format!("test]\nasync fn {name}()")), "there is no {module}::{name}");
     }
 }
