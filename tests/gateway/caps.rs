@@ -1,6 +1,7 @@
 //! Fixed caps that take a whole gateway to reach, each at the value that the manual gives.
 
 use axum::response::IntoResponse;
+use futures_util::future::join_all;
 use http::Request;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -12,14 +13,18 @@ use tokio::{
 
 use crate::{
     fixture::{Received, Script, Step, Wire, tool},
-    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, merged, within},
+    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, merged, until, within},
 };
 
 #[tokio::test]
-async fn an_http1_head_of_64_kib_is_served_and_one_over_128_gets_431() {
+async fn an_http1_head_may_have_64_kib_and_100_headers_and_gets_431_past_128_kib() {
     let gateway = Gateway::of(&[]).await;
-    for (size, status) in [(64 << 10, "HTTP/1.1 200"), ((128 << 10) + 1, "HTTP/1.1 431")] {
-        let start = "GET /healthz HTTP/1.1\r\nhost: localhost\r\npadding: ";
+    let (served, refused) = ("HTTP/1.1 200", "HTTP/1.1 431");
+    for (size, count, status) in
+        [(64 << 10, 100, served), ((128 << 10) + 1, 2, refused), (1 << 10, 101, refused)]
+    {
+        let start =
+            format!("GET /healthz HTTP/1.1\r\nhost: localhost\r\n{}padding: ", "a: b\r\n".repeat(count - 2));
         let head = format!("{start}{}\r\n\r\n", "x".repeat(size - start.len() - 4));
         let (mut socket, mut reply) = (TcpStream::connect(&gateway.address).await.unwrap(), [0; 12]);
         // A refusal may come before all of it is written.
@@ -145,6 +150,34 @@ fn tools_in_pages_of(bytes: usize, second: &str) -> Vec<Value> {
     let pages = [json!({"tools": [first], "nextCursor": "1"}), json!({"tools": [padded(second, 0)]})];
     let unpadded: usize = pages.iter().map(|page| page.to_string().len()).sum();
     vec![first, padded(second, bytes - unpadded)]
+}
+
+#[tokio::test]
+async fn a_subscription_cannot_keep_a_huge_uri() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let uri = format!("up://items/{}", "x".repeat(10_000));
+    let error = gateway.client(Profile::LEGACY).await.error("resources/subscribe", json!({"uri": uri})).await;
+    assert_mentions(&error["message"], "8192 bytes at most");
+}
+
+#[tokio::test]
+async fn an_upstream_at_its_cap_of_subscriptions_takes_only_those_that_it_has_already() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let (many, one) = (gateway.client(Profile::MODERN).await, gateway.client(Profile::LEGACY).await);
+    one.watch(&["up://readme"]).await;
+    let uris: Vec<_> = (1..4096).map(|id| format!("up://items/{id}")).collect();
+    let uris: Vec<_> = uris.iter().map(String::as_str).collect();
+    let _listening = join_all(uris.chunks(1024).map(|uris| many.watch(uris))).await;
+
+    let subscribe =
+        async || one.begin("resources/subscribe", json!({"uri": "up://items/new"})).await.response().await;
+    assert_eq!(subscribe().await["error"]["data"]["reason"], "overloaded");
+    one.watch(&uris[..1]).await;
+    assert_eq!(up.got("resources/subscribe").len(), 4096);
+    one.result("resources/unsubscribe", json!({"uri": "up://readme"})).await;
+    until("room", async || subscribe().await["result"].is_object()).await;
 }
 
 #[tokio::test]

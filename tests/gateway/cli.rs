@@ -1,11 +1,11 @@
-//! The command line.
+//! First runs, with the demo or a file that a client already has.
 
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
     fixture::{Fixture, Script, Wire},
-    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, curl, within},
+    harness::{Era, Launch, Profile, Transport, assert_mentions, curl, within},
 };
 
 #[tokio::test]
@@ -50,35 +50,4 @@ async fn an_mcp_servers_file_is_served_as_it_is() {
     let (_gateway, client) = launch.connect(Profile::LEGACY).await;
     assert_eq!(client.tools().await, ["io-example-child__run", "old__run"]);
     assert_eq!(child.process(1).await.env["KEY"], "from-the-file");
-}
-
-#[tokio::test]
-async fn a_failure_exits_with_1_and_wrong_usage_with_2_and_each_says_why() {
-    let occupant = Gateway::of(&[]).await;
-    let misspelt = Launch::new(json!({"secret_kee": "hunter2-hunter2-hunter2"}));
-    // On a port in use, so that a guard which failed would still open nothing.
-    let occupied = occupant.address.replace("127.0.0.1", "0.0.0.0");
-    for (launch, code, words) in [
-        (Launch::command(&[]), 2, "Usage"),
-        (Launch::command(&["serve", "--unheard-of"]), 2, "--unheard-of"),
-        (Launch::command(&["serve", "--demo", "-c", "x"]), 2, "--demo"),
-        (Launch::command(&["serve"]), 1, "portico.yaml"),
-        (Launch::command(&["serve", "-c", "absent.yaml"]), 1, "absent.yaml"),
-        (misspelt, 1, "secret_key"),
-        (Launch::new(json!({})).args(&["--listen", &occupant.address]), 1, "cannot listen"),
-        (Launch::new(json!({})).args(&["--listen", &occupied]), 1, "loopback"),
-    ] {
-        let output = launch.output().await;
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        assert_eq!((output.status.code(), &*output.stdout), (Some(code), &[][..]), "{stderr}");
-        assert_mentions(&stderr, words);
-        assert!(!stderr.contains("hunter2"));
-    }
-}
-
-#[tokio::test]
-async fn the_version_flag_prints_the_version() {
-    let output = Launch::command(&["--version"]).output().await;
-    assert!(output.status.success());
-    assert_eq!(output.stdout, concat!("portico ", env!("CARGO_PKG_VERSION"), "\n").as_bytes());
 }

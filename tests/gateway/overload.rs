@@ -268,31 +268,3 @@ async fn connections_past_the_cap_are_refused_and_strangers_and_probes_do_not_co
     streams.clear();
     until("a seat", async || open("ada").await.status() == 200).await;
 }
-
-#[tokio::test]
-async fn a_subscription_cannot_keep_a_huge_uri() {
-    let up = Script::child("up").start().await;
-    let gateway = Gateway::of(&[&up]).await;
-    let uri = format!("up://items/{}", "x".repeat(10_000));
-    let error = gateway.client(Profile::LEGACY).await.error("resources/subscribe", json!({"uri": uri})).await;
-    assert_mentions(&error["message"], "8192 bytes at most");
-}
-
-#[tokio::test]
-async fn an_upstream_at_its_cap_of_subscriptions_takes_only_those_that_it_has_already() {
-    let up = Script::child("up").start().await;
-    let gateway = Gateway::of(&[&up]).await;
-    let (many, one) = (gateway.client(Profile::MODERN).await, gateway.client(Profile::LEGACY).await);
-    one.watch(&["up://readme"]).await;
-    let uris: Vec<_> = (1..4096).map(|id| format!("up://items/{id}")).collect();
-    let uris: Vec<_> = uris.iter().map(String::as_str).collect();
-    let _listening = join_all(uris.chunks(1024).map(|uris| many.watch(uris))).await;
-
-    let subscribe =
-        async || one.begin("resources/subscribe", json!({"uri": "up://items/new"})).await.response().await;
-    assert_eq!(subscribe().await["error"]["data"]["reason"], "overloaded");
-    one.watch(&uris[..1]).await;
-    assert_eq!(up.got("resources/subscribe").len(), 4096);
-    one.result("resources/unsubscribe", json!({"uri": "up://readme"})).await;
-    until("room", async || subscribe().await["result"].is_object()).await;
-}

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { sdks } from "./clients/index.mjs";
 import { oauthProvider } from "./clients/oauth-provider.mjs";
+import { assertEchoes } from "./harness/echo.mjs";
 import { journalLine } from "./harness/journal.mjs";
 import { everything, time } from "./harness/peers.mjs";
 import { startProtectedGateway } from "./harness/protected-gateway.mjs";
@@ -27,11 +28,6 @@ const config = {
 
 const isForbidden = (error) => (error.status ?? error.code) === 403;
 
-async function assertEchoes(client, name) {
-  const { content } = await client.callTool({ name, arguments: { message: "hello" } });
-  assert.equal(content[0].text, "Echo: hello");
-}
-
 for (const sdk of [sdks.typeScriptV1, sdks.typeScriptV2Legacy, sdks.typeScriptV2Modern]) {
   test(`${sdk.name} with OAuth`, async (t) => {
     const { publicUrl, issuerUrl, journal } = await startProtectedGateway(t, people, config);
@@ -41,7 +37,7 @@ for (const sdk of [sdks.typeScriptV1, sdks.typeScriptV2Legacy, sdks.typeScriptV2
       const ada = oauthProvider("ada");
       const client = await connect(t, "/mcp", ada);
       assert.equal(client.revision, sdk.revision);
-      await assertEchoes(client, "everything__echo");
+      await assertEchoes(client);
 
       const { origin, searchParams: asked } = ada.saved.authorizationUrl;
       assert.equal(origin, issuerUrl);
@@ -67,7 +63,7 @@ for (const sdk of [sdks.typeScriptV1, sdks.typeScriptV2Legacy, sdks.typeScriptV2
       const client = await connect(t, "/mcp", oauthProvider("bob"));
       const tools = (await client.listTools()).tools.map(({ name }) => name);
       assert.deepEqual(tools, ["everything__echo"]);
-      await assertEchoes(client, "everything__echo");
+      await assertEchoes(client);
 
       const refusal = (name) =>
         client.callTool({ name, arguments: { timezone: "UTC" } }).then(

@@ -7,6 +7,7 @@ import { createServer } from "node:https";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { sdks } from "./clients/index.mjs";
+import { assertEchoes } from "./harness/echo.mjs";
 import { journalLine } from "./harness/journal.mjs";
 import { startLoginGateway } from "./harness/login-gateway.mjs";
 import { press, throughProvider, withPassword } from "./harness/person.mjs";
@@ -19,11 +20,6 @@ const ways = [
 
 /** The TypeScript clients register with one of these each. */
 const authMethods = ["client_secret_post", "client_secret_basic", "none"];
-
-async function assertEchoes(client) {
-  const { content } = await client.callTool({ name: "everything__echo", arguments: { message: "hello" } });
-  assert.equal(content[0].text, "Echo: hello");
-}
 
 async function assertRefreshes(client) {
   const before = await client.tokens();

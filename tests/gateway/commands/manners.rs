@@ -2,8 +2,10 @@
 
 use std::{io, process::Command};
 
+use serde_json::json;
+
 use super::printed::Printed;
-use crate::harness::{Launch, assert_mentions, assert_omits, binary};
+use crate::harness::{Gateway, Launch, assert_mentions, assert_omits, binary};
 
 #[tokio::test]
 async fn every_command_has_examples_in_its_help() {
@@ -36,4 +38,28 @@ async fn colour_stays_out_of_a_pipe_unless_it_is_forced() {
     let failing = Launch::command(&["token"]);
     assert_omits(Printed::by(&failing).await, "\x1b");
     assert_mentions(Printed::by(&failing.env("CLICOLOR_FORCE", "1")).await, "\x1b[");
+}
+
+#[tokio::test]
+async fn a_failure_exits_with_1_and_wrong_usage_with_2_and_each_says_why() {
+    let occupant = Gateway::of(&[]).await;
+    let misspelt = Launch::new(json!({"secret_kee": "hunter2-hunter2-hunter2"}));
+    // On a port in use, so that a guard which failed would still open nothing.
+    let occupied = occupant.address.replace("127.0.0.1", "0.0.0.0");
+    for (launch, code, words) in [
+        (Launch::command(&[]), 2, "Usage"),
+        (Launch::command(&["serve", "--unheard-of"]), 2, "--unheard-of"),
+        (Launch::command(&["serve", "--demo", "-c", "x"]), 2, "--demo"),
+        (Launch::command(&["serve"]), 1, "portico.yaml"),
+        (Launch::command(&["serve", "-c", "absent.yaml"]), 1, "absent.yaml"),
+        (misspelt, 1, "secret_key"),
+        (Launch::new(json!({})).args(&["--listen", &occupant.address]), 1, "cannot listen"),
+        (Launch::new(json!({})).args(&["--listen", &occupied]), 1, "loopback"),
+    ] {
+        let output = launch.output().await;
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), &*output.stdout), (Some(code), &[][..]), "{stderr}");
+        assert_mentions(&stderr, words);
+        assert!(!stderr.contains("hunter2"));
+    }
 }

@@ -16,3 +16,10 @@ async fn the_version_comes_with_the_platform_and_the_revisions() {
     assert_has(&report, json!({"version": VERSION, "os": OS, "arch": ARCH}));
     assert_eq!(report["revisions"].as_array().unwrap().len(), 5);
 }
+
+#[tokio::test]
+async fn the_version_flag_prints_the_version() {
+    let output = Launch::command(&["--version"]).output().await;
+    assert!(output.status.success());
+    assert_eq!(output.stdout, concat!("portico ", env!("CARGO_PKG_VERSION"), "\n").as_bytes());
+}
