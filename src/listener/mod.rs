@@ -154,6 +154,7 @@ fn ignore_new_connections(socket: &TcpListener) {
 fn tune(stream: &TcpStream) {
     drop(stream.set_nodelay(true));
     // Otherwise megabytes must drain before the next write, and a slow reader looks like one that has stopped.
+    // Twice this is slower under BBR, and so is half.
     #[cfg(target_os = "linux")]
     drop(socket2::SockRef::from(stream).set_tcp_notsent_lowat(64 << 10));
 }

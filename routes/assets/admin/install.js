@@ -3,8 +3,6 @@
 import { base, find, NOT_ANSWERING, warnOfStaleness } from "./api.js";
 import { eventStream } from "./stream.js";
 
-const KEPT_LINES = 2000;
-
 /**
  * @typedef {object} News
  * @property {string} name
@@ -34,7 +32,7 @@ function show({ name, standing, fresh, lines }) {
       Object.assign(document.createElement("div"), { className, textContent }),
     ),
   );
-  for (let extra = output.childElementCount - KEPT_LINES; extra > 0; extra--)
+  for (let extra = output.childElementCount - Number(output.dataset.most); extra > 0; extra--)
     output.firstElementChild?.remove();
   output.hidden = false;
   if (isFollowing) output.scrollTop = output.scrollHeight;
