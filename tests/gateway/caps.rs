@@ -143,15 +143,6 @@ async fn a_client_of_either_era_may_subscribe_to_1024_resources() {
     }
 }
 
-/// Two tools whose pages, one for each, come to so many bytes.
-fn tools_in_pages_of(bytes: usize, second: &str) -> Vec<Value> {
-    let padded = |name, padding| merged(tool(name), json!({"description": "x".repeat(padding)}));
-    let first = padded("first", bytes / 2);
-    let pages = [json!({"tools": [first], "nextCursor": "1"}), json!({"tools": [padded(second, 0)]})];
-    let unpadded: usize = pages.iter().map(|page| page.to_string().len()).sum();
-    vec![first, padded(second, bytes - unpadded)]
-}
-
 #[tokio::test]
 async fn a_subscription_cannot_keep_a_huge_uri() {
     let up = Script::child("up").start().await;
@@ -178,6 +169,15 @@ async fn an_upstream_at_its_cap_of_subscriptions_takes_only_those_that_it_has_al
     assert_eq!(up.got("resources/subscribe").len(), 4096);
     one.result("resources/unsubscribe", json!({"uri": "up://readme"})).await;
     until("room", async || subscribe().await["result"].is_object()).await;
+}
+
+/// Two tools whose pages, one for each, come to so many bytes.
+fn tools_in_pages_of(bytes: usize, second: &str) -> Vec<Value> {
+    let padded = |name, padding| merged(tool(name), json!({"description": "x".repeat(padding)}));
+    let first = padded("first", bytes / 2);
+    let pages = [json!({"tools": [first], "nextCursor": "1"}), json!({"tools": [padded(second, 0)]})];
+    let unpadded: usize = pages.iter().map(|page| page.to_string().len()).sum();
+    vec![first, padded(second, bytes - unpadded)]
 }
 
 #[tokio::test]
