@@ -4,7 +4,6 @@
 //! cargo bench --bench gateways                   everything, and the chart in docs/
 //! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, clone, relay
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
-//! cargo bench --bench gateways -- order          measures nothing, and writes build/order.txt anew
 //! ```
 //!
 //! `PORTICO_BIN` names a gateway to measure in place of this build. This program is also every upstream.
@@ -19,7 +18,6 @@ mod figures;
 mod footprint;
 mod issuer;
 mod large;
-mod order;
 mod payload;
 mod process;
 mod relay;
@@ -57,9 +55,6 @@ async fn main() -> Result<()> {
     }
     if has(site::SERVE) {
         return site::serve().await;
-    }
-    if has("order") {
-        return order::write(&Site::start()?).await;
     }
     let mut parts = arguments.iter().filter(|argument| !argument.starts_with("--"));
     let is_whole = parts.clone().next().is_none();
