@@ -13,11 +13,11 @@ use std::{
 };
 
 use portico_config::{Config, LogFormat, LogLevel};
-use portico_middleware::{
+use portico_protocol::{Incident, printable, redact::Redactor};
+use portico_telemetry::{
     journal::{Events, Occurrence},
     stderr,
 };
-use portico_protocol::{Incident, printable, redact::Redactor};
 use tracing::{
     Level, Metadata, Subscriber,
     field::{Field, Visit},

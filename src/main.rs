@@ -1,6 +1,5 @@
 //! The `portico` command.
 
-mod bridge;
 mod commands;
 mod listener;
 mod logging;

@@ -5,8 +5,8 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::ensure;
 use portico_config::{Config, Loaded, Secrets, Sources, Supplied, Warning};
 use portico_protocol::Incident;
-use portico_routes::{Applied, Errand, Receipt};
-use portico_upstream::Turnover;
+use portico_routes::{Applied, Receipt, ReloadCommand};
+use portico_upstream::ReloadDiff;
 use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 
 use crate::{stack::Stacks, telemetry};
@@ -65,20 +65,20 @@ impl Reloader {
     pub async fn run(
         mut self,
         mut signals: mpsc::Receiver<()>,
-        mut errands: mpsc::Receiver<(Errand, Receipt)>,
+        mut errands: mpsc::Receiver<(ReloadCommand, Receipt)>,
         interval: Option<Duration>,
     ) {
         loop {
             let (errand, receipt) = tokio::select! {
                 biased;
                 Some((errand, receipt)) = errands.recv() => (errand, Some(receipt)),
-                Some(()) = signals.recv() => (Errand::Reload, None),
-                () = self.contents.change(interval) => (Errand::Reload, None),
+                Some(()) = signals.recv() => (ReloadCommand::Reload, None),
+                () = self.contents.change(interval) => (ReloadCommand::Reload, None),
             };
             let outcome = match errand {
-                Errand::Reload => self.reload_and_report(false).await,
-                Errand::ApplyEdit => self.reload_and_report(true).await,
-                Errand::Conceal(secrets) => self.conceal(&secrets).map_err(|error| error.to_string()),
+                ReloadCommand::Reload => self.reload_and_report(false).await,
+                ReloadCommand::ApplyEdit => self.reload_and_report(true).await,
+                ReloadCommand::Conceal(secrets) => self.conceal(&secrets).map_err(|error| error.to_string()),
             };
             drop(receipt.map(|receipt| receipt.send(outcome)));
         }
@@ -110,7 +110,7 @@ impl Reloader {
         let fixed = loaded.replace(&self.config)?;
         let widened = portico_config::widenings(&self.config, &loaded.config);
         let config = Arc::new(loaded.config);
-        let Turnover { started, restarted, stopped } = self.stacks.reconfigure(&config)?;
+        let ReloadDiff { started, restarted, stopped } = self.stacks.reconfigure(&config)?;
         self.config = config;
         self.supplied = loaded.supplied;
         report(&loaded.warnings);

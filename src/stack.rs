@@ -15,7 +15,6 @@ use portico_middleware::{
     origin::{OriginLayer, Trusted},
     payloads::PayloadLayer,
     policy::PolicyLayer,
-    pulse::Pulse,
     rate::RateLayer,
     redact::RedactLayer,
     request_id::RequestIdLayer,
@@ -31,7 +30,8 @@ use portico_protocol::{
 };
 use portico_routes::{Admin, Gateway, Host, Signer};
 use portico_store::{Replicas, Store};
-use portico_upstream::{Fleet, Forwarder, Router, Turnover};
+use portico_telemetry::call_stats::CallStats;
+use portico_upstream::{Fleet, Forwarder, ReloadDiff, Router};
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
@@ -102,7 +102,7 @@ impl Stacks {
         Self { http: Swap::new(http(config, &gateway, None, &layers)), gateway, fleet, admin: None, layers }
     }
 
-    pub fn pulse(&self) -> Arc<Pulse> {
+    pub fn pulse(&self) -> Arc<CallStats> {
         self.layers.metrics.pulse()
     }
 
@@ -114,7 +114,7 @@ impl Stacks {
     }
 
     /// Builds both stacks anew around the same state. Calls in flight finish in the old ones.
-    pub fn reconfigure(&mut self, config: &Arc<Config>) -> anyhow::Result<Turnover> {
+    pub fn reconfigure(&mut self, config: &Arc<Config>) -> anyhow::Result<ReloadDiff> {
         let layers = &mut self.layers;
         let with_leaving = with_leaving_upstreams(config, &self.fleet);
         let [callers, upstreams] = Limited::of(&with_leaving, layers.replicas.as_ref());
@@ -241,7 +241,7 @@ fn by_upstream<T>(
 #[cfg(unix)]
 mod tests {
     use portico_config::{Process, Sources, load_single};
-    use portico_protocol::{Call, CallError, Failure, Reason};
+    use portico_protocol::{Call, CallError, FailureReason, UpstreamFailure};
 
     use super::*;
 
@@ -262,7 +262,7 @@ mod tests {
         (0..2).for_each(|_| drop(stacks.reconfigure(&emptied).unwrap()));
         let reply = stacks.gateway.call(resolved).await;
         assert!(
-            matches!(reply, Err(CallError::Failed(Failure { reason: Reason::Timeout, .. }))),
+            matches!(reply, Err(CallError::Failed(UpstreamFailure { reason: FailureReason::Timeout, .. }))),
             "{reply:?}"
         );
         stacks.fleet.stop().await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use portico_middleware::{Called, PerThread};
+use portico_runtime::{Called, PerThread};
 use tower::Service;
 
 /// Gives each request to the latest service. One that has begun keeps the service that it began with.

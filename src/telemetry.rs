@@ -8,9 +8,9 @@ use opentelemetry::{global::BoxedTracer, trace::TracerProvider};
 use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use portico_config::{Config, Secrets};
-use portico_middleware::journal::{Events, Journal, Writer};
 use portico_net::{Proxy, client_builder};
 use portico_protocol::redact::Redactor;
+use portico_telemetry::journal::{Events, Journal, Writer};
 
 use crate::logging;
 

@@ -16,7 +16,7 @@ use crate::{
     telemetry::{self, Telemetry},
 };
 
-pub struct Trial {
+pub struct OneShotGateway {
     pub config: Arc<Config>,
     pub redactor: Arc<Redactor>,
     /// Whether upstreams are started for one client, which declares nothing. Otherwise they are offered all that
@@ -24,7 +24,7 @@ pub struct Trial {
     pub has_one_client: bool,
 }
 
-impl Trial {
+impl OneShotGateway {
     pub fn new(mut config: Config) -> anyhow::Result<Self> {
         config.upstreams.iter_mut().for_each(|upstream| Arc::make_mut(upstream).restart = Restart::NEVER);
         // Nobody authenticates, so there is no reason to reach the issuer.

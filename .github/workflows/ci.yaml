@@ -54,7 +54,7 @@ jobs:
         with: { persist-credentials: false, fetch-depth: 0 }
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
       - run: cargo package --workspace --locked
-      - run: packaging/check.py --only git --cargo-flags=--debug
+      - run: deploy/packaging/check.py --only git --cargo-flags=--debug
 
   packages:
     strategy:
@@ -93,8 +93,8 @@ jobs:
           sudo apt-get install --yes musl-tools
           echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
       - run: cargo build --locked --release --bin portico --target "$TARGET"
-      - run: python packaging/build.py "$BINARY" --target "$TARGET"
-      - run: python packaging/check.py --only archive npm wheel --target "$TARGET"
+      - run: python deploy/packaging/build.py "$BINARY" --target "$TARGET"
+      - run: python deploy/packaging/check.py --only archive npm wheel --target "$TARGET"
       - uses: actions/upload-artifact@v5
         with: { name: "packages-${{ matrix.target }}", path: target/dist, if-no-files-found: error }
 
@@ -117,7 +117,7 @@ jobs:
           for target in minimal full; do
             docker build --file deploy/Dockerfile --target "$target" --tag "portico:$target-$ARCH" \
               --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
-            packaging/check.py --image "portico:$target-$ARCH"
+            deploy/packaging/check.py --image "portico:$target-$ARCH"
           done
           docker save "portico:minimal-$ARCH" "portico:full-$ARCH" --output "$RUNNER_TEMP/images-$ARCH.tar"
       - name: Call a pre-installed server through the Compose file

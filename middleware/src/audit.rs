@@ -14,14 +14,11 @@
 use std::{borrow::Cow, sync::Arc, time::SystemTime};
 
 use portico_protocol::{Call, CallError, Json, Method, Object, Outcome, code, redact::Redactor};
+use portico_telemetry::journal::{Journal, Time};
 use serde::Serialize;
 use tower::ServiceExt;
 
-use crate::{
-    CallFuture, CallLayer, Concern, Inner,
-    journal::{Journal, Time},
-    layer::observed,
-};
+use crate::{CallFuture, CallLayer, Concern, Inner, layer::observed};
 
 /// Stands as the upstream of a call that has none.
 pub(crate) const UNROUTED: &str = "(unrouted)";
@@ -142,15 +139,14 @@ impl Audit {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use portico_protocol::{ListKind, Quota};
+    use portico_protocol::ListKind;
+    use portico_runtime::Quota;
+    use portico_telemetry::journal::MAX_BACKLOG;
     use serde_json::json;
     use tower::Layer;
 
     use super::*;
-    use crate::{
-        journal::{MAX_BACKLOG, recorded},
-        stub,
-    };
+    use crate::{stub, stub::recorded};
 
     fn layer(journal: Journal) -> AuditLayer {
         AuditLayer::new(journal, Arc::new(Redactor::new(&["hunter2".into()], &[], &[], true).unwrap()))

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use portico_config::{Config, Limits};
-use portico_protocol::{Call, CallError, Limit, Refusal};
+use portico_protocol::{Call, CallError, Limit, LimitExceeded};
 use portico_store::Replicas;
 use tokio::time::Instant;
 
@@ -73,10 +73,10 @@ impl<G> Passage<G> {
         self.upstream.is_some()
     }
 
-    pub fn refusal(&self, limit: Limit, retry_after: Duration) -> Refusal {
+    pub fn refusal(&self, limit: Limit, retry_after: Duration) -> LimitExceeded {
         let holder =
             self.upstream.as_ref().map_or("this caller".into(), |upstream| format!("upstream {upstream}"));
-        Refusal { limit, holder, retry_after }
+        LimitExceeded { limit, holder, retry_after }
     }
 }
 

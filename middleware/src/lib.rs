@@ -10,14 +10,11 @@ pub mod branch;
 pub mod concurrency;
 pub mod cors;
 mod gate;
-pub mod journal;
 mod layer;
 pub mod metrics;
 pub mod origin;
 pub mod payloads;
-mod per_thread;
 pub mod policy;
-pub mod pulse;
 mod queue;
 pub mod rate;
 pub mod redact;
@@ -25,7 +22,6 @@ mod refusal;
 pub mod request_id;
 pub mod retry;
 pub mod rewrite;
-pub mod stderr;
 #[cfg(test)]
 mod stub;
 pub mod timeout;
@@ -34,4 +30,3 @@ pub mod truncate;
 
 pub use gate::{Holders, Limited};
 pub use layer::{CallFuture, CallLayer, Concern, Inner, Layered};
-pub use per_thread::{Called, PerThread};

@@ -12,14 +12,10 @@
 use std::{sync::Arc, time::SystemTime};
 
 use portico_protocol::{Call, Json, Object, redact::Redactor};
+use portico_telemetry::journal::{Journal, Time};
 use tower::ServiceExt;
 
-use crate::{
-    CallFuture, CallLayer, Concern, Inner,
-    audit::UNROUTED,
-    journal::{Journal, Time},
-    layer::observed,
-};
+use crate::{CallFuture, CallLayer, Concern, Inner, audit::UNROUTED, layer::observed};
 
 /// Applies [`Payloads`].
 pub type PayloadLayer = CallLayer<Payloads>;
@@ -70,7 +66,7 @@ mod tests {
     use tower::Layer;
 
     use super::*;
-    use crate::{journal::recorded, stub};
+    use crate::{stub, stub::recorded};
 
     #[tokio::test]
     async fn even_a_short_secret_stays_out_of_both_directions() {

@@ -98,7 +98,7 @@ impl Redact {
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{Ask, CallService, Question};
+    use portico_protocol::{CallService, Question, QuestionKind};
     use tower::{Layer, ServiceExt, service_fn};
 
     use super::*;
@@ -112,7 +112,7 @@ mod tests {
             let events = [
                 Event::Progress(leak()),
                 Event::Log(leak()),
-                Event::Question(Question::new(Ask::Elicitation, leak()).0),
+                Event::Question(Question::new(QuestionKind::Elicitation, leak()).0),
                 Event::Done(Ok(leak())),
             ];
             Ok(Reply::Stream(futures_util::stream::iter(events).boxed()))

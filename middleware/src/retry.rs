@@ -15,7 +15,7 @@ use async_stream::stream;
 use foldhash::HashMap;
 use futures_util::{Stream, StreamExt, stream::BoxStream};
 use portico_config::Retry;
-use portico_protocol::{Call, CallError, Event, Json, Method, Reason, Reply};
+use portico_protocol::{Call, CallError, Event, FailureReason, Json, Method, Reply};
 use tower::ServiceExt;
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
@@ -77,7 +77,8 @@ impl<S: Inner> Attempts<S> {
             // The client must hear of an earlier attempt that ran, even if the last one did not.
             self.may_have_run |= failure.sent;
             failure.sent = self.may_have_run;
-            let is_passing = matches!(failure.reason, Reason::Unavailable | Reason::Disconnected);
+            let is_passing =
+                matches!(failure.reason, FailureReason::Unavailable | FailureReason::Disconnected);
             if !is_passing
                 || self.retries == self.setting.max_retries
                 || self.may_have_run && !self.is_repeatable
@@ -128,15 +129,15 @@ impl<S: Inner> Attempts<S> {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-    use portico_protocol::{CallService, Failure, Object, Outcome};
+    use portico_protocol::{CallService, Object, Outcome, UpstreamFailure};
     use tokio::time::Instant;
     use tower::{Layer, service_fn};
 
     use super::*;
     use crate::stub;
 
-    fn failure(reason: Reason, sent: bool) -> Outcome {
-        Err(Failure { upstream: "up".into(), reason, detail: "failed".into(), sent }.into())
+    fn failure(reason: FailureReason, sent: bool) -> Outcome {
+        Err(UpstreamFailure { upstream: "up".into(), reason, detail: "failed".into(), sent }.into())
     }
 
     fn layer() -> RetryLayer {
@@ -160,25 +161,29 @@ mod tests {
             .oneshot(call)
             .await
             .err()
-            .map(|error| matches!(error, CallError::Failed(Failure { sent: true, .. })));
+            .map(|error| matches!(error, CallError::Failed(UpstreamFailure { sent: true, .. })));
         (attempts.load(Relaxed), sent)
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_what_is_safe_to_repeat_is_repeated() {
-        let (plain, crashed) = (|| Call::example("up", "tool"), || vec![failure(Reason::Disconnected, true)]);
+        let (plain, crashed) =
+            (|| Call::example("up", "tool"), || vec![failure(FailureReason::Disconnected, true)]);
         assert_eq!(run(plain(), crashed()).await, (1, Some(true)));
-        assert_eq!(run(plain(), vec![failure(Reason::Unavailable, false)]).await, (2, None));
+        assert_eq!(run(plain(), vec![failure(FailureReason::Unavailable, false)]).await, (2, None));
         assert_eq!(run(idempotent(), crashed()).await, (2, None));
         assert_eq!(run(Call { method: Method::ReadResource, ..plain() }, crashed()).await, (2, None));
-        assert_eq!(run(idempotent(), vec![failure(Reason::MessageTooLarge, true)]).await, (1, Some(true)));
+        assert_eq!(
+            run(idempotent(), vec![failure(FailureReason::MessageTooLarge, true)]).await,
+            (1, Some(true))
+        );
     }
 
     #[tokio::test(start_paused = true)]
     async fn the_waits_double_and_the_error_remembers_an_attempt_that_ran() {
-        let (started, down) = (Instant::now(), failure(Reason::Unavailable, false));
+        let (started, down) = (Instant::now(), failure(FailureReason::Unavailable, false));
         assert_eq!(
-            run(idempotent(), vec![failure(Reason::Disconnected, true), down.clone(), down]).await,
+            run(idempotent(), vec![failure(FailureReason::Disconnected, true), down.clone(), down]).await,
             (3, Some(true))
         );
         assert!((1500..=4502).contains(&started.elapsed().as_millis()));
@@ -189,7 +194,7 @@ mod tests {
         let attempts = Arc::new(AtomicUsize::new(0));
         let stub = CallService::new(service_fn(move |_| {
             let (steps, end) = if attempts.fetch_add(1, Relaxed) == 0 {
-                (2, failure(Reason::Disconnected, true))
+                (2, failure(FailureReason::Disconnected, true))
             } else {
                 (3, Ok(Object::new()))
             };

@@ -38,3 +38,16 @@ pub async fn outcome(reply: Result<Reply, CallError>) -> Outcome {
         },
     }
 }
+
+/// The lines of a file, once its journal has been used and closed.
+pub async fn recorded<F: Future<Output = ()>>(
+    act: impl FnOnce(portico_telemetry::journal::Journal) -> F,
+) -> Vec<serde_json::Value> {
+    let folder = tempfile::tempdir().unwrap();
+    let (journal, writer) =
+        portico_telemetry::journal::Journal::open(Some(folder.path().join("calls.jsonl")), u64::MAX).unwrap();
+    act(journal).await;
+    drop(writer);
+    let text = std::fs::read_to_string(folder.path().join("calls.jsonl")).unwrap();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}

@@ -20,7 +20,7 @@ use futures_util::{
     Stream, StreamExt,
     stream::{BoxStream, FuturesUnordered},
 };
-use portico_protocol::{Call, CallError, Event, Failure, Reason, Reply, SentRequests, Target};
+use portico_protocol::{Call, CallError, Event, FailureReason, Reply, SentRequests, Target, UpstreamFailure};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
@@ -84,7 +84,13 @@ impl Clock {
             true => format!("was still working after {MAX_EXTENSION} times call_timeout ({:?})", self.limit),
             false => format!("did not answer within call_timeout ({:?})", self.limit),
         };
-        Failure { upstream: Arc::clone(&self.target.upstream), reason: Reason::Timeout, detail, sent }.into()
+        UpstreamFailure {
+            upstream: Arc::clone(&self.target.upstream),
+            reason: FailureReason::Timeout,
+            detail,
+            sent,
+        }
+        .into()
     }
 
     fn watch(mut self, mut events: BoxStream<'static, Event>) -> impl Stream<Item = Event> {
@@ -126,7 +132,7 @@ impl Clock {
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{Ask, CallService, Object, Question};
+    use portico_protocol::{CallService, Object, Question, QuestionKind};
     use tokio::time::sleep;
     use tower::{Layer, ServiceExt, service_fn};
 
@@ -161,7 +167,7 @@ mod tests {
         };
         (
             started.elapsed(),
-            matches!(outcome, Err(CallError::Failed(Failure { reason: Reason::Timeout, .. }))),
+            matches!(outcome, Err(CallError::Failed(UpstreamFailure { reason: FailureReason::Timeout, .. }))),
         )
     }
 
@@ -198,7 +204,7 @@ mod tests {
     async fn the_clock_stands_still_while_a_question_is_open() {
         let events = stream! {
             sleep(Duration::from_secs(4)).await;
-            let (question, answered) = Question::new(Ask::Elicitation, Object::new());
+            let (question, answered) = Question::new(QuestionKind::Elicitation, Object::new());
             yield Event::Question(question);
             answered.await.unwrap();
             std::future::pending::<()>().await;

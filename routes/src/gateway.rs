@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use http::{Extensions, StatusCode};
 use portico_config::{Config, Paths};
-use portico_middleware::{Called, PerThread};
 use portico_protocol::{Call, CallService, Caller, Credential};
+use portico_runtime::{Called, PerThread};
 use portico_store::Store;
 use portico_upstream::Fleet;
 

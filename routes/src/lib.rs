@@ -33,12 +33,12 @@ use portico_config::RESOURCE_METADATA;
 
 use self::transport::{sse, streamable};
 pub use self::{
-    admin::{Admin, Applied, Errand, Host, Receipt, Snippet, words::counted},
+    admin::{Admin, Applied, Host, Receipt, ReloadCommand, Snippet, words::counted},
     drain::Drain,
     gateway::Gateway,
     oauth::{Grant, Grants, Person, check_provider},
     relay::Patience,
-    seat::Seat,
+    seat::ConnectionPermit,
     signer::Signer,
     transport::{reply::Prepaid, stdio::serve as serve_stdio},
 };

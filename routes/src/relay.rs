@@ -12,7 +12,8 @@ use http::{StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use portico_config::Routed;
 use portico_protocol::{
-    Call, CallError, Event, Failure, Method, Part, Reason, Relayed, Reply, RpcError, Target, Transfer, code,
+    Call, CallError, Event, FailureReason, Method, RelayPart, Relayed, Reply, RpcError, Target, Transfer,
+    UpstreamFailure, code,
 };
 use portico_upstream::unless_idle;
 use tokio::sync::mpsc;
@@ -74,7 +75,7 @@ fn refuse(error: &CallError) -> Response {
         error => error.to_string(),
     };
     let mut response = status::respond(error, text + "\n");
-    if matches!(error, CallError::Failed(Failure { reason: Reason::Unavailable, .. })) {
+    if matches!(error, CallError::Failed(UpstreamFailure { reason: FailureReason::Unavailable, .. })) {
         *response.status_mut() = StatusCode::BAD_GATEWAY;
     }
     response
@@ -90,7 +91,7 @@ async fn respond(
     let Some(Event::Relayed(first)) = events.next().await else {
         return StatusCode::BAD_GATEWAY.into_response();
     };
-    let Part::Head(status, headers) = *first else { return StatusCode::BAD_GATEWAY.into_response() };
+    let RelayPart::Head(status, headers) = *first else { return StatusCode::BAD_GATEWAY.into_response() };
     // hyper stops asking once it has the length that was promised. Looking one event ahead lets the call
     // reach its end first, or the layers would take it for cancelled.
     events.as_mut().peek().now_or_never();
@@ -99,7 +100,7 @@ async fn respond(
             events.as_mut().peek().now_or_never();
             match event {
                 Event::Relayed(part) => {
-                    if let Part::Body(frame) = *part {
+                    if let RelayPart::Body(frame) = *part {
                         yield Ok(frame);
                     }
                 }

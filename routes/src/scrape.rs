@@ -8,7 +8,7 @@ use axum::{
 };
 use http::{StatusCode, header};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
-use portico_protocol::Budget;
+use portico_runtime::Budget;
 
 use crate::{Gateway, transport::http::Rejection};
 

@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
-use portico_protocol::{CallError, Failure, Reason, code};
+use portico_protocol::{CallError, FailureReason, UpstreamFailure, code};
 
 /// The status of an error, with `Retry-After` if a limit gave one, around a body that says the rest.
 pub fn respond(error: &CallError, body: impl IntoResponse) -> Response {
@@ -21,9 +21,13 @@ fn of(error: &CallError) -> StatusCode {
         CallError::Invalid(_) | CallError::Cancelled => StatusCode::BAD_REQUEST,
         CallError::Upstream(error) if error.code() == code::INVALID_PARAMS => StatusCode::BAD_REQUEST,
         CallError::Limited(_) => StatusCode::TOO_MANY_REQUESTS,
-        CallError::Failed(Failure { reason: Reason::Timeout, .. }) => StatusCode::GATEWAY_TIMEOUT,
-        CallError::Failed(Failure {
-            reason: Reason::Unavailable | Reason::Overloaded, sent: false, ..
+        CallError::Failed(UpstreamFailure { reason: FailureReason::Timeout, .. }) => {
+            StatusCode::GATEWAY_TIMEOUT
+        }
+        CallError::Failed(UpstreamFailure {
+            reason: FailureReason::Unavailable | FailureReason::Overloaded,
+            sent: false,
+            ..
         }) => StatusCode::SERVICE_UNAVAILABLE,
         CallError::Failed(_) | CallError::Upstream(_) => StatusCode::BAD_GATEWAY,
     }

@@ -2,12 +2,10 @@
 
 use std::{io, path::PathBuf, time::Duration};
 
+use portico_bridge::Settings;
 use portico_config::Process;
 
-use crate::{
-    bridge::{self, Settings},
-    signals,
-};
+use crate::signals;
 
 const LAST_TASKS: Duration = Duration::from_millis(250);
 
@@ -47,7 +45,7 @@ pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
         tokio::select! {
             biased;
             stopped = stop_signal() => Ok(stopped?),
-            served = bridge::serve(settings) => served,
+            served = portico_bridge::serve(settings) => served,
         }
     });
     // Dropping the tasks kills their commands and removes the watch files. The wait has a limit because

@@ -9,7 +9,7 @@ use portico_protocol::{CallError, Caller, Era, Json, Object};
 use portico_upstream::{Tool, candidates};
 
 use super::source::Source;
-use crate::{output, render, trial::Trial};
+use crate::{output, render, trial::OneShotGateway};
 
 const SUGGESTIONS: usize = 3;
 const LEAST_LIKENESS: f64 = 0.6;
@@ -61,9 +61,9 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
             .map_err(anyhow::Error::msg)
             .context("cannot read the arguments from standard input")?,
     };
-    let trial = Trial::new(Config { upstreams: candidates(&config, &tool), ..config })?;
+    let trial = OneShotGateway::new(Config { upstreams: candidates(&config, &tool), ..config })?;
     // Nobody is there to answer a question, so an upstream must not think that it may ask one.
-    let trial = Trial { has_one_client: true, ..trial };
+    let trial = OneShotGateway { has_one_client: true, ..trial };
     let is_started = |name: &String| trial.config.upstreams.iter().any(|upstream| upstream.name == *name);
     for warning in warnings.iter().filter(|warning| warning.upstream.as_ref().is_some_and(is_started)) {
         output::warn(trial.shown(&warning.to_string()));

@@ -12,7 +12,7 @@ use super::source::Source;
 use crate::{
     output::{self, BAD, STRONG, styled},
     render::{self, counted},
-    trial::Trial,
+    trial::OneShotGateway,
 };
 
 #[derive(clap::Args)]
@@ -72,7 +72,7 @@ pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result
     if let Some(client) = &client {
         restrict(&mut config, client)?;
     }
-    let trial = Trial::new(config)?;
+    let trial = OneShotGateway::new(config)?;
     let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
         let starts = stacks.fleet.first_starts().await;
         (starts, stacks.fleet.inventory(Caller::under("operator", client.as_deref())))
@@ -113,7 +113,7 @@ impl Weight {
 }
 
 impl Report {
-    fn new(trial: &Trial, starts: &[FirstStart], tools: &[Tool], top: usize) -> Self {
+    fn new(trial: &OneShotGateway, starts: &[FirstStart], tools: &[Tool], top: usize) -> Self {
         let upstreams = starts.iter().map(|start| Upstream {
             name: start.upstream.name.clone(),
             weight: Weight::of(tools.iter().filter(|tool| *tool.target.upstream == start.upstream.name)),

@@ -4,9 +4,9 @@ use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use anyhow::ensure;
 use portico_config::{Access, Config, LogLevel};
-use portico_middleware::journal::{Events, Journal, Writer};
 use portico_routes::{Grant, Grants};
 use portico_store::Store;
+use portico_telemetry::journal::{Events, Journal, Writer};
 use serde::Serialize;
 
 use super::source::Source;

@@ -1,7 +1,7 @@
 //! `portico logout`.
 
 use anyhow::Context;
-use portico_upstream::oauth::SignedOut;
+use portico_upstream::credentials::SignedOut;
 
 use super::{login::with_account, source::Source};
 use crate::output;

@@ -253,7 +253,7 @@ fn announce(url: &str, is_demo: bool) {
              curl {url}/mcp -H 'Content-Type: application/json' -d '{call}'\n\n"
         );
         // On a terminal it should come after the log.
-        portico_middleware::stderr::flush();
+        portico_telemetry::stderr::flush();
         // Nobody may be reading, which is no reason to stop.
         drop(io::Write::write_all(&mut io::stdout(), invitation.as_bytes()));
     }

@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::bridge;
-
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   portico watch FILE   # the bridge gives the agent this line, with its file")]
@@ -13,5 +11,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { file }: Arguments) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(bridge::follow(&file))
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(portico_bridge::follow(&file))
 }

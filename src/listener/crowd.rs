@@ -18,8 +18,9 @@ use std::{
 use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
-use portico_protocol::{Budget, Caller, Charge, Quota, Refusal};
-use portico_routes::Seat;
+use portico_protocol::{Caller, LimitExceeded};
+use portico_routes::ConnectionPermit;
+use portico_runtime::{Budget, Charge, Quota};
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep_until},
@@ -124,7 +125,7 @@ impl Crowd {
     }
 
     /// Takes a seat, if need be from a connection that has long been idle.
-    fn seat(&self, roll: &mut Roll, caller: &Caller) -> Result<Charge, Refusal> {
+    fn seat(&self, roll: &mut Roll, caller: &Caller) -> Result<Charge, LimitExceeded> {
         let mut idle = roll.seated.extract_if(.., |_, (guest, _)| guest.watchdog.is_idle());
         while !self.seats.has_room(caller, 1)
             && let Some((_, (guest, _))) = idle.next()
@@ -169,8 +170,8 @@ struct State {
     seat: Option<Charge>,
 }
 
-impl Seat for Visit {
-    fn take(&self, caller: &Caller) -> Result<(), Refusal> {
+impl ConnectionPermit for Visit {
+    fn take(&self, caller: &Caller) -> Result<(), LimitExceeded> {
         let (guest, crowd, mut seat) = (&self.guest, &self.guest.crowd, None);
         if !guest.is_seated.load(Relaxed) {
             let mut roll = crowd.roll.lock();

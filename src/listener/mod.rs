@@ -16,8 +16,8 @@ use hyper_util::{
 };
 use portico_config::Tls;
 use portico_protocol::Incident;
-use portico_routes::{Drain, Patience, Prepaid, Seat};
-use portico_upstream::{Batched, Wakes};
+use portico_routes::{ConnectionPermit, Drain, Patience, Prepaid};
+use portico_runtime::{Batched, Wakes};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -215,7 +215,7 @@ async fn converse(
         async move {
             // Not sooner: HTTP/2 takes in a whole flight of streams before the first can show its caller.
             let visit = guest.visit(serving.is_beside);
-            request.extensions_mut().insert::<Arc<dyn Seat>>(visit.clone());
+            request.extensions_mut().insert::<Arc<dyn ConnectionPermit>>(visit.clone());
             let mut response = service.call(request.map(Body::new)).await?;
             if is_last {
                 response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
@@ -247,7 +247,8 @@ async fn converse(
 mod tests {
     use futures_util::future::try_join_all;
     use hyper::client::conn::http2;
-    use portico_protocol::{Budget, Caller};
+    use portico_protocol::Caller;
+    use portico_runtime::Budget;
 
     use super::*;
 
@@ -263,7 +264,12 @@ mod tests {
     #[tokio::test]
     async fn a_callers_first_flight_of_streams_is_not_taken_for_a_strangers() {
         let seating = tower::service_fn(async |request: Request<Body>| {
-            request.extensions().get::<Arc<dyn Seat>>().unwrap().take(&Caller::new("ada")).unwrap();
+            request
+                .extensions()
+                .get::<Arc<dyn ConnectionPermit>>()
+                .unwrap()
+                .take(&Caller::new("ada"))
+                .unwrap();
             Ok(Response::default())
         });
         // Strangers may have twenty streams.

@@ -14,15 +14,19 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use portico_config::Config;
 use portico_protocol::{
-    Budget, Caller, Capabilities, Client, Era, ListKind, LogLevel, Message, Object, redact::Redactor,
+    Caller, Capabilities, Client, Era, ListKind, LogLevel, Message, Object, redact::Redactor,
 };
+use portico_runtime::Budget;
 use portico_store::Store;
 use tokio::{sync::SetOnce, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Catalog, Listener, Viewer, catalog::Snapshot, hub::Hub, instance::Instance, linked::Linked,
-    oauth::Accounts, pool::Pool, roster::Roster,
+    Catalog, Listener, Viewer,
+    catalog::{Snapshot, resource_owners::ResourceOwners},
+    credentials::Accounts,
+    notify::hub::Hub,
+    supervisor::{instance::Instance, pool::Pool, roster::Roster},
 };
 
 /// How long after the start lists wait for upstreams that are still coming up.
@@ -60,7 +64,7 @@ pub struct Fleet {
     pub(crate) publishing: Mutex<()>,
     warm: SetOnce<()>,
     pub(crate) hub: Arc<Hub>,
-    pub(crate) linked: Linked,
+    pub(crate) linked: ResourceOwners,
     pub(crate) stopping: CancellationToken,
     pub(crate) tasks: TaskTracker,
 }
@@ -81,7 +85,7 @@ impl Fleet {
             hub: Arc::new(Hub::new(Arc::clone(&config))),
             accounts: Arc::new(Accounts::new(store, Arc::clone(&redactor), tasks.clone())),
             redactor,
-            linked: Linked::default(),
+            linked: ResourceOwners::default(),
             stopping: CancellationToken::new(),
             tasks,
         })

@@ -16,13 +16,13 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use metrics::{Counter, counter, describe_counter};
 use portico_config::{Config, Launch, Relay};
 use portico_protocol::{
-    Call, CallError, Event, ListKind, Object, Part, Reason, Relayed, Reply, Transfer, Upload,
+    Call, CallError, Event, FailureReason, ListKind, Object, RelayPart, Relayed, Reply, Transfer, Upload,
 };
 use tower::{BoxError, Service};
 
 use crate::{
     Fleet,
-    wire::{Client, Fault},
+    transport::{Client, TransportError},
 };
 
 /// Sends each relayed request to its upstream's `relay_url`. Both bodies move only as fast as they are read.
@@ -70,7 +70,7 @@ impl Forwarder {
             .await
             .map_err(|fault| target.blame(fault, &transfer))?;
         let (head, body) = response.into_parts();
-        Reply::starting_with(Event::Relayed(Box::new(Part::Head(head.status, head.headers))), || {
+        Reply::starting_with(Event::Relayed(Box::new(RelayPart::Head(head.status, head.headers))), || {
             target.download(head.status, body, transfer).boxed()
         })
     }
@@ -94,11 +94,14 @@ impl Target {
     async fn send(
         &self,
         Relayed { method, path, headers, transfer }: Relayed,
-    ) -> Result<http::Response<Incoming>, Fault> {
+    ) -> Result<http::Response<Incoming>, TransportError> {
         // Joined as text, because a URL parser would tidy the path.
         let uri: Uri =
             format!("{}{path}", self.relay.url.origin().ascii_serialization()).parse().map_err(|error| {
-                Fault::unsent(Reason::BadResponse, format_args!("cannot be asked for this path: {error}"))
+                TransportError::unsent(
+                    FailureReason::BadResponse,
+                    format_args!("cannot be asked for this path: {error}"),
+                )
             })?;
         let client = self.client.get_or_init(|| Client::new(&self.relay.url, &self.relay.headers));
         let mut request = Request::new(Counted {
@@ -111,7 +114,7 @@ impl Target {
         if !request.body().is_end_stream() && !request.headers().contains_key(header::CONTENT_LENGTH) {
             request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        client.request(request).await.map_err(|error| Fault::of_request(&error))
+        client.request(request).await.map_err(|error| TransportError::of_request(&error))
     }
 
     fn download(
@@ -123,13 +126,13 @@ impl Target {
         stream! {
             // HTTP/2 may end its stream a frame after the promised length, when no client is waiting for it.
             while !body.is_end_stream() && body.size_hint().exact() != Some(0) {
-                let next = async { body.frame().await.transpose().map_err(|error| Fault::hung_up(&error)) };
+                let next = async { body.frame().await.transpose().map_err(|error| TransportError::hung_up(&error)) };
                 match self.unless_silent(&transfer, next).await {
                     Ok(Some(frame)) => {
                         let size = frame.data_ref().map_or(0, Bytes::len) as u64;
                         transfer.downloaded.fetch_add(size, Relaxed);
                         self.downloaded.increment(size);
-                        yield Event::Relayed(Box::new(Part::Body(frame)));
+                        yield Event::Relayed(Box::new(RelayPart::Body(frame)));
                     }
                     Ok(None) => break,
                     Err(fault) => return yield Event::Done(Err(self.blame(fault, &transfer))),
@@ -140,19 +143,19 @@ impl Target {
     }
 
     /// A client that breaks off its upload breaks the target's connection too, which is no fault of the target.
-    fn blame(&self, fault: Fault, transfer: &Transfer) -> CallError {
+    fn blame(&self, fault: TransportError, transfer: &Transfer) -> CallError {
         if transfer.is_broken_off.load(Relaxed) { CallError::Cancelled } else { fault.of(&self.upstream) }
     }
 
     async fn unless_silent<T>(
         &self,
         transfer: &Transfer,
-        wait: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
+        wait: impl Future<Output = Result<T, TransportError>>,
+    ) -> Result<T, TransportError> {
         let limit = self.relay.idle_timeout;
         unless_idle(transfer, limit, wait).await.unwrap_or_else(|| {
-            Err(Fault::sent(
-                Reason::Timeout,
+            Err(TransportError::sent(
+                FailureReason::Timeout,
                 format_args!("moved no data for relay_idle_timeout ({limit:?})"),
             ))
         })

@@ -7,11 +7,16 @@ use std::{
 };
 
 use futures_util::{StreamExt, future::BoxFuture};
-use portico_protocol::{Call, CallError, Failure, Json, Method, Object, Reason, Reply, RpcError, Target};
+use portico_protocol::{
+    Call, CallError, FailureReason, Json, Method, Object, Reply, RpcError, Target, UpstreamFailure,
+};
 use tower::Service;
 
 use crate::{
-    Fleet, Viewer, conversation::converse, instance::Subscription, meta_tools::MetaTool, pool::Lease,
+    Fleet, Viewer,
+    catalog::meta_tools::MetaTool,
+    mcp::conversation::converse,
+    supervisor::{instance::Subscription, pool::Lease},
 };
 
 /// A subscription keeps its URI long after its call has ended.
@@ -55,9 +60,9 @@ fn route(fleet: Arc<Fleet>, call: Call) -> Result<Routed, CallError> {
             async move { tool.answer(&fleet, &viewer, &call.params).await.map(Reply::Result) },
         ));
     }
-    let pool = fleet.pool(&target.upstream).ok_or_else(|| Failure {
+    let pool = fleet.pool(&target.upstream).ok_or_else(|| UpstreamFailure {
         upstream: Arc::clone(&target.upstream),
-        reason: Reason::Unavailable,
+        reason: FailureReason::Unavailable,
         detail: "has not been started".into(),
         sent: false,
     })?;

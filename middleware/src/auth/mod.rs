@@ -30,7 +30,7 @@ use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
 use portico_config::{Access, Area, Paths, StaticToken};
 use portico_protocol::{Caller, Credential};
-use portico_store::{Home, Store};
+use portico_store::{ReplicaId, Store};
 use subtle::ConstantTimeEq;
 use tower::{Layer, Service, ServiceExt};
 
@@ -164,7 +164,7 @@ enum Verdict {
     /// A JWT that has not been seen before, and may need the issuer's keys.
     Unverified(Arc<Verifier>, String),
     /// A ticket that only another replica can vouch for, and the denial if it does not.
-    Ticket(Home, String, Denial),
+    Ticket(ReplicaId, String, Denial),
 }
 
 fn sha256(bytes: &[u8]) -> Digest {

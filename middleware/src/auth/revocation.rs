@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use portico_config::Access;
-use portico_store::{Shelf, Store};
+use portico_store::{Store, Table};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{AccessToken, Denial};
@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_secs(1);
 /// Covers a refresh that races a revocation, and clocks that differ between replicas.
 const MARGIN: Duration = Duration::from_secs(600);
 
-fn revoked_grants(store: &Store) -> Shelf<()> {
+fn revoked_grants(store: &Store) -> Table<()> {
     store.shelf("revoked_grants")
 }
 

@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Credential, random_id};
-use portico_store::{Home, Store, Topic, Unanswered};
+use portico_store::{ReplicaId, Store, Topic, Unanswered};
 
 use super::denial::Denial;
 
@@ -53,14 +53,14 @@ impl Tickets {
     }
 
     /// The replica that a ticket claims to be from, if that is another.
-    pub fn elsewhere(&self, ticket: &str) -> Option<Home> {
+    pub fn elsewhere(&self, ticket: &str) -> Option<ReplicaId> {
         self.store.replicas()?.elsewhere(ticket).filter(|_| ticket.len() <= MAX_LENGTH)
     }
 
     /// Asks that replica. `denial` is what the request gets if the ticket is no good.
     pub async fn redeem_at(
         &self,
-        home: Home,
+        home: ReplicaId,
         ticket: String,
         denial: Denial,
     ) -> Result<Arc<Credential>, Denial> {

@@ -14,10 +14,11 @@ mod tally;
 use std::sync::Arc;
 
 use metrics::{Counter, Gauge, counter, describe_counter, describe_gauge, gauge};
-use portico_protocol::{Call, CallError, Failure, Limit, Outcome, Reason};
+use portico_protocol::{Call, CallError, FailureReason, Limit, Outcome, UpstreamFailure};
+use portico_telemetry::call_stats::CallStats;
 
 pub use self::tally::Tally;
-use crate::{CallFuture, CallLayer, Concern, Inner, layer::observed, pulse::Pulse};
+use crate::{CallFuture, CallLayer, Concern, Inner, layer::observed};
 
 /// How a call ended, as the `outcome` label has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +44,7 @@ impl Ending {
             Err(CallError::Upstream(_)) => Self::UpstreamError,
             Err(CallError::Invalid(_) | CallError::Unknown(_)) => Self::Invalid,
             Err(CallError::Limited(_)) => Self::Refused,
-            Err(CallError::Failed(Failure { reason: Reason::Timeout, .. })) => Self::Timeout,
+            Err(CallError::Failed(UpstreamFailure { reason: FailureReason::Timeout, .. })) => Self::Timeout,
             Err(CallError::Failed(_)) => Self::Failed,
             Err(CallError::Cancelled) => Self::Cancelled,
         }
@@ -62,7 +63,7 @@ pub type MetricsLayer = CallLayer<Metrics>;
 pub struct Metrics {
     in_flight: Gauge,
     refusals: [Counter; 2],
-    pulse: Arc<Pulse>,
+    pulse: Arc<CallStats>,
     tally: Arc<Tally>,
 }
 
@@ -89,7 +90,7 @@ impl MetricsLayer {
     }
 
     /// Its counts of all calls together.
-    pub fn pulse(&self) -> Arc<Pulse> {
+    pub fn pulse(&self) -> Arc<CallStats> {
         Arc::clone(&self.0.pulse)
     }
 }

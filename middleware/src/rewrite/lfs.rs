@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Frame;
-use portico_protocol::{CallError, Event, Part, Relayed, Reply, headers::is_media_type};
+use portico_protocol::{CallError, Event, RelayPart, Relayed, Reply, headers::is_media_type};
 use serde_json::{Map, Value};
 use url::{Position, Url};
 
@@ -64,7 +64,7 @@ impl Batch {
             match events.next().await.ok_or(CallError::Cancelled)? {
                 Event::Done(outcome) => break outcome?,
                 Event::Relayed(part) => {
-                    if let Part::Body(frame) = *part {
+                    if let RelayPart::Body(frame) = *part {
                         body.extend_from_slice(&frame.into_data().unwrap_or_default());
                     }
                 }
@@ -81,7 +81,7 @@ impl Batch {
             return Err(refuse("put the relay's credential in a Git LFS reply"));
         }
         headers.insert(header::CONTENT_LENGTH, body.len().into());
-        let parts = [Part::Head(status, headers), Part::Body(Frame::data(Bytes::from(body)))];
+        let parts = [RelayPart::Head(status, headers), RelayPart::Body(Frame::data(Bytes::from(body)))];
         let events =
             parts.map(|part| Event::Relayed(Box::new(part))).into_iter().chain([Event::Done(Ok(outcome))]);
         Ok(Reply::Stream(stream::iter(events).boxed()))

@@ -17,7 +17,7 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderName, header};
 use portico_config::{Config, Relay};
-use portico_protocol::{Call, Event, Failure, Part, Reason, Reply};
+use portico_protocol::{Call, Event, FailureReason, RelayPart, Reply, UpstreamFailure};
 use url::Url;
 
 use self::lfs::Batch;
@@ -114,16 +114,17 @@ impl Concern for Rewrite {
             };
             let Some(mut first) = events.next().await else { return Ok(Reply::Stream(events)) };
             let failure = |reason, detail: &str| {
-                Failure { upstream: Arc::clone(&upstream), reason, detail: detail.into(), sent: true }.into()
+                UpstreamFailure { upstream: Arc::clone(&upstream), reason, detail: detail.into(), sent: true }
+                    .into()
             };
             if let Event::Relayed(part) = &mut first
-                && let Part::Head(status, headers) = &mut **part
+                && let RelayPart::Head(status, headers) = &mut **part
             {
                 response::rewrite(*status, headers, &asked, &mount)
                     .map_err(|(reason, detail)| failure(reason, detail))?;
                 if let Some(batch) = batch.filter(|batch| batch.is_answered_by(headers)) {
                     let head = (*status, std::mem::take(headers));
-                    let refuse = |detail: &str| failure(Reason::BadResponse, detail);
+                    let refuse = |detail: &str| failure(FailureReason::BadResponse, detail);
                     return batch.reply(head, events, &asked, &mount, refuse).await;
                 }
             }

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use portico_config::is_loopback;
-use portico_protocol::Reason;
+use portico_protocol::FailureReason;
 use url::{Position, Url};
 
 use super::{Mount, is_own_cookie, remove_hop_by_hop};
@@ -24,16 +24,19 @@ pub fn rewrite(
     headers: &mut HeaderMap,
     asked: &str,
     mount: &Mount,
-) -> Result<(), (Reason, &'static str)> {
+) -> Result<(), (FailureReason, &'static str)> {
     if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
         return Err((
-            Reason::Unauthorized,
+            FailureReason::Unauthorized,
             "is behind a proxy that wants credentials; check those in HTTP_PROXY",
         ));
     }
     // git takes a 401 to mean that the token it sent is wrong, and erases it.
     if status == StatusCode::UNAUTHORIZED && mount.owns_credentials {
-        return Err((Reason::Unauthorized, "refused the relay's credentials; check its relay_headers"));
+        return Err((
+            FailureReason::Unauthorized,
+            "refused the relay's credentials; check its relay_headers",
+        ));
     }
     remove_hop_by_hop(headers);
     if let Some(location) = headers.remove(header::LOCATION) {
@@ -43,7 +46,7 @@ pub fn rewrite(
             Some(location) => drop(headers.insert(header::LOCATION, location)),
             // git would follow it, and take the gateway's token along.
             None if status.is_redirection() => {
-                return Err((Reason::BadResponse, "redirected to a place outside the relay"));
+                return Err((FailureReason::BadResponse, "redirected to a place outside the relay"));
             }
             None => {}
         }
@@ -108,7 +111,7 @@ fn confined(cookie: &HeaderValue, mount: &Mount) -> Option<HeaderValue> {
 mod tests {
     use super::{super::mount, *};
 
-    fn after(status: u16, name: &'static str, value: &'static str) -> Result<Option<String>, Reason> {
+    fn after(status: u16, name: &'static str, value: &'static str) -> Result<Option<String>, FailureReason> {
         let mut headers =
             HeaderMap::from_iter([(HeaderName::from_static(name), HeaderValue::from_static(value))]);
         rewrite(
@@ -134,7 +137,7 @@ mod tests {
         for location in
             ["/repos/../admin", "/reposx", "//example.com/repos/b", "http://127.0.0.1:4611/repos/b"]
         {
-            assert_eq!(after(302, "location", location), Err(Reason::BadResponse), "{location}");
+            assert_eq!(after(302, "location", location), Err(FailureReason::BadResponse), "{location}");
         }
         assert_eq!(after(201, "location", "/elsewhere"), Ok(None));
     }
@@ -150,6 +153,6 @@ mod tests {
         assert_eq!([cookie("portico_admin=1"), cookie("=portico_admin=1")], [None, None]);
         assert_eq!(cookie("__Host-portico_browser=1"), None);
         assert_eq!(after(200, "clear-site-data", "\"*\""), Ok(None));
-        assert_eq!(after(401, "www-authenticate", "Basic"), Err(Reason::Unauthorized));
+        assert_eq!(after(401, "www-authenticate", "Basic"), Err(FailureReason::Unauthorized));
     }
 }

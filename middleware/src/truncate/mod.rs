@@ -14,7 +14,8 @@ mod store;
 use std::{collections::HashMap, sync::Arc};
 
 use futures_util::StreamExt;
-use portico_protocol::{Call, Caller, Event, Incident, Method, Object, Reply, Target, offload, translate};
+use portico_protocol::{Call, Caller, Event, Incident, Method, Object, Reply, Target, translate};
+use portico_runtime::offload;
 use portico_store::Replicas;
 
 use self::{cut::Cutter, store::Store};

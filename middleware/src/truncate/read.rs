@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use portico_protocol::{Call, CallError, Caller, Failure, Json, Outcome, Reason, Reply, Revision, Target};
+use portico_protocol::{
+    Call, CallError, Caller, FailureReason, Json, Outcome, Reply, Revision, Target, UpstreamFailure,
+};
 use portico_store::{Topic, Unanswered};
 use serde::{Deserialize, Serialize};
 
@@ -90,9 +92,9 @@ pub fn read_on(store: &Store, call: &Call) -> CallFuture {
         match pages.next().await {
             Some(Ok(page)) => page.into_outcome().map(Reply::Result),
             Some(Err(Unanswered::Gone)) | None => Err(CallError::unknown_handle()),
-            Some(Err(Unanswered::Unreachable(_))) => Err(CallError::Failed(Failure {
+            Some(Err(Unanswered::Unreachable(_))) => Err(CallError::Failed(UpstreamFailure {
                 upstream: Target::GATEWAY.into(),
-                reason: Reason::Unavailable,
+                reason: FailureReason::Unavailable,
                 detail: "cannot reach the replica that holds this result at present".into(),
                 sent: false,
             })),

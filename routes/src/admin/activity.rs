@@ -14,7 +14,7 @@ use axum::{
     extract::{Query, State},
     response::Response,
 };
-use portico_middleware::journal::{Entry, Filter, Name, Reader};
+use portico_telemetry::journal::{Entry, Filter, Name, Reader};
 use portico_upstream::merged_tool_name_in;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use portico_middleware::pulse::{Beat, Pulse};
+use portico_telemetry::call_stats::{CallSample, CallStats};
 
 use super::words::{counted, grouped, latency};
 
@@ -18,8 +18,8 @@ const BARS_PER_MINUTE: usize = 6;
 
 /// A reading of the pulse from the start of each step, the oldest first.
 pub struct History {
-    pulse: Arc<Pulse>,
-    readings: Mutex<VecDeque<Beat>>,
+    pulse: Arc<CallStats>,
+    readings: Mutex<VecDeque<CallSample>>,
 }
 
 pub struct Chart {
@@ -38,7 +38,7 @@ pub struct Chart {
 
 impl History {
     /// A history that is kept for as long as it is held.
-    pub fn start(pulse: Arc<Pulse>) -> Arc<Self> {
+    pub fn start(pulse: Arc<CallStats>) -> Arc<Self> {
         let history = Arc::new(Self { readings: Mutex::new([pulse.read()].into()), pulse });
         tokio::spawn(Self::keep(Arc::downgrade(&history)));
         history
@@ -67,8 +67,8 @@ impl History {
     }
 }
 
-fn calls(beats: &[Beat], minute: &Beat) -> Chart {
-    let peak = beats.iter().map(Beat::calls).max().unwrap_or_default();
+fn calls(beats: &[CallSample], minute: &CallSample) -> Chart {
+    let peak = beats.iter().map(CallSample::calls).max().unwrap_or_default();
     Chart {
         title: "Call rate",
         tone: "busy",
@@ -85,7 +85,7 @@ fn calls(beats: &[Beat], minute: &Beat) -> Chart {
     }
 }
 
-fn errors(beats: &[Beat], whole: &Beat) -> Chart {
+fn errors(beats: &[CallSample], whole: &CallSample) -> Chart {
     let peak = beats.iter().map(|beat| beat.errors).max().unwrap_or_default();
     Chart {
         title: "Errors",
@@ -102,9 +102,9 @@ fn errors(beats: &[Beat], whole: &Beat) -> Chart {
     }
 }
 
-fn durations(beats: &[Beat], whole: &Beat) -> Chart {
+fn durations(beats: &[CallSample], whole: &CallSample) -> Chart {
     let peak = beats.iter().filter_map(|beat| beat.quantile(0.95)).max();
-    let shown = |beat: &Beat, share| beat.quantile(share).map_or("–".into(), latency);
+    let shown = |beat: &CallSample, share| beat.quantile(share).map_or("–".into(), latency);
     let bars = |share| {
         // On a linear scale, one slow call would flatten all the others.
         let height =
@@ -126,11 +126,11 @@ fn durations(beats: &[Beat], whole: &Beat) -> Chart {
 }
 
 /// The latest stands at the right edge.
-fn placed(beats: &[Beat]) -> impl Iterator<Item = (usize, &Beat)> {
+fn placed(beats: &[CallSample]) -> impl Iterator<Item = (usize, &CallSample)> {
     (BARS - beats.len()..).zip(beats)
 }
 
-fn bars(beats: &[Beat], peak: f64, value: impl Fn(&Beat) -> f64) -> String {
+fn bars(beats: &[CallSample], peak: f64, value: impl Fn(&CallSample) -> f64) -> String {
     let mut path = String::new();
     for (position, value) in
         placed(beats).map(|(at, beat)| (at, value(beat))).filter(|(_, value)| *value > 0.0)
@@ -141,6 +141,6 @@ fn bars(beats: &[Beat], peak: f64, value: impl Fn(&Beat) -> f64) -> String {
     path
 }
 
-fn hints(beats: &[Beat], words: impl Fn(&Beat) -> String) -> Vec<(usize, String)> {
+fn hints(beats: &[CallSample], words: impl Fn(&CallSample) -> String) -> Vec<(usize, String)> {
     placed(beats).filter(|(_, beat)| beat.calls() > 0).map(|(at, beat)| (at, words(beat))).collect()
 }

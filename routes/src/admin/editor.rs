@@ -10,7 +10,7 @@ use portico_config::{
 };
 use tokio::task::spawn_blocking;
 
-use super::{Admin, Done, Errand, Login, Problem};
+use super::{Admin, Done, Login, Problem, ReloadCommand};
 
 /// The config file as a page needs it.
 #[derive(Default)]
@@ -143,7 +143,7 @@ impl Admin {
             let unapplied = |Problem { status, text, .. }| {
                 Problem::new(status, format_args!("The change is saved, but not in effect. {text}"))
             };
-            admin.host.run(Errand::ApplyEdit).await.map(|_| saved).map_err(unapplied)
+            admin.host.run(ReloadCommand::ApplyEdit).await.map(|_| saved).map_err(unapplied)
         });
         saving.await.map_err(Problem::internal)?
     }
@@ -151,5 +151,5 @@ impl Admin {
 
 pub async fn reload(State(admin): State<Arc<Admin>>, login: Login) -> Result<Done, Problem> {
     login.record("", "asked for a reload");
-    Ok(Done::said(super::words::sentence(&admin.host.run(Errand::Reload).await?)))
+    Ok(Done::said(super::words::sentence(&admin.host.run(ReloadCommand::Reload).await?)))
 }

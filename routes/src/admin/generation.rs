@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use portico_protocol::random_id;
-use portico_store::{Change, Result, Shelf};
+use portico_store::{Change, Result, Table};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Mutex,
@@ -36,7 +36,7 @@ struct Seen {
 
 pub struct Generation {
     gateway: Arc<Gateway>,
-    shelf: Shelf<Record>,
+    shelf: Table<Record>,
     seen: parking_lot::Mutex<Seen>,
     /// How many of the settings that were seen the store has been told of.
     written: Mutex<u64>,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use portico_config::{Config, Secrets, Sources};
-use portico_middleware::{journal::Journal, pulse::Pulse};
+use portico_telemetry::{call_stats::CallStats, journal::Journal};
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
@@ -19,19 +19,19 @@ pub struct Host {
     /// Where its configuration comes from, unless it has no file.
     pub sources: Option<Sources>,
     /// The way to whatever reloads it.
-    pub errands: mpsc::Sender<(Errand, Receipt)>,
+    pub errands: mpsc::Sender<(ReloadCommand, Receipt)>,
     /// What that has put into effect.
     pub applied: Arc<Applied>,
     /// Its journal.
     pub journal: Journal,
     /// Its counts of calls.
-    pub pulse: Arc<Pulse>,
+    pub pulse: Arc<CallStats>,
     /// What each kind of client has to be told to reach a gateway with this configuration over HTTP.
     pub snippets: fn(&Config) -> Vec<Snippet>,
 }
 
 /// Something that must take its turn with reloads.
-pub enum Errand {
+pub enum ReloadCommand {
     /// Reads the files again.
     Reload,
     /// Reads the files that the UI has just written. They are whole, even if they have no upstreams.
@@ -54,7 +54,7 @@ pub struct Snippet {
 }
 
 impl Host {
-    pub(super) async fn run(&self, errand: Errand) -> Result<String, Problem> {
+    pub(super) async fn run(&self, errand: ReloadCommand) -> Result<String, Problem> {
         let (receipt, outcome) = oneshot::channel();
         let running = async {
             self.errands.send((errand, receipt)).await.ok()?;

@@ -10,7 +10,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::extract::FromRequestParts;
 use http::{HeaderMap, StatusCode, request::Parts};
 use portico_protocol::{Incident, random_id};
-use portico_store::Shelf;
+use portico_store::Table;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},
@@ -29,7 +29,7 @@ const OUTAGE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Logins {
     gateway: Arc<Gateway>,
-    shelf: Shelf<()>,
+    shelf: Table<()>,
     generation: Arc<Generation>,
     logouts: watch::Sender<()>,
 }

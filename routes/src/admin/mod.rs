@@ -43,7 +43,7 @@ use self::{
 };
 pub use self::{
     applied::Applied,
-    host::{Errand, Host, Receipt, Snippet},
+    host::{Host, Receipt, ReloadCommand, Snippet},
 };
 use crate::Gateway;
 

@@ -6,8 +6,8 @@ use async_stream::stream;
 use futures_util::{FutureExt, Stream, StreamExt, stream::SelectAll};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
-    Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Origin,
-    Outcome, Question, Reply, Revision, RpcError, Target, code, meta, translate,
+    Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Outcome,
+    Question, Reply, RequestOrigin, Revision, RpcError, Target, code, meta, translate,
 };
 use portico_upstream::Resolved;
 use tokio::time::Instant;
@@ -127,7 +127,7 @@ fn new_call(peer: &Peer, request: &Inbound, method: Method, resolved: Resolved, 
     }
     Call {
         asked_for: resolved.asked_for,
-        origin: Origin {
+        origin: RequestOrigin {
             id: Some(request.id.clone()),
             session: peer.session.as_ref().and_then(|session| session.key.clone()),
             http_version: peer.http_version,

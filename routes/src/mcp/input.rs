@@ -6,7 +6,8 @@
 use std::time::{Duration, SystemTime};
 
 use portico_protocol::{
-    Ask, CallError, Capabilities, Json, Method, Object, Outcome, Question, RpcError, Target, code, translate,
+    CallError, Capabilities, Json, Method, Object, Outcome, Question, QuestionKind, RpcError, Target, code,
+    translate,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -176,7 +177,7 @@ impl Rounds<'_> {
                 let visits: Vec<_> =
                     visits.iter().filter_map(Json::object).map(|visit| visit.with("mode", "url")).collect();
                 let Some(needs) =
-                    visits.first().map(|visit| Capabilities::needed_for(Ask::Elicitation, visit))
+                    visits.first().map(|visit| Capabilities::needed_for(QuestionKind::Elicitation, visit))
                 else {
                     return Err(CallError::Upstream(error));
                 };
@@ -188,7 +189,8 @@ impl Rounds<'_> {
                 }
                 let mut requests = Object::new();
                 for (number, visit) in visits.iter().enumerate() {
-                    requests.push(&visit_key(number), input_request(Ask::Elicitation, visit.clone()));
+                    requests
+                        .push(&visit_key(number), input_request(QuestionKind::Elicitation, visit.clone()));
                 }
                 Ok(self.input_required(requests, &State::Visits(visits.len())))
             }
@@ -207,7 +209,7 @@ fn visit_key(number: usize) -> String {
     format!("visit-{number}")
 }
 
-fn input_request(ask: Ask, mut params: Object) -> Object {
+fn input_request(ask: QuestionKind, mut params: Object) -> Object {
     params.take("elicitationId");
     Object::new().with("method", ask.method()).with("params", params)
 }

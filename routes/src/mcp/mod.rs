@@ -23,9 +23,10 @@ use futures_util::{
 };
 use http::{HeaderMap, Version, request::Parts};
 use portico_protocol::{
-    Call, CallError, Caller, Charge, Credential, Era, Id, Malformed, Message, Method, Object, RequestId,
-    Revision, RpcError, Target, Via, framing::Framing, headers, meta,
+    Call, CallError, Caller, Credential, Era, Id, Malformed, Message, Method, Object, RequestId, Revision,
+    RpcError, Target, Via, framing::Framing, headers, meta,
 };
+use portico_runtime::Charge;
 use portico_upstream::Viewer;
 use tokio_util::sync::CancellationToken;
 
@@ -38,7 +39,7 @@ pub use self::{
     sessions::{Refusal, Sessions},
     visitor::Visitor,
 };
-use crate::{Gateway, Seat, transport::http::Rejection};
+use crate::{ConnectionPermit, Gateway, transport::http::Rejection};
 
 /// How many subscriptions are made at once for a client that needs many.
 const PARALLEL_SUBSCRIPTIONS: usize = 16;
@@ -114,7 +115,7 @@ impl Peer {
     /// The sender of an HTTP request.
     pub fn of_request(gateway: Arc<Gateway>, head: &Parts, via: Via) -> Result<Self, Rejection> {
         let credential = gateway.credential(&head.extensions)?;
-        if let Some(seat) = head.extensions.get::<Arc<dyn Seat>>() {
+        if let Some(seat) = head.extensions.get::<Arc<dyn ConnectionPermit>>() {
             seat.take(&credential.caller).map_err(|refusal| Rejection::overloaded(refusal, &head.headers))?;
         }
         let mut peer = Self::new(gateway, credential, via);

@@ -73,7 +73,7 @@ impl ParkedCalls {
 mod tests {
     use std::time::Duration;
 
-    use portico_protocol::{Ask, Object};
+    use portico_protocol::{Object, QuestionKind};
     use tokio::time::sleep;
 
     use super::*;
@@ -84,7 +84,7 @@ mod tests {
                 Box::pin(futures_util::stream::pending()),
                 crate::Drain::default().count_call(),
             ),
-            question: Question::new(Ask::Roots, Object::new()).0,
+            question: Question::new(QuestionKind::Roots, Object::new()).0,
         };
         calls.put(&Caller::new(caller), parked, CancellationToken::new()).ok()
     }

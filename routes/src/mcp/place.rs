@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use portico_protocol::{Budget, CallError, CallPermit, Charge, Era, Method, Object, Refusal, RpcError};
+use portico_protocol::{CallError, Era, LimitExceeded, Method, Object, RpcError};
+use portico_runtime::{Budget, CallPermit, Charge};
 use portico_upstream::Resolved;
 
 use super::Peer;
@@ -20,16 +21,16 @@ impl Peer {
     }
 
     /// A place for a request, given the upstream that it is for if it has one.
-    pub fn place(&self, upstream: Option<&Arc<str>>) -> Result<Place, Refusal> {
+    pub fn place(&self, upstream: Option<&Arc<str>>) -> Result<Place, LimitExceeded> {
         self.place_after(self.budget().admit(self.caller()), upstream, 0)
     }
 
     fn place_after(
         &self,
-        mut verdict: Result<CallPermit, Refusal>,
+        mut verdict: Result<CallPermit, LimitExceeded>,
         upstream: Option<&Arc<str>>,
         bytes: usize,
-    ) -> Result<Place, Refusal> {
+    ) -> Result<Place, LimitExceeded> {
         if let Some(upstream) = upstream {
             verdict = self.budget().admit_to(upstream, self.caller(), verdict);
             // Room has to be kept only if there is another upstream to use it.
@@ -49,7 +50,7 @@ impl Peer {
         era: Era,
         method: Method,
         params: &mut Object,
-    ) -> (Result<Place, Refusal>, Resolved) {
+    ) -> (Result<Place, LimitExceeded>, Resolved) {
         let (viewer, fleet) = (self.viewer(era), &self.gateway.fleet);
         let verdict = self.budget().admit(self.caller());
         let resolved = match &verdict {

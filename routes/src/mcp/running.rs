@@ -62,7 +62,7 @@ mod tests {
     use std::task::Waker;
 
     use futures_util::stream;
-    use portico_protocol::{Ask, Object, Question};
+    use portico_protocol::{Object, Question, QuestionKind};
     use tokio_util::task::TaskTracker;
 
     use super::*;
@@ -74,7 +74,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_parked_call_keeps_64_notifications_or_64_kib_besides_its_questions_and_outcome() {
-        let question = || Event::Question(Question::new(Ask::Roots, Object::new()).0);
+        let question = || Event::Question(Question::new(QuestionKind::Roots, Object::new()).0);
         for (bytes, kept) in [(512, 64), (16 << 10, 4), ((16 << 10) + 1, 3)] {
             let mut events = vec![question()];
             events.extend((0..=kept).map(|_| log(bytes)));

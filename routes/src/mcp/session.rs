@@ -13,7 +13,7 @@ use futures_util::{
 };
 use parking_lot::Mutex;
 use portico_protocol::{
-    Answer, Ask, Client, Era, Event, Id, Message, Object, Question, RpcError, random_id, translate,
+    Answer, Client, Era, Event, Id, Message, Object, Question, QuestionKind, RpcError, random_id, translate,
 };
 use portico_upstream::{Listener, Notice};
 use tokio::sync::oneshot;
@@ -146,10 +146,10 @@ impl Session {
         drop(state);
 
         let mut params = question.params.clone();
-        if question.ask == Ask::Elicitation && params.string("mode").as_deref() == Some("url") {
+        if question.ask == QuestionKind::Elicitation && params.string("mode").as_deref() == Some("url") {
             params.fill("elicitationId", random_id().into());
         }
-        if question.ask == Ask::Sampling {
+        if question.ask == QuestionKind::Sampling {
             translate::sampling_to_legacy(&mut params, self.listener.client().revision);
         }
         stream! {

@@ -13,7 +13,7 @@ use std::{
 use async_stream::stream;
 use futures_util::{Stream, StreamExt, stream};
 use portico_protocol::{Id, Incident, Json, Message, Method, Object, Packet, Via};
-use portico_store::{Change, Replicas, Shelf, Topic, Unanswered};
+use portico_store::{Change, Replicas, Table, Topic, Unanswered};
 use serde::{Deserialize, Serialize};
 
 use super::{Inbound, Outbound, PARALLEL_SUBSCRIPTIONS, Peer, Session, Visitor, call};
@@ -117,7 +117,7 @@ impl Shared<'_> {
         }
     }
 
-    fn shelf(&self) -> Shelf<BTreeSet<String>> {
+    fn shelf(&self) -> Table<BTreeSet<String>> {
         self.peer.gateway.store.sealed_shelf("subscriptions")
     }
 

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, header};
 use percent_encoding::percent_decode;
 use portico_protocol::{printable, random_id};
-use portico_store::{Change, Shelf, Store};
+use portico_store::{Change, Store, Table};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -60,7 +60,7 @@ impl Client {
 }
 
 /// Those that have registered.
-pub struct Clients(Shelf<Client>);
+pub struct Clients(Table<Client>);
 
 impl Clients {
     pub fn new(store: &Store) -> Self {

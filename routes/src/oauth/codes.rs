@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use portico_protocol::random_id;
-use portico_store::{Change, Shelf, Store};
+use portico_store::{Change, Store, Table};
 use serde::{Deserialize, Serialize};
 
 use super::{Person, fault::Fault, hashed, parameters::Parameters, request::Request};
@@ -19,7 +19,7 @@ pub struct Code {
     pub spent_on: Option<String>,
 }
 
-pub struct Codes(Shelf<Code>);
+pub struct Codes(Table<Code>);
 
 impl Codes {
     pub fn new(store: &Store) -> Self {

@@ -15,7 +15,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use portico_middleware::auth::revoke_tokens;
 use portico_protocol::{Incident, random_id};
-use portico_store::{Change, Result, Shelf, Store};
+use portico_store::{Change, Result, Store, Table};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -159,7 +159,7 @@ impl RefreshToken {
 /// Every grant.
 pub struct Grants {
     store: Store,
-    shelf: Shelf<Grant>,
+    shelf: Table<Grant>,
 }
 
 impl Grants {

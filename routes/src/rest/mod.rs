@@ -16,7 +16,8 @@ use axum::{
 use http::{Method, StatusCode, Uri, header, request::Parts};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use portico_config::Routed;
-use portico_protocol::{CallError, Era, Json, ListKind, Object, Target, Via, headers::JSON, offload};
+use portico_protocol::{CallError, Era, Json, ListKind, Object, Target, Via, headers::JSON};
+use portico_runtime::offload;
 use portico_upstream::Section;
 use tokio::sync::Semaphore;
 

@@ -7,9 +7,10 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use http_body_util::BodyExt;
 use portico_protocol::{
-    Budget, Caller, Charge, Quota,
+    Caller,
     headers::{JSON, is_media_type},
 };
+use portico_runtime::{Budget, Charge, Quota};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::http::Rejection;

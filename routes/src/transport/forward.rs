@@ -8,9 +8,10 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use portico_protocol::{
-    Budget, CallError, Era, Message, Object, Packet, Request, RpcError, Via, code, framing::Framing,
+    CallError, Era, Message, Object, Packet, Request, RpcError, Via, code, framing::Framing,
 };
-use portico_store::{Home, Replicas, Topic, Unanswered};
+use portico_runtime::Budget;
+use portico_store::{ReplicaId, Replicas, Topic, Unanswered};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -108,7 +109,7 @@ fn cut_off(is_sent: bool) -> RpcError {
 pub async fn post(
     peer: &Peer,
     replicas: &Replicas,
-    home: Home,
+    home: ReplicaId,
     connection: &str,
     body: &str,
 ) -> Result<Response, Rejection> {

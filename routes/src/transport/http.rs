@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use portico_protocol::{
-    CallError, Era, Id, Message, Refusal, Revision, RpcError,
+    CallError, Era, Id, LimitExceeded, Message, Revision, RpcError,
     framing::Framing,
     headers::{self, EVENT_STREAM, JSON},
 };
@@ -45,7 +45,7 @@ impl Rejection {
     }
 
     /// A cap's refusal of a request that has not become a call, so that only its headers can tell its era.
-    pub fn overloaded(refusal: Refusal, request: &HeaderMap) -> Self {
+    pub fn overloaded(refusal: LimitExceeded, request: &HeaderMap) -> Self {
         metrics::counter!("portico_refusals_total", "reason" => refusal.limit.name()).increment(1);
         let is_modern = request.get(headers::REVISION).is_some_and(|name| name == Revision::MODERN.name());
         let era = if is_modern { Era::Modern } else { Era::Legacy };

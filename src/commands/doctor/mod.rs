@@ -17,7 +17,7 @@ use self::{
     report::{Finding, Report},
 };
 use super::source::Source;
-use crate::{output, render, trial::Trial};
+use crate::{output, render, trial::OneShotGateway};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -55,7 +55,7 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(secrets::check(&loaded));
     findings.extend(serving::check(&loaded.config)?);
 
-    let (trial, incidents) = (Trial::new(loaded.config)?, Incidents::collect());
+    let (trial, incidents) = (OneShotGateway::new(loaded.config)?, Incidents::collect());
     let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
         (stacks.fleet.first_starts().await, stacks.fleet.inventory(Caller::anonymous()))
     })?;

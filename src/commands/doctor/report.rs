@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::{
     output::{BAD, DOUBTFUL, GOOD, styled},
     render::{self, counted},
-    trial::Trial,
+    trial::OneShotGateway,
 };
 
 /// The text names this many of a finding's tools, and JSON all of them.
@@ -73,7 +73,7 @@ struct Counts {
 }
 
 impl Report {
-    pub fn new(trial: &Trial, starts: &[FirstStart], mut findings: Vec<Finding>) -> Self {
+    pub fn new(trial: &OneShotGateway, starts: &[FirstStart], mut findings: Vec<Finding>) -> Self {
         for Finding { message, tools, .. } in &mut findings {
             tools.iter_mut().chain([message]).for_each(|text| *text = trial.shown(text));
         }
@@ -88,7 +88,7 @@ impl Report {
 }
 
 impl Upstream {
-    fn new(trial: &Trial, start: &FirstStart) -> Self {
+    fn new(trial: &OneShotGateway, start: &FirstStart) -> Self {
         let offer = start.outcome.as_ref().ok();
         let configured = match start.upstream.launch {
             Launch::Command(_) => Some("stdio"),

@@ -11,7 +11,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 use http::{Request, StatusCode, header};
-use portico_upstream::oauth::Pending;
+use portico_upstream::credentials::Pending;
 use reqwest::Url;
 use tokio::{
     sync::{mpsc, oneshot},

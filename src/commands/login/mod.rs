@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use portico_store::Store;
 use portico_upstream::{
     Fleet,
-    oauth::{Account, Pending, SignedIn},
+    credentials::{Account, Pending, SignedIn},
 };
 use reqwest::Url;
 use tokio::{sync::mpsc, time::timeout};

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use portico_config::Config;
-use portico_middleware::journal::{Filter, Name};
+use portico_telemetry::journal::{Filter, Name};
 use portico_upstream::merged_tool_name_in;
 
 #[derive(clap::Args)]

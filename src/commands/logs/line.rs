@@ -1,7 +1,7 @@
 //! One line of the journal, as a terminal shows it.
 
-use portico_middleware::journal::Entry;
 use portico_protocol::printable;
+use portico_telemetry::journal::Entry;
 
 use crate::{
     output::{BAD, DOUBTFUL, GOOD, styled},

@@ -7,7 +7,7 @@ mod stats;
 use std::{ops::ControlFlow, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use portico_middleware::journal::{Entry, Filter, Reader};
+use portico_telemetry::journal::{Entry, Filter, Reader};
 
 use self::{flags::Flags, stats::Stats};
 use super::source::Source;

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 
 use hdrhistogram::Histogram;
-use portico_middleware::journal::Entry;
+use portico_telemetry::journal::Entry;
 use serde::Serialize;
 
 use super::line::name;

@@ -8,7 +8,7 @@ use std::{
 use portico_protocol::{Json, ListKind};
 
 use super::Entry;
-use crate::apps;
+use crate::catalog::apps;
 
 /// Which upstream each App's URI leads to, where several upstreams are merged.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use super::{
     tool,
     validity::{self, Identifiers, LegacySchemas, Repairs},
 };
-use crate::apps;
+use crate::catalog::apps;
 
 /// A tool, prompt, resource or template.
 #[derive(Clone, PartialEq, Eq)]

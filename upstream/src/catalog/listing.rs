@@ -11,9 +11,9 @@ use portico_protocol::{Json, ListKind, Object, meta, redact::Redactor};
 
 use super::{Entry, search::Index, tool, validity};
 use crate::{
-    instance::{ByEra, Settings},
-    link::Server,
-    meta_tools::MetaTool,
+    catalog::meta_tools::MetaTool,
+    mcp::link::Server,
+    supervisor::instance::{ByEra, Settings},
 };
 
 /// All that an upstream shows in one era.

@@ -1,15 +1,21 @@
 //! What clients can see and call.
 
+pub(crate) mod apps;
 mod conflicts;
+pub(crate) mod directory;
 mod entry;
 mod listing;
+pub(crate) mod meta_tools;
 pub mod names;
 mod page;
+pub(crate) mod resolve;
+pub(crate) mod resource_owners;
 mod search;
 mod snapshot;
 mod template;
 mod tool;
 mod validity;
+pub(crate) mod viewer;
 
 use std::{
     collections::{HashMap, hash_map},
@@ -33,7 +39,7 @@ pub use self::{
     tool::shorten,
     validity::has_dangling_reference,
 };
-use crate::{instance::Published, meta_tools::MetaTool};
+use crate::{catalog::meta_tools::MetaTool, supervisor::instance::Published};
 
 /// The schemes that MCP defines for every server.
 const COMMON_SCHEMES: [&str; 4] = ["file:", "git:", "http:", "https:"];

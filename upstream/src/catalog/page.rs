@@ -4,7 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use portico_config::CatalogMode;
-use portico_protocol::{Capabilities, Era, Json, ListKind, Object, RpcError, offload};
+use portico_protocol::{Capabilities, Era, Json, ListKind, Object, RpcError};
+use portico_runtime::offload;
 
 use super::Catalog;
 

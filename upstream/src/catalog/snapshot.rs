@@ -10,7 +10,7 @@ use portico_config::Config;
 use portico_protocol::{Era, ListKind};
 
 use super::{Catalog, Entry};
-use crate::instance::{ByEra, Published};
+use crate::supervisor::instance::{ByEra, Published};
 
 /// Each upstream's own catalog, then that of one which is gone, then the merged one.
 type Catalogs = Vec<ByEra<OnceLock<Arc<Catalog>>>>;

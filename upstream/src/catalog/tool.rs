@@ -9,7 +9,7 @@ use super::{
     Entry, Source,
     validity::{self, Repairs},
 };
-use crate::apps;
+use crate::catalog::apps;
 
 /// The error says why the tool is withheld.
 pub fn shape(

@@ -10,11 +10,11 @@ use std::{
 use futures_util::{StreamExt, stream};
 use portico_config::Install;
 use portico_protocol::redact::Redactor;
+use portico_runtime::ProcessGroup;
 use tokio::{process::Command, time::timeout};
 
 use self::claim::Claim;
 pub use self::{claim::Presence, lines::shown};
-use crate::Group;
 
 const LONGEST_COMMAND: Duration = Duration::from_secs(3600);
 /// How long the pipes get to run dry. A process that has left the group may hold them open for ever.
@@ -95,7 +95,7 @@ async fn execute(
 ) -> io::Result<ExitStatus> {
     let mut command = shell(script);
     command.current_dir(folder).env_clear().envs(env);
-    let mut group = Group::spawn(command)?;
+    let mut group = ProcessGroup::spawn(command)?;
     let (stdout, stderr) = group.pipes()?;
     let mut reading = pin!(async {
         let mut lines = pin!(stream::select(lines::of(stdout), lines::of(stderr)));

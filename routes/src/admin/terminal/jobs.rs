@@ -28,7 +28,7 @@ mod linux {
         fs, io,
     };
 
-    use portico_upstream::Lifeline;
+    use portico_runtime::Lifeline;
 
     /// Each costs two descriptors.
     const MOST_LIFELINES: usize = 64;

@@ -11,8 +11,8 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use http::{HeaderMap, StatusCode, Uri};
-use portico_store::Shelf;
-use portico_upstream::oauth::{Pending, SignedOut};
+use portico_store::Table;
+use portico_upstream::credentials::{Pending, SignedOut};
 use serde::{Deserialize, Serialize};
 
 use crate::admin::{Admin, Done, Login, Page, Problem, page::html, words};
@@ -47,7 +47,7 @@ struct Unrenewable {
     warning: String,
 }
 
-fn shelf(admin: &Admin) -> Shelf<Begun> {
+fn shelf(admin: &Admin) -> Table<Begun> {
     admin.gateway.store.sealed_shelf("admin_sign_ins")
 }
 

@@ -16,7 +16,7 @@ use portico_upstream::Fleet;
 use tokio::sync::Semaphore;
 
 use super::{Row, change::Submitted, form};
-use crate::admin::{Admin, Errand, Login, Problem, fields::Fields, page::html, words};
+use crate::admin::{Admin, Login, Problem, ReloadCommand, fields::Fields, page::html, words};
 
 static TRIALS: Semaphore = Semaphore::const_new(4);
 /// With restarts off, the journal would say that the upstream had been given up on.
@@ -64,7 +64,7 @@ async fn run(
     let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "Other tests are still running.");
     let (permit, mut config) = (TRIALS.try_acquire().map_err(busy)?, loaded.config);
     // What it writes goes to the gateway's log.
-    admin.host.run(Errand::Conceal(config.secrets.clone())).await?;
+    admin.host.run(ReloadCommand::Conceal(config.secrets.clone())).await?;
     config.upstreams.retain(|upstream| names.contains(&upstream.name));
     for upstream in &mut config.upstreams {
         login.record(&upstream.name, "tested settings that are not saved");

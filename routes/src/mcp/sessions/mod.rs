@@ -14,7 +14,7 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Capabilities, Client, Json, LogLevel, Revision, random_id};
-use portico_store::{Board, Replicas};
+use portico_store::{Replicas, ReplicatedLog};
 use serde::{Deserialize, Serialize};
 
 use super::{Peer, Session};
@@ -105,8 +105,8 @@ struct Notes {
 }
 
 struct Boards {
-    ended: Arc<Board<String>>,
-    levels: Arc<Board<(String, LogLevel)>>,
+    ended: Arc<ReplicatedLog<String>>,
+    levels: Arc<ReplicatedLog<(String, LogLevel)>>,
 }
 
 pub struct Sessions {

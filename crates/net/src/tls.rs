@@ -1,0 +1,29 @@
+//! TLS for a client, which trusts the system's certificates or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+
+use std::sync::{Arc, LazyLock};
+
+use portico_runtime::offload;
+use rustls::{ClientConfig, crypto::aws_lc_rs::default_provider};
+
+use crate::verifier::{TRUSTED, Verifier};
+
+/// A client's settings, which offer these protocols. Its clones share their sessions.
+pub fn config(protocols: &[&str]) -> ClientConfig {
+    let provider = Arc::new(default_provider());
+    let verifier = Arc::new(Verifier { algorithms: provider.signature_verification_algorithms });
+    let mut config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .expect("the default provider supports the default versions")
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth();
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+    config
+}
+
+/// Reads the trusted certificates on another thread, so that the first handshake does not block its own.
+pub async fn load_trusted_certificates() {
+    if LazyLock::get(&TRUSTED).is_none() {
+        offload(|| _ = LazyLock::force(&TRUSTED)).await;
+    }
+}

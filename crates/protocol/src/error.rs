@@ -1,0 +1,269 @@
+//! Errors, on the wire and inside.
+
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
+
+use crate::{Era, Json, ListKind, Object, printable};
+
+/// JSON-RPC error codes.
+pub mod code {
+    /// The input is not JSON.
+    pub const PARSE_ERROR: i64 = -32700;
+    /// The input is not a JSON-RPC message, or may not be sent here.
+    pub const INVALID_REQUEST: i64 = -32600;
+    /// The method is unknown, or not part of this revision.
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    /// A parameter is missing or wrong, or names something unknown.
+    pub const INVALID_PARAMS: i64 = -32602;
+    /// The request was sound but could not be carried out.
+    pub const INTERNAL_ERROR: i64 = -32603;
+    /// Legacy era: there is no such resource.
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    /// Legacy era: a person must visit a URL first.
+    pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+    /// Legacy era: a limit refused the call.
+    pub const LEGACY_LIMITED: i64 = -32029;
+    /// Modern era, which keeps the range of the legacy code for itself: a limit refused the call.
+    pub const LIMITED: i64 = 429;
+    /// Modern era: an HTTP header is missing or disagrees with the body.
+    pub const HEADER_MISMATCH: i64 = -32020;
+    /// Modern era: the client lacks a capability that the request needs.
+    pub const MISSING_CAPABILITY: i64 = -32021;
+    /// Modern era: the revision is not supported.
+    pub const UNSUPPORTED_REVISION: i64 = -32022;
+}
+
+/// The `error` member of a response, with every member its sender gave it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RpcError(Object);
+
+impl RpcError {
+    /// An error without data.
+    #[cold]
+    pub fn new(code: i64, message: impl fmt::Display) -> Self {
+        Self(Object::new().with("code", Json::of(&code)).with("message", message.to_string()))
+    }
+
+    /// An [`INVALID_PARAMS`](code::INVALID_PARAMS) error.
+    pub fn invalid_params(message: impl fmt::Display) -> Self {
+        Self::new(code::INVALID_PARAMS, message)
+    }
+
+    /// An [`INVALID_REQUEST`](code::INVALID_REQUEST) error.
+    pub fn invalid_request(message: impl fmt::Display) -> Self {
+        Self::new(code::INVALID_REQUEST, message)
+    }
+
+    /// The error for a method that is not served.
+    pub fn method_not_found(method: &str) -> Self {
+        Self::new(code::METHOD_NOT_FOUND, format_args!("Method not found: {}", printable(method, 200)))
+    }
+
+    /// Clients discard an error that lacks a code or a message, and would wait for ever.
+    pub(crate) fn from_members(mut members: Object) -> Self {
+        if members.get("code").and_then(Json::read::<i64>).is_none() {
+            members.set("code", Json::of(&code::INTERNAL_ERROR));
+        }
+        match members.get("message").filter(|message| **message != Json::NULL) {
+            Some(message) if message.text().starts_with('"') => {}
+            Some(message) => members.set("message", Json::from(message.text())),
+            None => members.set("message", Json::literal(r#""Unknown error""#)),
+        }
+        Self(members)
+    }
+
+    /// Adds the `data` member.
+    #[must_use]
+    pub fn with_data(self, data: Object) -> Self {
+        Self(self.0.with("data", data))
+    }
+
+    /// Changes the code and nothing else.
+    #[must_use]
+    pub fn with_code(self, code: i64) -> Self {
+        Self(self.0.with("code", Json::of(&code)))
+    }
+
+    /// The code.
+    pub fn code(&self) -> i64 {
+        self.0.get("code").and_then(Json::read).unwrap_or(code::INTERNAL_ERROR)
+    }
+
+    /// The message.
+    pub fn message(&self) -> Cow<'_, str> {
+        self.0.string("message").unwrap_or_default()
+    }
+
+    /// The whole error object.
+    pub fn members(&self) -> &Object {
+        &self.0
+    }
+}
+
+impl fmt::Display for RpcError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", printable(&self.message(), 500), self.code())
+    }
+}
+
+/// Why a call has no result, by who is at fault.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CallError {
+    /// The client: the request was wrong, and went no further.
+    #[error("{0}")]
+    Invalid(RpcError),
+    /// The client: it named something that is not there, or not there for it.
+    #[error("{0}")]
+    Unknown(RpcError),
+    /// The upstream answered with an error of its own.
+    #[error("{0}")]
+    Upstream(RpcError),
+    /// The upstream gave no usable answer.
+    #[error(transparent)]
+    Failed(#[from] UpstreamFailure),
+    /// Nobody: a limit kept the call from its upstream.
+    #[error(transparent)]
+    Limited(#[from] LimitExceeded),
+    /// The client gave up on it.
+    #[error("The call was cancelled")]
+    Cancelled,
+}
+
+/// A limit's refusal of a call.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("The {} of {holder} is reached; try again in {} ms", limit.name().replace('_', " "), self.millis())]
+pub struct LimitExceeded {
+    /// Which kind of limit.
+    pub limit: Limit,
+    /// Whose: a phrase such as "upstream github".
+    pub holder: String,
+    /// When another try is worthwhile.
+    pub retry_after: Duration,
+}
+
+impl LimitExceeded {
+    fn millis(&self) -> u64 {
+        u64::try_from(self.retry_after.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX).max(1)
+    }
+}
+
+/// The kinds of limit, as clients see them in `data.reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// On how often calls begin.
+    Rate,
+    /// On how many are in flight.
+    Concurrency,
+}
+
+impl Limit {
+    /// The name used on the wire.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rate => "rate_limit",
+            Self::Concurrency => "concurrency_limit",
+        }
+    }
+}
+
+/// An upstream's failure to answer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("Upstream {upstream} {detail}{}", if *sent { ". The call may have run." } else { "" })]
+pub struct UpstreamFailure {
+    /// The upstream's name.
+    pub upstream: Arc<str>,
+    /// The kind of failure.
+    pub reason: FailureReason,
+    /// What happened, as a phrase that follows the upstream's name.
+    pub detail: String,
+    /// Whether the request may have reached the upstream.
+    pub sent: bool,
+}
+
+/// The kinds of [`UpstreamFailure`], as clients see them in `data.reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureReason {
+    /// It is not running, or cannot be reached.
+    Unavailable,
+    /// It does not accept the gateway's credentials.
+    Unauthorized,
+    /// A person has to sign in to it.
+    NeedsSignIn,
+    /// It exited or hung up.
+    Disconnected,
+    /// It took too long.
+    Timeout,
+    /// What it sent is not MCP.
+    BadResponse,
+    /// What it sent is over `message_limit`.
+    MessageTooLarge,
+    /// It has all the work, instances or subscriptions that it may have.
+    Overloaded,
+}
+
+impl FailureReason {
+    /// The name used on the wire.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unavailable => "upstream_unavailable",
+            Self::Unauthorized => "upstream_unauthorized",
+            Self::NeedsSignIn => "upstream_needs_sign_in",
+            Self::Disconnected => "upstream_disconnected",
+            Self::Timeout => "timeout",
+            Self::BadResponse => "bad_response",
+            Self::MessageTooLarge => "message_too_large",
+            Self::Overloaded => "overloaded",
+        }
+    }
+}
+
+impl CallError {
+    /// The answer to a handle under which no truncated result is kept for this caller.
+    pub fn unknown_handle() -> Self {
+        Self::Unknown(RpcError::invalid_params("Unknown or expired handle; call the tool again"))
+    }
+
+    /// The error for a name that is not there, and so also for one that the caller may not use.
+    pub fn unknown(kind: ListKind, name: &str) -> Self {
+        let shown = printable(name, 200);
+        Self::Unknown(match kind {
+            ListKind::Tools => RpcError::invalid_params(format_args!("Unknown tool: {shown}")),
+            ListKind::Prompts => RpcError::invalid_params(format_args!("Unknown prompt: {shown}")),
+            ListKind::Resources | ListKind::Templates => {
+                RpcError::new(code::RESOURCE_NOT_FOUND, format_args!("Resource not found: {shown}"))
+                    .with_data(Object::new().with("uri", name))
+            }
+        })
+    }
+
+    /// The error for a parameter that is missing or wrong.
+    pub fn invalid_params(message: impl fmt::Display) -> Self {
+        Self::Invalid(RpcError::invalid_params(message))
+    }
+
+    /// The error as a client of this era must see it.
+    #[cold]
+    pub fn into_rpc(self, era: Era) -> RpcError {
+        match self {
+            Self::Invalid(error) | Self::Unknown(error) | Self::Upstream(error) => {
+                match (era, error.code()) {
+                    // The modern era retired both codes.
+                    (Era::Modern, code::RESOURCE_NOT_FOUND) => error.with_code(code::INVALID_PARAMS),
+                    (Era::Modern, code::URL_ELICITATION_REQUIRED) => error.with_code(code::INTERNAL_ERROR),
+                    _ => error,
+                }
+            }
+            Self::Cancelled => RpcError::new(code::INTERNAL_ERROR, Self::Cancelled),
+            Self::Limited(refusal) => {
+                let data = Object::new()
+                    .with("retryable", true)
+                    .with("reason", refusal.limit.name())
+                    .with("retryAfterMs", refusal.millis());
+                RpcError::new(if era == Era::Modern { code::LIMITED } else { code::LEGACY_LIMITED }, refusal)
+                    .with_data(data)
+            }
+            Self::Failed(failure) => RpcError::new(code::INTERNAL_ERROR, &failure).with_data(
+                Object::new().with("reason", failure.reason.name()).with("retryable", !failure.sent),
+            ),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Finding where one message ends and the next begins, in bounded memory.
+
+mod lines;
+mod sse;
+
+use bytes::Bytes;
+
+pub use self::{
+    lines::LineDecoder,
+    sse::{SseDecoder, SseEvent},
+};
+use crate::{Message, MessageBuffer, Outline, Unparsed};
+
+/// The bytes of one message, or the outline of one that was too large to keep.
+#[derive(Debug)]
+pub enum Frame {
+    /// All of it.
+    Whole(Unparsed),
+    /// It passed the limit, and the rest of it is being skipped.
+    Oversized(Box<Outline>),
+}
+
+/// How a transport sets its messages apart.
+#[derive(Clone, Copy, Debug)]
+pub enum Framing {
+    /// Not at all: one is the whole of an HTTP body.
+    Body,
+    /// One to a line.
+    Lines,
+    /// One to a server-sent event.
+    Sse,
+}
+
+impl Framing {
+    /// An SSE comment, which keeps a quiet stream from looking idle to a proxy.
+    pub const HEARTBEAT: Bytes = Bytes::from_static(b": heartbeat\n\n");
+
+    fn ends(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Body => ("", ""),
+            Self::Lines => ("", "\n"),
+            Self::Sse => ("event: message\ndata: ", "\n\n"),
+        }
+    }
+
+    /// Frames one message.
+    pub fn one(self, message: &Message) -> Bytes {
+        let (before, after) = self.ends();
+        message.encode_between(before, after)
+    }
+
+    /// Frames the responses to a batch.
+    pub fn batch(self, messages: &[Message]) -> Bytes {
+        let (before, after) = self.ends();
+        let encoded: Vec<Bytes> = messages.iter().map(Message::encode).collect();
+        [before.as_bytes(), b"[", &encoded.join(&b','), b"]", after.as_bytes()].concat().into()
+    }
+}
+
+/// Gathers one frame. Past the limit it keeps only the outline.
+#[derive(Debug)]
+struct Collector {
+    limit: usize,
+    state: Collected,
+}
+
+#[derive(Debug)]
+enum Collected {
+    Keeping(MessageBuffer),
+    Skipping(Box<Outline>),
+    Reported,
+}
+
+impl Collector {
+    fn new(limit: usize) -> Self {
+        Self { limit, state: Collected::Keeping(MessageBuffer::default()) }
+    }
+
+    /// Returns the frame early if it is oversized and known to answer a request: its end may never come.
+    fn push(&mut self, bytes: &[u8]) -> Option<Frame> {
+        if let Collected::Keeping(kept) = &mut self.state {
+            if kept.len() + bytes.len() <= self.limit {
+                kept.push(bytes);
+                return None;
+            }
+            self.state = Collected::Skipping(Box::new(Outline::until_answer(kept)));
+        }
+        let Collected::Skipping(outline) = &mut self.state else { return None };
+        outline.feed(bytes);
+        outline.answers()?;
+        self.replace(Collected::Reported)
+    }
+
+    /// Ends the frame. A blank one is no frame.
+    fn finish(&mut self) -> Option<Frame> {
+        self.replace(Collected::Keeping(MessageBuffer::default()))
+    }
+
+    fn replace(&mut self, next: Collected) -> Option<Frame> {
+        match std::mem::replace(&mut self.state, next) {
+            Collected::Keeping(kept) => (!kept.trim_ascii().is_empty()).then(|| Frame::Whole(kept.into())),
+            Collected::Skipping(outline) => Some(Frame::Oversized(outline)),
+            Collected::Reported => None,
+        }
+    }
+
+    fn kept(&self) -> usize {
+        if let Collected::Keeping(kept) = &self.state { kept.len() } else { 0 }
+    }
+
+    fn is_over_limit(&self) -> bool {
+        !matches!(self.state, Collected::Keeping(_))
+    }
+}

@@ -1,0 +1,62 @@
+//! Portico's model of MCP, free of I/O.
+//!
+//! On the wire there are [`Message`]s in five [`Revision`]s. Inside the gateway there is one model: a
+//! [`Call`] goes into a [`CallService`] and a [`Reply`] comes out. Arguments, results and schemas travel
+//! through both as the bytes that arrived ([`Json`]), so nothing is rounded, reordered or dropped.
+
+mod call;
+mod caller;
+mod client;
+mod error;
+pub mod framing;
+pub mod headers;
+mod incident;
+mod json;
+mod list;
+mod message;
+pub mod meta;
+mod object;
+mod outline;
+mod packet;
+mod random;
+pub mod redact;
+mod relayed;
+mod reply;
+mod revision;
+#[cfg(test)]
+mod samples;
+mod scan;
+mod sent;
+mod text;
+pub mod translate;
+mod unparsed;
+
+pub use call::{Call, CallService, ListenerId, Method, RequestOrigin, Target, Via};
+pub use caller::{Caller, Credential, RequestId};
+pub use client::{Capabilities, Client, LogLevel};
+pub use error::{CallError, FailureReason, Limit, LimitExceeded, RpcError, UpstreamFailure, code};
+pub use incident::Incident;
+pub use json::Json;
+pub use list::ListKind;
+pub use message::{Id, Message, Request};
+pub use object::Object;
+pub use outline::Outline;
+pub use packet::{Malformed, Packet};
+pub use random::random_id;
+pub use relayed::{RelayPart, Relayed, Transfer, Upload};
+pub use reply::{Answer, Event, Outcome, Question, QuestionKind, Reply};
+pub use revision::{Era, Revision};
+pub use scan::MAX_DEPTH;
+pub use sent::SentRequests;
+pub use text::printable;
+pub use unparsed::{MessageBuffer, Unparsed, with_guard};
+
+/// Property tests run from one seed, so a failure repeats on every machine.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0x706f_7274),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,6 @@
+//! What the gateway records about itself: the journal of calls and events, its log on standard error, and the
+//! statistics behind the admin UI's charts.
+
+pub mod call_stats;
+pub mod journal;
+pub mod stderr;

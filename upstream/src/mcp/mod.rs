@@ -1,0 +1,6 @@
+//! The gateway as an MCP client of its upstreams.
+
+pub mod conversation;
+pub mod errors;
+pub mod link;
+pub mod progress;

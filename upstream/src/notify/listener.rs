@@ -1,0 +1,275 @@
+//! One client's queue of messages that belong to no call.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use futures_util::{Stream, stream};
+use parking_lot::Mutex;
+use portico_protocol::{
+    Client, Era, Event, Incident, ListKind, ListenerId, LogLevel, Message, Object, RpcError,
+};
+use portico_runtime::{Backlog, Charge};
+use tokio::sync::Notify;
+
+use crate::{Viewer, notify::hub::Hub, supervisor::instance::Subscription};
+
+const MAX_NOTICES: usize = 1024;
+/// The notice that passes this is still taken, so one of any size can reach a client that reads.
+const MAX_QUEUED_BYTES: usize = 1 << 20;
+const MAX_SUBSCRIPTIONS: usize = 1024;
+
+/// Something for a client that no request of its own is waiting on.
+#[derive(Debug)]
+pub enum Notice {
+    /// A list is different now.
+    ListChanged(ListKind),
+    /// A resource that it subscribed to is; these are the notification's parameters.
+    ResourceUpdated(Object),
+    /// A log message, other notification or question from an upstream that serves this caller alone.
+    Event(Event),
+}
+
+impl Notice {
+    fn size(&self) -> usize {
+        match self {
+            Self::ResourceUpdated(params) | Self::Event(Event::Log(params) | Event::Other(_, params)) => {
+                params.size() + size_of::<Self>()
+            }
+            _ => 0,
+        }
+    }
+
+    fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::ListChanged(kind), Self::ListChanged(earlier)) => kind == earlier,
+            (Self::ResourceUpdated(params), Self::ResourceUpdated(earlier)) => params == earlier,
+            _ => false,
+        }
+    }
+}
+
+/// One client's notices and resource subscriptions: a legacy session's, or one `subscriptions/listen`'s.
+/// Dropping it ends the subscriptions.
+pub struct Listener {
+    id: ListenerId,
+    viewer: Viewer,
+    hub: Arc<Hub>,
+    state: Mutex<State>,
+    arrival: Notify,
+    _charge: Charge,
+}
+
+struct State {
+    client: Client,
+    queue: VecDeque<Notice>,
+    backlog: Backlog,
+    streams: usize,
+    subscriptions: HashMap<String, Subscription>,
+}
+
+impl State {
+    fn discard(&mut self, unwanted: impl Fn(&Notice) -> bool) {
+        self.backlog.remove(self.queue.iter().filter(|notice| unwanted(notice)).map(Notice::size).sum());
+        self.queue.retain(|notice| !unwanted(notice));
+    }
+}
+
+impl Listener {
+    pub(crate) fn new(id: ListenerId, viewer: Viewer, hub: Arc<Hub>, client: Client) -> Self {
+        let state = State {
+            client,
+            queue: VecDeque::new(),
+            backlog: Backlog::default(),
+            streams: 0,
+            subscriptions: HashMap::new(),
+        };
+        // Whoever opens a stream has asked for room before, and sessions have a cap of their own.
+        let mut charge = hub.listener_quota.open();
+        charge.force(&viewer.caller, 1);
+        Self { id, viewer, hub, state: Mutex::new(state), arrival: Notify::new(), _charge: charge }
+    }
+
+    /// What a [`Call`](portico_protocol::Call) names it by.
+    pub fn id(&self) -> ListenerId {
+        self.id
+    }
+
+    /// The client, with the log level that it last set.
+    pub fn client(&self) -> Client {
+        self.state.lock().client.clone()
+    }
+
+    /// Replaces the client, once it has introduced itself.
+    pub fn set_client(&self, client: Client) {
+        self.state.lock().client = client;
+    }
+
+    /// Sets the least severe log message that the client wants.
+    pub fn set_log_level(&self, level: LogLevel) {
+        self.state.lock().client.log_level = Some(level);
+    }
+
+    /// Forgets list changes from before the client could have read a list.
+    pub fn catch_up(&self) {
+        self.state.lock().discard(|notice| matches!(notice, Notice::ListChanged(_)));
+    }
+
+    /// Whether its notices are being read.
+    pub fn has_stream(&self) -> bool {
+        self.state.lock().streams > 0
+    }
+
+    /// Sends a notification on the client's stream, if it has one open.
+    pub fn notify(&self, message: Message) {
+        if let (Message::Notification { method, params }, true) = (message, self.has_stream()) {
+            self.push("", Notice::Event(Event::Other(method, params)));
+        }
+    }
+
+    /// Ends the subscription to a resource, if there is one.
+    pub fn unsubscribe(&self, uri: &str) {
+        let ended = self.state.lock().subscriptions.remove(uri);
+        drop(ended);
+    }
+
+    /// The notices, as they come. Changes wait for a stream to open; log messages and questions do not.
+    pub fn notices(self: &Arc<Self>) -> impl Stream<Item = Notice> + Send + use<> {
+        self.state.lock().streams += 1;
+        stream::unfold(Reader(Arc::clone(self)), |reader| async {
+            let notice = reader.0.next().await;
+            Some((notice, reader))
+        })
+    }
+
+    async fn next(&self) -> Notice {
+        loop {
+            let arrival = self.arrival.notified();
+            if let Some(notice) = self.pop() {
+                return notice;
+            }
+            arrival.await;
+        }
+    }
+
+    fn pop(&self) -> Option<Notice> {
+        let mut state = self.state.lock();
+        let notice = state.queue.pop_front()?;
+        state.backlog.remove(notice.size());
+        Some(notice)
+    }
+
+    pub(crate) fn push(&self, upstream: &str, notice: Notice) {
+        let mut state = self.state.lock();
+        if state.queue.iter().any(|earlier| notice.repeats(earlier)) {
+            return;
+        }
+        let is_full = state.queue.len() >= MAX_NOTICES || state.backlog.bytes() >= MAX_QUEUED_BYTES;
+        if !matches!(notice, Notice::ListChanged(_))
+            && (is_full
+                || !state.backlog.add(&self.hub.budget.notifications, &self.viewer.caller, notice.size()))
+        {
+            drop(state);
+            return Incident::NotificationDropped.report(upstream, "", "a client is not reading its stream");
+        }
+        state.queue.push_back(notice);
+        self.arrival.notify_waiters();
+    }
+
+    pub(crate) fn viewer(&self) -> &Viewer {
+        &self.viewer
+    }
+
+    /// The client, if it is a legacy one with a stream open.
+    pub(crate) fn legacy_reader(&self) -> Option<Client> {
+        let state = self.state.lock();
+        (state.streams > 0 && self.viewer.era == Era::Legacy).then(|| state.client.clone())
+    }
+
+    pub(crate) fn list_changed(&self, kind: ListKind) {
+        self.push("", Notice::ListChanged(kind.announced_as()));
+    }
+
+    /// Passes an update on, unless the policy has changed since the client subscribed.
+    pub(crate) fn resource_updated(&self, upstream: &str, params: Object) {
+        if self.viewer.sees(&self.hub.config.load(), upstream, ListKind::Resources) {
+            self.push(upstream, Notice::ResourceUpdated(params));
+        }
+    }
+
+    /// Whether it has subscribed to this resource.
+    pub fn is_subscribed(&self, uri: &str) -> bool {
+        self.state.lock().subscriptions.contains_key(uri)
+    }
+
+    /// Refuses a number of subscriptions that is more than one client may have.
+    pub fn admit_subscriptions(count: usize) -> Result<(), RpcError> {
+        if count > MAX_SUBSCRIPTIONS {
+            return Err(RpcError::invalid_params(format_args!(
+                "A client may subscribe to {MAX_SUBSCRIPTIONS} resources at most"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn keep(&self, uri: &str, subscription: Subscription) -> Result<(), RpcError> {
+        let mut state = self.state.lock();
+        Self::admit_subscriptions(state.subscriptions.len() + 1)?;
+        state.subscriptions.insert(uri.to_owned(), subscription);
+        Ok(())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.hub.forget(self.id);
+    }
+}
+
+struct Reader(Arc<Listener>);
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.streams -= 1;
+        if state.streams == 0 {
+            state.discard(|notice| matches!(notice, Notice::Event(_)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_config::{Process, Sources};
+    use portico_protocol::{Caller, Revision};
+
+    use super::*;
+
+    fn listener() -> Arc<Listener> {
+        let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
+        let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
+        let viewer = Viewer { caller: Caller::anonymous(), scope: None, era: Era::Legacy };
+        Arc::new(Hub::new(Arc::new(loaded.config))).listen(viewer, Client::bare(Revision::LAST_LEGACY))
+    }
+
+    fn log(bytes: usize) -> Notice {
+        let padded = |padding| Notice::Event(Event::Log(Object::new().with("data", "x".repeat(padding))));
+        padded(bytes - padded(0).size())
+    }
+
+    #[test]
+    fn an_unread_stream_keeps_1024_notices_or_a_mebibyte_and_never_loses_a_list_change() {
+        for (bytes, kept) in [(512, 1024), (64 << 10, 16), (2 << 20, 1)] {
+            let listener = listener();
+            (0..=kept).for_each(|_| listener.push("up", log(bytes)));
+            listener.list_changed(ListKind::Tools);
+            let mut notices: Vec<_> = std::iter::from_fn(|| listener.pop()).collect();
+            assert!(matches!(notices.pop(), Some(Notice::ListChanged(ListKind::Tools))));
+            assert_eq!(notices.len(), kept);
+
+            listener.push("up", log(bytes));
+            assert!(listener.pop().is_some());
+        }
+    }
+}

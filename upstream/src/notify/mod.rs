@@ -1,0 +1,4 @@
+//! Which client is subscribed to what, for the messages that belong to no call.
+
+pub mod hub;
+pub mod listener;
