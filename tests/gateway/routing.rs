@@ -131,6 +131,26 @@ async fn a_link_that_its_upstream_could_serve_outranks_anothers_template_for_tha
 }
 
 #[tokio::test]
+async fn a_uri_that_two_upstreams_list_is_read_from_the_one_that_last_linked_to_it_for_that_caller() {
+    let uri = "file:///README.md";
+    let listing = |name| Script { resources: vec![json!({"name": "n", "uri": uri})], ..Script::child(name) };
+    let (a, b) = (listing("a").start().await, listing("b").start().await);
+    let unlisted = Script::child("c").start().await;
+    let clients = ["ada", "bob"].map(|name| crate::harness::entry(name, json!({})));
+    let upstreams = [a.upstream(), b.upstream(), unlisted.upstream()];
+    let gateway = Gateway::start(json!({"clients": clients, "upstreams": upstreams})).await;
+    let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
+    let link = json!({"content": [{"type": "resource_link", "name": "n", "uri": uri}]});
+    for (tool, owner) in [("b__run", "b"), ("a__run", "a"), ("c__run", "a")] {
+        ada.run(tool, &[Step::Return(link.clone())]).await.result().await;
+        for (client, upstream) in [(&ada, owner), (&bob, "a")] {
+            let read = client.result("resources/read", json!({"uri": uri})).await;
+            assert_eq!(read["contents"][0]["text"], upstream, "after {tool}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn completion_goes_to_the_owner_of_the_prompt_or_template() {
     let (a, b) = (Script::child("a").start().await, Script::child("b").start().await);
     let gateway = Gateway::of(&[&a, &b]).await;

@@ -205,6 +205,12 @@ impl Catalog {
         listed.or_else(|| self.app_owners.get(uri).cloned()).or_else(by_template)
     }
 
+    /// Whether an upstream lists a URI, even if the merged list has another upstream's entry for it.
+    pub(crate) fn lists(&self, upstream: &str, kind: ListKind, uri: &str) -> bool {
+        let listing = self.sources.iter().find(|(config, _)| config.name == upstream);
+        listing.is_some_and(|(_, listing)| listing.entries(kind).iter().any(|entry| entry.target.name == uri))
+    }
+
     /// Whether a URI that an upstream has linked to is likely its own, even if another's template matches it.
     /// With any other scheme, it may well be pointing at that other upstream's resource.
     pub(crate) fn could_serve(&self, upstream: &str, uri: &str) -> bool {

@@ -160,7 +160,11 @@ impl Fleet {
             // An App whose URI the catalog gives to another upstream has reached the client as an alias.
             let own_link =
                 || linked.clone().filter(|upstream| !apps::is_app(uri) && catalog.could_serve(upstream, uri));
-            listed.or_else(own_link).or_else(|| catalog.upstream_of(uri)).or(linked)
+            // Of two upstreams that list one URI, the caller means the one that has linked to it.
+            let listed_link = linked.clone().filter(|upstream| {
+                !apps::is_app(uri) && listed.as_ref() != Some(upstream) && catalog.lists(upstream, kind, uri)
+            });
+            listed_link.or(listed).or_else(own_link).or_else(|| catalog.upstream_of(uri)).or(linked)
         };
         let mut upstream = match &pools[..] {
             [only] => Some(Arc::clone(&only.common.name)),
