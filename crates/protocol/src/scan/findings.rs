@@ -26,7 +26,7 @@ impl Escaped {
     /// What is at the start of these bytes.
     pub(super) fn first_in(bytes: &[u8]) -> Self {
         match bytes {
-            [b'\\', b'/', ..] | [b'\\', b'u', b'0', b'0', ..b'8', ..] => Self::Anything,
+            [b'\\', b'/', ..] | [b'\\', b'u', b'0', b'0', b'0'..=b'7', ..] => Self::Anything,
             [b'\\', b'u', ..] => Self::NonAscii,
             _ => Self::Nothing,
         }
