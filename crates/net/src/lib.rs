@@ -5,6 +5,7 @@ mod certificate;
 mod client;
 mod failure;
 mod no_proxy;
+mod p521;
 mod proxy;
 pub mod tls;
 mod verifier;

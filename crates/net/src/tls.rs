@@ -5,13 +5,17 @@ use std::sync::{Arc, LazyLock};
 use portico_runtime::offload;
 use rustls::{ClientConfig, crypto::aws_lc_rs::default_provider};
 
-use crate::verifier::{TRUSTED, Verifier};
+use crate::{
+    p521::P521,
+    verifier::{TRUSTED, Verifier},
+};
 
 /// A client's settings, which offer these protocols. Its clones share their sessions.
 pub fn config(protocols: &[&str]) -> ClientConfig {
-    let provider = Arc::new(default_provider());
+    let mut provider = default_provider();
+    provider.kx_groups.push(&P521);
     let verifier = Arc::new(Verifier { algorithms: provider.signature_verification_algorithms });
-    let mut config = ClientConfig::builder_with_provider(provider)
+    let mut config = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .expect("the default provider supports the default versions")
         .dangerous()

@@ -152,6 +152,24 @@ async fn what_openssl_signs_by_default_is_trusted_once_it_or_its_authority_is_li
 }
 
 #[tokio::test]
+async fn a_server_on_p_521_is_reached_over_both_versions_of_tls() {
+    let up = Script::remote("up").start().await;
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P521_SHA512).unwrap();
+    let own = Certified::self_signed(leaf("localhost", &["localhost"]), key).unwrap();
+    // Like OpenSSL with such a certificate, this server turns away a client that does not offer the curve.
+    let mut provider = (**portico_net::tls::config(&[]).crypto_provider()).clone();
+    provider.kx_groups.retain(|group| group.name() == tokio_rustls::rustls::NamedGroup::secp521r1);
+    for version in [&TLS12, &TLS13] {
+        let builder = ServerConfig::builder_with_provider(provider.clone().into());
+        let builder = builder.with_protocol_versions(&[version]).unwrap().with_no_client_auth();
+        let key = PrivateKeyDer::try_from(own.key().serialize_der()).unwrap();
+        let config = builder.with_single_cert(vec![own.der().clone()], key).unwrap();
+        let (_front, launch) = behind_acceptor(&up, "localhost", Arc::new(config).into()).await;
+        assert_works(&trusting(launch, &own).start().await).await;
+    }
+}
+
+#[tokio::test]
 async fn a_version_1_certificate_needs_its_key_its_authority_its_name_and_its_dates() {
     let up = Script::remote("up").start().await;
     let (root, confined_root) = (self_signed(like_openssl("Root")), self_signed(confined("Confined")));
