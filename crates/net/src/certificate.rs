@@ -11,7 +11,9 @@ use rustls::{
 use x509_cert::{
     TbsCertificate, Version,
     der::{Any, Decode, Encode, oid::db::rfc5280::ID_KP_SERVER_AUTH},
-    ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName},
+    ext::pkix::{
+        BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName, name::GeneralName,
+    },
     spki::AlgorithmIdentifierOwned,
 };
 
@@ -69,10 +71,13 @@ impl Certificate {
         Err(problem.into())
     }
 
-    /// Whether it has no `subjectAltName`, and its common name covers this host.
-    pub fn has_only_common_name(&self, name: &ServerName<'_>) -> bool {
+    /// Whether its common name covers this host. As in curl, that name counts only if the `subjectAltName` names
+    /// no host or address.
+    pub fn is_valid_by_common_name(&self, name: &ServerName<'_>) -> bool {
         let Ok(Some(common_name)) = self.fields().subject().common_name() else { return false };
-        matches!(self.fields().get_extension::<SubjectAltName>(), Ok(None))
+        let Ok(extension) = self.fields().get_extension::<SubjectAltName>() else { return false };
+        let mut alternatives = extension.iter().flat_map(|(_, names)| &names.0);
+        !alternatives.any(|name| matches!(name, GeneralName::DnsName(_) | GeneralName::IpAddress(_)))
             && covers(&common_name.value(), name)
     }
 

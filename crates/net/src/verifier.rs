@@ -4,7 +4,7 @@
 //! command makes by default needs them: it has only a common name, and is marked as an authority or is of version 1.
 //!
 //! - A certificate that is itself on the trusted list needs no chain.
-//! - A certificate with no `subjectAltName` is valid for its common name.
+//! - A certificate with no host or address in a `subjectAltName` is valid for its common name.
 //! - A server's certificate may be of version 1 or marked as an authority, if a listed authority signed it directly.
 //!
 //! rustls applies name constraints only to the `subjectAltName` in a chain that it has built. So an authority that
@@ -103,7 +103,7 @@ impl ServerCertVerifier for Verifier {
         };
         self.verify_trust(der, intermediates, &TRUSTED.roots, now)?;
         let Err(wrong_name) = name_check else { return Ok(ServerCertVerified::assertion()) };
-        if !Certificate::decode(der).is_ok_and(|certificate| certificate.has_only_common_name(name)) {
+        if !Certificate::decode(der).is_ok_and(|certificate| certificate.is_valid_by_common_name(name)) {
             return Err(wrong_name);
         }
         let roots =

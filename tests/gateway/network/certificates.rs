@@ -170,6 +170,27 @@ async fn a_server_on_p_521_is_reached_over_both_versions_of_tls() {
 }
 
 #[tokio::test]
+async fn the_common_name_counts_where_subject_alt_name_has_only_an_email_address() {
+    let up = Script::remote("up").start().await;
+    let (root, confined_root) = (self_signed(like_openssl("Root")), self_signed(confined("Confined")));
+    let gateway = async |common_name, names, issuer| {
+        let email = rcgen::SanType::Rfc822Name("ada@example.invalid".try_into().unwrap());
+        let params = changed(leaf(common_name, names), |it| it.subject_alt_names.push(email));
+        let (front, launch) = behind(&up, "localhost", &[&signed(params, issuer)]).await;
+        (trusting(launch, issuer).start().await, front)
+    };
+    assert_works(&gateway("localhost", &[], &root).await.0).await;
+    for (common_name, names, issuer) in [
+        ("other.invalid", &[][..], &root),
+        ("localhost", &["other.invalid"], &root),
+        ("localhost", &["192.0.2.1"], &root),
+        ("localhost", &[], &confined_root),
+    ] {
+        assert_mentions(call_error(&gateway(common_name, names, issuer).await.0).await, "subjectAltName");
+    }
+}
+
+#[tokio::test]
 async fn a_version_1_certificate_needs_its_key_its_authority_its_name_and_its_dates() {
     let up = Script::remote("up").start().await;
     let (root, confined_root) = (self_signed(like_openssl("Root")), self_signed(confined("Confined")));
