@@ -84,8 +84,8 @@ impl TlsFailure {
             Self::ClientCertificateRequired => "it wants a client certificate, which Portico cannot send",
             Self::NotTls => "that port does not speak TLS, so check the port or use http://",
             Self::Handshake => {
-                "it must serve this name over TLS 1.3, or 1.2 with ECDHE and AES-GCM or ChaCha20, and need no \
-                 client certificate"
+                "it must serve this name over TLS 1.3, or 1.2 with ECDHE and AES-GCM or ChaCha20 (CBC suites are \
+                 not supported), and need no client certificate"
             }
         }
     }

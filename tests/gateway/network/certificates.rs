@@ -8,6 +8,7 @@ use rcgen::{
     IsCa, KeyPair, NameConstraints, SigningKey, date_time_ymd,
 };
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -290,6 +291,19 @@ async fn a_certificate_that_must_be_refused_is_refused_with_its_fix() {
         assert_mentions(call_error(&trusting(launch, trusted).start().await).await, fix);
     }
     assert!(up.received.all().is_empty());
+}
+
+#[tokio::test]
+async fn a_server_that_shares_no_cipher_suite_is_told_from_other_failures() {
+    // OpenSSL's answer when it has only CBC suites: a fatal handshake_failure alert.
+    let front = Front::start(None, async |mut socket| {
+        socket.write_all(&[21, 3, 3, 0, 2, 2, 40]).await?;
+        socket.read_to_end(&mut Vec::new()).await.map(drop)
+    })
+    .await;
+    let upstream = json!({"name": "up", "url": format!("https://{}/mcp", front.address)});
+    let gateway = Gateway::start(json!({"retry": {"max_retries": 0}, "upstreams": [upstream]})).await;
+    assert_mentions(call_error(&gateway).await, "CBC suites are not supported");
 }
 
 #[tokio::test]
