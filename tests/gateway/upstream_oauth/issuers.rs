@@ -252,3 +252,19 @@ async fn slacks_nested_token_is_taken_at_a_configured_redirect_uri() {
     assert!(rig.sign_in().await["redirect_uri"].ends_with("/slack"));
     rig.command(&["call", "vault__run"]).success().await;
 }
+
+#[tokio::test]
+async fn a_token_response_may_be_a_form() {
+    const FORM: [(&str, &str); 1] = [("content-type", "application/x-www-form-urlencoded; charset=utf-8")];
+    let rig = Rig::start().await;
+    rig.books().trouble = Some(|| (FORM, "error=bad_verification_code").into_response());
+    let login = rig.begin().await;
+    crate::harness::web().get(login.answer().await).send().await.unwrap();
+    assert_mentions(login.ended(1).await, "the issuer said bad_verification_code");
+
+    rig.books().access.insert("gho/1".into(), "read".into());
+    rig.books().trouble =
+        Some(|| (FORM, "access_token=gho%2F1&scope=read&token_type=bearer").into_response());
+    rig.sign_in().await;
+    rig.command(&["call", "vault__run"]).success().await;
+}

@@ -10,7 +10,7 @@ use oauth2::{
     basic::{BasicClient, BasicRequestTokenError, BasicTokenResponse},
 };
 use portico_oauth::{Web, read_body};
-use portico_protocol::printable;
+use portico_protocol::{headers::is_media_type, printable};
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
@@ -21,6 +21,7 @@ use super::{
     session::{Life, Scopes, Tokens},
 };
 
+const FORM: &str = "application/x-www-form-urlencoded";
 const MAX_RESPONSE: usize = 64 << 10;
 
 /// Why there is no token.
@@ -127,7 +128,7 @@ impl TokenEndpoint<'_> {
         let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
         let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
         let post = |post: reqwest::RequestBuilder| {
-            let post = post.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded").body(body);
+            let post = post.header(header::CONTENT_TYPE, FORM).body(body);
             match in_header {
                 Some(secret) => post.basic_auth(encoded(&self.client.id), Some(encoded(secret))),
                 None => post,
@@ -178,10 +179,13 @@ impl TokenEndpoint<'_> {
     }
 }
 
-/// An issuer's status and body, which is null unless it is JSON.
+/// An issuer's status and body, which is null unless it is JSON or a form. Some issuers ignore `Accept`.
 pub async fn answer(response: reqwest::Response) -> Result<(StatusCode, Value), Denial> {
     let status = response.status();
-    Ok((status, serde_json::from_slice(&read_body(response, MAX_RESPONSE).await?).unwrap_or_default()))
+    let is_form = is_media_type(response.headers().get(header::CONTENT_TYPE), FORM);
+    let body = read_body(response, MAX_RESPONSE).await?;
+    let form = || is_form.then(|| form_urlencoded::parse(body.trim_ascii()).collect());
+    Ok((status, serde_json::from_slice(&body).ok().or_else(form).unwrap_or_default()))
 }
 
 struct Transport(Web, Url);
