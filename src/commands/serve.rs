@@ -17,7 +17,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{client_config, source::Source};
 use crate::{
-    listener::{Crowd, Listener},
+    listener::{ConnectionLimiter, Listener},
     reload::{self, Contents, Reloader},
     signals,
     stack::{self, Stacks},
@@ -186,8 +186,9 @@ async fn serve(
     let mut listener_closing = None;
     match config.transport {
         Transport::Http => {
-            let crowd = Crowd::new(config.max_connections, open_files, fleet.budget());
-            let listener = Listener::bind(config.listen_addr, config.tls.as_ref()).await?.with_crowd(crowd);
+            let limiter = ConnectionLimiter::new(config.max_connections, open_files, fleet.budget());
+            let listener =
+                Listener::bind(config.listen_addr, config.tls.as_ref()).await?.with_limiter(limiter);
             announce(&listener.url()?, is_demo);
             if config.admin.is_some() {
                 tracing::info!("the admin UI is at {}{}/admin", listener.url()?, config.path_prefix());

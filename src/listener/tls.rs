@@ -1,6 +1,6 @@
 //! The listener's certificate, picked up again when its files change.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use arc_swap::ArcSwap;
@@ -14,20 +14,20 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-/// Contents are compared rather than times, since Kubernetes renews a secret by swapping a link.
-const POLL: Duration = Duration::from_secs(2);
+/// The files' contents are compared rather than their times, since Kubernetes renews a secret by swapping a link.
+const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
-struct Current(ArcSwap<CertifiedKey>);
+struct CurrentCertificate(ArcSwap<CertifiedKey>);
 
-impl ResolvesServerCert for Current {
+impl ResolvesServerCert for CurrentCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.load_full())
     }
 }
 
 pub fn acceptor(files: &Tls) -> anyhow::Result<TlsAcceptor> {
-    let current = Arc::new(Current(ArcSwap::from_pointee(load(files)?)));
+    let current = Arc::new(CurrentCertificate(ArcSwap::from_pointee(load(files)?)));
     let mut config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -39,26 +39,26 @@ pub fn acceptor(files: &Tls) -> anyhow::Result<TlsAcceptor> {
 }
 
 pub fn load(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<CertifiedKey> {
-    let [certificates, key] = [cert_file, key_file]
-        .map(|path| fs::read(path).with_context(|| format!("cannot read {}", path.display())));
+    let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     // A PEM error may quote the line that it is about, so only the file is named.
-    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(&certificates?).collect::<Result<_, _>>().ok();
+    let chain: Option<Vec<_>> =
+        CertificateDer::pem_slice_iter(&read(cert_file)?).collect::<Result<_, _>>().ok();
     let chain = chain
         .filter(|chain| !chain.is_empty())
         .ok_or_else(|| anyhow!("{} holds no PEM certificate", cert_file.display()))?;
-    let key = PrivateKeyDer::from_pem_slice(&key?)
+    let key = PrivateKeyDer::from_pem_slice(&read(key_file)?)
         .map_err(|_| anyhow!("{} holds no unencrypted PEM private key", key_file.display()))?;
     CertifiedKey::from_der(chain, key, &default_provider())
         .with_context(|| format!("{} does not go with {}", key_file.display(), cert_file.display()))
 }
 
-fn renew(files: &Tls, current: &Current) {
+fn renew(files: &Tls, current: &CurrentCertificate) {
     let mut was_broken = false;
     loop {
-        std::thread::sleep(POLL);
+        std::thread::sleep(RENEWAL_CHECK_INTERVAL);
         let loaded = load(files);
         // The two files are replaced one after the other, so a mismatch may be only a moment's.
-        if let (Err(error), false) = (&loaded, was_broken) {
+        if !was_broken && let Err(error) = &loaded {
             tracing::warn!("keeping the current certificate: {error:#}");
         }
         was_broken = loaded.is_err();

@@ -1,4 +1,4 @@
-//! Noticing a client that has stopped halfway, or stopped reading.
+//! Timeouts for a connection whose client stalls in its headers, stops reading, or stays idle.
 //!
 //! hyper's header timeout also runs while a kept-alive connection is idle, so it is either too short for
 //! a proxy's pool or too long for a stalled header, and it costs a timer on every request. Here the
@@ -15,182 +15,143 @@ use std::{
     time::Duration,
 };
 
-use hyper::body::{Body, Frame, SizeHint};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-const TICK: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
+/// This is longer than load balancers keep an idle connection, so that they are the ones to close it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(620);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Awaited {
+enum WaitingFor {
     Headers,
     Reader,
     NextRequest,
     Response,
 }
 
-impl Awaited {
-    fn limit(self, patience: Duration) -> Option<(Duration, &'static str)> {
-        match self {
-            Self::Headers => Some((Duration::from_secs(5), "its headers stalled")),
-            Self::Reader => Some((Duration::from_secs(20).max(patience), "it stopped reading")),
-            // Longer than load balancers keep theirs, so that they are the ones to close.
-            Self::NextRequest => Some((Duration::from_secs(620), "it is idle")),
-            Self::Response => None,
-        }
-    }
-}
-
-/// What one connection is doing.
+/// Tracks what one connection is waiting for, and for how long.
 #[derive(Default)]
 pub struct Watchdog {
     requests_begun: AtomicUsize,
     requests_open: AtomicUsize,
-    /// Whether the last request's successor has yet to send its first byte.
+    /// Whether a request has ended, and no byte of the next one has arrived.
     between_requests: AtomicBool,
     /// HTTP/2 sends frames between requests too, and stops a stream without blocking the socket.
     is_multiplexed: AtomicBool,
     /// Response bodies that have handed over a frame and not been asked for the next.
-    bodies_held_up: AtomicUsize,
-    /// Whether it has been between requests for a whole tick.
-    has_rested: AtomicBool,
+    blocked_bodies: AtomicUsize,
+    /// Whether the connection was between requests for the whole of the last check interval.
+    has_been_idle: AtomicBool,
     writes: AtomicUsize,
     write_blocked: AtomicBool,
     /// A small write is taken even by a full socket, and only the flush after it waits.
     flush_blocked: AtomicBool,
-    /// Seconds that a response has granted its reader. They outlast the body, whose end waits in buffers.
-    patience: AtomicU64,
+    /// A longer read timeout that a response has asked for. It outlasts the body, whose end waits in buffers.
+    read_timeout_secs: AtomicU64,
 }
 
 impl Watchdog {
-    pub fn watch<S>(self: &Arc<Self>, socket: S) -> Watched<S> {
-        Watched { socket, watchdog: Arc::clone(self) }
+    pub fn watch<S>(self: &Arc<Self>, socket: S) -> WatchedSocket<S> {
+        WatchedSocket { socket, watchdog: Arc::clone(self) }
     }
 
-    /// Counts a request as open until the guard is dropped.
-    pub fn serving(self: &Arc<Self>, is_multiplexed: bool) -> Serving {
+    pub fn open_request(self: &Arc<Self>, is_multiplexed: bool) -> OpenRequest {
         self.is_multiplexed.store(is_multiplexed, Relaxed);
         if !is_multiplexed {
-            self.patience.store(0, Relaxed);
+            self.read_timeout_secs.store(0, Relaxed);
         }
         self.requests_begun.fetch_add(1, Relaxed);
-        self.has_rested.store(false, Relaxed);
+        self.has_been_idle.store(false, Relaxed);
         let others = self.requests_open.fetch_add(1, Relaxed);
-        Serving { watchdog: Arc::clone(self), is_beside: is_multiplexed && others > 0 }
+        OpenRequest {
+            watchdog: Arc::clone(self),
+            is_concurrent: is_multiplexed && others > 0,
+            is_body_blocked: false,
+        }
     }
 
-    /// Whether it has had no request for so long that none is likely to be on its way.
+    /// Whether the connection has been idle for so long that no request is likely to be on its way.
     pub fn is_idle(&self) -> bool {
-        self.has_rested.load(Relaxed) && self.observe().0 == Awaited::NextRequest
+        self.has_been_idle.load(Relaxed) && self.observe().0 == WaitingFor::NextRequest
     }
 
-    /// What it is waiting for, and a count that changes when that wait ends.
-    fn observe(&self) -> (Awaited, usize) {
+    /// What the connection is waiting for, and a count that changes when that wait ends.
+    fn observe(&self) -> (WaitingFor, usize) {
         if self.write_blocked.load(Relaxed)
             || self.flush_blocked.load(Relaxed)
-            || self.bodies_held_up.load(Relaxed) > 0
+            || self.blocked_bodies.load(Relaxed) > 0
         {
-            return (Awaited::Reader, self.writes.load(Relaxed));
+            return (WaitingFor::Reader, self.writes.load(Relaxed));
         }
         let waiting = match (self.requests_open.load(Relaxed), self.between_requests.load(Relaxed)) {
-            (0, true) => Awaited::NextRequest,
-            (0, false) => Awaited::Headers,
-            _ => Awaited::Response,
+            (0, true) => WaitingFor::NextRequest,
+            (0, false) => WaitingFor::Headers,
+            _ => WaitingFor::Response,
         };
         (waiting, self.requests_begun.load(Relaxed))
     }
 
     /// Resolves, with the reason, once the connection should be closed.
-    pub async fn stall(&self) -> &'static str {
-        let (mut last, mut waited) = (None, Duration::ZERO);
+    pub async fn timed_out(&self) -> &'static str {
+        let mut last = None;
+        let mut waited = Duration::ZERO;
         loop {
-            tokio::time::sleep(TICK).await;
-            let now = self.observe();
-            waited = if last.replace(now) == Some(now) { waited + TICK } else { Duration::ZERO };
-            self.has_rested.store(now.0 == Awaited::NextRequest && !waited.is_zero(), Relaxed);
-            let patience = Duration::from_secs(self.patience.load(Relaxed));
-            if let Some((_, reason)) = now.0.limit(patience).filter(|(limit, _)| waited >= *limit) {
-                return reason;
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            let now @ (waiting_for, _) = self.observe();
+            waited = if last.replace(now) == Some(now) { waited + CHECK_INTERVAL } else { Duration::ZERO };
+            self.has_been_idle.store(waiting_for == WaitingFor::NextRequest && !waited.is_zero(), Relaxed);
+            let read_timeout = READ_TIMEOUT.max(Duration::from_secs(self.read_timeout_secs.load(Relaxed)));
+            match waiting_for {
+                WaitingFor::Headers if waited >= HEADER_TIMEOUT => return "its headers stalled",
+                WaitingFor::Reader if waited >= read_timeout => return "it stopped reading",
+                WaitingFor::NextRequest if waited >= IDLE_TIMEOUT => return "it is idle",
+                _ => {}
             }
         }
     }
 }
 
-pub struct Serving {
+/// Counts a request as open until it is dropped.
+pub struct OpenRequest {
     watchdog: Arc<Watchdog>,
     /// Whether other requests were open on its connection when it began.
-    pub is_beside: bool,
+    pub is_concurrent: bool,
+    is_body_blocked: bool,
 }
 
-impl Serving {
+impl OpenRequest {
     /// Lets the client go this long without reading, if that is longer than usual.
-    pub fn grant(&self, patience: Duration) {
-        self.watchdog.patience.fetch_max(patience.as_secs(), Relaxed);
+    pub fn extend_read_timeout(&self, timeout: Duration) {
+        self.watchdog.read_timeout_secs.fetch_max(timeout.as_secs(), Relaxed);
     }
 
-    pub fn until_sent<B>(self, body: B) -> Sending<B> {
-        Sending { body, serving: self, is_held_up: false }
-    }
-}
-
-impl Drop for Serving {
-    fn drop(&mut self) {
-        self.watchdog.between_requests.store(true, Relaxed);
-        self.watchdog.requests_open.fetch_sub(1, Relaxed);
-    }
-}
-
-/// A response body that keeps its request open.
-pub struct Sending<B> {
-    body: B,
-    serving: Serving,
-    is_held_up: bool,
-}
-
-impl<B> Sending<B> {
-    fn note_held_up(&mut self, is_held_up: bool) {
-        match (std::mem::replace(&mut self.is_held_up, is_held_up), is_held_up) {
-            (false, true) => _ = self.serving.watchdog.bodies_held_up.fetch_add(1, Relaxed),
-            (true, false) => _ = self.serving.watchdog.bodies_held_up.fetch_sub(1, Relaxed),
+    /// Notes whether the response's body is waiting to be asked for its next frame.
+    pub fn set_body_blocked(&mut self, is_blocked: bool) {
+        match (std::mem::replace(&mut self.is_body_blocked, is_blocked), is_blocked) {
+            (false, true) => _ = self.watchdog.blocked_bodies.fetch_add(1, Relaxed),
+            (true, false) => _ = self.watchdog.blocked_bodies.fetch_sub(1, Relaxed),
             _ => {}
         }
     }
 }
 
-impl<B> Drop for Sending<B> {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
-        self.note_held_up(false);
-    }
-}
-
-impl<B: Body + Unpin> Body for Sending<B> {
-    type Data = B::Data;
-    type Error = B::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let frame = Pin::new(&mut self.body).poll_frame(cx);
-        self.note_held_up(frame.is_ready());
-        frame
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.set_body_blocked(false);
+        self.watchdog.between_requests.store(true, Relaxed);
+        self.watchdog.requests_open.fetch_sub(1, Relaxed);
     }
 }
 
 /// A socket that reports to a [`Watchdog`].
-pub struct Watched<S> {
+pub struct WatchedSocket<S> {
     socket: S,
     watchdog: Arc<Watchdog>,
 }
 
-impl<S> Watched<S> {
+impl<S> WatchedSocket<S> {
     fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         self.watchdog.write_blocked.store(written.is_pending(), Relaxed);
         self.watchdog.writes.fetch_add(usize::from(written.is_ready()), Relaxed);
@@ -203,7 +164,7 @@ impl<S> Watched<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for WatchedSocket<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -217,7 +178,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for WatchedSocket<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.socket).poll_write(cx, bytes);
         self.note_write(written)
@@ -256,14 +217,14 @@ mod tests {
 
     use super::*;
 
-    fn connection() -> (Arc<Watchdog>, Watched<DuplexStream>, DuplexStream) {
+    fn connection() -> (Arc<Watchdog>, WatchedSocket<DuplexStream>, DuplexStream) {
         let (watchdog, (server, client)) = (Arc::new(Watchdog::default()), duplex(8));
         (Arc::clone(&watchdog), watchdog.watch(server), client)
     }
 
-    async fn verdict(watchdog: &Watchdog) -> Option<(&'static str, u64)> {
+    async fn timeout_of(watchdog: &Watchdog) -> Option<(&'static str, u64)> {
         let started = Instant::now();
-        timeout(Duration::from_secs(3600), watchdog.stall())
+        timeout(Duration::from_secs(3600), watchdog.timed_out())
             .await
             .ok()
             .map(|reason| (reason, started.elapsed().as_secs()))
@@ -272,28 +233,28 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn headers_that_trickle_are_cut_off_on_a_reused_connection_too() {
         let (watchdog, mut server, mut client) = connection();
-        drop(watchdog.serving(false));
+        drop(watchdog.open_request(false));
         tokio::spawn(async move {
             while client.write_u8(b'x').await.is_ok() && server.read_u8().await.is_ok() {
                 sleep(Duration::from_secs(1)).await;
             }
         });
-        assert_eq!(verdict(&watchdog).await, Some(("its headers stalled", 10)));
+        assert_eq!(timeout_of(&watchdog).await, Some(("its headers stalled", 10)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_idle_connection_lasts_minutes_and_an_open_stream_for_ever() {
         let (watchdog, ..) = connection();
-        let serving = watchdog.serving(false);
-        assert_eq!(verdict(&watchdog).await, None);
-        drop(serving);
-        assert_eq!(verdict(&watchdog).await, Some(("it is idle", 625)));
+        let open_request = watchdog.open_request(false);
+        assert_eq!(timeout_of(&watchdog).await, None);
+        drop(open_request);
+        assert_eq!(timeout_of(&watchdog).await, Some(("it is idle", 625)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_reader_is_kept_and_one_that_stops_is_not() {
         let (watchdog, mut server, mut client) = connection();
-        let _serving = watchdog.serving(false);
+        let _serving = watchdog.open_request(false);
         tokio::spawn(async move { server.write_all(&[0; 1000]).await });
         tokio::spawn(async move {
             for _ in 0..10 {
@@ -302,7 +263,7 @@ mod tests {
             }
             std::future::pending::<()>().await;
         });
-        let (reason, after) = verdict(&watchdog).await.unwrap();
+        let (reason, after) = timeout_of(&watchdog).await.unwrap();
         assert!(reason == "it stopped reading" && (130..=135).contains(&after), "{reason} {after}");
     }
 
@@ -311,20 +272,20 @@ mod tests {
         for is_last in [false, true] {
             let (watchdog, (server, _client)) = (Arc::new(Watchdog::default()), duplex(8));
             let mut server = watchdog.watch(tokio::io::BufWriter::new(server));
-            drop(watchdog.serving(false));
+            drop(watchdog.open_request(false));
             server.write_all(&[0; 1000]).await.unwrap();
             tokio::spawn(async move { if is_last { server.shutdown().await } else { server.flush().await } });
-            assert_eq!(verdict(&watchdog).await, Some(("it stopped reading", 25)));
+            assert_eq!(timeout_of(&watchdog).await, Some(("it stopped reading", 25)));
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn patience_only_lengthens_the_wait_and_lasts_until_the_next_request() {
+    async fn a_response_can_only_lengthen_the_read_timeout_and_only_until_the_next_request() {
         let (watchdog, mut server, _client) = connection();
         tokio::spawn(async move { server.write_all(&[0; 1000]).await });
-        for (patience, after) in [(300, 305), (2, 25)] {
-            watchdog.serving(false).grant(Duration::from_secs(patience));
-            assert_eq!(verdict(&watchdog).await, Some(("it stopped reading", after)));
+        for (seconds, after) in [(300, 305), (2, 25)] {
+            watchdog.open_request(false).extend_read_timeout(Duration::from_secs(seconds));
+            assert_eq!(timeout_of(&watchdog).await, Some(("it stopped reading", after)));
         }
     }
 }
