@@ -15,10 +15,10 @@ let isPaused = false;
 
 /**
  * @param {string} tone
- * @param {string} word
+ * @param {string} label
  */
-function say(tone, word) {
-  Object.assign(find("#state", HTMLElement), { className: `badge ${tone}`, textContent: word });
+function showState(tone, label) {
+  Object.assign(find("#state", HTMLElement), { className: `badge ${tone}`, textContent: label });
 }
 
 /** @param {Message} message */
@@ -30,16 +30,16 @@ function show(message) {
     rows.replaceChildren();
     more.hidden = true;
     stream.stop();
-    say("bad", "Stopped");
+    showState("bad", "Stopped");
     return;
   }
   const fresh = parse(message.rows ?? "");
   if (message.first) {
     rows.replaceChildren();
     more.hidden = true;
-    const words = `Lines before ${toLocal(message.reached ?? "")} were not searched. portico logs reads them all.`;
-    Object.assign(find("#reached", HTMLElement), { hidden: !message.reached, textContent: words });
-    say("good", "Live");
+    const note = `Lines before ${toLocal(message.reached ?? "")} were not searched. portico logs reads them all.`;
+    Object.assign(find("#reached", HTMLElement), { hidden: !message.reached, textContent: note });
+    showState("good", "Live");
   }
   rows.prepend(...fresh.children);
   const surplus = [...rows.children].slice(Number(rows.dataset.most));
@@ -58,9 +58,9 @@ const stream = eventStream(
   () => (isPaused ? undefined : streamPath()),
   show,
   (state) => {
-    if (state === "open") say("busy", "Connecting");
-    else if (state === "lost") say("warn", "Reconnecting");
-    else say("", "Paused");
+    if (state === "open") showState("busy", "Connecting");
+    else if (state === "lost") showState("warn", "Reconnecting");
+    else showState("", "Paused");
   },
 );
 

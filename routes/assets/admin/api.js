@@ -4,17 +4,16 @@ import { showLocalTimes } from "./times.js";
 
 /** The path of the UI, such as `/admin`. */
 export const base = document.documentElement.dataset.base ?? "";
-/** What proves that a change comes from this page. */
+/** The CSRF token, which proves that a change comes from this page. */
 export let csrf = document.documentElement.dataset.csrf ?? "";
 
 export const NOT_ANSWERING = "The gateway is not answering.";
 
-const TOAST_MS = { good: 3000, bad: 8000 };
-/** For each character. */
-const READING_MS = 50;
+const TOAST_LIFETIME_MS = { good: 3000, bad: 8000 };
+const TOAST_MS_PER_CHARACTER = 50;
 
 /**
- * The element that the page is known to have.
+ * Finds an element that the page is known to have.
  * @template {Element} T
  * @param {string} selector
  * @param {new () => T} type
@@ -27,14 +26,14 @@ export function find(selector, type, within = document) {
   throw new Error(`The page has no ${selector}`);
 }
 
-/** An answer other than success. */
-export class Refusal extends Error {
+/** A response whose status is not a success. */
+export class ResponseError extends Error {
   /**
-   * @param {string} words
+   * @param {string} message
    * @param {Response} response
    */
-  constructor(words, response) {
-    super(words);
+  constructor(message, response) {
+    super(message);
     this.status = response.status;
     /** The version of the config file that an edit was in conflict with. */
     this.version = response.headers.get("portico-config-version");
@@ -42,7 +41,7 @@ export class Refusal extends Error {
 }
 
 /**
- * Like `fetch`, but anything other than success is an error with words for a person.
+ * Like `fetch`, but any failure throws an error whose message is fit to show.
  * @param {string} url
  * @param {RequestInit} [options]
  */
@@ -54,12 +53,12 @@ export async function request(url, options) {
   // A proxy's error page is of no use here.
   const isOurs = response.headers.get("content-type")?.startsWith("text/plain");
   const text = isOurs ? await response.text() : `The gateway answered with status ${response.status}.`;
-  throw new Refusal(text, response);
+  throw new ResponseError(text, response);
 }
 
 /**
- * Asks for a change.
- * @param {string} path below the UI's own
+ * Posts a form with the CSRF token.
+ * @param {string} path relative to the UI's base
  * @param {ConstructorParameters<typeof URLSearchParams>[0]} [fields]
  * @param {AbortSignal} [signal]
  */
@@ -70,12 +69,12 @@ export async function post(path, fields, signal) {
   try {
     return await send();
   } catch (error) {
-    if (error instanceof Refusal && error.status === 403 && (await renewToken())) return send();
+    if (error instanceof ResponseError && error.status === 403 && (await renewToken())) return send();
     throw error;
   }
 }
 
-/** Takes the token of a login made in another tab, so that this page need not be reloaded. Says if there was one. */
+/** Adopts the CSRF token of a login made in another tab, and returns whether it has changed. */
 async function renewToken() {
   const html = await (await request(base)).text();
   const previous = csrf;
@@ -108,24 +107,24 @@ export function notice(text, tone = "good") {
 }
 
 /**
- * Shows a few words for a moment.
+ * Shows a message for a moment.
  * @param {string} text
  * @param {"good" | "bad"} [tone]
  */
 export function toast(text, tone = "good") {
   const shown = notice(text, tone);
   find("#toasts", HTMLElement).replaceChildren(shown);
-  setTimeout(() => shown.remove(), TOAST_MS[tone] + text.length * READING_MS);
+  setTimeout(() => shown.remove(), TOAST_LIFETIME_MS[tone] + text.length * TOAST_MS_PER_CHARACTER);
 }
 
 /**
- * Says why the page may be out of date. With no reason, takes that back.
+ * Says why the page may be out of date, or with no reason hides that warning.
  * @param {string} [why]
  */
 export function warnOfStaleness(why) {
   const warning = find("#stale", HTMLElement);
   const text = why ? `${why} This page may be out of date.` : "";
-  // A screen reader would say it again.
+  // A screen reader would announce the same text again if it were set again.
   if (warning.textContent !== text) Object.assign(warning, { hidden: !why, textContent: text });
 }
 
@@ -133,7 +132,7 @@ export function warnOfStaleness(why) {
 export const reason = (error) => (error instanceof Error ? error.message : String(error));
 
 /**
- * Markup that the gateway has rendered. Scripts in it never run.
+ * Parses markup that the gateway has rendered. Scripts in it never run.
  * @param {string} html
  */
 export function parse(html) {

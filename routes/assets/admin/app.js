@@ -2,7 +2,7 @@
 
 import { base, find, toast } from "./api.js";
 import { filterBy } from "./filters.js";
-import { showPartingWords, submit } from "./forms.js";
+import { showPendingToast, submit } from "./forms.js";
 import { keepFresh } from "./live.js";
 import { ignoreRepeats } from "./repeats.js";
 import { showLocalTimes } from "./times.js";
@@ -59,5 +59,5 @@ addEventListener("pagehide", ({ persisted }) => persisted && document.body.repla
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 ignoreRepeats();
 showLocalTimes(document);
-showPartingWords();
+showPendingToast();
 keepFresh();

@@ -3,7 +3,7 @@
 
 import { refresh } from "./live.js";
 
-const TYPING_PAUSE_MS = 150;
+const TYPING_DELAY_MS = 150;
 
 /** @param {HTMLFormElement} form */
 export function filterBy(form) {
@@ -20,6 +20,6 @@ export function filterBy(form) {
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", () => {
     clearTimeout(timer);
-    timer = setTimeout(apply, TYPING_PAUSE_MS);
+    timer = setTimeout(apply, TYPING_DELAY_MS);
   });
 }

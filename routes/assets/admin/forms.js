@@ -5,12 +5,12 @@
 //   data-errors           in a form: where a refusal is shown
 //   data-stop             in a form: a button that gives up waiting
 
-import { base, find, notice, parse, post, Refusal, reason, toast } from "./api.js";
+import { base, find, notice, parse, post, ResponseError, reason, toast } from "./api.js";
 import { refresh } from "./live.js";
 
-const PARTING_WORDS = "portico-said";
+const PENDING_TOAST_KEY = "portico-said";
 
-/** Changes go one after another, each with the version of the file that the one before has left. */
+/** Changes are sent in turn, so that each names the version of the file that the last one left. */
 let queue = Promise.resolve();
 /** Whether a change has sent the browser to another page, which may take a while to come. */
 let isLeaving = false;
@@ -47,7 +47,7 @@ const fieldsOf = (form, button) =>
 function send(form, button, signal) {
   const action = button?.getAttribute("formaction") ?? form.getAttribute("action") ?? "";
   const fields = fieldsOf(form, button);
-  // The state of the config file that the page shows, by which the gateway notices other people's edits.
+  // The gateway notices other people's edits by the version of the file that the page shows.
   fields.push(["version", document.getElementById("version")?.getAttribute("value") ?? ""]);
   form.querySelector("[data-errors]")?.replaceChildren();
   return post(action.slice(base.length), fields, signal);
@@ -64,7 +64,7 @@ async function change(form, button) {
     const { said, go } = await (await send(form, button)).json();
     if (go !== null) {
       isLeaving = true;
-      sessionStorage.setItem(PARTING_WORDS, said);
+      sessionStorage.setItem(PENDING_TOAST_KEY, said);
       location.assign(/^https?:/.test(go) ? go : base + go);
       return;
     }
@@ -74,20 +74,20 @@ async function change(form, button) {
     if (said) toast(said);
   } catch (error) {
     // The person is being told of the conflict, so sending the form again means to overrule it.
-    if (error instanceof Refusal && error.version) {
+    if (error instanceof ResponseError && error.version) {
       document.getElementById("version")?.setAttribute("value", error.version);
     }
-    const place = form.querySelector("[data-errors]");
-    if (!place) toast(reason(error), "bad");
-    if (!place || (error instanceof Refusal && error.status === 409)) await refresh();
-    place?.replaceChildren(complaint(error));
-    place?.scrollIntoView({ block: "nearest" });
+    const errors = form.querySelector("[data-errors]");
+    if (!errors) toast(reason(error), "bad");
+    if (!errors || (error instanceof ResponseError && error.status === 409)) await refresh();
+    errors?.replaceChildren(errorNotice(error));
+    errors?.scrollIntoView({ block: "nearest" });
   }
 }
 
 /** @param {unknown} error */
-function complaint(error) {
-  if (!(error instanceof Refusal && error.status === 401)) return notice(reason(error), "bad");
+function errorNotice(error) {
+  if (!(error instanceof ResponseError && error.status === 401)) return notice(reason(error), "bad");
   const link = { href: `${base}/login`, target: "_blank", textContent: "Log in in another tab" };
   const shown = notice("Your login has ended. ", "bad");
   shown.append(Object.assign(document.createElement("a"), link), ", then try again here.");
@@ -104,13 +104,13 @@ async function show(form, button, into) {
   const stop = form.querySelector("[data-stop]");
   stop?.addEventListener("click", () => waiting.abort(new Error("Cancelled.")), { once: true });
   stop?.removeAttribute("hidden");
-  // A later request for the same element takes this out, and a late answer then has no place.
-  const place = document.createComment("");
-  into.replaceChildren(place);
+  // A later request for the same element removes this placeholder, so a late answer is dropped.
+  const placeholder = document.createComment("");
+  into.replaceChildren(placeholder);
   try {
-    place.replaceWith(parse(await (await send(form, button, waiting.signal)).text()));
+    placeholder.replaceWith(parse(await (await send(form, button, waiting.signal)).text()));
   } catch (error) {
-    place.replaceWith(complaint(error));
+    placeholder.replaceWith(errorNotice(error));
   }
   stop?.setAttribute("hidden", "");
   into.scrollIntoView({ block: "nearest" });
@@ -132,9 +132,9 @@ function confirmed(question, verb) {
   });
 }
 
-/** Shows what the action that led to this page had to say. */
-export function showPartingWords() {
-  const said = sessionStorage.getItem(PARTING_WORDS);
-  sessionStorage.removeItem(PARTING_WORDS);
+/** Shows the message of the action that led to this page. */
+export function showPendingToast() {
+  const said = sessionStorage.getItem(PENDING_TOAST_KEY);
+  sessionStorage.removeItem(PENDING_TOAST_KEY);
   if (said) toast(said);
 }

@@ -4,7 +4,7 @@ import { base, find, NOT_ANSWERING, warnOfStaleness } from "./api.js";
 import { eventStream } from "./stream.js";
 
 /**
- * @typedef {object} News
+ * @typedef {object} InstallUpdate
  * @property {string} name
  * @property {{label: string, tone: string, button: string, action: string}} standing
  * @property {boolean} fresh whether the lines replace those that are shown
@@ -12,7 +12,7 @@ import { eventStream } from "./stream.js";
  * @property {[tone: string, text: string][]} lines
  */
 
-/** @param {News} news */
+/** @param {InstallUpdate} update */
 function show({ name, standing, fresh, cut, lines }) {
   const card = document.getElementById(`install-${name}`);
   if (!card) return;
@@ -44,7 +44,7 @@ let wasLost = false;
 
 /** @param {string} state */
 function report(state) {
-  // A gateway that has restarted has no news of the installs that the cards still show.
+  // A gateway that has restarted knows nothing of the installs that the cards still show.
   if (state === "open" && wasLost) location.reload();
   if (state !== "lost") return;
   wasLost = true;

@@ -1,23 +1,34 @@
 // Keeps the parts marked `data-live` as the gateway would render them now. A number there asks for a
 // refresh every so many seconds.
 
-import { NOT_ANSWERING, onLoginEnded, parse, Refusal, reason, request, warnOfStaleness } from "./api.js";
+import {
+  NOT_ANSWERING,
+  onLoginEnded,
+  parse,
+  ResponseError,
+  reason,
+  request,
+  warnOfStaleness,
+} from "./api.js";
 
-/** Later refreshes and changes wait for this one. */
-const PATIENCE_MS = 30_000;
+/** A refresh needs a deadline, since later refreshes and changes wait for it. */
+const REFRESH_TIMEOUT_MS = 30_000;
 
-/** What the browser and the scripts set, and the gateway does not know of. */
-const OWN_ATTRIBUTES = ["open", "aria-busy", "aria-disabled"];
+/** The browser and the scripts set these attributes, so a refresh must leave them. */
+const BROWSER_ATTRIBUTES = ["open", "aria-busy", "aria-disabled"];
 
 /** Answers may come out of order, and an older one must not undo a newer. */
-let [asked, answered] = [0, 0];
+let asked = 0;
+let answered = 0;
 
 export async function refresh() {
   const parts = document.querySelectorAll("[data-live][id]");
   if (parts.length === 0) return;
   const turn = ++asked;
   try {
-    const html = await (await request(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) })).text();
+    const html = await (
+      await request(location.href, { signal: AbortSignal.timeout(REFRESH_TIMEOUT_MS) })
+    ).text();
     if (turn < answered) return;
     answered = turn;
     const page = parse(html);
@@ -28,7 +39,7 @@ export async function refresh() {
     document.title = page.querySelector("title")?.textContent ?? document.title;
     warnOfStaleness();
   } catch (error) {
-    const status = error instanceof Refusal ? error.status : undefined;
+    const status = error instanceof ResponseError ? error.status : undefined;
     // A 404 reloads nothing, since it may be the work of a deletion whose answer this page is waiting for.
     if (status === 401) onLoginEnded();
     else if (turn === asked) warnOfStaleness(status ? reason(error) : NOT_ANSWERING);
@@ -39,7 +50,7 @@ export async function keepFresh() {
   for (;;) {
     const seconds = document.querySelector("[data-live]:not([data-live=''])")?.getAttribute("data-live");
     await new Promise((resolve) => setTimeout(resolve, Number(seconds ?? 1) * 1000));
-    // What a question is about must not change while it is being asked.
+    // The page must not change behind a dialog that asks about it.
     if (seconds && !document.hidden && !document.querySelector("dialog[open]")) await refresh();
   }
 }
@@ -58,7 +69,7 @@ function morph(shown, fresh) {
     return;
   }
   for (const name of shown.getAttributeNames()) {
-    if (!fresh.hasAttribute(name) && !OWN_ATTRIBUTES.includes(name)) shown.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && !BROWSER_ATTRIBUTES.includes(name)) shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);

@@ -3,12 +3,12 @@
 
 import { base } from "./api.js";
 
-const RETRY_MS = 3000;
+const RETRY_DELAY_MS = 3000;
 
 /**
- * Nothing happens until `start`, which also replaces a connection that is open.
+ * Nothing happens until `start` is called, which also replaces a connection that is open.
  * @template Message
- * @param {() => string | undefined} path below the UI's own, or nothing for a pause
+ * @param {() => string | undefined} path relative to the UI's base, or undefined to pause
  * @param {(message: Message) => void} show
  * @param {(state: "open" | "paused" | "lost") => void} report
  */
@@ -36,7 +36,7 @@ export function eventStream(path, show, report) {
   async function recover() {
     stop();
     report("lost");
-    retry = setTimeout(start, RETRY_MS);
+    retry = setTimeout(start, RETRY_DELAY_MS);
     // An EventSource does not tell why it was refused.
     const answer = await fetch(location.href, { method: "HEAD" }).catch(() => undefined);
     if (answer?.status === 401) location.reload();

@@ -23,16 +23,16 @@ const NUMBERED = {
 };
 
 /**
- * A character as it is typed with Ctrl, if that is anything.
+ * The control character that Ctrl and this character make, if there is one.
  * @param {string} character
  */
-export function controlled(character) {
+export function withCtrl(character) {
   if (character === "/") return "\x1f";
   return /^[ @-_a-z]$/.test(character) ? String.fromCharCode(character.charCodeAt(0) & 0x1f) : undefined;
 }
 
 /**
- * Nothing for a key that types text, or that is the browser's.
+ * The escape sequence of a key, or undefined if the key types text or belongs to the browser.
  * @param {{key: string, shiftKey?: boolean, altKey?: boolean, ctrlKey?: boolean}} pressed
  * @param {boolean} applicationCursor
  * @returns {string | undefined}
@@ -45,14 +45,14 @@ export function sequence({ key, shiftKey, altKey, ctrlKey }, applicationCursor) 
   if (key in NUMBERED) return `\x1b[${NUMBERED[key]}${modifiers ? `;${modifiers + 1}` : ""}~`;
   if (key in PLAIN) return (altKey ? "\x1b" : "") + PLAIN[key];
   // Ctrl with Alt is how Windows reports AltGr, and a Mac types characters with Alt.
-  if (ctrlKey && !altKey) return controlled(key);
+  if (ctrlKey && !altKey) return withCtrl(key);
   return altKey && !ctrlKey && !navigator.platform.startsWith("Mac") && /^[ -~]$/.test(key)
     ? `\x1b${key}`
     : undefined;
 }
 
 /**
- * Pasted text loses its control characters, with which it could end the brackets and run by itself.
+ * Strips pasted text of control characters, with which it could end a bracketed paste and run.
  * @param {string} text
  * @param {boolean} bracketed
  */

@@ -1,10 +1,10 @@
-// Paints the rows that the gateway sends. Their text only ever becomes text.
+// Paints the rows that the gateway sends. Their text is never parsed as markup.
 
 import { find } from "./api.js";
 
 /**
- * @typedef {number | [number, number, number]} Paint
- * @typedef {{text: string, cells: number, fg?: Paint, bg?: Paint, classes?: string[]}} Run
+ * @typedef {number | [number, number, number]} Colour
+ * @typedef {{text: string, cells: number, fg?: Colour, bg?: Colour, classes?: string[]}} Run
  * @typedef {object} Frame
  * @property {Run[][]} history
  * @property {number} height
@@ -21,7 +21,7 @@ const history = find("#history", HTMLElement);
 const rows = find("#rows", HTMLElement);
 const ruler = find("#ruler", HTMLElement);
 
-/** @param {Paint} paint */
+/** @param {Colour} paint */
 const colour = (paint) => (typeof paint === "number" ? `var(--ansi-${paint})` : `rgb(${paint.join(" ")})`);
 
 /** @param {Run[]} runs */
@@ -32,7 +32,7 @@ function row(runs) {
     span.textContent = text;
     span.classList.add(...classes);
     span.style.width = `${cells}ch`;
-    // The named colours are light, so that they can be read on the dark screen. Plain text on them cannot.
+    // The named colours are light, for the dark screen, so default text on one of them is made black.
     const ink = fg ?? (typeof bg === "number" && bg % 8 > 0 ? 0 : undefined);
     if (ink !== undefined) span.style.setProperty("--fg-here", colour(ink));
     if (bg !== undefined) span.style.setProperty("--bg-here", colour(bg));
@@ -57,7 +57,7 @@ export function follow() {
   screen.scrollTop = screen.scrollHeight;
 }
 
-/** Drops the empty rows of a screen that has ended, which would push its last words out of sight. */
+/** Drops the empty rows of a screen that has ended, which would push its last output out of sight. */
 export function trim() {
   while (rows.lastElementChild?.textContent?.trim() === "") rows.lastElementChild.remove();
 }

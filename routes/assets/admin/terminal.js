@@ -1,11 +1,11 @@
 // The Terminal page: keys go to the gateway's shell, and its screen comes back.
 
 import { base, csrf, find, toast } from "./api.js";
-import { controlled, pasted, sequence } from "./terminal-keys.js";
+import { pasted, sequence, withCtrl } from "./terminal-keys.js";
 import { clear, follow, paint, screen, size, trim } from "./terminal-screen.js";
 
 const LARGEST_PASTE = 1 << 20;
-/** Pieces that fit the gateway's limit on a message, and split no character. */
+/** Cuts input into pieces that fit the gateway's limit on a message, and splits no character. */
 const PIECES = /.{1,4096}/gsu;
 const CRAMPED_HEIGHT = 560;
 
@@ -23,14 +23,14 @@ let composed = "";
  * @param {string} label
  * @param {string} tone
  */
-function announce(label, tone) {
+function showState(label, tone) {
   Object.assign(find("#connection", HTMLElement), { textContent: label, className: `badge ${tone}` });
 }
 
 function connect() {
   ended.hidden = true;
   clear();
-  announce("Connecting", "busy");
+  showState("Connecting", "busy");
   const { rows, cols } = size();
   const url = new URL(`${base}/terminal/socket`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
@@ -40,7 +40,7 @@ function connect() {
   socket = new WebSocket(url);
   socket.addEventListener("open", () => {
     reason = "The connection was lost.";
-    announce("Connected", "good");
+    showState("Connected", "good");
     send({ size: size() });
     typing.focus();
   });
@@ -52,7 +52,7 @@ function connect() {
     if (frame) paint(frame);
   });
   socket.addEventListener("close", () => {
-    announce("Ended", "");
+    showState("Ended", "");
     trim();
     ended.hidden = false;
     find("span", HTMLElement, ended).textContent = reason;
@@ -83,7 +83,7 @@ function forgetWord() {
 }
 
 /** @param {KeyboardEvent} event */
-function isBrowsers({ key, ctrlKey, shiftKey, metaKey }) {
+function isBrowserShortcut({ key, ctrlKey, shiftKey, metaKey }) {
   const isCopy = key === "c" && !getSelection()?.isCollapsed;
   if (metaKey || ["Control", "Shift", "Alt"].includes(key)) return true;
   if (ctrlKey) return isCopy || key === "v" || (shiftKey && /^[a-z]$/i.test(key));
@@ -98,7 +98,7 @@ function sendTyped(isComposing) {
   let same = 0;
   while (same < before.length && before[same] === now[same]) same++;
   const text = "\x7f".repeat(before.length - same) + now.slice(same).join("");
-  const chord = control.ariaPressed === "true" ? controlled(text) : undefined;
+  const chord = control.ariaPressed === "true" ? withCtrl(text) : undefined;
   composed = now.join("");
   if (!isComposing || chord) forgetWord();
   if (text) type(chord ?? text);
@@ -106,7 +106,7 @@ function sendTyped(isComposing) {
 
 const terminal = find("#terminal", HTMLElement);
 terminal.addEventListener("keydown", (event) => {
-  if (event.isComposing || isBrowsers(event)) return;
+  if (event.isComposing || isBrowserShortcut(event)) return;
   // Focus stays on the screen while some of it is selected.
   typing.focus();
   const text = sequence(event, modes.applicationCursor);

@@ -10,7 +10,7 @@ const padded = (...numbers) => numbers.map((number) => String(number).padStart(2
 const dateOf = (time) => padded(time.getFullYear(), time.getMonth() + 1, time.getDate()).join("-");
 
 /**
- * A time from the gateway, in a form that `toUtc` reads back. One of today has no date.
+ * Formats a time from the gateway so that `toUtc` reads it back. Today's date is left out.
  * @param {string} moment
  */
 export function toLocal(moment) {
@@ -21,7 +21,7 @@ export function toLocal(moment) {
 }
 
 /**
- * A typed date, time or both, for the gateway. Any other text, such as a duration, is left for it to judge.
+ * Converts a typed date, time or both to UTC. Other text, such as a duration, is left as it is.
  * @param {string} typed
  */
 export function toUtc(typed) {
