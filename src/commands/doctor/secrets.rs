@@ -8,11 +8,11 @@ use portico_protocol::redact::{MIN_IN_RESULTS, is_distinctive};
 use super::Finding;
 
 pub fn check(Loaded { config, inputs, .. }: &Loaded) -> Vec<Finding> {
-    let bearing = inputs.iter().filter(|(_, contents)| {
+    let with_secrets = inputs.iter().filter(|(_, contents)| {
         let text = String::from_utf8_lossy(contents.as_deref().unwrap_or_default());
         config.secrets.values.iter().any(|secret| text.contains(secret))
     });
-    let files = bearing.map(|(path, _)| path).chain(config.tls.as_ref().map(|tls| &tls.key_file));
+    let files = with_secrets.map(|(path, _)| path).chain(config.tls.as_ref().map(|tls| &tls.key_file));
     let readable = files.filter(|path| others_can_read(path)).map(|path| {
         let problem = "holds a secret, and other users can read it; run `chmod 600` on it";
         Finding::new("readable_secret", format_args!("{} {problem}", path.display()))
@@ -37,14 +37,14 @@ fn too_short(config: &Config) -> impl Iterator<Item = Finding> {
         Finding::new(
             "short_secret",
             format_args!(
-                "a secret in {place} has under {MIN_IN_RESULTS} characters, so it is not redacted in results; \
-                 use a longer one"
+                "a secret in {place} has under {MIN_IN_RESULTS} characters, so results have it redacted at most \
+                 after its name or as a URL's password; use a longer one"
             ),
         )
     })
 }
 
-/// Where a secret was configured, since it cannot be quoted.
+/// Names the setting that holds a secret, since the secret itself cannot be quoted.
 fn place_of(secret: &str, config: &Config) -> Option<String> {
     let holds = |value: Option<&str>| value.is_some_and(|value| value.contains(secret));
     config.upstreams.iter().find_map(|upstream| {
