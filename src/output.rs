@@ -19,22 +19,15 @@ pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// Nobody reads standard output any more, as after `| head`. It ends a command, and is no failure.
-#[derive(Debug)]
-struct Closed;
-
-impl Display for Closed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("standard output is closed")
-    }
-}
-
-impl std::error::Error for Closed {}
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+struct StdoutClosedError;
 
 /// Writes to standard output, where `print!` would panic on a closed pipe.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(StdoutClosedError.into()),
         written => Ok(written?),
     }
 }
@@ -53,14 +46,14 @@ pub fn pause(duration: Duration) -> anyhow::Result<()> {
         let stdout = io::stdout();
         let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
         _ = poll(&mut watched, Some(&duration.try_into()?));
-        anyhow::ensure!(watched[0].revents().is_empty(), Closed);
+        anyhow::ensure!(watched[0].revents().is_empty(), StdoutClosedError);
     }
     #[cfg(not(unix))]
     std::thread::sleep(duration);
     Ok(())
 }
 
-/// A line for the person, which stays out of whatever the output is piped to.
+/// Writes a line to standard error, so that it stays out of whatever the output is piped to.
 pub fn remark(text: impl Display) {
     // There is nowhere left to report a failure to.
     if stderr::is_queued() {
@@ -76,7 +69,7 @@ pub fn warn(text: impl Display) {
     remark(format_args!("{} {text}", styled(DOUBTFUL, "warning:")));
 }
 
-/// Text from outside, in a form that cannot drive a terminal.
+/// Escapes untrusted text, so that it cannot control a terminal.
 pub fn inert(text: &str) -> impl Display {
     portico_protocol::printable(text, usize::MAX)
 }
@@ -90,10 +83,10 @@ pub fn styled(style: Style, text: impl Display) -> impl Display {
     })
 }
 
-/// Reports how a command ended.
+/// Prints a command's error, if it had one, and returns its exit code.
 pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
     let code = match outcome {
-        Err(error) if !error.is::<Closed>() => {
+        Err(error) if !error.is::<StdoutClosedError>() => {
             remark(format_args!("{} {error:#}", styled(BAD, "error:")));
             ExitCode::FAILURE
         }

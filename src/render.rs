@@ -1,4 +1,4 @@
-//! The forms that data takes on a terminal.
+//! Tables, JSON and durations for a terminal.
 
 use std::{
     fmt::{self, Display, Write},
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::output::{self, STRONG, styled};
 
-/// Aligned columns under their headings. Those in `numeric` are set to the right.
+/// Aligns columns under their headings. Those in `numeric` are aligned to the right.
 pub fn table<const N: usize>(
     headings: [&str; N],
     numeric: impl RangeBounds<usize>,
@@ -33,7 +33,7 @@ pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(inert_json(&serde_json::to_string_pretty(value)?).to_string())
 }
 
-/// JSON of the same value, without the control characters that its strings may hold unescaped.
+/// Escapes the control characters that JSON allows in strings, without changing the value.
 pub fn inert_json(json: &str) -> impl Display {
     fmt::from_fn(move |f| {
         json.chars().try_for_each(|character| match character {
@@ -46,16 +46,12 @@ pub fn inert_json(json: &str) -> impl Display {
     })
 }
 
-/// Outside text that keeps its lines and tabs, and ends in a line break.
+/// Escapes untrusted text but for its line breaks and tabs, and ends it with a line break.
 pub fn inert_lines(text: &str) -> String {
     let cells = |line: &str| line.split('\t').map(|cell| output::inert(cell).to_string()).collect::<Vec<_>>();
     text.lines().map(|line| cells(line).join("\t") + "\n").collect()
 }
 
 pub fn duration(duration: Duration) -> String {
-    match duration.as_secs_f64() * 1000.0 {
-        millis @ ..9.95 => format!("{millis:.1}ms"),
-        millis @ ..999.5 => format!("{millis:.0}ms"),
-        millis => format!("{:.1}s", millis / 1000.0),
-    }
+    portico_routes::latency(duration).replace(' ', "")
 }

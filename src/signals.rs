@@ -1,13 +1,12 @@
-//! What the gateway is asked by signal, each as a channel with one message for each request.
+//! Signals, as channels that get one message for each.
 
 use std::io;
-
-use tokio::sync::mpsc;
 
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 #[cfg(windows)]
 use tokio::signal::windows::CtrlC as Signal;
+use tokio::sync::mpsc;
 
 pub fn to_stop() -> io::Result<mpsc::Receiver<()>> {
     #[cfg(unix)]

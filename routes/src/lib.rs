@@ -33,7 +33,10 @@ use portico_config::RESOURCE_METADATA;
 
 use self::transport::{sse, streamable};
 pub use self::{
-    admin::{Admin, Applied, Host, Receipt, ReloadCommand, Snippet, words::counted},
+    admin::{
+        Admin, Applied, Host, Receipt, ReloadCommand, Snippet,
+        words::{counted, latency},
+    },
     drain::Drain,
     gateway::Gateway,
     oauth::{Grant, Grants, Person, check_provider},

@@ -25,7 +25,7 @@ fn answer(method: &str, params: &Object) -> Result<Object, RpcError> {
             .with("capabilities", Json::literal(r#"{"tools":{}}"#))
             .with(
                 "serverInfo",
-                Object::new().with("name", "portico-demo").with("version", env!("CARGO_PKG_VERSION")),
+                Json::of(&json!({"name": "portico-demo", "version": env!("CARGO_PKG_VERSION")})),
             )),
         "ping" => Ok(Object::new()),
         "tools/list" => Ok(Object::new().with("tools", tools())),

@@ -7,7 +7,7 @@ use argon2::{Argon2, password_hash::PasswordHasher};
 
 use crate::output;
 
-const LONGEST: usize = 4096;
+const MAX_BYTES: usize = 4096;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -29,8 +29,8 @@ fn prompted() -> anyhow::Result<String> {
 
 fn piped() -> anyhow::Result<String> {
     let text =
-        io::read_to_string(io::stdin().take(LONGEST as u64 + 1)).context("cannot read the password")?;
-    ensure!(text.len() <= LONGEST, "the password is longer than {LONGEST} bytes");
+        io::read_to_string(io::stdin().take(MAX_BYTES as u64 + 1)).context("cannot read the password")?;
+    ensure!(text.len() <= MAX_BYTES, "the password is longer than {MAX_BYTES} bytes");
     let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     ensure!(!password.contains('\n'), "the input has several lines; give the password alone");
     Ok(password.to_owned())

@@ -47,7 +47,8 @@ fn dialects() -> impl TypedValueParser<Value = &'static Dialect> {
 
 pub fn run(Arguments { files, output: config, from, dry_run, json }: Arguments) -> anyhow::Result<()> {
     check_output(&config)?;
-    let (process, dotenv) = (Process::current()?, config.with_file_name(".env"));
+    let process = Process::current()?;
+    let dotenv = config.with_file_name(".env");
     let absolute = path::absolute(&config)?;
     let folder = absolute.parent().context("--output must name a file")?;
     let import = gather(&files, from, &process, folder)?;
@@ -72,14 +73,12 @@ pub fn run(Arguments { files, output: config, from, dry_run, json }: Arguments) 
         return output::line(format_args!("{report:#}"));
     }
     table(&import.upstreams, &process)?;
-    let (verb, config) = (styled(GOOD, if dry_run { "Would write" } else { "Wrote" }), config.display());
+    let verb = styled(GOOD, if dry_run { "Would write" } else { "Wrote" });
+    let config = config.display();
     output::line(format_args!("\n{verb} {config}"))?;
     if !import.variables.is_empty() {
-        output::line(format_args!(
-            "{verb} {}, with the secrets:\n  {}",
-            dotenv.display(),
-            import.variables.join("\n  ")
-        ))?;
+        let names = import.variables.join("\n  ");
+        output::line(format_args!("{verb} {}, with the secrets:\n  {names}", dotenv.display()))?;
     }
     if !dry_run {
         output::remark(format_args!(
@@ -151,7 +150,7 @@ fn planned<'a>(
     }
 }
 
-/// The file is its owner's alone from the start, and appears whole or not at all.
+/// Creates a file that only its owner can ever read, and that appears whole or not at all.
 fn create(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = NamedTempFile::new_in(folder)?;

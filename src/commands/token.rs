@@ -23,10 +23,8 @@ pub struct Arguments {
 
 pub fn run(Arguments { caller, generate, source }: Arguments) -> anyhow::Result<()> {
     if !generate {
-        return output::line(configured(
-            &portico_config::load(&source.sources()?)?.config,
-            caller.as_deref(),
-        )?);
+        let config = portico_config::load(&source.sources()?)?.config;
+        return output::line(configured(&config, caller.as_deref())?);
     }
     // The prefix lets scanners recognise it, and keeps it from beginning like a flag.
     output::line(format_args!("portico_{}", portico_protocol::random_id()))?;

@@ -18,7 +18,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { json }: Arguments) -> anyhow::Result<()> {
-    let (version, revisions) = (env!("CARGO_PKG_VERSION"), Revision::ALL.map(Revision::name));
+    let version = env!("CARGO_PKG_VERSION");
+    let revisions = Revision::ALL.map(Revision::name);
     output::line(if json {
         format!("{:#}", json!({"version": version, "os": OS, "arch": ARCH, "revisions": revisions}))
     } else {

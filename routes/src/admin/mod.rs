@@ -57,7 +57,6 @@ pub struct Admin {
     logins: Logins,
     hashed: login::Hashed,
     installs: install::Installs,
-    terminals: terminal::Terminals,
 }
 
 impl Admin {
@@ -70,7 +69,6 @@ impl Admin {
             host,
             hashed: login::Hashed::default(),
             installs: install::Installs::default(),
-            terminals: terminal::Terminals::default(),
             gateway,
         })
     }

@@ -1,4 +1,4 @@
-//! Figures, times and names as a page has them.
+//! Formatting numbers, times and names for a person.
 
 use std::{
     fmt::Display,
@@ -7,19 +7,20 @@ use std::{
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// `12,345`.
+/// Groups a number's digits, as in `12,345`.
 pub fn grouped(number: impl Display) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
 
-/// `1 tool`, `2 tools`.
+/// A count with its noun, as in `1 tool` and `2 tools`.
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = grouped(count);
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
+/// A duration as in `0.4 ms`, `12 ms` or `1.5 s`.
 pub fn latency(duration: Duration) -> String {
     match duration.as_secs_f64() * 1000.0 {
         millis @ ..9.95 => format!("{millis:.1} ms"),
@@ -28,7 +29,7 @@ pub fn latency(duration: Duration) -> String {
     }
 }
 
-/// `5 min ago`, `in 3 days`.
+/// A time relative to now, as in `5 min ago` and `in 3 days`.
 pub fn relative(time: &SystemTime) -> String {
     let span = |span: Duration| match span.as_secs() {
         seconds @ ..60 => format!("{seconds} s"),
@@ -39,25 +40,31 @@ pub fn relative(time: &SystemTime) -> String {
     time.elapsed().map_or_else(|ahead| format!("in {}", span(ahead.duration())), |past| span(past) + " ago")
 }
 
+/// Gives a phrase a capital letter and a full stop.
 pub fn sentence(phrase: &str) -> String {
     let mut letters = phrase.trim_end_matches('.').chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
 }
 
-/// Any name as one segment of a path, or one value of a query.
+/// Percent-encodes a name for one segment of a path, or one value of a query.
 pub fn escaped(name: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
     utf8_percent_encode(name, ESCAPED).to_string()
 }
 
-/// JSON with a line for each member. It is not parsed, so its numbers keep their digits.
+/// Indents JSON without parsing it, so that its numbers keep their digits.
 pub fn indented(json: &str) -> String {
-    const DEEPEST: usize = 16;
-    let (mut text, mut depth, mut in_string, mut is_escaped) = (String::new(), 0_usize, false, false);
-    let new_line = |text: &mut String, depth: usize| text.extend(["\n", &"  ".repeat(depth.min(DEEPEST))]);
+    const MAX_INDENTS: usize = 16;
+    let mut text = String::new();
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut is_escaped = false;
+    let new_line =
+        |text: &mut String, depth: usize| text.extend(["\n", &"  ".repeat(depth.min(MAX_INDENTS))]);
     for character in json.chars() {
         if in_string {
-            (in_string, is_escaped) = (is_escaped || character != '"', !is_escaped && character == '\\');
+            in_string = is_escaped || character != '"';
+            is_escaped = !is_escaped && character == '\\';
             text.push(character);
             continue;
         }

@@ -1,8 +1,8 @@
-//! What each client needs to be told, in its own form.
+//! The configuration snippet for each kind of client.
 
 use serde_json::{Value, json};
 
-use super::reach::Reach;
+use super::endpoint::Endpoint;
 
 pub const TOKEN_VARIABLE: &str = "PORTICO_TOKEN";
 const CONNECTOR_TOKEN: &str = "Authentication: No sign-in
@@ -20,7 +20,7 @@ pub enum Client {
 }
 
 impl Client {
-    pub fn title_and_place(self) -> (&'static str, &'static str) {
+    pub fn title_and_location(self) -> (&'static str, &'static str) {
         match self {
             Self::ClaudeCode => ("Claude Code", ".mcp.json in the project"),
             Self::ClaudeDesktop => ("Claude Desktop", "claude_desktop_config.json (Settings > Developer)"),
@@ -32,10 +32,10 @@ impl Client {
     }
 
     /// What to paste, or why this client cannot connect.
-    pub fn snippet(self, reach: &Reach) -> Result<String, &'static str> {
-        let server = self.server(reach);
+    pub fn snippet(self, endpoint: &Endpoint) -> Result<String, &'static str> {
+        let server = self.server(endpoint);
         let file = match self {
-            Self::ClaudeAi => return connector(reach),
+            Self::ClaudeAi => return connector(endpoint),
             Self::Codex => return Ok(toml(&server)),
             Self::Vscode if server.get("headers").is_some() => json!({
                 "inputs": [{"id": "portico-token", "type": "promptString", "description": "Portico token", "password": true}],
@@ -47,20 +47,21 @@ impl Client {
         Ok(format!("{file:#}"))
     }
 
-    fn server(self, reach: &Reach) -> Value {
+    fn server(self, endpoint: &Endpoint) -> Value {
         let typed = |kind| {
             if matches!(self, Self::ClaudeCode | Self::Vscode) { json!({"type": kind}) } else { json!({}) }
         };
-        match reach {
-            Reach::Stdio { command, args } => {
+        match endpoint {
+            Endpoint::Stdio { command, args } => {
                 let mut server = typed("stdio");
-                (server["command"], server["args"]) = (json!(command), json!(args));
+                server["command"] = json!(command);
+                server["args"] = json!(args);
                 server
             }
-            Reach::Http { url, is_local, has_tokens, .. } if self == Self::ClaudeDesktop => {
+            Endpoint::Http { url, is_local, has_tokens, .. } if self == Self::ClaudeDesktop => {
                 adapter(url, *is_local, *has_tokens)
             }
-            Reach::Http { url, has_tokens, .. } => {
+            Endpoint::Http { url, has_tokens, .. } => {
                 let mut server = typed("http");
                 server["url"] = json!(url);
                 let bearer = |reference: &str| json!({"Authorization": format!("Bearer ${{{reference}}}")});
@@ -89,16 +90,16 @@ fn adapter(url: &str, is_local: bool, has_tokens: bool) -> Value {
     json!({"command": "npx", "args": args, "env": {"AUTHORIZATION": "Bearer <paste the token here>"}})
 }
 
-fn connector(reach: &Reach) -> Result<String, &'static str> {
-    match reach {
-        Reach::Http { url, is_local: false, has_tokens, has_oauth } if url.starts_with("https:") => {
+fn connector(endpoint: &Endpoint) -> Result<String, &'static str> {
+    match endpoint {
+        Endpoint::Http { url, is_local: false, has_tokens, has_oauth } if url.starts_with("https:") => {
             Ok(if *has_oauth || !has_tokens { url.clone() } else { format!("{url}\n{CONNECTOR_TOKEN}") })
         }
         _ => Err("Claude.ai connects from the internet, so it needs HTTP with an https `public_url`"),
     }
 }
 
-/// JSON's strings and arrays are TOML's too.
+/// Writes the members as JSON, since its strings and arrays are valid TOML.
 fn toml(server: &Value) -> String {
     let members = server.as_object().into_iter().flatten().map(|(key, value)| format!("\n{key} = {value}"));
     format!("[mcp_servers.portico]{}", members.collect::<String>())

@@ -1,15 +1,14 @@
 //! `portico client-config`.
 
 mod client;
-mod reach;
+mod endpoint;
 
-use anyhow::anyhow;
 use clap::ValueEnum;
-use portico_config::{Config, Loaded, Sources};
+use portico_config::{Config, Sources};
 use portico_routes::Snippet;
 use serde_json::{Value, json};
 
-use self::{client::Client, reach::Reach};
+use self::{client::Client, endpoint::Endpoint};
 use super::source::Source;
 use crate::output::{self, STRONG, styled};
 
@@ -35,14 +34,12 @@ pub struct Arguments {
 pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Result<()> {
     let sources = Sources { stdio, ..source.sources()? };
     let loaded = portico_config::load(&sources)?;
-    let reach = Reach::of(&loaded, &sources)?;
-    let Loaded { config, path, .. } = loaded;
-    let path = path.unwrap_or_default();
+    let endpoint = Endpoint::of(&loaded, &sources)?;
     match client {
         Some(client) => {
-            let snippet = client.snippet(&reach).map_err(|obstacle| anyhow!(obstacle))?;
+            let snippet = client.snippet(&endpoint).map_err(anyhow::Error::msg)?;
             if json {
-                output::line(format_args!("{:#}", record(client, &reach)))?;
+                output::line(format_args!("{:#}", record(client, &endpoint)))?;
             } else {
                 output::remark(heading(client));
                 output::line(snippet)?;
@@ -50,19 +47,20 @@ pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Resu
         }
         None if json => {
             let records: Value =
-                Client::value_variants().iter().map(|client| record(*client, &reach)).collect();
+                Client::value_variants().iter().map(|client| record(*client, &endpoint)).collect();
             output::line(format_args!("{records:#}"))?;
         }
         None => {
             for client in Client::value_variants() {
                 let text = client
-                    .snippet(&reach)
+                    .snippet(&endpoint)
                     .unwrap_or_else(|obstacle| format!("Not with this config: {obstacle}."));
                 output::line(format_args!("{}\n{text}\n", heading(*client)))?;
             }
         }
     }
-    reach.advise(&config);
+    endpoint.advise(&loaded.config);
+    let path = loaded.path.unwrap_or_default();
     if path.extension().is_some_and(|extension| extension == "json" || extension == "toml") {
         output::warn(
             "if this goes into the file that Portico serves, Portico skips it so as not to be its own upstream, \
@@ -72,26 +70,26 @@ pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Resu
     Ok(())
 }
 
-/// The same snippets, for the admin UI.
+/// Every client's snippet for HTTP, which the admin UI shows.
 pub fn snippets(config: &Config) -> Vec<Snippet> {
-    let reach = Reach::http(config);
+    let endpoint = Endpoint::http(config);
     let snippets = Client::value_variants().iter().map(|client| {
-        let (title, place) = client.title_and_place();
-        Snippet { title, place, text: client.snippet(&reach) }
+        let (title, place) = client.title_and_location();
+        Snippet { title, place, text: client.snippet(&endpoint) }
     });
     snippets.collect()
 }
 
 fn heading(client: Client) -> String {
-    let (title, place) = client.title_and_place();
+    let (title, place) = client.title_and_location();
     format!("{}: {place}", styled(STRONG, title))
 }
 
-fn record(client: Client, reach: &Reach) -> Value {
-    let (name, snippet) = (client.to_possible_value(), client.snippet(reach));
+fn record(client: Client, endpoint: &Endpoint) -> Value {
+    let snippet = client.snippet(endpoint);
     json!({
-        "client": name.as_ref().map(|name| name.get_name()),
-        "place": client.title_and_place().1,
+        "client": client.to_possible_value().as_ref().map(|value| value.get_name()),
+        "place": client.title_and_location().1,
         "snippet": snippet.as_ref().ok(),
         "obstacle": snippet.as_ref().err(),
     })

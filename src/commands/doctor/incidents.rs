@@ -1,4 +1,4 @@
-//! What the gateway would put in its journal about the lists that it reads.
+//! Turns the incidents that arise while the upstreams' lists are read into findings.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -25,14 +25,14 @@ const WANTED: [&str; 6] = [
 pub struct Incidents(mpsc::Receiver<Finding>);
 
 impl Incidents {
-    /// Takes the place of the log for the rest of the process.
+    /// Installs the collector as the process's `tracing` subscriber.
     pub fn collect() -> Self {
         let (sender, receiver) = mpsc::channel();
         tracing_subscriber::registry().with(Collector(sender)).init();
         Self(receiver)
     }
 
-    /// Each once, and in an order that does not depend on which upstream was quickest.
+    /// The findings without repeats, in an order that does not depend on which upstream was quickest.
     pub fn findings(self) -> BTreeSet<Finding> {
         self.0.try_iter().collect()
     }
@@ -51,10 +51,8 @@ impl<S: Subscriber> Layer<S> for Collector {
         let [event, upstream, subject, detail] =
             ["event", "upstream", "subject", "message"].map(|name| fields.0.remove(name).unwrap_or_default());
         if let Some(check) = WANTED.into_iter().find(|wanted| *wanted == event) {
-            drop(self.0.send(Finding::new(
-                check,
-                format_args!("upstream `{upstream}`: {check} `{subject}`: {detail}"),
-            )));
+            let message = format!("upstream `{upstream}`: {check} `{subject}`: {detail}");
+            drop(self.0.send(Finding::new(check, message)));
         }
     }
 }

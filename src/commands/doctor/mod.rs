@@ -37,8 +37,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> {
-    if let Some(walk) = remote.walk().unwrap_or_else(|usage| usage.exit()) {
-        return walk.run(json);
+    if let Some(probe) = remote.probe().unwrap_or_else(|usage| usage.exit()) {
+        return probe.run(json);
     }
     let (loaded, refusal) = load(source.sources()?)?;
     let mut findings = Vec::from_iter(refusal);

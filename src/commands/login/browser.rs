@@ -16,7 +16,7 @@ pub fn open(page: &Url) {
         None if cfg!(target_os = "macos") => ("open".into(), &[]),
         // `start` would need a shell, to which `&` means something.
         None if cfg!(windows) => ("rundll32".into(), &["url.dll,FileProtocolHandler"]),
-        // Without a screen it would start a text browser.
+        // Without a display, `xdg-open` would start a text browser.
         None if set("DISPLAY").or(set("WAYLAND_DISPLAY")).is_some() => ("xdg-open".into(), &[]),
         None => return,
     };

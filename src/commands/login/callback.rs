@@ -26,41 +26,37 @@ use crate::{
 };
 
 /// How long the last page gets to reach the browser.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Callback {
-    visits: mpsc::Receiver<Visit>,
+    redirects: mpsc::Receiver<Redirect>,
     closing: CancellationToken,
     serving: JoinSet<std::io::Result<()>>,
 }
 
-/// A browser that waits for its page.
-pub struct Visit {
+/// A request from the browser, which waits to be told whether the sign-in worked.
+pub struct Redirect {
     pub query: String,
-    signed_in: oneshot::Sender<bool>,
-}
-
-impl Visit {
-    pub fn answer(self, signed_in: bool) {
-        _ = self.signed_in.send(signed_in);
-    }
+    pub signed_in: oneshot::Sender<bool>,
 }
 
 impl Callback {
-    /// Listens if the URI is plain HTTP on loopback, and fills in its port. Any other has to be pasted.
+    /// Listens if the URI is plain HTTP on loopback, and fills in its port. With any other URI, the person has to
+    /// paste the address at which the browser ends.
     pub async fn listen(redirect_uri: &mut Url) -> anyhow::Result<Self> {
-        let (sender, visits) = mpsc::channel(8);
-        let mut callback = Self { visits, closing: CancellationToken::new(), serving: JoinSet::new() };
+        let (sender, redirects) = mpsc::channel(8);
+        let mut callback = Self { redirects, closing: CancellationToken::new(), serving: JoinSet::new() };
         let host = redirect_uri.host_str().filter(|host| portico_config::is_loopback(host));
         if let (Some(host), "http") = (host, redirect_uri.scheme()) {
             let address: IpAddr = host.trim_matches(['[', ']']).parse().unwrap_or(Ipv4Addr::LOCALHOST.into());
             let listener = Listener::bind((address, redirect_uri.port().unwrap_or(80)).into(), None).await?;
             _ = redirect_uri.set_port(listener.url()?.parse::<Url>()?.port());
             let service = tower::service_fn(move |request: Request<Body>| {
-                let (sender, query) = (sender.clone(), request.uri().query().unwrap_or_default().to_owned());
+                let sender = sender.clone();
+                let query = request.uri().query().unwrap_or_default().to_owned();
                 async move {
                     let (signed_in, outcome) = oneshot::channel();
-                    drop(sender.send(Visit { query, signed_in }).await);
+                    drop(sender.send(Redirect { query, signed_in }).await);
                     Ok::<_, Infallible>(page(outcome.await.ok()))
                 }
             });
@@ -70,24 +66,24 @@ impl Callback {
         Ok(callback)
     }
 
-    /// The visit that answers this sign-in. Any web page can cause others, so they end nothing.
-    pub async fn visit(&mut self, pending: &Pending) -> Option<Visit> {
+    /// Waits for the redirect that answers this sign-in. Others are ignored, since any web page can cause them.
+    pub async fn redirect(&mut self, pending: &Pending) -> Option<Redirect> {
         loop {
-            let visit = self.visits.recv().await?;
-            if pending.is_answered_by(&visit.query) {
-                return Some(visit);
+            let redirect = self.redirects.recv().await?;
+            if pending.is_answered_by(&redirect.query) {
+                return Some(redirect);
             }
         }
     }
 
     pub async fn close(mut self) {
-        drop(self.visits);
+        drop(self.redirects);
         self.closing.cancel();
-        drop(timeout(FAREWELL, self.serving.join_next()).await);
+        drop(timeout(CLOSE_TIMEOUT, self.serving.join_next()).await);
     }
 }
 
-/// It holds no text from outside.
+/// The page that the browser is shown. It holds no untrusted text, so nothing needs escaping.
 fn page(signed_in: Option<bool>) -> Response {
     let (status, title, text) = match signed_in {
         Some(true) => (StatusCode::OK, "Signed in", "You can close this tab."),

@@ -18,7 +18,7 @@ use self::callback::Callback;
 use super::source::Source;
 use crate::{output, telemetry};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_REDIRECT_URI: &str = "http://127.0.0.1:0/callback";
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ pub struct Arguments {
 pub fn run(Arguments { name, no_browser, redirect_uri, source }: Arguments) -> anyhow::Result<()> {
     let signed_in = with_account(source, &name, async |account| {
         let signed_in = match account.is_interactive() {
-            true => with_a_person(account, redirect_uri, !no_browser).await,
+            true => sign_in_with_browser(account, redirect_uri, !no_browser).await,
             false => account.sign_in_alone().await.map(|()| SignedIn::Renewable).map_err(Into::into),
         };
         signed_in.with_context(|| format!("cannot sign in to {name}"))
@@ -76,7 +76,7 @@ pub fn with_account<T>(
     outcome
 }
 
-async fn with_a_person(
+async fn sign_in_with_browser(
     account: &Account,
     redirect_uri: Option<Url>,
     opens_browser: bool,
@@ -93,17 +93,17 @@ async fn with_a_person(
     if opens_browser {
         browser::open(&page);
     }
-    let answer = timeout(PATIENCE, async {
+    let answer = timeout(SIGN_IN_TIMEOUT, async {
         tokio::select! {
-            Some(visit) = callback.visit(&pending) => Ok((visit.query.clone(), Some(visit))),
+            Some(redirect) = callback.redirect(&pending) => Ok((redirect.query.clone(), Some(redirect))),
             Some(query) = pasted(&pending) => Ok((query, None)),
             else => bail!("the input ended before an address was pasted"),
         }
     });
-    let (query, visit) = answer.await.ok().context("nobody signed in within ten minutes")??;
+    let (query, redirect) = answer.await.ok().context("nobody signed in within ten minutes")??;
     let finished = account.finish(pending, &query).await;
-    if let Some(visit) = visit {
-        visit.answer(finished.is_ok());
+    if let Some(redirect) = redirect {
+        _ = redirect.signed_in.send(finished.is_ok());
     }
     callback.close().await;
     Ok(finished?)

@@ -8,12 +8,12 @@ use crate::{
     render,
 };
 
-const LONGEST_NAME: usize = 200;
-const LONGEST_DETAIL: usize = 5000;
+const MAX_NAME_CHARS: usize = 200;
+const MAX_DETAIL_CHARS: usize = 5000;
 
 /// A name from the journal, fit to be shown.
 pub fn name(text: Option<&str>) -> String {
-    printable(text.unwrap_or("-"), LONGEST_NAME).to_string()
+    printable(text.unwrap_or("-"), MAX_NAME_CHARS).to_string()
 }
 
 pub fn text(entry: &Entry) -> String {
@@ -29,8 +29,8 @@ pub fn text(entry: &Entry) -> String {
     };
     let [time, upstream, what, whose] =
         [Some(&*entry.time), entry.upstream.as_deref(), Some(what), whose.as_deref()].map(name);
-    let detail = printable(detail.as_deref().unwrap_or_default(), LONGEST_DETAIL);
-    // The widths are fixed, since a line that is followed cannot wait for the ones to come.
+    let detail = printable(detail.as_deref().unwrap_or_default(), MAX_DETAIL_CHARS);
+    // The widths are fixed, since `--follow` prints each line before it knows the later ones.
     let line = format!("{time}  {status:<3} {measure:>7}  {upstream:<12}  {what:<24}  {whose:<10}  {detail}");
     line.trim_end().to_owned()
 }

@@ -14,7 +14,7 @@ use super::source::Source;
 use crate::{output, render};
 
 const DEFAULT_TAIL: usize = 50;
-const POLL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -82,7 +82,7 @@ pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Argume
     }
     loop {
         journal.read_on(|entry| if filter.admits(entry) { output::line(shown(entry)) } else { Ok(()) })?;
-        output::pause(POLL)?;
+        output::pause(POLL_INTERVAL)?;
     }
 }
 

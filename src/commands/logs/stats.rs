@@ -1,4 +1,4 @@
-//! Figures for any number of lines, in a fixed amount of memory.
+//! Statistics for any number of journal lines, in a fixed amount of memory.
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 
@@ -9,12 +9,12 @@ use serde::Serialize;
 use super::line::name;
 use crate::render;
 
-/// Names come from outside. Those that a table has no room for share one more row.
+/// Callers choose names, so the rows are limited. Any further names share the row `(other)`.
 const MAX_ROWS: usize = 2000;
 const OTHER: &str = "(other)";
 const UNROUTED: &str = "(unrouted)";
 
-/// By upstream, then by tool or event.
+/// The key is an upstream, and a tool or an event.
 type Rows<T> = BTreeMap<[String; 2], T>;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct Calls {
 
 impl Default for Calls {
     fn default() -> Self {
-        // Two significant digits keep it within 1%, and within 50 KiB.
+        // Two significant digits keep the error within 1%, and the histogram within 50 KiB.
         Self { errors: 0, micros: Histogram::new(2).expect("up to five digits are supported") }
     }
 }
@@ -53,7 +53,7 @@ impl Stats {
         let calls =
             row(&mut self.calls, upstream, if upstream == Some(UNROUTED) { "-" } else { entry.action() });
         calls.errors += u64::from(entry.ok == Some(false));
-        // It grows to take any number of microseconds that the journal's nanoseconds can express.
+        // This cannot fail, since the histogram grows to take any duration that the journal can express.
         _ = calls.micros.record(entry.duration().as_micros() as u64);
     }
 
@@ -62,16 +62,8 @@ impl Stats {
             let [p50_ms, p95_ms, p99_ms] = [0.5, 0.95, 0.99]
                 .map(|quantile| micros.median_equivalent(micros.value_at_quantile(quantile)) as f64 / 1000.0);
             let calls = micros.len();
-            Tool {
-                upstream,
-                tool,
-                calls,
-                errors,
-                error_rate: errors as f64 / calls as f64,
-                p50_ms,
-                p95_ms,
-                p99_ms,
-            }
+            let error_rate = errors as f64 / calls as f64;
+            Tool { upstream, tool, calls, errors, error_rate, p50_ms, p95_ms, p99_ms }
         });
         let events =
             self.events.into_iter().map(|([upstream, event], count)| Event { event, upstream, count });
@@ -82,7 +74,7 @@ impl Stats {
     }
 }
 
-/// The commonest first.
+/// Both lists have the most frequent first.
 #[derive(Serialize)]
 pub struct Summary {
     tools: Vec<Tool>,

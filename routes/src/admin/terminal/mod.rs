@@ -29,27 +29,20 @@ use self::{
 };
 use super::{Admin, Login, Page, page::html};
 
-const MOST_TERMINALS: usize = 8;
+const MAX_TERMINALS: usize = 8;
 /// The page cuts a paste into pieces.
-const LARGEST_MESSAGE: usize = 32 << 10;
-const FRAME: Duration = Duration::from_millis(25);
-const PING: Duration = Duration::from_secs(20);
+const MAX_MESSAGE_BYTES: usize = 32 << 10;
+const FRAME_INTERVAL: Duration = Duration::from_millis(25);
+const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// How long a page may go without reading, or without answering a ping.
-const PATIENCE: Duration = Duration::from_secs(60);
-const FAREWELL: Duration = Duration::from_secs(2);
-const GONE: &str = "The connection was closed.";
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+const CLOSED: &str = "The connection was closed.";
+
+static TERMINALS: Semaphore = Semaphore::const_new(MAX_TERMINALS);
 
 pub fn routes() -> Router<Arc<Admin>> {
     Router::new().route("/terminal", get(page)).route("/terminal/socket", get(socket))
-}
-
-/// Room for the terminals that are open.
-pub struct Terminals(Semaphore);
-
-impl Default for Terminals {
-    fn default() -> Self {
-        Self(Semaphore::new(MOST_TERMINALS))
-    }
 }
 
 #[derive(Template)]
@@ -83,19 +76,20 @@ async fn socket(
     upgrade: WebSocketUpgrade,
 ) -> Response {
     // A page cannot see why a handshake failed, so it is told of a refusal afterwards.
-    upgrade.max_message_size(LARGEST_MESSAGE).max_frame_size(LARGEST_MESSAGE).on_upgrade(
+    upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES).on_upgrade(
         async move |mut socket| {
             let reason = serve(&admin, &login, size, &mut socket).await;
-            let farewell = async {
-                send(&mut socket, &ToPage::Ended(reason)).await.ok()?;
+            let closing = async {
+                let ended = serde_json::to_string(&ToPage::Ended(reason)).ok()?;
+                socket.send(Message::text(ended)).await.ok()?;
                 socket.send(Message::Close(None)).await.ok()
             };
-            _ = timeout(FAREWELL, farewell).await;
+            _ = timeout(CLOSE_TIMEOUT, closing).await;
         },
     )
 }
 
-/// Returns why the terminal ended. Its shell is being killed by then.
+/// Runs one terminal, and returns why it ended. Its shell is being killed by then.
 async fn serve(admin: &Admin, login: &Login, size: Size, socket: &mut WebSocket) -> String {
     /// Journals the end even if the task is dropped, as it is when the gateway stops.
     struct Open<'a>(&'a Login);
@@ -106,8 +100,8 @@ async fn serve(admin: &Admin, login: &Login, size: Size, socket: &mut WebSocket)
         }
     }
 
-    let Ok(_room) = admin.terminals.0.try_acquire() else {
-        return format!("There are already {MOST_TERMINALS} terminals open. Close one first.");
+    let Ok(_permit) = TERMINALS.try_acquire() else {
+        return format!("There are already {MAX_TERMINALS} terminals open. Close one first.");
     };
     let shell = match Shell::start(&admin.config().shell, size) {
         Ok(shell) => shell,
@@ -118,57 +112,75 @@ async fn serve(admin: &Admin, login: &Login, size: Size, socket: &mut WebSocket)
     tokio::select! {
         biased;
         () = login.ended() => "The login has ended, or the gateway is stopping.".to_owned(),
-        Err(reason) = converse(shell, Screen::new(size), socket) => reason,
+        Err(reason) = relay(shell, Screen::new(size), socket) => reason,
     }
 }
 
-async fn converse(mut shell: Shell, mut screen: Screen, socket: &mut WebSocket) -> Result<(), String> {
-    let (mut pings, mut heard) = (interval(PING), Instant::now());
+/// Carries input to the shell and frames to the page, until it fails with the reason why the terminal has ended.
+async fn relay(mut shell: Shell, mut screen: Screen, socket: &mut WebSocket) -> Result<(), String> {
+    let mut pings = interval(PING_INTERVAL);
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut next_frame, mut is_stale) = (Box::pin(sleep(Duration::ZERO)), true);
+    let mut last_heard = Instant::now();
+    let mut next_frame = Box::pin(sleep(Duration::ZERO));
+    let mut is_stale = true;
     loop {
         tokio::select! {
-            event = shell.next() => match event {
-                Event::Output(bytes) => {
-                    // A few bytes can ask for a great deal of work.
-                    screen = spawn_blocking(move || screen.after(&bytes)).await.map_err(|_| GONE)?;
-                    // A program that asks questions and reads no answers gets no more of them.
-                    _ = shell.write(screen.answers());
-                    is_stale = true;
-                }
-                Event::Exit(words) => {
-                    paint(screen, socket).await?;
-                    return Err(words);
-                }
-            },
+            event = shell.next() => {
+                screen = on_event(event, &mut shell, screen, socket).await?;
+                is_stale = true;
+            }
             message = socket.recv() => {
-                heard = Instant::now();
-                let text = match message {
-                    Some(Ok(Message::Text(text))) => text,
-                    Some(Ok(Message::Ping(_) | Message::Pong(_))) => continue,
-                    _ => return Err(GONE.into()),
-                };
-                match serde_json::from_str(&text).map_err(|_| "The page sent something that is not understood.")? {
-                    // Going on without a part of the input could run a command that nobody typed.
-                    FromPage::Input(text) => shell.write(text).then_some(()).ok_or("The shell has stopped reading.")?,
-                    FromPage::Size(size) => {
-                        screen.resize(size);
-                        shell.resize(size);
-                        is_stale = true;
-                    }
-                }
+                last_heard = Instant::now();
+                is_stale |= on_message(message.and_then(Result::ok), &shell, &mut screen)?;
             }
             () = &mut next_frame, if is_stale => {
                 screen = paint(screen, socket).await?;
-                next_frame.as_mut().reset(Instant::now() + FRAME);
+                next_frame.as_mut().reset(Instant::now() + FRAME_INTERVAL);
                 is_stale = false;
             }
-            _ = pings.tick() => {
-                if heard.elapsed() > PATIENCE {
-                    return Err(GONE.into());
-                }
-                deliver(socket, Message::Ping(Default::default())).await?;
-            }
+            _ = pings.tick() => match last_heard.elapsed() > PAGE_TIMEOUT {
+                true => return Err(CLOSED.into()),
+                false => deliver(socket, Message::Ping(Default::default())).await?,
+            },
+        }
+    }
+}
+
+async fn on_event(
+    event: Event,
+    shell: &mut Shell,
+    screen: Screen,
+    socket: &mut WebSocket,
+) -> Result<Screen, String> {
+    match event {
+        Event::Output(bytes) => {
+            // A few bytes can ask for a great deal of work.
+            let mut screen = spawn_blocking(move || screen.with_output(&bytes)).await.map_err(|_| CLOSED)?;
+            // A program that queries the terminal and does not read the replies loses the later ones.
+            _ = shell.write(screen.take_replies());
+            Ok(screen)
+        }
+        Event::Exit(reason) => {
+            paint(screen, socket).await?;
+            Err(reason)
+        }
+    }
+}
+
+/// Acts on a message from the page, and returns whether it has changed the screen.
+fn on_message(message: Option<Message>, shell: &Shell, screen: &mut Screen) -> Result<bool, &'static str> {
+    let text = match message {
+        Some(Message::Text(text)) => text,
+        Some(Message::Ping(_) | Message::Pong(_)) => return Ok(false),
+        _ => return Err(CLOSED),
+    };
+    match serde_json::from_str(&text).map_err(|_| "The page sent something that is not understood.")? {
+        // Going on without a part of the input could run a command that nobody typed.
+        FromPage::Input(text) => shell.write(text).then_some(false).ok_or("The shell has stopped reading."),
+        FromPage::Size(size) => {
+            screen.resize(size);
+            shell.resize(size);
+            Ok(true)
         }
     }
 }
@@ -179,15 +191,11 @@ async fn paint(mut screen: Screen, socket: &mut WebSocket) -> Result<Screen, &'s
         let text = serde_json::to_string(&ToPage::Frame(screen.frame()));
         (screen, text)
     });
-    let (screen, text) = gathering.await.map_err(|_| GONE)?;
-    deliver(socket, Message::text(text.map_err(|_| GONE)?)).await?;
+    let (screen, text) = gathering.await.map_err(|_| CLOSED)?;
+    deliver(socket, Message::text(text.map_err(|_| CLOSED)?)).await?;
     Ok(screen)
 }
 
-async fn send(socket: &mut WebSocket, message: &ToPage) -> Result<(), &'static str> {
-    deliver(socket, Message::text(serde_json::to_string(message).map_err(|_| GONE)?)).await
-}
-
 async fn deliver(socket: &mut WebSocket, message: Message) -> Result<(), &'static str> {
-    timeout(PATIENCE, socket.send(message)).await.ok().and_then(Result::ok).ok_or(GONE)
+    timeout(PAGE_TIMEOUT, socket.send(message)).await.ok().and_then(Result::ok).ok_or(CLOSED)
 }

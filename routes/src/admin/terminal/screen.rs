@@ -1,4 +1,4 @@
-//! What a shell's output comes to: rows of styled text, which a page can paint without understanding it.
+//! A terminal emulator, which turns a shell's output into rows of styled text for the page to paint.
 
 use std::{
     num::NonZeroU16,
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use vt100::{Callbacks, Cell, Color, Parser};
 
 /// Rows that may scroll away between two frames and still reach the page, which keeps as many.
-const HISTORY: usize = 1000;
+const HISTORY_ROWS: usize = 1000;
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Size {
@@ -27,12 +27,12 @@ impl Size {
     }
 }
 
-/// A wide character needs two cells.
+/// Clamps a count of rows or columns. The least is two, since a wide character needs two cells.
 fn within(count: u32, most: u16) -> NonZeroU16 {
     NonZeroU16::new(u16::try_from(count).unwrap_or(most).clamp(2, most)).unwrap_or(NonZeroU16::MIN)
 }
 
-/// What has changed since the last one.
+/// What has changed on the screen since the last frame.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Frame {
@@ -53,28 +53,28 @@ struct Run {
     text: String,
     cells: u16,
     #[serde(flatten)]
-    look: Look,
+    style: Style,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-struct Look {
+struct Style {
     #[serde(skip_serializing_if = "Option::is_none")]
-    fg: Option<Paint>,
+    fg: Option<Colour>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    bg: Option<Paint>,
+    bg: Option<Colour>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     classes: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-enum Paint {
+enum Colour {
     /// One of the sixteen that the page's style sheet chooses.
     Named(u8),
     Rgb([u8; 3]),
 }
 
-impl Paint {
+impl Colour {
     fn of(color: Color) -> Option<Self> {
         let level = |step: u8| if step == 0 { 0 } else { 55 + 40 * step };
         Some(match color {
@@ -87,7 +87,7 @@ impl Paint {
     }
 }
 
-impl Look {
+impl Style {
     fn of(cell: &Cell, has_cursor: bool) -> Self {
         let classes = [
             ("bold", cell.bold()),
@@ -99,15 +99,15 @@ impl Look {
             ("cursor", has_cursor),
         ];
         let classes = classes.into_iter().filter_map(|(class, applies)| applies.then_some(class)).collect();
-        Self { fg: Paint::of(cell.fgcolor()), bg: Paint::of(cell.bgcolor()), classes }
+        Self { fg: Colour::of(cell.fgcolor()), bg: Colour::of(cell.bgcolor()), classes }
     }
 }
 
-/// Replies to the questions that editors and shells wait on.
+/// Replies to the escape sequences with which editors and shells query the terminal, and on which they wait.
 #[derive(Default)]
-struct Answers(String);
+struct Replies(String);
 
-impl Callbacks for Answers {
+impl Callbacks for Replies {
     fn unhandled_csi(
         &mut self,
         screen: &mut vt100::Screen,
@@ -129,7 +129,7 @@ impl Callbacks for Answers {
 }
 
 pub struct Screen {
-    parser: Box<Parser<Answers>>,
+    parser: Box<Parser<Replies>>,
     size: Size,
     /// The rows as the page has them.
     painted: Vec<Row>,
@@ -140,7 +140,7 @@ impl Screen {
         Self { parser: blank(size), size, painted: Vec::new() }
     }
 
-    pub fn after(mut self, output: &[u8]) -> Self {
+    pub fn with_output(mut self, output: &[u8]) -> Self {
         self.attempt(|parser| parser.process(output));
         self
     }
@@ -150,21 +150,21 @@ impl Screen {
         self.attempt(|parser| parser.set_size(size.rows(), size.cols()));
     }
 
-    /// Output is anything that a file may hold. If the emulator trips on it, that costs only the picture.
-    fn attempt(&mut self, change: impl FnOnce(&mut Parser<Answers>)) {
+    /// Output can be any bytes at all. If the emulator panics on them, the screen is cleared and the shell goes on.
+    fn attempt(&mut self, change: impl FnOnce(&mut Parser<Replies>)) {
         if catch_unwind(AssertUnwindSafe(|| change(&mut self.parser))).is_err() {
             self.parser = blank(self.size);
         }
     }
 
-    /// What to tell the program.
-    pub fn answers(&mut self) -> String {
+    /// The replies to write to the shell's input.
+    pub fn take_replies(&mut self) -> String {
         std::mem::take(&mut self.parser.callbacks_mut().0)
     }
 
     pub fn frame(&mut self) -> Frame {
         let screen = self.parser.screen_mut();
-        let (height, width) = (screen.size().0.get(), screen.size().1.get());
+        let (height, width) = screen.size();
         let mut history = Vec::new();
         for offset in (1..=screen.scrollback_len()).rev() {
             screen.set_scrollback(offset);
@@ -176,14 +176,14 @@ impl Screen {
         // After the last cell of a row has been written, the cursor waits beyond it.
         let (cursor_row, cursor_col) = screen.cursor_position();
         let cursor =
-            |index| (index == cursor_row && !screen.hide_cursor()).then_some(cursor_col.min(width - 1));
-        let rows: Vec<_> = (0..height).map(|index| row(screen, index, cursor(index))).collect();
+            |index| (index == cursor_row && !screen.hide_cursor()).then_some(cursor_col.min(width.get() - 1));
+        let rows: Vec<_> = (0..height.get()).map(|index| row(screen, index, cursor(index))).collect();
         let changed = rows.iter().enumerate().filter(|(index, row)| self.painted.get(*index) != Some(*row));
         let changed = changed.map(|(index, row)| (index, row.clone())).collect();
         self.painted = rows;
         Frame {
             history,
-            height: height.into(),
+            height: height.get().into(),
             changed,
             application_cursor: screen.application_cursor(),
             bracketed_paste: screen.bracketed_paste(),
@@ -192,8 +192,8 @@ impl Screen {
     }
 }
 
-fn blank(size: Size) -> Box<Parser<Answers>> {
-    Box::new(Parser::new_with_callbacks(size.rows(), size.cols(), HISTORY, Answers::default()))
+fn blank(size: Size) -> Box<Parser<Replies>> {
+    Box::new(Parser::new_with_callbacks(size.rows(), size.cols(), HISTORY_ROWS, Replies::default()))
 }
 
 fn row(screen: &vt100::Screen, index: u16, cursor: Option<u16>) -> Row {
@@ -201,18 +201,18 @@ fn row(screen: &vt100::Screen, index: u16, cursor: Option<u16>) -> Row {
     let cells = (0..).map_while(|col| Some((col, screen.cell(index, col)?)));
     for (col, cell) in cells.filter(|(_, cell)| !cell.is_wide_continuation()) {
         let cells = 1 + u16::from(cell.is_wide());
-        let look = Look::of(cell, cursor.is_some_and(|cursor| (col..col + cells).contains(&cursor)));
+        let style = Style::of(cell, cursor.is_some_and(|cursor| (col..col + cells).contains(&cursor)));
         let text = if cell.has_contents() { cell.contents() } else { " " };
         // A font gives a wide character any width it likes, so each gets a box of its own.
-        match runs.last_mut().filter(|run| run.look == look && !cell.is_wide()) {
+        match runs.last_mut().filter(|run| run.style == style && !cell.is_wide()) {
             Some(run) => {
                 run.text += text;
                 run.cells += cells;
             }
-            None => runs.push(Run { text: text.into(), cells, look }),
+            None => runs.push(Run { text: text.into(), cells, style }),
         }
     }
-    if let Some(last) = runs.last_mut().filter(|run| run.look == Look::default()) {
+    if let Some(last) = runs.last_mut().filter(|run| run.style == Style::default()) {
         while last.text.ends_with(' ') {
             last.text.pop();
             last.cells -= 1;
@@ -229,7 +229,7 @@ mod tests {
     use super::*;
 
     fn screen(output: &str) -> Screen {
-        Screen::new(Size { rows: 2, cols: 10 }).after(output.as_bytes())
+        Screen::new(Size { rows: 2, cols: 10 }).with_output(output.as_bytes())
     }
 
     fn frame(screen: &mut Screen) -> Value {
@@ -253,13 +253,13 @@ mod tests {
             frame(&mut screen)["history"],
             json!([[{"text": "1", "cells": 1}], [{"text": "2", "cells": 1}]])
         );
-        let next = frame(&mut screen.after(b"5"));
+        let next = frame(&mut screen.with_output(b"5"));
         assert_eq!((&next["history"], next["changed"].as_array().unwrap().len()), (&json!([]), 1));
     }
 
     #[test]
     fn a_program_is_told_where_the_cursor_is() {
-        assert_eq!(screen("\nab\x1b[6n\x1b[c").answers(), "\x1b[2;3R\x1b[?1;2c");
+        assert_eq!(screen("\nab\x1b[6n\x1b[c").take_replies(), "\x1b[2;3R\x1b[?1;2c");
     }
 
     #[test]
@@ -287,7 +287,7 @@ mod tests {
                 1 => format!("\x1b[{};{}{}", rng.u8(..12), rng.u8(..12), rng.char('@'..='u')).into(),
                 _ => pieces[rng.usize(..pieces.len())].into(),
             });
-            screen = screen.after(&output.collect::<Vec<u8>>());
+            screen = screen.with_output(&output.collect::<Vec<u8>>());
             let size = Size { rows: rng.u32(..12), cols: rng.u32(..12) };
             screen.resize(size);
             assert_eq!(screen.frame().height, usize::from(size.rows().get()));

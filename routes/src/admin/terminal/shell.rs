@@ -15,18 +15,18 @@ use tokio::{sync::mpsc, task::spawn_blocking};
 use super::{jobs::Jobs, screen::Size};
 
 /// Pieces of input that may wait for a program to read them. The page's largest paste fits.
-const WAITING_INPUT: usize = 1024;
-const WAITING_OUTPUT: usize = 4;
-/// How long each of the last pieces of output is waited for, and how many. A terminal holds fewer than that, but a
-/// daemon may keep it open and write to it for ever.
-const LAST_OUTPUT: Duration = Duration::from_secs(5);
-const LAST_PIECES: usize = 64;
-const LOOK: Duration = Duration::from_millis(100);
-const LOOKS_PER_CENSUS: u32 = 10;
+const INPUT_QUEUE: usize = 1024;
+const OUTPUT_QUEUE: usize = 4;
+/// How long to wait for each piece of output after the shell has exited.
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A terminal buffers fewer pieces than this, but a daemon may keep it open and write to it for ever.
+const MAX_LAST_PIECES: usize = 64;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const POLLS_PER_JOB_SCAN: u32 = 10;
 
 pub enum Event {
     Output(Vec<u8>),
-    /// With words for the person.
+    /// The shell has ended, for a reason that is fit to show.
     Exit(String),
 }
 
@@ -35,7 +35,7 @@ pub struct Shell {
     terminal: Box<dyn MasterPty + Send>,
     input: SyncSender<String>,
     events: mpsc::Receiver<Event>,
-    _wanted: Sender<()>,
+    _stop_on_drop: Sender<()>,
 }
 
 fn pty_size(size: Size) -> PtySize {
@@ -45,32 +45,35 @@ fn pty_size(size: Size) -> PtySize {
 impl Shell {
     pub fn start(command: &Command, size: Size) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let pair = native_pty_system().openpty(pty_size(size))?;
-        let (reader, mut writer) = (pair.master.try_clone_reader()?, pair.master.take_writer()?);
-        let (input, typed) = blocking::sync_channel::<String>(WAITING_INPUT);
-        let ((output, events), (wanted, unwanted)) = (mpsc::channel(WAITING_OUTPUT), blocking::channel());
+        let reader = pair.master.try_clone_reader()?;
+        let mut writer = pair.master.take_writer()?;
+        let (input, typed) = blocking::sync_channel::<String>(INPUT_QUEUE);
+        let (output, events) = mpsc::channel(OUTPUT_QUEUE);
+        let (stop, stopped) = blocking::channel();
         let exit = output.clone();
         spawn(move || drop(typed.iter().try_for_each(|text| writer.write_all(text.as_bytes()))))?;
         let (reading, has_read) = blocking::sync_channel(0);
         spawn(move || read(reader, &output, &reading))?;
 
-        let process = pair.slave.spawn_command(launcher(command))?;
-        let (jobs, kept_open) = (Jobs::of(process.process_id()), input.clone());
-        // On the runtime's pool, which the gateway waits for as it stops.
+        let process = pair.slave.spawn_command(builder(command))?;
+        let jobs = Jobs::of(process.process_id());
+        let kept_open = input.clone();
+        // This runs on the runtime's pool, which the gateway waits for as it stops.
         spawn_blocking(move || {
-            let words = supervise(process, jobs, &unwanted);
+            let reason = supervise(process, jobs, &stopped);
             // Closing the input sends a line feed, which a living shell would take for Enter.
             drop(kept_open);
-            _ = (0..LAST_PIECES).try_for_each(|_| has_read.recv_timeout(LAST_OUTPUT));
-            drop(exit.blocking_send(Event::Exit(words)));
+            _ = (0..MAX_LAST_PIECES).try_for_each(|_| has_read.recv_timeout(LAST_OUTPUT_TIMEOUT));
+            drop(exit.blocking_send(Event::Exit(reason)));
         });
-        Ok(Self { terminal: pair.master, input, events, _wanted: wanted })
+        Ok(Self { terminal: pair.master, input, events, _stop_on_drop: stop })
     }
 
     pub async fn next(&mut self) -> Event {
         self.events.recv().await.unwrap_or_else(|| Event::Exit("The shell has ended.".into()))
     }
 
-    /// Whether there was room for it.
+    /// Queues input, and returns whether there was room for it.
     pub fn write(&self, text: String) -> bool {
         text.is_empty() || !matches!(self.input.try_send(text), Err(blocking::TrySendError::Full(_)))
     }
@@ -84,21 +87,21 @@ fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     thread::Builder::new().name("terminal".into()).spawn(work).map(drop)
 }
 
-fn launcher(command: &Command) -> CommandBuilder {
-    let mut launcher = CommandBuilder::new(&command.program);
-    launcher.args(&command.args);
-    launcher.env_clear();
-    launcher.env("LANG", "C.UTF-8");
-    command.env.iter().for_each(|(name, value)| launcher.env(name, value));
-    launcher.env("SHELL", &command.program);
-    launcher.env("TERM", "xterm-256color");
-    launcher.env("COLORTERM", "truecolor");
+fn builder(command: &Command) -> CommandBuilder {
+    let mut builder = CommandBuilder::new(&command.program);
+    builder.args(&command.args);
+    builder.env_clear();
+    builder.env("LANG", "C.UTF-8");
+    command.env.iter().for_each(|(name, value)| builder.env(name, value));
+    builder.env("SHELL", &command.program);
+    builder.env("TERM", "xterm-256color");
+    builder.env("COLORTERM", "truecolor");
     // Light on dark, for editors that choose their colours by it.
-    launcher.env("COLORFGBG", "15;0");
+    builder.env("COLORFGBG", "15;0");
     // The screen has no line-drawing character set, so curses is to draw with Unicode.
-    launcher.env("NCURSES_NO_UTF8_ACS", "1");
-    command.cwd.iter().for_each(|folder| launcher.cwd(folder));
-    launcher
+    builder.env("NCURSES_NO_UTF8_ACS", "1");
+    command.cwd.iter().for_each(|folder| builder.cwd(folder));
+    builder
 }
 
 fn read(mut reader: impl Read, output: &mpsc::Sender<Event>, progress: &SyncSender<()>) {
@@ -114,17 +117,17 @@ fn read(mut reader: impl Read, output: &mpsc::Sender<Event>, progress: &SyncSend
     }
 }
 
-/// Waits until the shell exits or is no longer wanted, and leaves nothing of it.
-fn supervise(mut process: Box<dyn Child + Send + Sync>, mut jobs: Jobs, unwanted: &Receiver<()>) -> String {
-    let mut looks = (0..LOOKS_PER_CENSUS).cycle();
+/// Waits until the shell exits or is told to stop, ends its jobs, and returns the reason.
+fn supervise(mut process: Box<dyn Child + Send + Sync>, mut jobs: Jobs, stopped: &Receiver<()>) -> String {
+    let mut polls = (0..POLLS_PER_JOB_SCAN).cycle();
     while matches!(process.try_wait(), Ok(None)) {
-        if unwanted.recv_timeout(LOOK) != Err(RecvTimeoutError::Timeout) {
+        if stopped.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout) {
             jobs.census();
-            // A hang-up first, on which a shell saves its history.
+            // This sends a hang-up first, on which a shell saves its history.
             drop(process.kill());
             break;
         }
-        if looks.next() == Some(0) {
+        if polls.next() == Some(0) {
             jobs.census();
         }
     }

@@ -8,12 +8,12 @@ use tokio::{net::lookup_host, time::timeout};
 
 use super::Step;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn resolve(url: &Url) -> io::Result<Vec<IpAddr>> {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let mut addresses: Vec<_> =
-        timeout(DEADLINE, lookup_host((host, 0))).await??.map(|found| found.ip()).collect();
+        timeout(LOOKUP_TIMEOUT, lookup_host((host, 0))).await??.map(|found| found.ip()).collect();
     addresses.sort();
     addresses.dedup();
     Ok(addresses)
@@ -29,37 +29,26 @@ pub fn check(check: &'static str, url: &Url, addresses: &io::Result<Vec<IpAddr>>
             return Step::fail(check, format_args!("{host} does not resolve: {error}"), fix);
         }
     };
-    let (mut faults, mut fixes) = (Vec::new(), Vec::new());
     let ipv4 = addresses.iter().find(|address| address.is_ipv4());
-    match addresses.iter().find(|address| !is_public(**address)) {
-        Some(_) if portico_config::is_loopback(host) => {
-            faults.push(format!("{host} is this machine"));
-            fixes.push(
-                "Claude.ai connects from the internet: publish it under a public name, as with a tunnel.",
-            );
-        }
-        Some(private) => {
-            faults.push(format!("{host} has the address {private}, which is not public"));
-            fixes.push(
-                "Claude.ai connects from the internet: give the name public addresses alone, or use a tunnel. If a \
-                 VPN or a hosts file gives this machine other answers than public DNS, check from outside.",
-            );
-        }
-        None if ipv4.is_none() => {
-            faults.push(format!("{host} has no IPv4 address"));
-            fixes.push("Add an A record, or use a tunnel.");
-        }
-        None => {}
-    }
-    if let Some(port) = url.port_or_known_default().filter(|port| *port != 443) {
-        faults.push(format!("the port is {port}"));
-        fixes.push("Serve it on port 443.");
-    }
-    match ipv4 {
-        Some(address) if faults.is_empty() => {
-            Step::ok(check, format_args!("{host} is at {address}, on port 443"))
-        }
-        _ => Step::fail(check, faults.join(", and "), fixes.join(" ")),
+    let wrong_address = match addresses.iter().find(|address| !is_public(**address)) {
+        Some(_) if portico_config::is_loopback(host) => Some((
+            format!("{host} is this machine"),
+            "Claude.ai connects from the internet: publish it under a public name, as with a tunnel.",
+        )),
+        Some(private) => Some((
+            format!("{host} has the address {private}, which is not public"),
+            "Claude.ai connects from the internet: give the name public addresses alone, or use a tunnel. If a \
+             VPN or a hosts file gives this machine other answers than public DNS, check from outside.",
+        )),
+        None if ipv4.is_some() => None,
+        None => Some((format!("{host} has no IPv4 address"), "Add an A record, or use a tunnel.")),
+    };
+    let port = url.port_or_known_default().filter(|port| *port != 443);
+    let wrong_port = port.map(|port| (format!("the port is {port}"), "Serve it on port 443."));
+    let (details, fixes): (Vec<_>, Vec<_>) = wrong_address.into_iter().chain(wrong_port).unzip();
+    match ipv4.filter(|_| details.is_empty()) {
+        Some(address) => Step::ok(check, format_args!("{host} is at {address}, on port 443")),
+        None => Step::fail(check, details.join(", and "), fixes.join(" ")),
     }
 }
 

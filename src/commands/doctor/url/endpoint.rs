@@ -7,8 +7,8 @@ use reqwest::{Response, Url};
 
 use super::{Step, rpc};
 
-/// Names the fault that kept the request from getting an answer.
-pub fn unreached(url: &Url, error: &Error) -> Step {
+/// Explains why the first request got no response.
+pub fn unreachable_step(url: &Url, error: &Error) -> Step {
     let Some(failure) = error.tls else {
         let port = url.port_or_known_default().unwrap_or_default();
         let fix = format!("Check that the gateway runs, and that port {port} leads to its `listen_addr`.");
@@ -42,7 +42,7 @@ pub fn unreached(url: &Url, error: &Error) -> Step {
     Step::fail("tls", format_args!("{detail} ({cause})"), fix)
 }
 
-/// For a URL that has answered.
+/// Checks the TLS of a URL that has responded.
 pub fn tls(url: &Url) -> Step {
     if url.scheme() != "https" {
         let fix =
@@ -59,7 +59,7 @@ pub fn tls(url: &Url) -> Step {
     }
 }
 
-pub fn stays(response: &Response) -> Result<Step, Step> {
+pub fn check_no_redirect(response: &Response) -> Result<Step, Step> {
     if !response.status().is_redirection() {
         return Ok(Step::ok("redirect", "there is none"));
     }
@@ -86,14 +86,15 @@ fn destination(response: &Response) -> Option<Url> {
     Some(next)
 }
 
-/// Who answered what, in words.
+/// Describes a response by its URL and status.
 pub fn answer(response: &Response) -> String {
     let onward = destination(response).map(|next| format!(" to {next}")).unwrap_or_default();
     format!("{} answers {}{onward}", response.url(), response.status())
 }
 
 pub async fn challenge(response: Response) -> Result<Challenge, Step> {
-    let (status, answer) = (response.status(), answer(&response));
+    let status = response.status();
+    let answer = answer(&response);
     if status == StatusCode::UNAUTHORIZED {
         let (lack, fix) = match Challenge::of(response.headers()) {
             Some(challenge) => return Ok(challenge),
@@ -110,9 +111,9 @@ pub async fn challenge(response: Response) -> Result<Challenge, Step> {
         let detail = "the gateway needs no token, so anyone who can reach it can use its tools";
         return Err(Step::fail("challenge", detail, "Add `login` to its config."));
     }
-    let words = rpc::complaint(&message);
+    let suffix = rpc::error_suffix(&message);
     let fix = match status.as_u16() {
-        403 if words.contains("allowed_hosts") => {
+        403 if suffix.contains("allowed_hosts") => {
             "Set `public_url`, and add `login` to the gateway's config."
         }
         403 | 429 => {
@@ -123,5 +124,5 @@ pub async fn challenge(response: Response) -> Result<Challenge, Step> {
         }
         _ => "Use the gateway's MCP endpoint, which ends in /mcp, and check that the proxy routes it there.",
     };
-    Err(Step::fail("challenge", format_args!("{answer} instead of 401{words}"), fix))
+    Err(Step::fail("challenge", format_args!("{answer} instead of 401{suffix}"), fix))
 }

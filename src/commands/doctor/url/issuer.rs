@@ -6,12 +6,12 @@ use portico_protocol::headers::JSON;
 use reqwest::Url;
 use serde_json::Value;
 
-use super::{Report, Step, Walk, address, endpoint::answer};
+use super::{Probe, Report, Step, address, endpoint::answer};
 
-/// The way out of most of an outside issuer's shortcomings.
-const OR_LOGIN: &str = "or replace `oauth` with `login.oidc`, so that the gateway is the issuer.";
+/// The alternative fix for most of an outside issuer's shortcomings.
+const OR_USE_LOGIN: &str = "or replace `oauth` with `login.oidc`, so that the gateway is the issuer.";
 
-pub async fn check(Walk { web, url, .. }: &Walk, issuer: &str, report: &mut Report) -> Result<(), Step> {
+pub async fn check(Probe { web, url, .. }: &Probe, issuer: &str, report: &mut Report) -> Result<(), Step> {
     let metadata = web.issuer(issuer, Ok).await.map_err(|error| {
         let is_own = Url::parse(issuer).is_ok_and(|issuer| issuer.origin() == url.origin());
         let fix = if error.contains("metadata calls it") {
@@ -26,7 +26,7 @@ pub async fn check(Walk { web, url, .. }: &Walk, issuer: &str, report: &mut Repo
     endpoint(&metadata, "authorization_endpoint")?;
     let token_endpoint = endpoint(&metadata, "token_endpoint")?;
     if metadata.list("grant_types_supported").is_some_and(|grants| !grants.contains(&"authorization_code")) {
-        let fix = format!("Turn it on at the issuer, {OR_LOGIN}");
+        let fix = format!("Turn it on at the issuer, {OR_USE_LOGIN}");
         return Err(Step::fail("issuer", "the issuer lacks the authorization_code grant", fix));
     }
     report.add(Step::ok("issuer", format_args!("{issuer} describes itself")));
@@ -34,37 +34,33 @@ pub async fn check(Walk { web, url, .. }: &Walk, issuer: &str, report: &mut Repo
     // Only the person's browser goes to the authorization endpoint, so that one may be private.
     let mut origins = vec![url.origin()];
     let called = ["issuer", "token_endpoint", "registration_endpoint"].map(|name| metadata.url(name));
-    for place in called.into_iter().flatten() {
-        if !origins.contains(&place.origin()) {
-            origins.push(place.origin());
-            report.add(address::check("issuer_address", &place, &address::resolve(&place).await));
+    for location in called.into_iter().flatten() {
+        if !origins.contains(&location.origin()) {
+            origins.push(location.origin());
+            report.add(address::check("issuer_address", &location, &address::resolve(&location).await));
         }
     }
     report.add(pkce(&metadata));
-    report.add(registration(web, &metadata).await.unwrap_or_else(|fault| fault));
-    report.add(exchange(web, &token_endpoint).await.unwrap_or_else(|fault| fault));
+    report.add(registration(web, &metadata).await.unwrap_or_else(|failed| failed));
+    report.add(exchange(web, &token_endpoint).await.unwrap_or_else(|failed| failed));
     if metadata.list("grant_types_supported").is_some_and(|grants| !grants.contains(&"refresh_token")) {
         let detail =
             "the issuer lacks the refresh_token grant, so people sign in again whenever a token expires";
-        report.add(Step::warn("refresh", detail, format_args!("Turn it on at the issuer, {OR_LOGIN}")));
+        report.add(Step::warn("refresh", detail, format_args!("Turn it on at the issuer, {OR_USE_LOGIN}")));
     }
     Ok(())
 }
 
 fn endpoint(metadata: &Metadata, name: &str) -> Result<Url, Step> {
-    match metadata.url(name) {
-        Some(url) if is_confidential(&url) => Ok(url),
-        Some(url) => Err(Step::fail(
-            "issuer",
-            format_args!("the issuer's {name} is {url}, which is plain HTTP"),
-            "Tell the issuer its public https address: behind a proxy it cannot see that for itself.",
-        )),
-        None => Err(Step::fail(
-            "issuer",
-            format_args!("the issuer's metadata has no {name}"),
-            format_args!("Use an issuer at which people can sign in, {OR_LOGIN}"),
-        )),
+    let url = metadata.url(name).ok_or_else(|| {
+        let fix = format!("Use an issuer at which people can sign in, {OR_USE_LOGIN}");
+        Step::fail("issuer", format_args!("the issuer's metadata has no {name}"), fix)
+    })?;
+    if is_confidential(&url) {
+        return Ok(url);
     }
+    let fix = "Tell the issuer its public https address: behind a proxy it cannot see that for itself.";
+    Err(Step::fail("issuer", format_args!("the issuer's {name} is {url}, which is plain HTTP"), fix))
 }
 
 fn pkce(metadata: &Metadata) -> Step {
@@ -72,7 +68,7 @@ fn pkce(metadata: &Metadata) -> Step {
         return Step::ok("pkce", "S256 is supported");
     }
     let detail = "the issuer's code_challenge_methods_supported lacks S256";
-    Step::fail("pkce", detail, format_args!("Turn on PKCE at the issuer, {OR_LOGIN}"))
+    Step::fail("pkce", detail, format_args!("Turn on PKCE at the issuer, {OR_USE_LOGIN}"))
 }
 
 async fn registration(web: &Web, metadata: &Metadata) -> Result<Step, Step> {
@@ -87,23 +83,23 @@ async fn registration(web: &Web, metadata: &Metadata) -> Result<Step, Step> {
             "the issuer has neither dynamic registration nor client ID metadata documents"
         };
         let fix = format!(
-            "Register a client by hand and enter its ID in the connector's advanced settings, {OR_LOGIN}"
+            "Register a client by hand and enter its ID in the connector's advanced settings, {OR_USE_LOGIN}"
         );
         return Err(Step::fail("registration", detail, fix));
     }
     let url = endpoint(metadata, "registration_endpoint")?;
-    // No issuer can make a client of this, where some would of an empty object.
+    // No issuer can register a client from an array, though some would from an empty object.
     let sent = web.send(Method::POST, &url, |post| post.header(header::CONTENT_TYPE, JSON).body("[]")).await;
     let response = sent.map_err(|error| Step::unanswered("registration", error, route(&url)))?;
     let fix = match response.status().as_u16() {
-        401 | 403 => format!("Let clients register with no credential, {OR_LOGIN}"),
+        401 | 403 => format!("Let clients register with no credential, {OR_USE_LOGIN}"),
         300..=399 | 404 | 405 | 502..=504 => route(&url),
         _ => return Ok(Step::ok("registration", "the issuer offers dynamic registration")),
     };
     Err(Step::fail("registration", answer(&response), fix))
 }
 
-/// A request with no code has to be refused, and in OAuth's words rather than a proxy's.
+/// Checks that a token request with no code is refused with an OAuth error, rather than by a proxy.
 async fn exchange(web: &Web, url: &Url) -> Result<Step, Step> {
     let unanswered = |error| Step::unanswered("token_endpoint", error, route(url));
     let sent = web.send(Method::POST, url, |post| {
@@ -111,7 +107,8 @@ async fn exchange(web: &Web, url: &Url) -> Result<Step, Step> {
             .body("grant_type=authorization_code")
     });
     let response = sent.await.map_err(unanswered)?;
-    let (status, answer) = (response.status(), answer(&response));
+    let status = response.status();
+    let answer = answer(&response);
     let body = read_body(response, MAX_DOCUMENT).await.map_err(unanswered)?;
     let is_oauth = serde_json::from_slice(&body).is_ok_and(|body: Value| body["error"].is_string());
     if is_oauth && status.is_client_error() && status != StatusCode::NOT_FOUND {

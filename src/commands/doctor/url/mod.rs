@@ -1,7 +1,7 @@
-//! `portico doctor --url`: the steps that Claude.ai takes to connect, taken against a running gateway.
+//! `portico doctor --url`: takes the steps that Claude.ai takes to connect, against a running gateway.
 //!
-//! The walk goes on past any fault that leaves something to try, such as a private address. It registers
-//! no client and signs nobody in.
+//! The probe goes on after any failure that leaves something to try, such as a private address. It registers no
+//! client and signs nobody in. A function here returns `Err(Step)` if no later step can be taken.
 
 mod address;
 mod endpoint;
@@ -38,21 +38,18 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// The walk that they ask for, if any. Clap would quote a wrong value, and these may hold secrets.
-    pub fn walk(self) -> Result<Option<Walk>, clap::Error> {
+    /// The probe that the flags ask for, if any. They may hold secrets, so they are checked here: clap would quote
+    /// them.
+    pub fn probe(self) -> Result<Option<Probe>, clap::Error> {
         let wrong = |why: &str| clap::Error::raw(ErrorKind::ValueValidation, format!("{why}\n"));
         let Some(url) = self.url else { return Ok(None) };
         let url = parse(&url).map_err(wrong)?;
         let from_environment = self.token_env.map(std::env::var).transpose();
         let from_environment =
             from_environment.map_err(|_| wrong("the variable that --token-env names is not set"))?;
-        let token = self
-            .token
-            .or(from_environment)
-            .map(|token| Token::new(&token, &url))
-            .transpose()
-            .map_err(wrong)?;
-        Ok(Some(Walk { web: Web::default(), url, token }))
+        let pasted = self.token.or(from_environment);
+        let token = pasted.map(|token| Token::new(&token, &url)).transpose().map_err(wrong)?;
+        Ok(Some(Probe { web: Web::default(), url, token }))
     }
 }
 
@@ -68,13 +65,13 @@ fn parse(url: &str) -> Result<Url, &'static str> {
     Ok(url)
 }
 
-pub struct Walk {
+pub struct Probe {
     web: Web,
     url: Url,
     token: Option<Token>,
 }
 
-impl Walk {
+impl Probe {
     pub fn run(self, json: bool) -> anyhow::Result<()> {
         let mut report = Report::new(&self.url, self.token.as_ref().map(Token::redactor).transpose()?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -92,12 +89,12 @@ impl Walk {
     async fn take_steps(&self, report: &mut Report) {
         let response = match self.reach(report).await {
             Ok(response) => response,
-            Err(fault) => return report.stop(fault),
+            Err(failed) => return report.stop(failed),
         };
         // A static token can work where signing in does not.
         let mut expected = Expected::default();
-        if let Err(fault) = self.discover(response, &mut expected, report).await {
-            report.stop(fault);
+        if let Err(failed) = self.discover(response, &mut expected, report).await {
+            report.stop(failed);
         }
         if let Some(token) = &self.token {
             tools::list(self, token, &expected, report).await;
@@ -105,27 +102,29 @@ impl Walk {
         report.finish();
     }
 
-    /// As far as the endpoint's own answer to a client that has no token.
+    /// Takes the steps up to the endpoint's response to a client that has no token.
     async fn reach(&self, report: &mut Report) -> Result<reqwest::Response, Step> {
-        let mut stranger = rpc::Client::anonymous(self);
-        let (addresses, response) =
-            tokio::join!(address::resolve(&self.url), stranger.request("initialize", rpc::greeting()));
+        let mut anonymous = rpc::Client::anonymous(self);
+        let (addresses, response) = tokio::join!(
+            address::resolve(&self.url),
+            anonymous.request("initialize", rpc::initialize_params())
+        );
         let address = address::check("address", &self.url, &addresses);
         let response = match response {
             Ok(response) => response,
             Err(_) if addresses.is_err() => return Err(address),
             Err(error) => {
-                report.add(endpoint::unreached(&self.url, &error));
+                report.add(endpoint::unreachable_step(&self.url, &error));
                 return Err(address);
             }
         };
         report.add(endpoint::tls(&self.url));
         report.add(address);
-        report.add(endpoint::stays(&response)?);
+        report.add(endpoint::check_no_redirect(&response)?);
         Ok(response)
     }
 
-    /// From that answer to the point where a person would sign in.
+    /// Takes the steps from that response up to the point where a person would sign in.
     async fn discover(
         &self,
         response: reqwest::Response,

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::output::{BAD, DOUBTFUL, GOOD, STRONG, styled};
 
-/// The most characters of a line, much of which a server may have chosen.
-const LONGEST: usize = 1000;
+/// A line is cut at this length, since a server may have chosen much of it.
+const MAX_LINE_CHARS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,13 +41,13 @@ impl Step {
         Self { check, status: Status::Fail, detail: detail.to_string(), fix: Some(fix.to_string()) }
     }
 
-    /// A request that failed. If it was only late, that is the fault, whichever step made it.
+    /// The step for a request that failed. A timeout is reported as the step `time`, whichever step made the request.
     pub fn unanswered(check: &'static str, error: impl Display, fix: impl Display) -> Self {
         let error = error.to_string();
         match error.strip_suffix(" cannot be read: it did not answer in time") {
-            Some(place) => Self::fail(
+            Some(location) => Self::fail(
                 "time",
-                format_args!("{place} did not answer within 10 s"),
+                format_args!("{location} did not answer within 10 s"),
                 "Look for a firewall that drops the request, a proxy that holds the answer back, or a host that \
                  sleeps when idle.",
             ),
@@ -60,7 +60,7 @@ impl Step {
 pub struct Report {
     url: String,
     ok: bool,
-    /// Whether a fault kept later steps from being tried.
+    /// Whether a failure kept later steps from being tried.
     stopped: bool,
     /// Whether nobody can sign in, so that a connector has to send a token of its own.
     pub needs_static_token: bool,
@@ -84,8 +84,7 @@ impl Report {
 
     pub fn add(&mut self, mut step: Step) {
         for text in step.fix.iter_mut().chain([&mut step.detail]) {
-            let shown = printable(&self.redactor.text(text), LONGEST).to_string();
-            *text = shown;
+            *text = printable(&self.redactor.text(&std::mem::take(text)), MAX_LINE_CHARS).to_string();
         }
         self.ok &= step.status != Status::Fail;
         self.steps.push(step);
@@ -112,23 +111,20 @@ impl Report {
     }
 
     fn conclusion(&self) -> &'static str {
+        let is_only_private =
+            self.failures().all(|check| matches!(check, "tls" | "address" | "issuer_address"));
         if self.ok && self.needs_static_token {
             "Seen from this machine, Claude.ai can connect with a static token in a request header."
         } else if self.ok {
             "Seen from this machine, nothing keeps Claude.ai from signing in."
         } else if self.stopped {
             "Claude.ai cannot sign in. The remaining steps of signing in could not be tried."
-        } else if self.failures().all(|check| matches!(check, "tls" | "address" | "issuer_address")) {
-            match self.needs_static_token {
-                true => {
-                    "Claude.ai cannot reach this gateway. A client on this machine can connect with a token."
-                }
-                false => {
-                    "Claude.ai cannot reach this gateway. The other steps pass, so a client on this machine can sign in."
-                }
-            }
-        } else {
+        } else if !is_only_private {
             "Claude.ai cannot connect."
+        } else if self.needs_static_token {
+            "Claude.ai cannot reach this gateway. A client on this machine can connect with a token."
+        } else {
+            "Claude.ai cannot reach this gateway. The other steps pass, so a client on this machine can sign in."
         }
     }
 }

@@ -3,20 +3,20 @@
 use portico_oauth::{Challenge, Metadata, resource_places};
 use reqwest::Url;
 
-use super::{Report, Step, Walk};
+use super::{Probe, Report, Step};
 
 /// Looks where the challenge says, or else in the usual places. A gateway with static tokens alone has none.
 pub async fn find(
-    Walk { web, url, .. }: &Walk,
+    Probe { web, url, .. }: &Probe,
     challenge: &Challenge,
     report: &mut Report,
 ) -> Result<Option<Metadata>, Step> {
     let Some(named) = &challenge.resource_metadata else {
         let detail = "the 401's challenge has no resource_metadata";
-        for place in resource_places(url) {
-            match web.document(&place).await {
+        for location in resource_places(url) {
+            match web.document(&location).await {
                 Ok((document, _)) => {
-                    let fix = format!("It was found at {place}, but not every client looks there.");
+                    let fix = format!("It was found at {location}, but not every client looks there.");
                     report.add(Step::warn("challenge", detail, fix));
                     return Ok(Some(Metadata(document)));
                 }
@@ -31,15 +31,16 @@ pub async fn find(
         report.needs_static_token = true;
         return Ok(None);
     };
-    let Some(place) = Url::parse(named).ok().filter(|place| matches!(place.scheme(), "http" | "https"))
+    let Some(location) =
+        Url::parse(named).ok().filter(|location| matches!(location.scheme(), "http" | "https"))
     else {
         let detail = format!("the challenge's resource_metadata is {named}, which is no URL");
         return Err(Step::fail("challenge", detail, "Have the proxy pass WWW-Authenticate on as it is."));
     };
-    report.add(Step::ok("challenge", format_args!("401, which leads to {place}")));
-    let (document, _) = web.document(&place).await.map_err(|error| {
-        let fix = if place.origin() == url.origin() {
-            format!("Have the proxy pass {} to the gateway, with no login of its own.", place.path())
+    report.add(Step::ok("challenge", format_args!("401, which leads to {location}")));
+    let (document, _) = web.document(&location).await.map_err(|error| {
+        let fix = if location.origin() == url.origin() {
+            format!("Have the proxy pass {} to the gateway, with no login of its own.", location.path())
         } else {
             format!(
                 "That is where `public_url` leads. Publish the gateway there, or set it to {}.",
@@ -78,16 +79,12 @@ pub fn check(url: &Url, metadata: &Metadata) -> Step {
     Step::fail("resource", format_args!("the metadata's resource is {resource}, not {url}"), fix)
 }
 
-/// Clients try only the first.
+/// The first issuer that the metadata lists, which is the only one that clients try.
 pub fn issuer(metadata: &Metadata) -> Result<String, Step> {
-    let first =
-        metadata.list("authorization_servers").and_then(|issuers| Some((*issuers.first()?).to_owned()));
-    first.ok_or_else(|| {
-        Step::fail(
-            "issuer",
-            "the metadata lists no authorization_servers",
-            "Add `login` or `oauth` to the gateway's config.",
-        )
+    let issuers = metadata.list("authorization_servers").unwrap_or_default();
+    issuers.first().map(ToString::to_string).ok_or_else(|| {
+        let fix = "Add `login` or `oauth` to the gateway's config.";
+        Step::fail("issuer", "the metadata lists no authorization_servers", fix)
     })
 }
 

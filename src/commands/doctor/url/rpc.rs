@@ -11,26 +11,26 @@ use portico_protocol::{
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 
-use super::{Token, Walk};
+use super::{Probe, Token};
 
 const MAX_MESSAGE: usize = 64 << 20;
 
 pub struct Client<'a> {
-    walk: &'a Walk,
+    probe: &'a Probe,
     token: Option<&'a Token>,
-    /// Unknown until a legacy handshake has settled it.
+    /// It is `None` until the handshake has settled it.
     pub revision: Option<Revision>,
     pub session: Option<HeaderValue>,
     last_id: u64,
 }
 
 impl<'a> Client<'a> {
-    pub fn anonymous(walk: &'a Walk) -> Self {
-        Self { walk, token: None, revision: None, session: None, last_id: 0 }
+    pub fn anonymous(probe: &'a Probe) -> Self {
+        Self { probe, token: None, revision: None, session: None, last_id: 0 }
     }
 
-    pub fn bearing(walk: &'a Walk, token: &'a Token) -> Self {
-        Self { token: Some(token), ..Self::anonymous(walk) }
+    pub fn with_token(probe: &'a Probe, token: &'a Token) -> Self {
+        Self { token: Some(token), ..Self::anonymous(probe) }
     }
 
     pub async fn request(&mut self, method: &str, mut params: Value) -> Result<Response, Error> {
@@ -53,7 +53,7 @@ impl<'a> Client<'a> {
     /// Ends the session, if there is one. A server may decline to.
     pub async fn close(self) {
         if self.session.is_some() {
-            drop(self.walk.web.send(Method::DELETE, &self.walk.url, |delete| self.identify(delete)).await);
+            drop(self.probe.web.send(Method::DELETE, &self.probe.url, |delete| self.identify(delete)).await);
         }
     }
 
@@ -67,7 +67,7 @@ impl<'a> Client<'a> {
             let post = if self.is_modern() { post.header(headers::METHOD, method) } else { post };
             post.header(header::CONTENT_TYPE, JSON).body(message.to_string())
         };
-        self.walk.web.send(Method::POST, &self.walk.url, prepare).await
+        self.probe.web.send(Method::POST, &self.probe.url, prepare).await
     }
 
     fn identify(&self, request: RequestBuilder) -> RequestBuilder {
@@ -84,8 +84,7 @@ fn identity() -> Value {
     json!({"name": "portico-doctor", "version": env!("CARGO_PKG_VERSION")})
 }
 
-/// The parameters of `initialize`.
-pub fn greeting() -> Value {
+pub fn initialize_params() -> Value {
     json!({"protocolVersion": Revision::LAST_LEGACY.name(), "capabilities": {}, "clientInfo": identity()})
 }
 
@@ -94,7 +93,8 @@ pub async fn read(mut response: Response) -> Result<Value, Error> {
     if !is_media_type(response.headers().get(header::CONTENT_TYPE), EVENT_STREAM) {
         return Ok(serde_json::from_slice(&read_body(response, MAX_MESSAGE).await?).unwrap_or_default());
     }
-    let (url, mut decoder) = (response.url().clone(), SseDecoder::new(MAX_MESSAGE));
+    let url = response.url().clone();
+    let mut decoder = SseDecoder::new(MAX_MESSAGE);
     while let Some(chunk) = response.chunk().await.map_err(|error| Error::of_request(&url, error))? {
         let mut input = &chunk[..];
         while let Some(event) = decoder.next(&mut input) {
@@ -109,7 +109,7 @@ pub async fn read(mut response: Response) -> Result<Value, Error> {
     Ok(Value::Null)
 }
 
-/// What an error response says, as the end of a sentence.
-pub fn complaint(message: &Value) -> String {
-    message["error"]["message"].as_str().map(|words| format!(": {words}")).unwrap_or_default()
+/// The message of an error response after a colon, or nothing if there is none.
+pub fn error_suffix(message: &Value) -> String {
+    message["error"]["message"].as_str().map(|suffix| format!(": {suffix}")).unwrap_or_default()
 }

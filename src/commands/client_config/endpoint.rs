@@ -11,12 +11,12 @@ use portico_config::{Config, Loaded, Sources, Transport, is_loopback};
 use super::client::TOKEN_VARIABLE;
 use crate::output;
 
-pub enum Reach {
+pub enum Endpoint {
     Stdio { command: String, args: Vec<String> },
     Http { url: String, is_local: bool, has_tokens: bool, has_oauth: bool },
 }
 
-impl Reach {
+impl Endpoint {
     pub fn of(loaded: &Loaded, sources: &Sources) -> anyhow::Result<Self> {
         match loaded.config.transport {
             Transport::Stdio => Self::stdio(loaded, sources),
@@ -60,7 +60,7 @@ impl Reach {
         }
     }
 
-    /// Says what pasting alone will not do.
+    /// Prints what must be done besides pasting the snippet.
     pub fn advise(&self, config: &Config) {
         let Self::Http { has_tokens, .. } = self else {
             return output::warn(
