@@ -78,6 +78,20 @@ async fn a_link_to_an_object_store_keeps_its_own_headers_and_not_the_relays() {
 }
 
 #[tokio::test]
+async fn a_link_without_a_query_is_relayed_only_if_it_is_to_the_forges_api() {
+    let relay = start(json!({})).await;
+    let rewritten = async |href| object(&relay, Relay::request("POST", BATCH), reply(href, json!({}))).await;
+    for href in ["https://store.example/team/app.git/a", "https://store.example/lfs/team/app.git/objects/1"] {
+        let got = rewritten(href).await;
+        assert_eq!(got["actions"]["upload"], json!({"href": href, "header": {}, "expires_in": 60}));
+        assert_eq!(got["authenticated"], true);
+    }
+    let got = rewritten("https://gitlab.example/Team/app.git/gitlab-lfs/objects/1").await;
+    let relayed = relay.gateway.url("/up/http/team/app.git/gitlab-lfs/objects/1");
+    assert_eq!(got["actions"]["upload"]["href"], relayed);
+}
+
+#[tokio::test]
 async fn no_way_of_asking_shows_the_credential() {
     let relay = start(json!({})).await;
     for path in ["/team/app.git/info/lfs/objects/batch/", "/team/app.git/info/lfs/objects/%62atch?x"] {

@@ -15,6 +15,8 @@ use super::{Mount, response::within_relay};
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 const BATCH_PATH: &str = "/info/lfs/objects/batch";
+/// Where forges serve LFS objects, below a repository's path. The second is GitLab's.
+const FORGE_API_PATHS: [&str; 2] = ["/info/lfs/", "/gitlab-lfs/"];
 /// git asks about 100 files at a time, which takes well under 1 MiB.
 const MAX_REPLY: usize = 4 << 20;
 
@@ -110,7 +112,7 @@ impl Batch {
     fn rewrite_action(&self, action: &mut Map<String, Value>, asked: &str, mount: &Mount) -> bool {
         let href = action.get("href").and_then(Value::as_str).unwrap_or_default();
         let path = within_relay(href, asked, mount)
-            .or_else(|| within_relay(&under_another_name(href, asked, mount)?, asked, mount));
+            .or_else(|| within_relay(&path_behind_public_url(href, asked, mount)?, asked, mount));
         if let Some(path) = &path {
             action.insert("href".into(), format!("{}{path}", self.origin).into());
         }
@@ -126,15 +128,16 @@ impl Batch {
 }
 
 /// The path at the target of a link that the target wrote with its public address, such as Gitea's `ROOT_URL`.
-/// Such a link has the repository's path in it, and unlike a link to an object store it has no signed query.
-fn under_another_name(href: &str, asked: &str, mount: &Mount) -> Option<String> {
-    let repository = asked.split('?').next()?.strip_suffix(BATCH_PATH)?;
-    let below_base = format!("{}/", repository.strip_prefix(mount.base())?).to_ascii_lowercase();
+///
+/// The gateway is not told that address, so such a link is recognised by its form: the repository's path, then a
+/// forge's LFS API, and no signed query. The repository's path is not enough, since object stores use it in keys.
+fn path_behind_public_url(href: &str, request_path: &str, mount: &Mount) -> Option<String> {
+    let repository = request_path.split('?').next()?.strip_suffix(BATCH_PATH)?;
+    let below_base = repository.strip_prefix(mount.base())?.to_ascii_lowercase();
     let href = Url::parse(href).ok().filter(|href| href.query().is_none())?;
-    // With the repository as the base itself, only the API's own path is left to recognise.
-    let (marker, kept) = if below_base == "/" { ("/info/lfs/", "/info/lfs/") } else { (&*below_base, "/") };
-    let start = href.path().to_ascii_lowercase().find(marker)? + marker.len();
-    Some(format!("{repository}{kept}{}", &href.path()[start..]))
+    let path = href.path().to_ascii_lowercase();
+    let start = FORGE_API_PATHS.iter().find_map(|api| path.find(&format!("{below_base}{api}")))?;
+    Some(format!("{repository}{}", &href.path()[start + below_base.len()..]))
 }
 
 /// git takes only absolute links. These headers are the client's own, and shape no reply but its own.
