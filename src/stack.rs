@@ -186,9 +186,9 @@ fn calls(config: &Config, fleet: &Arc<Fleet>, layers: &Layers) -> CallService {
         .layer(layers.truncate.clone())
         .layer(RedactLayer::new(Arc::clone(&layers.redactor)))
         // Below the queues and above the retries: it times all the attempts, and no waiting in line.
-        .layer(TimeoutLayer::new(by_upstream(config, |upstream| Some(upstream.call_timeout))))
+        .layer(TimeoutLayer::new(by_upstream(config, |upstream| Some(upstream.calls.call_timeout))))
         // Innermost, so that a call costs one token, one slot and one journal line however often it is tried.
-        .layer(RetryLayer::new(by_upstream(config, |upstream| Some(upstream.retry))))
+        .layer(RetryLayer::new(by_upstream(config, |upstream| Some(upstream.calls.retry))))
         .service(Router::new(Arc::clone(fleet)));
     CallService::new(stack)
 }
@@ -224,9 +224,9 @@ pub fn operations(config: &Config, gateway: &Arc<Gateway>) -> Swap<HttpService> 
 
 /// The gateway's own tools speak of every upstream, so they are held to the loosest limit.
 fn result_limits(config: &Config, with_leaving: &Config) -> impl Iterator<Item = (String, usize)> {
-    let limits = config.upstreams.iter().map(|upstream| upstream.max_result_bytes);
+    let limits = config.upstreams.iter().map(|upstream| upstream.calls.max_result_bytes);
     let loosest = limits.reduce(|one, other| Some(one?.max(other?))).flatten();
-    by_upstream(with_leaving, |upstream| upstream.max_result_bytes)
+    by_upstream(with_leaving, |upstream| upstream.calls.max_result_bytes)
         .chain(loosest.map(|limit| (Target::GATEWAY.to_owned(), limit)))
 }
 
@@ -250,7 +250,8 @@ mod tests {
         let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
         let silent = vec!["-c".into(), "while read -r _; do :; done".into()];
         let mut config = load_single(&sources, "up", "/bin/sh".into(), silent).unwrap().config;
-        Arc::make_mut(&mut config.upstreams[0]).call_timeout = Duration::from_millis(10);
+        Arc::make_mut(&mut Arc::make_mut(&mut config.upstreams[0]).calls).call_timeout =
+            Duration::from_millis(10);
         let (emptied, config) =
             (Arc::new(Config { upstreams: Vec::new(), ..config.clone() }), Arc::new(config));
         let telemetry = Telemetry::silent(Arc::default());

@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
+use portico_protocol::CallSettings;
 use secrecy::SecretString;
 use url::Url;
 
@@ -76,6 +77,16 @@ impl Config {
     /// The path of `public_url` without its last slash: empty, or such as `/gateway`.
     pub fn path_prefix(&self) -> &str {
         self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
+    }
+
+    /// The settings of the gateway's own tools. They speak of every upstream, so they get the loosest result limit.
+    pub fn gateway_call_settings(&self) -> Arc<CallSettings> {
+        let limits = self.upstreams.iter().map(|upstream| upstream.calls.max_result_bytes);
+        Arc::new(CallSettings {
+            queue_timeout: self.queue_timeout,
+            max_result_bytes: limits.reduce(|one, other| Some(one?.max(other?))).flatten(),
+            ..CallSettings::default()
+        })
     }
 
     /// The text of a static token, unless only its digest was configured.

@@ -1,11 +1,12 @@
 //! The settings of one upstream.
 
-use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use http::HeaderMap;
+use portico_protocol::CallSettings;
 use url::Url;
 
-use crate::{Limits, Retry, glob};
+use crate::glob;
 
 /// One MCP server behind the gateway, with the global defaults folded in.
 #[derive(Clone, Debug)]
@@ -34,18 +35,10 @@ pub struct UpstreamConfig {
     pub protocol: Protocol,
     /// How its tools are filtered and presented.
     pub tools: ToolRules,
-    /// How long a call may go without progress.
-    pub call_timeout: Duration,
+    /// What the layers apply to its calls. Each of its targets holds this.
+    pub calls: Arc<CallSettings>,
     /// How long it may take to start and list its tools.
     pub startup_timeout: Duration,
-    /// How much all callers together may ask of it.
-    pub limits: Limits,
-    /// How long a call waits for a limit.
-    pub queue_timeout: Duration,
-    /// The largest tool result that clients get whole.
-    pub max_result_bytes: Option<usize>,
-    /// How failed calls are repeated.
-    pub retry: Retry,
     /// How it is checked for silence.
     pub health: HealthChecks,
     /// What happens when it stops.

@@ -40,12 +40,12 @@ impl Limited {
             holders: Holders::Callers,
             limits: entries.map(|(name, policy)| (name.clone(), policy.limits)).collect(),
             queue_timeouts: upstreams()
-                .map(|upstream| (upstream.name.clone(), upstream.queue_timeout))
+                .map(|upstream| (upstream.name.clone(), upstream.calls.queue_timeout))
                 .collect(),
             queue_timeout: config.queue_timeout,
             replicas: replicas.cloned(),
         };
-        let limits = upstreams().map(|upstream| (upstream.name.clone(), upstream.limits)).collect();
+        let limits = upstreams().map(|upstream| (upstream.name.clone(), upstream.calls.limits)).collect();
         let upstreams = Self { holders: Holders::Upstreams, limits, ..callers.clone() };
         [callers, upstreams]
     }

@@ -43,7 +43,7 @@ impl Concern for Retries {
         else {
             return inner.call(call);
         };
-        let is_repeatable = call.method != Method::CallTool || target.is_idempotent;
+        let is_repeatable = call.method != Method::CallTool || target.hints.is_idempotent;
         let first = inner.call(call.clone());
         let mut attempts =
             Attempts { inner: inner.clone(), call, setting, is_repeatable, retries: 0, may_have_run: false };
@@ -146,7 +146,7 @@ mod tests {
 
     fn idempotent() -> Call {
         let mut call = Call::example("up", "tool");
-        Arc::make_mut(call.target.as_mut().unwrap()).is_idempotent = true;
+        Arc::make_mut(call.target.as_mut().unwrap()).hints.is_idempotent = true;
         call
     }
 

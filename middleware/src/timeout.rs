@@ -20,7 +20,7 @@ use futures_util::{
     Stream, StreamExt,
     stream::{BoxStream, FuturesUnordered},
 };
-use portico_protocol::{Call, CallError, Event, FailureReason, Reply, SentRequests, Target, UpstreamFailure};
+use portico_protocol::{Call, CallError, CallRecord, Event, FailureReason, Reply, Target, UpstreamFailure};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
@@ -45,7 +45,7 @@ impl TimeoutLayer {
 impl Concern for Timeout {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
         let clock = call.target.as_ref().ok().and_then(|target| {
-            Some(Clock::start(Arc::clone(target), *self.0.get(&*target.upstream)?, call.sent.clone()))
+            Some(Clock::start(Arc::clone(target), *self.0.get(&*target.upstream)?, call.record.clone()))
         });
         let reply = inner.call(call);
         let Some(clock) = clock else { return reply };
@@ -62,13 +62,13 @@ impl Concern for Timeout {
 struct Clock {
     target: Arc<Target>,
     limit: Duration,
-    sent: SentRequests,
+    sent: CallRecord,
     last_heard: Instant,
     latest_end: Instant,
 }
 
 impl Clock {
-    fn start(target: Arc<Target>, limit: Duration, sent: SentRequests) -> Self {
+    fn start(target: Arc<Target>, limit: Duration, sent: CallRecord) -> Self {
         let now = Instant::now();
         Self { target, limit, sent, last_heard: now, latest_end: now + limit * MAX_EXTENSION }
     }
@@ -78,7 +78,7 @@ impl Clock {
     }
 
     fn expiry(&self) -> CallError {
-        let sent = self.sent.any();
+        let sent = self.sent.was_sent();
         let detail = match self.deadline() == self.latest_end {
             _ if !sent => format!("was not ready for the call within call_timeout ({:?})", self.limit),
             true => format!("was still working after {MAX_EXTENSION} times call_timeout ({:?})", self.limit),

@@ -30,13 +30,13 @@ pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: B
     let is_open = |name: &str| {
         config.access.restriction(peer.caller().entry()).is_none_or(|rules| rules.allows_relay(name))
     };
-    let relay = routed.and_then(|routed| {
-        config.upstreams.iter().find(|upstream| upstream.name == routed.upstream)?.relay.as_ref()
-    });
+    let upstream =
+        routed.and_then(|routed| config.upstreams.iter().find(|upstream| upstream.name == routed.upstream));
+    let relay = upstream.and_then(|upstream| upstream.relay.as_ref());
     let idle_timeout = relay.map(|relay| relay.idle_timeout).unwrap_or_default();
-    let target = routed
-        .filter(|routed| relay.is_some() && is_open(routed.upstream))
-        .map(|routed| Arc::new(Target::new(routed.upstream.into(), "")));
+    let target = upstream.filter(|upstream| relay.is_some() && is_open(&upstream.name)).map(|upstream| {
+        Arc::new(Target::new(upstream.name.as_str().into(), "", Arc::clone(&upstream.calls)))
+    });
     let target = target.ok_or_else(|| {
         CallError::Unknown(RpcError::new(code::RESOURCE_NOT_FOUND, "There is no relay at this path"))
     });

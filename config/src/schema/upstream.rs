@@ -1,6 +1,8 @@
 //! The keys of one upstream.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use portico_protocol::CallSettings;
 
 use super::{
     Field, Scope, Table, install, keys,
@@ -61,10 +63,13 @@ pub fn upstream_with(
     let prefix = table.get("prefix").map(|field| field.parse(value::prefix)).transpose()?;
     Ok(UpstreamConfig {
         description: description.filter(|text| !text.is_empty()),
-        limits: limits::limits(table, defaults.limits)?,
-        queue_timeout: limits::queue_timeout(table, defaults.queue_timeout)?,
-        max_result_bytes: limits::max_result_bytes(table, defaults.max_result_bytes)?,
-        retry: limits::retry(table, inherited_retry(table.scope, &launch, defaults)?)?,
+        calls: Arc::new(CallSettings {
+            call_timeout: table.parse("call_timeout", value::timeout)?.unwrap_or(defaults.call_timeout),
+            limits: limits::limits(table, defaults.limits)?,
+            queue_timeout: limits::queue_timeout(table, defaults.queue_timeout)?,
+            max_result_bytes: limits::max_result_bytes(table, defaults.max_result_bytes)?,
+            retry: limits::retry(table, inherited_retry(table.scope, &launch, defaults)?)?,
+        }),
         install: install::read(table, &name, &launch, defaults)?,
         launch,
         prefix: prefix.unwrap_or_else(|| name.clone()),
@@ -75,7 +80,6 @@ pub fn upstream_with(
         client_capabilities: client_capabilities(table, defaults)?,
         protocol: protocol(table)?,
         tools: tool_rules(&table.table("tools")?, &name)?,
-        call_timeout: table.parse("call_timeout", value::timeout)?.unwrap_or(defaults.call_timeout),
         startup_timeout: table.parse("startup_timeout", value::timeout)?.unwrap_or(defaults.startup_timeout),
         health: health(table, defaults.health)?,
         restart: defaults.restart,

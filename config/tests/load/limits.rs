@@ -20,8 +20,10 @@ upstreams:
         max_concurrent: Some(4),
     };
     let upstreams = Machine::yaml(text).load().config.upstreams;
-    let found: Vec<_> =
-        upstreams.iter().map(|up| (up.limits, up.queue_timeout.as_secs(), up.max_result_bytes)).collect();
+    let found: Vec<_> = upstreams
+        .iter()
+        .map(|up| (up.calls.limits, up.calls.queue_timeout.as_secs(), up.calls.max_result_bytes))
+        .collect();
     assert_eq!(
         found,
         [(limits(400, 3), 3, Some(1024)), (limits(10_000, 7), 0, Some(1024)), (Limits::default(), 3, None)]
@@ -58,7 +60,10 @@ fn the_proxy_block_sets_retries_by_kind_and_variables_beat_it() {
     );
     let retries = |machine: &Machine| -> Vec<_> {
         let upstreams = machine.load().config.upstreams;
-        upstreams.iter().map(|up| (up.retry.max_retries, up.retry.base_delay.as_millis())).collect()
+        upstreams
+            .iter()
+            .map(|up| (up.calls.retry.max_retries, up.calls.retry.base_delay.as_millis()))
+            .collect()
     };
     assert_eq!(retries(&machine), [(0, 300), (5, 300), (2, 50)]);
     let machine = machine

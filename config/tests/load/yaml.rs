@@ -18,7 +18,10 @@ fn what_is_left_out_gets_its_default() {
     assert_eq!(config.state_dir, machine.path("home/.state/portico"));
     let a = &config.upstreams[0];
     assert_eq!((&*a.prefix, &*a.route, a.instance), ("a", "/a", Instancing::Shared));
-    assert_eq!((a.call_timeout.as_secs(), a.startup_timeout.as_secs(), a.restart.max_attempts), (120, 60, 5));
+    assert_eq!(
+        (a.calls.call_timeout.as_secs(), a.startup_timeout.as_secs(), a.restart.max_attempts),
+        (120, 60, 5)
+    );
 }
 
 #[test]
@@ -85,7 +88,7 @@ upstreams:
     );
     let config = machine.load().config;
     let one = &config.upstreams[0];
-    assert_eq!((command(one).program.to_str(), one.call_timeout.as_secs()), (Some("first"), 2));
+    assert_eq!((command(one).program.to_str(), one.calls.call_timeout.as_secs()), (Some("first"), 2));
     assert_eq!(command(one).args, ["1"]);
     assert_eq!(command(&config.upstreams[1]).args, ["1"]);
 }
@@ -100,7 +103,7 @@ fn scalars_keep_their_spelling() {
 
 #[test]
 fn a_timeout_of_zero_is_off_yet_safe_to_add_up() {
-    let timeout = upstream("command: x, call_timeout: 0").load().config.upstreams[0].call_timeout;
+    let timeout = upstream("command: x, call_timeout: 0").load().config.upstreams[0].calls.call_timeout;
     assert!(timeout > Duration::from_secs(10_000_000));
     assert!(Instant::now().checked_add(timeout * 10).is_some());
 }

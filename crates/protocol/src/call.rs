@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
 
 use crate::{
-    CallError, Caller, Client, Id, Json, Object, Relayed, Reply, RequestId, Revision, SentRequests,
-    headers::Mirror,
+    CallError, CallRecord, CallSettings, Caller, Client, Id, Json, Method, Object, Relayed, Reply, RequestId,
+    Revision, Target,
 };
 
 /// The whole call stack, as the client edge holds it.
@@ -23,28 +23,28 @@ pub struct Call {
     /// see every call.
     pub target: Result<Arc<Target>, CallError>,
     /// What the client called the tool, prompt or resource. An error must not use any other name for it.
-    /// Where the upstream is down, and so there is no target to tell, it is that upstream's own name.
+    /// If the upstream is down there is no target, and this holds the upstream's own name for the thing instead.
     pub asked_for: Option<Json>,
     /// The parameters, under the upstream's own names and without `_meta`.
     pub params: Object,
     /// The members of `_meta` that mean nothing to the protocol itself.
     pub meta: Object,
-    /// Who asks.
+    /// Who makes the call.
     pub caller: Caller,
-    /// With what software.
+    /// The caller's software, and what it declared.
     pub client: Client,
-    /// By which way in.
+    /// The way that the call came in.
     pub via: Via,
-    /// In which request.
+    /// The request that carried the call.
     pub origin: RequestOrigin,
-    /// What names it in the journal.
+    /// Names the call in the log and the journal.
     pub request_id: RequestId,
     /// When the gateway took it in.
     pub received: Instant,
     /// When it began to wait for a limit, if it has had to.
     pub queued_since: Option<Instant>,
-    /// Its requests that the upstream may have acted on.
-    pub sent: SentRequests,
+    /// Whether it has been sent, and the layers' notes for the journal.
+    pub record: CallRecord,
     /// Whether the client asked for progress.
     pub wants_progress: bool,
     /// Where the updates of a [`Method::Subscribe`] go.
@@ -56,7 +56,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// What there is to say of the call, without its parameters.
+    /// A copy without the parameters, for a layer that reports on the call after it has gone in.
     #[must_use]
     pub fn without_payload(&self) -> Self {
         Self {
@@ -68,7 +68,7 @@ impl Call {
             client: self.client.clone(),
             origin: self.origin.clone(),
             request_id: self.request_id.clone(),
-            sent: self.sent.clone(),
+            record: self.record.clone(),
             param_headers: Vec::new(),
             relayed: None,
             ..*self
@@ -84,14 +84,14 @@ impl Call {
         }
     }
 
-    /// The upstream's own name for the tool or prompt, which the catalog vouches for.
+    /// The upstream's name for logs, metrics and the journal, which is `(unrouted)` if there is none.
+    pub fn upstream_label(&self) -> &str {
+        self.upstream().map_or("(unrouted)", |upstream| upstream)
+    }
+
+    /// The upstream's own name for the tool or prompt. It comes from the catalog, so no client chose it.
     pub fn listed_name(&self) -> Option<&str> {
-        let target = self
-            .target
-            .as_ref()
-            .ok()
-            .filter(|_| matches!(self.method, Method::CallTool | Method::GetPrompt))?;
-        Some(&target.name)
+        self.method.listed_kind().and(self.target.as_deref().ok()).map(|target| &*target.name)
     }
 
     /// A call with no parameters, from a client that has said nothing of itself.
@@ -115,7 +115,7 @@ impl Call {
             request_id,
             received: Instant::now(),
             queued_since: None,
-            sent: SentRequests::default(),
+            record: CallRecord::default(),
             wants_progress: false,
             listener: None,
             param_headers: Vec::new(),
@@ -125,7 +125,12 @@ impl Call {
 
     /// A modern, anonymous call of a tool with no arguments, for examples and for tests of a layer.
     pub fn example(upstream: &str, tool: &str) -> Self {
-        let target = Ok(Arc::new(Target::new(upstream.into(), tool)));
+        Self::example_with(upstream, tool, CallSettings::default())
+    }
+
+    /// An [example](Self::example) whose upstream has these settings.
+    pub fn example_with(upstream: &str, tool: &str, settings: CallSettings) -> Self {
+        let target = Ok(Arc::new(Target::new(upstream.into(), tool, Arc::new(settings))));
         Self {
             asked_for: Some(tool.into()),
             params: Object::new().with("name", tool),
@@ -135,102 +140,7 @@ impl Call {
     }
 }
 
-/// The requests that reach an upstream. Lists are answered from the catalog.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Method {
-    /// `tools/call`.
-    CallTool,
-    /// `prompts/get`.
-    GetPrompt,
-    /// `resources/read`.
-    ReadResource,
-    /// `completion/complete`.
-    Complete,
-    /// `resources/subscribe`, or one URI of a `subscriptions/listen`.
-    Subscribe,
-    /// A raw HTTP exchange. It is no MCP method, and no client can name it.
-    Relay,
-}
-
-impl Method {
-    /// Every method, each at the index that `as usize` gives it.
-    pub const ALL: [Self; 6] =
-        [Self::CallTool, Self::GetPrompt, Self::ReadResource, Self::Complete, Self::Subscribe, Self::Relay];
-
-    /// The method with this name.
-    pub fn parse(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|method| method.name() == name && *method != Self::Relay)
-    }
-
-    /// The name used on the wire.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::CallTool => "tools/call",
-            Self::GetPrompt => "prompts/get",
-            Self::ReadResource => "resources/read",
-            Self::Complete => "completion/complete",
-            Self::Subscribe => "resources/subscribe",
-            Self::Relay => "relay",
-        }
-    }
-
-    /// The parameter that says what the request is about.
-    pub fn subject(self) -> &'static str {
-        match self {
-            Self::CallTool | Self::GetPrompt => "name",
-            Self::ReadResource | Self::Subscribe | Self::Relay => "uri",
-            Self::Complete => "ref",
-        }
-    }
-
-    /// Whether the modern era lets it answer with questions. The same methods carry `Mcp-Name`.
-    pub fn takes_input(self) -> bool {
-        matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)
-    }
-}
-
-/// The tool, prompt or resource that a call resolved to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
-    /// The upstream that has it.
-    pub upstream: Arc<str>,
-    /// The upstream's own name for it, or its URI.
-    pub name: String,
-    /// The same, as the upstream wrote it.
-    pub name_json: Json,
-    /// The arguments of a tool that also travel as HTTP headers.
-    pub mirrors: Vec<Mirror>,
-    /// Whether the tool's `outputSchema` is one that legacy clients only accept inside an object.
-    pub wraps_output: bool,
-    /// Whether the tool says that running it twice does no more than running it once.
-    pub is_idempotent: bool,
-}
-
-impl Target {
-    /// Stands as the upstream of the gateway's own tools. No real one can have this name.
-    pub const GATEWAY: &str = "(gateway)";
-    /// The gateway's tool for the rest of a truncated result.
-    pub const READ_RESULT: &str = "gate_read_result";
-
-    /// Whether it is one of the gateway's own tools.
-    pub fn is_gateways(&self) -> bool {
-        &*self.upstream == Self::GATEWAY
-    }
-
-    /// A target with nothing special to it.
-    pub fn new(upstream: Arc<str>, name: &str) -> Self {
-        Self {
-            upstream,
-            name: name.to_owned(),
-            name_json: name.into(),
-            mirrors: Vec::new(),
-            wraps_output: false,
-            is_idempotent: false,
-        }
-    }
-}
-
-/// What the client knows a call's request by. Only a span has a use for it.
+/// How the client identifies a call's request. Only traces use it.
 #[derive(Clone, Debug, Default)]
 pub struct RequestOrigin {
     /// Its JSON-RPC id, if it came as MCP.

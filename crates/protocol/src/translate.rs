@@ -263,7 +263,7 @@ mod tests {
 
     fn legacy(result: Value, method: Method, revision: Revision) -> Value {
         let mut result = Json::of(&result).object().unwrap();
-        to_legacy(&mut result, method, &Target::new("u".into(), "t"), revision);
+        to_legacy(&mut result, method, &Target::new("u".into(), "t", Default::default()), revision);
         result.to_json().read().unwrap()
     }
 

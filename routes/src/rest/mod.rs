@@ -108,7 +108,7 @@ impl Script {
 
     /// Whether any result that this caller can get may be cut.
     fn truncates(directory: &[Section]) -> bool {
-        directory.iter().any(|section| section.upstream.max_result_bytes.is_some())
+        directory.iter().any(|section| section.upstream.calls.max_result_bytes.is_some())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use portico_config::Rules;
-use portico_protocol::{Era, Incident, Json, ListKind, Object, Target};
+use portico_protocol::{CallSettings, Era, Incident, Json, ListKind, Object, Target};
 
 use super::{
     Listed, Source, names,
@@ -91,7 +91,11 @@ impl Entry {
         let settings = source.settings;
         let mut entry = Self {
             kind,
-            target: Arc::new(Target::new(Arc::clone(source.upstream), name)),
+            target: Arc::new(Target::new(
+                Arc::clone(source.upstream),
+                name,
+                Arc::clone(&settings.upstream.calls),
+            )),
             merged_name: names::merged(&settings.upstream, &settings.gateway.separator, kind, name),
             definition,
             legacy_schemas: LegacySchemas::default(),
@@ -117,10 +121,10 @@ impl Entry {
     }
 
     /// One of the gateway's own tools.
-    pub fn of_gateway(name: &str, definition: Object) -> Self {
+    pub fn of_gateway(name: &str, definition: Object, settings: Arc<CallSettings>) -> Self {
         Self {
             kind: ListKind::Tools,
-            target: Arc::new(Target::new(Target::GATEWAY.into(), name)),
+            target: Arc::new(Target::new(Target::GATEWAY.into(), name, settings)),
             merged_name: name.to_owned(),
             definition,
             template: None,

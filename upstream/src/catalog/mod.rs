@@ -101,10 +101,13 @@ impl Catalog {
             let kinds = [ListKind::Resources, ListKind::Templates, ListKind::Tools];
             catalog.app_owners = AppOwners::new(kinds.into_iter().flat_map(|kind| catalog.allowed(kind)));
         }
-        let is_limited = upstreams.clone().any(|(upstream, _)| upstream.max_result_bytes.is_some());
+        let is_limited = upstreams.clone().any(|(upstream, _)| upstream.calls.max_result_bytes.is_some());
         let own = MetaTool::of(catalog.mode).iter().chain(is_limited.then_some(&MetaTool::ReadResult));
-        let own: Vec<_> =
-            own.map(|tool| Arc::new(Entry::of_gateway(tool.name(), tool.definition()))).collect();
+        let own: Vec<_> = own
+            .map(|tool| {
+                Arc::new(Entry::of_gateway(tool.name(), tool.definition(), config.gateway_call_settings()))
+            })
+            .collect();
         catalog.shelves =
             ListKind::ALL.map(|kind| catalog.shelve(kind, if kind == ListKind::Tools { &own } else { &[] }));
         if is_merged {

@@ -33,15 +33,14 @@ impl Fleet {
             return Box::pin(self.resolve_reference(viewer, params)).await;
         }
         let asked_for = params.get(method.subject()).cloned();
-        let target = match (method, asked_for.as_ref().and_then(Json::string)) {
+        let target = match (method.listed_kind(), asked_for.as_ref().and_then(Json::string)) {
             (_, None) => Err(CallError::invalid_params(format_args!(
                 "{} needs the string parameter \"{}\"",
                 method.name(),
                 method.subject()
             ))),
-            (Method::CallTool, Some(name)) => self.find_named(viewer, ListKind::Tools, &name).await,
-            (Method::GetPrompt, Some(name)) => self.find_named(viewer, ListKind::Prompts, &name).await,
-            (_, Some(uri)) => Box::pin(self.find_resource(viewer, ListKind::Resources, &uri)).await,
+            (Some(kind), Some(name)) => self.find_named(viewer, kind, &name).await,
+            (None, Some(uri)) => Box::pin(self.find_resource(viewer, ListKind::Resources, &uri)).await,
         };
         match target
             .as_deref()
@@ -150,9 +149,12 @@ impl Fleet {
     async fn find_resource(&self, viewer: &Viewer, kind: ListKind, uri: &str) -> Found {
         let pools = self.pools_with(viewer, kind);
         let is_open = |upstream: &str| pools.iter().any(|pool| *pool.common.name == *upstream);
+        let target_at = |upstream: &str, uri: &str| {
+            let instance = &pools.iter().find(|pool| *pool.common.name == *upstream)?.common;
+            Some(Arc::new(Target::new(Arc::clone(&instance.name), uri, Arc::clone(&instance.config().calls))))
+        };
         if let Some((upstream, own)) = apps::parse_alias(uri).filter(|_| viewer.scope.is_none()) {
-            let target = is_open(upstream).then(|| Arc::new(Target::new(upstream.into(), &own)));
-            return target.ok_or_else(|| CallError::unknown(kind, uri));
+            return target_at(upstream, &own).ok_or_else(|| CallError::unknown(kind, uri));
         }
         let look_up = |catalog: Arc<Catalog>| {
             let listed = catalog.find(kind, uri).map(|target| Arc::clone(&target.upstream));
@@ -185,8 +187,7 @@ impl Fleet {
         upstream
             .or_else(|| self.catalog_now(viewer).upstream_by_default())
             // A caller may be allowed a tool without its App.
-            .filter(|upstream| is_open(upstream))
-            .map(|upstream| Arc::new(Target::new(upstream, uri)))
+            .and_then(|upstream| target_at(&upstream, uri))
             .ok_or_else(|| CallError::unknown(kind, uri))
     }
 

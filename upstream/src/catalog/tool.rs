@@ -3,7 +3,7 @@
 use std::{borrow::Cow, cell::LazyCell, sync::Arc};
 
 use portico_config::{ToolRules, glob};
-use portico_protocol::{Incident, Json, Object, headers::Mirror, translate::is_object_schema};
+use portico_protocol::{Incident, Json, Object, ToolHints, headers::Mirror, translate::is_object_schema};
 
 use super::{
     Entry, Source,
@@ -18,9 +18,9 @@ pub fn shape(
     source: &Source<'_>,
     repairs: &mut Repairs,
 ) -> Result<(), String> {
-    let hints = entry.definition.object("annotations").unwrap_or_default();
+    let hints = ToolHints::of(&entry.definition.object("annotations").unwrap_or_default());
     present(&mut entry.definition, &entry.target.name, &source.settings.upstream.tools);
-    if source.settings.upstream.max_result_bytes.is_some() {
+    if source.settings.upstream.calls.max_result_bytes.is_some() {
         // Clients insist on `structuredContent` from a tool that has a schema, and a cut result has none.
         entry.definition.take("outputSchema");
     }
@@ -32,7 +32,7 @@ pub fn shape(
         Some(Err(problem)) if needs_headers => return Err(problem),
         _ => {}
     }
-    target.is_idempotent = hints.flag("readOnlyHint") || hints.flag("idempotentHint");
+    target.hints = hints;
     target.wraps_output =
         entry.definition.get("outputSchema").is_some_and(|schema| !is_object_schema(schema));
 

@@ -114,7 +114,7 @@ impl Fleet {
         let fleet = Arc::clone(self);
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(async move {
             // A call that is waiting for a limit has yet to take its lease.
-            tokio::time::sleep(pool.common.config().queue_timeout + Duration::from_millis(100)).await;
+            tokio::time::sleep(pool.common.config().calls.queue_timeout + Duration::from_millis(100)).await;
             pool.drain_and_stop().await;
             fleet.leaving.lock().retain(|other| !Arc::ptr_eq(other, &pool));
         }));

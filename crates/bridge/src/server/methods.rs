@@ -56,7 +56,7 @@ impl Session {
                 translate::to_legacy(
                     &mut result,
                     Method::CallTool,
-                    &Target::new(Target::GATEWAY.into(), ""),
+                    &Target::new(Target::GATEWAY.into(), "", Default::default()),
                     revision,
                 );
                 result

@@ -9,8 +9,8 @@ use std::{
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderValue};
 use portico_protocol::{
-    Call, CallError, Capabilities, Era, Event, FailureReason, Json, ListKind, LogLevel, Message, Object,
-    Outcome, Revision, SentRequests, Target, Via, headers, meta,
+    Call, CallError, CallRecord, Capabilities, Era, Event, FailureReason, Json, ListKind, LogLevel, Message,
+    Object, Outcome, Revision, Target, Via, headers, meta,
 };
 
 use super::{Link, switchboard::Asker};
@@ -133,7 +133,7 @@ impl Link {
             .wire
             .send(&Message::request(id, method, params), headers, call.map(|(call, ..)| &call.caller))
             .map_err(|fault| self.failure(fault))?;
-        exchange.sent = call.map(|(call, ..)| call.sent.clone()).inspect(SentRequests::add);
+        exchange.sent = call.map(|(call, ..)| call.record.clone()).inspect(CallRecord::add_sent);
         // Over modern HTTP, closing the exchange is the cancellation. A handshake is never cancelled.
         exchange.cancels_by_message = !modern_http && self.server.get().is_some();
         Ok(exchange)
@@ -146,7 +146,7 @@ pub struct Exchange {
     id: u64,
     delivery: Option<Delivery>,
     /// Where it is counted, if it is for a call.
-    sent: Option<SentRequests>,
+    sent: Option<CallRecord>,
     is_own: bool,
     tests_link: bool,
     cancels_by_message: bool,
@@ -193,7 +193,7 @@ impl Exchange {
             self.link.board.lock().abandon(self.id);
             self.link.abandonment.notify_one();
         } else if let Some(sent) = self.sent.take() {
-            sent.retract();
+            sent.retract_sent();
         }
         self.link.board.lock().deliver(self.id, Event::Done(Err(self.link.failure(fault.clone()))));
         if fault.sent && self.cancels_by_message {

@@ -29,11 +29,11 @@ impl Instance {
             let config = self.config();
             let is_reconfigured = |_: &_| {
                 let current = self.config();
-                current.health != config.health || current.call_timeout != config.call_timeout
+                current.health != config.health || current.calls.call_timeout != config.calls.call_timeout
             };
             tokio::select! {
                 () = sleep(config.health.interval) => {}
-                () = link.call_timed_out(config.call_timeout) => {}
+                () = link.call_timed_out(config.calls.call_timeout) => {}
                 _ = changes.wait_for(is_reconfigured).map(drop) => continue,
             }
             let responses = link.response_count();
@@ -78,7 +78,7 @@ impl Instance {
         let workloads: Vec<_> = links.iter().map(|link| link.workload()).collect();
         let last_active = workloads.iter().filter_map(|workload| workload.last_active).max();
         if let Some(last_active) = last_active.filter(|_| including_cancelled) {
-            sleep_until(last_active + self.config().call_timeout).await;
+            sleep_until(last_active + self.config().calls.call_timeout).await;
         }
         // A call's clock stands still while a person is being asked, so it can outlast that.
         while links.iter().zip(&workloads).any(|(link, workload)| link.has_calls_of(workload)) {
