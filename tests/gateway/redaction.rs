@@ -1,5 +1,9 @@
 //! Secrets in what is sent to clients.
 
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -100,6 +104,66 @@ async fn patterns_replace_text_but_neither_binary_data_nor_protocol_fields() {
     let mut expected = result(MARKER);
     expected["_meta"] = json!({"portico/redacted": true});
     assert_eq!(echo(&client, &result("AKIAABCD")).await, expected);
+}
+
+/// A result that holds a file in each place where base64 travels.
+fn with_file(base64: &str) -> Value {
+    json!({
+        "content": [
+            {"type": "resource", "resource": {"uri": "up://.env", "blob": base64}},
+            {"data": base64, "type": "image", "mimeType": "image/svg+xml"},
+            {"type": "audio", "mimeType": "audio/wav", "data": base64},
+        ],
+        "structuredContent": {"copy": base64},
+    })
+}
+
+/// The ways in which servers write base64: standard, for URLs, and in short lines.
+fn encodings(file: &[u8]) -> [String; 3] {
+    let lines: Vec<_> = file.chunks(12).map(|line| BASE64_STANDARD.encode(line)).collect();
+    [BASE64_STANDARD.encode(file), BASE64_URL_SAFE_NO_PAD.encode(file), lines.join("\r\n")]
+}
+
+#[tokio::test]
+async fn a_secret_in_a_blob_becomes_the_marker_and_the_rest_of_the_file_stays() {
+    let (client, _up, _gateway) = redacting(json!({})).await;
+    for offset in 0..3 {
+        let file = |key: &str, pin: &str| {
+            let text = format!("{:offset$}API_KEY={key}\nPIN_SECRET={pin}\n# hunter2\n", "");
+            [b"\xfb\xff\xfe\0", text.as_bytes(), b"\xc3"].concat()
+        };
+        let mut expected = with_file(&BASE64_STANDARD.encode(file(MARKER, MARKER)));
+        expected["_meta"] = json!({"portico/redacted": true});
+        for base64 in encodings(&file(SECRET, "hunter2")) {
+            assert_eq!(echo(&client, &with_file(&base64)).await, expected, "{base64}");
+        }
+        let escaped = with_file(&BASE64_STANDARD.encode(file(SECRET, "hunter2"))).to_string();
+        let raw = Step::raw_result(&escaped.replace('/', r"\/").replace('+', r"\u002B"));
+        assert_eq!(client.run("up__run", &[raw, Step::hang()]).await.result().await, expected);
+
+        let written_back = json!({"file": expected["content"][0]["resource"]["blob"]});
+        let refusal = client.invoke("up__run", written_back).await;
+        assert_mentions(text_of(&refusal["result"]), "would destroy the secret");
+    }
+}
+
+#[tokio::test]
+async fn a_secret_in_the_blob_of_a_resource_that_is_read_becomes_the_marker() {
+    let (client, up, _gateway) = redacting(json!({})).await;
+    let contents = |key: &str| json!([{"uri": "up://readme", "blob": BASE64_STANDARD.encode(key)}]);
+    let answer = vec![Step::Return(json!({"contents": contents(SECRET)}))];
+    up.script.lock().preludes.insert("resources/read", answer);
+    let result = client.result("resources/read", json!({"uri": "up://readme"})).await;
+    assert_eq!(result["contents"], contents(MARKER));
+}
+
+#[tokio::test]
+async fn a_blob_without_a_secret_keeps_every_byte() {
+    let (client, _up, _gateway) = redacting(json!({"patterns": ["AKIA[A-Z]{4}"]})).await;
+    let file = b"\xfb\xff\xfe AKIAABCD hunter2 sk/live 0123456789";
+    for base64 in encodings(file).into_iter().chain(["not base64!".into(), String::new()]) {
+        assert_eq!(echo(&client, &with_file(&base64)).await, with_file(&base64));
+    }
 }
 
 #[tokio::test]

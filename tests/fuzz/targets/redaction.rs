@@ -43,7 +43,7 @@ fn has_secret(text: &str) -> bool {
     SECRETS.iter().any(|secret| text.contains(secret))
 }
 
-/// Binary data is passed on as it is, and so is what the bridge is to give back.
+/// A blob is searched only as base64, so text in its place is passed on. So is what the bridge is to give back.
 fn leaks(value: &Value) -> bool {
     let is_exempt = |key: &str, member: &Value| match key {
         "data" => member.is_string() && (value["type"] == "image" || value["type"] == "audio"),

@@ -5,8 +5,8 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::rig::{Rig, assert_fails, declaring, upstream};
-use crate::harness::{Launch, Profile, assert_mentions, assert_omits, text_of};
+use super::rig::{Rig, TOKEN, assert_fails, declaring, upstream};
+use crate::harness::{Launch, MARKER, Profile, assert_mentions, assert_omits, text_of};
 
 const PARAMETERS: [&str; 3] = ["to_path", "to_relay", "to_overwrite"];
 
@@ -92,6 +92,17 @@ async fn a_file_is_overwritten_only_by_a_switch_that_is_declared_and_true() {
     assert_eq!(machine.read("out/old.txt"), "new");
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(machine.names_in("out"), ["old.txt"]);
+}
+
+#[tokio::test]
+async fn a_redacted_file_is_announced_as_such_and_overwrites_nothing() {
+    let (_rig, machine) = start(&PARAMETERS, json!({})).await;
+    let bridge = machine.bridge().await;
+    let saving = |name, text| json!({"to_path": "out", "to_overwrite": true, "content": [file(name, &format!("KEY={text}"))]});
+    assert_mentions(text_of(&bridge.call(saving("new.txt", TOKEN)).await), "in the place of a secret");
+    assert_eq!(machine.read("out/new.txt"), format!("KEY={MARKER}"));
+    assert_fails(&bridge.call(saving("old.txt", TOKEN)).await, "the gateway took a secret out");
+    assert_eq!(machine.read("out/old.txt"), "old");
 }
 
 #[tokio::test]

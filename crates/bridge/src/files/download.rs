@@ -4,7 +4,11 @@ use std::{collections::HashMap, io, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use percent_encoding::percent_decode_str;
-use portico_protocol::{Json, Object, translate::text_block};
+use portico_protocol::{
+    Json, Object, meta,
+    redact::{MARKER, is_marked},
+    translate::text_block,
+};
 use tower::ServiceExt;
 
 use super::{Confinement, folder::Folder, on_disk, take_path};
@@ -67,12 +71,13 @@ impl FilesOut {
     fn unload(&self, mut result: Object, destination: &Destination, tool: &Tool) -> Object {
         let Some(mut content) = result.get("content").and_then(Json::items) else { return result };
         let mut accounts = HashMap::new();
+        let is_redacted = result.object("_meta").is_some_and(|own| own.flag(meta::REDACTED));
         for block in &mut content {
             let Some(resource) = block.object().and_then(|block| block.object("resource")) else { continue };
             let Some(blob) = resource.get("blob").filter(|blob| **blob != Json::NULL) else { continue };
             let (name, folder) = (file_name(&resource), &destination.folder.path);
-            let account = match self.save(&name, blob, destination) {
-                Ok(size) => format!("wrote {} ({size} bytes)", folder.join(&name).display()),
+            let account = match self.save(&name, blob, is_redacted, destination) {
+                Ok(summary) => format!("wrote {} ({summary})", folder.join(&name).display()),
                 Err(error) => {
                     result.set("isError", true);
                     format!("did not write {name:?} in {}: {error}", folder.display())
@@ -91,13 +96,30 @@ impl FilesOut {
         result.with("content", Json::array(content))
     }
 
-    fn save(&self, name: &str, blob: &Json, destination: &Destination) -> io::Result<usize> {
+    /// Writes a blob to a file, and returns a phrase on what the file holds.
+    fn save(
+        &self,
+        name: &str,
+        blob: &Json,
+        is_redacted: bool,
+        destination: &Destination,
+    ) -> io::Result<String> {
         self.allowed.check_extension(name.as_ref())?;
         self.allowed.check_unreserved(&destination.folder.path.join(name))?;
         let contents = decoded(blob).ok_or_else(|| io::Error::other("its blob is not base64"))?;
         self.allowed.check_size(&contents)?;
-        destination.folder.save(name, &contents, destination.overwrite)?;
-        Ok(contents.len())
+        if !is_redacted || !is_marked(&String::from_utf8_lossy(&contents)) {
+            destination.folder.save(name, &contents, destination.overwrite)?;
+            return Ok(format!("{} bytes", contents.len()));
+        }
+        // The file that is there may be the only one that holds the secret.
+        if destination.folder.path.join(name).exists() {
+            return Err(io::Error::other(
+                "it exists already, and the gateway took a secret out of the new one",
+            ));
+        }
+        destination.folder.save(name, &contents, false)?;
+        Ok(format!("{} bytes, with {MARKER} in the place of a secret", contents.len()))
     }
 }
 

@@ -146,6 +146,18 @@ impl Matcher {
         redacted.map(|redacted| redacted + &text[done..])
     }
 
+    /// The bytes with every known secret replaced, or `None` if they hold none. They need not be text.
+    pub fn replace_in_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        self.literals.find(bytes)?;
+        let mut redacted = Vec::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            let replaced = self.replace(chunk.valid(), false);
+            redacted.extend(replaced.as_deref().unwrap_or(chunk.valid()).as_bytes());
+            redacted.extend(chunk.invalid());
+        }
+        (redacted != bytes).then_some(redacted)
+    }
+
     /// Each search starts just inside the last match, because one secret may begin within another.
     fn literal_matches(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
         let next =

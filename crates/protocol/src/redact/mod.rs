@@ -9,6 +9,7 @@
 //! ```
 
 mod alphabet;
+mod blobs;
 mod bridged;
 mod marker;
 mod matcher;
@@ -141,7 +142,7 @@ impl Redactor {
     pub fn content(&self, object: &mut Object) -> bool {
         let matchers = self.matchers.load();
         let Some(matcher) = &matchers.content else { return false };
-        let mut found = walk::redact_names(object, matcher);
+        let mut found = blobs::redact(object, matcher) | walk::redact_names(object, matcher);
         for (key, value) in object.iter_mut().filter(|(key, _)| !UNTOUCHED.contains(key)) {
             let with = |patterns| walk::redact(value, matcher, patterns);
             let redacted = match key {
@@ -188,6 +189,7 @@ impl Redactor {
     pub fn everything(&self, object: &mut Object) {
         let matchers = self.matchers.load();
         let Some(matcher) = &matchers.free_text else { return };
+        blobs::redact(object, matcher);
         walk::redact_names(object, matcher);
         for (_, value) in object.iter_mut() {
             if let Some(redacted) = walk::redact(value, matcher, Patterns::Everywhere) {
