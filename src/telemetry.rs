@@ -88,7 +88,7 @@ impl Drop for Telemetry {
 
 pub fn redactor(config: &Config) -> anyhow::Result<Redactor> {
     let Secrets { values, suspects, patterns, in_results, .. } = &config.secrets;
-    Ok(Redactor::new(values, suspects, patterns, *in_results)?.with_named(config.secrets.by_name())?)
+    Ok(Redactor::with_named(values, suspects, patterns, *in_results, config.secrets.by_name())?)
 }
 
 /// A client with the same proxies and certificates as the program's others.

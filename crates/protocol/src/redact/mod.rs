@@ -80,17 +80,19 @@ impl Redactor {
         patterns: &[String],
         in_results: bool,
     ) -> Result<Self, InvalidRule> {
-        let rules = Rules::new(secrets, suspects, patterns, in_results);
-        Ok(Self { matchers: ArcSwap::from_pointee(rules.build()?), rules: Mutex::new(rules) })
+        Self::with_named(secrets, suspects, patterns, in_results, std::iter::empty())
     }
 
-    /// Also redacts, in content, each of these secrets where it is its name's value, as in `DB_PASSWORD=sunshine`.
-    /// That is all that can be done for one which is not [distinctive](is_distinctive).
+    /// Like [`new`](Self::new), but content also loses each `named` secret where it follows its name, as in
+    /// `DB_PASSWORD=sunshine`. That is all that can be done for one which is not [distinctive](is_distinctive).
     pub fn with_named<'a>(
-        self,
+        secrets: &[String],
+        suspects: &[String],
+        patterns: &[String],
+        in_results: bool,
         named: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self, InvalidRule> {
-        let mut rules = self.rules.into_inner();
+        let mut rules = Rules::new(secrets, suspects, patterns, in_results);
         let plain = named.filter(|(name, secret)| {
             !name.is_empty() && secret.len() >= MIN_IF_NAMED && !is_distinctive(secret)
         });
