@@ -137,7 +137,7 @@ mod tests {
     use crate::stub;
 
     fn failure(reason: FailureReason, sent: bool) -> Outcome {
-        Err(UpstreamFailure { upstream: "up".into(), reason, detail: "failed".into(), sent }.into())
+        Err(UpstreamFailure::new(&"up".into(), reason, "failed", sent).into())
     }
 
     fn layer() -> RetryLayer {

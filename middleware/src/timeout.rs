@@ -84,13 +84,7 @@ impl Clock {
             true => format!("was still working after {MAX_EXTENSION} times call_timeout ({:?})", self.limit),
             false => format!("did not answer within call_timeout ({:?})", self.limit),
         };
-        UpstreamFailure {
-            upstream: Arc::clone(&self.target.upstream),
-            reason: FailureReason::Timeout,
-            detail,
-            sent,
-        }
-        .into()
+        UpstreamFailure::new(&self.target.upstream, FailureReason::Timeout, detail, sent).into()
     }
 
     fn watch(mut self, mut events: BoxStream<'static, Event>) -> impl Stream<Item = Event> {

@@ -60,11 +60,8 @@ fn route(fleet: Arc<Fleet>, call: Call) -> Result<Routed, CallError> {
             async move { tool.answer(&fleet, &viewer, &call.params).await.map(Reply::Result) },
         ));
     }
-    let pool = fleet.pool(&target.upstream).ok_or_else(|| UpstreamFailure {
-        upstream: Arc::clone(&target.upstream),
-        reason: FailureReason::Unavailable,
-        detail: "has not been started".into(),
-        sent: false,
+    let pool = fleet.pool(&target.upstream).ok_or_else(|| {
+        UpstreamFailure::new(&target.upstream, FailureReason::Unavailable, "has not been started", false)
     })?;
     let instance = pool.lease(&fleet, &call.caller, &call.client)?;
     if call.method == Method::Subscribe {

@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
+use tower::BoxError;
+
 use crate::{Era, Json, ListKind, Object, printable};
 
 /// JSON-RPC error codes.
@@ -177,6 +179,23 @@ pub struct UpstreamFailure {
     pub detail: String,
     /// Whether the request may have reached the upstream.
     pub sent: bool,
+    /// The error behind it, which is neither redacted nor shown to clients. The box keeps the pointer one word long.
+    #[source]
+    pub(crate) source: Option<Arc<BoxError>>,
+}
+
+impl UpstreamFailure {
+    /// A failure with no source. `sent` says whether the request may have reached the upstream.
+    #[cold]
+    pub fn new(upstream: &Arc<str>, reason: FailureReason, detail: impl Into<String>, sent: bool) -> Self {
+        Self { upstream: Arc::clone(upstream), reason, detail: detail.into(), sent, source: None }
+    }
+
+    /// Keeps the error that caused the failure, as its [`source`](std::error::Error::source).
+    #[must_use]
+    pub fn with_source(self, source: impl Into<BoxError>) -> Self {
+        Self { source: Some(Arc::new(source.into())), ..self }
+    }
 }
 
 /// The kinds of [`UpstreamFailure`], as clients see them in `data.reason`.
@@ -265,5 +284,22 @@ impl CallError {
                 Object::new().with("reason", failure.reason.name()).with("retryable", !failure.sent),
             ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{error::Error, io};
+
+    use super::*;
+    use crate::redact::Redactor;
+
+    #[test]
+    fn a_failure_keeps_its_source_until_it_is_redacted_for_a_client() {
+        let failure = UpstreamFailure::new(&"up".into(), FailureReason::Unavailable, "is away", false);
+        let error = CallError::from(failure.with_source(io::Error::other("hunter2"))).clone();
+        assert_eq!(error.to_string(), "Upstream up is away");
+        assert!(error.source().unwrap().is::<io::Error>());
+        assert!(Redactor::default().error(error).source().is_none());
     }
 }

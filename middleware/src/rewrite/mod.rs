@@ -113,10 +113,7 @@ impl Concern for Rewrite {
                 result => return Ok(result),
             };
             let Some(mut first) = events.next().await else { return Ok(Reply::Stream(events)) };
-            let failure = |reason, detail: &str| {
-                UpstreamFailure { upstream: Arc::clone(&upstream), reason, detail: detail.into(), sent: true }
-                    .into()
-            };
+            let failure = |reason, detail: &str| UpstreamFailure::new(&upstream, reason, detail, true).into();
             if let Event::Relayed(part) = &mut first
                 && let RelayPart::Head(status, headers) = &mut **part
             {

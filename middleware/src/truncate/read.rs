@@ -92,12 +92,12 @@ pub fn read_on(store: &Store, call: &Call) -> CallFuture {
         match pages.next().await {
             Some(Ok(page)) => page.into_outcome().map(Reply::Result),
             Some(Err(Unanswered::Gone)) | None => Err(CallError::unknown_handle()),
-            Some(Err(Unanswered::Unreachable(_))) => Err(CallError::Failed(UpstreamFailure {
-                upstream: Target::GATEWAY.into(),
-                reason: FailureReason::Unavailable,
-                detail: "cannot reach the replica that holds this result at present".into(),
-                sent: false,
-            })),
+            Some(Err(Unanswered::Unreachable(error))) => {
+                let detail = "cannot reach the replica that holds this result at present";
+                let failure =
+                    UpstreamFailure::new(&Target::GATEWAY.into(), FailureReason::Unavailable, detail, false);
+                Err(failure.with_source(error).into())
+            }
         }
     })
 }

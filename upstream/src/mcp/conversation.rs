@@ -207,13 +207,7 @@ fn without_result_type(mut result: Object) -> Object {
 }
 
 fn bad_response(instance: &Instance, detail: String) -> CallError {
-    UpstreamFailure {
-        upstream: Arc::clone(&instance.name),
-        reason: FailureReason::BadResponse,
-        detail,
-        sent: true,
-    }
-    .into()
+    UpstreamFailure::new(&instance.name, FailureReason::BadResponse, detail, true).into()
 }
 
 /// The capability that a modern client has not declared for a question, unless the gateway can decline that in its place.

@@ -51,13 +51,7 @@ impl TransportError {
     /// The error of a call that met this fault at an upstream.
     #[cold]
     pub fn of(self, upstream: &Arc<str>) -> CallError {
-        UpstreamFailure {
-            upstream: Arc::clone(upstream),
-            reason: self.reason,
-            detail: self.detail,
-            sent: self.sent,
-        }
-        .into()
+        UpstreamFailure::new(upstream, self.reason, self.detail, self.sent).into()
     }
 
     pub fn too_large() -> Self {

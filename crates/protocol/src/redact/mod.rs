@@ -210,6 +210,8 @@ impl Redactor {
             }
             CallError::Failed(mut failure) => {
                 failure.detail = self.text(&failure.detail).into_owned();
+                // The source may quote a secret, and its text cannot be changed.
+                failure.source = None;
                 failure.into()
             }
             CallError::Invalid(_) | CallError::Unknown(_) | CallError::Limited(_) | CallError::Cancelled => {

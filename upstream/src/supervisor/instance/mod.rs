@@ -320,7 +320,7 @@ impl Instance {
     }
 
     pub fn failure(&self, reason: FailureReason, detail: String) -> CallError {
-        UpstreamFailure { upstream: Arc::clone(&self.name), reason, detail, sent: false }.into()
+        UpstreamFailure::new(&self.name, reason, detail, false).into()
     }
 
     /// Changes what it contributes to the catalog, and tells the clients concerned.
