@@ -5,8 +5,8 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step},
-    harness::{Gateway, Launch, Profile, assert_mentions, messages, within},
+    fixture::{Script, Step, Wire},
+    harness::{Era, Gateway, Launch, Profile, assert_mentions, messages, within},
 };
 
 fn ping() -> Value {
@@ -85,6 +85,27 @@ async fn a_session_works_on_a_replica_only_if_it_has_the_same_key() {
         session.url = gateway.url("/mcp");
         assert_eq!(session.exchange(ping()).await.0, status);
     }
+}
+
+#[tokio::test]
+async fn a_session_id_from_release_0_1_0_still_has_its_capabilities() {
+    // The binary of that release issued this id, with this key, to a client that declared these capabilities.
+    let key = "the key of the released gateway";
+    let id = "eyJuIjoiYTB0VTVGVDZYUExmMFV2bjlvQWR3U2Y3RS1kT2NWZWciLCJyIjoiMjAyNS0xMS0yNSIsImMiOjE4MiwiaSI6eyJuYW1lIjoib2xk\
+              IiwidmVyc2lvbiI6IjEifSwidSI6ImFub255bW91cyJ9.rOYSKOChboP32k8QDVsQjYvs4FkHzf1YbKOZw6wLrDw";
+    let declared = json!({
+        "elicitation": {"url": {}},
+        "sampling": {"context": {}},
+        "roots": {},
+        "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}},
+    });
+    let up = Script::new("up", Wire::Stdio, &[Era::Modern]).start().await;
+    let upstream = up.with(json!({"client_capabilities": ["elicitation", "sampling", "roots"]}));
+    let gateway = Gateway::start(json!({"secret_key": key, "upstreams": [upstream]})).await;
+    let call = Profile::LEGACY.request(1, "tools/call", json!({"name": "up__run"}));
+    assert_eq!(gateway.endpoint("/mcp").with("mcp-session-id", id).exchange(call).await.0, 200);
+    let sent = up.got("tools/call").pop().unwrap().message;
+    assert_eq!(sent["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"], declared);
 }
 
 #[tokio::test]

@@ -39,8 +39,10 @@ impl Client {
 }
 
 /// The client capabilities that the gateway relays. It passes no other on, since it could not honour it.
+///
+/// Session ids hold these bits and outlive an upgrade, so a capability never changes its bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Capabilities(u8);
+pub struct Capabilities(u32);
 
 impl Capabilities {
     /// Nothing.
@@ -155,12 +157,12 @@ impl Capabilities {
     }
 
     /// The compact form, for a session id.
-    pub fn bits(self) -> u8 {
+    pub fn bits(self) -> u32 {
         self.0
     }
 
     /// Reads the compact form.
-    pub fn from_bits(bits: u8) -> Self {
+    pub fn from_bits(bits: u32) -> Self {
         Self(bits)
     }
 }
@@ -211,7 +213,7 @@ mod tests {
 
     #[test]
     fn every_capability_survives_being_written_and_read() {
-        let all = Capabilities::from_bits(u8::MAX);
+        let all = Capabilities::from_bits(0xff);
         assert_eq!(Capabilities::parse(&all.to_json().object().unwrap()), all);
     }
 }

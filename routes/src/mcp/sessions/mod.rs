@@ -35,7 +35,7 @@ struct Claims {
     #[serde(rename = "r")]
     revision: String,
     #[serde(rename = "c")]
-    capabilities: u8,
+    capabilities: u32,
     #[serde(rename = "i")]
     info: Option<serde_json::Value>,
     #[serde(rename = "u")]

@@ -111,3 +111,11 @@ async fn a_deleted_id_works_again_once_65536_later_ones_are_deleted() {
     sessions.end_here("one more");
     assert!(find(&peer, &id).is_ok());
 }
+
+#[tokio::test]
+async fn an_id_keeps_capabilities_beyond_the_eighth() {
+    let peer = peer();
+    let capabilities = Capabilities::from_bits(1 << 31 | 1 << 8 | 1);
+    let id = Sessions::issue(&peer, &Client { capabilities, ..Client::bare(Revision::LAST_LEGACY) });
+    assert_eq!(find(&peer, &id).unwrap().listener.client().capabilities.bits(), 0x8000_0101);
+}
