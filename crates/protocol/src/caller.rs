@@ -136,3 +136,9 @@ impl RequestId {
         self.0
     }
 }
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
