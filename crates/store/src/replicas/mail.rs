@@ -48,7 +48,11 @@ pub enum Word {
 #[derive(Serialize, Deserialize)]
 pub enum Text {
     Inline(String),
-    LargePayload { name: String, pieces: usize },
+    #[serde(rename = "Parcel")]
+    LargePayload {
+        name: String,
+        pieces: usize,
+    },
 }
 
 /// The keys that hold a text, if it is a parcel. They are removed when this is dropped, so that what nobody
