@@ -25,8 +25,8 @@ use tracing::{
 };
 use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
-const MAX_MESSAGE: usize = 5000;
-const MAX_FIELD: usize = 300;
+const MAX_MESSAGE_CHARS: usize = 5000;
+const MAX_FIELD_CHARS: usize = 300;
 
 pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) -> io::Result<()> {
     let level = match config.log_level {
@@ -49,14 +49,16 @@ pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) -> i
     Ok(())
 }
 
-/// The default hook writes directly. This one avoids `tracing`, which may be what has panicked.
+/// Reports a panic through the queue, since the default hook's direct write could block. It avoids `tracing`, which
+/// may be what has panicked.
 fn report_panic(panic: &PanicHookInfo<'_>) {
-    let (mut text, backtrace) = (format!("{panic}\n"), Backtrace::capture());
+    let mut text = format!("{panic}\n");
+    let backtrace = Backtrace::capture();
     if backtrace.status() == BacktraceStatus::Captured {
         _ = writeln!(text, "{backtrace}");
     }
     stderr::write(text.as_bytes());
-    // Only this thread's panic ends the process. Any other has calls to get back to.
+    // Only a panic of the main thread ends the process. Other threads must not wait, since they have calls to serve.
     if std::thread::current().name() == Some("main") {
         stderr::flush();
     }
@@ -97,16 +99,22 @@ impl<S: Subscriber> Layer<S> for Log {
         metadata.is_event() && (*metadata.level() <= level || metadata.target() == Incident::TARGET)
     }
 
+    /// Lets tracing's macros skip a disabled event after comparing one global level. Incidents need `INFO`.
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.level.max(LevelFilter::INFO))
+    }
+
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
-        let (level, mut line) = (*event.metadata().level(), self.blank_line());
+        let level = *event.metadata().level();
+        let mut line = self.blank_line();
         event.record(&mut line);
-        let is_news = event.metadata().target() != Incident::TARGET
+        let is_first = event.metadata().target() != Incident::TARGET
             || line.is_awaited
             || self.events.record(&line.occurrence());
         if line.is_awaited {
             self.events.write(&line.occurrence(), 1);
         }
-        if is_news && level <= self.level {
+        if is_first && level <= self.level {
             stderr::write(self.render(&line, level).as_bytes());
         }
     }
@@ -116,6 +124,7 @@ struct Line<'a> {
     redactor: &'a Redactor,
     message: String,
     fields: Vec<(&'static str, String)>,
+    /// Whether it is an incident that is never folded into earlier ones.
     is_awaited: bool,
 }
 
@@ -124,12 +133,12 @@ impl Visit for Line<'_> {
         let shown = |limit| printable(&self.redactor.text(value), limit).to_string();
         match field.name() {
             "awaited" => self.is_awaited = true,
-            "message" => self.message = shown(MAX_MESSAGE),
+            "message" => self.message = shown(MAX_MESSAGE_CHARS),
             // These are the gateway's own names, and readers of the journal filter by them.
             name @ ("event" | "upstream") if !value.is_empty() => {
-                self.fields.push((name, printable(value, MAX_FIELD).to_string()))
+                self.fields.push((name, printable(value, MAX_FIELD_CHARS).to_string()))
             }
-            name if !value.is_empty() => self.fields.push((name, shown(MAX_FIELD))),
+            name if !value.is_empty() => self.fields.push((name, shown(MAX_FIELD_CHARS))),
             _ => {}
         }
     }
@@ -142,11 +151,8 @@ impl Visit for Line<'_> {
 impl Line<'_> {
     fn occurrence(&self) -> Occurrence {
         let field = |wanted| {
-            self.fields
-                .iter()
-                .find(|(name, _)| *name == wanted)
-                .map(|(_, value)| value.clone())
-                .unwrap_or_default()
+            let found = self.fields.iter().find(|(name, _)| *name == wanted);
+            found.map(|(_, value)| value.clone()).unwrap_or_default()
         };
         Occurrence {
             event: field("event"),
@@ -157,14 +163,14 @@ impl Line<'_> {
     }
 
     fn text(&self, time: impl fmt::Display, level: Level, colour: bool) -> String {
-        let tint = match level {
+        let level_colour = match level {
             Level::ERROR => "\x1b[31m",
             Level::WARN => "\x1b[33m",
             Level::INFO => "\x1b[32m",
             _ => "\x1b[34m",
         };
-        let [dim, tint, plain] = if colour { ["\x1b[2m", tint, "\x1b[0m"] } else { [""; 3] };
-        let mut text = format!("{dim}{time}{plain} {tint}{level:>5}{plain} {}", self.message);
+        let [dim, level_colour, plain] = if colour { ["\x1b[2m", level_colour, "\x1b[0m"] } else { [""; 3] };
+        let mut text = format!("{dim}{time}{plain} {level_colour}{level:>5}{plain} {}", self.message);
         for (name, value) in &self.fields {
             _ = write!(text, " {dim}{name}={plain}{value}");
         }
@@ -177,10 +183,24 @@ impl Line<'_> {
             ("level", level.as_str().to_lowercase()),
             ("message", self.message.clone()),
         ];
-        let members = fixed
-            .into_iter()
-            .chain(self.fields.iter().cloned())
-            .map(|(name, value)| (name.to_owned(), value.into()));
-        serde_json::Value::Object(members.collect()).to_string()
+        serde_json::Value::from_iter(fixed.into_iter().chain(self.fields.iter().cloned())).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_telemetry::journal::Journal;
+
+    use super::*;
+
+    #[test]
+    fn the_global_level_rules_out_debug_events_but_never_incidents() {
+        let hint = |level| {
+            let events = Arc::new(Events::new(Journal::unwritten()));
+            let log = Log { level, format: LogFormat::Text, colour: false, redactor: Arc::default(), events };
+            Subscriber::max_level_hint(&tracing_subscriber::registry().with(log)).unwrap()
+        };
+        let hints = [LevelFilter::OFF, LevelFilter::INFO, LevelFilter::DEBUG].map(hint);
+        assert_eq!(hints, [LevelFilter::INFO, LevelFilter::INFO, LevelFilter::DEBUG]);
     }
 }

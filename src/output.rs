@@ -59,7 +59,7 @@ pub fn remark(text: impl Display) {
     if stderr::is_queued() {
         let mut line = AutoStream::new(Vec::new(), AutoStream::choice(&io::stderr()));
         drop(writeln!(line, "{text}"));
-        stderr::write_patiently(&line.into_inner());
+        stderr::write_blocking(&line.into_inner());
     } else {
         drop(writeln!(anstream::stderr(), "{text}"));
     }

@@ -14,9 +14,9 @@ use portico_telemetry::journal::{Events, Journal, Writer};
 
 use crate::logging;
 
-const LAST_EXPORT: Duration = Duration::from_secs(2);
+const LAST_EXPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Dropping it writes out whatever is still in memory.
+/// The recorders of a running gateway. Dropping it writes out whatever is still in memory.
 pub struct Telemetry {
     pub redactor: Arc<Redactor>,
     pub journal: Journal,
@@ -30,14 +30,8 @@ pub struct Telemetry {
 impl Telemetry {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
         let redactor = Arc::new(redactor(config)?);
-        // It is given no histograms, so it needs no upkeep.
+        // The recorder is given no histograms, so it needs no upkeep.
         let metrics = PrometheusBuilder::new().install_recorder()?;
-        metrics::describe_counter!(
-            "portico_journal_write_errors_total",
-            "Batches of journal lines that went to standard error instead."
-        );
-        metrics::counter!("portico_journal_write_errors_total").absolute(0);
-
         let open = |path| Journal::open(path, config.journal.max_bytes);
         let (journal, writer) = open(config.journal.file.clone())?;
         let (payloads, payload_writer) =
@@ -68,7 +62,7 @@ impl Telemetry {
         }
     }
 
-    /// The chore that goes on for as long as the gateway does.
+    /// The task that writes the counts of repeated events, for as long as the gateway runs.
     pub fn upkeep(&self) -> impl Future<Output = ()> + use<> {
         let events = Arc::clone(&self.events);
         async move { events.keep_folding().await }
@@ -81,7 +75,7 @@ impl Telemetry {
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        drop(self.spans.as_ref().map(|provider| provider.shutdown_with_timeout(LAST_EXPORT)));
+        drop(self.spans.as_ref().map(|provider| provider.shutdown_with_timeout(LAST_EXPORT_TIMEOUT)));
         self.events.flush();
     }
 }

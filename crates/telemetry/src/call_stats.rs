@@ -5,8 +5,8 @@ use std::{
     time::Duration,
 };
 
-/// Eight to each doubling from a microsecond on, so that a bucket's middle is within 5% of all in it.
-const PER_OCTAVE: f64 = 8.0;
+/// The buckets begin at a microsecond. With this many, a bucket's middle is within 5% of every duration in it.
+const BUCKETS_PER_DOUBLING: f64 = 8.0;
 const BUCKETS: usize = 256;
 
 /// Running counts of calls.
@@ -33,7 +33,7 @@ impl Default for CallStats {
 impl CallStats {
     /// Counts a call that has ended.
     pub fn record(&self, duration: Duration, is_ok: bool) {
-        let bucket = ((duration.as_secs_f64() * 1e6).log2() * PER_OCTAVE) as usize;
+        let bucket = ((duration.as_secs_f64() * 1e6).log2() * BUCKETS_PER_DOUBLING) as usize;
         self.durations[bucket.min(BUCKETS - 1)].fetch_add(1, Relaxed);
         if !is_ok {
             self.errors.fetch_add(1, Relaxed);
@@ -56,19 +56,20 @@ impl CallSample {
         }
     }
 
-    /// How many there are.
+    /// How many calls there are.
     pub fn calls(&self) -> u64 {
         self.durations.iter().sum()
     }
 
     /// The time within which this share of them ended, if there are any.
     pub fn quantile(&self, share: f64) -> Option<Duration> {
-        let (rank, mut seen) = ((self.calls() as f64 * share).ceil().max(1.0) as u64, 0);
+        let rank = (self.calls() as f64 * share).ceil().max(1.0) as u64;
+        let mut seen = 0;
         let bucket = self.durations.iter().position(|count| {
             seen += count;
             seen >= rank
         })?;
-        Some(Duration::from_secs_f64(((bucket as f64 + 0.5) / PER_OCTAVE).exp2() / 1e6))
+        Some(Duration::from_secs_f64(((bucket as f64 + 0.5) / BUCKETS_PER_DOUBLING).exp2() / 1e6))
     }
 }
 
@@ -78,14 +79,14 @@ mod tests {
 
     #[test]
     fn two_readings_give_the_calls_between_them_and_their_quantiles_within_a_twentieth() {
-        let pulse = CallStats::default();
-        [Duration::ZERO, Duration::MAX].into_iter().for_each(|extreme| pulse.record(extreme, false));
-        let before = pulse.read();
-        (1..=100).for_each(|millis| pulse.record(Duration::from_millis(millis), millis > 3));
-        let beat = pulse.read().since(&before);
-        assert_eq!((beat.calls(), beat.errors, before.since(&before).quantile(0.5)), (100, 3, None));
+        let stats = CallStats::default();
+        [Duration::ZERO, Duration::MAX].into_iter().for_each(|extreme| stats.record(extreme, false));
+        let before = stats.read();
+        (1..=100).for_each(|millis| stats.record(Duration::from_millis(millis), millis > 3));
+        let sample = stats.read().since(&before);
+        assert_eq!((sample.calls(), sample.errors, before.since(&before).quantile(0.5)), (100, 3, None));
         for share in [0.5, 0.95] {
-            let error = beat.quantile(share).unwrap().as_secs_f64() / (share / 10.0) - 1.0;
+            let error = sample.quantile(share).unwrap().as_secs_f64() / (share / 10.0) - 1.0;
             assert!(error.abs() < 0.05, "{share}: {error}");
         }
     }

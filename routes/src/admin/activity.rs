@@ -102,8 +102,13 @@ fn rows<'a>(admin: &Admin, lines: impl Iterator<Item = &'a String>) -> String {
 impl Following {
     /// The message with the lines so far, newest first.
     fn begin(admin: &Admin, mut filter: Filter) -> io::Result<(Self, Option<Value>)> {
-        let reader = admin.host.journal.reader()?;
-        filter.allow_partial_names(&reader, Some(&admin.config()), WHOLE_NAME_LIMIT)?;
+        let reader = Reader::of(&admin.host.journal)?;
+        let config = admin.config();
+        filter.allow_partial_names(
+            &reader,
+            config.upstreams.iter().map(|upstream| &*upstream.name),
+            WHOLE_NAME_LIMIT,
+        )?;
         let began = Instant::now();
         let (mut lines, mut reached) = (Vec::new(), None);
         reader.read_back(|entry| {

@@ -56,7 +56,8 @@ pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Argume
     )?;
     let mut journal = Reader::open(path.clone())?;
     let mut filter = filter.into_filter(config.clone());
-    filter.allow_partial_names(&journal, config.as_deref(), Duration::MAX)?;
+    let upstreams = config.iter().flat_map(|config| &config.upstreams);
+    filter.allow_partial_names(&journal, upstreams.map(|upstream| &*upstream.name), Duration::MAX)?;
     if !journal.exists() {
         let absence = format!("there is no journal at {}", path.display());
         ensure!(follow, "{absence}; {advice}");

@@ -2,11 +2,11 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-/// Far more than the gateway ever writes. A longer line comes out in pieces, none of which is an entry.
-pub const LONGEST_LINE: usize = 1 << 20;
-const BLOCK: u64 = 64 << 10;
+/// This is far more than the gateway ever writes. A longer line comes out in pieces, none of which is an entry.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+const BLOCK_BYTES: u64 = 64 << 10;
 
-pub struct Backwards<R> {
+pub struct ReverseLines<R> {
     file: R,
     /// Where in the file `buffer` begins.
     start: u64,
@@ -15,7 +15,7 @@ pub struct Backwards<R> {
     unread: usize,
 }
 
-impl<R: Read + Seek> Backwards<R> {
+impl<R: Read + Seek> ReverseLines<R> {
     pub fn new(file: R, end: u64) -> Self {
         Self { file, start: end, buffer: Vec::new(), unread: 0 }
     }
@@ -28,17 +28,18 @@ impl<R: Read + Seek> Backwards<R> {
                 self.unread = newline;
                 return Ok(Some(&self.buffer[newline + 1..end]));
             }
-            if self.start == 0 || end > LONGEST_LINE {
+            if self.start == 0 || end > MAX_LINE_BYTES {
                 self.unread = 0;
                 return Ok((end > 0).then(|| &self.buffer[..end]));
             }
-            let length = self.start.min(BLOCK);
+            let length = self.start.min(BLOCK_BYTES);
             self.start -= length;
             let mut block = vec![0; length as usize];
             self.file.seek(SeekFrom::Start(self.start))?;
             self.file.read_exact(&mut block)?;
             block.extend_from_slice(&self.buffer[..end]);
-            (self.unread, self.buffer) = (block.len(), block);
+            self.unread = block.len();
+            self.buffer = block;
         }
     }
 }
@@ -48,21 +49,23 @@ mod tests {
     use super::*;
 
     fn lengths(text: &str) -> Vec<usize> {
-        let mut lines = Backwards::new(io::Cursor::new(text), text.len() as u64);
+        let mut lines = ReverseLines::new(io::Cursor::new(text), text.len() as u64);
         std::iter::from_fn(|| lines.previous().unwrap().map(<[u8]>::len)).collect()
     }
 
     #[test]
     fn lines_come_out_whole_wherever_the_blocks_fall() {
-        for length in (BLOCK as usize - 3..BLOCK as usize + 3).chain([0, 3 * BLOCK as usize]) {
+        for length in
+            (BLOCK_BYTES as usize - 3..BLOCK_BYTES as usize + 3).chain([0, 3 * BLOCK_BYTES as usize])
+        {
             assert_eq!(lengths(&format!("first\n{}\nz", "x".repeat(length))), [1, length, 5]);
         }
     }
 
     #[test]
     fn an_endless_line_is_never_held_whole() {
-        let lengths = lengths(&format!("first\n{}", "x".repeat(4 * LONGEST_LINE)));
-        assert!(lengths.iter().all(|length| *length <= LONGEST_LINE + BLOCK as usize));
+        let lengths = lengths(&format!("first\n{}", "x".repeat(4 * MAX_LINE_BYTES)));
+        assert!(lengths.iter().all(|length| *length <= MAX_LINE_BYTES + BLOCK_BYTES as usize));
         assert_eq!(lengths.last(), Some(&5));
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-/// A call or an event. None of its text is fit to be shown as it is.
+/// A call or an event. Its text comes from outside, and must be escaped before it is shown.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 #[expect(missing_docs, reason = "the manual describes each field of a line")]

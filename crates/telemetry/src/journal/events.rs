@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use super::{Journal, Time};
 
-const WINDOW: Duration = Duration::from_secs(60);
-/// Strangers can vary an event's detail at will. Past this many variants, only the event's name counts.
+const FOLD_INTERVAL: Duration = Duration::from_secs(60);
+/// Unauthenticated clients can vary an event's detail at will. Past this many variants, the rest count as one.
 const MAX_VARIANTS: usize = 256;
 
 /// Something that happened. Its text has been redacted and cut.
@@ -40,7 +40,7 @@ struct Line<'a> {
     count: u64,
 }
 
-/// Folds occurrences into a journal.
+/// Writes occurrences to a journal, folding repeats into one line.
 #[derive(Debug)]
 pub struct Events {
     journal: Journal,
@@ -54,12 +54,12 @@ impl Events {
         Self { journal, recent: Mutex::default() }
     }
 
-    /// Records an occurrence, and returns whether it is news.
+    /// Records an occurrence, and returns whether it is the first of its minute.
     pub fn record(&self, occurrence: &Occurrence) -> bool {
         let mut recent = self.recent.lock();
-        let is_crowded =
+        let has_too_many_variants =
             || recent.keys().filter(|other| other.event == occurrence.event).count() >= MAX_VARIANTS;
-        let key = match recent.contains_key(occurrence) || !is_crowded() {
+        let key = match recent.contains_key(occurrence) || !has_too_many_variants() {
             true => occurrence.clone(),
             false => Occurrence {
                 event: occurrence.event.clone(),
@@ -79,8 +79,8 @@ impl Events {
     /// Writes the counts as their minutes end, for ever.
     pub async fn keep_folding(&self) {
         loop {
-            tokio::time::sleep(WINDOW / 12).await;
-            self.flush_older_than(WINDOW);
+            tokio::time::sleep(FOLD_INTERVAL / 12).await;
+            self.flush_older_than(FOLD_INTERVAL);
         }
     }
 
@@ -91,10 +91,11 @@ impl Events {
 
     fn flush_older_than(&self, age: Duration) {
         let mut recent = self.recent.lock();
-        let ended = recent.extract_if(|_, (since, _)| since.elapsed() >= age);
-        ended
-            .filter(|(_, (_, repeats))| *repeats > 0)
-            .for_each(|(occurrence, (_, repeats))| self.write(&occurrence, repeats));
+        for (occurrence, (_, repeats)) in recent.extract_if(|_, (since, _)| since.elapsed() >= age) {
+            if repeats > 0 {
+                self.write(&occurrence, repeats);
+            }
+        }
     }
 
     /// Writes an occurrence without folding it.
@@ -120,7 +121,7 @@ mod tests {
                 ["a", "a", "a", "b"].map(|detail| events.record(&failure(detail))),
                 [true, false, false, true]
             );
-            drop(tokio::time::timeout(WINDOW * 2, events.keep_folding()).await);
+            drop(tokio::time::timeout(FOLD_INTERVAL * 2, events.keep_folding()).await);
             assert_eq!(["a", "a"].map(|detail| events.record(&failure(detail))), [true, false]);
             events.flush();
         });

@@ -1,4 +1,4 @@
-//! A file that several processes append to, and any of them rotates.
+//! A file that several processes append to, and that any of them may rotate.
 
 use std::{
     fs::{self, File},
@@ -9,37 +9,30 @@ use std::{
 use same_file::Handle;
 
 /// How many rotated files are kept: `calls.jsonl.1` is the newest.
-const KEPT: u32 = 5;
+const ROTATED_FILES: u32 = 5;
 
 /// The paths that a journal's lines may be in, the newest first.
 pub fn generations(path: &Path) -> impl Iterator<Item = PathBuf> {
-    std::iter::once(path.to_owned()).chain((1..=KEPT).map(|number| numbered(path, number)))
+    std::iter::once(path.to_owned()).chain((1..=ROTATED_FILES).map(|number| numbered(path, number)))
 }
 
 fn numbered(path: &Path, number: u32) -> PathBuf {
     path.with_added_extension(number.to_string())
 }
 
-pub struct Rotating {
-    path: PathBuf,
-    max_bytes: u64,
+pub struct RotatingFile {
+    pub path: PathBuf,
+    pub max_bytes: u64,
 }
 
-impl Rotating {
-    pub fn new(path: PathBuf, max_bytes: u64) -> Self {
-        Self { path, max_bytes }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
+impl RotatingFile {
     /// Appends whole lines, and leaves in `lines` those that could not be written.
     pub fn append(&self, lines: &mut &[u8]) -> io::Result<()> {
         while !lines.is_empty() {
             // Opened for each batch, so that a file which was moved or deleted is simply made again.
             let mut file = self.open()?;
-            let room = if file.metadata()?.is_file() { self.claim(&mut file)? } else { Some(u64::MAX) };
+            let room =
+                if file.metadata()?.is_file() { self.lock_or_rotate(&mut file)? } else { Some(u64::MAX) };
             let Some(room) = room else { continue };
             // A file may pass its size by one line, since a line is never split.
             let reach = usize::try_from(room).unwrap_or(usize::MAX).min(lines.len());
@@ -54,17 +47,21 @@ impl Rotating {
     fn open(&self) -> io::Result<File> {
         let mut options = File::options();
         options.read(true).append(true).create(true);
+        let mut folders = fs::DirBuilder::new();
         #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        {
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+            std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+        }
         options.open(&self.path).or_else(|_| {
-            self.path.parent().map_or(Ok(()), portico_config::create_private_folder)?;
+            self.path.parent().map_or(Ok(()), |folder| folders.recursive(true).create(folder))?;
             options.open(&self.path)
         })
     }
 
     /// Locks the file until it is closed, and returns the room in it; or `None` if it has been rotated,
     /// here or by another process, and must be opened anew.
-    fn claim(&self, file: &mut File) -> io::Result<Option<u64>> {
+    fn lock_or_rotate(&self, file: &mut File) -> io::Result<Option<u64>> {
         file.lock()?;
         if Handle::from_path(&self.path).ok() != Some(Handle::from_file(file.try_clone()?)?) {
             return Ok(None);
@@ -88,7 +85,7 @@ impl Rotating {
 
     fn rotate(&self) -> io::Result<()> {
         let numbered = |number| numbered(&self.path, number);
-        for number in (1..KEPT).rev().filter(|number| numbered(*number).exists()) {
+        for number in (1..ROTATED_FILES).rev().filter(|number| numbered(*number).exists()) {
             fs::rename(numbered(number), numbered(number + 1))?;
         }
         fs::rename(&self.path, numbered(1))
@@ -104,7 +101,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::thread::scope(|scope| {
             for writer in 0..4 {
-                let file = Rotating::new(folder.path().join("new/calls.jsonl"), 4096);
+                let file = RotatingFile { path: folder.path().join("new/calls.jsonl"), max_bytes: 4096 };
                 scope.spawn(move || {
                     (0..250).for_each(|line| {
                         file.append(&mut format!("{writer}:{line:04} a\n{writer}:{line:04} b\n").as_bytes())
@@ -126,11 +123,11 @@ mod tests {
     #[test]
     fn half_a_line_is_ended_and_the_oldest_file_goes() {
         let folder = tempfile::tempdir().unwrap();
-        let file = Rotating::new(folder.path().join("j"), 8);
-        fs::write(file.path(), "torn").unwrap();
+        let file = RotatingFile { path: folder.path().join("j"), max_bytes: 8 };
+        fs::write(&file.path, "torn").unwrap();
         file.append(&mut &b"next\n"[..]).unwrap();
-        assert_eq!(fs::read_to_string(file.path()).unwrap(), "torn\nnext\n");
+        assert_eq!(fs::read_to_string(&file.path).unwrap(), "torn\nnext\n");
         file.append(&mut "a full file\n".repeat(10).as_bytes()).unwrap();
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1 + KEPT as usize);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1 + ROTATED_FILES as usize);
     }
 }

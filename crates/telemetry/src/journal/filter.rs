@@ -6,21 +6,21 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use portico_config::{Config, glob};
+use portico_config::glob;
 
 use super::{Reader, entry::Entry};
 
 /// How far out of order lines may be, when several gateways share a journal.
-const DISORDER: Duration = Duration::from_secs(300);
-/// The events whose subject is a caller or the admin. That of any other is a tool, a variable or the like.
+const MAX_DISORDER: Duration = Duration::from_secs(300);
+/// The events whose subject is a caller or the admin. Other events' subjects are tools, variables and the like.
 const EVENTS_OF_CALLERS: [&str; 4] = ["admin_action", "auth_failed", "grant_revoked", "signed_in"];
 
 /// Gives the name that clients see, from an upstream's name and its own name for a tool.
 type MergedName = dyn Fn(&str, &str) -> String + Send;
 
-/// What a line must be like.
+/// The conditions that a line must meet. One that is `None` or `false` admits every line.
 pub struct Filter {
-    /// Its upstream.
+    /// A call to this upstream, or an event about it.
     pub upstream: Option<Name>,
     /// A call of this tool, by the name that clients see or by its upstream's own.
     pub tool: Option<Name>,
@@ -28,11 +28,11 @@ pub struct Filter {
     pub caller: Option<Name>,
     /// A call that ended this way.
     pub ok: Option<bool>,
-    /// No older than this.
+    /// A line that is no older than this.
     pub since: Option<SystemTime>,
-    /// An event.
+    /// An event, and not a call.
     pub events: bool,
-    /// The journal has only an upstream's own name for a tool, so this finds the other.
+    /// The journal has only an upstream's own name for a tool, so this finds the name that clients see.
     pub merged_name: Box<MergedName>,
 }
 
@@ -58,7 +58,7 @@ impl Name {
         })
     }
 
-    /// Its text, if that could be meant either as a whole name or as a part.
+    /// The name's text, if that could be meant either as a whole name or as a part.
     fn plain(&self) -> Option<&str> {
         match self {
             Self::Whole(text) if !text.contains('*') => Some(text),
@@ -71,38 +71,36 @@ impl Filter {
     /// Reads a value for `since`: a duration, or a date or time in UTC.
     pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
         let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
-        ago.or_else(|| humantime::parse_rfc3339_weak(text).ok())
-        .or_else(|| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")).ok())
-        .ok_or("expected a duration such as 15m, a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z")
+        let time = |text: &str| humantime::parse_rfc3339_weak(text).ok();
+        let moment = ago.or_else(|| time(text)).or_else(|| time(&format!("{text} 00:00:00")));
+        moment.ok_or("expected a duration such as 15m, a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z")
     }
 
     /// Takes each name that the journal does not have in full for part of a name. So `ali` finds `user:Alice`,
     /// while `git` does not also find `github`. The search ends after `limit`.
-    pub fn allow_partial_names(
+    pub fn allow_partial_names<'a>(
         &mut self,
         journal: &Reader,
-        config: Option<&Config>,
+        mut configured_upstreams: impl Iterator<Item = &'a str>,
         limit: Duration,
     ) -> io::Result<()> {
-        let mut in_doubt = [&self.upstream, &self.tool, &self.caller]
+        let mut is_unmatched = [&self.upstream, &self.tool, &self.caller]
             .map(|name| name.as_ref().and_then(Name::plain).is_some());
-        let mut configured = config.iter().flat_map(|config| &config.upstreams);
-        in_doubt[0] &=
-            !configured.any(|upstream| self.upstream.iter().any(|name| name.matches(Some(&upstream.name))));
+        is_unmatched[0] &= !configured_upstreams.any(|upstream| self.has_upstream(Some(upstream)));
 
         let began = Instant::now();
         journal.read_back(|entry| {
             // The admin's events have the subject `admin`, which must not hide the calls of `admin:admin`.
             let is_call = entry.ok.is_some();
-            in_doubt[0] &= !self.has_upstream(entry);
-            in_doubt[1] &= !self.has_tool(entry);
-            in_doubt[2] &= !(is_call && self.has_caller(entry));
+            is_unmatched[0] &= !self.has_upstream(entry.upstream.as_deref());
+            is_unmatched[1] &= !self.has_tool(entry);
+            is_unmatched[2] &= !(is_call && self.has_caller(entry));
             let is_done =
-                !in_doubt.contains(&true) || self.admits_nothing_before(entry) || began.elapsed() > limit;
+                !is_unmatched.contains(&true) || self.admits_nothing_before(entry) || began.elapsed() > limit;
             if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         for (name, is_partial) in
-            [&mut self.upstream, &mut self.tool, &mut self.caller].into_iter().zip(in_doubt)
+            [&mut self.upstream, &mut self.tool, &mut self.caller].into_iter().zip(is_unmatched)
         {
             if let Some(text) = name.as_ref().and_then(Name::plain).filter(|_| is_partial) {
                 *name = Some(Name::Part(text.to_lowercase()));
@@ -118,14 +116,14 @@ impl Filter {
             None => self.ok.is_none(),
         };
         is_of_its_kind
-            && self.has_upstream(entry)
+            && self.has_upstream(entry.upstream.as_deref())
             && self.has_caller(entry)
             && self.has_tool(entry)
             && self.since.is_none_or(|since| entry.time() >= Some(since))
     }
 
-    fn has_upstream(&self, entry: &Entry) -> bool {
-        self.upstream.as_ref().is_none_or(|name| name.matches(entry.upstream.as_deref()))
+    fn has_upstream(&self, upstream: Option<&str>) -> bool {
+        self.upstream.as_ref().is_none_or(|name| name.matches(upstream))
     }
 
     fn has_tool(&self, entry: &Entry) -> bool {
@@ -147,9 +145,9 @@ impl Filter {
         self.caller.as_ref().is_none_or(|name| name.matches(caller))
     }
 
-    /// Whether it is no use to read further back.
+    /// Whether this entry is so old that no earlier line can be wanted.
     pub fn admits_nothing_before(&self, entry: &Entry) -> bool {
         let age = self.since.and_then(|since| since.duration_since(entry.time()?).ok());
-        age > Some(DISORDER)
+        age > Some(MAX_DISORDER)
     }
 }

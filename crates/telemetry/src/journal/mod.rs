@@ -29,16 +29,17 @@ pub use self::{
     reader::Reader,
 };
 use self::{
-    file::{Rotating, generations},
+    file::{RotatingFile, generations},
     recent::Recent,
 };
 
 /// How long lines gather before they are written.
-const BATCH: Duration = Duration::from_millis(20);
+const BATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// With this much unwritten, new calls wait, rather than run and lose their lines.
 pub const MAX_BACKLOG: usize = 16 << 20;
-/// Calls that are refused or given up still add lines meanwhile. Past this, those go to standard error.
+/// Refused and cancelled calls add lines even while new calls wait. Past this much, lines go to standard error.
 const MAX_PENDING: usize = 2 * MAX_BACKLOG;
+const WRITE_ERRORS: &str = "portico_journal_write_errors_total";
 
 /// A handle for adding lines.
 #[derive(Clone, Debug)]
@@ -50,7 +51,7 @@ struct Shared {
     wake: Condvar,
     is_behind: AtomicBool,
     caught_up: Notify,
-    /// Its file, if that can be read back. Otherwise the last lines are kept in `recent`.
+    /// The journal's file, if that can be read back. Otherwise the last lines are kept in `recent`.
     file: Option<PathBuf>,
     recent: Mutex<Recent>,
 }
@@ -71,12 +72,18 @@ pub struct Writer {
 impl Journal {
     /// A journal in a file that is rotated at `max_bytes`, or on standard error.
     pub fn open(path: Option<PathBuf>, max_bytes: u64) -> std::io::Result<(Self, Writer)> {
+        metrics::describe_counter!(
+            WRITE_ERRORS,
+            "Batches of journal lines that went to standard error instead."
+        );
+        metrics::counter!(WRITE_ERRORS).absolute(0);
         let readable = path.clone().filter(|path| path.is_file() || !path.exists());
         let shared = Arc::new(Shared { file: readable, ..Shared::default() });
-        let file = path.map(|path| Rotating::new(path, max_bytes));
-        let theirs = Arc::clone(&shared);
-        let thread =
-            std::thread::Builder::new().name("journal".into()).spawn(move || write(&theirs, file))?;
+        let file = path.map(|path| RotatingFile { path, max_bytes });
+        let for_thread = Arc::clone(&shared);
+        let thread = std::thread::Builder::new()
+            .name("journal".into())
+            .spawn(move || write_batches(&for_thread, file))?;
         Ok((Self(Arc::clone(&shared)), Writer { shared, thread: Some(thread) }))
     }
 
@@ -140,12 +147,15 @@ impl Drop for Writer {
     }
 }
 
-fn write(shared: &Shared, mut file: Option<Rotating>) {
-    let (mut batch, mut is_failing, mut is_last) = (Vec::new(), false, false);
+/// The work of the writing thread.
+fn write_batches(shared: &Shared, mut file: Option<RotatingFile>) {
+    let mut batch = Vec::new();
+    let mut is_failing = false;
+    let mut is_last = false;
     while !is_last {
         let mut pending = shared.pending.lock();
         shared.wake.wait_while(&mut pending, |pending| pending.lines.is_empty() && !pending.is_closing);
-        shared.wake.wait_while_for(&mut pending, |pending| !pending.is_closing, BATCH);
+        shared.wake.wait_while_for(&mut pending, |pending| !pending.is_closing, BATCH_INTERVAL);
         std::mem::swap(&mut pending.lines, &mut batch);
         is_last = pending.is_closing;
         shared.is_behind.store(false, Relaxed);
@@ -159,18 +169,16 @@ fn write(shared: &Shared, mut file: Option<Rotating>) {
         if let Some(file) = file.as_mut().filter(|_| !batch.is_empty()) {
             let failure = file.append(&mut unwritten).err();
             if let Some(error) = &failure {
-                metrics::counter!("portico_journal_write_errors_total").increment(1);
+                metrics::counter!(WRITE_ERRORS).increment(1);
                 if !is_failing {
-                    tracing::error!(
-                        "cannot write {}, so its lines go to standard error: {error}",
-                        file.path().display()
-                    );
+                    let path = file.path.display();
+                    tracing::error!("cannot write {path}, so its lines go to standard error: {error}");
                 }
             }
             is_failing = failure.is_some();
         }
         if !unwritten.is_empty() {
-            crate::stderr::write_patiently(unwritten);
+            crate::stderr::write_blocking(unwritten);
         }
         batch.clear();
         batch.shrink_to(1 << 20);

@@ -1,4 +1,4 @@
-//! A journal with its rotated files, read back from one moment and on from the same moment.
+//! Reads a journal and its rotated files: backwards from the moment of opening, and forwards from that moment.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
@@ -10,7 +10,7 @@ use same_file::Handle;
 
 use super::{
     Entry, Journal,
-    backwards::{Backwards, LONGEST_LINE},
+    backwards::{MAX_LINE_BYTES, ReverseLines},
     generations,
 };
 
@@ -18,7 +18,7 @@ use super::{
 pub struct Reader(Source);
 
 enum Source {
-    /// The oldest first. They are held open, so that they stay the same files under any name.
+    /// The path and its files, the oldest first. They are held open, so that they stay the same files under any name.
     Files(PathBuf, Vec<Generation>),
     /// What a journal that has no file remembers.
     Memory { journal: Journal, earlier: Vec<u8>, position: u64 },
@@ -26,20 +26,8 @@ enum Source {
 
 struct Generation {
     handle: Handle,
-    /// Where reading back begins, and reading on.
+    /// Where both reading back and reading on begin.
     position: u64,
-}
-
-impl Journal {
-    /// A reader of its file, or of the last lines if they go where they cannot be read.
-    pub fn reader(&self) -> io::Result<Reader> {
-        if let Some(path) = self.file() {
-            return Reader::open(path.to_owned());
-        }
-        let mut position = 0;
-        let earlier = self.0.recent.lock().since(&mut position);
-        Ok(Reader(Source::Memory { journal: self.clone(), earlier, position }))
-    }
 }
 
 fn entries(lines: &[u8]) -> impl DoubleEndedIterator<Item = Entry<'_>> {
@@ -51,6 +39,16 @@ impl Reader {
     pub fn open(path: PathBuf) -> io::Result<Self> {
         let files = open_all(&path)?.into_iter().map(Generation::at_end).collect::<io::Result<_>>()?;
         Ok(Self(Source::Files(path, files)))
+    }
+
+    /// A reader of this journal's file, or of its last lines if they go where they cannot be read.
+    pub fn of(journal: &Journal) -> io::Result<Self> {
+        if let Some(path) = journal.file() {
+            return Self::open(path.to_owned());
+        }
+        let mut position = 0;
+        let earlier = journal.0.recent.lock().since(&mut position);
+        Ok(Self(Source::Memory { journal: journal.clone(), earlier, position }))
     }
 
     /// Whether there is a journal yet.
@@ -68,7 +66,7 @@ impl Reader {
             }
         };
         for Generation { handle, position } in files.iter().rev() {
-            let mut lines = Backwards::new(handle.as_file(), *position);
+            let mut lines = ReverseLines::new(handle.as_file(), *position);
             while let Some(line) = lines.previous()? {
                 if Entry::parse(line).is_some_and(|entry| visit(&entry).is_break()) {
                     return Ok(());
@@ -90,14 +88,12 @@ impl Reader {
                 return entries(&lines).try_for_each(|entry| visit(&entry));
             }
         };
-        // Looked for before any is read: a file that has a successor by now will get no more lines.
+        // The files are listed before any is read, because a file that has a successor by then gets no more lines.
         let present = open_all(path)?;
         for handle in &present {
             if files.iter().all(|file| file.handle != *handle) {
-                files.push(Generation {
-                    handle: Handle::from_file(handle.as_file().try_clone()?)?,
-                    position: 0,
-                });
+                let handle = Handle::from_file(handle.as_file().try_clone()?)?;
+                files.push(Generation { handle, position: 0 });
             }
         }
         files.iter_mut().try_for_each(|file| file.read_on(&mut visit))?;
@@ -106,10 +102,10 @@ impl Reader {
     }
 }
 
-/// The files that there are, the oldest first.
+/// Opens those of a journal's files that exist, the oldest first.
 fn open_all(path: &Path) -> io::Result<Vec<Handle>> {
     let mut handles = Vec::new();
-    // In the direction in which rotation moves them, so that one may be met twice but none is missed.
+    // This is the direction in which rotation moves files, so one may be met twice but none is missed.
     for path in generations(path) {
         // Opening a pipe would wait for a writer, and it could not be read backwards.
         let opened = path.metadata().and_then(|file| match file.is_file() {
@@ -128,10 +124,10 @@ fn open_all(path: &Path) -> io::Result<Vec<Handle>> {
 }
 
 impl Generation {
-    /// Stands before a last line that is still being written.
+    /// A file positioned at its end, or before its last line if that is still being written.
     fn at_end(handle: Handle) -> io::Result<Self> {
         let end = handle.as_file().metadata()?.len();
-        let mut lines = Backwards::new(handle.as_file(), end);
+        let mut lines = ReverseLines::new(handle.as_file(), end);
         let torn = lines.previous()?.filter(|line| Entry::parse(line).is_none()).map_or(0, <[u8]>::len);
         Ok(Self { handle, position: end - torn as u64 })
     }
@@ -142,17 +138,18 @@ impl Generation {
     ) -> Result<(), E> {
         let mut file = self.handle.as_file();
         if file.metadata()?.len() < self.position {
-            // It has been emptied in place.
+            // The file has been emptied in place.
             self.position = 0;
         }
         file.seek(SeekFrom::Start(self.position))?;
-        let (mut file, mut line) = (BufReader::new(file), Vec::new());
+        let mut file = BufReader::new(file);
+        let mut line = Vec::new();
         loop {
             line.clear();
-            let length = file.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line)?;
+            let length = file.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)?;
             match Entry::parse(&line) {
                 Some(entry) => visit(&entry)?,
-                None if line.ends_with(b"\n") || length == LONGEST_LINE => {}
+                None if line.ends_with(b"\n") || length == MAX_LINE_BYTES => {}
                 None => return Ok(()),
             }
             self.position += length as u64;

@@ -1,6 +1,6 @@
 //! The last lines of a journal that goes where it cannot be read back, such as standard error.
 
-const KEPT: usize = 512 << 10;
+const MAX_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Default)]
 pub struct Recent {
@@ -12,9 +12,9 @@ pub struct Recent {
 impl Recent {
     pub fn push(&mut self, batch: &[u8]) {
         self.end += batch.len() as u64;
-        let batch = &batch[batch.len().saturating_sub(KEPT)..];
-        // A first line that this tears is passed over like any other.
-        self.lines.drain(..(self.lines.len() + batch.len()).saturating_sub(KEPT));
+        let batch = &batch[batch.len().saturating_sub(MAX_BYTES)..];
+        // This may cut the first line in two, and readers skip such a line.
+        self.lines.drain(..(self.lines.len() + batch.len()).saturating_sub(MAX_BYTES));
         self.lines.extend_from_slice(batch);
     }
 
@@ -36,9 +36,9 @@ mod tests {
         assert_eq!(recent.since(&mut position), b"one\n");
         recent.push(b"two\n");
         assert_eq!([recent.since(&mut position), recent.since(&mut position)], [&b"two\n"[..], b""]);
-        recent.push(&vec![b'x'; 2 * KEPT]);
+        recent.push(&vec![b'x'; 2 * MAX_BYTES]);
         recent.push(b"last\n");
         let kept = recent.since(&mut position);
-        assert!(kept.len() == KEPT && kept.ends_with(b"xlast\n"));
+        assert!(kept.len() == MAX_BYTES && kept.ends_with(b"xlast\n"));
     }
 }
