@@ -87,7 +87,7 @@ impl Reloader {
     /// They join the running configuration's, which every later one inherits.
     fn conceal(&mut self, secrets: &Secrets) -> anyhow::Result<String> {
         Arc::make_mut(&mut self.config).secrets.include(secrets);
-        self.stacks.fleet.redactor().replace(telemetry::redactor(&self.config)?);
+        self.stacks.redactor().replace(telemetry::redactor(&self.config)?);
         Ok(String::new())
     }
 

@@ -14,7 +14,7 @@ use portico_middleware::{
     metrics::MetricsLayer,
     origin::{OriginLayer, Trusted},
     payloads::PayloadLayer,
-    policy::PolicyLayer,
+    policy::{Policy, PolicyLayer},
     rate::RateLayer,
     redact::RedactLayer,
     request_id::RequestIdLayer,
@@ -28,10 +28,13 @@ use portico_protocol::{
     CallService, Target,
     redact::{Redactor, is_distinctive},
 };
-use portico_routes::{Admin, Gateway, Host, Signer};
+use portico_routes::{Admin, Gateway, GatewayParts, Host, Signer};
+use portico_runtime::Budget;
 use portico_store::{Replicas, Store};
 use portico_telemetry::call_stats::CallStats;
-use portico_upstream::{Fleet, Forwarder, ReloadDiff, Router};
+use portico_upstream::{
+    Catalogs, Forwarder, ReloadDiff, Router, Sink, Subscriptions, Supervisor, credentials::Accounts,
+};
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
@@ -46,9 +49,13 @@ const KEY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Both stacks, as the configuration now has them.
 pub struct Stacks {
     pub gateway: Arc<Gateway>,
-    pub fleet: Arc<Fleet>,
+    pub catalogs: Arc<Catalogs>,
+    pub supervisor: Arc<Supervisor>,
+    pub accounts: Arc<Accounts>,
+    pub budget: Budget,
     pub http: Swap<HttpService>,
     admin: Option<Arc<Admin>>,
+    router: Router,
     layers: Layers,
 }
 
@@ -89,17 +96,32 @@ impl Stacks {
             request_id: RequestIdLayer::new(),
             auth: AuthLayer::new(&config.access, Paths::of(config), store.clone()),
         };
-        let fleet = Fleet::new(Arc::clone(config), redactor(), store.clone());
-        let (recorder, tally) = (telemetry.metrics.clone(), layers.metrics.tally());
-        let gateway = Gateway::new(
-            Arc::clone(config),
-            Arc::clone(&fleet),
-            calls(config, &fleet, &layers),
+        let budget = Budget::new(config.max_calls, config.buffer_limit);
+        let accounts = Arc::new(Accounts::new(store.clone(), redactor()));
+        let catalogs = Catalogs::new(Arc::clone(config));
+        let subscriptions = Subscriptions::new(Arc::clone(&catalogs), &budget);
+        let sink = Sink::new(Arc::clone(&catalogs), Arc::clone(&subscriptions));
+        let supervisor =
+            Supervisor::new(Arc::clone(config), sink, budget.clone(), redactor(), Arc::clone(&accounts));
+        let router = Router::new(Arc::clone(&supervisor), Arc::clone(&catalogs), Arc::clone(&subscriptions));
+        let parts = GatewayParts {
+            catalogs: Arc::clone(&catalogs),
+            subscriptions,
+            budget: budget.clone(),
+            redactor: redactor(),
             store,
             signer,
-            move || recorder.render() + &tally.to_string(),
-        );
-        Self { http: Swap::new(http(config, &gateway, None, &layers)), gateway, fleet, admin: None, layers }
+        };
+        let (recorder, tally) = (telemetry.metrics.clone(), layers.metrics.tally());
+        let stack = calls(config, &supervisor, &router, &layers);
+        let gateway =
+            Gateway::new(Arc::clone(config), parts, stack, move || recorder.render() + &tally.to_string());
+        let http = Swap::new(http(config, &gateway, &supervisor, None, &layers));
+        Self { gateway, catalogs, supervisor, accounts, budget, http, admin: None, router, layers }
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.layers.redactor
     }
 
     pub fn pulse(&self) -> Arc<CallStats> {
@@ -109,14 +131,14 @@ impl Stacks {
     /// The same stacks with a web UI, for as long as the configuration has it on.
     pub fn with_admin(self, config: &Config, host: Host) -> Self {
         let admin = Admin::new(Arc::clone(&self.gateway), host);
-        self.http.replace(http(config, &self.gateway, Some(&admin), &self.layers));
+        self.http.replace(http(config, &self.gateway, &self.supervisor, Some(&admin), &self.layers));
         Self { admin: Some(admin), ..self }
     }
 
     /// Builds both stacks anew around the same state. Calls in flight finish in the old ones.
     pub fn reconfigure(&mut self, config: &Arc<Config>) -> anyhow::Result<ReloadDiff> {
         let layers = &mut self.layers;
-        let with_leaving = with_leaving_upstreams(config, &self.fleet);
+        let with_leaving = with_leaving_upstreams(config, &self.supervisor);
         let [callers, upstreams] = Limited::of(&with_leaving, layers.replicas.as_ref());
         // First, since a new child may speak its secret at once. Nothing after it can fail.
         layers.redactor.replace(telemetry::redactor(config)?);
@@ -127,18 +149,19 @@ impl Stacks {
         layers.upstream_concurrency = layers.upstream_concurrency.reconfigured(&upstreams);
         layers.truncate = layers.truncate.reconfigured(result_limits(config, &with_leaving));
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
-        self.gateway.reconfigure(Arc::clone(config), calls(&with_leaving, &self.fleet, layers));
-        self.http.replace(http(config, &self.gateway, self.admin.as_ref(), layers));
+        self.gateway
+            .reconfigure(Arc::clone(config), calls(&with_leaving, &self.supervisor, &self.router, layers));
+        self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));
         // Last, so that a name leads to a new upstream only once the layers know its limits.
-        Ok(self.fleet.reconfigure(Arc::clone(config)))
+        Ok(self.supervisor.reconfigure(Arc::clone(config)))
     }
 }
 
 /// A call may have resolved to an upstream just before a reload removed it, so the layers keep that one's settings.
-fn with_leaving_upstreams(config: &Config, fleet: &Fleet) -> Config {
+fn with_leaving_upstreams(config: &Config, supervisor: &Supervisor) -> Config {
     let mut names: HashSet<_> = config.upstreams.iter().map(|upstream| upstream.name.clone()).collect();
     let leaving =
-        fleet.reachable_upstreams().into_iter().filter(|upstream| names.insert(upstream.name.clone()));
+        supervisor.reachable_upstreams().into_iter().filter(|upstream| names.insert(upstream.name.clone()));
     Config { upstreams: config.upstreams.iter().cloned().chain(leaving).collect(), ..config.clone() }
 }
 
@@ -162,10 +185,11 @@ fn redact_key_files(config: &Config, redactor: &Redactor) {
 }
 
 /// What every call passes through, whichever way it came in. Replies travel back up the list.
-fn calls(config: &Config, fleet: &Arc<Fleet>, layers: &Layers) -> CallService {
+fn calls(config: &Config, supervisor: &Arc<Supervisor>, router: &Router, layers: &Layers) -> CallService {
+    let supervisor = Arc::clone(supervisor);
     let relay = ServiceBuilder::new()
         .layer(RewriteLayer::new(Mount::all(config)))
-        .service(Forwarder::new(Arc::clone(fleet), config));
+        .service(Forwarder::new(config, Arc::new(move |upstream| supervisor.child_started(upstream))));
     let stack = ServiceBuilder::new()
         // The observers come first, so that they see every call, and see it end as its client does.
         .layer(layers.audit.clone())
@@ -173,7 +197,7 @@ fn calls(config: &Config, fleet: &Arc<Fleet>, layers: &Layers) -> CallService {
         .layer(layers.trace.clone())
         .layer(layers.payloads.clone())
         // Before the limits, so that a forbidden call takes nothing from an upstream, nor learns of one.
-        .layer(PolicyLayer::new(config.access.clone()))
+        .layer(PolicyLayer::from(Policy))
         // What a caller's own limits refuse takes nothing from those that all callers share.
         .layer(layers.caller_rate.clone())
         .layer(layers.caller_concurrency.clone())
@@ -189,12 +213,18 @@ fn calls(config: &Config, fleet: &Arc<Fleet>, layers: &Layers) -> CallService {
         .layer(TimeoutLayer::new(by_upstream(config, |upstream| Some(upstream.calls.call_timeout))))
         // Innermost, so that a call costs one token, one slot and one journal line however often it is tried.
         .layer(RetryLayer::new(by_upstream(config, |upstream| Some(upstream.calls.retry))))
-        .service(Router::new(Arc::clone(fleet)));
+        .service(router.clone());
     CallService::new(stack)
 }
 
 /// What every HTTP request passes through.
-fn http(config: &Config, gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>, layers: &Layers) -> HttpService {
+fn http(
+    config: &Config,
+    gateway: &Arc<Gateway>,
+    supervisor: &Arc<Supervisor>,
+    admin: Option<&Arc<Admin>>,
+    layers: &Layers,
+) -> HttpService {
     let stack = ServiceBuilder::new()
         // Outermost, so that every response has an id and is counted, refusals and panics too.
         .layer(layers.request_id.clone())
@@ -207,18 +237,22 @@ fn http(config: &Config, gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>, lay
         // because a preflight has no token and a browser must be able to read a 401.
         .layer(CorsLayer::default())
         .layer(layers.auth.clone())
-        .service(portico_routes::router(gateway, admin));
+        .service(portico_routes::router(gateway, supervisor, admin));
     HttpService::new(stack)
 }
 
 /// What a request to `metrics.listen_addr` passes through. It has no authentication, so it keeps the checks
 /// that stand in for that against web pages.
-pub fn operations(config: &Config, gateway: &Arc<Gateway>) -> Swap<HttpService> {
+pub fn operations(
+    config: &Config,
+    gateway: &Arc<Gateway>,
+    supervisor: &Arc<Supervisor>,
+) -> Swap<HttpService> {
     let is_local = config.metrics_addr.is_some_and(|address| address.ip().is_loopback());
     let stack = ServiceBuilder::new()
         .layer(RequestIdLayer::new())
         .layer(OriginLayer::new(Trusted { any_host: !is_local, ..Trusted::of(config) }))
-        .service(portico_routes::operations_router(gateway));
+        .service(portico_routes::operations_router(gateway, supervisor));
     Swap::new(HttpService::new(stack))
 }
 
@@ -256,7 +290,7 @@ mod tests {
             (Arc::new(Config { upstreams: Vec::new(), ..config.clone() }), Arc::new(config));
         let telemetry = Telemetry::silent(Arc::default());
         let mut stacks = Stacks::new(&config, &telemetry, Store::of(&config), Signer::new(b"key"));
-        stacks.fleet.start(None);
+        stacks.supervisor.start(None);
 
         let resolved = Call::example("up", "tool");
         // The second reload must not forget what the first has kept.
@@ -266,6 +300,6 @@ mod tests {
             matches!(reply, Err(CallError::Failed(UpstreamFailure { reason: FailureReason::Timeout, .. }))),
             "{reply:?}"
         );
-        stacks.fleet.stop().await;
+        stacks.supervisor.stop().await;
     }
 }

@@ -8,7 +8,7 @@ use portico_config::{Config, Restart, Transport};
 use portico_protocol::{Caller, Client, Revision, random_id, redact::Redactor};
 use portico_routes::Signer;
 use portico_store::Store;
-use portico_upstream::FirstStart;
+use portico_upstream::UpstreamStatus;
 
 use crate::{
     output, signals,
@@ -52,13 +52,13 @@ impl OneShotGateway {
                 Signer::new(random_id().as_bytes()),
             );
             let client = (Caller::anonymous(), Client::bare(Revision::LAST_LEGACY));
-            stacks.fleet.start(self.has_one_client.then_some(client));
+            stacks.supervisor.start(self.has_one_client.then_some(client));
             let outcome = tokio::select! {
                 done = work(&stacks) => Ok(done),
                 _ = signals.recv() => Err(anyhow!("interrupted")),
             };
             spinner.set_message("Stopping");
-            stacks.fleet.stop().await;
+            stacks.supervisor.stop().await;
             spinner.finish_and_clear();
             outcome
         });
@@ -73,11 +73,11 @@ impl OneShotGateway {
     }
 
     /// Why an upstream did not start, if it did not.
-    pub fn cause(&self, start: &FirstStart) -> Option<String> {
-        start.outcome.as_ref().err().map(|cause| self.shown(cause))
+    pub fn cause(&self, start: &UpstreamStatus) -> Option<String> {
+        start.error.as_ref().map(|cause| self.shown(cause))
     }
 
-    pub fn warn_of_failures(&self, starts: &[FirstStart]) {
+    pub fn warn_of_failures(&self, starts: &[UpstreamStatus]) {
         for start in starts {
             if let Some(cause) = self.cause(start) {
                 output::warn(format_args!("{} {cause}", start.upstream.name));

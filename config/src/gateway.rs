@@ -6,7 +6,7 @@ use portico_protocol::CallSettings;
 use secrecy::SecretString;
 use url::Url;
 
-use crate::{Access, Admin, Command, Secrets, StaticToken, UpstreamConfig, schema::sha256};
+use crate::{Access, Admin, CatalogMode, Command, Secrets, StaticToken, UpstreamConfig, schema::sha256};
 
 /// Everything the gateway needs to run, with defaults applied and variables expanded.
 #[derive(Clone, Debug)]
@@ -115,18 +115,6 @@ pub enum Sessions {
     Required,
     /// It does not.
     Off,
-}
-
-/// Which tools clients see listed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum CatalogMode {
-    /// All of them.
-    #[default]
-    Normal,
-    /// Three that search, describe and call the rest.
-    Lazy,
-    /// Three that browse the upstreams by route.
-    Discovery,
 }
 
 /// How much the gateway logs.

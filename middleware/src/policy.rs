@@ -4,15 +4,14 @@
 //! never have to act. It is here so that the policy holds for any way in, however that finds its target.
 //!
 //! ```
-//! use portico_middleware::policy::PolicyLayer;
+//! use portico_middleware::policy::{Policy, PolicyLayer};
 //! use tower::ServiceBuilder;
 //!
-//! let stack = ServiceBuilder::new().layer(PolicyLayer::new(portico_config::Access::default()));
+//! let stack = ServiceBuilder::new().layer(PolicyLayer::from(Policy));
 //! ```
 
 use std::sync::Arc;
 
-use portico_config::Access;
 use portico_protocol::{Call, CallError, Json, ListKind, Method};
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
@@ -20,20 +19,13 @@ use crate::{CallFuture, CallLayer, Concern, Inner};
 /// Applies [`Policy`].
 pub type PolicyLayer = CallLayer<Policy>;
 
-/// The `allow` and `deny` lists of `clients`.
+/// Enforces the rules of each call's view, which are the `allow` and `deny` lists of `clients`.
 #[derive(Debug)]
-pub struct Policy(Access);
-
-impl PolicyLayer {
-    /// A layer that enforces these entries.
-    pub fn new(access: Access) -> Self {
-        Policy(access).into()
-    }
-}
+pub struct Policy;
 
 impl Concern for Policy {
     fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
-        if let (Some(rules), Ok(target)) = (self.0.restriction(call.caller.entry()), &call.target)
+        if let (Some(rules), Ok(target)) = (&call.view.rules, &call.target)
             && !target.is_gateways()
             && !match call.method {
                 Method::Relay => rules.allows_relay(&target.upstream),
@@ -63,67 +55,48 @@ impl Concern for Policy {
 
 #[cfg(test)]
 mod tests {
-    use portico_config::Rules;
-    use portico_protocol::{Caller, Object};
+    use portico_protocol::{Object, Rules, View};
     use tower::{Layer, ServiceExt};
 
     use super::*;
     use crate::stub;
 
-    async fn verdict(entry: Option<&str>, method: Method, name: &str) -> Result<(), String> {
+    async fn verdict(method: Method, name: &str) -> Result<(), String> {
         let rules = Rules { allow: Some(vec!["up/get_*".into()]), deny: Vec::new() };
-        verdict_under(rules, entry, method, name).await
+        verdict_under(Some(rules), method, name).await
     }
 
-    async fn verdict_under(
-        rules: Rules,
-        entry: Option<&str>,
-        method: Method,
-        name: &str,
-    ) -> Result<(), String> {
-        let access = Access {
-            policies: [("team".into(), Arc::new(portico_config::Policy { rules, ..Default::default() }))]
-                .into(),
-            ..Access::default()
-        };
-        let call = Call {
-            method,
-            caller: Caller::under("ada", entry),
-            asked_for: Some("alias".into()),
-            ..Call::example("up", name)
-        };
+    async fn verdict_under(rules: Option<Rules>, method: Method, name: &str) -> Result<(), String> {
+        let view = Arc::new(View { rules: rules.map(Arc::new), ..View::default() });
+        let call = Call { method, view, asked_for: Some("alias".into()), ..Call::example("up", name) };
         let service =
-            PolicyLayer::new(access).layer(stub::answering(|call| call.target.map(|_| Object::new())));
+            PolicyLayer::from(Policy).layer(stub::answering(|call| call.target.map(|_| Object::new())));
         service.oneshot(call).await.map(drop).map_err(|error| error.to_string())
     }
 
     #[tokio::test]
     async fn a_forbidden_thing_is_unknown_under_the_name_that_was_used() {
-        assert_eq!(verdict(Some("team"), Method::CallTool, "get_issue").await, Ok(()));
+        assert_eq!(verdict(Method::CallTool, "get_issue").await, Ok(()));
+        assert_eq!(verdict(Method::CallTool, "push").await.unwrap_err(), "Unknown tool: alias (-32602)");
         assert_eq!(
-            verdict(Some("team"), Method::CallTool, "push").await.unwrap_err(),
-            "Unknown tool: alias (-32602)"
-        );
-        assert_eq!(
-            verdict(Some("team"), Method::GetPrompt, "get_issue").await.unwrap_err(),
+            verdict(Method::GetPrompt, "get_issue").await.unwrap_err(),
             "Unknown prompt: alias (-32602)"
         );
         assert_eq!(
-            verdict(Some("team"), Method::Subscribe, "get_x").await.unwrap_err(),
+            verdict(Method::Subscribe, "get_x").await.unwrap_err(),
             "Resource not found: alias (-32002)"
         );
     }
 
     #[tokio::test]
-    async fn no_entry_allows_everything_and_a_lost_entry_nothing() {
-        assert!(verdict(None, Method::CallTool, "push").await.is_ok());
-        assert!(verdict(Some("gone"), Method::CallTool, "get_issue").await.is_err());
+    async fn a_view_without_rules_allows_everything() {
+        assert!(verdict_under(None, Method::CallTool, "push").await.is_ok());
     }
 
     #[tokio::test]
     async fn a_denied_tool_closes_the_relay_but_not_the_prompts() {
         let rules = Rules { allow: None, deny: vec!["up/push".into()] };
-        assert!(verdict_under(rules.clone(), Some("team"), Method::Relay, "").await.is_err());
-        assert!(verdict_under(rules, Some("team"), Method::GetPrompt, "push").await.is_ok());
+        assert!(verdict_under(Some(rules.clone()), Method::Relay, "").await.is_err());
+        assert!(verdict_under(Some(rules), Method::GetPrompt, "push").await.is_ok());
     }
 }

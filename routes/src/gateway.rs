@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use http::{Extensions, StatusCode};
 use portico_config::{Config, Paths};
-use portico_protocol::{Call, CallService, Caller, Credential};
-use portico_runtime::{Called, PerThread};
+use portico_protocol::{Call, CallService, Caller, Credential, redact::Redactor};
+use portico_runtime::{Budget, Called, PerThread};
 use portico_store::Store;
-use portico_upstream::Fleet;
+use portico_upstream::{Catalogs, Subscriptions};
 
 use crate::{
     Drain, Signer,
@@ -19,7 +19,10 @@ use crate::{
 /// The state behind the routes.
 pub struct Gateway {
     current: ArcSwap<Current>,
-    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) catalogs: Arc<Catalogs>,
+    pub(crate) subscriptions: Arc<Subscriptions>,
+    pub(crate) budget: Budget,
+    pub(crate) redactor: Arc<Redactor>,
     pub(crate) store: Store,
     pub(crate) signer: Signer,
     pub(crate) drain: Drain,
@@ -27,6 +30,22 @@ pub struct Gateway {
     pub(crate) parked: Arc<ParkedCalls>,
     pub(crate) sse: Connections,
     pub(crate) metrics: Box<dyn Fn() -> String + Send + Sync>,
+}
+
+/// What the routes are handed that outlives a configuration.
+pub struct GatewayParts {
+    /// Lists are answered from these, and names are resolved in them.
+    pub catalogs: Arc<Catalogs>,
+    /// Carries the messages that belong to no call.
+    pub subscriptions: Arc<Subscriptions>,
+    /// What the gateway may hold at once.
+    pub budget: Budget,
+    /// Takes secrets out of whatever reaches a client without passing the layers.
+    pub redactor: Arc<Redactor>,
+    /// Keeps what outlives the process.
+    pub store: Store,
+    /// Signs the ids and handles that clients hold.
+    pub signer: Signer,
 }
 
 /// The part that a reload replaces.
@@ -45,19 +64,21 @@ impl Current {
 }
 
 impl Gateway {
-    /// A gateway that lists from `fleet` and sends every call through `stack`. `metrics` gives the text of a scrape.
+    /// A gateway that sends every call through `stack`. `metrics` gives the text of a scrape.
     pub fn new(
         config: Arc<Config>,
-        fleet: Arc<Fleet>,
+        parts: GatewayParts,
         stack: CallService,
-        store: Store,
-        signer: Signer,
         metrics: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<Self> {
+        let GatewayParts { catalogs, subscriptions, budget, redactor, store, signer } = parts;
         let sessions = Sessions::start(store.replicas());
         let gateway = Arc::new(Self {
             current: ArcSwap::from_pointee(Current::new(config, stack, None)),
-            fleet,
+            catalogs,
+            subscriptions,
+            budget,
+            redactor,
             store,
             signer,
             drain: Drain::default(),

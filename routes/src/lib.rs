@@ -26,10 +26,11 @@ mod transport;
 use std::sync::Arc;
 
 use axum::{
-    Router,
+    Extension, Router,
     routing::{any, get, post},
 };
 use portico_config::RESOURCE_METADATA;
+use portico_upstream::Supervisor;
 
 use self::transport::{sse, streamable};
 pub use self::{
@@ -38,7 +39,7 @@ pub use self::{
         words::{counted, latency},
     },
     drain::Drain,
-    gateway::Gateway,
+    gateway::{Gateway, GatewayParts},
     oauth::{Grant, Grants, Person, check_provider},
     relay::Patience,
     seat::ConnectionPermit,
@@ -48,7 +49,7 @@ pub use self::{
 
 /// The gateway's HTTP routes. They also answer under the path of `public_url`, for an ingress that does
 /// not strip it.
-pub fn router(gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>) -> Router {
+pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Option<&Arc<Admin>>) -> Router {
     let routes = Router::new()
         .route("/mcp", any(streamable::merged))
         .route("/mcp/", any(streamable::merged))
@@ -58,11 +59,11 @@ pub fn router(gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>) -> Router {
         .route("/message", post(sse::post))
         .route(RESOURCE_METADATA, get(discovery::resource_metadata))
         .route(&format!("{RESOURCE_METADATA}/{{*resource}}"), get(discovery::resource_metadata))
-        .route("/metrics", get(scrape::for_callers))
+        .route("/metrics", get(scrape::for_callers).layer(Extension(Arc::clone(supervisor))))
         .merge(admin.map(Admin::routes).unwrap_or_default())
         .merge(oauth::routes(gateway))
         .merge(rest::routes())
-        .merge(probes::routes());
+        .merge(probes::routes(supervisor));
     let current = gateway.current();
     let routes = match current.config.path_prefix() {
         "" => routes,
@@ -72,6 +73,8 @@ pub fn router(gateway: &Arc<Gateway>, admin: Option<&Arc<Admin>>) -> Router {
 }
 
 /// The routes of `metrics.listen_addr`, which are open to anyone who can reach it.
-pub fn operations_router(gateway: &Arc<Gateway>) -> Router {
-    probes::routes().route("/metrics", get(scrape::for_anyone)).with_state(Arc::clone(gateway))
+pub fn operations_router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>) -> Router {
+    probes::routes(supervisor)
+        .route("/metrics", get(scrape::for_anyone).layer(Extension(Arc::clone(supervisor))))
+        .with_state(Arc::clone(gateway))
 }

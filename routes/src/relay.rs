@@ -27,9 +27,8 @@ pub struct Patience(pub Duration);
 
 pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: Body) -> Response {
     let config = &peer.gateway.current().config;
-    let is_open = |name: &str| {
-        config.access.restriction(peer.caller().entry()).is_none_or(|rules| rules.allows_relay(name))
-    };
+    let view = peer.view();
+    let is_open = |name: &str| view.rules.as_ref().is_none_or(|rules| rules.allows_relay(name));
     let upstream =
         routed.and_then(|routed| config.upstreams.iter().find(|upstream| upstream.name == routed.upstream));
     let relay = upstream.and_then(|upstream| upstream.relay.as_ref());
@@ -58,7 +57,7 @@ pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: B
         transfer: Arc::clone(&transfer),
     };
     let in_flight = peer.gateway.drain.count_call();
-    let call = Call { relayed: Some(Box::new(relayed)), ..peer.call(Method::Relay, target) };
+    let call = Call { relayed: Some(Box::new(relayed)), ..peer.call(view, Method::Relay, target) };
     match peer.gateway.call(call).await {
         Ok(Reply::Stream(events)) => {
             respond(events.inspect(move |_| _ = &place).boxed(), transfer, idle_timeout, in_flight).await

@@ -3,18 +3,21 @@
 use std::{fmt::Write, sync::Arc};
 
 use axum::{
+    Extension,
     extract::{Request, State},
     response::IntoResponse,
 };
 use http::{StatusCode, header};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use portico_runtime::Budget;
+use portico_upstream::Supervisor;
 
 use crate::{Gateway, transport::http::Rejection};
 
 /// The labels name every upstream and tool, which a restricted caller is not meant to know of.
 pub async fn for_callers(
     State(gateway): State<Arc<Gateway>>,
+    supervisor: Extension<Arc<Supervisor>>,
     request: Request,
 ) -> Result<impl IntoResponse, Rejection> {
     let (credential, current) = (gateway.credential(request.extensions())?, gateway.current());
@@ -29,22 +32,26 @@ pub async fn for_callers(
             "A restricted client needs `metrics: true` to read this",
         ));
     }
-    Ok(for_anyone(State(gateway)).await)
+    Ok(for_anyone(State(gateway), supervisor).await)
 }
 
-pub async fn for_anyone(State(gateway): State<Arc<Gateway>>) -> impl IntoResponse {
+pub async fn for_anyone(
+    State(gateway): State<Arc<Gateway>>,
+    supervisor: Extension<Arc<Supervisor>>,
+) -> impl IntoResponse {
     describe_gauge!("portico_upstream_up", "Whether an upstream could take a call.");
     describe_counter!("portico_upstream_restarts_total", "Starts of an upstream after a failure.");
     describe_gauge!("portico_buffered_bytes", "What counts against buffer_limit.");
     describe_gauge!("portico_tasks", "Tasks that are alive in the runtime.");
-    let Budget { requests, replies, notifications, .. } = gateway.fleet.budget();
+    let Budget { requests, replies, notifications, .. } = &gateway.budget;
     for (kind, quota) in [("requests", requests), ("replies", replies), ("notifications", notifications)] {
         gauge!("portico_buffered_bytes", "kind" => kind).set(quota.used() as f64);
     }
     gauge!("portico_tasks").set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as f64);
-    for health in gateway.fleet.health() {
-        gauge!("portico_upstream_up", "upstream" => Arc::clone(&health.upstream)).set(u8::from(health.is_up));
-        counter!("portico_upstream_restarts_total", "upstream" => health.upstream).absolute(health.restarts);
+    for status in supervisor.statuses() {
+        let name = &status.upstream.name;
+        gauge!("portico_upstream_up", "upstream" => name.clone()).set(u8::from(status.is_up()));
+        counter!("portico_upstream_restarts_total", "upstream" => name.clone()).absolute(status.restarts);
     }
     if let Some(replicas) = gateway.store.replicas() {
         describe_gauge!("portico_store_up", "Whether the store that replicas share can be used.");

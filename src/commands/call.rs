@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use portico_config::{Config, Loaded};
 use portico_protocol::{CallError, Caller, Era, Json, Object};
-use portico_upstream::{Tool, candidates};
+use portico_upstream::{ToolStatus, candidates};
 
 use super::source::Source;
 use crate::{output, render, trial::OneShotGateway};
@@ -74,8 +74,8 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
         match call().await {
             // Nothing has been sent, and an upstream that is slow to start may yet have the name.
             Err(CallError::Unknown(_)) => {
-                let starts = stacks.fleet.first_starts().await;
-                (call().await, starts, stacks.fleet.inventory(Caller::anonymous()))
+                let starts = stacks.supervisor.first_starts().await;
+                (call().await, starts, stacks.catalogs.inventory(&Caller::anonymous()))
             }
             outcome => (outcome, Vec::new(), Vec::new()),
         }
@@ -129,7 +129,7 @@ fn block_text(json: &Json) -> String {
     format!("[{}]", facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
-fn advice(asked: &str, tools: &[Tool]) -> String {
+fn advice(asked: &str, tools: &[ToolStatus]) -> String {
     let asked = asked.to_lowercase();
     let likeness = |name: &str| {
         let name = name.to_lowercase();
@@ -138,7 +138,7 @@ fn advice(asked: &str, tools: &[Tool]) -> String {
     };
     let mut near: Vec<_> = tools
         .iter()
-        .map(|tool| (likeness(&tool.name).max(likeness(&tool.target.name)), &*tool.name))
+        .map(|tool| (likeness(&tool.merged_name).max(likeness(&tool.name)), &*tool.merged_name))
         .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
         .collect();
     near.sort_by(|one, other| other.0.total_cmp(&one.0));

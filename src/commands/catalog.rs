@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{bail, ensure};
 use portico_config::Config;
 use portico_protocol::Caller;
-use portico_upstream::{FirstStart, Tool, estimated_tokens};
+use portico_upstream::{ToolStatus, UpstreamStatus, estimated_tokens};
 use serde::Serialize;
 
 use super::source::Source;
@@ -74,14 +74,14 @@ pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result
     }
     let trial = OneShotGateway::new(config)?;
     let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
-        let starts = stacks.fleet.first_starts().await;
-        (starts, stacks.fleet.inventory(Caller::under("operator", client.as_deref())))
+        let starts = stacks.supervisor.first_starts().await;
+        (starts, stacks.catalogs.inventory(&Caller::under("operator", client.as_deref())))
     })?;
     let report = Report::new(&trial, &starts, &tools, top);
     let printed = output::line(if json { render::json(&report)? } else { report.text() });
     skipped.iter().for_each(output::warn);
     trial.warn_of_failures(&starts);
-    let failed = starts.iter().filter(|start| start.outcome.is_err()).count();
+    let failed = starts.iter().filter(|start| !start.is_up()).count();
     ensure!(failed == 0, "the figures leave out {} that did not start", counted(failed, "upstream"));
     printed
 }
@@ -100,10 +100,9 @@ fn restrict(config: &mut Config, client: &str) -> anyhow::Result<()> {
 }
 
 impl Weight {
-    fn of<'a>(tools: impl IntoIterator<Item = &'a Tool>) -> Self {
-        let (tools, bytes) = tools
-            .into_iter()
-            .fold((0, 0), |(tools, bytes), tool| (tools + 1, bytes + tool.definition.text().len()));
+    fn of<'a>(tools: impl IntoIterator<Item = &'a ToolStatus>) -> Self {
+        let (tools, bytes) =
+            tools.into_iter().fold((0, 0), |(tools, bytes), tool| (tools + 1, bytes + tool.bytes()));
         Self { tools, bytes, tokens: estimated_tokens(bytes) }
     }
 
@@ -113,17 +112,17 @@ impl Weight {
 }
 
 impl Report {
-    fn new(trial: &OneShotGateway, starts: &[FirstStart], tools: &[Tool], top: usize) -> Self {
+    fn new(trial: &OneShotGateway, starts: &[UpstreamStatus], tools: &[ToolStatus], top: usize) -> Self {
         let upstreams = starts.iter().map(|start| Upstream {
             name: start.upstream.name.clone(),
-            weight: Weight::of(tools.iter().filter(|tool| *tool.target.upstream == start.upstream.name)),
+            weight: Weight::of(tools.iter().filter(|tool| *tool.upstream == start.upstream.name)),
             error: trial.cause(start),
         });
-        let mut relayed: Vec<_> = tools.iter().filter(|tool| !tool.target.is_gateways()).collect();
-        relayed.sort_by_key(|tool| Reverse(tool.definition.text().len()));
+        let mut relayed: Vec<_> = tools.iter().filter(|tool| !tool.is_gateways()).collect();
+        relayed.sort_by_key(|tool| Reverse(tool.bytes()));
         let heaviest = relayed.iter().take(top).map(|&tool| {
             let Weight { bytes, tokens, .. } = Weight::of([tool]);
-            Heavy { name: trial.shown(&tool.name), upstream: tool.target.upstream.to_string(), bytes, tokens }
+            Heavy { name: trial.shown(&tool.merged_name), upstream: tool.upstream.to_string(), bytes, tokens }
         });
         Self {
             upstreams: upstreams.collect(),

@@ -145,14 +145,18 @@ async fn serve(
         store.clone(),
         Arc::clone(&telemetry.redactor),
     ));
-    let (gateway, fleet, http) =
-        (Arc::clone(&stacks.gateway), Arc::clone(&stacks.fleet), stacks.http.clone());
+    let gateway = Arc::clone(&stacks.gateway);
+    let supervisor = Arc::clone(&stacks.supervisor);
+    let budget = stacks.budget.clone();
+    let http = stacks.http.clone();
     let (ask, errands) = mpsc::channel(1);
     let applied = Applied::new(Arc::clone(&gateway));
     let host = Host {
         sources: (!is_demo).then(|| sources.clone()),
         errands: ask,
         applied: Arc::clone(&applied),
+        supervisor: Arc::clone(&supervisor),
+        accounts: Arc::clone(&stacks.accounts),
         journal: telemetry.journal.clone(),
         pulse: stacks.pulse(),
         snippets: client_config::snippets,
@@ -178,7 +182,9 @@ async fn serve(
         let listener = Listener::bind(address, None).await?;
         tracing::info!("metrics are at {}/metrics", listener.url()?);
         // It stays up to the end, so that the drain can be watched.
-        tokio::spawn(listener.serve(stack::operations(&config, &gateway), CancellationToken::new()));
+        tokio::spawn(
+            listener.serve(stack::operations(&config, &gateway, &supervisor), CancellationToken::new()),
+        );
     }
 
     // The first of these to end stops the gateway. `writing` is waited for afterwards.
@@ -186,20 +192,26 @@ async fn serve(
     let mut listener_closing = None;
     match config.transport {
         Transport::Http => {
-            let limiter = ConnectionLimiter::new(config.max_connections, open_files, fleet.budget());
+            let limiter = ConnectionLimiter::new(config.max_connections, open_files, &budget);
             let listener =
                 Listener::bind(config.listen_addr, config.tls.as_ref()).await?.with_limiter(limiter);
             announce(&listener.url()?, is_demo);
             if config.admin.is_some() {
                 tracing::info!("the admin UI is at {}{}/admin", listener.url()?, config.path_prefix());
             }
-            fleet.start(None);
+            supervisor.start(None);
             listener_closing = Some(listener.closing());
             writing.spawn(listener.draining(drain.clone(), grace).serve(http, drain.deaf().clone()));
         }
         Transport::Stdio => {
-            let (reader, writer) =
-                portico_routes::serve_stdio(Arc::clone(&gateway), tokio::io::stdin(), tokio::io::stdout());
+            let supervisor = Arc::clone(&supervisor);
+            let start = move |caller, client| supervisor.start(Some((caller, client)));
+            let (reader, writer) = portico_routes::serve_stdio(
+                Arc::clone(&gateway),
+                start,
+                tokio::io::stdin(),
+                tokio::io::stdout(),
+            );
             reading.spawn(reader);
             writing.spawn(writer);
         }
@@ -230,7 +242,7 @@ async fn serve(
         () = sleep(delay + DRAIN_LIMIT) => tracing::warn!("giving up on the calls still in flight after {DRAIN_LIMIT:?}"),
         _ = signals.recv() => tracing::warn!("stopping now"),
     }
-    fleet.stop().await;
+    supervisor.stop().await;
     if let Some(replicas) = store.replicas() {
         replicas.part().await;
     }

@@ -1,35 +1,31 @@
-//! Everything behind the call stack.
+//! Everything behind the call stack, in four parts.
 //!
-//! From the inside out: a *wire* moves messages over stdio, Streamable HTTP or HTTP+SSE. A *link* is a
-//! wire after its handshake, on which replies find their calls. An *instance* is one running copy of an
-//! upstream, and keeps its links alive. The [`Fleet`] holds every upstream and merges what they list
-//! into a [`Catalog`], and the [`Router`] is the service that takes a call to its link.
+//! - [`Catalogs`] merges what the upstreams list, and names are [resolved](resolve) in it.
+//! - [`Subscriptions`] carries the messages that belong to no call.
+//! - The [`Supervisor`] keeps the upstreams running, and reports to the first two through a [`Sink`].
+//! - The [`Router`] is the service that takes a call to its upstream.
+//!
+//! The supervisor has a *pool* for each upstream. A pool has one *instance*, which is a process or a remote
+//! session, or one for each caller. An instance is reached over a *link*, which is a *transport* (stdio,
+//! Streamable HTTP or HTTP+SSE) after its handshake.
 
 mod catalog;
 pub mod credentials;
-mod fleet;
 pub mod install;
 mod mcp;
 mod notify;
 mod relay;
 mod router;
+mod status;
 mod supervisor;
 mod transport;
 
 pub use catalog::{
-    Catalog,
-    directory::Section,
-    has_dangling_reference,
-    names::{merged_tool_name, merged_tool_name_in},
-    resolve::Resolved,
-    viewer::Viewer,
+    Absence, Catalog, Catalogs, Lookup, Resolved, ToolStatus, candidates, directory, estimated_tokens,
+    has_dangling_reference, names::merged_tool_name_in, rename_apps, resolve,
 };
-pub use fleet::{Fleet, Health};
-pub use notify::listener::{Listener, Notice};
+pub use notify::{Listener, Notice, Subscriptions};
 pub use relay::{Forwarder, unless_idle};
 pub use router::Router;
-pub use supervisor::{
-    inspect::{Absence, Condition, OwnTool, Standing, estimated_tokens},
-    roster::ReloadDiff,
-    survey::{FirstStart, Offer, Tool, candidates},
-};
+pub use status::{UpstreamState, UpstreamStatus};
+pub use supervisor::{ReloadDiff, Sink, Supervisor};

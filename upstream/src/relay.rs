@@ -14,21 +14,21 @@ use http::{HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use metrics::{Counter, counter, describe_counter};
-use portico_config::{Config, Launch, Relay};
+use portico_config::{Config, Relay};
 use portico_protocol::{
     Call, CallError, Event, FailureReason, ListKind, Object, RelayPart, Relayed, Reply, Transfer, Upload,
 };
 use tower::{BoxError, Service};
 
-use crate::{
-    Fleet,
-    transport::{Client, TransportError},
-};
+use crate::transport::{Client, TransportError};
+
+/// Given an upstream's name, resolves once that upstream can have opened its port. `None` if there is no need to wait.
+type WaitForStart = dyn Fn(&str) -> Option<BoxFuture<'static, ()>> + Send + Sync;
 
 /// Sends each relayed request to its upstream's `relay_url`. Both bodies move only as fast as they are read.
 #[derive(Clone)]
 pub struct Forwarder {
-    fleet: Arc<Fleet>,
+    wait_for_start: Arc<WaitForStart>,
     targets: Arc<HashMap<Arc<str>, Arc<Target>>>,
 }
 
@@ -41,28 +41,24 @@ struct Target {
 }
 
 impl Forwarder {
-    /// A forwarder for those of a configuration's upstreams that have a relay.
-    pub fn new(fleet: Arc<Fleet>, config: &Config) -> Self {
+    /// A forwarder for those of a configuration's upstreams that have a relay. A child that is still starting has
+    /// not opened its port yet, so each exchange first awaits what `wait_for_start` gives for its upstream.
+    pub fn new(config: &Config, wait_for_start: Arc<WaitForStart>) -> Self {
         describe_counter!("portico_relay_bytes_total", "Body bytes that have passed through the relay.");
         let targets = config.upstreams.iter().filter_map(|config| {
             let (upstream, relay): (Arc<str>, _) = (config.name.as_str().into(), config.relay.clone()?);
             let [uploaded, downloaded] = ["request", "response"].map(|direction| counter!("portico_relay_bytes_total", "upstream" => config.name.clone(), "direction" => direction));
             Some((Arc::clone(&upstream), Arc::new(Target { upstream, relay, client: OnceLock::new(), uploaded, downloaded })))
         });
-        Self { targets: Arc::new(targets.collect()), fleet }
+        Self { targets: Arc::new(targets.collect()), wait_for_start }
     }
 
     async fn forward(self, call: Call) -> Result<Reply, CallError> {
         let target = self.targets.get(&call.target?.upstream).cloned();
         let (target, relayed) =
             target.zip(call.relayed).ok_or_else(|| CallError::unknown(ListKind::Resources, ""))?;
-        // A child that is still starting has not opened its port yet.
-        if let Some(pool) = self
-            .fleet
-            .pool(&target.upstream)
-            .filter(|pool| matches!(pool.common.config().launch, Launch::Command(_)))
-        {
-            pool.common.tried().await;
+        if let Some(start) = (self.wait_for_start)(&target.upstream) {
+            start.await;
         }
         let transfer = Arc::clone(&relayed.transfer);
         let response = target

@@ -6,93 +6,100 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::{StreamExt, future::BoxFuture};
-use portico_protocol::{
-    Call, CallError, FailureReason, Json, Method, Object, Reply, RpcError, Target, UpstreamFailure,
-};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use portico_protocol::{Call, CallError, Json, Method, Object, Reply, RpcError, Target};
 use tower::Service;
 
 use crate::{
-    Fleet, Viewer,
-    catalog::meta_tools::MetaTool,
+    catalog::{Catalogs, MetaTool},
     mcp::conversation::converse,
-    supervisor::{instance::Subscription, pool::Lease},
+    notify::{Listener, Subscriptions},
+    supervisor::{Lease, Subscription, Supervisor},
 };
 
-/// A subscription keeps its URI long after its call has ended.
-const MAX_SUBSCRIBED_URI: usize = 8192;
+/// A subscription keeps its URI long after its call has ended, so the URI's length is bounded.
+const MAX_SUBSCRIBED_URI_BYTES: usize = 8192;
 
-type Routed = BoxFuture<'static, Result<Reply, CallError>>;
+type ReplyFuture = BoxFuture<'static, Result<Reply, CallError>>;
 
-/// Takes each call to the upstream that it resolved to, and speaks that upstream's era.
+/// Takes each call to the upstream that it resolved to, and answers the gateway's own tools.
 #[derive(Clone)]
-pub struct Router {
-    fleet: Arc<Fleet>,
+pub struct Router(Arc<Destinations>);
+
+struct Destinations {
+    supervisor: Arc<Supervisor>,
+    catalogs: Arc<Catalogs>,
+    subscriptions: Arc<Subscriptions>,
 }
 
 impl Router {
-    /// A router over a fleet's upstreams.
-    pub fn new(fleet: Arc<Fleet>) -> Self {
-        Self { fleet }
+    /// A router over a supervisor's upstreams.
+    pub fn new(
+        supervisor: Arc<Supervisor>,
+        catalogs: Arc<Catalogs>,
+        subscriptions: Arc<Subscriptions>,
+    ) -> Self {
+        Self(Arc::new(Destinations { supervisor, catalogs, subscriptions }))
+    }
+
+    /// This is not `async`, or every call's future would have room for the call twice more.
+    fn route(&self, call: Call) -> Result<ReplyFuture, CallError> {
+        let target = call.target.clone()?;
+        if let Some(tool) = MetaTool::behind(&target) {
+            tracing::debug!(request_id = %call.request_id, "the catalog answers a meta-tool");
+            let catalogs = Arc::clone(&self.0.catalogs);
+            return Ok(Box::pin(async move {
+                tool.answer(&catalogs.lookup_for(&call), &call.params).await.map(Reply::Result)
+            }));
+        }
+        let instance = self.0.supervisor.lease(&target.upstream, &call)?;
+        if call.method == Method::Subscribe {
+            let listener = call.listener.and_then(|id| self.0.subscriptions.listener(id));
+            return Ok(subscribe(instance, listener, call, target).boxed());
+        }
+        let mut events = converse(instance, call, target).boxed();
+        Ok(Box::pin(async move {
+            match events.next().await {
+                Some(first) => Reply::starting_with(first, || events),
+                None => Ok(Reply::Stream(events)),
+            }
+        }))
     }
 }
 
 impl Service<Call> for Router {
     type Response = Reply;
     type Error = CallError;
-    type Future = Routed;
+    type Future = ReplyFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), CallError>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, call: Call) -> Self::Future {
-        route(Arc::clone(&self.fleet), call).unwrap_or_else(|error| Box::pin(ready(Err(error))))
+        self.route(call).unwrap_or_else(|error| Box::pin(ready(Err(error))))
     }
 }
 
-/// Not `async` itself, or every call's future would have room for the call twice more.
-fn route(fleet: Arc<Fleet>, call: Call) -> Result<Routed, CallError> {
-    let target = call.target.clone()?;
-    if let Some(tool) = MetaTool::behind(&target) {
-        let viewer = Viewer { caller: call.caller, scope: None, era: call.client.revision.era() };
-        return Ok(Box::pin(
-            async move { tool.answer(&fleet, &viewer, &call.params).await.map(Reply::Result) },
-        ));
-    }
-    let pool = fleet.pool(&target.upstream).ok_or_else(|| {
-        UpstreamFailure::new(&target.upstream, FailureReason::Unavailable, "has not been started", false)
-    })?;
-    let instance = pool.lease(&fleet, &call.caller, &call.client)?;
-    if call.method == Method::Subscribe {
-        return Ok(Box::pin(async move {
-            subscribe(&fleet, instance, &call, &target).await.map(|()| Reply::Result(Object::new()))
-        }));
-    }
-    let mut events = converse(fleet, instance, call, target).boxed();
-    Ok(Box::pin(async move {
-        match events.next().await {
-            Some(first) => Reply::starting_with(first, || events),
-            None => Ok(Reply::Stream(events)),
-        }
-    }))
-}
-
-async fn subscribe(fleet: &Fleet, instance: Lease, call: &Call, target: &Target) -> Result<(), CallError> {
-    let listener = call.listener.and_then(|id| fleet.hub.get(id));
+async fn subscribe(
+    instance: Lease,
+    listener: Option<Arc<Listener>>,
+    call: Call,
+    target: Arc<Target>,
+) -> Result<Reply, CallError> {
     let listener = listener.ok_or_else(|| {
         CallError::Invalid(RpcError::invalid_request("Subscribing needs a session, for the updates to go to"))
     })?;
-    if target.name.len() > MAX_SUBSCRIBED_URI {
+    if target.name.len() > MAX_SUBSCRIBED_URI_BYTES {
         return Err(CallError::invalid_params(format_args!(
-            "A URI to subscribe to may have {MAX_SUBSCRIBED_URI} bytes at most"
+            "A URI to subscribe to may have {MAX_SUBSCRIBED_URI_BYTES} bytes at most"
         )));
     }
     let asked_for = call.asked_for.as_ref().and_then(Json::string).unwrap_or(target.name.as_str().into());
-    if listener.is_subscribed(&asked_for) {
-        return Ok(());
+    if !listener.is_subscribed(&asked_for) {
+        let uses_alias = asked_for != target.name;
+        let subscription = Subscription::open(instance, &listener, &call, &target.name, uses_alias).await?;
+        listener.keep_subscription(&asked_for, subscription).map_err(CallError::Invalid)?;
     }
-    let subscription =
-        Subscription::open(instance, &listener, call, &target.name, asked_for != target.name).await?;
-    listener.keep(&asked_for, subscription).map_err(CallError::Invalid)
+    Ok(Reply::Result(Object::new()))
 }

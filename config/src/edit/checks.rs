@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Edit, Refusal, roster::Roster};
-use crate::{Config, Loaded, UpstreamConfig, access};
+use crate::{Config, Loaded, Rules, UpstreamConfig};
 
 pub fn check(
     edit: &Edit,
@@ -97,7 +97,7 @@ fn keeps_hidden_tools(old: Option<&UpstreamConfig>, new: Option<&UpstreamConfig>
 fn keeps_policies(config: &Config, old: &str, new: &str) -> Result<(), Refusal> {
     for (client, policy) in &config.access.policies {
         let mut patterns = policy.rules.allow.iter().flatten().chain(&policy.rules.deny);
-        if patterns.any(|pattern| access::names(pattern, old) != access::names(pattern, new)) {
+        if patterns.any(|pattern| Rules::is_about(pattern, old) != Rules::is_about(pattern, new)) {
             return Err(Refusal::invalid(format_args!(
                 "The new name would change what client `{client}` may use. Rename it in the file, along with those rules."
             )));

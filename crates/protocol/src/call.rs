@@ -8,7 +8,7 @@ use tower::util::BoxCloneSyncService;
 
 use crate::{
     CallError, CallRecord, CallSettings, Caller, Client, Id, Json, Method, Object, Relayed, Reply, RequestId,
-    Revision, Target,
+    Revision, Target, View,
 };
 
 /// The whole call stack, as the client edge holds it.
@@ -31,6 +31,8 @@ pub struct Call {
     pub meta: Object,
     /// Who makes the call.
     pub caller: Caller,
+    /// What the caller can see and use at the endpoint that it called. The target was resolved in this.
+    pub view: Arc<View>,
     /// The caller's software, and what it declared.
     pub client: Client,
     /// The way that the call came in.
@@ -65,6 +67,7 @@ impl Call {
             params: Object::new(),
             meta: Object::new(),
             caller: self.caller.clone(),
+            view: Arc::clone(&self.view),
             client: self.client.clone(),
             origin: self.origin.clone(),
             request_id: self.request_id.clone(),
@@ -99,6 +102,7 @@ impl Call {
         method: Method,
         target: Result<Arc<Target>, CallError>,
         caller: Caller,
+        view: Arc<View>,
         via: Via,
         request_id: RequestId,
     ) -> Self {
@@ -109,6 +113,7 @@ impl Call {
             params: Object::new(),
             meta: Object::new(),
             caller,
+            view,
             client: Client::bare(Revision::LAST_LEGACY),
             via,
             origin: RequestOrigin::default(),
@@ -135,7 +140,14 @@ impl Call {
             asked_for: Some(tool.into()),
             params: Object::new().with("name", tool),
             client: Client::bare(Revision::MODERN),
-            ..Self::new(Method::CallTool, target, Caller::anonymous(), Via::Mcp, RequestId::generate())
+            ..Self::new(
+                Method::CallTool,
+                target,
+                Caller::anonymous(),
+                Arc::default(),
+                Via::Mcp,
+                RequestId::generate(),
+            )
         }
     }
 }

@@ -9,6 +9,7 @@ mod caller;
 mod client;
 mod error;
 pub mod framing;
+pub mod glob;
 pub mod headers;
 mod incident;
 mod json;
@@ -25,6 +26,7 @@ pub mod redact;
 mod relayed;
 mod reply;
 mod revision;
+mod rules;
 #[cfg(test)]
 mod samples;
 mod scan;
@@ -32,6 +34,7 @@ mod target;
 mod text;
 pub mod translate;
 mod unparsed;
+mod view;
 
 pub use call::{Call, CallService, ListenerId, RequestOrigin, Via};
 pub use caller::{Caller, Credential, RequestId};
@@ -50,10 +53,12 @@ pub use record::CallRecord;
 pub use relayed::{RelayPart, Relayed, Transfer, Upload};
 pub use reply::{Answer, Event, Outcome, Question, QuestionKind, Reply};
 pub use revision::{Era, Revision};
+pub use rules::Rules;
 pub use scan::MAX_DEPTH;
 pub use target::{CallSettings, Limits, Rate, Retry, Target, ToolHints};
 pub use text::printable;
 pub use unparsed::{MessageBuffer, Unparsed, with_guard};
+pub use view::{CatalogMode, Naming, View};
 
 /// Property tests run from one seed, so a failure repeats on every machine.
 #[cfg(test)]

@@ -6,7 +6,7 @@ use askama::Template;
 use axum::{Form, extract::State, response::Response};
 use http::{HeaderMap, Uri};
 use portico_config::{Access, Config, Policy};
-use portico_upstream::OwnTool;
+use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
 use super::{Admin, Done, Login, Page, Problem, Snippet, page::html, words};
@@ -60,11 +60,11 @@ impl Granted {
 }
 
 impl Client {
-    fn all(access: &Access, tools: &[OwnTool]) -> Vec<Self> {
+    fn all(access: &Access, tools: &[ToolStatus]) -> Vec<Self> {
         let client = |name: &str, proof: String, entry: Option<&str>| {
             let policy = entry.and_then(|entry| access.policies.get(entry)).cloned().unwrap_or_default();
-            let may_call = |tool: &&OwnTool| {
-                tool.shown.is_ok() && policy.rules.allows(&tool.upstream.name, Some(&tool.name))
+            let may_call = |tool: &&ToolStatus| {
+                tool.shown.is_ok() && policy.rules.allows(&tool.upstream, Some(&tool.name))
             };
             Self { name: name.to_owned(), proof, tools: tools.iter().filter(may_call).count(), policy }
         };
@@ -132,7 +132,7 @@ pub async fn show(
                 url,
                 snippets: (admin.host.snippets)(&config),
                 has_tokens: !config.access.tokens.is_empty(),
-                clients: Client::all(&config.access, &admin.gateway.fleet.own_tools(None)),
+                clients: Client::all(&config.access, &admin.gateway.catalogs.upstream_tools(None)),
                 grants,
                 more_grants,
             })

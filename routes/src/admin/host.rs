@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::StatusCode;
 use portico_config::{Config, Secrets, Sources};
 use portico_telemetry::{call_stats::CallStats, journal::Journal};
+use portico_upstream::{Supervisor, credentials::Accounts};
 use tokio::{
     sync::{mpsc, oneshot},
     time::timeout,
@@ -22,6 +23,10 @@ pub struct Host {
     pub errands: mpsc::Sender<(ReloadCommand, Receipt)>,
     /// What that has put into effect.
     pub applied: Arc<Applied>,
+    /// What runs its upstreams.
+    pub supervisor: Arc<Supervisor>,
+    /// Its OAuth sessions at those upstreams.
+    pub accounts: Arc<Accounts>,
     /// Its journal.
     pub journal: Journal,
     /// Its counts of calls.

@@ -131,7 +131,7 @@ async fn page(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response, P
 
 /// Looks at the disk.
 fn cards(admin: &Admin) -> Vec<Card> {
-    let (config, shown) = (admin.config(), |text: &str| install::shown(text, admin.gateway.fleet.redactor()));
+    let (config, shown) = (admin.config(), |text: &str| install::shown(text, &admin.gateway.redactor));
     let cards = config.upstreams.iter().filter_map(|upstream| {
         let install = upstream.install.as_ref()?;
         let stage = admin.installs.0.borrow().get(&upstream.name).map(|run| run.stage);
@@ -214,7 +214,7 @@ async fn carry_out(
     install: Install,
     cancel: CancellationToken,
 ) {
-    let (fleet, installs) = (&admin.gateway.fleet, &admin.installs);
+    let installs = &admin.installs;
     let report = |progress| {
         installs.update(&name, |run| match progress {
             Progress::Command(command) => run.write(Tone::Command, command),
@@ -223,9 +223,9 @@ async fn carry_out(
         });
     };
     let (stage, tone, words) =
-        match cancel.run_until_cancelled(install::run(&install, fleet.redactor(), report)).await {
+        match cancel.run_until_cancelled(install::run(&install, &admin.gateway.redactor, report)).await {
             Some(Ok(Outcome::Installed)) => {
-                fleet.restart(&name);
+                admin.host.supervisor.restart(&name);
                 (Stage::Succeeded, Tone::Good, "succeeded, and the upstream was restarted".to_owned())
             }
             Some(Ok(Outcome::AlreadyThere)) => {

@@ -94,7 +94,7 @@ impl Admin {
 
     /// Outside text with no secret in it.
     fn redacted(&self, text: &str) -> String {
-        self.gateway.fleet.redactor().text(text).into_owned()
+        self.gateway.redactor.text(text).into_owned()
     }
 
     /// The routes that the current configuration calls for.

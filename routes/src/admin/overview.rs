@@ -26,7 +26,7 @@ struct Overview {
 pub async fn show(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response, Problem> {
     let file = admin.file().await?;
     let mut rows = Row::all(&admin, &file);
-    rows.retain(|row| row.standing.is_some());
+    rows.retain(|row| row.status.is_some());
     rows.sort_by_key(|row| !row.needs_attention());
     let (up, tools) =
         (rows.iter().filter(|row| row.is_up()).count(), rows.iter().map(Row::tools).sum::<usize>());

@@ -7,9 +7,9 @@ use futures_util::{FutureExt, Stream, StreamExt, stream::SelectAll};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
     Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Outcome,
-    Question, Reply, RequestOrigin, Revision, RpcError, Target, code, meta, translate,
+    Question, Reply, RequestOrigin, Revision, RpcError, Target, View, code, meta, translate,
 };
-use portico_upstream::Resolved;
+use portico_upstream::{Resolved, rename_apps};
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -49,7 +49,8 @@ impl Drop for Forwarding {
                 asked_for: self.request.params.get(self.method.subject()).cloned(),
                 direct: true,
             };
-            let call = new_call(&self.peer, &self.request, self.method, resolved, self.received);
+            let call =
+                new_call(&self.peer, &self.request, self.method, self.peer.view(), resolved, self.received);
             if tokio::runtime::Handle::try_current().is_ok() {
                 drop(self.peer.gateway.call(call).now_or_never());
             }
@@ -103,20 +104,27 @@ pub async fn subscribe(
     uri: Json,
 ) -> Result<Reply, CallError> {
     let (received, mut params) = (Instant::now(), Object::new().with("uri", uri));
-    let (place, mut resolved) = peer.enter(request.era(), Method::Subscribe, &mut params).await;
+    let (place, view, mut resolved) = peer.enter(request.era(), Method::Subscribe, &mut params).await;
     if let Err(refusal) = &place {
         resolved.target = Err(refusal.clone().into());
     }
     let call = Call {
         params,
         listener: Some(listener),
-        ..new_call(peer, request, Method::Subscribe, resolved, received)
+        ..new_call(peer, request, Method::Subscribe, view, resolved, received)
     };
     peer.gateway.call(call).await
 }
 
 /// A call that has yet to get its parameters.
-fn new_call(peer: &Peer, request: &Inbound, method: Method, resolved: Resolved, received: Instant) -> Call {
+fn new_call(
+    peer: &Peer,
+    request: &Inbound,
+    method: Method,
+    view: Arc<View>,
+    resolved: Resolved,
+    received: Instant,
+) -> Call {
     let mut own = request.meta.clone();
     if own.get(meta::TRACE_CONTEXT[0]).is_none() {
         peer.trace_context.iter().for_each(|(key, value)| own.push(key, value.clone()));
@@ -137,7 +145,7 @@ fn new_call(peer: &Peer, request: &Inbound, method: Method, resolved: Resolved, 
         client,
         wants_progress: request.progress_token.is_some(),
         listener: peer.session.as_ref().map(|session| session.listener.id()),
-        ..peer.call(method, resolved.target)
+        ..peer.call(view, method, resolved.target)
     }
 }
 
@@ -164,7 +172,7 @@ impl Forwarding {
     }
 
     async fn begin(&mut self, in_flight: TaskTrackerToken) -> Begun {
-        let (place, resolved) =
+        let (place, view, resolved) =
             self.peer.enter(self.request.era(), self.method, &mut self.request.params).await;
         let (mut params, direct) = (std::mem::take(&mut self.request.params), resolved.direct);
         (self.is_resolved, self.target, self.arguments) =
@@ -172,8 +180,10 @@ impl Forwarding {
         self.asked_for.clone_from(&resolved.asked_for);
         // Tasks are not relayed, and a server that is not asked for one simply answers.
         params.take("task");
-        let mut call =
-            Call { params, ..new_call(&self.peer, &self.request, self.method, resolved, self.received) };
+        let mut call = Call {
+            params,
+            ..new_call(&self.peer, &self.request, self.method, view, resolved, self.received)
+        };
 
         if let (Some(headers), Some(target), true) = (&self.peer.param_headers, &self.target, direct) {
             match unexplained_headers(headers, target, &call.params) {
@@ -278,7 +288,7 @@ impl Forwarding {
     /// Makes an upstream's result right for this client, at this endpoint.
     fn adapt(&self, result: &mut Object, target: &Target) {
         let (gateway, era) = (&self.peer.gateway, self.request.era());
-        gateway.fleet.rename_apps(&self.peer.viewer(era), target, self.asked_for.as_ref(), result);
+        rename_apps(&self.peer.lookup(era), target, self.asked_for.as_ref(), result);
         translate::remove_null_members(result);
         if self.method == Method::CallTool {
             translate::fill_content(result);

@@ -12,7 +12,7 @@ pub fn listen(peer: Peer, request: Inbound) -> impl Stream<Item = Outbound> {
         if let Err(why) = peer.admit_stream() {
             return yield Outbound::One(request.response(Err(RpcError::new(code::INTERNAL_ERROR, why))));
         }
-        let listener = peer.gateway.fleet.listen(peer.viewer(Era::Modern), request.client.clone());
+        let listener = peer.listen(Era::Modern, request.client.clone());
         let honoured = match honour(&peer, &request, &listener).await {
             Ok(honoured) => honoured,
             Err(error) => return yield Outbound::One(request.response(Err(error))),

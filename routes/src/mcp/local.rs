@@ -5,9 +5,9 @@ use portico_protocol::{Era, Json, ListKind, Object, Revision, RpcError, meta, tr
 use super::{Inbound, Peer, inbound::log_level};
 
 pub async fn answer(peer: &Peer, request: &Inbound) -> Result<Object, RpcError> {
-    let (fleet, viewer, params) = (&peer.gateway.fleet, peer.viewer(request.era()), &request.params);
+    let params = &request.params;
     if let Some(kind) = ListKind::ALL.into_iter().find(|kind| request.method == kind.method()) {
-        let catalog = fleet.catalog(&viewer, Some(kind)).await;
+        let catalog = peer.lookup(request.era()).catalog(Some(kind)).await;
         return catalog.page(kind, params.get("cursor"), request.client.capabilities).await;
     }
     match (request.era(), &*request.method) {
@@ -28,7 +28,10 @@ pub async fn answer(peer: &Peer, request: &Inbound) -> Result<Object, RpcError> 
             let level = log_level(params.get("level"))?;
             if let Some(session) = &peer.session {
                 peer.gateway.sessions.set_log_level(session, level).await;
-                fleet.lower_log_level(&viewer, level).await;
+                peer.gateway
+                    .subscriptions
+                    .lower_log_level(&peer.view(), peer.caller(), Era::Legacy, level)
+                    .await;
             }
             Ok(Object::new())
         }
@@ -47,7 +50,7 @@ pub async fn answer(peer: &Peer, request: &Inbound) -> Result<Object, RpcError> 
 }
 
 async fn introduction(peer: &Peer, era: Era, mut result: Object) -> Object {
-    let catalog = peer.gateway.fleet.catalog(&peer.viewer(era), None).await;
+    let catalog = peer.lookup(era).catalog(None).await;
     result.set("capabilities", catalog.capabilities());
     if let Some(instructions) = catalog.instructions() {
         result.set("instructions", instructions);

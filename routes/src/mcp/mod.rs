@@ -23,11 +23,11 @@ use futures_util::{
 };
 use http::{HeaderMap, Version, request::Parts};
 use portico_protocol::{
-    Call, CallError, Caller, Credential, Era, Id, Malformed, Message, Method, Object, RequestId, Revision,
-    RpcError, Target, Via, framing::Framing, headers, meta,
+    Call, CallError, Caller, Client, Credential, Era, Id, Malformed, Message, Method, Object, RequestId,
+    Revision, RpcError, Target, Via, View, framing::Framing, headers, meta,
 };
 use portico_runtime::Charge;
-use portico_upstream::Viewer;
+use portico_upstream::{Listener, Lookup};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
@@ -134,24 +134,33 @@ impl Peer {
     }
 
     /// A call by this peer, with no parameters yet.
-    pub fn call(&self, method: Method, target: Result<Arc<Target>, CallError>) -> Call {
+    pub fn call(&self, view: Arc<View>, method: Method, target: Result<Arc<Target>, CallError>) -> Call {
         let request_id = self.request_id.clone().unwrap_or_else(RequestId::generate);
-        let mut call = Call::new(method, target, self.caller().clone(), self.via, request_id);
+        let mut call = Call::new(method, target, self.caller().clone(), view, self.via, request_id);
         call.origin.http_version = self.http_version;
         call
     }
 
     /// Whether there is room for one more stream that belongs to no session.
     pub fn admit_stream(&self) -> Result<(), &'static str> {
-        if self.gateway.fleet.has_room_for_listener(self.caller()) {
+        if self.gateway.subscriptions.has_room_for_listener(self.caller()) {
             Ok(())
         } else {
             Err("Too many streams are open; try again later")
         }
     }
 
-    pub fn viewer(&self, era: Era) -> Viewer {
-        Viewer { caller: self.caller().clone(), scope: self.scope.clone(), era }
+    /// What the caller can see and use at this endpoint, under the current configuration.
+    pub fn view(&self) -> Arc<View> {
+        self.gateway.catalogs.view(self.caller(), self.scope.as_deref())
+    }
+
+    pub fn lookup(&self, era: Era) -> Lookup<'_> {
+        self.gateway.catalogs.lookup(self.caller(), self.scope.as_deref(), era)
+    }
+
+    pub fn listen(&self, era: Era, client: Client) -> Arc<Listener> {
+        self.gateway.subscriptions.listen(self.caller().clone(), self.scope.clone(), era, client)
     }
 
     /// Cancelled once the client can send nothing more.
@@ -180,7 +189,7 @@ impl Peer {
                 params.get("requestId").and_then(Id::new).inspect(|id| session.cancel(id));
             }
             (Message::Notification { method, .. }, _) if method == "notifications/roots/list_changed" => {
-                self.gateway.fleet.roots_changed(&self.viewer(Era::Legacy));
+                self.gateway.subscriptions.roots_changed(&self.view(), self.caller());
             }
             _ => {}
         }
@@ -224,28 +233,37 @@ impl Peer {
 #[cfg(test)]
 mod tests {
     use portico_config::{Process, Sources};
-    use portico_protocol::{CallService, Client};
-    use portico_upstream::{Fleet, Router};
+    use portico_protocol::CallService;
+    use portico_runtime::Budget;
+    use portico_upstream::{Catalogs, Subscriptions};
 
     use super::*;
-    use crate::Signer;
+    use crate::{GatewayParts, Signer};
 
     /// A peer of a gateway whose upstream is never started.
     pub fn peer() -> Peer {
         let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
         let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
         let config = Arc::new(loaded.config);
-        let store = portico_store::Store::of(&config);
-        let fleet = Fleet::new(Arc::clone(&config), Arc::default(), store.clone());
-        let stack = CallService::new(Router::new(Arc::clone(&fleet)));
-        let gateway = Gateway::new(config, fleet, stack, store, Signer::new(b"key"), String::new);
+        let catalogs = Catalogs::new(Arc::clone(&config));
+        let budget = Budget::new(config.max_calls, config.buffer_limit);
+        let parts = GatewayParts {
+            subscriptions: Subscriptions::new(Arc::clone(&catalogs), &budget),
+            catalogs,
+            budget,
+            redactor: Arc::default(),
+            store: portico_store::Store::of(&config),
+            signer: Signer::new(b"key"),
+        };
+        let stack = CallService::new(tower::service_fn(|_| async { Err(CallError::Cancelled) }));
+        let gateway = Gateway::new(config, parts, stack, String::new);
         Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Mcp)
     }
 
     #[tokio::test]
     async fn a_callers_sessions_and_streams_fill_its_share_of_one_cap_and_each_gives_its_place_back() {
         let (peer, client) = (peer(), Client::bare(Revision::LAST_LEGACY));
-        let listen = || peer.gateway.fleet.listen(peer.viewer(Era::Modern), client.clone());
+        let listen = || peer.listen(Era::Modern, client.clone());
         let mut streams: Vec<_> = (1..49_152).map(|_| listen()).collect();
         assert!(peer.admit_stream().is_ok());
         let session = Session::new(&peer, client.clone());

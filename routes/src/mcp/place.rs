@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use portico_protocol::{CallError, Era, LimitExceeded, Method, Object, RpcError};
+use portico_protocol::{CallError, Era, LimitExceeded, Method, Object, RpcError, View};
 use portico_runtime::{Budget, CallPermit, Charge};
-use portico_upstream::Resolved;
+use portico_upstream::{Resolved, resolve};
 
 use super::Peer;
 
@@ -17,7 +17,7 @@ pub struct Place {
 
 impl Peer {
     pub fn budget(&self) -> &Budget {
-        self.gateway.fleet.budget()
+        &self.gateway.budget
     }
 
     /// A place for a request, given the upstream that it is for if it has one.
@@ -50,20 +50,20 @@ impl Peer {
         era: Era,
         method: Method,
         params: &mut Object,
-    ) -> (Result<Place, LimitExceeded>, Resolved) {
-        let (viewer, fleet) = (self.viewer(era), &self.gateway.fleet);
+    ) -> (Result<Place, LimitExceeded>, Arc<View>, Resolved) {
+        let lookup = self.lookup(era);
         let verdict = self.budget().admit(self.caller());
         let resolved = match &verdict {
-            Ok(_) => fleet.resolve(&viewer, method, params).await,
+            Ok(_) => resolve(&lookup, method, params).await,
             Err(refusal) => {
                 let asked_for = params.get(method.subject()).cloned();
                 let refused = Resolved { target: Err(refusal.clone().into()), asked_for, direct: true };
-                fleet.resolve(&viewer, method, params).now_or_never().unwrap_or(refused)
+                resolve(&lookup, method, params).now_or_never().unwrap_or(refused)
             }
         };
         let upstream = resolved.target.as_ref().ok().map(|target| &target.upstream);
         let bytes = self.body.as_ref().map_or(0, |_| params.size());
-        (self.place_after(verdict, upstream, bytes), resolved)
+        (self.place_after(verdict, upstream, bytes), lookup.into_view(), resolved)
     }
 
     /// One of the gateway's own answers. It needs a place only if it has to wait, and room only if it is large.

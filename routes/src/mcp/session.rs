@@ -76,7 +76,7 @@ impl Session {
         // An answer to a question from before a restart, or from another replica, must not fit one of these.
         let serial = fastrand::u64(..1 << 30);
         Arc::new(Self {
-            listener: peer.gateway.fleet.listen(peer.viewer(Era::Legacy), client),
+            listener: peer.listen(Era::Legacy, client),
             key,
             ended: peer.gateway.drain.closing().child_token(),
             idle_sweeps: AtomicU32::new(0),

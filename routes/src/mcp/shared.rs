@@ -216,7 +216,7 @@ async fn resubscribe(peer: &Peer, session: &Session, uri: String) {
     }
     let request = Inbound::own(Method::Subscribe, Object::new(), session.listener.client());
     if let Err(error) = call::subscribe(peer, &request, session.listener.id(), uri.into()).await {
-        not_followed(peer.gateway.fleet.redactor().error(error));
+        not_followed(peer.gateway.redactor.error(error));
     }
 }
 

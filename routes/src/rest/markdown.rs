@@ -1,7 +1,7 @@
 //! `/mcps` for people and models.
 
 use portico_protocol::{Json, Object, printable};
-use portico_upstream::Section;
+use portico_upstream::directory::Section;
 
 use super::path_of;
 

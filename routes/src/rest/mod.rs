@@ -18,7 +18,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use portico_config::Routed;
 use portico_protocol::{CallError, Era, Json, ListKind, Object, Target, Via, headers::JSON};
 use portico_runtime::offload;
-use portico_upstream::Section;
+use portico_upstream::{directory, directory::Section};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -78,10 +78,6 @@ fn admit_list(peer: &Peer, head: &Parts) -> Result<(), Rejection> {
 }
 
 impl Script {
-    async fn directory(&self) -> Vec<Section> {
-        self.peer.gateway.fleet.directory(&self.peer.viewer(Era::Legacy)).await
-    }
-
     /// Answers from the whole directory, off the runtime: it may have thousands of tools.
     async fn render(
         self,
@@ -91,13 +87,12 @@ impl Script {
         // No cap counts these requests, so a flood of them must not be ahead of all other long work.
         static TURN: Semaphore = Semaphore::const_new(1);
 
-        let viewer = self.peer.viewer(Era::Legacy);
-        self.peer.gateway.fleet.catalog(&viewer, Some(ListKind::Tools)).await;
+        self.peer.lookup(Era::Legacy).catalog(Some(ListKind::Tools)).await;
         let _turn = TURN.acquire().await;
         offload(move || {
             // Those who were ahead of it may have taken the room.
             admit_list(&self.peer, &head)?;
-            Ok(render(&self, self.peer.gateway.fleet.directory_now(&viewer)))
+            Ok(render(&self, directory::sections(&self.peer.lookup(Era::Legacy))))
         })
         .await
     }
@@ -162,10 +157,9 @@ async fn definitions(script: Script, head: Parts) -> Result<Response, Rejection>
 }
 
 async fn exposition(script: Script) -> Response {
-    let tools = script.peer.gateway.fleet.exposition(&script.peer.viewer(Era::Legacy)).await;
-    ok(Object::new()
-        .with("tools", Json::array(tools.into_iter().map(Json::from)))
-        .with("truncates", Script::truncates(&script.directory().await)))
+    let lookup = script.peer.lookup(Era::Legacy);
+    let tools = directory::exposed_tools(&lookup).await;
+    ok(Object::new().with("tools", tools).with("truncates", Script::truncates(&directory::sections(&lookup))))
 }
 
 async fn description(script: Script, head: Parts) -> Result<Response, Rejection> {
@@ -200,7 +194,7 @@ pub async fn tools(
     head: &Parts,
     body: Body,
 ) -> Result<Response, Rejection> {
-    peer.scope = Some(peer.gateway.fleet.scope(peer.caller(), routed.upstream).ok_or_else(not_found)?);
+    peer.scope = Some(peer.gateway.catalogs.scope(peer.caller(), routed.upstream).ok_or_else(not_found)?);
     let tool = routed
         .rest
         .strip_prefix('/')
@@ -209,11 +203,11 @@ pub async fn tools(
     match (tool, &head.method) {
         (None, &Method::GET | &Method::HEAD) => {
             admit_list(&peer, head)?;
-            let tools = peer.gateway.fleet.tools(&peer.viewer(Era::Legacy)).await;
+            let tools = directory::tools(&peer.lookup(Era::Legacy)).await;
             Ok(answer(
                 tools
                     .map(|tools| Object::new().with("tools", tools))
-                    .map_err(|error| peer.gateway.fleet.redactor().error(error)),
+                    .map_err(|error| peer.gateway.redactor.error(error)),
             ))
         }
         (Some(tool), &Method::POST) => {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use portico_protocol::{Json, Object, translate::rebase_schema};
-use portico_upstream::{Section, has_dangling_reference};
+use portico_upstream::{directory::Section, has_dangling_reference};
 use serde_json::{Value, json};
 
 use super::{Script, path_of};

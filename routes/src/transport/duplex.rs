@@ -4,7 +4,7 @@ use std::sync::{Arc, Once};
 
 use async_stream::stream;
 use futures_util::{StreamExt, stream::SelectAll};
-use portico_protocol::{Client, Malformed, Message, Packet, Revision, Via};
+use portico_protocol::{Caller, Client, Malformed, Message, Packet, Revision, Via};
 use tokio::sync::mpsc;
 
 use crate::mcp::{Inbound, Outbound, Peer, Replies, Session, only};
@@ -14,11 +14,15 @@ const BACKLOG: usize = 256;
 /// The same where there are many connections. A POST that waits is counted as a connection.
 const BACKLOG_ON_SSE: usize = 1;
 
+type OnFirstRequest = Box<dyn Fn(Caller, Client) + Send + Sync>;
+
 /// The reading side. Dropping it tells the writing side that no more is coming.
 pub struct Duplex {
     peer: Peer,
     session: Arc<Session>,
     work: mpsc::Sender<Replies>,
+    /// Called at the first request other than a ping.
+    pub on_first_request: Option<OnFirstRequest>,
     started: Once,
 }
 
@@ -52,7 +56,7 @@ impl Duplex {
                 }
             }
         };
-        (Self { peer, session, work, started: Once::new() }, output.boxed())
+        (Self { peer, session, work, on_first_request: None, started: Once::new() }, output.boxed())
     }
 
     pub fn peer(&self) -> &Peer {
@@ -94,10 +98,8 @@ impl Duplex {
             // Opened before the upstreams start, since some ask for roots the moment that they do.
             self.session.notices()
         });
-        if peer.via == Via::Stdio && request.method != "ping" {
-            self.started.call_once(|| {
-                peer.gateway.fleet.start(Some((peer.caller().clone(), request.client.clone())))
-            });
+        if let Some(start) = self.on_first_request.as_ref().filter(|_| request.method != "ping") {
+            self.started.call_once(|| start(peer.caller().clone(), request.client.clone()));
         }
         let replies = peer.answer(request);
         let Some(notices) = notices else { return replies };

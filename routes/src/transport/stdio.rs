@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt};
 use portico_protocol::{
-    Malformed, RpcError, Via,
+    Caller, Client, Malformed, RpcError, Via,
     framing::{Frame, Framing, LineDecoder},
 };
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
@@ -18,14 +18,16 @@ use crate::{
 const BUFFER: usize = 64 << 10;
 
 /// Serves one client. The first future ends with its input; the second, once all that it asked for has
-/// been written. Upstreams start at its first request, which says what they may be offered.
+/// been written. `start_upstreams` is called once, at its first request, which says what they may be offered.
 pub fn serve(
     gateway: Arc<Gateway>,
+    start_upstreams: impl Fn(Caller, Client) + Send + Sync + 'static,
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
 ) -> (impl Future<Output = io::Result<()>>, impl Future<Output = io::Result<()>>) {
-    let (duplex, replies) =
+    let (mut duplex, replies) =
         Duplex::open(Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Stdio));
+    duplex.on_first_request = Some(Box::new(start_upstreams));
     (read(input, duplex, gateway.current().config.body_limit), write(output, replies))
 }
 

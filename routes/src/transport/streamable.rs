@@ -49,7 +49,7 @@ async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) 
                 format_args!("Unknown upstream: {}", printable(upstream, 100)),
             )
         };
-        peer.scope = Some(peer.gateway.fleet.scope(peer.caller(), upstream).ok_or_else(unknown)?);
+        peer.scope = Some(peer.gateway.catalogs.scope(peer.caller(), upstream).ok_or_else(unknown)?);
     }
     let has_sessions = || {
         peer.gateway.current().config.sessions != Mode::Off

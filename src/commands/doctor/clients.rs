@@ -1,7 +1,7 @@
 //! The tools that clients are reported to drop without a word.
 
 use portico_config::Config;
-use portico_upstream::Tool;
+use portico_upstream::ToolStatus;
 
 use super::Finding;
 
@@ -12,9 +12,10 @@ const LONGEST_NAME: usize = 64 - "mcp__portico__".len();
 const LARGEST_SCHEMA: usize = 16 << 10;
 const FEWER: &str = "set `catalog_mode: lazy`, or hide some with `tools.allow` or `tools.deny`";
 
-pub fn check(config: &Config, tools: &[Tool]) -> Vec<Finding> {
+pub fn check(config: &Config, tools: &[ToolStatus]) -> Vec<Finding> {
     let listed = || tools.iter().filter(|tool| tool.is_listed);
-    let schema_bytes = |tool: &Tool| Some(tool.definition.object()?.get("inputSchema")?.text().len());
+    let schema_bytes =
+        |tool: &ToolStatus| Some(tool.shown.as_ref().ok()?.object()?.get("inputSchema")?.text().len());
     let first_page = if config.page_size == 0 { usize::MAX } else { config.page_size };
     let findings = [
         lost(
@@ -37,7 +38,7 @@ pub fn check(config: &Config, tools: &[Tool]) -> Vec<Finding> {
             "a name may pass 64 characters once a client adds its own prefix; set `tools.rename` or a shorter \
              `prefix` for:"
                 .into(),
-            listed().filter(|tool| tool.name.chars().count() > LONGEST_NAME),
+            listed().filter(|tool| tool.merged_name.chars().count() > LONGEST_NAME),
         ),
         lost(
             "large_schema",
@@ -50,8 +51,12 @@ pub fn check(config: &Config, tools: &[Tool]) -> Vec<Finding> {
     findings.into_iter().flatten().collect()
 }
 
-fn lost<'a>(check: &'static str, message: String, tools: impl Iterator<Item = &'a Tool>) -> Option<Finding> {
+fn lost<'a>(
+    check: &'static str,
+    message: String,
+    tools: impl Iterator<Item = &'a ToolStatus>,
+) -> Option<Finding> {
     let mut finding = Finding::new(check, message);
-    finding.tools.extend(tools.map(|tool| tool.name.clone()));
+    finding.tools.extend(tools.map(|tool| tool.merged_name.clone()));
     (!finding.tools.is_empty()).then_some(finding)
 }

@@ -56,16 +56,17 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(serving::check(&loaded.config)?);
 
     let (trial, incidents) = (OneShotGateway::new(loaded.config)?, Incidents::collect());
-    let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
-        (stacks.fleet.first_starts().await, stacks.fleet.inventory(Caller::anonymous()))
+    let (starts, listed, tools) = trial.run("Starting the upstreams", async |stacks| {
+        let starts = stacks.supervisor.first_starts().await;
+        (starts, stacks.catalogs.upstream_tools(None), stacks.catalogs.inventory(&Caller::anonymous()))
     })?;
     findings.extend(incidents.findings());
-    findings.extend(rules::check(&trial.config, &starts));
+    findings.extend(rules::check(&trial.config, &starts, &listed));
     findings.extend(clients::check(&trial.config, &tools));
 
     let report = Report::new(&trial, &starts, findings);
     let printed = output::line(if json { render::json(&report)? } else { report.to_string() });
-    let failed = starts.iter().filter(|start| start.outcome.is_err()).count();
+    let failed = starts.iter().filter(|start| !start.is_up()).count();
     ensure!(failed == 0, "{failed} of {} did not start", render::counted(starts.len(), "upstream"));
     ensure!(report.failures.is_empty(), "{} failed", render::counted(report.failures.len(), "check"));
     printed

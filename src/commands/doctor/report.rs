@@ -6,7 +6,7 @@ use std::{
 };
 
 use portico_config::{Launch, Remote, RemoteKind};
-use portico_upstream::FirstStart;
+use portico_upstream::{UpstreamState, UpstreamStatus};
 use serde::Serialize;
 
 use crate::{
@@ -73,7 +73,7 @@ struct Counts {
 }
 
 impl Report {
-    pub fn new(trial: &OneShotGateway, starts: &[FirstStart], mut findings: Vec<Finding>) -> Self {
+    pub fn new(trial: &OneShotGateway, starts: &[UpstreamStatus], mut findings: Vec<Finding>) -> Self {
         for Finding { message, tools, .. } in &mut findings {
             tools.iter_mut().chain([message]).for_each(|text| *text = trial.shown(text));
         }
@@ -88,8 +88,8 @@ impl Report {
 }
 
 impl Upstream {
-    fn new(trial: &OneShotGateway, start: &FirstStart) -> Self {
-        let offer = start.outcome.as_ref().ok();
+    fn new(trial: &OneShotGateway, start: &UpstreamStatus) -> Self {
+        let up = Some(start).filter(|start| start.is_up());
         let configured = match start.upstream.launch {
             Launch::Command(_) => Some("stdio"),
             Launch::Remote(Remote { kind: Some(RemoteKind::Sse), .. }) => Some("sse"),
@@ -98,19 +98,15 @@ impl Upstream {
         };
         Self {
             name: start.upstream.name.clone(),
-            ok: offer.is_some(),
-            needs_sign_in: start.needs_sign_in,
-            transport: offer.map(|offer| offer.transport).or(configured),
-            revisions: offer
-                .iter()
-                .flat_map(|offer| &offer.revisions)
-                .map(|revision| revision.name())
-                .collect(),
-            counts: offer.map(|offer| {
-                let [tools, prompts, resources, templates] = offer.counts;
+            ok: up.is_some(),
+            needs_sign_in: start.state == UpstreamState::NeedsSignIn,
+            transport: up.and_then(|up| up.transport).or(configured),
+            revisions: up.iter().flat_map(|up| &up.revisions).map(|revision| revision.name()).collect(),
+            counts: up.map(|up| {
+                let [tools, prompts, resources, templates] = up.counts;
                 Counts { tools, prompts, resources, templates }
             }),
-            start_ms: start.took.as_millis().try_into().unwrap_or(u64::MAX),
+            start_ms: start.first_start.unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX),
             error: trial.cause(start),
         }
     }

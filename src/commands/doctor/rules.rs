@@ -1,11 +1,11 @@
 //! Filter and policy entries that match nothing. A `deny` with a slip in it hides nothing.
 
 use portico_config::{Config, ToolRules, glob};
-use portico_upstream::FirstStart;
+use portico_upstream::{ToolStatus, UpstreamStatus};
 
 use super::Finding;
 
-pub fn check(config: &Config, starts: &[FirstStart]) -> Vec<Finding> {
+pub fn check(config: &Config, starts: &[UpstreamStatus], listed: &[ToolStatus]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for start in starts {
         let (name, ToolRules { allow, deny, rename, describe, .. }) =
@@ -14,7 +14,7 @@ pub fn check(config: &Config, starts: &[FirstStart]) -> Vec<Finding> {
             .chain(keyed("deny", deny))
             .chain(keyed("rename", rename.keys()))
             .chain(keyed("describe", describe.keys()));
-        findings.extend(rules.filter(|(_, rule)| !may_have(start, rule)).map(|(key, rule)| {
+        findings.extend(rules.filter(|(_, rule)| !may_have(start, listed, rule)).map(|(key, rule)| {
             let problem = "matches no tool; use the upstream's own name for it, without the prefix";
             Finding::new(
                 "unmatched_filter",
@@ -25,7 +25,7 @@ pub fn check(config: &Config, starts: &[FirstStart]) -> Vec<Finding> {
     for (name, policy) in &config.access.policies {
         let rules =
             keyed("allow", policy.rules.allow.iter().flatten()).chain(keyed("deny", &policy.rules.deny));
-        findings.extend(rules.filter(|(_, rule)| !starts.iter().any(|start| covers(rule, start))).map(
+        findings.extend(rules.filter(|(_, rule)| !starts.iter().any(|start| covers(rule, start, listed))).map(
             |(key, rule)| {
                 let problem =
                     "matches nothing that is enabled; use `upstream` or `upstream/tool`, with the upstream's own name for it";
@@ -47,16 +47,16 @@ fn keyed<'a>(
 }
 
 /// There is no telling what an upstream has if it did not start.
-fn may_have(start: &FirstStart, pattern: &str) -> bool {
-    start
-        .outcome
-        .as_ref()
-        .map_or(true, |offer| offer.own_tools.iter().any(|tool| glob::matches(pattern, tool)))
+fn may_have(start: &UpstreamStatus, listed: &[ToolStatus], pattern: &str) -> bool {
+    let mut own = listed.iter().filter(|tool| *tool.upstream == start.upstream.name);
+    !start.is_up() || own.any(|tool| glob::matches(pattern, &tool.name))
 }
 
-fn covers(rule: &str, start: &FirstStart) -> bool {
+fn covers(rule: &str, start: &UpstreamStatus, listed: &[ToolStatus]) -> bool {
     match rule.split_once('/') {
-        Some((upstreams, tools)) => glob::matches(upstreams, &start.upstream.name) && may_have(start, tools),
+        Some((upstreams, tools)) => {
+            glob::matches(upstreams, &start.upstream.name) && may_have(start, listed, tools)
+        }
         None => glob::matches(rule, &start.upstream.name),
     }
 }

@@ -7,10 +7,7 @@ use std::{io, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, bail};
 use portico_store::Store;
-use portico_upstream::{
-    Fleet,
-    credentials::{Account, Pending, SignedIn},
-};
+use portico_upstream::credentials::{Account, Accounts, Pending, SignedIn};
 use reqwest::Url;
 use tokio::{sync::mpsc, time::timeout};
 
@@ -69,7 +66,7 @@ pub fn with_account<T>(
     }
     let outcome = runtime.block_on(async {
         let store = Store::of(&config);
-        work(&*Fleet::new(config, redactor, store).account(name)?).await
+        work(&*Accounts::new(store, redactor).named(&config, name)?).await
     });
     // A DNS look-up that was given up on cannot be interrupted.
     runtime.shutdown_background();

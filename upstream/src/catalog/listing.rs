@@ -9,12 +9,8 @@ use std::{
 
 use portico_protocol::{Json, ListKind, Object, meta, redact::Redactor};
 
-use super::{Entry, search::Index, tool, validity};
-use crate::{
-    catalog::meta_tools::MetaTool,
-    mcp::link::Server,
-    supervisor::instance::{ByEra, Settings},
-};
+use super::{ByEra, Entry, MetaTool, Settings, search::Index, tool, validity};
+use crate::mcp::link::Server;
 
 /// All that an upstream shows in one era.
 #[derive(Clone)]
@@ -161,11 +157,6 @@ impl List {
         self.index.get_or_init(|| {
             Index::new(self.entries.iter().map(|tool| (&*tool.merged_name, tool.searchable_text()))).into()
         })
-    }
-
-    /// Every name that the upstream listed, hidden or not.
-    pub fn own_names(&self) -> Vec<String> {
-        self.originals().into_iter().map(|(name, ..)| name).collect()
     }
 
     /// Each thing as the upstream listed it, by its name there, with the entry that was made of it if any was.

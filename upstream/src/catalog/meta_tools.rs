@@ -3,13 +3,17 @@
 
 use std::borrow::Cow;
 
-use portico_config::CatalogMode;
 use portico_protocol::{
-    CallError, Json, ListKind, Object, Outcome, Target, printable, translate::text_result,
+    CallError, CatalogMode, Json, ListKind, Object, Outcome, Target, printable, translate::text_result,
 };
 use serde_json::json;
 
-use crate::{Fleet, Resolved, Section, Viewer};
+use super::{
+    Lookup, Resolved,
+    directory::{self, Section},
+    resolve::{find_named, with_own_name},
+    tool::shorten,
+};
 
 const SEARCH_RESULTS: usize = 10;
 const SUMMARY_LENGTH: usize = 300;
@@ -22,7 +26,7 @@ pub enum MetaTool {
     ListUpstreams,
     ListTools,
     CallByRoute,
-    /// Only listed here. The truncation layer answers it.
+    /// The catalog only lists this one. The truncation layer answers it.
     ReadResult,
 }
 
@@ -35,6 +39,7 @@ impl MetaTool {
         }
     }
 
+    /// The meta-tool that a target stands for, unless that is `ReadResult`.
     pub fn behind(target: &Target) -> Option<Self> {
         let mut all = [CatalogMode::Lazy, CatalogMode::Discovery].into_iter().flat_map(Self::of);
         target.is_gateways().then(|| all.find(|tool| tool.name() == target.name).copied()).flatten()
@@ -118,92 +123,80 @@ impl MetaTool {
     }
 
     /// Answers a tool that only reads the catalog.
-    pub async fn answer(self, fleet: &Fleet, viewer: &Viewer, params: &Object) -> Outcome {
+    pub async fn answer(self, lookup: &Lookup<'_>, params: &Object) -> Outcome {
         let given = params.object("arguments").unwrap_or_default();
-        let listing = match self {
-            Self::Search => search(fleet, viewer, &given.string("query").unwrap_or_default()).await,
+        let answer = match self {
+            Self::Search => search(lookup, &given.string("query").unwrap_or_default()).await,
             Self::Describe => {
-                let target =
-                    fleet.find_named(viewer, ListKind::Tools, &self.required(&given, "name")?).await?;
-                let catalog = fleet.catalog_now(viewer);
-                catalog
-                    .tools()
-                    .find(|(_, tool)| tool.target == target)
-                    .map_or(Json::NULL, |(name, tool)| tool.shown_as(name, viewer.era))
+                let target = find_named(lookup, ListKind::Tools, &self.required(&given, "name")?).await?;
+                let catalog = lookup.catalog_now();
+                let found = catalog.tools().find(|(_, tool)| tool.target == target);
+                found.map_or(Json::NULL, |(name, tool)| tool.shown_as(name, lookup.era))
             }
-            Self::ListUpstreams => Section::summary(&fleet.directory(viewer).await).into(),
+            Self::ListUpstreams => {
+                lookup.catalog(Some(ListKind::Tools)).await;
+                Section::summary(&directory::sections(lookup)).into()
+            }
             Self::ListTools => {
-                let viewer = at_route(fleet, viewer, &self.required(&given, "route")?)?;
-                Object::new().with("tools", fleet.tools(&viewer).await?).into()
+                Object::new().with("tools", directory::tools(&self.at_route(lookup, &given)?).await?).into()
             }
             Self::Call | Self::CallByRoute | Self::ReadResult => {
                 return Err(CallError::unknown(ListKind::Tools, self.name()));
             }
         };
-        Ok(text_result(listing.text()))
+        Ok(text_result(answer.text()))
     }
 
-    /// Turns `params` into those of the call that was meant.
-    pub async fn unwrap(self, fleet: &Fleet, viewer: &Viewer, params: &mut Object) -> Resolved {
+    /// Turns `params` into those of the call that this tool wraps, and resolves that call.
+    pub async fn unwrap_call(self, lookup: &Lookup<'_>, params: &mut Object) -> Resolved {
         let given = params.take_object("arguments");
         let key = if self == Self::Call { "name" } else { "tool_name" };
         let find = async {
-            let arguments = match given.get("arguments").filter(|arguments| **arguments != Json::NULL) {
-                None => Some(Json::EMPTY),
-                // Models often write a nested object as a string of JSON.
-                Some(arguments) => {
-                    arguments.string().map_or(Some(arguments.clone()), |text| Json::parse(&text))
-                }
-            };
-            let arguments = arguments.filter(Json::is_object);
-            params.set(
-                "arguments",
-                arguments.ok_or_else(|| {
-                    CallError::invalid_params(format_args!(
-                        "{}: \"arguments\" must be an object",
-                        self.name()
-                    ))
-                })?,
-            );
-            let viewer = if self == Self::Call {
-                viewer.clone()
-            } else {
-                at_route(fleet, viewer, &self.required(&given, "route")?)?
-            };
-            let target = fleet.find_named(&viewer, ListKind::Tools, &self.required(&given, key)?).await?;
+            params.set("arguments", self.wrapped_arguments(&given)?);
+            let at_route = (self == Self::CallByRoute).then(|| self.at_route(lookup, &given)).transpose()?;
+            let name = self.required(&given, key)?;
+            let target = find_named(at_route.as_ref().unwrap_or(lookup), ListKind::Tools, &name).await?;
             params.pin("name", target.name_json.clone());
             Ok(target)
         };
         let resolved = Resolved { target: find.await, asked_for: given.get(key).cloned(), direct: false };
-        if self == Self::Call { fleet.with_own_name(viewer, resolved) } else { resolved }
+        if self == Self::Call { with_own_name(lookup, resolved) } else { resolved }
+    }
+
+    fn wrapped_arguments(self, given: &Object) -> Result<Json, CallError> {
+        let arguments = match given.get("arguments").filter(|arguments| **arguments != Json::NULL) {
+            None => Some(Json::EMPTY),
+            // Models often write a nested object as a string of JSON.
+            Some(arguments) => arguments.string().map_or(Some(arguments.clone()), |text| Json::parse(&text)),
+        };
+        arguments.filter(Json::is_object).ok_or_else(|| {
+            CallError::invalid_params(format_args!("{}: \"arguments\" must be an object", self.name()))
+        })
+    }
+
+    /// The same request, looking at the one upstream that has the route in these arguments.
+    fn at_route<'a>(self, lookup: &Lookup<'a>, given: &Object) -> Result<Lookup<'a>, CallError> {
+        let route = self.required(given, "route")?;
+        let mut upstreams = lookup.upstreams(ListKind::Tools).into_iter();
+        let found =
+            upstreams.find(|upstream| upstream.config.route.trim_matches('/') == route.trim_matches('/'));
+        found.map(|upstream| lookup.at(&upstream)).ok_or_else(|| {
+            let route = printable(&route, 200);
+            CallError::invalid_params(format_args!("Unknown route: {route}. list_mcps shows the routes."))
+        })
     }
 }
 
-/// The same viewer, looking at the one upstream that has this route.
-fn at_route(fleet: &Fleet, viewer: &Viewer, route: &str) -> Result<Viewer, CallError> {
-    let pool = fleet
-        .pools_of(viewer)
-        .find(|pool| pool.common.config().route.trim_matches('/') == route.trim_matches('/'));
-    let pool = pool.ok_or_else(|| {
-        CallError::invalid_params(format_args!(
-            "Unknown route: {}. list_mcps shows the routes.",
-            printable(route, 200)
-        ))
-    })?;
-    Ok(viewer.at(&pool.common.name))
-}
-
-async fn search(fleet: &Fleet, viewer: &Viewer, query: &str) -> Json {
-    let catalog = fleet.catalog(viewer, Some(ListKind::Tools)).await;
+async fn search(lookup: &Lookup<'_>, query: &str) -> Json {
+    let catalog = lookup.catalog(Some(ListKind::Tools)).await;
     if query.trim().is_empty() {
-        return Json::of(
-            &json!({"tools": catalog.tools_for_models().map(|(name, _)| name).collect::<Vec<_>>()}),
-        );
+        let names: Vec<_> = catalog.tools_for_models().map(|(name, _)| name).collect();
+        return Json::of(&json!({"tools": names}));
     }
     let matches = catalog.search(query);
     let count = matches.len();
-    let best = matches.take(SEARCH_RESULTS).map(|(name, tool)| {
-        json!({"name": name, "description": crate::catalog::shorten(&tool.description(), SUMMARY_LENGTH)})
-    });
+    let best = matches.take(SEARCH_RESULTS).map(
+        |(name, tool)| json!({"name": name, "description": shorten(&tool.description(), SUMMARY_LENGTH)}),
+    );
     Json::of(&json!({"tools": best.collect::<Vec<_>>(), "matches": count}))
 }

@@ -16,15 +16,10 @@ pub fn merged(config: &UpstreamConfig, separator: &str, kind: ListKind, name: &s
     }
 }
 
-/// The name under which clients get a tool of this upstream.
-pub fn merged_tool_name(upstream: &UpstreamConfig, separator: &str, tool: &str) -> String {
-    merged(upstream, separator, ListKind::Tools, tool)
-}
-
-/// The same by the upstream's name. One that is no longer configured is taken to have had the default prefix.
+/// The name under which clients get a tool. An upstream that is no longer configured is taken to have had the default prefix.
 pub fn merged_tool_name_in(config: &Config, upstream: &str, tool: &str) -> String {
     match config.upstreams.iter().find(|configured| configured.name == upstream) {
-        Some(upstream) => merged_tool_name(upstream, &config.separator, tool),
+        Some(upstream) => merged(upstream, &config.separator, ListKind::Tools, tool),
         None => prefixed(upstream, &config.separator, tool),
     }
 }
@@ -57,7 +52,7 @@ fn stem(text: &str) -> String {
 
 /// A name that has to be altered ends in a fingerprint of the original. So it stays apart from its
 /// lookalikes, and does not depend on what else is listed.
-fn prefixed(prefix: &str, separator: &str, name: &str) -> String {
+pub fn prefixed(prefix: &str, separator: &str, name: &str) -> String {
     if prefix.is_empty() {
         return name.to_owned();
     }

@@ -1,73 +1,59 @@
 //! What every upstream had published at one moment.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{Arc, OnceLock},
 };
 
-use dashmap::DashMap;
-use portico_config::Config;
-use portico_protocol::{Era, ListKind};
+use portico_protocol::{Caller, Era, ListKind, View};
 
-use super::{Catalog, Entry};
-use crate::supervisor::instance::{ByEra, Published};
+use super::{ByEra, Catalog, Entry, PublishedLists, Upstream, views::Views};
 
-/// Each upstream's own catalog, then that of one which is gone, then the merged one.
-type Catalogs = Vec<ByEra<OnceLock<Arc<Catalog>>>>;
+/// The catalog of each view in one row of [`Views`], built when it is first asked for.
+type Row = Vec<ByEra<OnceLock<Arc<Catalog>>>>;
 
 pub struct Snapshot {
-    config: Arc<Config>,
+    pub views: Arc<Views>,
+    /// In the order of the configuration, and empty until the upstreams are started.
+    pub upstreams: Arc<[Arc<Upstream>]>,
     /// In the order of the configuration.
-    published: Vec<Published>,
-    positions: HashMap<String, usize>,
-    unrestricted: Catalogs,
-    /// By `clients` entry.
-    restricted: DashMap<String, Catalogs>,
-}
-
-fn unbuilt(upstreams: usize) -> Catalogs {
-    vec![Default::default(); upstreams + 2]
+    pub lists: Vec<PublishedLists>,
+    /// Whether any of the lists are one caller's own.
+    pub is_personal: bool,
+    catalogs: Vec<OnceLock<Row>>,
 }
 
 impl Snapshot {
-    pub fn new(config: &Arc<Config>, mut published: Vec<Published>) -> Self {
-        published.resize_with(config.upstreams.len(), Published::default);
-        Self {
-            config: Arc::clone(config),
-            positions: config
-                .upstreams
-                .iter()
-                .enumerate()
-                .map(|(position, upstream)| (upstream.name.clone(), position))
-                .collect(),
-            unrestricted: unbuilt(published.len()),
-            published,
-            restricted: DashMap::new(),
+    /// The lists as they are now for `owner`, or for the callers who have none of their own.
+    pub fn take(views: &Arc<Views>, upstreams: &Arc<[Arc<Upstream>]>, owner: Option<&Caller>) -> Arc<Self> {
+        let mut is_personal = false;
+        let mut lists = Vec::new();
+        for Upstream { provider, .. } in upstreams.iter().map(Arc::as_ref) {
+            let own = owner.and_then(|_| provider.lists(owner));
+            is_personal |= own.is_some();
+            lists.push(own.or_else(|| provider.lists(None)).unwrap_or_default());
         }
+        lists.resize_with(views.positions.len(), PublishedLists::default);
+        let catalogs = vec![OnceLock::new(); views.rows.len()];
+        Arc::new(Self {
+            views: Arc::clone(views),
+            upstreams: Arc::clone(upstreams),
+            lists,
+            is_personal,
+            catalogs,
+        })
     }
 
-    /// The catalog of one upstream, or of all of them, under a `clients` entry's policy.
-    pub fn catalog(&self, scope: Option<&str>, era: Era, entry: Option<&str>) -> Arc<Catalog> {
-        let count = self.published.len();
-        let position = scope.map(|name| self.positions.get(name).copied().unwrap_or(count));
-        let rules = self.config.access.restriction(entry);
-        let pick = |catalogs: &Catalogs| {
-            Arc::clone(catalogs[position.unwrap_or(count + 1)][era as usize].get_or_init(|| {
-                let range = position.map_or(0..count, |position| position..count.min(position + 1));
-                let upstreams = self.config.upstreams[range.clone()].iter().zip(&self.published[range]);
-                let known =
-                    upstreams.filter(|(upstream, _)| rules.is_none_or(|rules| rules.reveals(&upstream.name)));
-                Arc::new(Catalog::new(&self.config, era, position.is_none(), rules, known))
-            }))
-        };
-        let Some(entry) = entry.filter(|_| rules.is_some()) else { return pick(&self.unrestricted) };
-        let built = self.restricted.get(entry);
-        pick(&built.unwrap_or_else(|| {
-            self.restricted
-                .entry(entry.to_owned())
-                .or_insert_with(|| unbuilt(self.published.len()))
-                .downgrade()
-        }))
+    /// The catalog of a view, which must be one of this snapshot's `views`.
+    pub fn catalog(&self, view: &Arc<View>, era: Era) -> &Arc<Catalog> {
+        let Views { config, positions, rows, .. } = &*self.views;
+        let (row, column) = view.index;
+        let catalogs = self.catalogs[row].get_or_init(|| vec![Default::default(); rows[row].len()]);
+        catalogs[column][era as usize].get_or_init(|| {
+            let shown = view.upstreams.iter().map(|name| positions[name]);
+            let shown: Vec<_> = shown.map(|at| (&config.upstreams[at], &self.lists[at])).collect();
+            Arc::new(Catalog::new(config, Arc::clone(view), era, &shown))
+        })
     }
 
     /// The lists in which an upstream differs from an earlier snapshot.
@@ -85,7 +71,7 @@ impl Snapshot {
     /// Whether an upstream has gained or lost an App's URI that another has too, whose entries may then change.
     fn moves_aliases(&self, earlier: &Self, upstream: &str, era: Era) -> bool {
         let changed = &self.apps(upstream, era) ^ &earlier.apps(upstream, era);
-        let mut others = self.positions.keys().filter(|other| *other != upstream);
+        let mut others = self.views.positions.keys().filter(|other| ***other != *upstream);
         !changed.is_empty() && others.any(|other| !self.apps(other, era).is_disjoint(&changed))
     }
 
@@ -95,8 +81,7 @@ impl Snapshot {
     }
 
     fn entries(&self, upstream: &str, era: Era, kind: ListKind) -> &[Arc<Entry>] {
-        let listing =
-            self.positions.get(upstream).and_then(|position| self.published[*position].listing(era));
+        let listing = self.views.positions.get(upstream).and_then(|at| self.lists[*at].listing(era));
         listing.map_or(&[], |listing| listing.entries(kind))
     }
 }

@@ -31,7 +31,7 @@ pub struct Account {
     pub(super) store: Store,
     pub(super) web: Web,
     pub(super) redactor: Arc<Redactor>,
-    /// The fleet waits for these as it stops, so that no renewal is left halfway.
+    /// The supervisor waits for these as it stops, so that no renewal is left halfway.
     pub(super) tasks: TaskTracker,
     /// All that an ordinary request reads.
     pub(super) bearer: ArcSwapOption<Bearer>,

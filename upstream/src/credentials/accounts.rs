@@ -3,13 +3,12 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use portico_config::{Launch, Remote};
+use portico_config::{Config, Launch, Remote};
 use portico_protocol::{printable, redact::Redactor};
 use portico_store::Store;
 use tokio_util::task::TaskTracker;
 
 use super::{Account, Error};
-use crate::Fleet;
 
 /// The accounts that are in use, so that all instances of an upstream share one.
 pub struct Accounts {
@@ -20,8 +19,15 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    pub fn new(store: Store, redactor: Arc<Redactor>, tasks: TaskTracker) -> Self {
-        Self { store, redactor, tasks, open: Mutex::default() }
+    /// The accounts whose sessions are kept in this store.
+    pub fn new(store: Store, redactor: Arc<Redactor>) -> Self {
+        Self { store, redactor, tasks: TaskTracker::new(), open: Mutex::default() }
+    }
+
+    /// Waits for the renewals that are under way, so that no new token is lost.
+    pub(crate) async fn finish_renewals(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 
     /// The account for exactly these settings, if they have `oauth`.
@@ -38,16 +44,14 @@ impl Accounts {
             account
         }))
     }
-}
 
-impl Fleet {
-    /// The account at an upstream that has `oauth`. The fleet need not have been started.
-    pub fn account(&self, upstream: &str) -> Result<Arc<Account>, Error> {
-        let (config, name) = (self.config(), printable(upstream, 100));
+    /// The account at one of a configuration's upstreams, or why that upstream has none.
+    pub fn named(&self, config: &Config, upstream: &str) -> Result<Arc<Account>, Error> {
+        let name = printable(upstream, 100);
         let found = config.upstreams.iter().find(|known| known.name == upstream);
         let launch =
             &found.ok_or_else(|| Error(format!("there is no enabled upstream named `{name}`")))?.launch;
-        self.accounts.of(upstream, launch).ok_or_else(|| {
+        self.of(upstream, launch).ok_or_else(|| {
             Error(match launch {
                 Launch::Remote(_) => format!("upstream `{name}` has no `oauth`; add `oauth: {{}}` to it"),
                 Launch::Command(_) => {

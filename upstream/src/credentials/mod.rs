@@ -17,9 +17,9 @@ mod session;
 mod sign_in;
 mod token_endpoint;
 
-pub(crate) use self::accounts::Accounts;
 pub use self::{
     account::Account,
+    accounts::Accounts,
     sign_in::{Pending, SignedIn, SignedOut},
 };
 

@@ -1,26 +1,19 @@
 //! One call as its upstream sees it, which may be several requests. This is the upstream edge of the
 //! bridge between the eras.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use async_stream::stream;
 use futures_util::Stream;
 use portico_protocol::{
-    Answer, Call, CallError, Capabilities, Era, Event, FailureReason, Incident, Json, ListKind, Method,
-    Object, Outcome, Question, QuestionKind, RpcError, Target, UpstreamFailure, code, printable, translate,
+    Answer, Call, CallError, Capabilities, Era, Event, FailureReason, Incident, Json, Object, Outcome,
+    Question, QuestionKind, RpcError, Target, UpstreamFailure, code, printable, translate,
 };
 
-use crate::{
-    Fleet,
-    mcp::{
-        errors,
-        link::{Link, Observer, Outgoing},
-        progress::Progress,
-    },
-    supervisor::{instance::Instance, pool::Lease},
+use crate::mcp::{
+    errors,
+    link::{Link, Outgoing},
+    progress::Progress,
 };
 
 /// How often a modern upstream may come back for more input during one legacy call.
@@ -30,24 +23,36 @@ const POLL_PAUSE: Duration = Duration::from_millis(250);
 
 const CLIENT_LACKS_CAPABILITY: &str = "refused: the client lacks this capability; with `instance: per_caller` an upstream is offered only what its client has";
 
+/// What a conversation needs of the running upstream that it is held with.
+pub trait LinkSource: Send + Sync {
+    /// The upstream's name.
+    fn name(&self) -> &Arc<str>;
+    /// What the configuration lets the upstream ask of clients.
+    fn permitted(&self) -> Capabilities;
+    fn serves_one_caller(&self) -> bool;
+    /// The link for a call, after one attempt to start the upstream if that is what it takes.
+    fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send;
+    /// Notes that the upstream's tools are no longer as they were listed.
+    fn tools_are_stale(&self);
+    fn call_ended(&self, call: &Call, outcome: &Outcome);
+}
+
 /// The events of a call, ending in [`Event::Done`].
 pub fn converse(
-    fleet: Arc<Fleet>,
-    instance: Lease,
+    instance: impl LinkSource,
     mut call: Call,
     target: Arc<Target>,
 ) -> impl Stream<Item = Event> + Send {
     stream! {
-        let era = call.client.revision.era();
         let capabilities = instance.permitted().and(call.client.capabilities);
         let (mut rounds, mut resent) = (0, false);
         let mut progress = Progress::default();
         let mut outcome = loop {
-            let link = match instance.link(era).await {
+            let link = match instance.link(&call).await {
                 Ok(link) => link,
                 Err(error) => break Err(error),
             };
-            if instance.owner().is_some() && call.method.takes_input() {
+            if instance.serves_one_caller() && call.method.takes_input() {
                 for question in link.take_held().into_iter().filter(|question| capabilities.has(question.needs())) {
                     let settled = question.settled();
                     yield Event::Question(question);
@@ -71,7 +76,7 @@ pub fn converse(
                         Event::Progress(_) if !call.wants_progress => {}
                         Event::Progress(params) => yield Event::Progress(progress.carry_on(params)),
                         Event::Question(question) if !capabilities.has(question.needs()) => {
-                            Incident::ServerRequestDropped.report(&instance.name, question.ask.method(), CLIENT_LACKS_CAPABILITY);
+                            Incident::ServerRequestDropped.report(instance.name(), question.ask.method(), CLIENT_LACKS_CAPABILITY);
                             refused = undeclared(question.ask, &question.params, &call).or(refused);
                         }
                         Event::Log(params) if !call.client.wants_log(&params) => {}
@@ -101,7 +106,7 @@ pub fn converse(
                 if capabilities.has(question.needs()) {
                     yield Event::Question(question);
                 } else {
-                    Incident::ServerRequestDropped.report(&instance.name, ask.method(), "refused: it was not offered this capability");
+                    Incident::ServerRequestDropped.report(instance.name(), ask.method(), "refused: it was not offered this capability");
                     drop(question);
                 }
                 let answer: Answer = answered.await;
@@ -123,12 +128,7 @@ pub fn converse(
             // Whatever became of this request, an earlier round of the call has run.
             failure.sent |= rounds > 0;
         }
-        if call.method == Method::CallTool {
-            instance.tool_calls.fetch_add(1, Relaxed);
-        }
-        if let Ok(result) = &outcome {
-            fleet.linked.note(&call.caller, &instance.name, result);
-        }
+        instance.call_ended(&call, &outcome);
         yield Event::Done(outcome);
     }
 }
@@ -144,7 +144,7 @@ enum Step {
 /// `refused` is the capability for want of which a legacy upstream's question was refused during this request.
 fn judge(
     outcome: Outcome,
-    instance: &Instance,
+    instance: &impl LinkSource,
     link: &Link,
     call: &Call,
     capabilities: Capabilities,
@@ -156,7 +156,7 @@ fn judge(
         }
         Err(CallError::Upstream(error)) => {
             if error.code() == code::HEADER_MISMATCH && link.era() == Era::Modern {
-                instance.list_changed(ListKind::Tools, None);
+                instance.tools_are_stale();
             }
             // A server that cannot do without the answer fails in general terms, or repeats the refusal.
             if let (Some(needed), code::INTERNAL_ERROR | code::METHOD_NOT_FOUND) = (refused, error.code()) {
@@ -183,7 +183,7 @@ fn judge(
             Some(asking) => match asking.undeclared(call) {
                 Some(needed) => {
                     Incident::ServerRequestDropped.report(
-                        &instance.name,
+                        instance.name(),
                         "",
                         "refused: the client lacks this capability",
                     );
@@ -206,8 +206,8 @@ fn without_result_type(mut result: Object) -> Object {
     result
 }
 
-fn bad_response(instance: &Instance, detail: String) -> CallError {
-    UpstreamFailure::new(&instance.name, FailureReason::BadResponse, detail, true).into()
+fn bad_response(instance: &impl LinkSource, detail: String) -> CallError {
+    UpstreamFailure::new(instance.name(), FailureReason::BadResponse, detail, true).into()
 }
 
 /// The capability that a modern client has not declared for a question, unless the gateway can decline that in its place.

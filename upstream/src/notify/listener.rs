@@ -8,24 +8,25 @@ use std::{
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 use portico_protocol::{
-    Client, Era, Event, Incident, ListKind, ListenerId, LogLevel, Message, Object, RpcError,
+    Caller, Client, Era, Event, Incident, ListKind, ListenerId, LogLevel, Message, Object, RpcError,
 };
 use portico_runtime::{Backlog, Charge};
 use tokio::sync::Notify;
 
-use crate::{Viewer, notify::hub::Hub, supervisor::instance::Subscription};
+use super::Subscriptions;
+use crate::catalog::Catalog;
 
 const MAX_NOTICES: usize = 1024;
-/// The notice that passes this is still taken, so one of any size can reach a client that reads.
+/// The notice that takes a queue past this is still accepted, so that one of any size can reach a client that reads.
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 const MAX_SUBSCRIPTIONS: usize = 1024;
 
 /// Something for a client that no request of its own is waiting on.
 #[derive(Debug)]
 pub enum Notice {
-    /// A list is different now.
+    /// A list has changed.
     ListChanged(ListKind),
-    /// A resource that it subscribed to is; these are the notification's parameters.
+    /// A resource that the client subscribed to has changed. These are the notification's parameters.
     ResourceUpdated(Object),
     /// A log message, other notification or question from an upstream that serves this caller alone.
     Event(Event),
@@ -54,8 +55,11 @@ impl Notice {
 /// Dropping it ends the subscriptions.
 pub struct Listener {
     id: ListenerId,
-    viewer: Viewer,
-    hub: Arc<Hub>,
+    pub(super) caller: Caller,
+    pub(super) era: Era,
+    /// A listener outlives reloads, so it keeps its endpoint and looks its view up anew each time.
+    scope: Option<Arc<str>>,
+    registry: Arc<Subscriptions>,
     state: Mutex<State>,
     arrival: Notify,
     _charge: Charge,
@@ -65,8 +69,10 @@ struct State {
     client: Client,
     queue: VecDeque<Notice>,
     backlog: Backlog,
+    /// How many streams are reading the queue.
     streams: usize,
-    subscriptions: HashMap<String, Subscription>,
+    /// By URI. Dropping a value ends its subscription.
+    subscriptions: HashMap<String, Box<dyn Send>>,
 }
 
 impl State {
@@ -77,7 +83,13 @@ impl State {
 }
 
 impl Listener {
-    pub(crate) fn new(id: ListenerId, viewer: Viewer, hub: Arc<Hub>, client: Client) -> Self {
+    pub(super) fn new(
+        registry: Arc<Subscriptions>,
+        caller: Caller,
+        scope: Option<Arc<str>>,
+        era: Era,
+        client: Client,
+    ) -> Self {
         let state = State {
             client,
             queue: VecDeque::new(),
@@ -86,9 +98,19 @@ impl Listener {
             subscriptions: HashMap::new(),
         };
         // Whoever opens a stream has asked for room before, and sessions have a cap of their own.
-        let mut charge = hub.listener_quota.open();
-        charge.force(&viewer.caller, 1);
-        Self { id, viewer, hub, state: Mutex::new(state), arrival: Notify::new(), _charge: charge }
+        let mut charge = registry.listener_quota.open();
+        charge.force(&caller, 1);
+        let id = registry.next_id();
+        Self {
+            id,
+            caller,
+            era,
+            scope,
+            registry,
+            state: Mutex::new(state),
+            arrival: Notify::new(),
+            _charge: charge,
+        }
     }
 
     /// What a [`Call`](portico_protocol::Call) names it by.
@@ -131,6 +153,7 @@ impl Listener {
     /// Ends the subscription to a resource, if there is one.
     pub fn unsubscribe(&self, uri: &str) {
         let ended = self.state.lock().subscriptions.remove(uri);
+        // It is dropped outside the lock, because ending it takes the lock of its topic.
         drop(ended);
     }
 
@@ -160,15 +183,14 @@ impl Listener {
         Some(notice)
     }
 
-    pub(crate) fn push(&self, upstream: &str, notice: Notice) {
+    pub(super) fn push(&self, upstream: &str, notice: Notice) {
         let mut state = self.state.lock();
         if state.queue.iter().any(|earlier| notice.repeats(earlier)) {
             return;
         }
         let is_full = state.queue.len() >= MAX_NOTICES || state.backlog.bytes() >= MAX_QUEUED_BYTES;
         if !matches!(notice, Notice::ListChanged(_))
-            && (is_full
-                || !state.backlog.add(&self.hub.budget.notifications, &self.viewer.caller, notice.size()))
+            && (is_full || !state.backlog.add(&self.registry.queue_quota, &self.caller, notice.size()))
         {
             drop(state);
             return Incident::NotificationDropped.report(upstream, "", "a client is not reading its stream");
@@ -177,14 +199,21 @@ impl Listener {
         self.arrival.notify_waiters();
     }
 
-    pub(crate) fn viewer(&self) -> &Viewer {
-        &self.viewer
+    /// What the client sees at this moment.
+    pub(crate) fn catalog(&self) -> Arc<Catalog> {
+        self.registry.catalogs.lookup(&self.caller, self.scope.as_deref(), self.era).catalog_now()
+    }
+
+    /// Whether the client may see things of this kind at an upstream, which may be one that is being removed.
+    pub(super) fn sees(&self, upstream: &str, kind: ListKind) -> bool {
+        self.scope.as_deref().is_none_or(|only| only == upstream)
+            && self.registry.catalogs.view(&self.caller, None).permits(upstream, kind)
     }
 
     /// The client, if it is a legacy one with a stream open.
-    pub(crate) fn legacy_reader(&self) -> Option<Client> {
+    pub(super) fn legacy_reader(&self) -> Option<Client> {
         let state = self.state.lock();
-        (state.streams > 0 && self.viewer.era == Era::Legacy).then(|| state.client.clone())
+        (state.streams > 0 && self.era == Era::Legacy).then(|| state.client.clone())
     }
 
     pub(crate) fn list_changed(&self, kind: ListKind) {
@@ -193,7 +222,7 @@ impl Listener {
 
     /// Passes an update on, unless the policy has changed since the client subscribed.
     pub(crate) fn resource_updated(&self, upstream: &str, params: Object) {
-        if self.viewer.sees(&self.hub.config.load(), upstream, ListKind::Resources) {
+        if self.sees(upstream, ListKind::Resources) {
             self.push(upstream, Notice::ResourceUpdated(params));
         }
     }
@@ -213,20 +242,25 @@ impl Listener {
         Ok(())
     }
 
-    pub(crate) fn keep(&self, uri: &str, subscription: Subscription) -> Result<(), RpcError> {
+    pub(crate) fn keep_subscription(
+        &self,
+        uri: &str,
+        subscription: impl Send + 'static,
+    ) -> Result<(), RpcError> {
         let mut state = self.state.lock();
         Self::admit_subscriptions(state.subscriptions.len() + 1)?;
-        state.subscriptions.insert(uri.to_owned(), subscription);
+        state.subscriptions.insert(uri.to_owned(), Box::new(subscription));
         Ok(())
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.hub.forget(self.id);
+        self.registry.listeners.lock().remove(&self.id);
     }
 }
 
+/// One open stream of a listener's notices.
 struct Reader(Arc<Listener>);
 
 impl Drop for Reader {
@@ -242,15 +276,18 @@ impl Drop for Reader {
 #[cfg(test)]
 mod tests {
     use portico_config::{Process, Sources};
-    use portico_protocol::{Caller, Revision};
+    use portico_protocol::Revision;
+    use portico_runtime::Budget;
 
     use super::*;
+    use crate::catalog::Catalogs;
 
     fn listener() -> Arc<Listener> {
         let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
         let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
-        let viewer = Viewer { caller: Caller::anonymous(), scope: None, era: Era::Legacy };
-        Arc::new(Hub::new(Arc::new(loaded.config))).listen(viewer, Client::bare(Revision::LAST_LEGACY))
+        let subscriptions =
+            Subscriptions::new(Catalogs::new(Arc::new(loaded.config)), &Budget::new(1, 256 << 20));
+        subscriptions.listen(Caller::anonymous(), None, Era::Legacy, Client::bare(Revision::LAST_LEGACY))
     }
 
     fn log(bytes: usize) -> Notice {

@@ -2,20 +2,29 @@
 
 use std::{
     collections::HashMap,
-    ops::Deref,
-    sync::{Arc, Weak},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
+use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use portico_config::{Instancing, UpstreamConfig};
-use portico_protocol::{CallError, Caller, Client, FailureReason};
+use portico_protocol::{
+    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, LogLevel, Message, Method,
+    Object, Outcome,
+};
 use tokio::{sync::watch, time::timeout};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
+use super::instance::{Instance, Role, Shared};
 use crate::{
-    Fleet,
-    supervisor::instance::{Instance, Role, Settings},
+    catalog::{ListProvider, PublishedLists, Settings},
+    mcp::{
+        conversation::LinkSource,
+        link::{Link, Observer},
+    },
+    notify::UpstreamNotifier,
+    status::UpstreamStatus,
 };
 
 pub struct Pool {
@@ -27,29 +36,16 @@ pub struct Pool {
 
 struct Personal {
     instance: Arc<Instance>,
+    /// How many leases it has.
     leases: watch::Sender<usize>,
 }
 
 /// An instance that is not stopped for idleness while this is held.
 pub struct Lease {
-    instance: Arc<Instance>,
+    pub(super) instance: Arc<Instance>,
     leases: Option<watch::Sender<usize>>,
-    call: Option<TaskTrackerToken>,
-}
-
-impl Lease {
-    /// A subscription has no end, so an upstream that is being removed cannot wait for it.
-    pub fn stop_counting_as_call(&mut self) {
-        self.call = None;
-    }
-}
-
-impl Deref for Lease {
-    type Target = Arc<Instance>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.instance
-    }
+    /// While a lease has this, an upstream that is being removed waits for it.
+    pub(super) call: Option<TaskTrackerToken>,
 }
 
 impl Drop for Lease {
@@ -60,26 +56,57 @@ impl Drop for Lease {
     }
 }
 
+impl LinkSource for Lease {
+    fn name(&self) -> &Arc<str> {
+        &self.instance.name
+    }
+
+    fn permitted(&self) -> Capabilities {
+        self.instance.permitted()
+    }
+
+    fn serves_one_caller(&self) -> bool {
+        self.instance.owner().is_some()
+    }
+
+    fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send {
+        self.instance.link(call)
+    }
+
+    fn tools_are_stale(&self) {
+        self.instance.list_changed(ListKind::Tools, None);
+    }
+
+    fn call_ended(&self, call: &Call, outcome: &Outcome) {
+        if call.method == Method::CallTool {
+            self.instance.tool_calls.fetch_add(1, Relaxed);
+        }
+        if let Ok(result) = outcome {
+            self.instance.shared.resource_owners.note(&call.caller, &self.instance.name, result);
+        }
+    }
+}
+
 impl Pool {
-    /// `only` is the one client that the gateway will ever have, if there is such a one.
-    pub fn start(fleet: &Arc<Fleet>, settings: Arc<Settings>, only: Option<&(Caller, Client)>) -> Arc<Self> {
-        let role = match (only, settings.upstream.instance) {
-            (Some((caller, client)), _) => Role::Dedicated(caller.clone(), client.clone()),
+    pub fn start(
+        shared: &Arc<Shared>,
+        settings: Arc<Settings>,
+        sole_client: Option<&(Caller, Client)>,
+    ) -> Arc<Self> {
+        let role = match (sole_client, settings.upstream.instance) {
+            (Some((caller, client)), _) => Role::SoleClient(caller.clone(), client.clone()),
             (None, Instancing::Shared) => Role::Shared,
             (None, Instancing::PerCaller { .. }) => Role::Probe,
         };
-        Arc::new(Self {
-            common: Instance::start(fleet, settings, role),
-            personal: Mutex::default(),
-            calls: TaskTracker::new(),
-        })
+        let common = Instance::start(Arc::clone(shared), Arc::default(), settings, role);
+        Arc::new(Self { common, personal: Mutex::default(), calls: TaskTracker::new() })
     }
 
     /// Whether its instances have the roles that these settings call for.
-    pub fn can_take(&self, config: &UpstreamConfig) -> bool {
+    pub fn fits(&self, config: &UpstreamConfig) -> bool {
         matches!(
             (&self.common.role, config.instance),
-            (Role::Dedicated(..), _)
+            (Role::SoleClient(..), _)
                 | (Role::Shared, Instancing::Shared)
                 | (Role::Probe, Instancing::PerCaller { .. })
         )
@@ -87,7 +114,7 @@ impl Pool {
 
     /// Gives every instance new settings, and returns whether they have to start again.
     pub fn reconfigure(&self, settings: &Arc<Settings>) -> bool {
-        // Held throughout, so that no instance is started with the settings from before.
+        // The lock is held throughout, so that no instance is started with the settings from before.
         let personal = self.personal.lock();
         personal.values().for_each(|own| _ = own.instance.reconfigure(settings));
         self.common.reconfigure(settings)
@@ -105,63 +132,48 @@ impl Pool {
         [&self.common].into_iter().chain(personal.values().map(|own| &own.instance)).cloned().collect()
     }
 
-    /// The caller's own instance, if it has one.
-    pub fn personal(&self, caller: &Caller) -> Option<Arc<Instance>> {
+    fn personal(&self, caller: &Caller) -> Option<Arc<Instance>> {
         Some(Arc::clone(&self.personal.lock().get(caller)?.instance))
     }
 
     /// The instance whose lists this caller sees.
-    pub fn listed_by(&self, caller: &Caller) -> Arc<Instance> {
-        self.personal(caller)
-            .filter(|own| own.published().listings.is_some())
-            .unwrap_or_else(|| Arc::clone(&self.common))
+    fn listing_for(&self, caller: &Caller) -> Arc<Instance> {
+        let own = self.personal(caller).filter(|own| own.lists().listings.is_some());
+        own.unwrap_or_else(|| Arc::clone(&self.common))
     }
 
-    /// The instance that takes this caller's calls, started if need be.
-    pub fn lease(
-        self: &Arc<Self>,
-        fleet: &Arc<Fleet>,
-        caller: &Caller,
-        client: &Client,
-    ) -> Result<Lease, CallError> {
-        let call = Some(self.calls.token());
+    /// The instance that takes this call, started if need be.
+    pub fn lease(self: &Arc<Self>, call: &Call) -> Result<Lease, CallError> {
+        let token = Some(self.calls.token());
+        let upstream = &self.common.name;
         let instancing = matches!(self.common.role, Role::Probe).then(|| self.common.config().instance);
         let Some(Instancing::PerCaller { idle_timeout, max_instances }) = instancing else {
-            return Ok(Lease { instance: Arc::clone(&self.common), leases: None, call });
+            return Ok(Lease { instance: Arc::clone(&self.common), leases: None, call: token });
         };
         let mut personal = self.personal.lock();
-        if personal.len() >= max_instances && !personal.contains_key(caller) {
-            return Err(self.common.failure(
-                FailureReason::Overloaded,
-                format!("already runs its max_instances ({max_instances}) for other callers"),
-            ));
+        if personal.len() >= max_instances && !personal.contains_key(&call.caller) {
+            tracing::debug!(request_id = %call.request_id, %upstream, "no instance is free for the caller");
+            let detail = format!("already runs its max_instances ({max_instances}) for other callers");
+            return Err(self.common.failure(FailureReason::Overloaded, detail));
         }
-        let Personal { instance, leases } = personal.entry(caller.clone()).or_insert_with(|| {
+        let Personal { instance, leases } = personal.entry(call.caller.clone()).or_insert_with(|| {
+            tracing::debug!(request_id = %call.request_id, %upstream, "starting the caller's own instance");
             let (leases, count) = watch::channel(0);
-            let retirement =
-                Arc::clone(self).retire(Arc::downgrade(fleet), caller.clone(), count, idle_timeout);
-            tokio::spawn(fleet.stopping.clone().run_until_cancelled_owned(retirement));
-            Personal {
-                instance: Instance::start(
-                    fleet,
-                    self.common.settings(),
-                    Role::Dedicated(caller.clone(), client.clone()),
-                ),
-                leases,
-            }
+            let stop_when_idle = Arc::clone(self).stop_when_idle(call.caller.clone(), count, idle_timeout);
+            tokio::spawn(self.common.shared.stopping.clone().run_until_cancelled_owned(stop_when_idle));
+            Personal { instance: self.common.start_personal(call), leases }
         });
         leases.send_modify(|count| *count += 1);
-        Ok(Lease { instance: Arc::clone(instance), leases: Some(leases.clone()), call })
+        Ok(Lease { instance: Arc::clone(instance), leases: Some(leases.clone()), call: token })
     }
 
-    async fn retire(
+    async fn stop_when_idle(
         self: Arc<Self>,
-        fleet: Weak<Fleet>,
         caller: Caller,
         mut leases: watch::Receiver<usize>,
         idle_timeout: Duration,
     ) {
-        let retired = loop {
+        let removed = loop {
             drop(leases.wait_for(|count| *count == 0).await);
             if timeout(idle_timeout, leases.changed()).await.is_err() {
                 // Leases are taken under this lock, so none can slip in now.
@@ -171,10 +183,58 @@ impl Pool {
                 }
             }
         };
-        if let (Some(Personal { instance, .. }), Some(fleet)) = (retired, fleet.upgrade()) {
+        if let Some(Personal { instance, .. }) = removed {
             tracing::info!(upstream = %instance.name, %caller, "stopping an idle instance");
             instance.stop();
-            fleet.republish(&instance, &[]);
+            instance.report_lists(&[]);
+        }
+    }
+}
+
+impl ListProvider for Pool {
+    fn lists(&self, owner: Option<&Caller>) -> Option<PublishedLists> {
+        match owner {
+            Some(caller) => Some(self.personal(caller)?.lists()).filter(|own| own.listings.is_some()),
+            None => Some(self.common.lists()),
+        }
+    }
+
+    fn status(&self, caller: &Caller) -> UpstreamStatus {
+        self.personal(caller).as_ref().unwrap_or(&self.common).status()
+    }
+
+    fn first_start(&self) -> BoxFuture<'_, ()> {
+        self.common.first_start().boxed()
+    }
+
+    fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>> {
+        let instance = self.listing_for(caller);
+        Box::pin(async move { instance.listed().await })
+    }
+
+    fn refresh(&self, caller: &Caller, kind: ListKind, era: Era) -> BoxFuture<'static, ()> {
+        let instance = self.listing_for(caller);
+        Box::pin(async move { instance.refresh(kind, era).await })
+    }
+}
+
+impl UpstreamNotifier for Pool {
+    fn lower_log_level(&self, caller: &Caller, era: Era, level: LogLevel) -> BoxFuture<'static, ()> {
+        let link = self.listing_for(caller).open_link(era);
+        Box::pin(async move {
+            if let Some(link) = link {
+                link.lower_log_level(level).await;
+            }
+        })
+    }
+
+    fn roots_changed(&self, caller: &Caller) {
+        let instance = self.listing_for(caller);
+        if instance.owner().is_some()
+            && instance.permitted().has(Capabilities::ROOTS)
+            && let Some(link) = instance.open_link(Era::Legacy).filter(|link| link.era() == Era::Legacy)
+        {
+            link.post(&Message::notification("notifications/roots/list_changed", Object::new()));
         }
     }
 }

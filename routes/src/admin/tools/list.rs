@@ -9,7 +9,7 @@ use axum::{
 };
 use portico_config::CatalogMode;
 use portico_protocol::Caller;
-use portico_upstream::{Condition, estimated_tokens};
+use portico_upstream::{ToolStatus, UpstreamState, estimated_tokens};
 use serde::Deserialize;
 
 use super::Tool;
@@ -56,7 +56,7 @@ impl Search {
             let text = [&*tool.own.merged_name, &tool.own.name, &tool.description].join(" ").to_lowercase();
             terms.split_whitespace().all(|term| text.contains(term))
         };
-        (self.upstream.is_empty() || self.upstream == tool.own.upstream.name)
+        (self.upstream.is_empty() || self.upstream == *tool.own.upstream)
             && self.show != if tool.is_on() { "off" } else { "on" }
             && (terms.is_empty() || has_terms())
     }
@@ -72,11 +72,16 @@ impl Search {
 
 impl List {
     fn new(admin: &Admin, page: Page, file: File, mut search: Search) -> Self {
-        let standings = admin.gateway.fleet.standings();
-        let mut tools: Vec<_> =
-            admin.gateway.fleet.own_tools(None).into_iter().map(|own| Tool::new(admin, own)).collect();
+        let statuses = admin.host.supervisor.statuses();
+        let mut tools: Vec<_> = admin
+            .gateway
+            .catalogs
+            .upstream_tools(None)
+            .into_iter()
+            .map(|own| Tool::new(admin, own))
+            .collect();
         let (all, on) = (tools.len(), tools.iter().filter(|tool| tool.own.shown.is_ok()).count());
-        let mut listed = admin.gateway.fleet.inventory(Caller::anonymous());
+        let mut listed = admin.gateway.catalogs.inventory(&Caller::anonymous());
         listed.retain(|tool| tool.is_listed);
 
         let terms = search.q.to_lowercase();
@@ -91,8 +96,8 @@ impl List {
             description.replace_range(description.floor_char_boundary(SUMMARY).., "…");
         }
         Self {
-            upstreams: standings.iter().map(|standing| standing.upstream.name.clone()).collect(),
-            is_starting: standings.iter().any(|standing| standing.condition == Condition::Starting),
+            upstreams: statuses.iter().map(|status| status.upstream.name.clone()).collect(),
+            is_starting: statuses.iter().any(|status| status.state == UpstreamState::Starting),
             page,
             file,
             search,
@@ -100,7 +105,7 @@ impl List {
             on,
             is_listed_whole: admin.config().catalog_mode == CatalogMode::Normal,
             listed: listed.len(),
-            tokens: estimated_tokens(listed.iter().map(|tool| tool.definition.text().len()).sum()),
+            tokens: estimated_tokens(listed.iter().map(ToolStatus::bytes).sum()),
             found,
             rows,
         }

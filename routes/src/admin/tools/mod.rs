@@ -16,7 +16,7 @@ use axum::{
 };
 use portico_config::edit::Edit;
 use portico_protocol::{Json, Object};
-use portico_upstream::{Absence, OwnTool, estimated_tokens};
+use portico_upstream::{Absence, ToolStatus, estimated_tokens};
 use serde::Deserialize;
 
 use self::arguments::{Argument, Input};
@@ -41,21 +41,17 @@ pub fn routes() -> Router<Arc<Admin>> {
 
 /// A tool as a page shows it.
 struct Tool {
-    own: OwnTool,
+    own: ToolStatus,
     /// What clients are told, or would be.
     description: String,
     tokens: usize,
 }
 
 impl Tool {
-    fn new(admin: &Admin, own: OwnTool) -> Self {
+    fn new(admin: &Admin, own: ToolStatus) -> Self {
         let original = own.original.string("description").unwrap_or_default();
-        let description = own.upstream.tools.describe.get(&own.name).map_or(&*original, String::as_str);
-        let bytes = own
-            .shown
-            .as_ref()
-            .map_or_else(|_| own.original.to_json().text().len(), |shown| shown.text().len());
-        Self { description: admin.redacted(description), tokens: estimated_tokens(bytes), own }
+        let description = own.configured_description.as_deref().unwrap_or(&original);
+        Self { description: admin.redacted(description), tokens: estimated_tokens(own.bytes()), own }
     }
 
     fn is_on(&self) -> bool {
@@ -76,11 +72,11 @@ impl Tool {
     }
 
     fn is_renamed(&self) -> bool {
-        self.own.upstream.tools.rename.contains_key(&self.own.name)
+        self.own.renamed_from.is_some()
     }
 
     fn path(&self) -> String {
-        format!("/tools/{}?tool={}", self.own.upstream.name, words::escaped(&self.own.name))
+        format!("/tools/{}?tool={}", self.own.upstream, words::escaped(&self.own.name))
     }
 }
 
@@ -111,12 +107,12 @@ struct Switch {
 }
 
 /// An upstream may have thousands.
-async fn tools_of(admin: &Arc<Admin>, upstream: &str) -> Result<Vec<OwnTool>, Problem> {
+async fn tools_of(admin: &Arc<Admin>, upstream: &str) -> Result<Vec<ToolStatus>, Problem> {
     let upstream = upstream.to_owned();
-    admin.aside(move |admin| admin.gateway.fleet.own_tools(Some(&upstream))).await
+    admin.aside(move |admin| admin.gateway.catalogs.upstream_tools(Some(&upstream))).await
 }
 
-async fn find(admin: &Arc<Admin>, upstream: &str, tool: &str) -> Result<OwnTool, Problem> {
+async fn find(admin: &Arc<Admin>, upstream: &str, tool: &str) -> Result<ToolStatus, Problem> {
     let found = tools_of(admin, upstream).await?.into_iter().find(|own| own.name == tool);
     found.ok_or_else(|| {
         Problem::not_found(format_args!("{upstream} does not list a tool named {tool} at the moment."))
@@ -125,7 +121,7 @@ async fn find(admin: &Arc<Admin>, upstream: &str, tool: &str) -> Result<OwnTool,
 
 /// A definition with no secret anywhere in it.
 fn redacted(admin: &Admin, mut definition: Object) -> Object {
-    admin.gateway.fleet.redactor().everything(&mut definition);
+    admin.gateway.redactor.everything(&mut definition);
     definition
 }
 
@@ -142,7 +138,7 @@ async fn show(
     Ok(html(&Detail {
         page,
         file,
-        usual_name: present::usual_name(&admin, &own),
+        usual_name: present::usual_name(&own),
         original_description: original.string("description").unwrap_or_default().into_owned(),
         hints: HINTS
             .into_iter()

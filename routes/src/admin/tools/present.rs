@@ -6,9 +6,9 @@ use axum::{
     Form,
     extract::{Path, State},
 };
-use portico_config::{UpstreamConfig, edit::Edit};
+use portico_config::edit::Edit;
 use portico_protocol::{Caller, redact::MASK};
-use portico_upstream::{OwnTool, merged_tool_name};
+use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
 use super::find;
@@ -23,26 +23,25 @@ pub struct Presentation {
 }
 
 /// The name that a tool has unless it is renamed.
-pub fn usual_name(admin: &Admin, own: &OwnTool) -> String {
-    let upstream = UpstreamConfig { tools: Default::default(), ..(*own.upstream).clone() };
-    merged_tool_name(&upstream, &admin.config().separator, &own.name)
+pub fn usual_name(own: &ToolStatus) -> String {
+    own.renamed_from.as_ref().unwrap_or(&own.merged_name).clone()
 }
 
 /// The upstream of another tool that clients get under `name`.
-pub fn listed_holder(admin: &Admin, own: &OwnTool, name: &str) -> Option<String> {
-    let mut listed = admin.gateway.fleet.inventory(Caller::anonymous()).into_iter();
-    let holder = listed.find(|tool| tool.name == name)?.target;
-    let is_other = (&*holder.upstream, &holder.name) != (&own.upstream.name, &own.name);
+pub fn listed_holder(admin: &Admin, own: &ToolStatus, name: &str) -> Option<String> {
+    let mut listed = admin.gateway.catalogs.inventory(&Caller::anonymous()).into_iter();
+    let holder = listed.find(|tool| tool.merged_name == name)?;
+    let is_other = (&holder.upstream, &holder.name) != (&own.upstream, &own.name);
     is_other.then(|| if holder.is_gateways() { "the gateway".into() } else { holder.upstream.to_string() })
 }
 
 /// The same, counting the tools that are off or whose upstream is down, which would lose the name later.
-fn holder(admin: &Admin, own: &OwnTool, name: &str) -> Option<String> {
-    let is_other = |upstream: &str, tool: &str| (upstream, tool) != (&own.upstream.name, &own.name);
+fn holder(admin: &Admin, own: &ToolStatus, name: &str) -> Option<String> {
+    let is_other = |upstream: &str, tool: &str| (upstream, tool) != (&*own.upstream, &*own.name);
     let unlisted = || {
-        let mut tools = admin.gateway.fleet.own_tools(None).into_iter();
-        let found = tools.find(|tool| tool.merged_name == name && is_other(&tool.upstream.name, &tool.name));
-        found.map(|tool| tool.upstream.name.clone())
+        let mut tools = admin.gateway.catalogs.upstream_tools(None).into_iter();
+        let found = tools.find(|tool| tool.merged_name == name && is_other(&tool.upstream, &tool.name));
+        found.map(|tool| tool.upstream.to_string())
     };
     let renamed = || {
         let config = admin.config();
@@ -54,8 +53,8 @@ fn holder(admin: &Admin, own: &OwnTool, name: &str) -> Option<String> {
     listed_holder(admin, own, name).or_else(unlisted).or_else(renamed)
 }
 
-fn check_name(admin: &Admin, own: &OwnTool, typed: &str) -> Result<(), Problem> {
-    let name = if typed.is_empty() { usual_name(admin, own) } else { typed.to_owned() };
+fn check_name(admin: &Admin, own: &ToolStatus, typed: &str) -> Result<(), Problem> {
+    let name = if typed.is_empty() { usual_name(own) } else { typed.to_owned() };
     let Some(holder) = holder(admin, own, &name).filter(|_| name != own.merged_name) else { return Ok(()) };
     Err(Problem::invalid(if typed.is_empty() {
         format!(
@@ -76,14 +75,19 @@ pub async fn save(
     let (name, description) = (name.trim().to_owned(), description.replace("\r\n", "\n").trim().to_owned());
 
     // The page shows what is running. A field that was left alone keeps what the file has, which may be newer.
-    let running = &own.upstream.tools;
-    let written = file.loaded(&upstream).map_or(running, |upstream| &upstream.tools);
-    let shown_name = running.rename.get(&tool).map_or("", String::as_str);
-    let name = if name == shown_name { written.rename.get(&tool).cloned().unwrap_or_default() } else { name };
-    let running_description = running.describe.get(&tool).map_or("", String::as_str);
+    let written = file.loaded(&upstream).map(|upstream| &upstream.tools);
+    let shown_name = if own.renamed_from.is_some() { &*own.merged_name } else { "" };
+    let name = match written.filter(|_| name == shown_name) {
+        Some(written) => written.rename.get(&tool).cloned().unwrap_or_default(),
+        None => name,
+    };
+    let running_description = own.configured_description.as_deref().unwrap_or_default();
     let shown_description = admin.redacted(running_description);
     let description = if description == shown_description.trim() {
-        written.describe.get(&tool).cloned().unwrap_or_default()
+        written
+            .map_or(own.configured_description.as_ref(), |written| written.describe.get(&tool))
+            .cloned()
+            .unwrap_or_default()
     } else if shown_description != running_description && description.contains(MASK) {
         return Err(Problem::invalid(
             "The *** in this description stands for a secret. Take it out, or edit the file.",

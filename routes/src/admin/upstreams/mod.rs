@@ -79,16 +79,19 @@ async fn show(
     page: Page,
     Path(name): Path<String>,
 ) -> Result<Response, Problem> {
-    let (file, fleet) = (admin.file().await?, &admin.gateway.fleet);
+    let file = admin.file().await?;
     let row =
         Row::all(&admin, &file).into_iter().find(|row| row.name == name).ok_or_else(|| unknown(&name))?;
     let is_child =
-        row.standing.as_ref().is_some_and(|standing| matches!(standing.upstream.launch, Launch::Command(_)));
-    let stderr = fleet
+        row.status.as_ref().is_some_and(|status| matches!(status.upstream.launch, Launch::Command(_)));
+    let stderr = admin
+        .host
+        .supervisor
         .stderr(&name)
         .into_iter()
         .map(|(time, line)| (humantime::format_rfc3339_seconds(time).to_string(), admin.redacted(&line)));
-    let can_sign_in = fleet.account(&name).is_ok_and(|account| account.is_interactive());
+    let can_sign_in =
+        admin.host.accounts.named(&admin.config(), &name).is_ok_and(|account| account.is_interactive());
     Ok(html(&Detail { page, file, row, stderr: is_child.then(|| stderr.collect()), can_sign_in }))
 }
 
@@ -108,7 +111,7 @@ async fn restart(
     login: Login,
     Path(name): Path<String>,
 ) -> Result<Done, Problem> {
-    if !admin.gateway.fleet.restart(&name) {
+    if !admin.host.supervisor.restart(&name) {
         return Err(Problem::not_found(format_args!("{name} is not running.")));
     }
     login.record(&name, "restarted the upstream");

@@ -1,4 +1,4 @@
-//! An upstream as a page shows it: what the file says of it, and what the fleet does.
+//! An upstream as a page shows it: what the file says of it, and what the supervisor reports.
 
 use std::time::SystemTime;
 
@@ -6,7 +6,7 @@ use portico_config::{
     Launch,
     edit::{Form, Kind},
 };
-use portico_upstream::{Condition, Standing};
+use portico_upstream::{UpstreamState, UpstreamStatus};
 
 use crate::admin::{Admin, editor::File, words};
 
@@ -16,29 +16,29 @@ pub struct Row {
     pub description: String,
     pub written: Option<Form>,
     /// With its last failure redacted.
-    pub standing: Option<Standing>,
+    pub status: Option<UpstreamStatus>,
     /// Whether it runs with other settings than the file now has.
     pub differs: bool,
 }
 
 impl Row {
-    pub fn of(admin: &Admin, mut standing: Standing) -> Self {
+    pub fn of(admin: &Admin, mut status: UpstreamStatus) -> Self {
         // Waiting for a sign-in is all that is wrong with such a one, whatever was before.
-        standing.last_failure.take_if(|_| standing.condition == Condition::Locked);
-        if let Some((_, cause)) = &mut standing.last_failure {
+        status.last_failure.take_if(|_| status.state == UpstreamState::NeedsSignIn);
+        if let Some((_, cause)) = &mut status.last_failure {
             *cause = admin.redacted(cause);
         }
         Self {
-            name: standing.upstream.name.clone(),
-            description: admin.redacted(standing.upstream.description.as_deref().unwrap_or_default()),
+            name: status.upstream.name.clone(),
+            description: admin.redacted(status.upstream.description.as_deref().unwrap_or_default()),
             written: None,
-            standing: Some(standing),
+            status: Some(status),
             differs: false,
         }
     }
 
     fn running(admin: &Admin) -> Vec<Self> {
-        admin.gateway.fleet.standings().into_iter().map(|standing| Self::of(admin, standing)).collect()
+        admin.host.supervisor.statuses().into_iter().map(|status| Self::of(admin, status)).collect()
     }
 
     /// Those of the file, in its order, and then any that still run without being in it.
@@ -49,12 +49,12 @@ impl Row {
             description: form.caption(),
             differs: false,
             written: Some(form.clone()),
-            standing: running.extract_if(.., |row| row.name == form.name).next().and_then(|row| row.standing),
+            status: running.extract_if(.., |row| row.name == form.name).next().and_then(|row| row.status),
         });
         let mut rows: Vec<_> = written.collect();
         rows.extend(running);
         for row in &mut rows {
-            row.differs = row.standing.as_ref().is_some_and(|standing| file.differs_from(&standing.upstream));
+            row.differs = row.status.as_ref().is_some_and(|status| file.differs_from(&status.upstream));
         }
         rows
     }
@@ -63,8 +63,8 @@ impl Row {
         format!("/upstreams/{}", words::escaped(&self.name))
     }
 
-    pub fn condition(&self) -> Option<Condition> {
-        self.standing.as_ref().map(|standing| standing.condition)
+    pub fn condition(&self) -> Option<UpstreamState> {
+        self.status.as_ref().map(|status| status.state)
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -72,33 +72,33 @@ impl Row {
     }
 
     pub fn is_up(&self) -> bool {
-        self.condition() == Some(Condition::Up)
+        self.condition() == Some(UpstreamState::Up)
     }
 
     pub fn needs_attention(&self) -> bool {
         // One that keeps failing would otherwise change places at each attempt.
-        !self.is_up() && self.failure().is_some() || self.condition() == Some(Condition::Locked)
+        !self.is_up() && self.failure().is_some() || self.condition() == Some(UpstreamState::NeedsSignIn)
     }
 
     /// A badge's class and its word.
     pub fn state(&self) -> (&'static str, &'static str) {
         match self.condition() {
-            Some(Condition::Up) => ("good", "Up"),
-            Some(Condition::Starting) => ("busy", "Starting"),
-            Some(Condition::Locked) => ("warn", "Needs sign-in"),
-            Some(Condition::Down) => ("bad", "Down"),
-            Some(Condition::GivenUp) => ("bad", "Failed"),
+            Some(UpstreamState::Up) => ("good", "Up"),
+            Some(UpstreamState::Starting) => ("busy", "Starting"),
+            Some(UpstreamState::NeedsSignIn) => ("warn", "Needs sign-in"),
+            Some(UpstreamState::Down) => ("bad", "Down"),
+            Some(UpstreamState::GivenUp) => ("bad", "Failed"),
             None if self.is_enabled() => ("warn", "Not loaded"),
             None => ("", "Off"),
         }
     }
 
     pub fn transport(&self) -> &'static str {
-        let standing = self.standing.as_ref();
-        let launch = standing.map(|standing| &standing.upstream.launch);
+        let status = self.status.as_ref();
+        let launch = status.map(|status| &status.upstream.launch);
         let written = self.written.as_ref().map(|form| &form.kind);
-        match (standing.and_then(|standing| standing.spoke.as_ref()), launch, written) {
-            (Some((spoken, _)), ..) => spoken,
+        match (status.and_then(|status| status.transport), launch, written) {
+            (Some(spoken), ..) => spoken,
             (_, Some(Launch::Command(_)), _) | (.., Some(Kind::Stdio)) => "stdio",
             (.., Some(Kind::Http)) => "http",
             (.., Some(Kind::Sse)) => "sse",
@@ -107,28 +107,28 @@ impl Row {
     }
 
     pub fn revisions(&self) -> String {
-        let spoken = self.standing.iter().flat_map(|standing| &standing.spoke).flat_map(|(_, all)| all);
+        let spoken = self.status.iter().flat_map(|status| &status.revisions);
         spoken.map(ToString::to_string).reduce(|one, other| format!("{one}, {other}")).unwrap_or("–".into())
     }
 
     pub fn tools(&self) -> usize {
-        self.standing.as_ref().map_or(0, |standing| standing.counts[0])
+        self.status.as_ref().map_or(0, |status| status.counts[0])
     }
 
     /// What it lists, in words.
     pub fn offer(&self) -> String {
-        let counts = self.standing.as_ref().map(|standing| standing.counts).unwrap_or_default();
+        let counts = self.status.as_ref().map(|status| status.counts).unwrap_or_default();
         let nouns = counts.into_iter().zip(["tool", "prompt", "resource", "template"]);
         let listed = nouns.filter(|&(count, noun)| count > 0 || noun == "tool");
         listed.map(|(count, noun)| words::counted(count, noun)).collect::<Vec<_>>().join(", ")
     }
 
     pub fn restarts(&self) -> u64 {
-        self.standing.as_ref().map_or(0, |standing| standing.restarts)
+        self.status.as_ref().map_or(0, |status| status.restarts)
     }
 
     pub fn failure(&self) -> Option<&(SystemTime, String)> {
-        self.standing.as_ref()?.last_failure.as_ref()
+        self.status.as_ref()?.last_failure.as_ref()
     }
 
     /// Its command line or its URL, as written.

@@ -67,7 +67,7 @@ pub async fn begin(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Done, Problem> {
-    let account = admin.gateway.fleet.account(&upstream).map_err(Problem::invalid)?;
+    let account = admin.host.accounts.named(&admin.config(), &upstream).map_err(Problem::invalid)?;
     // The browser has to come back to the host for which it has its cookie.
     let mut back = admin.site(&uri, &headers)?;
     back.set_path(&format!("{}/callback", admin.base()));
@@ -93,7 +93,7 @@ pub async fn finish(
     let Begun { upstream, pending } = shelf(&admin).take(&key(&login, &state)).await?.ok_or_else(|| {
         Problem::not_found("This sign-in is over, or was not begun in this browser. Begin it again.")
     })?;
-    let account = admin.gateway.fleet.account(&upstream).map_err(Problem::invalid)?;
+    let account = admin.host.accounts.named(&admin.config(), &upstream).map_err(Problem::invalid)?;
     let signed_in = account.finish(pending, &query.unwrap_or_default()).await.map_err(failed)?;
     login.record(&upstream, "signed in");
     let path = format!("{}/upstreams/{}", admin.base(), words::escaped(&upstream));
@@ -108,7 +108,7 @@ pub async fn end(
     login: Login,
     Path(upstream): Path<String>,
 ) -> Result<Done, Problem> {
-    let account = admin.gateway.fleet.account(&upstream).map_err(Problem::invalid)?;
+    let account = admin.host.accounts.named(&admin.config(), &upstream).map_err(Problem::invalid)?;
     let caveat = match account.sign_out().await.map_err(failed)? {
         SignedOut::Already | SignedOut::Revoked => String::new(),
         SignedOut::Forgotten(why) => format!(" Its tokens work until they expire: {why}."),

@@ -1,4 +1,4 @@
-//! Starting an upstream that is not saved, in a fleet of its own, to see whether it comes up.
+//! Starting an upstream that is not saved, under a supervisor of its own, to see whether it comes up.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use portico_config::{
     Restart,
     edit::{Draft, Edit},
 };
-use portico_upstream::Fleet;
+use portico_runtime::Budget;
+use portico_upstream::{Catalogs, Sink, Subscriptions, Supervisor, credentials::Accounts};
 use tokio::sync::Semaphore;
 
 use super::{Row, change::Submitted, form};
@@ -70,30 +71,35 @@ async fn run(
         login.record(&upstream.name, "tested settings that are not saved");
         Arc::make_mut(upstream).restart = ONE_START;
     }
-    let redactor = admin.gateway.fleet.shared_redactor();
-    let fleet = Fleet::new(Arc::new(config), redactor, admin.gateway.store.clone());
-    fleet.start(None);
+    let config = Arc::new(config);
+    let redactor = Arc::clone(&admin.gateway.redactor);
+    let accounts = Arc::new(Accounts::new(admin.gateway.store.clone(), Arc::clone(&redactor)));
+    let budget = Budget::new(config.max_calls, config.buffer_limit);
+    let catalogs = Catalogs::new(Arc::clone(&config));
+    let sink = Sink::new(Arc::clone(&catalogs), Subscriptions::new(Arc::clone(&catalogs), &budget));
+    let supervisor = Supervisor::new(config, sink, budget, redactor, accounts);
+    supervisor.start(None);
     // However this ends, the browser's leaving included, no child is left.
     let (_running, ended) = tokio::sync::oneshot::channel::<()>();
     tokio::spawn({
-        let fleet = Arc::clone(&fleet);
+        let supervisor = Arc::clone(&supervisor);
         async move {
             drop(ended.await);
-            fleet.stop().await;
+            supervisor.stop().await;
             drop(permit);
         }
     });
-    let starts = login.unless_ended(fleet.first_starts()).await?;
-    let (start, standing) = starts
-        .first()
-        .zip(fleet.standings().pop())
+    let status = login
+        .unless_ended(supervisor.first_starts())
+        .await?
+        .pop()
         .ok_or_else(|| Problem::invalid(format_args!("It would not be started. {}", notes.join(" "))))?;
-    let tools = fleet.own_tools(None).into_iter().filter(|tool| tool.shown.is_ok());
-    let stderr = fleet.stderr(&standing.upstream.name).into_iter();
+    let tools = catalogs.upstream_tools(None).into_iter().filter(|tool| tool.shown.is_ok());
+    let stderr = supervisor.stderr(&status.upstream.name).into_iter();
     Ok(html(&Report {
         stderr: stderr.map(|(_, line)| admin.redacted(&line) + "\n").collect(),
-        row: Row::of(admin, standing),
-        took: words::latency(start.took),
+        took: words::latency(status.first_start.unwrap_or_default()),
+        row: Row::of(admin, status),
         tools: tools.take(NAMED_TOOLS).map(|tool| admin.redacted(&tool.name)).collect(),
         notes,
     }))

@@ -81,11 +81,6 @@ impl Link {
         self.responses.load(Relaxed)
     }
 
-    /// How many of those were to clients' calls.
-    pub fn answered_calls(&self) -> u64 {
-        self.board.lock().answered_calls
-    }
-
     /// Whether a call has ended without its response since the last check that was answered.
     pub fn has_abandoned_calls(&self) -> bool {
         self.board.lock().has_abandoned_calls()

@@ -32,6 +32,7 @@ pub use self::{
     announcements::Feed,
     exchange::Outgoing,
     open::{connect, start_limit},
+    switchboard::Workload,
 };
 use crate::{
     credentials::Accounts,
@@ -64,6 +65,8 @@ pub struct Context {
     pub observer: Weak<dyn Observer>,
     pub accounts: Arc<Accounts>,
     pub stderr: Arc<StderrTail>,
+    /// Counts the responses to clients' calls, on all the links to the same server.
+    pub answered_calls: Arc<AtomicU64>,
     /// Closes every link.
     pub closing: CancellationToken,
     /// Empty once every child is gone and every session ended.
@@ -117,7 +120,11 @@ impl Link {
     fn new(context: &Arc<Context>, wire: Transport) -> Arc<Self> {
         let owner = context.owner.as_ref().map(|(caller, _)| caller.clone());
         Arc::new(Self {
-            board: Mutex::new(PendingRequests::new(owner, Arc::clone(&context.budget.notifications))),
+            board: Mutex::new(PendingRequests::new(
+                owner,
+                Arc::clone(&context.budget.notifications),
+                Arc::clone(&context.answered_calls),
+            )),
             context: Arc::clone(context),
             wire,
             server: OnceLock::new(),
@@ -285,10 +292,19 @@ mod tests {
     use portico_store::Store;
 
     use super::*;
-    use crate::{
-        supervisor::instance::Instance,
-        transport::{Endpoint, Streamable},
-    };
+    use crate::transport::{Endpoint, Streamable};
+
+    struct Unobserved;
+
+    impl Observer for Unobserved {
+        fn list_changed(&self, _: ListKind, _: Option<Era>) {}
+
+        fn resource_updated(&self, _: Era, _: Object) {}
+
+        fn offer(&self, _: &Caller, event: Event) -> Option<Event> {
+            Some(event)
+        }
+    }
 
     /// Nothing is sent on it until something yields or polls an exchange.
     fn link() -> Arc<Link> {
@@ -299,8 +315,9 @@ mod tests {
             offer: Capabilities::NONE,
             message_limit: 1024,
             budget: Budget::new(1, 1),
-            observer: Weak::<Instance>::new(),
-            accounts: Arc::new(Accounts::new(store, Arc::default(), TaskTracker::new())),
+            observer: Weak::<Unobserved>::new(),
+            answered_calls: Arc::default(),
+            accounts: Arc::new(Accounts::new(store, Arc::default())),
             stderr: Arc::new(StderrTail::new(Arc::default())),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),

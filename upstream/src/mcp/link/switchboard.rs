@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -76,7 +79,7 @@ pub struct PendingRequests {
     /// The latest `active_at` of the abandoned calls that no health check has overtaken.
     last_abandoned: Option<Instant>,
     /// How many of the clients' calls the upstream has answered.
-    pub answered_calls: u64,
+    answered_calls: Arc<AtomicU64>,
     /// The upstream's open questions, by the id that it gave them.
     pub questions: HashMap<Id, AbortHandle>,
     /// Questions kept for the owner's next call.
@@ -84,7 +87,7 @@ pub struct PendingRequests {
 }
 
 impl PendingRequests {
-    pub fn new(owner: Option<Caller>, notifications: Arc<Quota>) -> Self {
+    pub fn new(owner: Option<Caller>, notifications: Arc<Quota>, answered_calls: Arc<AtomicU64>) -> Self {
         Self {
             calls: BTreeMap::new(),
             last_id: 0,
@@ -93,7 +96,7 @@ impl PendingRequests {
             last_admin_call: None,
             first_abandoned: None,
             last_abandoned: None,
-            answered_calls: 0,
+            answered_calls,
             questions: HashMap::new(),
             held: Vec::new(),
         }
@@ -181,7 +184,9 @@ impl PendingRequests {
         }
         call.finished = matches!(event, Event::Done(_));
         let is_answer = matches!(event, Event::Done(Ok(_) | Err(CallError::Upstream(_))));
-        self.answered_calls += u64::from(is_answer && call.asker.is_some());
+        if is_answer && call.asker.is_some() {
+            self.answered_calls.fetch_add(1, Relaxed);
+        }
         call.queue.push_back((event, size));
         call.waker.take().into_iter().for_each(Waker::wake);
         true
@@ -278,7 +283,7 @@ mod tests {
     use super::*;
 
     fn board() -> PendingRequests {
-        PendingRequests::new(None, Quota::new("cap", 16 << 20))
+        PendingRequests::new(None, Quota::new("cap", 16 << 20), Arc::default())
     }
 
     fn call(board: &mut PendingRequests, caller: &str) -> u64 {

@@ -1,21 +1,28 @@
 //! One running copy of an upstream: a process, or a session at a remote server.
+//!
+//! An [`Instance`] is what calls and the catalog use. Its own task, in [`runner`], starts it and starts it again, and
+//! while it is up also checks its [`health`], reads its [`lists`] and renews its [`topics`].
 
+mod backoff;
+mod freshness;
 mod health;
-mod plan;
-mod refresh;
-mod report;
-mod subscriptions;
-mod supervise;
+mod lists;
+mod runner;
+mod state;
+mod topics;
 
 use std::{
-    sync::{Arc, Weak, atomic::AtomicU64},
-    time::{Duration, SystemTime},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use arc_swap::ArcSwap;
-use portico_config::{Config, Launch, UpstreamConfig};
+use portico_config::{Launch, UpstreamConfig};
 use portico_protocol::{
-    CallError, Caller, Capabilities, Client, Era, Event, FailureReason, ListKind, Object, Revision,
+    Call, CallError, Caller, Capabilities, Client, Era, Event, FailureReason, ListKind, Object,
     UpstreamFailure, redact::Redactor,
 };
 use portico_runtime::Budget;
@@ -23,206 +30,140 @@ use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::subscriptions::Subscription;
-use self::{refresh::Freshness, subscriptions::Topics};
+pub use self::topics::Subscription;
+use self::{
+    health::ServerLoad,
+    state::{Phase, State},
+    topics::Topics,
+};
+use super::Sink;
 use crate::{
-    Fleet,
-    catalog::{Listing, Source},
+    catalog::{List, Listing, PublishedLists, ResourceOwners, Settings, Source},
     credentials::Accounts,
     mcp::link::{Link, Observer},
+    status::{UpstreamState, UpstreamStatus},
     transport::StderrHistory,
 };
 
-/// A call waits for a restart that is this close, rather than fail.
-const IMMINENT: Duration = Duration::from_secs(2);
+/// A call waits for a restart that is no further off than this, rather than fail.
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(2);
 
-/// How long a call waits for an upstream that has stopped answering to come back.
-const UNRESPONSIVE_WAIT: Duration = Duration::from_millis(500);
+/// What all the instances of one supervisor have in common.
+pub struct Shared {
+    pub budget: Budget,
+    pub redactor: Arc<Redactor>,
+    pub accounts: Arc<Accounts>,
+    pub resource_owners: Arc<ResourceOwners>,
+    /// This is weak because the sink's catalogs lead back to the instances.
+    pub sink: Weak<Sink>,
+    pub stopping: CancellationToken,
+    pub tasks: TaskTracker,
+}
 
-/// Whom an instance serves.
-#[derive(Clone)]
+/// Whom an instance serves. Where that is one caller, its client decides the era and the capabilities offered.
 pub enum Role {
     /// Every caller.
     Shared,
-    /// This caller alone, whose client decides the era and the capabilities offered.
-    Dedicated(Caller, Client),
+    /// The only client that the gateway will ever have.
+    SoleClient(Caller, Client),
+    /// One of the callers of a `per_caller` upstream.
+    Personal(Caller, Client),
     /// Nobody: it reads the lists of a `per_caller` upstream for those who have no instance yet, then stops.
     Probe,
 }
 
-/// An upstream's settings, with those of the gateway that they came with.
-pub struct Settings {
-    pub gateway: Arc<Config>,
-    pub upstream: Arc<UpstreamConfig>,
-}
-
-/// One value for the clients of each era, indexed by `era as usize`.
-pub type ByEra<T> = [T; 2];
-
-enum Phase {
-    Starting,
-    Up(ByEra<Arc<Link>>),
-    Down {
-        /// A phrase that follows the upstream's name.
-        cause: String,
-        /// When it can next be started, if ever.
-        available: Option<Instant>,
-    },
-}
-
-struct Status {
-    phase: Phase,
-    failed_starts: u64,
-    restarts: u64,
-    /// Counts changes to the launch settings.
-    launches: u64,
-    /// Whether its last start or run ended badly.
-    has_failed: bool,
-    /// Whether that was for want of a sign-in.
-    needs_sign_in: bool,
-    /// Set while its last start or run ended in silence: when that was, or when the present attempt to start began.
-    unresponsive_since: Option<Instant>,
-    /// Whether anyone has asked for it since it went down.
-    wanted: bool,
-    /// The transport and the revisions of its last good start.
-    spoke: Option<(&'static str, Vec<Revision>)>,
-    last_failure: Option<(SystemTime, String)>,
-    published: Published,
-    freshness: Freshness,
-}
-
-impl Status {
-    /// From this moment calls wait for the new process, whenever the supervisor gets to it.
-    fn relaunch(&mut self) {
-        self.launches += 1;
-        self.phase = Phase::Starting;
-        self.unresponsive_since = None;
-    }
-
-    /// When a call that has been waiting since `asked` gives up, if the upstream is not expected to answer.
-    fn give_up_at(&self, asked: Instant) -> Option<Instant> {
-        let since = self.unresponsive_since?;
-        Some(if matches!(self.phase, Phase::Starting) { since.min(asked) } else { asked } + UNRESPONSIVE_WAIT)
-    }
-}
-
-/// What an instance contributes to the catalog.
-#[derive(Clone, Default)]
-pub struct Published {
-    /// `None` until it has started once.
-    pub listings: Option<ByEra<Arc<Listing>>>,
-    /// Whether a start has failed, so that nothing is to be gained by waiting for its lists.
-    pub has_failed: bool,
-    /// Whether it has been given up on.
-    pub withdrawn: bool,
-}
-
-impl Published {
-    pub fn listing(&self, era: Era) -> Option<&Arc<Listing>> {
-        self.listings.as_ref().filter(|_| !self.withdrawn).map(|listings| &listings[era as usize])
-    }
-}
-
 pub struct Instance {
     pub name: Arc<str>,
-    settings: ArcSwap<Settings>,
     pub role: Role,
-    fleet: Weak<Fleet>,
-    redactor: Arc<Redactor>,
-    budget: Budget,
-    accounts: Arc<Accounts>,
-    status: watch::Sender<Status>,
-    topics: Topics,
+    pub shared: Arc<Shared>,
     pub stderr: Arc<StderrHistory>,
-    /// Counts tool calls, any of which may have changed a list without a word.
+    /// Counts tool calls, any of which may have changed a list without an announcement.
     pub tool_calls: AtomicU64,
+    settings: ArcSwap<Settings>,
+    state: watch::Sender<State>,
+    topics: Topics,
+    /// What the instances of its pool have asked of their server, if that is a remote one.
+    remote_load: Arc<ServerLoad>,
     stopping: CancellationToken,
 }
 
 impl Instance {
-    /// Starts an instance, which runs until it or the fleet is stopped.
-    pub fn start(fleet: &Arc<Fleet>, settings: Arc<Settings>, role: Role) -> Arc<Self> {
-        let status = Status {
-            phase: Phase::Starting,
-            failed_starts: 0,
-            restarts: 0,
-            launches: 0,
-            has_failed: false,
-            needs_sign_in: false,
-            unresponsive_since: None,
-            wanted: false,
-            spoke: None,
-            last_failure: None,
-            published: Published::default(),
-            freshness: Freshness::default(),
-        };
+    /// Starts an instance, which runs until it or the supervisor is stopped.
+    pub fn start(
+        shared: Arc<Shared>,
+        remote_load: Arc<ServerLoad>,
+        settings: Arc<Settings>,
+        role: Role,
+    ) -> Arc<Self> {
         let instance = Arc::new(Self {
             name: settings.upstream.name.as_str().into(),
-            settings: ArcSwap::new(settings),
             role,
-            fleet: Arc::downgrade(fleet),
-            redactor: Arc::clone(&fleet.redactor),
-            accounts: Arc::clone(&fleet.accounts),
-            budget: fleet.budget().clone(),
-            status: watch::Sender::new(status),
-            topics: Topics::default(),
             stderr: Arc::default(),
             tool_calls: AtomicU64::new(0),
-            stopping: fleet.stopping.child_token(),
+            settings: ArcSwap::new(settings),
+            state: watch::Sender::default(),
+            topics: Topics::default(),
+            remote_load,
+            stopping: shared.stopping.child_token(),
+            shared,
         });
-        fleet.tasks.spawn(Arc::clone(&instance).supervise());
+        instance.shared.tasks.spawn(runner::run(Arc::clone(&instance)));
         instance
     }
 
-    pub fn settings(&self) -> Arc<Settings> {
-        self.settings.load_full()
+    /// Starts another instance of the same upstream, for the caller of this call alone.
+    pub fn start_personal(&self, call: &Call) -> Arc<Self> {
+        let role = Role::Personal(call.caller.clone(), call.client.clone());
+        Self::start(Arc::clone(&self.shared), Arc::clone(&self.remote_load), self.settings.load_full(), role)
     }
 
     pub fn config(&self) -> Arc<UpstreamConfig> {
         Arc::clone(&self.settings.load().upstream)
     }
 
-    /// Takes on new settings, and returns whether it has to start again. The fleet publishes the change.
+    /// Takes on new settings, and returns whether it has to start again. The caller reports the changed lists.
     pub fn reconfigure(&self, settings: &Arc<Settings>) -> bool {
         // Whoever reloads may just have mended what made it fail.
-        let deserves_another_try = self.status.borrow().published.withdrawn
-            && !matches!(settings.upstream.launch, Launch::Blocked(_));
+        let deserves_another_try =
+            self.state.borrow().lists.is_withdrawn && !matches!(settings.upstream.launch, Launch::Blocked(_));
         let relaunches = deserves_another_try || !settings.upstream.launches_like(&self.config());
-        self.status.send_modify(|status| {
+        self.state.send_modify(|state| {
             self.settings.store(Arc::clone(settings));
-            self.reshape(&mut status.published);
+            self.reshape(&mut state.lists);
             if relaunches {
-                status.relaunch();
+                state.relaunch();
             }
         });
         relaunches
     }
 
     /// Brings the lists into line with the current settings, from what the upstream listed.
-    fn reshape(&self, published: &mut Published) {
-        if let Some(listings) = &mut published.listings {
+    fn reshape(&self, lists: &mut PublishedLists) {
+        if let Some(listings) = &mut lists.listings {
+            let settings = &self.settings.load_full();
             Listing::reshape(
                 listings,
-                &Source { upstream: &self.name, settings: &self.settings(), redactor: &self.redactor },
+                &Source { upstream: &self.name, settings, redactor: &self.shared.redactor },
             );
         }
     }
 
     /// Starts it again as if its launch settings had changed.
     pub fn restart(&self) {
-        self.status.send_modify(Status::relaunch);
+        self.state.send_modify(State::relaunch);
     }
 
     pub fn stop(&self) {
         self.stopping.cancel();
     }
 
-    pub fn owner(&self) -> Option<&Caller> {
+    /// The only caller that it serves, with that caller's client.
+    pub fn owner(&self) -> Option<(&Caller, &Client)> {
         match &self.role {
-            Role::Dedicated(caller, _) => Some(caller),
-            _ => None,
+            Role::SoleClient(caller, client) | Role::Personal(caller, client) => Some((caller, client)),
+            Role::Shared | Role::Probe => None,
         }
     }
 
@@ -235,75 +176,90 @@ impl Instance {
             .or(Capabilities::ROOTS.when(allowed.roots))
     }
 
-    pub fn published(&self) -> Published {
-        self.status.borrow().published.clone()
+    pub fn status(&self) -> UpstreamStatus {
+        let state = self.state.borrow();
+        let summary = state.summary(matches!(self.role, Role::Probe));
+        let listing = state.lists.listing(Era::Legacy);
+        UpstreamStatus {
+            upstream: self.config(),
+            state: summary,
+            error: match &state.phase {
+                _ if summary == UpstreamState::Up => None,
+                Phase::Down { cause, .. } => Some(cause.clone()),
+                _ => Some("is not up".into()),
+            },
+            first_start: state.first_start,
+            transport: state.transport,
+            revisions: state.revisions.clone(),
+            counts: ListKind::ALL.map(|kind| listing.map_or(0, |listing| listing.entries(kind).len())),
+            restarts: state.restarts,
+            last_failure: state.last_failure.clone(),
+        }
     }
 
     /// Whether its first start has ended, well or badly.
     pub fn is_tried(&self) -> bool {
-        let status = self.status.borrow();
-        status.failed_starts > 0
-            || status.published.listings.is_some() && !matches!(status.phase, Phase::Starting)
+        let state = self.state.borrow();
+        state.failed_starts > 0 || state.lists.listings.is_some() && !state.is_starting()
     }
 
-    pub async fn tried(&self) {
-        drop(
-            self.status
-                .subscribe()
-                .wait_for(|status| !matches!(status.phase, Phase::Starting) || status.failed_starts > 0)
-                .await,
-        );
+    /// Resolves once a start has ended, well or badly.
+    pub async fn first_start(&self) {
+        drop(self.state.subscribe().wait_for(|state| !state.is_starting() || state.failed_starts > 0).await);
     }
 
-    /// The link for a client of this era, if it is up.
+    /// The link for a client of this era, if the instance is up.
     pub fn open_link(&self, era: Era) -> Option<Arc<Link>> {
-        match &self.status.borrow().phase {
+        match &self.state.borrow().phase {
             Phase::Up(links) if !links[era as usize].is_closed() => Some(Arc::clone(&links[era as usize])),
             _ => None,
         }
     }
 
-    /// The link for a client of this era, after one attempt to start if that is what it takes.
-    pub async fn link(&self, era: Era) -> Result<Arc<Link>, CallError> {
-        match self.open_link(era) {
-            Some(link) => Ok(link),
-            None => Box::pin(self.until(|| self.open_link(era))).await,
+    /// The link for a call, after one attempt to start if that is what it takes.
+    pub async fn link(&self, call: &Call) -> Result<Arc<Link>, CallError> {
+        let era = call.client.revision.era();
+        if let Some(link) = self.open_link(era) {
+            return Ok(link);
         }
+        tracing::debug!(request_id = %call.request_id, upstream = %self.name, "waiting for the upstream to start");
+        let link = Box::pin(self.wait_for(move || self.open_link(era))).await;
+        tracing::debug!(request_id = %call.request_id, upstream = %self.name, is_up = link.is_ok(), "the wait for the upstream has ended");
+        link
     }
 
     /// Waits until it has lists to show.
     pub async fn listed(&self) -> Result<(), CallError> {
-        let is_listed = |status: &Status| {
-            status.published.listing(Era::Legacy).is_some() && !matches!(status.phase, Phase::Starting)
-        };
-        self.until(|| is_listed(&self.status.borrow()).then_some(())).await
+        let is_listed = |state: &State| state.lists.listing(Era::Legacy).is_some() && !state.is_starting();
+        self.wait_for(|| is_listed(&self.state.borrow()).then_some(())).await
     }
 
-    async fn until<T>(&self, ready: impl Fn() -> Option<T>) -> Result<T, CallError> {
-        let mut changes = self.status.subscribe();
+    /// Waits until `ready` has a value, unless a start fails first or none is near.
+    async fn wait_for<T>(&self, ready: impl Fn() -> Option<T>) -> Result<T, CallError> {
+        let mut changes = self.state.subscribe();
         let failed_before = changes.borrow().failed_starts;
         let asked = Instant::now();
         loop {
             if let Some(value) = ready() {
                 return Ok(value);
             }
-            if let Status { phase: Phase::Down { cause, available }, failed_starts, needs_sign_in, .. } =
-                &*self.status.borrow()
+            if let State { phase: Phase::Down { cause, next_start }, failed_starts, needs_sign_in, .. } =
+                &*self.state.borrow()
                 && (*failed_starts > failed_before
-                    || available.is_none_or(|at| at > Instant::now() + IMMINENT))
+                    || next_start.is_none_or(|at| at > Instant::now() + MAX_RESTART_DELAY))
             {
                 let reason =
                     if *needs_sign_in { FailureReason::NeedsSignIn } else { FailureReason::Unavailable };
                 return Err(self.failure(reason, cause.clone()));
             }
-            self.want(IMMINENT);
-            let give_up_at = self.status.borrow().give_up_at(asked);
+            self.request_start(MAX_RESTART_DELAY);
+            let give_up_at = self.state.borrow().give_up_at(asked);
             // `self` holds the sender, so waiting for a change cannot fail.
             match give_up_at {
                 None => drop(changes.changed().await),
                 Some(deadline) if timeout_at(deadline, changes.changed()).await.is_ok() => {}
                 Some(_) => {
-                    let last_failure = self.status.borrow().last_failure.clone();
+                    let last_failure = self.state.borrow().last_failure.clone();
                     let cause = last_failure.map_or("does not answer".into(), |(_, cause)| cause);
                     return Err(self.failure(FailureReason::Unavailable, cause));
                 }
@@ -311,11 +267,12 @@ impl Instance {
         }
     }
 
-    /// Asks for another start, if it is down and can be started within `patience`.
-    fn want(&self, patience: Duration) {
-        self.status.send_if_modified(|status| {
-            let can_start = matches!(status.phase, Phase::Down { available: Some(at), .. } if at <= Instant::now() + patience);
-            can_start && !std::mem::replace(&mut status.wanted, true)
+    /// Asks for another start, if the instance is down and can be started within `delay`.
+    fn request_start(&self, delay: Duration) {
+        let is_near = |start: Instant| start <= Instant::now() + delay;
+        self.state.send_if_modified(|state| {
+            matches!(state.phase, Phase::Down { next_start: Some(at), .. } if is_near(at))
+                && !std::mem::replace(&mut state.is_wanted, true)
         });
     }
 
@@ -323,31 +280,81 @@ impl Instance {
         UpstreamFailure::new(&self.name, reason, detail, false).into()
     }
 
-    /// Changes what it contributes to the catalog, and tells the clients concerned.
-    fn publish(&self, announced: &[(Era, ListKind)], change: impl FnOnce(&mut Published)) {
-        self.status.send_modify(|status| {
-            change(&mut status.published);
+    pub fn lists(&self) -> PublishedLists {
+        self.state.borrow().lists.clone()
+    }
+
+    fn list(&self, era: Era, kind: ListKind) -> Option<List> {
+        Some(self.state.borrow().lists.listing(era)?.list(kind).clone())
+    }
+
+    /// Whether the upstream has declared a list, or has answered for it all the same.
+    fn is_known_to_have(&self, link: &Link, era: Era, kind: ListKind) -> bool {
+        link.server().declares(kind.capability(), None)
+            || self.list(era, kind).is_some_and(|list| list.ttl.is_some())
+    }
+
+    /// Gives a list that is, or may be, out of date a moment to be reread.
+    pub async fn refresh(&self, kind: ListKind, era: Era) {
+        let Some(link) = self.open_link(era) else { return self.request_start(Duration::ZERO) };
+        // Servers declare that they announce changes to resources, then list them from a database.
+        let is_announced = link.announces(kind) && kind != ListKind::Resources;
+        if self.is_known_to_have(&link, era, kind) {
+            self.state.send_if_modified(|state| {
+                let ttl =
+                    state.lists.listing(era).and_then(|listing| listing.list(kind).ttl).unwrap_or_default();
+                let freshness = &mut state.freshness[kind as usize];
+                let has_expired = freshness.has_expired(ttl, is_announced, self.tool_calls.load(Relaxed));
+                freshness.is_stale |= has_expired;
+                has_expired
+            });
+        }
+        let mut changes = self.state.subscribe();
+        let deadline = changes.borrow().freshness[kind as usize].deadline();
+        let is_settled = |state: &State| {
+            state.freshness[kind as usize].is_settled() || !matches!(state.phase, Phase::Up(_))
+        };
+        drop(timeout_at(deadline, changes.wait_for(is_settled)).await);
+    }
+
+    /// Changes what it contributes to the catalog, and reports that.
+    fn publish(&self, announced: &[(Era, ListKind)], change: impl FnOnce(&mut PublishedLists)) {
+        self.state.send_modify(|state| {
+            change(&mut state.lists);
             // The settings may have changed while the lists were being read.
-            self.reshape(&mut status.published);
+            self.reshape(&mut state.lists);
         });
-        if let Some(fleet) = self.fleet.upgrade() {
-            fleet.republish(self, announced);
+        self.report_lists(announced);
+    }
+
+    pub fn report_lists(&self, announced: &[(Era, ListKind)]) {
+        let owner = if let Role::Personal(caller, _) = &self.role { Some(caller) } else { None };
+        if let Some(sink) = self.shared.sink.upgrade() {
+            sink.lists_changed(&self.name, owner, announced);
         }
     }
 }
 
 impl Observer for Instance {
     fn list_changed(&self, kind: ListKind, announced: Option<Era>) {
-        self.status.send_modify(|status| status.freshness.mark(kind, announced));
+        self.state.send_modify(|state| {
+            let freshness = &mut state.freshness[kind as usize];
+            freshness.is_stale = true;
+            if let Some(era) = announced.filter(|era| !freshness.announced.contains(era)) {
+                freshness.announced.push(era);
+                // One announcement covers both resources and templates.
+                state.freshness[ListKind::Templates as usize].is_stale |= kind == ListKind::Resources;
+            }
+        });
     }
 
     fn resource_updated(&self, era: Era, mut params: Object) {
-        self.redactor.content(&mut params);
+        self.shared.redactor.content(&mut params);
         self.topics.publish(&self.name, era, params);
     }
 
     fn offer(&self, caller: &Caller, mut event: Event) -> Option<Event> {
-        self.redactor.event(&mut event);
-        self.fleet.upgrade()?.hub.offer(&self.name, caller, event)
+        self.shared.redactor.event(&mut event);
+        self.shared.sink.upgrade()?.subscriptions.offer(&self.name, caller, event)
     }
 }

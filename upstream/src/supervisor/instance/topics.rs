@@ -1,4 +1,4 @@
-//! Resource subscriptions: many clients' on this side, one on the upstream's.
+//! Resource subscriptions. However many clients subscribe to a URI, the upstream is subscribed to once, as a *topic*.
 
 use std::{
     collections::{HashMap, hash_map},
@@ -7,21 +7,21 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use portico_protocol::{Call, CallError, Era, FailureReason, Incident, Object, meta, translate};
+use portico_protocol::{Call, CallError, Caller, Era, FailureReason, Incident, Object, meta, translate};
 use portico_runtime::{Charge, Quota};
 use tokio::{sync::OwnedMutexGuard, time::timeout};
 
 use super::Instance;
 use crate::{
-    Listener,
     catalog::apps,
     mcp::{errors, link::Feed},
+    notify::Listener,
     supervisor::pool::Lease,
 };
 
 /// One caller can take three quarters of a quota, which is 4,096 of these.
 const MAX_TOPICS: usize = 5461;
-const PARALLEL_RESTORES: usize = 16;
+const PARALLEL_RENEWALS: usize = 16;
 
 /// A URI, and the era of the link that it was first subscribed on.
 type Key = (Era, String);
@@ -46,132 +46,130 @@ struct Subscriber {
 struct Topic {
     /// It counts against the caller who subscribed first.
     _charge: Charge,
-    listeners: Vec<Arc<Subscriber>>,
+    subscribers: Vec<Arc<Subscriber>>,
     feed: Option<Feed>,
-    /// Held while the upstream is told of a change, so that it hears of them in order.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Held while the upstream is asked to subscribe or unsubscribe, so that it gets those requests in order.
+    upstream_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// One listener's interest in one resource. When the last is dropped, the upstream is told.
 pub struct Subscription {
-    instance: Lease,
+    lease: Lease,
     key: Key,
-    listener: Arc<Subscriber>,
+    subscriber: Arc<Subscriber>,
 }
 
 impl Subscription {
     pub async fn open(
-        instance: Lease,
+        lease: Lease,
         listener: &Arc<Listener>,
         call: &Call,
         uri: &str,
         uses_alias: bool,
     ) -> Result<Self, CallError> {
-        let link = instance.link(call.client.revision.era()).await?;
-        let mut subscription = Self {
-            instance,
-            key: (link.era(), uri.to_owned()),
-            listener: Arc::new(Subscriber { listener: Arc::downgrade(listener), uses_alias }),
-        };
-        let topics = &subscription.instance.topics;
-        {
-            let mut table = topics.table.lock();
-            let topic = match table.entry(subscription.key.clone()) {
-                hash_map::Entry::Occupied(topic) => topic.into_mut(),
-                hash_map::Entry::Vacant(free) => {
-                    let mut charge = topics.quota.open();
-                    if !charge.grow(&call.caller, 1) {
-                        let detail = "has all the subscriptions that it may have for this caller".into();
-                        return Err(subscription.instance.failure(FailureReason::Overloaded, detail));
-                    }
-                    free.insert(Topic {
-                        _charge: charge,
-                        listeners: Vec::new(),
-                        feed: None,
-                        turn: Arc::default(),
-                    })
-                }
-            };
-            // Joined first, because an update may follow the upstream's reply at once.
-            topic.listeners.push(Arc::clone(&subscription.listener));
+        let link = lease.instance.link(call).await?;
+        let subscriber = Arc::new(Subscriber { listener: Arc::downgrade(listener), uses_alias });
+        let mut subscription = Self { lease, key: (link.era(), uri.to_owned()), subscriber };
+        let Self { lease: Lease { instance, .. }, key, subscriber } = &subscription;
+        let topics = &instance.topics;
+        // The subscriber joins first, because an update may follow the upstream's reply at once.
+        if !topics.join(key, subscriber, &call.caller) {
+            let detail = "has all the subscriptions that it may have for this caller".into();
+            return Err(instance.failure(FailureReason::Overloaded, detail));
         }
-        let turn = topics.turn(&subscription.key).await;
-        if topics.table.lock().get(&subscription.key).is_some_and(|topic| topic.feed.is_none()) {
+        let upstream_lock = topics.upstream_lock(key).await;
+        if topics.table.lock().get(key).is_some_and(|topic| topic.feed.is_none()) {
+            tracing::debug!(request_id = %call.request_id, upstream = %instance.name, "subscribing at the upstream");
             let feed = link.open_feed(uri).await.map_err(|error| match error {
                 CallError::Upstream(error) => errors::translate(error, link.server(), call),
                 error => error,
             })?;
-            topics.set_feed(&subscription.key, Some(feed));
+            topics.set_feed(key, Some(feed));
         }
-        drop(turn);
-        subscription.instance.stop_counting_as_call();
+        drop(upstream_lock);
+        // A subscription has no end, so an upstream that is being removed cannot wait for it.
+        subscription.lease.call = None;
         Ok(subscription)
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let (instance, key) = (Arc::clone(&self.instance), self.key.clone());
-        let is_last = instance.topics.table.lock().get_mut(&key).is_some_and(|topic| {
-            topic.listeners.retain(|listener| !Arc::ptr_eq(listener, &self.listener));
-            topic.listeners.is_empty()
+        let instance = Arc::clone(&self.lease.instance);
+        let is_last = instance.topics.table.lock().get_mut(&self.key).is_some_and(|topic| {
+            topic.subscribers.retain(|other| !Arc::ptr_eq(other, &self.subscriber));
+            topic.subscribers.is_empty()
         });
-        if let (true, Ok(runtime)) = (is_last, tokio::runtime::Handle::try_current()) {
+        if is_last && let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let key = self.key.clone();
             runtime.spawn(async move { instance.topics.close_if_unused(&key).await });
         }
     }
 }
 
 impl Topics {
+    /// Adds a subscriber, unless that takes a new topic and the caller may have no more.
+    fn join(&self, key: &Key, subscriber: &Arc<Subscriber>, caller: &Caller) -> bool {
+        let mut table = self.table.lock();
+        let topic = match table.entry(key.clone()) {
+            hash_map::Entry::Occupied(topic) => topic.into_mut(),
+            hash_map::Entry::Vacant(free) => {
+                let mut charge = self.quota.open();
+                if !charge.grow(caller, 1) {
+                    return false;
+                }
+                free.insert(Topic {
+                    _charge: charge,
+                    subscribers: Vec::new(),
+                    feed: None,
+                    upstream_lock: Arc::default(),
+                })
+            }
+        };
+        topic.subscribers.push(Arc::clone(subscriber));
+        true
+    }
+
     fn set_feed(&self, key: &Key, feed: Option<Feed>) {
         if let Some(topic) = self.table.lock().get_mut(key) {
             topic.feed = feed;
         }
     }
 
-    async fn turn(&self, key: &Key) -> Option<OwnedMutexGuard<()>> {
-        let turn = Arc::clone(&self.table.lock().get(key)?.turn);
-        Some(turn.lock_owned().await)
+    async fn upstream_lock(&self, key: &Key) -> Option<OwnedMutexGuard<()>> {
+        let upstream_lock = Arc::clone(&self.table.lock().get(key)?.upstream_lock);
+        Some(upstream_lock.lock_owned().await)
     }
 
     async fn close_if_unused(&self, key: &Key) {
-        let _turn = self.turn(key).await;
-        let feed = self
-            .table
-            .lock()
-            .get_mut(key)
-            .filter(|topic| topic.listeners.is_empty())
-            .and_then(|topic| topic.feed.take());
+        let _upstream_lock = self.upstream_lock(key).await;
+        let take_if_unused = |topic: &mut Topic| topic.feed.take_if(|_| topic.subscribers.is_empty());
+        let feed = self.table.lock().get_mut(key).and_then(take_if_unused);
         if let Some(feed) = feed {
             feed.close().await;
         }
-        // Whoever has joined meanwhile is waiting for this topic's turn, so it must stay.
+        // Whoever has joined meanwhile is waiting for this topic's lock, so it must stay.
         let mut table = self.table.lock();
-        if table.get(key).is_some_and(|topic| topic.listeners.is_empty() && topic.feed.is_none()) {
+        if table.get(key).is_some_and(|topic| topic.subscribers.is_empty() && topic.feed.is_none()) {
             table.remove(key);
         }
     }
 
     /// Subscribes again at an upstream that has restarted.
-    pub(super) async fn restore(&self, instance: &Instance) {
+    pub(super) async fn renew(&self, instance: &Instance) {
         let keys: Vec<Key> = self.table.lock().keys().cloned().collect();
-        let restore = |key: Key| async move {
-            let _turn = self.turn(&key).await;
+        let renew = |key: Key| async move {
+            let _upstream_lock = self.upstream_lock(&key).await;
             let Some(link) = instance.open_link(key.0) else { return };
-            let feed = timeout(instance.config().startup_timeout, link.open_feed(&key.1))
-                .await
-                .ok()
-                .and_then(Result::ok);
+            let feed = timeout(instance.config().startup_timeout, link.open_feed(&key.1)).await;
+            let feed = feed.ok().and_then(Result::ok);
             if feed.is_none() {
-                Incident::NotificationDropped.report(
-                    &instance.name,
-                    "resources/subscribe",
-                    "a subscription could not be renewed after a restart",
-                );
+                let detail = "a subscription could not be renewed after a restart";
+                Incident::NotificationDropped.report(&instance.name, "resources/subscribe", detail);
             }
             self.set_feed(&key, feed);
         };
-        stream::iter(keys).for_each_concurrent(PARALLEL_RESTORES, restore).await;
+        stream::iter(keys).for_each_concurrent(PARALLEL_RENEWALS, renew).await;
     }
 
     pub(super) fn publish(&self, upstream: &str, era: Era, mut params: Object) {
@@ -182,7 +180,7 @@ impl Topics {
             topic.feed.as_ref().map_or(*first_era, Feed::era) == era && covers(subscribed, &uri)
         });
         let mut listeners: Vec<_> = topics
-            .flat_map(|(_, topic)| &topic.listeners)
+            .flat_map(|(_, topic)| &topic.subscribers)
             .filter_map(|subscriber| Some((subscriber.listener.upgrade()?, subscriber.uses_alias)))
             .collect();
         drop(table);

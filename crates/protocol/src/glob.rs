@@ -3,8 +3,8 @@
 /// Whether `pattern` matches the whole of `text`, in time linear in their lengths.
 ///
 /// ```
-/// assert!(portico_config::glob::matches("get_*", "get_issue"));
-/// assert!(!portico_config::glob::matches("get_*", "forget_it"));
+/// assert!(portico_protocol::glob::matches("get_*", "get_issue"));
+/// assert!(!portico_protocol::glob::matches("get_*", "forget_it"));
 /// ```
 pub fn matches(pattern: &str, text: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == text };

@@ -3,31 +3,39 @@
 use std::time::Duration;
 
 use portico_config::{Launch, Restart};
+use tokio::time::Instant;
+
+use super::state::Phase;
 
 /// The least time between attempts to reach a remote upstream, however many calls ask.
-pub const REMOTE_GAP: Duration = Duration::from_millis(100);
+pub const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// When the next start may come.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Plan {
+#[derive(Clone, Copy)]
+pub struct Backoff {
     /// After this long, if someone asks for it.
     pub on_demand: Option<Duration>,
     /// After this long in any case.
     pub unasked: Option<Duration>,
 }
 
-impl Plan {
+impl Backoff {
     pub fn after(failures: u32, restart: Restart, launch: &Launch) -> Self {
         let doubling = 2u32.saturating_pow(failures.saturating_sub(1));
         let backoff = Some(restart.initial_backoff.saturating_mul(doubling).min(restart.max_backoff));
         let exhausted = restart.max_attempts > 0 && failures > restart.max_attempts;
         let (on_demand, unasked) = match launch {
-            Launch::Remote(_) => (Some(REMOTE_GAP), backoff),
+            Launch::Remote(_) => (Some(RECONNECT_INTERVAL), backoff),
             Launch::Command(_) if restart.enabled && exhausted => (Some(restart.max_backoff), None),
             Launch::Command(_) if restart.enabled => (backoff, backoff),
             Launch::Command(_) | Launch::Blocked(_) => (None, None),
         };
         Self { on_demand, unasked }
+    }
+
+    /// The phase of an instance that goes down now, for this cause.
+    pub fn phase(self, cause: String) -> Phase {
+        Phase::Down { cause, next_start: self.on_demand.map(|delay| Instant::now() + delay) }
     }
 }
 
@@ -44,8 +52,8 @@ mod tests {
         max_attempts: 4,
     };
 
-    fn seconds(plan: Plan) -> (Option<u64>, Option<u64>) {
-        (plan.on_demand.map(|wait| wait.as_secs()), plan.unasked.map(|wait| wait.as_secs()))
+    fn seconds(backoff: Backoff) -> (Option<u64>, Option<u64>) {
+        (backoff.on_demand.map(|delay| delay.as_secs()), backoff.unasked.map(|delay| delay.as_secs()))
     }
 
     #[test]
@@ -56,12 +64,12 @@ mod tests {
             env: Default::default(),
             cwd: None,
         });
-        let unasked = (1..=5).map(|failures| seconds(Plan::after(failures, RESTART, &child)).1);
+        let unasked = (1..=5).map(|failures| seconds(Backoff::after(failures, RESTART, &child)).1);
         assert_eq!(unasked.collect::<Vec<_>>(), [Some(1), Some(2), Some(4), Some(5), None]);
-        assert_eq!(seconds(Plan::after(5, RESTART, &child)), (Some(5), None));
-        assert_eq!(seconds(Plan::after(1, Restart { enabled: false, ..RESTART }, &child)), (None, None));
+        assert_eq!(seconds(Backoff::after(5, RESTART, &child)), (Some(5), None));
+        assert_eq!(seconds(Backoff::after(1, Restart { enabled: false, ..RESTART }, &child)), (None, None));
         assert_eq!(
-            seconds(Plan::after(u32::MAX, Restart { max_attempts: 0, ..RESTART }, &child)),
+            seconds(Backoff::after(u32::MAX, Restart { max_attempts: 0, ..RESTART }, &child)),
             (Some(5), Some(5))
         );
     }
@@ -75,7 +83,7 @@ mod tests {
             oauth: None,
         });
         assert_eq!(
-            seconds(Plan::after(u32::MAX, Restart { enabled: false, ..RESTART }, &remote)),
+            seconds(Backoff::after(u32::MAX, Restart { enabled: false, ..RESTART }, &remote)),
             (Some(0), Some(5))
         );
     }

@@ -1,0 +1,187 @@
+//! The current catalog of every view, and how one request reads it.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use dashmap::DashMap;
+use futures_util::future::join_all;
+use portico_config::Config;
+use portico_protocol::{Call, CallError, Caller, Era, ListKind, View};
+use tokio::{sync::SetOnce, time::timeout};
+
+use super::{Catalog, ResourceOwners, ToolStatus, Upstream, inventory, snapshot::Snapshot, views::Views};
+
+/// What all the upstreams list, as each caller sees it at each endpoint.
+pub struct Catalogs {
+    common: ArcSwap<Snapshot>,
+    /// The snapshots of the callers who have lists of their own.
+    personal: DashMap<Caller, Arc<Snapshot>, foldhash::fast::RandomState>,
+    /// Set once lists no longer wait for the upstreams that are still on their first start.
+    warm: SetOnce<()>,
+    pub(crate) resource_owners: Arc<ResourceOwners>,
+}
+
+impl Catalogs {
+    /// The catalogs of a configuration whose upstreams have listed nothing yet.
+    pub fn new(config: Arc<Config>) -> Arc<Self> {
+        Arc::new(Self {
+            common: ArcSwap::new(Snapshot::take(&Arc::new(Views::new(config)), &Arc::default(), None)),
+            personal: DashMap::default(),
+            warm: SetOnce::new(),
+            resource_owners: Arc::default(),
+        })
+    }
+
+    /// A caller's view at the endpoint of the upstream `scope`, or at the merged one.
+    pub fn view(&self, caller: &Caller, scope: Option<&str>) -> Arc<View> {
+        Arc::clone(self.common.load().views.get(caller, scope))
+    }
+
+    /// The scope of one upstream's endpoint, if there is one of that name that the caller may know of.
+    pub fn scope(&self, caller: &Caller, upstream: &str) -> Option<Arc<str>> {
+        self.common.load().views.get(caller, Some(upstream)).upstreams.first().cloned()
+    }
+
+    /// The way into the catalog for a request of this era, by this caller and at this endpoint.
+    pub fn lookup<'a>(&'a self, caller: &'a Caller, scope: Option<&str>, era: Era) -> Lookup<'a> {
+        Lookup { catalogs: self, caller, era, view: self.view(caller, scope) }
+    }
+
+    /// The way into the catalog for a call, which has its view already.
+    pub(crate) fn lookup_for<'a>(&'a self, call: &'a Call) -> Lookup<'a> {
+        let era = call.client.revision.era();
+        Lookup { catalogs: self, caller: &call.caller, era, view: Arc::clone(&call.view) }
+    }
+
+    /// The tools that the upstreams list, or that one of them does, whether or not clients get them.
+    pub fn upstream_tools(&self, only: Option<&str>) -> Vec<ToolStatus> {
+        self.with_snapshot(&Caller::anonymous(), |snapshot| {
+            inventory::of_upstreams(snapshot, snapshot.views.unrestricted(), only)
+        })
+    }
+
+    /// The tools that a caller's model can use at the merged endpoint, the gateway's own first.
+    pub fn inventory(&self, caller: &Caller) -> Vec<ToolStatus> {
+        self.with_snapshot(caller, |snapshot| inventory::usable(snapshot, snapshot.views.get(caller, None)))
+    }
+
+    fn with_snapshot<T>(&self, caller: &Caller, read: impl FnOnce(&Snapshot) -> T) -> T {
+        match self.personal.get(caller) {
+            Some(own) => read(&own),
+            None => read(&self.common.load()),
+        }
+    }
+
+    /// Has lists wait for the upstreams' first starts, but for no longer than `limit` from now.
+    pub(crate) fn warm_up(self: Arc<Self>, limit: Duration) {
+        let upstreams = Arc::clone(&self.common.load().upstreams);
+        tokio::spawn(async move {
+            drop(timeout(limit, first_starts(&upstreams)).await);
+            drop(self.warm.set(()));
+        });
+    }
+
+    /// Takes on another configuration. This and [`Self::update`] must not run at the same time.
+    pub(crate) fn reconfigure(&self, config: Arc<Config>, upstreams: &Arc<[Arc<Upstream>]>) {
+        self.replace_snapshots(&Arc::new(Views::new(config)), upstreams);
+    }
+
+    fn replace_snapshots(&self, views: &Arc<Views>, upstreams: &Arc<[Arc<Upstream>]>) -> Arc<Snapshot> {
+        self.personal.alter_all(|caller, _| Snapshot::take(views, upstreams, Some(caller)));
+        let current = Snapshot::take(views, upstreams, None);
+        self.common.store(Arc::clone(&current));
+        current
+    }
+
+    /// Takes the lists anew, for all callers or for `owner` alone. Returns the snapshots from before and after, unless
+    /// the upstream that has changed is no longer configured.
+    pub(crate) fn update(
+        &self,
+        upstream: &str,
+        owner: Option<&Caller>,
+    ) -> Option<(Arc<Snapshot>, Arc<Snapshot>)> {
+        let common = self.common.load_full();
+        common.views.positions.get(upstream)?;
+        let Some(caller) = owner else {
+            let current = self.replace_snapshots(&common.views, &common.upstreams);
+            return Some((common, current));
+        };
+        let current = Snapshot::take(&common.views, &common.upstreams, owner);
+        let previous = match current.is_personal {
+            true => self.personal.insert(caller.clone(), Arc::clone(&current)),
+            false => self.personal.remove(caller).map(|(_, snapshot)| snapshot),
+        };
+        Some((previous.unwrap_or(common), current))
+    }
+}
+
+/// One request's way into the catalog. If a reload replaces its view while it waits, it reads by the new one.
+pub struct Lookup<'a> {
+    pub(super) catalogs: &'a Catalogs,
+    pub(super) caller: &'a Caller,
+    pub(super) era: Era,
+    pub(super) view: Arc<View>,
+}
+
+impl Lookup<'_> {
+    /// The view for the call to carry, so that no reload during the look-up escapes the policy layer.
+    pub fn into_view(self) -> Arc<View> {
+        let snapshot = self.catalogs.common.load();
+        let current = snapshot.views.current(&self.view, self.caller);
+        if Arc::ptr_eq(current, &self.view) { self.view } else { Arc::clone(current) }
+    }
+
+    /// The catalog, once the upstreams that are starting, or that are rereading `kind`, have had a moment.
+    pub async fn catalog(&self, kind: Option<ListKind>) -> Arc<Catalog> {
+        if !self.is_warm() {
+            let upstreams = self.upstreams(ListKind::Tools);
+            tokio::select! {
+                _ = self.catalogs.warm.wait() => {}
+                () = first_starts(&upstreams) => {}
+            }
+        }
+        if let Some(kind) = kind {
+            let upstreams = self.upstreams(ListKind::Tools);
+            join_all(upstreams.iter().map(|known| known.provider.refresh(self.caller, kind, self.era))).await;
+        }
+        self.catalog_now()
+    }
+
+    pub(crate) fn catalog_now(&self) -> Arc<Catalog> {
+        self.catalogs.with_snapshot(self.caller, |snapshot| {
+            Arc::clone(snapshot.catalog(snapshot.views.current(&self.view, self.caller), self.era))
+        })
+    }
+
+    pub(super) fn is_warm(&self) -> bool {
+        self.catalogs.warm.initialized()
+    }
+
+    pub(super) fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.catalogs.common.load().views.config)
+    }
+
+    /// The upstreams at which the caller may use things of this kind. Those for tools are all that it knows of.
+    pub(super) fn upstreams(&self, kind: ListKind) -> Vec<Arc<Upstream>> {
+        let snapshot = self.catalogs.common.load();
+        let view = snapshot.views.current(&self.view, self.caller);
+        let permitted = view.upstreams.iter().filter(|name| view.permits(name, kind));
+        permitted.filter_map(|name| snapshot.upstreams.get(snapshot.views.positions[name])).cloned().collect()
+    }
+
+    /// The same request at one upstream's endpoint.
+    pub(super) fn at(&self, upstream: &Upstream) -> Self {
+        self.catalogs.lookup(self.caller, Some(&upstream.name), self.era)
+    }
+
+    /// Waits until an upstream's list is as current as it can be had.
+    pub(super) async fn wait_for_list(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
+        upstream.provider.listed(self.caller).await?;
+        upstream.provider.refresh(self.caller, kind, self.era).await;
+        Ok(())
+    }
+}
+
+pub(super) async fn first_starts(upstreams: &[Arc<Upstream>]) {
+    join_all(upstreams.iter().map(|upstream| upstream.provider.first_start())).await;
+}

@@ -1,0 +1,321 @@
+//! The lists of one view's upstreams, merged into one catalog.
+
+use std::{
+    collections::{HashMap, hash_map},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use portico_config::{Config, UpstreamConfig};
+use portico_protocol::{
+    Capabilities, CatalogMode, Era, Incident, Json, ListKind, Object, RpcError, Target, View, meta, translate,
+};
+use portico_runtime::offload;
+use url::Url;
+
+use super::{
+    Entry, Listing, MetaTool, PublishedLists,
+    conflicts::{AppOwners, SchemaIds},
+    page::Pages,
+    search::Field,
+};
+
+/// The schemes that MCP defines for every server.
+const COMMON_SCHEMES: [&str; 4] = ["file:", "git:", "http:", "https:"];
+/// To serialise more entries than this takes milliseconds, so it is done off the runtime.
+const LONG_LIST: usize = 500;
+
+/// The lists that one view shows to clients of one era, at one moment. It never changes, so whatever is derived
+/// from it is computed once. What the view forbids is left out before anything else, so that it leaves no trace.
+pub struct Catalog {
+    view: Arc<View>,
+    era: Era,
+    page_size: usize,
+    /// Whether every upstream of the view has its lists in it.
+    is_complete: bool,
+    sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
+    app_owners: AppOwners,
+    /// Indexed by `kind as usize`.
+    tables: [Table; 4],
+    /// Finds tools by their positions in their table.
+    search: OnceLock<Field<usize>>,
+}
+
+/// The entries of one kind.
+#[derive(Default)]
+struct Table {
+    /// In the order of the configuration, then of each upstream's own list.
+    entries: Vec<Arc<Entry>>,
+    /// Every name that reaches an entry. `None` marks an original name that several upstreams have, or may have.
+    by_name: foldhash::HashMap<String, Option<Arc<Target>>>,
+    /// For clients without and with support for MCP Apps.
+    pages: [OnceLock<Pages>; 2],
+}
+
+type UpstreamLists<'a> = (&'a Arc<UpstreamConfig>, &'a PublishedLists);
+
+impl Catalog {
+    pub(super) fn new(config: &Config, view: Arc<View>, era: Era, upstreams: &[UpstreamLists<'_>]) -> Self {
+        let source = |&(config, lists): &UpstreamLists<'_>| {
+            Some((Arc::clone(config), Arc::clone(lists.listing(era)?)))
+        };
+        let sources: Vec<_> = upstreams.iter().filter_map(source).collect();
+        let mut catalog = Self {
+            view,
+            era,
+            page_size: config.page_size,
+            is_complete: sources.len() == upstreams.len(),
+            sources,
+            app_owners: AppOwners::default(),
+            tables: Default::default(),
+            search: OnceLock::new(),
+        };
+        if catalog.view.is_merged() {
+            let kinds = [ListKind::Resources, ListKind::Templates, ListKind::Tools];
+            catalog.app_owners = AppOwners::new(kinds.into_iter().flat_map(|kind| catalog.allowed(kind)));
+        }
+        let truncates = upstreams.iter().any(|(upstream, _)| upstream.calls.max_result_bytes.is_some());
+        let own = MetaTool::of(catalog.view.mode).iter().chain(truncates.then_some(&MetaTool::ReadResult));
+        let entry = |tool: &MetaTool| {
+            Entry::of_gateway(tool.name(), tool.definition(), config.gateway_call_settings())
+        };
+        let own: Vec<_> = own.map(entry).map(Arc::new).collect();
+        catalog.tables =
+            ListKind::ALL.map(|kind| catalog.table(kind, if kind == ListKind::Tools { &own } else { &[] }));
+        if catalog.view.is_merged() {
+            catalog.add_original_names(ListKind::Tools, upstreams);
+            catalog.add_original_names(ListKind::Prompts, upstreams);
+        }
+        catalog
+    }
+
+    fn name_of<'a>(&self, entry: &'a Entry) -> &'a str {
+        if self.view.is_merged() { &entry.merged_name } else { &entry.target.name }
+    }
+
+    fn allowed(&self, kind: ListKind) -> impl Iterator<Item = &Arc<Entry>> {
+        let listed = self.sources.iter().flat_map(move |(_, listing)| listing.entries(kind));
+        listed.filter(|entry| entry.is_allowed_by(self.view.rules.as_deref()))
+    }
+
+    /// The table of the gateway's `own` entries and then the upstreams'. The first entry with a name keeps it.
+    fn table(&self, kind: ListKind, own: &[Arc<Entry>]) -> Table {
+        let mut table = Table::default();
+        let mut schema_ids = SchemaIds::default();
+        for entry in own.iter().chain(self.allowed(kind)) {
+            let mut entry =
+                if self.view.is_merged() { self.app_owners.with_aliases(entry) } else { Arc::clone(entry) };
+            match table.by_name.entry(self.name_of(&entry).to_owned()) {
+                hash_map::Entry::Vacant(free) => _ = free.insert(Some(Arc::clone(&entry.target))),
+                hash_map::Entry::Occupied(taken) => {
+                    let holder = taken.get().as_ref().map_or("", |target| &target.upstream);
+                    let detail = format_args!(
+                        "left out of {}: {holder} has the same {} and comes first",
+                        kind.method(),
+                        kind.key()
+                    );
+                    self.report(Incident::CatalogCollision, &entry, detail);
+                    continue;
+                }
+            }
+            if !schema_ids.admit(&entry) {
+                let detail = "its outputSchema is left out: an earlier one has the same $id";
+                self.report(Incident::CatalogCollision, &entry, detail);
+                Arc::make_mut(&mut entry).definition.take("outputSchema");
+            }
+            if self.would_fail_the_list(&entry) {
+                let detail = "left out of the merged list before 2026-07-28: it is not an absolute URI";
+                self.report(Incident::EntryWithheld, &entry, detail);
+            } else {
+                table.entries.push(entry);
+            }
+        }
+        table
+    }
+
+    /// Lets an upstream's own name for a thing reach it too, where that is unambiguous: an MCP App calls
+    /// tools by those names. A withdrawn upstream still counts, and so does any that is still on its
+    /// first start, or their calls would go to a namesake.
+    fn add_original_names(&mut self, kind: ListKind, upstreams: &[UpstreamLists<'_>]) {
+        let is_settled = upstreams.iter().all(|(_, lists)| lists.listings.is_some() || lists.has_failed);
+        let mut originals = HashMap::<&str, Option<Arc<Target>>>::new();
+        for (_, lists) in upstreams {
+            let entries =
+                lists.listings.iter().flat_map(|listings| listings[self.era as usize].entries(kind));
+            for entry in entries.filter(|entry| entry.is_allowed_by(self.view.rules.as_deref())) {
+                let target = (is_settled && !lists.is_withdrawn).then(|| Arc::clone(&entry.target));
+                originals.entry(&entry.target.name).and_modify(|first| *first = None).or_insert(target);
+            }
+        }
+        for (name, target) in originals {
+            self.tables[kind as usize].by_name.entry(name.to_owned()).or_insert(target);
+        }
+    }
+
+    /// Version 1 of the Python SDK refuses a whole list over one resource whose URI is not absolute. Other clients can
+    /// use that resource, so it stays readable, and listed wherever it cannot cost them another upstream's resources.
+    fn would_fail_the_list(&self, entry: &Entry) -> bool {
+        entry.kind == ListKind::Resources
+            && self.view.is_merged()
+            && self.era == Era::Legacy
+            && Url::parse(&entry.merged_name).is_err()
+    }
+
+    fn report(&self, incident: Incident, entry: &Entry, detail: impl std::fmt::Display) {
+        // The other catalogs are built from the same lists, and would only say it again.
+        if self.view.is_merged() && self.view.rules.is_none() && self.era == Era::Legacy {
+            incident.report(&entry.target.upstream, &entry.merged_name, detail);
+        }
+    }
+
+    pub(super) fn find(&self, kind: ListKind, name: &str) -> Option<Arc<Target>> {
+        self.tables[kind as usize].by_name.get(name)?.clone()
+    }
+
+    pub(super) fn is_ambiguous(&self, kind: ListKind, name: &str) -> bool {
+        self.tables[kind as usize].by_name.get(name).is_some_and(Option::is_none)
+    }
+
+    /// An upstream's settings and lists, if it has any lists here.
+    pub(super) fn source(&self, upstream: &str) -> Option<&(Arc<UpstreamConfig>, Arc<Listing>)> {
+        self.sources.iter().find(|(config, _)| config.name == upstream)
+    }
+
+    /// The upstream that lists a URI, has a tool with it as its App, or has a template for it.
+    pub(super) fn upstream_of(&self, uri: &str) -> Option<Arc<str>> {
+        let templates = &self.tables[ListKind::Templates as usize].entries;
+        let by_template =
+            || Some(&templates.iter().find(|entry| is_template_for(entry, uri))?.target.upstream);
+        let listed = self.find(ListKind::Resources, uri).map(|target| Arc::clone(&target.upstream));
+        listed.or_else(|| self.app_owners.get(uri).or_else(by_template).cloned())
+    }
+
+    /// Whether an upstream lists a URI, even if the merged list has another upstream's entry for it.
+    pub(super) fn lists(&self, upstream: &str, kind: ListKind, uri: &str) -> bool {
+        self.source(upstream)
+            .is_some_and(|(_, listing)| listing.entries(kind).iter().any(|entry| entry.target.name == uri))
+    }
+
+    /// Whether a URI that an upstream has linked to is likely its own, even if another's template matches it.
+    /// With any other scheme, it may well be pointing at that other upstream's resource.
+    pub(super) fn could_serve(&self, upstream: &str, uri: &str) -> bool {
+        let has_common_scheme = COMMON_SCHEMES.iter().any(|scheme| uri.starts_with(scheme));
+        self.source(upstream).is_some_and(|(_, listing)| {
+            has_common_scheme && listing.has_resources()
+                || listing.entries(ListKind::Templates).iter().any(|entry| is_template_for(entry, uri))
+        })
+    }
+
+    /// The only upstream that has resources at all, which gets the URIs that no list explains.
+    pub(super) fn upstream_by_default(&self) -> Option<Arc<str>> {
+        let mut with_resources = self.sources.iter().filter(|(config, listing)| {
+            listing.has_resources() && self.view.permits(&config.name, ListKind::Resources)
+        });
+        let (only, _) = with_resources.next().filter(|_| with_resources.next().is_none())?;
+        Some(only.name.as_str().into())
+    }
+
+    pub(super) fn tools(&self) -> impl Iterator<Item = (&str, &Entry)> {
+        self.tables[ListKind::Tools as usize].entries.iter().map(|entry| (self.name_of(entry), &**entry))
+    }
+
+    pub(super) fn tools_for_models(&self) -> impl Iterator<Item = (&str, &Entry)> {
+        self.tools().filter(|(_, tool)| tool.is_for_models())
+    }
+
+    /// The tools that match a query by their merged names, best first.
+    pub(super) fn search(&self, query: &str) -> impl ExactSizeIterator<Item = (&str, &Entry)> {
+        let tools = &self.tables[ListKind::Tools as usize].entries;
+        let search = self.search.get_or_init(|| {
+            let mut shown = tools.iter().enumerate().filter(|(_, tool)| tool.is_for_models()).peekable();
+            let mut search = Field::new();
+            for list in self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools)) {
+                // The table has an upstream's tools in the order of that upstream's list.
+                let position = |entry: &Arc<Entry>| {
+                    Some(shown.next_if(|(_, tool)| Arc::ptr_eq(&tool.target, &entry.target))?.0)
+                };
+                search.add(list.index(), list.entries().iter().map(position));
+            }
+            search
+        });
+        search.search(query).map(|position| (self.name_of(&tools[position]), &*tools[position]))
+    }
+
+    /// The result of a list request.
+    pub async fn page(
+        self: &Arc<Self>,
+        kind: ListKind,
+        cursor: Option<&Json>,
+        client: Capabilities,
+    ) -> Result<Object, RpcError> {
+        let shows_apps = client.has(Capabilities::APPS);
+        let table = &self.tables[kind as usize];
+        if table.pages[usize::from(shows_apps)].get().is_none() && table.entries.len() > LONG_LIST {
+            let catalog = Arc::clone(self);
+            offload(move || _ = catalog.pages(kind, shows_apps)).await;
+        }
+        self.pages(kind, shows_apps).get(cursor)
+    }
+
+    fn pages(&self, kind: ListKind, shows_apps: bool) -> &Pages {
+        let table = &self.tables[kind as usize];
+        table.pages[usize::from(shows_apps)].get_or_init(|| {
+            let lists_all = kind != ListKind::Tools || self.view.mode == CatalogMode::Normal;
+            let is_listed =
+                |entry: &&Arc<Entry>| (lists_all || entry.is_exposed) && (shows_apps || !entry.is_app_only);
+            let listed = table.entries.iter().filter(is_listed).map(|entry| (self.name_of(entry), entry));
+            let ttl = (self.era == Era::Modern).then(|| self.ttl(kind));
+            Pages::new(
+                kind,
+                self.page_size,
+                ttl,
+                listed.map(|(name, entry)| (name, entry.shown_as(name, self.era))),
+            )
+        })
+    }
+
+    /// How long a client may keep a list: no longer than any upstream allows, and not while one is missing.
+    fn ttl(&self, kind: ListKind) -> Duration {
+        let least = self.sources.iter().filter_map(|(_, listing)| listing.list(kind).ttl).min();
+        let ttl = least.filter(|_| self.is_complete).unwrap_or_default();
+        ttl.min(Duration::from_millis(translate::MAX_TTL_MS))
+    }
+
+    /// The lists that read differently from those of another catalog.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<ListKind> {
+        let differs = |kind: &ListKind| self.pages(*kind, true).entries != other.pages(*kind, true).entries;
+        ListKind::ALL.into_iter().filter(differs).collect()
+    }
+
+    /// The gateway's `ServerCapabilities`. They do not depend on which upstreams happen to be up, because
+    /// a legacy client learns them only once.
+    pub fn capabilities(&self) -> Object {
+        let mut capabilities = Object::new()
+            .with("tools", Json::literal(r#"{"listChanged":true}"#))
+            .with("prompts", Json::literal(r#"{"listChanged":true}"#))
+            .with("resources", Json::literal(r#"{"subscribe":true,"listChanged":true}"#))
+            .with("completions", Json::EMPTY)
+            .with("logging", Json::EMPTY);
+        if let Some(settings) = self.sources.iter().find_map(|(_, listing)| listing.apps.clone()) {
+            capabilities.set("extensions", Object::new().with(meta::APPS_EXTENSION, settings));
+        }
+        capabilities
+    }
+
+    /// The upstreams' instructions, each under its name when they are merged.
+    pub fn instructions(&self) -> Option<String> {
+        let sections = self.sources.iter().filter_map(|(config, listing)| {
+            let text = listing.instructions.as_deref()?;
+            Some(if self.view.is_merged() {
+                format!("## {}\n\n{text}", config.name)
+            } else {
+                text.to_owned()
+            })
+        });
+        sections.reduce(|all, section| all + "\n\n" + &section)
+    }
+}
+
+fn is_template_for(entry: &Entry, uri: &str) -> bool {
+    entry.template.as_ref().is_some_and(|template| template.matches(uri))
+}

@@ -1,0 +1,221 @@
+//! Reading an upstream's lists, at its start and whenever one goes stale.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::future::{join_all, try_join};
+use portico_protocol::{CallError, Era, FailureReason, Incident, Json, ListKind, Object, code};
+use portico_runtime::offload;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Instance, freshness::Freshness};
+use crate::{
+    catalog::{ByEra, List, Listed, Listing, Source},
+    mcp::link::Link,
+};
+
+/// How long a start waits for the lists other than the tools.
+const OTHER_LISTS_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long an upstream has to answer for a list that it did not declare. Some ignore what they do not know.
+const UNDECLARED_LIST_TIMEOUT: Duration = Duration::from_secs(2);
+/// The longest pause between readings of a list whose upstream announces a change whenever it is listed.
+const MAX_REREAD_DELAY: Duration = Duration::from_secs(2);
+/// A list that fails is tried this often by itself, and after that whenever a client asks for it.
+const MAX_RETRIES: u32 = 3;
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const MAX_PAGES: usize = 100_000;
+/// To check, redact and shape a list of more bytes than this takes milliseconds.
+const LARGE_LIST_BYTES: usize = 128 << 10;
+
+/// Reads an instance's lists over the links of one start.
+pub struct ListReader<'a> {
+    pub instance: &'a Instance,
+    pub links: &'a ByEra<Arc<Link>>,
+}
+
+impl ListReader<'_> {
+    /// Reads every list of an upstream that has just connected. Only the tools are needed for a start.
+    pub async fn read_all(&self) -> Result<ByEra<Arc<Listing>>, CallError> {
+        self.instance.state.send_modify(|state| state.freshness = Default::default());
+        let redactor = &self.instance.shared.redactor;
+        let mut listings = self.links.each_ref().map(|link| Listing::new(link.server(), redactor));
+        let read_other = |&kind| async move { (kind, timeout(OTHER_LISTS_TIMEOUT, self.read(kind)).await) };
+        let others = join_all(ListKind::ALL[1..].iter().map(read_other));
+        let (tools, others) = try_join(self.read(ListKind::Tools), async { Ok(others.await) }).await?;
+        store(&mut listings, ListKind::Tools, tools);
+        for (kind, lists) in others {
+            match lists {
+                Ok(Ok(lists)) => store(&mut listings, kind, lists),
+                _ => self.update(kind, |freshness| freshness.is_stale = true),
+            }
+        }
+        Ok(listings.map(Arc::new))
+    }
+
+    /// Rereads each list as it goes stale. One that hangs does not hold up the others.
+    pub async fn keep_fresh(&self) {
+        join_all(ListKind::ALL.map(|kind| self.keep_one_fresh(kind))).await;
+    }
+
+    async fn keep_one_fresh(&self, kind: ListKind) {
+        let mut changes = self.instance.state.subscribe();
+        let mut delay = Duration::ZERO;
+        let mut failures = 0;
+        // The eras whose clients have yet to hear of an announced change.
+        let mut announced = Vec::new();
+        loop {
+            drop(changes.wait_for(|state| state.freshness[kind as usize].is_stale).await);
+            self.update(kind, |freshness| {
+                freshness.is_stale = false;
+                freshness.is_being_read = true;
+                announced.append(&mut freshness.announced);
+            });
+            // One link may speak for the clients of both eras.
+            let is_concerned = |era: &Era| announced.iter().any(|own| own == era || self.has_one_link());
+            announced = Era::BOTH.into_iter().filter(is_concerned).collect();
+            if self.reread(kind, &announced).await {
+                failures = 0;
+                announced.clear();
+            } else {
+                failures += 1;
+            }
+            let mut is_announced_again = false;
+            self.update(kind, |freshness| {
+                freshness.is_being_read = false;
+                freshness.has_failed = failures > 0;
+                is_announced_again = !freshness.announced.is_empty();
+            });
+            delay = match is_announced_again {
+                true => (delay * 2 + Duration::from_millis(5)).min(MAX_REREAD_DELAY),
+                false => Duration::ZERO,
+            };
+            if (1..=MAX_RETRIES).contains(&failures) {
+                sleep(delay.max(RETRY_DELAY * failures)).await;
+                self.update(kind, |freshness| freshness.is_stale = true);
+            } else if is_announced_again {
+                sleep(delay).await;
+            }
+        }
+    }
+
+    /// Returns whether the list could be read.
+    async fn reread(&self, kind: ListKind, announced: &[Era]) -> bool {
+        let failed = |why: &dyn std::fmt::Display| {
+            Incident::ListFailed.report(&self.instance.name, kind.method(), why);
+            false
+        };
+        let lists = match timeout(self.instance.config().startup_timeout, self.read(kind)).await {
+            Ok(Ok(lists)) => lists,
+            Ok(Err(error)) => return failed(&error),
+            Err(_) => return failed(&"no answer within startup_timeout"),
+        };
+        let is_unchanged =
+            |era| self.instance.list(era, kind).is_some_and(|old| old.is(&lists[era as usize]));
+        // Most lists are reread only in case, and publishing would have every catalog built again.
+        if !announced.is_empty() || !Era::BOTH.into_iter().all(is_unchanged) {
+            let announced: Vec<_> = announced.iter().map(|&era| (era, kind)).collect();
+            self.instance.publish(&announced, |published| {
+                if let Some(listings) = &mut published.listings {
+                    let mut next = listings.each_ref().map(|listing| Listing::clone(listing));
+                    store(&mut next, kind, lists);
+                    *listings = next.map(Arc::new);
+                }
+            });
+        }
+        true
+    }
+
+    fn has_one_link(&self) -> bool {
+        Arc::ptr_eq(&self.links[0], &self.links[1])
+    }
+
+    fn update(&self, kind: ListKind, change: impl FnOnce(&mut Freshness)) {
+        self.instance.state.send_modify(|state| change(&mut state.freshness[kind as usize]));
+    }
+
+    async fn read(&self, kind: ListKind) -> Result<ByEra<List>, CallError> {
+        let began = Instant::now();
+        self.update(kind, |freshness| {
+            freshness.read_at = Some((began, self.instance.tool_calls.load(Relaxed)))
+        });
+        let read = |era| self.read_if_offered(era, kind);
+        let lists = if self.has_one_link() {
+            read(Era::Legacy).await.map(|list| [list.clone(), list])?
+        } else {
+            try_join(read(Era::Legacy), read(Era::Modern)).await?.into()
+        };
+        self.update(kind, |freshness| freshness.read_duration = began.elapsed());
+        Ok(lists)
+    }
+
+    /// Some servers forget to declare their tools, or anything at all, so those lists are asked for in any case.
+    async fn read_if_offered(&self, era: Era, kind: ListKind) -> Result<List, CallError> {
+        let link = &self.links[era as usize];
+        if self.instance.is_known_to_have(link, era, kind) {
+            return self.read_pages(era, kind).await;
+        }
+        let declared = link.server().capabilities.get(kind.capability());
+        let limit = if !link.server().declares_any_list() {
+            // It has nothing else to offer meanwhile, so it can be given longer.
+            self.instance.config().startup_timeout / 2
+        } else if kind == ListKind::Tools
+            || declared.is_some_and(|flags| matches!(flags.text(), "true" | "[]"))
+        {
+            // Some servers declare a capability with one of those two values in place of an object.
+            UNDECLARED_LIST_TIMEOUT
+        } else {
+            return Ok(List::default());
+        };
+        Ok(timeout(limit, self.read_pages(era, kind)).await.ok().and_then(Result::ok).unwrap_or_default())
+    }
+
+    async fn read_pages(&self, era: Era, kind: ListKind) -> Result<List, CallError> {
+        let link = &self.links[era as usize];
+        let settings = self.instance.settings.load_full();
+        let mut pages = Vec::new();
+        let mut cursors = HashSet::new();
+        let mut bytes = 0;
+        let mut ttl = None;
+        let mut next = Some(Object::new());
+        while let Some(params) = next.take() {
+            let page = match link.ask(kind.method(), params).await {
+                // Many servers declare resources and have no handler for templates.
+                Err(CallError::Upstream(error)) if error.code() == code::METHOD_NOT_FOUND => break,
+                page => page?,
+            };
+            bytes += page.size();
+            if bytes > settings.gateway.message_limit || cursors.len() == MAX_PAGES {
+                let detail =
+                    format!("has a {} that outgrows message_limit or {MAX_PAGES} pages", kind.method());
+                return Err(self.instance.failure(FailureReason::MessageTooLarge, detail));
+            }
+            let page_ttl = Duration::from_millis(page.get("ttlMs").and_then(Json::read).unwrap_or(0));
+            ttl = Some(ttl.map_or(page_ttl, |ttl| page_ttl.min(ttl)));
+            pages.extend(page.get(kind.member()).cloned());
+            let is_new = |cursor: &&Json| cursor.string().is_some() && cursors.insert(Json::clone(cursor));
+            next = page
+                .get("nextCursor")
+                .filter(is_new)
+                .map(|cursor| Object::new().with("cursor", cursor.clone()));
+        }
+        let listed = Listed { kind, pages: pages.into(), needs_headers: link.mirrors_headers() };
+        if let Some(same) = self.instance.list(era, kind).and_then(|old| old.renewed(&listed, ttl, &settings))
+        {
+            return Ok(same);
+        }
+        let name = Arc::clone(&self.instance.name);
+        let redactor = Arc::clone(&self.instance.shared.redactor);
+        let shape = move || {
+            let source = Source { upstream: &name, settings: &settings, redactor: &redactor };
+            List::new(listed, ttl, &source).indexed(&source)
+        };
+        Ok(if bytes > LARGE_LIST_BYTES { offload(shape).await } else { shape() })
+    }
+}
+
+fn store(listings: &mut ByEra<Listing>, kind: ListKind, lists: ByEra<List>) {
+    listings.iter_mut().zip(lists).for_each(|(listing, list)| listing.set(kind, list));
+}
