@@ -2,7 +2,6 @@
 
 use std::{
     convert::Infallible,
-    future::poll_fn,
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
@@ -20,7 +19,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use portico_routes::{ConnectionPermit, Drain, Patience, Prepaid};
-use portico_runtime::{Batched, Wakes};
+use portico_runtime::BatchedStream;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -55,7 +54,7 @@ pub async fn connection(
     let connection = Arc::clone(&guard.0);
     let (close, closing) = oneshot::channel();
     // The watchdog sits under TLS, so a stalled handshake counts as stalled headers.
-    let stream = connection.watchdog.watch(Batched::from(stream));
+    let stream = connection.watchdog.watch(BatchedStream::from(stream));
     let mut serving = AbortOnDropHandle::new(match tls {
         None => tokio::spawn(requests(stream, service, connection, drain, closing)),
         Some(tls) => tokio::spawn(async move {
@@ -121,10 +120,9 @@ async fn requests(
     builder.http1().max_buf_size(MAX_HTTP1_HEAD);
     builder.http2().max_concurrent_streams(STREAMS_PER_CONNECTION).max_header_list_size(MAX_HTTP2_HEAD);
     let mut serving = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    let wakes = Wakes::default();
     let outcome = tokio::select! {
         biased;
-        outcome = poll_fn(|cx| wakes.drive(cx, |cx, _| serving.as_mut().poll(cx))) => outcome,
+        outcome = &mut serving => outcome,
         _ = closing => {
             serving.as_mut().graceful_shutdown();
             serving.await

@@ -1,7 +1,8 @@
 //! A TCP stream whose small writes leave together with those of the other tasks that are ready.
 //!
-//! Much of what a write costs is waking its reader, and one wake-up does for all that leave together. The first
-//! write in a thread's turn goes at once, so a call that is alone waits for nothing.
+//! Much of what a write costs is waking its reader, and one wake-up serves all the writes that leave together. A
+//! thread sends its first write at once, so a call that is alone waits for nothing. It holds later writes in a batch
+//! until it has no task ready, or has run a few dozen.
 
 use std::{
     cell::RefCell,
@@ -26,25 +27,25 @@ use tokio::{
 
 use crate::Budget;
 
-/// The most that waits in one stream. It is charged to nobody.
+/// The most bytes that wait in one stream. They are charged to no quota.
 const MAX_UNSENT: usize = Budget::SMALL;
 
 thread_local! {
-    static OPEN: RefCell<Weak<Batch>> = const { RefCell::new(Weak::new()) };
+    static OPEN_BATCH: RefCell<Weak<Batch>> = const { RefCell::new(Weak::new()) };
 }
 
-/// The streams that have been written to in one turn. Dropping it sends what they hold.
+/// The streams that have writes waiting on one thread. Dropping the batch sends them.
 #[derive(Default)]
-struct Batch(Mutex<Vec<Arc<Outbox>>>);
+struct Batch(Mutex<Vec<Arc<WriteBuffer>>>);
 
 impl Batch {
     /// This thread's open batch. If there is none, one is opened for later writes.
     fn current() -> Option<Arc<Self>> {
-        let current = OPEN.with_borrow(Weak::upgrade);
+        let current = OPEN_BATCH.with_borrow(Weak::upgrade);
         if current.is_none() {
             let batch = Arc::<Self>::default();
-            OPEN.set(Arc::downgrade(&batch));
-            // Unconstrained, or tokio would refuse it any write past its 128th.
+            OPEN_BATCH.set(Arc::downgrade(&batch));
+            // The task is unconstrained, or tokio would refuse it any write past its 128th.
             tokio::spawn(unconstrained(async move {
                 // This resumes once the thread has no other task ready, or has run a few dozen.
                 yield_now().await;
@@ -57,48 +58,49 @@ impl Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        self.0.get_mut().drain(..).for_each(|outbox| outbox.send());
+        self.0.get_mut().drain(..).for_each(|buffer| buffer.send());
     }
 }
 
-struct Outbox {
-    state: Mutex<State>,
-    /// Whether the socket has refused some of the unsent bytes. They are then for its owner to send.
-    is_stuck: AtomicBool,
+struct WriteBuffer {
+    writer: Mutex<Writer>,
+    /// Whether the socket has refused some of the unsent bytes. The stream's own task then has to send them.
+    is_blocked: AtomicBool,
 }
 
-struct State {
+struct Writer {
     socket: OwnedWriteHalf,
     unsent: Vec<u8>,
     owner: Waker,
 }
 
-impl Outbox {
-    /// Sends on the owner's behalf. The owner is woken if it has to go on, or to meet an error for itself.
+impl WriteBuffer {
+    /// Sends the bytes for the task that owns the stream. That task is woken if some are left, or to meet an error.
     fn send(&self) {
-        let State { socket, unsent, owner } = &mut *self.state.lock();
-        match drain(socket, unsent, &mut Context::from_waker(owner)) {
-            Poll::Ready(Ok(())) => {}
-            _ => {
-                self.is_stuck.store(true, Relaxed);
-                owner.wake_by_ref();
-            }
+        let Writer { socket, unsent, owner } = &mut *self.writer.lock();
+        if !matches!(write_out(socket, unsent, &mut Context::from_waker(owner)), Poll::Ready(Ok(()))) {
+            self.is_blocked.store(true, Relaxed);
+            owner.wake_by_ref();
         }
     }
 
     fn poll_empty(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let State { socket, unsent, .. } = &mut *self.state.lock();
-        let drained = drain(socket, unsent, cx);
-        self.is_stuck.store(!unsent.is_empty(), Relaxed);
+        let Writer { socket, unsent, .. } = &mut *self.writer.lock();
+        let drained = write_out(socket, unsent, cx);
+        self.is_blocked.store(!unsent.is_empty(), Relaxed);
         drained
     }
 
-    fn poll_unstuck(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.is_stuck.load(Relaxed) { self.poll_empty(cx) } else { Poll::Ready(Ok(())) }
+    fn poll_unblocked(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.is_blocked.load(Relaxed) { self.poll_empty(cx) } else { Poll::Ready(Ok(())) }
     }
 }
 
-fn drain(socket: &mut OwnedWriteHalf, unsent: &mut Vec<u8>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+fn write_out(
+    socket: &mut OwnedWriteHalf,
+    unsent: &mut Vec<u8>,
+    cx: &mut Context<'_>,
+) -> Poll<io::Result<()>> {
     while !unsent.is_empty() {
         match ready!(Pin::new(&mut *socket).poll_write(cx, unsent))? {
             0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -108,34 +110,35 @@ fn drain(socket: &mut OwnedWriteHalf, unsent: &mut Vec<u8>, cx: &mut Context<'_>
     Poll::Ready(Ok(()))
 }
 
-/// The stream. A flush does not hurry its bytes, and a shutdown does. If it is dropped instead, they still
-/// leave, as far as the socket has room.
-pub struct Batched {
+/// A stream that batches its writes. A flush does not hurry them, but a shutdown does. If the stream is dropped
+/// instead, they still leave, as far as the socket has room.
+pub struct BatchedStream {
     reader: OwnedReadHalf,
-    outbox: Arc<Outbox>,
+    buffer: Arc<WriteBuffer>,
 }
 
-impl From<TcpStream> for Batched {
+impl From<TcpStream> for BatchedStream {
     fn from(stream: TcpStream) -> Self {
         let (reader, socket) = stream.into_split();
-        let state = Mutex::new(State { socket, unsent: Vec::new(), owner: Waker::noop().clone() });
-        Self { reader, outbox: Arc::new(Outbox { state, is_stuck: AtomicBool::new(false) }) }
+        let writer = Mutex::new(Writer { socket, unsent: Vec::new(), owner: Waker::noop().clone() });
+        Self { reader, buffer: Arc::new(WriteBuffer { writer, is_blocked: AtomicBool::new(false) }) }
     }
 }
 
-impl AsyncRead for Batched {
+impl AsyncRead for BatchedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
+        into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // An owner that has flushed may only be reading now. What its peer has said matters more than an error here.
-        drop(self.outbox.poll_unstuck(cx));
-        Pin::new(&mut self.reader).poll_read(cx, buffer)
+        // After a flush, the owner may do nothing but read. A write error is ignored here, so that what the peer has
+        // said can still be read.
+        drop(self.buffer.poll_unblocked(cx));
+        Pin::new(&mut self.reader).poll_read(cx, into)
     }
 }
 
-impl AsyncWrite for Batched {
+impl AsyncWrite for BatchedStream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -145,23 +148,24 @@ impl AsyncWrite for Batched {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let (outbox, size) = (&self.outbox, slices.iter().map(|slice| slice.len()).sum());
-        ready!(outbox.poll_unstuck(cx))?;
-        let mut state = outbox.state.lock();
-        let is_in_batch = !state.unsent.is_empty();
-        if state.unsent.len() + size > MAX_UNSENT {
-            drop(state);
-            ready!(outbox.poll_empty(cx))?;
-            return Pin::new(&mut outbox.state.lock().socket).poll_write_vectored(cx, slices);
+        let buffer = &self.buffer;
+        let size = slices.iter().map(|slice| slice.len()).sum();
+        ready!(buffer.poll_unblocked(cx))?;
+        let mut writer = buffer.writer.lock();
+        let is_in_batch = !writer.unsent.is_empty();
+        if writer.unsent.len() + size > MAX_UNSENT {
+            drop(writer);
+            ready!(buffer.poll_empty(cx))?;
+            return Pin::new(&mut buffer.writer.lock().socket).poll_write_vectored(cx, slices);
         }
-        state.unsent.reserve(size);
-        slices.iter().for_each(|slice| state.unsent.extend_from_slice(slice));
-        state.owner.clone_from(cx.waker());
-        drop(state);
+        writer.unsent.reserve(size);
+        slices.iter().for_each(|slice| writer.unsent.extend_from_slice(slice));
+        writer.owner.clone_from(cx.waker());
+        drop(writer);
         if !is_in_batch {
             match Batch::current() {
-                Some(batch) => batch.0.lock().push(Arc::clone(outbox)),
-                None => outbox.send(),
+                Some(batch) => batch.0.lock().push(Arc::clone(buffer)),
+                None => buffer.send(),
             }
         }
         Poll::Ready(Ok(size))
@@ -172,12 +176,12 @@ impl AsyncWrite for Batched {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.outbox.poll_unstuck(cx)
+        self.buffer.poll_unblocked(cx)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.outbox.poll_empty(cx))?;
-        Pin::new(&mut self.outbox.state.lock().socket).poll_shutdown(cx)
+        ready!(self.buffer.poll_empty(cx))?;
+        Pin::new(&mut self.buffer.writer.lock().socket).poll_shutdown(cx)
     }
 }
 
@@ -195,7 +199,7 @@ mod tests {
     use super::*;
 
     /// A stream that can be written to at once, with small buffers, and its far end.
-    async fn pair() -> (Batched, TcpStream) {
+    async fn pair() -> (BatchedStream, TcpStream) {
         let (near, far) = (TcpSocket::new_v4().unwrap(), TcpSocket::new_v4().unwrap());
         near.set_send_buffer_size(8192).unwrap();
         near.set_nodelay(true).unwrap();
@@ -205,8 +209,8 @@ mod tests {
         (near.into(), listener.accept().await.unwrap().0)
     }
 
-    fn unsent(stream: &Batched) -> usize {
-        stream.outbox.state.lock().unsent.len()
+    fn unsent(stream: &BatchedStream) -> usize {
+        stream.buffer.writer.lock().unsent.len()
     }
 
     async fn in_time<T>(work: impl Future<Output = T>) -> T {
@@ -237,7 +241,7 @@ mod tests {
         for _ in 0..200 {
             pairs.push(pair().await);
         }
-        let write = |(mut near, far): (Batched, _)| {
+        let write = |(mut near, far): (BatchedStream, _)| {
             unconstrained(near.write_u8(7)).now_or_never().unwrap().unwrap();
             far
         };
@@ -277,7 +281,7 @@ mod tests {
     #[tokio::test]
     async fn what_a_full_socket_refused_is_sent_while_its_owner_only_reads() {
         let ((mut near, mut far), mut written) = (pair().await, 0);
-        while !near.outbox.is_stuck.load(Relaxed) {
+        while !near.buffer.is_blocked.load(Relaxed) {
             written += near.write(&[0; MAX_UNSENT]).await.unwrap();
             yield_now().await;
         }

@@ -10,10 +10,9 @@ mod offload;
 mod per_thread;
 mod process_group;
 mod quota;
-mod wakes;
 
 pub use admission::CallPermit;
-pub use batched::Batched;
+pub use batched::BatchedStream;
 pub use budget::{Backlog, Budget};
 #[cfg(target_os = "linux")]
 pub use lifeline::Lifeline;
@@ -21,4 +20,3 @@ pub use offload::{in_own_task, offload};
 pub use per_thread::{Called, PerThread};
 pub use process_group::ProcessGroup;
 pub use quota::{Charge, Quota};
-pub use wakes::Wakes;

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use http::{HeaderMap, HeaderValue, header};
 use http_body_util::BodyExt;
-use hyper::body::Body;
+use hyper::body::{Body, Incoming};
 use portico_net::{causes, explain};
 use portico_protocol::FailureReason;
 use tokio::io::{AsyncBufReadExt, AsyncRead};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::{TransportError, excerpt, plain::Arriving};
+use super::{TransportError, excerpt};
 
 /// How much is expanded at a time. Readers check their limits after each piece, so a small body that
 /// expands to a huge one costs no more memory than a huge one would.
@@ -25,12 +25,12 @@ const PIECE: usize = 32 << 10;
 type Pieces = BoxStream<'static, Result<Bytes, TransportError>>;
 
 pub enum Content {
-    Plain(Arriving),
+    Plain(Incoming),
     Compressed(Pieces),
 }
 
 impl Content {
-    pub fn new(headers: &HeaderMap, body: Arriving) -> Self {
+    pub fn new(headers: &HeaderMap, body: Incoming) -> Self {
         match headers.get(header::CONTENT_ENCODING) {
             Some(coding) if !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity") => {
                 Self::Compressed(stream::once(decompress(coding.clone(), body)).try_flatten().boxed())
@@ -65,7 +65,7 @@ impl Content {
     }
 }
 
-async fn decompress(coding: HeaderValue, body: Arriving) -> Result<Pieces, TransportError> {
+async fn decompress(coding: HeaderValue, body: Incoming) -> Result<Pieces, TransportError> {
     let mut input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let Some(&first) = input.fill_buf().await.map_err(fault)?.first() else {
         return Ok(stream::empty().boxed());

@@ -1,9 +1,13 @@
 //! Opening a connection to an origin, through TLS and a proxy where they apply.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, HeaderValue, Uri, header, uri::Scheme};
 use hyper_util::{
     client::legacy::connect::{
@@ -13,10 +17,11 @@ use hyper_util::{
     rt::TokioIo,
 };
 use portico_net::{Proxy, USER_AGENT, UnusableProxy, explain, tls};
+use portico_runtime::BatchedStream;
 use rustls::pki_types::ServerName;
-use tokio::{io::BufReader, net::TcpStream, time::timeout};
+use tokio::{io::BufReader, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
-use tower::{BoxError, ServiceExt, service_fn};
+use tower::{BoxError, Service, ServiceExt, service_fn};
 use url::Url;
 
 use super::socket::{Socket, Stream};
@@ -27,6 +32,28 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// About two TLS records of the largest size. Without a buffer, TLS makes a system call for every 4 KiB.
 const TLS_READ_BUFFER: usize = 32 << 10;
+
+/// A [`Dialer`] as hyper's pool takes it. The pool clones it for every request.
+#[derive(Clone)]
+pub struct Connector(pub Arc<Dialer>);
+
+impl Service<Uri> for Connector {
+    type Response = TokioIo<Socket>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<TokioIo<Socket>, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, origin: Uri) -> Self::Future {
+        let dialer = Arc::clone(&self.0);
+        Box::pin(async move {
+            let socket = timeout(CONNECT_TIMEOUT, dialer.connect(origin)).await;
+            socket.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?.map(TokioIo::new)
+        })
+    }
+}
 
 /// The way to one origin.
 pub struct Dialer {
@@ -52,23 +79,21 @@ impl Dialer {
         self.proxy.as_ref().ok()?.as_ref().filter(|proxy| self.tls.is_none() && !proxy.is_socks())
     }
 
-    pub async fn connect(&self, origin: Uri) -> Result<Socket, BoxError> {
-        in_time(async {
-            let stream = match self.proxy.as_ref().map_err(Clone::clone)? {
-                Some(proxy) => self.through(proxy, origin.clone()).await.map_err(|error| {
-                    format!("the proxy in {} failed: {}", proxy.variable, explain(&*error))
-                })?,
-                None => Box::new(tcp(origin.clone()).await?),
-            };
-            let Some(tls) = &self.tls else {
-                let ends_at_proxy = self.forwarding_proxy().is_some();
-                return Ok(Socket { stream, is_http2: false, ends_at_proxy });
-            };
-            let stream = secure(stream, tls, &origin).await?;
-            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            Ok(Socket { stream: Box::new(stream), is_http2, ends_at_proxy: false })
-        })
-        .await
+    async fn connect(&self, origin: Uri) -> Result<Socket, BoxError> {
+        let stream = match self.proxy.as_ref().map_err(Clone::clone)? {
+            Some(proxy) => self
+                .through(proxy, origin.clone())
+                .await
+                .map_err(|error| format!("the proxy in {} failed: {}", proxy.variable, explain(&*error)))?,
+            None => Box::new(tcp(origin.clone()).await?),
+        };
+        let Some(tls) = &self.tls else {
+            let ends_at_proxy = self.forwarding_proxy().is_some();
+            return Ok(Socket { stream, is_http2: false, ends_at_proxy });
+        };
+        let stream = secure(stream, tls, &origin).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok(Socket { stream: Box::new(stream), is_http2, ends_at_proxy: false })
     }
 
     async fn through(&self, proxy: &Proxy, origin: Uri) -> Result<Box<dyn Stream>, BoxError> {
@@ -100,18 +125,8 @@ impl Dialer {
     }
 }
 
-/// Connects with neither a proxy nor TLS.
-pub async fn direct(origin: Uri) -> Result<TcpStream, BoxError> {
-    in_time(tcp(origin)).await
-}
-
-async fn in_time<T>(connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
-    timeout(CONNECT_TIMEOUT, connecting)
-        .await
-        .map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?
-}
-
-async fn tcp(address: Uri) -> Result<TcpStream, BoxError> {
+/// Opens the TCP connection under any TLS and proxy, so that all writes to it are batched.
+async fn tcp(address: Uri) -> Result<BatchedStream, BoxError> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
@@ -121,7 +136,7 @@ async fn tcp(address: Uri) -> Result<TcpStream, BoxError> {
     connector.set_keepalive_retries(Some(3));
     // It is divided among the addresses, so that a dead one leaves time for the next.
     connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    Ok(connector.oneshot(address).await?.into_inner())
+    Ok(connector.oneshot(address).await?.into_inner().into())
 }
 
 async fn secure(

@@ -10,8 +10,9 @@ use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt, future::Either};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use portico_config::Remote;
-use portico_net::{Proxy, USER_AGENT};
+use portico_net::USER_AGENT;
 use portico_protocol::{Caller, FailureReason, Message, Unparsed, framing::Frame};
 use portico_runtime::Budget;
 
@@ -22,8 +23,6 @@ use super::{
     content::Content,
     cookies::Cookies,
     intake::Intake,
-    plain::{Arriving, Plain},
-    socket::Answered,
     status,
 };
 use crate::credentials::Account;
@@ -56,10 +55,8 @@ impl Payload {
 pub struct Endpoint {
     /// The configured URL, or where it has moved for good.
     pub location: ArcSwap<Address>,
-    /// For `http`, unless that goes through a proxy.
-    plain: Option<Arc<Plain>>,
-    /// For `http` through a proxy, and for `https`, to which an `http` URL may redirect.
-    clients: [OnceLock<Box<Client<Full<Bytes>>>>; 2],
+    /// The clients for `http` and for `https`, to which an `http` URL may redirect.
+    clients: [OnceLock<Arc<Client<Full<Bytes>>>>; 2],
     headers: HeaderMap,
     account: Option<Arc<Account>>,
     limit: usize,
@@ -75,11 +72,9 @@ impl Endpoint {
         budget: &Budget,
     ) -> Result<Self, TransportError> {
         let address = Address::new(remote.url.clone())?;
-        let is_plain = address.url.scheme() == "http" && matches!(Proxy::for_url(&address.url), Ok(None));
         let mut headers = remote.headers.clone();
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
         Ok(Self {
-            plain: is_plain.then(|| Plain::of(&address.uri)),
             clients: Default::default(),
             location: ArcSwap::from_pointee(address),
             headers,
@@ -154,7 +149,7 @@ impl Endpoint {
         method: Method,
         mut headers: HeaderMap,
         body: Bytes,
-    ) -> impl Future<Output = Result<Response<Arriving>, TransportError>> {
+    ) -> impl Future<Output = Result<Response<Incoming>, TransportError>> {
         for (name, value) in &self.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
@@ -176,21 +171,10 @@ impl Endpoint {
         &self,
         address: &Address,
         request: Request<Full<Bytes>>,
-    ) -> impl Future<Output = Result<Response<Arriving>, TransportError>> {
-        let is_secure = address.url.scheme() == "https";
-        let response = match &self.plain {
-            Some(pool) if !is_secure => Either::Left(pool.send(request)),
-            _ => {
-                let client = self.clients[usize::from(is_secure)]
-                    .get_or_init(|| Box::new(Client::new(&address.url, &self.headers)));
-                Either::Right(client.request(request).map(|response| {
-                    let response = response.map_err(|error| TransportError::of_request(&error))?;
-                    Answered::mark(response.extensions());
-                    Ok(response.map(Arriving::from))
-                }))
-            }
-        };
-        response.inspect(|response| {
+    ) -> impl Future<Output = Result<Response<Incoming>, TransportError>> {
+        let client = self.clients[usize::from(address.url.scheme() == "https")]
+            .get_or_init(|| Client::for_endpoint(&address.url, &self.headers));
+        client.request(request).map_err(|error| TransportError::of_request(&error)).inspect(|response| {
             let found_no_server = matches!(
                 response,
                 Err(TransportError { sent: false, reason: FailureReason::Unavailable, .. })

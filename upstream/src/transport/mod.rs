@@ -11,7 +11,6 @@ mod endpoint;
 mod fault;
 mod intake;
 mod pipe;
-mod plain;
 mod program;
 mod socket;
 mod sse;

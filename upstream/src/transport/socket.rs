@@ -34,11 +34,9 @@ pub struct Socket {
 pub struct Answered(Arc<AtomicBool>);
 
 impl Answered {
-    /// Marks the connection of the response that has these extensions.
-    pub fn mark(extensions: &Extensions) {
-        if let Some(Self(flag)) = extensions.get() {
-            flag.store(true, Relaxed);
-        }
+    /// Marks the connection of the response that has these extensions, and says whether that was its first.
+    pub fn mark(extensions: &Extensions) -> bool {
+        extensions.get().is_some_and(|Self(flag)| !flag.swap(true, Relaxed))
     }
 
     /// Whether the connection that failed was marked.
