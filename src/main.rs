@@ -4,6 +4,7 @@ mod commands;
 mod listener;
 mod logging;
 mod output;
+mod redaction;
 mod reload;
 mod render;
 mod signals;

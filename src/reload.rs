@@ -9,7 +9,7 @@ use portico_routes::{Applied, Receipt, ReloadCommand};
 use portico_upstream::ReloadDiff;
 use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 
-use crate::{stack::Stacks, telemetry};
+use crate::{redaction, stack::Stacks};
 
 /// How long changed files must stay as they are, since an editor empties a file before it fills it.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -87,7 +87,7 @@ impl Reloader {
     /// They join the running configuration's, which every later one inherits.
     fn conceal(&mut self, secrets: &Secrets) -> anyhow::Result<String> {
         Arc::make_mut(&mut self.config).secrets.include(secrets);
-        self.stacks.redactor().replace(telemetry::redactor(&self.config)?);
+        self.stacks.redactor().replace(redaction::redactor(&self.config)?);
         Ok(String::new())
     }
 

@@ -7,12 +7,12 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use opentelemetry::{global::BoxedTracer, trace::TracerProvider};
 use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
-use portico_config::{Config, Secrets};
+use portico_config::Config;
 use portico_net::{Proxy, client_builder};
 use portico_protocol::redact::Redactor;
 use portico_telemetry::journal::{Events, Journal, Writer};
 
-use crate::logging;
+use crate::{logging, redaction};
 
 const LAST_EXPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -29,7 +29,7 @@ pub struct Telemetry {
 
 impl Telemetry {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
-        let redactor = Arc::new(redactor(config)?);
+        let redactor = Arc::new(redaction::redactor(config)?);
         // The recorder is given no histograms, so it needs no upkeep.
         let metrics = PrometheusBuilder::new().install_recorder()?;
         let open = |path| Journal::open(path, config.journal.max_bytes);
@@ -78,11 +78,6 @@ impl Drop for Telemetry {
         drop(self.spans.as_ref().map(|provider| provider.shutdown_with_timeout(LAST_EXPORT_TIMEOUT)));
         self.events.flush();
     }
-}
-
-pub fn redactor(config: &Config) -> anyhow::Result<Redactor> {
-    let Secrets { values, suspects, patterns, in_results, .. } = &config.secrets;
-    Ok(Redactor::with_named(values, suspects, patterns, *in_results, config.secrets.by_name())?)
 }
 
 /// A client with the same proxies and certificates as the program's others.

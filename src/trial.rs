@@ -10,11 +10,7 @@ use portico_routes::Signer;
 use portico_store::Store;
 use portico_upstream::UpstreamStatus;
 
-use crate::{
-    output, signals,
-    stack::Stacks,
-    telemetry::{self, Telemetry},
-};
+use crate::{output, redaction, signals, stack::Stacks, telemetry::Telemetry};
 
 pub struct OneShotGateway {
     pub config: Arc<Config>,
@@ -30,7 +26,7 @@ impl OneShotGateway {
         // Nobody authenticates, so there is no reason to reach the issuer.
         config.access.oauth = None;
         Ok(Self {
-            redactor: Arc::new(telemetry::redactor(&config)?),
+            redactor: Arc::new(redaction::redactor(&config)?),
             has_one_client: config.transport == Transport::Stdio,
             config: Arc::new(config),
         })

@@ -1,29 +1,43 @@
-//! Writes one journal line for each call, whatever its fate, and never its arguments or its result.
+//! Writes one journal line for each call, whatever its fate, and never its arguments or its result. The line ends
+//! with the notes that inner layers have left in the call's [`record`](Call::record).
 //!
 //! ```
-//! use std::sync::Arc;
+//! use portico_middleware::audit::AuditLayer;
+//! use portico_protocol::{Call, CallService, Object, Reply};
+//! use portico_telemetry::journal::Journal;
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! use portico_middleware::{audit::AuditLayer, journal::Journal};
-//! use tower::ServiceBuilder;
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let file = tempfile::NamedTempFile::new().unwrap();
+//! let (journal, writer) = Journal::open(Some(file.path().into()), u64::MAX).unwrap();
+//! let inner = CallService::new(service_fn(async |call: Call| {
+//!     call.record.note("rule", "reads are free");
+//!     Ok(Reply::Result(Object::new()))
+//! }));
+//! let service = AuditLayer::new(journal, Default::default()).layer(inner);
+//! service.oneshot(Call::example("github", "search")).await.unwrap();
 //!
-//! let (journal, _writer) = Journal::open(None, u64::MAX)?;
-//! let stack = ServiceBuilder::new().layer(AuditLayer::new(journal, Arc::default()));
-//! # Ok::<(), std::io::Error>(())
+//! drop(writer);
+//! let line = std::fs::read_to_string(file.path()).unwrap();
+//! assert!(line.contains(r#""tool":"search""#) && line.contains(r#""rule":"reads are free""#));
+//! # }
 //! ```
 
-use std::{borrow::Cow, sync::Arc, time::SystemTime};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use portico_protocol::{Call, CallError, Json, Method, Object, Outcome, code, redact::Redactor};
+use portico_protocol::{Call, CallError, Json, Object, Outcome, code, redact::Redactor};
 use portico_telemetry::journal::{Journal, Time};
 use serde::Serialize;
 use tower::ServiceExt;
 
-use crate::{CallFuture, CallLayer, Concern, Inner, layer::observed};
+use crate::{
+    CallFuture, CallLayer, Concern, Inner,
+    common::{layer::observed, outcome::OutcomeKind},
+};
 
-/// Stands as the upstream of a call that has none.
-pub(crate) const UNROUTED: &str = "(unrouted)";
-const MAX_NAME: usize = 200;
-const MAX_ERROR: usize = 1000;
+const MAX_NAME_BYTES: usize = 200;
+const MAX_ERROR_BYTES: usize = 1000;
 
 /// Applies [`Audit`].
 pub type AuditLayer = CallLayer<Audit>;
@@ -62,32 +76,38 @@ struct Line<'a> {
     status: Option<u16>,
     request_bytes: u64,
     result_bytes: u64,
+    #[serde(flatten)]
+    notes: BTreeMap<&'static str, String>,
 }
 
 impl Concern for Audit {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        let (audit, request_bytes, facts) = (Arc::clone(self), call.params.size(), call.without_payload());
+        let audit = Arc::clone(self);
+        let request_bytes = call.params.size();
+        let summary = call.without_payload();
         let transfer = call.relayed.as_ref().map(|relayed| Arc::clone(&relayed.transfer));
         let record = move |outcome: &Outcome| {
             let of_messages =
                 || [request_bytes, outcome.as_ref().map_or(0, Object::size)].map(|size| size as u64);
-            audit.record(&facts, transfer.map_or_else(of_messages, |transfer| transfer.bytes()), outcome);
+            audit.record(&summary, transfer.map_or_else(of_messages, |transfer| transfer.bytes()), outcome);
         };
-        // A call that a cap has refused holds no place, so any number of them could pile up here.
+        // A call that a quota has refused holds no permit, so any number of them could pile up if they waited.
         if !self.journal.is_behind() || matches!(call.target, Err(CallError::Limited(_))) {
             return observed(inner.call(call), record);
         }
-        let (journal, inner) = (self.journal.clone(), inner.clone());
-        let patiently = async move {
+        tracing::debug!(request_id = %call.request_id, "waiting for the journal to catch up");
+        let journal = self.journal.clone();
+        let inner = inner.clone();
+        let reply = async move {
             journal.caught_up().await;
             inner.oneshot(call).await
         };
-        observed(patiently, record)
+        observed(reply, record)
     }
 }
 
 impl Audit {
-    /// Redacted first, so that no secret is cut beyond recognition.
+    /// Redacts a text and then shortens it. In the other order, a cut could leave part of a secret unrecognised.
     fn bounded<'a>(&self, text: &'a str, limit: usize) -> Cow<'a, str> {
         let text = self.redactor.text(text);
         if text.len() <= limit {
@@ -99,14 +119,10 @@ impl Audit {
 
     fn record(&self, call: &Call, [request_bytes, result_bytes]: [u64; 2], outcome: &Outcome) {
         // A resource's URI is an argument in all but name, so it stays out.
-        let asked_for =
-            call.asked_for.as_ref().filter(|_| matches!(call.method, Method::CallTool | Method::GetPrompt));
+        let asked_for = call.method.listed_kind().and(call.asked_for.as_ref());
         let tool = call.listed_name().map(Cow::Borrowed).or_else(|| asked_for.and_then(Json::string));
-        let status = outcome
-            .as_ref()
-            .ok()
-            .filter(|_| call.method == Method::Relay)
-            .and_then(|result| result.get("status")?.read());
+        let relayed = outcome.as_ref().ok().filter(|_| call.method.is_relayed());
+        let status = relayed.and_then(|result| result.get("status")?.read());
         let error = match outcome {
             Ok(result) => result.flag("isError").then(|| {
                 status.map_or("The tool reported an error".into(), |status| format!("HTTP {status}"))
@@ -116,22 +132,33 @@ impl Audit {
             }
             Err(error) => Some(error.to_string()),
         };
-        let (client, duration) = (call.client.label(), call.received.elapsed());
+        let mut notes = call.record.notes();
+        notes.values_mut().for_each(|note| *note = self.bounded(note, MAX_NAME_BYTES).into_owned());
+        let client = call.client.label();
+        let duration = call.received.elapsed();
+        tracing::debug!(
+            request_id = %call.request_id,
+            upstream = call.upstream_label(),
+            outcome = OutcomeKind::of(outcome).name(),
+            ?duration,
+            "the call ended"
+        );
         self.journal.append(&Line {
             time: Time(SystemTime::now()),
-            upstream: call.upstream().map_or(UNROUTED, |upstream| upstream),
+            upstream: call.upstream_label(),
             method: call.method.name(),
-            tool: tool.as_deref().map(|tool| self.bounded(tool, MAX_NAME)),
-            client: client.as_deref().map(|client| self.bounded(client, MAX_NAME)),
+            tool: tool.as_deref().map(|tool| self.bounded(tool, MAX_NAME_BYTES)),
+            client: client.as_deref().map(|client| self.bounded(client, MAX_NAME_BYTES)),
             caller: call.caller.name(),
             via: call.via.name(),
             request_id: self.redactor.text(call.request_id.as_str()),
             duration_ns: u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX),
             ok: error.is_none(),
-            error: error.as_deref().map(|error| self.bounded(error, MAX_ERROR)),
+            error: error.as_deref().map(|error| self.bounded(error, MAX_ERROR_BYTES)),
             request_bytes,
             result_bytes,
             status,
+            notes,
         });
     }
 }
@@ -146,7 +173,7 @@ mod tests {
     use tower::Layer;
 
     use super::*;
-    use crate::{stub, stub::recorded};
+    use crate::common::stub::{self, recorded};
 
     fn layer(journal: Journal) -> AuditLayer {
         AuditLayer::new(journal, Arc::new(Redactor::new(&["hunter2".into()], &[], &[], true).unwrap()))
@@ -170,6 +197,30 @@ mod tests {
             (&json!(true), &json!(2_000_000_000), &json!(2))
         );
         assert_eq!((&dropped["ok"], &dropped["error"]), (&json!(false), &json!("The call was cancelled")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_inner_layers_notes_end_the_line_even_if_the_call_is_cancelled() {
+        #[derive(Default)]
+        struct Rules;
+
+        impl Concern for Rules {
+            fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
+                call.record.note("rule", format!("hunter2{}", "x".repeat(1000)));
+                call.record.note("decision", "ask");
+                call.record.note("decision", "allow");
+                inner.call(call)
+            }
+        }
+
+        let lines = recorded(|journal| async {
+            let service = (layer(journal), CallLayer::<Rules>::default()).layer(stub::streaming(1));
+            stub::outcome(service.clone().oneshot(Call::example("up", "tool")).await).await.unwrap();
+            drop(service.oneshot(Call::example("up", "tool")).await);
+        });
+        let end = format!(r#","decision":"allow","rule":"***{}…"}}"#, "x".repeat(197));
+        let lines = lines.await;
+        assert!(lines.len() == 2 && lines.iter().all(|line| line.to_string().ends_with(&end)), "{lines:?}");
     }
 
     #[test]
@@ -210,7 +261,7 @@ mod tests {
             )
         });
         let [line] = &lines.await[..] else { panic!("not one line") };
-        assert_eq!((&line["upstream"], &line["ok"]), (&json!(UNROUTED), &json!(false)));
+        assert_eq!((&line["upstream"], &line["ok"]), (&json!("(unrouted)"), &json!(false)));
         assert!(line.to_string().len() < 2000 && !line.to_string().contains("hunter2"), "{line}");
     }
 }

@@ -2,16 +2,24 @@
 //!
 //! ```
 //! use portico_middleware::branch::BranchLayer;
-//! use portico_protocol::{Call, CallService, Object, Reply};
-//! use tower::{ServiceBuilder, service_fn};
+//! use portico_protocol::{Call, CallError, CallService, Method, Object, Reply};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let relay = CallService::new(service_fn(|_: Call| async { Ok(Reply::Result(Object::new())) }));
-//! let stack = ServiceBuilder::new().layer(BranchLayer::new(relay));
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let relay = CallService::new(service_fn(async |_| Ok(Reply::Result(Object::new()))));
+//! let mcp = CallService::new(service_fn(async |_| Err(CallError::Cancelled)));
+//! let service = BranchLayer::new(relay).layer(mcp);
+//! let call = Call::example("github", "search");
+//!
+//! assert!(service.clone().oneshot(Call { method: Method::Relay, ..call.clone() }).await.is_ok());
+//! assert!(service.oneshot(call).await.is_err());
+//! # }
 //! ```
 
 use std::sync::Arc;
 
-use portico_protocol::{Call, CallService, Method};
+use portico_protocol::{Call, CallService};
 use tower::ServiceExt;
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
@@ -32,9 +40,6 @@ impl BranchLayer {
 
 impl Concern for Branch {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        match call.method {
-            Method::Relay => Box::pin(self.0.clone().oneshot(call)),
-            _ => inner.call(call),
-        }
+        if call.method.is_relayed() { Box::pin(self.0.clone().oneshot(call)) } else { inner.call(call) }
     }
 }

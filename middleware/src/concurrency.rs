@@ -1,79 +1,66 @@
 //! Caps on calls in flight, one for each upstream and one for each caller. A slot is held until the
-//! reply's last message, or until the call is cancelled. A replica takes one of its own and one of the store's,
-//! so its own are still counted if the store goes away.
+//! reply's last message, or until the call is cancelled. A replica takes a local slot and one in the store,
+//! so its calls are still counted while the store is unreachable.
 //!
 //! ```
-//! use portico_middleware::{Limited, concurrency::ConcurrencyLayer};
-//! use tower::ServiceBuilder;
+//! use futures_util::{StreamExt, stream};
+//! use portico_middleware::{LimitScope, concurrency::ConcurrencyLimiters};
+//! use portico_protocol::{Call, CallError, CallService, CallSettings, Reply};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(ConcurrencyLayer::new(&Limited::default()));
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() {
+//! let endless = CallService::new(service_fn(async |_| Ok(Reply::Stream(stream::pending().boxed()))));
+//! let service = ConcurrencyLimiters::new(None).layer(LimitScope::Upstream).layer(endless);
+//! let mut settings = CallSettings::default();
+//! settings.limits.max_concurrent = Some(1);
+//! let call = Call::example_with("github", "search", settings);
+//!
+//! let unfinished = service.clone().oneshot(call.clone()).await;
+//! assert!(matches!(service.clone().oneshot(call.clone()).await, Err(CallError::Limited(_))));
+//! drop(unfinished);
+//! assert!(service.oneshot(call).await.is_ok());
+//! # }
 //! ```
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
-use portico_protocol::{Call, CallError, Caller, Event, Limit, Reply};
-use portico_store::Replicas;
+use portico_protocol::{Call, CallError, Limit, Limits, Reply};
+use portico_store::Slot as SharedSlot;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep},
 };
 use tower::ServiceExt;
 
-use crate::{
-    CallFuture, CallLayer, Concern, Inner, Limited,
-    gate::{Gates, Passage},
-    queue::{Held, PerCaller, Queue},
+use crate::common::{
+    layer::{CallFuture, Concern, Inner, finish_stream},
+    limiter::{Capacity, Limiter, Limiters, ScopedLimiters},
 };
 
-/// How often, in milliseconds, the first call in line asks the store for a slot.
-const POLL: std::ops::Range<u64> = 10..40;
-/// Nobody knows when a slot will free up, so this is only a pace that does no harm.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How often the first call in the queue asks the store for a slot.
+const POLL_INTERVAL_MILLIS: Range<u64> = 10..40;
+/// What a refused client is told. Nobody knows when a slot will free up, so this is only a pace that does no harm.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Applies [`Concurrency`].
-pub type ConcurrencyLayer = CallLayer<Concurrency>;
+/// The slots of all upstreams and callers, from which the layer is made.
+pub type ConcurrencyLimiters = Limiters<Slots>;
 
-/// The slots.
-#[derive(Debug)]
-pub struct Concurrency(Gates<Slots>);
-
-impl ConcurrencyLayer {
-    /// A layer with these limits.
-    pub fn new(limited: &Limited) -> Self {
-        Self::after(None, limited)
-    }
-
-    /// A layer with these limits, in which those that are unchanged still count the calls in flight.
-    pub fn reconfigured(&self, limited: &Limited) -> Self {
-        Self::after(Some(&self.0.0), limited)
-    }
-
-    fn after(previous: Option<&Gates<Slots>>, limited: &Limited) -> Self {
-        Concurrency(Gates::new(
-            limited,
-            previous,
-            |limits| limits.max_concurrent,
-            |count| Some(Slots::new(count)),
-        ))
-        .into()
-    }
-}
-
-impl Concern for Concurrency {
+impl Concern for ScopedLimiters<Slots> {
     fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
-        let Some(mut passage) = self.0.of(&call) else { return inner.call(call) };
-        let (deadline, inner) = (self.0.deadline(&mut call), inner.clone());
-        let refusal = |passage: &Passage<Slots>| passage.refusal(Limit::Concurrency, RETRY_AFTER);
-        if let Some((replicas, name)) = passage.budget.take() {
+        let Some(limiter) = self.find(&call) else { return inner.call(call) };
+        let deadline = self.deadline(&mut call);
+        let inner = inner.clone();
+        if limiter.shared.is_some() {
             return Box::pin(async move {
-                let slots = acquire_among(&replicas, &name, &passage, &call.caller, deadline).await;
-                let (own, shared) = slots.ok_or_else(|| refusal(&passage))?;
-                release_before_the_end(inner.oneshot(call).await, own, shared).await
+                let slots = acquire_with_replicas(&limiter, &call, deadline).await;
+                let (local, shared) = slots.ok_or_else(|| limiter.refuse(&call, RETRY_DELAY))?;
+                release_before_outcome(inner.oneshot(call).await, local, shared).await
             });
         }
         Box::pin(async move {
-            let slot = acquire(&passage, &call.caller, deadline).await.ok_or_else(|| refusal(&passage))?;
+            let slot = acquire(&limiter, &call, deadline).await;
+            let slot = slot.ok_or_else(|| limiter.refuse(&call, RETRY_DELAY))?;
             Reply::finally(inner.oneshot(call).await, move |outcome| {
                 drop(slot);
                 outcome
@@ -82,129 +69,115 @@ impl Concern for Concurrency {
     }
 }
 
+/// The slots of one upstream or caller in this process.
 #[derive(Debug)]
-struct Slots {
+pub struct Slots {
     count: usize,
-    common: Arc<Semaphore>,
-    own: PerCaller<Semaphore>,
-    queue: Queue,
+    free: Arc<Semaphore>,
 }
 
 impl Slots {
+    async fn take(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.free).acquire_owned().await.ok()
+    }
+}
+
+impl Capacity for Slots {
+    const KIND: Limit = Limit::Concurrency;
+    type Setting = usize;
+
+    fn setting(limits: &Limits) -> Option<usize> {
+        limits.max_concurrent
+    }
+
     fn new(count: usize) -> Self {
         let count = count.min(Semaphore::MAX_PERMITS);
-        Self {
-            count,
-            common: Arc::new(Semaphore::new(count)),
-            own: PerCaller::default(),
-            queue: Queue::default(),
-        }
+        Self { count, free: Arc::new(Semaphore::new(count)) }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.free.available_permits() == self.count
     }
 }
 
-struct Slot {
-    _permit: OwnedSemaphorePermit,
-    _own: Option<Held<Semaphore>>,
+/// A local slot, if one is free and no call is waiting for it.
+fn acquire_now(limiter: &Limiter<Slots>) -> Option<OwnedSemaphorePermit> {
+    limiter.queue.is_empty().then(|| Arc::clone(&limiter.capacity.free).try_acquire_owned().ok())?
 }
 
-impl Passage<Slots> {
-    /// The semaphore, and what keeps it in existence if it is the caller's own.
-    fn semaphore(&self, caller: &Caller) -> (Arc<Semaphore>, Option<Held<Semaphore>>) {
-        let own = (!self.is_common()).then(|| self.gate.own.get(caller, || Semaphore::new(self.gate.count)));
-        (Arc::clone(own.as_deref().unwrap_or(&self.gate.common)), own)
-    }
-
-    fn try_take(&self, caller: &Caller) -> Option<Slot> {
-        let (semaphore, _own) = self.semaphore(caller);
-        Some(Slot { _permit: semaphore.try_acquire_owned().ok()?, _own })
-    }
-
-    async fn take(&self, caller: &Caller) -> Option<Slot> {
-        let (semaphore, _own) = self.semaphore(caller);
-        Some(Slot { _permit: semaphore.acquire_owned().await.ok()?, _own })
+async fn acquire(limiter: &Limiter<Slots>, call: &Call, deadline: Instant) -> Option<OwnedSemaphorePermit> {
+    match acquire_now(limiter) {
+        Some(slot) => Some(slot),
+        // Boxed, so that a call which need not wait does not carry the room for it.
+        None => Box::pin(limiter.wait(call, deadline, limiter.capacity.take())).await?,
     }
 }
 
-async fn acquire(passage: &Passage<Slots>, caller: &Caller, deadline: Instant) -> Option<Slot> {
-    let queue = &passage.gate.queue;
-    if let Some(Some(slot)) = queue.is_empty().then(|| passage.try_take(caller)) {
-        return Some(slot);
-    }
-    Box::pin(queue.wait(caller, passage.is_common(), deadline, passage.take(caller))).await?
-}
-
-async fn acquire_among(
-    replicas: &Replicas,
-    budget: &str,
-    passage: &Passage<Slots>,
-    caller: &Caller,
+async fn acquire_with_replicas(
+    limiter: &Limiter<Slots>,
+    call: &Call,
     deadline: Instant,
-) -> Option<(Slot, portico_store::Slot)> {
-    let Slots { queue, count, .. } = &*passage.gate;
-    // Asking the store is no waiting in line, so the deadline does not cut it short.
-    if queue.is_clear_for(caller, passage.is_common())
-        && let Some(own) = passage.try_take(caller)
-        && let Some(shared) = replicas.take_slot(budget, *count).await
+) -> Option<(OwnedSemaphorePermit, SharedSlot)> {
+    let (replicas, name) = limiter.shared.as_ref()?;
+    // The first request to the store is not time in the queue, so the deadline does not cut it short.
+    if let Some(local) = acquire_now(limiter)
+        && let Some(shared) = replicas.take_slot(name, limiter.capacity.count).await
     {
-        return Some((own, shared));
+        return Some((local, shared));
     }
     if Instant::now() >= deadline {
         return None;
     }
-    let pass = async {
-        let own = passage.take(caller).await?;
+    let acquire = async {
+        let local = limiter.capacity.take().await?;
         loop {
-            match replicas.take_slot(budget, *count).await {
-                Some(shared) => return Some((own, shared)),
-                None => sleep(Duration::from_millis(fastrand::u64(POLL))).await,
+            match replicas.take_slot(name, limiter.capacity.count).await {
+                Some(shared) => return Some((local, shared)),
+                None => sleep(Duration::from_millis(fastrand::u64(POLL_INTERVAL_MILLIS))).await,
             }
         }
     };
-    queue.wait(caller, passage.is_common(), deadline, pass).await?
+    limiter.wait(call, deadline, acquire).await?
 }
 
 /// The client's next call may reach another replica at once, and must find the slot free.
-async fn release_before_the_end(
+async fn release_before_outcome(
     reply: Result<Reply, CallError>,
-    own: Slot,
-    shared: portico_store::Slot,
+    local: OwnedSemaphorePermit,
+    shared: SharedSlot,
 ) -> Result<Reply, CallError> {
     let release = async move {
         shared.release().await;
-        drop(own);
+        drop(local);
     };
-    let Ok(Reply::Stream(mut events)) = reply else {
+    let Ok(Reply::Stream(events)) = reply else {
         release.await;
         return reply;
     };
-    Ok(Reply::Stream(Box::pin(async_stream::stream! {
-        while let Some(event) = events.next().await {
-            if matches!(event, Event::Done(_)) {
-                release.await;
-                return yield event;
-            }
-            yield event;
-        }
-    })))
+    Ok(finish_stream(events, |outcome| async {
+        release.await;
+        outcome
+    }))
 }
 
 #[cfg(test)]
 mod tests {
     use futures_util::future::join_all;
-    use portico_config::Limits;
     use portico_protocol::CallService;
-    use tower::Layer;
 
     use super::*;
-    use crate::stub::{self, call_by};
+    use crate::common::stub::{self, call_by};
 
     /// Each call streams for ten seconds.
-    fn service(upstream: Option<usize>, caller: Option<usize>, patience: u64) -> CallService {
+    fn service(upstream: Option<usize>, caller: Option<usize>, queue_seconds: u64) -> CallService {
         let at_most = |max_concurrent| Limits { max_concurrent, ..Limits::default() };
-        let [callers, upstreams] =
-            crate::gate::stub(at_most(caller), at_most(upstream), Duration::from_secs(patience));
-        let layers = (ConcurrencyLayer::new(&callers), ConcurrencyLayer::new(&upstreams));
-        CallService::new(layers.layer(stub::streaming(10)))
+        stub::limited(
+            &ConcurrencyLimiters::new(None),
+            at_most(caller),
+            at_most(upstream),
+            Duration::from_secs(queue_seconds),
+            stub::streaming(10),
+        )
     }
 
     /// After how many seconds the call finished, or was refused.

@@ -4,10 +4,18 @@
 //! browser go through it: the rest pay nothing, and their `OPTIONS` can be relayed.
 //!
 //! ```
+//! use http::{Request, Response};
 //! use portico_middleware::cors::CorsLayer;
-//! use tower::ServiceBuilder;
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(CorsLayer::default());
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let routes = service_fn(async |_: Request<()>| Ok::<_, ()>(Response::new(())));
+//! let request = Request::get("/mcp").header("origin", "https://app.example.com").body(()).unwrap();
+//! let response = CorsLayer::default().layer(routes).oneshot(request).await.unwrap();
+//!
+//! assert_eq!(response.headers()["access-control-allow-origin"], "https://app.example.com");
+//! # }
 //! ```
 
 use std::{

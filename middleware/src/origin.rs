@@ -6,15 +6,22 @@
 //! ```
 //! use http::{Request, Response};
 //! use portico_middleware::origin::{OriginLayer, Trusted};
-//! use tower::{ServiceBuilder, service_fn};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let routes = service_fn(async |_: Request<()>| Ok::<_, ()>(Response::new(Vec::new())));
 //! let trusted = Trusted { hosts: vec!["gw.example.com".into()], ..Trusted::default() };
-//! let service = ServiceBuilder::new()
-//!     .layer(OriginLayer::new(trusted))
-//!     .service(service_fn(|_: Request<()>| async { Ok::<_, ()>(Response::new(Vec::<u8>::new())) }));
+//! let service = OriginLayer::new(trusted).layer(routes);
+//! let to = |host| Request::get("/mcp").header("host", host).body(()).unwrap();
+//!
+//! assert_eq!(service.clone().oneshot(to("gw.example.com")).await.unwrap().status(), 200);
+//! assert_eq!(service.oneshot(to("rebound.example")).await.unwrap().status(), 403);
+//! # }
 //! ```
 
 use std::{
+    borrow::Cow,
     future::{Ready, ready},
     net::IpAddr,
     sync::Arc,
@@ -22,12 +29,12 @@ use std::{
 };
 
 use futures_util::future::Either;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderName, Request, Response, StatusCode, header};
 use portico_config::{Area, Config, Paths};
-use portico_protocol::printable;
+use portico_protocol::{headers::REQUEST_ID, printable};
 use tower::{Layer, Service};
 
-use crate::refusal::Tongue;
+use crate::common::rejection::ErrorFormat;
 
 /// Who may use the gateway, besides IP addresses, `localhost` and `host.docker.internal` as the host.
 #[derive(Clone, Debug, Default)]
@@ -42,42 +49,33 @@ pub struct Trusted {
     pub loopback_origins: bool,
     /// Whether any host will do. A page that needs a token gains nothing by rebinding.
     pub any_host: bool,
-    /// What tells the probes and the OAuth metadata from the rest.
+    /// The paths, since probes, OAuth metadata and the admin UI have rules of their own.
     pub paths: Paths,
 }
 
 impl Trusted {
     /// What a configuration trusts.
     pub fn of(config: &Config) -> Self {
-        let public = config.public_url.as_ref();
+        let public_host = config.public_url.as_ref().and_then(|url| url.host_str()).map(str::to_owned);
+        let public_origin = config.public_url.as_ref().map(|url| url.origin().ascii_serialization());
         Self {
-            hosts: config
-                .allowed_hosts
-                .iter()
-                .cloned()
-                .chain(public.and_then(|url| url.host_str()).map(str::to_owned))
-                .collect(),
-            origins: config
-                .allowed_origins
-                .iter()
-                .cloned()
-                .chain(public.map(|url| url.origin().ascii_serialization()))
-                .collect(),
-            public_origin: public.map(|url| url.origin().ascii_serialization()),
+            hosts: config.allowed_hosts.iter().cloned().chain(public_host).collect(),
+            origins: config.allowed_origins.iter().cloned().chain(public_origin.clone()).collect(),
+            public_origin,
             loopback_origins: config.listen_addr.ip().is_loopback(),
             any_host: config.access.is_required(),
             paths: Paths::of(config),
         }
     }
 
-    fn host(&self, authority: &str) -> bool {
+    fn trusts_host(&self, authority: &str) -> bool {
         let host = without_port(authority).trim_end_matches('.');
         let mut names =
             ["localhost", "host.docker.internal"].into_iter().chain(self.hosts.iter().map(String::as_str));
         host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
     }
 
-    fn origin(&self, origin: &str) -> bool {
+    fn trusts_origin(&self, origin: &str) -> bool {
         let authority = origin.strip_prefix("http://").or_else(|| origin.strip_prefix("https://"));
         let is_loopback = authority
             .map(without_port)
@@ -86,58 +84,53 @@ impl Trusted {
             || self.origins.iter().any(|trusted| trusted.eq_ignore_ascii_case(origin))
     }
 
-    /// Whether a page is asking its own site. Another port of the same host is not that, though it gets the cookies.
+    /// Whether a page is asking its own site. Another port of the same host does not count, though it shares cookies.
     fn is_same_origin<B>(&self, request: &Request<B>) -> bool {
         let text = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
         // The browser's own verdict holds whatever a proxy does to `Host`, but is not sent over plain HTTP.
         if let Some(site) = text("sec-fetch-site") {
             return site == "same-origin";
         }
-        let (origin, host) =
-            (text("origin"), text("host").or(request.uri().authority().map(|host| host.as_str())));
+        let origin = text("origin");
+        let host = text("host").or(request.uri().authority().map(|host| host.as_str()));
         let authority = origin.and_then(|origin| Some(origin.split_once("://")?.1));
         authority.is_some() && (authority == host || origin == self.public_origin.as_deref())
     }
 
-    fn objection<B>(&self, request: &Request<B>) -> Option<String> {
-        let area = || self.paths.area(request.uri().path());
-        let text = |value| String::from_utf8_lossy(HeaderValue::as_bytes(value));
-        if request.headers().contains_key(header::ORIGIN) && area() == Area::Admin {
-            if !self.is_same_origin(request) {
-                return Some("The admin UI takes requests only from its own pages".into());
+    /// Why a request's `Origin` is not trusted, if it is not.
+    fn origin_rejection<B>(&self, request: &Request<B>) -> Option<String> {
+        request.headers().get(header::ORIGIN)?;
+        match self.paths.area(request.uri().path()) {
+            Area::Discovery => None,
+            Area::Admin if self.is_same_origin(request) => None,
+            Area::Admin => Some("The admin UI takes requests only from its own pages".into()),
+            _ => {
+                let origin = values(request, header::ORIGIN).find(|origin| !self.trusts_origin(origin))?;
+                Some(format!(
+                    "The origin {} is not allowed; add it to allowed_origins",
+                    printable(&origin, 200)
+                ))
             }
-        } else if let Some(origin) = request
-            .headers()
-            .get_all(header::ORIGIN)
-            .iter()
-            .map(text)
-            .find(|origin| !self.origin(origin) && area() != Area::Discovery)
-        {
-            return Some(format!(
-                "The origin {} is not allowed; add it to allowed_origins",
-                printable(&origin, 200)
-            ));
         }
+    }
+
+    /// Why a request's host is not trusted, if it is not.
+    fn host_rejection<B>(&self, request: &Request<B>) -> Option<String> {
         if self.any_host {
             return None;
         }
-        let named = request.uri().authority().map(|authority| authority.as_str().into());
-        let host = request
-            .headers()
-            .get_all(header::HOST)
-            .iter()
-            .map(text)
-            .chain(named)
-            .find(|host| !self.host(host))?;
+        let in_uri = request.uri().authority().map(|authority| authority.as_str().into());
+        let host = values(request, header::HOST).chain(in_uri).find(|host| !self.trusts_host(host))?;
+        let host = printable(&host, 200);
         // Probes send whatever host they like.
-        let is_probe = area() == Area::Probe;
-        (!is_probe).then(|| {
-            format!(
-                "The host {} is not allowed; add it to allowed_hosts, or set public_url",
-                printable(&host, 200)
-            )
-        })
+        let is_probe = self.paths.area(request.uri().path()) == Area::Probe;
+        (!is_probe)
+            .then(|| format!("The host {host} is not allowed; add it to allowed_hosts, or set public_url"))
     }
+}
+
+fn values<B>(request: &Request<B>, name: HeaderName) -> impl Iterator<Item = Cow<'_, str>> {
+    request.headers().get_all(name).into_iter().map(|value| String::from_utf8_lossy(value.as_bytes()))
 }
 
 fn without_port(authority: &str) -> &str {
@@ -167,7 +160,7 @@ impl<S> Layer<S> for OriginLayer {
     }
 }
 
-/// Refuses requests whose `Origin` or `Host` is not [`Trusted`].
+/// Rejects requests whose `Origin` or `Host` is not [`Trusted`].
 #[derive(Clone, Debug)]
 pub struct Origin<S> {
     inner: S,
@@ -188,11 +181,17 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let Some(objection) = self.trusted.objection(&request) else {
+        let origin = self.trusted.origin_rejection(&request).map(|why| ("origin", why));
+        let Some((check, why)) = origin.or_else(|| Some(("host", self.trusted.host_rejection(&request)?)))
+        else {
             return Either::Left(self.inner.call(request));
         };
-        let tongue = Tongue::of(self.trusted.paths.area(request.uri().path()));
-        Either::Right(ready(Ok(tongue.refusal(StatusCode::FORBIDDEN, objection))))
+        tracing::debug!(
+            request_id = %values(&request, REQUEST_ID).next().unwrap_or_default(),
+            "rejected the request: its {check} is not allowed"
+        );
+        let format = ErrorFormat::of(self.trusted.paths.area(request.uri().path()));
+        Either::Right(ready(Ok(format.rejection(StatusCode::FORBIDDEN, why))))
     }
 }
 

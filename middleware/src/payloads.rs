@@ -1,12 +1,23 @@
 //! Writes each call's parameters and outcome to a file of their own, redacted. It is for debugging.
 //!
 //! ```
-//! use std::sync::Arc;
-//!
 //! use portico_middleware::payloads::PayloadLayer;
-//! use tower::ServiceBuilder;
+//! use portico_protocol::{Call, CallService, Object, Reply};
+//! use portico_telemetry::journal::Journal;
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let off = ServiceBuilder::new().layer(PayloadLayer::new(None, Arc::default()));
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let file = tempfile::NamedTempFile::new().unwrap();
+//! let (log, writer) = Journal::open(Some(file.path().into()), u64::MAX).unwrap();
+//! let upstream = CallService::new(service_fn(async |_| Ok(Reply::Result(Object::new().with("hits", 3_u64)))));
+//! let service = PayloadLayer::new(Some(log), Default::default()).layer(upstream);
+//! service.oneshot(Call::example("github", "search")).await.unwrap();
+//!
+//! drop(writer);
+//! let line = std::fs::read_to_string(file.path()).unwrap();
+//! assert!(line.contains(r#""params":{"name":"search"},"result":{"hits":3}"#));
+//! # }
 //! ```
 
 use std::{sync::Arc, time::SystemTime};
@@ -15,7 +26,7 @@ use portico_protocol::{Call, Json, Object, redact::Redactor};
 use portico_telemetry::journal::{Journal, Time};
 use tower::ServiceExt;
 
-use crate::{CallFuture, CallLayer, Concern, Inner, audit::UNROUTED, layer::observed};
+use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::observed};
 
 /// Applies [`Payloads`].
 pub type PayloadLayer = CallLayer<Payloads>;
@@ -37,14 +48,16 @@ impl PayloadLayer {
 impl Concern for Payloads {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
         let Some(log) = self.log.clone() else { return inner.call(call) };
-        let (redactor, inner, era, waiting) =
-            (Arc::clone(&self.redactor), inner.clone(), call.client.revision.era(), log.clone());
+        let redactor = Arc::clone(&self.redactor);
+        let era = call.client.revision.era();
         let line = Object::new()
             .with("time", Json::of(&Time(SystemTime::now())))
             .with("request_id", call.request_id.as_str())
-            .with("upstream", call.upstream().map_or(UNROUTED, |upstream| upstream))
+            .with("upstream", call.upstream_label())
             .with("method", call.method.name())
             .with("params", call.params.clone());
+        let inner = inner.clone();
+        let waiting = log.clone();
         let reply = async move {
             waiting.caught_up().await;
             inner.oneshot(call).await
@@ -66,7 +79,7 @@ mod tests {
     use tower::Layer;
 
     use super::*;
-    use crate::{stub, stub::recorded};
+    use crate::common::stub::{self, recorded};
 
     #[tokio::test]
     async fn even_a_short_secret_stays_out_of_both_directions() {

@@ -1,18 +1,27 @@
-//! Refuses a call that its caller's policy forbids, in the very words used for an unknown name.
+//! Refuses a call that its caller's policy forbids, in the same words used for an unknown name.
 //!
 //! Names are resolved against a catalog that holds only what the caller may use, so this layer should
-//! never have to act. It is here so that the policy holds for any way in, however that finds its target.
+//! never have to act. It is here so that the policy holds for any way in, however it finds its target.
 //!
 //! ```
-//! use portico_middleware::policy::{Policy, PolicyLayer};
-//! use tower::ServiceBuilder;
+//! use portico_middleware::policy::PolicyLayer;
+//! use portico_protocol::{Call, CallError, CallService, Object, Reply, Rules, View};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(PolicyLayer::from(Policy));
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let router = CallService::new(service_fn(async |call: Call| call.target.map(|_| Reply::Result(Object::new()))));
+//! let rules = Rules { allow: None, deny: vec!["github/push".into()] };
+//! let view = View { rules: Some(rules.into()), ..View::default() };
+//! let call = Call { view: view.into(), ..Call::example("github", "push") };
+//!
+//! assert!(matches!(PolicyLayer::default().layer(router).oneshot(call).await, Err(CallError::Unknown(_))));
+//! # }
 //! ```
 
 use std::sync::Arc;
 
-use portico_protocol::{Call, CallError, Json, ListKind, Method};
+use portico_protocol::{Call, CallError, Json, ListKind};
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
 
@@ -20,46 +29,47 @@ use crate::{CallFuture, CallLayer, Concern, Inner};
 pub type PolicyLayer = CallLayer<Policy>;
 
 /// Enforces the rules of each call's view, which are the `allow` and `deny` lists of `clients`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Policy;
 
 impl Concern for Policy {
     fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
-        if let (Some(rules), Ok(target)) = (&call.view.rules, &call.target)
-            && !target.is_gateways()
-            && !match call.method {
-                Method::Relay => rules.allows_relay(&target.upstream),
-                Method::CallTool => rules.allows(&target.upstream, Some(&target.name)),
-                _ => rules.allows(&target.upstream, None),
-            }
-        {
-            let kind = match call.method {
-                Method::CallTool => ListKind::Tools,
-                Method::GetPrompt => ListKind::Prompts,
-                Method::Complete
-                    if call.params.object("ref").is_some_and(|reference| reference.get("name").is_some()) =>
-                {
-                    ListKind::Prompts
-                }
-                _ => ListKind::Resources,
-            };
+        if is_forbidden(&call) {
+            tracing::debug!(request_id = %call.request_id, caller = %call.caller, "the caller's policy forbids the call");
             // It goes on as an unknown name would, so that the limits treat the two alike as well.
-            call.target = Err(CallError::unknown(
-                kind,
-                &call.asked_for.as_ref().and_then(Json::string).unwrap_or_default(),
-            ));
+            let name = call.asked_for.as_ref().and_then(Json::string).unwrap_or_default();
+            call.target = Err(CallError::unknown(subject_kind(&call), &name));
         }
         inner.call(call)
     }
 }
 
+fn is_forbidden(call: &Call) -> bool {
+    let (Some(rules), Ok(target)) = (&call.view.rules, &call.target) else { return false };
+    let is_allowed = if call.method.is_relayed() {
+        rules.allows_relay(&target.upstream)
+    } else {
+        rules.allows(&target.upstream, call.method.has_tool_result().then_some(&target.name))
+    };
+    !is_allowed && !target.is_gateways()
+}
+
+/// The kind of thing that a call is about. A completion is about a prompt if its reference has a name.
+fn subject_kind(call: &Call) -> ListKind {
+    let reference = call.params.object(call.method.subject()).unwrap_or_default();
+    call.method
+        .listed_kind()
+        .or(reference.get("name").map(|_| ListKind::Prompts))
+        .unwrap_or(ListKind::Resources)
+}
+
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{Object, Rules, View};
+    use portico_protocol::{Method, Object, Rules, View};
     use tower::{Layer, ServiceExt};
 
     use super::*;
-    use crate::stub;
+    use crate::common::stub;
 
     async fn verdict(method: Method, name: &str) -> Result<(), String> {
         let rules = Rules { allow: Some(vec!["up/get_*".into()]), deny: Vec::new() };
@@ -70,7 +80,7 @@ mod tests {
         let view = Arc::new(View { rules: rules.map(Arc::new), ..View::default() });
         let call = Call { method, view, asked_for: Some("alias".into()), ..Call::example("up", name) };
         let service =
-            PolicyLayer::from(Policy).layer(stub::answering(|call| call.target.map(|_| Object::new())));
+            PolicyLayer::default().layer(stub::answering(|call| call.target.map(|_| Object::new())));
         service.oneshot(call).await.map(drop).map_err(|error| error.to_string())
     }
 

@@ -1,144 +1,124 @@
 //! Token buckets, one for each upstream and one for each caller. A call waits for its token up to
 //! `queue_timeout`, and is refused at once if that would not be long enough. Replicas keep their buckets in
-//! the store, and use their own while it is away.
+//! the store, and use their own while it is unreachable.
 //!
 //! ```
-//! use portico_middleware::{Limited, rate::RateLayer};
-//! use tower::ServiceBuilder;
+//! use std::time::Duration;
 //!
-//! let stack = ServiceBuilder::new().layer(RateLayer::new(&Limited::default()));
+//! use portico_middleware::{LimitScope, rate::RateLimiters};
+//! use portico_protocol::{Call, CallError, CallService, CallSettings, Object, Rate, Reply};
+//! use tower::{Layer, ServiceExt, service_fn};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let upstream = CallService::new(service_fn(async |_| Ok(Reply::Result(Object::new()))));
+//! let service = RateLimiters::new(None).layer(LimitScope::Upstream).layer(upstream);
+//! let mut settings = CallSettings::default();
+//! settings.limits.rate = Some(Rate { interval: Duration::from_secs(60), burst: 1 });
+//! let call = Call::example_with("github", "search", settings);
+//!
+//! assert!(service.clone().oneshot(call.clone()).await.is_ok());
+//! assert!(matches!(service.oneshot(call).await, Err(CallError::Limited(_))));
+//! # }
 //! ```
 
-use std::{
-    num::NonZeroU32,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use governor::{
-    Quota, RateLimiter, clock::Clock, middleware::NoOpMiddleware, state::keyed::HashMapStateStore,
+    Quota, RateLimiter,
+    clock::Clock,
+    middleware::NoOpMiddleware,
+    state::{InMemoryState, NotKeyed},
 };
-use portico_protocol::{Call, Caller, Limit};
+use portico_protocol::{Call, Limit, Limits, Rate};
 use tokio::time::{Instant, sleep};
 use tower::ServiceExt;
 
-use crate::{
-    CallFuture, CallLayer, Concern, Inner, Limited,
-    gate::{Gates, Passage},
-    queue::Queue,
+use crate::common::{
+    layer::{CallFuture, Concern, Inner},
+    limiter::{Capacity, Limiter, Limiters, ScopedLimiters},
 };
 
-/// Full buckets are forgotten whenever there are this many more than after the last time.
-const TIDY_STEP: usize = 1024;
+/// The buckets of all upstreams and callers, from which the layer is made.
+pub type RateLimiters = Limiters<Bucket>;
 
-/// Applies [`Rate`].
-pub type RateLayer = CallLayer<Rate>;
-
-/// The buckets.
-#[derive(Debug)]
-pub struct Rate(Gates<Buckets>);
-
-impl RateLayer {
-    /// A layer with these limits.
-    pub fn new(limited: &Limited) -> Self {
-        Self::after(None, limited)
-    }
-
-    /// A layer with these limits, in which those that are unchanged keep their tokens.
-    pub fn reconfigured(&self, limited: &Limited) -> Self {
-        Self::after(Some(&self.0.0), limited)
-    }
-
-    fn after(previous: Option<&Gates<Buckets>>, limited: &Limited) -> Self {
-        Rate(Gates::new(limited, previous, |limits| limits.rate, Buckets::new)).into()
-    }
-}
-
-impl Concern for Rate {
+impl Concern for ScopedLimiters<Bucket> {
     fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
-        let passes_at_once = |passage: &Passage<Buckets>| {
-            passage.budget.is_none()
-                && passage.gate.queue.is_empty()
-                && take_own(passage, &call.caller).is_ok()
-        };
-        let Some(passage) = self.0.of(&call).filter(|passage| !passes_at_once(passage)) else {
+        let Some(limiter) = self.find(&call) else { return inner.call(call) };
+        if limiter.shared.is_none() && limiter.queue.is_empty() && limiter.capacity.take().is_ok() {
             return inner.call(call);
-        };
-        let (deadline, inner) = (self.0.deadline(&mut call), inner.clone());
+        }
+        let deadline = self.deadline(&mut call);
+        let inner = inner.clone();
         Box::pin(async move {
-            let passed = wait(&passage, &call.caller, deadline).await;
-            passed.map_err(|wait| passage.refusal(Limit::Rate, wait))?;
+            wait_for_token(&limiter, &call, deadline).await.map_err(|delay| limiter.refuse(&call, delay))?;
             inner.oneshot(call).await
         })
     }
 }
 
 /// Takes a token, or says how long until there is one.
-async fn take(passage: &Passage<Buckets>, caller: &Caller) -> Result<(), Duration> {
-    if let Some((replicas, name)) = &passage.budget
-        && let Ok(taken) = Box::pin(replicas.take_token(name, passage.gate.rate)).await
+async fn take_token(limiter: &Limiter<Bucket>) -> Result<(), Duration> {
+    if let Some((replicas, name)) = &limiter.shared
+        && let Ok(taken) = Box::pin(replicas.take_token(name, limiter.capacity.rate)).await
     {
         return taken;
     }
-    take_own(passage, caller)
+    limiter.capacity.take()
 }
 
-fn take_own(Passage { gate, upstream, .. }: &Passage<Buckets>, caller: &Caller) -> Result<(), Duration> {
-    if upstream.is_none() && gate.limiter.len() > gate.tidy_at.load(Relaxed) {
-        gate.limiter.retain_recent();
-        gate.tidy_at.store(gate.limiter.len() + TIDY_STEP, Relaxed);
-    }
-    gate.limiter
-        .check_key(&upstream.is_none().then(|| caller.clone()))
-        .map_err(|until| until.wait_time_from(RuntimeClock.now()))
-}
-
-async fn wait(passage: &Passage<Buckets>, caller: &Caller, deadline: Instant) -> Result<(), Duration> {
-    let (queue, comes_in_time) = (&passage.gate.queue, |wait| Instant::now() + wait <= deadline);
-    // Asking the store is no waiting in line, so the deadline does not cut it short.
-    if passage.budget.is_some() && queue.is_clear_for(caller, passage.is_common()) {
-        match take(passage, caller).await {
-            Err(wait) if comes_in_time(wait) => {}
+async fn wait_for_token(limiter: &Limiter<Bucket>, call: &Call, deadline: Instant) -> Result<(), Duration> {
+    let comes_in_time = |delay| Instant::now() + delay <= deadline;
+    // The first request to the store is not time in the queue, so the deadline does not cut it short.
+    if limiter.shared.is_some() && limiter.queue.is_empty() {
+        match take_token(limiter).await {
+            Err(delay) if comes_in_time(delay) => {}
             taken => return taken,
         }
     }
-    let pass = async {
+    let acquire = async {
         loop {
-            match take(passage, caller).await {
-                Err(wait) if comes_in_time(wait) => sleep(wait).await,
+            match take_token(limiter).await {
+                Err(delay) if comes_in_time(delay) => sleep(delay).await,
                 taken => return taken,
             }
         }
     };
-    queue.wait(caller, passage.is_common(), deadline, pass).await.unwrap_or(Err(passage.gate.rate.interval))
+    limiter.wait(call, deadline, acquire).await.unwrap_or(Err(limiter.capacity.rate.interval))
 }
 
-/// An upstream's one bucket, under the key `None`, or the buckets of an entry's callers.
+/// The tokens of one upstream or caller in this process.
 #[derive(Debug)]
-struct Buckets {
-    limiter: RateLimiter<
-        Option<Caller>,
-        HashMapStateStore<Option<Caller>>,
-        RuntimeClock,
-        NoOpMiddleware<std::time::Instant>,
-    >,
-    rate: portico_config::Rate,
-    tidy_at: AtomicUsize,
-    queue: Queue,
+pub struct Bucket {
+    tokens: RateLimiter<NotKeyed, InMemoryState, RuntimeClock, NoOpMiddleware<std::time::Instant>>,
+    rate: Rate,
+    burst: NonZeroU32,
 }
 
-impl Buckets {
-    fn new(rate: portico_config::Rate) -> Option<Self> {
-        let quota = Quota::with_period(rate.interval)?.allow_burst(NonZeroU32::new(rate.burst)?);
-        Some(Self {
-            limiter: RateLimiter::hashmap_with_clock(quota, RuntimeClock),
-            rate,
-            tidy_at: TIDY_STEP.into(),
-            queue: Queue::default(),
-        })
+impl Bucket {
+    fn take(&self) -> Result<(), Duration> {
+        self.tokens.check().map_err(|until| until.wait_time_from(RuntimeClock.now()))
+    }
+}
+
+impl Capacity for Bucket {
+    const KIND: Limit = Limit::Rate;
+    type Setting = Rate;
+
+    fn setting(limits: &Limits) -> Option<Rate> {
+        limits.rate
+    }
+
+    fn new(rate: Rate) -> Self {
+        // The configuration allows no zero in either, so the fallbacks are never taken.
+        let burst = NonZeroU32::new(rate.burst).unwrap_or(NonZeroU32::MIN);
+        let quota = Quota::with_period(rate.interval).unwrap_or(Quota::per_second(burst)).allow_burst(burst);
+        Self { tokens: RateLimiter::direct_with_clock(quota, RuntimeClock), rate, burst }
+    }
+
+    /// governor tells whether a bucket is full only by emptying it. One that is not full loses nothing.
+    fn is_unused(&self) -> bool {
+        matches!(self.tokens.check_n(self.burst), Ok(Ok(())))
     }
 }
 
@@ -157,23 +137,23 @@ impl Clock for RuntimeClock {
 #[cfg(test)]
 mod tests {
     use futures_util::future::join_all;
-    use portico_config::Limits;
     use portico_protocol::{CallError, CallService};
-    use tower::Layer;
 
     use super::*;
-    use crate::stub::{self, call_by};
+    use crate::common::stub::{self, call_by};
 
     fn every(millis: u64, burst: u32) -> Limits {
-        Limits {
-            rate: Some(portico_config::Rate { interval: Duration::from_millis(millis), burst }),
-            ..Limits::default()
-        }
+        Limits { rate: Some(Rate { interval: Duration::from_millis(millis), burst }), ..Limits::default() }
     }
 
-    fn service(upstream: Limits, caller: Limits, patience: u64) -> CallService {
-        let [callers, upstreams] = crate::gate::stub(caller, upstream, Duration::from_millis(patience));
-        CallService::new((RateLayer::new(&callers), RateLayer::new(&upstreams)).layer(stub::succeeding()))
+    fn service(upstream: Limits, caller: Limits, queue_millis: u64) -> CallService {
+        stub::limited(
+            &RateLimiters::new(None),
+            caller,
+            upstream,
+            Duration::from_millis(queue_millis),
+            stub::succeeding(),
+        )
     }
 
     /// After how many milliseconds the call passed, or how many it was told to wait.

@@ -2,12 +2,19 @@
 //! the marker of a secret back in its place is refused.
 //!
 //! ```
-//! use std::sync::Arc;
-//!
 //! use portico_middleware::redact::RedactLayer;
-//! use tower::ServiceBuilder;
+//! use portico_protocol::{Call, CallService, Object, Reply, redact::{MARKER, Redactor}};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(RedactLayer::new(Arc::default()));
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! const SECRET: &str = "ghp_4fJ9x2LmQ7";
+//! let redactor = Redactor::new(&[SECRET.into()], &[], &[], true).unwrap();
+//! let leaky = CallService::new(service_fn(async |_| Ok(Reply::Result(Object::new().with("token", SECRET)))));
+//! let reply = RedactLayer::new(redactor.into()).layer(leaky).oneshot(Call::example("github", "env")).await;
+//!
+//! assert!(matches!(reply, Ok(Reply::Result(result)) if result.string("token").unwrap() == MARKER));
+//! # }
 //! ```
 
 use std::sync::Arc;
@@ -19,7 +26,7 @@ use portico_protocol::{
     translate,
 };
 
-use crate::{CallFuture, CallLayer, Concern, Inner, layer::ended};
+use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::ended};
 
 /// Applies [`Redact`].
 pub type RedactLayer = CallLayer<Redact>;
@@ -39,7 +46,8 @@ impl Concern for Redact {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
         let goes_upstream = call.target.as_ref().is_ok_and(|target| !target.is_gateways());
         if goes_upstream && self.0.marks_content() && holds_marker(&call.params) {
-            return ended(refusal_of_marker(call.method));
+            tracing::debug!(request_id = %call.request_id, "refused the call: its arguments hold a redaction marker");
+            return ended(refuse_marker(call.method));
         }
         let reply = inner.call(call);
         if self.0.is_idle() {
@@ -58,15 +66,15 @@ impl Concern for Redact {
     }
 }
 
-/// A tool's refusal is a result, because clients show results to their model and often hide errors from it.
+/// A call of a tool is refused with a result, because clients show results to their model and often hide errors.
 #[cold]
-fn refusal_of_marker(method: Method) -> Outcome {
+fn refuse_marker(method: Method) -> Outcome {
     let explanation = format!(
         "This call was not made, because its arguments hold {MARKER}. That marker stands for a secret which the \
          gateway took out of an earlier result, and writing it back would destroy the secret. Change only the parts \
          that do not hold the marker, or ask the user to make this change."
     );
-    if method != Method::CallTool {
+    if !method.has_tool_result() {
         return Err(CallError::invalid_params(explanation));
     }
     let mut result = translate::text_result(&explanation).with("isError", true);

@@ -2,10 +2,17 @@
 //! responses by status. An id that an ingress has already given is kept.
 //!
 //! ```
+//! use http::{Request, Response};
 //! use portico_middleware::request_id::RequestIdLayer;
-//! use tower::ServiceBuilder;
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(RequestIdLayer::new());
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let routes = service_fn(async |_: Request<()>| Ok::<_, ()>(Response::new(())));
+//! let response = RequestIdLayer::new().layer(routes).oneshot(Request::new(())).await.unwrap();
+//!
+//! assert_eq!(response.headers()["x-request-id"].len(), 32);
+//! # }
 //! ```
 
 use std::{
@@ -14,20 +21,20 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response};
 use metrics::{Counter, counter, describe_counter};
 use portico_protocol::{RequestId, headers::REQUEST_ID};
 use tower::{Layer, Service};
 
-/// By status code.
+/// The count of responses, indexed by status code.
 type Counters = Arc<[OnceLock<Counter>]>;
 
-/// Applies [`Identify`].
+/// Applies [`RequestIdService`].
 #[derive(Clone, Debug)]
 pub struct RequestIdLayer(Counters);
 
 impl RequestIdLayer {
-    /// A layer that records to the recorder installed by now.
+    /// A layer that records to the recorder that is installed at this point.
     #[expect(clippy::new_without_default, reason = "it registers series, which a default should not")]
     pub fn new() -> Self {
         describe_counter!("portico_http_responses_total", "HTTP responses that have begun.");
@@ -36,61 +43,66 @@ impl RequestIdLayer {
 }
 
 impl<S> Layer<S> for RequestIdLayer {
-    type Service = Identify<S>;
+    type Service = RequestIdService<S>;
 
-    fn layer(&self, inner: S) -> Identify<S> {
-        Identify { inner, counters: Arc::clone(&self.0) }
+    fn layer(&self, inner: S) -> RequestIdService<S> {
+        RequestIdService { inner, counters: Arc::clone(&self.0) }
     }
 }
 
-/// Sets the id.
+/// Sets the id on a request and on its response.
 #[derive(Clone, Debug)]
-pub struct Identify<S> {
+pub struct RequestIdService<S> {
     inner: S,
     counters: Counters,
 }
 
-impl<S: Service<Request<In>, Response = Response<Out>>, In, Out> Service<Request<In>> for Identify<S> {
+impl<S: Service<Request<In>, Response = Response<Out>>, In, Out> Service<Request<In>>
+    for RequestIdService<S>
+{
     type Response = Response<Out>;
     type Error = S::Error;
-    type Future = Identified<S::Future>;
+    type Future = ResponseFuture<S::Future>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
     }
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let id = request
-            .headers()
-            .get(REQUEST_ID)
-            .and_then(RequestId::given)
-            .unwrap_or_else(RequestId::generate)
-            .into_header();
-        request.headers_mut().insert(REQUEST_ID, id.clone());
-        Identified { response: self.inner.call(request), id: Some(id), counters: Arc::clone(&self.counters) }
+        let given = request.headers().get(REQUEST_ID).and_then(RequestId::given);
+        let id = given.unwrap_or_else(RequestId::generate);
+        // The path and the query stay out of the log, since either may hold a key.
+        tracing::debug!(request_id = %id, method = %request.method(), "a request arrived");
+        request.headers_mut().insert(REQUEST_ID, id.clone().into_header());
+        ResponseFuture {
+            response: self.inner.call(request),
+            id: Some(id),
+            counters: Arc::clone(&self.counters),
+        }
     }
 }
 
 pin_project_lite::pin_project! {
-    /// The future of [`Identify`].
-    pub struct Identified<F> {
+    /// The future of [`RequestIdService`].
+    pub struct ResponseFuture<F> {
         #[pin]
         response: F,
-        id: Option<HeaderValue>,
+        id: Option<RequestId>,
         counters: Counters,
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Identified<F> {
+impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ResponseFuture<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let mut response = ready!(this.response.poll(cx))?;
-        if let Some(id) = this.id.take() {
-            response.headers_mut().insert(REQUEST_ID, id);
-        }
         let status = response.status().as_u16();
+        if let Some(id) = this.id.take() {
+            tracing::debug!(request_id = %id, status, "the response began");
+            response.headers_mut().insert(REQUEST_ID, id.into_header());
+        }
         if let Some(counter) = this.counters.get(usize::from(status)) {
             counter
                 .get_or_init(|| counter!("portico_http_responses_total", "code" => status.to_string()))
@@ -102,6 +114,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Identified<F> 
 
 #[cfg(test)]
 mod tests {
+    use http::HeaderValue;
     use tower::{ServiceExt, service_fn};
 
     use super::*;

@@ -2,58 +2,68 @@
 //! only reads, or its tool says that it is idempotent. Any other call runs at most once.
 //!
 //! ```
-//! use portico_config::Retry;
-//! use portico_middleware::retry::RetryLayer;
-//! use tower::ServiceBuilder;
+//! use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 //!
-//! let stack = ServiceBuilder::new().layer(RetryLayer::new([("github".to_owned(), Retry::default())]));
+//! use portico_middleware::retry::RetryLayer;
+//! use portico_protocol::{Call, CallService, FailureReason, Object, Reply, UpstreamFailure};
+//! use tower::{Layer, ServiceExt, service_fn};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() {
+//! static ATTEMPTS: AtomicUsize = AtomicUsize::new(0);
+//! let down_at_first = CallService::new(service_fn(async |_| {
+//!     if ATTEMPTS.fetch_add(1, Relaxed) > 0 {
+//!         return Ok(Reply::Result(Object::new()));
+//!     }
+//!     Err(UpstreamFailure::new(&"github".into(), FailureReason::Unavailable, "is down", false).into())
+//! }));
+//! let reply = RetryLayer::default().layer(down_at_first).oneshot(Call::example("github", "search")).await;
+//!
+//! assert!(reply.is_ok());
+//! assert_eq!(ATTEMPTS.load(Relaxed), 2);
+//! # }
 //! ```
 
 use std::{sync::Arc, time::Duration};
 
 use async_stream::stream;
-use foldhash::HashMap;
-use futures_util::{Stream, StreamExt, stream::BoxStream};
-use portico_config::Retry;
-use portico_protocol::{Call, CallError, Event, FailureReason, Json, Method, Reply};
+use futures_util::{
+    StreamExt,
+    stream::{BoxStream, empty},
+};
+use portico_protocol::{Call, CallError, Event, FailureReason, Json, Reply, Retry};
 use tower::ServiceExt;
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
 
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// Applies [`Retries`].
 pub type RetryLayer = CallLayer<Retries>;
 
-/// Each upstream's `retry` setting.
-#[derive(Debug)]
-pub struct Retries(HashMap<String, Retry>);
-
-impl RetryLayer {
-    /// A layer with a setting for each upstream, by name.
-    pub fn new(settings: impl IntoIterator<Item = (String, Retry)>) -> Self {
-        Retries(settings.into_iter().filter(|(_, retry)| retry.max_retries > 0).collect()).into()
-    }
-}
+/// Repeats each call by its target's settings and hints.
+#[derive(Debug, Default)]
+pub struct Retries;
 
 impl Concern for Retries {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        let Some((target, &setting)) =
-            call.target.as_ref().ok().and_then(|target| Some((target, self.0.get(&*target.upstream)?)))
-        else {
-            return inner.call(call);
+        let (setting, is_repeatable) = match &call.target {
+            Ok(target) if target.settings.retry.max_retries > 0 && !target.is_gateways() => {
+                (target.settings.retry, call.method.is_repeatable() || target.hints.is_idempotent)
+            }
+            _ => return inner.call(call),
         };
-        let is_repeatable = call.method != Method::CallTool || target.hints.is_idempotent;
         let first = inner.call(call.clone());
         let mut attempts =
             Attempts { inner: inner.clone(), call, setting, is_repeatable, retries: 0, may_have_run: false };
         Box::pin(async move {
             let reply = match first.await {
-                Err(error) => Box::pin(attempts.after(error)).await?,
+                // Boxed, so that a call which succeeds does not carry the room for it.
+                Err(error) => Box::pin(attempts.retry(error)).await?,
                 Ok(reply) => reply,
             };
             Ok(match reply {
-                Reply::Stream(events) => Reply::Stream(attempts.follow(events).boxed()),
+                Reply::Stream(events) => RetriedStream::reply(events, attempts),
                 result => result,
             })
         })
@@ -71,24 +81,24 @@ struct Attempts<S> {
 
 impl<S: Inner> Attempts<S> {
     /// Tries again for as long as that is allowed, and returns the first reply or the last error.
-    async fn after(&mut self, mut error: CallError) -> Result<Reply, CallError> {
+    async fn retry(&mut self, mut error: CallError) -> Result<Reply, CallError> {
         loop {
             let CallError::Failed(failure) = &mut error else { return Err(error) };
             // The client must hear of an earlier attempt that ran, even if the last one did not.
             self.may_have_run |= failure.sent;
             failure.sent = self.may_have_run;
-            let is_passing =
-                matches!(failure.reason, FailureReason::Unavailable | FailureReason::Disconnected);
-            if !is_passing
-                || self.retries == self.setting.max_retries
-                || self.may_have_run && !self.is_repeatable
-            {
+            let request_id = &self.call.request_id;
+            if let Some(why) = self.reason_to_stop(failure.reason) {
+                tracing::debug!(%request_id, reason = failure.reason.name(), "the call is not retried: {why}");
                 return Err(error);
             }
-            let delay = self.setting.base_delay.saturating_mul(1 << self.retries.min(20)).min(LONGEST_DELAY);
+            let delay =
+                self.setting.base_delay.saturating_mul(1 << self.retries.min(20)).min(MAX_RETRY_DELAY);
             // Calls that failed together would otherwise all come back together.
-            tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64())).await;
+            let delay = delay.mul_f64(0.5 + fastrand::f64());
             self.retries += 1;
+            tracing::debug!(%request_id, reason = failure.reason.name(), retry = self.retries, ?delay, "retrying");
+            tokio::time::sleep(delay).await;
             match self.inner.clone().oneshot(self.call.clone()).await {
                 Err(next) => error = next,
                 reply => return reply,
@@ -96,29 +106,62 @@ impl<S: Inner> Attempts<S> {
         }
     }
 
-    fn follow(mut self, mut events: BoxStream<'static, Event>) -> impl Stream<Item = Event> {
-        stream! {
-            let (mut furthest, mut floor) = (f64::NEG_INFINITY, f64::NEG_INFINITY);
-            while let Some(event) = events.next().await {
-                match event {
-                    Event::Done(Err(error)) => match self.after(error).await {
-                        Ok(Reply::Stream(again)) => (events, floor) = (again, furthest),
-                        Ok(Reply::Result(result)) => return yield Event::Done(Ok(result)),
-                        Err(error) => return yield Event::Done(Err(error)),
-                    },
-                    // Progress must only rise, and a new attempt starts from the beginning.
-                    Event::Progress(params) => match params.get("progress").and_then(Json::read::<f64>) {
-                        Some(progress) if progress <= floor => {}
-                        progress => {
-                            furthest = progress.unwrap_or(furthest).max(furthest);
-                            yield Event::Progress(params);
-                        }
-                    },
-                    event => {
-                        // Nobody should be asked the same thing twice.
-                        self.is_repeatable &= !matches!(event, Event::Question(_));
-                        yield event;
+    fn reason_to_stop(&self, failure: FailureReason) -> Option<&'static str> {
+        if !matches!(failure, FailureReason::Unavailable | FailureReason::Disconnected) {
+            Some("another attempt would fail in the same way")
+        } else if self.may_have_run && !self.is_repeatable {
+            Some("it may have run, and is not safe to repeat")
+        } else {
+            (self.retries == self.setting.max_retries).then_some("max_retries is reached")
+        }
+    }
+}
+
+/// A streamed reply that goes on with the next attempt's events if it ends in a failure.
+struct RetriedStream<S> {
+    events: BoxStream<'static, Event>,
+    attempts: Attempts<S>,
+    highest_progress: f64,
+    /// The highest progress of the attempts before this one.
+    earlier_progress: f64,
+}
+
+impl<S: Inner> RetriedStream<S> {
+    fn reply(events: BoxStream<'static, Event>, attempts: Attempts<S>) -> Reply {
+        let none = f64::NEG_INFINITY;
+        let mut retried = Self { events, attempts, highest_progress: none, earlier_progress: none };
+        Reply::Stream(Box::pin(stream! {
+            while let Some(event) = retried.next().await {
+                yield event;
+            }
+        }))
+    }
+
+    async fn next(&mut self) -> Option<Event> {
+        loop {
+            match self.events.next().await? {
+                Event::Done(Err(error)) => {
+                    self.events = empty().boxed();
+                    self.earlier_progress = self.highest_progress;
+                    match self.attempts.retry(error).await {
+                        Ok(Reply::Stream(events)) => self.events = events,
+                        Ok(Reply::Result(result)) => return Some(Event::Done(Ok(result))),
+                        Err(error) => return Some(Event::Done(Err(error))),
                     }
+                }
+                // Progress must only rise, and a new attempt starts from the beginning.
+                Event::Progress(params) => match params.get("progress").and_then(Json::read::<f64>) {
+                    Some(progress) if progress <= self.earlier_progress => {}
+                    progress => {
+                        self.highest_progress =
+                            self.highest_progress.max(progress.unwrap_or(f64::NEG_INFINITY));
+                        return Some(Event::Progress(params));
+                    }
+                },
+                event => {
+                    // Nobody should be asked the same thing twice.
+                    self.attempts.is_repeatable &= !matches!(event, Event::Question(_));
+                    return Some(event);
                 }
             }
         }
@@ -129,23 +172,24 @@ impl<S: Inner> Attempts<S> {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-    use portico_protocol::{CallService, Object, Outcome, UpstreamFailure};
+    use portico_protocol::{CallService, CallSettings, Method, Object, Outcome, UpstreamFailure};
     use tokio::time::Instant;
     use tower::{Layer, service_fn};
 
     use super::*;
-    use crate::stub;
+    use crate::common::stub;
 
     fn failure(reason: FailureReason, sent: bool) -> Outcome {
         Err(UpstreamFailure::new(&"up".into(), reason, "failed", sent).into())
     }
 
-    fn layer() -> RetryLayer {
-        RetryLayer::new([("up".to_owned(), Retry { max_retries: 2, base_delay: Duration::from_secs(1) })])
+    fn plain() -> Call {
+        let retry = Retry { max_retries: 2, base_delay: Duration::from_secs(1) };
+        Call::example_with("up", "tool", CallSettings { retry, ..CallSettings::default() })
     }
 
     fn idempotent() -> Call {
-        let mut call = Call::example("up", "tool");
+        let mut call = plain();
         Arc::make_mut(call.target.as_mut().unwrap()).hints.is_idempotent = true;
         call
     }
@@ -154,7 +198,7 @@ mod tests {
     async fn run(call: Call, outcomes: Vec<Outcome>) -> (usize, Option<bool>) {
         let attempts = Arc::new(AtomicUsize::new(0));
         let counted = Arc::clone(&attempts);
-        let service = layer().layer(stub::answering(move |_| {
+        let service = RetryLayer::default().layer(stub::answering(move |_| {
             outcomes.get(counted.fetch_add(1, Relaxed)).cloned().unwrap_or(Ok(Object::new()))
         }));
         let sent = service
@@ -167,8 +211,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_what_is_safe_to_repeat_is_repeated() {
-        let (plain, crashed) =
-            (|| Call::example("up", "tool"), || vec![failure(FailureReason::Disconnected, true)]);
+        let crashed = || vec![failure(FailureReason::Disconnected, true)];
         assert_eq!(run(plain(), crashed()).await, (1, Some(true)));
         assert_eq!(run(plain(), vec![failure(FailureReason::Unavailable, false)]).await, (2, None));
         assert_eq!(run(idempotent(), crashed()).await, (2, None));
@@ -181,7 +224,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_waits_double_and_the_error_remembers_an_attempt_that_ran() {
-        let (started, down) = (Instant::now(), failure(FailureReason::Unavailable, false));
+        let started = Instant::now();
+        let down = failure(FailureReason::Unavailable, false);
         assert_eq!(
             run(idempotent(), vec![failure(FailureReason::Disconnected, true), down.clone(), down]).await,
             (3, Some(true))
@@ -203,7 +247,7 @@ mod tests {
                 futures_util::stream::iter(progress.chain([Event::Done(end)])).boxed(),
             )))
         }));
-        let Ok(Reply::Stream(events)) = layer().layer(stub).oneshot(idempotent()).await else {
+        let Ok(Reply::Stream(events)) = RetryLayer::default().layer(stub).oneshot(idempotent()).await else {
             panic!("no stream")
         };
         let events: Vec<_> = events.map(|event| format!("{event:?}")).collect().await;

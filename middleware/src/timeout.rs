@@ -1,29 +1,34 @@
-//! Ends calls whose upstream has gone quiet.
+//! Ends calls whose upstream has gone quiet for its `call_timeout`.
 //!
 //! Progress restarts the clock, up to ten times the limit in all, and the clock stands still while a
 //! question is open. Ending a call drops its reply, which cancels it upstream.
 //!
 //! ```
-//! use std::time::Duration;
-//!
 //! use portico_middleware::timeout::TimeoutLayer;
-//! use tower::ServiceBuilder;
+//! use portico_protocol::{Call, CallError, CallService, FailureReason};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(TimeoutLayer::new([("github".to_owned(), Duration::from_secs(120))]));
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() {
+//! let silent = CallService::new(service_fn(|_| std::future::pending()));
+//! let reply = TimeoutLayer::default().layer(silent).oneshot(Call::example("github", "search")).await;
+//!
+//! assert!(matches!(reply, Err(CallError::Failed(failure)) if failure.reason == FailureReason::Timeout));
+//! # }
 //! ```
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use async_stream::stream;
-use foldhash::HashMap;
 use futures_util::{
-    Stream, StreamExt,
-    stream::{BoxStream, FuturesUnordered},
+    StreamExt,
+    stream::{BoxStream, FuturesUnordered, empty},
 };
 use portico_protocol::{Call, CallError, CallRecord, Event, FailureReason, Reply, Target, UpstreamFailure};
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::sync::WaitForCancellationFutureOwned;
 
-use crate::{CallFuture, CallLayer, Concern, Inner};
+use crate::{CallFuture, CallLayer, Concern, Inner, common::logged_id::LoggedId};
 
 /// How many times its limit a call may take in all, however much progress it reports.
 const MAX_EXTENSION: u32 = 10;
@@ -31,29 +36,30 @@ const MAX_EXTENSION: u32 = 10;
 /// Applies [`Timeout`].
 pub type TimeoutLayer = CallLayer<Timeout>;
 
-/// Each upstream's `call_timeout`.
-#[derive(Debug)]
-pub struct Timeout(HashMap<String, Duration>);
-
-impl TimeoutLayer {
-    /// A layer with a limit for each upstream, by name.
-    pub fn new(limits: impl IntoIterator<Item = (String, Duration)>) -> Self {
-        Timeout(limits.into_iter().collect()).into()
-    }
-}
+/// Times each call by its target's settings.
+#[derive(Debug, Default)]
+pub struct Timeout;
 
 impl Concern for Timeout {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        let clock = call.target.as_ref().ok().and_then(|target| {
-            Some(Clock::start(Arc::clone(target), *self.0.get(&*target.upstream)?, call.record.clone()))
-        });
+        // The gateway's own tools wait only for what has a deadline of its own.
+        let Some(target) = call.target.as_ref().ok().filter(|target| !target.is_gateways()) else {
+            return inner.call(call);
+        };
+        let now = Instant::now();
+        let clock = Clock {
+            target: Arc::clone(target),
+            record: call.record.clone(),
+            request_id: LoggedId::of(&call),
+            last_progress: now,
+            latest_end: now + target.settings.call_timeout * MAX_EXTENSION,
+        };
         let reply = inner.call(call);
-        let Some(clock) = clock else { return reply };
         Box::pin(async move {
             match timeout_at(clock.deadline(), reply).await {
-                Ok(Ok(Reply::Stream(events))) => Ok(Reply::Stream(clock.watch(events).boxed())),
+                Ok(Ok(Reply::Stream(events))) => Ok(TimedStream::reply(events, clock)),
                 Ok(reply) => reply,
-                Err(_) => Err(clock.expiry()),
+                Err(_) => Err(clock.timed_out()),
             }
         })
     }
@@ -61,72 +67,99 @@ impl Concern for Timeout {
 
 struct Clock {
     target: Arc<Target>,
-    limit: Duration,
-    sent: CallRecord,
-    last_heard: Instant,
+    record: CallRecord,
+    request_id: LoggedId,
+    last_progress: Instant,
     latest_end: Instant,
 }
 
 impl Clock {
-    fn start(target: Arc<Target>, limit: Duration, sent: CallRecord) -> Self {
-        let now = Instant::now();
-        Self { target, limit, sent, last_heard: now, latest_end: now + limit * MAX_EXTENSION }
-    }
-
     fn deadline(&self) -> Instant {
-        self.latest_end.min(self.last_heard + self.limit)
+        self.latest_end.min(self.last_progress + self.target.settings.call_timeout)
     }
 
-    fn expiry(&self) -> CallError {
-        let sent = self.sent.was_sent();
+    /// Gives back the time for which a question was open.
+    fn extend(&mut self, pause: Duration) {
+        self.last_progress = (self.last_progress + pause).min(Instant::now());
+        self.latest_end += pause;
+    }
+
+    fn timed_out(&self) -> CallError {
+        let upstream = &self.target.upstream;
+        let limit = self.target.settings.call_timeout;
+        let sent = self.record.was_sent();
+        tracing::debug!(request_id = %self.request_id, %upstream, ?limit, sent, "the call timed out");
         let detail = match self.deadline() == self.latest_end {
-            _ if !sent => format!("was not ready for the call within call_timeout ({:?})", self.limit),
-            true => format!("was still working after {MAX_EXTENSION} times call_timeout ({:?})", self.limit),
-            false => format!("did not answer within call_timeout ({:?})", self.limit),
+            _ if !sent => format!("was not ready for the call within call_timeout ({limit:?})"),
+            true => format!("was still working after {MAX_EXTENSION} times call_timeout ({limit:?})"),
+            false => format!("did not answer within call_timeout ({limit:?})"),
         };
-        UpstreamFailure::new(&self.target.upstream, FailureReason::Timeout, detail, sent).into()
+        UpstreamFailure::new(upstream, FailureReason::Timeout, detail, sent).into()
+    }
+}
+
+/// A streamed reply under a clock.
+struct TimedStream {
+    events: BoxStream<'static, Event>,
+    clock: Clock,
+    open_questions: FuturesUnordered<WaitForCancellationFutureOwned>,
+    paused_at: Instant,
+}
+
+impl TimedStream {
+    fn reply(events: BoxStream<'static, Event>, clock: Clock) -> Reply {
+        let mut timed =
+            Self { events, clock, open_questions: FuturesUnordered::new(), paused_at: Instant::now() };
+        Reply::Stream(Box::pin(stream! {
+            while let Some(event) = timed.next().await {
+                yield event;
+            }
+        }))
     }
 
-    fn watch(mut self, mut events: BoxStream<'static, Event>) -> impl Stream<Item = Event> {
-        stream! {
-            let (mut questions, mut paused_at) = (FuturesUnordered::new(), Instant::now());
-            loop {
-                let event = tokio::select! {
-                    biased;
-                    Some(()) = questions.next() => {
-                        let pause = std::mem::replace(&mut paused_at, Instant::now()).elapsed();
-                        (self.last_heard, self.latest_end) = ((self.last_heard + pause).min(paused_at), self.latest_end + pause);
-                        continue;
-                    }
-                    // A result that is already here counts even if the client was slow to come for it.
-                    event = events.next() => event,
-                    () = sleep_until(self.deadline()), if questions.is_empty() => break,
-                };
-                match &event {
-                    Some(Event::Progress(_)) => self.last_heard = Instant::now(),
-                    Some(Event::Question(question)) => {
-                        paused_at = if questions.is_empty() { Instant::now() } else { paused_at };
-                        questions.push(question.settled());
-                    }
-                    _ => {}
+    async fn next(&mut self) -> Option<Event> {
+        let event = loop {
+            let is_running = self.open_questions.is_empty();
+            tokio::select! {
+                biased;
+                Some(()) = self.open_questions.next() => {
+                    self.clock.extend(mem::replace(&mut self.paused_at, Instant::now()).elapsed());
                 }
-                match event {
-                    Some(done @ Event::Done(_)) => return yield done,
-                    // An upstream that never stops talking would otherwise never meet the timer.
-                    Some(_) if questions.is_empty() && Instant::now() > self.latest_end => break,
-                    Some(event) => yield event,
-                    None => return,
-                }
+                // A result that is already here counts even if the client was slow to come for it.
+                event = self.events.next() => break event?,
+                () = sleep_until(self.clock.deadline()), if is_running => return Some(self.expire()),
             }
-            drop(events);
-            yield Event::Done(Err(self.expiry()));
+        };
+        match &event {
+            Event::Done(_) => {
+                self.events = empty().boxed();
+                return Some(event);
+            }
+            Event::Question(question) => {
+                if self.open_questions.is_empty() {
+                    self.paused_at = Instant::now();
+                }
+                self.open_questions.push(question.settled());
+            }
+            Event::Progress(_) => self.clock.last_progress = Instant::now(),
+            _ => {}
         }
+        // An upstream that never stops talking would otherwise never meet the timer.
+        let is_overdue = self.open_questions.is_empty() && Instant::now() > self.clock.latest_end;
+        Some(if is_overdue { self.expire() } else { event })
+    }
+
+    fn expire(&mut self) -> Event {
+        // Dropping the upstream's events cancels the call there.
+        self.events = empty().boxed();
+        Event::Done(Err(self.clock.timed_out()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{CallService, Object, Question, QuestionKind};
+    use futures_util::Stream;
+    use portico_protocol::{CallService, CallSettings, Object, Question, QuestionKind};
     use tokio::time::sleep;
     use tower::{Layer, ServiceExt, service_fn};
 
@@ -137,16 +170,15 @@ mod tests {
     /// Runs a stub's events through the layer, taking an hour over each question. Returns how long the
     /// call took, and whether it timed out.
     async fn run(events: impl Stream<Item = Event> + Send + 'static) -> (Duration, bool) {
-        let (started, events) = (Instant::now(), Arc::new(parking_lot::Mutex::new(Some(events.boxed()))));
+        let started = Instant::now();
+        let events = Arc::new(parking_lot::Mutex::new(Some(events.boxed())));
         let stub = service_fn(move |_: Call| {
             let mut events = events.lock().take().unwrap();
             async move { Reply::starting_with(events.next().await.unwrap(), || events) }
         });
-        let outcome = match TimeoutLayer::new([("up".to_owned(), LIMIT)])
-            .layer(CallService::new(stub))
-            .oneshot(Call::example("up", "tool"))
-            .await
-        {
+        let call =
+            Call::example_with("up", "tool", CallSettings { call_timeout: LIMIT, ..Default::default() });
+        let outcome = match TimeoutLayer::default().layer(CallService::new(stub)).oneshot(call).await {
             Ok(Reply::Stream(mut events)) => loop {
                 match events.next().await.unwrap() {
                     Event::Done(outcome) => break outcome.map(drop),

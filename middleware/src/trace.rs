@@ -1,13 +1,24 @@
 //! Makes an OpenTelemetry span of each call, between the client's span and the upstream's.
 //!
-//! Its attributes are those of OpenTelemetry's conventions for MCP. Without a tracer the layer does nothing, and the client's trace context passes upstream as it is.
+//! Its attributes are those of OpenTelemetry's conventions for MCP. Without a tracer the layer does nothing, and the
+//! client's trace context passes upstream as it is.
 //!
 //! ```
+//! use opentelemetry::{global::BoxedTracer, trace::TracerProvider};
+//! use opentelemetry_sdk::trace::SdkTracerProvider;
 //! use portico_middleware::trace::TraceLayer;
-//! use tower::ServiceBuilder;
+//! use portico_protocol::{Call, CallService, Reply};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let tracer = opentelemetry::global::tracer("portico");
-//! let stack = ServiceBuilder::new().layer(TraceLayer::new(Some(tracer), Default::default()));
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let tracer = BoxedTracer::new(Box::new(SdkTracerProvider::builder().build().tracer("portico")));
+//! let echo_meta = CallService::new(service_fn(async |call: Call| Ok(Reply::Result(call.meta))));
+//! let service = TraceLayer::new(Some(tracer), Default::default()).layer(echo_meta);
+//! let reply = service.oneshot(Call::example("github", "search")).await;
+//!
+//! assert!(matches!(reply, Ok(Reply::Result(meta)) if meta.get("traceparent").is_some()));
+//! # }
 //! ```
 
 use std::{collections::HashMap, sync::Arc};
@@ -21,13 +32,17 @@ use opentelemetry::{
 };
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use portico_protocol::{
-    Call, CallError, Era, Json, Method, Outcome, Via, code, meta::TRACE_CONTEXT, printable, redact::Redactor,
+    Call, CallError, Era, Json, ListKind, Outcome, Via, code, meta::TRACE_CONTEXT, printable,
+    redact::Redactor,
 };
 
-use crate::{CallFuture, CallLayer, Concern, Inner, audit::UNROUTED, layer::observed, metrics::Ending};
+use crate::{
+    CallFuture, CallLayer, Concern, Inner,
+    common::{layer::observed, outcome::OutcomeKind},
+};
 
 /// The most characters of a text that a client or an upstream chose.
-const LONGEST_TEXT: usize = 500;
+const MAX_TEXT_CHARS: usize = 500;
 /// The conventions count these as the caller's mistakes, and not as errors of the server's span.
 const CALLERS_MISTAKES: [i64; 5] = [
     code::PARSE_ERROR,
@@ -70,26 +85,27 @@ impl Concern for Trace {
             .with_attributes(self.attributes(&call))
             .start_with_context(tracer, &parent);
 
-        let (context, mut onward) = (parent.with_span(span), HashMap::new());
+        let context = parent.with_span(span);
+        let mut onward = HashMap::new();
         propagator.inject_context(&context, &mut onward);
         for key in TRACE_CONTEXT {
             if let Some(value) = onward.remove(key).filter(|value| !value.is_empty()) {
                 call.meta.set(key, value);
             }
         }
-        let (trace, era) = (Arc::clone(self), call.origin.id.as_ref().map(|_| call.client.revision.era()));
+        let trace = Arc::clone(self);
+        let era = call.origin.id.as_ref().map(|_| call.client.revision.era());
         observed(inner.call(call), move |outcome| trace.end(&context.span(), outcome, era))
     }
 }
 
 impl Trace {
     fn attributes(&self, call: &Call) -> Vec<KeyValue> {
-        let (origin, is_stdio) = (&call.origin, call.via == Via::Stdio);
-        let named = |method| call.listed_name().filter(|_| call.method == method).map(str::to_owned);
-        let uri = call
-            .asked_for
-            .as_ref()
-            .filter(|_| matches!(call.method, Method::ReadResource | Method::Subscribe));
+        let origin = &call.origin;
+        let is_stdio = call.via == Via::Stdio;
+        let named =
+            |kind| call.listed_name().filter(|_| call.method.listed_kind() == Some(kind)).map(str::to_owned);
+        let uri = call.asked_for.as_ref().filter(|_| call.method.names_resource());
         let id = origin.id.clone().map(Json::from);
         let http_version = origin.http_version.map(|version| match version {
             Version::HTTP_10 => "1.0",
@@ -100,25 +116,25 @@ impl Trace {
             ("mcp.method.name", Some(call.method.name().to_owned())),
             ("mcp.protocol.version", Some(call.client.revision.name().to_owned())),
             ("mcp.session.id", origin.session.as_deref().map(str::to_owned)),
-            ("mcp.resource.uri", uri.and_then(Json::string).map(|uri| self.shown(&uri))),
-            ("jsonrpc.request.id", id.map(|id| self.shown(&id.string().unwrap_or(id.text().into())))),
-            ("gen_ai.operation.name", (call.method == Method::CallTool).then(|| "execute_tool".to_owned())),
-            ("gen_ai.tool.name", named(Method::CallTool)),
-            ("gen_ai.prompt.name", named(Method::GetPrompt)),
+            ("mcp.resource.uri", uri.and_then(Json::string).map(|uri| self.redacted(&uri))),
+            ("jsonrpc.request.id", id.map(|id| self.redacted(&id.string().unwrap_or(id.text().into())))),
+            ("gen_ai.operation.name", call.method.has_tool_result().then(|| "execute_tool".to_owned())),
+            ("gen_ai.tool.name", named(ListKind::Tools)),
+            ("gen_ai.prompt.name", named(ListKind::Prompts)),
             ("network.transport", Some(if is_stdio { "pipe" } else { "tcp" }.to_owned())),
             ("network.protocol.name", (!is_stdio).then(|| "http".to_owned())),
             ("network.protocol.version", http_version.map(str::to_owned)),
-            ("portico.upstream", Some(call.upstream().map_or(UNROUTED, |upstream| upstream).to_owned())),
+            ("portico.upstream", Some(call.upstream_label().to_owned())),
             ("portico.caller", Some(call.caller.name().to_owned())),
             ("portico.request_id", Some(call.request_id.as_str().to_owned())),
         ];
         attributes.into_iter().filter_map(|(key, value)| Some(KeyValue::new(key, value?))).collect()
     }
 
-    /// `era` is that of the JSON-RPC response, if the call gets one.
+    /// Ends a call's span. `era` is that of the JSON-RPC response, if the call gets one.
     fn end(&self, span: &SpanRef<'_>, outcome: &Outcome, era: Option<Era>) {
-        let ending = Ending::of(outcome);
-        span.set_attribute(KeyValue::new("portico.outcome", ending.name()));
+        let kind = OutcomeKind::of(outcome);
+        span.set_attribute(KeyValue::new("portico.outcome", kind.name()));
         let response = match (outcome, era) {
             (Err(error), Some(era)) if !matches!(error, CallError::Cancelled) => {
                 Some(error.clone().into_rpc(era))
@@ -132,20 +148,20 @@ impl Trace {
                 for key in ["rpc.status_code", "rpc.response.status_code"] {
                     span.set_attribute(KeyValue::new(key, code.clone()));
                 }
-                (!CALLERS_MISTAKES.contains(&error.code())).then(|| (code, self.shown(&error.message())))
+                (!CALLERS_MISTAKES.contains(&error.code())).then(|| (code, self.redacted(&error.message())))
             }
-            None if matches!(ending, Ending::Ok | Ending::Invalid) => None,
-            None => Some((ending.name().to_owned(), ending.name().to_owned())),
+            None if matches!(kind, OutcomeKind::Ok | OutcomeKind::Invalid) => None,
+            None => Some((kind.name().to_owned(), kind.name().to_owned())),
         };
-        if let Some((kind, description)) = failure {
-            span.set_attribute(KeyValue::new("error.type", kind));
+        if let Some((error_type, description)) = failure {
+            span.set_attribute(KeyValue::new("error.type", error_type));
             span.set_status(Status::error(description));
         }
         span.end();
     }
 
-    fn shown(&self, text: &str) -> String {
-        printable(&self.redactor.text(text), LONGEST_TEXT).to_string()
+    fn redacted(&self, text: &str) -> String {
+        printable(&self.redactor.text(text), MAX_TEXT_CHARS).to_string()
     }
 }
 
@@ -157,7 +173,7 @@ mod tests {
     use tower::{Layer, ServiceExt};
 
     use super::*;
-    use crate::stub;
+    use crate::common::stub;
 
     const PARENT: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 

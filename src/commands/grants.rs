@@ -10,7 +10,7 @@ use portico_telemetry::journal::{Events, Journal, Writer};
 use serde::Serialize;
 
 use super::source::Source;
-use crate::{logging, output, render, telemetry};
+use crate::{logging, output, redaction, render};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -74,7 +74,7 @@ fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
     let Some(file) = config.journal.file.clone().filter(is_shared) else { return Ok(None) };
     let (journal, writer) = Journal::open(Some(file), u64::MAX)?;
     let quiet = Config { log_level: LogLevel::Error, ..config.clone() };
-    logging::start(&quiet, Arc::new(telemetry::redactor(config)?), Arc::new(Events::new(journal)))?;
+    logging::start(&quiet, Arc::new(redaction::redactor(config)?), Arc::new(Events::new(journal)))?;
     Ok(Some(writer))
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use portico_upstream::install::{self, Outcome, Progress};
 
 use super::source::Source;
-use crate::{output, signals, telemetry};
+use crate::{output, redaction, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -19,7 +19,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { name, source }: Arguments) -> anyhow::Result<()> {
     let loaded = source.load_unserved()?;
-    let (upstreams, redactor) = (&loaded.config.upstreams, telemetry::redactor(&loaded.config)?);
+    let (upstreams, redactor) = (&loaded.config.upstreams, redaction::redactor(&loaded.config)?);
     for warning in loaded.warnings.iter().filter(|warning| warning.upstream.as_ref() == Some(&name)) {
         output::warn(redactor.text(&warning.to_string()));
     }

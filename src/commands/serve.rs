@@ -18,9 +18,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{client_config, source::Source};
 use crate::{
     listener::{ConnectionLimiter, Listener},
-    reload::{self, Contents, Reloader},
-    signals,
-    stack::{self, Stacks},
+    redaction, reload,
+    reload::{Contents, Reloader},
+    signals, stack,
+    stack::Stacks,
     telemetry::Telemetry,
 };
 
@@ -139,12 +140,8 @@ async fn serve(
             Ok(()) => {}
         }
     }
+    redaction::learn_key_once_stored(Arc::clone(&config), store.clone(), Arc::clone(&telemetry.redactor));
     let stacks = Stacks::new(&config, telemetry, store.clone(), signer(&store));
-    tokio::spawn(stack::redact_key_once_stored(
-        Arc::clone(&config),
-        store.clone(),
-        Arc::clone(&telemetry.redactor),
-    ));
     let gateway = Arc::clone(&stacks.gateway);
     let supervisor = Arc::clone(&stacks.supervisor);
     let budget = stacks.budget.clone();
@@ -158,7 +155,7 @@ async fn serve(
         supervisor: Arc::clone(&supervisor),
         accounts: Arc::clone(&stacks.accounts),
         journal: telemetry.journal.clone(),
-        pulse: stacks.pulse(),
+        pulse: stacks.call_stats(),
         snippets: client_config::snippets,
     };
     let stacks = stacks.with_admin(&config, host);

@@ -116,6 +116,31 @@ async fn an_unchanged_limit_keeps_its_state_and_a_changed_one_applies() {
 }
 
 #[tokio::test]
+async fn a_limit_that_is_turned_off_and_on_again_starts_afresh() {
+    let up = Script::child("up").start().await;
+    let limited = |rps: f64| of(&[up.with(json!({"rate_limit": {"rps": rps}}))]);
+    let gateway = Gateway::start(limited(0.001)).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    client.call("up__run").await;
+    gateway.reload(limited(0.0)).await;
+    gateway.reload(limited(0.001)).await;
+    client.call("up__run").await;
+    assert_eq!(client.run("up__run", &[]).await.error().await["data"]["reason"], "rate_limit");
+}
+
+#[tokio::test]
+async fn a_new_timeout_applies_to_the_next_call_without_a_restart() {
+    let up = Script::child("up").start().await;
+    let with_timeout = |timeout| of(&[up.with(json!({"call_timeout": timeout}))]);
+    let gateway = Gateway::start(with_timeout("1h")).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    client.call("up__run").await;
+    gateway.reload(with_timeout("100ms")).await;
+    let error = client.run("up__run", &[Step::hang()]).await.error().await;
+    assert_eq!((&error["data"]["reason"], up.processes.all().len()), (&json!("timeout"), 1));
+}
+
+#[tokio::test]
 async fn a_token_that_is_gone_stops_working_and_its_stream_ends() {
     let up = Script::child("up").start().await;
     let config = json!({"clients": [{"name": "ada", "token": "${ADA}"}, {"name": "bob", "token": "bob-token"}], "upstreams": [up.upstream()]});

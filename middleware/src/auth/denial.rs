@@ -4,7 +4,7 @@ use http::{HeaderValue, Response, StatusCode, header};
 use portico_config::{Area, OAuth};
 use portico_protocol::Incident;
 
-use crate::refusal::Tongue;
+use crate::common::rejection::ErrorFormat;
 
 #[derive(Clone, Debug)]
 pub enum Denial {
@@ -72,7 +72,7 @@ impl Denial {
         let reason = if status == StatusCode::FORBIDDEN { "forbidden" } else { "unauthenticated" };
         metrics::counter!("portico_refusals_total", "reason" => reason).increment(1);
 
-        let mut response = Tongue::of(area).refusal(status, message);
+        let mut response = ErrorFormat::of(area).rejection(status, message);
         if status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("10"));
         } else if status == StatusCode::UNAUTHORIZED || error.is_some() {

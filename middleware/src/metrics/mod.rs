@@ -1,59 +1,37 @@
-//! Counts and times calls: in its [`Tally`] as they end, and otherwise through the installed `metrics` recorder.
+//! Counts and times calls. Those that have ended go into its own [`CallSeries`]; calls in flight and refusals go to
+//! the installed `metrics` recorder.
 //!
 //! Every label value comes from the configuration or the catalog, so no client can make a new series.
 //!
 //! ```
 //! use portico_middleware::metrics::MetricsLayer;
-//! use tower::ServiceBuilder;
+//! use portico_protocol::{Call, CallService, Object, Reply};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(MetricsLayer::new());
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let layer = MetricsLayer::new();
+//! let upstream = CallService::new(service_fn(async |_| Ok(Reply::Result(Object::new()))));
+//! layer.layer(upstream).oneshot(Call::example("github", "search")).await.unwrap();
+//!
+//! let line = r#"portico_calls_total{upstream="github",method="tools/call",tool="search",outcome="ok"} 1"#;
+//! assert!(layer.series().to_string().contains(line));
+//! # }
 //! ```
 
-mod tally;
+mod series;
 
 use std::sync::Arc;
 
 use metrics::{Counter, Gauge, counter, describe_counter, describe_gauge, gauge};
-use portico_protocol::{Call, CallError, FailureReason, Limit, Outcome, UpstreamFailure};
+use portico_protocol::{Call, CallError, Limit};
 use portico_telemetry::call_stats::CallStats;
 
-pub use self::tally::Tally;
-use crate::{CallFuture, CallLayer, Concern, Inner, layer::observed};
-
-/// How a call ended, as the `outcome` label has it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Ok,
-    ToolError,
-    UpstreamError,
-    Invalid,
-    Refused,
-    Timeout,
-    Failed,
-    Cancelled,
-}
-
-impl Ending {
-    const NAMES: [&str; 8] =
-        ["ok", "tool_error", "upstream_error", "invalid", "refused", "timeout", "failed", "cancelled"];
-
-    pub(crate) fn of(outcome: &Outcome) -> Self {
-        match outcome {
-            Ok(result) if result.flag("isError") => Self::ToolError,
-            Ok(_) => Self::Ok,
-            Err(CallError::Upstream(_)) => Self::UpstreamError,
-            Err(CallError::Invalid(_) | CallError::Unknown(_)) => Self::Invalid,
-            Err(CallError::Limited(_)) => Self::Refused,
-            Err(CallError::Failed(UpstreamFailure { reason: FailureReason::Timeout, .. })) => Self::Timeout,
-            Err(CallError::Failed(_)) => Self::Failed,
-            Err(CallError::Cancelled) => Self::Cancelled,
-        }
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
-    }
-}
+pub use self::series::CallSeries;
+use crate::{
+    CallFuture, CallLayer, Concern, Inner,
+    common::{layer::observed, outcome::OutcomeKind},
+};
 
 /// Applies [`Metrics`].
 pub type MetricsLayer = CallLayer<Metrics>;
@@ -62,14 +40,14 @@ pub type MetricsLayer = CallLayer<Metrics>;
 #[derive(Debug)]
 pub struct Metrics {
     in_flight: Gauge,
+    /// Indexed by `limit as usize`.
     refusals: [Counter; 2],
-    pulse: Arc<CallStats>,
-    tally: Arc<Tally>,
+    stats: Arc<CallStats>,
+    series: Arc<CallSeries>,
 }
 
 impl MetricsLayer {
-    /// A layer that records to the recorder installed by now.
-    #[expect(clippy::new_without_default, reason = "it registers series, which a default should not")]
+    /// A layer that records to the recorder that is installed at this point.
     pub fn new() -> Self {
         describe_gauge!("portico_calls_in_flight", "Calls that have begun and not ended.");
         describe_counter!("portico_refusals_total", "Calls and requests that were turned away.");
@@ -78,34 +56,37 @@ impl MetricsLayer {
         Metrics {
             in_flight: gauge!("portico_calls_in_flight"),
             refusals,
-            pulse: Arc::default(),
-            tally: Arc::default(),
+            stats: Arc::default(),
+            series: Arc::default(),
         }
         .into()
     }
 
     /// Its counts by upstream and tool, which belong in a scrape beside the recorder's.
-    pub fn tally(&self) -> Arc<Tally> {
-        Arc::clone(&self.0.tally)
+    pub fn series(&self) -> Arc<CallSeries> {
+        Arc::clone(&self.0.series)
     }
 
     /// Its counts of all calls together.
-    pub fn pulse(&self) -> Arc<CallStats> {
-        Arc::clone(&self.0.pulse)
+    pub fn stats(&self) -> Arc<CallStats> {
+        Arc::clone(&self.0.stats)
     }
 }
 
 impl Concern for Metrics {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        let (metrics, series, received) = (Arc::clone(self), self.tally.series_of(&call), call.received);
+        let metrics = Arc::clone(self);
+        let series = self.series.of(&call);
+        let received = call.received;
         self.in_flight.increment(1);
         observed(inner.call(call), move |outcome| {
-            let (ending, duration) = (Ending::of(outcome), received.elapsed());
+            let kind = OutcomeKind::of(outcome);
+            let duration = received.elapsed();
             metrics.in_flight.decrement(1);
-            metrics.pulse.record(duration, ending == Ending::Ok);
-            series.record(ending, duration);
-            if let Err(CallError::Limited(refusal)) = outcome {
-                metrics.refusals[refusal.limit as usize].increment(1);
+            metrics.stats.record(duration, kind == OutcomeKind::Ok);
+            series.record(kind, duration);
+            if let Err(CallError::Limited(exceeded)) = outcome {
+                metrics.refusals[exceeded.limit as usize].increment(1);
             }
         })
     }
@@ -118,14 +99,14 @@ mod tests {
     use tower::{Layer, ServiceExt};
 
     use super::*;
-    use crate::stub;
+    use crate::common::stub;
 
     #[tokio::test(start_paused = true)]
     async fn a_call_is_in_flight_until_its_last_message_and_an_unknown_name_makes_no_label() {
         let recorder = PrometheusBuilder::new().build_recorder();
         let _installed = metrics::set_default_local_recorder(&recorder);
         let layer = MetricsLayer::new();
-        let scrape = || recorder.handle().render() + &layer.tally().to_string();
+        let scrape = || recorder.handle().render() + &layer.series().to_string();
         let has = |line: &str| scrape().lines().any(|rendered| rendered == line);
         let service = layer.layer(stub::streaming(1));
 

@@ -11,16 +11,16 @@ use portico_protocol::{CallError, Event, RelayPart, Relayed, Reply, headers::is_
 use serde_json::{Map, Value};
 use url::{Position, Url};
 
-use super::{Mount, response::within_relay};
+use super::{Mount, response::relayed_link};
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 const BATCH_PATH: &str = "/info/lfs/objects/batch";
 /// Where forges serve LFS objects, below a repository's path. The second is GitLab's.
 const FORGE_API_PATHS: [&str; 2] = ["/info/lfs/", "/gitlab-lfs/"];
 /// git asks about 100 files at a time, which takes well under 1 MiB.
-const MAX_REPLY: usize = 4 << 20;
+const MAX_REPLY_BYTES: usize = 4 << 20;
 
-/// A POST, to which a batch reply may come.
+/// A POST, which the target may answer with a batch reply.
 pub struct Batch {
     /// The gateway's scheme, host and port as this client knows them.
     origin: String,
@@ -42,7 +42,7 @@ impl Batch {
         Some(Self { origin: gateway_origin(&request.headers, mount), has_batch_path })
     }
 
-    /// The reply's own type counts too, since a server knows its batch path by more spellings than one.
+    /// Whether a response is a batch reply. Its media type counts too, since servers accept many spellings of the path.
     pub fn is_answered_by(&self, headers: &HeaderMap) -> bool {
         self.has_batch_path || is_media_type(headers.get(header::CONTENT_TYPE), MEDIA_TYPE)
     }
@@ -52,7 +52,7 @@ impl Batch {
         &self,
         (status, mut headers): (StatusCode, HeaderMap),
         mut events: BoxStream<'static, Event>,
-        asked: &str,
+        request_path: &str,
         mount: &Mount,
         refuse: impl Fn(&str) -> CallError,
     ) -> Result<Reply, CallError> {
@@ -72,13 +72,13 @@ impl Batch {
                 }
                 _ => {}
             }
-            if body.len() > MAX_REPLY {
+            if body.len() > MAX_REPLY_BYTES {
                 return Err(refuse(
                     "sent a Git LFS reply of more than 4 MiB; lower git's lfs.transfer.batchSize",
                 ));
             }
         };
-        let body = self.rewrite(&body, asked, mount).unwrap_or(body);
+        let body = self.rewrite(&body, request_path, mount).unwrap_or(body);
         if mount.is_credential_in(&body) {
             return Err(refuse("put the relay's credential in a Git LFS reply"));
         }
@@ -89,8 +89,8 @@ impl Batch {
         Ok(Reply::Stream(stream::iter(events).boxed()))
     }
 
-    /// `None` if the body is no list of objects, as an error or a reply about locks is not.
-    fn rewrite(&self, body: &[u8], asked: &str, mount: &Mount) -> Option<Vec<u8>> {
+    /// The rewritten body, or `None` if it has no list of objects, like an error or a reply about locks.
+    fn rewrite(&self, body: &[u8], request_path: &str, mount: &Mount) -> Option<Vec<u8>> {
         let mut reply: Value = serde_json::from_slice(body).ok()?;
         for object in reply.get_mut("objects")?.as_array_mut()?.iter_mut().filter_map(Value::as_object_mut) {
             // `_links` is the older name for `actions`.
@@ -98,7 +98,7 @@ impl Batch {
             let actions = groups.filter_map(|(_, group)| group.as_object_mut()).flat_map(Map::values_mut);
             let mut uses_relay = false;
             for action in actions.filter_map(Value::as_object_mut) {
-                uses_relay |= self.rewrite_action(action, asked, mount);
+                uses_relay |= self.rewrite_action(action, request_path, mount);
             }
             if uses_relay && mount.owns_credentials {
                 // It tells git to add no credentials of its own, and the gateway needs them.
@@ -109,10 +109,11 @@ impl Batch {
     }
 
     /// Returns whether the action now leads through the relay. One at a separate object store does not.
-    fn rewrite_action(&self, action: &mut Map<String, Value>, asked: &str, mount: &Mount) -> bool {
+    fn rewrite_action(&self, action: &mut Map<String, Value>, request_path: &str, mount: &Mount) -> bool {
         let href = action.get("href").and_then(Value::as_str).unwrap_or_default();
-        let path = within_relay(href, asked, mount)
-            .or_else(|| within_relay(&path_behind_public_url(href, asked, mount)?, asked, mount));
+        let path = relayed_link(href, request_path, mount).or_else(|| {
+            relayed_link(&path_behind_public_url(href, request_path, mount)?, request_path, mount)
+        });
         if let Some(path) = &path {
             action.insert("href".into(), format!("{}{path}", self.origin).into());
         }
@@ -140,7 +141,8 @@ fn path_behind_public_url(href: &str, request_path: &str, mount: &Mount) -> Opti
     Some(format!("{repository}{}", &href.path()[start + below_base.len()..]))
 }
 
-/// git takes only absolute links. These headers are the client's own, and shape no reply but its own.
+/// The start of each rewritten link, since git takes only absolute ones. The forwarding headers need no check,
+/// because they affect only the reply to the client that sent them.
 fn gateway_origin(headers: &HeaderMap, mount: &Mount) -> String {
     if let Some(url) = &mount.public_url {
         return url[..Position::BeforePath].to_owned();

@@ -1,11 +1,37 @@
-//! What changes when an HTTP exchange crosses the relay. The gateway's credentials and origin stay on this
-//! side of it, and the target's address and credentials on that.
+//! Rewrites an HTTP exchange as it crosses the relay, so that the target never gets the gateway's credentials or its
+//! origin, and the client never gets the target's address or credentials.
 //!
 //! ```
-//! use portico_middleware::rewrite::RewriteLayer;
-//! use tower::ServiceBuilder;
+//! use portico_config::Relay;
+//! use portico_middleware::rewrite::{Mount, RewriteLayer};
+//! use portico_protocol::{Call, CallService, Object, Relayed, Reply, Transfer};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(RewriteLayer::new([]));
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let relay = Relay {
+//!     url: "http://forge.internal/repos".parse().unwrap(),
+//!     headers: Default::default(),
+//!     is_port: false,
+//!     idle_timeout: Default::default(),
+//! };
+//! let mount = Mount { path: "/git/http".into(), relay, owns_credentials: true, public_url: None, has_tls: false };
+//! let target = CallService::new(service_fn(async |call: Call| {
+//!     let request = call.relayed.unwrap();
+//!     assert_eq!(request.path, "/repos/app.git");
+//!     assert!(!request.headers.contains_key("authorization"));
+//!     Ok(Reply::Result(Object::new()))
+//! }));
+//! let request = Relayed {
+//!     method: http::Method::GET,
+//!     path: "/app.git".into(),
+//!     headers: [(http::header::AUTHORIZATION, "Bearer ours".parse().unwrap())].into_iter().collect(),
+//!     transfer: Transfer::new(Default::default()),
+//! };
+//! let call = Call { relayed: Some(request.into()), ..Call::example("git", "") };
+//!
+//! assert!(RewriteLayer::new([("git".into(), mount)]).layer(target).oneshot(call).await.is_ok());
+//! # }
 //! ```
 
 mod lfs;
@@ -17,18 +43,28 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderName, header};
 use portico_config::{Config, Relay};
-use portico_protocol::{Call, Event, FailureReason, RelayPart, Reply, UpstreamFailure};
+use portico_protocol::{Call, CallError, Event, FailureReason, ListKind, RelayPart, Reply, UpstreamFailure};
 use url::Url;
 
 use self::lfs::Batch;
-use crate::{CallFuture, CallLayer, Concern, Inner, layer::ended};
+use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::ended};
 
 /// The headers in which a caller's token comes.
 const CREDENTIAL_HEADERS: [&str; 2] = ["authorization", "x-api-key"];
-/// A shorter text could be in a response by chance.
-const MIN_CREDENTIAL: usize = 8;
+const HOP_BY_HOP_HEADERS: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+/// A shorter credential is not looked for in responses, since it could be there by chance.
+const MIN_CREDENTIAL_BYTES: usize = 8;
 
-/// One upstream's relay, from both sides.
+/// One upstream's relay: where clients reach it, and where it leads.
 #[derive(Clone, Debug)]
 pub struct Mount {
     /// The path at which clients see it, without a last slash.
@@ -79,14 +115,14 @@ impl Mount {
     fn is_credential_in(&self, text: &[u8]) -> bool {
         let values = CREDENTIAL_HEADERS.iter().filter_map(|name| self.relay.headers.get(*name));
         let mut tokens = values.filter_map(|value| value.as_bytes().rsplit(|&byte| byte == b' ').next());
-        tokens.any(|token| token.len() >= MIN_CREDENTIAL && memchr::memmem::find(text, token).is_some())
+        tokens.any(|token| token.len() >= MIN_CREDENTIAL_BYTES && memchr::memmem::find(text, token).is_some())
     }
 }
 
 /// Applies [`Rewrite`].
 pub type RewriteLayer = CallLayer<Rewrite>;
 
-/// The mounts.
+/// The mount of each upstream that has a relay.
 #[derive(Debug)]
 pub struct Rewrite(HashMap<String, Arc<Mount>>);
 
@@ -100,12 +136,16 @@ impl RewriteLayer {
 impl Concern for Rewrite {
     fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
         let (Ok(target), Some(relayed)) = (&call.target, &mut call.relayed) else { return inner.call(call) };
-        let Some(mount) = self.0.get(&*target.upstream).cloned() else { return inner.call(call) };
+        // A reload may have removed the relay since the call was resolved, and nothing may pass unrewritten.
+        let Some(mount) = self.0.get(&*target.upstream).cloned() else {
+            return ended(Err(CallError::unknown(ListKind::Resources, "")));
+        };
         let batch = Batch::prepare(relayed, &mount);
         if let Err(error) = request::rewrite(relayed, &mount) {
             return ended(Err(error));
         }
-        let (upstream, asked) = (Arc::clone(&target.upstream), relayed.path.clone());
+        let upstream = Arc::clone(&target.upstream);
+        let request_path = relayed.path.clone();
         let reply = inner.call(call);
         Box::pin(async move {
             let mut events = match reply.await? {
@@ -117,12 +157,12 @@ impl Concern for Rewrite {
             if let Event::Relayed(part) = &mut first
                 && let RelayPart::Head(status, headers) = &mut **part
             {
-                response::rewrite(*status, headers, &asked, &mount)
+                response::rewrite(*status, headers, &request_path, &mount)
                     .map_err(|(reason, detail)| failure(reason, detail))?;
                 if let Some(batch) = batch.filter(|batch| batch.is_answered_by(headers)) {
                     let head = (*status, std::mem::take(headers));
                     let refuse = |detail: &str| failure(FailureReason::BadResponse, detail);
-                    return batch.reply(head, events, &asked, &mount, refuse).await;
+                    return batch.reply(head, events, &request_path, &mount, refuse).await;
                 }
             }
             Reply::starting_with(first, || events)
@@ -130,7 +170,7 @@ impl Concern for Rewrite {
     }
 }
 
-/// Whether a cookie is named as the gateway's own are. Over HTTPS those of signing in have a prefix.
+/// Whether a cookie is named as the gateway's own are. Over HTTPS, the sign-in cookies have a prefix.
 fn is_own_cookie(pair: &[u8]) -> bool {
     pair.starts_with(b"portico_") || pair.starts_with(b"__Host-portico_")
 }
@@ -143,22 +183,11 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
         .flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
     let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
     listed.iter().for_each(|name| drop(headers.remove(name)));
-    // With both, the length is the one that does not count, and it must not be left to count alone.
+    // `Transfer-Encoding` overrides `Content-Length`, which must not take effect once the other is removed.
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }
-    for name in [
-        "connection",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "transfer-encoding",
-        "upgrade",
-    ] {
-        headers.remove(name);
-    }
+    HOP_BY_HOP_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
 }
 
 #[cfg(test)]

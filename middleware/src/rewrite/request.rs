@@ -1,4 +1,4 @@
-//! The request, on its way to the target.
+//! Rewrites the request on its way to the target.
 
 use std::borrow::Cow;
 
@@ -12,7 +12,7 @@ use super::{CREDENTIAL_HEADERS, Mount, is_own_cookie, remove_hop_by_hop};
 const MAX_DECODINGS: usize = 4;
 
 pub fn rewrite(request: &mut Relayed, mount: &Mount) -> Result<(), CallError> {
-    if could_climb(request.path.split('?').next().unwrap_or_default()) {
+    if could_escape_base(request.path.split('?').next().unwrap_or_default()) {
         return Err(CallError::invalid_params("The path must not hold \"..\", however it is spelt"));
     }
     // The answer to TRACE is the request, with the target's credentials in it.
@@ -27,7 +27,7 @@ pub fn rewrite(request: &mut Relayed, mount: &Mount) -> Result<(), CallError> {
 
     let headers = &mut request.headers;
     remove_hop_by_hop(headers);
-    // The client is asked for its body when the target takes it, and the HTTP client names the host.
+    // The listener answers `Expect` when the body is first read, and the HTTP client sets the target's `Host`.
     let credentials = CREDENTIAL_HEADERS.into_iter().filter(|_| mount.owns_credentials);
     credentials.chain(["expect", "host"]).for_each(|name| drop(headers.remove(name)));
     let cookies = headers
@@ -37,28 +37,23 @@ pub fn rewrite(request: &mut Relayed, mount: &Mount) -> Result<(), CallError> {
         .map(<[u8]>::trim_ascii);
     let kept = cookies.filter(|cookie| !is_own_cookie(cookie)).collect::<Vec<_>>().join(&b"; "[..]);
     headers.remove(header::COOKIE);
-    headers.extend(
-        HeaderValue::from_bytes(&kept)
-            .ok()
-            .filter(|kept| !kept.is_empty())
-            .map(|kept| (header::COOKIE, kept)),
-    );
+    if let Some(kept) = HeaderValue::from_bytes(&kept).ok().filter(|kept| !kept.is_empty()) {
+        headers.insert(header::COOKIE, kept);
+    }
     headers.extend(mount.relay.headers.clone());
     Ok(())
 }
 
 /// Whether any server might read a path as leaving its base. Some decode twice, some take a backslash for
 /// a slash, and some ignore what follows a semicolon.
-fn could_climb(path: &str) -> bool {
+fn could_escape_base(path: &str) -> bool {
     let mut path = Cow::Borrowed(path.as_bytes());
     for _ in 0..MAX_DECODINGS {
         let Cow::Owned(decoded) = Cow::from(percent_decode(&path)) else {
             let mut segments = path.split(|byte| b"/\\".contains(byte));
             return segments.any(|segment| {
-                segment
-                    .split(|byte| b";\0".contains(byte))
-                    .next()
-                    .is_some_and(|name| name.trim_ascii() == b"..")
+                let name = segment.split(|byte| b";\0".contains(byte)).next().unwrap_or_default();
+                name.trim_ascii() == b".."
             });
         };
         path = decoded.into();
@@ -87,12 +82,12 @@ mod tests {
     }
 
     #[test]
-    fn a_path_is_put_below_the_base_as_it_is_unless_it_could_climb() {
+    fn a_path_is_put_below_the_base_as_it_is_unless_it_could_escape() {
         let (root, below) = (mount("http://h"), mount("http://h/repos/"));
         let path = |mount, path| rewritten(mount, path, &[]).map(|request| request.path);
         assert_eq!(path(&below, "/a%2Fb//c..d/./?x=../y").unwrap(), "/repos/a%2Fb//c..d/./?x=../y");
         assert_eq!([path(&root, "?q").unwrap(), path(&below, "").unwrap()], ["/?q", "/repos"]);
-        for climbing in [
+        for escaping in [
             "/..",
             "/a/../../b",
             "/%2e%2E/",
@@ -103,7 +98,7 @@ mod tests {
             "/..%00/",
             "/%25252525252e",
         ] {
-            assert_eq!(path(&below, climbing), None, "{climbing}");
+            assert_eq!(path(&below, escaping), None, "{escaping}");
         }
     }
 

@@ -1,6 +1,6 @@
-//! The response's head, on its way to the client.
+//! Rewrites the response's head on its way to the client.
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use portico_config::is_loopback;
 use portico_protocol::FailureReason;
 use url::{Position, Url};
@@ -18,11 +18,11 @@ const ORIGIN_WIDE: &[&str] = &[
     "strict-transport-security",
 ];
 
-/// `asked` is the path that the target was asked for. An error is why the response cannot be passed on.
+/// `request_path` is what the target was asked for. An error says why the response cannot be passed on.
 pub fn rewrite(
     status: StatusCode,
     headers: &mut HeaderMap,
-    asked: &str,
+    request_path: &str,
     mount: &Mount,
 ) -> Result<(), (FailureReason, &'static str)> {
     if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
@@ -41,7 +41,7 @@ pub fn rewrite(
     remove_hop_by_hop(headers);
     if let Some(location) = headers.remove(header::LOCATION) {
         let inside =
-            str::from_utf8(location.as_bytes()).ok().and_then(|text| within_relay(text, asked, mount));
+            str::from_utf8(location.as_bytes()).ok().and_then(|text| relayed_link(text, request_path, mount));
         match inside.and_then(|path| path.try_into().ok()) {
             Some(location) => drop(headers.insert(header::LOCATION, location)),
             // git would follow it, and take the gateway's token along.
@@ -51,18 +51,15 @@ pub fn rewrite(
             None => {}
         }
     }
-    let echoes = headers.iter().filter(|(_, value)| mount.is_credential_in(value.as_bytes()));
-    let echoes: Vec<_> = echoes.map(|(name, _)| name.clone()).collect();
-    echoes.iter().for_each(|name| drop(headers.remove(name)));
-    let cookies: Vec<_> =
-        headers.get_all(header::SET_COOKIE).iter().filter_map(|cookie| confined(cookie, mount)).collect();
-    let unwanted = |name: &&HeaderName| {
-        *name == header::SET_COOKIE
-            || ORIGIN_WIDE.contains(&name.as_str())
-            || name.as_str().starts_with("access-control-")
-    };
-    let unwanted: Vec<_> = headers.keys().filter(unwanted).cloned().collect();
-    unwanted.iter().for_each(|name| drop(headers.remove(name)));
+    remove_where(headers, |_, value| mount.is_credential_in(value.as_bytes()));
+    let cookies: Vec<_> = headers
+        .get_all(header::SET_COOKIE)
+        .iter()
+        .filter_map(|cookie| scoped_cookie(cookie, mount))
+        .collect();
+    remove_where(headers, |name, _| {
+        name == "set-cookie" || name.starts_with("access-control-") || ORIGIN_WIDE.contains(&name)
+    });
     cookies.into_iter().for_each(|cookie| _ = headers.append(header::SET_COOKIE, cookie));
     // A page gets an origin of its own and no scripts. Policies add up, so the target's cannot loosen this.
     headers.append(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
@@ -70,8 +67,14 @@ pub fn rewrite(
     Ok(())
 }
 
+fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str, &HeaderValue) -> bool) {
+    let unwanted = headers.iter().filter(|(name, value)| is_unwanted(name.as_str(), value));
+    let names: Vec<_> = unwanted.map(|(name, _)| name.clone()).collect();
+    names.iter().for_each(|name| drop(headers.remove(name)));
+}
+
 /// A path at the target as the client would reach it.
-fn mounted(path: &str, mount: &Mount) -> Option<String> {
+fn gateway_path(path: &str, mount: &Mount) -> Option<String> {
     let rest = path
         .strip_prefix(mount.base())
         .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))?;
@@ -79,26 +82,28 @@ fn mounted(path: &str, mount: &Mount) -> Option<String> {
 }
 
 /// The path at the gateway for a link that the target wrote, unless the link leads outside the relay.
-pub fn within_relay(location: &str, asked: &str, mount: &Mount) -> Option<String> {
+pub fn relayed_link(location: &str, request_path: &str, mount: &Mount) -> Option<String> {
     let target = &mount.relay.url;
-    let asked = Url::parse(&format!("{}{asked}", target.origin().ascii_serialization())).ok()?;
-    let location = asked.join(location).ok()?;
+    let request_path =
+        Url::parse(&format!("{}{request_path}", target.origin().ascii_serialization())).ok()?;
+    let location = request_path.join(location).ok()?;
     let is_local = |url: &Url| url.host_str().is_some_and(is_loopback);
     let is_target = location.origin() == target.origin()
         || is_local(&location) && is_local(target) && location.port() == target.port();
-    mounted(&location[Position::BeforePath..], mount).filter(|_| is_target)
+    gateway_path(&location[Position::BeforePath..], mount).filter(|_| is_target)
 }
 
 /// The cookie for this relay's paths alone, unless it would pass for one of the gateway's.
-fn confined(cookie: &HeaderValue, mount: &Mount) -> Option<HeaderValue> {
+fn scoped_cookie(cookie: &HeaderValue, mount: &Mount) -> Option<HeaderValue> {
     let mut parts = cookie.to_str().ok()?.split(';').map(str::trim);
     // A cookie with no name is sent back as its bare value, which may look like any name.
     let pair = parts.next().filter(|pair| !is_own_cookie(pair.trim_start_matches(['=', ' ']).as_bytes()))?;
-    let (mut kept, mut path) = (vec![pair], None);
+    let mut kept = vec![pair];
+    let mut path = None;
     for attribute in parts {
         match attribute.split_once('=') {
             Some((name, value)) if name.trim().eq_ignore_ascii_case("path") => {
-                path = mounted(value.trim(), mount)
+                path = gateway_path(value.trim(), mount)
             }
             Some((name, _)) if name.trim().eq_ignore_ascii_case("domain") => {}
             _ => kept.push(attribute),
@@ -113,7 +118,7 @@ mod tests {
 
     fn after(status: u16, name: &'static str, value: &'static str) -> Result<Option<String>, FailureReason> {
         let mut headers =
-            HeaderMap::from_iter([(HeaderName::from_static(name), HeaderValue::from_static(value))]);
+            HeaderMap::from_iter([(http::HeaderName::from_static(name), HeaderValue::from_static(value))]);
         rewrite(
             status.try_into().unwrap(),
             &mut headers,

@@ -1,4 +1,4 @@
-//! Making a result fit.
+//! Cuts a result to a size limit, and the text that was cut off into pages.
 
 use std::collections::BTreeSet;
 
@@ -39,7 +39,7 @@ impl Block {
     }
 }
 
-/// Content that is wrongly not a list is still somebody's text.
+/// The blocks of a result. `content` that is wrongly not a list becomes one text block, so that it is not lost.
 fn blocks_of(content: &Json) -> Vec<Block> {
     let as_text = || translate::text_block(content.string().as_deref().unwrap_or(content.text())).into();
     content.items().unwrap_or_else(|| vec![as_text()]).into_iter().map(Block::new).collect()
@@ -76,22 +76,24 @@ impl Cutter {
         let mut blocks = result.get("content").map(blocks_of).unwrap_or_default();
         let structured = result.take("structuredContent");
 
-        // What can be cut is measured beside what cannot, unless that leaves it no room at all.
-        let longest_marker = cut_block("", &handle, original_size, original_size);
+        // Text gets the room that the marker and the parts which cannot be cut leave. If those parts are over the
+        // limit by themselves, text gets the whole limit instead of nothing.
+        let longest_marker = marked_block("", &handle, original_size, original_size);
         let binaries = blocks.iter().filter(|block| block.is_binary()).map(|block| block.json.clone());
         let uncuttable = result.clone().with("content", Json::array(binaries.clone()));
-        let mut frame = result.clone().with("content", Json::array(binaries.chain([longest_marker.clone()])));
-        translate::set_meta(&mut frame, meta::TRUNCATED, true);
-        let is_over = self.size(&frame, Some(target)) > self.limit;
+        let mut skeleton =
+            result.clone().with("content", Json::array(binaries.chain([longest_marker.clone()])));
+        translate::set_meta(&mut skeleton, meta::TRUNCATED, true);
+        let is_over = self.size(&skeleton, Some(target)) > self.limit;
         if is_over {
             let sizes =
                 Object::new().with("limitBytes", self.limit as u64).with("resultBytes", original_size as u64);
             translate::set_meta(&mut result, meta::OVER_LIMIT, sizes);
         }
         if !self.fits(&uncuttable, target) {
-            frame = Object::new().with("content", Json::array([longest_marker]));
+            skeleton = Object::new().with("content", Json::array([longest_marker]));
         }
-        let mut room = self.limit.saturating_sub(self.size(&frame, Some(target)));
+        let mut room = self.limit.saturating_sub(self.size(&skeleton, Some(target)));
 
         let cuttable: usize =
             blocks.iter().filter(|block| !block.is_binary()).map(|block| block.json.text().len() + 1).sum();
@@ -108,18 +110,21 @@ impl Cutter {
         translate::set_meta(&mut result, meta::TRUNCATED, true);
 
         let whole = blocks.iter().filter_map(|block| block.text.as_deref()).collect::<Vec<_>>().join("\n");
-        let (mut content, mut offset, mut is_cut) = (Vec::new(), 0, false);
+        let mut content = Vec::new();
+        let mut offset = 0;
+        let mut is_cut = false;
         for Block { json, text } in blocks {
             match text {
                 None => content.push(json),
                 Some(_) if is_cut => {}
                 Some(text) if json.text().len() < room => {
-                    (room, offset) = (room - json.text().len() - 1, offset + text.len() + 1);
+                    room -= json.text().len() + 1;
+                    offset += text.len() + 1;
                     content.push(json);
                 }
                 Some(text) => {
-                    let shown = fitting(&text, room);
-                    content.push(cut_block(shown, &handle, offset + shown.len(), whole.len()));
+                    let shown = fitting_prefix(&text, room);
+                    content.push(marked_block(shown, &handle, offset + shown.len(), whole.len()));
                     is_cut = true;
                 }
             }
@@ -134,20 +139,21 @@ impl Cutter {
     pub fn page(self, handle: &str, text: &str, offset: usize) -> Object {
         let marked = |shown: &str, next| {
             let mut page =
-                Object::new().with("content", Json::array([cut_block(shown, handle, next, text.len())]));
+                Object::new().with("content", Json::array([marked_block(shown, handle, next, text.len())]));
             translate::set_meta(&mut page, meta::TRUNCATED, true);
             page
         };
-        let (rest, room) =
-            (&text[offset..], self.limit.saturating_sub(self.size(&marked("", text.len()), None)));
-        match fitting(rest, room) {
+        let rest = &text[offset..];
+        let room = self.limit.saturating_sub(self.size(&marked("", text.len()), None));
+        match fitting_prefix(rest, room) {
             shown if shown.len() == rest.len() => translate::text_result(rest),
             shown => marked(shown, offset + shown.len()),
         }
     }
 }
 
-fn cut_block(shown: &str, handle: &str, next: usize, total: usize) -> Json {
+/// A text block that ends in the marker, which says how to get the rest.
+fn marked_block(shown: &str, handle: &str, next: usize, total: usize) -> Json {
     let text = format!(
         "{shown}\n[truncated by portico: {total} bytes in all; for more, call {} with handle \"{handle}\" and offset {next}]",
         Target::READ_RESULT
@@ -156,19 +162,19 @@ fn cut_block(shown: &str, handle: &str, next: usize, total: usize) -> Json {
 }
 
 /// The longest start of `text` that takes at most `room` bytes inside a JSON string.
-fn fitting(text: &str, mut room: usize) -> &str {
-    let overflow = text.char_indices().find(|(_, letter)| {
-        let size = match letter {
+fn fitting_prefix(text: &str, mut room: usize) -> &str {
+    let overflow = text.char_indices().find(|(_, character)| {
+        let size = match character {
             '"' | '\\' | '\n' | '\r' | '\t' | '\u{8}' | '\u{c}' => 2,
             '\0'..' ' => 6,
-            letter => letter.len_utf8(),
+            character => character.len_utf8(),
         };
         room.checked_sub(size).map(|left| room = left).is_none()
     });
     &text[..overflow.map_or(text.len(), |(end, _)| end)]
 }
 
-/// Whether the text says all that the structured value does, as the SDKs arrange that it should.
+/// Whether a text block repeats the structured value, as it does in results that the SDKs build.
 fn is_repeated(structured: &Json, blocks: &[Block]) -> bool {
     let Some(value) = structured.read::<Value>() else { return false };
     let only_member =

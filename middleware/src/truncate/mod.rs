@@ -2,103 +2,98 @@
 //!
 //! ```
 //! use portico_middleware::truncate::TruncateLayer;
-//! use tower::ServiceBuilder;
+//! use portico_protocol::{Call, CallService, CallSettings, Reply, translate::text_result};
+//! use tower::{Layer, ServiceExt, service_fn};
 //!
-//! let stack = ServiceBuilder::new().layer(TruncateLayer::new([("github".to_owned(), 50_000)]));
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let verbose = CallService::new(service_fn(async |_| Ok(Reply::Result(text_result(&"x".repeat(9000))))));
+//! let settings = CallSettings { max_result_bytes: Some(1000), ..CallSettings::default() };
+//! let call = Call::example_with("github", "search", settings);
+//! let Ok(Reply::Result(result)) = TruncateLayer::new(None).layer(verbose).oneshot(call).await else { panic!() };
+//!
+//! assert!(result.size() <= 1000);
+//! assert!(result.to_json().text().contains("for more, call gate_read_result"));
+//! # }
 //! ```
 
 mod cut;
 mod read;
 mod store;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use futures_util::StreamExt;
-use portico_protocol::{Call, Caller, Event, Incident, Method, Object, Reply, Target, translate};
+use portico_protocol::{Call, Caller, Incident, Object, Reply, Target, translate};
 use portico_runtime::offload;
 use portico_store::Replicas;
 
-use self::{cut::Cutter, store::Store};
-use crate::{CallFuture, CallLayer, Concern, Inner};
+use self::{cut::Cutter, store::ResultStore};
+use crate::{
+    CallFuture, CallLayer, Concern, Inner,
+    common::{layer::finish_stream, logged_id::LoggedId},
+};
 
-/// To cut a result of more bytes than this may take milliseconds.
-const LARGE: usize = 256 << 10;
+/// A larger result is cut on another thread, because that may take milliseconds.
+const OFFLOAD_BYTES: usize = 256 << 10;
 
 /// Applies [`Truncate`].
 pub type TruncateLayer = CallLayer<Truncate>;
 
-/// The limits, and the text that was cut off.
+/// The text that was cut off. It outlives a reload, so that handles go on working.
 #[derive(Debug)]
-pub struct Truncate {
-    limits: HashMap<String, usize>,
-    store: Arc<Store>,
-}
+pub struct Truncate(Arc<ResultStore>);
 
 impl TruncateLayer {
-    /// A layer with a limit for some upstreams, by name.
-    pub fn new(limits: impl IntoIterator<Item = (String, usize)>) -> Self {
-        Self::among(None, limits)
-    }
-
     /// A layer whose handles work on every replica, if there are any.
-    pub fn among(replicas: Option<&Replicas>, limits: impl IntoIterator<Item = (String, usize)>) -> Self {
-        let store = Arc::new(Store::new(replicas.cloned()));
-        read::serve(&store);
-        Truncate { limits: limits.into_iter().collect(), store }.into()
-    }
-
-    /// A layer with other limits, for which the same handles work.
-    pub fn reconfigured(&self, limits: impl IntoIterator<Item = (String, usize)>) -> Self {
-        Truncate { limits: limits.into_iter().collect(), store: Arc::clone(&self.0.store) }.into()
+    pub fn new(replicas: Option<Replicas>) -> Self {
+        let store = Arc::new(ResultStore::new(replicas));
+        read::serve_replicas(&store);
+        Truncate(store).into()
     }
 }
 
 impl Concern for Truncate {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        let Some(target) = call.target.as_ref().ok().filter(|_| call.method == Method::CallTool) else {
+        let Some(target) = call.target.as_ref().ok().filter(|_| call.method.has_tool_result()) else {
             return inner.call(call);
         };
         if target.is_gateways() && target.name == Target::READ_RESULT {
-            return read::read_on(&self.store, &call);
+            return read::read_page(&self.0, &call);
         }
-        let Some(&limit) = self.limits.get(&*target.upstream) else { return inner.call(call) };
-        let fitting = Fitting {
+        let Some(limit) = target.settings.max_result_bytes else { return inner.call(call) };
+        let truncation = Truncation {
             cutter: Cutter { limit, revision: call.client.revision },
-            store: Arc::clone(&self.store),
+            store: Arc::clone(&self.0),
             caller: call.caller.clone(),
             target: Arc::clone(target),
+            request_id: LoggedId::of(&call),
         };
         let reply = inner.call(call);
         Box::pin(async move {
-            let mut events = match reply.await? {
-                Reply::Result(result) => return Ok(Reply::Result(fitting.fit(result).await)),
-                Reply::Stream(events) => events,
-            };
-            Ok(Reply::Stream(Box::pin(async_stream::stream! {
-                while let Some(event) = events.next().await {
-                    match event {
-                        Event::Done(Ok(result)) => return yield Event::Done(Ok(fitting.fit(result).await)),
-                        event => yield event,
-                    }
+            Ok(match reply.await? {
+                Reply::Result(result) => Reply::Result(truncation.fit(result).await),
+                Reply::Stream(events) => {
+                    finish_stream(events, |outcome| async { Ok(truncation.fit(outcome?).await) })
                 }
-            })))
+            })
         })
     }
 }
 
 /// What it takes to hold one call's result to its limit.
-struct Fitting {
+struct Truncation {
     cutter: Cutter,
-    store: Arc<Store>,
+    store: Arc<ResultStore>,
     caller: Caller,
     target: Arc<Target>,
+    request_id: LoggedId,
 }
 
-impl Fitting {
+impl Truncation {
     async fn fit(self, result: Object) -> Object {
         if translate::asks_for_input(&result) || self.cutter.fits(&result, &self.target) {
             result
-        } else if result.size() > LARGE {
+        } else if result.size() > OFFLOAD_BYTES {
             // Boxed, so that other calls do not carry the room for it.
             Box::pin(offload(move || self.cut(result))).await
         } else {
@@ -107,9 +102,11 @@ impl Fitting {
     }
 
     fn cut(self, result: Object) -> Object {
-        let (Self { cutter, store, caller, target }, limit) = (&self, self.cutter.limit);
-        let keep = |handle, text| store.put(handle, caller.clone(), text, limit);
-        let (result, is_over) = cutter.cut(result, target, store.new_handle(), keep);
+        let Self { cutter, store, caller, target, request_id } = self;
+        let limit = cutter.limit;
+        tracing::debug!(%request_id, bytes = result.size(), limit, "truncating the result");
+        let keep = |handle, text| store.put(handle, caller, text, limit);
+        let (result, is_over) = cutter.cut(result, &target, store.new_handle(), keep);
         if is_over {
             let detail = format_args!(
                 "what cannot be cut, such as binary content, is over max_result_bytes ({limit}) by itself"
@@ -123,20 +120,23 @@ impl Fitting {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use portico_protocol::{CallError, CallService, Client, Json, Revision};
+    use portico_protocol::{CallError, CallService, CallSettings, Client, Json, Revision};
     use proptest::prelude::*;
     use serde_json::{Value, json};
     use tower::{Layer, ServiceExt};
 
     use super::*;
-    use crate::stub;
+    use crate::common::stub;
 
     fn service(limit: usize, result: &Value) -> CallService {
         let result = Json::of(result).object().unwrap();
-        CallService::new(
-            TruncateLayer::new([("up".to_owned(), limit)])
-                .layer(stub::answering(move |_| Ok(result.clone()))),
-        )
+        let settings = Arc::new(CallSettings { max_result_bytes: Some(limit), ..CallSettings::default() });
+        let with_limit = move |mut call: Call| {
+            Arc::make_mut(call.target.as_mut().unwrap()).settings = Arc::clone(&settings);
+            call
+        };
+        let upstream = stub::answering(move |_| Ok(result.clone()));
+        CallService::new(TruncateLayer::new(None).layer(upstream).map_request(with_limit))
     }
 
     /// The result as a modern client gets it.
@@ -156,7 +156,7 @@ mod tests {
         assert!(first(1000, &result).await.to_string().len() <= 1000);
     }
 
-    fn read_on(marker: &str) -> Call {
+    fn read_page(marker: &str) -> Call {
         let words: Vec<_> = marker.split(['"', ' ', ']']).filter(|word| !word.is_empty()).collect();
         let after = |key| words[words.iter().position(|word| *word == key).unwrap() + 1];
         let arguments =
@@ -185,7 +185,7 @@ mod tests {
                 return whole + &text;
             };
             assert_eq!(page["_meta"]["portico/truncated"], true);
-            (whole, call) = (whole + shown, read_on(marker));
+            (whole, call) = (whole + shown, read_page(marker));
         }
     }
 
@@ -253,14 +253,14 @@ mod tests {
             .unwrap();
         let (release, held) = std::sync::mpsc::channel::<()>();
         runtime.spawn_blocking(move || held.recv());
-        let [small, large] = [5000, LARGE].map(|size| json!({"content": [text(&"x".repeat(size))]}));
+        let [small, large] = [5000, OFFLOAD_BYTES].map(|size| json!({"content": [text(&"x".repeat(size))]}));
         runtime.block_on(async {
             let mut waiting = Box::pin(first(1000, &large));
             assert!(waiting.as_mut().now_or_never().is_none());
             assert_eq!(first(1000, &small).now_or_never().unwrap()["_meta"]["portico/truncated"], true);
             drop(release);
             assert_eq!(waiting.await["_meta"]["portico/truncated"], true);
-            assert_eq!(read_whole(100_000, &large).await, "x".repeat(LARGE));
+            assert_eq!(read_whole(100_000, &large).await, "x".repeat(OFFLOAD_BYTES));
         });
     }
 
@@ -287,7 +287,7 @@ mod tests {
     async fn a_handle_is_its_callers_alone() {
         let service = service(600, &json!({"content": [text(&"x".repeat(5000))]}));
         let cut = send(&service, Call::example("up", "tool")).await.unwrap();
-        let call = read_on(cut["content"][0]["text"].as_str().unwrap());
+        let call = read_page(cut["content"][0]["text"].as_str().unwrap());
         let stranger = send(&service, Call { caller: Caller::new("eve"), ..call.clone() }).await;
         assert!(stranger.unwrap_err().to_string().starts_with("Unknown or expired handle"));
         assert!(send(&service, call).await.is_ok());

@@ -1,4 +1,4 @@
-//! `gate_read_result`: a page of a kept text, from this process or from the replica that has it.
+//! `gate_read_result`: a page of a stored text, from this process or from the replica that has it.
 
 use std::sync::Arc;
 
@@ -9,15 +9,15 @@ use portico_protocol::{
 use portico_store::{Topic, Unanswered};
 use serde::{Deserialize, Serialize};
 
-use super::{cut::Cutter, store::Store};
-use crate::{CallFuture, layer::ended};
+use super::{cut::Cutter, store::ResultStore};
+use crate::{CallFuture, common::layer::ended};
 
-const PAGES: Topic<Wanted, Page> = Topic::new("page");
+const PAGES: Topic<PageRequest, Page> = Topic::new("page");
 
 #[derive(Serialize, Deserialize)]
-struct Wanted {
+struct PageRequest {
     handle: String,
-    /// `None` if it is no number.
+    /// `None` if the client's offset is not a number.
     offset: Option<usize>,
     caller: String,
     revision: String,
@@ -32,9 +32,9 @@ enum Page {
     Unknown,
 }
 
-impl Wanted {
-    fn page(&self, store: &Store) -> Page {
-        // Another caller's handle is as unknown as one that never was.
+impl PageRequest {
+    fn page(&self, store: &ResultStore) -> Page {
+        // Another caller's handle gets the same answer as one that does not exist.
         let Some((text, limit)) = store.get(&self.handle, &Caller::new(&self.caller)) else {
             return Page::Unknown;
         };
@@ -63,14 +63,14 @@ impl Page {
 }
 
 /// Gives other replicas the pages of this one's texts.
-pub fn serve(store: &Arc<Store>) {
+pub fn serve_replicas(store: &Arc<ResultStore>) {
     if let Some(replicas) = &store.replicas {
         let store = Arc::clone(store);
-        replicas.serve(&PAGES, move |wanted| stream::iter([wanted.page(&store)]));
+        replicas.serve(&PAGES, move |request| stream::iter([request.page(&store)]));
     }
 }
 
-pub fn read_on(store: &Store, call: &Call) -> CallFuture {
+pub fn read_page(store: &ResultStore, call: &Call) -> CallFuture {
     let arguments = call.params.object("arguments").unwrap_or_default();
     let Some(handle) = arguments.string("handle") else {
         return ended(Err(CallError::invalid_params(
@@ -78,16 +78,16 @@ pub fn read_on(store: &Store, call: &Call) -> CallFuture {
         )));
     };
     let offset = arguments.get("offset").filter(|offset| **offset != Json::NULL);
-    let wanted = Wanted {
+    let request = PageRequest {
         handle: handle.into_owned(),
         offset: offset.map_or(Some(0), |offset| offset.text().trim_matches('"').parse().ok()),
         caller: call.caller.name().into(),
         revision: call.client.revision.name().into(),
     };
     let elsewhere =
-        store.replicas.as_ref().and_then(|replicas| Some((replicas, replicas.elsewhere(&wanted.handle)?)));
-    let Some((replicas, home)) = elsewhere else { return ended(wanted.page(store).into_outcome()) };
-    let mut pages = replicas.ask(home, &PAGES, &wanted);
+        store.replicas.as_ref().and_then(|replicas| Some((replicas, replicas.elsewhere(&request.handle)?)));
+    let Some((replicas, replica)) = elsewhere else { return ended(request.page(store).into_outcome()) };
+    let mut pages = replicas.ask(replica, &PAGES, &request);
     Box::pin(async move {
         match pages.next().await {
             Some(Ok(page)) => page.into_outcome().map(Reply::Result),

@@ -1,4 +1,4 @@
-//! The whole text of truncated results, for a while.
+//! Keeps the whole text of truncated results, so that their callers can read the rest.
 
 use std::{
     collections::HashMap,
@@ -12,20 +12,21 @@ use portico_store::Replicas;
 use tokio::time::Instant;
 
 /// How long a result is kept after it was last read.
-const LIFETIME: Duration = Duration::from_secs(15 * 60);
-const SWEEP: Duration = Duration::from_secs(60);
+const RESULT_LIFETIME: Duration = Duration::from_secs(15 * 60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_BYTES: usize = 256 << 20;
 const MAX_RESULTS: usize = 4096;
 
 #[derive(Debug)]
-struct Kept {
+struct StoredResult {
     caller: Caller,
     text: Arc<str>,
+    /// The size that its pages are held to.
     limit: usize,
-    used: Instant,
+    last_read: Instant,
 }
 
-impl Kept {
+impl StoredResult {
     /// Small results are counted as larger, so that one bound covers their number too.
     fn weight(&self) -> usize {
         self.text.len().max(MAX_BYTES / MAX_RESULTS)
@@ -33,13 +34,14 @@ impl Kept {
 }
 
 #[derive(Debug, Default)]
-pub struct Store {
-    results: Mutex<HashMap<String, Kept>>,
+pub struct ResultStore {
+    results: Mutex<HashMap<String, StoredResult>>,
+    /// Set once the task that removes expired results has been started.
     sweeper: OnceLock<()>,
     pub replicas: Option<Replicas>,
 }
 
-impl Store {
+impl ResultStore {
     pub fn new(replicas: Option<Replicas>) -> Self {
         Self { replicas, ..Self::default() }
     }
@@ -52,45 +54,45 @@ impl Store {
 
     pub fn put(self: &Arc<Self>, handle: String, caller: Caller, text: String, limit: usize) {
         self.sweeper.get_or_init(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
-        let kept = Kept { caller, text: text.into(), limit, used: Instant::now() };
+        let stored = StoredResult { caller, text: text.into(), limit, last_read: Instant::now() };
         let mut results = self.results.lock();
-        let mut total = kept.weight() + results.values().map(Kept::weight).sum::<usize>();
+        let mut total = stored.weight() + results.values().map(StoredResult::weight).sum::<usize>();
         while total > MAX_BYTES
-            && let Some(evicted) = victim(&results).and_then(|handle| results.remove(&handle))
+            && let Some(evicted) = next_to_evict(&results).and_then(|handle| results.remove(&handle))
         {
             total -= evicted.weight();
         }
-        results.insert(handle, kept);
+        results.insert(handle, stored);
     }
 
     /// The text, and the limit that its pages are held to.
     pub fn get(&self, handle: &str, caller: &Caller) -> Option<(Arc<str>, usize)> {
         let mut results = self.results.lock();
-        let kept = results
+        let stored = results
             .get_mut(handle)
-            .filter(|kept| kept.caller == *caller && kept.used.elapsed() < LIFETIME)?;
-        kept.used = Instant::now();
-        Some((Arc::clone(&kept.text), kept.limit))
+            .filter(|stored| stored.caller == *caller && stored.last_read.elapsed() < RESULT_LIFETIME)?;
+        stored.last_read = Instant::now();
+        Some((Arc::clone(&stored.text), stored.limit))
     }
 }
 
-/// The stalest result of the caller who has stored the most, so that nobody can push out another's.
-fn victim(results: &HashMap<String, Kept>) -> Option<String> {
+/// The least recently read result of the caller who has stored the most, so nobody can push out another's.
+fn next_to_evict(results: &HashMap<String, StoredResult>) -> Option<String> {
     let mut weights = HashMap::<&Caller, usize>::new();
-    results.values().for_each(|kept| *weights.entry(&kept.caller).or_default() += kept.weight());
+    results.values().for_each(|stored| *weights.entry(&stored.caller).or_default() += stored.weight());
     let (heaviest, _) = weights.into_iter().max_by_key(|(_, weight)| *weight)?;
     results
         .iter()
-        .filter(|(_, kept)| kept.caller == *heaviest)
-        .min_by_key(|(_, kept)| kept.used)
+        .filter(|(_, stored)| stored.caller == *heaviest)
+        .min_by_key(|(_, stored)| stored.last_read)
         .map(|(handle, _)| handle.clone())
 }
 
-async fn sweep(store: Weak<Store>) {
+async fn sweep(store: Weak<ResultStore>) {
     loop {
-        tokio::time::sleep(SWEEP).await;
+        tokio::time::sleep(SWEEP_INTERVAL).await;
         let Some(store) = store.upgrade() else { return };
-        store.results.lock().retain(|_, kept| kept.used.elapsed() < LIFETIME);
+        store.results.lock().retain(|_, stored| stored.last_read.elapsed() < RESULT_LIFETIME);
     }
 }
 
@@ -100,19 +102,19 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_result_lasts_while_it_is_read_and_then_frees_its_memory() {
-        let (store, ada) = (Arc::<Store>::default(), Caller::new("ada"));
+        let (store, ada) = (Arc::<ResultStore>::default(), Caller::new("ada"));
         store.put("h".into(), ada.clone(), "text".into(), 512);
         for _ in 0..3 {
-            tokio::time::sleep(LIFETIME - SWEEP).await;
+            tokio::time::sleep(RESULT_LIFETIME - SWEEP_INTERVAL).await;
             assert!(store.get("h", &ada).is_some());
         }
-        tokio::time::sleep(LIFETIME + SWEEP * 2).await;
+        tokio::time::sleep(RESULT_LIFETIME + SWEEP_INTERVAL * 2).await;
         assert!(store.results.lock().is_empty());
     }
 
     #[tokio::test]
     async fn a_caller_that_fills_the_store_loses_its_own_results() {
-        let (store, ada, flood) = (Arc::<Store>::default(), Caller::new("ada"), Caller::new("flood"));
+        let (store, ada, flood) = (Arc::<ResultStore>::default(), Caller::new("ada"), Caller::new("flood"));
         store.put("hers".into(), ada.clone(), "text".into(), 512);
         (0..6)
             .for_each(|number| store.put(number.to_string(), flood.clone(), "x".repeat(MAX_BYTES / 4), 512));
@@ -122,7 +124,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn past_4096_results_the_heaviest_callers_oldest_goes() {
-        let (store, ada, flood) = (Arc::<Store>::default(), Caller::new("ada"), Caller::new("flood"));
+        let (store, ada, flood) = (Arc::<ResultStore>::default(), Caller::new("ada"), Caller::new("flood"));
         let put = |handle: &str, caller: &Caller| store.put(handle.into(), caller.clone(), "x".into(), 512);
         for (handle, caller) in [("hers", &ada), ("oldest", &flood)] {
             put(handle, caller);

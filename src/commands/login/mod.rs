@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use self::callback::Callback;
 use super::source::Source;
-use crate::{output, telemetry};
+use crate::{output, redaction};
 
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_REDIRECT_URI: &str = "http://127.0.0.1:0/callback";
@@ -60,7 +60,7 @@ pub fn with_account<T>(
 ) -> anyhow::Result<T> {
     let loaded = source.load_unserved()?;
     let (config, runtime) = (Arc::new(loaded.config), tokio::runtime::Runtime::new()?);
-    let redactor = Arc::new(telemetry::redactor(&config)?);
+    let redactor = Arc::new(redaction::redactor(&config)?);
     for warning in loaded.warnings.iter().filter(|warning| warning.upstream.as_deref() == Some(name)) {
         output::warn(output::inert(&redactor.text(&warning.to_string())));
     }

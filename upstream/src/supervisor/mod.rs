@@ -15,7 +15,7 @@ use std::{
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, FutureExt, join_all};
 use parking_lot::Mutex;
-use portico_config::{Config, Launch, UpstreamConfig};
+use portico_config::{Config, Launch};
 use portico_protocol::{Call, CallError, Caller, Client, FailureReason, UpstreamFailure, redact::Redactor};
 use portico_runtime::Budget;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -216,17 +216,6 @@ impl Supervisor {
         let mut lines: Vec<_> = instances.iter().flat_map(|instance| instance.stderr.lines()).collect();
         lines.sort_by_key(|(time, _)| *time);
         lines
-    }
-
-    /// The settings of the upstreams that a call can still reach: those that are configured, then those leaving.
-    pub fn reachable_upstreams(&self) -> Vec<Arc<UpstreamConfig>> {
-        let pools = self.pools.load();
-        pools
-            .in_order
-            .iter()
-            .chain(self.leaving.lock().iter().rev())
-            .map(|pool| pool.common.config())
-            .collect()
     }
 
     /// The instance that takes a call to this upstream, started if need be.

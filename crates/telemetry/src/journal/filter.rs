@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use portico_config::glob;
+use portico_protocol::glob;
 
 use super::{Reader, entry::Entry};
 

@@ -1,8 +1,18 @@
 //! Services for the layers' tests to wrap.
 
+use std::{sync::Arc, time::Duration};
+
 use futures_util::{StreamExt, stream};
-use portico_protocol::{Call, CallError, CallService, Caller, Event, Object, Outcome, Reply};
-use tower::service_fn;
+use portico_protocol::{
+    Call, CallError, CallService, CallSettings, Caller, Event, Limits, Object, Outcome, Reply,
+};
+use portico_telemetry::journal::Journal;
+use tower::{Layer, ServiceExt, service_fn};
+
+use super::{
+    layer::Concern,
+    limiter::{Capacity, LimitScope, Limiters, ScopedLimiters},
+};
 
 /// A service that answers each call with what `answer` makes of it.
 pub fn answering(answer: impl Fn(Call) -> Outcome + Clone + Send + Sync + 'static) -> CallService {
@@ -17,7 +27,7 @@ pub fn succeeding() -> CallService {
 pub fn streaming(seconds: u64) -> CallService {
     CallService::new(service_fn(move |_| async move {
         let done = stream::once(async move {
-            tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
             Event::Done(Ok(Object::new()))
         });
         Reply::starting_with(Event::Progress(Object::new()), || done.boxed())
@@ -27,6 +37,25 @@ pub fn streaming(seconds: u64) -> CallService {
 /// A call to the upstream `up` by a caller under the entry `team`.
 pub fn call_by(caller: &str) -> Call {
     Call { caller: Caller::under(caller, Some("team")), ..Call::example("up", "tool") }
+}
+
+/// `inner` behind the limits of the entry `team`, and then those of the upstream `up`.
+pub fn limited<C: Capacity>(
+    limiters: &Arc<Limiters<C>>,
+    caller: Limits,
+    upstream: Limits,
+    queue_timeout: Duration,
+    inner: CallService,
+) -> CallService
+where
+    ScopedLimiters<C>: Concern,
+{
+    let callers =
+        LimitScope::Caller { by_entry: [("team".into(), caller)].into_iter().collect(), queue_timeout };
+    let layers = (limiters.layer(callers), limiters.layer(LimitScope::Upstream));
+    let settings = CallSettings { limits: upstream, queue_timeout, ..CallSettings::default() };
+    let target = Call::example_with("up", "tool", settings).target;
+    CallService::new(layers.layer(inner).map_request(move |call| Call { target: target.clone(), ..call }))
 }
 
 pub async fn outcome(reply: Result<Reply, CallError>) -> Outcome {
@@ -40,12 +69,9 @@ pub async fn outcome(reply: Result<Reply, CallError>) -> Outcome {
 }
 
 /// The lines of a file, once its journal has been used and closed.
-pub async fn recorded<F: Future<Output = ()>>(
-    act: impl FnOnce(portico_telemetry::journal::Journal) -> F,
-) -> Vec<serde_json::Value> {
+pub async fn recorded<F: Future<Output = ()>>(act: impl FnOnce(Journal) -> F) -> Vec<serde_json::Value> {
     let folder = tempfile::tempdir().unwrap();
-    let (journal, writer) =
-        portico_telemetry::journal::Journal::open(Some(folder.path().join("calls.jsonl")), u64::MAX).unwrap();
+    let (journal, writer) = Journal::open(Some(folder.path().join("calls.jsonl")), u64::MAX).unwrap();
     act(journal).await;
     drop(writer);
     let text = std::fs::read_to_string(folder.path().join("calls.jsonl")).unwrap();

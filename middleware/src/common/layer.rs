@@ -5,8 +5,8 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::future::BoxFuture;
-use portico_protocol::{Call, CallError, Outcome, Reply};
+use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
+use portico_protocol::{Call, CallError, Event, Outcome, Reply};
 use tower::{Layer, Service};
 
 /// The future of a call. Every layer has this one type, so a layer with nothing to do for a call can
@@ -30,8 +30,9 @@ pub trait Concern: Send + Sync + 'static {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture;
 }
 
-/// The Tower layer of a [`Concern`]. All the services that it makes share that concern's state.
-#[derive(Debug)]
+/// The Tower layer of a [`Concern`]. All the services that it makes share that concern's state. A concern with no
+/// state derives `Default`, and then needs no constructor.
+#[derive(Debug, Default)]
 pub struct CallLayer<C>(pub(crate) Arc<C>);
 
 impl<C> From<C> for CallLayer<C> {
@@ -54,7 +55,7 @@ impl<C, S> Layer<S> for CallLayer<C> {
     }
 }
 
-/// A service inside a [`CallLayer`].
+/// The service that a [`CallLayer`] makes: its concern around an inner service.
 #[derive(Debug)]
 pub struct Layered<C, S> {
     concern: Arc<C>,
@@ -81,13 +82,28 @@ impl<C: Concern, S: Inner> Service<Call> for Layered<C, S> {
     }
 }
 
-/// A call that is over already.
-pub(crate) fn ended(outcome: Outcome) -> CallFuture {
+/// The future of a call that has already ended.
+pub fn ended(outcome: Outcome) -> CallFuture {
     Box::pin(std::future::ready(outcome.map(Reply::Result)))
 }
 
+/// A streamed reply whose outcome passes through `finish`. It is [`Reply::finally`] for work that has to wait.
+pub fn finish_stream<F: Future<Output = Outcome> + Send>(
+    mut events: BoxStream<'static, Event>,
+    finish: impl FnOnce(Outcome) -> F + Send + 'static,
+) -> Reply {
+    Reply::Stream(Box::pin(async_stream::stream! {
+        while let Some(event) = events.next().await {
+            match event {
+                Event::Done(outcome) => return yield Event::Done(finish(outcome).await),
+                event => yield event,
+            }
+        }
+    }))
+}
+
 /// Shows `observe` how a call ended, exactly once: a call that is dropped on the way was cancelled.
-pub(crate) fn observed(
+pub fn observed(
     reply: impl Future<Output = Result<Reply, CallError>> + Send + 'static,
     observe: impl FnOnce(&Outcome) + Send + 'static,
 ) -> CallFuture {

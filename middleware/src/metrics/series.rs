@@ -1,7 +1,7 @@
 //! The counts and durations of calls, and their text for Prometheus.
 //!
-//! The recorder would keep every duration until its next upkeep, behind several pointers. Here a call adds to
-//! three numbers.
+//! These bypass the `metrics` recorder, which would store every duration until its next upkeep. Here a call only adds
+//! to three counters.
 
 use std::{
     fmt::{self, Display, Formatter},
@@ -16,69 +16,69 @@ use dashmap::DashMap;
 use foldhash::{HashMap, fast::RandomState};
 use portico_protocol::{Call, Method};
 
-use super::Ending;
-use crate::audit::UNROUTED;
+use crate::common::outcome::OutcomeKind;
 
 const CALLS: &str = "portico_calls_total";
 const DURATIONS: &str = "portico_call_duration_seconds";
 /// The upper bounds of the buckets, in seconds.
-const BOUNDS: [f64; 18] = [
+const BUCKET_BOUNDS: [f64; 18] = [
     0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
     300.0,
 ];
 /// An upstream that keeps inventing tools must not grow the metrics without end.
 const MAX_TOOLS: usize = 10_000;
 
-/// Every series, by upstream and then by `method as usize`. No client chooses a key, so the hashes need not
-/// stand up to one.
+/// Every series, by upstream and then by `method as usize`. No client chooses a key, so the hasher need not
+/// resist collisions that are made on purpose.
 #[derive(Debug, Default)]
-pub struct Tally(DashMap<Arc<str>, [Tools; Method::ALL.len()], RandomState>);
+pub struct CallSeries(DashMap<Arc<str>, [MethodSeries; Method::ALL.len()], RandomState>);
 
 /// The calls of one method at one upstream. A histogram for each tool would multiply the series by twenty.
 #[derive(Debug, Default)]
-struct Tools {
-    by_name: HashMap<String, Arc<Series>>,
-    durations: Option<Arc<Durations>>,
+struct MethodSeries {
+    by_name: HashMap<String, Arc<ToolSeries>>,
+    durations: Option<Arc<Histogram>>,
 }
 
 #[derive(Debug)]
-pub(super) struct Series {
-    /// By `ending as usize`.
-    calls: [AtomicU64; Ending::NAMES.len()],
-    durations: Arc<Durations>,
+pub(super) struct ToolSeries {
+    /// Indexed by `OutcomeKind as usize`.
+    calls: [AtomicU64; OutcomeKind::NAMES.len()],
+    durations: Arc<Histogram>,
 }
 
 #[derive(Debug, Default)]
-struct Durations {
-    /// In nanoseconds it would wrap after a few weeks of many long calls.
+struct Histogram {
+    /// The sum of all durations. In nanoseconds it would wrap after a few weeks of many long calls.
     microseconds: AtomicU64,
-    /// Each call is in one. The last is for those past every bound.
-    buckets: [AtomicU64; BOUNDS.len() + 1],
+    /// Each call is counted in one bucket only. The last is for those past every bound.
+    buckets: [AtomicU64; BUCKET_BOUNDS.len() + 1],
 }
 
-impl Series {
-    pub(super) fn record(&self, ending: Ending, duration: Duration) {
-        let (Durations { microseconds, buckets }, seconds) = (&*self.durations, duration.as_secs_f64());
-        self.calls[ending as usize].fetch_add(1, Relaxed);
-        buckets[BOUNDS.partition_point(|bound| *bound < seconds)].fetch_add(1, Relaxed);
+impl ToolSeries {
+    pub(super) fn record(&self, kind: OutcomeKind, duration: Duration) {
+        let Histogram { microseconds, buckets } = &*self.durations;
+        let seconds = duration.as_secs_f64();
+        self.calls[kind as usize].fetch_add(1, Relaxed);
+        buckets[BUCKET_BOUNDS.partition_point(|bound| *bound < seconds)].fetch_add(1, Relaxed);
         microseconds.fetch_add((seconds * 1e6).round() as u64, Relaxed);
     }
 }
 
-impl Tally {
-    pub(super) fn series_of(&self, call: &Call) -> Arc<Series> {
-        let (upstream, tool) = (call.upstream(), call.listed_name().unwrap_or_default());
-        let known = self.0.get(upstream.map_or(UNROUTED, |upstream| upstream));
+impl CallSeries {
+    pub(super) fn of(&self, call: &Call) -> Arc<ToolSeries> {
+        let tool = call.listed_name().unwrap_or_default();
+        let known = self.0.get(call.upstream_label());
         if let Some(series) =
             known.and_then(|methods| methods[call.method as usize].by_name.get(tool).cloned())
         {
             return series;
         }
-        let mut methods = self.0.entry(upstream.map_or_else(|| UNROUTED.into(), Arc::clone)).or_default();
-        let Tools { by_name, durations } = &mut methods[call.method as usize];
+        let mut methods = self.0.entry(call.upstream_label().into()).or_default();
+        let MethodSeries { by_name, durations } = &mut methods[call.method as usize];
         let tool = if by_name.len() < MAX_TOOLS { tool } else { "(other)" };
         let new = || {
-            Arc::new(Series {
+            Arc::new(ToolSeries {
                 calls: Default::default(),
                 durations: Arc::clone(durations.get_or_insert_default()),
             })
@@ -87,7 +87,7 @@ impl Tally {
     }
 
     /// Gives `write` the labels and the series of each method of each upstream.
-    fn each(&self, mut write: impl FnMut(&str, &Tools) -> fmt::Result) -> fmt::Result {
+    fn for_each_method(&self, mut write: impl FnMut(&str, &MethodSeries) -> fmt::Result) -> fmt::Result {
         self.0.iter().try_for_each(|methods| {
             let upstream = escaped(methods.key());
             Method::ALL.iter().zip(methods.value()).try_for_each(|(method, tools)| {
@@ -97,28 +97,27 @@ impl Tally {
     }
 }
 
-/// In Prometheus's text format.
-impl Display for Tally {
+/// Writes Prometheus's text format.
+impl Display for CallSeries {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "# HELP {CALLS} Calls that have ended.\n# TYPE {CALLS} counter")?;
-        self.each(|labels, tools| {
+        self.for_each_method(|labels, tools| {
             for (tool, series) in &tools.by_name {
-                let counts = Ending::NAMES.iter().zip(series.calls.iter().map(|count| count.load(Relaxed)));
+                let tool = escaped(tool);
+                let counts =
+                    OutcomeKind::NAMES.iter().zip(series.calls.iter().map(|count| count.load(Relaxed)));
                 for (outcome, count) in counts.filter(|(_, count)| *count > 0) {
-                    writeln!(
-                        f,
-                        r#"{CALLS}{{{labels},tool="{}",outcome="{outcome}"}} {count}"#,
-                        escaped(tool)
-                    )?;
+                    writeln!(f, r#"{CALLS}{{{labels},tool="{tool}",outcome="{outcome}"}} {count}"#)?;
                 }
             }
             Ok(())
         })?;
         writeln!(f, "\n# HELP {DURATIONS} Time from taking a call in to its last message.")?;
         writeln!(f, "# TYPE {DURATIONS} histogram")?;
-        self.each(|labels, tools| {
-            let (Some(durations), mut count) = (&tools.durations, 0) else { return Ok(()) };
-            let bounds = BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]);
+        self.for_each_method(|labels, tools| {
+            let Some(durations) = &tools.durations else { return Ok(()) };
+            let mut count = 0;
+            let bounds = BUCKET_BOUNDS.iter().map(f64::to_string).chain(["+Inf".into()]);
             for (bound, bucket) in bounds.zip(&durations.buckets) {
                 count += bucket.load(Relaxed);
                 writeln!(f, r#"{DURATIONS}_bucket{{{labels},le="{bound}"}} {count}"#)?;
@@ -139,8 +138,8 @@ fn escaped(label: &str) -> String {
 mod tests {
     use super::*;
 
-    fn lines(tally: &Tally, start: &str) -> Vec<String> {
-        let text = tally.to_string();
+    fn lines(all: &CallSeries, start: &str) -> Vec<String> {
+        let text = all.to_string();
         let mut lines: Vec<_> =
             text.lines().filter_map(|line| line.strip_prefix(start)).map(str::to_owned).collect();
         lines.sort();
@@ -149,12 +148,12 @@ mod tests {
 
     #[test]
     fn the_tools_of_an_upstream_share_buckets_that_each_hold_all_up_to_their_bound() {
-        let tally = Tally::default();
+        let all = CallSeries::default();
         for (tool, micros) in [("a", 500), ("b", 501), ("a", 301_000_000)] {
-            tally.series_of(&Call::example("up", tool)).record(Ending::Ok, Duration::from_micros(micros));
+            all.of(&Call::example("up", tool)).record(OutcomeKind::Ok, Duration::from_micros(micros));
         }
         let value = |part, bound| {
-            lines(&tally, &format!(r#"{DURATIONS}_{part}{{upstream="up",method="tools/call"{bound}}} "#))
+            lines(&all, &format!(r#"{DURATIONS}_{part}{{upstream="up",method="tools/call"{bound}}} "#))
                 .concat()
         };
         let buckets =
@@ -165,12 +164,12 @@ mod tests {
 
     #[test]
     fn every_name_has_a_label_of_its_own_until_there_are_too_many() {
-        let tally = Tally::default();
+        let all = CallSeries::default();
         let odd = ["a\\", "a\\\\", "a\\\"\n"].map(str::to_owned);
         for tool in odd.into_iter().chain((0..MAX_TOOLS).map(|number| format!("t{number}"))) {
-            tally.series_of(&Call::example("up", &tool)).record(Ending::Timeout, Duration::ZERO);
+            all.of(&Call::example("up", &tool)).record(OutcomeKind::Timeout, Duration::ZERO);
         }
-        let lines = lines(&tally, r#"portico_calls_total{upstream="up",method="tools/call",tool="#);
+        let lines = lines(&all, r#"portico_calls_total{upstream="up",method="tools/call",tool="#);
         let first: Vec<_> =
             lines[..4].iter().map(|line| line.replace(r#",outcome="timeout"}"#, "")).collect();
         assert_eq!(first, [r#""(other)" 3"#, r#""a\\" 1"#, r#""a\\\"\n" 1"#, r#""a\\\\" 1"#]);

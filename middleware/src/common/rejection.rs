@@ -1,34 +1,31 @@
-//! How an HTTP layer says no.
+//! The response with which an HTTP layer rejects a request.
 
 use std::fmt::Display;
 
 use http::{HeaderValue, Response, StatusCode, header};
+use portico_config::Area;
 use portico_protocol::{Message, RpcError, headers::JSON};
 
-/// The form of a refusal's body.
+/// The form of a rejection's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tongue {
+pub enum ErrorFormat {
     /// A JSON-RPC error, which MCP clients show and REST clients read the same way.
     Json,
     /// Plain text, which git and browsers show.
     Text,
 }
 
-impl Tongue {
-    pub fn of(area: portico_config::Area<'_>) -> Self {
-        if matches!(area, portico_config::Area::Relay(_) | portico_config::Area::Admin) {
-            Self::Text
-        } else {
-            Self::Json
-        }
+impl ErrorFormat {
+    pub fn of(area: Area<'_>) -> Self {
+        if matches!(area, Area::Relay(_) | Area::Admin) { Self::Text } else { Self::Json }
     }
 
-    pub fn refusal<B: From<Vec<u8>>>(self, status: StatusCode, why: impl Display) -> Response<B> {
+    pub fn rejection<B: From<Vec<u8>>>(self, status: StatusCode, why: impl Display) -> Response<B> {
         let (media_type, body) = match self {
-            Self::Json => (
-                JSON,
-                Message::Response { id: None, outcome: Err(RpcError::invalid_request(why)) }.encode().into(),
-            ),
+            Self::Json => {
+                let message = Message::Response { id: None, outcome: Err(RpcError::invalid_request(why)) };
+                (JSON, message.encode().into())
+            }
             Self::Text => ("text/plain; charset=utf-8", format!("{why}\n").into_bytes()),
         };
         let mut response = Response::new(body.into());
