@@ -48,12 +48,11 @@ impl fmt::Debug for Secrets {
 }
 
 impl Secrets {
-    /// Takes in the values of another configuration.
+    /// Takes in the secrets of another configuration, with their names.
     pub fn include(&mut self, other: &Self) {
-        other.values.iter().for_each(|value| self.add(value));
-        let new: Vec<_> =
-            other.suspects.iter().filter(|value| !self.suspects.contains(value)).cloned().collect();
-        self.suspects.extend(new);
+        other.values.iter().for_each(|value| push_new(&mut self.values, value.clone()));
+        other.suspects.iter().for_each(|value| push_new(&mut self.suspects, value.clone()));
+        other.named.iter().for_each(|named| push_new(&mut self.named, named.clone()));
     }
 
     /// The names of the variables, headers and flags whose values count as secrets, in order.
@@ -202,6 +201,12 @@ impl Secrets {
                 self.add_named(name, &percent_decode_str(secret).decode_utf8_lossy());
             }
         }
+    }
+}
+
+fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if !list.contains(&item) {
+        list.push(item);
     }
 }
 

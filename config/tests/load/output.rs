@@ -59,3 +59,13 @@ fn a_reload_goes_on_hiding_what_it_replaces() {
     next.replace(&running).unwrap();
     assert!(next.config.secrets.suspects.contains(&"0123456789abcdefghij-old".into()));
 }
+
+#[test]
+fn a_short_secret_that_a_reload_replaces_keeps_its_name() {
+    let with = |value| Machine::yaml("upstreams: []").file("etc/.env", format!("DB_PW={value}")).load();
+    let running = with("tiger").config;
+    let mut next = with("lion");
+    next.replace(&running).unwrap();
+    let named: Vec<_> = next.config.secrets.by_name().collect();
+    assert!(named.contains(&("DB_PW", "tiger")) && named.contains(&("DB_PW", "lion")), "{named:?}");
+}
