@@ -34,7 +34,7 @@ pub enum Value {
     Map(Vec<Entry>),
 }
 
-/// A member of a map. Keys are unique, and its node is placed on the key's line.
+/// A member of a map. Its node is placed on the key's line.
 #[derive(Clone)]
 pub struct Entry {
     pub key: Rc<str>,
@@ -62,6 +62,10 @@ impl Node {
 
     pub fn as_map(&self) -> Option<&[Entry]> {
         if let Value::Map(entries) = &self.value { Some(entries) } else { None }
+    }
+
+    pub fn as_list(&self) -> Option<&[Node]> {
+        if let Value::List(items) = &self.value { Some(items) } else { None }
     }
 
     /// The member of this name, if this is a map and the member is not null.

@@ -16,6 +16,7 @@ use crate::{
     Error,
     document::{self, Drafts, Node},
     mcp_servers::{
+        repeats,
         server::{CREDENTIALS, KEYS, LIMITS, Server},
         source::{Listed, Source},
         tool_config,
@@ -76,12 +77,17 @@ fn parse(text: &str) -> Result<Node, Error> {
         ));
     }
     let text = if text.trim_start().starts_with('"') { format!("{{{text}\n}}") } else { text };
-    let mut repeats = Vec::new();
-    let root = document::json::parse(Path::new(PATH), &text, &mut repeats)?;
-    let Some(repeat) = repeats.first().map(ToString::to_string) else { return Ok(root) };
-    // The warning goes on to say that the last one counts, which holds only for a file.
-    let which = repeat.split_once(';').map_or(&*repeat, |(which, _)| which);
-    Err(Error::new(format_args!("Nothing was added: {which}. Rename or remove one of the two.")))
+    let mut root = document::json::parse(Path::new(PATH), &text)?;
+    // A file belongs to another program too, but a snippet is easily mended, so even a harmless repeat is refused.
+    let mut first_repeat = None;
+    repeats::resolve(&mut root, &mut |entry| _ = first_repeat.get_or_insert_with(|| entry.clone()))
+        .map_err(|error| Error::new(format_args!("Nothing was added: {error}.")))?;
+    let Some(document::Entry { key, node }) = first_repeat else { return Ok(root) };
+    Err(Error::new(format_args!(
+        "Nothing was added: {}: {} is repeated. Rename or remove one of the two.",
+        node.place,
+        quoted(&key)
+    )))
 }
 
 /// Refuses a snippet that has no server, a server twice, or something meant as one that would be passed over.

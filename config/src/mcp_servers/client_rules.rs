@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     dialect::{COPILOT, GEMINI},
+    repeats::parse_json,
     server::URLS,
     source::{Source, at},
     tool_lists::{is_deny_list, is_switched_off, names_in},
@@ -24,6 +25,17 @@ const EXCLUDED: [&str; 5] =
 const ALLOWED: [&str; 4] = ["mcp/allowed", "allowMCPServers", "allowedMcpServers", "allowedServers"];
 /// Claude Code's list for the servers of `.mcp.json` alone.
 const EXCLUDED_FROM_PROJECT: &str = "disabledMcpjsonServers";
+
+/// Whether a list under this key switches servers or tools off.
+pub fn denies(key: &str) -> bool {
+    let mut paths = EXCLUDED.into_iter().chain([EXCLUDED_FROM_PROJECT, "deny", "exclude"]);
+    is_deny_list(key) || paths.any(|path| path.rsplit('/').next() == Some(key))
+}
+
+/// Whether a list under this key has the only servers to start.
+pub fn allows_servers(key: &str) -> bool {
+    ALLOWED.iter().any(|path| path.rsplit('/').next() == Some(key))
+}
 
 pub struct ClientRules<'a> {
     source: &'a Source<'a>,
@@ -187,5 +199,5 @@ fn section(root: &Node, project: &Path) -> Option<Node> {
 fn read_if_present(path: &Path) -> Result<Option<Node>, Error> {
     let text =
         path.exists().then(|| document::read(path)).transpose()?.filter(|text| !text.trim().is_empty());
-    text.map(|text| document::json::parse(path, &text, &mut Vec::new())).transpose()
+    text.map(|text| parse_json(path, &text, &mut Vec::new())).transpose()
 }

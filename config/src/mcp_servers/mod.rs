@@ -9,6 +9,7 @@ mod dialect;
 pub mod names;
 mod oauth;
 pub mod places;
+pub mod repeats;
 pub mod server;
 pub mod source;
 pub mod tool_config;

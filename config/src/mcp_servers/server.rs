@@ -129,7 +129,8 @@ impl Server {
 
 /// Whether an object at the top of a file is a server's entry.
 pub fn is_server(node: &Node) -> bool {
-    URLS.into_iter().chain(["command"]).any(|key| node.get(key).is_some())
+    let says_how_to_reach = |entry: &Entry| &*entry.key == "command" || URLS.contains(&&*entry.key);
+    node.as_map().unwrap_or_default().iter().any(|entry| says_how_to_reach(entry) && !entry.node.is_null())
 }
 
 /// A variable by which an entry says what YAML has a key for.

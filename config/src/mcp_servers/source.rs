@@ -10,6 +10,7 @@ use super::{
     dialect::{CODEX, COMMON, Dialect},
     names,
     places::{self, usual_places},
+    repeats::parse_json,
     server::{SWITCHES, directive},
     tool_config::{self, ToolConfig},
     tool_lists::Tools,
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// The keys that keep callers out or limit what they get: those of Portico's own form, and other gateways' tokens.
-const PROTECTING_KEYS: [&str; 11] = [
+pub const PROTECTING_KEYS: [&str; 11] = [
     "auth_token",
     "clients",
     "oauth",
@@ -89,7 +90,7 @@ pub fn parse(
     if dialect.is_some_and(|dialect| dialect.is(&CODEX)) {
         document::toml::parse(path, text)
     } else {
-        document::json::parse(path, text, warnings)
+        parse_json(path, text, warnings)
     }
 }
 

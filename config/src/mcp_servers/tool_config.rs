@@ -3,12 +3,13 @@
 use std::{collections::HashMap, path::Path};
 
 use super::{
+    repeats::parse_json,
     server::SWITCHES,
     tool_lists::{self, Tools},
 };
 use crate::{
     Error,
-    document::{self, Drafts, Entry, Value},
+    document::{Drafts, Entry, Value},
     schema::{Field, Scope, value},
     variables::escape,
 };
@@ -34,7 +35,7 @@ impl ToolConfig {
             return Ok(config);
         }
         let mut warnings = Vec::new();
-        let root = document::json::parse(path, &drafts.read(path)?, &mut warnings)?;
+        let root = parse_json(path, &drafts.read(path)?, &mut warnings)?;
         warnings.into_iter().for_each(|warning| scope.warn(warning));
         let table = Field::new(scope, FILE, &root).table()?;
         for &field in table.fields.iter().filter(|field| field.key != "tools") {

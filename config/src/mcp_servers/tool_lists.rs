@@ -184,15 +184,32 @@ pub fn refuse_restriction(field: Field<'_>) -> Result<(), Error> {
     refuse(field, true)
 }
 
-/// A switch inside another key is about that key's feature, and not about the server.
 fn refuse(field: Field<'_>, is_top: bool) -> Result<(), Error> {
-    // Keys such as `_comment` stand in for the comments that JSON lacks.
-    if APPROVALS.contains(&field.key) || field.key.starts_with(['_', '$', '/']) || field.node.is_null() {
-        return Ok(());
+    if seems_to_restrict(field.key, field.node, is_top) {
+        return Err(field.error(
+            "seems to restrict this server in a way that Portico cannot keep; remove it, and use \
+             `disabled`, `includeTools` or `disabledTools`",
+        ));
     }
-    let (key, text) = (plain(field.key), field.node.as_text());
+    let members = field.table().ok().filter(|_| !is_inert(field.key)).map(|table| table.fields);
+    members.into_iter().flatten().try_for_each(|member| refuse(member, false))
+}
+
+/// Whether a key says nothing about access. Keys such as `_comment` stand in for the comments that JSON lacks.
+fn is_inert(key: &str) -> bool {
+    APPROVALS.contains(&key) || key.starts_with(['_', '$', '/'])
+}
+
+/// Judges a key by its name and its value. A switch counts only if `is_top`: inside another key, it is about
+/// that key's feature and not about the server.
+pub fn seems_to_restrict(key: &str, node: &Node, is_top: bool) -> bool {
+    if is_inert(key) || node.is_null() {
+        return false;
+    }
+    let key = plain(key);
+    let text = node.as_text();
     let has = |words: &[&str]| words.iter().any(|word| key.contains(word));
-    let is_empty = match &field.node.value {
+    let is_empty = match &node.value {
         Value::List(items) => items.is_empty(),
         Value::Map(members) => members.is_empty(),
         Value::Text(text) | Value::Null(text) => text.is_empty(),
@@ -203,19 +220,15 @@ fn refuse(field: Field<'_>, is_top: bool) -> Result<(), Error> {
         _ => false,
     };
     // Any other list of tools may be a misspelt one of those above.
-    let lists_tools = key.contains("tools") && !key.contains("approve") && field.items().is_ok();
-    if has(&GRANTING_WORDS) && text != Some("true")
+    let lists_tools = key.contains("tools") && !key.contains("approve") && node.as_list().is_some();
+    has(&GRANTING_WORDS) && text != Some("true")
         || (has(&DENYING_WORDS) || lists_tools) && text != Some("false") && !is_empty
         || is_switched_off && is_top
-    {
-        return Err(field.error(
-            "seems to restrict this server in a way that Portico cannot keep; remove it, and use \
-             `disabled`, `includeTools` or `disabledTools`",
-        ));
-    }
-    field
-        .table()
-        .map_or(Ok(()), |table| table.fields.into_iter().try_for_each(|member| refuse(member, false)))
+}
+
+/// Whether a name, such as that of the flag `--read-only`, has a word that restrictions use.
+pub fn has_restricting_word(name: &str) -> bool {
+    GRANTING_WORDS.iter().chain(&DENYING_WORDS).any(|word| plain(name).contains(word))
 }
 
 fn plain(key: &str) -> String {

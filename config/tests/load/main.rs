@@ -18,6 +18,7 @@ mod json;
 mod limits;
 mod login;
 mod output;
+mod repeats;
 mod routes;
 mod saving;
 mod upstream_oauth;
