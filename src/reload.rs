@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use anyhow::ensure;
 use portico_config::{Config, Loaded, Secrets, Sources, Supplied, Warning};
 use portico_protocol::Incident;
-use portico_routes::{Applied, Receipt, ReloadCommand};
+use portico_routes::{Admin, ReloadCommand, ReloadReply};
 use portico_upstream::ReloadDiff;
 use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 
@@ -56,7 +56,7 @@ pub struct Reloader {
     pub contents: Contents,
     /// What the running configuration took from its files.
     pub supplied: Supplied,
-    pub applied: Arc<Applied>,
+    pub admin: Arc<Admin>,
     pub stacks: Stacks,
 }
 
@@ -65,7 +65,7 @@ impl Reloader {
     pub async fn run(
         mut self,
         mut signals: mpsc::Receiver<()>,
-        mut errands: mpsc::Receiver<(ReloadCommand, Receipt)>,
+        mut errands: mpsc::Receiver<(ReloadCommand, ReloadReply)>,
         interval: Option<Duration>,
     ) {
         loop {
@@ -78,7 +78,9 @@ impl Reloader {
             let outcome = match errand {
                 ReloadCommand::Reload => self.reload_and_report(false).await,
                 ReloadCommand::ApplyEdit => self.reload_and_report(true).await,
-                ReloadCommand::Conceal(secrets) => self.conceal(&secrets).map_err(|error| error.to_string()),
+                ReloadCommand::AddSecrets(secrets) => {
+                    self.conceal(&secrets).map_err(|error| error.to_string())
+                }
             };
             drop(receipt.map(|receipt| receipt.send(outcome)));
         }
@@ -114,7 +116,7 @@ impl Reloader {
         self.config = config;
         self.supplied = loaded.supplied;
         report(&loaded.warnings);
-        self.applied.record(&loaded.inputs).await;
+        self.admin.note_applied(&loaded.inputs).await;
 
         let parts = [
             ("started", started),

@@ -33,6 +33,11 @@ pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(inert_json(&serde_json::to_string_pretty(value)?).to_string())
 }
 
+/// Prints a command's report, as JSON if `--json` was given.
+pub fn print_report(report: &(impl Serialize + Display), as_json: bool) -> anyhow::Result<()> {
+    output::line(if as_json { json(report)? } else { report.to_string() })
+}
+
 /// Escapes the control characters that JSON allows in strings, without changing the value.
 pub fn inert_json(json: &str) -> impl Display {
     fmt::from_fn(move |f| {

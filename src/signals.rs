@@ -24,6 +24,15 @@ pub fn to_reload() -> io::Result<mpsc::Receiver<()>> {
     Ok(merged(streams))
 }
 
+/// Does `work`, and drops it with an error at SIGTERM or Ctrl-C.
+pub async fn unless_stopped<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let mut signals = to_stop()?;
+    tokio::select! {
+        outcome = work => outcome,
+        _ = signals.recv() => anyhow::bail!("interrupted"),
+    }
+}
+
 /// Makes a write past `ulimit -f` fail as one to a full disk does, instead of ending the process.
 pub fn survive_file_size_limit() -> io::Result<()> {
     #[cfg(unix)]

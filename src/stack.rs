@@ -7,7 +7,7 @@ use portico_config::{Config, Paths};
 // Every layer's module, so that adding a layer takes one line below.
 use portico_middleware::*;
 use portico_protocol::{CallService, redact::Redactor};
-use portico_routes::{Admin, Gateway, GatewayParts, Host, Signer};
+use portico_routes::{Admin, Gateway, GatewayParts, Signer};
 use portico_runtime::Budget;
 use portico_store::Store;
 use portico_telemetry::call_stats::CallStats;
@@ -97,8 +97,7 @@ impl Stacks {
     }
 
     /// The same stacks with a web UI, for as long as the configuration has it on.
-    pub fn with_admin(self, config: &Config, host: Host) -> Self {
-        let admin = Admin::new(Arc::clone(&self.gateway), host);
+    pub fn with_admin(self, config: &Config, admin: Arc<Admin>) -> Self {
         self.http.replace(http(config, &self.gateway, &self.supervisor, Some(&admin), &self.layers));
         Self { admin: Some(admin), ..self }
     }

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::anyhow;
 use indicatif::ProgressBar;
 use portico_config::{Config, Restart, Transport};
 use portico_protocol::{Caller, Client, Revision, random_id, redact::Redactor};
@@ -10,7 +9,7 @@ use portico_routes::Signer;
 use portico_store::Store;
 use portico_upstream::UpstreamStatus;
 
-use crate::{output, redaction, signals, stack::Stacks, telemetry::Telemetry};
+use crate::{executor, output, redaction, signals, stack::Stacks, telemetry::Telemetry};
 
 pub struct OneShotGateway {
     pub config: Arc<Config>,
@@ -34,9 +33,7 @@ impl OneShotGateway {
 
     /// Starts the upstreams and does `work`. However that ends, Ctrl-C included, no child is left.
     pub fn run<T>(&self, activity: &'static str, work: impl AsyncFnOnce(&Stacks) -> T) -> anyhow::Result<T> {
-        let runtime = tokio::runtime::Runtime::new()?;
-        let outcome = runtime.block_on(async {
-            let mut signals = signals::to_stop()?;
+        executor::block_on(async {
             let spinner = ProgressBar::new_spinner().with_message(activity);
             spinner.enable_steady_tick(Duration::from_millis(80));
 
@@ -48,19 +45,16 @@ impl OneShotGateway {
                 Signer::new(random_id().as_bytes()),
             );
             let client = (Caller::anonymous(), Client::bare(Revision::LAST_LEGACY));
-            stacks.supervisor.start(self.has_one_client.then_some(client));
-            let outcome = tokio::select! {
-                done = work(&stacks) => Ok(done),
-                _ = signals.recv() => Err(anyhow!("interrupted")),
-            };
+            let outcome = signals::unless_stopped(async {
+                stacks.supervisor.start(self.has_one_client.then_some(client));
+                Ok(work(&stacks).await)
+            });
+            let outcome = outcome.await;
             spinner.set_message("Stopping");
             stacks.supervisor.stop().await;
             spinner.finish_and_clear();
             outcome
-        });
-        // A DNS look-up that was given up on cannot be interrupted.
-        runtime.shutdown_background();
-        outcome
+        })
     }
 
     /// Outside text, with no secret in it and no means to drive a terminal.

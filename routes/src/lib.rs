@@ -35,7 +35,7 @@ use portico_upstream::Supervisor;
 use self::transport::{sse, streamable};
 pub use self::{
     admin::{
-        Admin, Applied, Host, Receipt, ReloadCommand, Snippet,
+        Admin, AdminParts, ReloadCommand, ReloadReply, Snippet,
         words::{counted, latency},
     },
     drain::Drain,

@@ -1,13 +1,11 @@
 //! `portico bridge`.
 
-use std::{io, path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use portico_bridge::Settings;
 use portico_config::Process;
 
-use crate::signals;
-
-const LAST_TASKS: Duration = Duration::from_millis(250);
+use crate::{executor, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "Settings:
@@ -40,25 +38,15 @@ pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
         settings.access.note(warning);
     }
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let outcome = runtime.block_on(async {
+    executor::block_on_threads(2, async {
+        let mut stops = signals::to_stop()?;
+        // The bridge has nothing to reload. A hang-up is how it learns that the agent's terminal was closed.
+        let mut hangups = signals::to_reload()?;
         tokio::select! {
             biased;
-            stopped = stop_signal() => Ok(stopped?),
+            _ = stops.recv() => Ok(()),
+            Some(()) = hangups.recv() => Ok(()),
             served = portico_bridge::serve(settings) => served,
         }
-    });
-    // Dropping the tasks kills their commands and removes the watch files. The wait has a limit because
-    // a read of standard input cannot be interrupted.
-    runtime.shutdown_timeout(LAST_TASKS);
-    outcome
-}
-
-async fn stop_signal() -> io::Result<()> {
-    // The bridge has nothing to reload. A hang-up is how it learns that the agent's terminal was closed.
-    let (mut stops, mut hangups) = (signals::to_stop()?, signals::to_reload()?);
-    tokio::select! {
-        _ = stops.recv() => Ok(()),
-        Some(()) = hangups.recv() => Ok(()),
-    }
+    })
 }

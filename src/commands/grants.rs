@@ -10,7 +10,9 @@ use portico_telemetry::journal::{Events, Journal, Writer};
 use serde::Serialize;
 
 use super::source::Source;
-use crate::{logging, output, redaction, render};
+use crate::{executor, logging, output, redaction, render};
+
+const HEADINGS: [&str; 6] = ["ID", "CALLER", "CLIENT", "RESOURCE", "REFRESHED", "STATE"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -80,13 +82,15 @@ fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
 
 pub fn run(Arguments { revoke, json, source }: Arguments) -> anyhow::Result<()> {
     let config = portico_config::load(&source.sources()?)?.config;
-    let (grants, runtime) = (Grants::new(&Store::of(&config)), tokio::runtime::Runtime::new()?);
+    let grants = Grants::new(&Store::of(&config));
     let _journal = if revoke.is_some() { join_journal(&config)? } else { None };
-    let found = match &revoke {
-        Some(name) => runtime.block_on(grants.revoke_named(name, "the operator ended it")),
-        None => runtime.block_on(grants.list()),
-    };
-    let rows: Vec<_> = found?.into_iter().map(|grant| Row::new(grant, &config.access)).collect();
+    let found = executor::block_on(async {
+        Ok(match &revoke {
+            Some(name) => grants.revoke_named(name, "the operator ended it").await?,
+            None => grants.list().await?,
+        })
+    })?;
+    let rows: Vec<_> = found.into_iter().map(|grant| Row::new(grant, &config.access)).collect();
     ensure!(
         revoke.is_none() || !rows.is_empty(),
         "no grant has that id or caller; `portico grants` lists them"
@@ -95,10 +99,6 @@ pub fn run(Arguments { revoke, json, source }: Arguments) -> anyhow::Result<()> 
         _ if json => output::line(render::json(&rows)?),
         Some(_) => output::line(format_args!("Revoked {}.", render::counted(rows.len(), "grant"))),
         None if rows.is_empty() => output::line("Nobody is signed in."),
-        None => output::line(render::table(
-            ["ID", "CALLER", "CLIENT", "RESOURCE", "REFRESHED", "STATE"],
-            0..0,
-            rows.iter().map(Row::cells),
-        )),
+        None => output::line(render::table(HEADINGS, 0..0, rows.iter().map(Row::cells))),
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use portico_upstream::install::{self, Outcome, Progress};
 
 use super::source::Source;
-use crate::{output, redaction, signals};
+use crate::{executor, output, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -18,11 +18,8 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { name, source }: Arguments) -> anyhow::Result<()> {
-    let loaded = source.load_unserved()?;
-    let (upstreams, redactor) = (&loaded.config.upstreams, redaction::redactor(&loaded.config)?);
-    for warning in loaded.warnings.iter().filter(|warning| warning.upstream.as_ref() == Some(&name)) {
-        output::warn(redactor.text(&warning.to_string()));
-    }
+    let (config, redactor) = source.load_for_upstream(&name)?;
+    let upstreams = &config.upstreams;
     let Some(upstream) = upstreams.iter().find(|upstream| upstream.name == name) else {
         let installable = upstreams.iter().filter(|upstream| upstream.install.is_some());
         let names: Vec<_> = installable.map(|upstream| upstream.name.as_str()).collect();
@@ -37,13 +34,9 @@ pub fn run(Arguments { name, source }: Arguments) -> anyhow::Result<()> {
         Progress::Output(line) => drop(output::line(line)),
         Progress::Remark(remark) => output::remark(remark),
     };
-    let outcome = tokio::runtime::Runtime::new()?.block_on(async {
-        let mut signals = signals::to_stop()?;
-        tokio::select! {
-            outcome = install::run(install, &redactor, show) => anyhow::Ok(outcome?),
-            _ = signals.recv() => bail!("interrupted"),
-        }
-    })?;
+    let outcome = executor::block_on(signals::unless_stopped(async {
+        Ok(install::run(install, &redactor, show).await?)
+    }))?;
     let directory = install::shown(&install.directory.to_string_lossy(), &redactor);
     output::remark(match outcome {
         Outcome::Installed => format!("{} {name}", output::styled(output::GOOD, "Installed")),

@@ -3,12 +3,12 @@
 use std::{io, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use portico_config::{Loaded, Sources, Transport};
+use portico_config::{Config, Loaded, Sources, Transport};
 use portico_protocol::random_id;
-use portico_routes::{Applied, Host, Signer};
+use portico_routes::{Admin, AdminParts, Signer, serve_stdio};
 use portico_store::Store;
 use tokio::{
-    runtime::{Builder, Runtime},
+    io::{stdin, stdout},
     sync::mpsc,
     task::JoinSet,
     time::sleep,
@@ -17,6 +17,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{client_config, source::Source};
 use crate::{
+    executor,
     listener::{ConnectionLimiter, Listener},
     redaction, reload,
     reload::{Contents, Reloader},
@@ -27,12 +28,11 @@ use crate::{
 
 /// How long calls in flight get to finish. With the time to stop children, it fits the 30 seconds that
 /// Kubernetes allows by default.
-const DRAIN_LIMIT: Duration = Duration::from_secs(25);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 /// How long after the listener has stopped a balancer's last request may still arrive.
-const LAST_REQUESTS: Duration = Duration::from_secs(1);
+const LAST_REQUESTS_TIMEOUT: Duration = Duration::from_secs(1);
 
 const OPEN_FILES: u64 = 1 << 17;
-const LAST_TASKS: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -87,12 +87,7 @@ pub fn run(Arguments { source, stdio, listen, demo, watch_config }: Arguments) -
     // The usual soft limit of 1,024 is a few hundred clients. Children inherit the new one, and some
     // programs close every possible descriptor as they start, so it is not raised all the way.
     let open_files = rlimit::increase_nofile_limit(OPEN_FILES).unwrap_or(OPEN_FILES) as usize;
-    let runtime = runtime()?;
-    let outcome = runtime.block_on(serve(sources, loaded, &telemetry, watch_config, open_files));
-    // Dropping the tasks gives the calls that never ended their journal lines. The wait has a limit
-    // because a read of standard input cannot be interrupted.
-    runtime.shutdown_timeout(LAST_TASKS);
-    outcome
+    executor::block_on(serve(sources, loaded, &telemetry, watch_config, open_files))
 }
 
 /// Node.js gives its children sockets in place of pipes.
@@ -109,17 +104,6 @@ fn is_input_piped() -> bool {
     !io::IsTerminal::is_terminal(&io::stdin())
 }
 
-/// A thread for every second core, unless `TOKIO_WORKER_THREADS` says otherwise. The rest are for the children,
-/// and a thread that has little to do spends more on being woken than on calls.
-fn runtime() -> io::Result<Runtime> {
-    let mut builder = Builder::new_multi_thread();
-    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        builder
-            .worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)));
-    }
-    builder.enable_all().build()
-}
-
 async fn serve(
     sources: Sources,
     loaded: Loaded,
@@ -127,65 +111,56 @@ async fn serve(
     watch: Option<Duration>,
     open_files: usize,
 ) -> anyhow::Result<()> {
-    let (mut signals, reloads) = (signals::to_stop()?, signals::to_reload()?);
+    let mut stops = signals::to_stop()?;
+    let hangups = signals::to_reload()?;
     signals::survive_file_size_limit()?;
     tokio::spawn(telemetry.upkeep());
-    let (contents, is_demo, config) = (Contents::of(&loaded), loaded.path.is_none(), Arc::new(loaded.config));
-    let store = Store::serving(&config)?;
-    if config.access.login().is_some() && config.redis_url.is_none() {
-        // Better now than when the first person has typed their password. A shared store may come later.
-        match store.probe().await {
-            Err(error) if error.is_damage() => return Err(error).context("nobody could sign in"),
-            Err(error) => tracing::warn!("nobody can sign in until this is mended: {error}"),
-            Ok(()) => {}
-        }
-    }
+    let contents = Contents::of(&loaded);
+    let is_demo = loaded.path.is_none();
+    let config = Arc::new(loaded.config);
+    let store = open_store(&config).await?;
     redaction::learn_key_once_stored(Arc::clone(&config), store.clone(), Arc::clone(&telemetry.redactor));
     let stacks = Stacks::new(&config, telemetry, store.clone(), signer(&store));
     let gateway = Arc::clone(&stacks.gateway);
     let supervisor = Arc::clone(&stacks.supervisor);
     let budget = stacks.budget.clone();
     let http = stacks.http.clone();
-    let (ask, errands) = mpsc::channel(1);
-    let applied = Applied::new(Arc::clone(&gateway));
-    let host = Host {
+
+    let (reloads, commands) = mpsc::channel(1);
+    let parts = AdminParts {
         sources: (!is_demo).then(|| sources.clone()),
-        errands: ask,
-        applied: Arc::clone(&applied),
+        reloads,
         supervisor: Arc::clone(&supervisor),
         accounts: Arc::clone(&stacks.accounts),
         journal: telemetry.journal.clone(),
-        pulse: stacks.call_stats(),
+        call_stats: stacks.call_stats(),
         snippets: client_config::snippets,
     };
-    let stacks = stacks.with_admin(&config, host);
-    let reloader = Reloader {
-        sources,
-        config: Arc::clone(&config),
-        contents,
-        supplied: loaded.supplied,
-        applied: Arc::clone(&applied),
-        stacks,
-    };
+    let admin = Admin::new(Arc::clone(&gateway), parts);
+    let stacks = stacks.with_admin(&config, Arc::clone(&admin));
     if let Some(replicas) = store.replicas() {
         replicas.joined().await;
     }
-    applied.record(&loaded.inputs).await;
+    admin.note_applied(&loaded.inputs).await;
+    let reloader =
+        Reloader { sources, config: Arc::clone(&config), contents, supplied: loaded.supplied, admin, stacks };
     let reloading =
-        (!is_demo).then(|| AbortOnDropHandle::new(tokio::spawn(reloader.run(reloads, errands, watch))));
+        (!is_demo).then(|| AbortOnDropHandle::new(tokio::spawn(reloader.run(hangups, commands, watch))));
+
+    let drain = gateway.drain();
     let delay = if config.transport == Transport::Http { config.drain_delay } else { Duration::ZERO };
-    let (drain, grace) = (gateway.drain(), delay.min(LAST_REQUESTS));
+    let grace = delay.min(LAST_REQUESTS_TIMEOUT);
     if let Some(address) = config.metrics_addr {
         let listener = Listener::bind(address, None).await?;
         tracing::info!("metrics are at {}/metrics", listener.url()?);
-        // It stays up to the end, so that the drain can be watched.
-        tokio::spawn(
-            listener.serve(stack::operations(&config, &gateway, &supervisor), CancellationToken::new()),
-        );
+        let service = stack::operations(&config, &gateway, &supervisor);
+        // This listener is never stopped, so that the drain can be watched.
+        tokio::spawn(listener.serve(service, CancellationToken::new()));
     }
 
     // The first of these to end stops the gateway. `writing` is waited for afterwards.
-    let (mut reading, mut writing) = (JoinSet::new(), JoinSet::new());
+    let mut reading = JoinSet::new();
+    let mut writing = JoinSet::new();
     let mut listener_closing = None;
     match config.transport {
         Transport::Http => {
@@ -203,18 +178,13 @@ async fn serve(
         Transport::Stdio => {
             let supervisor = Arc::clone(&supervisor);
             let start = move |caller, client| supervisor.start(Some((caller, client)));
-            let (reader, writer) = portico_routes::serve_stdio(
-                Arc::clone(&gateway),
-                start,
-                tokio::io::stdin(),
-                tokio::io::stdout(),
-            );
+            let (reader, writer) = serve_stdio(Arc::clone(&gateway), start, stdin(), stdout());
             reading.spawn(reader);
             writing.spawn(writer);
         }
     }
     tokio::select! {
-        _ = signals.recv() => tracing::info!("stopping once the calls in flight are done; signal again to stop now"),
+        _ = stops.recv() => tracing::info!("stopping once the calls in flight are done; signal again to stop now"),
         Some(_) = reading.join_next() => tracing::info!("stopping: the input has ended"),
         Some(_) = writing.join_next() => tracing::info!("stopping: the output is closed"),
     }
@@ -222,12 +192,12 @@ async fn serve(
     drain.leave();
     let drained = async {
         sleep(delay).await;
-        // Answers reach its calls through the other replicas, so it need take no new calls while it waits.
+        // With other replicas, answers to its calls' questions arrive through them, so this one can stop listening.
         if let Some((replicas, closing)) = store.replicas().zip(listener_closing)
             && replicas.others().await.is_ok_and(|others| others > 0)
         {
             drain.deaf().cancel();
-            // A call that began after the drain had would lose its questions, so the last requests come first.
+            // A call that began after the drain would lose its questions, so the drain waits for the last requests.
             closing.cancelled().await;
             sleep(grace).await;
         }
@@ -236,8 +206,8 @@ async fn serve(
     };
     tokio::select! {
         () = drained => {}
-        () = sleep(delay + DRAIN_LIMIT) => tracing::warn!("giving up on the calls still in flight after {DRAIN_LIMIT:?}"),
-        _ = signals.recv() => tracing::warn!("stopping now"),
+        () = sleep(delay + DRAIN_TIMEOUT) => tracing::warn!("giving up on the calls still in flight after {DRAIN_TIMEOUT:?}"),
+        _ = stops.recv() => tracing::warn!("stopping now"),
     }
     supervisor.stop().await;
     if let Some(replicas) = store.replicas() {
@@ -246,7 +216,21 @@ async fn serve(
     Ok(())
 }
 
-/// A read-only home must not keep the gateway from serving: clients only have to initialize again.
+/// Opens the store. If people sign in, a local store is probed now, rather than when the first has typed a password.
+/// A shared store is not, since it may come up later.
+async fn open_store(config: &Config) -> anyhow::Result<Store> {
+    let store = Store::serving(config)?;
+    if config.access.login().is_some() && config.redis_url.is_none() {
+        match store.probe().await {
+            Err(error) if error.is_damage() => return Err(error).context("nobody could sign in"),
+            Err(error) => tracing::warn!("nobody can sign in until this is mended: {error}"),
+            Ok(()) => {}
+        }
+    }
+    Ok(store)
+}
+
+/// A state folder that is read-only must not keep the gateway from serving: clients only have to initialize again.
 fn signer(store: &Store) -> Signer {
     store.key("sessions and handles").map(|key| Signer::new(&key)).unwrap_or_else(|error| {
         tracing::warn!("sessions will not survive a restart: {error}");
@@ -262,7 +246,7 @@ fn announce(url: &str, is_demo: bool) {
             "\nPortico is serving a demo upstream at {url}/mcp\nTry it:\n\n  \
              curl {url}/mcp -H 'Content-Type: application/json' -d '{call}'\n\n"
         );
-        // On a terminal it should come after the log.
+        // On a terminal, the invitation should come after the log.
         portico_telemetry::stderr::flush();
         // Nobody may be reading, which is no reason to stop.
         drop(io::Write::write_all(&mut io::stdout(), invitation.as_bytes()));

@@ -2,7 +2,10 @@
 
 use std::{io, path::PathBuf};
 
-use portico_config::{Loaded, Process, Sources};
+use portico_config::{Config, Loaded, Process, Sources};
+use portico_protocol::redact::Redactor;
+
+use crate::{output, redaction};
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -15,7 +18,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// These flags, in the running process.
+    /// Where these flags and the process's environment say that the configuration is.
     pub fn sources(self) -> io::Result<Sources> {
         Ok(Sources { config: self.config, env_file: self.env_file, ..Sources::new(Process::current()?) })
     }
@@ -23,5 +26,15 @@ impl Source {
     /// The configuration, for a command that serves no client.
     pub fn load_unserved(self) -> anyhow::Result<Loaded> {
         Ok(portico_config::load(&Sources { serves: false, ..self.sources()? })?)
+    }
+
+    /// The configuration and its redactor, for a command about one upstream. That upstream's warnings are printed.
+    pub fn load_for_upstream(self, name: &str) -> anyhow::Result<(Config, Redactor)> {
+        let Loaded { config, warnings, .. } = self.load_unserved()?;
+        let redactor = redaction::redactor(&config)?;
+        for warning in warnings.iter().filter(|warning| warning.upstream.as_deref() == Some(name)) {
+            output::warn(output::inert(&redactor.text(&warning.to_string())));
+        }
+        Ok((config, redactor))
     }
 }

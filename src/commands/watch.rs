@@ -11,8 +11,5 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { file }: Arguments) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(portico_bridge::follow(&file))
+    crate::executor::block_on_threads(1, portico_bridge::follow(&file))
 }

@@ -13,17 +13,17 @@ import { eventStream } from "./stream.js";
  */
 
 /** @param {InstallUpdate} update */
-function show({ name, standing, fresh, cut, lines }) {
+function show({ name, standing: status, fresh, cut, lines }) {
   const card = document.getElementById(`install-${name}`);
   if (!card) return;
   Object.assign(find(".badge", HTMLElement, card), {
-    className: `badge ${standing.tone}`,
-    textContent: standing.label,
+    className: `badge ${status.tone}`,
+    textContent: status.label,
   });
-  find("form", HTMLElement, card).setAttribute("action", `${base}/install/${name}/${standing.action}`);
+  find("form", HTMLElement, card).setAttribute("action", `${base}/install/${name}/${status.action}`);
   const button = find("button", HTMLElement, card);
-  Object.assign(button, { textContent: standing.button, hidden: !standing.button });
-  button.classList.toggle("primary", standing.action === "start");
+  Object.assign(button, { textContent: status.button, hidden: !status.button });
+  button.classList.toggle("primary", status.action === "start");
 
   const output = find(".output", HTMLElement, card);
   const isFollowing = output.scrollHeight - output.scrollTop - output.clientHeight < 8;

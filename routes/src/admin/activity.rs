@@ -1,4 +1,4 @@
-//! The journal, live.
+//! The Activity page, which follows the journal.
 
 use std::{
     collections::VecDeque,
@@ -9,28 +9,29 @@ use std::{
 };
 
 use askama::Template;
-use async_stream::stream;
+use async_stream::try_stream;
 use axum::{
     extract::{Query, State},
     response::Response,
 };
+use futures_util::StreamExt;
 use portico_telemetry::journal::{Entry, Filter, Name, Reader};
 use portico_upstream::merged_tool_name_in;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Admin, Login, Page, Problem, answer::live, page::html, words};
+use super::{Admin, AdminError, Login, Page, Result, html, response::event_response, words};
 
 const ROWS: usize = 200;
-const POLL: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// How long a rare line is looked for. A journal with its rotated files has over a million.
-const SEARCH_LIMIT: Duration = Duration::from_secs(3);
-/// How long a name is looked for in full, before it is taken for part of one.
-const WHOLE_NAME_LIMIT: Duration = Duration::from_secs(1);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a name is searched for as a whole, before it is taken to be part of a name.
+const WHOLE_NAME_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Choice {
+pub struct FilterForm {
     upstream: String,
     tool: String,
     caller: String,
@@ -41,9 +42,9 @@ pub struct Choice {
 
 #[derive(Template)]
 #[template(path = "admin/activity.html")]
-struct Activity {
+struct ActivityPage {
     page: Page,
-    choice: Choice,
+    choice: FilterForm,
     upstreams: Vec<String>,
     is_on_file: bool,
 }
@@ -56,9 +57,10 @@ struct Line<'a> {
     renamed: Option<&'a String>,
 }
 
-impl Choice {
-    fn filter(&self, admin: &Admin) -> Result<Filter, String> {
+impl FilterForm {
+    fn filter(&self, admin: &Admin) -> Result<Filter> {
         let given = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+        let since = given(&self.since).map(|text| Filter::moment(&text)).transpose();
         let gateway = Arc::clone(&admin.gateway);
         Ok(Filter {
             upstream: given(&self.upstream).map(Name::from),
@@ -68,21 +70,19 @@ impl Choice {
                 merged_tool_name_in(&gateway.current().config, upstream, tool)
             }),
             ok: matches!(&*self.status, "ok" | "err").then(|| self.status == "ok"),
-            since: given(&self.since)
-                .map(|text| Filter::moment(&text))
-                .transpose()
-                .map_err(|why| format!("Since: {why}."))?,
+            since: since.map_err(|why| AdminError::invalid(format_args!("Since: {why}.")))?,
             events: self.status == "events",
         })
     }
 }
 
-struct Following {
+struct Follower {
     reader: Reader,
     filter: Filter,
 }
 
-/// The rows of these lines. They were redacted for the secrets of their time, which may have been fewer.
+/// Renders journal lines as table rows. They are redacted again, since there may be more secrets than when they were
+/// written.
 fn rows<'a>(admin: &Admin, lines: impl Iterator<Item = &'a String>) -> String {
     let config = admin.config();
     let rows = lines.filter_map(|line| {
@@ -99,32 +99,33 @@ fn rows<'a>(admin: &Admin, lines: impl Iterator<Item = &'a String>) -> String {
     rows.collect()
 }
 
-impl Following {
-    /// The message with the lines so far, newest first.
-    fn begin(admin: &Admin, mut filter: Filter) -> io::Result<(Self, Option<Value>)> {
-        let reader = Reader::of(&admin.host.journal)?;
+impl Follower {
+    /// Starts to follow, and returns the first message, which has the latest lines, newest first.
+    fn begin(admin: &Admin, mut filter: Filter) -> io::Result<(Self, Value)> {
+        let reader = Reader::of(&admin.journal)?;
         let config = admin.config();
         filter.allow_partial_names(
             &reader,
             config.upstreams.iter().map(|upstream| &*upstream.name),
-            WHOLE_NAME_LIMIT,
+            WHOLE_NAME_TIMEOUT,
         )?;
         let began = Instant::now();
-        let (mut lines, mut reached) = (Vec::new(), None);
+        let mut lines = Vec::new();
+        let mut reached = None;
         reader.read_back(|entry| {
             lines.extend(filter.admits(entry).then(|| entry.line.to_owned()));
-            reached = (began.elapsed() > SEARCH_LIMIT).then(|| entry.time.to_string());
+            reached = (began.elapsed() > SEARCH_TIMEOUT).then(|| entry.time.to_string());
             let is_done = lines.len() > ROWS || reached.is_some() || filter.admits_nothing_before(entry);
             if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         let message = json!({
             "first": true, "rows": rows(admin, lines.iter().take(ROWS)), "more": lines.len() > ROWS, "reached": reached,
         });
-        Ok((Self { reader, filter }, Some(message)))
+        Ok((Self { reader, filter }, message))
     }
 
     /// The message with the lines that are new, if there are any.
-    fn go_on(mut self, admin: &Admin) -> io::Result<(Self, Option<Value>)> {
+    fn poll(mut self, admin: &Admin) -> io::Result<(Self, Option<Value>)> {
         let mut lines = VecDeque::new();
         self.reader.read_on(|entry| {
             if self.filter.admits(entry) {
@@ -138,30 +139,30 @@ impl Following {
     }
 }
 
-pub async fn show(State(admin): State<Arc<Admin>>, page: Page, Query(choice): Query<Choice>) -> Response {
+pub async fn show(State(admin): State<Arc<Admin>>, page: Page, Query(choice): Query<FilterForm>) -> Response {
     let upstreams = admin.config().upstreams.iter().map(|upstream| upstream.name.clone()).collect();
-    html(&Activity { page, choice, upstreams, is_on_file: admin.host.journal.file().is_some() })
+    html(&ActivityPage { page, choice, upstreams, is_on_file: admin.journal.file().is_some() })
 }
 
-pub async fn follow(State(admin): State<Arc<Admin>>, login: Login, Query(choice): Query<Choice>) -> Response {
-    let events = stream! {
-        let mut step = match choice.filter(&admin) {
-            Ok(filter) => admin.aside(|admin| Following::begin(admin, filter)).await,
-            Err(mistake) => Err(Problem::invalid(mistake)),
-        };
-        let problem = loop {
-            let (following, message) = match step {
-                Ok(Ok(next)) => next,
-                Ok(Err(error)) => break words::sentence(&error.to_string()),
-                Err(problem) => break problem.text,
-            };
+pub async fn follow(
+    State(admin): State<Arc<Admin>>,
+    login: Login,
+    Query(choice): Query<FilterForm>,
+) -> Response {
+    let unreadable = |error: io::Error| AdminError::internal(words::sentence(&error.to_string()));
+    let messages = try_stream! {
+        let filter = choice.filter(&admin)?;
+        let (mut follower, first) = admin.blocking(|admin| Follower::begin(admin, filter)).await?.map_err(unreadable)?;
+        yield first;
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let message;
+            (follower, message) = admin.blocking(|admin| follower.poll(admin)).await?.map_err(unreadable)?;
             if let Some(message) = message {
                 yield message;
             }
-            tokio::time::sleep(POLL).await;
-            step = admin.aside(|admin| following.go_on(admin)).await;
-        };
-        yield json!({"problem": problem});
+        }
     };
-    live(&login, events)
+    let shown = |message: Result<Value>| message.unwrap_or_else(|error| json!({"problem": error.text}));
+    event_response(&login, messages.map(shown))
 }

@@ -12,13 +12,14 @@ use axum::{
 use http::header;
 use rust_embed::Embed;
 
-use super::Problem;
+use super::{AdminError, Result};
 
 #[derive(Embed)]
 #[folder = "assets/admin"]
 struct Assets;
 
-/// One folder name for all of them, so that modules import each other by relative paths and are cached for good.
+/// A digest of all assets, which is part of their URL. Scripts can then import each other by relative paths, and
+/// browsers can cache them for good.
 pub static VERSION: LazyLock<String> = LazyLock::new(|| {
     let mut hasher = DefaultHasher::new();
     let files = Assets::iter().filter_map(|name| Assets::get(&name));
@@ -26,7 +27,7 @@ pub static VERSION: LazyLock<String> = LazyLock::new(|| {
     format!("{:016x}", hasher.finish())
 });
 
-pub async fn serve(Path((version, name)): Path<(String, String)>) -> Result<Response, Problem> {
+pub async fn serve(Path((version, name)): Path<(String, String)>) -> Result<Response> {
     let media_type = match name.rsplit('.').next() {
         Some("css") => Some("text/css; charset=utf-8"),
         Some("js") => Some("text/javascript; charset=utf-8"),
@@ -34,7 +35,7 @@ pub async fn serve(Path((version, name)): Path<(String, String)>) -> Result<Resp
         _ => None,
     };
     let (media_type, file) =
-        media_type.zip(Assets::get(&name)).ok_or_else(|| Problem::not_found("There is no such file."))?;
+        media_type.zip(Assets::get(&name)).ok_or_else(|| AdminError::not_found("There is no such file."))?;
     // During a rollout the page may have come from a replica of another version.
     let caching = if version == *VERSION { "max-age=31536000, immutable" } else { "no-store" };
     Ok(([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, caching)], file.data).into_response())

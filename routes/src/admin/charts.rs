@@ -1,24 +1,19 @@
 //! The last ten minutes of calls, drawn as bars.
 
-use std::{
-    collections::VecDeque,
-    fmt::Write,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use portico_telemetry::call_stats::{CallSample, CallStats};
 
 use super::words::{counted, grouped, latency};
 
-const STEP: Duration = Duration::from_secs(10);
+const BAR_INTERVAL: Duration = Duration::from_secs(10);
 const BARS: usize = 60;
 const BARS_PER_MINUTE: usize = 6;
 
-/// A reading of the pulse from the start of each step, the oldest first.
+/// The counts of calls at the start of each bar's interval, the oldest first.
 pub struct History {
-    pulse: Arc<CallStats>,
+    stats: Arc<CallStats>,
     readings: Mutex<VecDeque<CallSample>>,
 }
 
@@ -27,66 +22,61 @@ pub struct Chart {
     pub tone: &'static str,
     pub figure: String,
     pub caption: String,
-    /// What the top of it stands for.
+    /// What the top of the chart stands for.
     pub peak: String,
     /// SVG paths in a box of 60 by 100.
     pub front: String,
     pub behind: String,
-    /// Each bar that has calls, by position, in words.
+    /// The position and the tooltip of each bar that has calls.
     pub hints: Vec<(usize, String)>,
 }
 
 impl History {
-    /// A history that is kept for as long as it is held.
-    pub fn start(pulse: Arc<CallStats>) -> Arc<Self> {
-        let history = Arc::new(Self { readings: Mutex::new([pulse.read()].into()), pulse });
-        tokio::spawn(Self::keep(Arc::downgrade(&history)));
+    pub fn start(stats: Arc<CallStats>) -> Arc<Self> {
+        let history = Arc::new(Self { readings: Mutex::new([stats.read()].into()), stats });
+        tokio::spawn(Arc::clone(&history).record());
         history
     }
 
-    async fn keep(history: Weak<Self>) {
+    async fn record(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(STEP).await;
-            let Some(history) = history.upgrade() else { return };
-            let mut readings = history.readings.lock();
+            tokio::time::sleep(BAR_INTERVAL).await;
+            let mut readings = self.readings.lock();
             if readings.len() == BARS {
                 readings.pop_front();
             }
-            readings.push_back(history.pulse.read());
+            readings.push_back(self.stats.read());
         }
     }
 
     pub fn charts(&self) -> [Chart; 3] {
         let mut readings = Vec::from(self.readings.lock().clone());
-        let now = self.pulse.read();
-        let (whole, minute) =
-            [0, readings.len().saturating_sub(BARS_PER_MINUTE)].map(|at| now.since(&readings[at])).into();
+        let now = self.stats.read();
+        let whole = now.since(&readings[0]);
+        let minute = now.since(&readings[readings.len().saturating_sub(BARS_PER_MINUTE)]);
         readings.push(now);
-        let beats: Vec<_> = readings.windows(2).map(|pair| pair[1].since(&pair[0])).collect();
-        [calls(&beats, &minute), errors(&beats, &whole), durations(&beats, &whole)]
+        let samples: Vec<_> = readings.windows(2).map(|pair| pair[1].since(&pair[0])).collect();
+        [calls(&samples, &minute), errors(&samples, &whole), durations(&samples, &whole)]
     }
 }
 
-fn calls(beats: &[CallSample], minute: &CallSample) -> Chart {
-    let peak = beats.iter().map(CallSample::calls).max().unwrap_or_default();
+fn calls(samples: &[CallSample], minute: &CallSample) -> Chart {
+    let peak = samples.iter().map(CallSample::calls).max().unwrap_or_default();
+    let peak_rate = peak as f64 / BAR_INTERVAL.as_secs_f64();
     Chart {
         title: "Call rate",
         tone: "busy",
         figure: grouped(minute.calls()),
         caption: "in the last minute".into(),
-        peak: if peak == 0 {
-            "no calls".into()
-        } else {
-            format!("peak {:.1}/s", peak as f64 / STEP.as_secs_f64())
-        },
-        front: bars(beats, peak as f64, |beat| beat.calls() as f64),
+        peak: if peak == 0 { "no calls".into() } else { format!("peak {peak_rate:.1}/s") },
+        front: bars(samples, peak as f64, |sample| sample.calls() as f64),
         behind: String::new(),
-        hints: hints(beats, |beat| counted(beat.calls(), "call")),
+        hints: hints(samples, |sample| counted(sample.calls(), "call")),
     }
 }
 
-fn errors(beats: &[CallSample], whole: &CallSample) -> Chart {
-    let peak = beats.iter().map(|beat| beat.errors).max().unwrap_or_default();
+fn errors(samples: &[CallSample], whole: &CallSample) -> Chart {
+    let peak = samples.iter().map(|sample| sample.errors).max().unwrap_or_default();
     Chart {
         title: "Errors",
         tone: "bad",
@@ -95,21 +85,25 @@ fn errors(beats: &[CallSample], whole: &CallSample) -> Chart {
             calls => format!("{:.1}%", 100.0 * whole.errors as f64 / calls as f64),
         },
         caption: format!("{} of {}", grouped(whole.errors), counted(whole.calls(), "call")),
-        peak: if peak == 0 { "no errors".into() } else { format!("peak {} in {STEP:?}", grouped(peak)) },
-        front: bars(beats, peak as f64, |beat| beat.errors as f64),
+        peak: if peak == 0 {
+            "no errors".into()
+        } else {
+            format!("peak {} in {BAR_INTERVAL:?}", grouped(peak))
+        },
+        front: bars(samples, peak as f64, |sample| sample.errors as f64),
         behind: String::new(),
-        hints: hints(beats, |beat| counted(beat.errors, "error")),
+        hints: hints(samples, |sample| counted(sample.errors, "error")),
     }
 }
 
-fn durations(beats: &[CallSample], whole: &CallSample) -> Chart {
-    let peak = beats.iter().filter_map(|beat| beat.quantile(0.95)).max();
-    let shown = |beat: &CallSample, share| beat.quantile(share).map_or("–".into(), latency);
+fn durations(samples: &[CallSample], whole: &CallSample) -> Chart {
+    let peak = samples.iter().filter_map(|sample| sample.quantile(0.95)).max();
+    let shown = |sample: &CallSample, share| sample.quantile(share).map_or("–".into(), latency);
     let bars = |share| {
         // On a linear scale, one slow call would flatten all the others.
         let height =
             |duration: Option<Duration>| (duration.unwrap_or_default().as_secs_f64() * 2000.0).ln_1p();
-        bars(beats, height(peak), |beat| height(beat.quantile(share)))
+        bars(samples, height(peak), |sample| height(sample.quantile(share)))
     };
     Chart {
         title: "Latency",
@@ -121,26 +115,27 @@ fn durations(beats: &[CallSample], whole: &CallSample) -> Chart {
         peak: peak.map_or("no calls".into(), |peak| format!("peak {}, log scale", latency(peak))),
         front: bars(0.5),
         behind: bars(0.95),
-        hints: hints(beats, |beat| format!("median {}, p95 {}", shown(beat, 0.5), shown(beat, 0.95))),
+        hints: hints(samples, |sample| format!("median {}, p95 {}", shown(sample, 0.5), shown(sample, 0.95))),
     }
 }
 
-/// The latest stands at the right edge.
-fn placed(beats: &[CallSample]) -> impl Iterator<Item = (usize, &CallSample)> {
-    (BARS - beats.len()..).zip(beats)
+/// Gives each sample its bar's position, with the latest at the right edge.
+fn placed(samples: &[CallSample]) -> impl Iterator<Item = (usize, &CallSample)> {
+    (BARS - samples.len()..).zip(samples)
 }
 
-fn bars(beats: &[CallSample], peak: f64, value: impl Fn(&CallSample) -> f64) -> String {
-    let mut path = String::new();
-    for (position, value) in
-        placed(beats).map(|(at, beat)| (at, value(beat))).filter(|(_, value)| *value > 0.0)
-    {
-        // However small beside the peak, something must not look like nothing.
-        _ = write!(path, "M{position}.15 100v-{:.1}h.7V100z", (100.0 * value / peak).max(2.5));
-    }
-    path
+fn bars(samples: &[CallSample], peak: f64, value: impl Fn(&CallSample) -> f64) -> String {
+    let values = placed(samples).map(|(position, sample)| (position, value(sample)));
+    let bars = values.filter(|(_, value)| *value > 0.0).map(|(position, value)| {
+        // The least height keeps a small value visible beside a high peak.
+        format!("M{position}.15 100v-{:.1}h.7V100z", (100.0 * value / peak).max(2.5))
+    });
+    bars.collect()
 }
 
-fn hints(beats: &[CallSample], words: impl Fn(&CallSample) -> String) -> Vec<(usize, String)> {
-    placed(beats).filter(|(_, beat)| beat.calls() > 0).map(|(at, beat)| (at, words(beat))).collect()
+fn hints(samples: &[CallSample], describe: impl Fn(&CallSample) -> String) -> Vec<(usize, String)> {
+    placed(samples)
+        .filter(|(_, sample)| sample.calls() > 0)
+        .map(|(at, sample)| (at, describe(sample)))
+        .collect()
 }

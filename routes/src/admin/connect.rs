@@ -1,4 +1,4 @@
-//! How clients get in, who can, and what each may use.
+//! The Connect page: how clients connect, who may, and what each may use.
 
 use std::sync::Arc;
 
@@ -9,35 +9,35 @@ use portico_config::{Access, Config, Policy};
 use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
-use super::{Admin, Done, Login, Page, Problem, Snippet, page::html, words};
+use super::{Admin, AdminError, Done, Login, Page, Result, Snippet, html, words};
 use crate::{Grant, Grants};
 
-const MOST_GRANTS: usize = 500;
+const MAX_GRANTS: usize = 500;
 
 #[derive(Template)]
 #[template(path = "admin/connect.html")]
-struct Connect {
+struct ConnectPage {
     page: Page,
     is_unapplied: bool,
     url: String,
     snippets: Vec<Snippet>,
     has_tokens: bool,
-    clients: Vec<Client>,
+    clients: Vec<ClientRow>,
     /// `None` unless the gateway signs people in itself.
-    grants: Option<Vec<Granted>>,
+    grants: Option<Vec<GrantRow>>,
     more_grants: usize,
 }
 
-struct Client {
+struct ClientRow {
     name: String,
-    /// How it proves who it is.
+    /// How the client authenticates.
     proof: String,
     policy: Arc<Policy>,
-    /// How many of the tools that are on it may call.
+    /// How many of the enabled tools the client may call.
     tools: usize,
 }
 
-struct Granted {
+struct GrantRow {
     id: String,
     grant: Grant,
     /// Its `clients` entry, or why it does not work now.
@@ -49,7 +49,7 @@ pub struct Revocation {
     id: String,
 }
 
-impl Granted {
+impl GrantRow {
     fn created(&self) -> String {
         humantime::format_rfc3339_seconds(self.grant.created).to_string()
     }
@@ -59,7 +59,7 @@ impl Granted {
     }
 }
 
-impl Client {
+impl ClientRow {
     fn all(access: &Access, tools: &[ToolStatus]) -> Vec<Self> {
         let client = |name: &str, proof: String, entry: Option<&str>| {
             let policy = entry.and_then(|entry| access.policies.get(entry)).cloned().unwrap_or_default();
@@ -104,49 +104,41 @@ pub async fn show(
     page: Page,
     uri: Uri,
     headers: HeaderMap,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     let mut config = Config::clone(&admin.config());
-    // The listener's own address is no use from outside a container, and this one is known to work.
+    // The listener's own address is useless outside a container, while the browser's is known to work.
     let root = config.public_url.take().map_or_else(|| admin.site(&uri, &headers), Ok)?;
     let url = format!("{root}mcp");
     config.public_url = Some(root);
 
-    let (access, mut grants) = (&config.access, None);
-    if access.oauth.as_ref().is_some_and(|oauth| oauth.login.is_some()) {
-        let granted =
-            Grants::new(&admin.gateway.store).list().await?.into_iter().map(|(id, grant)| Granted {
-                id,
-                entry: grant.person.entry(access).map(|entry| entry.unwrap_or("Everything").to_owned()),
-                grant,
-            });
-        grants = Some(granted.collect::<Vec<_>>());
-    }
-    let more_grants =
-        grants.as_mut().map_or(0, |grants| grants.drain(grants.len().min(MOST_GRANTS)..).count());
-    let is_unapplied = admin.file().await?.is_unapplied;
-    admin
-        .aside(move |admin| {
-            html(&Connect {
-                page,
-                is_unapplied,
-                url,
-                snippets: (admin.host.snippets)(&config),
-                has_tokens: !config.access.tokens.is_empty(),
-                clients: Client::all(&config.access, &admin.gateway.catalogs.upstream_tools(None)),
-                grants,
-                more_grants,
-            })
-        })
-        .await
+    let access = &config.access;
+    let grants = match access.login() {
+        Some(_) => Some(Grants::new(&admin.gateway.store).list().await?),
+        None => None,
+    };
+    let more_grants = grants.as_ref().map_or(0, |grants| grants.len().saturating_sub(MAX_GRANTS));
+    let row = |(id, grant): (String, Grant)| {
+        let entry = grant.person.entry(access).map(|entry| entry.unwrap_or("Everything").to_owned());
+        GrantRow { id, grant, entry }
+    };
+    let grants = grants.map(|grants| grants.into_iter().take(MAX_GRANTS).map(row).collect());
+    let is_unapplied = admin.editor.file().await?.is_unapplied;
+    let render = move |admin: &Admin| {
+        let snippets = (admin.snippets)(&config);
+        let has_tokens = !config.access.tokens.is_empty();
+        let clients = ClientRow::all(&config.access, &admin.gateway.catalogs.upstream_tools(None));
+        html(&ConnectPage { page, is_unapplied, url, snippets, has_tokens, clients, grants, more_grants })
+    };
+    admin.blocking(render).await
 }
 
 pub async fn revoke(
     State(admin): State<Arc<Admin>>,
     login: Login,
     Form(Revocation { id }): Form<Revocation>,
-) -> Result<Done, Problem> {
+) -> Result<Done> {
     let revoked = Grants::new(&admin.gateway.store).revoke(&id, "revoked in the admin UI").await?;
-    let grant = revoked.ok_or_else(|| Problem::not_found("That grant is already gone."))?;
+    let grant = revoked.ok_or_else(|| AdminError::not_found("That grant is already gone."))?;
     login.record("", format_args!("revoked the grant {id} of {}", grant.person.name));
-    Ok(Done::said(format_args!("Revoked the grant of {}.", grant.person.name)))
+    Ok(Done::new(format_args!("Revoked the grant of {}.", grant.person.name)))
 }

@@ -1,29 +1,44 @@
 //! Reading the config file for a page, and saving an edit to it.
 
-use std::sync::Arc;
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
-use axum::extract::State;
 use http::StatusCode;
+use parking_lot::Mutex;
 use portico_config::{
-    UpstreamConfig,
+    Sources, UpstreamConfig,
     edit::{Draft, Edit, Files, Form, NO_FILE, Refusal},
 };
-use tokio::task::spawn_blocking;
+use tokio::{
+    sync::{RwLock, oneshot},
+    task::spawn_blocking,
+    time::timeout,
+};
 
-use super::{Admin, Done, Login, Problem, ReloadCommand};
+use super::{AdminError, Done, Login, ReloadCommand, Result, parts::ReloadSender, words};
+use crate::Gateway;
+
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The files behind a configuration, each with its contents if it exists.
+pub type Inputs = [(PathBuf, Option<Vec<u8>>)];
 
 /// The config file as a page needs it.
 #[derive(Default)]
 pub struct File {
     pub path: String,
     pub is_json: bool,
-    /// What an edit names as the state that it was meant for.
+    /// An edit sends this back, to say which contents of the file it was made for.
     pub version: String,
     /// Why nothing can be saved, if that is so.
     pub read_only: Option<String>,
-    /// As they are written, with secrets masked.
+    /// The upstreams as they are written, with secrets masked.
     pub upstreams: Vec<Form>,
-    /// Whether it, or a file that it draws on, has changed since the running configuration was loaded.
+    /// Whether this file, or one that it draws on, has changed since the running configuration was loaded.
     pub is_unapplied: bool,
     /// The upstreams that a reload would run.
     loaded: Vec<Arc<UpstreamConfig>>,
@@ -44,7 +59,7 @@ impl File {
         self.is_unapplied && !self.loaded(&running.name).is_some_and(|loaded| loaded.launches_like(running))
     }
 
-    /// The attribute for a control that would change it.
+    /// The `disabled` attribute for a control that edits the file, if the file is read-only.
     pub fn disabled(&self) -> &'static str {
         if self.read_only.is_some() { "disabled" } else { "" }
     }
@@ -57,14 +72,14 @@ pub struct Saved {
 }
 
 impl Saved {
-    /// These words, and whatever else the admin should know.
-    pub fn done(&self, words: impl ToString) -> Done {
+    /// A response with this message, followed by the edit's notes.
+    pub fn done(&self, message: impl ToString) -> Done {
         let notes = self.notes.iter().map(|note| format!(" {}.", note.trim_end_matches('.')));
-        Done::said(notes.fold(words.to_string(), |words, note| words + &note))
+        Done::new(notes.fold(message.to_string(), |message, note| message + &note))
     }
 }
 
-impl From<Refusal> for Problem {
+impl From<Refusal> for AdminError {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::Conflict => StatusCode::CONFLICT,
@@ -76,80 +91,107 @@ impl From<Refusal> for Problem {
     }
 }
 
-impl Admin {
+/// Reads and edits the config file, and has the gateway reload it.
+pub struct Editor {
+    gateway: Arc<Gateway>,
+    sources: Option<Sources>,
+    reloads: ReloadSender,
+    /// Locked for writing from the check of an edit until it is in effect.
+    saving: RwLock<()>,
+    /// A digest of the files that the running configuration was made from.
+    applied: Mutex<Option<u64>>,
+}
+
+fn digest(inputs: &Inputs) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    inputs.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Editor {
+    pub fn new(gateway: Arc<Gateway>, sources: Option<Sources>, reloads: ReloadSender) -> Arc<Self> {
+        Arc::new(Self { gateway, sources, reloads, saving: RwLock::default(), applied: Mutex::default() })
+    }
+
+    pub fn note_applied(&self, inputs: &Inputs) {
+        *self.applied.lock() = Some(digest(inputs));
+    }
+
+    /// Sends a command to the task that reloads, and waits for its outcome.
+    pub async fn send(&self, command: ReloadCommand) -> Result<String> {
+        let (reply, outcome) = oneshot::channel();
+        let running = async {
+            self.reloads.send((command, reply)).await.ok()?;
+            outcome.await.ok()
+        };
+        let outcome = timeout(RELOAD_TIMEOUT, running).await.ok().flatten();
+        outcome
+            .ok_or_else(|| {
+                AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "The gateway cannot reload now.")
+            })?
+            .map_err(|reason| AdminError::invalid(words::sentence(&reason)))
+    }
+
     fn open(&self) -> Result<Files, Refusal> {
-        let sources = self.host.sources.as_ref().ok_or_else(|| Refusal::ReadOnly(NO_FILE.into()))?;
+        let sources = self.sources.as_ref().ok_or_else(|| Refusal::ReadOnly(NO_FILE.into()))?;
         Files::open(sources)
             .map_err(|error| Refusal::ReadOnly(format!("The config file cannot be used: {error}")))
     }
 
-    /// Does what would hold up calls if it ran among them.
-    pub(super) async fn aside<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> T + Send + 'static,
-    ) -> Result<T, Problem> {
-        let admin = Arc::clone(self);
-        spawn_blocking(move || work(&admin)).await.map_err(Problem::internal)
-    }
-
-    pub(super) async fn file(self: &Arc<Self>) -> Result<File, Problem> {
+    pub async fn file(self: &Arc<Self>) -> Result<File> {
         // An edit that is saved and about to be applied would look like one made by hand.
         let _no_edit = self.saving.read().await;
-        self.aside(|admin| match admin.open() {
+        let editor = Arc::clone(self);
+        let reading = spawn_blocking(move || match editor.open() {
             Ok(files) => File {
                 path: files.path().display().to_string(),
                 is_json: files.is_json(),
                 version: files.version().to_owned(),
                 read_only: files.read_only(),
                 upstreams: files.upstreams(),
-                is_unapplied: admin.host.applied.differs_from(&files.loaded().inputs),
+                is_unapplied: editor
+                    .applied
+                    .lock()
+                    .is_some_and(|applied| applied != digest(&files.loaded().inputs)),
                 loaded: files.loaded().config.upstreams.clone(),
             },
             Err(refusal) => File { read_only: Some(refusal.to_string()), ..File::default() },
-        })
-        .await
+        });
+        Ok(reading.await?)
     }
 
-    /// What an edit would come to. Nothing is written. One that can undo no other edit needs no `version`.
-    pub(super) async fn draft(
-        self: &Arc<Self>,
-        version: Option<String>,
-        edit: Edit,
-    ) -> Result<Draft, Problem> {
-        let drafting = move |admin: &Self| {
-            let files = admin.open()?;
+    /// Works out an edit without writing it. An edit that can undo no other needs no `version`.
+    pub async fn draft(self: &Arc<Self>, version: Option<String>, edit: Edit) -> Result<Draft> {
+        let editor = Arc::clone(self);
+        let drafting = move || {
+            let files = editor.open()?;
             files.draft(version.as_deref().unwrap_or(files.version()), &edit)
         };
-        Ok(self.aside(drafting).await??)
+        Ok(spawn_blocking(drafting).await??)
     }
 
     /// Saves an edit, journals it as `action`, and reloads.
-    pub(super) async fn save(
+    pub async fn save(
         self: &Arc<Self>,
         login: Login,
         version: Option<String>,
         edit: Edit,
         action: String,
-    ) -> Result<Saved, Problem> {
-        let admin = Arc::clone(self);
-        // A task, so that a browser which goes away cannot leave a file that is saved but not applied.
+    ) -> Result<Saved> {
+        let editor = Arc::clone(self);
+        // This is a task, so that a browser which goes away cannot leave a file that is saved but not applied.
         let saving = tokio::spawn(async move {
-            let _turn = admin.saving.write().await;
-            let draft = admin.draft(version, edit).await?;
-            draft.loaded.clone().replace(&admin.config()).map_err(Problem::invalid)?;
+            let _saving = editor.saving.write().await;
+            let draft = editor.draft(version, edit).await?;
+            draft.loaded.clone().replace(&editor.gateway.current().config).map_err(AdminError::invalid)?;
             let saved = Saved { names: draft.names.clone(), notes: draft.notes.clone() };
-            admin.aside(move |_| draft.save()).await??;
+            spawn_blocking(move || draft.save()).await??;
             saved.names.iter().for_each(|name| login.record(name, &action));
-            let unapplied = |Problem { status, text, .. }| {
-                Problem::new(status, format_args!("The change is saved, but not in effect. {text}"))
+            let unapplied = |AdminError { status, text, .. }| {
+                AdminError::new(status, format_args!("The change is saved, but not in effect. {text}"))
             };
-            admin.host.run(ReloadCommand::ApplyEdit).await.map(|_| saved).map_err(unapplied)
+            editor.send(ReloadCommand::ApplyEdit).await.map(|_| saved).map_err(unapplied)
         });
-        saving.await.map_err(Problem::internal)?
+        saving.await?
     }
-}
-
-pub async fn reload(State(admin): State<Arc<Admin>>, login: Login) -> Result<Done, Problem> {
-    login.record("", "asked for a reload");
-    Ok(Done::said(super::words::sentence(&admin.host.run(ReloadCommand::Reload).await?)))
 }

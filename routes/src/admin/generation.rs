@@ -22,12 +22,12 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 struct Record {
-    /// `None` while the UI is off.
+    /// The digest of the settings, or `None` while the UI is off.
     settings: Option<String>,
     id: String,
 }
 
-/// The settings that this process has run with.
+/// The latest settings that this process has run with, and how many it has had.
 #[derive(Clone, Default)]
 struct Seen {
     latest: Option<String>,
@@ -38,7 +38,7 @@ pub struct Generation {
     gateway: Arc<Gateway>,
     shelf: Table<Record>,
     seen: parking_lot::Mutex<Seen>,
-    /// How many of the settings that were seen the store has been told of.
+    /// The value of `Seen::count` when the store was last written.
     written: Mutex<u64>,
 }
 
@@ -48,7 +48,7 @@ impl Generation {
         Arc::new(Self { gateway, shelf, seen: Default::default(), written: Mutex::default() })
     }
 
-    /// A keyed digest of the settings, which says nothing of the password.
+    /// A keyed digest of the settings, from which the password cannot be guessed.
     pub fn digest(&self, settings: &portico_config::Admin) -> String {
         let context = ["admin settings", &settings.username, settings.password.expose()];
         self.gateway.signer.sign(&context, &settings.terminal)

@@ -1,4 +1,4 @@
-//! What every request to the UI passes through. Its `Origin` has been found to be the UI's own by now.
+//! The middleware of the UI. An outer layer has already checked that the `Origin` is the UI's own.
 
 use std::sync::Arc;
 
@@ -9,15 +9,15 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use http::{HeaderName, HeaderValue, Method, StatusCode, header, request::Parts};
-use portico_protocol::random_id;
+use portico_protocol::{headers::REQUEST_ID, random_id};
 use serde::Deserialize;
 
-use super::{Admin, Login, Page, Problem, page::Nonce};
+use super::{Admin, AdminError, Login, Page, Result, page::Nonce};
 use crate::transport::{body::read_body, http::Rejection};
 
-/// Room for a pasted file, or a tool's arguments.
-const LARGEST_FORM: usize = 2 << 20;
-const LARGEST_LOGIN: usize = 16 << 10;
+/// This leaves room for a pasted file, or a tool's arguments.
+const MAX_FORM_BYTES: usize = 2 << 20;
+const MAX_LOGIN_BYTES: usize = 16 << 10;
 const FIXED_HEADERS: [(&str, &str); 5] = [
     ("x-content-type-options", "nosniff"),
     ("x-frame-options", "DENY"),
@@ -27,10 +27,10 @@ const FIXED_HEADERS: [(&str, &str); 5] = [
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
-/// Tells the browser how little a response may do.
-pub async fn confine(mut request: Request, next: Next) -> Response {
+/// Adds the Content-Security-Policy and the other security headers to every response.
+pub async fn security_headers(mut request: Request, next: Next) -> Response {
     let nonce = random_id();
-    // Scripts go by a nonce, since `'self'` would take in whatever an upstream serves through its relay.
+    // Scripts are allowed by a nonce, since `'self'` would include whatever an upstream serves through its relay.
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'self'; img-src 'self' data:; media-src data:; \
          connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
@@ -52,49 +52,54 @@ pub async fn require_login(
     State(admin): State<Arc<Admin>>,
     request: Request,
     next: Next,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     let (mut head, body) = request.into_parts();
     let Some(login) = admin.logins.find(&head.headers).await? else {
+        tracing::debug!(request_id = %request_id(&head), "the request has no admin login");
         if !is_navigation(&head) {
-            return Err(Problem::logged_out());
+            return Err(AdminError::logged_out());
         }
         let wanted = head.uri.path_and_query().map_or("/", |wanted| wanted.as_str());
         let query: String = url::form_urlencoded::byte_serialize(wanted.as_bytes()).collect();
         let query = if wanted == "/" { String::new() } else { format!("?next={query}") };
         return Ok(Redirect::to(&format!("{}/login{query}", admin.base())).into_response());
     };
-    if !is_intended(&head, &login) {
-        return Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            "This did not come from a page of this login. Reload the page and try again.",
-        ));
+    if !passes_csrf_check(&head, &login) {
+        tracing::debug!(request_id = %request_id(&head), "the admin request lacks its login's CSRF token");
+        let text = "This did not come from a page of this login. Reload the page and try again.";
+        return Err(AdminError::new(StatusCode::FORBIDDEN, text));
     }
-    let body = if head.method == Method::GET { body } else { read(&head, body, LARGEST_FORM).await? };
+    tracing::debug!(request_id = %request_id(&head), "the request has an admin login");
+    let body = if head.method == Method::GET { body } else { read(&head, body, MAX_FORM_BYTES).await? };
     let page = is_navigation(&head).then(|| Page::new(&admin, &head, Some(&login)));
     head.extensions.insert(login);
     let response = next.run(Request::from_parts(head, body)).await;
-    Ok(match page.zip(response.extensions().get::<Problem>()) {
-        Some((page, problem)) => page.problem(problem),
+    Ok(match page.zip(response.extensions().get::<AdminError>()) {
+        Some((page, error)) => page.error(error),
         None => response,
     })
 }
 
-/// Reads the login form, which is the one body that a stranger may send.
-pub async fn read_login(request: Request, next: Next) -> Result<Response, Problem> {
+/// Reads the login form, which is the only body that may be sent without a login.
+pub async fn read_login(request: Request, next: Next) -> Result<Response> {
     let (head, body) = request.into_parts();
-    let body = read(&head, body, LARGEST_LOGIN).await?;
+    let body = read(&head, body, MAX_LOGIN_BYTES).await?;
     Ok(next.run(Request::from_parts(head, body)).await)
 }
 
-/// axum's extractors would wait for a body for ever.
-async fn read(head: &Parts, body: Body, limit: usize) -> Result<Body, Problem> {
+/// Reads a body within a size limit and a deadline. axum's extractors would wait for it for ever.
+async fn read(head: &Parts, body: Body, limit: usize) -> Result<Body> {
     let read = read_body(&head.headers, body, limit).await;
     read.map(Body::from).map_err(|Rejection(status, _)| match status {
         StatusCode::PAYLOAD_TOO_LARGE => {
-            Problem::new(status, format_args!("The form is larger than {} KiB.", limit >> 10))
+            AdminError::new(status, format_args!("The form is larger than {} KiB.", limit >> 10))
         }
-        _ => Problem::new(status, "The form could not be read."),
+        _ => AdminError::new(status, "The form could not be read."),
     })
+}
+
+fn request_id(head: &Parts) -> &str {
+    head.headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default()
 }
 
 fn is_navigation(head: &Parts) -> bool {
@@ -102,8 +107,8 @@ fn is_navigation(head: &Parts) -> bool {
     head.method == Method::GET && accept.is_some_and(|accept| accept.contains("text/html"))
 }
 
-/// Whether a request only reads, or has the token that only this login's pages know.
-fn is_intended(head: &Parts, login: &Login) -> bool {
+/// Whether a request only reads, or has the CSRF token that only this login's pages know.
+fn passes_csrf_check(head: &Parts, login: &Login) -> bool {
     #[derive(Deserialize)]
     struct Handshake {
         csrf: String,

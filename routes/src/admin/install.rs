@@ -14,19 +14,19 @@ use axum::{
     routing::{get, post},
 };
 use http::StatusCode;
-use portico_config::Install;
+use portico_config::{Install, UpstreamConfig};
 use portico_upstream::install::{self, Outcome, Presence, Progress};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Admin, Done, Login, Page, Problem, answer::live, page::html, words};
+use super::{Admin, AdminError, Done, Login, Page, Result, html, response::event_response, words};
 
 const KEPT_LINES: usize = 2000;
-const MOST_RUNNING: usize = 4;
-/// A flood of output reaches a page in batches.
-const PACE: Duration = Duration::from_millis(50);
+const MAX_RUNNING: usize = 4;
+/// A flood of output reaches a page in batches, this far apart.
+const BATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 pub fn routes() -> Router<Arc<Admin>> {
     Router::new()
@@ -37,11 +37,10 @@ pub fn routes() -> Router<Arc<Admin>> {
 }
 
 /// The latest install of each upstream.
-#[derive(Default)]
-pub struct Installs(watch::Sender<HashMap<String, Run>>);
+pub type Installs = watch::Sender<HashMap<String, Run>>;
 
-struct Run {
-    /// Tells it from the upstream's earlier ones.
+pub struct Run {
+    /// A random number that tells this run from the upstream's earlier ones.
     number: u64,
     stage: Stage,
     lines: VecDeque<(Tone, String)>,
@@ -78,23 +77,17 @@ impl Run {
     }
 }
 
-impl Installs {
-    fn update(&self, name: &str, change: impl FnOnce(&mut Run)) {
-        self.0.send_modify(|runs| runs.get_mut(name).map_or((), change));
-    }
-}
-
 /// What an upstream's card says and offers.
 #[derive(Serialize)]
-struct Standing {
+struct CardStatus {
     label: &'static str,
     tone: &'static str,
-    /// Empty if there is nothing to do.
+    /// The button's text, which is empty if there is nothing to do.
     button: &'static str,
     action: &'static str,
 }
 
-impl Standing {
+impl CardStatus {
     fn of(stage: Option<Stage>, install: &Install) -> Self {
         let (label, tone, button) = match (stage, Presence::of(&install.directory)) {
             (Some(Stage::Running), _) => ("Installing", "busy", "Cancel"),
@@ -121,111 +114,114 @@ struct Card {
     name: String,
     directory: String,
     commands: Vec<String>,
-    standing: Standing,
+    status: CardStatus,
 }
 
-async fn page(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response, Problem> {
-    let is_unapplied = admin.file().await?.is_unapplied;
-    admin.aside(move |admin| html(&InstallPage { page, is_unapplied, cards: cards(admin) })).await
+async fn page(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+    let is_unapplied = admin.editor.file().await?.is_unapplied;
+    admin.blocking(move |admin| html(&InstallPage { page, is_unapplied, cards: cards(admin) })).await
 }
 
-/// Looks at the disk.
+/// This looks at the disk, so it blocks.
 fn cards(admin: &Admin) -> Vec<Card> {
     let (config, shown) = (admin.config(), |text: &str| install::shown(text, &admin.gateway.redactor));
     let cards = config.upstreams.iter().filter_map(|upstream| {
         let install = upstream.install.as_ref()?;
-        let stage = admin.installs.0.borrow().get(&upstream.name).map(|run| run.stage);
+        let stage = admin.installs.borrow().get(&upstream.name).map(|run| run.stage);
         Some(Card {
             name: upstream.name.clone(),
             directory: shown(&install.directory.to_string_lossy()),
             commands: install.commands.iter().map(|command| shown(command)).collect(),
-            standing: Standing::of(stage, install),
+            status: CardStatus::of(stage, install),
         })
     });
     cards.collect()
 }
 
-/// For each install, the lines that are kept and then those that come.
+/// Streams the lines that are kept of each install, and then the new ones.
 async fn events(State(admin): State<Arc<Admin>>, login: Login) -> Response {
+    let mut runs = admin.installs.subscribe();
+    let mut sent = HashMap::new();
     let events = async_stream::stream! {
-        let (mut runs, mut seen) = (admin.installs.0.subscribe(), HashMap::<String, (u64, usize)>::new());
         loop {
-            runs.mark_unchanged();
-            let config = admin.config();
-            for upstream in &config.upstreams {
-                let Some(install) = &upstream.install else { continue };
-                let news = runs.borrow().get(&upstream.name).map(|run| {
-                    let before = seen.insert(upstream.name.clone(), (run.number, run.written));
-                    let sent = before.filter(|(number, _)| *number == run.number).map(|(_, written)| written);
-                    let skipped = run.lines.len().saturating_sub(run.written - sent.unwrap_or(0));
-                    (run.stage, sent.is_none(), run.written > KEPT_LINES, run.lines.range(skipped..).cloned().collect::<Vec<_>>())
-                });
-                if let Some((stage, fresh, cut, lines)) = news.filter(|(_, fresh, _, lines)| *fresh || !lines.is_empty()) {
-                    let standing = Standing::of(Some(stage), install);
-                    yield json!({"name": upstream.name, "standing": standing, "fresh": fresh, "cut": cut, "lines": lines});
-                }
+            for update in updates(&admin, &mut sent) {
+                yield update;
             }
-            sleep(PACE).await;
-            if runs.changed().await.is_err() {
-                break;
-            }
+            sleep(BATCH_INTERVAL).await;
+            // This cannot fail, since `admin` holds the sender.
+            _ = runs.changed().await;
         }
     };
-    live(&login, events)
+    event_response(&login, events)
 }
 
-async fn start(
-    State(admin): State<Arc<Admin>>,
-    login: Login,
-    Path(name): Path<String>,
-) -> Result<Done, Problem> {
+/// What a page has not been sent yet. `sent` has, for each upstream, the number of a run and how many lines of it.
+fn updates(admin: &Admin, sent: &mut HashMap<String, (u64, usize)>) -> Vec<Value> {
+    let update = |upstream: &Arc<UpstreamConfig>| {
+        let install = upstream.install.as_ref()?;
+        let runs = admin.installs.borrow();
+        let run = runs.get(&upstream.name)?;
+        let before = sent.insert(upstream.name.clone(), (run.number, run.written));
+        let before = before.filter(|(number, _)| *number == run.number).map(|(_, written)| written);
+        let skipped = run.lines.len().saturating_sub(run.written - before.unwrap_or(0));
+        let mut update = (before != Some(run.written)).then(|| {
+            let lines: Vec<_> = run.lines.range(skipped..).collect();
+            json!({"name": upstream.name, "fresh": before.is_none(), "cut": run.written > KEPT_LINES, "lines": lines})
+        })?;
+        let stage = run.stage;
+        // The status looks at the disk, which an install must not wait for.
+        drop(runs);
+        update["standing"] = json!(CardStatus::of(Some(stage), install));
+        Some(update)
+    };
+    admin.config().upstreams.iter().filter_map(update).collect()
+}
+
+async fn start(State(admin): State<Arc<Admin>>, login: Login, Path(name): Path<String>) -> Result<Done> {
     let config = admin.config();
     let install_of =
         |name: &str| config.upstreams.iter().find(|upstream| upstream.name == name)?.install.as_ref();
     let install =
-        install_of(&name).ok_or_else(|| Problem::not_found("No such upstream has install commands."))?;
-    let (cancel, mut refusal) = (admin.gateway.drain.closing().child_token(), None);
-    admin.installs.0.send_modify(|runs| {
+        install_of(&name).ok_or_else(|| AdminError::not_found("No such upstream has install commands."))?;
+    let cancel = admin.gateway.drain.closing().child_token();
+    let mut outcome = Ok(());
+    admin.installs.send_modify(|runs| {
         runs.retain(|name, run| run.stage == Stage::Running || install_of(name).is_some());
         if runs.get(&name).is_some_and(|run| run.stage == Stage::Running) {
-            refusal = Some("It is being installed already.");
-        } else if runs.values().filter(|run| run.stage == Stage::Running).count() >= MOST_RUNNING {
-            refusal = Some("Too many installs are running. Wait for one to end.");
+            outcome = Err("It is being installed already.");
+        } else if runs.values().filter(|run| run.stage == Stage::Running).count() >= MAX_RUNNING {
+            outcome = Err("Too many installs are running. Wait for one to end.");
         } else {
-            let (number, cancel) = (fastrand::u64(..), cancel.clone());
-            runs.insert(
-                name.clone(),
-                Run { number, stage: Stage::Running, lines: VecDeque::new(), written: 0, cancel },
-            );
+            let number = fastrand::u64(..);
+            let cancel = cancel.clone();
+            let run = Run { number, stage: Stage::Running, lines: VecDeque::new(), written: 0, cancel };
+            runs.insert(name.clone(), run);
         }
     });
-    if let Some(refusal) = refusal {
-        return Err(Problem::new(StatusCode::CONFLICT, refusal));
-    }
+    outcome.map_err(|why| AdminError::new(StatusCode::CONFLICT, why))?;
     login.record(&name, "started the install");
-    tokio::spawn(carry_out(Arc::clone(&admin), login, name, install.clone(), cancel));
-    Ok(Done::said(""))
+    tokio::spawn(run_task(Arc::clone(&admin), login, name, install.clone(), cancel));
+    Ok(Done::new(""))
 }
 
-async fn carry_out(
+async fn run_task(
     admin: Arc<Admin>,
     login: Login,
     name: String,
     install: Install,
     cancel: CancellationToken,
 ) {
-    let installs = &admin.installs;
     let report = |progress| {
-        installs.update(&name, |run| match progress {
+        update(&admin.installs, &name, |run| match progress {
             Progress::Command(command) => run.write(Tone::Command, command),
             Progress::Output(line) => run.write(Tone::Plain, line),
             Progress::Remark(remark) => run.write(Tone::Remark, remark),
         });
     };
-    let (stage, tone, words) =
+    let (stage, tone, outcome) =
         match cancel.run_until_cancelled(install::run(&install, &admin.gateway.redactor, report)).await {
             Some(Ok(Outcome::Installed)) => {
-                admin.host.supervisor.restart(&name);
+                admin.supervisor.restart(&name);
                 (Stage::Succeeded, Tone::Good, "succeeded, and the upstream was restarted".to_owned())
             }
             Some(Ok(Outcome::AlreadyThere)) => {
@@ -234,27 +230,22 @@ async fn carry_out(
             Some(Err(failure)) => (Stage::Failed, Tone::Bad, format!("stopped: {failure}")),
             None => (Stage::Cancelled, Tone::Remark, "was cancelled".to_owned()),
         };
-    login.record(&name, format_args!("the install {words}"));
-    installs.update(&name, |run| {
+    login.record(&name, format_args!("the install {outcome}"));
+    update(&admin.installs, &name, |run| {
         run.stage = stage;
-        run.write(tone, format!("The install {words}."));
+        run.write(tone, format!("The install {outcome}."));
     });
 }
 
-async fn cancel(
-    State(admin): State<Arc<Admin>>,
-    login: Login,
-    Path(name): Path<String>,
-) -> Result<Done, Problem> {
-    let running = admin
-        .installs
-        .0
-        .borrow()
-        .get(&name)
-        .filter(|run| run.stage == Stage::Running)
-        .map(|run| run.cancel.clone());
-    let running = running.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "It is not being installed."))?;
+fn update(installs: &Installs, name: &str, change: impl FnOnce(&mut Run)) {
+    installs.send_modify(|runs| runs.get_mut(name).map_or((), change));
+}
+
+async fn cancel(State(admin): State<Arc<Admin>>, login: Login, Path(name): Path<String>) -> Result<Done> {
+    let runs = admin.installs.borrow();
+    let run = runs.get(&name).filter(|run| run.stage == Stage::Running);
+    let run = run.ok_or_else(|| AdminError::new(StatusCode::CONFLICT, "It is not being installed."))?;
     login.record(&name, "cancelled the install");
-    running.cancel();
-    Ok(Done::said(""))
+    run.cancel.cancel();
+    Ok(Done::new(""))
 }

@@ -18,25 +18,24 @@ use serde::Deserialize;
 use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{
-    Admin, Done, Login, Page, Problem,
-    logins::{COOKIE, LIFETIME},
-    page::html,
+    Admin, AdminError, Done, Login, Page, Result, html,
+    logins::{COOKIE, LOGIN_LIFETIME},
 };
 use crate::{
     cookies,
     password::{self, Verdict},
 };
 
-/// Marks a browser that has logged in before. Its tries are counted apart, so strangers cannot lock it out.
+/// The cookie of a browser that has logged in before. Its tries are counted separately, so others cannot lock it out.
 const KNOWN_BROWSER: &str = "portico_admin_browser";
-const BROWSER_MEMORY: Duration = Duration::from_secs(90 * 86_400);
+const KNOWN_BROWSER_LIFETIME: Duration = Duration::from_secs(90 * 86_400);
 
-/// A password that was configured as text, with its hash.
+/// A password that was configured as plain text, with its hash, so that it is hashed only once.
 #[derive(Default)]
-pub struct Hashed(Mutex<Option<(String, String)>>);
+pub struct HashCache(Mutex<Option<(String, String)>>);
 
-impl Hashed {
-    async fn of(&self, password: &Password) -> Result<String, Problem> {
+impl HashCache {
+    async fn of(&self, password: &Password) -> Result<String> {
         let text = password.expose().to_owned();
         if matches!(password, Password::Hash(_)) {
             return Ok(text);
@@ -47,7 +46,7 @@ impl Hashed {
         }
         let hashing =
             move || Argon2::default().hash_password(text.as_bytes()).map(|hash| (text, hash.to_string()));
-        let hashed = spawn_blocking(hashing).await.map_err(Problem::internal)?.map_err(Problem::internal)?;
+        let hashed = spawn_blocking(hashing).await?.map_err(AdminError::internal)?;
         Ok(known.insert(hashed).1.clone())
     }
 }
@@ -56,21 +55,21 @@ impl Hashed {
 #[template(path = "admin/login.html")]
 struct LoginPage<'a> {
     page: Page,
-    entry: &'a Entry,
-    problem: Option<&'a str>,
+    form: &'a LoginForm,
+    error: Option<&'a str>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct LoginForm {
     username: String,
     password: String,
     /// The page that was asked for, below `/admin`.
     next: String,
 }
 
-impl Entry {
-    fn onward(&self, base: &str) -> Redirect {
+impl LoginForm {
+    fn redirect(&self, base: &str) -> Redirect {
         let is_plain = self.next.starts_with('/')
             && self.next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
             && !self.next.split('?').next().is_some_and(|path| path.contains(['.', '%']));
@@ -78,82 +77,78 @@ impl Entry {
     }
 }
 
-pub async fn form(
+pub async fn show(
     State(admin): State<Arc<Admin>>,
     page: Page,
     headers: HeaderMap,
-    Query(Entry { next, .. }): Query<Entry>,
-) -> Result<Response, Problem> {
-    let entry = Entry { next, ..Entry::default() };
+    Query(LoginForm { next, .. }): Query<LoginForm>,
+) -> Result<Response> {
+    let form = LoginForm { next, ..LoginForm::default() };
     Ok(match admin.logins.find(&headers).await? {
-        Some(_) => entry.onward(&page.base).into_response(),
-        None => html(&LoginPage { page, entry: &entry, problem: None }),
+        Some(_) => form.redirect(&page.base).into_response(),
+        None => html(&LoginPage { page, form: &form, error: None }),
     })
 }
 
-pub async fn enter(
+pub async fn log_in(
     State(admin): State<Arc<Admin>>,
     page: Page,
     headers: HeaderMap,
-    Form(entry): Form<Entry>,
+    Form(form): Form<LoginForm>,
 ) -> Response {
-    match attempt(&admin, &headers, &entry).await {
-        Ok(cookies) => (AppendHeaders(cookies), entry.onward(&page.base)).into_response(),
-        Err(Problem { status, text, .. }) => {
-            (status, html(&LoginPage { page, entry: &entry, problem: Some(&text) })).into_response()
+    match attempt(&admin, &headers, &form).await {
+        Ok(cookies) => (AppendHeaders(cookies), form.redirect(&page.base)).into_response(),
+        Err(AdminError { status, text, .. }) => {
+            (status, html(&LoginPage { page, form: &form, error: Some(&text) })).into_response()
         }
     }
 }
 
-async fn attempt(
-    admin: &Admin,
-    headers: &HeaderMap,
-    entry: &Entry,
-) -> Result<[(HeaderName, String); 2], Problem> {
-    let (config, signer) = (admin.config(), &admin.gateway.signer);
+async fn attempt(admin: &Admin, headers: &HeaderMap, form: &LoginForm) -> Result<[(HeaderName, String); 2]> {
+    let config = admin.config();
+    let signer = &admin.gateway.signer;
     let settings =
-        config.admin.as_ref().ok_or_else(|| Problem::not_found("The admin UI has been switched off."))?;
+        config.admin.as_ref().ok_or_else(|| AdminError::not_found("The admin UI has been switched off."))?;
     let context = ["admin browser", settings.password.expose()];
     let browser: Option<String> =
         cookies::read(headers, KNOWN_BROWSER).and_then(|mark| signer.verify(&context, &mark));
 
     let counter = format!("admin {}", browser.as_deref().unwrap_or_default());
     let exists =
-        verify_slices_are_equal(entry.username.trim().as_bytes(), settings.username.as_bytes()).is_ok();
-    let hash = admin.hashed.of(&settings.password).await?;
-    match password::check(&admin.gateway.store, &counter, &hash, exists, entry.password.clone()).await? {
+        verify_slices_are_equal(form.username.trim().as_bytes(), settings.username.as_bytes()).is_ok();
+    let hash = admin.password_hash.of(&settings.password).await?;
+    match password::check(&admin.gateway.store, &counter, &hash, exists, form.password.clone()).await? {
         Verdict::Right => {}
         Verdict::Wrong => {
-            // The name stays out, since it is where a password gets typed by mistake.
+            // The name is not recorded, since people type their password there by mistake.
             Incident::AuthFailed.report("", "admin", "a wrong name or password at the admin login");
-            return Err(Problem::new(StatusCode::FORBIDDEN, "The name or the password is wrong."));
+            return Err(AdminError::new(StatusCode::FORBIDDEN, "The name or the password is wrong."));
         }
         Verdict::Throttled(wait) => {
             Incident::AuthFailed.report("", "admin", "too many tries at the admin login");
             let text = format!("Too many tries. Try again in {} seconds.", wait.as_secs() + 1);
-            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, text));
+            return Err(AdminError::new(StatusCode::TOO_MANY_REQUESTS, text));
         }
     }
     let changed =
-        || Problem::new(StatusCode::CONFLICT, "The admin settings have just changed. Log in again.");
-    let (login, id) = admin.logins.begin(settings).await?.ok_or_else(changed)?;
+        || AdminError::new(StatusCode::CONFLICT, "The admin settings have just changed. Log in again.");
+    let login = admin.logins.begin(settings).await?.ok_or_else(changed)?;
     login.record("", "logged in");
     let mark = signer.sign(&context, &browser.unwrap_or_else(random_id));
-    Ok([set(admin, headers, COOKIE, id, LIFETIME), set(admin, headers, KNOWN_BROWSER, mark, BROWSER_MEMORY)])
+    Ok([
+        set_cookie(admin, headers, COOKIE, login.id, LOGIN_LIFETIME),
+        set_cookie(admin, headers, KNOWN_BROWSER, mark, KNOWN_BROWSER_LIFETIME),
+    ])
 }
 
-pub async fn leave(
-    State(admin): State<Arc<Admin>>,
-    login: Login,
-    headers: HeaderMap,
-) -> Result<Response, Problem> {
+pub async fn log_out(State(admin): State<Arc<Admin>>, login: Login, headers: HeaderMap) -> Result<Response> {
     login.end().await?;
     login.record("", "logged out");
-    let cleared = set(&admin, &headers, COOKIE, String::new(), Duration::ZERO);
-    Ok(([cleared], Done::said("").then_go("/login")).into_response())
+    let cleared = set_cookie(&admin, &headers, COOKIE, String::new(), Duration::ZERO);
+    Ok(([cleared], Done::new("").redirect_to("/login")).into_response())
 }
 
-fn set(
+fn set_cookie(
     admin: &Admin,
     headers: &HeaderMap,
     name: &str,

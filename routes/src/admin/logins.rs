@@ -1,4 +1,4 @@
-//! Who is logged in. The store has a digest of each login, so every replica knows of it, and of its end.
+//! The admin's logins. The store holds a digest of each, so every replica knows when one begins and ends.
 
 use std::{
     fmt::Display,
@@ -16,21 +16,21 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{Problem, generation::Generation};
+use super::{AdminError, Result, generation::Generation};
 use crate::{Gateway, cookies};
 
 pub const COOKIE: &str = "portico_admin";
-pub const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-/// How often a stream looks whether its login has ended elsewhere.
-const RECHECK: Duration = Duration::from_secs(1);
-/// How long it goes on while the store cannot say. A blip must not kill a shell and its jobs.
-const OUTAGE: Duration = Duration::from_secs(30);
+pub const LOGIN_LIFETIME: Duration = Duration::from_secs(12 * 3600);
+/// How often a stream checks whether its login has ended at another replica.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a stream goes on while the store is unreachable. A short outage must not kill a shell and its jobs.
+const STORE_OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Logins {
     gateway: Arc<Gateway>,
     shelf: Table<()>,
-    generation: Arc<Generation>,
+    pub generation: Arc<Generation>,
     logouts: watch::Sender<()>,
 }
 
@@ -38,14 +38,16 @@ pub struct Logins {
 #[derive(Clone)]
 pub struct Login {
     logins: Logins,
-    /// What its cookie holds.
-    id: String,
-    key: String,
+    /// The value of the cookie.
+    pub id: String,
+    /// A digest that names the login in the store. It cannot be used to log in.
+    pub key: String,
     pub user: String,
 }
 
 impl Logins {
-    pub fn new(gateway: Arc<Gateway>, generation: Arc<Generation>) -> Self {
+    pub fn new(gateway: Arc<Gateway>) -> Self {
+        let generation = Generation::new(Arc::clone(&gateway));
         Self {
             shelf: gateway.store.shelf("admin_logins"),
             generation,
@@ -61,25 +63,21 @@ impl Logins {
         Login { logins: self.clone(), id, key, user: settings.username.clone() }
     }
 
-    /// A new login with its cookie's value. `settings` are those that its password was checked against.
-    pub async fn begin(
-        &self,
-        settings: &portico_config::Admin,
-    ) -> portico_store::Result<Option<(Login, String)>> {
-        let (id, generation) = (random_id(), self.generation.current_or_new(settings).await?);
-        // Checking a password takes a while, and a reload may have replaced it meanwhile.
+    /// Begins a login, unless `settings`, against which its password was checked, have been replaced meanwhile.
+    pub async fn begin(&self, settings: &portico_config::Admin) -> Result<Option<Login>> {
+        let generation = self.generation.current_or_new(settings).await?;
         let current = self.gateway.current().config.admin.as_ref().map(|now| self.generation.digest(now));
         if current != Some(self.generation.digest(settings)) {
             return Ok(None);
         }
-        let login = self.login(id.clone(), settings, &generation);
-        self.shelf.put(&login.key, &(), Some(SystemTime::now() + LIFETIME)).await?;
-        Ok(Some((login, id)))
+        let login = self.login(random_id(), settings, &generation);
+        self.shelf.put(&login.key, &(), Some(SystemTime::now() + LOGIN_LIFETIME)).await?;
+        Ok(Some(login))
     }
 
-    pub async fn find(&self, headers: &HeaderMap) -> portico_store::Result<Option<Login>> {
+    pub async fn find(&self, headers: &HeaderMap) -> Result<Option<Login>> {
         let Some(id) = cookies::read(headers, COOKIE) else { return Ok(None) };
-        self.by_id(id).await
+        Ok(self.by_id(id).await?)
     }
 
     async fn by_id(&self, id: String) -> portico_store::Result<Option<Login>> {
@@ -92,12 +90,7 @@ impl Logins {
 }
 
 impl Login {
-    /// Tells it from other logins, and opens nothing.
-    pub fn key(&self) -> &str {
-        &self.key
-    }
-
-    /// What its pages send with every change.
+    /// The CSRF token, which its pages send with every change.
     pub fn token(&self) -> String {
         self.logins.gateway.signer.sign(&["admin csrf", &self.id], &0)
     }
@@ -106,38 +99,39 @@ impl Login {
         verify_slices_are_equal(self.token().as_bytes(), token).is_ok()
     }
 
-    /// Journals something that it did. `upstream` may be empty.
+    /// Journals an action of this login. `upstream` may be empty.
     pub fn record(&self, upstream: &str, action: impl Display) {
         Incident::AdminAction.report(upstream, &self.user, action);
     }
 
-    pub async fn end(&self) -> portico_store::Result<()> {
-        self.logins.shelf.remove(self.key()).await?;
+    pub async fn end(&self) -> Result<()> {
+        self.logins.shelf.remove(&self.key).await?;
         self.logins.logouts.send_replace(());
         Ok(())
     }
 
     /// Does something that takes a while, and drops it if the login ends first.
-    pub async fn unless_ended<T>(&self, work: impl Future<Output = T>) -> Result<T, Problem> {
+    pub async fn unless_ended<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             done = work => Ok(done),
-            () = self.ended() => Err(Problem::logged_out()),
+            () = self.ended() => Err(AdminError::logged_out()),
         }
     }
 
-    /// Resolves when it has ended or can no longer be vouched for, or the gateway closes.
+    /// Resolves when the login has ended, the store has long been unable to confirm it, or the gateway closes.
     pub fn ended(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (Self { logins, id, .. }, mut logouts) = (self.clone(), self.logins.logouts.subscribe());
+        let Self { logins, id, .. } = self.clone();
+        let mut logouts = logins.logouts.subscribe();
         async move {
             let watching = async {
-                let mut vouched = Instant::now();
+                let mut confirmed = Instant::now();
                 loop {
                     match logins.by_id(id.clone()).await {
-                        Ok(Some(_)) => vouched = Instant::now(),
-                        Err(_) if vouched.elapsed() < OUTAGE => {}
+                        Ok(Some(_)) => confirmed = Instant::now(),
+                        Err(_) if confirmed.elapsed() < STORE_OUTAGE_TIMEOUT => {}
                         _ => break,
                     }
-                    drop(timeout(RECHECK, logouts.changed()).await);
+                    drop(timeout(RECHECK_INTERVAL, logouts.changed()).await);
                 }
             };
             logins.gateway.drain.closing().run_until_cancelled(watching).await;

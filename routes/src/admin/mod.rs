@@ -1,11 +1,9 @@
 //! The web UI at `/admin`.
 //!
-//! Pages are rendered here, from `templates/admin`. The modules in `assets/admin` send their forms and
-//! keep parts of them fresh. All but the login page and the assets is behind [`guard`].
+//! Pages are rendered on the server, from `templates/admin`. The scripts in `assets/admin` send their forms and keep
+//! parts of them fresh. Everything but the login page and the assets is behind [`guard::require_login`].
 
 mod activity;
-mod answer;
-mod applied;
 mod assets;
 mod charts;
 mod connect;
@@ -13,12 +11,13 @@ mod editor;
 mod fields;
 mod generation;
 mod guard;
-mod host;
 mod install;
 mod login;
 mod logins;
 mod overview;
 mod page;
+mod parts;
+mod response;
 mod terminal;
 mod tools;
 mod upstreams;
@@ -28,49 +27,77 @@ use std::sync::Arc;
 
 use axum::{
     Router,
+    extract::State,
     middleware::{from_fn, from_fn_with_state},
     routing::{any, get, post},
 };
 use http::{HeaderMap, StatusCode, Uri};
-use portico_config::Config;
-use tokio::sync::RwLock;
+use portico_config::{Config, Transport};
+use portico_telemetry::journal::Journal;
+use portico_upstream::{
+    Supervisor,
+    credentials::{Account, Accounts},
+};
+use tokio::task::spawn_blocking;
 use url::Url;
 
+pub use self::parts::{AdminParts, ReloadCommand, ReloadReply, Snippet};
 use self::{
-    answer::{Done, Problem},
+    editor::{Editor, Inputs},
     logins::{Login, Logins},
-    page::Page,
-};
-pub use self::{
-    applied::Applied,
-    host::{Host, Receipt, ReloadCommand, Snippet},
+    page::{Page, html},
+    response::{AdminError, Done, Result},
 };
 use crate::Gateway;
 
 /// The state behind the pages. It outlives a configuration, which may switch the UI on or off.
 pub struct Admin {
     gateway: Arc<Gateway>,
-    host: Host,
+    supervisor: Arc<Supervisor>,
+    accounts: Arc<Accounts>,
+    editor: Arc<Editor>,
+    journal: Journal,
+    snippets: fn(&Config) -> Vec<Snippet>,
     history: Arc<charts::History>,
-    /// Held from the check of an edit until it is in effect.
-    saving: RwLock<()>,
     logins: Logins,
-    hashed: login::Hashed,
+    password_hash: login::HashCache,
     installs: install::Installs,
 }
 
 impl Admin {
     /// The UI of a gateway.
-    pub fn new(gateway: Arc<Gateway>, host: Host) -> Arc<Self> {
+    pub fn new(gateway: Arc<Gateway>, parts: AdminParts) -> Arc<Self> {
         Arc::new(Self {
-            history: charts::History::start(Arc::clone(&host.pulse)),
-            saving: RwLock::default(),
-            logins: Logins::new(Arc::clone(&gateway), Arc::clone(&host.applied.generation)),
-            host,
-            hashed: login::Hashed::default(),
+            editor: Editor::new(Arc::clone(&gateway), parts.sources, parts.reloads),
+            supervisor: parts.supervisor,
+            accounts: parts.accounts,
+            journal: parts.journal,
+            snippets: parts.snippets,
+            history: charts::History::start(parts.call_stats),
+            logins: Logins::new(Arc::clone(&gateway)),
+            password_hash: login::HashCache::default(),
             installs: install::Installs::default(),
             gateway,
         })
+    }
+
+    /// Notes that the gateway has started or reloaded with these files. If the `admin` settings have changed, every
+    /// login ends.
+    pub async fn note_applied(&self, inputs: &Inputs) {
+        self.editor.note_applied(inputs);
+        // A gateway on stdio has no UI, and may share its state with one that has.
+        if self.config().transport == Transport::Http {
+            self.logins.generation.follow_settings().await;
+        }
+    }
+
+    /// Does slow work on a thread of its own, where it holds up no call.
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T> {
+        let admin = Arc::clone(self);
+        Ok(spawn_blocking(move || work(&admin)).await?)
     }
 
     fn config(&self) -> Arc<Config> {
@@ -83,16 +110,20 @@ impl Admin {
     }
 
     /// The root of the site that a browser has come to.
-    fn site(&self, uri: &Uri, headers: &HeaderMap) -> Result<Url, Problem> {
+    fn site(&self, uri: &Uri, headers: &HeaderMap) -> Result<Url> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let is_https = self.config().tls.is_some() || text("x-forwarded-proto") == Some("https");
         let host = text("host").or(uri.authority().map(|host| host.as_str()));
         let asked = host.map(|host| format!("{}://{host}", if is_https { "https" } else { "http" }));
         let site = text("origin").or(asked.as_deref()).and_then(|site| Url::parse(site).ok()?.join("/").ok());
-        site.ok_or_else(|| Problem::new(StatusCode::BAD_REQUEST, "The request names no host."))
+        site.ok_or_else(|| AdminError::new(StatusCode::BAD_REQUEST, "The request names no host."))
     }
 
-    /// Outside text with no secret in it.
+    fn account(&self, upstream: &str) -> Result<Arc<Account>> {
+        self.accounts.named(&self.config(), upstream).map_err(AdminError::invalid)
+    }
+
+    /// Masks the secrets in a text.
     fn redacted(&self, text: &str) -> String {
         self.gateway.redactor.text(text).into_owned()
     }
@@ -102,13 +133,13 @@ impl Admin {
         let Some(settings) = &self.config().admin else { return Router::new() };
         let pages = guarded(settings)
             .layer(from_fn_with_state(Arc::clone(self), guard::require_login))
-            .route("/login", get(login::form).post(login::enter).layer(from_fn(guard::read_login)))
+            .route("/login", get(login::show).post(login::log_in).layer(from_fn(guard::read_login)))
             .route("/callback", get(upstreams::returned))
             .route("/assets/{version}/{name}", get(assets::serve));
         Router::new()
             .nest("/admin", pages)
-            .route("/admin/", get(login::form))
-            .layer(from_fn(guard::confine))
+            .route("/admin/", get(login::show))
+            .layer(from_fn(guard::security_headers))
             .with_state(Arc::clone(self))
     }
 }
@@ -116,7 +147,7 @@ impl Admin {
 fn guarded(settings: &portico_config::Admin) -> Router<Arc<Admin>> {
     Router::new()
         .route("/", get(overview::show))
-        .route("/reload", post(editor::reload))
+        .route("/reload", post(reload))
         .merge(upstreams::routes())
         .merge(tools::routes())
         .route("/activity", get(activity::show))
@@ -125,6 +156,11 @@ fn guarded(settings: &portico_config::Admin) -> Router<Arc<Admin>> {
         .route("/connect/revoke", post(connect::revoke))
         .merge(install::routes())
         .merge(if settings.terminal { terminal::routes() } else { Router::new() })
-        .route("/logout", post(login::leave))
-        .route("/{*unknown}", any(async || Problem::not_found("There is no such page.")))
+        .route("/logout", post(login::log_out))
+        .route("/{*unknown}", any(async || AdminError::not_found("There is no such page.")))
+}
+
+async fn reload(State(admin): State<Arc<Admin>>, login: Login) -> Result<Done> {
+    login.record("", "asked for a reload");
+    Ok(Done::new(words::sentence(&admin.editor.send(ReloadCommand::Reload).await?)))
 }

@@ -6,16 +6,16 @@ use askama::Template;
 use axum::{extract::State, response::Response};
 
 use super::{
-    Admin, Page, Problem,
+    Admin, Page, Result,
     charts::Chart,
-    page::html,
+    html,
     upstreams::Row,
     words::{self, counted},
 };
 
 #[derive(Template)]
 #[template(path = "admin/overview.html")]
-struct Overview {
+struct OverviewPage {
     page: Page,
     is_unapplied: bool,
     summary: String,
@@ -23,15 +23,15 @@ struct Overview {
     rows: Vec<Row>,
 }
 
-pub async fn show(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response, Problem> {
-    let file = admin.file().await?;
+pub async fn show(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+    let file = admin.editor.file().await?;
     let mut rows = Row::all(&admin, &file);
     rows.retain(|row| row.status.is_some());
     rows.sort_by_key(|row| !row.needs_attention());
     let (up, tools) =
         (rows.iter().filter(|row| row.is_up()).count(), rows.iter().map(Row::tools).sum::<usize>());
     let summary = format!("{up} of {} up, with {}", counted(rows.len(), "upstream"), counted(tools, "tool"));
-    Ok(html(&Overview {
+    Ok(html(&OverviewPage {
         page,
         is_unapplied: file.is_unapplied,
         summary,

@@ -1,4 +1,4 @@
-//! What every page has around it.
+//! What every page has in common: its base path, its tokens, its theme and its navigation.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -9,7 +9,7 @@ use axum::{
 };
 use http::request::Parts;
 
-use super::{Admin, Login, Problem, assets::VERSION};
+use super::{Admin, AdminError, Login, assets::VERSION};
 use crate::cookies;
 
 /// Each section's path and name. The name in lower case is also its icon's.
@@ -23,7 +23,7 @@ const SECTIONS: [(&str, &str); 7] = [
     ("/terminal", "Terminal"),
 ];
 
-/// What lets a response's own scripts run.
+/// The Content-Security-Policy nonce that lets a response's own scripts run.
 #[derive(Clone, Default)]
 pub struct Nonce(pub String);
 
@@ -38,31 +38,23 @@ pub struct Page {
     has_terminal: bool,
 }
 
-pub struct Section {
-    pub path: &'static str,
-    pub name: &'static str,
-    pub is_current: bool,
-}
-
 #[derive(Template)]
-#[template(path = "admin/problem.html")]
-struct ProblemPage<'a> {
+#[template(path = "admin/error.html")]
+struct ErrorPage<'a> {
     page: Page,
-    problem: &'a Problem,
+    error: &'a AdminError,
 }
 
 impl Page {
     pub fn new(admin: &Admin, head: &Parts, login: Option<&Login>) -> Self {
-        let theme = cookies::read(&head.headers, "portico_theme");
+        let chosen = cookies::read(&head.headers, "portico_theme");
+        let theme = ["light", "dark"].into_iter().find(|known| chosen.as_deref() == Some(known));
         Self {
             base: admin.base(),
             nonce: head.extensions.get::<Nonce>().cloned().unwrap_or_default().0,
             csrf: login.map(Login::token).unwrap_or_default(),
             user: login.map(|login| login.user.clone()).unwrap_or_default(),
-            theme: ["light", "dark"]
-                .into_iter()
-                .find(|known| theme.as_deref() == Some(known))
-                .unwrap_or_default(),
+            theme: theme.unwrap_or_default(),
             path: head.uri.path().to_owned(),
             has_terminal: admin.config().admin.as_ref().is_some_and(|settings| settings.terminal),
         }
@@ -72,18 +64,15 @@ impl Page {
         format!("{}/assets/{}/{name}", self.base, *VERSION)
     }
 
-    pub fn sections(&self) -> impl Iterator<Item = Section> {
-        let first = self.path.split('/').nth(1).unwrap_or_default();
+    /// Each section's path and name, and whether this page is in it.
+    pub fn sections(&self) -> impl Iterator<Item = (&str, &str, bool)> {
+        let current = self.path.split('/').nth(1).unwrap_or_default();
         let present = SECTIONS.into_iter().filter(|(path, _)| self.has_terminal || *path != "/terminal");
-        present.map(move |(path, name)| Section {
-            path,
-            name,
-            is_current: path.trim_start_matches('/') == first,
-        })
+        present.map(move |(path, name)| (path, name, path.trim_start_matches('/') == current))
     }
 
-    pub fn problem(self, problem: &Problem) -> Response {
-        (problem.status, html(&ProblemPage { page: self, problem })).into_response()
+    pub fn error(self, error: &AdminError) -> Response {
+        (error.status, html(&ErrorPage { page: self, error })).into_response()
     }
 }
 
@@ -96,5 +85,5 @@ impl FromRequestParts<Arc<Admin>> for Page {
 }
 
 pub fn html(template: &impl Template) -> Response {
-    template.render().map(Html).map_err(Problem::internal).into_response()
+    template.render().map(Html).map_err(AdminError::internal).into_response()
 }

@@ -17,7 +17,7 @@ use self::{
     report::{Finding, Report},
 };
 use super::source::Source;
-use crate::{output, render, trial::OneShotGateway};
+use crate::{executor, render, telemetry, trial::OneShotGateway};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -53,7 +53,8 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
         findings.push(Finding::failure("no_upstream", "there is no upstream, so clients would get no tools"));
     }
     findings.extend(secrets::check(&loaded));
-    findings.extend(serving::check(&loaded.config)?);
+    findings.extend(telemetry::span_export().err().map(serving::cannot_serve));
+    findings.extend(executor::block_on(serving::check(&loaded.config))?);
 
     let (trial, incidents) = (OneShotGateway::new(loaded.config)?, Incidents::collect());
     let (starts, listed, tools) = trial.run("Starting the upstreams", async |stacks| {
@@ -65,7 +66,7 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(clients::check(&trial.config, &tools));
 
     let report = Report::new(&trial, &starts, findings);
-    let printed = output::line(if json { render::json(&report)? } else { report.to_string() });
+    let printed = render::print_report(&report, json);
     let failed = starts.iter().filter(|start| !start.is_up()).count();
     ensure!(failed == 0, "{failed} of {} did not start", render::counted(starts.len(), "upstream"));
     ensure!(report.failures.is_empty(), "{} failed", render::counted(report.failures.len(), "check"));

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, ErrorKind},
+    io::ErrorKind,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     path::Path,
     time::Duration,
@@ -18,39 +18,28 @@ use tokio::{
 };
 
 use super::Finding;
-use crate::{listener, signals, telemetry};
+use crate::{listener::load_certificate, signals};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub fn check(config: &Config) -> anyhow::Result<Vec<Finding>> {
-    let mut findings = Vec::from_iter(telemetry::span_export().err().map(cannot_serve));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        signals::survive_file_size_limit()?;
-        findings.extend(store(config).await);
-        findings.extend(journal("log_file", config.journal.file.as_deref()));
-        findings.extend(journal("debug_payload_log", config.journal.payload_file.as_deref()));
-        if let Some(address) = config.metrics_addr {
-            findings.extend(listening(address, false).await);
+pub async fn check(config: &Config) -> anyhow::Result<Vec<Finding>> {
+    signals::survive_file_size_limit()?;
+    let mut findings = Vec::from_iter(store(config).await);
+    findings.extend(journal("log_file", config.journal.file.as_deref()));
+    findings.extend(journal("debug_payload_log", config.journal.payload_file.as_deref()));
+    if let Some(address) = config.metrics_addr {
+        findings.extend(listening(address, false).await);
+    }
+    if config.transport == Transport::Http {
+        if let Some(address) = config.metrics_addr.filter(|it| overlap(*it, config.listen_addr)) {
+            findings.push(cannot_serve(format!("`metrics.listen_addr`, {address}, needs a port of its own")));
         }
-        if config.transport == Transport::Http {
-            if let Some(address) = config.metrics_addr.filter(|it| overlap(*it, config.listen_addr)) {
-                findings.push(cannot_serve(format_args!(
-                    "`metrics.listen_addr`, {address}, needs a port of its own"
-                )));
-            }
-            findings.extend(listening(config.listen_addr, config.tls.is_some()).await);
-            findings.extend(
-                config.tls.as_ref().and_then(|tls| listener::load_certificate(tls).err()).map(cannot_serve),
-            );
-        }
-        if let Some(oauth) = &config.access.oauth {
-            findings.extend(issuer(oauth).await);
-        }
-        io::Result::Ok(())
-    })?;
-    // A DNS look-up that was given up on cannot be interrupted.
-    runtime.shutdown_background();
+        findings.extend(listening(config.listen_addr, config.tls.is_some()).await);
+        findings.extend(config.tls.iter().filter_map(|tls| load_certificate(tls).err()).map(cannot_serve));
+    }
+    if let Some(oauth) = &config.access.oauth {
+        findings.extend(issuer(oauth).await);
+    }
     Ok(findings)
 }
 
@@ -82,10 +71,8 @@ fn journal(setting: &str, path: Option<&Path>) -> Option<Finding> {
         path.parent().filter(|_| is_rotated).map_or(Ok(()), check_folder)
     };
     let error = attempt().err()?;
-    Some(Finding::failure(
-        "journal_unwritable",
-        format_args!("cannot write {}: {error}; set `{setting}`", path.display()),
-    ))
+    let message = format!("cannot write {}: {error}; set `{setting}`", path.display());
+    Some(Finding::failure("journal_unwritable", message))
 }
 
 /// Whether two listeners would need the same port, though it is free for either.
@@ -98,7 +85,7 @@ fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
 async fn listening(address: SocketAddr, has_tls: bool) -> Option<Finding> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        // As a listener does, so that the closed connections of an earlier gateway are not in the way.
+        // A listener sets this too, so that the closed connections of an earlier gateway are not in the way.
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)
     };
@@ -114,12 +101,10 @@ async fn listening(address: SocketAddr, has_tls: bool) -> Option<Finding> {
 
 /// Whether what listens there answers as a gateway does, with a request id on every response.
 async fn is_portico(mut address: SocketAddr) -> bool {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            IpAddr::from(Ipv4Addr::LOCALHOST)
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
     }
     let ask = async {
         let mut stream = TcpStream::connect(address).await?;
@@ -136,8 +121,6 @@ async fn issuer(oauth: &OAuth) -> Option<Finding> {
         None => ("oauth", Issuer::start(oauth.issuer.clone(), oauth.jwks_uri.clone()).check_keys().await),
     };
     let why = checked.err()?;
-    Some(Finding::failure(
-        "issuer_unavailable",
-        format_args!("the issuer of `{setting}` cannot be used: {why}"),
-    ))
+    let message = format!("the issuer of `{setting}` cannot be used: {why}");
+    Some(Finding::failure("issuer_unavailable", message))
 }

@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use self::callback::Callback;
 use super::source::Source;
-use crate::{output, redaction};
+use crate::{executor, output};
 
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_REDIRECT_URI: &str = "http://127.0.0.1:0/callback";
@@ -58,19 +58,11 @@ pub fn with_account<T>(
     name: &str,
     work: impl AsyncFnOnce(&Account) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let loaded = source.load_unserved()?;
-    let (config, runtime) = (Arc::new(loaded.config), tokio::runtime::Runtime::new()?);
-    let redactor = Arc::new(redaction::redactor(&config)?);
-    for warning in loaded.warnings.iter().filter(|warning| warning.upstream.as_deref() == Some(name)) {
-        output::warn(output::inert(&redactor.text(&warning.to_string())));
-    }
-    let outcome = runtime.block_on(async {
-        let store = Store::of(&config);
-        work(&*Accounts::new(store, redactor).named(&config, name)?).await
-    });
-    // A DNS look-up that was given up on cannot be interrupted.
-    runtime.shutdown_background();
-    outcome
+    let (config, redactor) = source.load_for_upstream(name)?;
+    executor::block_on(async {
+        let accounts = Accounts::new(Store::of(&config), Arc::new(redactor));
+        work(&*accounts.named(&config, name)?).await
+    })
 }
 
 async fn sign_in_with_browser(

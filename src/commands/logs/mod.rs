@@ -67,8 +67,7 @@ pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Argume
     if stats {
         let mut stats = Stats::default();
         latest(&journal, &filter, tail.unwrap_or(usize::MAX), |entry| stats.add(entry))?;
-        let summary = stats.summary();
-        return output::line(if json { render::json(&summary)? } else { summary.to_string() });
+        return render::print_report(&stats.summary(), json);
     }
     let shown =
         |entry: &Entry| if json { render::inert_json(entry.line).to_string() } else { line::text(entry) };

@@ -27,7 +27,7 @@ use self::{
     screen::{Frame, Screen, Size},
     shell::{Event, Shell},
 };
-use super::{Admin, Login, Page, page::html};
+use super::{Admin, Login, Page, html};
 
 const MAX_TERMINALS: usize = 8;
 /// The page cuts a paste into pieces.

@@ -2,16 +2,16 @@
 
 use portico_protocol::{Json, Object};
 
-use crate::admin::{Problem, fields::Fields};
+use crate::admin::{AdminError, Result, fields::Fields};
 
 /// How many `$ref`s and `anyOf`s are looked through.
-const INDIRECTIONS: usize = 4;
+const MAX_INDIRECTIONS: usize = 4;
 
 pub struct Argument {
     pub name: String,
     pub description: String,
     pub is_required: bool,
-    /// What the tool takes if it is left out, or nothing.
+    /// The value that the tool uses if the argument is left out. It may be empty.
     pub default: String,
     pub input: Input,
 }
@@ -19,11 +19,11 @@ pub struct Argument {
 #[derive(Debug, PartialEq)]
 pub enum Input {
     Text,
-    /// With the name of its type.
+    /// A number, with the name of its type.
     Number(&'static str),
     /// Each value as JSON, with its label.
     Choice(Vec<(String, String)>),
-    /// Anything else is typed as JSON. It comes with the name of its type.
+    /// Anything else, which is typed as JSON, with the name of its type.
     Json(&'static str),
 }
 
@@ -31,9 +31,9 @@ fn label(value: &Json) -> String {
     value.string().map_or_else(|| value.text().to_owned(), Into::into)
 }
 
-/// The one schema that a reference, or a choice between it and null, comes down to.
-fn plain(root: &Object, mut schema: Object) -> Object {
-    for _ in 0..INDIRECTIONS {
+/// Follows references, and choices between one schema and null, to the schema that they stand for.
+fn resolve(root: &Object, mut schema: Object) -> Object {
+    for _ in 0..MAX_INDIRECTIONS {
         let referred = schema.string("$ref").and_then(|path| {
             path.strip_prefix("#/")?.split('/').try_fold(root.clone(), |within, key| within.object(key))
         });
@@ -77,7 +77,7 @@ impl Argument {
         let properties = root.object("properties").unwrap_or_default();
         let arguments = properties.iter().map(|(name, schema)| {
             let outer = schema.object().unwrap_or_default();
-            let inner = plain(&root, outer.clone());
+            let inner = resolve(&root, outer.clone());
             let member =
                 |key| outer.get(key).or(inner.get(key)).filter(|value| **value != Json::NULL).map(label);
             Self {
@@ -91,9 +91,9 @@ impl Argument {
         arguments.collect()
     }
 
-    /// Its value, unless it is left out. Numbers keep the digits that were typed.
-    fn read(&self, typed: &str) -> Result<Option<Json>, Problem> {
-        let refuse = |problem: &str| Problem::invalid(format_args!("{} {problem}", self.name));
+    /// The argument's value, or `None` if it is left out. Numbers keep the digits that were typed.
+    fn read(&self, typed: &str) -> Result<Option<Json>> {
+        let refuse = |problem: &str| AdminError::invalid(format_args!("{} {problem}", self.name));
         match (&self.input, typed.trim()) {
             (Input::Text, _) => Ok((self.is_required || !typed.is_empty()).then(|| typed.into())),
             (_, "") if self.is_required => Err(refuse("is required.")),
@@ -108,13 +108,13 @@ impl Argument {
 }
 
 /// The arguments in either of a tool's two forms: one field of JSON, or a field `arg.NAME` for each.
-pub fn read(tool: &Object, fields: &Fields) -> Result<Json, Problem> {
+pub fn read(tool: &Object, fields: &Fields) -> Result<Json> {
     if let Some(json) = fields.all("json").next() {
         let json = Json::check(json.trim())
-            .map_err(|why| Problem::invalid(format_args!("That is not JSON: {why}")))?;
+            .map_err(|why| AdminError::invalid(format_args!("That is not JSON: {why}")))?;
         return Some(json)
             .filter(Json::is_object)
-            .ok_or_else(|| Problem::invalid("The arguments must be an object."));
+            .ok_or_else(|| AdminError::invalid("The arguments must be an object."));
     }
     let mut arguments = Object::new();
     for argument in Argument::all_of(tool) {

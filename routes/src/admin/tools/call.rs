@@ -7,26 +7,26 @@ use axum::{
     extract::{Path, State},
     response::Response,
 };
-use portico_protocol::{Caller, Credential, Json, Object, Via};
+use portico_protocol::{Caller, Credential, Json, Object, Outcome, Via};
 
 use super::{arguments, find, redacted};
 use crate::{
-    admin::{Admin, Login, Problem, fields::Fields, page::html, words},
+    admin::{Admin, Login, Result, fields::Fields, html, words},
     mcp::{Peer, call_tool},
 };
 
 /// A browser that lays out much more than this stops responding.
-const LONGEST_TEXT: usize = 200_000;
-const MOST_BLOCKS: usize = 100;
+const MAX_TEXT_BYTES: usize = 200_000;
+const MAX_BLOCKS: usize = 100;
 
 #[derive(Template)]
 #[template(path = "admin/result.html")]
-struct Shown {
+struct ResultCard {
     is_error: bool,
     took: String,
-    /// Each with its caption, which may be empty.
+    /// Each block comes after its caption, which may be empty.
     blocks: Vec<(String, Block)>,
-    /// How many blocks there are past the last of those.
+    /// How many more blocks the result has.
     left_out: usize,
     raw: Option<String>,
 }
@@ -38,9 +38,9 @@ enum Block {
     Audio(String),
 }
 
-fn cut(mut text: String) -> String {
-    if text.len() > LONGEST_TEXT {
-        let end = text.floor_char_boundary(LONGEST_TEXT);
+fn truncated(mut text: String) -> String {
+    if text.len() > MAX_TEXT_BYTES {
+        let end = text.floor_char_boundary(MAX_TEXT_BYTES);
         let note = format!("\n[{} more bytes are not shown]", words::grouped(text.len() - end));
         text.replace_range(end.., &note);
     }
@@ -51,7 +51,7 @@ impl Block {
     fn text(admin: &Admin, text: &str) -> Self {
         let text = admin.redacted(text);
         let is_json = text.trim_start().starts_with(['{', '[']) && Json::parse(text.trim()).is_some();
-        Self::Text(cut(if is_json { words::indented(&text) } else { text }))
+        Self::Text(truncated(if is_json { words::indented(&text) } else { text }))
     }
 
     fn media(media_type: &str, data: &str) -> Option<Self> {
@@ -75,12 +75,12 @@ impl Block {
             || Self::media(&block.string("mimeType")?, &block.string("data").or(block.string("blob"))?);
         let shown = block.string("text").map(|text| Self::text(admin, &text)).or_else(media);
         let caption = admin.redacted(&block.string("uri").unwrap_or_default());
-        (caption, shown.unwrap_or_else(|| Self::Text(whole(admin, block))))
+        (caption, shown.unwrap_or_else(|| Self::Text(indented_json(admin, block))))
     }
 }
 
-fn whole(admin: &Admin, object: Object) -> String {
-    cut(words::indented(redacted(admin, object).to_json().text()))
+fn indented_json(admin: &Admin, object: Object) -> String {
+    truncated(words::indented(redacted(admin, object).to_json().text()))
 }
 
 pub async fn run(
@@ -88,7 +88,7 @@ pub async fn run(
     login: Login,
     Path(upstream): Path<String>,
     fields: Fields,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     let tool = find(&admin, &upstream, fields.get("tool")).await?;
     let arguments = arguments::read(&redacted(&admin, tool.original), &fields)?;
     let credential = Arc::new(Credential::lasting(Caller::new(&format!("admin:{}", login.user))));
@@ -100,32 +100,26 @@ pub async fn run(
     let outcome = login.unless_ended(call_tool(peer, &tool.name, arguments)).await?;
     let took = words::latency(began.elapsed());
 
-    admin
-        .aside(move |admin| {
-            html(&match outcome {
-                Err(error) => {
-                    let blocks = vec![(String::new(), Block::text(admin, &error.to_string()))];
-                    Shown { is_error: true, took, blocks, left_out: 0, raw: None }
-                }
-                Ok(result) => {
-                    let content = result.get("content").and_then(Json::items).unwrap_or_default();
-                    let structured = result.object("structuredContent");
-                    let structured =
-                        structured.map(|data| ("Structured content".into(), Block::Text(whole(admin, data))));
-                    let blocks = content
-                        .iter()
-                        .take(MOST_BLOCKS)
-                        .map(|block| Block::of(admin, block))
-                        .chain(structured);
-                    Shown {
-                        is_error: result.flag("isError"),
-                        took,
-                        blocks: blocks.collect(),
-                        left_out: content.len().saturating_sub(MOST_BLOCKS),
-                        raw: Some(whole(admin, result)),
-                    }
-                }
-            })
-        })
-        .await
+    admin.blocking(move |admin| html(&ResultCard::new(admin, outcome, took))).await
+}
+
+impl ResultCard {
+    fn new(admin: &Admin, outcome: Outcome, took: String) -> Self {
+        let result = match outcome {
+            Ok(result) => result,
+            Err(error) => {
+                let blocks = vec![(String::new(), Block::text(admin, &error.to_string()))];
+                return Self { is_error: true, took, blocks, left_out: 0, raw: None };
+            }
+        };
+        let content = result.get("content").and_then(Json::items).unwrap_or_default();
+        let mut blocks: Vec<_> =
+            content.iter().take(MAX_BLOCKS).map(|block| Block::of(admin, block)).collect();
+        if let Some(data) = result.object("structuredContent") {
+            blocks.push(("Structured content".into(), Block::Text(indented_json(admin, data))));
+        }
+        let is_error = result.flag("isError");
+        let left_out = content.len().saturating_sub(MAX_BLOCKS);
+        Self { is_error, took, blocks, left_out, raw: Some(indented_json(admin, result)) }
+    }
 }

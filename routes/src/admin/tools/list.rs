@@ -13,11 +13,11 @@ use portico_upstream::{ToolStatus, UpstreamState, estimated_tokens};
 use serde::Deserialize;
 
 use super::Tool;
-use crate::admin::{Admin, Page, Problem, editor::File, page::html, words};
+use crate::admin::{Admin, Page, Result, editor::File, html, words};
 
 const PAGE_SIZE: usize = 100;
-/// More than a row has room for.
-const SUMMARY: usize = 200;
+/// A description is cut at this length, which is more than a row has room for.
+const MAX_DESCRIPTION_BYTES: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -26,14 +26,14 @@ pub struct Search {
     upstream: String,
     /// `on`, `off`, or neither.
     show: String,
-    /// `cost`, or the order of the lists.
+    /// `cost` puts the largest first. Anything else keeps the order of the lists.
     sort: String,
     from: usize,
 }
 
 #[derive(Template)]
 #[template(path = "admin/tools.html")]
-struct List {
+struct ToolsPage {
     page: Page,
     file: File,
     search: Search,
@@ -70,9 +70,9 @@ impl Search {
     }
 }
 
-impl List {
+impl ToolsPage {
     fn new(admin: &Admin, page: Page, file: File, mut search: Search) -> Self {
-        let statuses = admin.host.supervisor.statuses();
+        let statuses = admin.supervisor.statuses();
         let mut tools: Vec<_> = admin
             .gateway
             .catalogs
@@ -92,8 +92,10 @@ impl List {
         let found = tools.len();
         search.from = search.from.min(found.saturating_sub(1)) / PAGE_SIZE * PAGE_SIZE;
         let mut rows: Vec<_> = tools.into_iter().skip(search.from).take(PAGE_SIZE).collect();
-        for Tool { description, .. } in rows.iter_mut().filter(|tool| tool.description.len() > SUMMARY) {
-            description.replace_range(description.floor_char_boundary(SUMMARY).., "…");
+        for Tool { description, .. } in
+            rows.iter_mut().filter(|tool| tool.description.len() > MAX_DESCRIPTION_BYTES)
+        {
+            description.replace_range(description.floor_char_boundary(MAX_DESCRIPTION_BYTES).., "…");
         }
         Self {
             upstreams: statuses.iter().map(|status| status.upstream.name.clone()).collect(),
@@ -125,7 +127,7 @@ pub async fn show(
     State(admin): State<Arc<Admin>>,
     page: Page,
     Query(search): Query<Search>,
-) -> Result<Response, Problem> {
-    let file = admin.file().await?;
-    admin.aside(|admin| html(&List::new(admin, page, file, search))).await
+) -> Result<Response> {
+    let file = admin.editor.file().await?;
+    admin.blocking(|admin| html(&ToolsPage::new(admin, page, file, search))).await
 }

@@ -20,7 +20,7 @@ use portico_upstream::{Absence, ToolStatus, estimated_tokens};
 use serde::Deserialize;
 
 use self::arguments::{Argument, Input};
-use super::{Admin, Done, Login, Page, Problem, editor::File, page::html, words};
+use super::{Admin, AdminError, Done, Login, Page, Result, editor::File, html, words};
 
 /// Each annotation that is worth a badge, with the badge's class and words.
 const HINTS: [(&str, &str, &str); 3] = [
@@ -58,7 +58,7 @@ impl Tool {
         self.own.shown != Err(Absence::SwitchedOff)
     }
 
-    /// Why clients do not get it although it is on: a word, and a sentence.
+    /// Why clients do not get the tool although it is on, as a label and a sentence.
     fn obstacle(&self) -> Option<(&'static str, &'static str)> {
         match self.own.shown {
             Err(Absence::Withheld) => {
@@ -82,7 +82,7 @@ impl Tool {
 
 #[derive(Template)]
 #[template(path = "admin/tool.html")]
-struct Detail {
+struct ToolPage {
     page: Page,
     file: File,
     tool: Tool,
@@ -106,20 +106,20 @@ struct Switch {
     on: bool,
 }
 
-/// An upstream may have thousands.
-async fn tools_of(admin: &Arc<Admin>, upstream: &str) -> Result<Vec<ToolStatus>, Problem> {
+/// This is blocking work, since an upstream may have thousands of tools.
+async fn tools_of(admin: &Arc<Admin>, upstream: &str) -> Result<Vec<ToolStatus>> {
     let upstream = upstream.to_owned();
-    admin.aside(move |admin| admin.gateway.catalogs.upstream_tools(Some(&upstream))).await
+    admin.blocking(move |admin| admin.gateway.catalogs.upstream_tools(Some(&upstream))).await
 }
 
-async fn find(admin: &Arc<Admin>, upstream: &str, tool: &str) -> Result<ToolStatus, Problem> {
+async fn find(admin: &Arc<Admin>, upstream: &str, tool: &str) -> Result<ToolStatus> {
     let found = tools_of(admin, upstream).await?.into_iter().find(|own| own.name == tool);
     found.ok_or_else(|| {
-        Problem::not_found(format_args!("{upstream} does not list a tool named {tool} at the moment."))
+        AdminError::not_found(format_args!("{upstream} does not list a tool named {tool} at the moment."))
     })
 }
 
-/// A definition with no secret anywhere in it.
+/// Masks the secrets anywhere in an object.
 fn redacted(admin: &Admin, mut definition: Object) -> Object {
     admin.gateway.redactor.everything(&mut definition);
     definition
@@ -130,21 +130,19 @@ async fn show(
     page: Page,
     Path(upstream): Path<String>,
     Query(Named { tool }): Query<Named>,
-) -> Result<Response, Problem> {
-    let (own, file) = (find(&admin, &upstream, &tool).await?, admin.file().await?);
+) -> Result<Response> {
+    let own = find(&admin, &upstream, &tool).await?;
+    let file = admin.editor.file().await?;
     let original = redacted(&admin, own.original.clone());
     let shown = own.shown.as_ref().ok().and_then(Json::object).map(|shown| redacted(&admin, shown));
     let annotations = original.object("annotations").unwrap_or_default();
-    Ok(html(&Detail {
+    let hints = HINTS.into_iter().filter(|(key, ..)| annotations.flag(key));
+    Ok(html(&ToolPage {
         page,
         file,
         usual_name: present::usual_name(&own),
         original_description: original.string("description").unwrap_or_default().into_owned(),
-        hints: HINTS
-            .into_iter()
-            .filter(|(key, ..)| annotations.flag(key))
-            .map(|(_, tone, words)| (tone, words))
-            .collect(),
+        hints: hints.map(|(_, tone, label)| (tone, label)).collect(),
         arguments: Argument::all_of(&original),
         definition: words::indented(shown.unwrap_or(original).to_json().text()),
         tool: Tool::new(&admin, own),
@@ -156,20 +154,22 @@ async fn switch(
     login: Login,
     Path(upstream): Path<String>,
     Form(Switch { version, tool, on }): Form<Switch>,
-) -> Result<Done, Problem> {
-    let (own, state) = (find(&admin, &upstream, &tool).await?, if on { "on" } else { "off" });
+) -> Result<Done> {
+    let own = find(&admin, &upstream, &tool).await?;
+    let state = if on { "on" } else { "off" };
     let switched = own.clone();
     let holder =
-        admin.aside(move |admin| present::listed_holder(admin, &switched, &switched.merged_name)).await?;
+        admin.blocking(move |admin| present::listed_holder(admin, &switched, &switched.merged_name)).await?;
     if let Some(holder) = holder.filter(|_| on) {
-        return Err(Problem::invalid(format_args!(
-            "A tool of {holder} has the name {} too. Rename one of them first.",
-            own.merged_name
-        )));
+        let text =
+            format!("A tool of {holder} has the name {} too. Rename one of them first.", own.merged_name);
+        return Err(AdminError::invalid(text));
     }
     let offered = tools_of(&admin, &upstream).await?.into_iter().map(|own| own.name).collect();
     let action = format!("switched the tool {tool} {state}");
-    let saved =
-        admin.save(login, Some(version), Edit::SwitchTool { upstream, tool, on, offered }, action).await?;
+    let saved = admin
+        .editor
+        .save(login, Some(version), Edit::SwitchTool { upstream, tool, on, offered }, action)
+        .await?;
     Ok(saved.done(format_args!("{} is {state}.", own.merged_name)))
 }

@@ -12,7 +12,7 @@ use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
 use super::find;
-use crate::admin::{Admin, Done, Login, Problem};
+use crate::admin::{Admin, AdminError, Done, Login, Result};
 
 #[derive(Deserialize)]
 pub struct Presentation {
@@ -35,7 +35,8 @@ pub fn listed_holder(admin: &Admin, own: &ToolStatus, name: &str) -> Option<Stri
     is_other.then(|| if holder.is_gateways() { "the gateway".into() } else { holder.upstream.to_string() })
 }
 
-/// The same, counting the tools that are off or whose upstream is down, which would lose the name later.
+/// The upstream of another tool that has `name` or would have it. That includes tools that are off or whose upstream
+/// is down, which would lose the name later.
 fn holder(admin: &Admin, own: &ToolStatus, name: &str) -> Option<String> {
     let is_other = |upstream: &str, tool: &str| (upstream, tool) != (&*own.upstream, &*own.name);
     let unlisted = || {
@@ -53,10 +54,10 @@ fn holder(admin: &Admin, own: &ToolStatus, name: &str) -> Option<String> {
     listed_holder(admin, own, name).or_else(unlisted).or_else(renamed)
 }
 
-fn check_name(admin: &Admin, own: &ToolStatus, typed: &str) -> Result<(), Problem> {
+fn check_name(admin: &Admin, own: &ToolStatus, typed: &str) -> Result<()> {
     let name = if typed.is_empty() { usual_name(own) } else { typed.to_owned() };
     let Some(holder) = holder(admin, own, &name).filter(|_| name != own.merged_name) else { return Ok(()) };
-    Err(Problem::invalid(if typed.is_empty() {
+    Err(AdminError::invalid(if typed.is_empty() {
         format!(
             "It would be {name} again, and a tool of {holder} already has that name. Rename that one first."
         )
@@ -70,9 +71,11 @@ pub async fn save(
     login: Login,
     Path(upstream): Path<String>,
     Form(Presentation { version, tool, name, description }): Form<Presentation>,
-) -> Result<Done, Problem> {
-    let (own, file) = (find(&admin, &upstream, &tool).await?, admin.file().await?);
-    let (name, description) = (name.trim().to_owned(), description.replace("\r\n", "\n").trim().to_owned());
+) -> Result<Done> {
+    let own = find(&admin, &upstream, &tool).await?;
+    let file = admin.editor.file().await?;
+    let name = name.trim().to_owned();
+    let description = description.replace("\r\n", "\n").trim().to_owned();
 
     // The page shows what is running. A field that was left alone keeps what the file has, which may be newer.
     let written = file.loaded(&upstream).map(|upstream| &upstream.tools);
@@ -89,7 +92,7 @@ pub async fn save(
             .cloned()
             .unwrap_or_default()
     } else if shown_description != running_description && description.contains(MASK) {
-        return Err(Problem::invalid(
+        return Err(AdminError::invalid(
             "The *** in this description stands for a secret. Take it out, or edit the file.",
         ));
     } else {
@@ -97,11 +100,11 @@ pub async fn save(
     };
 
     let wanted = name.clone();
-    admin.aside(move |admin| check_name(admin, &own, &wanted)).await??;
+    admin.blocking(move |admin| check_name(admin, &own, &wanted)).await??;
     let action = match &*name {
         "" => format!("set how the tool {tool} is described, under its usual name"),
         name => format!("set how the tool {tool} is described, under the name {name}"),
     };
     let edit = Edit::PresentTool { upstream, tool, name, description };
-    Ok(admin.save(login, Some(version), edit, action).await?.done("Saved."))
+    Ok(admin.editor.save(login, Some(version), edit, action).await?.done("Saved."))
 }

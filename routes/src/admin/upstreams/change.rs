@@ -1,23 +1,24 @@
-//! What an upstream's edit form comes to, given that the file may have changed since the form was shown.
+//! Turns an upstream's edit form into an edit, merging it with any change that the file has had since.
 
 use std::sync::Arc;
 
+use http::StatusCode;
 use portico_config::edit::{Edit, Form, Refusal};
 
 use super::form;
-use crate::admin::{Admin, Problem, fields::Fields};
+use crate::admin::{Admin, AdminError, Result, fields::Fields};
 
 pub struct Submitted {
     pub edit: Edit,
     /// The version of the file that the edit was worked out for.
     pub version: String,
-    /// Why saving it would undo someone else's edit, unless the page has been told so already.
-    pub conflict: Option<Problem>,
+    /// How saving the edit would undo someone else's, unless the page has been told so already.
+    pub conflict: Option<AdminError>,
 }
 
 impl Submitted {
-    pub async fn read(admin: &Arc<Admin>, name: String, fields: &Fields) -> Result<Self, Problem> {
-        let file = admin.file().await?;
+    pub async fn read(admin: &Arc<Admin>, name: String, fields: &Fields) -> Result<Self> {
+        let file = admin.editor.file().await?;
         if let Some(why) = &file.read_only {
             return Err(Refusal::ReadOnly(why.clone()).into());
         }
@@ -47,7 +48,11 @@ impl Submitted {
                 (Edit::Add(typed), Some(conflict))
             }
         };
-        let conflict = conflict.filter(|_| is_outdated).map(|text| Problem::conflict(text, &file.version));
+        let conflict = conflict.filter(|_| is_outdated).map(|text| AdminError {
+            status: StatusCode::CONFLICT,
+            text,
+            version: Some(file.version.clone()),
+        });
         Ok(Self { edit, version: file.version, conflict })
     }
 }

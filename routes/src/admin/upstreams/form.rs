@@ -9,8 +9,8 @@ use axum::{
 };
 use portico_config::edit::{Edit, Form, Kind, SignIn};
 
-use super::{change::Submitted, unknown};
-use crate::admin::{Admin, Done, Login, Page, Problem, editor::File, fields::Fields, page::html, words};
+use super::{change::Submitted, path, unknown};
+use crate::admin::{Admin, AdminError, Done, Login, Page, Result, editor::File, fields::Fields, html, words};
 
 /// Each kind with its value in the form, and its label.
 const KINDS: [(Kind, &str, &str); 4] = [
@@ -22,16 +22,19 @@ const KINDS: [(Kind, &str, &str); 4] = [
 
 #[derive(Template)]
 #[template(path = "admin/upstream-form.html")]
-struct Editing {
+struct FormPage {
     page: Page,
     file: File,
     form: Form,
-    sign_in: SignIn,
-    /// The upstream's page, unless it is new.
+    /// The path of the upstream's page, unless the upstream is new.
     path: Option<String>,
 }
 
-impl Editing {
+impl FormPage {
+    fn sign_in(&self) -> SignIn {
+        self.form.oauth.clone().unwrap_or_default()
+    }
+
     /// The upstream as this page shows it, secrets masked. It comes back with the form, to tell what was changed.
     fn shown(&self) -> String {
         portico_protocol::Json::of(&self.form).text().to_owned()
@@ -40,25 +43,28 @@ impl Editing {
 
 #[derive(Template)]
 #[template(path = "admin/upstream-paste.html")]
-struct Pasting {
+struct PastePage {
     page: Page,
     file: File,
 }
 
-/// What was typed, unless that is only what a field makes of the value that it was given.
+/// The value of a one-line field. A browser strips line breaks from such a field, so if nothing else differs, the
+/// value that the field was given is kept.
 fn line(typed: &str, given: &str) -> String {
     if typed == given.replace(['\r', '\n'], "") { given } else { typed.trim() }.to_owned()
 }
 
-/// One item to a line, except that a given one stays as it is for as long as its lines do.
-fn lines(typed: &str, given: &[String]) -> Result<Vec<String>, Problem> {
+/// Reads one item from each line. A given item, which may have several lines, is kept whole if they are unchanged.
+fn lines(typed: &str, given: &[String]) -> Result<Vec<String>> {
     if typed.lines().eq(given.join("\n").lines()) {
         return Ok(given.to_vec());
     }
     let typed = split(typed);
     let mut missing: Vec<_> = given.iter().map(|item| (item, split(item))).collect();
     missing.sort_by_key(|(_, lines)| Reverse(lines.len()));
-    let (mut items, mut fresh, mut rest) = (Vec::new(), Vec::new(), &typed[..]);
+    let mut items = Vec::new();
+    let mut fresh = Vec::new();
+    let mut rest = &typed[..];
     while let [line, after @ ..] = rest {
         if let Some(position) = missing.iter().position(|(_, lines)| rest.starts_with(lines)) {
             let (item, lines) = missing.remove(position);
@@ -72,15 +78,13 @@ fn lines(typed: &str, given: &[String]) -> Result<Vec<String>, Problem> {
         }
         rest = after;
     }
-    // There is no telling where a changed script ends, and its lines mean something else one by one.
+    // It cannot be known where a changed script ends, and its lines would mean something else as separate items.
     let is_script = |item: &str| item.trim().contains('\n');
-    if missing
-        .iter()
-        .any(|(item, lines)| is_script(item) && lines.iter().any(|line| fresh.contains(&line.trim())))
-    {
-        return Err(Problem::invalid(
-            "An argument or an install command of several lines would be split up. Change it in the file.",
-        ));
+    let is_changed = |lines: &[&str]| lines.iter().any(|line| fresh.contains(&line.trim()));
+    if missing.iter().any(|(item, lines)| is_script(item) && is_changed(lines)) {
+        let text =
+            "An argument or an install command of several lines would be split up. Change it in the file.";
+        return Err(AdminError::invalid(text));
     }
     Ok(items)
 }
@@ -90,15 +94,16 @@ fn split(text: &str) -> Vec<&str> {
     text.split('\n').map(|line| line.trim_end_matches('\r')).collect()
 }
 
-fn pairs(fields: &Fields, key: &str, given: &[(String, String)]) -> Result<Vec<(String, String)>, Problem> {
-    let (names, values) = (format!("{key}_name"), format!("{key}_value"));
+fn pairs(fields: &Fields, key: &str, given: &[(String, String)]) -> Result<Vec<(String, String)>> {
+    let names = format!("{key}_name");
+    let values = format!("{key}_value");
     let mut pairs: Vec<(String, String)> = Vec::new();
     for (name, value) in fields.all(&names).map(str::trim).zip(fields.all(&values)) {
         if name.is_empty() && !value.is_empty() {
-            return Err(Problem::invalid("A variable or a header has a value but no name."));
+            return Err(AdminError::invalid("A variable or a header has a value but no name."));
         }
         if pairs.iter().any(|(earlier, _)| earlier == name) {
-            return Err(Problem::invalid(format_args!("{name} is there twice.")));
+            return Err(AdminError::invalid(format_args!("{name} is there twice.")));
         }
         let given = given.iter().find(|(known, _)| known == name).map_or("", |(_, value)| value);
         pairs.extend((!name.is_empty()).then(|| (name.to_owned(), line(value, given))));
@@ -107,17 +112,15 @@ fn pairs(fields: &Fields, key: &str, given: &[(String, String)]) -> Result<Vec<(
 }
 
 /// The upstream that the fields describe, given the one that the page showed.
-pub fn read(fields: &Fields, given: &Form) -> Result<Form, Problem> {
+pub fn read(fields: &Fields, given: &Form) -> Result<Form> {
     let kind = KINDS.into_iter().find(|(_, value, _)| *value == fields.get("kind"));
-    let signed = given.oauth.clone().unwrap_or_default();
+    let title = fields.all("title").next();
+    let sign_in = given.oauth.clone().unwrap_or_default();
     Ok(Form {
         name: line(fields.get("name"), &given.name),
-        title: fields
-            .all("title")
-            .next()
-            .map_or_else(|| given.title.clone(), |typed| line(typed, &given.title)),
+        title: title.map_or_else(|| given.title.clone(), |typed| line(typed, &given.title)),
         description: line(fields.get("description"), &given.description),
-        kind: kind.ok_or_else(|| Problem::invalid("Choose how it is reached."))?.0,
+        kind: kind.ok_or_else(|| AdminError::invalid("Choose how it is reached."))?.0,
         command: line(fields.get("command"), &given.command),
         args: lines(fields.get("args"), &given.args)?,
         env: pairs(fields, "env", &given.env)?,
@@ -129,8 +132,8 @@ pub fn read(fields: &Fields, given: &Form) -> Result<Form, Problem> {
         api_key: line(fields.get("api_key"), &given.api_key),
         bearer_token: line(fields.get("bearer_token"), &given.bearer_token),
         oauth: (fields.get("oauth") == "true").then(|| SignIn {
-            client_id: line(fields.get("client_id"), &signed.client_id),
-            client_secret: line(fields.get("client_secret"), &signed.client_secret),
+            client_id: line(fields.get("client_id"), &sign_in.client_id),
+            client_secret: line(fields.get("client_secret"), &sign_in.client_secret),
             scopes: fields.get("scopes").split_whitespace().map(String::from).collect(),
         }),
         ..given.clone()
@@ -141,37 +144,29 @@ pub fn new() -> Form {
     Form { enabled: true, ..Form::default() }
 }
 
-pub async fn blank(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response, Problem> {
-    Ok(html(&Editing {
-        page,
-        file: admin.file().await?,
-        form: new(),
-        sign_in: SignIn::default(),
-        path: None,
-    }))
+pub async fn blank(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+    Ok(html(&FormPage { page, file: admin.editor.file().await?, form: new(), path: None }))
 }
 
 pub async fn filled(
     State(admin): State<Arc<Admin>>,
     page: Page,
     Path(name): Path<String>,
-) -> Result<Response, Problem> {
-    let file = admin.file().await?;
+) -> Result<Response> {
+    let file = admin.editor.file().await?;
     let form = file.upstream(&name).cloned().ok_or_else(|| unknown(&name))?;
-    let (sign_in, path) =
-        (form.oauth.clone().unwrap_or_default(), format!("/upstreams/{}", words::escaped(&name)));
-    Ok(html(&Editing { page, file, form, sign_in, path: Some(path) }))
+    Ok(html(&FormPage { page, file, form, path: Some(path(&name)) }))
 }
 
-pub async fn snippet(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response, Problem> {
-    Ok(html(&Pasting { page, file: admin.file().await? }))
+pub async fn snippet(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+    Ok(html(&PastePage { page, file: admin.editor.file().await? }))
 }
 
-pub async fn add(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Done, Problem> {
+pub async fn add(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Done> {
     save(&admin, login, None, Edit::Add(read(&fields, &new())?), "added").await
 }
 
-pub async fn paste(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Done, Problem> {
+pub async fn paste(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Done> {
     save(&admin, login, None, Edit::Paste(fields.get("snippet").to_owned()), "added").await
 }
 
@@ -180,7 +175,7 @@ pub async fn change(
     login: Login,
     Path(name): Path<String>,
     fields: Fields,
-) -> Result<Done, Problem> {
+) -> Result<Done> {
     let Submitted { edit, version, conflict } = Submitted::read(&admin, name, &fields).await?;
     conflict.map_or(Ok(()), Err)?;
     let verb = if matches!(edit, Edit::Add(_)) { "added" } else { "changed" };
@@ -193,12 +188,12 @@ async fn save(
     version: Option<String>,
     edit: Edit,
     verb: &str,
-) -> Result<Done, Problem> {
-    let saved = admin.save(login, version, edit, format!("{verb} the upstream")).await?;
+) -> Result<Done> {
+    let saved = admin.editor.save(login, version, edit, format!("{verb} the upstream")).await?;
     let done = saved.done(words::sentence(&format!("{verb} {}", saved.names.join(", "))));
     Ok(match &saved.names[..] {
-        [name] => done.then_go(format_args!("/upstreams/{}", words::escaped(name))),
-        _ => done.then_go("/upstreams"),
+        [name] => done.redirect_to(path(name)),
+        _ => done.redirect_to("/upstreams"),
     })
 }
 

@@ -19,7 +19,7 @@ use portico_config::{Launch, edit::Edit};
 use serde::Deserialize;
 
 pub use self::{row::Row, sign_in::returned};
-use super::{Admin, Done, Login, Page, Problem, editor::File, page::html, words};
+use super::{Admin, AdminError, Done, Login, Page, Result, editor::File, html, words};
 
 pub fn routes() -> Router<Arc<Admin>> {
     // Any single segment may be an upstream's name.
@@ -41,7 +41,7 @@ pub fn routes() -> Router<Arc<Admin>> {
 
 #[derive(Template)]
 #[template(path = "admin/upstreams.html")]
-struct List {
+struct UpstreamsPage {
     page: Page,
     file: File,
     rows: Vec<Row>,
@@ -49,11 +49,11 @@ struct List {
 
 #[derive(Template)]
 #[template(path = "admin/upstream.html")]
-struct Detail {
+struct UpstreamPage {
     page: Page,
     file: File,
     row: Row,
-    /// `None` for one that is no child.
+    /// The times and texts of the latest lines, or `None` if the upstream is not a child process.
     stderr: Option<Vec<(String, String)>>,
     can_sign_in: bool,
 }
@@ -65,34 +65,33 @@ struct Change {
     on: bool,
 }
 
-fn unknown(name: &str) -> Problem {
-    Problem::not_found(format_args!("There is no upstream named {name}."))
+/// The path of an upstream's page, below `/admin`.
+fn path(name: &str) -> String {
+    format!("/upstreams/{}", words::escaped(name))
 }
 
-async fn list(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response, Problem> {
-    let file = admin.file().await?;
-    Ok(html(&List { page, rows: Row::all(&admin, &file), file }))
+fn unknown(name: &str) -> AdminError {
+    AdminError::not_found(format_args!("There is no upstream named {name}."))
 }
 
-async fn show(
-    State(admin): State<Arc<Admin>>,
-    page: Page,
-    Path(name): Path<String>,
-) -> Result<Response, Problem> {
-    let file = admin.file().await?;
+async fn list(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+    let file = admin.editor.file().await?;
+    Ok(html(&UpstreamsPage { page, rows: Row::all(&admin, &file), file }))
+}
+
+async fn show(State(admin): State<Arc<Admin>>, page: Page, Path(name): Path<String>) -> Result<Response> {
+    let file = admin.editor.file().await?;
     let row =
         Row::all(&admin, &file).into_iter().find(|row| row.name == name).ok_or_else(|| unknown(&name))?;
     let is_child =
         row.status.as_ref().is_some_and(|status| matches!(status.upstream.launch, Launch::Command(_)));
     let stderr = admin
-        .host
         .supervisor
         .stderr(&name)
         .into_iter()
         .map(|(time, line)| (humantime::format_rfc3339_seconds(time).to_string(), admin.redacted(&line)));
-    let can_sign_in =
-        admin.host.accounts.named(&admin.config(), &name).is_ok_and(|account| account.is_interactive());
-    Ok(html(&Detail { page, file, row, stderr: is_child.then(|| stderr.collect()), can_sign_in }))
+    let can_sign_in = admin.account(&name).is_ok_and(|account| account.is_interactive());
+    Ok(html(&UpstreamPage { page, file, row, stderr: is_child.then(|| stderr.collect()), can_sign_in }))
 }
 
 async fn enable(
@@ -100,26 +99,25 @@ async fn enable(
     login: Login,
     Path(name): Path<String>,
     Form(Change { version, on }): Form<Change>,
-) -> Result<Done, Problem> {
-    let (edit, state) = (Edit::Enable { name: name.clone(), enabled: on }, if on { "on" } else { "off" });
-    let saved = admin.save(login, Some(version), edit, format!("switched the upstream {state}")).await?;
+) -> Result<Done> {
+    let edit = Edit::Enable { name: name.clone(), enabled: on };
+    let state = if on { "on" } else { "off" };
+    let saved =
+        admin.editor.save(login, Some(version), edit, format!("switched the upstream {state}")).await?;
     Ok(saved.done(format_args!("{name} is {state}.")))
 }
 
-async fn restart(
-    State(admin): State<Arc<Admin>>,
-    login: Login,
-    Path(name): Path<String>,
-) -> Result<Done, Problem> {
-    if !admin.host.supervisor.restart(&name) {
-        return Err(Problem::not_found(format_args!("{name} is not running.")));
+async fn restart(State(admin): State<Arc<Admin>>, login: Login, Path(name): Path<String>) -> Result<Done> {
+    if !admin.supervisor.restart(&name) {
+        return Err(AdminError::not_found(format_args!("{name} is not running.")));
     }
     login.record(&name, "restarted the upstream");
-    let (file, config) = (admin.file().await?, admin.config());
+    let file = admin.editor.file().await?;
+    let config = admin.config();
     let differs = config.upstreams.iter().any(|running| running.name == name && file.differs_from(running));
     let caveat =
         if differs { " It keeps its earlier settings, since the file has not been reloaded." } else { "" };
-    Ok(Done::said(format_args!("{name} is restarting.{caveat}")))
+    Ok(Done::new(format_args!("{name} is restarting.{caveat}")))
 }
 
 async fn delete(
@@ -127,9 +125,8 @@ async fn delete(
     login: Login,
     Path(name): Path<String>,
     Form(Change { version, .. }): Form<Change>,
-) -> Result<Done, Problem> {
-    let saved = admin
-        .save(login, Some(version), Edit::Delete { name: name.clone() }, "deleted the upstream".into())
-        .await?;
-    Ok(saved.done(format_args!("{name} is deleted.")).then_go("/upstreams"))
+) -> Result<Done> {
+    let edit = Edit::Delete { name: name.clone() };
+    let saved = admin.editor.save(login, Some(version), edit, "deleted the upstream".into()).await?;
+    Ok(saved.done(format_args!("{name} is deleted.")).redirect_to("/upstreams"))
 }

@@ -38,7 +38,7 @@ impl Row {
     }
 
     fn running(admin: &Admin) -> Vec<Self> {
-        admin.host.supervisor.statuses().into_iter().map(|status| Self::of(admin, status)).collect()
+        admin.supervisor.statuses().into_iter().map(|status| Self::of(admin, status)).collect()
     }
 
     /// Those of the file, in its order, and then any that still run without being in it.

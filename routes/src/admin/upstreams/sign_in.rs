@@ -15,49 +15,49 @@ use portico_store::Table;
 use portico_upstream::credentials::{Pending, SignedOut};
 use serde::{Deserialize, Serialize};
 
-use crate::admin::{Admin, Done, Login, Page, Problem, page::html, words};
+use crate::admin::{Admin, AdminError, Done, Login, Page, Result, html, words};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const SIGN_IN_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
-struct Begun {
+struct PendingSignIn {
     upstream: String,
     pending: Pending,
 }
 
 #[derive(Deserialize)]
-pub struct Return {
+pub struct CallbackQuery {
     #[serde(default)]
     state: String,
 }
 
 #[derive(Template)]
 #[template(path = "admin/returned.html")]
-struct Returned {
+struct ReturnedPage {
     page: Page,
     query: String,
 }
 
 #[derive(Template)]
 #[template(path = "admin/unrenewable.html")]
-struct Unrenewable {
+struct UnrenewablePage {
     page: Page,
     upstream: String,
     path: String,
     warning: String,
 }
 
-fn shelf(admin: &Admin) -> Table<Begun> {
+fn shelf(admin: &Admin) -> Table<PendingSignIn> {
     admin.gateway.store.sealed_shelf("admin_sign_ins")
 }
 
 /// Only the login that began a sign-in can finish it.
 fn key(login: &Login, state: &str) -> String {
-    format!("{} {state}", login.key())
+    format!("{} {state}", login.key)
 }
 
-fn failed(error: impl ToString) -> Problem {
-    Problem::new(StatusCode::BAD_GATEWAY, words::sentence(&error.to_string()))
+fn failed(error: impl ToString) -> AdminError {
+    AdminError::new(StatusCode::BAD_GATEWAY, words::sentence(&error.to_string()))
 }
 
 pub async fn begin(
@@ -66,39 +66,43 @@ pub async fn begin(
     Path(upstream): Path<String>,
     uri: Uri,
     headers: HeaderMap,
-) -> Result<Done, Problem> {
-    let account = admin.host.accounts.named(&admin.config(), &upstream).map_err(Problem::invalid)?;
+) -> Result<Done> {
+    let account = admin.account(&upstream)?;
     // The browser has to come back to the host for which it has its cookie.
-    let mut back = admin.site(&uri, &headers)?;
-    back.set_path(&format!("{}/callback", admin.base()));
-    let (url, pending) = account.begin(&back).await.map_err(failed)?;
+    let mut redirect_uri = admin.site(&uri, &headers)?;
+    redirect_uri.set_path(&format!("{}/callback", admin.base()));
+    let (url, pending) = account.begin(&redirect_uri).await.map_err(failed)?;
     login.record(&upstream, "began to sign in");
     let key = key(&login, pending.state());
-    shelf(&admin).put(&key, &Begun { upstream, pending }, Some(SystemTime::now() + PATIENCE)).await?;
-    Ok(Done::said("").then_go(url))
+    shelf(&admin)
+        .put(&key, &PendingSignIn { upstream, pending }, Some(SystemTime::now() + SIGN_IN_LIFETIME))
+        .await?;
+    Ok(Done::new("").redirect_to(url))
 }
 
-/// The issuer's redirect comes without the cookie. A step from a page of the UI's own has it.
+/// The cookie is `SameSite=Strict`, so the issuer's redirect arrives without it. This page sends the browser on to
+/// [`finish`], and that request has the cookie.
 pub async fn returned(page: Page, RawQuery(query): RawQuery) -> Response {
-    html(&Returned { page, query: query.unwrap_or_default() })
+    html(&ReturnedPage { page, query: query.unwrap_or_default() })
 }
 
 pub async fn finish(
     State(admin): State<Arc<Admin>>,
     login: Login,
     page: Page,
-    Query(Return { state }): Query<Return>,
+    Query(CallbackQuery { state }): Query<CallbackQuery>,
     RawQuery(query): RawQuery,
-) -> Result<Response, Problem> {
-    let Begun { upstream, pending } = shelf(&admin).take(&key(&login, &state)).await?.ok_or_else(|| {
-        Problem::not_found("This sign-in is over, or was not begun in this browser. Begin it again.")
-    })?;
-    let account = admin.host.accounts.named(&admin.config(), &upstream).map_err(Problem::invalid)?;
+) -> Result<Response> {
+    let PendingSignIn { upstream, pending } =
+        shelf(&admin).take(&key(&login, &state)).await?.ok_or_else(|| {
+            AdminError::not_found("This sign-in is over, or was not begun in this browser. Begin it again.")
+        })?;
+    let account = admin.account(&upstream)?;
     let signed_in = account.finish(pending, &query.unwrap_or_default()).await.map_err(failed)?;
     login.record(&upstream, "signed in");
-    let path = format!("{}/upstreams/{}", admin.base(), words::escaped(&upstream));
+    let path = admin.base() + &super::path(&upstream);
     Ok(match signed_in.warning() {
-        Some(warning) => html(&Unrenewable { page, upstream, path, warning: words::sentence(&warning) }),
+        Some(warning) => html(&UnrenewablePage { page, upstream, path, warning: words::sentence(&warning) }),
         None => Redirect::to(&path).into_response(),
     })
 }
@@ -107,12 +111,12 @@ pub async fn end(
     State(admin): State<Arc<Admin>>,
     login: Login,
     Path(upstream): Path<String>,
-) -> Result<Done, Problem> {
-    let account = admin.host.accounts.named(&admin.config(), &upstream).map_err(Problem::invalid)?;
+) -> Result<Done> {
+    let account = admin.account(&upstream)?;
     let caveat = match account.sign_out().await.map_err(failed)? {
         SignedOut::Already | SignedOut::Revoked => String::new(),
         SignedOut::Forgotten(why) => format!(" Its tokens work until they expire: {why}."),
     };
     login.record(&upstream, "signed out");
-    Ok(Done::said(format_args!("Signed out of {upstream}.{caveat}")))
+    Ok(Done::new(format_args!("Signed out of {upstream}.{caveat}")))
 }

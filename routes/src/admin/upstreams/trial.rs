@@ -17,7 +17,7 @@ use portico_upstream::{Catalogs, Sink, Subscriptions, Supervisor, credentials::A
 use tokio::sync::Semaphore;
 
 use super::{Row, change::Submitted, form};
-use crate::admin::{Admin, Login, Problem, ReloadCommand, fields::Fields, page::html, words};
+use crate::admin::{Admin, AdminError, Login, ReloadCommand, Result, fields::Fields, html, words};
 
 static TRIALS: Semaphore = Semaphore::const_new(4);
 /// With restarts off, the journal would say that the upstream had been given up on.
@@ -34,13 +34,9 @@ struct Report {
     notes: Vec<String>,
 }
 
-pub async fn of_new(
-    State(admin): State<Arc<Admin>>,
-    login: Login,
-    fields: Fields,
-) -> Result<Response, Problem> {
+pub async fn of_new(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Response> {
     let edit = Edit::Add(form::read(&fields, &form::new())?);
-    run(&admin, &login, admin.draft(None, edit).await?).await
+    run(&admin, &login, admin.editor.draft(None, edit).await?).await
 }
 
 pub async fn of_changed(
@@ -48,24 +44,20 @@ pub async fn of_changed(
     login: Login,
     Path(name): Path<String>,
     fields: Fields,
-) -> Result<Response, Problem> {
+) -> Result<Response> {
     // Nothing is saved, so what was typed may overrule anybody's edit.
     let Submitted { mut edit, version, .. } = Submitted::read(&admin, name, &fields).await?;
     if let Edit::Add(form) | Edit::Change { form, .. } = &mut edit {
         form.enabled = true;
     }
-    run(&admin, &login, admin.draft(Some(version), edit).await?).await
+    run(&admin, &login, admin.editor.draft(Some(version), edit).await?).await
 }
 
-async fn run(
-    admin: &Admin,
-    login: &Login,
-    Draft { loaded, names, notes, .. }: Draft,
-) -> Result<Response, Problem> {
-    let busy = |_| Problem::new(StatusCode::TOO_MANY_REQUESTS, "Other tests are still running.");
+async fn run(admin: &Admin, login: &Login, Draft { loaded, names, notes, .. }: Draft) -> Result<Response> {
+    let busy = |_| AdminError::new(StatusCode::TOO_MANY_REQUESTS, "Other tests are still running.");
     let (permit, mut config) = (TRIALS.try_acquire().map_err(busy)?, loaded.config);
     // What it writes goes to the gateway's log.
-    admin.host.run(ReloadCommand::Conceal(config.secrets.clone())).await?;
+    admin.editor.send(ReloadCommand::AddSecrets(config.secrets.clone())).await?;
     config.upstreams.retain(|upstream| names.contains(&upstream.name));
     for upstream in &mut config.upstreams {
         login.record(&upstream.name, "tested settings that are not saved");
@@ -89,11 +81,10 @@ async fn run(
             drop(permit);
         }
     });
-    let status = login
-        .unless_ended(supervisor.first_starts())
-        .await?
-        .pop()
-        .ok_or_else(|| Problem::invalid(format_args!("It would not be started. {}", notes.join(" "))))?;
+    let status =
+        login.unless_ended(supervisor.first_starts()).await?.pop().ok_or_else(|| {
+            AdminError::invalid(format_args!("It would not be started. {}", notes.join(" ")))
+        })?;
     let tools = catalogs.upstream_tools(None).into_iter().filter(|tool| tool.shown.is_ok());
     let stderr = supervisor.stderr(&status.upstream.name).into_iter();
     Ok(html(&Report {

@@ -14,6 +14,7 @@ mod tools;
 
 use anyhow::bail;
 use clap::error::ErrorKind;
+use futures_util::FutureExt;
 use portico_oauth::Web;
 use reqwest::Url;
 
@@ -21,7 +22,7 @@ use self::{
     report::{Report, Step},
     token::{Expected, Token},
 };
-use crate::{output, render};
+use crate::{executor, render};
 
 #[derive(clap::Args)]
 #[group(id = "remote")]
@@ -74,12 +75,8 @@ pub struct Probe {
 impl Probe {
     pub fn run(self, json: bool) -> anyhow::Result<()> {
         let mut report = Report::new(&self.url, self.token.as_ref().map(Token::redactor).transpose()?);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(self.take_steps(&mut report));
-        // A DNS look-up that was given up on cannot be interrupted.
-        runtime.shutdown_background();
-
-        let printed = output::line(if json { render::json(&report)? } else { report.to_string() });
+        executor::block_on(self.take_steps(&mut report).map(Ok))?;
+        let printed = render::print_report(&report, json);
         if let Some(check) = report.first_failure() {
             bail!("the first step that fails is {check}");
         }

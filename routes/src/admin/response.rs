@@ -1,4 +1,4 @@
-//! What an action comes to.
+//! The responses that are not pages: a success, an error, and a stream of events.
 
 use std::fmt::Display;
 
@@ -11,30 +11,34 @@ use futures_util::{Stream, StreamExt};
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::Value;
+use tokio::task::JoinError;
 
 use super::Login;
 use crate::transport::http::event_stream;
 
+pub type Result<T, E = AdminError> = std::result::Result<T, E>;
+
 /// Sends a page each message as an event, for as long as its login lasts.
-pub fn live(login: &Login, messages: impl Stream<Item = Value> + Send + 'static) -> Response {
+pub fn event_response(login: &Login, messages: impl Stream<Item = Value> + Send + 'static) -> Response {
     let events = messages.map(|message| Bytes::from(format!("data: {message}\n\n")));
     event_stream(events.take_until(login.ended()).boxed())
 }
 
-/// An action that worked. The page shows its words, then refreshes itself or moves on.
+/// An action that worked. The page shows the message, and then refreshes itself or goes to the path.
 #[derive(Serialize)]
 pub struct Done {
+    /// The message.
     said: String,
+    /// A path below `/admin`, or a URL.
     go: Option<String>,
 }
 
 impl Done {
-    pub fn said(text: impl Display) -> Self {
-        Self { said: text.to_string(), go: None }
+    pub fn new(message: impl Display) -> Self {
+        Self { said: message.to_string(), go: None }
     }
 
-    /// `path` is below `/admin`.
-    pub fn then_go(self, path: impl Display) -> Self {
+    pub fn redirect_to(self, path: impl Display) -> Self {
         Self { go: Some(path.to_string()), ..self }
     }
 }
@@ -45,22 +49,18 @@ impl IntoResponse for Done {
     }
 }
 
-/// A refusal or a failure, in words for a person. A script gets them as plain text, a navigation as a page.
+/// An error as the admin is told of it. A script gets it as plain text, and a navigation as a page.
 #[derive(Clone, Debug)]
-pub struct Problem {
+pub struct AdminError {
     pub status: StatusCode,
     pub text: String,
-    /// The version of the config file with which an edit is in conflict. Sent back, it overrules the conflict.
+    /// The version of the config file that an edit conflicts with. Sending it back overrules the conflict.
     pub version: Option<String>,
 }
 
-impl Problem {
+impl AdminError {
     pub fn new(status: StatusCode, text: impl Display) -> Self {
         Self { status, text: text.to_string(), version: None }
-    }
-
-    pub fn conflict(text: impl Display, version: &str) -> Self {
-        Self { version: Some(version.to_owned()), ..Self::new(StatusCode::CONFLICT, text) }
     }
 
     pub fn logged_out() -> Self {
@@ -80,15 +80,21 @@ impl Problem {
     }
 }
 
-impl From<portico_store::Error> for Problem {
+impl From<portico_store::Error> for AdminError {
     fn from(error: portico_store::Error) -> Self {
         tracing::warn!("the admin UI cannot use the gateway's state: {error}");
-        // A stranger at the login page gets this too, so the cause stays in the log.
+        // Anyone at the login page can get this error, so its cause goes only to the log.
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "The gateway cannot reach its state. Its log says why.")
     }
 }
 
-impl IntoResponse for Problem {
+impl From<JoinError> for AdminError {
+    fn from(error: JoinError) -> Self {
+        Self::internal(error)
+    }
+}
+
+impl IntoResponse for AdminError {
     fn into_response(self) -> Response {
         let version = self.version.clone().map(|version| [("portico-config-version", version)]);
         (self.status, version, axum::Extension(self.clone()), self.text).into_response()
