@@ -2,6 +2,9 @@
 
 use std::{env, thread, time::Duration};
 
+use anyhow::Context;
+
+const MAX_THREADS: usize = 1024;
 /// The wait for the last tasks has a limit, because a DNS look-up or a read of standard input cannot be interrupted.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(250);
 
@@ -10,7 +13,10 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(250);
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let threads = match env::var_os("TOKIO_WORKER_THREADS") {
         None => thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)),
-        Some(text) => text.to_string_lossy().parse()?,
+        Some(text) => (text.to_string_lossy().parse().ok().filter(|count| (1..=MAX_THREADS).contains(count)))
+            .with_context(|| {
+                format!("TOKIO_WORKER_THREADS must be a number from 1 to {MAX_THREADS}, or unset")
+            })?,
     };
     block_on_threads(threads, work)
 }

@@ -63,3 +63,16 @@ async fn a_failure_exits_with_1_and_wrong_usage_with_2_and_each_says_why() {
         assert!(!stderr.contains("hunter2"));
     }
 }
+
+#[tokio::test]
+async fn a_number_of_threads_that_cannot_work_is_an_error_and_no_panic() {
+    let serve = ["serve", "--demo", "--listen", "127.0.0.1:0"];
+    for (arguments, threads) in
+        [(&serve[..], "0"), (&serve, "many"), (&serve, "1000000"), (&["catalog"], "0")]
+    {
+        let launch = Launch::command(arguments).file("portico.yaml", "upstreams: []");
+        let printed = Printed::by(&launch.env("TOKIO_WORKER_THREADS", threads)).await;
+        assert_eq!(printed.code, 1, "{printed}");
+        assert_mentions(printed, "error: TOKIO_WORKER_THREADS must be a number from 1 to 1024");
+    }
+}
