@@ -87,7 +87,11 @@ pub fn styled(style: Style, text: impl Display) -> impl Display {
 pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
     let code = match outcome {
         Err(error) if !error.is::<StdoutClosedError>() => {
-            remark(format_args!("{} {error:#}", styled(BAD, "error:")));
+            // The message of a store's error already includes those of its causes.
+            let last = error.chain().position(|cause| cause.is::<portico_store::Error>());
+            let shown = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
+            let shown: Vec<_> = shown.map(ToString::to_string).collect();
+            remark(format_args!("{} {}", styled(BAD, "error:"), shown.join(": ")));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

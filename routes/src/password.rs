@@ -53,7 +53,7 @@ pub async fn check(
         return Ok(Verdict::Throttled(QUEUE_LIMIT));
     };
     let key = hashed(counter);
-    let (tries, now) = (store.shelf::<Tries>("password_tries"), SystemTime::now());
+    let (tries, now) = (store.table::<Tries>("password_tries"), SystemTime::now());
     // A try is counted before it is checked, so that many at once gain nothing.
     let count = |found: Option<Tries>| match found.as_ref().and_then(|tries| tries.pause_left(now)) {
         Some(left) => (Change::Keep, Some(left)),

@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use portico_protocol::random_id;
 
-use crate::{Change, Result, Store, Table};
+use crate::{Change, Result, Table};
 
-/// Held until it is released or its time is up, so a holder that dies blocks nobody for long.
+/// A lock that is held until it is released or expires, so a holder that dies blocks nobody for long.
 #[must_use = "unless it is released, others wait for it to expire"]
 pub struct Lease {
     leases: Table<String>,
@@ -14,16 +14,14 @@ pub struct Lease {
     holder: String,
 }
 
-impl Store {
-    /// Takes a lease for at most `term`, unless someone holds it.
-    pub async fn lease(&self, name: &str, term: Duration) -> Result<Option<Lease>> {
-        let lease = Lease { leases: self.shelf("leases"), name: name.to_owned(), holder: random_id() };
-        Ok(lease.leases.insert(name, &lease.holder, Some(SystemTime::now() + term)).await?.then_some(lease))
-    }
-}
-
 impl Lease {
-    /// Gives it up, unless it has expired and is another's by now.
+    pub(crate) async fn take(leases: Table<String>, name: &str, lifetime: Duration) -> Result<Option<Self>> {
+        let holder = random_id();
+        let is_taken = leases.insert(name, &holder, Some(SystemTime::now() + lifetime)).await?;
+        Ok(is_taken.then(|| Self { leases, name: name.to_owned(), holder }))
+    }
+
+    /// Gives the lease up, unless it has expired and someone else has taken it.
     pub async fn release(self) -> Result<()> {
         let release = |found: Option<String>| {
             (if found.as_ref() == Some(&self.holder) { Change::Remove } else { Change::Keep }, ())

@@ -11,23 +11,23 @@ use aws_lc_rs::hmac;
 use portico_protocol::random_id;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{Error, Result, check_folder};
+use crate::{Error, Result, check_folder, error::Kind};
 
 const FILE_NAME: &str = "secret_key";
 const MIN_LENGTH: usize = 16;
 
-pub struct Secret {
+pub struct SecretKey {
     folder: PathBuf,
     key: OnceLock<hmac::Key>,
 }
 
-fn key_of(secret: &str) -> hmac::Key {
+fn hmac_key(secret: &str) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA256, secret.trim().as_bytes())
 }
 
-impl Secret {
+impl SecretKey {
     pub fn new(folder: &Path, configured: Option<SecretString>) -> Self {
-        let key = configured.map(|secret| key_of(secret.expose_secret()).into()).unwrap_or_default();
+        let key = configured.map(|secret| hmac_key(secret.expose_secret()).into()).unwrap_or_default();
         Self { folder: folder.to_owned(), key }
     }
 
@@ -35,10 +35,8 @@ impl Secret {
         self.folder.join(FILE_NAME)
     }
 
-    fn error(&self, error: &io::Error) -> Error {
-        let why =
-            format!("cannot keep a key in {}: {error}; set state_dir or secret_key", self.path().display());
-        Error { why, is_damage: error.kind() == ErrorKind::InvalidData }
+    fn error(&self, source: io::Error) -> Error {
+        Error::new(Kind::KeyFile { path: self.path(), source })
     }
 
     /// Finds out whether there is a key or one could be generated, and generates none.
@@ -46,15 +44,16 @@ impl Secret {
         if self.key.get().is_some() || self.path().exists() {
             return self.derive("check").map(drop);
         }
-        check_folder(&self.folder).map_err(|error| self.error(&error))
+        check_folder(&self.folder).map_err(|error| self.error(error))
     }
 
     pub fn derive(&self, purpose: &str) -> Result<[u8; 32]> {
         let key = match self.key.get() {
             Some(key) => key,
             None => {
-                let secret = stored(&self.folder, &self.path()).map_err(|error| self.error(&error))?;
-                self.key.get_or_init(|| key_of(&secret))
+                let secret =
+                    read_or_generate(&self.folder, &self.path()).map_err(|error| self.error(error))?;
+                self.key.get_or_init(|| hmac_key(&secret))
             }
         };
         let tag = hmac::sign(key, purpose.as_bytes());
@@ -62,10 +61,10 @@ impl Secret {
     }
 }
 
-fn stored(folder: &Path, path: &Path) -> io::Result<String> {
+fn read_or_generate(folder: &Path, path: &Path) -> io::Result<String> {
     if !path.try_exists()? {
         portico_config::create_private_folder(folder)?;
-        // Readable by its owner alone, and whole when it appears. Of two gateways, the first one's stays.
+        // The file is private, and appears whole. If two gateways race, the first one's file stays.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         writeln!(file, "{}", random_id())?;
         file.as_file().sync_all()?;

@@ -1,7 +1,6 @@
 //! The store of a single gateway: one SQLite file, which its commands may use at the same time.
 
 use std::{
-    error::Error as StdError,
     fs::OpenOptions,
     path::Path,
     sync::Arc,
@@ -12,12 +11,17 @@ use async_trait::async_trait;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::Mutex;
 
-use crate::{Backend, Error, Record, Result, check_folder};
+use crate::{
+    Error, Result,
+    backend::{Backend, Swap},
+    check_folder,
+    error::{BoxError, Kind},
+};
 
 const FILE_NAME: &str = "state.db";
-const BUSY_LIMIT: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Each brings the schema from the version that is its position to the next. They are only ever added to.
+/// Migration `n` takes the schema from version `n` to the next, so none may change. `shelf` holds a table's name.
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE records (
         shelf TEXT NOT NULL,
@@ -28,8 +32,6 @@ const MIGRATIONS: &[&str] = &["
     ) STRICT;
     CREATE INDEX records_by_expiry ON records (expires_ms);
 "];
-
-type Attempt<T> = std::result::Result<T, Box<dyn StdError>>;
 
 pub struct Sqlite {
     folder: Arc<Path>,
@@ -51,24 +53,25 @@ impl Sqlite {
         writes: bool,
         work: impl FnOnce(&mut Connection, i64) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        // The wait is here and not on a thread, so that it takes none, and ends if its request does.
-        let (folder, mut slot) = (Arc::clone(&self.folder), Arc::clone(&self.connection).lock_owned().await);
+        // The lock is awaited here, so that waiting occupies no thread and ends if the request does.
+        let mut cached = Arc::clone(&self.connection).lock_owned().await;
+        let folder = Arc::clone(&self.folder);
         let blocking = tokio::task::spawn_blocking(move || {
             let path = folder.join(FILE_NAME);
-            let attempt = || -> Attempt<T> {
+            let attempt = || -> Result<T, BoxError> {
                 // A connection that fails is not kept, since one that was opened on a read-only disk stays read-only.
-                let mut connection = match slot.take() {
+                let mut connection = match cached.take() {
                     Some(connection) => connection,
                     None if !writes && is_empty(&path)? => return Ok(T::default()),
                     None => open(&folder, &path)?,
                 };
                 let outcome = work(&mut connection, milliseconds(SystemTime::now()))?;
-                *slot = Some(connection);
+                *cached = Some(connection);
                 Ok(outcome)
             };
-            attempt().map_err(|error| failure(&path, &*error))
+            attempt().map_err(|error| file_error(&path, error))
         });
-        blocking.await.map_err(Error::new)?
+        blocking.await.map_err(Error::other)?
     }
 
     /// Reads the whole file and writes to it. If there is none yet, it finds out whether one could be written.
@@ -80,12 +83,13 @@ impl Sqlite {
             })
             .await?;
         match verdict.as_deref() {
-            None => check_folder(&self.folder).map_err(|error| failure(&path, &error)),
+            None => check_folder(&self.folder).map_err(|error| file_error(&path, error.into())),
             Some("ok") => {
-                let expired = Record { value: Vec::new(), expires: Some(SystemTime::UNIX_EPOCH) };
-                self.swap("probes", "probe", None, Some(expired)).await.map(drop)
+                let expired =
+                    Swap { expected: None, new: Some(Vec::new()), expires: Some(SystemTime::UNIX_EPOCH) };
+                self.swap("probes", "probe", expired).await.map(drop)
             }
-            Some(_) => Err(failure(&path, &Damage("it is damaged".into()))),
+            Some(_) => Err(file_error(&path, DamageError("it is damaged".into()).into())),
         }
     }
 }
@@ -93,15 +97,13 @@ impl Sqlite {
 /// A file that SQLite opens, but whose contents are no use.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Damage(String);
+struct DamageError(String);
 
-fn failure(path: &Path, error: &(dyn StdError + 'static)) -> Error {
-    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    Error {
-        why: format!("cannot use {}: {error}", path.display()),
-        is_damage: error.is::<Damage>()
-            || matches!(code, Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)),
-    }
+fn file_error(path: &Path, source: BoxError) -> Error {
+    let code = source.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    let is_damage = source.is::<DamageError>()
+        || matches!(code, Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt));
+    Error::new(Kind::Sqlite { path: path.to_owned(), source, is_damage })
 }
 
 /// A full disk can leave a file with nothing in it.
@@ -109,7 +111,7 @@ fn is_empty(path: &Path) -> std::io::Result<bool> {
     Ok(!path.try_exists()? || path.metadata()?.len() == 0)
 }
 
-fn open(folder: &Path, path: &Path) -> Attempt<Connection> {
+fn open(folder: &Path, path: &Path) -> Result<Connection, BoxError> {
     portico_config::create_private_folder(folder)?;
     // SQLite would create it readable by all. Its journal takes the mode of this file.
     let mut options = OpenOptions::new();
@@ -122,7 +124,7 @@ fn open(folder: &Path, path: &Path) -> Attempt<Connection> {
 
     // The default rollback journal, unlike a write-ahead log, also works on a network volume.
     let mut connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY_LIMIT)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.pragma_update(None, "secure_delete", true)?;
     // A file that is up to date needs no write, so it can be read from a disk that is full or read-only.
     if schema_version(&connection)? < MIGRATIONS.len() {
@@ -136,69 +138,63 @@ fn open(folder: &Path, path: &Path) -> Attempt<Connection> {
     Ok(connection)
 }
 
-fn schema_version(connection: &Connection) -> Attempt<usize> {
+fn schema_version(connection: &Connection) -> Result<usize, BoxError> {
     let version: u16 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = MIGRATIONS.len();
     if usize::from(version) > known {
         let why =
             format!("a later Portico wrote it: its schema is version {version}, and this one knows {known}");
-        return Err(Damage(why).into());
+        return Err(DamageError(why).into());
     }
     Ok(version.into())
 }
 
-fn read(connection: &Connection, shelf: &str, key: &str, now: i64) -> rusqlite::Result<Option<Vec<u8>>> {
+fn read(connection: &Connection, table: &str, key: &str, now: i64) -> rusqlite::Result<Option<Vec<u8>>> {
     let query = "SELECT value FROM records WHERE shelf = ? AND key = ? AND expires_ms > ?";
-    connection.query_row(query, params![shelf, key, now], |row| row.get(0)).optional()
+    connection.query_row(query, params![table, key, now], |row| row.get(0)).optional()
 }
 
 #[async_trait]
 impl Backend for Sqlite {
-    async fn get(&self, shelf: &'static str, key: &str) -> Result<Option<Vec<u8>>> {
+    async fn get(&self, table: &'static str, key: &str) -> Result<Option<Vec<u8>>> {
         let key = key.to_owned();
-        self.run(false, move |connection, now| read(connection, shelf, &key, now)).await
+        self.run(false, move |connection, now| read(connection, table, &key, now)).await
     }
 
-    async fn swap(
-        &self,
-        shelf: &'static str,
-        key: &str,
-        expected: Option<Vec<u8>>,
-        new: Option<Record>,
-    ) -> Result<bool> {
+    async fn swap(&self, table: &'static str, key: &str, swap: Swap) -> Result<bool> {
         let key = key.to_owned();
         self.run(true, move |connection, now| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            if read(&transaction, shelf, &key, now)? != expected {
+            if read(&transaction, table, &key, now)? != swap.expected {
                 return Ok(false);
             }
             transaction.execute("DELETE FROM records WHERE expires_ms <= ?", [now])?;
-            match new {
-                Some(Record { value, expires }) => transaction.execute(
+            match swap.new {
+                Some(value) => transaction.execute(
                     "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
-                    params![shelf, key, value, expires.map_or(i64::MAX, milliseconds)],
+                    params![table, key, value, swap.expires.map_or(i64::MAX, milliseconds)],
                 ),
                 None => transaction
-                    .execute("DELETE FROM records WHERE shelf = ? AND key = ?", params![shelf, key]),
+                    .execute("DELETE FROM records WHERE shelf = ? AND key = ?", params![table, key]),
             }?;
             transaction.commit().map(|()| true)
         })
         .await
     }
 
-    async fn list(&self, shelf: &'static str) -> Result<Vec<(String, Vec<u8>)>> {
+    async fn list(&self, table: &'static str) -> Result<Vec<(String, Vec<u8>)>> {
         self.run(false, move |connection, now| {
             let mut query =
                 connection.prepare("SELECT key, value FROM records WHERE shelf = ? AND expires_ms > ?")?;
-            query.query_map(params![shelf, now], |row| row.try_into())?.collect()
+            query.query_map(params![table, now], |row| row.try_into())?.collect()
         })
         .await
     }
 
-    async fn count(&self, shelf: &'static str) -> Result<usize> {
+    async fn count(&self, table: &'static str) -> Result<usize> {
         let query = "SELECT count(*) FROM records WHERE shelf = ? AND expires_ms > ?";
         let count = self.run(false, move |connection, now| {
-            connection.query_row(query, params![shelf, now], |row| row.get::<_, u32>(0))
+            connection.query_row(query, params![table, now], |row| row.get::<_, u32>(0))
         });
         Ok(count.await? as usize)
     }

@@ -13,48 +13,50 @@ use tokio::task::JoinSet;
 async fn reading_creates_nothing_and_writing_creates_a_private_file() {
     let folder = tempdir().unwrap();
     let state = folder.path().join("state");
-    let shelf = Store::local(&state, None).shelf::<u8>("numbers");
-    assert_eq!((shelf.get("a").await.unwrap(), shelf.count().await.unwrap()), (None, 0));
+    let table = Store::local(&state, None).table::<u8>("numbers");
+    assert_eq!((table.get("a").await.unwrap(), table.count().await.unwrap()), (None, 0));
     assert!(!state.exists());
 
-    shelf.put("a", &1, None).await.unwrap();
+    table.put("a", &1, None).await.unwrap();
     #[cfg(unix)]
     assert_eq!(
         std::os::unix::fs::MetadataExt::mode(&state.join("state.db").metadata().unwrap()) & 0o777,
         0o600
     );
-    assert_eq!(Store::local(&state, None).shelf("numbers").list().await.unwrap(), [("a".to_owned(), 1)]);
+    assert_eq!(Store::local(&state, None).table("numbers").list().await.unwrap(), [("a".to_owned(), 1)]);
 }
 
 #[tokio::test]
 async fn an_expired_value_is_gone() {
     let folder = tempdir().unwrap();
-    let shelf = Store::local(folder.path(), None).shelf::<u8>("numbers");
-    shelf.put("past", &1, Some(SystemTime::now() - Duration::from_secs(1))).await.unwrap();
-    assert_eq!((shelf.get("past").await.unwrap(), shelf.count().await.unwrap()), (None, 0));
-    assert!(shelf.list().await.unwrap().is_empty());
-    assert!(shelf.insert("past", &2, Some(SystemTime::now() + Duration::from_secs(60))).await.unwrap());
-    assert!(!shelf.insert("past", &3, None).await.unwrap());
-    assert_eq!(shelf.get("past").await.unwrap(), Some(2));
+    let table = Store::local(folder.path(), None).table::<u8>("numbers");
+    table.put("past", &1, Some(SystemTime::now() - Duration::from_secs(1))).await.unwrap();
+    assert_eq!((table.get("past").await.unwrap(), table.count().await.unwrap()), (None, 0));
+    assert!(table.list().await.unwrap().is_empty());
+    assert!(table.insert("past", &2, Some(SystemTime::now() + Duration::from_secs(60))).await.unwrap());
+    assert!(!table.insert("past", &3, None).await.unwrap());
+    assert_eq!(table.get("past").await.unwrap(), Some(2));
 }
 
 #[tokio::test]
 async fn no_update_is_lost_between_connections() {
-    let (folder, mut writers) = (tempdir().unwrap(), JoinSet::new());
+    let folder = tempdir().unwrap();
+    let mut writers = JoinSet::new();
     for _ in 0..8 {
-        let shelf = Store::local(folder.path(), None).shelf::<u32>("numbers");
+        let table = Store::local(folder.path(), None).table::<u32>("numbers");
         writers.spawn(async move {
-            shelf.update("n", |n| (Change::Put(n.unwrap_or(0) + 1, None), ())).await.unwrap()
+            table.update("n", |n| (Change::Put(n.unwrap_or(0) + 1, None), ())).await.unwrap()
         });
     }
     writers.join_all().await;
-    assert_eq!(Store::local(folder.path(), None).shelf("numbers").get("n").await.unwrap(), Some(8));
+    assert_eq!(Store::local(folder.path(), None).table("numbers").get("n").await.unwrap(), Some(8));
 }
 
 #[tokio::test]
-async fn a_sealed_value_is_not_in_the_file_and_needs_its_key() {
+async fn an_encrypted_value_is_not_in_the_file_and_needs_its_key() {
     let folder = tempdir().unwrap();
-    let tokens = |key: &str| Store::local(folder.path(), Some(key.into())).sealed_shelf::<String>("tokens");
+    let tokens =
+        |key: &str| Store::local(folder.path(), Some(key.into())).encrypted_table::<String>("tokens");
     tokens("the first key of two").put("a", &"hunter2".to_owned(), None).await.unwrap();
     assert!(!String::from_utf8_lossy(&fs::read(folder.path().join("state.db")).unwrap()).contains("hunter2"));
     assert_eq!(tokens("the first key of two").get("a").await.unwrap().unwrap(), "hunter2");
@@ -67,7 +69,8 @@ async fn a_sealed_value_is_not_in_the_file_and_needs_its_key() {
 #[tokio::test]
 async fn a_lease_has_one_holder_and_an_expired_one_releases_nothing() {
     let folder = tempdir().unwrap();
-    let (store, minute) = (Store::local(folder.path(), None), Duration::from_secs(60));
+    let store = Store::local(folder.path(), None);
+    let minute = Duration::from_secs(60);
     let expired = store.lease("job", Duration::ZERO).await.unwrap().unwrap();
     let held = store.lease("job", minute).await.unwrap().unwrap();
     expired.release().await.unwrap();
@@ -88,7 +91,7 @@ async fn a_file_of_the_first_schema_opens_and_one_of_a_later_release_is_refused(
          PRAGMA user_version = 1;",
     )
     .unwrap();
-    let numbers = || Store::local(folder.path(), None).shelf::<u8>("numbers");
+    let numbers = || Store::local(folder.path(), None).table::<u8>("numbers");
     assert_eq!(numbers().get("a").await.unwrap(), Some(7));
 
     file.pragma_update(None, "user_version", 99).unwrap();
@@ -99,9 +102,18 @@ async fn a_file_of_the_first_schema_opens_and_one_of_a_later_release_is_refused(
 async fn a_damaged_record_does_not_hide_the_others() {
     let folder = tempdir().unwrap();
     let store = Store::local(folder.path(), None);
-    store.shelf("numbers").put("bad", &"text".to_owned(), None).await.unwrap();
-    let numbers = store.shelf::<u8>("numbers");
+    store.table("numbers").put("bad", &"text".to_owned(), None).await.unwrap();
+    let numbers = store.table::<u8>("numbers");
     numbers.put("good", &1, None).await.unwrap();
     assert_eq!(numbers.list().await.unwrap(), [("good".to_owned(), 1)]);
     assert!(numbers.get("bad").await.is_err());
+}
+
+#[tokio::test]
+async fn an_error_keeps_its_cause() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("state.db"), "no database ".repeat(100)).unwrap();
+    let error = Store::local(folder.path(), None).table::<u8>("numbers").get("a").await.unwrap_err();
+    assert!(error.is_damage());
+    assert!(std::error::Error::source(&error).unwrap().is::<rusqlite::Error>());
 }

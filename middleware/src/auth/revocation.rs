@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_secs(1);
 const MARGIN: Duration = Duration::from_secs(600);
 
 fn revoked_grants(store: &Store) -> Table<()> {
-    store.shelf("revoked_grants")
+    store.table("revoked_grants")
 }
 
 /// Ends the access tokens of a grant, on every replica.

@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Credential, random_id};
-use portico_store::{ReplicaId, Store, Topic, Unanswered};
+use portico_store::{ReplicaError, ReplicaId, Store, Topic};
 
 use super::denial::Denial;
 
@@ -54,7 +54,7 @@ impl Tickets {
 
     /// The replica that a ticket claims to be from, if that is another.
     pub fn elsewhere(&self, ticket: &str) -> Option<ReplicaId> {
-        self.store.replicas()?.elsewhere(ticket).filter(|_| ticket.len() <= MAX_LENGTH)
+        self.store.replicas()?.remote_owner(ticket).filter(|_| ticket.len() <= MAX_LENGTH)
     }
 
     /// Asks that replica. `denial` is what the request gets if the ticket is no good.
@@ -69,7 +69,7 @@ impl Tickets {
             Some(Ok((name, entry))) => {
                 Ok(Arc::new(Credential::lasting(Caller::under(&name, entry.as_deref()))))
             }
-            Some(Err(Unanswered::Gone)) | None => Err(denial),
+            Some(Err(ReplicaError::Gone)) | None => Err(denial),
             Some(Err(why)) => Err(Denial::Uncheckable(format!("a ticket cannot be checked: {why}"))),
         }
     }

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use portico_protocol::{
     Call, CallError, Caller, FailureReason, Json, Outcome, Reply, Revision, Target, UpstreamFailure,
 };
-use portico_store::{Topic, Unanswered};
+use portico_store::{ReplicaError, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::{cut::Cutter, store::ResultStore};
@@ -84,15 +84,17 @@ pub fn read_page(store: &ResultStore, call: &Call) -> CallFuture {
         caller: call.caller.name().into(),
         revision: call.client.revision.name().into(),
     };
-    let elsewhere =
-        store.replicas.as_ref().and_then(|replicas| Some((replicas, replicas.elsewhere(&request.handle)?)));
+    let elsewhere = store
+        .replicas
+        .as_ref()
+        .and_then(|replicas| Some((replicas, replicas.remote_owner(&request.handle)?)));
     let Some((replicas, replica)) = elsewhere else { return ended(request.page(store).into_outcome()) };
     let mut pages = replicas.ask(replica, &PAGES, &request);
     Box::pin(async move {
         match pages.next().await {
             Some(Ok(page)) => page.into_outcome().map(Reply::Result),
-            Some(Err(Unanswered::Gone)) | None => Err(CallError::unknown_handle()),
-            Some(Err(Unanswered::Unreachable(error))) => {
+            Some(Err(ReplicaError::Gone)) | None => Err(CallError::unknown_handle()),
+            Some(Err(ReplicaError::Unreachable(error))) => {
                 let detail = "cannot reach the replica that holds this result at present";
                 let failure =
                     UpstreamFailure::new(&Target::GATEWAY.into(), FailureReason::Unavailable, detail, false);

@@ -13,7 +13,7 @@ use std::{
 use async_stream::stream;
 use futures_util::{Stream, StreamExt, stream};
 use portico_protocol::{Id, Incident, Json, Message, Method, Object, Packet, Via};
-use portico_store::{Change, Replicas, Table, Topic, Unanswered};
+use portico_store::{Change, ReplicaError, Replicas, Table, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::{Inbound, Outbound, PARALLEL_SUBSCRIPTIONS, Peer, Session, Visitor, call};
@@ -70,7 +70,7 @@ impl Peer {
 
     /// Gives the other replicas a message that may be for one of them, and says whether this one should
     /// still take it.
-    pub async fn pass_on(&self, message: &Message) -> Result<bool, Unanswered> {
+    pub async fn pass_on(&self, message: &Message) -> Result<bool, ReplicaError> {
         match (message, self.gateway.store.replicas(), self.shared_session()) {
             // Roots are a caller's, with or without a session.
             (Message::Notification { method, .. }, Some(replicas), _)
@@ -78,7 +78,7 @@ impl Peer {
             {
                 let told =
                     Told { visitor: Visitor::of(self), session: String::new(), news: News::of(message) };
-                drop(replicas.tell(&NEWS, &told).await);
+                drop(replicas.broadcast(&NEWS, &told).await);
                 Ok(true)
             }
             (_, _, Some(shared)) => shared.pass_on(message).await,
@@ -88,13 +88,13 @@ impl Peer {
 }
 
 impl Shared<'_> {
-    async fn tell(&self, news: News) -> Result<Vec<usize>, Unanswered> {
+    async fn tell(&self, news: News) -> Result<Vec<usize>, ReplicaError> {
         self.replicas
-            .tell(&NEWS, &Told { visitor: Visitor::of(self.peer), session: self.key.into(), news })
+            .broadcast(&NEWS, &Told { visitor: Visitor::of(self.peer), session: self.key.into(), news })
             .await
     }
 
-    async fn pass_on(&self, message: &Message) -> Result<bool, Unanswered> {
+    async fn pass_on(&self, message: &Message) -> Result<bool, ReplicaError> {
         let whole = || self.tell(News::of(message));
         match message {
             Message::Response { id: Some(id), .. } if !self.session.awaits_answer(id) => {
@@ -118,7 +118,7 @@ impl Shared<'_> {
     }
 
     fn shelf(&self) -> Table<BTreeSet<String>> {
-        self.peer.gateway.store.sealed_shelf("subscriptions")
+        self.peer.gateway.store.encrypted_table("subscriptions")
     }
 
     /// Changes the stored subscriptions, which starts their lifetime anew, and returns them.
@@ -154,7 +154,7 @@ impl Shared<'_> {
             if !self.session.listener.has_stream() {
                 self.tell(News::Subscribed(uri.into())).await?;
             }
-            Ok::<_, Unanswered>(is_kept)
+            Ok::<_, ReplicaError>(is_kept)
         };
         match sharing.await {
             Ok(true) => {}
@@ -172,7 +172,7 @@ impl Shared<'_> {
             let oldest = (keys.len() > SESSIONS_WHEN_CROWDED).then(|| keys.pop_front()).flatten();
             (Change::Put(keys, Some(SystemTime::now() + SUBSCRIPTIONS_LIFETIME)), oldest)
         };
-        let latest = self.peer.gateway.store.sealed_shelf("subscribers");
+        let latest = self.peer.gateway.store.encrypted_table("subscribers");
         if let Some(oldest) = latest.update(self.peer.caller().name(), note).await?
             && self.shelf().remove(&oldest).await?
         {

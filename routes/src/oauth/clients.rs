@@ -64,7 +64,7 @@ pub struct Clients(Table<Client>);
 
 impl Clients {
     pub fn new(store: &Store) -> Self {
-        Self(store.shelf("clients"))
+        Self(store.table("clients"))
     }
 
     /// Returns its new id.

@@ -23,7 +23,7 @@ pub struct Codes(Table<Code>);
 
 impl Codes {
     pub fn new(store: &Store) -> Self {
-        Self(store.shelf("codes"))
+        Self(store.table("codes"))
     }
 
     pub async fn issue(&self, request: &Request, person: Person) -> Result<String, Fault> {

@@ -165,7 +165,7 @@ pub struct Grants {
 impl Grants {
     /// The grants in this store.
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), shelf: store.shelf("grants") }
+        Self { store: store.clone(), shelf: store.table("grants") }
     }
 
     /// Each with its id, the most recently used first.

@@ -11,7 +11,7 @@ use portico_protocol::{
     CallError, Era, Message, Object, Packet, Request, RpcError, Via, code, framing::Framing,
 };
 use portico_runtime::Budget;
-use portico_store::{ReplicaId, Replicas, Topic, Unanswered};
+use portico_store::{ReplicaError, ReplicaId, Replicas, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -77,7 +77,7 @@ pub fn serve(replicas: &Replicas, gateway: &Arc<Gateway>) {
 /// The replies to a request that resumes a call which another replica has parked, if this is one.
 pub fn retry(peer: &Peer, request: &Request) -> Option<Replies> {
     let replicas = peer.gateway.store.replicas()?;
-    let home = replicas.elsewhere(&request.params.string("requestState")?)?;
+    let home = replicas.remote_owner(&request.params.string("requestState")?)?;
     let (id, in_flight, is_sent) =
         (request.id.clone(), peer.gateway.drain.count_call(), replicas.is_connected());
     let request = text(&Message::Request(request.clone()).encode());
@@ -88,7 +88,7 @@ pub fn retry(peer: &Peer, request: &Request) -> Option<Replies> {
             match replies.next().await.map(|reply| reply.map(|text| Packet::parse(text.into()))) {
                 Some(Ok(Ok(Packet::One(response @ Message::Response { .. })))) => return yield Outbound::One(response),
                 Some(Ok(Ok(Packet::One(message)))) => yield Outbound::One(message),
-                Some(Err(Unanswered::Gone)) => break lost_call(),
+                Some(Err(ReplicaError::Gone)) => break lost_call(),
                 _ => break cut_off(is_sent),
             }
         };
@@ -119,13 +119,13 @@ pub async fn post(
         Some(Ok(Err((status, body)))) => {
             Ok(json(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_REQUEST), body.into()))
         }
-        Some(Err(Unanswered::Gone)) | None => Err(sse::no_connection()),
+        Some(Err(ReplicaError::Gone)) | None => Err(sse::no_connection()),
         Some(Err(why)) => Err(unreachable(why)),
     }
 }
 
 /// The client learns nothing of the store: the operator has had an event.
-pub fn unreachable(why: Unanswered) -> Rejection {
+pub fn unreachable(why: ReplicaError) -> Rejection {
     tracing::debug!("cannot pass a message on: {why}");
     Rejection::unavailable("The replica that this message is for cannot be reached; try again later")
 }

@@ -57,7 +57,8 @@ pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Resu
     let id = id.ok_or_else(|| {
         Rejection::new(StatusCode::BAD_REQUEST, "The query needs the sessionId that GET /sse gave")
     })?;
-    let elsewhere = gateway.store.replicas().and_then(|replicas| Some((replicas, replicas.elsewhere(id)?)));
+    let elsewhere =
+        gateway.store.replicas().and_then(|replicas| Some((replicas, replicas.remote_owner(id)?)));
     let Some((replicas, home)) = elsewhere else {
         return deliver(peer, id, body).await.map(|()| StatusCode::ACCEPTED.into_response());
     };

@@ -9,7 +9,10 @@ pub fn check(input: &[u8]) {
     let mut in_pieces = Outline::default();
     input.chunks(3).for_each(|piece| in_pieces.feed(piece));
     let outline = Outline::of(input);
-    assert_eq!((outline.asks(), outline.answers()), (in_pieces.asks(), in_pieces.answers()));
+    assert_eq!(
+        (outline.request_id(), outline.response_id()),
+        (in_pieces.request_id(), in_pieces.response_id())
+    );
     check_whole(input);
     check_large(input);
 }
@@ -72,10 +75,10 @@ fn check_message(message: &Message, source: Option<&Value>) {
     assert_eq!(again, *message);
     match message {
         Message::Request(request) if encoded.len() < 256 => {
-            assert_eq!(Outline::of(&encoded).asks(), Some(&request.id))
+            assert_eq!(Outline::of(&encoded).request_id(), Some(&request.id))
         }
         Message::Response { id, .. } if encoded.len() < 256 => {
-            assert_eq!(Outline::of(&encoded).answers(), id.as_ref())
+            assert_eq!(Outline::of(&encoded).response_id(), id.as_ref())
         }
         _ => {}
     }

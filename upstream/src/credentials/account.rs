@@ -72,7 +72,7 @@ impl Account {
             key: key(name, remote, settings),
             remote: remote.clone(),
             settings: settings.clone(),
-            sessions: shared.store.sealed_shelf("upstream_sessions"),
+            sessions: shared.store.encrypted_table("upstream_sessions"),
             store: shared.store.clone(),
             web: Web::default(),
             redactor: Arc::clone(&shared.redactor),

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use redis::{Cmd, cmd};
 
-use super::{Link, Subscription};
+use super::{Redis, Subscription};
 use crate::Result;
 
 /// Each command that replicas use on keys, in scripts too, with what follows the key. In this order they fit one
 /// key and leave it empty. docs/replicas.md has the matching ACL, under which the tests run replicas.
-const ON_A_KEY: &[&[&str]] = &[
+const KEY_COMMANDS: &[&[&str]] = &[
     &["SET", "1", "PX", "10000"],
     &["SETEX", "10", "1"],
     &["EXPIRE", "10"],
@@ -32,28 +32,27 @@ const ON_A_KEY: &[&[&str]] = &[
     &["UNLINK"],
 ];
 
-impl Link {
-    /// Connects as a replica does, and tries every command. Running replicas take no notice.
-    pub async fn check(&self) -> Result<()> {
-        let name = format!("check:{:x}", fastrand::u64(..));
-        let (key, everyone) = (self.key(&name), self.key("all"));
-        // On the channel of all, the replicas would count this as one of them, and wait for its answers.
-        let channels = vec![self.key(format_args!("replica:{name}"))];
-        self.start(Some(Subscription { channels, receive: Arc::new(drop) }));
+/// Connects as a replica does, and tries every command. Running replicas take no notice.
+pub async fn check(redis: &Redis) -> Result<()> {
+    let name = format!("check:{:x}", fastrand::u64(..));
+    let key = redis.key(&name);
+    let broadcast_channel = redis.key("all");
+    // If it subscribed to the broadcast channel, the replicas would count it as one of them and wait for its answers.
+    let channels = vec![redis.key(format_args!("replica:{name}"))];
+    redis.start(Some(Subscription { channels, receive: Arc::new(drop) }));
 
-        let run = async |command: &Cmd| self.command::<()>(command).await;
-        run(&cmd("PING")).await?;
-        run(&cmd("TIME")).await?;
-        run(cmd("PUBLISH").arg(&everyone).arg("")).await?;
-        run(cmd("PUBSUB").arg("NUMSUB").arg(&everyone)).await?;
-        let script: String = self.command(cmd("SCRIPT").arg("LOAD").arg("return 1")).await?;
-        run(cmd("EVALSHA").arg(script).arg(1).arg(&key)).await?;
-        for words in ON_A_KEY {
-            if let Err(error) = run(cmd(words[0]).arg(&key).arg(&words[1..])).await {
-                drop(run(cmd("UNLINK").arg(&key)).await);
-                return Err(error);
-            }
+    let run = async |command: &Cmd| redis.command::<()>(command).await;
+    run(&cmd("PING")).await?;
+    run(&cmd("TIME")).await?;
+    run(cmd("PUBLISH").arg(&broadcast_channel).arg("")).await?;
+    run(cmd("PUBSUB").arg("NUMSUB").arg(&broadcast_channel)).await?;
+    let script: String = redis.command(cmd("SCRIPT").arg("LOAD").arg("return 1")).await?;
+    run(cmd("EVALSHA").arg(script).arg(1).arg(&key)).await?;
+    for words in KEY_COMMANDS {
+        if let Err(error) = run(cmd(words[0]).arg(&key).arg(&words[1..])).await {
+            drop(run(cmd("UNLINK").arg(&key)).await);
+            return Err(error);
         }
-        Ok(())
     }
+    Ok(())
 }

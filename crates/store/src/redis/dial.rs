@@ -10,6 +10,10 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::{TlsConnector, client::TlsStream, rustls::pki_types::ServerName};
 use tokio_util::sync::CancellationToken;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}", explain(.0))]
+struct DialError(#[source] io::Error);
+
 /// The connection is closed when its last clone is dropped, and one with TLS also when `lost` is cancelled.
 pub async fn connect(
     client: &Client,
@@ -20,7 +24,7 @@ pub async fn connect(
     let ConnectionAddr::TcpTls { host, port, .. } = info.addr() else {
         return client.get_multiplexed_async_connection_with_config(&config).await;
     };
-    let stream = secure(host, *port).await.map_err(|error| io::Error::other(explain(&error)))?;
+    let stream = connect_tls(host, *port).await.map_err(|error| io::Error::other(DialError(error)))?;
     let (connection, driver) =
         MultiplexedConnection::new_with_config(info.redis_settings(), stream, config).await?;
     // By itself the driver would wait for ever for the replies that a silent server owes.
@@ -28,12 +32,12 @@ pub async fn connect(
     Ok(connection)
 }
 
-async fn secure(host: &str, port: u16) -> io::Result<TlsStream<TcpStream>> {
+async fn connect_tls(host: &str, port: u16) -> io::Result<TlsStream<TcpStream>> {
     let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
     tls::load_trusted_certificates().await;
     // All addresses are tried at once, since a dead one would use up the time that there is to connect.
     let attempts: Vec<_> =
-        lookup_host((host, port)).await?.map(|it| Box::pin(TcpStream::connect(it))).collect();
+        lookup_host((host, port)).await?.map(|address| Box::pin(TcpStream::connect(address))).collect();
     if attempts.is_empty() {
         return Err(io::Error::other("its name has no address"));
     }

@@ -1,8 +1,11 @@
 //! The store of replicas: Valkey or Redis.
 
 mod check;
+mod client;
 mod dial;
-mod link;
-mod shelves;
+mod tables;
 
-pub use self::link::{Link, Subscription};
+pub use self::{
+    check::check,
+    client::{Redis, Subscription, timed_script},
+};

@@ -1,120 +1,175 @@
-//! What replicas do together, besides sharing shelves.
+//! What replicas do together, besides sharing tables.
 //!
-//! Something that lives in one process has a [`label`](Replicas::label) that names its [`ReplicaId`]. Whichever
-//! replica is given it [`ask`](Replicas::ask)s that one, or [`tell`](Replicas::tell)s them all where a client
-//! holds no label. What every replica must know without asking is on a [`ReplicatedLog`]. Limits are budgets that
-//! the server keeps.
+//! The id of something that lives in one process has a [`label`](Replicas::label) that names that process. Any replica
+//! that is given the id can [`ask`](Replicas::ask) its owner. Without a label, a request is
+//! [`broadcast`](Replicas::broadcast). What every replica must know without asking is in a [`ReplicatedLog`].
 
-mod board;
-mod budget;
-mod bus;
-mod line;
-mod mail;
+mod exchange;
+mod limits;
+mod log;
+mod pubsub;
+mod requester;
+mod responder;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use futures_util::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use portico_config::Rate;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::task::TaskTracker;
 
-pub use self::{board::ReplicatedLog, budget::Slot, bus::Topic, line::Unanswered};
-use self::{budget::Slots, bus::Bus, mail::Mail};
-use crate::{Result, redis::Link, seal::Seal};
+use self::{
+    exchange::Inboxes,
+    limits::Slots,
+    pubsub::{PubSub, to_json},
+    responder::Handlers,
+};
+pub use self::{exchange::ReplicaError, limits::Slot, log::ReplicatedLog, pubsub::ReplicaId};
+use crate::{Result, cipher::Cipher, redis::Redis};
 
-const LABEL_END: char = '-';
-const HOME_DIGITS: usize = 12;
-/// The longest wait, as a replica stops, for its last words to reach the others.
-const PARTING: Duration = Duration::from_secs(1);
+/// The longest wait, as a replica stops, for its last messages to reach the store.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// One process among the replicas. It has another name each time that it starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReplicaId(u64);
+/// A kind of request `Q`, whose answers are of type `A`.
+pub struct Topic<Q, A>(&'static str, PhantomData<fn(Q) -> A>);
 
-impl ReplicaId {
-    fn of(label: &str) -> Option<Self> {
-        let digits = label.get(..=HOME_DIGITS)?.strip_suffix(LABEL_END)?;
-        u64::from_str_radix(digits, 16).ok().map(Self)
+impl<Q, A> Topic<Q, A> {
+    /// The topic with this name.
+    pub const fn new(name: &'static str) -> Self {
+        Self(name, PhantomData)
     }
 }
 
-impl fmt::Display for ReplicaId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:0HOME_DIGITS$x}", self.0)
-    }
-}
-
-/// This replica's place among the others.
+/// This replica's handle on the other replicas.
 #[derive(Clone)]
-pub struct Replicas(Arc<Member>);
+pub struct Replicas(Arc<Shared>);
 
-struct Member {
-    link: Arc<Link>,
-    mail: Mail,
-    bus: Bus,
+struct Shared {
+    id: ReplicaId,
+    redis: Arc<Redis>,
+    pubsub: PubSub,
+    handlers: Handlers,
+    inboxes: Inboxes,
     slots: Slots,
-    /// The boards that have yet to be read for the first time.
-    unread: TaskTracker,
-    /// What should be finished before the process ends.
-    errands: TaskTracker,
+    /// Has a token for each log that has yet to be read for the first time.
+    unread_logs: TaskTracker,
+    /// The tasks that should finish before the process ends.
+    tasks: TaskTracker,
 }
 
 impl fmt::Debug for Replicas {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Replicas").field(&self.0.mail.home).finish()
+        f.debug_tuple("Replicas").field(&self.0.id).finish()
     }
 }
 
 impl Replicas {
-    pub(crate) fn join(link: Arc<Link>, seal: Seal) -> Self {
-        let home = ReplicaId(fastrand::u64(..1 << (4 * HOME_DIGITS)));
-        let replicas = Self(Arc::new(Member {
-            mail: Mail::new(Arc::clone(&link), seal, home),
-            link,
-            bus: Bus::default(),
+    pub(crate) fn join(redis: Arc<Redis>, cipher: Cipher) -> Self {
+        let id = ReplicaId::random();
+        let replicas = Self(Arc::new(Shared {
+            id,
+            pubsub: PubSub { redis: Arc::clone(&redis), cipher: Arc::new(cipher), id },
+            redis,
+            handlers: Handlers::default(),
+            inboxes: Inboxes::default(),
             slots: Slots::default(),
-            unread: TaskTracker::new(),
-            errands: TaskTracker::new(),
+            unread_logs: TaskTracker::new(),
+            tasks: TaskTracker::new(),
         }));
         let receiver = replicas.clone();
-        replicas.0.link.start(Some(replicas.0.mail.subscription(move |letter| receiver.receive(letter))));
-        tokio::spawn(replicas.clone().renew_slots());
+        replicas.0.pubsub.subscribe(move |envelope| responder::receive(&receiver, envelope));
+        tokio::spawn(limits::keep_slots_renewed(replicas.clone()));
         replicas
     }
 
-    /// Resolves once the boards have been read, or the store has proved to be away.
+    /// Resolves once the replicated logs have been read, or the store has proved to be down.
     pub async fn joined(&self) {
-        self.0.unread.close();
-        tokio::join!(self.0.unread.wait(), self.0.link.tried());
+        self.0.unread_logs.close();
+        tokio::join!(self.0.unread_logs.wait(), self.0.redis.first_attempt());
     }
 
-    /// Resolves once the answers and slots that are on their way have reached the store.
-    pub async fn part(&self) {
-        self.0.errands.close();
-        drop(tokio::time::timeout(PARTING, self.0.errands.wait()).await);
+    /// Resolves once the answers and the releases of slots that are under way have reached the store.
+    pub async fn leave(&self) {
+        self.0.tasks.close();
+        drop(tokio::time::timeout(LEAVE_TIMEOUT, self.0.tasks.wait()).await);
     }
 
     /// Whether the store can be used at this moment.
     pub fn is_connected(&self) -> bool {
-        self.0.link.is_up()
+        self.0.redis.is_up()
     }
 
     /// How many other replicas are connected to the store.
     pub async fn others(&self) -> Result<usize> {
-        Ok(self.0.mail.listeners().await?.saturating_sub(1))
+        Ok(self.0.pubsub.subscribers().await?.saturating_sub(1))
     }
 
-    /// An id for something that lives in this process, from which any replica can tell that.
+    /// Puts this replica's id before the id of something that lives in this process.
     pub fn label(&self, id: &str) -> String {
-        format!("{}{LABEL_END}{id}", self.0.mail.home)
+        format!("{}-{id}", self.0.id)
     }
 
     /// The replica that made a label, unless it was this one.
-    pub fn elsewhere(&self, label: &str) -> Option<ReplicaId> {
-        ReplicaId::of(label).filter(|home| *home != self.0.mail.home)
+    pub fn remote_owner(&self, label: &str) -> Option<ReplicaId> {
+        ReplicaId::split_label(label).map(|(owner, _)| owner).filter(|owner| *owner != self.0.id)
     }
 
     /// The id in a label that this replica made. Anything else stays as it is.
     pub fn unlabelled<'a>(&self, label: &'a str) -> &'a str {
-        if ReplicaId::of(label) == Some(self.0.mail.home) { &label[HOME_DIGITS + 1..] } else { label }
+        ReplicaId::split_label(label).filter(|(owner, _)| *owner == self.0.id).map_or(label, |(_, id)| id)
+    }
+
+    /// Answers the other replicas' requests on a topic. The stream is dropped when its asker goes away.
+    pub fn serve<Q: DeserializeOwned, A: Serialize, S: Stream<Item = A> + Send + 'static>(
+        &self,
+        topic: &Topic<Q, A>,
+        answer: impl Fn(Q) -> S + Send + Sync + 'static,
+    ) {
+        let handler = move |json: &str| {
+            Some(answer(serde_json::from_str(json).ok()?).map(|answer| to_json(&answer)).boxed())
+        };
+        self.0.handlers.write().insert(topic.0, Arc::new(handler));
+    }
+
+    /// One replica's answers to a request. It sends each only when the one before has been taken.
+    pub fn ask<Q: Serialize, A: DeserializeOwned + Send + 'static>(
+        &self,
+        replica: ReplicaId,
+        topic: &Topic<Q, A>,
+        request: &Q,
+    ) -> BoxStream<'static, Result<A, ReplicaError>> {
+        let asking = requester::ask(self.clone(), replica, topic.0, to_json(request));
+        stream::once(asking).try_flatten().boxed()
+    }
+
+    /// Sends a request to every other replica, waits until they have acted on it, and returns their answers.
+    pub async fn broadcast<Q: Serialize, A: DeserializeOwned>(
+        &self,
+        topic: &Topic<Q, A>,
+        request: &Q,
+    ) -> Result<Vec<A>, ReplicaError> {
+        requester::broadcast(self, topic.0, to_json(request)?).await
+    }
+
+    /// Takes a token from the shared bucket with this name, or says how long until there is one.
+    pub async fn take_token(&self, bucket: &str, rate: Rate) -> Result<Result<(), Duration>> {
+        limits::take_token(&self.0.redis, bucket, rate).await
+    }
+
+    /// Takes one of the `cap` slots of the shared limit with this name, if one is free. While the store is down one
+    /// always is, and it is counted once the store is back.
+    pub async fn take_slot(&self, limit: &str, cap: usize) -> Option<Slot> {
+        Slot::take(self, limit, cap).await
+    }
+
+    /// Runs a task that [`leave`](Self::leave) waits for. A drop may call this after the runtime has ended.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.0.tasks.spawn_on(task, &runtime);
+        }
     }
 }
 
@@ -125,19 +180,20 @@ mod tests {
     use super::*;
 
     /// A replica whose store refuses connections for as long as the socket is kept.
-    pub fn cut_off() -> (Replicas, TcpSocket) {
+    pub fn disconnected() -> (Replicas, TcpSocket) {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let link = Link::new(&format!("redis://{}", socket.local_addr().unwrap()), &[0; 32]).unwrap();
-        (Replicas::join(Arc::new(link), Seal::new(&[0; 32]).unwrap()), socket)
+        let redis = Redis::new(&format!("redis://{}", socket.local_addr().unwrap()), &[0; 32]).unwrap();
+        (Replicas::join(Arc::new(redis), Cipher::new(&[0; 32]).unwrap()), socket)
     }
 
     #[test]
-    fn only_a_label_names_a_home() {
-        assert_eq!(ReplicaId::of(&format!("{}-id", ReplicaId(0xbeef))), Some(ReplicaId(0xbeef)));
+    fn only_a_label_names_a_replica() {
+        let id = ReplicaId::random();
+        assert_eq!(ReplicaId::split_label(&format!("{id}-id")), Some((id, "id")));
         for text in ["", "9f2c41d07ab3e655", "00000000beef", "00000000bee*-id", "00000000beefé", "ééééééé-"]
         {
-            assert_eq!(ReplicaId::of(text), None, "{text}");
+            assert_eq!(ReplicaId::split_label(text), None, "{text}");
         }
     }
 }

@@ -133,10 +133,17 @@ impl Sessions {
         if let Some(replicas) = replicas {
             let (ending, levelling) = (Arc::clone(&sessions), Arc::clone(&sessions));
             sessions.boards.get_or_init(|| Boards {
-                ended: replicas.board("ended sessions", MAX_NOTES, move |key: String| ending.end_here(&key)),
-                levels: replicas.board("log levels", MAX_NOTES, move |(key, level): (String, _)| {
-                    levelling.note_level(&key, level);
+                ended: ReplicatedLog::start(replicas, "ended sessions", MAX_NOTES, move |key: String| {
+                    ending.end_here(&key)
                 }),
+                levels: ReplicatedLog::start(
+                    replicas,
+                    "log levels",
+                    MAX_NOTES,
+                    move |(key, level): (String, _)| {
+                        levelling.note_level(&key, level);
+                    },
+                ),
             });
         }
         let watched = Arc::downgrade(&sessions);
@@ -212,7 +219,7 @@ impl Sessions {
         let Some(key) = &session.key else { return };
         self.end_here(key);
         if let Some(boards) = self.boards.get() {
-            boards.ended.pin(key.to_string()).await;
+            boards.ended.append(key.to_string()).await;
         }
     }
 
@@ -229,7 +236,7 @@ impl Sessions {
         session.listener.set_log_level(level);
         if let Some((key, boards)) = session.key.as_ref().zip(self.boards.get()) {
             self.note_level(key, level);
-            boards.levels.pin((key.to_string(), level)).await;
+            boards.levels.append((key.to_string(), level)).await;
         }
     }
 

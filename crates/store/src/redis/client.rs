@@ -12,7 +12,7 @@ use std::{
 use portico_protocol::Incident;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, FromRedisValue, IntoConnectionInfo, Msg, ProtocolVersion, PushInfo,
-    RedisResult, ScriptInvocation, aio::MultiplexedConnection, io::tcp::TcpSettings,
+    RedisResult, Script, ScriptInvocation, aio::MultiplexedConnection, io::tcp::TcpSettings,
 };
 use tokio::{
     sync::watch,
@@ -21,29 +21,42 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::dial;
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    error::{BoxError, Kind},
+};
 
-/// A server that takes longer to connect or to answer is taken to be away.
-const PATIENCE: Duration = Duration::from_secs(2);
-const PULSE: Duration = Duration::from_secs(1);
-const RECONNECT: Duration = Duration::from_millis(500);
-/// How long after this process has found the server again the others may still be looking for it.
-const SETTLING: Duration = Duration::from_secs(2);
+/// A server that takes longer to connect or to answer counts as down.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
+const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const RECONNECT_DELAY: Duration = Duration::from_millis(500);
+/// How long after this process has found the server again the other replicas may still be reconnecting.
+const RECOVERY_DELAY: Duration = Duration::from_secs(2);
+const NO_ANSWER: &str = "it does not answer";
 
-/// Channels to listen to whenever there is a connection, and what takes their messages.
+/// A script in which `now` is the server's time in milliseconds.
+pub fn timed_script(body: &str) -> Script {
+    const NOW: &str = "
+        local time = redis.call('TIME')
+        local now = time[1] * 1000 + math.floor(time[2] / 1000)
+    ";
+    Script::new(&[NOW, body].concat())
+}
+
+/// The channels to subscribe to on every connection, and the function that takes their messages.
 pub struct Subscription {
     pub channels: Vec<String>,
     pub receive: Arc<dyn Fn(Msg) + Send + Sync>,
 }
 
-pub struct Link {
+pub struct Redis {
     server: Arc<Server>,
-    keeper: OnceLock<AbortOnDropHandle<()>>,
+    reconnecting: OnceLock<AbortOnDropHandle<()>>,
 }
 
 struct Server {
     client: Client,
-    /// Begins every key and channel.
+    /// The start of every key and channel.
     prefix: String,
     /// `None` until the first try has ended.
     state: watch::Sender<Option<Result<Connection>>>,
@@ -54,24 +67,23 @@ struct Connection {
     commands: MultiplexedConnection,
     /// Cancelled by whoever first finds it dead.
     lost: CancellationToken,
-    /// When its settling ends, if it follows an outage.
-    settles: Option<Instant>,
+    /// The end of the [`RECOVERY_DELAY`], if this connection follows an outage.
+    recovery_end: Option<Instant>,
 }
 
-impl Link {
-    /// Gateways with different `tenancy` keys have nothing to do with each other, even in one database.
-    pub fn new(url: &str, tenancy: &[u8; 32]) -> Result<Self> {
-        let info =
-            url.into_connection_info().map_err(|error| Error::new(format_args!("redis_url: {error}")))?;
+impl Redis {
+    /// Gateways with different `tenant_key` keys have nothing to do with each other, even in one database.
+    pub fn new(url: &str, tenant_key: &[u8; 32]) -> Result<Self> {
+        let info = url.into_connection_info().map_err(|error| Error::new(Kind::RedisUrl(error)))?;
         let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-        // Channels know nothing of databases.
-        let tenant = u64::from_be_bytes(std::array::from_fn(|position| tenancy[position]));
+        // The prefix names the database, because all databases share their channels.
+        let tenant = u64::from_be_bytes(std::array::from_fn(|position| tenant_key[position]));
         let prefix = format!("portico:{}:{tenant:016x}", settings.db());
         let info =
             info.set_redis_settings(settings).set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let client = Client::open(info).map_err(Error::new)?;
+        let client = Client::open(info).map_err(Error::other)?;
         let server = Server { client, prefix, state: watch::Sender::new(None) };
-        Ok(Self { server: Arc::new(server), keeper: OnceLock::new() })
+        Ok(Self { server: Arc::new(server), reconnecting: OnceLock::new() })
     }
 
     /// The key or channel with this name.
@@ -81,8 +93,8 @@ impl Link {
 
     /// Starts to connect, unless it has already.
     pub fn start(&self, subscription: Option<Subscription>) {
-        self.keeper.get_or_init(|| {
-            AbortOnDropHandle::new(tokio::spawn(Arc::clone(&self.server).keep(subscription)))
+        self.reconnecting.get_or_init(|| {
+            AbortOnDropHandle::new(tokio::spawn(Arc::clone(&self.server).stay_connected(subscription)))
         });
     }
 
@@ -105,15 +117,16 @@ impl Link {
 
     /// Resolves once the other processes have had time to find a server that has just come back. Until then
     /// they would seem to be gone.
-    pub async fn settled(&self) {
-        let settles = self.server.state.borrow().as_ref().and_then(|state| state.as_ref().ok()?.settles);
-        if let Some(time) = settles.filter(|time| *time > Instant::now()) {
+    pub async fn recovered(&self) {
+        let recovery_end =
+            self.server.state.borrow().as_ref().and_then(|state| state.as_ref().ok()?.recovery_end);
+        if let Some(time) = recovery_end.filter(|time| *time > Instant::now()) {
             sleep_until(time).await;
         }
     }
 
     /// Resolves once the first try to connect has ended, either way.
-    pub async fn tried(&self) {
+    pub async fn first_attempt(&self) {
         self.start(None);
         drop(self.server.state.subscribe().wait_for(Option::is_some).await);
     }
@@ -131,83 +144,80 @@ impl Link {
         F: Future<Output = RedisResult<T>>,
     {
         if self.server.state.borrow().is_none() {
-            self.tried().await;
+            self.first_attempt().await;
         }
         let state = self.server.state.borrow().clone();
         let Connection { commands, lost, .. } =
-            state.unwrap_or_else(|| Err(self.server.fault("it is untried")))?;
-        match lost.run_until_cancelled(timeout(PATIENCE, operation(commands))).await {
-            Some(Ok(Ok(value))) => Ok(value),
-            Some(Ok(Err(error))) => {
-                if error.is_io_error() {
-                    lost.cancel();
-                }
-                Err(self.server.fault(error))
-            }
-            Some(Err(_)) | None => {
-                lost.cancel();
-                Err(self.server.fault(SILENT))
-            }
+            state.unwrap_or_else(|| Err(self.server.error("it is untried")))?;
+        let Some(Ok(outcome)) =
+            lost.run_until_cancelled(timeout(RESPONSE_TIMEOUT, operation(commands))).await
+        else {
+            lost.cancel();
+            return Err(self.server.error(NO_ANSWER));
+        };
+        if outcome.as_ref().is_err_and(redis::RedisError::is_io_error) {
+            lost.cancel();
         }
+        outcome.map_err(|error| self.server.error(error))
     }
 }
 
-const SILENT: &str = "it does not answer";
-
 impl Server {
-    fn fault(&self, why: impl Display) -> Error {
-        Error::new(format_args!(
-            "cannot use the store at {}: {why}",
-            self.client.get_connection_info().addr()
-        ))
+    fn error(&self, source: impl Into<BoxError>) -> Error {
+        let address = self.client.get_connection_info().addr().to_string();
+        Error::new(Kind::Redis { address, source: source.into() })
     }
 
-    async fn patiently<T>(&self, operation: impl Future<Output = RedisResult<T>>) -> Result<T> {
-        timeout(PATIENCE, operation).await.map_err(|_| self.fault(SILENT))?.map_err(|error| self.fault(error))
+    async fn with_timeout<T>(&self, operation: impl Future<Output = RedisResult<T>>) -> Result<T> {
+        timeout(RESPONSE_TIMEOUT, operation)
+            .await
+            .map_err(|_| self.error(NO_ANSWER))?
+            .map_err(|error| self.error(error))
     }
 
-    async fn keep(self: Arc<Self>, subscription: Option<Subscription>) {
+    async fn stay_connected(self: Arc<Self>, subscription: Option<Subscription>) {
         loop {
             let lost = CancellationToken::new();
-            let attempt = lost.run_until_cancelled(self.attend(subscription.as_ref(), &lost)).await;
-            let error = attempt.and_then(Result::err).unwrap_or_else(|| self.fault("the connection is lost"));
+            let attempt = lost.run_until_cancelled(self.run_connection(subscription.as_ref(), &lost)).await;
+            let error = attempt.and_then(Result::err).unwrap_or_else(|| self.error("the connection is lost"));
             lost.cancel();
             let before = self.state.send_replace(Some(Err(error.clone())));
-            // A command has no journal, and shows the error of its own operation.
+            // Only a serving gateway subscribes. A CLI command has no journal, and shows the error of its own operation.
             if subscription.is_some() && !matches!(before, Some(Err(_))) {
                 let meaning = "until it is back, each replica has limits of its own and nobody can sign in";
                 Incident::StoreUnavailable.report("", "", format_args!("{error}; {meaning}"));
             }
-            sleep(RECONNECT).await;
+            sleep(RECONNECT_DELAY).await;
         }
     }
 
     /// Connects, and returns when the connection fails.
-    async fn attend(&self, subscription: Option<&Subscription>, lost: &CancellationToken) -> Result<()> {
-        let mut commands = self.patiently(self.connect(lost, None)).await?;
-        // Apart, because the server hangs up on a subscriber that has much output waiting.
-        let mut listening = match subscription {
-            Some(subscription) => Some(self.patiently(self.connect(lost, Some(subscription))).await?),
+    async fn run_connection(
+        &self,
+        subscription: Option<&Subscription>,
+        lost: &CancellationToken,
+    ) -> Result<()> {
+        let mut commands = self.with_timeout(self.connect(lost, None)).await?;
+        // Subscriptions get their own connection, because the server hangs up on a subscriber that has much output waiting.
+        let mut subscriber = match subscription {
+            Some(subscription) => Some(self.with_timeout(self.connect(lost, Some(subscription))).await?),
             None => None,
         };
-        // A write, so that a server that is full, or is a primary no longer, counts as away.
-        let pulse = redis::cmd("SETEX").arg(format!("{}:pulse", self.prefix)).arg(10).arg(1).clone();
-        self.patiently(pulse.exec_async(&mut commands)).await?;
-        let was_away = self.state.borrow().is_some();
-        let settles = was_away.then(|| Instant::now() + SETTLING);
-        self.state.send_replace(Some(Ok(Connection {
-            commands: commands.clone(),
-            lost: lost.clone(),
-            settles,
-        })));
-        if was_away && subscription.is_some() {
+        // The check is a write, so that a server that is full or no longer the primary counts as down.
+        let health_check = redis::cmd("SETEX").arg(format!("{}:pulse", self.prefix)).arg(10).arg(1).clone();
+        self.with_timeout(health_check.exec_async(&mut commands)).await?;
+        let was_down = self.state.borrow().is_some();
+        let recovery_end = was_down.then(|| Instant::now() + RECOVERY_DELAY);
+        let connection = Connection { commands: commands.clone(), lost: lost.clone(), recovery_end };
+        self.state.send_replace(Some(Ok(connection)));
+        if was_down && subscription.is_some() {
             Incident::StoreRecovered.report("", "", "the store is back");
         }
         loop {
-            sleep(PULSE).await;
-            self.patiently(pulse.exec_async(&mut commands)).await?;
-            if let Some(listening) = &mut listening {
-                self.patiently(redis::cmd("PING").exec_async(listening)).await?;
+            sleep(HEALTH_CHECK_INTERVAL).await;
+            self.with_timeout(health_check.exec_async(&mut commands)).await?;
+            if let Some(subscriber) = &mut subscriber {
+                self.with_timeout(redis::cmd("PING").exec_async(subscriber)).await?;
             }
         }
     }
@@ -222,7 +232,7 @@ impl Server {
         let is_open = Arc::new(OnceLock::new());
         let opened = Arc::clone(&is_open);
         let take_push = move |push: PushInfo| {
-            // While it is being opened, its own error says more.
+            // A disconnection during the handshake is left to the handshake, whose error says more.
             if push.kind == redis::PushKind::Disconnection && is_open.get().is_some() {
                 disconnected.cancel();
             } else if let (Some(receive), Some(message)) = (&receive, Msg::from_push_info(push)) {

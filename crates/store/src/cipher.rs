@@ -1,0 +1,27 @@
+//! Authenticated encryption. Bytes decrypt only with the same `context`, such as the key that they are stored under.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+
+use crate::{Error, Result};
+
+pub struct Cipher(RandomizedNonceKey);
+
+impl Cipher {
+    pub fn new(key: &[u8; 32]) -> Result<Self> {
+        RandomizedNonceKey::new(&AES_256_GCM, key).map(Self).map_err(Error::other)
+    }
+
+    pub fn encrypt(&self, context: &str, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let nonce = self.0.seal_in_place_append_tag(Aad::from(context), &mut bytes).map_err(Error::other)?;
+        bytes.extend(nonce.as_ref());
+        Ok(bytes)
+    }
+
+    pub fn decrypt(&self, context: &str, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+        let (encrypted, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
+        let plain = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(context), encrypted);
+        let length = plain.ok()?.len();
+        bytes.truncate(length);
+        Some(bytes)
+    }
+}

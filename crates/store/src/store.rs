@@ -1,0 +1,106 @@
+//! Choosing the backend that a configuration names.
+
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use portico_config::Config;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{
+    Lease, Replicas, Result, Table,
+    backend::Backend,
+    cipher::Cipher,
+    redis::{self, Redis},
+    secret::SecretKey,
+    sqlite::Sqlite,
+};
+
+/// The gateway's state and its secret key. Nothing is opened or created until it is needed.
+#[derive(Clone)]
+pub struct Store {
+    /// A backend that could not be set up fails only the operations that need it.
+    backend: Result<Arc<dyn Backend>>,
+    secret_key: Arc<SecretKey>,
+    replicas: Option<Replicas>,
+}
+
+impl Store {
+    /// A store in this folder. Without a `secret_key`, one is generated into it.
+    pub fn local(folder: &Path, secret_key: Option<SecretString>) -> Self {
+        let secret_key = Arc::new(SecretKey::new(folder, secret_key));
+        Self { backend: Ok(Arc::new(Sqlite::new(folder))), secret_key, replicas: None }
+    }
+
+    /// The store that a configuration names.
+    pub fn of(config: &Config) -> Self {
+        let local = Self::local(&config.state_dir, config.secret_key.clone());
+        let Some(url) = &config.redis_url else { return local };
+        Self { backend: local.redis(url).map(|redis| redis as _), ..local }
+    }
+
+    /// The store of a gateway that serves. With `redis_url` it joins the other replicas, and needs a runtime.
+    pub fn serving(config: &Config) -> Result<Self> {
+        let local = Self::local(&config.state_dir, config.secret_key.clone());
+        let Some(url) = &config.redis_url else { return Ok(local) };
+        let redis = local.redis(url)?;
+        let replicas = Replicas::join(Arc::clone(&redis), Cipher::new(&local.key("mail")?)?);
+        Ok(Self { backend: Ok(redis), replicas: Some(replicas), ..local })
+    }
+
+    /// Checks the secret key and the store that a configuration names, and leaves nothing behind.
+    pub async fn check(config: &Config) -> Result<()> {
+        let local = Self::local(&config.state_dir, config.secret_key.clone());
+        if let Some(url) = &config.redis_url {
+            return redis::check(&*local.redis(url)?).await;
+        }
+        // Damage is reported first, so that a full disk does not hide it.
+        let outcomes = [Sqlite::new(&config.state_dir).check().await, local.secret_key.check()];
+        outcomes
+            .into_iter()
+            .filter_map(Result::err)
+            .min_by_key(|error| !error.is_damage())
+            .map_or(Ok(()), Err)
+    }
+
+    fn redis(&self, url: &SecretString) -> Result<Arc<Redis>> {
+        Redis::new(url.expose_secret(), &self.key("tenancy")?).map(Arc::new)
+    }
+
+    /// The other replicas, if this gateway is one.
+    pub fn replicas(&self) -> Option<&Replicas> {
+        self.replicas.as_ref()
+    }
+
+    /// The id of something that lives in this process, [labelled](Replicas::label) if there are replicas.
+    pub fn label(&self, id: String) -> String {
+        self.replicas.as_ref().map(|replicas| replicas.label(&id)).unwrap_or(id)
+    }
+
+    /// A table whose values are JSON.
+    pub fn table<T>(&self, name: &'static str) -> Table<T> {
+        Table::new(self.backend.clone(), name, None)
+    }
+
+    /// A table whose values are encrypted with the secret key. A value that is moved to another key is unreadable.
+    pub fn encrypted_table<T>(&self, name: &'static str) -> Table<T> {
+        Table::new(self.backend.clone(), name, Some(Arc::clone(&self.secret_key)))
+    }
+
+    /// Takes a lease for at most `lifetime`, unless someone holds it.
+    pub async fn lease(&self, name: &str, lifetime: Duration) -> Result<Option<Lease>> {
+        Lease::take(self.table("leases"), name, lifetime).await
+    }
+
+    /// Finds out whether the store and the secret key can be read and written.
+    pub async fn probe(&self) -> Result<()> {
+        self.encrypted_table("probes").put("probe", &(), Some(SystemTime::now())).await
+    }
+
+    /// A key for one purpose, which reveals nothing of the secret key or of any other purpose's key.
+    pub fn key(&self, purpose: &str) -> Result<[u8; 32]> {
+        self.secret_key.derive(purpose)
+    }
+}
