@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use portico_runtime::{Called, PerThread};
+use portico_runtime::{PerThread, PerThreadFuture};
 use tower::Service;
 
 /// Gives each request to the latest service. One that has begun keeps the service that it began with.
@@ -19,7 +19,7 @@ impl<S: Clone + Send + 'static> Swap<S> {
         self.0.store(Arc::new(PerThread::new(service)));
     }
 
-    pub fn call<R: Send + 'static>(&self, request: R) -> Called<S, R>
+    pub fn call<R: Send + 'static>(&self, request: R) -> PerThreadFuture<S, R>
     where
         S: Service<R, Future: Send>,
     {

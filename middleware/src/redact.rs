@@ -85,7 +85,7 @@ fn refuse_marker(method: Method) -> Outcome {
 impl Redact {
     fn outcome(&self, outcome: Outcome) -> Outcome {
         let mut result = outcome.map_err(|error| self.0.error(error))?;
-        if self.0.would_alter_an_order(&result) {
+        if self.0.would_alter_bridge_action(&result) {
             let cause = "The tool put one of the gateway's secrets in a command or a watch for the bridge, so its result is withheld";
             return Err(CallError::Upstream(RpcError::new(code::INTERNAL_ERROR, cause)));
         }

@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use http::{Extensions, StatusCode};
 use portico_config::{Config, Paths};
 use portico_protocol::{Call, CallService, Caller, Credential, redact::Redactor};
-use portico_runtime::{Budget, Called, PerThread};
+use portico_runtime::{Budget, PerThread, PerThreadFuture};
 use portico_store::Store;
 use portico_upstream::{Catalogs, Subscriptions};
 
@@ -58,7 +58,8 @@ pub(crate) struct Current {
 
 impl Current {
     fn new(config: Arc<Config>, stack: CallService, anonymous: Option<Arc<Credential>>) -> Self {
-        let anonymous = anonymous.unwrap_or_else(|| Arc::new(Credential::lasting(Caller::anonymous())));
+        let anonymous =
+            anonymous.unwrap_or_else(|| Arc::new(Credential::without_expiry(Caller::anonymous())));
         Self { paths: Paths::of(&config), config, anonymous, stack: PerThread::new(stack) }
     }
 }
@@ -107,7 +108,7 @@ impl Gateway {
     }
 
     /// Sends a call through the stack.
-    pub fn call(&self, call: Call) -> Called<CallService, Call> {
+    pub fn call(&self, call: Call) -> PerThreadFuture<CallService, Call> {
         self.current.load().stack.call(call)
     }
 

@@ -75,7 +75,7 @@ pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result
     let trial = OneShotGateway::new(config)?;
     let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
         let starts = stacks.supervisor.first_starts().await;
-        (starts, stacks.catalogs.inventory(&Caller::under("operator", client.as_deref())))
+        (starts, stacks.catalogs.inventory(&Caller::with_entry("operator", client.as_deref())))
     })?;
     let report = Report::new(&trial, &starts, &tools, top);
     let printed = output::line(if json { render::json(&report)? } else { report.text() });

@@ -1,4 +1,4 @@
-//! Who is calling, and for how long that holds.
+//! Who is calling, with which credential, and in which request.
 
 use std::{
     fmt,
@@ -25,11 +25,11 @@ struct Identity {
 impl Caller {
     /// The caller with this name, and full access.
     pub fn new(name: &str) -> Self {
-        Self::under(name, None)
+        Self::with_entry(name, None)
     }
 
     /// The caller with this name, under the policy of a `clients` entry.
-    pub fn under(name: &str, entry: Option<&str>) -> Self {
+    pub fn with_entry(name: &str, entry: Option<&str>) -> Self {
         Self(Arc::new(Identity { name: name.to_owned(), entry: entry.map(str::to_owned) }))
     }
 
@@ -85,17 +85,17 @@ pub struct Credential {
 
 impl Credential {
     /// A credential that does not expire.
-    pub fn lasting(caller: Caller) -> Self {
+    pub fn without_expiry(caller: Caller) -> Self {
         Self { caller, expires: None, revoked: CancellationToken::new(), ticket: None }
     }
 
     /// Whether it has neither expired nor been revoked.
-    pub fn holds(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         self.expires.is_none_or(|expiry| SystemTime::now() < expiry) && !self.revoked.is_cancelled()
     }
 
-    /// Resolves once it no longer holds.
-    pub async fn lapse(self: Arc<Self>) {
+    /// Resolves once it has expired or been revoked.
+    pub async fn invalidated(self: Arc<Self>) {
         let left = self
             .expires
             .map_or(Duration::MAX, |expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
@@ -110,7 +110,8 @@ pub struct RequestId(HeaderValue);
 impl RequestId {
     /// An id that no other request has, in this gateway or another.
     pub fn generate() -> Self {
-        static PROCESS: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
+        static PROCESS: LazyLock<u64> =
+            LazyLock::new(|| getrandom::u64().expect("the system provides random numbers"));
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let number = u128::from(*PROCESS) << 64 | u128::from(COUNT.fetch_add(1, Relaxed));
         let digits: [u8; 32] = std::array::from_fn(|position| {

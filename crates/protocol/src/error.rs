@@ -16,7 +16,7 @@ pub mod code {
     pub const METHOD_NOT_FOUND: i64 = -32601;
     /// A parameter is missing or wrong, or names something unknown.
     pub const INVALID_PARAMS: i64 = -32602;
-    /// The request was sound but could not be carried out.
+    /// The request was valid but could not be carried out.
     pub const INTERNAL_ERROR: i64 = -32603;
     /// Legacy era: there is no such resource.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
@@ -60,7 +60,7 @@ impl RpcError {
         Self::new(code::METHOD_NOT_FOUND, format_args!("Method not found: {}", printable(method, 200)))
     }
 
-    /// Clients discard an error that lacks a code or a message, and would wait for ever.
+    /// Fills in a missing code or message, since clients discard an error without them and would wait for ever.
     pub(crate) fn from_members(mut members: Object) -> Self {
         if members.get("code").and_then(Json::read::<i64>).is_none() {
             members.set("code", Json::of(&code::INTERNAL_ERROR));
@@ -110,10 +110,10 @@ impl fmt::Display for RpcError {
 /// Why a call has no result, by who is at fault.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
-    /// The client: the request was wrong, and went no further.
+    /// The client's request was wrong, and went no further.
     #[error("{0}")]
     Invalid(RpcError),
-    /// The client: it named something that is not there, or not there for it.
+    /// The client named something that does not exist, or that it may not use.
     #[error("{0}")]
     Unknown(RpcError),
     /// The upstream answered with an error of its own.
@@ -122,7 +122,7 @@ pub enum CallError {
     /// The upstream gave no usable answer.
     #[error(transparent)]
     Failed(#[from] UpstreamFailure),
-    /// Nobody: a limit kept the call from its upstream.
+    /// A limit kept the call from its upstream.
     #[error(transparent)]
     Limited(#[from] LimitExceeded),
     /// The client gave up on it.
@@ -130,13 +130,13 @@ pub enum CallError {
     Cancelled,
 }
 
-/// A limit's refusal of a call.
+/// A limit kept a call from running.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("The {} of {holder} is reached; try again in {} ms", limit.name().replace('_', " "), self.millis())]
 pub struct LimitExceeded {
     /// Which kind of limit.
     pub limit: Limit,
-    /// Whose: a phrase such as "upstream github".
+    /// Whose limit it is, as a phrase such as "upstream github".
     pub holder: String,
     /// When another try is worthwhile.
     pub retry_after: Duration,
@@ -151,9 +151,9 @@ impl LimitExceeded {
 /// The kinds of limit, as clients see them in `data.reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
-    /// On how often calls begin.
+    /// A limit on how often calls begin.
     Rate,
-    /// On how many are in flight.
+    /// A limit on how many calls are in flight.
     Concurrency,
 }
 
@@ -272,12 +272,12 @@ impl CallError {
                 }
             }
             Self::Cancelled => RpcError::new(code::INTERNAL_ERROR, Self::Cancelled),
-            Self::Limited(refusal) => {
+            Self::Limited(exceeded) => {
                 let data = Object::new()
                     .with("retryable", true)
-                    .with("reason", refusal.limit.name())
-                    .with("retryAfterMs", refusal.millis());
-                RpcError::new(if era == Era::Modern { code::LIMITED } else { code::LEGACY_LIMITED }, refusal)
+                    .with("reason", exceeded.limit.name())
+                    .with("retryAfterMs", exceeded.millis());
+                RpcError::new(if era == Era::Modern { code::LIMITED } else { code::LEGACY_LIMITED }, exceeded)
                     .with_data(data)
             }
             Self::Failed(failure) => RpcError::new(code::INTERNAL_ERROR, &failure).with_data(

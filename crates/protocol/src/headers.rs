@@ -33,7 +33,7 @@ pub fn is_media_type(header: Option<&HeaderValue>, expected: &str) -> bool {
     essence.is_some_and(|essence| essence.trim_ascii().eq_ignore_ascii_case(expected.as_bytes()))
 }
 
-fn unwrapped(text: &str) -> Option<&str> {
+fn base64_part(text: &str) -> Option<&str> {
     text.strip_prefix("=?base64?")?.strip_suffix("?=")
 }
 
@@ -41,7 +41,7 @@ fn unwrapped(text: &str) -> Option<&str> {
 pub fn encode(text: &str) -> HeaderValue {
     let plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
-        && unwrapped(text).is_none();
+        && base64_part(text).is_none();
     let value = if plain {
         HeaderValue::from_str(text)
     } else {
@@ -53,7 +53,7 @@ pub fn encode(text: &str) -> HeaderValue {
 /// The text in such a value, unless it is malformed.
 pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let text = value.to_str().ok()?;
-    match unwrapped(text) {
+    match base64_part(text) {
         Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned),
         None => Some(Cow::Borrowed(text)),
     }

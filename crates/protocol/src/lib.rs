@@ -1,4 +1,4 @@
-//! Portico's model of MCP, free of I/O.
+//! Portico's model of MCP. It does no I/O and spawns nothing.
 //!
 //! On the wire there are [`Message`]s in five [`Revision`]s. Inside the gateway there is one model: a
 //! [`Call`] goes into a [`CallService`] and a [`Reply`] comes out. Arguments, results and schemas travel
@@ -6,6 +6,7 @@
 
 mod call;
 mod caller;
+mod capabilities;
 mod client;
 mod error;
 pub mod framing;
@@ -17,9 +18,7 @@ mod list;
 mod message;
 pub mod meta;
 mod method;
-mod object;
-mod outline;
-mod packet;
+mod question;
 mod random;
 mod record;
 pub mod redact;
@@ -33,31 +32,30 @@ mod scan;
 mod target;
 mod text;
 pub mod translate;
-mod unparsed;
 mod view;
 
 pub use call::{Call, CallService, ListenerId, RequestOrigin, Via};
 pub use caller::{Caller, Credential, RequestId};
-pub use client::{Capabilities, Client, LogLevel};
+pub use capabilities::{Capabilities, QuestionKind};
+pub use client::{Client, LogLevel};
 pub use error::{CallError, FailureReason, Limit, LimitExceeded, RpcError, UpstreamFailure, code};
 pub use incident::Incident;
-pub use json::Json;
+pub use json::{Json, Object};
 pub use list::ListKind;
-pub use message::{Id, Message, Request};
+pub use message::{
+    Id, Message, MessageBuffer, MessageSummary, Packet, ParseError, Request, Unparsed, with_guard,
+};
 pub use method::Method;
-pub use object::Object;
-pub use outline::Outline;
-pub use packet::{Malformed, Packet};
+pub use question::{Answer, Question};
 pub use random::random_id;
 pub use record::CallRecord;
 pub use relayed::{RelayPart, Relayed, Transfer, Upload};
-pub use reply::{Answer, Event, Outcome, Question, QuestionKind, Reply};
+pub use reply::{Event, Outcome, Reply};
 pub use revision::{Era, Revision};
 pub use rules::Rules;
 pub use scan::MAX_DEPTH;
 pub use target::{CallSettings, Limits, Rate, Retry, Target, ToolHints};
 pub use text::printable;
-pub use unparsed::{MessageBuffer, Unparsed, with_guard};
 pub use view::{CatalogMode, Naming, View};
 
 /// Property tests run from one seed, so a failure repeats on every machine.

@@ -1,11 +1,8 @@
 //! A raw HTTP exchange in the form of a call, so that the layers which admit calls admit it too.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
@@ -32,6 +29,7 @@ pub struct Relayed {
 }
 
 /// The part of an exchange that cannot be copied.
+#[derive(Debug, Default)]
 pub struct Transfer {
     body: Mutex<Option<Upload>>,
     /// Bytes of the request's body so far.
@@ -45,12 +43,7 @@ pub struct Transfer {
 impl Transfer {
     /// A transfer that has not begun.
     pub fn new(body: Upload) -> Arc<Self> {
-        Arc::new(Self {
-            body: Mutex::new(Some(body)),
-            uploaded: AtomicU64::new(0),
-            downloaded: AtomicU64::new(0),
-            is_broken_off: AtomicBool::new(false),
-        })
+        Arc::new(Self { body: Mutex::new(Some(body)), ..Self::default() })
     }
 
     /// The request's body, which can be sent once.
@@ -61,12 +54,6 @@ impl Transfer {
     /// The bytes so far, up and down.
     pub fn bytes(&self) -> [u64; 2] {
         [&self.uploaded, &self.downloaded].map(|count| count.load(Relaxed))
-    }
-}
-
-impl fmt::Debug for Transfer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Transfer").field(&self.bytes()).finish()
     }
 }
 

@@ -18,10 +18,7 @@ impl Era {
     /// The other era.
     #[must_use]
     pub fn other(self) -> Self {
-        match self {
-            Self::Legacy => Self::Modern,
-            Self::Modern => Self::Legacy,
-        }
+        if self == Self::Legacy { Self::Modern } else { Self::Legacy }
     }
 }
 

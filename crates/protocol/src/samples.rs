@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 
-/// JSON text in spellings that a parser and printer would not give back.
-pub fn spelt_json() -> impl Strategy<Value = String> {
+/// JSON text that would change if it were parsed and printed again.
+pub fn unusual_json() -> impl Strategy<Value = String> {
     let leaf = prop_oneof![
         "-?[1-9][0-9]{0,25}(\\.[0-9]{1,20})?([eE][+-]?[0-9]{1,3})?",
         r#""([a-z{}\[\]:, é😀]|\\["\\/nt]|\\u[0-9a-fA-F]{4}){0,12}""#,

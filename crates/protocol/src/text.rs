@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 /// Shows at most `limit` characters of `text`, with control characters escaped, so that it can neither
 /// forge a log line nor drive a terminal.
 ///
-/// The cut falls between words: half a secret would pass the redaction that knows the whole.
+/// The cut falls between words, because redaction would not recognise half of a secret.
 pub fn printable(text: &str, limit: usize) -> impl fmt::Display {
     fmt::from_fn(move |f| {
         let is_word = |character: char| character.is_ascii_graphic() && character != '"';

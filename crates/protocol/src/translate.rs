@@ -20,7 +20,7 @@ pub fn asks_for_input(result: &Object) -> bool {
 /// The longest `ttlMs` that the TypeScript SDK takes, which is JavaScript's largest exact integer.
 pub const MAX_TTL_MS: u64 = (1 << 53) - 1;
 
-/// Gives a modern list or read the cache fields that it must have. The defaults promise nothing.
+/// Gives a modern list or read the cache fields that it must have. The defaults allow no caching.
 pub fn fill_cache_fields(result: &mut Object) {
     let ttl = result.get("ttlMs").and_then(Json::read::<f64>).unwrap_or_default();
     result.set("ttlMs", (ttl as u64).min(MAX_TTL_MS));
@@ -55,8 +55,8 @@ pub fn remove_null_members(result: &mut Object) {
     }
 }
 
-/// `parts` are the members that are treated likewise, each of which can hold only those after it.
-fn without_null_members(mut holder: Object, parts: &[&'static str]) -> Object {
+/// `parts` names the nested objects to repair too, from the outermost to the innermost.
+fn without_null_members(mut object: Object, parts: &[&'static str]) -> Object {
     const OPTIONAL: [&str; 11] = [
         "_meta",
         "annotations",
@@ -71,19 +71,19 @@ fn without_null_members(mut holder: Object, parts: &[&'static str]) -> Object {
         "title",
     ];
     for key in OPTIONAL {
-        if holder.get(key) == Some(&Json::NULL) {
-            holder.take(key);
+        if object.get(key) == Some(&Json::NULL) {
+            object.take(key);
         }
     }
     for (position, key) in parts.iter().enumerate() {
-        if let Some(part) = holder.object(key) {
+        if let Some(part) = object.object(key) {
             let repaired = without_null_members(part.clone(), &parts[position + 1..]);
             if repaired != part {
-                holder.set(key, repaired);
+                object.set(key, repaired);
             }
         }
     }
-    holder
+    object
 }
 
 /// Takes what is particular to the modern era out of a modern result.
@@ -95,18 +95,18 @@ pub fn from_modern(result: &mut Object) {
 }
 
 /// Sets one key in `_meta`.
-pub fn set_meta(holder: &mut Object, key: &'static str, value: impl Into<Json>) {
-    holder.set("_meta", holder.object("_meta").unwrap_or_default().with(key, value));
+pub fn set_meta(object: &mut Object, key: &'static str, value: impl Into<Json>) {
+    object.set("_meta", object.object("_meta").unwrap_or_default().with(key, value));
 }
 
 /// Removes one key from `_meta`, and `_meta` itself if nothing else is in it.
-pub fn remove_meta(holder: &mut Object, key: &str) -> Option<Json> {
-    let mut own = holder.object("_meta")?;
+pub fn remove_meta(object: &mut Object, key: &str) -> Option<Json> {
+    let mut own = object.object("_meta")?;
     let value = own.take(key)?;
     if own.is_empty() {
-        holder.take("_meta");
+        object.take("_meta");
     } else {
-        holder.set("_meta", own);
+        object.set("_meta", own);
     }
     Some(value)
 }
@@ -139,11 +139,8 @@ pub fn to_legacy(result: &mut Object, method: Method, target: &Target, revision:
 /// Rewrites the messages of a sampling request for a client of this revision. Before 2025-11-25, each has
 /// exactly one block.
 pub fn sampling_to_legacy(params: &mut Object, revision: Revision) {
-    let Some(given) =
-        params.get("messages").filter(|_| revision < Revision::V2025_11_25).and_then(Json::items)
-    else {
-        return;
-    };
+    let messages = params.get("messages").filter(|_| revision < Revision::V2025_11_25);
+    let Some(given) = messages.and_then(Json::items) else { return };
     let split = |message: &Json| {
         let members = message.object()?;
         let content = members.get("content")?;
@@ -158,16 +155,17 @@ pub fn sampling_to_legacy(params: &mut Object, revision: Revision) {
     params.set("messages", Json::array(messages));
 }
 
-fn rewrite_items(holder: &mut Object, key: &'static str, rewrite: impl Fn(&Object) -> Option<Object>) {
-    let Some(mut items) = holder.get(key).and_then(Json::items) else { return };
+fn rewrite_items(object: &mut Object, key: &'static str, rewrite: impl Fn(&Object) -> Option<Object>) {
+    let Some(mut items) = object.get(key).and_then(Json::items) else { return };
     let mut changed = false;
     for item in &mut items {
         if let Some(rewritten) = item.object().as_ref().and_then(&rewrite) {
-            (*item, changed) = (rewritten.into(), true);
+            *item = rewritten.into();
+            changed = true;
         }
     }
     if changed {
-        holder.set(key, Json::array(items));
+        object.set(key, Json::array(items));
     }
 }
 

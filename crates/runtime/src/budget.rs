@@ -1,10 +1,14 @@
-//! What a gateway may hold at once.
+//! What a gateway may hold at once, and which calls it admits under `max_calls` and `buffer_limit`.
+//!
+//! A caller's share of a [`Quota`] keeps it from shutting out other callers. Calls that pile up at one upstream can use
+//! all of that share, so its calls to other upstreams may go a little beyond it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use parking_lot::Mutex;
 use portico_protocol::{Caller, LimitExceeded};
 
-use crate::{Charge, Quota, admission::Tally};
+use crate::{Charge, Quota};
 
 /// The quotas of one gateway. They outlive a reload.
 #[derive(Clone, Debug)]
@@ -18,12 +22,12 @@ pub struct Budget {
     /// Bytes of notifications that wait in queues.
     pub notifications: Arc<Quota>,
     /// Only the calls that began while the gateway was busy are counted.
-    pub(crate) call_counts: Arc<Tally>,
-    pub(crate) request_bytes: Arc<Tally>,
+    call_counts: Arc<UsageByUpstream>,
+    request_bytes: Arc<UsageByUpstream>,
 }
 
 impl Budget {
-    /// The bytes of a message that is no larger go uncounted: there are only so many calls and connections.
+    /// A message up to this size is not charged, since the caps on calls and connections bound their number.
     pub const SMALL: usize = portico_protocol::Message::SMALL;
 
     /// The quotas that these two settings stand for.
@@ -42,39 +46,102 @@ impl Budget {
     pub fn admit_reply(&self, caller: &Caller) -> Result<(), LimitExceeded> {
         if self.replies.has_room(caller, 1) { Ok(()) } else { Err(self.replies.refuse()) }
     }
-}
 
-/// The bytes in one queue. A short queue is charged nothing.
-#[derive(Debug, Default)]
-pub struct Backlog {
-    bytes: usize,
-    charge: Option<Box<Charge>>,
-}
-
-impl Backlog {
-    const FREE: usize = 4096;
-
-    /// How many there are.
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    /// Admits one more call, within its caller's share.
+    pub fn admit(&self, caller: &Caller) -> Result<CallPermit, LimitExceeded> {
+        self.admit_reply(caller)?;
+        Ok(CallPermit { charge: self.calls.take(caller, 1)?, _call: None, _bytes: None })
     }
 
-    /// Counts more, if the quota has room for them.
-    pub fn add(&mut self, quota: &Arc<Quota>, caller: &Caller, bytes: usize) -> bool {
-        let owed = (self.bytes + bytes).saturating_sub(Self::FREE);
-        let fits = owed == 0 || {
-            let charge = self.charge.get_or_insert_with(|| Box::new(quota.open()));
-            charge.grow(caller, owed - charge.amount())
+    /// Reconsiders the outcome of [`admit`](Self::admit), now that the call's upstream is known.
+    pub fn admit_to(
+        &self,
+        upstream: &Arc<str>,
+        caller: &Caller,
+        admission: Result<CallPermit, LimitExceeded>,
+    ) -> Result<CallPermit, LimitExceeded> {
+        if admission.as_ref().is_ok_and(|permit| !permit.charge.is_in_share()) {
+            return admission;
+        }
+        let decide =
+            |held| admission.or_else(|exceeded| self.admit_beyond_share(caller, held).ok_or(exceeded));
+        let (permit, guard) = self.call_counts.add((caller.clone(), Arc::clone(upstream)), 1, decide)?;
+        Ok(CallPermit { _call: Some(guard), ..permit })
+    }
+
+    /// Keeps a caller's large requests to one upstream within half of `buffer_limit`, unless there is just one.
+    pub fn admit_large_request(
+        &self,
+        upstream: &Arc<str>,
+        caller: &Caller,
+        bytes: usize,
+        permit: CallPermit,
+    ) -> Result<CallPermit, LimitExceeded> {
+        let decide = |held| {
+            let fits = held == 0 || held + bytes <= self.requests.capacity() / 2;
+            if fits { Ok(()) } else { Err(self.requests.refuse()) }
         };
-        self.bytes += if fits { bytes } else { 0 };
-        fits
+        let ((), guard) = self.request_bytes.add((caller.clone(), Arc::clone(upstream)), bytes, decide)?;
+        Ok(CallPermit { _bytes: Some(guard), ..permit })
     }
 
-    /// Counts fewer.
-    pub fn remove(&mut self, bytes: usize) {
-        self.bytes -= bytes;
-        if let Some(charge) = &mut self.charge {
-            charge.shrink_to(self.bytes.saturating_sub(Self::FREE));
+    /// Admits a call to an upstream at which its caller has few calls. The last eighth stays for other callers.
+    fn admit_beyond_share(&self, caller: &Caller, held_at_upstream: usize) -> Option<CallPermit> {
+        let capacity = self.calls.capacity();
+        let left = (capacity - capacity / 8).checked_sub(self.calls.used() + 1)?;
+        let is_modest = held_at_upstream == 0 || held_at_upstream < left;
+        (is_modest && self.replies.has_room(caller, 1)).then(|| {
+            let mut charge = self.calls.open();
+            charge.force(caller, 1);
+            CallPermit { charge, _call: None, _bytes: None }
+        })
+    }
+}
+
+/// One call's share of the [`Budget`], which is given back when this is dropped.
+#[derive(Debug)]
+pub struct CallPermit {
+    charge: Charge,
+    _call: Option<Box<UsageGuard>>,
+    _bytes: Option<Box<UsageGuard>>,
+}
+
+type Key = (Caller, Arc<str>);
+
+/// How many calls or bytes each caller holds at each upstream.
+#[derive(Debug, Default)]
+struct UsageByUpstream(Mutex<HashMap<Key, usize>>);
+
+/// An amount in a [`UsageByUpstream`], which is taken off when this is dropped.
+#[derive(Debug)]
+struct UsageGuard {
+    usage: Arc<UsageByUpstream>,
+    key: Key,
+    amount: usize,
+}
+
+impl UsageByUpstream {
+    /// Adds an amount, unless `decide` refuses it on seeing what is held already.
+    fn add<T>(
+        self: &Arc<Self>,
+        key: Key,
+        amount: usize,
+        decide: impl FnOnce(usize) -> Result<T, LimitExceeded>,
+    ) -> Result<(T, Box<UsageGuard>), LimitExceeded> {
+        let mut amounts = self.0.lock();
+        let held = amounts.get(&key).copied().unwrap_or(0);
+        let decision = decide(held)?;
+        amounts.insert(key.clone(), held + amount);
+        Ok((decision, Box::new(UsageGuard { usage: Arc::clone(self), key, amount })))
+    }
+}
+
+impl Drop for UsageGuard {
+    fn drop(&mut self) {
+        let mut amounts = self.usage.0.lock();
+        match amounts.get_mut(&self.key) {
+            Some(held) if *held > self.amount => *held -= self.amount,
+            _ => drop(amounts.remove(&self.key)),
         }
     }
 }
@@ -84,13 +151,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_queues_share_the_quota_and_a_short_one_needs_none() {
-        let (quota, ada) = (Quota::new("cap", 40_000), Caller::new("ada"));
-        let [mut long, mut longer, mut short] = <[Backlog; 3]>::default();
-        assert!(long.add(&quota, &ada, 34_096));
-        assert!(!longer.add(&quota, &ada, 20_000) && short.add(&quota, &ada, 4096));
-        long.remove(30_000);
-        assert!(longer.add(&quota, &ada, 20_000));
-        assert_eq!((longer.bytes(), quota.used()), (20_000, 15_904));
+    fn a_pile_at_one_upstream_leaves_room_for_other_upstreams_and_they_for_other_callers() {
+        let budget = Budget::new(4096, 1 << 20);
+        let flood = |caller: &str, upstream: &str| {
+            let (caller, upstream) = (Caller::new(caller), upstream.into());
+            let admit = || budget.admit_to(&upstream, &caller, budget.admit(&caller)).ok();
+            std::iter::from_fn(admit).collect::<Vec<_>>()
+        };
+        let (stuck, healthy) = (flood("ada", "stuck"), flood("ada", "healthy"));
+        assert_eq!((stuck.len(), healthy.len()), (3072, 256));
+        let rest: Vec<_> = (0..1000).map(|upstream| flood("ada", &upstream.to_string())).collect();
+        assert_eq!(flood("bob", "healthy").len(), 256);
+        drop((stuck, healthy, rest));
+        assert!(budget.calls.used() == 0 && budget.call_counts.0.lock().is_empty());
     }
 }

@@ -1,7 +1,7 @@
 //! What the gateway needs from the machine: caps on what it holds, threads for slow work, and child processes
 //! that leave nothing behind.
 
-mod admission;
+mod backlog;
 mod batched;
 mod budget;
 #[cfg(target_os = "linux")]
@@ -11,12 +11,12 @@ mod per_thread;
 mod process_group;
 mod quota;
 
-pub use admission::CallPermit;
+pub use backlog::Backlog;
 pub use batched::BatchedStream;
-pub use budget::{Backlog, Budget};
+pub use budget::{Budget, CallPermit};
 #[cfg(target_os = "linux")]
 pub use lifeline::Lifeline;
 pub use offload::{in_own_task, offload};
-pub use per_thread::{Called, PerThread};
+pub use per_thread::{PerThread, PerThreadFuture};
 pub use process_group::ProcessGroup;
 pub use quota::{Charge, Quota};

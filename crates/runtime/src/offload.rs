@@ -9,16 +9,16 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 /// More at once would finish no sooner, hold more memory, and leave no core for calls.
-static TURNS: LazyLock<Semaphore> = LazyLock::new(|| {
+static PERMITS: LazyLock<Semaphore> = LazyLock::new(|| {
     Semaphore::new(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)))
 });
 
-/// Does work of a millisecond or more on another thread. That thread does not last, so it must start no child.
+/// Does work of a millisecond or more on another thread. That thread may end, so it must start no child process.
 pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     in_own_task(async {
-        let turn = TURNS.acquire().await;
+        let permit = PERMITS.acquire().await;
         let working = spawn_blocking(move || {
-            let _turn = turn;
+            let _permit = permit;
             work()
         });
         joined(working).await
@@ -26,8 +26,8 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     .await
 }
 
-/// Runs what takes a turn that others wait for. A call is not polled while its client is not reading, and must
-/// not sit on a turn meanwhile. Dropping the future ends the task.
+/// Runs work that holds a permit or a lock which others wait for. A call is not polled while its client is not reading,
+/// so it could otherwise hold one for ever. Dropping the future ends the task.
 pub async fn in_own_task<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     joined(AbortOnDropHandle::new(tokio::spawn(work))).await
 }
@@ -52,10 +52,10 @@ mod tests {
     #[tokio::test]
     async fn work_that_nobody_is_waiting_for_holds_up_no_other() {
         let count = std::thread::available_parallelism().unwrap().get().div_ceil(2);
-        let turns = TURNS.acquire_many(count as u32).await.unwrap();
+        let permits = PERMITS.acquire_many(count as u32).await.unwrap();
         let mut unpolled: Vec<_> = (0..count).map(|_| Box::pin(offload(|| ()))).collect();
         assert!(unpolled.iter_mut().all(|work| work.now_or_never().is_none()));
-        drop(turns);
+        drop(permits);
         assert_eq!(tokio::time::timeout(Duration::from_secs(60), offload(|| 7)).await, Ok(7));
     }
 

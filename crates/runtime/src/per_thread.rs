@@ -1,7 +1,7 @@
 //! Calling one stack from many threads.
 //!
-//! A service is called through `&mut`, so the usual way is to clone it for each request. That counts a reference
-//! to every layer's state, on cache lines that all threads then fight over.
+//! A service is called through `&mut`, so the usual way is to clone it for each request. That updates a reference
+//! count for every layer's state, on cache lines that all threads then contend for.
 //!
 //! ```
 //! use futures_util::FutureExt;
@@ -21,7 +21,7 @@ use thread_local::ThreadLocal;
 use tower::{Service, ServiceExt};
 
 /// The future of [`PerThread::call`].
-pub type Called<S, R> = Either<
+pub type PerThreadFuture<S, R> = Either<
     <S as Service<R>>::Future,
     BoxFuture<'static, Result<<S as Service<R>>::Response, <S as Service<R>>::Error>>,
 >;
@@ -39,7 +39,7 @@ impl<S: Clone + Send + 'static> PerThread<S> {
     }
 
     /// Calls this thread's clone. If that is in use or not ready, the request gets a new clone and waits for it.
-    pub fn call<R: Send + 'static>(&self, request: R) -> Called<S, R>
+    pub fn call<R: Send + 'static>(&self, request: R) -> PerThreadFuture<S, R>
     where
         S: Service<R, Future: Send>,
     {

@@ -1,7 +1,8 @@
 //! Caps on what all callers together make the gateway hold.
 //!
 //! ```
-//! use portico_protocol::{Caller, Quota};
+//! use portico_protocol::Caller;
+//! use portico_runtime::Quota;
 //!
 //! let (calls, ada, bob) = (Quota::new("max_calls", 4), Caller::new("ada"), Caller::new("bob"));
 //! let hers: Vec<_> = std::iter::from_fn(|| calls.take(&ada, 1).ok()).collect();
@@ -23,17 +24,17 @@ use parking_lot::Mutex;
 use portico_protocol::{Caller, Incident, Limit, LimitExceeded};
 use tokio::time::{Instant, sleep};
 
-/// Nobody knows when there will be room, so this is only a pace that does no harm.
+/// When there will be room is unknown, so this only keeps retries at a harmless rate.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How long a wait for room goes on while its caller gives nothing back.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// Waiters look again this often, so that giving back never has anyone to wake.
-const POLL: Duration = Duration::from_millis(20);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Waiters look again this often, so that releasing a charge never has to wake anyone.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// So much of something, shared by all callers.
+/// A capped amount, such as calls or bytes, that all callers share.
 ///
-/// Three quarters go to whoever comes first. The rest is for a caller who holds less than would remain, or
-/// nothing else, so no flood shuts the others out. While nothing else is held, any amount is granted.
+/// The first three quarters go to whoever comes first. Beyond that, a caller gets more only if it has no other charge,
+/// or would hold no more than is left, so no flood shuts the others out. A charge that is alone may be of any size.
 ///
 /// Within the first quarter nobody keeps track of who holds what, and taking is one atomic operation.
 #[derive(Debug)]
@@ -47,12 +48,12 @@ pub struct Quota {
 #[derive(Debug, Default)]
 struct Share {
     held: usize,
-    /// Since when its caller has been waiting for more, without giving any back.
-    stalled: Option<Instant>,
+    /// When its caller began to wait for more. Giving any back clears this.
+    stalled_since: Option<Instant>,
 }
 
 impl Quota {
-    /// A quota that refusals call by this name.
+    /// A quota with the name that its errors give it.
     pub fn new(name: &'static str, capacity: usize) -> Arc<Self> {
         Arc::new(Self { name, capacity, used: AtomicUsize::new(0), shares: Mutex::default() })
     }
@@ -66,7 +67,7 @@ impl Quota {
         self.used.load(Relaxed)
     }
 
-    /// A charge of nothing so far.
+    /// An empty charge, which can grow.
     pub fn open(self: &Arc<Self>) -> Charge {
         Charge { quota: Arc::clone(self), amount: 0, holder: None }
     }
@@ -79,16 +80,17 @@ impl Quota {
 
     /// Takes an amount once there is room, or gives up if the caller's other charges have stopped ending.
     pub async fn wait_for(self: &Arc<Self>, caller: &Caller, amount: usize) -> Result<Charge, LimitExceeded> {
-        let (mut charge, mut began) = (self.open(), None);
+        let mut charge = self.open();
+        let mut began = None;
         while !charge.grow(caller, amount) {
-            let stalled = match self.shares.lock().get_mut(caller) {
-                Some(share) => *share.stalled.get_or_insert_with(Instant::now),
+            let stalled_since = match self.shares.lock().get_mut(caller) {
+                Some(share) => *share.stalled_since.get_or_insert_with(Instant::now),
                 None => *began.get_or_insert_with(Instant::now),
             };
-            if stalled.elapsed() >= PATIENCE {
+            if stalled_since.elapsed() >= STALL_TIMEOUT {
                 return Err(self.refuse());
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(charge)
     }
@@ -98,7 +100,7 @@ impl Quota {
         self.allows(&None, 0, caller, amount)
     }
 
-    /// The refusal of something that finds no room. The operator hears of it too.
+    /// Reports to the operator that something found no room, and returns the error for its caller.
     pub fn refuse(&self) -> LimitExceeded {
         Incident::Overloaded.report("", self.name, "the gateway is at this cap, and refuses what is over it");
         let holder = format!("the gateway ({})", self.name);
@@ -136,7 +138,7 @@ impl Charge {
     }
 
     /// Whether it counts in a caller's share, as it does once the quota is more than a quarter full.
-    pub(crate) fn has_holder(&self) -> bool {
+    pub(crate) fn is_in_share(&self) -> bool {
         self.holder.is_some()
     }
 
@@ -154,7 +156,7 @@ impl Charge {
         has_room
     }
 
-    /// Takes more whether there is room or not, for what exists already.
+    /// Takes more whether there is room or not, for memory that is in use already.
     pub fn force(&mut self, caller: &Caller, more: usize) {
         let used = self.quota.used.fetch_add(more, Relaxed) + more;
         self.amount += more;
@@ -173,14 +175,14 @@ impl Charge {
         let Some(holder) = self.holder.as_ref().filter(|_| less > 0) else { return };
         let mut shares = self.quota.shares.lock();
         if let Some(share) = shares.get_mut(holder) {
-            *share = Share { held: share.held - less, stalled: None };
+            *share = Share { held: share.held - less, stalled_since: None };
             if share.held == 0 {
                 shares.remove(holder);
             }
         }
     }
 
-    /// The same bytes, which keep this charge for as long as any slice of them lives.
+    /// Attaches the charge to some bytes, so that it lasts as long as any slice of them.
     pub fn attach(self, bytes: Bytes) -> Bytes {
         portico_protocol::with_guard(bytes, self)
     }

@@ -168,7 +168,7 @@ impl Claims {
             ));
         }
         match self.entry(rules) {
-            Some(entry) => Ok(Caller::under(&name, entry)),
+            Some(entry) => Ok(Caller::with_entry(&name, entry)),
             None => Err(Denial::Unmatched(name)),
         }
     }

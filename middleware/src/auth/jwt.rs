@@ -20,7 +20,7 @@ struct Verified {
 
 impl Verified {
     fn holds(&self) -> bool {
-        self.credential.as_ref().is_ok_and(|credential| credential.holds())
+        self.credential.as_ref().is_ok_and(|credential| credential.is_valid())
     }
 }
 
@@ -115,7 +115,7 @@ impl Verifier {
         let expiry = claims.validate(&self.oauth.issuer)?;
         let token: AccessToken = claims.parse().ok_or_else(foreign)?;
         let revoked = standing.watch(&token, expiry).await?;
-        let caller = Caller::under(&token.sub, token.entry.as_deref());
+        let caller = Caller::with_entry(&token.sub, token.entry.as_deref());
         let credential = Credential { caller, expires: Some(expiry), revoked, ticket: None };
         Ok(Verified { audiences: vec![token.aud], credential: Ok(Arc::new(credential)) })
     }
@@ -175,7 +175,7 @@ mod tests {
             signer: Signer::Own(store.clone(), Standing::start(&store, Access::default())),
             remembered: DashMap::new(),
         };
-        let credential = Arc::new(Credential::lasting(Caller::new("ada")));
+        let credential = Arc::new(Credential::without_expiry(Caller::new("ada")));
         let digest = |number: u16| std::array::from_fn(|index| number.to_le_bytes()[index % 2]);
         let remember = |number| {
             let verified = Verified { audiences: Vec::new(), credential: Ok(Arc::clone(&credential)) };

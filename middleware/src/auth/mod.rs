@@ -65,13 +65,16 @@ impl AuthLayer {
         let previous = self.gatekeeper.as_deref();
         let earlier = previous.map_or(&[][..], |previous| &previous.tokens);
         let credential = |token: &StaticToken| {
-            let caller = Caller::under(&token.caller, token.entry.as_deref());
+            let caller = Caller::with_entry(&token.caller, token.entry.as_deref());
             let same = earlier.iter().find(|(digest, known)| {
                 *digest == token.sha256 && known.caller == caller && known.caller.entry() == caller.entry()
             });
             (
                 token.sha256,
-                same.map_or_else(|| Arc::new(Credential::lasting(caller)), |(_, known)| Arc::clone(known)),
+                same.map_or_else(
+                    || Arc::new(Credential::without_expiry(caller)),
+                    |(_, known)| Arc::clone(known),
+                ),
             )
         };
         let tokens: Vec<_> = access.tokens.iter().map(credential).collect();

@@ -49,7 +49,7 @@ impl Tickets {
     }
 
     pub fn redeem(&self, ticket: &str) -> Option<Arc<Credential>> {
-        self.issued.lock().get(ticket)?.upgrade().filter(|credential| credential.holds())
+        self.issued.lock().get(ticket)?.upgrade().filter(|credential| credential.is_valid())
     }
 
     /// The replica that a ticket claims to be from, if that is another.
@@ -67,7 +67,7 @@ impl Tickets {
         let Some(replicas) = self.store.replicas() else { return Err(denial) };
         match replicas.ask(home, &HOLDERS, &ticket).next().await {
             Some(Ok((name, entry))) => {
-                Ok(Arc::new(Credential::lasting(Caller::under(&name, entry.as_deref()))))
+                Ok(Arc::new(Credential::without_expiry(Caller::with_entry(&name, entry.as_deref()))))
             }
             Some(Err(ReplicaError::Gone)) | None => Err(denial),
             Some(Err(why)) => Err(Denial::Uncheckable(format!("a ticket cannot be checked: {why}"))),

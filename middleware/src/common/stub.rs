@@ -36,7 +36,7 @@ pub fn streaming(seconds: u64) -> CallService {
 
 /// A call to the upstream `up` by a caller under the entry `team`.
 pub fn call_by(caller: &str) -> Call {
-    Call { caller: Caller::under(caller, Some("team")), ..Call::example("up", "tool") }
+    Call { caller: Caller::with_entry(caller, Some("team")), ..Call::example("up", "tool") }
 }
 
 /// `inner` behind the limits of the entry `team`, and then those of the upstream `up`.

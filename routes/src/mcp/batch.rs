@@ -2,7 +2,7 @@
 
 use async_stream::stream;
 use futures_util::{StreamExt, stream::select_all};
-use portico_protocol::{Era, Malformed, Message, RpcError};
+use portico_protocol::{Era, Message, ParseError, RpcError};
 
 use super::{Inbound, Outbound, Peer, Replies, only};
 
@@ -22,7 +22,7 @@ impl Peer {
     /// Runs a batch's requests side by side. Their responses leave together, as one array.
     pub fn accept_batch(
         &self,
-        messages: Vec<Result<Message, Malformed>>,
+        messages: Vec<Result<Message, ParseError>>,
     ) -> Result<Option<Replies>, RpcError> {
         self.admit_batch()?;
         let replies = messages.into_iter().filter_map(|message| match message {

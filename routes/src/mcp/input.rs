@@ -142,7 +142,7 @@ impl Rounds<'_> {
     /// Sets a call aside until its question is answered, and returns the result that asks it. If there is
     /// no room, the question is refused and the call comes back.
     pub fn park(&self, running: Running, question: Question) -> Result<Object, Running> {
-        let requests = Object::new().with(PARKED_KEY, input_request(question.ask, question.params.clone()));
+        let requests = Object::new().with(PARKED_KEY, input_request(question.kind, question.params.clone()));
         let handle = self
             .peer
             .gateway

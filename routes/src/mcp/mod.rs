@@ -23,7 +23,7 @@ use futures_util::{
 };
 use http::{HeaderMap, Version, request::Parts};
 use portico_protocol::{
-    Call, CallError, Caller, Client, Credential, Era, Id, Malformed, Message, Method, Object, RequestId,
+    Call, CallError, Caller, Client, Credential, Era, Id, Message, Method, Object, ParseError, RequestId,
     Revision, RpcError, Target, Via, View, framing::Framing, headers, meta,
 };
 use portico_runtime::Charge;
@@ -170,7 +170,7 @@ impl Peer {
 
     /// Resolves when a stream that would otherwise stay open should end.
     pub fn ending(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.ended().run_until_cancelled_owned(Arc::clone(&self.credential).lapse()).map(drop)
+        self.ended().run_until_cancelled_owned(Arc::clone(&self.credential).invalidated()).map(drop)
     }
 
     /// Takes any message. Only a request has replies.
@@ -197,8 +197,8 @@ impl Peer {
     }
 
     /// The error for input that is no message. If it was meant as an answer, its question fails too.
-    pub fn reject(&self, malformed: Malformed) -> Message {
-        if let (Some(id), Some(session)) = (malformed.outline.answers(), &self.session) {
+    pub fn reject(&self, malformed: ParseError) -> Message {
+        if let (Some(id), Some(session)) = (malformed.summary.response_id(), &self.session) {
             session.take_answer(id, Err(malformed.error.clone()));
         }
         malformed.into_response()
@@ -272,7 +272,7 @@ mod tests {
         assert!(peer.admit_stream().is_ok());
         streams.push(listen());
         assert!(peer.admit_stream().is_err());
-        let other = Arc::new(Credential::lasting(Caller::new("other")));
+        let other = Arc::new(Credential::without_expiry(Caller::new("other")));
         assert!(Peer::new(Arc::clone(&peer.gateway), other, Via::Mcp).admit_stream().is_ok());
         streams.pop();
         assert!(peer.admit_stream().is_ok());

@@ -52,7 +52,7 @@ impl ParkedCalls {
                 attended.lock().iter_mut().for_each(|parked| parked.running.run_unheard(cx));
                 Poll::<()>::Pending
             });
-            ending.run_until_cancelled(tokio::time::timeout(Question::PATIENCE, attend)).await;
+            ending.run_until_cancelled(tokio::time::timeout(Question::ANSWER_TIMEOUT, attend)).await;
             drop(calls.take(&expiring));
         });
         slots.insert(

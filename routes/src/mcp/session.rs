@@ -146,21 +146,21 @@ impl Session {
         drop(state);
 
         let mut params = question.params.clone();
-        if question.ask == QuestionKind::Elicitation && params.string("mode").as_deref() == Some("url") {
+        if question.kind == QuestionKind::Elicitation && params.string("mode").as_deref() == Some("url") {
             params.fill("elicitationId", random_id().into());
         }
-        if question.ask == QuestionKind::Sampling {
+        if question.kind == QuestionKind::Sampling {
             translate::sampling_to_legacy(&mut params, self.listener.client().revision);
         }
         stream! {
             let Booking(session, id) = &booking;
-            yield Message::request(*id, question.ask.method(), params);
+            yield Message::request(*id, question.kind.method(), params);
             let answer = tokio::select! {
                 biased;
                 answer = answered => answer.ok(),
                 () = question.settled() => None,
                 () = session.ended.cancelled() => None,
-                () = tokio::time::sleep(Question::PATIENCE) => None,
+                () = tokio::time::sleep(Question::ANSWER_TIMEOUT) => None,
             };
             match answer {
                 Some(answer) => question.answer(answer),

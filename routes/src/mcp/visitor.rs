@@ -43,8 +43,8 @@ impl Visitor {
 
     /// The peer at this replica, whose own policy then applies to it.
     pub fn arrive(self, gateway: Arc<Gateway>, via: Via) -> Peer {
-        let caller = Caller::under(&self.caller, self.entry.as_deref());
-        let credential = Credential { expires: self.expires, ..Credential::lasting(caller) };
+        let caller = Caller::with_entry(&self.caller, self.entry.as_deref());
+        let credential = Credential { expires: self.expires, ..Credential::without_expiry(caller) };
         let header = |(name, value): (String, Vec<u8>)| {
             HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok())
         };

@@ -4,7 +4,7 @@ use std::sync::{Arc, Once};
 
 use async_stream::stream;
 use futures_util::{StreamExt, stream::SelectAll};
-use portico_protocol::{Caller, Client, Malformed, Message, Packet, Revision, Via};
+use portico_protocol::{Caller, Client, Message, Packet, ParseError, Revision, Via};
 use tokio::sync::mpsc;
 
 use crate::mcp::{Inbound, Outbound, Peer, Replies, Session, only};
@@ -68,7 +68,7 @@ impl Duplex {
     pub async fn accept(
         &self,
         mut peer: Peer,
-        packet: Result<Packet, Malformed>,
+        packet: Result<Packet, ParseError>,
     ) -> Result<(), Box<Message>> {
         peer.session = Some(Arc::clone(&self.session));
         let replies = match packet.map_err(|malformed| peer.reject(malformed))? {

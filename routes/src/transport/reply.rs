@@ -65,7 +65,7 @@ impl Exchange {
 fn whole(era: Era, response: &Outbound) -> Response {
     let status = status(era, response);
     let Outbound::One(message) = response else { return json(status, response.encode(Framing::Body)) };
-    let Some(pieces) = message.encode_prepaid() else { return json(status, message.encode()) };
+    let Some(pieces) = message.encode_shared() else { return json(status, message.encode()) };
     let length: usize = pieces.iter().map(Bytes::len).sum();
     let mut response = json(status, Bytes::new());
     *response.body_mut() = Body::from_stream(stream::iter(pieces).map(Ok::<_, Infallible>));

@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt};
 use portico_protocol::{
-    Caller, Client, Malformed, RpcError, Via,
+    Caller, Client, ParseError, RpcError, Via,
     framing::{Frame, Framing, LineDecoder},
 };
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
@@ -39,11 +39,11 @@ async fn read(input: impl AsyncRead + Unpin, duplex: Duplex, limit: usize) -> io
         while let Some(frame) = if length == 0 { decoder.finish() } else { decoder.next(&mut chunk) } {
             let packet = match frame {
                 Frame::Whole(line) => line.parse(),
-                Frame::Oversized(outline) => Err(Malformed {
+                Frame::Oversized(summary) => Err(ParseError {
                     error: RpcError::invalid_request(format_args!(
                         "The message is larger than body_limit ({limit} bytes)"
                     )),
-                    outline,
+                    summary,
                 }),
             };
             if let Err(response) = duplex.accept(duplex.peer().clone(), packet).await {

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use portico_config::Sessions as Mode;
 use portico_protocol::{
-    Client, Era, Malformed, Message, Packet, Revision, Via, framing::Framing, headers, printable,
+    Client, Era, Message, Packet, ParseError, Revision, Via, framing::Framing, headers, printable,
 };
 
 use super::{
@@ -90,7 +90,7 @@ async fn post(mut peer: Peer, map: &HeaderMap, body: Body) -> Served {
 async fn accept(
     mut peer: Peer,
     map: &HeaderMap,
-    packet: Result<Packet, Malformed>,
+    packet: Result<Packet, ParseError>,
 ) -> Result<Option<Exchange>, Rejection> {
     let replies = match packet {
         Ok(Packet::One(message)) => {
@@ -127,8 +127,8 @@ async fn is_for_here(peer: &Peer, message: &Message) -> Result<bool, Rejection> 
 }
 
 /// Input that was meant as an answer fails its question, at whichever replica that waits.
-async fn fail_question(peer: &Peer, malformed: &Malformed) {
-    if let Some(id) = malformed.outline.answers() {
+async fn fail_question(peer: &Peer, malformed: &ParseError) {
+    if let Some(id) = malformed.summary.response_id() {
         drop(is_for_here(peer, &Message::response(id.clone(), Err(malformed.error.clone()))).await);
     }
 }

@@ -1,16 +1,16 @@
 //! The envelope agrees with `serde_json` on what is JSON and on what a message says, and writing a message
-//! out changes none of it. The outline agrees with the envelope, however its input is cut, and the
+//! out changes none of it. The summary agrees with the envelope, however its input is cut, and the
 //! envelope with itself.
 
-use portico_protocol::{Json, Message, MessageBuffer, Object, Outline, Packet, Unparsed, code};
+use portico_protocol::{Json, Message, MessageBuffer, MessageSummary, Object, Packet, Unparsed, code};
 use serde_json::{Value, json, value::RawValue};
 
 pub fn check(input: &[u8]) {
-    let mut in_pieces = Outline::default();
+    let mut in_pieces = MessageSummary::default();
     input.chunks(3).for_each(|piece| in_pieces.feed(piece));
-    let outline = Outline::of(input);
+    let summary = MessageSummary::of(input);
     assert_eq!(
-        (outline.request_id(), outline.response_id()),
+        (summary.request_id(), summary.response_id()),
         (in_pieces.request_id(), in_pieces.response_id())
     );
     check_whole(input);
@@ -75,10 +75,10 @@ fn check_message(message: &Message, source: Option<&Value>) {
     assert_eq!(again, *message);
     match message {
         Message::Request(request) if encoded.len() < 256 => {
-            assert_eq!(Outline::of(&encoded).request_id(), Some(&request.id))
+            assert_eq!(MessageSummary::of(&encoded).request_id(), Some(&request.id))
         }
         Message::Response { id, .. } if encoded.len() < 256 => {
-            assert_eq!(Outline::of(&encoded).response_id(), id.as_ref())
+            assert_eq!(MessageSummary::of(&encoded).response_id(), id.as_ref())
         }
         _ => {}
     }

@@ -156,7 +156,7 @@ impl MetaTool {
             let at_route = (self == Self::CallByRoute).then(|| self.at_route(lookup, &given)).transpose()?;
             let name = self.required(&given, key)?;
             let target = find_named(at_route.as_ref().unwrap_or(lookup), ListKind::Tools, &name).await?;
-            params.pin("name", target.name_json.clone());
+            params.set_ignoring_case("name", target.name_json.clone());
             Ok(target)
         };
         let resolved = Resolved { target: find.await, asked_for: given.get(key).cloned(), direct: false };

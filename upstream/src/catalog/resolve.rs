@@ -42,7 +42,7 @@ pub async fn resolve(lookup: &Lookup<'_>, method: Method, params: &mut Object) -
     if let Ok(target) = &target {
         match MetaTool::behind(target).filter(|tool| tool.wraps_a_call()) {
             Some(tool) => return Box::pin(tool.unwrap_call(lookup, params)).await,
-            None => params.pin(method.subject(), target.name_json.clone()),
+            None => params.set_ignoring_case(method.subject(), target.name_json.clone()),
         }
     }
     with_own_name(lookup, Resolved { target, asked_for, direct: true })
@@ -82,8 +82,8 @@ async fn resolve_reference(lookup: &Lookup<'_>, params: &mut Object) -> Resolved
         };
     let asked_for = reference.get(key).cloned();
     if let Ok(target) = &target {
-        reference.pin(key, target.name_json.clone());
-        params.pin("ref", reference.into());
+        reference.set_ignoring_case(key, target.name_json.clone());
+        params.set_ignoring_case("ref", reference.into());
     }
     Resolved { target, asked_for, direct: true }
 }

@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn entries_with_equal_rules_share_a_view() {
         let views = views(&[("a", "up/push"), ("b", "up/push"), ("c", "up")]);
-        let [a, b, c] = ["a", "b", "c"].map(|entry| views.get(&Caller::under("ada", Some(entry)), None));
+        let [a, b, c] = ["a", "b", "c"].map(|entry| views.get(&Caller::with_entry("ada", Some(entry)), None));
         assert!(Arc::ptr_eq(a, b) && !Arc::ptr_eq(a, c));
         assert_eq!((a.upstreams.len(), c.upstreams.len()), (1, 0));
     }
@@ -109,13 +109,13 @@ mod tests {
     fn no_entry_allows_everything_and_a_lost_entry_nothing() {
         let views = views(&[]);
         assert!(Arc::ptr_eq(views.get(&Caller::anonymous(), None), views.unrestricted()));
-        let lost = views.get(&Caller::under("ada", Some("gone")), Some("up"));
+        let lost = views.get(&Caller::with_entry("ada", Some("gone")), Some("up"));
         assert!(lost.upstreams.is_empty() && !lost.rules.as_ref().unwrap().allows("up", Some("tool")));
     }
 
     #[test]
     fn a_view_from_before_a_reload_gives_way_to_the_new_rules_at_the_same_endpoint() {
-        let caller = Caller::under("ada", Some("a"));
+        let caller = Caller::with_entry("ada", Some("a"));
         let (before, after) = (views(&[("a", "up/push")]), views(&[("a", "up/pull")]));
         for scope in [None, Some("up"), Some("gone")] {
             assert!(Arc::ptr_eq(

@@ -76,8 +76,8 @@ pub fn converse(
                         Event::Progress(_) if !call.wants_progress => {}
                         Event::Progress(params) => yield Event::Progress(progress.carry_on(params)),
                         Event::Question(question) if !capabilities.has(question.needs()) => {
-                            Incident::ServerRequestDropped.report(instance.name(), question.ask.method(), CLIENT_LACKS_CAPABILITY);
-                            refused = undeclared(question.ask, &question.params, &call).or(refused);
+                            Incident::ServerRequestDropped.report(instance.name(), question.kind.method(), CLIENT_LACKS_CAPABILITY);
+                            refused = undeclared(question.kind, &question.params, &call).or(refused);
                         }
                         Event::Log(params) if !call.client.wants_log(&params) => {}
                         event => yield event,

@@ -45,7 +45,7 @@ impl Source for Whole {
         if is_last && self.gathered.is_empty() {
             return Ok(Progress::Done(Some(Frame::Whole(chunk.into()))));
         }
-        if chunk.len() > self.gathered.room() {
+        if chunk.len() > self.gathered.spare_capacity() {
             let announced = self.body.announced().min((TRUST * arrived) as u64) as usize;
             self.gathered.reserve(chunk.len() + announced);
         }

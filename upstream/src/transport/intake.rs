@@ -83,7 +83,7 @@ impl Intake {
         match (frame, caller) {
             (Some(Frame::Whole(bytes)), Some(caller)) if bytes.len() > Budget::SMALL => {
                 let charge = Box::pin(self.replies.wait_for(caller, bytes.len())).await;
-                Ok(Some(Frame::Whole(bytes.holding(charge.map_err(|_| TransportError::no_room())?))))
+                Ok(Some(Frame::Whole(bytes.with_charge(charge.map_err(|_| TransportError::no_room())?))))
             }
             (frame, _) => Ok(frame),
         }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use http::HeaderMap;
-use portico_protocol::{Caller, FailureReason, Message, Outline, Packet, framing::Frame, printable};
+use portico_protocol::{Caller, FailureReason, Message, MessageSummary, Packet, framing::Frame, printable};
 
 pub use self::{
     body::Events,
@@ -72,15 +72,15 @@ impl Transport {
 
 /// A frame that holds no usable message.
 pub struct Unreadable {
-    pub outline: Box<Outline>,
+    pub summary: Box<MessageSummary>,
     pub fault: TransportError,
 }
 
 /// The messages in a frame. A 2025-03-26 server may send several at once.
 pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>> {
     let (first, rest) = match frame {
-        Frame::Oversized(outline) => {
-            (Some(Err(Unreadable { outline, fault: TransportError::too_large() })), Vec::new())
+        Frame::Oversized(summary) => {
+            (Some(Err(Unreadable { summary, fault: TransportError::too_large() })), Vec::new())
         }
         Frame::Whole(bytes) => match bytes.parse() {
             Ok(Packet::One(message)) => (Some(Ok(message)), Vec::new()),
@@ -90,7 +90,7 @@ pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>>
     };
     first.into_iter().chain(rest.into_iter().map(|message| {
         message.map_err(|malformed| Unreadable {
-            outline: malformed.outline,
+            summary: malformed.summary,
             fault: TransportError::sent(
                 FailureReason::BadResponse,
                 format_args!("sent something that is not MCP: {}", malformed.error),

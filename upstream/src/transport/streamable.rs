@@ -101,7 +101,7 @@ impl Streamable {
                             return;
                         }
                         Ok(message) => yield message,
-                        Err(unreadable) if unreadable.outline.answers().is_some() => Err(unreadable.fault)?,
+                        Err(unreadable) if unreadable.summary.response_id().is_some() => Err(unreadable.fault)?,
                         Err(unreadable) if unreadable.fault.reason == FailureReason::MessageTooLarge => Err(unreadable.fault)?,
                         Err(_) => {}
                     }

@@ -9,7 +9,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use portico_protocol::{
-    Malformed, Packet, RpcError,
+    Packet, ParseError, RpcError,
     framing::{Frame, LineDecoder},
 };
 use tokio::{
@@ -70,13 +70,13 @@ async fn read(session: &Arc<Session>, tasks: &mut JoinSet<()>) -> io::Result<()>
     Ok(())
 }
 
-fn parse(frame: Frame) -> Result<Packet, Malformed> {
+fn parse(frame: Frame) -> Result<Packet, ParseError> {
     match frame {
         Frame::Whole(line) => line.parse(),
-        Frame::Oversized(outline) => {
+        Frame::Oversized(summary) => {
             let error =
                 RpcError::invalid_request(format_args!("The message is larger than {MAX_MESSAGE} bytes"));
-            Err(Malformed { error, outline })
+            Err(ParseError { error, summary })
         }
     }
 }

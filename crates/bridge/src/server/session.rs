@@ -9,7 +9,7 @@ use futures_util::{
 };
 use parking_lot::Mutex;
 use portico_protocol::{
-    Id, ListKind, Malformed, Message, Object, Packet, Request, Revision, RpcError, code, framing::Framing,
+    Id, ListKind, Message, Object, Packet, ParseError, Request, Revision, RpcError, code, framing::Framing,
 };
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -38,7 +38,7 @@ impl Session {
     }
 
     /// What later packets depend on is done at once, and the rest by the future.
-    pub fn accept(self: &Arc<Self>, packet: Result<Packet, Malformed>) -> impl Future<Output = ()> + use<> {
+    pub fn accept(self: &Arc<Self>, packet: Result<Packet, ParseError>) -> impl Future<Output = ()> + use<> {
         let (responses, is_batch) = match packet {
             Ok(Packet::Batch(messages)) if self.negotiated.lock().is_none_or(Revision::allows_batches) => {
                 (messages.into_iter().map(|message| self.respond(message)).collect(), true)
@@ -61,7 +61,7 @@ impl Session {
         }
     }
 
-    fn respond(self: &Arc<Self>, message: Result<Message, Malformed>) -> Response {
+    fn respond(self: &Arc<Self>, message: Result<Message, ParseError>) -> Response {
         match message {
             Ok(Message::Request(request)) => {
                 let id = request.id.clone();

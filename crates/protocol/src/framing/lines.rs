@@ -43,8 +43,8 @@ mod tests {
             while let Some(frame) = decoder.next(&mut input) {
                 found.push(match frame {
                     Frame::Whole(line) => String::from_utf8(line.to_vec()).unwrap(),
-                    Frame::Oversized(outline) => {
-                        format!("oversized {:?}", outline.answers().and_then(|id| id.number()))
+                    Frame::Oversized(summary) => {
+                        format!("oversized {:?}", summary.response_id().and_then(|id| id.number()))
                     }
                 });
             }

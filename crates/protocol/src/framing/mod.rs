@@ -9,25 +9,25 @@ pub use self::{
     lines::LineDecoder,
     sse::{SseDecoder, SseEvent},
 };
-use crate::{Message, MessageBuffer, Outline, Unparsed};
+use crate::{Message, MessageBuffer, MessageSummary, Unparsed};
 
-/// The bytes of one message, or the outline of one that was too large to keep.
+/// The bytes of one message, or the summary of one that was too large to keep.
 #[derive(Debug)]
 pub enum Frame {
-    /// All of it.
+    /// The whole message.
     Whole(Unparsed),
     /// It passed the limit, and the rest of it is being skipped.
-    Oversized(Box<Outline>),
+    Oversized(Box<MessageSummary>),
 }
 
 /// How a transport sets its messages apart.
 #[derive(Clone, Copy, Debug)]
 pub enum Framing {
-    /// Not at all: one is the whole of an HTTP body.
+    /// A message is the whole of an HTTP body.
     Body,
-    /// One to a line.
+    /// Each message is a line.
     Lines,
-    /// One to a server-sent event.
+    /// Each message is a server-sent event.
     Sse,
 }
 
@@ -35,7 +35,7 @@ impl Framing {
     /// An SSE comment, which keeps a quiet stream from looking idle to a proxy.
     pub const HEARTBEAT: Bytes = Bytes::from_static(b": heartbeat\n\n");
 
-    fn ends(self) -> (&'static str, &'static str) {
+    fn delimiters(self) -> (&'static str, &'static str) {
         match self {
             Self::Body => ("", ""),
             Self::Lines => ("", "\n"),
@@ -45,20 +45,20 @@ impl Framing {
 
     /// Frames one message.
     pub fn one(self, message: &Message) -> Bytes {
-        let (before, after) = self.ends();
+        let (before, after) = self.delimiters();
         message.encode_between(before, after)
     }
 
     /// Frames the responses to a batch.
     pub fn batch(self, messages: &[Message]) -> Bytes {
-        let (before, after) = self.ends();
+        let (before, after) = self.delimiters();
         let encoded: Vec<Bytes> = messages.iter().map(Message::encode).collect();
         [before.as_bytes(), b"[", &encoded.join(&b','), b"]", after.as_bytes()].concat().into()
     }
 }
 
-/// Gathers one frame. Past the limit it keeps only the outline.
-#[derive(Debug)]
+/// Gathers one frame. Past the limit it keeps only the summary.
+#[derive(Debug, Default)]
 struct Collector {
     limit: usize,
     state: Collected,
@@ -67,13 +67,19 @@ struct Collector {
 #[derive(Debug)]
 enum Collected {
     Keeping(MessageBuffer),
-    Skipping(Box<Outline>),
+    Skipping(Box<MessageSummary>),
     Reported,
+}
+
+impl Default for Collected {
+    fn default() -> Self {
+        Self::Keeping(MessageBuffer::default())
+    }
 }
 
 impl Collector {
     fn new(limit: usize) -> Self {
-        Self { limit, state: Collected::Keeping(MessageBuffer::default()) }
+        Self { limit, state: Collected::default() }
     }
 
     /// Returns the frame early if it is oversized and known to answer a request: its end may never come.
@@ -83,23 +89,23 @@ impl Collector {
                 kept.push(bytes);
                 return None;
             }
-            self.state = Collected::Skipping(Box::new(Outline::until_answer(kept)));
+            self.state = Collected::Skipping(Box::new(MessageSummary::until_response_id(kept)));
         }
-        let Collected::Skipping(outline) = &mut self.state else { return None };
-        outline.feed(bytes);
-        outline.answers()?;
+        let Collected::Skipping(summary) = &mut self.state else { return None };
+        summary.feed(bytes);
+        summary.response_id()?;
         self.replace(Collected::Reported)
     }
 
-    /// Ends the frame. A blank one is no frame.
+    /// Ends the frame. Blank input yields none.
     fn finish(&mut self) -> Option<Frame> {
-        self.replace(Collected::Keeping(MessageBuffer::default()))
+        self.replace(Collected::default())
     }
 
     fn replace(&mut self, next: Collected) -> Option<Frame> {
         match std::mem::replace(&mut self.state, next) {
             Collected::Keeping(kept) => (!kept.trim_ascii().is_empty()).then(|| Frame::Whole(kept.into())),
-            Collected::Skipping(outline) => Some(Frame::Oversized(outline)),
+            Collected::Skipping(summary) => Some(Frame::Oversized(summary)),
             Collected::Reported => None,
         }
     }

@@ -19,7 +19,7 @@ pub enum SseEvent {
 }
 
 /// Decodes an event stream from chunks cut anywhere, with lines that end in LF, CRLF or CR.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct SseDecoder {
     position: Position,
     name: Vec<u8>,
@@ -33,8 +33,9 @@ pub struct SseDecoder {
     retry: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Position {
+    #[default]
     Name,
     /// Just past the colon, where one space is dropped.
     ValueStart,
@@ -52,18 +53,7 @@ enum Kind {
 impl SseDecoder {
     /// A decoder that keeps no event with more than `limit` bytes of data.
     pub fn new(limit: usize) -> Self {
-        Self {
-            position: Position::Name,
-            name: Vec::new(),
-            value: Vec::new(),
-            after_cr: false,
-            kind: Kind::Message,
-            data: Collector::new(limit),
-            has_data: false,
-            next_id: None,
-            last_id: Vec::new(),
-            retry: None,
-        }
+        Self { data: Collector::new(limit), ..Self::default() }
     }
 
     /// Consumes `input` up to the next event, or all of it if there is none yet.

@@ -1,4 +1,4 @@
-//! Which of JSON's free escapes, `\u` and `\/`, could spell a part of a secret.
+//! Which of JSON's optional escapes, `\u` and `\/`, could spell a part of a secret.
 //!
 //! Python escapes every accent and Go every `<`, but few secrets have those, so their text need not be decoded.
 
@@ -10,9 +10,9 @@ use crate::{Json, scan::Escaped};
 
 /// The characters that the secrets are made of.
 pub struct Alphabet {
-    /// A bit for each.
+    /// A bit for each ASCII character.
     ascii: u128,
-    has_others: bool,
+    has_non_ascii: bool,
 }
 
 impl Alphabet {
@@ -20,15 +20,15 @@ impl Alphabet {
         let ascii = secrets.iter().flat_map(|secret| secret.bytes()).filter(u8::is_ascii);
         Self {
             ascii: ascii.fold(0, |bits, byte| bits | 1 << byte),
-            has_others: !secrets.iter().all(|secret| secret.is_ascii()),
+            has_non_ascii: !secrets.iter().all(|secret| secret.is_ascii()),
         }
     }
 
-    /// Whether a value may have a free escape for one of them.
+    /// Whether a value may have an optional escape for one of them.
     pub fn may_be_escaped_in(&self, json: &Json) -> bool {
         match json.escaped() {
             Escaped::Nothing => false,
-            Escaped::NonAscii => self.has_others,
+            Escaped::NonAscii => self.has_non_ascii,
             Escaped::Anything => self.is_found_escaped(json.text().as_bytes()),
         }
     }
@@ -41,7 +41,7 @@ impl Alphabet {
                 [b'0', b'0', high @ b'0'..=b'7', low, ..] => {
                     char::from(low).to_digit(16).is_some_and(|low| self.has((high - b'0') * 16 + low as u8))
                 }
-                _ => self.has_others,
+                _ => self.has_non_ascii,
             })
     }
 

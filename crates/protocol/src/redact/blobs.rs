@@ -8,12 +8,12 @@ use std::{collections::HashMap, ops::Range, sync::LazyLock};
 use base64::{Engine, engine::general_purpose::PAD_INDIFFERENT, prelude::BASE64_STANDARD};
 use memchr::memmem::Finder;
 
-use super::{Matcher, UNTOUCHED};
+use super::{Matcher, PROTOCOL_MEMBERS};
 use crate::{Json, Object, scan::strings};
 
 /// Redacts each blob that holds a secret, and returns whether there was one. Other blobs keep their bytes.
 pub fn redact(object: &mut Object, matcher: &Matcher) -> bool {
-    let is_content = |key: &str| key != "_meta" && !UNTOUCHED.contains(&key);
+    let is_content = |key: &str| key != "_meta" && !PROTOCOL_MEMBERS.contains(&key);
     let mut replacements = HashMap::new();
     for (_, value) in object.iter().filter(|(key, _)| is_content(key)) {
         for blob in blobs(value.text()) {

@@ -1,12 +1,12 @@
 //! Finding secrets in text.
 
-use std::{fmt, ops::Range};
+use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
-use super::{InvalidRule, MIN_IN_RESULTS, alphabet::Alphabet, is_distinctive};
+use super::{MIN_IN_RESULTS, RuleError, alphabet::Alphabet, is_distinctive};
 use crate::Json;
 
 /// A shorter secret counts only as a word of its own, or it would be found in every other line.
@@ -16,19 +16,13 @@ const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').rem
 pub struct Matcher {
     /// Finds the spellings of the secrets, and each as it stands in JSON within text.
     literals: AhoCorasick,
-    /// Finds the same in a JSON string that has not been decoded, unless a free escape hides one.
+    /// Finds the same in a JSON string that has not been decoded, unless an optional escape hides one.
     undecoded: AhoCorasick,
     alphabet: Alphabet,
     patterns: Vec<Regex>,
     replacement: &'static str,
     /// If there are any, a secret that is not distinctive counts only after one of these, or as a URL's password.
-    names: Vec<String>,
-}
-
-impl fmt::Debug for Matcher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Matcher")
-    }
+    pub names: Vec<String>,
 }
 
 fn escaped(text: &str) -> String {
@@ -58,48 +52,33 @@ fn spellings(secret: &str) -> impl Iterator<Item = String> {
     whole.into_iter().chain(lines.map(str::to_owned))
 }
 
+fn finder(literals: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<AhoCorasick, RuleError> {
+    AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(literals).map_err(|_| RuleError)
+}
+
 impl Matcher {
     /// `None` if there is nothing to find.
     pub fn new<'a>(
         secrets: impl Iterator<Item = &'a String>,
         patterns: &[String],
         replacement: &'static str,
-    ) -> Result<Option<Self>, InvalidRule> {
-        let spelt = secrets.filter(|secret| !secret.is_empty()).flat_map(|secret| spellings(secret));
-        let mut spellings: Vec<_> = spelt.flat_map(|spelling| [escaped(&spelling), spelling]).collect();
+    ) -> Result<Option<Self>, RuleError> {
+        let all = secrets.filter(|secret| !secret.is_empty()).flat_map(|secret| spellings(secret));
+        let mut spellings: Vec<_> = all.flat_map(|spelling| [escaped(&spelling), spelling]).collect();
         spellings.sort_unstable();
         spellings.dedup();
         if spellings.is_empty() && patterns.is_empty() {
             return Ok(None);
         }
-        let finder = |literals: &[String]| {
-            AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostLongest)
-                .build(literals)
-                .map_err(|_| InvalidRule)
-        };
         let literals = finder(&spellings)?;
-        let undecoded = finder(&spellings.iter().map(|spelling| escaped(spelling)).collect::<Vec<_>>())?;
-        let patterns = patterns
-            .iter()
-            .map(|pattern| Regex::new(pattern).map_err(|_| InvalidRule))
-            .collect::<Result<_, _>>()?;
-        Ok(Some(Self {
-            literals,
-            undecoded,
-            alphabet: Alphabet::of(&spellings),
-            patterns,
-            replacement,
-            names: Vec::new(),
-        }))
+        let undecoded = finder(spellings.iter().map(|spelling| escaped(spelling)))?;
+        let patterns = patterns.iter().map(|pattern| Regex::new(pattern).map_err(|_| RuleError));
+        let patterns = patterns.collect::<Result<_, _>>()?;
+        let alphabet = Alphabet::of(&spellings);
+        Ok(Some(Self { literals, undecoded, alphabet, patterns, replacement, names: Vec::new() }))
     }
 
-    /// Has secrets that could be ordinary text found only where they stand as the value of one of these names.
-    pub fn with_names(self, names: Vec<String>) -> Self {
-        Self { names, ..self }
-    }
-
-    fn stands_as_secret(&self, text: &str, range: &Range<usize>) -> bool {
+    fn is_secret_in_context(&self, text: &str, range: &Range<usize>) -> bool {
         if self.names.is_empty() || is_distinctive(&text[range.clone()]) {
             return true;
         }
@@ -113,11 +92,13 @@ impl Matcher {
 
     /// Whether JSON text could hold a match, judged without decoding it.
     pub fn could_match(&self, json: &Json, with_patterns: bool) -> bool {
-        with_patterns && !self.patterns.is_empty() || self.is_plainly_in(json) || self.may_be_escaped_in(json)
+        with_patterns && !self.patterns.is_empty()
+            || self.is_literally_in(json)
+            || self.may_be_escaped_in(json)
     }
 
     /// Whether a secret stands anywhere in JSON text, with only the escapes that it needs.
-    pub fn is_plainly_in(&self, json: &Json) -> bool {
+    pub fn is_literally_in(&self, json: &Json) -> bool {
         self.undecoded.is_match(json.text())
     }
 
@@ -128,15 +109,12 @@ impl Matcher {
     /// The text with every match replaced, or `None` if there is none.
     pub fn replace(&self, text: &str, with_patterns: bool) -> Option<String> {
         let mut found: Vec<Range<usize>> = self.literal_matches(text).collect();
-        let patterns = self.patterns.iter().filter(|_| with_patterns);
-        found.extend(
-            patterns
-                .flat_map(|pattern| pattern.find_iter(text))
-                .map(|found| found.range())
-                .filter(|range| !range.is_empty()),
-        );
+        let matches =
+            self.patterns.iter().filter(|_| with_patterns).flat_map(|pattern| pattern.find_iter(text));
+        found.extend(matches.map(|found| found.range()).filter(|range| !range.is_empty()));
         found.sort_unstable_by_key(|range| range.start);
-        let (mut redacted, mut done) = (None::<String>, 0);
+        let mut redacted = None::<String>;
+        let mut done = 0;
         for range in found {
             if redacted.is_none() || range.start >= done {
                 redacted.get_or_insert_default().extend([&text[done..range.start], self.replacement]);
@@ -168,6 +146,6 @@ impl Matcher {
         };
         std::iter::successors(next(0), move |last| next(last.start + 1))
             .filter(move |range| range.len() >= MIN_ANYWHERE || is_word(range))
-            .filter(move |range| self.stands_as_secret(text, range))
+            .filter(move |range| self.is_secret_in_context(text, range))
     }
 }

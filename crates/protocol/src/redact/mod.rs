@@ -5,18 +5,18 @@
 //!
 //! let redactor = Redactor::new(&["hunter2".into()], &[], &[], true)?;
 //! assert_eq!(redactor.text("the password is hunter2"), "the password is ***");
-//! # Ok::<(), portico_protocol::redact::InvalidRule>(())
+//! # Ok::<(), portico_protocol::redact::RuleError>(())
 //! ```
 
 mod alphabet;
 mod blobs;
-mod bridged;
+mod bridge;
 mod marker;
 mod matcher;
 mod rules;
 mod walk;
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -31,9 +31,9 @@ use crate::{CallError, Event, Object, RpcError};
 
 /// A secret of this many characters is redacted in results, whatever it looks like.
 pub const MIN_IN_RESULTS: usize = 12;
-/// So is one of this many that mixes three kinds of character.
+/// A secret of this many characters is redacted in results if it mixes three kinds of character.
 const MIN_IF_MIXED: usize = 8;
-/// A shorter one is in nearly every result, each of which would have to be decoded to see what stands before it.
+/// A shorter named secret would match in nearly every result, and each would have to be decoded to look for its name.
 const MIN_IF_NAMED: usize = 4;
 
 /// Whether a secret is unlike enough to ordinary text for results to be altered over it.
@@ -47,7 +47,7 @@ pub fn is_distinctive(secret: &str) -> bool {
 }
 
 /// Members that the protocol depends on, at the top of a result, a notification or a listed entry.
-const UNTOUCHED: &[&str] = &[
+const PROTOCOL_MEMBERS: &[&str] = &[
     "requestState",
     "nextCursor",
     "resultType",
@@ -59,27 +59,33 @@ const UNTOUCHED: &[&str] = &[
     "uriTemplate",
 ];
 
-/// A secret or a pattern that cannot be searched for.
+/// A secret or a pattern that cannot be searched for. It has no source, since that could quote a secret.
 #[derive(Debug, thiserror::Error)]
 #[error("the secrets and patterns to redact are too many, or one is invalid")]
-pub struct InvalidRule;
+pub struct RuleError;
 
 /// Replaces secrets with the [`MARKER`] in content and the [`MASK`] elsewhere. The default has none, and does nothing at no cost.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Redactor {
     matchers: ArcSwap<Matchers>,
     /// What the matchers were built from. Only a change takes this lock.
     rules: Mutex<Rules>,
 }
 
+impl fmt::Debug for Redactor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Redactor")
+    }
+}
+
 impl Redactor {
-    /// `suspects` are kept out of free text alone. `in_results` says whether content is redacted at all.
+    /// `suspects` may be secrets, and are redacted in logs and errors only. `in_results` turns on redaction of content.
     pub fn new(
         secrets: &[String],
         suspects: &[String],
         patterns: &[String],
         in_results: bool,
-    ) -> Result<Self, InvalidRule> {
+    ) -> Result<Self, RuleError> {
         Self::with_named(secrets, suspects, patterns, in_results, std::iter::empty())
     }
 
@@ -91,19 +97,25 @@ impl Redactor {
         patterns: &[String],
         in_results: bool,
         named: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Self, InvalidRule> {
-        let mut rules = Rules::new(secrets, suspects, patterns, in_results);
+    ) -> Result<Self, RuleError> {
         let plain = named.filter(|(name, secret)| {
             !name.is_empty() && secret.len() >= MIN_IF_NAMED && !is_distinctive(secret)
         });
-        rules.named = plain.map(|(name, secret)| (name.to_owned(), secret.to_owned())).collect();
+        let rules = Rules {
+            secrets: secrets.into(),
+            suspects: suspects.into(),
+            patterns: patterns.into(),
+            in_results,
+            named: plain.map(|(name, secret)| (name.to_owned(), secret.to_owned())).collect(),
+            ..Rules::default()
+        };
         Ok(Self { matchers: ArcSwap::from_pointee(rules.build()?), rules: Mutex::new(rules) })
     }
 
-    /// Looks for what `other` does from now on, for everyone who shares this one. What it has learnt stays.
+    /// Takes over the rules of `other`, for everyone who shares this redactor. The secrets that it has learned stay.
     pub fn replace(&self, other: Self) {
         let mut rules = self.rules.lock();
-        rules.reconfigure(std::mem::take(&mut *other.rules.lock()));
+        *rules = Rules { learned: std::mem::take(&mut rules.learned), ..other.rules.into_inner() };
         self.matchers.store(rules.build().map_or_else(|_| other.matchers.into_inner(), Arc::new));
     }
 
@@ -131,12 +143,9 @@ impl Redactor {
 
     /// Redacts free text.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.matchers
-            .load()
-            .free_text
-            .as_ref()
-            .and_then(|matcher| matcher.replace(text, true))
-            .map_or(Cow::Borrowed(text), Cow::Owned)
+        let matchers = self.matchers.load();
+        let redacted = matchers.free_text.as_ref().and_then(|matcher| matcher.replace(text, true));
+        redacted.map_or(Cow::Borrowed(text), Cow::Owned)
     }
 
     /// Redacts a result, the parameters of a notification or question, or a listed entry. Returns whether
@@ -144,21 +153,17 @@ impl Redactor {
     pub fn content(&self, object: &mut Object) -> bool {
         let matchers = self.matchers.load();
         let Some(matcher) = &matchers.content else { return false };
-        let mut found = blobs::redact(object, matcher) | walk::redact_names(object, matcher);
-        for (key, value) in object.iter_mut().filter(|(key, _)| !UNTOUCHED.contains(key)) {
-            let with = |patterns| walk::redact(value, matcher, patterns);
-            let redacted = match key {
-                "_meta" => bridged::redact(value, matcher),
-                "inputSchema" | "outputSchema" | "requestedSchema" | "icons" | "mimeType" | "mode"
-                | "level" => with(Patterns::Nowhere),
-                "structuredContent" | "data" => with(Patterns::Everywhere),
-                _ => with(Patterns::OutsideProtocol),
-            };
-            if let Some(redacted) = redacted {
-                (*value, found) = (redacted, true);
+        let is_in_blob = blobs::redact(object, matcher);
+        let is_in_text = walk::redact_members(object, matcher, |key, value| match key {
+            _ if PROTOCOL_MEMBERS.contains(&key) => None,
+            "_meta" => bridge::redact(value, matcher),
+            "inputSchema" | "outputSchema" | "requestedSchema" | "icons" | "mimeType" | "mode" | "level" => {
+                walk::redact(value, matcher, Patterns::Nowhere)
             }
-        }
-        found
+            "structuredContent" | "data" => walk::redact(value, matcher, Patterns::Everywhere),
+            _ => walk::redact(value, matcher, Patterns::OutsideProtocol),
+        });
+        is_in_blob || is_in_text
     }
 
     /// Redacts a name or a URI that clients are sent, or returns `None` if it holds no secret. Patterns leave it alone.
@@ -171,20 +176,17 @@ impl Redactor {
         if let Some(params) = event.params_mut() {
             self.content(params);
         }
-        if let Event::Question(question) = event {
-            question.refuses_marker = self.marks_content();
+        if let Event::Question(question) = event
+            && self.marks_content()
+        {
+            question.filter = marker::withhold_if_marked;
         }
     }
 
     /// Whether redacting this result would change a command or a watch that the bridge is to carry out.
-    pub fn would_alter_an_order(&self, result: &Object) -> bool {
-        result.get("_meta").is_some_and(|meta| {
-            self.matchers
-                .load()
-                .content
-                .as_ref()
-                .is_some_and(|matcher| bridged::order_has_secret(meta, matcher))
-        })
+    pub fn would_alter_bridge_action(&self, result: &Object) -> bool {
+        let Some(meta) = result.get("_meta") else { return false };
+        self.matchers.load().content.as_ref().is_some_and(|matcher| bridge::action_has_secret(meta, matcher))
     }
 
     /// Redacts every string of an object as free text.
@@ -192,12 +194,7 @@ impl Redactor {
         let matchers = self.matchers.load();
         let Some(matcher) = &matchers.free_text else { return };
         blobs::redact(object, matcher);
-        walk::redact_names(object, matcher);
-        for (_, value) in object.iter_mut() {
-            if let Some(redacted) = walk::redact(value, matcher, Patterns::Everywhere) {
-                *value = redacted;
-            }
-        }
+        walk::redact_members(object, matcher, |_, value| walk::redact(value, matcher, Patterns::Everywhere));
     }
 
     /// Redacts an error for its client. One that quotes only the request stays, or it would confirm guesses.
@@ -327,7 +324,7 @@ mod tests {
     }
 
     #[test]
-    fn the_latest_secrets_that_it_has_learnt_outlast_a_reload() {
+    fn the_latest_secrets_that_it_has_learned_outlast_a_reload() {
         let (learning, token) = (Redactor::default(), |number| format!("access-token-{number:03}"));
         learning.learn("up", []);
         assert!(!learning.is_idle());

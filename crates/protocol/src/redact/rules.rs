@@ -1,31 +1,25 @@
-//! What there is to look for: from the configuration, and learnt since.
+//! What there is to look for: from the configuration, and learned since.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use super::{InvalidRule, MARKER, MASK, is_distinctive, matcher::Matcher};
+use super::{MARKER, MASK, RuleError, is_distinctive, matcher::Matcher};
 
-/// An upstream's tokens and client secret, and the tokens from before, which calls in flight may still have.
-const MAX_LEARNT: usize = 6;
+/// Enough for an upstream's tokens and client secret, and the tokens from before, which calls in flight may still have.
+const MAX_LEARNED: usize = 6;
 
 #[derive(Default)]
 pub struct Rules {
-    secrets: Vec<String>,
-    suspects: Vec<String>,
-    patterns: Vec<String>,
-    in_results: bool,
-    /// Secrets that could be ordinary text, each after the name whose value it is.
+    pub secrets: Vec<String>,
+    pub suspects: Vec<String>,
+    pub patterns: Vec<String>,
+    pub in_results: bool,
+    /// The name and the value of each secret that could be ordinary text.
     pub named: Vec<(String, String)>,
-    /// By upstream, with the latest last.
-    learnt: BTreeMap<String, Vec<String>>,
+    /// The secrets that each upstream was given at run time, with the latest last.
+    pub learned: BTreeMap<String, Vec<String>>,
 }
 
-impl fmt::Debug for Rules {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Rules")
-    }
-}
-
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Matchers {
     /// For logs and errors, where a false match does little harm.
     pub free_text: Option<Matcher>,
@@ -35,41 +29,28 @@ pub struct Matchers {
 }
 
 impl Rules {
-    pub fn new(secrets: &[String], suspects: &[String], patterns: &[String], in_results: bool) -> Self {
-        let (secrets, suspects, patterns) = (secrets.into(), suspects.into(), patterns.into());
-        Self { secrets, suspects, patterns, in_results, named: Vec::new(), learnt: BTreeMap::new() }
-    }
-
-    pub fn reconfigure(&mut self, configured: Self) {
-        *self = Self { learnt: std::mem::take(&mut self.learnt), ..configured };
-    }
-
-    /// Returns whether any of it is news.
+    /// Returns whether the matchers have to be built again.
     pub fn learn<'a>(&mut self, upstream: &str, secrets: impl IntoIterator<Item = &'a str>) -> bool {
-        let mut is_news = self.learnt.is_empty();
-        let known = self.learnt.entry(upstream.to_owned()).or_default();
+        let mut is_new = self.learned.is_empty();
+        let known = self.learned.entry(upstream.to_owned()).or_default();
         for secret in secrets {
-            is_news |= known.extract_if(.., |known| known == secret).count() == 0;
+            is_new |= known.extract_if(.., |known| known == secret).count() == 0;
             known.push(secret.to_owned());
         }
-        known.drain(..known.len().saturating_sub(MAX_LEARNT));
-        is_news
+        known.drain(..known.len().saturating_sub(MAX_LEARNED));
+        is_new
     }
 
-    pub fn build(&self) -> Result<Matchers, InvalidRule> {
-        let secrets = || self.secrets.iter().chain(self.learnt.values().flatten());
-        let distinctive = secrets().filter(|secret| is_distinctive(secret));
+    pub fn build(&self) -> Result<Matchers, RuleError> {
+        let secrets = || self.secrets.iter().chain(self.learned.values().flatten());
+        let free_text = Matcher::new(secrets().chain(&self.suspects), &self.patterns, MASK)?;
         let named = self.named.iter().map(|(_, secret)| secret);
-        let names = self.named.iter().map(|(name, _)| name.clone()).collect();
-        Ok(Matchers {
-            free_text: Matcher::new(secrets().chain(&self.suspects), &self.patterns, MASK)?,
-            content: if self.in_results {
-                Matcher::new(distinctive.chain(named), &self.patterns, MARKER)?
-                    .map(|matcher| matcher.with_names(names))
-            } else {
-                None
-            },
-            is_learning: !self.learnt.is_empty(),
-        })
+        let in_content = secrets().filter(|secret| is_distinctive(secret)).chain(named);
+        let mut content =
+            if self.in_results { Matcher::new(in_content, &self.patterns, MARKER)? } else { None };
+        if let Some(matcher) = &mut content {
+            matcher.names = self.named.iter().map(|(name, _)| name.clone()).collect();
+        }
+        Ok(Matchers { free_text, content, is_learning: !self.learned.is_empty() })
     }
 }

@@ -14,7 +14,7 @@ impl Findings {
     pub const ALL: Self = Self { escaped: Escaped::Anything, has_uri: true };
 }
 
-/// What some JSON may spell with `\u` or `\/`: the escapes that a writer is free to use or not.
+/// Which characters some JSON may write with the optional escapes, `\u` and `\/`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Escaped {
     Nothing,
@@ -23,7 +23,7 @@ pub enum Escaped {
 }
 
 impl Escaped {
-    /// What is at the start of these bytes.
+    /// The kind of escape that these bytes begin with.
     pub(super) fn first_in(bytes: &[u8]) -> Self {
         match bytes {
             [b'\\', b'/', ..] | [b'\\', b'u', b'0', b'0', b'0'..=b'7', ..] => Self::Anything,

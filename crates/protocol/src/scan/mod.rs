@@ -1,9 +1,9 @@
 //! Checking JSON text and finding where its values end, in one pass and without decoding any of it.
 
 mod findings;
+mod prescan;
 mod scalar;
 pub mod strings;
-mod survey;
 
 use std::borrow::Cow;
 
@@ -12,14 +12,13 @@ use serde::de::IgnoredAny;
 
 pub use self::{
     findings::{Escaped, Findings},
-    survey::{Survey, Vouched},
+    prescan::{Prescan, ValidValues},
 };
-use crate::meta;
 
 /// The deepest nesting passed on. Parsers on the far side recurse, and one crash hurts every caller.
 pub const MAX_DEPTH: usize = 200;
 
-/// What most calls and results have. As slices of their message, each copy would count a reference.
+/// Names that most messages have. Static copies spare the reference count that a slice of the message needs.
 const COMMON_NAMES: [&str; 10] = [
     "tools/call",
     "name",
@@ -28,9 +27,9 @@ const COMMON_NAMES: [&str; 10] = [
     "content",
     "structuredContent",
     "isError",
-    meta::REVISION,
-    meta::CLIENT_CAPABILITIES,
-    meta::CLIENT_INFO,
+    "io.modelcontextprotocol/protocolVersion",
+    "io.modelcontextprotocol/clientCapabilities",
+    "io.modelcontextprotocol/clientInfo",
 ];
 
 /// Why some text is not what was expected.
@@ -47,12 +46,12 @@ impl ScanError {
     /// What to tell whoever sent this text.
     pub fn explain(self, text: &str) -> String {
         match self {
-            // Its errors say where, and what was expected there.
+            // The errors of `serde_json` say where, and what was expected there.
             Self::Syntax => serde_json::from_str::<IgnoredAny>(text)
                 .err()
                 .map_or_else(String::new, |error| error.to_string()),
             Self::TooDeep => format!("it is nested more than {MAX_DEPTH} levels deep"),
-            Self::Shape(problem) => problem.to_owned(),
+            Self::Shape(reason) => reason.to_owned(),
         }
     }
 }
@@ -63,12 +62,13 @@ pub struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
     levels_left: usize,
-    vouched: &'a Vouched,
+    /// The values that a prescan of the same bytes has checked, which need no second look.
+    pub valid_values: &'a ValidValues,
     /// Whether there has been a line break between tokens.
     pub has_line_break: bool,
-    /// Of the values that it has skipped since this was last cleared.
+    /// What it has noticed in the values that it has skipped since this was last cleared.
     pub findings: Findings,
-    /// Whether the source keeps a charge for itself, and so every slice of it does.
+    /// Whether the source has a charge attached, which every slice of it then shares.
     pub is_charged: bool,
 }
 
@@ -79,16 +79,11 @@ impl<'a> Scanner<'a> {
             bytes: source.as_bytes(),
             at: 0,
             levels_left: max_depth,
-            vouched: const { &Vouched::NONE },
+            valid_values: const { &ValidValues::NONE },
             has_line_break: false,
             findings: Findings::NONE,
             is_charged: false,
         }
-    }
-
-    /// The same, sparing itself what a survey of the very same bytes has done.
-    pub fn after(self, vouched: &'a Vouched) -> Self {
-        Self { vouched, ..self }
     }
 
     /// The first byte of the next token.
@@ -119,32 +114,32 @@ impl<'a> Scanner<'a> {
         self.text().map(|text| self.source.slice_ref(text))
     }
 
-    /// The same, for a look that needs no count of references.
+    /// The source text of the next value, borrowed.
     pub fn text(&mut self) -> Result<&'a str, ScanError> {
         self.peek();
-        let (source, start): (&'a str, _) = (self.source, self.at);
-        match self.vouched.value_at(start) {
+        let start = self.at;
+        match self.valid_values.value_at(start) {
             Some(value) => (self.at, self.findings) = value,
             None => self.skip()?,
         }
-        Ok(&source[start..self.at])
+        Ok(&self.source[start..self.at])
     }
 
     /// The next value, which has to be a string, decoded.
     pub fn string(&mut self) -> Result<Cow<'a, str>, ScanError> {
         require(self.peek() == Some(b'"'))?;
-        let (source, start): (&'a str, _) = (self.source, self.at + 1);
+        let start = self.at + 1;
         let end = start + strings::plain_prefix(&self.bytes[start..]);
         if self.bytes.get(end) == Some(&b'"') {
             self.at = end + 1;
-            return Ok(Cow::Borrowed(&source[start..end]));
+            return Ok(Cow::Borrowed(&self.source[start..end]));
         }
         self.skip_string()?;
-        let decoded = serde_json::from_str(&source[start - 1..self.at]);
+        let decoded = serde_json::from_str(&self.source[start - 1..self.at]);
         decoded.map(Cow::Owned).map_err(|_| ScanError::Shape("a name has half of a surrogate pair"))
     }
 
-    /// One of its strings, in a form that outlives it.
+    /// Makes one of its strings outlive the scanner.
     pub fn keep(&self, string: Cow<'_, str>) -> ByteString {
         match (COMMON_NAMES.into_iter().find(|name| *name == string), string) {
             (Some(name), _) => ByteString::from_static(name),
@@ -170,7 +165,7 @@ impl<'a> Scanner<'a> {
         self.between([b'[', b']'], item)
     }
 
-    /// Moves past the next value. Most are strings, which take no call.
+    /// Moves past the next value. Most values are strings, so that case is inlined.
     #[inline(always)]
     pub fn skip(&mut self) -> Result<(), ScanError> {
         if self.peek() == Some(b'"') { self.skip_string() } else { self.skip_non_string() }
@@ -211,7 +206,7 @@ impl<'a> Scanner<'a> {
 
     fn eat(&mut self, token: u8) -> bool {
         let is_there = self.peek() == Some(token);
-        // A branch is predicted. Adding the outcome would have the next load wait for this one.
+        // A predicted branch is faster than adding the flag, which would make the next load wait for this one.
         if is_there {
             self.at += 1;
         }

@@ -1,5 +1,7 @@
 //! The values that are neither strings nor made of other values.
 
+use super::strings::repeated;
+
 /// The length of the number, `true`, `false` or `null` that some bytes begin with.
 #[inline(always)]
 pub fn length(bytes: &[u8]) -> Option<usize> {
@@ -28,14 +30,14 @@ fn past_number(bytes: &[u8]) -> Option<&[u8]> {
 /// What follows one digit or more. They are taken eight at a time, since their number is hard to predict.
 #[inline(always)]
 fn past_digits(bytes: &[u8]) -> Option<&[u8]> {
-    let (mut rest, all) = (bytes, |byte| u64::from_le_bytes([byte; 8]));
+    let mut rest = bytes;
     let count = loop {
         let Some((word, after)) = rest.split_first_chunk() else {
             break rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
         };
-        // A digit becomes 0 to 9. A sum carries only into the bytes after the first that is none.
-        let values = u64::from_le_bytes(*word) ^ all(b'0');
-        match (values | values.wrapping_add(all(6))) & all(0xf0) {
+        // A digit becomes 0 to 9. A sum carries only into the bytes after the first non-digit.
+        let values = u64::from_le_bytes(*word) ^ repeated(b'0');
+        match (values | values.wrapping_add(repeated(6))) & repeated(0xf0) {
             0 => rest = after,
             others => break others.trailing_zeros() as usize / 8,
         }

@@ -4,7 +4,7 @@
 
 use super::Escaped;
 
-/// The bytes that are judged at once.
+/// The bytes that are checked at once.
 pub const BLOCK: usize = 32;
 
 pub struct End {
@@ -15,7 +15,8 @@ pub struct End {
 
 /// The end of the string whose quote is at `start`, if it is a valid one.
 pub fn end(bytes: &[u8], start: usize) -> Option<End> {
-    let (mut at, mut escaped) = (start + 1, Escaped::Nothing);
+    let mut at = start + 1;
+    let mut escaped = Escaped::Nothing;
     let mut unusual_until = at + BLOCK / 2;
     loop {
         // A block must not begin after an escaped backslash, which it would take for an open escape.
@@ -58,11 +59,16 @@ pub fn plain_prefix(bytes: &[u8]) -> usize {
     length + bytes[length..].iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
 }
 
-/// The same for eight bytes at once. A subtraction borrows only from the bytes after the first such one.
+/// A word with this byte in each of its positions.
+pub const fn repeated(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// [`plain_prefix`] for eight bytes at once. A subtraction's borrow disturbs only the bytes after the first match.
 fn plain_prefix_of_word(bytes: &[u8; 8]) -> usize {
-    let (word, all) = (u64::from_le_bytes(*bytes), |byte| u64::from_le_bytes([byte; 8]));
-    let below = |word: u64, limit| word.wrapping_sub(all(limit)) & !word & all(0x80);
-    let special = below(word, b' ') | below(word ^ all(b'"'), 1) | below(word ^ all(b'\\'), 1);
+    let word = u64::from_le_bytes(*bytes);
+    let below = |word: u64, limit| word.wrapping_sub(repeated(limit)) & !word & repeated(0x80);
+    let special = below(word, b' ') | below(word ^ repeated(b'"'), 1) | below(word ^ repeated(b'\\'), 1);
     special.trailing_zeros() as usize / 8
 }
 
@@ -71,7 +77,8 @@ fn plain_prefix_of_word(bytes: &[u8; 8]) -> usize {
 fn is_usual(bytes: &[u8; 1 + BLOCK]) -> bool {
     let mut unusual = 0;
     for index in 0..BLOCK {
-        let (is_escaped, byte) = (bytes[index] == b'\\', bytes[index + 1]);
+        let is_escaped = bytes[index] == b'\\';
+        let byte = bytes[index + 1];
         let is_escape = (byte == b'"') | (byte == b'n') | (byte == b'r') | (byte == b't');
         let is_text = (byte >= b' ') & (byte != b'"');
         unusual |= u8::from(is_escaped & !is_escape | !is_escaped & !is_text);

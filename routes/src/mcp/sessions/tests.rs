@@ -42,7 +42,7 @@ async fn another_policy_starts_the_live_state_anew_and_another_caller_cannot() {
     let anonymous = peer();
     let [admin, guest, stranger] =
         [("ada", "admin"), ("ada", "guest"), ("bob", "guest")].map(|(name, entry)| {
-            let caller = Caller::under(name, Some(entry));
+            let caller = Caller::with_entry(name, Some(entry));
             let credential = Credential { caller, ..Credential::clone(&anonymous.credential) };
             Peer::new(Arc::clone(&anonymous.gateway), Arc::new(credential), Via::Mcp)
         });
@@ -88,8 +88,11 @@ async fn at_the_cap_the_idlest_give_way_and_those_in_use_never_do() {
 #[tokio::test(start_paused = true)]
 async fn one_callers_flood_of_sessions_costs_another_neither_state_nor_room() {
     let flooder = peer();
-    let ada =
-        Peer::new(Arc::clone(&flooder.gateway), Arc::new(Credential::lasting(Caller::new("ada"))), Via::Mcp);
+    let ada = Peer::new(
+        Arc::clone(&flooder.gateway),
+        Arc::new(Credential::without_expiry(Caller::new("ada"))),
+        Via::Mcp,
+    );
     let idlest = marked(&ada);
     sleep(2 * MINUTE).await;
     let in_use: Vec<_> = std::iter::from_fn(|| find(&flooder, &issue(&flooder)).ok()).collect();

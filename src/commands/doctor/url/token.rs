@@ -11,7 +11,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderValue, StatusCode};
 use humantime::format_rfc3339_seconds as rfc3339;
 use portico_oauth::{Challenge, is_confidential};
-use portico_protocol::redact::{InvalidRule, Redactor};
+use portico_protocol::redact::{Redactor, RuleError};
 use reqwest::Url;
 use serde_json::Value;
 
@@ -52,7 +52,7 @@ impl Token {
     }
 
     /// A redactor for the token, since a server may quote it back.
-    pub fn redactor(&self) -> Result<Redactor, InvalidRule> {
+    pub fn redactor(&self) -> Result<Redactor, RuleError> {
         Redactor::new(std::slice::from_ref(&self.text), &[], &[], false)
     }
 

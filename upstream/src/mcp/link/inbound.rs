@@ -37,7 +37,7 @@ impl Link {
             if bytes.len() > Budget::SMALL {
                 // It has to be read before it is known whose it is.
                 let slot = Arc::new(OnceLock::new());
-                *bytes = std::mem::take(bytes).holding(Arc::clone(&slot));
+                *bytes = std::mem::take(bytes).with_charge(Arc::clone(&slot));
                 charge = Some((slot, bytes.len()));
             }
             source = Some(Bytes::clone(bytes));
@@ -72,11 +72,11 @@ impl Link {
         }
     }
 
-    fn receive_unreadable(&self, Unreadable { outline, fault }: Unreadable, source: Option<&[u8]>) {
-        if let Some(id) = outline.answers().and_then(Id::number) {
+    fn receive_unreadable(&self, Unreadable { summary, fault }: Unreadable, source: Option<&[u8]>) {
+        if let Some(id) = summary.response_id().and_then(Id::number) {
             self.responses.fetch_add(1, Relaxed);
             self.deliver(id, Event::Done(Err(self.failure(fault))));
-        } else if let Some(id) = outline.asks() {
+        } else if let Some(id) = summary.request_id() {
             self.post(&Message::response(
                 id.clone(),
                 Err(RpcError::invalid_request("The gateway could not read this request")),
@@ -250,7 +250,7 @@ impl Link {
                 };
                 // Servers ask for roots as they start, when a modern client has no way to be asked yet.
                 let held = &mut self.board.lock().held;
-                (question.ask == QuestionKind::Roots && held.len() < MAX_HELD)
+                (question.kind == QuestionKind::Roots && held.len() < MAX_HELD)
                     .then(|| held.push(question))
                     .ok_or("its client has no stream open")?;
                 Ok(None)

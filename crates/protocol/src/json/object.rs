@@ -24,7 +24,7 @@ impl Object {
         Self(Vec::new())
     }
 
-    /// Takes apart the object that the scanner has come to. Its members stay slices of the source.
+    /// Takes apart the scanner's next object. Its members stay slices of the source.
     pub(crate) fn scan(scanner: &mut Scanner<'_>) -> Result<Self, ScanError> {
         let mut members = Vec::new();
         scanner.members(|scanner, name| {
@@ -37,8 +37,8 @@ impl Object {
         Ok(Self(members))
     }
 
-    /// [`scan`](Self::scan), for `params` or `result`. Its `_meta` is taken apart later, when one that cannot
-    /// be would pass for none at all. That takes too many members, or a name with a bad escape.
+    /// Scans `params` or `result`, and fails if its `_meta` has too many members or a name with a bad escape.
+    /// Such a `_meta` could not be taken apart later, and would then be mistaken for an absent one.
     pub(crate) fn scan_with_meta(scanner: &mut Scanner<'_>) -> Result<Self, ScanError> {
         const SHORTEST_MEMBER: usize = r#""":0,"#.len();
 
@@ -93,7 +93,7 @@ impl Object {
 
     /// [`set`](Self::set) for a member that routing relies on. It also removes the member's spellings
     /// in other cases, which Go's decoder would read in its place.
-    pub fn pin(&mut self, key: &'static str, value: Json) {
+    pub fn set_ignoring_case(&mut self, key: &'static str, value: Json) {
         self.replace(key, value, |name| name.eq_ignore_ascii_case(key));
     }
 
@@ -127,7 +127,7 @@ impl Object {
         self.0.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
     }
 
-    /// Removes a member and returns its own members: none, if it was absent or no object.
+    /// Removes a member and returns its own members: none, if it was absent or not an object.
     pub fn take_object(&mut self, key: &str) -> Self {
         self.take(key).and_then(|value| value.object()).unwrap_or_default()
     }
@@ -149,7 +149,7 @@ impl Object {
     pub fn to_json(&self) -> Json {
         let mut text = String::with_capacity(self.size());
         self.write(&mut text, |value, text| text.push_str(value.text()));
-        Json::written(text)
+        Json::from_valid_text(text)
     }
 
     pub(crate) fn write(&self, out: &mut String, mut write_value: impl FnMut(&Json, &mut String)) {
@@ -206,9 +206,9 @@ mod tests {
     }
 
     #[test]
-    fn pinning_leaves_one_spelling_of_a_member() {
+    fn setting_while_ignoring_case_leaves_one_spelling_of_a_member() {
         let mut value = object(r#"{"name":"a","NAME":"hidden","name":"b","x":1}"#);
-        value.pin("name", "c".into());
+        value.set_ignoring_case("name", "c".into());
         assert_eq!(value.to_json().text(), r#"{"name":"c","x":1}"#);
     }
 
@@ -218,19 +218,19 @@ mod tests {
     }
 
     /// Checks what comes of these members in `params`, in a result, and in the `_meta` of each.
-    fn assert_refusal(members: &str, reason: Option<&str>) {
-        for place in [
+    fn assert_error(members: &str, reason: Option<&str>) {
+        for template in [
             r#""method":"m","params":{MEMBERS}"#,
             r#""method":"m","params":{"_meta":{MEMBERS}}"#,
             r#""result":{MEMBERS}"#,
             r#""result":{"_meta":{MEMBERS}}"#,
         ] {
-            let message = format!(r#"{{"jsonrpc":"2.0","id":1,{}}}"#, place.replace("MEMBERS", members));
-            let error = Packet::parse(message.into()).err().map(|malformed| malformed.error);
+            let message = format!(r#"{{"jsonrpc":"2.0","id":1,{}}}"#, template.replace("MEMBERS", members));
+            let error = Packet::parse(message.into()).err().map(|invalid| invalid.error);
             assert_eq!(
                 error.map(|error| (error.code(), error.message().to_string())),
                 reason.map(|reason| (code::INVALID_REQUEST, format!("Invalid message: {reason}"))),
-                "{place}"
+                "{template}"
             );
         }
     }
@@ -238,13 +238,13 @@ mod tests {
     #[test]
     fn params_a_result_and_their_meta_may_each_have_65536_members() {
         let members = |count| vec![r#""":0"#; count].join(",");
-        assert_refusal(&members(65_536), None);
-        assert_refusal(&members(65_537), Some("an object has over 65536 members"));
+        assert_error(&members(65_536), None);
+        assert_error(&members(65_537), Some("an object has over 65536 members"));
     }
 
     #[test]
     fn half_of_a_surrogate_pair_is_refused_in_their_names_and_carried_in_their_values() {
-        assert_refusal(r#""\ud83d\ude00":"\ud83d","a":{"\ud83d":0}"#, None);
-        assert_refusal(r#""\ud83d":0"#, Some("a name has half of a surrogate pair"));
+        assert_error(r#""\ud83d\ude00":"\ud83d","a":{"\ud83d":0}"#, None);
+        assert_error(r#""\ud83d":0"#, Some("a name has half of a surrogate pair"));
     }
 }

@@ -1,16 +1,16 @@
-//! What can be learnt of a message without holding it.
+//! Finding a message's id and kind without holding the message.
 
-use crate::Id;
+use crate::{Id, Json};
 
 /// The longest member name or id worth remembering.
 const MAX_TOKEN: usize = 256;
 
 /// Follows the top level of a JSON-RPC message in constant memory.
 ///
-/// A message that is too large, too deep or broken cannot be parsed, yet someone is waiting on it. Its
-/// outline says who, so that one call fails at once and the others on the connection carry on.
+/// A message that is too large, too deep or broken cannot be parsed, yet a call may be waiting for it. Its
+/// summary says which, so that this call fails at once and the others on the connection carry on.
 #[derive(Clone, Debug, Default)]
-pub struct Outline {
+pub struct MessageSummary {
     depth: usize,
     in_string: bool,
     escaped: bool,
@@ -21,23 +21,23 @@ pub struct Outline {
     has_method: bool,
     has_outcome: bool,
     has_version: bool,
-    ends_at_answer: bool,
+    stops_at_response_id: bool,
 }
 
-impl Outline {
-    /// The outline of a whole message.
+impl MessageSummary {
+    /// The summary of a whole message.
     pub fn of(bytes: &[u8]) -> Self {
-        let mut outline = Self::default();
-        outline.feed(bytes);
-        outline
+        let mut summary = Self::default();
+        summary.feed(bytes);
+        summary
     }
 
-    /// An outline that takes in nothing more once it is of a response. For a message that may never end: what
-    /// is made of it must not depend on how much had arrived when someone looked.
-    pub(crate) fn until_answer(start: &[u8]) -> Self {
-        let mut outline = Self { ends_at_answer: true, ..Self::default() };
-        outline.feed(start);
-        outline
+    /// A summary that ignores further input once it has found a response's id. That makes the id of an oversized
+    /// message independent of how the message was cut into reads.
+    pub(crate) fn until_response_id(start: &[u8]) -> Self {
+        let mut summary = Self { stops_at_response_id: true, ..Self::default() };
+        summary.feed(start);
+        summary
     }
 
     /// Takes in the next piece of the message.
@@ -45,7 +45,7 @@ impl Outline {
         while let Some((&byte, rest)) = bytes.split_first() {
             bytes = rest;
             if !self.in_string {
-                if self.ends_at_answer && self.answers().is_some() {
+                if self.stops_at_response_id && self.response_id().is_some() {
                     return;
                 }
                 self.structure(byte);
@@ -92,19 +92,19 @@ impl Outline {
     fn end_member(&mut self) {
         if self.depth == 1 {
             if std::mem::take(&mut self.in_id) && self.token.len() < MAX_TOKEN {
-                self.id = Id::parse(&self.token);
+                self.id = str::from_utf8(&self.token).ok().and_then(Json::parse).as_ref().and_then(Id::new);
             }
             self.token.clear();
         }
     }
 
     /// The id of the request that this message answers, if it is a response.
-    pub fn answers(&self) -> Option<&Id> {
+    pub fn response_id(&self) -> Option<&Id> {
         self.id.as_ref().filter(|_| self.has_version && self.has_outcome && !self.has_method)
     }
 
     /// The message's id, if it is a request.
-    pub fn asks(&self) -> Option<&Id> {
+    pub fn request_id(&self) -> Option<&Id> {
         self.id.as_ref().filter(|_| self.has_method)
     }
 }
@@ -120,15 +120,15 @@ mod tests {
             r#"{"result":{"id":1,"a":["\\\"]",{"id":3}]}, "jsonrpc":"2.0", "id" : 7 }"#,
         ] {
             for cut in 0..text.len() {
-                let mut outline = Outline::of(&text.as_bytes()[..cut]);
-                outline.feed(&text.as_bytes()[cut..]);
-                assert_eq!(outline.answers(), Some(&Id::from(7)), "{text} cut at {cut}");
+                let mut summary = MessageSummary::of(&text.as_bytes()[..cut]);
+                summary.feed(&text.as_bytes()[cut..]);
+                assert_eq!(summary.response_id(), Some(&Id::from(7)), "{text} cut at {cut}");
             }
         }
     }
 
     #[test]
     fn a_log_line_in_json_answers_nothing() {
-        assert_eq!(Outline::of(br#"{"level":"warn","id":7,"error":"disk full"}"#).answers(), None);
+        assert_eq!(MessageSummary::of(br#"{"level":"warn","id":7,"error":"disk full"}"#).response_id(), None);
     }
 }

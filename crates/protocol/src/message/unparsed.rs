@@ -7,16 +7,16 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 use bytestring::ByteString;
-use simdutf8::compat::{Utf8Error, from_utf8};
+use simdutf8::compat::from_utf8;
 
-use crate::scan::Survey;
+use crate::{Packet, ParseError, code, scan::Prescan};
 
 /// What has been checked of some bytes.
 #[derive(Debug, Default)]
 struct Checked {
-    /// So many at the start are whole UTF-8 characters.
+    /// How many bytes at the start are whole UTF-8 characters.
     text: usize,
-    survey: Survey,
+    prescan: Prescan,
 }
 
 /// A message that is still arriving.
@@ -31,18 +31,18 @@ impl MessageBuffer {
     pub fn push(&mut self, piece: &[u8]) {
         self.bytes.extend_from_slice(piece);
         let unchecked = &self.bytes[self.checked.text..];
-        if unchecked.len() >= Survey::WORTH_MAKING {
+        if unchecked.len() >= Prescan::MIN_BYTES {
             self.checked.text += from_utf8(unchecked).map_or_else(|error| error.valid_up_to(), str::len);
-            self.checked.survey.extend(&self.bytes);
+            self.checked.prescan.extend(&self.bytes);
         }
     }
 
     /// How many more bytes fit before it has to grow.
-    pub fn room(&self) -> usize {
+    pub fn spare_capacity(&self) -> usize {
         self.bytes.capacity() - self.bytes.len()
     }
 
-    /// Makes room for so many more.
+    /// Makes room for this many more bytes.
     pub fn reserve(&mut self, more: usize) {
         self.bytes.reserve(more);
     }
@@ -61,36 +61,47 @@ impl Deref for MessageBuffer {
 pub struct Unparsed {
     bytes: Bytes,
     checked: Option<Box<Checked>>,
-    pub(crate) is_charged: bool,
+    is_charged: bool,
 }
 
 impl Unparsed {
-    /// The same bytes, which keep a charge, or a place for one, for as long as any slice of them lives.
+    /// Attaches a charge, which then lasts as long as any slice of the bytes.
     #[must_use]
-    pub fn holding(self, charge: impl Send + 'static) -> Self {
+    pub fn with_charge(self, charge: impl Send + 'static) -> Self {
         Self { bytes: with_guard(self.bytes, charge), is_charged: true, ..self }
     }
 
-    /// The bytes as text, if they are UTF-8, with what is known of it.
-    #[expect(unsafe_code, reason = "the safe conversion would check again, and several times more slowly")]
-    pub(crate) fn into_text(self) -> Result<(ByteString, Option<Survey>), (Utf8Error, Bytes)> {
-        let (text, survey) = self.checked.map_or((0, None), |checked| (checked.text, Some(checked.survey)));
-        // An error should say where in the whole it is.
+    /// Parses the envelope and the top level of `params` or `result`, in one pass and without copying.
+    pub fn parse(self) -> Result<Packet, ParseError> {
+        let (text, prescan) = self.checked.map_or((0, None), |checked| (checked.text, Some(checked.prescan)));
+        // On an error all the bytes are checked again, so that its position counts from the start.
         if let Err(error) = from_utf8(&self.bytes[text..]).or_else(|_| from_utf8(&self.bytes)) {
-            return Err((error, self.bytes));
+            return Err(ParseError::new(
+                code::PARSE_ERROR,
+                format_args!("Invalid JSON: {error}"),
+                &self.bytes,
+            ));
         }
+        #[expect(
+            unsafe_code,
+            reason = "the safe conversion would check again, and several times more slowly"
+        )]
         // SAFETY: both parts have been checked, and nothing outside this file can change or swap the bytes.
-        Ok((unsafe { ByteString::from_bytes_unchecked(self.bytes) }, survey))
+        let source = unsafe { ByteString::from_bytes_unchecked(self.bytes) };
+        let trimmed = source.trim_start_matches('\u{feff}').trim_matches([' ', '\t', '\n', '\r']);
+        if trimmed.len() == source.len() {
+            return Packet::read(&source, prescan, self.is_charged);
+        }
+        // The positions in a prescan are wrong if the start has been trimmed.
+        let prescan = prescan.filter(|_| trimmed.as_ptr() == source.as_ptr());
+        Packet::read(&source.slice_ref(trimmed), prescan, self.is_charged)
     }
 }
 
 impl From<MessageBuffer> for Unparsed {
     fn from(MessageBuffer { bytes, checked }: MessageBuffer) -> Self {
-        Self {
-            bytes: bytes.into(),
-            checked: (checked.text > 0).then(|| Box::new(checked)),
-            is_charged: false,
-        }
+        let checked = (checked.text > 0).then(|| Box::new(checked));
+        Self { bytes: bytes.into(), checked, is_charged: false }
     }
 }
 
@@ -114,7 +125,7 @@ impl Deref for Unparsed {
     }
 }
 
-/// The same bytes, which keep `guard` alive for as long as any slice of them lives.
+/// Attaches `guard` to the bytes, so that it is dropped with the last slice of them.
 pub fn with_guard(bytes: Bytes, guard: impl Send + 'static) -> Bytes {
     Bytes::from_owner(Guarded { bytes, _guard: guard })
 }
@@ -156,7 +167,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
 
-        /// The lengths put oddities at the edges of stretches and of pieces.
+        /// The lengths put oddities at the edges of chunks and of pieces.
         #[test]
         fn a_message_that_came_in_pieces_reads_as_it_would_whole(
             start in prop::sample::select(&["", " ", "\u{feff}"][..]),
@@ -164,16 +175,16 @@ mod tests {
             piece in prop_oneof![1020..1029usize, 4092..4101usize, Just(usize::MAX)],
         ) {
             let mut whole = format!(r#"{start}{{"jsonrpc":"2.0","id":1,"result":{{"a":[""#).into_bytes();
-            for (stretches, back, oddity) in runs {
-                whole.resize((whole.len() / 1024 + 2 * stretches) * 1024 + 4 - back, b'n');
+            for (chunks, back, oddity) in runs {
+                whole.resize((whole.len() / 1024 + 2 * chunks) * 1024 + 4 - back, b'n');
                 whole.extend(oddity);
             }
             whole.extend([b'n'; 3000].iter().chain(br#""]}}"#));
-            let mut gathering = MessageBuffer::default();
-            whole.chunks(piece).for_each(|piece| gathering.push(piece));
+            let mut buffer = MessageBuffer::default();
+            whole.chunks(piece).for_each(|piece| buffer.push(piece));
             let text = str::from_utf8(&whole).map(|text| text.trim_start_matches('\u{feff}'));
             let is_json = text.is_ok_and(|text| crate::Json::parse(text).is_some());
-            let [gathered, at_once] = [gathering.into(), Bytes::from(whole).into()].map(Unparsed::parse);
+            let [gathered, at_once] = [buffer.into(), Bytes::from(whole).into()].map(Unparsed::parse);
             prop_assert_eq!(gathered.is_ok(), is_json);
             prop_assert_eq!(format!("{gathered:?}"), format!("{at_once:?}"));
         }
@@ -182,20 +193,19 @@ mod tests {
     #[test]
     fn a_message_that_ends_inside_a_string_is_refused_however_many_blanks_follow() {
         for blanks in [0, 1, 100, 5000] {
-            let mut gathering = MessageBuffer::default();
-            gathering
-                .push(format!("{:<8192}", format!(r#"{{"a":"{}"#, "n".repeat(8186 - blanks))).as_bytes());
-            assert_eq!(Unparsed::from(gathering).parse().unwrap_err().error.code(), crate::code::PARSE_ERROR);
+            let mut buffer = MessageBuffer::default();
+            buffer.push(format!("{:<8192}", format!(r#"{{"a":"{}"#, "n".repeat(8186 - blanks))).as_bytes());
+            assert_eq!(Unparsed::from(buffer).parse().unwrap_err().error.code(), crate::code::PARSE_ERROR);
         }
     }
 
     #[test]
     fn what_a_large_message_carries_is_not_read_again_once_it_has_come() {
-        let (list, mut gathering) = (format!("[{}1]", r#""€\n","#.repeat(10_000)), MessageBuffer::default());
+        let (list, mut buffer) = (format!("[{}1]", r#""€\n","#.repeat(10_000)), MessageBuffer::default());
         let message = format!("{{\"result\":{{\"a\":{list}}}}}\r\n");
-        message.as_bytes().chunks(5000).for_each(|piece| gathering.push(piece));
-        assert!(gathering.checked.text >= 80_000 - 2, "{}", gathering.checked.text);
-        let vouched = gathering.checked.survey.finish(message.trim().as_bytes());
-        assert_eq!(vouched.value_at(15).map(|(end, _)| &message[15..end]), Some(&*list));
+        message.as_bytes().chunks(5000).for_each(|piece| buffer.push(piece));
+        assert!(buffer.checked.text >= 80_000 - 2, "{}", buffer.checked.text);
+        let valid_values = buffer.checked.prescan.finish(message.trim().as_bytes());
+        assert_eq!(valid_values.value_at(15).map(|(end, _)| &message[15..end]), Some(&*list));
     }
 }

@@ -1,9 +1,18 @@
 //! The JSON-RPC envelope.
 
+mod packet;
+mod summary;
+mod unparsed;
+
 use bytes::Bytes;
 use bytestring::ByteString;
 
-use crate::{Json, Object, RpcError, object::write_string};
+pub use self::{
+    packet::{Packet, ParseError},
+    summary::MessageSummary,
+    unparsed::{MessageBuffer, Unparsed, with_guard},
+};
+use crate::{Json, Object, RpcError, json::write_string};
 
 /// A request id: a string or a number, kept as its sender wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,13 +21,9 @@ pub struct Id(Json);
 impl Id {
     /// The id that a value stands for, if it can be one.
     pub fn new(value: &Json) -> Option<Self> {
-        // Ids outlive their messages, which may be large.
+        // The id is copied, because it outlives its message, which may be large.
         matches!(value.text().as_bytes().first(), Some(b'"' | b'-' | b'0'..=b'9'))
             .then(|| Self(value.detached()))
-    }
-
-    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
-        Self::new(&Json::parse(str::from_utf8(bytes).ok()?)?)
     }
 
     /// The number behind an id that the gateway issued. Some peers echo it as a string, or as `1.0`.
@@ -145,9 +150,9 @@ impl Message {
         self.encode_between("", "")
     }
 
-    /// The same bytes in pieces, none of which needs a charge: the large values are not copied, so they keep the
-    /// one that they came with. `None` if it has no such value, or if the rest is not small.
-    pub fn encode_prepaid(&self) -> Option<Vec<Bytes>> {
+    /// Serialises the message in pieces that need no new charge, because its large values share the charged bytes
+    /// that they arrived in. Returns `None` if it has no such value, or if the rest is not small.
+    pub fn encode_shared(&self) -> Option<Vec<Bytes>> {
         let is_shared = |value: &Json| value.is_charged() && value.text().len() > Message::SMALL;
         let (_, body) = self.body();
         let shared: usize =
@@ -155,7 +160,8 @@ impl Message {
         if shared == 0 || body.size() - shared > Message::SMALL {
             return None;
         }
-        let (mut pieces, mut rest) = (Vec::<Bytes>::new(), String::new());
+        let mut pieces = Vec::<Bytes>::new();
+        let mut rest = String::new();
         self.write(&mut rest, |value, rest| match is_shared(value) {
             true => pieces.extend([std::mem::take(rest).into(), value.clone().into()]),
             false => rest.push_str(value.text()),
@@ -169,7 +175,6 @@ impl Message {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Packet, Unparsed};
 
     /// A response in which each `LARGE` is a string too large to go uncounted.
     fn response(id: &str, result: &str) -> Unparsed {
@@ -186,10 +191,10 @@ mod tests {
     }
 
     #[test]
-    fn prepaid_pieces_spell_the_message_and_keep_its_charge() {
+    fn shared_pieces_spell_the_message_and_keep_its_charge() {
         let charge = std::sync::Arc::new(());
-        let message = parse(response("1", r#"{"a":LARGE,"b":2,"c":[LARGE]}"#).holding(charge.clone()));
-        let pieces = message.encode_prepaid().unwrap();
+        let message = parse(response("1", r#"{"a":LARGE,"b":2,"c":[LARGE]}"#).with_charge(charge.clone()));
+        let pieces = message.encode_shared().unwrap();
         assert_eq!((pieces.len(), pieces.concat()), (5, message.encode().into()));
         drop(message);
         assert_eq!(std::sync::Arc::strong_count(&charge), 2);
@@ -198,25 +203,25 @@ mod tests {
     }
 
     #[test]
-    fn a_message_is_not_prepaid_if_anything_large_in_it_has_no_charge() {
+    fn a_message_is_not_shared_if_anything_large_in_it_has_no_charge() {
         let changed = |change: fn(&Json) -> Json| {
-            let mut message = parse(response("1", r#"{"a":LARGE,"b":[LARGE]}"#).holding(()));
+            let mut message = parse(response("1", r#"{"a":LARGE,"b":[LARGE]}"#).with_charge(()));
             let Message::Response { outcome: Ok(result), .. } = &mut message else { panic!("no result") };
             result.set("b", change(result.get("b").unwrap()));
             message
         };
         // Its responses may be for several callers, and only one of them is charged.
         let batch = Bytes::from([b"[", &response("1", r#"{"a":LARGE}"#)[..], b"]"].concat());
-        assert!(changed(Json::clone).encode_prepaid().is_some());
+        assert!(changed(Json::clone).encode_shared().is_some());
         for (case, message) in [
             ("never charged", parse(response("1", r#"{"a":LARGE}"#))),
-            ("put on one line", parse(response("1", "{\"a\":\nLARGE}").holding(()))),
-            ("a long id", parse(response("LARGE", r#"{"a":LARGE}"#).holding(()))),
-            ("in a batch", parse(Unparsed::from(batch).holding(()))),
+            ("put on one line", parse(response("1", "{\"a\":\nLARGE}").with_charge(()))),
+            ("a long id", parse(response("LARGE", r#"{"a":LARGE}"#).with_charge(()))),
+            ("in a batch", parse(Unparsed::from(batch).with_charge(()))),
             ("copied", changed(Json::detached)),
             ("written anew", changed(|list| Json::array(list.items().unwrap()))),
         ] {
-            assert!(message.encode_prepaid().is_none(), "{case}");
+            assert!(message.encode_shared().is_none(), "{case}");
         }
     }
 }

@@ -1,21 +1,22 @@
-//! Checking escapes, which tells the quotes that count from the others.
+//! Checking escapes, to tell the quotes that begin or end a string from escaped ones.
 
 use fearless_simd::prelude::*;
 
 use super::block::{Block, WIDTH};
 use crate::scan::Escaped;
 
-/// What one block's escapes leave to the next, and what all so far have shown.
+/// The state of escapes that is carried from one block to the next.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Escapes {
     /// Whether the last byte began an escape.
     is_open: bool,
     /// The first bytes of the next block that have to come before a digit of a `\u`.
-    digits_owed: u64,
-    /// Each of these has a bit once there has been such an escape.
+    digits_due: u64,
+    /// Not zero once there has been a `\u`.
     units: u64,
-    free_ascii: u64,
-    pub flaws: u64,
+    /// Not zero once an optional escape has stood for an ASCII character.
+    optional_ascii: u64,
+    pub errors: u64,
 }
 
 impl Escapes {
@@ -25,7 +26,7 @@ impl Escapes {
         let (backslashes, quotes) = (block.any_of(b"\\"), block.any_of(b"\""));
         let escaped = escaped(backslashes, &mut self.is_open);
         let rare = escaped & !(quotes | backslashes | block.any_of(b"nrt"));
-        if rare | self.digits_owed != 0 {
+        if rare | self.digits_due != 0 {
             self.read_rare(block, rare);
         }
         quotes & !escaped
@@ -35,20 +36,20 @@ impl Escapes {
     fn read_rare<S: Simd>(&mut self, block: Block<'_, S>, rare: u64) {
         let units = rare & block.any_of(b"u");
         if rare != units {
-            self.free_ascii |= rare & block.any_of(b"/");
-            self.flaws |= rare & !block.any_of(b"u/bf");
+            self.optional_ascii |= rare & block.any_of(b"/");
+            self.errors |= rare & !block.any_of(b"u/bf");
         }
         let (first, second, third) = (block.ahead(1), block.ahead(2), block.ahead(3));
         let before_digit = ((first - b'0').simd_le(9) | ((first | 0x20) - b'a').simd_le(5)).to_bitmask();
-        self.flaws |= (units | units << 1 | units << 2 | units << 3 | self.digits_owed) & !before_digit;
-        self.digits_owed = units >> (WIDTH - 1) | units >> (WIDTH - 2) | units >> (WIDTH - 3);
+        self.errors |= (units | units << 1 | units << 2 | units << 3 | self.digits_due) & !before_digit;
+        self.digits_due = units >> (WIDTH - 1) | units >> (WIDTH - 2) | units >> (WIDTH - 3);
         self.units |= units;
         // No digit is below `0`, so this is `00` and then at most `7`.
-        self.free_ascii |= units & first.max(second).max(third - 7).simd_eq(b'0').to_bitmask();
+        self.optional_ascii |= units & first.max(second).max(third - 7).simd_eq(b'0').to_bitmask();
     }
 
     pub fn found(&self) -> Escaped {
-        match (self.units, self.free_ascii) {
+        match (self.units, self.optional_ascii) {
             (0, 0) => Escaped::Nothing,
             (_, 0) => Escaped::NonAscii,
             _ => Escaped::Anything,
@@ -59,7 +60,7 @@ impl Escapes {
 /// The bytes that a backslash escapes. `is_open` says that of the first, and then of the one after the last.
 ///
 /// Every second byte from the start of a run is one. Adding its first bit to a run clears it, which sets the runs
-/// that start at even places apart from the others.
+/// that start at even positions apart from the others.
 #[inline(always)]
 fn escaped(backslashes: u64, is_open: &mut bool) -> u64 {
     const EVEN: u64 = u64::MAX / 3;

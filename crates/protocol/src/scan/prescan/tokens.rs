@@ -7,7 +7,7 @@ use super::block::{Block, WIDTH};
 /// What each byte of a block is. No mask but the first has a byte of a string.
 #[derive(Clone, Copy, Default)]
 pub struct Tokens {
-    /// With their quotes.
+    /// The bytes of strings, with their quotes.
     pub strings: u64,
     pub string_starts: u64,
     /// The first of each run of bytes that are none of the others.
@@ -19,10 +19,10 @@ pub struct Tokens {
     pub blanks: u64,
 }
 
-/// What one block's tokens leave to the next.
+/// The state of the lexer that is carried from one block to the next.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lexer {
-    /// All ones or none.
+    /// All ones inside a string, and otherwise zero.
     in_string: u64,
     in_scalar: bool,
     /// Not zero once there has been the string `"uri"`.
@@ -39,7 +39,8 @@ impl Lexer {
     pub fn read<S: Simd>(&mut self, block: Block<'_, S>, quotes: u64, parity: u64) -> Tokens {
         let inside = parity ^ self.in_string;
         self.in_string = (inside >> (WIDTH - 1)).wrapping_neg();
-        let (strings, string_starts) = (inside | quotes, inside & quotes);
+        let strings = inside | quotes;
+        let string_starts = inside & quotes;
 
         // The two kinds of bracket differ in one bit.
         let curled = block.ahead(0) | 0x20;

@@ -1,5 +1,7 @@
 //! JSON that is carried rather than interpreted.
 
+mod object;
+
 use std::{
     borrow::Cow,
     fmt,
@@ -9,12 +11,11 @@ use std::{
 use bytestring::ByteString;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    MAX_DEPTH, Object,
-    scan::{Escaped, Findings, ScanError, Scanner},
-};
+pub use self::object::Object;
+pub(crate) use self::object::write_string;
+use crate::scan::{Escaped, Findings, MAX_DEPTH, ScanError, Scanner};
 
-/// One valid JSON value on one line, exactly as its sender spelt it. Cloning shares the bytes.
+/// One valid JSON value on one line, exactly as its sender wrote it. Cloning shares the bytes.
 #[derive(Clone)]
 pub struct Json {
     text: ByteString,
@@ -32,17 +33,16 @@ impl Json {
 
     /// Wraps source text that is known to be valid JSON on one line.
     pub const fn literal(text: &'static str) -> Self {
-        Self::own(ByteString::from_static(text), Findings::ALL)
+        Self::uncharged(ByteString::from_static(text), Findings::ALL)
     }
 
-    /// Text that is no slice of a message.
-    const fn own(text: ByteString, findings: Findings) -> Self {
+    const fn uncharged(text: ByteString, findings: Findings) -> Self {
         Self { text, findings, is_charged: false }
     }
 
     /// Serialises a value. One that JSON cannot express becomes `null`.
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Self {
-        serde_json::to_string(value).map_or(Self::NULL, Self::written)
+        serde_json::to_string(value).map_or(Self::NULL, Self::from_valid_text)
     }
 
     /// Checks text that is not part of a message by the same rules as one.
@@ -50,8 +50,8 @@ impl Json {
         let source = ByteString::from(text);
         let mut scanner = Scanner::new(&source, MAX_DEPTH);
         match scanner.value().and_then(|value| scanner.end().map(|()| value)) {
-            Ok(value) => Ok(Self::own(value.replace(['\n', '\r'], " ").into(), scanner.findings)),
-            Err(flaw) => Err(flaw.explain(text)),
+            Ok(value) => Ok(Self::uncharged(value.replace(['\n', '\r'], " ").into(), scanner.findings)),
+            Err(error) => Err(error.explain(text)),
         }
     }
 
@@ -70,21 +70,21 @@ impl Json {
             text.push_str(item.text());
         }
         text.push(']');
-        Self::written(text)
+        Self::from_valid_text(text)
     }
 
-    /// The value that the scanner has come to.
+    /// Reads the scanner's next value.
     pub(crate) fn scan(scanner: &mut Scanner<'_>) -> Result<Self, ScanError> {
         scanner.findings = Findings::NONE;
         Ok(Self { text: scanner.value()?, findings: scanner.findings, is_charged: scanner.is_charged })
     }
 
     /// Wraps text that has been put together from valid pieces.
-    pub(crate) fn written(text: String) -> Self {
-        Self::own(text.into(), Findings::ALL)
+    pub(crate) fn from_valid_text(text: String) -> Self {
+        Self::uncharged(text.into(), Findings::ALL)
     }
 
-    /// The gateway puts a few levels of its own around what it has let in.
+    /// A scanner whose depth limit allows for the levels that the gateway wraps around a value.
     pub(crate) fn scanner(&self) -> Scanner<'_> {
         Scanner::new(&self.text, 2 * MAX_DEPTH)
     }
@@ -94,12 +94,13 @@ impl Json {
         &self,
         edits: impl Iterator<Item = (std::ops::Range<usize>, &'a Self)>,
     ) -> Self {
-        let (mut text, mut done) = (String::with_capacity(self.text.len()), 0);
+        let mut text = String::with_capacity(self.text.len());
+        let mut done = 0;
         for (range, value) in edits {
             text.extend([&self.text[done..range.start], value.text()]);
             done = range.end;
         }
-        Self::written(text + &self.text[done..])
+        Self::from_valid_text(text + &self.text[done..])
     }
 
     /// The source text.
@@ -107,12 +108,12 @@ impl Json {
         &self.text
     }
 
-    /// What it may spell with free escapes.
+    /// Which characters it may write with optional escapes.
     pub(crate) fn escaped(&self) -> Escaped {
         self.findings.escaped
     }
 
-    /// Whether an object in it may have a member whose name is spelt `"uri"`. The answer takes no search.
+    /// Whether an object in it may have a member whose name is written `"uri"`. The answer takes no search.
     pub fn may_have_uri(&self) -> bool {
         self.findings.has_uri
     }
@@ -125,7 +126,7 @@ impl Json {
     /// A copy that does not keep the rest of its message in memory.
     #[must_use]
     pub fn detached(&self) -> Self {
-        Self::own(self.text().into(), self.findings)
+        Self::uncharged(self.text().into(), self.findings)
     }
 
     /// Deserialises the value, if it has that shape.
@@ -221,7 +222,7 @@ impl From<String> for Json {
 
 impl From<u64> for Json {
     fn from(number: u64) -> Self {
-        Self::written(number.to_string())
+        Self::from_valid_text(number.to_string())
     }
 }
 
@@ -260,7 +261,7 @@ mod tests {
     }
 
     #[test]
-    fn a_free_escape_is_noticed_anywhere_in_its_own_value_and_in_no_other() {
+    fn an_optional_escape_is_noticed_anywhere_in_its_own_value_and_in_no_other() {
         let escapes =
             [(r"\/", Escaped::Anything), (r"\u007f", Escaped::Anything), (r"\u0080", Escaped::NonAscii)];
         for ((escape, kind), before) in

@@ -6,88 +6,77 @@ use bytes::Bytes;
 use bytestring::ByteString;
 
 use crate::{
-    Id, Json, MAX_DEPTH, Message, Object, Outline, Request, RpcError, Unparsed, code,
-    scan::{ScanError, Scanner, Survey, Vouched},
+    Id, Json, MAX_DEPTH, Message, MessageSummary, Object, Request, RpcError, Unparsed, code,
+    scan::{Prescan, ScanError, Scanner, ValidValues},
 };
 
 /// The most messages in one batch.
 const MAX_BATCH: usize = 256;
+const BAD_ID: &str = r#""id" must be a string or a number"#;
 
 /// What one body, line or event holds.
 #[derive(Debug)]
 pub enum Packet {
     /// One message.
     One(Message),
-    /// An array of them, each sound or not by itself.
-    Batch(Vec<Result<Message, Malformed>>),
+    /// An array of them, each of which is valid or invalid by itself.
+    Batch(Vec<Result<Message, ParseError>>),
 }
 
-/// Input that is no JSON-RPC message.
+/// Why some input is not a JSON-RPC message.
 #[derive(Debug)]
-pub struct Malformed {
+pub struct ParseError {
     /// What is wrong with it.
     pub error: RpcError,
-    /// What could be made of it all the same.
-    pub outline: Box<Outline>,
+    /// Its id and kind, as far as they could be read.
+    pub summary: Box<MessageSummary>,
 }
 
-impl Malformed {
+impl ParseError {
     #[cold]
-    fn new(code: i64, problem: impl fmt::Display, input: &[u8]) -> Self {
-        Self { error: RpcError::new(code, problem), outline: Box::new(Outline::of(input)) }
+    pub(super) fn new(code: i64, reason: impl fmt::Display, input: &[u8]) -> Self {
+        Self { error: RpcError::new(code, reason), summary: Box::new(MessageSummary::of(input)) }
     }
 
     #[cold]
-    fn of(flaw: ScanError, input: &str) -> Self {
-        let (code, what) = if flaw == ScanError::Syntax {
+    fn of(error: ScanError, input: &str) -> Self {
+        let (code, what) = if error == ScanError::Syntax {
             (code::PARSE_ERROR, "JSON")
         } else {
             (code::INVALID_REQUEST, "message")
         };
-        Self::new(code, format_args!("Invalid {what}: {}", flaw.explain(input)), input.as_bytes())
+        Self::new(code, format_args!("Invalid {what}: {}", error.explain(input)), input.as_bytes())
     }
 
     /// The response that tells the sender.
     pub fn into_response(self) -> Message {
-        Message::Response { id: self.outline.asks().cloned(), outcome: Err(self.error) }
-    }
-}
-
-impl Unparsed {
-    /// Parses the envelope and the top level of `params` or `result`, in one pass and without copying.
-    pub fn parse(self) -> Result<Packet, Malformed> {
-        let is_charged = self.is_charged;
-        let (source, survey) = self.into_text().map_err(|(error, input)| {
-            Malformed::new(code::PARSE_ERROR, format_args!("Invalid JSON: {error}"), &input)
-        })?;
-        let trimmed = source.trim_start_matches('\u{feff}').trim_matches([' ', '\t', '\n', '\r']);
-        if trimmed.len() == source.len() {
-            return Packet::read(&source, survey, is_charged);
-        }
-        // A survey goes by position.
-        let survey = survey.filter(|_| trimmed.as_ptr() == source.as_ptr());
-        Packet::read(&source.slice_ref(trimmed), survey, is_charged)
+        Message::Response { id: self.summary.request_id().cloned(), outcome: Err(self.error) }
     }
 }
 
 impl Packet {
     /// [`Unparsed::parse`], for bytes that came in one piece.
-    pub fn parse(input: Bytes) -> Result<Self, Malformed> {
+    pub fn parse(input: Bytes) -> Result<Self, ParseError> {
         Unparsed::from(input).parse()
     }
 
-    fn read(source: &ByteString, survey: Option<Survey>, is_charged: bool) -> Result<Self, Malformed> {
-        let vouched = match source.len() {
-            ..Survey::WORTH_MAKING => Vouched::NONE,
-            _ => survey.unwrap_or_default().finish(source.as_bytes()),
+    pub(super) fn read(
+        source: &ByteString,
+        prescan: Option<Prescan>,
+        is_charged: bool,
+    ) -> Result<Self, ParseError> {
+        let valid_values = match source.len() {
+            ..Prescan::MIN_BYTES => ValidValues::NONE,
+            _ => prescan.unwrap_or_default().finish(source.as_bytes()),
         };
-        let mut scanner = Scanner::new(source, MAX_DEPTH).after(&vouched);
+        let mut scanner = Scanner::new(source, MAX_DEPTH);
+        scanner.valid_values = &valid_values;
         scanner.is_charged = is_charged;
         let packet = match scanner.peek() {
             Some(b'[') => batch(&mut scanner).map(Self::Batch),
             _ => message(&mut scanner).map(Self::One),
         };
-        let packet = packet.map_err(|flaw| Malformed::of(flaw, source))?;
+        let packet = packet.map_err(|error| ParseError::of(error, source))?;
         if !scanner.has_line_break {
             return Ok(packet);
         }
@@ -98,7 +87,7 @@ impl Packet {
 }
 
 /// Reads text that holds an array and no more.
-fn batch(scanner: &mut Scanner<'_>) -> Result<Vec<Result<Message, Malformed>>, ScanError> {
+fn batch(scanner: &mut Scanner<'_>) -> Result<Vec<Result<Message, ParseError>>, ScanError> {
     const BAD_SIZE: ScanError = ScanError::Shape("a batch must hold 1 to 256 messages");
 
     let mut elements = Vec::new();
@@ -108,7 +97,7 @@ fn batch(scanner: &mut Scanner<'_>) -> Result<Vec<Result<Message, Malformed>>, S
     })?;
     scanner.end()?;
     let read = |element: &ByteString| {
-        message(&mut Scanner::new(element, MAX_DEPTH)).map_err(|flaw| Malformed::of(flaw, element))
+        message(&mut Scanner::new(element, MAX_DEPTH)).map_err(|error| ParseError::of(error, element))
     };
     if elements.is_empty() { Err(BAD_SIZE) } else { Ok(elements.iter().map(read).collect()) }
 }
@@ -183,16 +172,14 @@ impl Envelope {
     }
 }
 
-const BAD_ID: &str = r#""id" must be a string or a number"#;
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{samples::spelt_json, scan::Escaped};
+    use crate::{samples::unusual_json, scan::Escaped};
 
-    fn parse(text: &str) -> Result<Message, Malformed> {
+    fn parse(text: &str) -> Result<Message, ParseError> {
         Packet::parse(Bytes::copy_from_slice(text.as_bytes())).map(|packet| match packet {
             Packet::One(message) => message,
             Packet::Batch(_) => panic!("a batch"),
@@ -216,9 +203,9 @@ mod tests {
             ("42", code::INVALID_REQUEST, None),
             (&deep, code::INVALID_REQUEST, Some(5)),
         ] {
-            let malformed = parse(text).unwrap_err();
+            let invalid = parse(text).unwrap_err();
             assert_eq!(
-                (malformed.error.code(), malformed.outline.asks().and_then(Id::number)),
+                (invalid.error.code(), invalid.summary.request_id().and_then(Id::number)),
                 (code, id),
                 "{text:.80}"
             );
@@ -239,7 +226,7 @@ mod tests {
             (r#""\u00e9""#, Escaped::NonAscii, false),
             (r#"{"uri":"\/"}"#, Escaped::Anything, true),
         ] {
-            for blanks in [0, Survey::WORTH_MAKING] {
+            for blanks in [0, Prescan::MIN_BYTES] {
                 let text = format!(r#"{{"jsonrpc":"2.0","id":1,"result":{{"a":[{:blanks$}{inner}]}}}}"#, "");
                 let Ok(Message::Response { outcome: Ok(result), .. }) = parse(&text) else {
                     panic!("no result")
@@ -270,13 +257,13 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_new_id_and_name_leave_every_other_byte_alone(arguments in spelt_json(), unknown in spelt_json(), id: u64, name: String) {
+        fn a_new_id_and_name_leave_every_other_byte_alone(arguments in unusual_json(), unknown in unusual_json(), id: u64, name: String) {
             let text = format!(
                 r#"{{"params":{{"x":{unknown},"name":"old","arguments":{arguments}}},"id":"a","method":"m","jsonrpc":"2.0"}}"#
             );
             let Message::Request(mut request) = parse(&text).unwrap() else { panic!("no request") };
             request.id = id.into();
-            request.params.pin("name", name.as_str().into());
+            request.params.set_ignoring_case("name", name.as_str().into());
             let name = serde_json::to_string(&name).unwrap();
             let expected = format!(
                 r#"{{"jsonrpc":"2.0","id":{id},"method":"m","params":{{"x":{unknown},"name":{name},"arguments":{arguments}}}}}"#
@@ -285,14 +272,14 @@ mod tests {
         }
 
         #[test]
-        fn the_outline_agrees_with_the_parser(payload in spelt_json(), id: u64) {
+        fn the_summary_agrees_with_the_parser(payload in unusual_json(), id: u64) {
             let text = format!(r#"{{"result":{{"content":{payload}}},"jsonrpc":"2.0","id":{id}}}"#);
             let Message::Response { id, .. } = parse(&text).unwrap() else { panic!("no response") };
-            prop_assert_eq!(Outline::of(text.as_bytes()).answers().cloned(), id);
+            prop_assert_eq!(MessageSummary::of(text.as_bytes()).response_id().cloned(), id);
         }
 
         #[test]
-        fn a_message_cut_short_is_refused(payload in spelt_json(), cut: prop::sample::Index) {
+        fn a_message_cut_short_is_refused(payload in unusual_json(), cut: prop::sample::Index) {
             let text = format!(r#"{{"jsonrpc":"2.0","id":1,"result":{{"a":{payload}}}}}"#);
             let part = Bytes::copy_from_slice(&text.as_bytes()[..cut.index(text.len())]);
             prop_assert!(Packet::parse(part).is_err());
