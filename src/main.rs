@@ -4,6 +4,7 @@ mod commands;
 mod executor;
 mod listener;
 mod logging;
+mod one_shot;
 mod output;
 mod redaction;
 mod reload;
@@ -12,7 +13,6 @@ mod signals;
 mod stack;
 mod swap;
 mod telemetry;
-mod trial;
 
 use std::process::ExitCode;
 

@@ -9,10 +9,13 @@ use portico_protocol::{CallError, Caller, Era, Json, Object};
 use portico_upstream::{ToolStatus, candidates};
 
 use super::source::Source;
-use crate::{output, render, trial::OneShotGateway};
+use crate::{
+    one_shot::{OneShotGateway, failed_starts},
+    output, render,
+};
 
 const SUGGESTIONS: usize = 3;
-const LEAST_LIKENESS: f64 = 0.6;
+const MIN_SIMILARITY: f64 = 0.6;
 
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
@@ -52,7 +55,8 @@ fn object(text: &str) -> Result<Json, String> {
 
 pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Result<()> {
     let loaded = source.load_unserved()?;
-    let (skipped, Loaded { config, warnings, .. }) = (loaded.skipped(), loaded);
+    let skipped = loaded.skipped();
+    let Loaded { config, warnings, .. } = loaded;
     let arguments = match arguments {
         Input::Given(arguments) => arguments,
         Input::Stdin => io::read_to_string(io::stdin())
@@ -61,21 +65,21 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
             .map_err(anyhow::Error::msg)
             .context("cannot read the arguments from standard input")?,
     };
-    let trial = OneShotGateway::new(Config { upstreams: candidates(&config, &tool), ..config })?;
+    let gateway = OneShotGateway::new(Config { upstreams: candidates(&config, &tool), ..config })?;
     // Nobody is there to answer a question, so an upstream must not think that it may ask one.
-    let trial = OneShotGateway { has_one_client: true, ..trial };
-    let is_started = |name: &String| trial.config.upstreams.iter().any(|upstream| upstream.name == *name);
+    let gateway = OneShotGateway { has_one_client: true, ..gateway };
+    let is_started = |name: &String| gateway.config.upstreams.iter().any(|upstream| upstream.name == *name);
     for warning in warnings.iter().filter(|warning| warning.upstream.as_ref().is_some_and(is_started)) {
-        output::warn(trial.shown(&warning.to_string()));
+        output::warn(gateway.shown(&warning.to_string()));
     }
 
-    let (outcome, starts, tools) = trial.run("Calling", async |stacks| {
+    let (outcome, statuses, tools) = gateway.run("Calling", async |stacks| {
         let call = || stacks.gateway.call_tool(&tool, arguments.clone());
         match call().await {
             // Nothing has been sent, and an upstream that is slow to start may yet have the name.
             Err(CallError::Unknown(_)) => {
-                let starts = stacks.supervisor.first_starts().await;
-                (call().await, starts, stacks.catalogs.inventory(&Caller::anonymous()))
+                let statuses = gateway.first_starts(stacks).await;
+                (call().await, statuses, stacks.catalogs.inventory(&Caller::anonymous()))
             }
             outcome => (outcome, Vec::new(), Vec::new()),
         }
@@ -87,7 +91,7 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
     let mut message = error.to_string();
     if let CallError::Unknown(error) = &error {
         skipped.iter().for_each(output::warn);
-        trial.warn_of_failures(&starts);
+        failed_starts(&statuses).iter().for_each(output::warn);
         message = format!("{}; {}", error.message(), advice(&tool, &tools));
     }
     if json {
@@ -95,7 +99,7 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
         // The call has failed whether or not anyone reads this.
         drop(output::line(render::inert_json(error.to_json().text())));
     }
-    bail!(trial.shown(&message))
+    bail!(gateway.shown(&message))
 }
 
 fn show(result: &Object, json: bool) -> anyhow::Result<()> {
@@ -131,15 +135,15 @@ fn block_text(json: &Json) -> String {
 
 fn advice(asked: &str, tools: &[ToolStatus]) -> String {
     let asked = asked.to_lowercase();
-    let likeness = |name: &str| {
+    let similarity = |name: &str| {
         let name = name.to_lowercase();
-        let floor = if name.contains(&asked) { LEAST_LIKENESS } else { 0.0 };
+        let floor = if name.contains(&asked) { MIN_SIMILARITY } else { 0.0 };
         strsim::normalized_damerau_levenshtein(&asked, &name).max(floor)
     };
     let mut near: Vec<_> = tools
         .iter()
-        .map(|tool| (likeness(&tool.merged_name).max(likeness(&tool.name)), &*tool.merged_name))
-        .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
+        .map(|tool| (similarity(&tool.merged_name).max(similarity(&tool.name)), &*tool.merged_name))
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
         .collect();
     near.sort_by(|one, other| other.0.total_cmp(&one.0));
     let names: Vec<_> = near.into_iter().take(SUGGESTIONS).map(|(_, name)| name).collect();

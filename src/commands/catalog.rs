@@ -1,6 +1,9 @@
 //! `portico catalog`.
 
-use std::cmp::Reverse;
+use std::{
+    cmp::Reverse,
+    fmt::{self, Display},
+};
 
 use anyhow::{bail, ensure};
 use portico_config::Config;
@@ -10,9 +13,9 @@ use serde::Serialize;
 
 use super::source::Source;
 use crate::{
+    one_shot::{OneShotGateway, failed_starts},
     output::{self, BAD, STRONG, styled},
     render::{self, counted},
-    trial::OneShotGateway,
 };
 
 #[derive(clap::Args)]
@@ -37,22 +40,22 @@ pub struct Arguments {
 #[derive(Serialize)]
 struct Report {
     upstreams: Vec<Upstream>,
-    total: Weight,
+    total: Size,
     /// What `tools/list` holds, with Portico's own tools and under `catalog_mode`.
-    listed: Weight,
-    heaviest: Vec<Heavy>,
+    listed: Size,
+    heaviest: Vec<HeavyTool>,
 }
 
 #[derive(Serialize)]
 struct Upstream {
     name: String,
     #[serde(flatten)]
-    weight: Weight,
+    size: Size,
     error: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Heavy {
+struct HeavyTool {
     name: String,
     upstream: String,
     bytes: usize,
@@ -60,7 +63,7 @@ struct Heavy {
 }
 
 #[derive(PartialEq, Serialize)]
-struct Weight {
+struct Size {
     tools: usize,
     bytes: usize,
     tokens: usize,
@@ -68,25 +71,27 @@ struct Weight {
 
 pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result<()> {
     let loaded = source.load_unserved()?;
-    let (skipped, mut config) = (loaded.skipped(), loaded.config);
+    let skipped = loaded.skipped();
+    let mut config = loaded.config;
     if let Some(client) = &client {
         restrict(&mut config, client)?;
     }
-    let trial = OneShotGateway::new(config)?;
-    let (starts, tools) = trial.run("Starting the upstreams", async |stacks| {
-        let starts = stacks.supervisor.first_starts().await;
-        (starts, stacks.catalogs.inventory(&Caller::with_entry("operator", client.as_deref())))
+    let gateway = OneShotGateway::new(config)?;
+    let (statuses, tools) = gateway.run("Starting the upstreams", async |stacks| {
+        let statuses = gateway.first_starts(stacks).await;
+        (statuses, stacks.catalogs.inventory(&Caller::with_entry("operator", client.as_deref())))
     })?;
-    let report = Report::new(&trial, &starts, &tools, top);
-    let printed = output::line(if json { render::json(&report)? } else { report.text() });
+    let report = Report::new(&gateway, &statuses, &tools, top);
+    let printed = render::print_report(&report, json);
+    let failed = failed_starts(&statuses);
     skipped.iter().for_each(output::warn);
-    trial.warn_of_failures(&starts);
-    let failed = starts.iter().filter(|start| !start.is_up()).count();
-    ensure!(failed == 0, "the figures leave out {} that did not start", counted(failed, "upstream"));
+    failed.iter().for_each(output::warn);
+    let count = counted(failed.len(), "upstream");
+    ensure!(failed.is_empty(), "the figures leave out {count} that did not start");
     printed
 }
 
-/// Leaves out the upstreams that a client has no part of, which need not be started.
+/// Leaves out the upstreams that a client may not use at all, which need not be started.
 fn restrict(config: &mut Config, client: &str) -> anyhow::Result<()> {
     let names: Vec<_> = config.access.policies.keys().map(String::as_str).collect();
     match names[..] {
@@ -99,11 +104,11 @@ fn restrict(config: &mut Config, client: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Weight {
+impl Size {
     fn of<'a>(tools: impl IntoIterator<Item = &'a ToolStatus>) -> Self {
-        let (tools, bytes) =
-            tools.into_iter().fold((0, 0), |(tools, bytes), tool| (tools + 1, bytes + tool.bytes()));
-        Self { tools, bytes, tokens: estimated_tokens(bytes) }
+        let sizes: Vec<_> = tools.into_iter().map(ToolStatus::bytes).collect();
+        let bytes = sizes.iter().sum();
+        Self { tools: sizes.len(), bytes, tokens: estimated_tokens(bytes) }
     }
 
     fn row(&self, name: impl ToString) -> [String; 4] {
@@ -112,43 +117,48 @@ impl Weight {
 }
 
 impl Report {
-    fn new(trial: &OneShotGateway, starts: &[UpstreamStatus], tools: &[ToolStatus], top: usize) -> Self {
-        let upstreams = starts.iter().map(|start| Upstream {
-            name: start.upstream.name.clone(),
-            weight: Weight::of(tools.iter().filter(|tool| *tool.upstream == start.upstream.name)),
-            error: trial.cause(start),
+    fn new(gateway: &OneShotGateway, statuses: &[UpstreamStatus], tools: &[ToolStatus], top: usize) -> Self {
+        let upstreams = statuses.iter().map(|status| Upstream {
+            name: status.upstream.name.clone(),
+            size: Size::of(tools.iter().filter(|tool| *tool.upstream == status.upstream.name)),
+            error: status.error.clone(),
         });
         let mut relayed: Vec<_> = tools.iter().filter(|tool| !tool.is_gateways()).collect();
         relayed.sort_by_key(|tool| Reverse(tool.bytes()));
         let heaviest = relayed.iter().take(top).map(|&tool| {
-            let Weight { bytes, tokens, .. } = Weight::of([tool]);
-            Heavy { name: trial.shown(&tool.merged_name), upstream: tool.upstream.to_string(), bytes, tokens }
+            let Size { bytes, tokens, .. } = Size::of([tool]);
+            HeavyTool {
+                name: gateway.shown(&tool.merged_name),
+                upstream: tool.upstream.to_string(),
+                bytes,
+                tokens,
+            }
         });
         Self {
             upstreams: upstreams.collect(),
             heaviest: heaviest.collect(),
-            total: Weight::of(relayed),
-            listed: Weight::of(tools.iter().filter(|tool| tool.is_listed)),
+            total: Size::of(relayed),
+            listed: Size::of(tools.iter().filter(|tool| tool.is_listed)),
         }
     }
+}
 
-    fn text(&self) -> String {
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let upstreams = self.upstreams.iter().map(|upstream| match upstream.error {
-            None => upstream.weight.row(&upstream.name),
+            None => upstream.size.row(&upstream.name),
             Some(_) => [upstream.name.clone(), styled(BAD, "FAIL").to_string(), "-".into(), "-".into()],
         });
         let total = self.total.row(styled(STRONG, "Total"));
         let listed =
             (self.listed != self.total).then(|| self.listed.row(styled(STRONG, "Listed to clients")));
         let rows = upstreams.chain([total]).chain(listed);
-        let text = render::table(["UPSTREAM", "TOOLS", "BYTES", "~TOKENS"], 1.., rows);
+        f.write_str(&render::table(["UPSTREAM", "TOOLS", "BYTES", "~TOKENS"], 1.., rows))?;
         if self.heaviest.is_empty() {
-            return text;
+            return Ok(());
         }
-        let rows = self
-            .heaviest
-            .iter()
-            .map(|tool| [tool.name.clone(), tool.bytes.to_string(), tool.tokens.to_string()]);
-        format!("{text}\n\n{}", render::table(["HEAVIEST TOOLS", "BYTES", "~TOKENS"], 1.., rows))
+        let row = |tool: &HeavyTool| [tool.name.clone(), tool.bytes.to_string(), tool.tokens.to_string()];
+        let rows = self.heaviest.iter().map(row);
+        write!(f, "\n\n{}", render::table(["HEAVIEST TOOLS", "BYTES", "~TOKENS"], 1.., rows))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use portico_config::UpstreamConfig;
+use portico_config::{Launch, RemoteKind, UpstreamConfig};
 use portico_protocol::Revision;
 
 /// One upstream at one moment. None of the text has been redacted.
@@ -36,6 +36,30 @@ impl UpstreamStatus {
     pub fn is_up(&self) -> bool {
         self.state == UpstreamState::Up
     }
+
+    /// The transport of its last good start, or else the one that its settings name, if they do.
+    pub fn transport_name(&self) -> Option<&'static str> {
+        self.transport.or(match &self.upstream.launch {
+            Launch::Command(_) => Some("stdio"),
+            Launch::Remote(remote) => {
+                remote.kind.map(|kind| if kind == RemoteKind::Sse { "sse" } else { "http" })
+            }
+            Launch::Blocked(_) => None,
+        })
+    }
+
+    /// The names of the revisions of its last good start.
+    pub fn revision_names(&self) -> Vec<&'static str> {
+        self.revisions.iter().map(|revision| revision.name()).collect()
+    }
+
+    /// The same status with `redact` applied to the causes of its failures, which may quote a child's output.
+    pub fn redacted(mut self, redact: impl Fn(&str) -> String) -> Self {
+        for cause in self.error.iter_mut().chain(self.last_failure.as_mut().map(|(_, cause)| cause)) {
+            *cause = redact(cause);
+        }
+        self
+    }
 }
 
 /// What an upstream is doing.
@@ -51,4 +75,28 @@ pub enum UpstreamState {
     Down,
     /// It has failed, and will not be tried again unless a request asks for it.
     GivenUp,
+}
+
+/// What each view calls a state.
+pub struct StateNames {
+    /// The `status` in REST and in the `discovery` mode, which leave it out while the upstream is up.
+    pub code: Option<&'static str>,
+    /// The admin UI's badge.
+    pub label: &'static str,
+    /// The outcome of a single start, as `portico doctor` prints it.
+    pub verdict: &'static str,
+}
+
+impl UpstreamState {
+    /// What each view calls this state.
+    pub fn names(self) -> StateNames {
+        let (code, label, verdict) = match self {
+            Self::Up => (None, "Up", "OK"),
+            Self::Starting => (Some("starting"), "Starting", "FAIL"),
+            Self::NeedsSignIn => (Some("needs_sign_in"), "Needs sign-in", "needs sign-in"),
+            Self::Down => (Some("down"), "Down", "FAIL"),
+            Self::GivenUp => (Some("down"), "Failed", "FAIL"),
+        };
+        StateNames { code, label, verdict }
+    }
 }

@@ -1,4 +1,4 @@
-//! The tools that clients are reported to drop without a word.
+//! Finds the tools that some clients are reported to drop silently.
 
 use portico_config::Config;
 use portico_upstream::ToolStatus;
@@ -8,8 +8,8 @@ use super::Finding;
 const CLAUDE_AI_TOOLS: usize = 256;
 const VS_CODE_TOOLS: usize = 128;
 /// Model APIs take 64 characters, and a client puts something like `mcp__portico__` in front.
-const LONGEST_NAME: usize = 64 - "mcp__portico__".len();
-const LARGEST_SCHEMA: usize = 16 << 10;
+const MAX_NAME_CHARS: usize = 64 - "mcp__portico__".len();
+const MAX_SCHEMA_BYTES: usize = 16 << 10;
 const FEWER: &str = "set `catalog_mode: lazy`, or hide some with `tools.allow` or `tools.deny`";
 
 pub fn check(config: &Config, tools: &[ToolStatus]) -> Vec<Finding> {
@@ -38,14 +38,14 @@ pub fn check(config: &Config, tools: &[ToolStatus]) -> Vec<Finding> {
             "a name may pass 64 characters once a client adds its own prefix; set `tools.rename` or a shorter \
              `prefix` for:"
                 .into(),
-            listed().filter(|tool| tool.merged_name.chars().count() > LONGEST_NAME),
+            listed().filter(|tool| tool.merged_name.chars().count() > MAX_NAME_CHARS),
         ),
         lost(
             "large_schema",
             "clients are reported to drop a tool whose input schema is over 16 KiB; set `catalog_mode: lazy`, \
              without `expose`, to reach:"
                 .into(),
-            listed().filter(|tool| schema_bytes(tool) > Some(LARGEST_SCHEMA)),
+            listed().filter(|tool| schema_bytes(tool) > Some(MAX_SCHEMA_BYTES)),
         ),
     ];
     findings.into_iter().flatten().collect()

@@ -9,7 +9,7 @@ mod serving;
 mod url;
 
 use anyhow::ensure;
-use portico_config::{Loaded, Sources};
+use portico_config::Sources;
 use portico_protocol::Caller;
 
 use self::{
@@ -17,7 +17,7 @@ use self::{
     report::{Finding, Report},
 };
 use super::source::Source;
-use crate::{executor, render, telemetry, trial::OneShotGateway};
+use crate::{executor, one_shot::OneShotGateway, render, telemetry};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -40,8 +40,13 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     if let Some(probe) = remote.probe().unwrap_or_else(|usage| usage.exit()) {
         return probe.run(json);
     }
-    let (loaded, refusal) = load(source.sources()?)?;
-    let mut findings = Vec::from_iter(refusal);
+    let sources = source.sources()?;
+    let mut findings = Vec::new();
+    // An error in what only serving needs is one more finding, and no reason to leave the upstreams unchecked.
+    let loaded = portico_config::load(&sources).or_else(|error| {
+        findings.push(serving::cannot_serve(error));
+        portico_config::load(&Sources { serves: false, ..sources })
+    })?;
     findings.extend(loaded.warnings.iter().map(|warning| {
         if warning.loses_upstream {
             Finding::failure("unusable_entry", warning)
@@ -56,29 +61,20 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(telemetry::span_export().err().map(serving::cannot_serve));
     findings.extend(executor::block_on(serving::check(&loaded.config))?);
 
-    let (trial, incidents) = (OneShotGateway::new(loaded.config)?, Incidents::collect());
-    let (starts, listed, tools) = trial.run("Starting the upstreams", async |stacks| {
-        let starts = stacks.supervisor.first_starts().await;
-        (starts, stacks.catalogs.upstream_tools(None), stacks.catalogs.inventory(&Caller::anonymous()))
+    let gateway = OneShotGateway::new(loaded.config)?;
+    let incidents = Incidents::collect();
+    let (statuses, listed, tools) = gateway.run("Starting the upstreams", async |stacks| {
+        let statuses = gateway.first_starts(stacks).await;
+        (statuses, stacks.catalogs.upstream_tools(None), stacks.catalogs.inventory(&Caller::anonymous()))
     })?;
     findings.extend(incidents.findings());
-    findings.extend(rules::check(&trial.config, &starts, &listed));
-    findings.extend(clients::check(&trial.config, &tools));
+    findings.extend(rules::check(&gateway.config, &statuses, &listed));
+    findings.extend(clients::check(&gateway.config, &tools));
 
-    let report = Report::new(&trial, &starts, findings);
+    let report = Report::new(&gateway, &statuses, findings);
     let printed = render::print_report(&report, json);
-    let failed = starts.iter().filter(|start| !start.is_up()).count();
-    ensure!(failed == 0, "{failed} of {} did not start", render::counted(starts.len(), "upstream"));
+    let failed = report.failed_starts.len();
+    ensure!(failed == 0, "{failed} of {} did not start", render::counted(statuses.len(), "upstream"));
     ensure!(report.failures.is_empty(), "{} failed", render::counted(report.failures.len(), "check"));
     printed
-}
-
-/// A fault in what only serving needs is one more finding, and no reason to leave the upstreams unchecked.
-fn load(sources: Sources) -> anyhow::Result<(Loaded, Option<Finding>)> {
-    Ok(match portico_config::load(&sources) {
-        Ok(loaded) => (loaded, None),
-        Err(error) => {
-            (portico_config::load(&Sources { serves: false, ..sources })?, Some(serving::cannot_serve(error)))
-        }
-    })
 }

@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
-use portico_config::{Launch, Remote, RemoteKind};
+use portico_config::Launch;
 use portico_upstream::{UpstreamState, UpstreamStatus};
 use serde::Serialize;
 
 use crate::{
+    one_shot::{OneShotGateway, failed_starts},
     output::{BAD, DOUBTFUL, GOOD, styled},
     render::{self, counted},
-    trial::OneShotGateway,
 };
 
 /// The text names this many of a finding's tools, and JSON all of them.
@@ -48,11 +48,15 @@ pub struct Report {
     warnings: Vec<Finding>,
     /// The names whose values are redacted.
     secrets: Vec<String>,
+    #[serde(skip)]
+    pub failed_starts: Vec<String>,
 }
 
 #[derive(Serialize)]
 struct Upstream {
     name: String,
+    #[serde(skip)]
+    state: UpstreamState,
     ok: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     needs_sign_in: bool,
@@ -73,55 +77,50 @@ struct Counts {
 }
 
 impl Report {
-    pub fn new(trial: &OneShotGateway, starts: &[UpstreamStatus], mut findings: Vec<Finding>) -> Self {
+    pub fn new(gateway: &OneShotGateway, statuses: &[UpstreamStatus], mut findings: Vec<Finding>) -> Self {
         for Finding { message, tools, .. } in &mut findings {
-            tools.iter_mut().chain([message]).for_each(|text| *text = trial.shown(text));
+            tools.iter_mut().chain([message]).for_each(|text| *text = gateway.shown(text));
         }
         let (failures, warnings) = findings.into_iter().partition(|finding| finding.is_failure);
         Self {
-            upstreams: starts.iter().map(|start| Upstream::new(trial, start)).collect(),
+            upstreams: statuses.iter().map(Upstream::new).collect(),
+            failed_starts: failed_starts(statuses),
             failures,
             warnings,
-            secrets: trial.config.secrets.names().into_iter().map(|name| trial.shown(name)).collect(),
+            secrets: gateway.config.secrets.names().into_iter().map(|name| gateway.shown(name)).collect(),
         }
     }
 }
 
 impl Upstream {
-    fn new(trial: &OneShotGateway, start: &UpstreamStatus) -> Self {
-        let up = Some(start).filter(|start| start.is_up());
-        let configured = match start.upstream.launch {
-            Launch::Command(_) => Some("stdio"),
-            Launch::Remote(Remote { kind: Some(RemoteKind::Sse), .. }) => Some("sse"),
-            Launch::Remote(_) => Some("http"),
-            Launch::Blocked(_) => None,
-        };
+    fn new(status: &UpstreamStatus) -> Self {
+        let [tools, prompts, resources, templates] = status.counts;
+        // A URL with no `transport` is tried as Streamable HTTP first.
+        let is_remote = matches!(status.upstream.launch, Launch::Remote(_));
         Self {
-            name: start.upstream.name.clone(),
-            ok: up.is_some(),
-            needs_sign_in: start.state == UpstreamState::NeedsSignIn,
-            transport: up.and_then(|up| up.transport).or(configured),
-            revisions: up.iter().flat_map(|up| &up.revisions).map(|revision| revision.name()).collect(),
-            counts: up.map(|up| {
-                let [tools, prompts, resources, templates] = up.counts;
-                Counts { tools, prompts, resources, templates }
-            }),
-            start_ms: start.first_start.unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX),
-            error: trial.cause(start),
+            name: status.upstream.name.clone(),
+            state: status.state,
+            ok: status.is_up(),
+            needs_sign_in: status.state == UpstreamState::NeedsSignIn,
+            transport: status.transport_name().or(is_remote.then_some("http")),
+            revisions: if status.is_up() { status.revision_names() } else { Vec::new() },
+            counts: status.is_up().then_some(Counts { tools, prompts, resources, templates }),
+            start_ms: status.first_start.unwrap_or_default().as_millis().try_into().unwrap_or(u64::MAX),
+            error: status.error.clone(),
         }
     }
 
     fn row(&self) -> [String; 8] {
         let count =
             |of: fn(&Counts) -> usize| self.counts.as_ref().map_or("-".into(), |all| of(all).to_string());
+        let style = match self.state {
+            UpstreamState::Up => GOOD,
+            UpstreamState::NeedsSignIn => DOUBTFUL,
+            _ => BAD,
+        };
         [
             self.name.clone(),
-            match (self.ok, self.needs_sign_in) {
-                (true, _) => styled(GOOD, "OK"),
-                (false, true) => styled(DOUBTFUL, "needs sign-in"),
-                (false, false) => styled(BAD, "FAIL"),
-            }
-            .to_string(),
+            styled(style, self.state.names().verdict).to_string(),
             self.transport.unwrap_or("-").into(),
             if self.ok { self.revisions.join(", ") } else { "-".into() },
             count(|counts| counts.tools),
@@ -140,12 +139,7 @@ impl Display for Report {
         if !self.secrets.is_empty() {
             writeln!(f, "Redacted as secrets: {}\n", self.secrets.join(", "))?;
         }
-        for Upstream { name, error, .. } in &self.upstreams {
-            if let Some(cause) = error {
-                writeln!(f, "{} {name} {cause}", styled(BAD, "FAIL"))?;
-            }
-        }
-        for Finding { message, .. } in &self.failures {
+        for message in self.failed_starts.iter().chain(self.failures.iter().map(|finding| &finding.message)) {
             writeln!(f, "{} {message}", styled(BAD, "FAIL"))?;
         }
         for Finding { message, tools, .. } in &self.warnings {
@@ -155,8 +149,8 @@ impl Display for Report {
                 writeln!(f, "       and {} more, which --json lists", tools.len() - NAMED_TOOLS)?;
             }
         }
-        let started = self.upstreams.iter().filter(|upstream| upstream.ok).count();
-        let failed = self.upstreams.len() - started + self.failures.len();
+        let started = self.upstreams.len() - self.failed_starts.len();
+        let failed = self.failed_starts.len() + self.failures.len();
         if failed + self.warnings.len() > 0 {
             writeln!(f)?;
         }

@@ -57,12 +57,7 @@ pub async fn exposed_tools(lookup: &Lookup<'_>) -> Json {
 impl Section {
     /// Why the upstream cannot take calls, if it cannot.
     pub fn status(&self) -> Option<&'static str> {
-        match self.state {
-            UpstreamState::Up => None,
-            UpstreamState::Starting => Some("starting"),
-            UpstreamState::NeedsSignIn => Some("needs_sign_in"),
-            UpstreamState::Down | UpstreamState::GivenUp => Some("down"),
-        }
+        self.state.names().code
     }
 
     /// The upstream's name, route and description, and its status unless it is up.

@@ -2,20 +2,19 @@
 
 use std::time::SystemTime;
 
-use portico_config::{
-    Launch,
-    edit::{Form, Kind},
-};
+use portico_config::edit::{Form, Kind};
 use portico_upstream::{UpstreamState, UpstreamStatus};
 
 use crate::admin::{Admin, editor::File, words};
 
+#[derive(Default)]
 pub struct Row {
     pub name: String,
     /// Its title, if it has one, and what it is for.
     pub description: String,
+    /// Its entry in the file, with secrets masked.
     pub written: Option<Form>,
-    /// With its last failure redacted.
+    /// Its redacted status, unless it is not running.
     pub status: Option<UpstreamStatus>,
     /// Whether it runs with other settings than the file now has.
     pub differs: bool,
@@ -23,47 +22,37 @@ pub struct Row {
 
 impl Row {
     pub fn of(admin: &Admin, mut status: UpstreamStatus) -> Self {
-        // Waiting for a sign-in is all that is wrong with such a one, whatever was before.
+        // An earlier failure is beside the point while it waits for a sign-in.
         status.last_failure.take_if(|_| status.state == UpstreamState::NeedsSignIn);
-        if let Some((_, cause)) = &mut status.last_failure {
-            *cause = admin.redacted(cause);
-        }
         Self {
             name: status.upstream.name.clone(),
             description: admin.redacted(status.upstream.description.as_deref().unwrap_or_default()),
-            written: None,
-            status: Some(status),
-            differs: false,
+            status: Some(status.redacted(|cause| admin.redacted(cause))),
+            ..Self::default()
         }
     }
 
-    fn running(admin: &Admin) -> Vec<Self> {
-        admin.supervisor.statuses().into_iter().map(|status| Self::of(admin, status)).collect()
-    }
-
-    /// Those of the file, in its order, and then any that still run without being in it.
+    /// The upstreams of the file, in its order, and then any that still run without being in it.
     pub fn all(admin: &Admin, file: &File) -> Vec<Self> {
-        let mut running = Self::running(admin);
-        let written = file.upstreams.iter().map(|form| Self {
-            name: form.name.clone(),
-            description: form.caption(),
-            differs: false,
-            written: Some(form.clone()),
-            status: running.extract_if(.., |row| row.name == form.name).next().and_then(|row| row.status),
+        let row = |status: UpstreamStatus| Self {
+            differs: file.differs_from(&status.upstream),
+            ..Self::of(admin, status)
+        };
+        let mut running: Vec<_> = admin.supervisor.statuses().into_iter().map(row).collect();
+        let written = file.upstreams.iter().map(|form| {
+            let row = running.extract_if(.., |row| row.name == form.name).next().unwrap_or_default();
+            Self { name: form.name.clone(), description: form.caption(), written: Some(form.clone()), ..row }
         });
         let mut rows: Vec<_> = written.collect();
         rows.extend(running);
-        for row in &mut rows {
-            row.differs = row.status.as_ref().is_some_and(|status| file.differs_from(&status.upstream));
-        }
         rows
     }
 
     pub fn path(&self) -> String {
-        format!("/upstreams/{}", words::escaped(&self.name))
+        super::path(&self.name)
     }
 
-    pub fn condition(&self) -> Option<UpstreamState> {
+    fn state(&self) -> Option<UpstreamState> {
         self.status.as_ref().map(|status| status.state)
     }
 
@@ -72,51 +61,47 @@ impl Row {
     }
 
     pub fn is_up(&self) -> bool {
-        self.condition() == Some(UpstreamState::Up)
+        self.state() == Some(UpstreamState::Up)
     }
 
     pub fn needs_attention(&self) -> bool {
-        // One that keeps failing would otherwise change places at each attempt.
-        !self.is_up() && self.failure().is_some() || self.condition() == Some(UpstreamState::NeedsSignIn)
+        // This goes by the last failure, or an upstream that keeps failing would move in the list at each attempt.
+        !self.is_up() && self.failure().is_some() || self.state() == Some(UpstreamState::NeedsSignIn)
     }
 
-    /// A badge's class and its word.
-    pub fn state(&self) -> (&'static str, &'static str) {
-        match self.condition() {
-            Some(UpstreamState::Up) => ("good", "Up"),
-            Some(UpstreamState::Starting) => ("busy", "Starting"),
-            Some(UpstreamState::NeedsSignIn) => ("warn", "Needs sign-in"),
-            Some(UpstreamState::Down) => ("bad", "Down"),
-            Some(UpstreamState::GivenUp) => ("bad", "Failed"),
+    /// The class and the text of its badge.
+    pub fn badge(&self) -> (&'static str, &'static str) {
+        match self.state() {
+            Some(state @ UpstreamState::Up) => ("good", state.names().label),
+            Some(state @ UpstreamState::Starting) => ("busy", state.names().label),
+            Some(state @ UpstreamState::NeedsSignIn) => ("warn", state.names().label),
+            Some(state) => ("bad", state.names().label),
             None if self.is_enabled() => ("warn", "Not loaded"),
             None => ("", "Off"),
         }
     }
 
     pub fn transport(&self) -> &'static str {
-        let status = self.status.as_ref();
-        let launch = status.map(|status| &status.upstream.launch);
-        let written = self.written.as_ref().map(|form| &form.kind);
-        match (status.and_then(|status| status.transport), launch, written) {
-            (Some(spoken), ..) => spoken,
-            (_, Some(Launch::Command(_)), _) | (.., Some(Kind::Stdio)) => "stdio",
-            (.., Some(Kind::Http)) => "http",
-            (.., Some(Kind::Sse)) => "sse",
+        let written = match self.written.as_ref().map(|form| &form.kind) {
+            Some(Kind::Stdio) => "stdio",
+            Some(Kind::Http) => "http",
+            Some(Kind::Sse) => "sse",
             _ => "–",
-        }
+        };
+        self.status.as_ref().and_then(UpstreamStatus::transport_name).unwrap_or(written)
     }
 
     pub fn revisions(&self) -> String {
-        let spoken = self.status.iter().flat_map(|status| &status.revisions);
-        spoken.map(ToString::to_string).reduce(|one, other| format!("{one}, {other}")).unwrap_or("–".into())
+        let names = self.status.as_ref().map(UpstreamStatus::revision_names).unwrap_or_default();
+        if names.is_empty() { "–".into() } else { names.join(", ") }
     }
 
     pub fn tools(&self) -> usize {
         self.status.as_ref().map_or(0, |status| status.counts[0])
     }
 
-    /// What it lists, in words.
-    pub fn offer(&self) -> String {
+    /// How much it lists, as in `2 tools, 1 prompt`.
+    pub fn counts(&self) -> String {
         let counts = self.status.as_ref().map(|status| status.counts).unwrap_or_default();
         let nouns = counts.into_iter().zip(["tool", "prompt", "resource", "template"]);
         let listed = nouns.filter(|&(count, noun)| count > 0 || noun == "tool");

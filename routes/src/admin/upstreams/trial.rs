@@ -20,13 +20,13 @@ use super::{Row, change::Submitted, form};
 use crate::admin::{Admin, AdminError, Login, ReloadCommand, Result, fields::Fields, html, words};
 
 static TRIALS: Semaphore = Semaphore::const_new(4);
-/// With restarts off, the journal would say that the upstream had been given up on.
+/// The upstream is started once. `enabled` stays on, or the journal would say that it had been given up on.
 const ONE_START: Restart = Restart { enabled: true, ..Restart::NEVER };
 const NAMED_TOOLS: usize = 40;
 
 #[derive(Template)]
 #[template(path = "admin/trial.html")]
-struct Report {
+struct TrialResult {
     row: Row,
     took: String,
     tools: Vec<String>,
@@ -55,8 +55,9 @@ pub async fn of_changed(
 
 async fn run(admin: &Admin, login: &Login, Draft { loaded, names, notes, .. }: Draft) -> Result<Response> {
     let busy = |_| AdminError::new(StatusCode::TOO_MANY_REQUESTS, "Other tests are still running.");
-    let (permit, mut config) = (TRIALS.try_acquire().map_err(busy)?, loaded.config);
-    // What it writes goes to the gateway's log.
+    let permit = TRIALS.try_acquire().map_err(busy)?;
+    let mut config = loaded.config;
+    // The upstream's standard error goes to the gateway's log, so its secrets must be known first.
     admin.editor.send(ReloadCommand::AddSecrets(config.secrets.clone())).await?;
     config.upstreams.retain(|upstream| names.contains(&upstream.name));
     for upstream in &mut config.upstreams {
@@ -73,21 +74,18 @@ async fn run(admin: &Admin, login: &Login, Draft { loaded, names, notes, .. }: D
     supervisor.start(None);
     // However this ends, the browser's leaving included, no child is left.
     let (_running, ended) = tokio::sync::oneshot::channel::<()>();
-    tokio::spawn({
-        let supervisor = Arc::clone(&supervisor);
-        async move {
-            drop(ended.await);
-            supervisor.stop().await;
-            drop(permit);
-        }
+    let stopping = Arc::clone(&supervisor);
+    tokio::spawn(async move {
+        drop(ended.await);
+        stopping.stop().await;
+        drop(permit);
     });
-    let status =
-        login.unless_ended(supervisor.first_starts()).await?.pop().ok_or_else(|| {
-            AdminError::invalid(format_args!("It would not be started. {}", notes.join(" ")))
-        })?;
+    let status = login.unless_ended(supervisor.first_starts()).await?.pop();
+    let status = status
+        .ok_or_else(|| AdminError::invalid(format_args!("It would not be started. {}", notes.join(" "))))?;
     let tools = catalogs.upstream_tools(None).into_iter().filter(|tool| tool.shown.is_ok());
     let stderr = supervisor.stderr(&status.upstream.name).into_iter();
-    Ok(html(&Report {
+    Ok(html(&TrialResult {
         stderr: stderr.map(|(_, line)| admin.redacted(&line) + "\n").collect(),
         took: words::latency(status.first_start.unwrap_or_default()),
         row: Row::of(admin, status),

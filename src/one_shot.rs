@@ -38,12 +38,8 @@ impl OneShotGateway {
             spinner.enable_steady_tick(Duration::from_millis(80));
 
             let telemetry = Telemetry::silent(Arc::clone(&self.redactor));
-            let stacks = Stacks::new(
-                &self.config,
-                &telemetry,
-                Store::of(&self.config),
-                Signer::new(random_id().as_bytes()),
-            );
+            let signer = Signer::new(random_id().as_bytes());
+            let stacks = Stacks::new(&self.config, &telemetry, Store::of(&self.config), signer);
             let client = (Caller::anonymous(), Client::bare(Revision::LAST_LEGACY));
             let outcome = signals::unless_stopped(async {
                 stacks.supervisor.start(self.has_one_client.then_some(client));
@@ -57,21 +53,20 @@ impl OneShotGateway {
         })
     }
 
-    /// Outside text, with no secret in it and no means to drive a terminal.
+    /// Makes untrusted text safe to print: it masks secrets, and escapes what could control a terminal.
     pub fn shown(&self, text: &str) -> String {
         output::inert(&self.redactor.text(text)).to_string()
     }
 
-    /// Why an upstream did not start, if it did not.
-    pub fn cause(&self, start: &UpstreamStatus) -> Option<String> {
-        start.error.as_ref().map(|cause| self.shown(cause))
+    /// Waits for each upstream's first start, and returns statuses that are safe to print.
+    pub async fn first_starts(&self, stacks: &Stacks) -> Vec<UpstreamStatus> {
+        let statuses = stacks.supervisor.first_starts().await;
+        statuses.into_iter().map(|status| status.redacted(|cause| self.shown(cause))).collect()
     }
+}
 
-    pub fn warn_of_failures(&self, starts: &[UpstreamStatus]) {
-        for start in starts {
-            if let Some(cause) = self.cause(start) {
-                output::warn(format_args!("{} {cause}", start.upstream.name));
-            }
-        }
-    }
+/// A line for each upstream that did not start, with its name and the cause.
+pub fn failed_starts(statuses: &[UpstreamStatus]) -> Vec<String> {
+    let line = |status: &UpstreamStatus| Some(format!("{} {}", status.upstream.name, status.error.as_ref()?));
+    statuses.iter().filter_map(line).collect()
 }
