@@ -47,7 +47,8 @@ mod tests {
 
     #[test]
     fn long_queues_share_the_quota_and_a_short_one_needs_none() {
-        let (quota, ada) = (Quota::new("cap", 40_000), Caller::new("ada"));
+        let quota = Quota::new("cap", 40_000);
+        let ada = Caller::new("ada");
         let [mut long, mut longer, mut short] = <[Backlog; 3]>::default();
         assert!(long.add(&quota, &ada, 34_096));
         assert!(!longer.add(&quota, &ada, 20_000) && short.add(&quota, &ada, 4096));

@@ -154,7 +154,8 @@ mod tests {
     fn a_pile_at_one_upstream_leaves_room_for_other_upstreams_and_they_for_other_callers() {
         let budget = Budget::new(4096, 1 << 20);
         let flood = |caller: &str, upstream: &str| {
-            let (caller, upstream) = (Caller::new(caller), upstream.into());
+            let caller = Caller::new(caller);
+            let upstream = upstream.into();
             let admit = || budget.admit_to(&upstream, &caller, budget.admit(&caller)).ok();
             std::iter::from_fn(admit).collect::<Vec<_>>()
         };

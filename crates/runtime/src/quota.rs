@@ -213,7 +213,8 @@ mod tests {
 
     #[test]
     fn one_charge_may_take_all_that_is_left_and_any_amount_if_it_is_alone() {
-        let (quota, ada) = (Quota::new("cap", 64), Caller::new("ada"));
+        let quota = Quota::new("cap", 64);
+        let ada = Caller::new("ada");
         let mut alone = quota.open();
         assert!((0..100).all(|_| alone.grow(&ada, 10)) && !quota.has_room(&Caller::new("bob"), 1));
         alone.shrink_to(0);
@@ -232,7 +233,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_wait_lasts_while_its_caller_gives_back_and_a_stalled_caller_is_waited_for_only_once() {
-        let (quota, ada, started) = (Quota::new("cap", 64), Caller::new("ada"), Instant::now());
+        let quota = Quota::new("cap", 64);
+        let ada = Caller::new("ada");
+        let started = Instant::now();
         let mut held = all_for(&quota, "ada");
         let giving = async {
             for _ in 0..3 {

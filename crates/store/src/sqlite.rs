@@ -77,12 +77,12 @@ impl Sqlite {
     /// Reads the whole file and writes to it. If there is none yet, it finds out whether one could be written.
     pub async fn check(&self) -> Result<()> {
         let path = self.folder.join(FILE_NAME);
-        let verdict: Option<String> = self
+        let integrity: Option<String> = self
             .run(false, |connection, _| {
                 connection.pragma_query_value(None, "integrity_check", |row| row.get(0))
             })
             .await?;
-        match verdict.as_deref() {
+        match integrity.as_deref() {
             None => check_folder(&self.folder).map_err(|error| file_error(&path, error.into())),
             Some("ok") => {
                 let expired =

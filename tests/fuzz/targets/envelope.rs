@@ -45,16 +45,16 @@ fn check_whole(input: &[u8]) {
     }
 }
 
-/// Only a long message is surveyed. So the input is carried in one, across the edge of a stretch, and its first few
+/// Only a long message is prescanned. So the input is carried in one, across the edge of a chunk, and its first few
 /// `~` stand for long runs of blanks.
 fn check_large(input: &[u8]) {
     let head = format!("{:<1$}", r#"{"jsonrpc":"2.0","id":1,"result":{"a":["#, 4096 - input.len() % 512 / 2);
     let parts: Vec<_> = input.splitn(5, |byte| *byte == b'~').collect();
     let whole = [head.as_bytes(), &parts.join(&[b' '; 2040][..]), b"]}}"].concat();
     check_whole(&whole);
-    let mut gathering = MessageBuffer::default();
-    whole.chunks(1 + 7 * input.len()).for_each(|piece| gathering.push(piece));
-    let [gathered, at_once] = [Unparsed::from(gathering).parse(), Packet::parse(whole.into())];
+    let mut buffer = MessageBuffer::default();
+    whole.chunks(1 + 7 * input.len()).for_each(|piece| buffer.push(piece));
+    let [gathered, at_once] = [Unparsed::from(buffer).parse(), Packet::parse(whole.into())];
     assert_eq!(format!("{gathered:?}"), format!("{at_once:?}"));
 }
 

@@ -8,12 +8,14 @@ type Found = (bool, Option<Vec<u8>>);
 
 pub fn check(input: &[u8]) {
     let [limit, chunk, stream @ ..] = input else { return };
-    let (limit, chunk) = (usize::from(*limit), usize::from(chunk % 16) + 1);
+    let limit = usize::from(*limit);
+    let chunk = usize::from(chunk % 16) + 1;
     assert_eq!(decode(stream, limit, chunk), decode(stream, limit, usize::MAX));
     let (events, last_id, _) = decode(stream, usize::MAX, chunk);
-    assert_eq!((events, last_id), by_the_standard(stream));
+    assert_eq!((events, last_id), decode_as_specified(stream));
 
-    let (mut decoder, mut lines) = (LineDecoder::new(limit), Vec::new());
+    let mut decoder = LineDecoder::new(limit);
+    let mut lines = Vec::new();
     for mut piece in stream.chunks(chunk) {
         lines.extend(std::iter::from_fn(|| decoder.next(&mut piece)).map(whole));
     }
@@ -31,7 +33,8 @@ fn is_blank(bytes: &[u8]) -> bool {
 }
 
 fn decode(stream: &[u8], limit: usize, chunk: usize) -> (Vec<Found>, Vec<u8>, Option<std::time::Duration>) {
-    let (mut decoder, mut found) = (SseDecoder::new(limit), Vec::new());
+    let mut decoder = SseDecoder::new(limit);
+    let mut found = Vec::new();
     for mut piece in stream.chunks(chunk) {
         found.extend(std::iter::from_fn(|| decoder.next(&mut piece)).map(|event| match event {
             SseEvent::Message(frame) => (false, whole(frame)),
@@ -43,14 +46,18 @@ fn decode(stream: &[u8], limit: usize, chunk: usize) -> (Vec<Found>, Vec<u8>, Op
 }
 
 /// HTML's algorithm, but that blank data is no event and any line may begin with a byte order mark.
-fn by_the_standard(mut rest: &[u8]) -> (Vec<Found>, Vec<u8>) {
-    let (mut found, mut data, mut kind, mut id, mut last_id) =
-        (Vec::new(), Vec::new(), &b""[..], &b""[..], &b""[..]);
+fn decode_as_specified(mut rest: &[u8]) -> (Vec<Found>, Vec<u8>) {
+    let mut found = Vec::new();
+    let mut data = Vec::new();
+    let mut kind = &b""[..];
+    let mut id = &b""[..];
+    let mut last_id = &b""[..];
     while let Some(end) = rest.iter().position(|byte| b"\r\n".contains(byte)) {
         let line = rest[..end].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&rest[..end]);
         rest = rest[end..].strip_prefix(b"\r\n").unwrap_or(&rest[end + 1..]);
         let mut parts = line.splitn(2, |byte| *byte == b':');
-        let (name, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let name = parts.next().unwrap_or_default();
+        let value = parts.next().unwrap_or_default();
         match (name, value.strip_prefix(b" ").unwrap_or(value)) {
             _ if line.is_empty() => {
                 let joined = std::mem::take(&mut data).join(&b'\n');

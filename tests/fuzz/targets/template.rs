@@ -12,7 +12,9 @@ pub fn check(input: &str) {
     let text = lines.next().unwrap_or_default();
     let Ok(template) = Template::parse(text) else { return };
     let values: Vec<_> = lines.filter(|value| !value.is_empty()).chain(["x"]).collect();
-    let (mut values, mut uri, mut rest) = (values.into_iter().cycle(), String::new(), text);
+    let mut values = values.into_iter().cycle();
+    let mut uri = String::new();
+    let mut rest = text;
     while let Some((literal, after)) = rest.split_once('{') {
         let (expression, after) = after.split_once('}').expect("a template's braces are closed");
         uri += literal;

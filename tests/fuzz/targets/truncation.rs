@@ -14,10 +14,8 @@ const MARKER: &str = "\n[truncated by portico: ";
 pub fn check(input: &[u8]) {
     let [limit, revision, members @ ..] = input else { return };
     let revision = Revision::ALL[usize::from(*revision) % Revision::ALL.len()];
-    let (cutter, target) = (
-        Cutter { limit: 512 + 4 * usize::from(*limit), revision },
-        Target::new("up".into(), "tool", Default::default()),
-    );
+    let cutter = Cutter { limit: 512 + 4 * usize::from(*limit), revision };
+    let target = Target::new("up".into(), "tool", Default::default());
     let members = String::from_utf8_lossy(members)
         .replace('@', &"x".repeat(300))
         .replace('^', &r#"é😀\n\u0001\""#.repeat(20));

@@ -37,7 +37,8 @@ mod tests {
     use super::*;
 
     fn frames(limit: usize, chunks: &[&str]) -> Vec<String> {
-        let (mut decoder, mut found) = (LineDecoder::new(limit), Vec::new());
+        let mut decoder = LineDecoder::new(limit);
+        let mut found = Vec::new();
         for chunk in chunks {
             let mut input = chunk.as_bytes();
             while let Some(frame) = decoder.next(&mut input) {

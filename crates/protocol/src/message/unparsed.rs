@@ -201,7 +201,8 @@ mod tests {
 
     #[test]
     fn what_a_large_message_carries_is_not_read_again_once_it_has_come() {
-        let (list, mut buffer) = (format!("[{}1]", r#""€\n","#.repeat(10_000)), MessageBuffer::default());
+        let list = format!("[{}1]", r#""€\n","#.repeat(10_000));
+        let mut buffer = MessageBuffer::default();
         let message = format!("{{\"result\":{{\"a\":{list}}}}}\r\n");
         message.as_bytes().chunks(5000).for_each(|piece| buffer.push(piece));
         assert!(buffer.checked.text >= 80_000 - 2, "{}", buffer.checked.text);

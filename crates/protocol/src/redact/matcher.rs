@@ -16,12 +16,12 @@ const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').rem
 pub struct Matcher {
     /// Finds the spellings of the secrets, and each as it stands in JSON within text.
     literals: AhoCorasick,
-    /// Finds the same in a JSON string that has not been decoded, unless an optional escape hides one.
+    /// Finds those spellings in a JSON string that has not been decoded, unless an optional escape hides one.
     undecoded: AhoCorasick,
     alphabet: Alphabet,
     patterns: Vec<Regex>,
     replacement: &'static str,
-    /// If there are any, a secret that is not distinctive counts only after one of these, or as a URL's password.
+    /// The names of the secrets that are not distinctive. If there are none, every match counts.
     pub names: Vec<String>,
 }
 
@@ -78,6 +78,7 @@ impl Matcher {
         Ok(Some(Self { literals, undecoded, alphabet, patterns, replacement, names: Vec::new() }))
     }
 
+    /// Whether a match counts: a secret that could be ordinary text needs its name, or a URL, around it.
     fn is_secret_in_context(&self, text: &str, range: &Range<usize>) -> bool {
         if self.names.is_empty() || is_distinctive(&text[range.clone()]) {
             return true;

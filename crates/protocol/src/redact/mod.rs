@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 pub use self::marker::{MARKER, MASK, holds_marker, is_marked};
 use self::{
     matcher::Matcher,
-    rules::{Matchers, Rules},
+    rules::{Matchers, RedactRules},
     walk::Patterns,
 };
 use crate::{CallError, Event, Object, RpcError};
@@ -69,7 +69,7 @@ pub struct RuleError;
 pub struct Redactor {
     matchers: ArcSwap<Matchers>,
     /// What the matchers were built from. Only a change takes this lock.
-    rules: Mutex<Rules>,
+    rules: Mutex<RedactRules>,
 }
 
 impl fmt::Debug for Redactor {
@@ -101,13 +101,13 @@ impl Redactor {
         let plain = named.filter(|(name, secret)| {
             !name.is_empty() && secret.len() >= MIN_IF_NAMED && !is_distinctive(secret)
         });
-        let rules = Rules {
+        let rules = RedactRules {
             secrets: secrets.into(),
             suspects: suspects.into(),
             patterns: patterns.into(),
             in_results,
             named: plain.map(|(name, secret)| (name.to_owned(), secret.to_owned())).collect(),
-            ..Rules::default()
+            ..RedactRules::default()
         };
         Ok(Self { matchers: ArcSwap::from_pointee(rules.build()?), rules: Mutex::new(rules) })
     }
@@ -115,7 +115,7 @@ impl Redactor {
     /// Takes over the rules of `other`, for everyone who shares this redactor. The secrets that it has learned stay.
     pub fn replace(&self, other: Self) {
         let mut rules = self.rules.lock();
-        *rules = Rules { learned: std::mem::take(&mut rules.learned), ..other.rules.into_inner() };
+        *rules = RedactRules { learned: std::mem::take(&mut rules.learned), ..other.rules.into_inner() };
         self.matchers.store(rules.build().map_or_else(|_| other.matchers.into_inner(), Arc::new));
     }
 
@@ -246,8 +246,8 @@ mod tests {
 
     #[test]
     fn short_secrets_and_suspects_leave_logs_but_not_results() {
-        let (redactor, text) =
-            (redactor(&["hunter2", "pw"], &[]), "hunter2 pw upward /home/ada/projects/gateway");
+        let redactor = redactor(&["hunter2", "pw"], &[]);
+        let text = "hunter2 pw upward /home/ada/projects/gateway";
         assert_eq!(redactor.text(text), "*** *** upward ***");
         let result = json!({"content": [{"type": "text", "text": text}]}).to_string();
         assert_eq!(content(&redactor, &result), result);
@@ -305,9 +305,9 @@ mod tests {
 
     #[test]
     fn a_secret_is_found_in_a_members_name_at_every_level() {
-        let (redactor, named) = (redactor(&[KEY], &[]), |name: &str| {
-            json!({name: 1, "_meta": {name: 2, "gateway/events": {name: 3}}}).to_string()
-        });
+        let redactor = redactor(&[KEY], &[]);
+        let named =
+            |name: &str| json!({name: 1, "_meta": {name: 2, "gateway/events": {name: 3}}}).to_string();
         assert_eq!(content(&redactor, &named(KEY)), named("***"));
         let mut error = Json::parse(&named(KEY)).unwrap().object().unwrap();
         redactor.everything(&mut error);
@@ -325,7 +325,8 @@ mod tests {
 
     #[test]
     fn the_latest_secrets_that_it_has_learned_outlast_a_reload() {
-        let (learning, token) = (Redactor::default(), |number| format!("access-token-{number:03}"));
+        let learning = Redactor::default();
+        let token = |number| format!("access-token-{number:03}");
         learning.learn("up", []);
         assert!(!learning.is_idle());
         learning.learn("other", ["another-upstream"]);

@@ -8,7 +8,7 @@ use super::{MARKER, MASK, RuleError, is_distinctive, matcher::Matcher};
 const MAX_LEARNED: usize = 6;
 
 #[derive(Default)]
-pub struct Rules {
+pub struct RedactRules {
     pub secrets: Vec<String>,
     pub suspects: Vec<String>,
     pub patterns: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Matchers {
     pub is_learning: bool,
 }
 
-impl Rules {
+impl RedactRules {
     /// Returns whether the matchers have to be built again.
     pub fn learn<'a>(&mut self, upstream: &str, secrets: impl IntoIterator<Item = &'a str>) -> bool {
         let mut is_new = self.learned.is_empty();

@@ -23,7 +23,8 @@ impl Escapes {
     /// Checks the next block, and returns the quotes in it that are not escaped.
     #[inline(always)]
     pub fn read<S: Simd>(&mut self, block: Block<'_, S>) -> u64 {
-        let (backslashes, quotes) = (block.any_of(b"\\"), block.any_of(b"\""));
+        let backslashes = block.any_of(b"\\");
+        let quotes = block.any_of(b"\"");
         let escaped = escaped(backslashes, &mut self.is_open);
         let rare = escaped & !(quotes | backslashes | block.any_of(b"nrt"));
         if rare | self.digits_due != 0 {
@@ -82,7 +83,9 @@ mod tests {
 
         #[test]
         fn escaped_bytes_are_those_that_a_walk_finds(some: u64, more: u64, was_open: bool) {
-            let (backslashes, mut is_open, mut expected) = (some | more, was_open, 0);
+            let backslashes = some | more;
+            let mut is_open = was_open;
+            let mut expected = 0;
             for bit in 0..WIDTH {
                 expected |= u64::from(is_open) << bit;
                 is_open = !is_open && backslashes >> bit & 1 == 1;

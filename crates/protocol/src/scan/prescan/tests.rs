@@ -101,7 +101,8 @@ fn it_lists_only_the_large_values_that_a_message_carries() {
 
 #[test]
 fn nearly_all_of_a_text_is_read_before_its_end_has_come() {
-    let (text, mut prescan) = (format!("[{}", r#"{"a":"\"€\"\n"},"#.repeat(10_000)), Prescan::default());
+    let text = format!("[{}", r#"{"a":"\"€\"\n"},"#.repeat(10_000));
+    let mut prescan = Prescan::default();
     (0..=text.len()).step_by(4500).for_each(|length| prescan.extend(&text.as_bytes()[..length]));
     assert!(text.len() - prescan.done < size_of::<Window>(), "{prescan:?}");
 }
