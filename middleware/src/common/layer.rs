@@ -19,8 +19,8 @@ pub trait Inner:
 {
 }
 
-impl<S: Service<Call, Response = Reply, Error = CallError, Future = CallFuture> + Clone + Send + 'static>
-    Inner for S
+impl<S> Inner for S where
+    S: Service<Call, Response = Reply, Error = CallError, Future = CallFuture> + Clone + Send + 'static
 {
 }
 

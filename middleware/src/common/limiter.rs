@@ -56,7 +56,7 @@ pub trait Capacity {
     fn setting(limits: &Limits) -> Option<Self::Setting>;
     /// A capacity of which nothing is used.
     fn new(setting: Self::Setting) -> Self;
-    /// Whether a new one would behave the same. If so, this one must not be used again.
+    /// Whether a new one would behave the same. Asking may use an unused one up, so it must then be dropped.
     fn is_unused(&self) -> bool;
 }
 
@@ -107,17 +107,16 @@ impl<C: Capacity> Limiters<C> {
             return Arc::clone(&limiter);
         }
         if self.by_holder.len() >= self.sweep_at.load(Relaxed) {
-            self.by_holder
-                .retain(|_, limiter| Arc::strong_count(limiter) > 1 || !limiter.capacity.is_unused());
+            // A limiter that a call holds stays, since that call may be about to use it.
+            self.by_holder.retain(|_, held| Arc::strong_count(held) > 1 || !held.capacity.is_unused());
             self.sweep_at.store(self.by_holder.len() + SWEEP_STEP, Relaxed);
         }
-        let (description, name_in_store) = match &key.0 {
+        let (holder, name_in_store) = match &key.0 {
             Holder::Upstream(name) => (format!("upstream {name}"), format!("upstream:{name}")),
             Holder::Caller { caller, entry } => ("this caller".into(), format!("caller:{entry}:{caller}")),
         };
         let shared = self.replicas.clone().map(|replicas| (replicas, name_in_store));
-        let limiter =
-            Limiter { capacity: C::new(setting), queue: Queue::default(), shared, holder: description };
+        let limiter = Limiter { capacity: C::new(setting), queue: Queue::default(), shared, holder };
         Arc::clone(&self.by_holder.entry(key).or_insert(Arc::new(limiter)))
     }
 }
@@ -132,23 +131,21 @@ pub struct ScopedLimiters<C: Capacity> {
 impl<C: Capacity> ScopedLimiters<C> {
     /// The limiter that a call has to pass, if there is one.
     pub(crate) fn find(&self, call: &Call) -> Option<Arc<Limiter<C>>> {
-        let (setting, holder) = match (&self.scope, &call.target) {
-            // A call that has already ended has nothing to wait for, and must keep the reason that it was given.
-            (_, Err(CallError::Limited(_) | CallError::Cancelled)) | (LimitScope::Upstream, Err(_)) => {
-                return None;
-            }
-            (LimitScope::Upstream, Ok(target)) => {
-                (C::setting(&target.settings.limits)?, Holder::Upstream(Arc::clone(&target.upstream)))
-            }
-            (LimitScope::Caller { by_entry, .. }, _) => {
-                let (entry, limits) = by_entry.get_key_value(call.caller.entry()?)?;
-                (
-                    C::setting(limits)?,
-                    Holder::Caller { caller: call.caller.clone(), entry: Arc::clone(entry) },
-                )
-            }
+        // A call that has already ended has nothing to wait for, and must keep the reason that it was given.
+        if matches!(call.target, Err(CallError::Limited(_) | CallError::Cancelled)) {
+            return None;
+        }
+        let LimitScope::Caller { by_entry, .. } = &self.scope else {
+            let target = call.target.as_ref().ok()?;
+            let setting = C::setting(&target.settings.limits)?;
+            return Some(self.limiters.get(Holder::Upstream(Arc::clone(&target.upstream)), setting));
         };
-        Some(self.limiters.get(holder, setting))
+        let (entry, limits) = by_entry.get_key_value(call.caller.entry()?)?;
+        let setting = C::setting(limits)?;
+        Some(
+            self.limiters
+                .get(Holder::Caller { caller: call.caller.clone(), entry: Arc::clone(entry) }, setting),
+        )
     }
 
     /// When a call must stop waiting. All its waits, in every layer, come out of one `queue_timeout`.
@@ -169,6 +166,7 @@ pub struct Limiter<C> {
     pub queue: Queue,
     /// The replicas that share the limit, and its name in their store.
     pub shared: Option<(Replicas, String)>,
+    /// Whose limit it is, as a refusal words that.
     holder: String,
 }
 

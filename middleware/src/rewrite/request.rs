@@ -65,7 +65,8 @@ fn could_escape_base(path: &str) -> bool {
 mod tests {
     use portico_protocol::Transfer;
 
-    use super::{super::mount, *};
+    use super::*;
+    use crate::common::stub::mount;
 
     fn rewritten(mount: &Mount, path: &str, headers: &[(&'static str, &'static str)]) -> Option<Relayed> {
         let headers = headers

@@ -114,7 +114,8 @@ fn scoped_cookie(cookie: &HeaderValue, mount: &Mount) -> Option<HeaderValue> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::mount, *};
+    use super::*;
+    use crate::common::stub::mount;
 
     fn after(status: u16, name: &'static str, value: &'static str) -> Result<Option<String>, FailureReason> {
         let mut headers =
