@@ -6,11 +6,11 @@
 use portico_protocol::{Json, Object};
 
 const SCHEME: &str = "ui://";
-/// Follows the upstream's name in an alias. No upstream has a dot in its name.
+/// This follows the upstream's name in an alias. It is unambiguous, since no upstream has a dot in its name.
 const ALIAS_MARK: &str = ".portico/";
 /// The members of `_meta` that name an App, besides `ui.resourceUri`.
 const OLDER_KEYS: [&str; 2] = ["ui/resourceUri", "openai/outputTemplate"];
-/// Claude derives such a domain from the URL that its user typed, and refuses an App that names another.
+/// Claude derives a domain with this ending from the URL that its user typed, and refuses an App that names another.
 const DERIVED_DOMAIN: &str = ".claudemcpcontent.com";
 
 pub fn is_app(uri: &str) -> bool {
@@ -21,13 +21,13 @@ pub fn alias(upstream: &str, uri: &str) -> String {
     format!("{SCHEME}{upstream}{ALIAS_MARK}{}", uri.strip_prefix(SCHEME).unwrap_or(uri))
 }
 
-/// The alias for an upstream's App, if its own URI would lead elsewhere. That includes one which looks like an
-/// alias already, as those of another gateway do.
+/// The alias for an upstream's App, if the App's own URI would lead elsewhere. A URI that looks like an alias
+/// already, as those of another gateway do, always gets one.
 pub fn alias_unless_owned(upstream: &str, uri: &str, owner: Option<&str>) -> Option<String> {
     (owner.is_some_and(|owner| owner != upstream) || parse_alias(uri).is_some()).then(|| alias(upstream, uri))
 }
 
-/// The upstream in an alias, and its own URI.
+/// Splits an alias into the upstream's name and the App's own URI.
 pub fn parse_alias(uri: &str) -> Option<(&str, String)> {
     let (upstream, rest) = uri.strip_prefix(SCHEME)?.split_once(ALIAS_MARK)?;
     (!upstream.contains(['.', '/'])).then(|| (upstream, format!("{SCHEME}{rest}")))
@@ -43,12 +43,12 @@ pub fn named_by(holder: &Object) -> Vec<String> {
     uris.flatten().filter(|uri| is_app(uri)).map(Into::into).collect()
 }
 
-/// Spares most results from being taken apart.
+/// A quick look at the text, which spares most results from being parsed.
 fn may_concern_apps(value: &Json) -> bool {
     value.text().contains("\"ui")
 }
 
-/// Gives the URI to show in place of an App's own, if that is another.
+/// Returns the URI to show in place of an App's own, or `None` to keep that.
 pub type Rename<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Whether [`rewrite_result`] could change anything.
@@ -87,7 +87,7 @@ fn rewrite_block(block: &mut Object, rename: Rename<'_>) {
     edit_member(block, "content", rewrite_content);
 }
 
-/// Does the same within the `_meta` of anything.
+/// Renames the Apps in an object's `_meta`, and removes a domain there that would be wrong.
 pub fn rewrite_meta(holder: &mut Object, rename: Rename<'_>) {
     if !holder.get("_meta").is_some_and(may_concern_apps) {
         return;
@@ -115,7 +115,7 @@ fn edit_member(holder: &mut Object, key: &'static str, edit: impl FnOnce(&mut Ob
     }
 }
 
-/// An object after an edit. It keeps its bytes if the edit changes nothing.
+/// Applies an edit to an object. The object keeps its bytes if the edit changes nothing.
 fn edited(value: &Json, edit: impl FnOnce(&mut Object)) -> Json {
     let Some(given) = value.object() else { return value.clone() };
     let mut members = given.clone();

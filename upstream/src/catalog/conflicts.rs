@@ -7,8 +7,7 @@ use std::{
 
 use portico_protocol::{Json, ListKind};
 
-use super::Entry;
-use crate::catalog::apps;
+use super::{Entry, apps};
 
 /// Which upstream each App's URI leads to, where several upstreams are merged.
 #[derive(Default)]
@@ -42,7 +41,7 @@ impl AppOwners {
             apps::rewrite_meta(&mut aliased.definition, &rename);
         } else {
             aliased.merged_name = apps::alias(upstream, &entry.target.name);
-            // An alias says itself where it leads.
+            // An alias holds its upstream's name, so reads need no template to be routed.
             aliased.template = None;
         }
         Arc::new(aliased)
@@ -51,8 +50,8 @@ impl AppOwners {
 
 /// The `$id`s in the output schemas of one list of tools.
 ///
-/// The TypeScript SDK keeps all schemas in one registry. If a schema's `$id` is there already, it checks that tool's
-/// results by the other's schema, or fails the list. Only those that are nested in both do no harm.
+/// The TypeScript SDK keeps all schemas in one registry. If a schema's `$id` is there already, the SDK checks that
+/// tool's results by the other schema, or fails the list. Only an `$id` that is nested in both schemas does no harm.
 #[derive(Default)]
 pub struct SchemaIds {
     roots: HashMap<String, Json>,

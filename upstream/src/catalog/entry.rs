@@ -6,19 +6,18 @@ use portico_config::Rules;
 use portico_protocol::{CallSettings, Era, Incident, Json, ListKind, Object, Target};
 
 use super::{
-    Listed, Source, names,
+    Listed, Source, apps, names,
     template::Template,
     tool,
     validity::{self, Identifiers, LegacySchemas, Repairs},
 };
-use crate::catalog::apps;
 
 /// A tool, prompt, resource or template.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Entry {
     pub kind: ListKind,
     pub target: Arc<Target>,
-    /// Its name beside other upstreams'. A URI stays as it is, unless it is an App's that needs an alias.
+    /// Its name in a list that merges upstreams. A URI stays as it is, unless it is an App's that needs an alias.
     pub merged_name: String,
     /// Its definition for the modern era.
     pub definition: Object,
@@ -30,7 +29,7 @@ pub struct Entry {
     pub is_exposed: bool,
     /// The URIs of the MCP Apps that show a tool's results, or a resource's own if it is an App.
     pub apps: Vec<String>,
-    /// Whether it is for its app alone, and not for a model.
+    /// Whether it is for its App alone, and not for a model.
     pub is_app_only: bool,
 }
 
@@ -44,7 +43,7 @@ impl Entry {
         let mut definition = readable.as_ref().unwrap_or(original).object().unwrap_or_default();
         source.redactor.content(&mut definition);
 
-        // The upstream would not know a name that had to be repaired.
+        // An entry is left out if its name had to be repaired, since the upstream would not know that name.
         let is_intact = repairs.is_empty() || original.strings([kind.key()])[0].is_some();
         let Some(name) = definition.string(kind.key()).filter(|name| is_intact && !name.is_empty()) else {
             let detail = format_args!("left out an entry that has no {}", kind.key());
@@ -55,21 +54,16 @@ impl Entry {
         if kind == ListKind::Tools && !source.settings.upstream.tools.shows(&name) {
             return None;
         }
-        match readable.and_then(|_| Self::shaped(listed, &name, definition, source, &mut repairs)) {
-            Ok(entry) => {
-                if !repairs.is_empty() {
-                    Incident::EntryRepaired.report(source.upstream, &name, repairs);
-                }
-                Some(entry)
-            }
-            Err(reason) => {
-                withheld.report(source.upstream, &name, reason);
-                None
-            }
+        let entry = readable.and_then(|_| Self::build(listed, &name, definition, source, &mut repairs));
+        let entry = entry.map_err(|reason| withheld.report(source.upstream, &name, reason)).ok()?;
+        if !repairs.is_empty() {
+            Incident::EntryRepaired.report(source.upstream, &name, repairs);
         }
+        Some(entry)
     }
 
-    fn shaped(
+    /// Checks and repairs an entry, and applies the configuration to it. The error says why the entry is withheld.
+    fn build(
         &Listed { kind, needs_headers, .. }: &Listed,
         name: &str,
         mut definition: Object,
@@ -89,21 +83,11 @@ impl Entry {
         }
         apps::rewrite_meta(&mut definition, &|_| None);
         let settings = source.settings;
+        let target = Target::new(Arc::clone(source.upstream), name, Arc::clone(&settings.upstream.calls));
         let mut entry = Self {
-            kind,
-            target: Arc::new(Target::new(
-                Arc::clone(source.upstream),
-                name,
-                Arc::clone(&settings.upstream.calls),
-            )),
             merged_name: names::merged(&settings.upstream, &settings.gateway.separator, kind, name),
-            definition,
-            legacy_schemas: LegacySchemas::default(),
-            schema_ids: Identifiers::default(),
-            template: None,
             is_exposed: settings.upstream.expose,
-            apps: Vec::new(),
-            is_app_only: false,
+            ..Self::unchecked(kind, target, definition)
         };
         match kind {
             ListKind::Tools => tool::shape(&mut entry, needs_headers, source, repairs)?,
@@ -111,8 +95,8 @@ impl Entry {
             _ => {}
         }
         if kind == ListKind::Templates {
-            let report = |problem: &&str| {
-                let detail = format_args!("reads cannot be routed by it: {problem}");
+            let report = |reason: &&str| {
+                let detail = format_args!("reads cannot be routed by it: {reason}");
                 Incident::CatalogBadTemplate.report(source.upstream, name, detail);
             };
             entry.template = Template::parse(name).inspect_err(report).ok();
@@ -122,10 +106,14 @@ impl Entry {
 
     /// One of the gateway's own tools.
     pub fn of_gateway(name: &str, definition: Object, settings: Arc<CallSettings>) -> Self {
+        Self::unchecked(ListKind::Tools, Target::new(Target::GATEWAY.into(), name, settings), definition)
+    }
+
+    fn unchecked(kind: ListKind, target: Target, definition: Object) -> Self {
         Self {
-            kind: ListKind::Tools,
-            target: Arc::new(Target::new(Target::GATEWAY.into(), name, settings)),
-            merged_name: name.to_owned(),
+            kind,
+            merged_name: target.name.clone(),
+            target: Arc::new(target),
             definition,
             template: None,
             is_exposed: true,
@@ -165,16 +153,10 @@ impl Entry {
 
     /// What a search looks through besides the name.
     pub(super) fn searchable_text(&self) -> String {
-        let properties = self
-            .definition
-            .object("inputSchema")
-            .and_then(|schema| schema.object("properties"))
-            .unwrap_or_default();
-        let (title, description) = (self.definition.string("title").unwrap_or_default(), self.description());
-        [&*title, &*description]
-            .into_iter()
-            .chain(properties.iter().map(|(name, _)| name))
-            .collect::<Vec<_>>()
-            .join(" ")
+        let schema = self.definition.object("inputSchema").unwrap_or_default();
+        let properties = schema.object("properties").unwrap_or_default();
+        let mut texts = vec![self.definition.string("title").unwrap_or_default(), self.description()];
+        texts.extend(properties.iter().map(|(name, _)| name.into()));
+        texts.join(" ")
     }
 }

@@ -36,14 +36,14 @@ impl Listing {
         }
     }
 
-    /// Makes the entries again from what was listed, wherever they were made under other settings.
+    /// Rebuilds each list whose entries were made under other settings. A list that both eras share is rebuilt once.
     pub fn reshape(listings: &mut ByEra<Arc<Self>>, source: &Source<'_>) {
         for kind in ListKind::ALL {
             let is_shared = Arc::ptr_eq(&listings[0].list(kind).entries, &listings[1].list(kind).entries);
             let mut first = None;
             for listing in &mut *listings {
                 let Some(listed) = listing.list(kind).outdated(source.settings) else { continue };
-                let list = first.take().unwrap_or_else(|| listing.list(kind).remade(listed, source));
+                let list = first.take().unwrap_or_else(|| listing.list(kind).rebuilt(listed, source));
                 first = is_shared.then(|| list.clone());
                 let listing = Arc::make_mut(listing);
                 listing.set(kind, list);
@@ -75,11 +75,12 @@ fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Option<String> {
     introduction.string("instructions").map(Cow::into_owned)
 }
 
+/// One of an upstream's lists. Its clones share their entries and their search index.
 #[derive(Clone, Default)]
 pub struct List {
     entries: Arc<[Arc<Entry>]>,
     index: Arc<OnceLock<Arc<Index>>>,
-    /// How long it may be kept. `None` if the upstream has no such list.
+    /// How long the list may be kept, or `None` if the upstream has no such list.
     pub ttl: Option<Duration>,
     /// What the entries were made from, and under which settings.
     origin: Option<(Listed, Weak<Settings>)>,
@@ -89,9 +90,10 @@ pub struct List {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Listed {
     pub kind: ListKind,
-    /// The array of each page. Most that are reread have not changed, and need not be taken apart.
+    /// The array of each page, unparsed. Most lists that are reread have not changed, which the bytes alone can
+    /// show.
     pub pages: Arc<[Json]>,
-    /// Whether calls to it must repeat arguments in headers.
+    /// Whether calls to the upstream must repeat arguments in headers.
     pub needs_headers: bool,
 }
 
@@ -101,7 +103,7 @@ impl Listed {
     }
 }
 
-/// What a list is shaped by.
+/// The upstream that a list comes from, with what is needed to make entries of the list.
 pub struct Source<'a> {
     pub upstream: &'a Arc<str>,
     pub settings: &'a Arc<Settings>,
@@ -110,28 +112,29 @@ pub struct Source<'a> {
 
 impl List {
     pub fn new(listed: Listed, ttl: Option<Duration>, source: &Source<'_>) -> Self {
-        let (originals, mut seen) = (listed.entries(), HashSet::new());
+        let originals = listed.entries();
         if listed.kind == ListKind::Tools {
             tool::report_unmatched_rules(&originals, source);
         }
         let entries = originals.iter().filter_map(|entry| Entry::new(&listed, entry, source));
+        let mut seen = HashSet::new();
         // A server that repeats its cursor repeats a page.
         let entries = entries.filter(|entry| seen.insert(entry.target.name.clone())).map(Arc::new).collect();
         Self { entries, index: Arc::default(), ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
     }
 
-    /// This list with a new lifetime, if making one from the same things would give just that.
+    /// This list with a new lifetime, if neither what the upstream listed nor the settings have changed.
     pub fn renewed(&self, listed: &Listed, ttl: Option<Duration>, settings: &Arc<Settings>) -> Option<Self> {
         let (earlier, _) = self.origin.as_ref()?;
         (self.outdated(settings).is_none() && earlier == listed).then(|| Self { ttl, ..self.clone() })
     }
 
-    /// Whether it is the other, or that one renewed for as long.
+    /// Whether both lists share their entries and have the same lifetime.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.entries, &other.entries) && self.ttl == other.ttl
     }
 
-    /// The same, with its index built if it can be searched, so that no search waits for that.
+    /// Builds the list's index if the list can be searched, so that no search waits for that.
     pub fn indexed(self, source: &Source<'_>) -> Self {
         let has_search = MetaTool::of(source.settings.gateway.catalog_mode).contains(&MetaTool::Search);
         if has_search && self.entries.first().is_some_and(|entry| entry.kind == ListKind::Tools) {
@@ -140,8 +143,8 @@ impl List {
         self
     }
 
-    /// Made anew from what was listed. Most changes of settings leave the entries as they were, and so the index.
-    fn remade(&self, listed: &Listed, source: &Source<'_>) -> Self {
+    /// Makes the entries again from what was listed. The index is kept if they come out the same, as they mostly do.
+    fn rebuilt(&self, listed: &Listed, source: &Source<'_>) -> Self {
         let mut list = Self::new(listed.clone(), self.ttl, source);
         if list.entries == self.entries {
             list.index = Arc::clone(&self.index);
@@ -159,24 +162,25 @@ impl List {
         })
     }
 
-    /// Each thing as the upstream listed it, by its name there, with the entry that was made of it if any was.
+    /// Each name that the upstream listed, with the definition that it gave, and the entry unless that is hidden or
+    /// withheld.
     pub fn originals(&self) -> Vec<(String, Object, Option<&Entry>)> {
         let Some((listed, _)) = &self.origin else { return Vec::new() };
-        let made: HashMap<_, _> = self.entries.iter().map(|entry| (&*entry.target.name, &**entry)).collect();
+        let by_name: HashMap<_, _> =
+            self.entries.iter().map(|entry| (&*entry.target.name, &**entry)).collect();
         let mut seen = HashSet::new();
         let originals = listed.entries().into_iter().filter_map(|original| {
             let original = original.object()?;
             let name = original.string(listed.kind.key()).filter(|name| !name.is_empty())?.into_owned();
-            let entry = made.get(&*name).copied();
+            let entry = by_name.get(&*name).copied();
             seen.insert(name.clone()).then_some((name, original, entry))
         });
         originals.collect()
     }
 
+    /// What the upstream listed, if the entries were made under other settings than these.
     fn outdated(&self, current: &Arc<Settings>) -> Option<&Listed> {
-        self.origin
-            .as_ref()
-            .filter(|(_, settings)| settings.as_ptr() != Arc::as_ptr(current))
-            .map(|(listed, _)| listed)
+        let (listed, settings) = self.origin.as_ref()?;
+        (settings.as_ptr() != Arc::as_ptr(current)).then_some(listed)
     }
 }

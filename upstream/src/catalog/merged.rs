@@ -17,7 +17,7 @@ use super::{
     Entry, Listing, MetaTool, PublishedLists,
     conflicts::{AppOwners, SchemaIds},
     page::Pages,
-    search::Field,
+    search::SearchScope,
 };
 
 /// The schemes that MCP defines for every server.
@@ -38,7 +38,7 @@ pub struct Catalog {
     /// Indexed by `kind as usize`.
     tables: [Table; 4],
     /// Finds tools by their positions in their table.
-    search: OnceLock<Field<usize>>,
+    search: OnceLock<SearchScope<usize>>,
 }
 
 /// The entries of one kind.
@@ -228,7 +228,7 @@ impl Catalog {
         let tools = &self.tables[ListKind::Tools as usize].entries;
         let search = self.search.get_or_init(|| {
             let mut shown = tools.iter().enumerate().filter(|(_, tool)| tool.is_for_models()).peekable();
-            let mut search = Field::new();
+            let mut search = SearchScope::new();
             for list in self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools)) {
                 // The table has an upstream's tools in the order of that upstream's list.
                 let position = |entry: &Arc<Entry>| {

@@ -1,12 +1,12 @@
-//! The names that tools and prompts have beside other upstreams'.
+//! The names that tools and prompts have in a list that merges several upstreams.
 
 use portico_config::{Config, Rules, UpstreamConfig};
 use portico_protocol::ListKind;
 
-/// What the model APIs behind most clients accept.
+/// The longest name that the model APIs behind most clients accept.
 const MAX_LENGTH: usize = 64;
-/// What is left for the name once an underscore and eight digits are set aside.
-const STEM: usize = MAX_LENGTH - 9;
+/// An altered name ends in an underscore and eight digits, which leaves this much for the rest.
+const MAX_STEM_LENGTH: usize = MAX_LENGTH - 9;
 
 pub fn merged(config: &UpstreamConfig, separator: &str, kind: ListKind, name: &str) -> String {
     match (kind, config.tools.rename.get(name)) {
@@ -32,8 +32,8 @@ pub fn could_have(
     kind: ListKind,
     name: &str,
 ) -> bool {
-    // A hidden name must fare as one that does not exist: with the prefix it may be anything, and as a
-    // rename it is nothing.
+    // A hidden tool must be treated as one that does not exist, or the error would give it away. So any name with
+    // the prefix counts, while the new name of a renamed tool counts only if that tool is shown.
     let is_shown = |original: &str| {
         config.tools.shows(original) && rules.is_none_or(|rules| rules.allows(&config.name, Some(original)))
     };
@@ -47,11 +47,14 @@ fn is_allowed(character: char) -> bool {
 }
 
 fn stem(text: &str) -> String {
-    text.chars().map(|character| if is_allowed(character) { character } else { '_' }).take(STEM).collect()
+    text.chars()
+        .map(|character| if is_allowed(character) { character } else { '_' })
+        .take(MAX_STEM_LENGTH)
+        .collect()
 }
 
-/// A name that has to be altered ends in a fingerprint of the original. So it stays apart from its
-/// lookalikes, and does not depend on what else is listed.
+/// Joins a prefix and a name. A name that has to be altered ends in a fingerprint of the original, so that it
+/// differs from names that are altered alike, and does not depend on what else is listed.
 pub fn prefixed(prefix: &str, separator: &str, name: &str) -> String {
     if prefix.is_empty() {
         return name.to_owned();
@@ -60,7 +63,7 @@ pub fn prefixed(prefix: &str, separator: &str, name: &str) -> String {
     if whole.len() <= MAX_LENGTH && whole.chars().all(is_allowed) {
         return whole;
     }
-    // FNV-1a, because the standard hasher may change between releases and these names must not.
+    // The hash is FNV-1a, because the standard hasher may change between releases and these names must not.
     let fingerprint =
         whole.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     format!("{}_{fingerprint:08x}", stem(&whole))
@@ -71,6 +74,7 @@ fn is_fingerprinted(name: &str) -> bool {
         .is_some_and(|(_, end)| end.len() == 8 && end.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
+/// The rest of a merged name, if the name could have been made with this prefix.
 pub fn after_prefix<'a>(prefix: &str, separator: &str, name: &'a str) -> Option<&'a str> {
     if prefix.is_empty() {
         return Some(name);

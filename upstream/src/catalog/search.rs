@@ -9,12 +9,12 @@ use std::{
 
 /// A word in a name counts as this many in a description.
 const NAME_WEIGHT: f32 = 4.0;
-/// What a word earns for only beginning with the query's word.
+/// The weight of a word that only begins with the query's word.
 const PREFIX_WEIGHT: f32 = 0.5;
 const MIN_PREFIX: usize = 3;
 const MAX_QUERY_WORDS: usize = 32;
 const MAX_QUERY_LENGTH: usize = 1024;
-/// BM25's usual saturation and length normalisation.
+/// These two are BM25's usual values for saturation and length normalisation.
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
 
@@ -22,65 +22,63 @@ const B: f32 = 0.75;
 pub struct Index {
     /// For each word, the tools that have it and how often.
     postings: BTreeMap<String, Vec<(usize, f32)>>,
-    tools: Vec<Indexed>,
+    tools: Vec<IndexedTool>,
 }
 
 #[derive(Clone)]
-struct Indexed {
-    /// As a run of words, to put an exact match first.
+struct IndexedTool {
+    /// The name as a phrase, by which an exact match is ranked first.
     name: Arc<str>,
     length: f32,
 }
 
 impl Index {
     pub fn new<'a>(texts: impl Iterator<Item = (&'a str, String)>) -> Self {
-        let (mut postings, mut tools) = (BTreeMap::<String, Vec<(usize, f32)>>::new(), Vec::new());
+        let mut postings = BTreeMap::<String, Vec<(usize, f32)>>::new();
+        let mut tools = Vec::new();
         for (position, (name, text)) in texts.enumerate() {
             let mut counts = HashMap::<String, f32>::new();
-            for (word, weight) in
-                words(name).map(|word| (word, NAME_WEIGHT)).chain(words(&text).map(|word| (word, 1.0)))
-            {
-                *counts.entry(word).or_default() += weight;
+            words(name).for_each(|word| *counts.entry(word).or_default() += NAME_WEIGHT);
+            words(&text).for_each(|word| *counts.entry(word).or_default() += 1.0);
+            tools.push(IndexedTool { name: phrase(name).into(), length: counts.values().sum() });
+            for (word, count) in counts {
+                postings.entry(word).or_default().push((position, count));
             }
-            tools.push(Indexed { name: phrase(name).into(), length: counts.values().sum() });
-            counts
-                .into_iter()
-                .for_each(|(word, count)| postings.entry(word).or_default().push((position, count)));
         }
         Self { postings, tools }
     }
 }
 
 /// The tools that a caller's searches look through. Those that are left out have no effect on the results.
-pub struct Field<T> {
-    /// Each index, with the place in `tools` of each of its own.
+pub struct SearchScope<T> {
+    /// Each index, with the slot in `tools` of each of its tools that is not left out.
     indexes: Vec<(Arc<Index>, Vec<Option<usize>>)>,
-    tools: Vec<(Indexed, T)>,
+    tools: Vec<(IndexedTool, T)>,
 }
 
-impl<T: Copy> Field<T> {
+impl<T: Copy> SearchScope<T> {
     pub fn new() -> Self {
         Self { indexes: Vec::new(), tools: Vec::new() }
     }
 
     /// Adds an index. `shown` has, for each of its tools that is not left out, what a search returns for it.
     pub fn add(&mut self, index: &Arc<Index>, shown: impl Iterator<Item = Option<T>>) {
-        let places = index.tools.iter().zip(shown).map(|(indexed, tool)| {
+        let slots = index.tools.iter().zip(shown).map(|(indexed, tool)| {
             self.tools.push((indexed.clone(), tool?));
             Some(self.tools.len() - 1)
         });
-        self.indexes.push((Arc::clone(index), places.collect()));
+        self.indexes.push((Arc::clone(index), slots.collect()));
     }
 
-    /// Each word that answers to this one, with the places of the tools that have it and how often.
-    fn holders(&self, wanted: &str) -> BTreeMap<&str, Vec<(usize, f32)>> {
+    /// Each word that is or begins with `wanted`, with the slots of the tools that have it and how often.
+    fn postings(&self, wanted: &str) -> BTreeMap<&str, Vec<(usize, f32)>> {
         let mut found = BTreeMap::<_, Vec<_>>::new();
-        for (index, places) in &self.indexes {
+        for (index, slots) in &self.indexes {
             let candidates = index.postings.range::<str, _>((Bound::Included(wanted), Bound::Unbounded));
-            for (word, holders) in candidates.take_while(|(word, _)| {
+            for (word, postings) in candidates.take_while(|(word, _)| {
                 *word == wanted || wanted.len() >= MIN_PREFIX && word.starts_with(wanted)
             }) {
-                let shown = holders.iter().filter_map(|&(position, count)| Some((places[position]?, count)));
+                let shown = postings.iter().filter_map(|&(position, count)| Some((slots[position]?, count)));
                 found.entry(word.as_str()).or_default().extend(shown);
             }
         }
@@ -89,64 +87,68 @@ impl<T: Copy> Field<T> {
 
     /// The tools that match any word of the query, best first. Only those that are taken are put in order.
     pub fn search(&self, query: &str) -> impl ExactSizeIterator<Item = T> {
-        let (query, total) = (&query[..query.floor_char_boundary(MAX_QUERY_LENGTH)], self.tools.len() as f32);
+        let query = &query[..query.floor_char_boundary(MAX_QUERY_LENGTH)];
+        let total = self.tools.len() as f32;
         let average = self.tools.iter().map(|(tool, _)| tool.length).sum::<f32>() / total;
         let mut scores = vec![0.0_f32; self.tools.len()];
         for wanted in words(query).take(MAX_QUERY_WORDS) {
             let mut best = vec![0.0_f32; scores.len()];
-            for (word, holders) in self.holders(&wanted) {
-                let rarity = (1.0 + (total - holders.len() as f32 + 0.5) / (holders.len() as f32 + 0.5)).ln();
+            for (word, postings) in self.postings(&wanted) {
+                let rarity =
+                    (1.0 + (total - postings.len() as f32 + 0.5) / (postings.len() as f32 + 0.5)).ln();
                 let weight = if word == wanted { rarity } else { rarity * PREFIX_WEIGHT };
-                for (place, count) in holders {
-                    let damping = K1 * (1.0 - B + B * self.tools[place].0.length / average);
-                    best[place] = best[place].max(weight * count * (K1 + 1.0) / (count + damping));
+                for (slot, count) in postings {
+                    let damping = K1 * (1.0 - B + B * self.tools[slot].0.length / average);
+                    best[slot] = best[slot].max(weight * count * (K1 + 1.0) / (count + damping));
                 }
             }
             scores.iter_mut().zip(best).for_each(|(score, gain)| *score += gain);
         }
-        // A single word at the end of a name is no more than a word.
+        // A tool whose name ends in the whole query comes first, unless the query is a single word.
         let name = Some(phrase(query)).filter(|asked| asked.matches(' ').count() > 1);
         let is_exact =
-            |place: usize| name.as_ref().is_some_and(|name| self.tools[place].0.name.ends_with(name));
+            |slot: usize| name.as_ref().is_some_and(|name| self.tools[slot].0.name.ends_with(name));
         let matches = scores.into_iter().enumerate().filter(|(_, score)| *score > 0.0);
         // The bits of positive numbers are in the same order as the numbers.
         let mut ranked: BinaryHeap<_> =
-            matches.map(|(place, score)| (is_exact(place), score.to_bits(), Reverse(place))).collect();
+            matches.map(|(slot, score)| (is_exact(slot), score.to_bits(), Reverse(slot))).collect();
         (0..ranked.len()).map(move |_| {
-            let (.., Reverse(place)) = ranked.pop().unwrap_or_default();
-            self.tools[place].1
+            let (.., Reverse(slot)) = ranked.pop().unwrap_or_default();
+            self.tools[slot].1
         })
     }
 }
 
+/// The words of a text, each after a space, so that one phrase can end in another only at a word's boundary.
 fn phrase(text: &str) -> String {
     words(text).flat_map(|word| [" ".to_owned(), word]).collect()
 }
 
-/// Lower-case singular words, split at punctuation and at the humps of `camelCase` and `HTTPServer`.
+/// Splits text into lower-case singular words, at punctuation and within names like `camelCase` and `HTTPServer`.
 fn words(text: &str) -> impl Iterator<Item = String> {
     text.split(|character: char| !character.is_alphanumeric())
-        .flat_map(humps)
+        .flat_map(split_camel_case)
         .map(|word| singular(word.to_lowercase()))
 }
 
-fn humps(mut run: &str) -> impl Iterator<Item = &str> {
+fn split_camel_case(mut rest: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
-        let mut letters = run.char_indices().peekable();
-        let (_, mut previous) = letters.next()?;
-        let mut end = run.len();
-        while let Some((at, letter)) = letters.next() {
+        let mut characters = rest.char_indices().peekable();
+        let (_, mut previous) = characters.next()?;
+        let mut end = rest.len();
+        while let Some((at, character)) = characters.next() {
             // The `s` of `URLs` starts no word.
-            let opens_word =
-                letters.peek().is_some_and(|&(next_at, next)| next.is_lowercase() && &run[next_at..] != "s");
-            if letter.is_uppercase() && (!previous.is_uppercase() || opens_word) {
+            let opens_word = characters
+                .peek()
+                .is_some_and(|&(next_at, next)| next.is_lowercase() && &rest[next_at..] != "s");
+            if character.is_uppercase() && (!previous.is_uppercase() || opens_word) {
                 end = at;
                 break;
             }
-            previous = letter;
+            previous = character;
         }
         let word;
-        (word, run) = run.split_at(end);
+        (word, rest) = rest.split_at(end);
         Some(word)
     })
 }
@@ -184,11 +186,11 @@ mod tests {
             .iter()
             .map(|tools| Arc::new(Index::new(tools.iter().map(|(name, text)| (*name, text.to_string())))))
             .collect();
-        let mut field = Field::new();
+        let mut scope = SearchScope::new();
         for (index, tools) in indexes.iter().zip(upstreams) {
-            field.add(index, tools.iter().map(|(name, _)| is_shown(name).then_some(*name)));
+            scope.add(index, tools.iter().map(|(name, _)| is_shown(name).then_some(*name)));
         }
-        field.search(query).collect()
+        scope.search(query).collect()
     }
 
     fn search(query: &str) -> Vec<&'static str> {

@@ -2,13 +2,14 @@
 
 use regex::Regex;
 
-/// Matching takes linear time whatever the template, so neither side can stall the gateway.
+/// A parsed template. Matching takes linear time, so neither a template nor a URI can stall the gateway.
 #[derive(Clone)]
 pub struct Template(Regex);
 
 impl Template {
     pub fn parse(template: &str) -> Result<Self, &'static str> {
-        let (mut pattern, mut rest) = (String::from("(?s)^"), template);
+        let mut pattern = String::from("(?s)^");
+        let mut rest = template;
         while let Some((literal, after)) = rest.split_once('{') {
             let (expression, after) = after.split_once('}').ok_or("a brace is not closed")?;
             pattern += &regex::escape(literal);

@@ -6,12 +6,12 @@ use portico_config::{ToolRules, glob};
 use portico_protocol::{Incident, Json, Object, ToolHints, headers::Mirror, translate::is_object_schema};
 
 use super::{
-    Entry, Source,
+    Entry, Source, apps,
     validity::{self, Repairs},
 };
-use crate::catalog::apps;
 
-/// The error says why the tool is withheld.
+/// Applies the configuration to a tool, repairs its schemas, and fills in its target. The error says why the tool is
+/// withheld.
 pub fn shape(
     entry: &mut Entry,
     needs_headers: bool,
@@ -19,7 +19,7 @@ pub fn shape(
     repairs: &mut Repairs,
 ) -> Result<(), String> {
     let hints = ToolHints::of(&entry.definition.object("annotations").unwrap_or_default());
-    present(&mut entry.definition, &entry.target.name, &source.settings.upstream.tools);
+    apply_rules(&mut entry.definition, &entry.target.name, &source.settings.upstream.tools);
     if source.settings.upstream.calls.max_result_bytes.is_some() {
         // Clients insist on `structuredContent` from a tool that has a schema, and a cut result has none.
         entry.definition.take("outputSchema");
@@ -29,7 +29,7 @@ pub fn shape(
     let target = Arc::make_mut(&mut entry.target);
     match entry.definition.get("inputSchema").map(Mirror::of_schema) {
         Some(Ok(mirrors)) => target.mirrors = mirrors,
-        Some(Err(problem)) if needs_headers => return Err(problem),
+        Some(Err(reason)) if needs_headers => return Err(reason),
         _ => {}
     }
     target.hints = hints;
@@ -43,34 +43,27 @@ pub fn shape(
     Ok(())
 }
 
-/// A `deny` with a slip in it hides nothing, and nobody would notice. A pattern with `*` may well be
-/// there for tools to come, unless it has the prefix that only clients use.
+/// Reports the rules that match no tool, since a mistyped `deny` hides nothing and nobody would notice. A pattern
+/// with `*` may be meant for future tools, so it is reported only if it has the prefix that only clients use.
 pub fn report_unmatched_rules(listed: &[Json], source: &Source<'_>) {
-    let (rules, prefix) = (
-        &source.settings.upstream.tools,
-        [&*source.settings.upstream.prefix, &*source.settings.gateway.separator].concat(),
-    );
+    let rules = &source.settings.upstream.tools;
+    let prefix = [&*source.settings.upstream.prefix, &*source.settings.gateway.separator].concat();
     let names = LazyCell::new(|| {
         listed.iter().filter_map(|tool| Some(tool.object()?.string("name")?.into_owned())).collect::<Vec<_>>()
     });
     let all = rules.allow.iter().chain(&rules.deny).chain(rules.rename.keys()).chain(rules.describe.keys());
     for rule in all.filter(|rule| !rule.contains('*') || rule.starts_with(&prefix)) {
         if !names.iter().any(|name| glob::matches(rule, name)) {
-            let hint = if rule.starts_with(&prefix) {
-                "; rules take the upstream's own names, without the prefix"
-            } else {
-                ""
-            };
-            Incident::ToolRuleUnmatched.report(
-                source.upstream,
-                rule,
-                format_args!("this rule under `tools` matches no tool{hint}"),
-            );
+            let mut detail = String::from("this rule under `tools` matches no tool");
+            if rule.starts_with(&prefix) {
+                detail += "; rules take the upstream's own names, without the prefix";
+            }
+            Incident::ToolRuleUnmatched.report(source.upstream, rule, detail);
         }
     }
 }
 
-fn present(tool: &mut Object, name: &str, rules: &ToolRules) {
+fn apply_rules(tool: &mut Object, name: &str, rules: &ToolRules) {
     // Tasks are not relayed.
     tool.take("execution");
     if rules.strip_annotations {
@@ -91,7 +84,7 @@ fn present(tool: &mut Object, name: &str, rules: &ToolRules) {
     }
 }
 
-/// At most `limit` characters, the last of which is an ellipsis if any were cut.
+/// Cuts a text to `limit` characters, the last of which is an ellipsis if any were cut.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     if text.chars().nth(limit).is_none() {
         return text.into();

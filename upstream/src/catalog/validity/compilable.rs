@@ -15,13 +15,13 @@ use super::{json_limits::with_finite_numbers, pattern, schema_id};
 
 pub const TYPES: [&str; 7] = ["array", "boolean", "integer", "null", "number", "object", "string"];
 
-/// As a tree, a schema takes many times its size.
+/// The largest schema that is checked. Once parsed, a schema takes many times its size.
 const MAX_BYTES: usize = 4 << 20;
 /// Ajv recurses into each subschema and reference, and its code nests once for each alternative. Its stack
 /// overflows not far beyond this many alternatives.
 const MAX_NESTING: usize = 1536;
-/// How many alternatives one level of subschemas weighs.
-const LEVEL_WEIGHT: usize = 6;
+/// One level of subschemas takes as much of Ajv's stack as this many alternatives.
+const ALTERNATIVES_PER_LEVEL: usize = 6;
 /// What a relative `$id` is resolved against. It is never fetched.
 const DEFAULT_BASE: &str = "schema://portico/unnamed/";
 
@@ -32,7 +32,7 @@ pub struct Identifiers {
     pub nested: Vec<String>,
 }
 
-/// The error is a phrase that follows "it".
+/// Checks that a schema compiles, and returns its `$id`s. The error is a phrase whose subject is the schema.
 pub fn check(schema: &Json) -> Result<Identifiers, String> {
     if schema.text().len() > MAX_BYTES {
         return Err("is too large to check".into());
@@ -81,14 +81,14 @@ impl Nesting {
         let siblings =
             if self.is_in_condition || matches!(keyword, "anyOf" | "oneOf") { position } else { 0 };
         Self {
-            weight: self.weight + LEVEL_WEIGHT + siblings,
+            weight: self.weight + ALTERNATIVES_PER_LEVEL + siblings,
             is_in_condition: self.is_in_condition || matches!(keyword, "if" | "not"),
         }
     }
 }
 
-/// Identifies a place in the tree, where equal values may stand in several.
-type Address = *const Value;
+/// Identifies a node of the tree by its address, since several nodes may have equal values.
+type NodeAddress = *const Value;
 
 #[derive(Default)]
 struct Document<'a> {
@@ -96,12 +96,12 @@ struct Document<'a> {
     /// The root's URI, then that of each subschema that has one of its own.
     bases: Vec<Url>,
     /// Every object that could be a subschema, with the position of the base that applies to it.
-    base_of: HashMap<Address, usize>,
+    base_of: HashMap<NodeAddress, usize>,
     /// The subschemas that have a URI or an anchor.
     named: HashMap<String, &'a Value>,
     /// The subschemas that have a `$ref`.
     referrers: Vec<&'a Value>,
-    checked: HashSet<Address>,
+    checked: HashSet<NodeAddress>,
 }
 
 impl<'a> Document<'a> {
@@ -111,13 +111,13 @@ impl<'a> Document<'a> {
             Some(id) => join_id(&default_base, id)?,
             None => default_base,
         };
-        self.name(base.to_string(), root)?;
+        self.register(base.to_string(), root)?;
         self.bases.push(base);
         // Ajv does not see an anchor on the root, so none is noted.
         self.index_members(root, 0)
     }
 
-    fn name(&mut self, uri: String, schema: &'a Value) -> Result<(), String> {
+    fn register(&mut self, uri: String, schema: &'a Value) -> Result<(), String> {
         match self.named.insert(uri, schema) {
             Some(_) => Err("gives one `$id` or `$anchor` to two schemas".into()),
             None => Ok(()),
@@ -128,13 +128,13 @@ impl<'a> Document<'a> {
         if let Some(id) = schema["$id"].as_str() {
             if id.starts_with('#') && self.has_tuple_items {
                 // This is how the older dialects write an anchor.
-                self.name(format!("{}{id}", self.bases[base]), schema)?;
+                self.register(format!("{}{id}", self.bases[base]), schema)?;
             } else if schema.get("$ref").is_some() {
                 // Ajv recurses without end as it resolves such a reference.
                 return Err("has a `$ref` beside a nested `$id`".into());
             } else {
                 let uri = join_id(&self.bases[base], id)?;
-                self.name(uri.to_string(), schema)?;
+                self.register(uri.to_string(), schema)?;
                 base = self.bases.len();
                 self.bases.push(uri);
             }
@@ -143,7 +143,7 @@ impl<'a> Document<'a> {
             if !is_anchor(anchor) {
                 return Err(invalid("$anchor"));
             }
-            self.name(format!("{}#{anchor}", self.bases[base]), schema)?;
+            self.register(format!("{}#{anchor}", self.bases[base]), schema)?;
         }
         self.index_members(schema, base)
     }
@@ -186,7 +186,7 @@ impl<'a> Document<'a> {
     }
 
     fn check_chain_ends(&self, mut schema: &'a Value) -> Result<(), String> {
-        for _ in 0..MAX_NESTING / LEVEL_WEIGHT {
+        for _ in 0..MAX_NESTING / ALTERNATIVES_PER_LEVEL {
             match self.target_of(schema)? {
                 Some(next) => schema = next,
                 None => return Ok(()),
@@ -199,15 +199,15 @@ impl<'a> Document<'a> {
     fn target_of(&self, schema: &Value) -> Result<Option<&'a Value>, String> {
         let Some(reference) = schema["$ref"].as_str() else { return Ok(None) };
         let target = self.resolve(schema, reference);
-        let target =
-            target.filter(|target| target.is_boolean() || self.base_of.contains_key(&(*target as Address)));
+        let target = target
+            .filter(|target| target.is_boolean() || self.base_of.contains_key(&(*target as NodeAddress)));
         target
             .map(Some)
             .ok_or_else(|| format!("refers to {}, which it does not hold", printable(reference, 100)))
     }
 
     fn resolve(&self, from: &Value, reference: &str) -> Option<&'a Value> {
-        let base = &self.bases[*self.base_of.get(&(from as Address))?];
+        let base = &self.bases[*self.base_of.get(&(from as NodeAddress))?];
         let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
         let uri = if address.is_empty() { base.clone() } else { join_id(base, address).ok()? };
         if !fragment.is_empty() && !fragment.starts_with('/') {

@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::Repairs;
 
-struct Field(&'static str, Type, Need);
+/// A member's key, the type of its value, and what happens if it is absent or invalid.
+struct Field(&'static str, FieldType, Requirement);
 
-enum Type {
+enum FieldType {
     Text,
     Flag,
     AnyObject,
@@ -18,20 +19,22 @@ enum Type {
     ByteCount,
     Priority,
     Timestamp,
-    List(&'static Type),
+    List(&'static FieldType),
     Record(&'static [Field]),
 }
 
 #[derive(PartialEq)]
-enum Need {
+enum Requirement {
+    /// The holder is invalid without the member.
     Required,
-    /// It may be absent, but what holds it would mean something else without it.
+    /// The member may be absent, but an invalid one cannot be left out, since its holder would then mean something
+    /// else.
     Essential,
-    /// It only describes, or its default is the cautious reading.
+    /// An invalid member is left out, because it only describes or because its default is the cautious reading.
     Optional,
 }
 
-use self::{Need::*, Type::*};
+use self::{FieldType::*, Requirement::*};
 
 const NAME: Field = Field("name", Text, Required);
 const TITLE: Field = Field("title", Text, Optional);
@@ -95,9 +98,9 @@ pub fn repair_fields(kind: ListKind, entry: &mut Object, repairs: &mut Repairs) 
 
 impl Field {
     fn repair(&self, holder: &mut Object, repairs: &mut Repairs) -> Result<(), String> {
-        let Self(key, expected, need) = self;
+        let Self(key, expected, requirement) = self;
         let Some(given) = holder.get(key) else {
-            return if *need == Required { Err(format!("it has no `{key}`")) } else { Ok(()) };
+            return if *requirement == Required { Err(format!("it has no `{key}`")) } else { Ok(()) };
         };
         let repairs_before = repairs.count;
         match expected.convert(given, repairs) {
@@ -105,10 +108,10 @@ impl Field {
                 if value != *given && repairs.count == repairs_before {
                     repairs.add(format_args!("`{key}` is converted to its proper type"));
                 }
-                // This also leaves one of a repeated member, which typed parsers insist on.
+                // Setting the member also removes any repeats of its key, which typed parsers refuse.
                 holder.set(key, value);
             }
-            None if *need == Optional || *need == Essential && is_nothing(given) => {
+            None if *requirement == Optional || *requirement == Essential && is_null_or_empty(given) => {
                 repairs.add(format_args!("an invalid `{key}` is left out"));
                 holder.take(key);
             }
@@ -119,14 +122,14 @@ impl Field {
 }
 
 /// Whether a value is `null` or empty. PHP and Lua write an empty object and an empty array alike.
-pub fn is_nothing(value: &Json) -> bool {
+pub fn is_null_or_empty(value: &Json) -> bool {
     *value == Json::NULL
         || value.count() == Some(0)
         || value.object().is_some_and(|members| members.is_empty())
 }
 
-impl Type {
-    /// The value itself if it has this type, or else what it plainly means, if anything.
+impl FieldType {
+    /// Returns the value if it has this type, or else converts it if its meaning is plain.
     fn convert(&self, value: &Json, repairs: &mut Repairs) -> Option<Json> {
         let unchanged_if = |is_valid: bool| is_valid.then(|| value.clone());
         // Numbers and booleans often come in quotes.

@@ -36,7 +36,7 @@ pub fn readable(entry: &Json, repairs: &mut Repairs) -> Result<Json, String> {
     Json::check(&repaired)
 }
 
-/// JavaScript servers produce these when they shorten a text in the middle of an emoji.
+/// Replaces halves of surrogate pairs, which JavaScript servers produce when they cut a text within an emoji.
 fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.")

@@ -9,7 +9,7 @@ const MAX_LENGTH: usize = 16 << 10;
 /// The parser recurses once for each alternative.
 const MAX_ALTERNATIVES: usize = 500;
 
-/// Validators compile patterns in Unicode mode, which is the strict one.
+/// Whether a pattern compiles in Unicode mode, which is the strict one and the one that validators use.
 pub fn is_valid(pattern: &str) -> bool {
     pattern.len() <= MAX_LENGTH
         && pattern.matches('|').count() <= MAX_ALTERNATIVES

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-/// Every name in a schema is stored together with the `$id` above it.
+/// An `$id` is stored again with every name below it, so its length is limited.
 const MAX_LENGTH: usize = 512;
 /// Ajv keeps schemas in a plain JavaScript object, which has these members and some that start with `__`.
 const INHERITED: [&str; 7] = [
@@ -16,7 +16,7 @@ const INHERITED: [&str; 7] = [
 ];
 
 /// The absolute form of an `$id`, or of the part of a `$ref` before its fragment. URI libraries normalise in
-/// different ways, so this takes only a URI that needs none of that.
+/// different ways, so only a URI that needs no normalising is accepted.
 pub fn resolve(base: &Url, id: &str) -> Option<Url> {
     let id = id.strip_suffix('#').unwrap_or(id);
     let uri = base.join(id).ok()?;

@@ -7,7 +7,7 @@ use portico_protocol::{Json, Object, printable, translate};
 use super::{
     Repairs,
     compilable::{self, Identifiers, TYPES},
-    fields::is_nothing,
+    fields::is_null_or_empty,
     json_limits::with_finite_numbers,
 };
 
@@ -19,7 +19,7 @@ pub struct LegacySchemas {
 }
 
 impl LegacySchemas {
-    /// Puts them in place of the schemas that a definition has.
+    /// Puts the legacy forms in place of the schemas that a definition has.
     pub fn apply(&self, tool: &mut Object) {
         for (key, schema) in [("inputSchema", &self.input), ("outputSchema", &self.output)] {
             if let Some(schema) = schema.as_ref().filter(|_| tool.get(key).is_some()) {
@@ -29,8 +29,8 @@ impl LegacySchemas {
     }
 }
 
-/// Makes both schemas valid in the modern era. A tool works as well without an `outputSchema`, so an unusable
-/// one costs only itself.
+/// Makes both schemas valid in the modern era. An unusable `outputSchema` is left out, since a tool works without
+/// one.
 pub fn repair_schemas(
     tool: &mut Object,
     repairs: &mut Repairs,
@@ -57,9 +57,10 @@ pub fn repair_schemas(
 }
 
 fn input_schema(given: Option<&Json>, repairs: &mut Repairs) -> Result<Json, String> {
-    let stands_for_any = |schema: &Json| !schema.is_object() && (is_nothing(schema) || *schema == Json::TRUE);
+    let stands_for_any =
+        |schema: &Json| !schema.is_object() && (is_null_or_empty(schema) || *schema == Json::TRUE);
     let given = given.filter(|schema| !stands_for_any(schema)).cloned().unwrap_or(Json::EMPTY);
-    let schema = top_level(&given, repairs)?;
+    let schema = repair_top_level(&given, repairs)?;
     if translate::is_object_schema(&schema) {
         return Ok(schema);
     }
@@ -85,7 +86,7 @@ struct OutputSchema {
 }
 
 fn output_schema(given: &Json, repairs: &mut Repairs) -> Result<OutputSchema, String> {
-    let modern = top_level(given, repairs)?;
+    let modern = repair_top_level(given, repairs)?;
     let identifiers = compilable::check(&modern)?;
     if translate::is_object_schema(&modern) {
         return Ok(OutputSchema { legacy: for_legacy(&modern, repairs), modern, identifiers });
@@ -96,7 +97,7 @@ fn output_schema(given: &Json, repairs: &mut Repairs) -> Result<OutputSchema, St
 }
 
 /// Repairs the keywords that MCP itself gives a type.
-fn top_level(schema: &Json, repairs: &mut Repairs) -> Result<Json, String> {
+fn repair_top_level(schema: &Json, repairs: &mut Repairs) -> Result<Json, String> {
     let given = schema.object().ok_or("is not an object")?;
     let mut keywords = given.clone();
     for key in ["$schema", "properties", "required"] {
@@ -119,11 +120,9 @@ fn top_level(schema: &Json, repairs: &mut Repairs) -> Result<Json, String> {
 
 fn properties(value: &Json) -> Result<Option<Json>, String> {
     let Some(given) = value.object() else {
-        return if is_nothing(value) {
-            Ok(None)
-        } else {
-            Err("has `properties` that are not an object".into())
-        };
+        return is_null_or_empty(value)
+            .then_some(None)
+            .ok_or("has `properties` that are not an object".into());
     };
     let mut properties = given.clone();
     for (name, schema) in properties.iter_mut() {
@@ -132,7 +131,7 @@ fn properties(value: &Json) -> Result<Option<Json>, String> {
         }
         *schema = match schema.string() {
             Some(word) if TYPES.contains(&&*word) => Object::new().with("type", &*word).into(),
-            _ if is_nothing(schema) => Json::EMPTY,
+            _ if is_null_or_empty(schema) => Json::EMPTY,
             _ => return Err(format!("has no schema for the property `{}`", printable(name, 64))),
         };
     }
@@ -144,7 +143,7 @@ fn required(value: &Json) -> Result<Option<Json>, String> {
         Ok(Some(value.clone()))
     } else if value.string().is_some() {
         Ok(Some(Json::array([value.clone()])))
-    } else if is_nothing(value) || value.read::<bool>().is_some() {
+    } else if is_null_or_empty(value) || value.read::<bool>().is_some() {
         // In early drafts of JSON Schema, a boolean here says whether the object itself is required.
         Ok(None)
     } else {
@@ -152,7 +151,8 @@ fn required(value: &Json) -> Result<Option<Json>, String> {
     }
 }
 
-/// The legacy era allows only an object as a property's schema, and its TypeScript SDK only finite numbers in it.
+/// The schema's legacy form, if that differs. The legacy era allows only an object as a property's schema, and its
+/// TypeScript SDK allows only finite numbers there.
 fn for_legacy(schema: &Json, repairs: &mut Repairs) -> Option<Json> {
     let keywords = schema.object()?;
     let given = keywords.object("properties")?;
