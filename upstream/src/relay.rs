@@ -1,4 +1,4 @@
-//! The innermost service of the relay: it streams an HTTP exchange to an upstream's target and back.
+//! The innermost service of the relay. It streams an HTTP exchange to an upstream's `relay_url` and back.
 
 use std::{
     collections::HashMap,
@@ -10,7 +10,7 @@ use std::{
 use async_stream::stream;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture};
-use http::{HeaderValue, Request, StatusCode, Uri, header};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use metrics::{Counter, counter, describe_counter};
@@ -20,7 +20,7 @@ use portico_protocol::{
 };
 use tower::{BoxError, Service};
 
-use crate::transport::{Client, TransportError};
+use crate::transport::{HttpClient, TransportError};
 
 /// Given an upstream's name, resolves once that upstream can have opened its port. `None` if there is no need to wait.
 type WaitForStart = dyn Fn(&str) -> Option<BoxFuture<'static, ()>> + Send + Sync;
@@ -29,13 +29,14 @@ type WaitForStart = dyn Fn(&str) -> Option<BoxFuture<'static, ()>> + Send + Sync
 #[derive(Clone)]
 pub struct Forwarder {
     wait_for_start: Arc<WaitForStart>,
-    targets: Arc<HashMap<Arc<str>, Arc<Target>>>,
+    destinations: Arc<HashMap<Arc<str>, Arc<Destination>>>,
 }
 
-struct Target {
+/// Where one upstream's relayed requests go.
+struct Destination {
     upstream: Arc<str>,
     relay: Relay,
-    client: OnceLock<Client<Counted>>,
+    client: OnceLock<HttpClient<CountedUpload>>,
     uploaded: Counter,
     downloaded: Counter,
 }
@@ -45,29 +46,27 @@ impl Forwarder {
     /// not opened its port yet, so each exchange first awaits what `wait_for_start` gives for its upstream.
     pub fn new(config: &Config, wait_for_start: Arc<WaitForStart>) -> Self {
         describe_counter!("portico_relay_bytes_total", "Body bytes that have passed through the relay.");
-        let targets = config.upstreams.iter().filter_map(|config| {
-            let (upstream, relay): (Arc<str>, _) = (config.name.as_str().into(), config.relay.clone()?);
-            let [uploaded, downloaded] = ["request", "response"].map(|direction| counter!("portico_relay_bytes_total", "upstream" => config.name.clone(), "direction" => direction));
-            Some((Arc::clone(&upstream), Arc::new(Target { upstream, relay, client: OnceLock::new(), uploaded, downloaded })))
+        let destinations = config.upstreams.iter().filter_map(|config| {
+            let destination = Destination::new(&config.name, config.relay.clone()?);
+            Some((Arc::clone(&destination.upstream), Arc::new(destination)))
         });
-        Self { targets: Arc::new(targets.collect()), wait_for_start }
+        Self { destinations: Arc::new(destinations.collect()), wait_for_start }
     }
 
     async fn forward(self, call: Call) -> Result<Reply, CallError> {
-        let target = self.targets.get(&call.target?.upstream).cloned();
-        let (target, relayed) =
-            target.zip(call.relayed).ok_or_else(|| CallError::unknown(ListKind::Resources, ""))?;
-        if let Some(start) = (self.wait_for_start)(&target.upstream) {
+        let found = self.destinations.get(&call.target?.upstream).cloned().zip(call.relayed);
+        let (destination, relayed) = found.ok_or_else(|| CallError::unknown(ListKind::Resources, ""))?;
+        let request_id = &call.request_id;
+        let upstream = &destination.upstream;
+        if let Some(start) = (self.wait_for_start)(upstream) {
             start.await;
         }
+        tracing::debug!(%request_id, %upstream, method = %relayed.method, "relaying a request to the upstream");
         let transfer = Arc::clone(&relayed.transfer);
-        let response = target
-            .unless_silent(&transfer, target.send(*relayed))
-            .await
-            .map_err(|fault| target.blame(fault, &transfer))?;
-        let (head, body) = response.into_parts();
+        let (head, body) = destination.wait(&transfer, destination.send(*relayed)).await?.into_parts();
+        tracing::debug!(%request_id, %upstream, status = head.status.as_u16(), "the relayed response has begun");
         Reply::starting_with(Event::Relayed(Box::new(RelayPart::Head(head.status, head.headers))), || {
-            target.download(head.status, body, transfer).boxed()
+            destination.download(head.status, body, transfer).boxed()
         })
     }
 }
@@ -86,21 +85,24 @@ impl Service<Call> for Forwarder {
     }
 }
 
-impl Target {
-    async fn send(
-        &self,
-        Relayed { method, path, headers, transfer }: Relayed,
-    ) -> Result<http::Response<Incoming>, TransportError> {
-        // Joined as text, because a URL parser would tidy the path.
-        let uri: Uri =
-            format!("{}{path}", self.relay.url.origin().ascii_serialization()).parse().map_err(|error| {
-                TransportError::unsent(
-                    FailureReason::BadResponse,
-                    format_args!("cannot be asked for this path: {error}"),
-                )
-            })?;
-        let client = self.client.get_or_init(|| Client::new(&self.relay.url, &self.relay.headers));
-        let mut request = Request::new(Counted {
+impl Destination {
+    fn new(upstream: &str, relay: Relay) -> Self {
+        let [uploaded, downloaded] = ["request", "response"].map(|direction| {
+            counter!("portico_relay_bytes_total", "upstream" => upstream.to_owned(), "direction" => direction)
+        });
+        Self { upstream: upstream.into(), relay, client: OnceLock::new(), uploaded, downloaded }
+    }
+
+    async fn send(&self, relayed: Relayed) -> Result<Response<Incoming>, TransportError> {
+        let Relayed { method, path, headers, transfer } = relayed;
+        // The URL is joined as text, because a parser would tidy the path.
+        let uri = format!("{}{path}", self.relay.url.origin().ascii_serialization());
+        let uri = uri.parse::<Uri>().map_err(|error| {
+            let detail = format!("cannot be asked for this path: {error}");
+            TransportError::unsent(FailureReason::BadResponse, detail).caused_by(error)
+        })?;
+        let client = self.client.get_or_init(|| HttpClient::new(&self.relay.url, &self.relay.headers));
+        let mut request = Request::new(CountedUpload {
             body: transfer.take_body().unwrap_or_default(),
             transfer,
             metric: self.uploaded.clone(),
@@ -110,7 +112,7 @@ impl Target {
         if !request.body().is_end_stream() && !request.headers().contains_key(header::CONTENT_LENGTH) {
             request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        client.request(request).await.map_err(|error| TransportError::of_request(&error))
+        client.request(request).await
     }
 
     fn download(
@@ -119,59 +121,72 @@ impl Target {
         mut body: Incoming,
         transfer: Arc<Transfer>,
     ) -> impl Stream<Item = Event> {
+        let result = move || {
+            let status = u64::from(status.as_u16());
+            Object::new().with("status", status).with("isError", status >= 400)
+        };
         stream! {
-            // HTTP/2 may end its stream a frame after the promised length, when no client is waiting for it.
-            while !body.is_end_stream() && body.size_hint().exact() != Some(0) {
-                let next = async { body.frame().await.transpose().map_err(|error| TransportError::hung_up(&error)) };
-                match self.unless_silent(&transfer, next).await {
-                    Ok(Some(frame)) => {
-                        let size = frame.data_ref().map_or(0, Bytes::len) as u64;
-                        transfer.downloaded.fetch_add(size, Relaxed);
-                        self.downloaded.increment(size);
-                        yield Event::Relayed(Box::new(RelayPart::Body(frame)));
-                    }
-                    Ok(None) => break,
-                    Err(fault) => return yield Event::Done(Err(self.blame(fault, &transfer))),
+            loop {
+                match self.next_frame(&mut body, &transfer).await {
+                    Ok(Some(frame)) => yield Event::Relayed(Box::new(RelayPart::Body(frame))),
+                    end => return yield Event::Done(end.map(|_| result())),
                 }
             }
-            yield Event::Done(Ok(Object::new().with("status", u64::from(status.as_u16())).with("isError", status.as_u16() >= 400)));
         }
     }
 
-    /// A client that breaks off its upload breaks the target's connection too, which is no fault of the target.
-    fn blame(&self, fault: TransportError, transfer: &Transfer) -> CallError {
-        if transfer.is_broken_off.load(Relaxed) { CallError::Cancelled } else { fault.of(&self.upstream) }
+    async fn next_frame(
+        &self,
+        body: &mut Incoming,
+        transfer: &Transfer,
+    ) -> Result<Option<Frame<Bytes>>, CallError> {
+        // HTTP/2 may end its stream a frame after the promised length, when no client is waiting for it.
+        if body.is_end_stream() || body.size_hint().exact() == Some(0) {
+            return Ok(None);
+        }
+        let reading = async { body.frame().await.transpose().map_err(TransportError::hung_up) };
+        let frame = self.wait(transfer, reading).await?;
+        let size = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        transfer.downloaded.fetch_add(size, Relaxed);
+        self.downloaded.increment(size);
+        Ok(frame)
     }
 
-    async fn unless_silent<T>(
+    /// Waits for a step of an exchange within `relay_idle_timeout`, and decides who is at fault if it fails.
+    async fn wait<T>(
         &self,
         transfer: &Transfer,
-        wait: impl Future<Output = Result<T, TransportError>>,
-    ) -> Result<T, TransportError> {
+        step: impl Future<Output = Result<T, TransportError>>,
+    ) -> Result<T, CallError> {
         let limit = self.relay.idle_timeout;
-        unless_idle(transfer, limit, wait).await.unwrap_or_else(|| {
-            Err(TransportError::sent(
-                FailureReason::Timeout,
-                format_args!("moved no data for relay_idle_timeout ({limit:?})"),
-            ))
+        let outcome = unless_idle(transfer, limit, step).await.unwrap_or_else(|| {
+            let detail = format_args!("moved no data for relay_idle_timeout ({limit:?})");
+            Err(TransportError::sent(FailureReason::Timeout, detail))
+        });
+        // A client that breaks off its upload breaks the upstream's connection too, which is no fault of the upstream.
+        outcome.map_err(|error| match transfer.is_broken_off.load(Relaxed) {
+            true => CallError::Cancelled,
+            false => error.at(&self.upstream),
         })
     }
 }
 
-/// Waits until no bytes have moved in either direction for `limit`: a long upload has no response until its end.
+/// Awaits `wait`, or returns `None` once no bytes have moved in either direction for `limit`. Both directions count,
+/// because a long upload has no response until its end.
 pub async fn unless_idle<T>(
     transfer: &Transfer,
     limit: Duration,
     wait: impl Future<Output = T>,
 ) -> Option<T> {
     let mut wait = std::pin::pin!(wait);
-    let (mut seen, mut quiet) = (transfer.bytes(), Duration::ZERO);
-    while quiet < limit {
+    let mut seen = transfer.bytes();
+    let mut idle_for = Duration::ZERO;
+    while idle_for < limit {
         if let Ok(done) = tokio::time::timeout(limit / 8, &mut wait).await {
             return Some(done);
         }
-        quiet = if std::mem::replace(&mut seen, transfer.bytes()) == seen {
-            quiet + (limit / 8).max(Duration::from_millis(1))
+        idle_for = if std::mem::replace(&mut seen, transfer.bytes()) == seen {
+            idle_for + (limit / 8).max(Duration::from_millis(1))
         } else {
             Duration::ZERO
         };
@@ -179,14 +194,14 @@ pub async fn unless_idle<T>(
     None
 }
 
-/// A request body that counts itself and keeps its length.
-struct Counted {
+/// A request body that counts its bytes, and still reports its length.
+struct CountedUpload {
     body: Upload,
     transfer: Arc<Transfer>,
     metric: Counter,
 }
 
-impl Body for Counted {
+impl Body for CountedUpload {
     type Data = Bytes;
     type Error = BoxError;
 

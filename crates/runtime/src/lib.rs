@@ -4,8 +4,6 @@
 mod backlog;
 mod batched;
 mod budget;
-#[cfg(target_os = "linux")]
-mod lifeline;
 mod offload;
 mod per_thread;
 mod process_group;
@@ -14,9 +12,7 @@ mod quota;
 pub use backlog::Backlog;
 pub use batched::BatchedStream;
 pub use budget::{Budget, CallPermit};
-#[cfg(target_os = "linux")]
-pub use lifeline::Lifeline;
 pub use offload::{in_own_task, offload};
 pub use per_thread::{PerThread, PerThreadFuture};
-pub use process_group::ProcessGroup;
+pub use process_group::{ProcessGroup, ShellJobs};
 pub use quota::{Charge, Quota};

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use http::{HeaderValue, Response, StatusCode};
 use parking_lot::Mutex;
 use portico_oauth::Challenge;
@@ -13,7 +14,7 @@ use super::{
     Account,
     session::{Life, Scopes, Session, Tokens},
 };
-use crate::transport::TransportError;
+use crate::transport::{Credentials, HttpResult, PreparedRequest, TransportError};
 
 const SCHEME: &str = "Bearer ";
 /// Once a brand-new token has been refused, no refusal causes a renewal for this long.
@@ -36,6 +37,12 @@ impl Bearer {
     /// Some issuers renew a token by giving it a longer life.
     pub fn is_of(&self, tokens: &Tokens) -> bool {
         self.header.as_bytes()[SCHEME.len()..] == *tokens.access.as_bytes() && self.life == tokens.life
+    }
+}
+
+impl Credentials for Arc<Account> {
+    fn send_authorized<'a>(&'a self, request: PreparedRequest<'a>) -> BoxFuture<'a, HttpResult> {
+        Box::pin(self.authorize(move |token| request.send(token)))
     }
 }
 

@@ -1,25 +1,27 @@
-//! One call as its upstream sees it, which may be several requests. This is the upstream edge of the
-//! bridge between the eras.
+//! One call as its upstream sees it, which may be several requests. This is the upstream edge, where a call is given
+//! the form that its link's era needs.
 
 use std::{sync::Arc, time::Duration};
 
 use async_stream::stream;
 use futures_util::Stream;
 use portico_protocol::{
-    Answer, Call, CallError, Capabilities, Era, Event, FailureReason, Incident, Json, Object, Outcome,
-    Question, QuestionKind, RpcError, Target, UpstreamFailure, code, printable, translate,
+    Call, CallError, Capabilities, Era, Event, FailureReason, Incident, Object, Outcome, Question, RpcError,
+    Target, UpstreamFailure, code, printable, translate,
 };
+use tracing::debug;
 
-use crate::mcp::{
+use super::{
     errors,
-    link::{Link, Outgoing},
-    progress::Progress,
+    input::{HeldQuestions, InputRequired, undeclared_capability},
+    link::{Exchange, Link, Outgoing},
+    progress::RisingProgress,
 };
 
 /// How often a modern upstream may come back for more input during one legacy call.
 const MAX_ROUNDS: usize = 32;
-/// Between rounds that ask nothing, in which the upstream only wants to be called again.
-const POLL_PAUSE: Duration = Duration::from_millis(250);
+/// The wait after a round that asks nothing, in which the upstream only wants to be called again.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 const CLIENT_LACKS_CAPABILITY: &str = "refused: the client lacks this capability; with `instance: per_caller` an upstream is offered only what its client has";
 
@@ -29,7 +31,6 @@ pub trait LinkSource: Send + Sync {
     fn name(&self) -> &Arc<str>;
     /// What the configuration lets the upstream ask of clients.
     fn permitted(&self) -> Capabilities;
-    fn serves_one_caller(&self) -> bool;
     /// The link for a call, after one attempt to start the upstream if that is what it takes.
     fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send;
     /// Notes that the upstream's tools are no longer as they were listed.
@@ -37,233 +38,255 @@ pub trait LinkSource: Send + Sync {
     fn call_ended(&self, call: &Call, outcome: &Outcome);
 }
 
-/// The events of a call, ending in [`Event::Done`].
+/// The events of a call, ending in [`Event::Done`]. Dropping the stream cancels the call.
 pub fn converse(
     instance: impl LinkSource,
-    mut call: Call,
+    call: Call,
     target: Arc<Target>,
 ) -> impl Stream<Item = Event> + Send {
-    stream! {
-        let capabilities = instance.permitted().and(call.client.capabilities);
-        let (mut rounds, mut resent) = (0, false);
-        let mut progress = Progress::default();
-        let mut outcome = loop {
-            let link = match instance.link(&call).await {
-                Ok(link) => link,
-                Err(error) => break Err(error),
-            };
-            if instance.serves_one_caller() && call.method.takes_input() {
-                for question in link.take_held().into_iter().filter(|question| capabilities.has(question.needs())) {
-                    let settled = question.settled();
-                    yield Event::Question(question);
-                    settled.await;
-                    Box::pin(link.let_answers_settle()).await;
-                }
-            }
-            if let Some(level) = call.client.log_level {
-                Box::pin(link.lower_log_level(level)).await;
-            }
-            if link.era() == Era::Legacy {
-                call.params.take("inputResponses");
-                call.params.take("requestState");
-            }
-
-            let mut refused = None;
-            let outcome = match link.request(Outgoing::relayed(link.era(), &call, &target, capabilities)) {
-                Ok(mut exchange) => loop {
-                    match exchange.next().await {
-                        Event::Done(outcome) => break outcome,
-                        Event::Progress(_) if !call.wants_progress => {}
-                        Event::Progress(params) => yield Event::Progress(progress.carry_on(params)),
-                        Event::Question(question) if !capabilities.has(question.needs()) => {
-                            Incident::ServerRequestDropped.report(instance.name(), question.kind.method(), CLIENT_LACKS_CAPABILITY);
-                            refused = undeclared(question.kind, &question.params, &call).or(refused);
-                        }
-                        Event::Log(params) if !call.client.wants_log(&params) => {}
-                        event => yield event,
-                    }
-                },
-                Err(error) => Err(error),
-            };
-
-            let mut asking = match judge(outcome, &instance, &link, &call, capabilities, refused) {
-                Step::Finish(outcome) => break outcome,
-                Step::Resend(error) if resent => break Err(error),
-                Step::Resend(_) => {
-                    resent = true;
-                    continue;
-                }
-                Step::QuestionKind(_) if rounds == MAX_ROUNDS => break Err(bad_response(&instance, format!("still asks for input after {MAX_ROUNDS} rounds"))),
-                Step::QuestionKind(asking) => asking,
-            };
-            rounds += 1;
-            progress.begin_round();
-            let mut responses = Object::new();
-            let mut requests = std::mem::take(&mut asking.requests).into_iter();
-            let refused = loop {
-                let Some((key, ask, params)) = requests.next() else { break None };
-                let (question, answered) = Question::new(ask, params);
-                if capabilities.has(question.needs()) {
-                    yield Event::Question(question);
-                } else {
-                    Incident::ServerRequestDropped.report(instance.name(), ask.method(), "refused: it was not offered this capability");
-                    drop(question);
-                }
-                let answer: Answer = answered.await;
-                match answer {
-                    Ok(answer) => responses.push(&key, answer),
-                    // A retry has no way to carry an error.
-                    Err(error) => break Some(bad_response(&instance, format!("needs {}, which the client refused: {error}", ask.method()))),
-                }
-            };
-            if let Some(error) = refused {
-                break Err(error);
-            }
-            if responses.is_empty() {
-                tokio::time::sleep(POLL_PAUSE).await;
-            }
-            asking.prepare_retry(&mut call.params, responses);
-        };
-        if let Err(CallError::Failed(failure)) = &mut outcome {
-            // Whatever became of this request, an earlier round of the call has run.
-            failure.sent |= rounds > 0;
-        }
-        instance.call_ended(&call, &outcome);
-        yield Event::Done(outcome);
-    }
-}
-
-enum Step {
-    Finish(Outcome),
-    /// The link went away before the upstream took the request, so it can go on the next.
-    Resend(CallError),
-    /// The gateway has to gather input and repeat the request.
-    QuestionKind(InputRequired),
-}
-
-/// `refused` is the capability for want of which a legacy upstream's question was refused during this request.
-fn judge(
-    outcome: Outcome,
-    instance: &impl LinkSource,
-    link: &Link,
-    call: &Call,
-    capabilities: Capabilities,
-    refused: Option<Capabilities>,
-) -> Step {
-    let mut result = match outcome {
-        Err(error @ CallError::Failed(UpstreamFailure { sent: false, .. })) if link.is_closed() => {
-            return Step::Resend(error);
-        }
-        Err(CallError::Upstream(error)) => {
-            if error.code() == code::HEADER_MISMATCH && link.era() == Era::Modern {
-                instance.tools_are_stale();
-            }
-            // A server that cannot do without the answer fails in general terms, or repeats the refusal.
-            if let (Some(needed), code::INTERNAL_ERROR | code::METHOD_NOT_FOUND) = (refused, error.code()) {
-                return Step::Finish(Err(missing_capability(needed)));
-            }
-            return Step::Finish(errors::outcome(error, link.server(), call));
-        }
-        Ok(result) if link.era() == Era::Legacy => return Step::Finish(Ok(without_result_type(result))),
-        Err(error) => return Step::Finish(Err(error)),
-        Ok(result) => result,
+    let mut conversation = Conversation {
+        capabilities: instance.permitted().and(call.client.capabilities),
+        instance,
+        call,
+        target,
+        stage: Stage::NeedsLink,
+        progress: RisingProgress::default(),
+        rounds: 0,
+        was_resent: false,
+        missing_capability: None,
     };
-    let is_modern_client = call.client.revision.era() == Era::Modern;
-    let kind = result.string("resultType").filter(|kind| kind != "complete").map(|kind| kind.into_owned());
-    match kind.as_deref() {
-        None => {
-            if !is_modern_client {
-                translate::from_modern(&mut result);
+    stream! {
+        while !matches!(conversation.stage, Stage::Ended) {
+            let event = conversation.advance().await.unwrap_or_else(|error| conversation.end(Err(error)));
+            if let Some(event) = event {
+                yield event;
             }
-            Step::Finish(Ok(result))
         }
-        Some("input_required") if call.method.takes_input() => match InputRequired::parse(&result) {
-            // A modern client takes its own turns, so long as it is asked nothing that it should not be.
-            Some(asking) if is_modern_client && asking.is_within(capabilities) => Step::Finish(Ok(result)),
-            Some(asking) => match asking.undeclared(call) {
-                Some(needed) => {
-                    Incident::ServerRequestDropped.report(
-                        instance.name(),
-                        "",
-                        "refused: the client lacks this capability",
-                    );
-                    Step::Finish(Err(missing_capability(needed)))
-                }
-                None => Step::QuestionKind(asking),
-            },
-            None => Step::Finish(Err(bad_response(instance, "asked for input of an unknown kind".into()))),
-        },
-        Some(other) => Step::Finish(Err(bad_response(
-            instance,
-            format!("answered with the resultType {}", printable(other, 50)),
-        ))),
     }
 }
 
-/// To a legacy server the member means nothing, but a modern client would obey it.
-fn without_result_type(mut result: Object) -> Object {
-    result.take("resultType");
-    result
+struct Conversation<S: LinkSource> {
+    /// This is dropped first, so that a request is cancelled while its instance is still leased.
+    stage: Stage,
+    instance: S,
+    call: Call,
+    target: Arc<Target>,
+    /// What the upstream may ask of this call's client.
+    capabilities: Capabilities,
+    progress: RisingProgress,
+    /// How many times a modern upstream has asked for more input.
+    rounds: usize,
+    was_resent: bool,
+    /// The capability for want of which a legacy upstream's question was refused during the present request.
+    missing_capability: Option<Capabilities>,
 }
 
-fn bad_response(instance: &impl LinkSource, detail: String) -> CallError {
-    UpstreamFailure::new(instance.name(), FailureReason::BadResponse, detail, true).into()
+enum Stage {
+    NeedsLink,
+    AskingHeld(Box<HeldQuestions>),
+    InFlight(Exchange),
+    /// The gateway is asking the client for the input that a modern upstream needs, and will then repeat the request.
+    GatheringInput(Box<InputRequired>),
+    Ended,
 }
 
-/// The capability that a modern client has not declared for a question, unless the gateway can decline that in its place.
-fn undeclared(ask: QuestionKind, params: &Object, call: &Call) -> Option<Capabilities> {
-    let needed = Capabilities::needed_for(ask, params);
-    let could_be_asked = call.client.revision.era() == Era::Modern && call.method.takes_input();
-    (could_be_asked && ask.refusal().is_err() && !call.client.capabilities.has(needed)).then_some(needed)
-}
+/// The event for the client that a step gives, if any. An error ends the call.
+type Step = Result<Option<Event>, CallError>;
 
-fn missing_capability(needed: Capabilities) -> CallError {
-    let error = RpcError::new(
-        code::MISSING_CAPABILITY,
-        "This request needs a capability that the client did not declare",
-    );
-    CallError::Upstream(error.with_data(Object::new().with("requiredCapabilities", needed.to_json())))
-}
+impl<S: LinkSource> Conversation<S> {
+    async fn advance(&mut self) -> Step {
+        let link = match &mut self.stage {
+            Stage::NeedsLink => {
+                let link = self.instance.link(&self.call).await?;
+                if let Some(held) = HeldQuestions::take(&link, &self.call, self.capabilities) {
+                    self.stage = Stage::AskingHeld(held);
+                    return Ok(None);
+                }
+                link
+            }
+            Stage::AskingHeld(held) => match Box::pin(held.next_question()).await {
+                Some(question) => return Ok(Some(self.ask(question))),
+                None => Arc::clone(&held.link),
+            },
+            Stage::InFlight(exchange) => {
+                let event = exchange.next().await;
+                return self.receive(event);
+            }
+            Stage::GatheringInput(_) => return Box::pin(self.gather_input()).await,
+            Stage::Ended => return Ok(None),
+        };
+        if let Some(level) = self.call.client.log_level {
+            Box::pin(link.lower_log_level(level)).await;
+        }
+        self.send(&link)
+    }
 
-struct InputRequired {
-    requests: Vec<(String, QuestionKind, Object)>,
-    state: Option<Json>,
-}
+    fn send(&mut self, link: &Arc<Link>) -> Step {
+        if link.era() == Era::Legacy {
+            InputRequired::clear(&mut self.call.params);
+        }
+        self.missing_capability = None;
+        let outgoing = Outgoing::for_call(link.era(), &self.call, &self.target, self.capabilities);
+        match Exchange::start(link, outgoing) {
+            Ok(exchange) => self.stage = Stage::InFlight(exchange),
+            Err(error) => return self.handle_error(error, link),
+        }
+        Ok(None)
+    }
 
-impl InputRequired {
-    fn parse(result: &Object) -> Option<Self> {
-        let requests = result.object("inputRequests").unwrap_or_default();
-        let requests = requests.iter().map(|(key, request)| {
-            let request = request.object()?;
-            Some((
-                key.to_owned(),
-                QuestionKind::parse(&request.string("method")?)?,
-                request.object("params").unwrap_or_default(),
-            ))
-        });
-        Some(Self {
-            requests: requests.collect::<Option<_>>()?,
-            state: result.get("requestState").filter(|state| **state != Json::NULL).cloned(),
+    fn receive(&mut self, event: Event) -> Step {
+        Ok(match event {
+            Event::Done(outcome) => return self.handle_response(outcome),
+            Event::Progress(params) => {
+                self.call.wants_progress.then(|| Event::Progress(self.progress.adjust(params)))
+            }
+            Event::Log(params) if !self.call.client.wants_log(&params) => None,
+            Event::Question(question) if self.capabilities.has(question.needs()) => Some(self.ask(question)),
+            Event::Question(question) => {
+                self.report_refused(question.kind.method(), CLIENT_LACKS_CAPABILITY);
+                let undeclared = undeclared_capability(question.kind, &question.params, &self.call);
+                self.missing_capability = undeclared.or(self.missing_capability);
+                None
+            }
+            event => Some(event),
         })
     }
 
-    fn is_within(&self, capabilities: Capabilities) -> bool {
-        self.requests.iter().all(|(_, ask, params)| capabilities.has(Capabilities::needed_for(*ask, params)))
-    }
-
-    fn undeclared(&self, call: &Call) -> Option<Capabilities> {
-        self.requests
-            .iter()
-            .filter_map(|(_, ask, params)| undeclared(*ask, params, call))
-            .reduce(Capabilities::or)
-    }
-
-    fn prepare_retry(self, params: &mut Object, responses: Object) {
-        params.take("inputResponses");
-        params.take("requestState");
-        params.set_unless_empty("inputResponses", responses);
-        if let Some(state) = self.state {
-            params.set("requestState", state);
+    fn handle_response(&mut self, outcome: Outcome) -> Step {
+        let Stage::InFlight(exchange) = std::mem::replace(&mut self.stage, Stage::NeedsLink) else {
+            return Ok(None);
+        };
+        debug!(
+            request_id = %self.call.request_id, upstream = %self.instance.name(), rpc_id = exchange.id,
+            error = outcome.as_ref().err().map(errors::label), "the request to the upstream has ended"
+        );
+        match outcome {
+            Ok(result) if exchange.link.era() == Era::Modern => self.handle_modern_result(result),
+            Ok(mut result) => {
+                // To a legacy server this member means nothing, but a modern client would obey it.
+                result.take("resultType");
+                Ok(self.end(Ok(result)))
+            }
+            Err(error) => self.handle_error(error, &exchange.link),
         }
     }
+
+    fn handle_error(&mut self, error: CallError, link: &Link) -> Step {
+        match error {
+            CallError::Failed(failure) if !failure.sent && link.is_closed() && !self.was_resent => {
+                debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), "the link closed before the request left, so it goes on the next link");
+                self.was_resent = true;
+                self.stage = Stage::NeedsLink;
+                Ok(None)
+            }
+            CallError::Upstream(error) => {
+                if error.code() == code::HEADER_MISMATCH && link.era() == Era::Modern {
+                    self.instance.tools_are_stale();
+                }
+                // A server that cannot do without an answer fails in general terms, or repeats the refusal.
+                match (self.missing_capability, error.code()) {
+                    (Some(needed), code::INTERNAL_ERROR | code::METHOD_NOT_FOUND) => {
+                        Err(missing_capability(needed))
+                    }
+                    _ => Ok(self.end(errors::outcome(error, link.server(), &self.call))),
+                }
+            }
+            error => Err(error),
+        }
+    }
+
+    fn handle_modern_result(&mut self, mut result: Object) -> Step {
+        let is_modern_client = self.call.client.revision.era() == Era::Modern;
+        let Some(kind) = result.string("resultType").filter(|kind| kind != "complete") else {
+            if !is_modern_client {
+                translate::from_modern(&mut result);
+            }
+            return Ok(self.end(Ok(result)));
+        };
+        if kind != "input_required" || !self.call.method.takes_input() {
+            return Err(self.bad_response(format!("answered with the resultType {}", printable(&kind, 50))));
+        }
+        let input = InputRequired::parse(&result);
+        let input = input.ok_or_else(|| self.bad_response("asked for input of an unknown kind".into()))?;
+        // A modern client repeats the request itself, so long as it is asked nothing that it should not be.
+        if is_modern_client && input.is_within(self.capabilities) {
+            return Ok(self.end(Ok(result)));
+        }
+        if let Some(needed) = input.undeclared_capabilities(&self.call) {
+            self.report_refused("", "refused: the client lacks this capability");
+            return Err(missing_capability(needed));
+        }
+        if self.rounds == MAX_ROUNDS {
+            return Err(self.bad_response(format!("still asks for input after {MAX_ROUNDS} rounds")));
+        }
+        self.rounds += 1;
+        debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), round = self.rounds, "the upstream needs more input");
+        self.progress.begin_round();
+        self.stage = Stage::GatheringInput(Box::new(input));
+        Ok(None)
+    }
+
+    async fn gather_input(&mut self) -> Step {
+        let Stage::GatheringInput(input) = &mut self.stage else { return Ok(None) };
+        match input.next_question().await {
+            Ok(Some(question)) if self.capabilities.has(question.needs()) => {
+                return Ok(Some(self.ask(question)));
+            }
+            Ok(Some(question)) => {
+                self.report_refused(question.kind.method(), "refused: it was not offered this capability")
+            }
+            Ok(None) => {
+                if input.answers.is_empty() {
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                }
+                input.move_into(&mut self.call.params);
+                self.stage = Stage::NeedsLink;
+            }
+            // A repeated request has no way to carry an error.
+            Err((kind, error)) => {
+                return Err(
+                    self.bad_response(format!("needs {}, which the client refused: {error}", kind.method()))
+                );
+            }
+        }
+        Ok(None)
+    }
+
+    fn ask(&self, question: Question) -> Event {
+        debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), method = question.kind.method(), "passing a question to the client");
+        Event::Question(question)
+    }
+
+    fn report_refused(&self, method: &str, detail: &str) {
+        debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), method, "refusing a question that the client cannot be asked");
+        Incident::ServerRequestDropped.report(self.instance.name(), method, detail);
+    }
+
+    fn bad_response(&self, detail: String) -> CallError {
+        UpstreamFailure::new(self.instance.name(), FailureReason::BadResponse, detail, true).into()
+    }
+
+    fn end(&mut self, mut outcome: Outcome) -> Option<Event> {
+        self.stage = Stage::Ended;
+        if let Err(CallError::Failed(failure)) = &mut outcome {
+            // Whatever became of the last request, an earlier round of the call has run.
+            failure.sent |= self.rounds > 0;
+        }
+        self.instance.call_ended(&self.call, &outcome);
+        Some(Event::Done(outcome))
+    }
+}
+
+impl<S: LinkSource> Drop for Conversation<S> {
+    fn drop(&mut self) {
+        if let Stage::InFlight(exchange) = &self.stage {
+            debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), rpc_id = exchange.id, "cancelling the request, since nobody waits for it");
+        }
+    }
+}
+
+fn missing_capability(needed: Capabilities) -> CallError {
+    let message = "This request needs a capability that the client did not declare";
+    let data = Object::new().with("requiredCapabilities", needed.to_json());
+    CallError::Upstream(RpcError::new(code::MISSING_CAPABILITY, message).with_data(data))
 }

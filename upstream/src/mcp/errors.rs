@@ -10,7 +10,7 @@ use crate::mcp::link::Server;
 /// The codes that the modern era keeps for its specification. A legacy server may mean anything by them.
 const RESERVED: std::ops::RangeInclusive<i64> = -32099..=-32020;
 
-/// What a call comes to if its upstream answers with this error.
+/// The outcome of a call whose upstream answers with this error.
 pub fn outcome(error: RpcError, server: &Server, call: &Call) -> Outcome {
     if call.method == Method::Complete && error.code() == code::METHOD_NOT_FOUND {
         // The gateway declares completions whether or not its upstreams have any.
@@ -44,11 +44,18 @@ pub fn translate(error: RpcError, server: &Server, call: &Call) -> CallError {
     CallError::Upstream(error.with_code(code))
 }
 
+/// Names an error in the debug log, without any of the upstream's own words.
+pub fn label(error: &CallError) -> String {
+    match error {
+        CallError::Failed(failure) => failure.reason.name().into(),
+        CallError::Upstream(error) => format!("code {}", error.code()),
+        _ => "other".into(),
+    }
+}
+
 fn unknown_resource(call: &Call) -> CallError {
-    CallError::unknown(
-        ListKind::Resources,
-        &call.asked_for.as_ref().and_then(Json::string).unwrap_or_default(),
-    )
+    let uri = call.asked_for.as_ref().and_then(Json::string).unwrap_or_default();
+    CallError::unknown(ListKind::Resources, &uri)
 }
 
 /// Servers that have both eras send the modern error in either.

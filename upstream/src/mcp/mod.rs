@@ -2,5 +2,6 @@
 
 pub mod conversation;
 pub mod errors;
+mod input;
 pub mod link;
-pub mod progress;
+mod progress;

@@ -4,20 +4,20 @@ use portico_protocol::{Json, Object};
 
 /// An upstream counts each round from the start, but a client that made one request must see its progress rise.
 #[derive(Default)]
-pub struct Progress {
+pub struct RisingProgress {
     /// The last value that the client was given.
     reached: Option<f64>,
     /// What is added to this round's values. Its first notification decides that.
     offset: Option<f64>,
 }
 
-impl Progress {
+impl RisingProgress {
     pub fn begin_round(&mut self) {
         self.offset = None;
     }
 
     /// Moves a notification's `progress` and `total` past those of earlier rounds.
-    pub fn carry_on(&mut self, mut params: Object) -> Object {
+    pub fn adjust(&mut self, mut params: Object) -> Object {
         let number = |params: &Object, key| params.get(key).and_then(Json::read::<f64>);
         let Some(progress) = number(&params, "progress") else { return params };
         let offset = *self.offset.get_or_insert(match self.reached {

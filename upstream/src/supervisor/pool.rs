@@ -65,10 +65,6 @@ impl LinkSource for Lease {
         self.instance.permitted()
     }
 
-    fn serves_one_caller(&self) -> bool {
-        self.instance.owner().is_some()
-    }
-
     fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send {
         self.instance.link(call)
     }
@@ -234,7 +230,7 @@ impl UpstreamNotifier for Pool {
             && instance.permitted().has(Capabilities::ROOTS)
             && let Some(link) = instance.open_link(Era::Legacy).filter(|link| link.era() == Era::Legacy)
         {
-            link.post(&Message::notification("notifications/roots/list_changed", Object::new()));
+            link.send_detached(&Message::notification("notifications/roots/list_changed", Object::new()));
         }
     }
 }

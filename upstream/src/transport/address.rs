@@ -16,21 +16,18 @@ impl Address {
     pub fn new(mut url: Url) -> Result<Self, TransportError> {
         url.set_fragment(None);
         _ = (url.set_username(""), url.set_password(None));
-        let uri = url.as_str().parse().map_err(|error| {
-            TransportError::unsent(FailureReason::Unavailable, format_args!("has an unusable URL: {error}"))
-        })?;
+        let uri = url
+            .as_str()
+            .parse::<Uri>()
+            .map_err(|error| unusable(format!("has an unusable URL: {error}")).caused_by(error))?;
         Ok(Self { url, uri })
     }
 
     /// Resolves a URL that the upstream gave. One on another origin is refused, since it would be sent the
     /// upstream's credentials.
     pub fn resolve(&self, reference: &[u8]) -> Result<Self, TransportError> {
-        let Some(mut next) = str::from_utf8(reference).ok().and_then(|text| self.url.join(text).ok()) else {
-            return Err(TransportError::unsent(
-                FailureReason::Unavailable,
-                "points to something that is not a URL",
-            ));
-        };
+        let next = str::from_utf8(reference).ok().and_then(|text| self.url.join(text).ok());
+        let mut next = next.ok_or_else(|| unusable("points to something that is not a URL"))?;
         let is_same_site = next.host() == self.url.host() && next.port().or(self.url.port()).is_none();
         // A site may send plain HTTP on to HTTPS. And a server behind a balancer that ends TLS writes
         // `http` in its links, where it means `https`.
@@ -38,14 +35,15 @@ impl Address {
         {
             _ = next.set_scheme("https");
         } else if next.origin() != self.url.origin() {
-            let detail = format_args!(
-                "points to another origin ({}); set url to its final address",
-                without_secrets(&next)
-            );
-            return Err(TransportError::unsent(FailureReason::Unavailable, detail));
+            let next = without_secrets(&next);
+            return Err(unusable(format!("points to another origin ({next}); set url to its final address")));
         }
         Self::new(next)
     }
+}
+
+fn unusable(detail: impl std::fmt::Display) -> TransportError {
+    TransportError::unsent(FailureReason::Unavailable, detail)
 }
 
 /// A URL for an error message, without its user or its query.

@@ -12,29 +12,29 @@ use tokio::time::timeout;
 
 use super::{
     TransportError,
-    content::Content,
-    intake::{Progress, Source},
+    content::DecodedBody,
+    reply_limiter::{FrameReader, ReadStep},
 };
 
-const LINGER: Duration = Duration::from_secs(1);
-/// Room is made for what a body announces, but for no more than so many times what it has sent.
-const TRUST: usize = 8;
+const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
+/// Memory is reserved for the length that a body announces, up to this many times what has really arrived.
+const MAX_RESERVE_FACTOR: usize = 8;
 
 /// A response body that is one frame.
-pub struct Whole {
-    body: Content,
+pub struct WholeBody {
+    body: DecodedBody,
     gathered: MessageBuffer,
     limit: usize,
 }
 
-impl Whole {
-    pub fn new(body: Content, limit: usize) -> Self {
+impl WholeBody {
+    pub fn new(body: DecodedBody, limit: usize) -> Self {
         Self { body, gathered: MessageBuffer::default(), limit }
     }
 }
 
-impl Source for Whole {
-    async fn advance(&mut self) -> Result<Progress, TransportError> {
+impl FrameReader for WholeBody {
+    async fn advance(&mut self) -> Result<ReadStep, TransportError> {
         let chunk = self.body.next_chunk().await?;
         let is_last = chunk.is_none() || self.body.has_ended();
         let chunk = chunk.unwrap_or_default();
@@ -43,17 +43,17 @@ impl Source for Whole {
             return Err(TransportError::too_large());
         }
         if is_last && self.gathered.is_empty() {
-            return Ok(Progress::Done(Some(Frame::Whole(chunk.into()))));
+            return Ok(ReadStep::Done(Some(Frame::Whole(chunk.into()))));
         }
         if chunk.len() > self.gathered.spare_capacity() {
-            let announced = self.body.announced().min((TRUST * arrived) as u64) as usize;
+            let announced = self.body.announced().min((MAX_RESERVE_FACTOR * arrived) as u64) as usize;
             self.gathered.reserve(chunk.len() + announced);
         }
-        // Copied now, while it is in the processor's cache, and so that hyper can read into its buffer again.
+        // The chunk is copied while it is in the processor's cache, which also lets hyper reuse its buffer.
         self.gathered.push(&chunk);
         Ok(match is_last {
-            true => Progress::Done(Some(Frame::Whole(std::mem::take(&mut self.gathered).into()))),
-            false => Progress::More,
+            true => ReadStep::Done(Some(Frame::Whole(std::mem::take(&mut self.gathered).into()))),
+            false => ReadStep::More,
         })
     }
 
@@ -63,25 +63,25 @@ impl Source for Whole {
 }
 
 /// A response body read as server-sent events.
-pub struct Events {
-    body: Content,
+pub struct EventStream {
+    body: DecodedBody,
     chunk: Bytes,
-    /// Boxed, since every future that passes these events on has room for them twice.
+    /// This is boxed, since every future that passes the stream on has room for it twice.
     pub decoder: Box<SseDecoder>,
 }
 
-/// As the reply to one call.
-impl Source for Events {
-    async fn advance(&mut self) -> Result<Progress, TransportError> {
+/// Reads the stream as the reply to one call.
+impl FrameReader for EventStream {
+    async fn advance(&mut self) -> Result<ReadStep, TransportError> {
         if self.chunk.is_empty() {
-            let Some(chunk) = self.body.next_chunk().await? else { return Ok(Progress::Done(None)) };
+            let Some(chunk) = self.body.next_chunk().await? else { return Ok(ReadStep::Done(None)) };
             self.chunk = chunk;
         }
         Ok(match self.decode() {
-            Some(SseEvent::Message(frame)) => Progress::Done(Some(frame)),
-            // With no other call to spare, there is no reason to read past an oversized event.
-            _ if self.decoder.is_over_limit() => Progress::Done(Some(Frame::Oversized(Box::default()))),
-            _ => Progress::More,
+            Some(SseEvent::Message(frame)) => ReadStep::Done(Some(frame)),
+            // The stream serves no other call, so there is no reason to read past an oversized event.
+            _ if self.decoder.is_over_limit() => ReadStep::Done(Some(Frame::Oversized(Box::default()))),
+            _ => ReadStep::More,
         })
     }
 
@@ -90,8 +90,8 @@ impl Source for Events {
     }
 }
 
-impl Events {
-    pub fn new(body: Content, limit: usize) -> Self {
+impl EventStream {
+    pub fn new(body: DecodedBody, limit: usize) -> Self {
         Self { body, chunk: Bytes::new(), decoder: Box::new(SseDecoder::new(limit)) }
     }
 
@@ -113,13 +113,12 @@ impl Events {
         event
     }
 
-    /// Reads the stream's end, in the background unless it has come. Dropping it unread would cost the connection.
+    /// Reads the stream to its end, in the background if that has yet to come. A stream that is dropped unread takes
+    /// its connection with it.
     pub fn finish(mut self) {
         if !matches!(self.body.next_chunk().now_or_never(), Some(Ok(None))) {
-            tokio::spawn(timeout(
-                LINGER,
-                async move { while let Ok(Some(_)) = self.body.next_chunk().await {} },
-            ));
+            let drain = async move { while let Ok(Some(_)) = self.body.next_chunk().await {} };
+            tokio::spawn(timeout(FINISH_TIMEOUT, drain));
         }
     }
 }

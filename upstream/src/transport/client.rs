@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::TryFutureExt;
+use futures_util::FutureExt;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::Full;
 use hyper::body::{Body, Incoming};
@@ -20,8 +20,9 @@ use tower::BoxError;
 use url::{Origin, Url};
 
 use super::{
+    TransportError,
     dial::{Connector, Dialer},
-    socket::Answered,
+    socket::ReuseMarker,
 };
 
 /// Node and uvicorn close a connection that is idle for five seconds. A request that crosses that close cannot be
@@ -30,7 +31,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// A large reply is checked in pieces of this size while the rest arrives. It also caps a response's head.
 const READ_BUFFER: usize = 128 << 10;
 
-pub struct Client<B> {
+pub struct HttpClient<B> {
     dialer: Arc<Dialer>,
     pool: legacy::Client<Connector, B>,
     /// Replaces `pool` once the server's `Keep-Alive` has said that it closes idle connections sooner.
@@ -38,13 +39,13 @@ pub struct Client<B> {
     proxy_authorization: Option<HeaderValue>,
 }
 
-impl Client<Full<Bytes>> {
+impl HttpClient<Full<Bytes>> {
     /// The client for an endpoint. Those of one `http` origin share it, so that few connections serve them all.
     ///
     /// Over `https` each has its own. HTTP/2 would put them all on one connection, where the event streams of many
     /// sessions would use up the server's limit on streams.
     pub fn for_endpoint(url: &Url, headers: &HeaderMap) -> Arc<Self> {
-        type Shared = (Origin, Weak<Client<Full<Bytes>>>);
+        type Shared = (Origin, Weak<HttpClient<Full<Bytes>>>);
         static SHARED: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
         if url.scheme() == "https" {
             return Arc::new(Self::new(url, headers));
@@ -62,7 +63,7 @@ impl Client<Full<Bytes>> {
     }
 }
 
-impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static> Client<B> {
+impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static> HttpClient<B> {
     /// `headers` are those that the configuration sets on every request.
     pub fn new(origin: &Url, headers: &HeaderMap) -> Self {
         // HTTP/2 names the host from the URL, and servers refuse a `Host` that differs from it.
@@ -96,16 +97,18 @@ impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static> Client
     pub fn request(
         &self,
         mut request: Request<B>,
-    ) -> impl Future<Output = Result<Response<Incoming>, legacy::Error>> {
+    ) -> impl Future<Output = Result<Response<Incoming>, TransportError>> {
         if let Some(value) = &self.proxy_authorization {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, value.clone());
         }
-        self.short_lived_pool.get().unwrap_or(&self.pool).request(request).inspect_ok(|response| {
-            if Answered::mark(response.extensions())
+        self.short_lived_pool.get().unwrap_or(&self.pool).request(request).map(|response| {
+            let response = response.map_err(TransportError::no_response)?;
+            if ReuseMarker::set(response.extensions())
                 && let Some(idle_timeout) = shorter_idle_timeout(response.headers())
             {
                 self.short_lived_pool.get_or_init(|| Self::pool(&self.dialer, idle_timeout));
             }
+            Ok(response)
         })
     }
 }
@@ -127,18 +130,17 @@ mod tests {
     };
 
     use super::*;
-    use crate::transport::TransportError;
 
     const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
-    fn client(url: &str) -> Arc<Client<Full<Bytes>>> {
-        Client::for_endpoint(&url.parse().unwrap(), &HeaderMap::new())
+    fn client(url: &str) -> Arc<HttpClient<Full<Bytes>>> {
+        HttpClient::for_endpoint(&url.parse().unwrap(), &HeaderMap::new())
     }
 
     struct Server {
         listener: TcpListener,
         url: String,
-        client: Arc<Client<Full<Bytes>>>,
+        client: Arc<HttpClient<Full<Bytes>>>,
     }
 
     impl Server {
@@ -169,8 +171,7 @@ mod tests {
             };
             let send = async {
                 let response = self.client.request(Request::get(&self.url).body(Full::default()).unwrap());
-                let response = response.await.map_err(|error| TransportError::of_request(&error))?;
-                Ok(response.collect().await.unwrap().to_bytes())
+                Ok(response.await?.collect().await.unwrap().to_bytes())
             };
             timeout(IDLE_TIMEOUT * 10, async { tokio::join!(send, serve) }).await.unwrap()
         }
@@ -225,6 +226,6 @@ mod tests {
         not_listening.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let url = format!("http://{}/", not_listening.local_addr().unwrap());
         let request = Request::get(&url).body(Full::default()).unwrap();
-        assert!(!TransportError::of_request(&client(&url).request(request).await.unwrap_err()).sent);
+        assert!(!client(&url).request(request).await.unwrap_err().sent);
     }
 }

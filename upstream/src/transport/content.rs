@@ -1,4 +1,4 @@
-//! A response's body with its `Content-Encoding` taken off.
+//! A response's body with its `DecodedBody-Encoding` taken off.
 //!
 //! The gateway does not ask for compression, because it costs time and makes some servers hold events back.
 //! But some CDNs and API gateways compress unasked, and `headers` may ask.
@@ -18,18 +18,18 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{TransportError, excerpt};
 
-/// How much is expanded at a time. Readers check their limits after each piece, so a small body that
-/// expands to a huge one costs no more memory than a huge one would.
-const PIECE: usize = 32 << 10;
+/// How much is expanded at a time. Readers check their limits after each chunk, so a small body that expands to a
+/// huge one costs no more memory than a huge one would.
+const CHUNK_SIZE: usize = 32 << 10;
 
-type Pieces = BoxStream<'static, Result<Bytes, TransportError>>;
+type Chunks = BoxStream<'static, Result<Bytes, TransportError>>;
 
-pub enum Content {
+pub enum DecodedBody {
     Plain(Incoming),
-    Compressed(Pieces),
+    Compressed(Chunks),
 }
 
-impl Content {
+impl DecodedBody {
     pub fn new(headers: &HeaderMap, body: Incoming) -> Self {
         match headers.get(header::CONTENT_ENCODING) {
             Some(coding) if !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity") => {
@@ -39,15 +39,14 @@ impl Content {
         }
     }
 
-    /// The next piece, which may be empty, or `None` at the end.
+    /// The next chunk, which may be empty, or `None` at the end.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, TransportError> {
         match self {
             Self::Plain(body) => {
-                let frame =
-                    body.frame().await.transpose().map_err(|error| TransportError::hung_up(&error))?;
+                let frame = body.frame().await.transpose().map_err(TransportError::hung_up)?;
                 Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
             }
-            Self::Compressed(pieces) => pieces.try_next().await,
+            Self::Compressed(chunks) => chunks.try_next().await,
         }
     }
 
@@ -65,9 +64,9 @@ impl Content {
     }
 }
 
-async fn decompress(coding: HeaderValue, body: Incoming) -> Result<Pieces, TransportError> {
+async fn decompress(coding: HeaderValue, body: Incoming) -> Result<Chunks, TransportError> {
     let mut input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let Some(&first) = input.fill_buf().await.map_err(fault)?.first() else {
+    let Some(&first) = input.fill_buf().await.map_err(read_error)?.first() else {
         return Ok(stream::empty().boxed());
     };
     let output: Box<dyn AsyncRead + Send + Unpin> = match &coding.as_bytes().to_ascii_lowercase()[..] {
@@ -88,21 +87,19 @@ async fn decompress(coding: HeaderValue, body: Incoming) -> Result<Pieces, Trans
             return Err(TransportError::sent(FailureReason::BadResponse, detail));
         }
     };
-    let pieces = ReaderStream::with_capacity(output, PIECE).map_err(fault).then(async |piece| {
+    let chunks = ReaderStream::with_capacity(output, CHUNK_SIZE).map_err(read_error).then(async |chunk| {
         // One read from the socket can expand to gigabytes, which must not keep the thread from other calls.
         tokio::task::consume_budget().await;
-        piece
+        chunk
     });
-    Ok(pieces.boxed())
+    Ok(chunks.boxed())
 }
 
-fn fault(error: io::Error) -> TransportError {
+fn read_error(error: io::Error) -> TransportError {
     if error.kind() == io::ErrorKind::UnexpectedEof || causes(&error).any(|cause| cause.is::<hyper::Error>())
     {
-        return TransportError::hung_up(&error);
+        return TransportError::hung_up(error);
     }
-    TransportError::sent(
-        FailureReason::BadResponse,
-        format_args!("sent a reply that cannot be decompressed: {}", explain(&error)),
-    )
+    let detail = format!("sent a reply that cannot be decompressed: {}", explain(&error));
+    TransportError::sent(FailureReason::BadResponse, detail).caused_by(error)
 }

@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 use url::Url;
 
 const MAX_COOKIES: usize = 50;
-/// For one `Set-Cookie`, with its attributes.
+/// The limit on one `Set-Cookie` header, with its attributes.
 const MAX_COOKIE_BYTES: usize = 4096;
-/// For all names and values. Servers commonly refuse a header of 8 KiB.
+/// The limit on all names and values together. Servers commonly refuse a header of 8 KiB.
 const MAX_TOTAL_BYTES: usize = 7000;
 
-/// Each wire has its own. The two eras of an upstream are greeted at once, and may reach different servers,
-/// so in a jar that they shared the later cookie would lead the earlier session astray.
+/// A cookie jar, of which each transport has its own. An upstream's two handshakes run at once and may reach
+/// different servers, so in a shared jar the later cookie would lead the earlier session to the wrong server.
 #[derive(Default)]
 pub struct Cookies(OnceLock<Mutex<CookieStore>>);
 
@@ -31,9 +31,8 @@ impl Cookies {
         let store = store.lock();
         let stored = store.get_request_values(url).filter(|(name, _)| !is_configured(name));
         pairs.extend(stored.map(|(name, value)| format!("{name}={value}")));
-        if let Some(mut value) =
-            HeaderValue::try_from(pairs.join("; ")).ok().filter(|value| !value.is_empty())
-        {
+        let value = HeaderValue::try_from(pairs.join("; ")).ok();
+        if let Some(mut value) = value.filter(|value| !value.is_empty()) {
             value.set_sensitive(true);
             headers.insert(header::COOKIE, value);
         }
@@ -42,11 +41,7 @@ impl Cookies {
     /// Takes in a response's `Set-Cookie` headers. When there is no room, the cookies that came first stay.
     pub fn store_from(&self, headers: &HeaderMap, url: &Url) {
         for line in headers.get_all(header::SET_COOKIE).iter().filter(|line| line.len() <= MAX_COOKIE_BYTES) {
-            let Some(cookie) =
-                str::from_utf8(line.as_bytes()).ok().and_then(|line| RawCookie::parse(line).ok())
-            else {
-                continue;
-            };
+            let Ok(Ok(cookie)) = str::from_utf8(line.as_bytes()).map(RawCookie::parse) else { continue };
             let mut store = self.0.get_or_init(Mutex::default).lock();
             // Copying leaves out what has expired, which the store would keep for ever.
             let mut next = CookieStore::default();
@@ -65,7 +60,8 @@ mod tests {
     use super::*;
 
     fn sent_after(lines: impl IntoIterator<Item = String>, configured: Option<&'static str>) -> String {
-        let (cookies, url) = (Cookies::default(), "http://a.test/api/mcp".parse().unwrap());
+        let cookies = Cookies::default();
+        let url = "http://a.test/api/mcp".parse().unwrap();
         let set = lines.into_iter().map(|line| (header::SET_COOKIE, line.parse().unwrap())).collect();
         cookies.store_from(&set, &url);
         let mut headers =

@@ -24,13 +24,13 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::{BoxError, Service, ServiceExt, service_fn};
 use url::Url;
 
-use super::socket::{Socket, Stream};
+use super::socket::{ByteStream, Socket};
 
-/// For all that comes before a request: the name, TCP, a proxy's answer and the TLS handshake.
+/// The limit on all that comes before a request: DNS, TCP, a proxy's answer and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Shorter than the time for which balancers and NAT gateways remember a quiet connection.
-const KEEPALIVE: Duration = Duration::from_secs(30);
-/// About two TLS records of the largest size. Without a buffer, TLS makes a system call for every 4 KiB.
+/// This is shorter than the time for which balancers and NAT gateways remember a quiet connection.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// This holds two TLS records of the largest size. Without a buffer, TLS makes a system call for every 4 KiB.
 const TLS_READ_BUFFER: usize = 32 << 10;
 
 /// A [`Dialer`] as hyper's pool takes it. The pool clones it for every request.
@@ -55,10 +55,10 @@ impl Service<Uri> for Connector {
     }
 }
 
-/// The way to one origin.
+/// Opens connections to one origin.
 pub struct Dialer {
     proxy: Result<Option<Proxy>, UnusableProxy>,
-    /// `None` for an `http` origin.
+    /// This is `None` for an `http` origin.
     tls: Option<TlsConnector>,
 }
 
@@ -74,7 +74,8 @@ impl Dialer {
         authorization(self.forwarding_proxy()?)
     }
 
-    /// Plain HTTP is not tunnelled, since most proxies allow CONNECT to port 443 alone.
+    /// The proxy that forwards each request, if one does. Plain HTTP is not tunnelled, since most proxies allow
+    /// CONNECT to port 443 alone.
     fn forwarding_proxy(&self) -> Option<&Proxy> {
         self.proxy.as_ref().ok()?.as_ref().filter(|proxy| self.tls.is_none() && !proxy.is_socks())
     }
@@ -82,7 +83,7 @@ impl Dialer {
     async fn connect(&self, origin: Uri) -> Result<Socket, BoxError> {
         let stream = match self.proxy.as_ref().map_err(Clone::clone)? {
             Some(proxy) => self
-                .through(proxy, origin.clone())
+                .connect_through(proxy, origin.clone())
                 .await
                 .map_err(|error| format!("the proxy in {} failed: {}", proxy.variable, explain(&*error)))?,
             None => Box::new(tcp(origin.clone()).await?),
@@ -91,16 +92,17 @@ impl Dialer {
             let ends_at_proxy = self.forwarding_proxy().is_some();
             return Ok(Socket { stream, is_http2: false, ends_at_proxy });
         };
-        let stream = secure(stream, tls, &origin).await?;
+        let stream = start_tls(stream, tls, &origin).await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok(Socket { stream: Box::new(stream), is_http2, ends_at_proxy: false })
     }
 
-    async fn through(&self, proxy: &Proxy, origin: Uri) -> Result<Box<dyn Stream>, BoxError> {
+    async fn connect_through(&self, proxy: &Proxy, origin: Uri) -> Result<Box<dyn ByteStream>, BoxError> {
         let address: Uri = proxy.origin().parse()?;
-        let mut stream: Box<dyn Stream> = Box::new(tcp(address.clone()).await?);
+        let mut stream: Box<dyn ByteStream> = Box::new(tcp(address.clone()).await?);
         if address.scheme() == Some(&Scheme::HTTPS) {
-            stream = Box::new(secure(stream, &Arc::new(tls::config(&["http/1.1"])).into(), &address).await?);
+            stream =
+                Box::new(start_tls(stream, &Arc::new(tls::config(&["http/1.1"])).into(), &address).await?);
         }
         if self.forwarding_proxy().is_some() {
             return Ok(stream);
@@ -130,20 +132,20 @@ async fn tcp(address: Uri) -> Result<BatchedStream, BoxError> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    connector.set_keepalive(Some(KEEPALIVE));
+    connector.set_keepalive(Some(KEEPALIVE_INTERVAL));
     // The system's defaults would take over ten minutes to notice a connection that was dropped in silence.
-    connector.set_keepalive_interval(Some(KEEPALIVE / 3));
+    connector.set_keepalive_interval(Some(KEEPALIVE_INTERVAL / 3));
     connector.set_keepalive_retries(Some(3));
-    // It is divided among the addresses, so that a dead one leaves time for the next.
+    // hyper divides this among the host's addresses, so that a dead one leaves time for the next.
     connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
     Ok(connector.oneshot(address).await?.into_inner().into())
 }
 
-async fn secure(
-    stream: Box<dyn Stream>,
+async fn start_tls(
+    stream: Box<dyn ByteStream>,
     tls: &TlsConnector,
     server: &Uri,
-) -> Result<TlsStream<BufReader<Box<dyn Stream>>>, BoxError> {
+) -> Result<TlsStream<BufReader<Box<dyn ByteStream>>>, BoxError> {
     let name = ServerName::try_from(server.host().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
     tls::load_trusted_certificates().await;
     Ok(tls.connect(name, BufReader::with_capacity(TLS_READ_BUFFER, stream)).await?)

@@ -10,24 +10,27 @@ use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt, future::Either};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
 use http_body_util::Full;
-use hyper::body::Incoming;
 use portico_config::Remote;
 use portico_net::USER_AGENT;
-use portico_protocol::{Caller, FailureReason, Message, Unparsed, framing::Frame};
+use portico_protocol::{
+    Caller, FailureReason, Message, Unparsed,
+    framing::Frame,
+    headers::{EVENT_STREAM, is_media_type},
+};
 use portico_runtime::Budget;
 
 use super::{
-    Client, TransportError,
+    HttpClient, TransportError,
     address::Address,
-    body::{Events, Whole},
-    content::Content,
+    body::{EventStream, WholeBody},
+    content::DecodedBody,
     cookies::Cookies,
-    intake::Intake,
+    credentials::{Credentials, HttpResult, PreparedRequest},
+    reply_limiter::ReplyLimiter,
     status,
 };
-use crate::credentials::Account;
 
-/// How many requests one message may take, between redirects and connections that turn it away.
+/// How many requests one message may take, counting redirects and connections that turn it away.
 const MAX_REQUESTS: usize = 10;
 
 /// A request's body.
@@ -44,7 +47,7 @@ impl Payload {
         Self { bytes, is_repeatable: true }
     }
 
-    /// Whether a tool may run twice is for the retry layer to say, which knows its hints.
+    /// A tool call is not repeatable here. Only the retry layer, which knows the tool's hints, may send it twice.
     pub fn of(message: &Message) -> Self {
         let runs_tool = matches!(message, Message::Request(request) if request.method == "tools/call");
         Self { bytes: message.encode(), is_repeatable: !runs_tool }
@@ -56,19 +59,19 @@ pub struct Endpoint {
     /// The configured URL, or where it has moved for good.
     pub location: ArcSwap<Address>,
     /// The clients for `http` and for `https`, to which an `http` URL may redirect.
-    clients: [OnceLock<Arc<Client<Full<Bytes>>>>; 2],
+    clients: [OnceLock<Arc<HttpClient<Full<Bytes>>>>; 2],
     headers: HeaderMap,
-    account: Option<Arc<Account>>,
-    limit: usize,
-    intake: Arc<Intake>,
+    credentials: Option<Box<dyn Credentials>>,
+    message_limit: usize,
+    pub(super) reply_limiter: Arc<ReplyLimiter>,
     reachable: AtomicBool,
 }
 
 impl Endpoint {
     pub fn new(
         remote: &Remote,
-        account: Option<Arc<Account>>,
-        limit: usize,
+        credentials: Option<Box<dyn Credentials>>,
+        message_limit: usize,
         budget: &Budget,
     ) -> Result<Self, TransportError> {
         let address = Address::new(remote.url.clone())?;
@@ -78,9 +81,9 @@ impl Endpoint {
             clients: Default::default(),
             location: ArcSwap::from_pointee(address),
             headers,
-            account,
-            limit,
-            intake: Intake::new(Arc::clone(&budget.replies)),
+            credentials,
+            message_limit,
+            reply_limiter: ReplyLimiter::new(Arc::clone(&budget.replies)),
             reachable: AtomicBool::new(true),
         })
     }
@@ -97,7 +100,7 @@ impl Endpoint {
         method: Method,
         headers: impl Fn() -> HeaderMap,
         body: Payload,
-    ) -> impl Future<Output = Result<Response<Content>, TransportError>> {
+    ) -> impl Future<Output = Result<Response<DecodedBody>, TransportError>> {
         self.send_to(&self.location, cookies, method, headers, body).map_ok(|(response, _)| response)
     }
 
@@ -110,25 +113,27 @@ impl Endpoint {
         method: Method,
         headers: impl Fn() -> HeaderMap,
         body: Payload,
-    ) -> Result<(Response<Content>, Arc<Address>), TransportError> {
-        let (mut address, mut is_permanent, mut turned_away) = (location.load_full(), true, None);
+    ) -> Result<(Response<DecodedBody>, Arc<Address>), TransportError> {
+        let mut address = location.load_full();
+        let mut is_permanent = true;
+        let mut last_error = None;
         for _ in 0..MAX_REQUESTS {
             let sending = self.send_once(&address, cookies, method.clone(), headers(), body.bytes.clone());
             let (head, content) = match sending.await {
                 Ok(response) => response.into_parts(),
                 // Either the connection said that it did not process the request, or the request may have
                 // crossed the close of an idle one. The next connection may do better.
-                Err(fault @ TransportError { reason: FailureReason::Disconnected, .. })
-                    if !fault.sent || fault.on_reused_connection && body.is_repeatable =>
+                Err(error @ TransportError { reason: FailureReason::Disconnected, .. })
+                    if !error.sent || error.on_reused_connection && body.is_repeatable =>
                 {
-                    turned_away = Some(fault);
+                    last_error = Some(error);
                     continue;
                 }
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             };
             cookies.store_from(&head.headers, &address.url);
             let Some(next) = redirect(&address, &method, &head)? else {
-                let content = Content::new(&head.headers, content);
+                let content = DecodedBody::new(&head.headers, content);
                 return Ok((Response::from_parts(head, content), address));
             };
             address = Arc::new(next);
@@ -137,19 +142,19 @@ impl Endpoint {
                 location.store(Arc::clone(&address));
             }
         }
-        Err(turned_away
+        Err(last_error
             .unwrap_or_else(|| TransportError::unsent(FailureReason::Unavailable, "redirects in a loop")))
     }
 
-    /// Adds the configured headers, the cookies, and the gateway's token if it signs in there.
-    fn send_once(
-        &self,
-        address: &Address,
+    /// Sends one request, with the configured headers, the cookies, and a token if there are credentials.
+    fn send_once<'a>(
+        &'a self,
+        address: &'a Address,
         cookies: &Cookies,
         method: Method,
         mut headers: HeaderMap,
         body: Bytes,
-    ) -> impl Future<Output = Result<Response<Incoming>, TransportError>> {
+    ) -> impl Future<Output = HttpResult> {
         for (name, value) in &self.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
@@ -158,59 +163,57 @@ impl Endpoint {
         *request.method_mut() = method;
         *request.uri_mut() = address.uri.clone();
         *request.headers_mut() = headers;
-        let Some(account) = &self.account else { return Either::Left(self.exchange(address, request)) };
-        // Boxed, so that a request to any other upstream does not carry the room for it.
-        Either::Right(Box::pin(account.authorize(move |token| {
-            let mut request = request.clone();
-            request.headers_mut().insert(header::AUTHORIZATION, token);
-            self.exchange(address, request)
-        })))
+        match &self.credentials {
+            Some(credentials) => Either::Right(credentials.send_authorized(PreparedRequest {
+                endpoint: self,
+                address,
+                request,
+            })),
+            None => Either::Left(self.round_trip(address, request)),
+        }
     }
 
-    fn exchange(
+    pub(super) fn round_trip(
         &self,
         address: &Address,
         request: Request<Full<Bytes>>,
-    ) -> impl Future<Output = Result<Response<Incoming>, TransportError>> {
+    ) -> impl Future<Output = HttpResult> {
         let client = self.clients[usize::from(address.url.scheme() == "https")]
-            .get_or_init(|| Client::for_endpoint(&address.url, &self.headers));
-        client.request(request).map_err(|error| TransportError::of_request(&error)).inspect(|response| {
-            let found_no_server = matches!(
-                response,
-                Err(TransportError { sent: false, reason: FailureReason::Unavailable, .. })
-            );
+            .get_or_init(|| HttpClient::for_endpoint(&address.url, &self.headers));
+        client.request(request).inspect(|response| {
+            let found_no_server = response
+                .as_ref()
+                .is_err_and(|error| !error.sent && error.reason == FailureReason::Unavailable);
             self.reachable.store(!found_no_server, Relaxed);
         })
     }
 
     /// What a response with an error status means for the message that got it.
-    pub fn refusal(&self, head: &Parts, body: &[u8]) -> TransportError {
-        status::refusal(head, body, self.headers.contains_key(header::AUTHORIZATION))
+    pub fn status_error(&self, head: &Parts, body: &[u8]) -> TransportError {
+        status::status_error(head, body, self.headers.contains_key(header::AUTHORIZATION))
     }
 
-    /// Reads a whole body, up to `message_limit`. A large one is charged to the caller, if it is for one.
-    pub async fn read(&self, body: Content, caller: Option<&Caller>) -> Result<Unparsed, TransportError> {
-        if body.announced() > self.limit as u64 {
+    /// Reads a whole body, up to `message_limit`. A large one is charged to the caller, if there is one.
+    pub async fn read(&self, body: DecodedBody, caller: Option<&Caller>) -> Result<Unparsed, TransportError> {
+        if body.announced() > self.message_limit as u64 {
             return Err(TransportError::too_large());
         }
-        let whole = Whole::new(body, self.limit);
-        match self.intake.next(whole, caller).await.1? {
+        let whole = WholeBody::new(body, self.message_limit);
+        match self.reply_limiter.next(whole, caller).await.1? {
             Some(Frame::Whole(bytes)) => Ok(bytes),
             _ => Err(TransportError::too_large()),
         }
     }
 
-    pub fn events(&self, body: Content) -> Events {
-        Events::new(body, self.limit)
-    }
-
-    /// The events of one call again, and the next message in them.
-    pub async fn next_message(
-        &self,
-        events: Events,
-        caller: Option<&Caller>,
-    ) -> (Events, Result<Option<Frame>, TransportError>) {
-        self.intake.next(events, caller).await
+    /// Reads a successful response as server-sent events, if that is its type.
+    pub fn events(&self, head: &Parts, body: DecodedBody) -> Result<EventStream, TransportError> {
+        if !is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
+            return Err(TransportError::unsent(
+                FailureReason::BadResponse,
+                "did not answer with an event stream",
+            ));
+        }
+        Ok(EventStream::new(body, self.message_limit))
     }
 }
 
@@ -219,8 +222,8 @@ fn redirect(from: &Address, method: &Method, head: &Parts) -> Result<Option<Addr
     let next = || head.headers.get(header::LOCATION).map(|reference| from.resolve(reference.as_bytes()));
     match head.status.as_u16() {
         307 | 308 => next().transpose(),
-        // These would turn a POST into a GET, and lose its message. One to another origin often leads to a
-        // sign-in page, so it is left to be read as the refusal that it is.
+        // These would turn a POST into a GET, and lose its message. A redirect to another origin often leads to a
+        // sign-in page, so it is not followed, and is reported by its status.
         301..=303 if method == Method::GET => Ok(next().and_then(Result::ok)),
         _ => Ok(None),
     }

@@ -1,4 +1,5 @@
-//! The three transports. A wire moves messages and knows nothing of what they mean.
+//! The three transports: stdio, Streamable HTTP and HTTP+SSE. A transport moves messages, and knows nothing of what
+//! they mean.
 
 mod address;
 mod body;
@@ -6,12 +7,13 @@ mod child;
 mod client;
 mod content;
 mod cookies;
+mod credentials;
 mod dial;
 mod endpoint;
-mod fault;
-mod intake;
+mod error;
 mod pipe;
 mod program;
+mod reply_limiter;
 mod socket;
 mod sse;
 mod status;
@@ -25,12 +27,13 @@ use http::HeaderMap;
 use portico_protocol::{Caller, FailureReason, Message, MessageSummary, Packet, framing::Frame, printable};
 
 pub use self::{
-    body::Events,
-    child::Child,
-    client::Client,
+    body::EventStream,
+    child::{Child, EXIT_DELAY},
+    client::HttpClient,
     cookies::Cookies,
+    credentials::{Credentials, HttpResult, PreparedRequest},
     endpoint::{Endpoint, Payload},
-    fault::{Extent, TransportError},
+    error::{Extent, TransportError},
     pipe::Pipe,
     sse::Sse,
     stderr::{StderrHistory, StderrTail},
@@ -43,12 +46,12 @@ pub enum Transport {
     Sse(Arc<Sse>),
 }
 
-/// The HTTP exchange that carries one message: nothing is sent until it is polled.
+/// The HTTP exchange that carries one message. Nothing is sent until it is polled.
 pub type Delivery = BoxStream<'static, Result<Message, TransportError>>;
 
 impl Transport {
-    /// Sends a message, or returns the exchange that will. Only Streamable HTTP uses `headers`, and
-    /// charges the reply to `caller` itself.
+    /// Sends a message, or returns the exchange that will send it. Only Streamable HTTP uses `headers` and `caller`,
+    /// to whom it charges the reply.
     pub fn send(
         &self,
         message: &Message,
@@ -64,6 +67,15 @@ impl Transport {
         }
     }
 
+    /// The transport's name, as an upstream's `kind` gives it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pipe(_) => "stdio",
+            Self::Streamable(_) => "http",
+            Self::Sse(_) => "sse",
+        }
+    }
+
     /// Whether each reply comes in its request's own exchange, rather than on one stream that all share.
     pub fn is_streamable(&self) -> bool {
         matches!(self, Self::Streamable(_))
@@ -73,14 +85,14 @@ impl Transport {
 /// A frame that holds no usable message.
 pub struct Unreadable {
     pub summary: Box<MessageSummary>,
-    pub fault: TransportError,
+    pub error: TransportError,
 }
 
 /// The messages in a frame. A 2025-03-26 server may send several at once.
 pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>> {
     let (first, rest) = match frame {
         Frame::Oversized(summary) => {
-            (Some(Err(Unreadable { summary, fault: TransportError::too_large() })), Vec::new())
+            (Some(Err(Unreadable { summary, error: TransportError::too_large() })), Vec::new())
         }
         Frame::Whole(bytes) => match bytes.parse() {
             Ok(Packet::One(message)) => (Some(Ok(message)), Vec::new()),
@@ -88,15 +100,21 @@ pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>>
             Err(malformed) => (None, vec![Err(malformed)]),
         },
     };
-    first.into_iter().chain(rest.into_iter().map(|message| {
-        message.map_err(|malformed| Unreadable {
-            summary: malformed.summary,
-            fault: TransportError::sent(
-                FailureReason::BadResponse,
-                format_args!("sent something that is not MCP: {}", malformed.error),
-            ),
+    let rest = rest.into_iter().map(|message| {
+        message.map_err(|malformed| {
+            let detail = format_args!("sent something that is not MCP: {}", malformed.error);
+            Unreadable {
+                error: TransportError::sent(FailureReason::BadResponse, detail),
+                summary: malformed.summary,
+            }
         })
-    }))
+    });
+    first.into_iter().chain(rest)
+}
+
+/// Whether a failure of this kind may pass by itself, and so says nothing about what the server supports.
+pub fn is_transient(reason: FailureReason) -> bool {
+    matches!(reason, FailureReason::Unavailable | FailureReason::Disconnected | FailureReason::Overloaded)
 }
 
 /// The start of some bytes from an upstream, fit for a log line or an error.

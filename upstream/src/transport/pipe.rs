@@ -19,9 +19,9 @@ use tokio::{
 use super::TransportError;
 
 /// The most that may wait for a child which is not reading.
-const MAX_BACKLOG: usize = 128 << 20;
-/// What a pipe holds on Linux.
-const CHUNK: usize = 64 << 10;
+const MAX_BACKLOG_BYTES: usize = 128 << 20;
+/// A pipe holds this many bytes on Linux.
+const PIPE_CAPACITY: usize = 64 << 10;
 
 /// The queue of lines to a child.
 pub struct Pipe {
@@ -30,13 +30,13 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    /// The queue, and the writer that empties it. The writer ends when the child stops listening.
+    /// Returns the queue, and the writer that empties it. The writer ends when the child closes its input.
     pub fn new(stdin: ChildStdin) -> (Self, impl Future<Output = std::io::Result<()>>) {
         let (lines, mut queue) = mpsc::unbounded_channel::<Bytes>();
         let backlog = Arc::<AtomicUsize>::default();
         let pipe = Self { lines, backlog: Arc::clone(&backlog) };
         let writer = async move {
-            let mut stdin = BufWriter::with_capacity(CHUNK, stdin);
+            let mut stdin = BufWriter::with_capacity(PIPE_CAPACITY, stdin);
             while let Some(first) = queue.recv().await {
                 // Calls that are ready to run get to queue their lines, which then share one write.
                 tokio::task::yield_now().await;
@@ -54,7 +54,7 @@ impl Pipe {
     }
 
     pub fn send(&self, message: &Message) -> Result<(), TransportError> {
-        if self.backlog.load(Relaxed) > MAX_BACKLOG {
+        if self.backlog.load(Relaxed) > MAX_BACKLOG_BYTES {
             return Err(TransportError::unsent(FailureReason::Overloaded, "is not reading its input"));
         }
         let line = Framing::Lines.one(message);
@@ -70,13 +70,14 @@ impl Pipe {
         limit: usize,
         receive: impl Fn(Frame) -> F,
     ) {
-        let (mut decoder, mut chunk) = (LineDecoder::new(limit), Vec::with_capacity(CHUNK));
+        let mut decoder = LineDecoder::new(limit);
+        let mut chunk = Vec::with_capacity(PIPE_CAPACITY);
         while stdout.read_buf(&mut chunk).await.is_ok_and(|read| read > 0) {
             let mut input = &chunk[..];
             while let Some(frame) = decoder.next(&mut input) {
                 receive(frame).await;
             }
-            if chunk.len() == CHUNK {
+            if chunk.len() == PIPE_CAPACITY {
                 #[cfg(target_os = "linux")]
                 widen(&stdout);
                 // A child that floods must not outrun the calls that its lines are queued for.
@@ -90,14 +91,14 @@ impl Pipe {
     }
 }
 
-/// Lets a child write one chunk while another is read, where each side would sleep in turn. All of a user's pipes
-/// share a quota, so this is only for one that has filled up, and may be refused.
+/// Doubles a pipe's capacity, so that the child can write one chunk while another is read. All of a user's pipes
+/// share a quota, so this is done only for a pipe that has filled up, and the kernel may refuse.
 #[cfg(target_os = "linux")]
 fn widen(pipe: &ChildStdout) {
     use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 
-    if fcntl_getpipe_size(pipe) == Ok(CHUNK) {
-        _ = fcntl_setpipe_size(pipe, 2 * CHUNK);
+    if fcntl_getpipe_size(pipe) == Ok(PIPE_CAPACITY) {
+        _ = fcntl_setpipe_size(pipe, 2 * PIPE_CAPACITY);
     }
 }
 
@@ -123,8 +124,8 @@ mod tests {
         let message = Message::notification("large", Object::new().with("data", "x".repeat(1 << 20)));
         // Until the writer runs, all of it waits.
         assert_eq!((0..200).take_while(|_| pipe.send(&message).is_ok()).count(), 128);
-        let fault = pipe.send(&message).unwrap_err();
-        assert_eq!((fault.reason, fault.sent), (FailureReason::Overloaded, false));
+        let error = pipe.send(&message).unwrap_err();
+        assert_eq!((error.reason, error.sent), (FailureReason::Overloaded, false));
 
         let backlog = Arc::clone(&pipe.backlog);
         drop(pipe);
@@ -137,15 +138,15 @@ mod tests {
     async fn only_a_pipe_that_has_filled_up_is_widened() {
         use std::{io::Write, os::fd::OwnedFd};
 
-        for (written, expected) in [(CHUNK - 1, CHUNK), (CHUNK, 2 * CHUNK)] {
+        for (written, expected) in [(PIPE_CAPACITY - 1, PIPE_CAPACITY), (PIPE_CAPACITY, 2 * PIPE_CAPACITY)] {
             let (reader, mut writer) = std::io::pipe().unwrap();
             // The default depends on the size of a page.
-            rustix::pipe::fcntl_setpipe_size(&reader, CHUNK).unwrap();
+            rustix::pipe::fcntl_setpipe_size(&reader, PIPE_CAPACITY).unwrap();
             writer.write_all(&vec![b'x'; written]).unwrap();
             drop(writer);
             let stdout = ChildStdout::from_std(OwnedFd::from(reader.try_clone().unwrap()).into()).unwrap();
             let received = &AtomicUsize::new(0);
-            Pipe::read(stdout, CHUNK, |frame| async move {
+            Pipe::read(stdout, PIPE_CAPACITY, |frame| async move {
                 let Frame::Whole(line) = frame else { panic!("it is within the limit") };
                 received.fetch_add(line.len(), Relaxed);
             })

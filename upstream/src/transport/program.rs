@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use portico_config::Command;
 
-/// What Windows can start. The standard library tries only the first, and `npx` is `npx.cmd`.
+/// The extensions that Windows can start. The standard library tries only the first, and `npx` is `npx.cmd`.
 const WINDOWS_EXTENSIONS: [&str; 3] = ["exe", "bat", "cmd"];
 
-pub fn of(command: &Command) -> PathBuf {
+pub fn find(command: &Command) -> PathBuf {
     cfg!(windows).then(|| with_extension(command)).flatten().unwrap_or_else(|| command.program.clone())
 }
 
@@ -16,10 +16,10 @@ fn with_extension(Command { program, env, .. }: &Command) -> Option<PathBuf> {
     let path = env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
     let folders = path.into_iter().flat_map(|(_, folders)| std::env::split_paths(folders));
     // An empty or relative entry would let the working directory supply the program.
-    let places = std::iter::once(program.clone()).chain(folders.map(|folder| folder.join(program)));
-    places
-        .filter(|place| place.is_absolute())
-        .flat_map(|place| WINDOWS_EXTENSIONS.map(|extension| place.with_added_extension(extension)))
+    let candidates = std::iter::once(program.clone()).chain(folders.map(|folder| folder.join(program)));
+    candidates
+        .filter(|candidate| candidate.is_absolute())
+        .flat_map(|candidate| WINDOWS_EXTENSIONS.map(|extension| candidate.with_added_extension(extension)))
         .find(|file| file.is_file())
 }
 

@@ -17,30 +17,30 @@ use hyper_util::client::legacy::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
 
 pub struct Socket {
-    pub stream: Box<dyn Stream>,
+    pub stream: Box<dyn ByteStream>,
     pub is_http2: bool,
     /// Whether it ends at an HTTP proxy, which needs the whole URL in each request.
     pub ends_at_proxy: bool,
 }
 
-/// Whether a connection has brought a response. hyper's pool does not say which of its connections it has reused,
+/// Marks a connection that has carried a response. hyper's pool does not say which of its connections it has reused,
 /// but it hands this back with each response and each error.
 #[derive(Clone, Default)]
-pub struct Answered(Arc<AtomicBool>);
+pub struct ReuseMarker(Arc<AtomicBool>);
 
-impl Answered {
+impl ReuseMarker {
     /// Marks the connection of the response that has these extensions, and says whether that was its first.
-    pub fn mark(extensions: &Extensions) -> bool {
+    pub fn set(extensions: &Extensions) -> bool {
         extensions.get().is_some_and(|Self(flag)| !flag.swap(true, Relaxed))
     }
 
     /// Whether the connection that failed was marked.
-    pub fn was_before(error: &legacy::Error) -> bool {
+    pub fn is_set(error: &legacy::Error) -> bool {
         let mut extensions = Extensions::new();
         if let Some(connection) = error.connect_info() {
             connection.get_extras(&mut extensions);
@@ -51,7 +51,7 @@ impl Answered {
 
 impl Connection for Socket {
     fn connected(&self) -> Connected {
-        let connected = Connected::new().proxy(self.ends_at_proxy).extra(Answered::default());
+        let connected = Connected::new().proxy(self.ends_at_proxy).extra(ReuseMarker::default());
         if self.is_http2 { connected.negotiated_h2() } else { connected }
     }
 }

@@ -8,65 +8,55 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use portico_protocol::{
     FailureReason, Message,
     framing::{Frame, SseEvent},
-    headers::{EVENT_STREAM, JSON, is_media_type},
+    headers::{EVENT_STREAM, JSON},
 };
 
 use super::{
-    Delivery, Endpoint, Events, Extent, Payload, TransportError, address::Address, cookies::Cookies,
+    Delivery, Endpoint, EventStream, Extent, Payload, TransportError, address::Address, cookies::Cookies,
 };
 
 pub struct Sse {
     endpoint: Arc<Endpoint>,
-    post_to: ArcSwap<Address>,
+    post_address: ArcSwap<Address>,
     cookies: Cookies,
 }
 
 impl Sse {
     /// Opens the stream and waits for it to say where to post.
-    pub async fn open(endpoint: Arc<Endpoint>) -> Result<(Self, Events), TransportError> {
+    pub async fn open(endpoint: Arc<Endpoint>) -> Result<(Self, EventStream), TransportError> {
         let accept = || HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
         let cookies = Cookies::default();
         let (response, address) =
             endpoint.send_to(&endpoint.location, &cookies, Method::GET, accept, Payload::EMPTY).await?;
         let (head, body) = response.into_parts();
         if !head.status.is_success() {
-            return Err(endpoint.refusal(&head, &[]));
+            return Err(endpoint.status_error(&head, &[]));
         }
-        if !is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
-            return Err(TransportError::unsent(
-                FailureReason::BadResponse,
-                "did not answer with an event stream",
-            ));
-        }
-        let mut events = endpoint.events(body);
+        let mut events = endpoint.events(&head, body)?;
         while let Some(event) = events.next().await? {
             if let SseEvent::Endpoint(Frame::Whole(reference)) = event {
-                let post_to = ArcSwap::from_pointee(address.resolve(&reference)?);
-                return Ok((Self { endpoint, post_to, cookies }, events));
+                let post_address = ArcSwap::from_pointee(address.resolve(&reference)?);
+                return Ok((Self { endpoint, post_address, cookies }, events));
             }
         }
-        Err(TransportError::unsent(
-            FailureReason::BadResponse,
-            "closed its event stream without naming an endpoint",
-        ))
+        let detail = "closed its event stream without naming an endpoint";
+        Err(TransportError::unsent(FailureReason::BadResponse, detail))
     }
 
-    /// Yields nothing unless the POST fails.
+    /// Posts a message. The reply comes on the shared stream, so the delivery yields nothing unless the POST fails.
     pub fn post(self: Arc<Self>, message: &Message) -> Delivery {
         let body = Payload::of(message);
         let posted = async move {
             let headers = || HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(JSON))]);
             let (response, _) =
-                self.endpoint.send_to(&self.post_to, &self.cookies, Method::POST, headers, body).await?;
+                self.endpoint.send_to(&self.post_address, &self.cookies, Method::POST, headers, body).await?;
             let (head, body) = response.into_parts();
             let body = self.endpoint.read(body, None).await.unwrap_or_default();
-            match head.status {
-                status if status.is_success() => Ok(()),
-                StatusCode::NOT_FOUND => {
-                    Err(TransportError { extent: Extent::Session, ..self.endpoint.refusal(&head, &body) })
-                }
-                _ => Err(self.endpoint.refusal(&head, &body)),
+            if head.status.is_success() {
+                return Ok(());
             }
+            let extent = if head.status == StatusCode::NOT_FOUND { Extent::Session } else { Extent::Message };
+            Err(TransportError { extent, ..self.endpoint.status_error(&head, &body) })
         };
         stream::once(posted).filter_map(|posted| ready(posted.err().map(Err))).boxed()
     }

@@ -10,25 +10,30 @@ use url::Url;
 
 use super::{TransportError, address::without_secrets, excerpt};
 
-/// The retry layer comes back within about this long. A server that asks for more time is not retried.
-const SHORT_WAIT: Duration = Duration::from_secs(1);
+/// The retry layer tries again within about this long. A server that asks for more time is not retried.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How far into a page its title is looked for.
-const TITLE_SEARCH: usize = 8 << 10;
+const TITLE_SEARCH_BYTES: usize = 8 << 10;
 
 /// `has_authorization` says whether the upstream's `headers` have an `Authorization`.
-pub fn refusal(head: &Parts, body: &[u8], has_authorization: bool) -> TransportError {
-    let status = head.status;
-    // The bodies of these refusals may repeat the credentials, so they are left out.
-    let advice = match status {
-        StatusCode::UNAUTHORIZED => advice(Challenge::of(&head.headers), has_authorization),
-        StatusCode::FORBIDDEN => advice(None, has_authorization),
-        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "check the user and password in HTTP_PROXY or ALL_PROXY",
-        _ => return failure(head, body),
+pub fn status_error(head: &Parts, body: &[u8], has_authorization: bool) -> TransportError {
+    // The bodies of the first three may repeat the credentials, so they are left out.
+    let error = match head.status {
+        StatusCode::UNAUTHORIZED => {
+            unauthorized(head, advice(Challenge::of(&head.headers), has_authorization))
+        }
+        StatusCode::FORBIDDEN => unauthorized(head, advice(None, has_authorization)),
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            unauthorized(head, "check the user and password in HTTP_PROXY or ALL_PROXY")
+        }
+        _ => general_error(head, body),
     };
-    TransportError::unsent(
-        FailureReason::Unauthorized,
-        format_args!("refused the gateway (HTTP {status}); {advice}"),
-    )
+    TransportError { status: Some(head.status), ..error }
+}
+
+fn unauthorized(head: &Parts, advice: &str) -> TransportError {
+    let detail = format_args!("refused the gateway (HTTP {}); {advice}", head.status);
+    TransportError::unsent(FailureReason::Unauthorized, detail)
 }
 
 fn advice(challenge: Option<Challenge>, has_authorization: bool) -> &'static str {
@@ -43,22 +48,23 @@ fn advice(challenge: Option<Challenge>, has_authorization: bool) -> &'static str
     }
 }
 
-fn failure(head: &Parts, body: &[u8]) -> TransportError {
-    let (status, wait) = (head.status, retry_after(&head.headers));
+fn general_error(head: &Parts, body: &[u8]) -> TransportError {
+    let status = head.status;
+    let wait = retry_after(&head.headers);
     let mut answer = format!("answered HTTP {status}");
-    let words = if body.trim_ascii().starts_with(b"<") { title(body) } else { excerpt(body, 200) };
-    if !words.is_empty() && !answer.ends_with(&words) {
-        answer = format!("{answer}: {words}");
+    let summary = summary(body);
+    if !summary.is_empty() && !answer.ends_with(&summary) {
+        answer = format!("{answer}: {summary}");
     }
-    if let Some(place) = destination(&head.headers).filter(|_| status.is_redirection()) {
-        answer = format!("{answer}; it redirects to {place}, so set url to its final address");
+    if let Some(location) = destination(&head.headers).filter(|_| status.is_redirection()) {
+        answer = format!("{answer}; it redirects to {location}, so set url to its final address");
     }
     if let Some(wait) = wait {
         answer = format!("{answer}; try again in {} s", wait.as_secs());
     }
     match status {
         StatusCode::TOO_MANY_REQUESTS => TransportError::unsent(FailureReason::Overloaded, answer),
-        StatusCode::SERVICE_UNAVAILABLE if wait.is_some_and(|wait| wait > SHORT_WAIT) => {
+        StatusCode::SERVICE_UNAVAILABLE if wait.is_some_and(|wait| wait > MAX_RETRY_DELAY) => {
             TransportError::sent(FailureReason::Overloaded, answer)
         }
         // These are about the connection that the request came on, and invite another try.
@@ -71,8 +77,13 @@ fn failure(head: &Parts, body: &[u8]) -> TransportError {
     }
 }
 
-/// The fault of a success that is a page for people, as a sign-in page or a site's front page is.
-pub fn web_page(headers: &HeaderMap, body: &[u8]) -> Option<TransportError> {
+/// The few words of an error's body that are worth showing.
+pub fn summary(body: &[u8]) -> String {
+    if body.trim_ascii().starts_with(b"<") { title(body) } else { excerpt(body, 200) }
+}
+
+/// The error for a successful response that is a page for people, such as a sign-in page or a site's front page.
+pub fn web_page_error(headers: &HeaderMap, body: &[u8]) -> Option<TransportError> {
     let is_page = body.trim_ascii_start().starts_with(b"<")
         && is_media_type(headers.get(header::CONTENT_TYPE), "text/html");
     is_page.then(|| {
@@ -87,7 +98,7 @@ pub fn web_page(headers: &HeaderMap, body: &[u8]) -> Option<TransportError> {
 
 /// A page's title, which is where proxies and CDNs say what went wrong. It is empty if there is none.
 fn title(page: &[u8]) -> String {
-    let start = page[..page.len().min(TITLE_SEARCH)].to_ascii_lowercase();
+    let start = page[..page.len().min(TITLE_SEARCH_BYTES)].to_ascii_lowercase();
     let rest = memmem::find(&start, b"<title>").map_or(&[][..], |at| &page[at + "<title>".len()..]);
     excerpt(rest.split(|&byte| byte == b'<').next().unwrap_or_default(), 100)
 }

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::excerpt;
 
 /// What a server on an old Java SDK logs of a client capability that it does not know. It then answers nothing.
-const REJECTED_MEMBERS: [&str; 3] =
+const REJECTED_CAPABILITY_LOGS: [&str; 3] =
     [r#"Unrecognized field "form""#, r#"Unrecognized field "tools""#, r#"Unrecognized field "extensions""#];
 const HISTORY_LINES: usize = 200;
 const HISTORY_WIDTH: usize = 500;
@@ -34,46 +34,35 @@ const LOGGED_LINES_PER_SECOND: u32 = 200;
 pub struct StderrHistory(Mutex<VecDeque<(SystemTime, String)>>);
 
 impl StderrHistory {
-    fn push(&self, line: &[u8]) {
-        let mut lines = self.0.lock();
-        if lines.len() == HISTORY_LINES {
-            lines.pop_front();
-        }
-        lines.push_back((SystemTime::now(), excerpt(line, HISTORY_WIDTH)));
-    }
-
     pub fn lines(&self) -> Vec<(SystemTime, String)> {
         self.0.lock().iter().cloned().collect()
     }
 }
 
-/// The stray output of one start. It goes to the log, and the last of its stderr explains a failure.
+/// What a child writes besides MCP during one start. It goes to the log, and the last lines of stderr explain a
+/// failure.
+#[derive(Default)]
 pub struct StderrTail {
     history: Arc<StderrHistory>,
     lines: Mutex<VecDeque<String>>,
     /// When the current second began, and how many lines it has had.
-    pace: Mutex<Option<(Instant, u32)>>,
-    /// Set once it has logged that it could not read a message because of an unknown member, or is presumed to have.
-    pub rejected_member: CancellationToken,
+    log_rate: Mutex<Option<(Instant, u32)>>,
+    /// Is cancelled once the child has logged that it could not read the client capabilities, or is presumed not to.
+    pub rejected_capabilities: CancellationToken,
 }
 
 impl StderrTail {
     pub fn new(history: Arc<StderrHistory>) -> Self {
-        Self {
-            history,
-            lines: Mutex::default(),
-            pace: Mutex::default(),
-            rejected_member: CancellationToken::new(),
-        }
+        Self { history, ..Self::default() }
     }
 
     pub fn log(&self, upstream: &str, source: &str, line: &[u8]) {
-        if REJECTED_MEMBERS.iter().any(|text| memchr::memmem::find(line, text.as_bytes()).is_some()) {
-            self.rejected_member.cancel();
+        if REJECTED_CAPABILITY_LOGS.iter().any(|text| memchr::memmem::find(line, text.as_bytes()).is_some()) {
+            self.rejected_capabilities.cancel();
         }
-        let mut pace = self.pace.lock();
-        pace.take_if(|(second, _)| second.elapsed() >= Duration::from_secs(1));
-        let (_, count) = pace.get_or_insert_with(|| (Instant::now(), 0));
+        let mut log_rate = self.log_rate.lock();
+        log_rate.take_if(|(second, _)| second.elapsed() >= Duration::from_secs(1));
+        let (_, count) = log_rate.get_or_insert_with(|| (Instant::now(), 0));
         *count += 1;
         match (*count).cmp(&(LOGGED_LINES_PER_SECOND + 1)) {
             Ordering::Less => tracing::info!(upstream, "{source}: {}", excerpt(line, MAX_LINE)),
@@ -84,23 +73,29 @@ impl StderrTail {
         }
     }
 
-    fn push(&self, line: String) {
-        let mut lines = self.lines.lock();
-        if lines.len() == TAIL_LINES {
-            lines.pop_front();
+    fn keep(&self, line: &[u8]) {
+        if !is_stack_frame(line) {
+            push_bounded(&mut self.lines.lock(), TAIL_LINES, excerpt(line, TAIL_WIDTH));
         }
-        lines.push_back(line);
+        let entry = (SystemTime::now(), excerpt(line, HISTORY_WIDTH));
+        push_bounded(&mut self.history.0.lock(), HISTORY_LINES, entry);
     }
 
     /// The lines as the end of a failure message, or nothing if there are none.
-    pub fn postscript(&self) -> String {
+    pub fn stderr_suffix(&self) -> String {
         let mut lines = self.lines.lock();
         if lines.is_empty() {
-            String::new()
-        } else {
-            format!("; its stderr ends: {}", lines.make_contiguous().join(" | "))
+            return String::new();
         }
+        format!("; its stderr ends: {}", lines.make_contiguous().join(" | "))
     }
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, limit: usize, item: T) {
+    if queue.len() == limit {
+        queue.pop_front();
+    }
+    queue.push_back(item);
 }
 
 /// Node, Java and .NET print their frames after the error, and would push it out of the last lines.
@@ -109,19 +104,14 @@ fn is_stack_frame(line: &[u8]) -> bool {
 }
 
 pub async fn log_stderr(upstream: Arc<str>, stderr: ChildStderr, tail: Arc<StderrTail>) {
-    let (mut stderr, mut line, mut is_cut) = (BufReader::new(stderr), Vec::new(), false);
-    while (&mut stderr)
-        .take(4 * MAX_LINE as u64 + 4)
-        .read_until(b'\n', &mut line)
-        .await
-        .is_ok_and(|read| read > 0)
-    {
-        // The rest of an overlong line is dropped: it may begin in the middle of a secret, unrecognisable.
+    const MAX_READ: u64 = 4 * MAX_LINE as u64 + 4;
+    let mut stderr = BufReader::new(stderr);
+    let mut line = Vec::new();
+    let mut is_cut = false;
+    while let Ok(1..) = (&mut stderr).take(MAX_READ).read_until(b'\n', &mut line).await {
+        // The rest of an overlong line is dropped, since it may begin within a secret and so escape redaction.
         if !std::mem::replace(&mut is_cut, !line.ends_with(b"\n")) && !line.trim_ascii().is_empty() {
-            if !is_stack_frame(&line) {
-                tail.push(excerpt(&line, TAIL_WIDTH));
-            }
-            tail.history.push(&line);
+            tail.keep(&line);
             tail.log(&upstream, "stderr", &line);
         }
         line.clear();

@@ -19,8 +19,7 @@ pub struct Output(Vec<u8>);
 
 impl Output {
     /// Keeps the start and reads on to the end, so that the command never waits on a full pipe.
-    pub async fn gather(&mut self, stream: Option<impl AsyncRead + Unpin>) {
-        let Some(mut stream) = stream else { return };
+    pub async fn gather(&mut self, mut stream: impl AsyncRead + Unpin) {
         drop((&mut stream).take((LIMIT + MARGIN) as u64).read_to_end(&mut self.0).await);
         drop(io::copy(&mut stream, &mut io::sink()).await);
     }

@@ -1,6 +1,5 @@
 //! The Terminal page. The screen is kept here, and the page is sent the rows that change.
 
-mod jobs;
 mod screen;
 mod shell;
 

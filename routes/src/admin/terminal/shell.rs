@@ -10,9 +10,10 @@ use std::{
 
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
 use portico_config::Command;
+use portico_runtime::ShellJobs;
 use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::{jobs::Jobs, screen::Size};
+use super::screen::Size;
 
 /// Pieces of input that may wait for a program to read them. The page's largest paste fits.
 const INPUT_QUEUE: usize = 1024;
@@ -56,7 +57,7 @@ impl Shell {
         spawn(move || read(reader, &output, &reading))?;
 
         let process = pair.slave.spawn_command(builder(command))?;
-        let jobs = Jobs::of(process.process_id());
+        let jobs = ShellJobs::of(process.process_id());
         let kept_open = input.clone();
         // This runs on the runtime's pool, which the gateway waits for as it stops.
         spawn_blocking(move || {
@@ -118,20 +119,24 @@ fn read(mut reader: impl Read, output: &mpsc::Sender<Event>, progress: &SyncSend
 }
 
 /// Waits until the shell exits or is told to stop, ends its jobs, and returns the reason.
-fn supervise(mut process: Box<dyn Child + Send + Sync>, mut jobs: Jobs, stopped: &Receiver<()>) -> String {
+fn supervise(
+    mut process: Box<dyn Child + Send + Sync>,
+    mut jobs: ShellJobs,
+    stopped: &Receiver<()>,
+) -> String {
     let mut polls = (0..POLLS_PER_JOB_SCAN).cycle();
     while matches!(process.try_wait(), Ok(None)) {
         if stopped.recv_timeout(POLL_INTERVAL) != Err(RecvTimeoutError::Timeout) {
-            jobs.census();
+            jobs.scan();
             // This sends a hang-up first, on which a shell saves its history.
             drop(process.kill());
             break;
         }
         if polls.next() == Some(0) {
-            jobs.census();
+            jobs.scan();
         }
     }
-    jobs.end();
+    jobs.kill();
     match process.wait() {
         Ok(status) if status.success() => "The shell has exited.".into(),
         Ok(status) if status.signal().is_none() => {

@@ -1,4 +1,4 @@
-//! The long-lived streams on which an upstream announces changes.
+//! The long-lived streams on which an upstream announces changes to its lists and resources.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -14,213 +14,210 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, Outgoing, exchange::Exchange};
+use super::{DELIVERY_TIMEOUT, Exchange, Link, Outgoing, inbound::Inbound};
 use crate::transport::{Extent, Streamable, Transport, TransportError};
 
-/// How long a start waits for the stream, so that no change falls between it and the first list.
-const HEAD_START: Duration = Duration::from_millis(250);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// How long a handshake waits for the stream, so that no change falls between it and the first list.
+const FIRST_OPEN_TIMEOUT: Duration = Duration::from_millis(250);
+const MIN_REOPEN_DELAY: Duration = Duration::from_millis(250);
+const MAX_REOPEN_DELAY: Duration = Duration::from_secs(15);
 
 /// Spaces out attempts to reopen a stream.
-struct Pacing {
-    pause: Duration,
-    last: Instant,
+struct Backoff {
+    delay: Duration,
+    last_attempt: Instant,
 }
 
-impl Pacing {
+impl Backoff {
     fn new() -> Self {
-        Self { pause: FIRST_PAUSE, last: Instant::now() }
+        Self { delay: MIN_REOPEN_DELAY, last_attempt: Instant::now() }
     }
 
     async fn wait(&mut self) {
-        if self.last.elapsed() > LONGEST_PAUSE {
-            self.pause = FIRST_PAUSE;
+        if self.last_attempt.elapsed() > MAX_REOPEN_DELAY {
+            self.delay = MIN_REOPEN_DELAY;
         }
-        sleep(self.pause).await;
-        (self.pause, self.last) = ((self.pause * 2).min(LONGEST_PAUSE), Instant::now());
+        sleep(self.delay).await;
+        *self = Self { delay: (self.delay * 2).min(MAX_REOPEN_DELAY), last_attempt: Instant::now() };
     }
 }
 
-/// Whether the start is still waiting for the stream, and so has yet to read the lists.
-fn is_in_time(tried: Option<oneshot::Sender<()>>) -> bool {
-    tried.is_some_and(|tried| tried.send(()).is_ok())
+/// Starts the task that follows a link's announcements, and waits briefly for its first attempt.
+pub async fn listen_for_changes(link: &Arc<Link>) {
+    let (handshake, first_attempt) = oneshot::channel();
+    let listener = ChangeListener { link: Arc::clone(link), handshake: Some(handshake) };
+    let closed = link.closed.clone();
+    match (link.era(), &link.transport) {
+        (Era::Modern, _) => tokio::spawn(closed.run_until_cancelled_owned(listener.follow_subscription())),
+        (Era::Legacy, Transport::Streamable(transport)) => {
+            tokio::spawn(closed.run_until_cancelled_owned(listener.follow_session(Arc::clone(transport))))
+        }
+        // Announcements come on the stream that carries everything else.
+        (Era::Legacy, _) => return link.hears_changes.store(true, Relaxed),
+    };
+    drop(timeout(FIRST_OPEN_TIMEOUT, first_attempt).await);
 }
 
-impl Link {
-    pub(super) async fn listen_for_changes(self: &Arc<Self>) {
-        // Dropping the sender ends the head start, whether the stream opened or not.
-        let (tried, first_try) = oneshot::channel::<()>();
-        let (link, closed) = (Arc::clone(self), self.closed.clone());
-        match (self.era(), &self.wire) {
-            (Era::Modern, _) => {
-                drop(tokio::spawn(closed.run_until_cancelled_owned(link.follow_lists(tried))))
-            }
-            (Era::Legacy, Transport::Streamable(wire)) => {
-                tokio::spawn(closed.run_until_cancelled_owned(link.follow_session(Arc::clone(wire), tried)));
-            }
-            (Era::Legacy, _) => return self.hears_changes.store(true, Relaxed),
-        }
-        drop(timeout(HEAD_START, first_try).await);
-    }
+struct ChangeListener {
+    link: Arc<Link>,
+    /// The handshake waits until this is used or dropped, which the first attempt does.
+    handshake: Option<oneshot::Sender<()>>,
+}
 
-    /// Notes that the stream is open. Unless that is before the first list, changes may have been missed.
-    fn hear(&self, in_time: bool) {
-        self.hears_changes.store(true, Relaxed);
-        if !in_time {
-            self.doubt_lists();
+impl ChangeListener {
+    /// Notes that the stream is open. Unless the handshake was still waiting, changes may have been missed.
+    fn opened(&mut self) {
+        self.link.hears_changes.store(true, Relaxed);
+        if self.handshake.take().is_none_or(|handshake| handshake.send(()).is_err()) {
+            self.reread_lists();
         }
     }
 
-    fn doubt_lists(&self) {
-        self.observe(|observer| ListKind::ALL.into_iter().for_each(|kind| observer.list_changed(kind, None)));
+    fn reread_lists(&self) {
+        self.link
+            .observe(|observer| ListKind::ALL.into_iter().for_each(|kind| observer.list_changed(kind, None)));
     }
 
     fn announced_kinds(&self) -> impl Iterator<Item = ListKind> {
-        ListKind::ALL
-            .into_iter()
-            .filter(|kind| self.server().declares(kind.capability(), Some("listChanged")))
+        ListKind::ALL.into_iter().filter(|kind| self.link.server().announces(*kind))
     }
 
-    fn report_deafness(&self, why: impl std::fmt::Display) {
+    fn report_no_stream(&self, why: impl std::fmt::Display) {
         if self.announced_kinds().next().is_some() {
             let detail = format_args!(
                 "it offers no stream for announcements, so its lists are reread on demand: {why}"
             );
-            Incident::SseStreamUnavailable.report(&self.context.upstream, "", detail);
+            Incident::SseStreamUnavailable.report(&self.link.context.upstream, "", detail);
         }
     }
 
     /// Keeps a legacy session's GET stream open.
-    async fn follow_session(self: Arc<Self>, wire: Arc<Streamable>, tried: oneshot::Sender<()>) {
-        let (mut tried, mut resume_from, mut pacing, mut has_worked) =
-            (Some(tried), None, Pacing::new(), false);
+    async fn follow_session(mut self, transport: Arc<Streamable>) {
+        let mut backoff = Backoff::new();
+        let mut resume_from = None;
+        let mut has_worked = false;
         loop {
             let is_resuming = resume_from.is_some();
-            match wire.listen(resume_from.take()).await {
+            match transport.listen(resume_from.take()).await {
                 Ok(mut events) => {
                     has_worked = true;
-                    self.hear(is_in_time(tried.take()));
+                    self.opened();
                     while let Ok(Some(event)) = events.next().await {
                         if let SseEvent::Message(frame) = event {
-                            self.receive_frame(frame).await;
+                            Inbound::receive_frame(&self.link, frame).await;
                         }
                     }
                     resume_from = Streamable::resume_point(&events);
-                    self.hears_changes.store(false, Relaxed);
+                    self.link.hears_changes.store(false, Relaxed);
                 }
-                // It may be only the event id that has expired, so the next try goes without.
+                // It may be only the event id that has expired, so the next attempt goes without one.
                 Err(_) if is_resuming => {}
-                Err(fault @ TransportError { extent: Extent::Session, .. }) if has_worked => {
-                    return self.close(fault);
-                }
-                Err(TransportError { extent: Extent::Doubt, .. }) if has_worked => self.doubt_lists(),
+                Err(error) if has_worked => match error.extent {
+                    Extent::Session => return self.link.close(error),
+                    Extent::EraInDoubt => self.reread_lists(),
+                    Extent::Message => {}
+                },
                 // A server with no route for GET says 404, as if the session were gone.
-                Err(fault)
-                    if !has_worked
-                        && (fault.extent != Extent::Message
-                            || fault.reason == FailureReason::BadResponse) =>
+                Err(error)
+                    if error.extent != Extent::Message || error.reason == FailureReason::BadResponse =>
                 {
-                    return self.report_deafness("GET was refused");
+                    return self.report_no_stream("GET was refused");
                 }
-                Err(_) => tried = None,
+                Err(_) => self.handshake = None,
             }
-            pacing.wait().await;
+            backoff.wait().await;
         }
     }
 
     /// Keeps a modern subscription to list changes open.
-    async fn follow_lists(self: Arc<Self>, tried: oneshot::Sender<()>) {
+    async fn follow_subscription(mut self) {
         let filter =
             self.announced_kinds().fold(Object::new(), |filter, kind| filter.with(kind.filter(), true));
-        let (mut tried, mut pacing) = (Some(tried), Pacing::new());
+        let mut backoff = Backoff::new();
         while !filter.is_empty() {
-            let (listening, in_time) = (self.listen(filter.clone()).await, is_in_time(tried.take()));
-            match listening {
-                Ok((exchange, honoured)) => {
-                    if filter.iter().all(|(kind, _)| honoured.flag(kind)) {
-                        self.hear(in_time);
-                    }
-                    drop(exchange.outcome().await);
-                    self.hears_changes.store(false, Relaxed);
-                }
-                Err(CallError::Upstream(error)) => return self.report_deafness(error),
+            let subscribed = subscribe(&self.link, filter.clone()).await;
+            if subscribed
+                .as_ref()
+                .is_ok_and(|(_, honoured)| filter.iter().all(|(kind, _)| honoured.flag(kind)))
+            {
+                self.opened();
+            }
+            self.handshake = None;
+            match subscribed {
+                Ok((exchange, _)) => drop(exchange.outcome().await),
+                Err(CallError::Upstream(error)) => return self.report_no_stream(error),
                 Err(CallError::Failed(failure)) if failure.reason == FailureReason::BadResponse => {
-                    self.doubt_lists()
+                    self.reread_lists()
                 }
                 Err(_) => {}
             }
-            pacing.wait().await;
+            self.link.hears_changes.store(false, Relaxed);
+            backoff.wait().await;
         }
-    }
-
-    /// Opens a modern subscription, and returns it with the part of the filter that the upstream honours.
-    async fn listen(self: &Arc<Self>, filter: Object) -> Result<(Exchange, Object), CallError> {
-        let params = Object::new().with("notifications", filter);
-        let mut exchange = self.request(Outgoing::own(Era::Modern, "subscriptions/listen", params))?;
-        loop {
-            match exchange.next().await {
-                Event::Other(_, ack) => {
-                    return Ok((exchange, ack.object("notifications").unwrap_or_default()));
-                }
-                Event::Done(outcome) => {
-                    outcome?;
-                    return Err(self.failure(TransportError::unsent(
-                        FailureReason::Disconnected,
-                        "ended a subscription without acknowledging it",
-                    )));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Has the upstream announce updates to a resource, until the feed is closed.
-    pub async fn open_feed(self: &Arc<Self>, uri: &str) -> Result<Feed, CallError> {
-        let params = Object::new().with("uri", uri);
-        if self.era() == Era::Legacy {
-            self.ask("resources/subscribe", params.clone()).await?;
-            return Ok(Feed::Subscription(Arc::clone(self), params));
-        }
-        let filter = Object::new().with("resourceSubscriptions", Json::array([uri.into()]));
-        let (exchange, honoured) = self.listen(filter.clone()).await?;
-        if honoured.get("resourceSubscriptions").and_then(Json::items).is_none_or(|uris| uris.is_empty()) {
-            return Err(CallError::Upstream(RpcError::invalid_params(
-                "The server sends no updates for this resource",
-            )));
-        }
-        let link = Arc::clone(self);
-        let following = self.closed.clone().run_until_cancelled_owned(async move {
-            let (mut exchange, mut pacing) = (Some(exchange), Pacing::new());
-            loop {
-                if let Some(exchange) = exchange {
-                    drop(exchange.outcome().await);
-                }
-                pacing.wait().await;
-                exchange = link.listen(filter.clone()).await.ok().map(|(exchange, _)| exchange);
-            }
-        });
-        Ok(Feed::Stream { _task: AbortOnDropHandle::new(tokio::spawn(following)) })
     }
 }
 
-/// The upstream's side of a resource subscription.
+/// Opens a modern subscription, and returns it with the part of the filter that the upstream honours.
+async fn subscribe(link: &Arc<Link>, filter: Object) -> Result<(Exchange, Object), CallError> {
+    let params = Object::new().with("notifications", filter);
+    let mut exchange = Exchange::start(link, Outgoing::own(Era::Modern, "subscriptions/listen", params))?;
+    loop {
+        match exchange.next().await {
+            Event::Other(_, ack) => return Ok((exchange, ack.object("notifications").unwrap_or_default())),
+            Event::Done(outcome) => {
+                outcome?;
+                let detail = "ended a subscription without acknowledging it";
+                return Err(link.error(TransportError::unsent(FailureReason::Disconnected, detail)));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The gateway's subscription to one resource at an upstream.
 pub enum Feed {
-    Subscription(Arc<Link>, Object),
-    Stream { _task: AbortOnDropHandle<Option<()>> },
+    Legacy(Arc<Link>, Object),
+    Modern { _task: AbortOnDropHandle<Option<()>> },
 }
 
 impl Feed {
+    /// Has the upstream announce updates to a resource, until the feed is closed.
+    pub async fn open(link: &Arc<Link>, uri: &str) -> Result<Self, CallError> {
+        let link = Arc::clone(link);
+        if link.era() == Era::Legacy {
+            let params = Object::new().with("uri", uri);
+            link.request("resources/subscribe", params.clone()).await?;
+            return Ok(Self::Legacy(link, params));
+        }
+        let filter = Object::new().with("resourceSubscriptions", Json::array([uri.into()]));
+        let (exchange, honoured) = subscribe(&link, filter.clone()).await?;
+        if honoured.get("resourceSubscriptions").and_then(Json::items).is_none_or(|uris| uris.is_empty()) {
+            let error = RpcError::invalid_params("The server sends no updates for this resource");
+            return Err(CallError::Upstream(error));
+        }
+        let following = link.closed.clone().run_until_cancelled_owned(async move {
+            let mut backoff = Backoff::new();
+            drop(exchange.outcome().await);
+            loop {
+                backoff.wait().await;
+                if let Ok((exchange, _)) = subscribe(&link, filter.clone()).await {
+                    drop(exchange.outcome().await);
+                }
+            }
+        });
+        Ok(Self::Modern { _task: AbortOnDropHandle::new(tokio::spawn(following)) })
+    }
+
     pub fn era(&self) -> Era {
         match self {
-            Self::Subscription(..) => Era::Legacy,
-            Self::Stream { .. } => Era::Modern,
+            Self::Legacy(..) => Era::Legacy,
+            Self::Modern { .. } => Era::Modern,
         }
     }
 
     pub async fn close(self) {
-        if let Self::Subscription(link, params) = self {
-            drop(timeout(super::COURTESY, link.ask("resources/unsubscribe", params)).await);
+        if let Self::Legacy(link, params) = self {
+            drop(timeout(DELIVERY_TIMEOUT, link.request("resources/unsubscribe", params)).await);
         }
     }
 }

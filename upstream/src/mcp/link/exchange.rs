@@ -13,18 +13,18 @@ use portico_protocol::{
     Object, Outcome, Revision, Target, Via, headers, meta,
 };
 
-use super::{Link, switchboard::Asker};
+use super::{Link, inbound::Inbound, pending::Requester};
 use crate::transport::{Delivery, Extent, TransportError};
 
-/// What W3C trace context asks intermediaries to carry at least.
+/// W3C trace context asks intermediaries to carry headers of at least this length.
 const MAX_TRACE_HEADER: usize = 512;
 
-/// A request that has yet to get its id and its era's trappings.
+/// A request that has yet to get its id, and the `_meta` and headers that its era needs.
 pub struct Outgoing<'a> {
     era: Era,
     method: &'static str,
     params: Object,
-    /// The call behind it, and what its client may be asked.
+    /// The call behind the request, and what its client may be asked.
     call: Option<(&'a Call, &'a Target, Capabilities)>,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Outgoing<'a> {
         Self { era, method, params, call: None }
     }
 
-    pub fn relayed(era: Era, call: &'a Call, target: &'a Target, capabilities: Capabilities) -> Self {
+    pub fn for_call(era: Era, call: &'a Call, target: &'a Target, capabilities: Capabilities) -> Self {
         Self {
             era,
             method: call.method.name(),
@@ -42,23 +42,19 @@ impl<'a> Outgoing<'a> {
         }
     }
 
-    fn meta(&self, id: u64, context: &super::Context) -> Object {
+    fn meta(&self, id: u64, context: &super::LinkContext) -> Object {
         let call = self.call.map(|(call, ..)| call);
         let mut own = call.map(|call| call.meta.clone()).unwrap_or_default();
         if call.is_some_and(|call| call.wants_progress) {
-            // Clients choose the same tokens, so the request's id stands in.
+            // Two clients may choose the same token, so the request's id is used instead.
             own.set(meta::PROGRESS_TOKEN, id);
         }
         if self.era == Era::Modern {
             own.set(meta::REVISION, Revision::MODERN.name());
-            own.set(
-                meta::CLIENT_CAPABILITIES,
-                self.call.map_or_else(|| context.offer, |(.., capabilities)| capabilities).to_json(),
-            );
-            own.set(
-                meta::CLIENT_INFO,
-                call.and_then(|call| call.client.info.clone()).unwrap_or(meta::IDENTITY),
-            );
+            let capabilities = self.call.map_or(context.offer, |(.., capabilities)| capabilities);
+            own.set(meta::CLIENT_CAPABILITIES, capabilities.to_json());
+            let info = call.and_then(|call| call.client.info.clone());
+            own.set(meta::CLIENT_INFO, info.unwrap_or(meta::IDENTITY));
             // A legacy client gets log messages without asking.
             let unasked = |call: &Call| (call.client.revision.era() == Era::Legacy).then_some(LogLevel::Info);
             if let Some(level) = call.and_then(|call| call.client.log_level.or(unasked(call))) {
@@ -68,97 +64,101 @@ impl<'a> Outgoing<'a> {
         own
     }
 
-    /// Built from the body as it now stands, since the name in it may not be the one that the client sent.
+    /// The headers repeat the body as it now stands, since the name in it may not be the one that the client sent.
     fn modern_headers(&self) -> HeaderMap {
-        let mut map = HeaderMap::new();
-        map.insert(headers::REVISION, HeaderValue::from_static(Revision::MODERN.name()));
-        map.insert(headers::METHOD, HeaderValue::from_static(self.method));
+        let mut mirrored = HeaderMap::new();
+        mirrored.insert(headers::REVISION, HeaderValue::from_static(Revision::MODERN.name()));
+        mirrored.insert(headers::METHOD, HeaderValue::from_static(self.method));
         if let Some((call, target, _)) = self.call.filter(|(call, ..)| call.method.takes_input()) {
-            map.insert(headers::NAME, headers::encode(&target.name));
-            map.extend(call.param_headers.iter().cloned());
-            map.extend(
-                target
-                    .mirrors
-                    .iter()
-                    .filter_map(|mirror| Some((mirror.header.clone(), mirror.value(&self.params)?))),
-            );
+            mirrored.insert(headers::NAME, headers::encode(&target.name));
+            mirrored.extend(call.param_headers.iter().cloned());
+            for mirror in &target.mirrors {
+                mirrored.extend(mirror.value(&self.params).map(|value| (mirror.header.clone(), value)));
+            }
         }
-        map
+        mirrored
     }
 }
 
-impl Link {
-    pub fn request(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Exchange, CallError> {
-        let asker = outgoing.call.map(|(call, ..)| Asker {
-            caller: call.caller.clone(),
-            is_admin: call.via == Via::Admin && self.context.owner.is_none(),
-        });
-        let id = self.board.lock().open(asker);
-        let id = id.ok_or_else(|| {
-            self.failure(TransportError::unsent(FailureReason::Overloaded, "has too many calls in flight"))
-        })?;
-        let modern_http = outgoing.era == Era::Modern && self.wire.is_streamable();
-        let mut exchange = Exchange {
-            link: Arc::clone(self),
-            id,
-            delivery: None,
-            sent: None,
-            is_own: outgoing.call.is_none(),
-            // A server that declares only other lists may refuse to list tools in any way that it likes.
-            tests_link: outgoing.method == ListKind::Tools.method()
-                && (self.server().declares("tools", None) || !self.server().declares_any_list()),
-            cancels_by_message: false,
-        };
-        // Checked after registering, so that a link which closes now either refuses the call or fails it.
-        if self.is_closed() {
-            return Err(self.failure(TransportError::unsent(
-                FailureReason::Disconnected,
-                self.cause().map_or("has stopped", |cause| &cause.detail),
-            )));
+/// Repeats the trace context of a request's `_meta` in its HTTP headers.
+fn add_trace_headers(headers: &mut HeaderMap, meta: &Object) {
+    for name in meta::TRACE_CONTEXT {
+        let value = meta.string(name).filter(|value| value.len() <= MAX_TRACE_HEADER);
+        if let Some(value) = value.and_then(|value| value.parse().ok()) {
+            headers.insert(name, value);
         }
-        let mut headers = if modern_http { outgoing.modern_headers() } else { HeaderMap::new() };
-        let meta = outgoing.meta(id, &self.context);
-        for name in meta::TRACE_CONTEXT.into_iter().filter(|_| self.wire.is_streamable()) {
-            if let Some(value) = meta
-                .string(name)
-                .filter(|value| value.len() <= MAX_TRACE_HEADER)
-                .and_then(|value| value.parse().ok())
-            {
-                headers.insert(name, value);
-            }
-        }
-        let Outgoing { method, mut params, call, .. } = outgoing;
-        params.set_unless_empty("_meta", meta);
-        exchange.delivery = self
-            .wire
-            .send(&Message::request(id, method, params), headers, call.map(|(call, ..)| &call.caller))
-            .map_err(|fault| self.failure(fault))?;
-        exchange.sent = call.map(|(call, ..)| call.record.clone()).inspect(CallRecord::add_sent);
-        // Over modern HTTP, closing the exchange is the cancellation. A handshake is never cancelled.
-        exchange.cancels_by_message = !modern_http && self.server.get().is_some();
-        Ok(exchange)
     }
 }
 
 /// A request in flight. Dropping it before its end cancels it upstream.
 pub struct Exchange {
-    link: Arc<Link>,
-    id: u64,
+    pub link: Arc<Link>,
+    /// The request's JSON-RPC id on the link.
+    pub id: u64,
     delivery: Option<Delivery>,
-    /// Where it is counted, if it is for a call.
-    sent: Option<CallRecord>,
+    /// Where the request is counted as sent, if it is for a call.
+    record: Option<CallRecord>,
     is_own: bool,
-    tests_link: bool,
+    /// Whether a server that turns this request away has stopped speaking the link's era.
+    settles_era_doubt: bool,
     cancels_by_message: bool,
 }
 
 impl Exchange {
+    /// Registers a request on a link and sends it. Over HTTP, it leaves when the exchange is first polled.
+    pub fn start(link: &Arc<Link>, outgoing: Outgoing<'_>) -> Result<Self, CallError> {
+        let call = outgoing.call.map(|(call, ..)| call);
+        let requester = call.map(|call| Requester {
+            caller: call.caller.clone(),
+            is_admin: call.via == Via::Admin && !link.has_owner(),
+        });
+        let unsent = |reason, detail: &str| link.error(TransportError::unsent(reason, detail));
+        let id = link.pending.lock().open(requester);
+        let id = id.ok_or_else(|| unsent(FailureReason::Overloaded, "has too many calls in flight"))?;
+        let mut exchange = Self {
+            link: Arc::clone(link),
+            id,
+            delivery: None,
+            record: None,
+            is_own: call.is_none(),
+            // A server that declares only other lists may refuse to list tools in any way that it likes.
+            settles_era_doubt: outgoing.method == ListKind::Tools.method()
+                && (link.server().declares("tools", None) || !link.server().declares_any_list()),
+            cancels_by_message: false,
+        };
+        // This check follows the registration, so a link that closes meanwhile either refuses the request or fails it.
+        if link.is_closed() {
+            let detail = link.cause().map_or("has stopped", |cause| &cause.detail);
+            return Err(unsent(FailureReason::Disconnected, detail));
+        }
+        let is_modern_http = outgoing.era == Era::Modern && link.transport.is_streamable();
+        let mut headers = if is_modern_http { outgoing.modern_headers() } else { HeaderMap::new() };
+        let meta = outgoing.meta(id, &link.context);
+        if link.transport.is_streamable() {
+            add_trace_headers(&mut headers, &meta);
+        }
+        let Outgoing { method, mut params, .. } = outgoing;
+        params.set_unless_empty("_meta", meta);
+        tracing::debug!(
+            request_id = call.map(|call| tracing::field::display(&call.request_id)),
+            upstream = %link.context.upstream, rpc_id = id, method, transport = link.transport.name(),
+            "sending a request to the upstream"
+        );
+        let message = Message::request(id, method, params);
+        let sending = link.transport.send(&message, headers, call.map(|call| &call.caller));
+        exchange.delivery = sending.map_err(|error| link.error(error))?;
+        exchange.record = call.map(|call| call.record.clone()).inspect(CallRecord::add_sent);
+        // Over modern HTTP, closing the exchange is the cancellation. A handshake is never cancelled.
+        exchange.cancels_by_message = !is_modern_http && link.server.get().is_some();
+        Ok(exchange)
+    }
+
     /// The next event. There is none after [`Event::Done`].
     pub async fn next(&mut self) -> Event {
         poll_fn(|cx| self.poll_next(cx)).await
     }
 
-    /// Skips to the end.
+    /// Waits for the outcome, and discards the events before it.
     pub async fn outcome(mut self) -> Outcome {
         loop {
             if let Event::Done(outcome) = self.next().await {
@@ -169,17 +169,18 @@ impl Exchange {
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
         loop {
-            // Waiting begins last, or a reply in the call's own exchange would wake the task that has just read it.
-            if let Some(event) = self.link.board.lock().take(self.id) {
+            // The waker is stored last, or a reply in the request's own exchange would wake the task that has just
+            // read it.
+            if let Some(event) = self.link.pending.lock().take(self.id) {
                 return Poll::Ready(event);
             }
             let delivered =
                 self.delivery.as_mut().map_or(Poll::Pending, |delivery| delivery.poll_next_unpin(cx));
-            let Poll::Ready(delivered) = delivered else { return self.link.board.lock().poll(self.id, cx) };
+            let Poll::Ready(delivered) = delivered else { return self.link.pending.lock().poll(self.id, cx) };
             match delivered {
-                Some(Ok(message)) => self.link.receive(message, Some(self.id)),
-                Some(Err(fault)) => self.fail(fault),
-                None if self.link.wire.is_streamable() => {
+                Some(Ok(message)) => Inbound { link: &self.link, within: Some(self.id) }.receive(message),
+                Some(Err(error)) => self.fail(error),
+                None if self.link.transport.is_streamable() => {
                     self.fail(TransportError::sent(FailureReason::BadResponse, "answered without a result"))
                 }
                 None => self.delivery = None,
@@ -187,38 +188,40 @@ impl Exchange {
         }
     }
 
-    fn fail(&mut self, fault: TransportError) {
+    fn fail(&mut self, error: TransportError) {
         self.delivery = None;
-        if fault.sent {
-            self.link.board.lock().abandon(self.id);
-            self.link.abandonment.notify_one();
-        } else if let Some(sent) = self.sent.take() {
-            sent.retract_sent();
+        if error.sent {
+            self.link.pending.lock().abandon(self.id);
+            self.give_up();
+        } else if let Some(record) = self.record.take() {
+            record.retract_sent();
         }
-        self.link.board.lock().deliver(self.id, Event::Done(Err(self.link.failure(fault.clone()))));
-        if fault.sent && self.cancels_by_message {
-            self.link.post(&Message::cancellation(self.id));
-        }
-        match fault.extent {
+        self.link.pending.lock().deliver(self.id, Event::Done(Err(self.link.error(error.clone()))));
+        match error.extent {
             Extent::Message => {}
-            // One client's odd request must not cost everyone the link: a list of our own settles the doubt.
-            Extent::Doubt if !self.is_own => {
+            // One client's odd request must not cost everyone the link. Rereading the tools shows whether the era
+            // has changed.
+            Extent::EraInDoubt if !self.is_own => {
                 self.link.observe(|observer| observer.list_changed(ListKind::Tools, None))
             }
-            Extent::Doubt if !self.tests_link => {}
-            Extent::Doubt | Extent::Session => self.link.close(fault),
+            Extent::EraInDoubt if !self.settles_era_doubt => {}
+            Extent::EraInDoubt | Extent::Session => self.link.close(error),
+        }
+    }
+
+    /// Tells the health checks and the upstream that nobody waits for the response.
+    fn give_up(&self) {
+        self.link.call_abandoned.notify_one();
+        if self.cancels_by_message {
+            self.link.send_detached(&Message::cancellation(self.id));
         }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let unfinished = self.link.board.lock().close(self.id);
-        if unfinished {
-            self.link.abandonment.notify_one();
-        }
-        if unfinished && self.cancels_by_message {
-            self.link.post(&Message::cancellation(self.id));
+        if self.link.pending.lock().close(self.id) {
+            self.give_up();
         }
     }
 }

@@ -1,148 +1,176 @@
-//! The first exchange on a link, in either era.
+//! The first exchange on a link: `initialize` in the legacy era, and `server/discover` in the modern one.
 
-use std::{sync::Arc, time::Duration};
+use std::{error::Error, pin::pin, sync::Arc, time::Duration};
 
+use futures_util::{
+    StreamExt,
+    future::{Either, select},
+};
+use http::HeaderMap;
 use portico_protocol::{
     CallError, Era, FailureReason, Json, Message, Object, Outcome, Revision, code, meta, printable,
 };
+use tokio::time::{Instant, timeout};
 
-use super::{Link, Outgoing, Server};
-use crate::transport::{Transport, TransportError};
+use super::{Exchange, Link, Outgoing, Server, announcements};
+use crate::{
+    mcp::errors,
+    transport::{Transport, TransportError},
+};
 
 /// How long a child may stay silent on `server/discover` before it is also sent `initialize`.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DISCOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How the handshake with a child that should be spoken to in the modern era came out.
-pub enum Probe {
+/// What came of trying the modern era first on a child.
+pub enum ModernFirst {
     Settled(Server),
     /// Only a fresh process can be spoken to in this era.
     Respawn(Era),
 }
 
-impl Link {
-    pub(super) async fn greet(self: &Arc<Self>, era: Era) -> Result<Server, CallError> {
+pub struct Handshake {
+    pub link: Arc<Link>,
+    started: Instant,
+}
+
+impl Handshake {
+    pub fn new(link: Arc<Link>) -> Self {
+        Self { link, started: Instant::now() }
+    }
+
+    pub async fn in_era(&self, era: Era) -> Result<Server, CallError> {
         let (method, result) = match era {
-            Era::Modern => {
-                let discover = Outgoing::own(era, "server/discover", Object::new());
-                ("server/discover", self.request(discover)?.outcome().await?)
-            }
+            Era::Modern => ("server/discover", self.request(era, "server/discover", Object::new()).await?),
             Era::Legacy => ("initialize", self.initialize().await?),
         };
         let offered: Vec<String> = match era {
             Era::Modern => result.get("supportedVersions").and_then(Json::read).unwrap_or_default(),
             Era::Legacy => result.get("protocolVersion").and_then(Json::read).into_iter().collect(),
         };
-        let revision = offered
-            .iter()
-            .filter_map(|name| Revision::parse(name))
-            .find(|revision| revision.era() == era)
-            .ok_or_else(|| {
-                let detail = format!(
-                    "answered {method} with no revision that the gateway speaks ({})",
-                    printable(&offered.join(", "), 100)
-                );
-                self.failure(TransportError::unsent(FailureReason::BadResponse, detail))
-            })?;
+        let mut known = offered.iter().filter_map(|name| Revision::parse(name));
+        let Some(revision) = known.find(|revision| revision.era() == era) else {
+            let offered = printable(&offered.join(", "), 100).to_string();
+            let detail = format!("answered {method} with no revision that the gateway speaks ({offered})");
+            return Err(self.link.error(TransportError::unsent(FailureReason::BadResponse, detail)));
+        };
+        let instructions = result.string("instructions").map(|text| text.trim().to_owned());
         Ok(Server {
             revision,
             capabilities: result.object("capabilities").unwrap_or_default(),
-            instructions: result
-                .string("instructions")
-                .map(|text| text.trim().to_owned())
-                .filter(|text| !text.is_empty()),
+            instructions: instructions.filter(|text| !text.is_empty()),
+        })
+    }
+
+    async fn request(&self, era: Era, method: &'static str, params: Object) -> Outcome {
+        let outcome = Exchange::start(&self.link, Outgoing::own(era, method, params))?.outcome().await;
+        outcome.inspect_err(|error| {
+            let upstream = &self.link.context.upstream;
+            tracing::debug!(%upstream, ?era, outcome = errors::label(error), "a handshake was not accepted");
         })
     }
 
     /// Old versions of the Java SDK reject capabilities that have members which they do not know, such as
     /// `elicitation.form`. So a server that refuses the full offer gets the basic one.
-    async fn initialize(self: &Arc<Self>) -> Outcome {
-        let (full, basic) = (self.context.offer.to_json(), self.context.offer.to_basic_json());
-        if self.context.stderr.rejected_member.is_cancelled() || full == basic {
+    async fn initialize(&self) -> Outcome {
+        let context = &self.link.context;
+        let full = context.offer.to_json();
+        let basic = context.offer.to_basic_json();
+        if context.stderr.rejected_capabilities.is_cancelled() || full == basic {
             return self.initialize_with(basic).await;
         }
         match self.initialize_with(full).await {
-            Err(refusal) if may_be_about_capabilities(&refusal) && !self.is_closed() => {
-                let result = self.initialize_with(basic).await.map_err(|_| refusal)?;
-                tracing::info!(upstream = %self.context.upstream, "it refused the full client capabilities, and took the basic ones");
+            Err(error) if may_be_about_capabilities(&error) && !self.link.is_closed() => {
+                let result = self.initialize_with(basic).await.map_err(|_| error)?;
+                tracing::info!(upstream = %context.upstream, "it refused the full client capabilities, and took the basic ones");
                 Ok(result)
             }
             outcome => outcome,
         }
     }
 
-    async fn initialize_with(self: &Arc<Self>, capabilities: Json) -> Outcome {
+    async fn initialize_with(&self, capabilities: Json) -> Outcome {
         let params = Object::new()
             .with("protocolVersion", Revision::LAST_LEGACY.name())
             .with("capabilities", capabilities)
             .with("clientInfo", meta::IDENTITY);
-        self.request(Outgoing::own(Era::Legacy, "initialize", params))?.outcome().await
+        self.request(Era::Legacy, "initialize", params).await
     }
 
     /// Tries `initialize`, and the modern era only if that is refused.
-    pub(super) async fn greet_legacy_first(self: &Arc<Self>) -> Result<Server, CallError> {
-        match self.greet(Era::Legacy).await {
-            Err(refusal) if !self.is_closed() => self.greet(Era::Modern).await.map_err(|_| refusal),
+    pub async fn legacy_first(&self) -> Result<Server, CallError> {
+        match self.in_era(Era::Legacy).await {
+            Err(error) if !self.link.is_closed() => self.in_era(Era::Modern).await.map_err(|_| error),
             outcome => outcome,
         }
     }
 
-    /// Tries `server/discover`. Old servers refuse it, ignore it or exit, and a slow start looks like
-    /// the second.
-    pub(super) async fn greet_modern_first(self: &Arc<Self>) -> Result<Probe, CallError> {
-        let mut discover = std::pin::pin!(self.greet(Era::Modern));
-        let legacy = match tokio::time::timeout(PATIENCE, &mut discover).await {
-            Ok(Ok(server)) => return Ok(Probe::Settled(server)),
-            Ok(Err(_)) => self.greet(Era::Legacy).await,
-            Err(_) => {
-                let mut initialize = std::pin::pin!(self.greet(Era::Legacy));
-                tokio::select! {
-                    biased;
-                    modern = &mut discover => match (modern, initialize.await) {
-                        // Having accepted both, it may now be locked to either.
-                        (Ok(_), Ok(_)) => return Ok(Probe::Respawn(Era::Modern)),
-                        (Ok(server), Err(_)) => Ok(server),
-                        (Err(_), legacy) => legacy,
-                    },
-                    legacy = &mut initialize => match legacy {
-                        Err(refusal @ CallError::Upstream(_)) => discover.await.map_err(|_| refusal),
-                        legacy => legacy,
-                    },
+    /// Tries `server/discover` first. A legacy server refuses it, exits or ignores it, and one that ignores it cannot
+    /// be told from one that starts slowly.
+    pub async fn modern_first(&self) -> Result<ModernFirst, CallError> {
+        let mut discover = pin!(self.in_era(Era::Modern));
+        let initialize = pin!(self.in_era(Era::Legacy));
+        let outcome = match timeout(DISCOVER_TIMEOUT, &mut discover).await {
+            Ok(Ok(server)) => Ok(server),
+            Ok(Err(_)) => initialize.await,
+            Err(_) => match select(discover, initialize).await {
+                Either::Left((modern, initialize)) => match (modern, initialize.await) {
+                    // Having accepted both, the server may be locked to either.
+                    (Ok(_), Ok(_)) => return Ok(ModernFirst::Respawn(Era::Modern)),
+                    (modern, legacy) => modern.or(legacy),
+                },
+                Either::Right((Err(error @ CallError::Upstream(_)), discover)) => {
+                    discover.await.map_err(|_| error)
                 }
-            }
+                Either::Right((legacy, _)) => legacy,
+            },
         };
-        match legacy {
-            Err(_) if self.is_closed() => Ok(Probe::Respawn(Era::Legacy)),
-            legacy => legacy.map(Probe::Settled),
+        match outcome {
+            Err(_) if self.link.is_closed() => Ok(ModernFirst::Respawn(Era::Legacy)),
+            outcome => outcome.map(ModernFirst::Settled),
         }
     }
 
     /// Ends the handshake, and starts to listen for what the upstream announces.
-    pub(super) async fn establish(self: Arc<Self>, server: Server) -> Result<Arc<Self>, CallError> {
-        if let Transport::Streamable(streamable) = &self.wire {
-            streamable.speak(server.revision);
+    pub async fn finish(&self, server: Server) -> Result<Arc<Link>, CallError> {
+        let link = &self.link;
+        if let Transport::Streamable(streamable) = &link.transport {
+            streamable.set_revision(server.revision);
         }
-        self.server.get_or_init(|| server);
-        if self.era() == Era::Legacy {
-            let initialized = Message::notification("notifications/initialized", Object::new());
-            self.tell(&initialized).await.map_err(|fault| self.failure(fault))?;
+        let revision = link.server.get_or_init(|| server).revision;
+        if revision.era() == Era::Legacy {
+            self.send_initialized().await.map_err(|error| link.error(error))?;
         }
-        self.listen_for_changes().await;
-        Ok(self)
+        announcements::listen_for_changes(link).await;
+        tracing::debug!(
+            upstream = %link.context.upstream, era = ?revision.era(), %revision, duration = ?self.started.elapsed(),
+            "the handshake is done"
+        );
+        Ok(Arc::clone(link))
+    }
+
+    /// Waits until the upstream has the notification, so that no request overtakes it.
+    async fn send_initialized(&self) -> Result<(), TransportError> {
+        let initialized = Message::notification("notifications/initialized", Object::new());
+        match self.link.transport.send(&initialized, HeaderMap::new(), None)? {
+            Some(mut delivery) => delivery.next().await.transpose().map(drop),
+            None => Ok(()),
+        }
     }
 }
 
 /// A passing failure, such as a balancer's 503, must not cost the session its capabilities.
-fn may_be_about_capabilities(refusal: &CallError) -> bool {
-    match refusal {
+fn may_be_about_capabilities(error: &CallError) -> bool {
+    match error {
+        // SDKs agree on no code for this, so the upstream's own words are all that there is to go by.
         CallError::Upstream(error) => {
             let text = error.members().to_json().text().to_lowercase();
+            let words = ["form", "elicitation", "capabilit", "internal error"];
             [code::INVALID_PARAMS, code::INVALID_REQUEST, code::PARSE_ERROR].contains(&error.code())
-                || ["form", "elicitation", "capabilit", "internal error"]
-                    .iter()
-                    .any(|word| text.contains(word))
+                || words.iter().any(|word| text.contains(word))
         }
         CallError::Failed(failure) => {
-            ["HTTP 400", "HTTP 422", "HTTP 500"].iter().any(|status| failure.detail.contains(status))
+            let status = failure.source().and_then(|source| source.downcast_ref::<TransportError>()?.status);
+            status.is_some_and(|status| matches!(status.as_u16(), 400 | 422 | 500))
         }
         _ => false,
     }

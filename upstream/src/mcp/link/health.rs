@@ -1,24 +1,25 @@
 //! Asking an upstream whether it still answers, and what it may be busy with if it does not.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{FutureExt, select_ok};
 use portico_protocol::{CallError, Era, FailureReason, ListKind, Object, UpstreamFailure};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Link, switchboard::Workload};
-use crate::transport::{Transport, TransportError};
+use super::{Link, Workload};
+use crate::transport::Transport;
 
 const PROBE_RETRIES: u32 = 5;
 
-impl Link {
+/// What a health check needs from a link.
+#[derive(Clone, Copy)]
+pub struct Health<'a>(pub(super) &'a Arc<Link>);
+
+impl Health<'_> {
     /// Resolves once the upstream answers, or with the reason why it cannot be asked. It never times out.
     ///
-    /// A failure counts only if it lasts for `grace`. To reconnect would end a session that outlasts a brief outage.
-    pub async fn probe(self: &Arc<Self>, grace: Duration) -> Result<(), UpstreamFailure> {
+    /// A failure counts only if it lasts for `grace`, since reconnecting would end a session that can outlast it.
+    pub async fn probe(self, grace: Duration) -> Result<(), UpstreamFailure> {
         let deadline = Instant::now() + grace;
         loop {
             match self.probe_once(grace).await {
@@ -28,77 +29,68 @@ impl Link {
         }
     }
 
-    /// Some servers ignore a ping. So after `second_try` it is also asked for its tools, which it has listed before.
-    async fn probe_once(self: &Arc<Self>, second_try: Duration) -> Result<(), UpstreamFailure> {
+    /// Some servers ignore a ping, so after `list_delay` the upstream is asked for its tools as well.
+    async fn probe_once(self, list_delay: Duration) -> Result<(), UpstreamFailure> {
         let started = Instant::now();
-        self.board.lock().begin_check();
-        let method = if self.era() == Era::Modern { "server/discover" } else { "ping" };
+        self.0.pending.lock().first_abandoned = None;
+        let method = if self.0.era() == Era::Modern { "server/discover" } else { "ping" };
         let mut ping = self.any_answer_to(method).boxed();
         let list = self.any_answer_to(ListKind::Tools.method()).boxed();
-        match timeout(second_try, &mut ping).await {
+        match timeout(list_delay, &mut ping).await {
             Ok(Ok(())) => {}
             Ok(Err(_)) => list.await?,
             Err(_) => drop(select_ok([ping, list]).await?),
         }
-        self.board.lock().pass_check(started);
+        self.0.pending.lock().pass_check(started);
         Ok(())
     }
 
-    /// An error is an answer too, and so is a refusal for its rate or its credentials.
-    async fn any_answer_to(self: &Arc<Self>, method: &'static str) -> Result<(), UpstreamFailure> {
-        match self.ask(method, Object::new()).await {
-            // A pipe fails only when it is full or closed. The first is silence, and the supervisor hears of the second.
-            Err(CallError::Failed(_)) if matches!(self.wire, Transport::Pipe(_)) => {
-                std::future::pending().await
+    /// A JSON-RPC error counts as an answer, and so does a refusal of the gateway's rate or credentials.
+    async fn any_answer_to(self, method: &'static str) -> Result<(), UpstreamFailure> {
+        let Err(CallError::Failed(failure)) = self.0.request(method, Object::new()).await else {
+            return Ok(());
+        };
+        match failure.reason {
+            // A pipe fails only when it is full, which counts as silence, or closed, which the supervisor sees itself.
+            _ if matches!(self.0.transport, Transport::Pipe(_)) => std::future::pending().await,
+            FailureReason::Unavailable | FailureReason::Disconnected | FailureReason::BadResponse => {
+                Err(failure)
             }
-            Err(CallError::Failed(
-                failure @ UpstreamFailure {
-                    reason:
-                        FailureReason::Unavailable | FailureReason::Disconnected | FailureReason::BadResponse,
-                    ..
-                },
-            )) => Err(failure),
             _ => Ok(()),
         }
     }
 
-    /// Resolves once a call that was given up on since the last check has had all of its time.
-    pub async fn call_timed_out(&self, call_timeout: Duration) {
+    /// Resolves once a call that was abandoned since the last check has had all of its time.
+    pub async fn call_timed_out(self, call_timeout: Duration) {
         loop {
-            let first_abandoned = self.board.lock().first_abandoned();
+            let first_abandoned = self.0.pending.lock().first_abandoned;
             match first_abandoned {
-                None => self.abandonment.notified().await,
+                None => self.0.call_abandoned.notified().await,
                 Some(active_at) => tokio::select! {
                     () = sleep_until(active_at + call_timeout) => return,
-                    () = self.abandonment.notified() => {}
+                    () = self.0.call_abandoned.notified() => {}
                 },
             }
         }
     }
 
     /// How many responses have come, to any request.
-    pub fn response_count(&self) -> u64 {
-        self.responses.load(Relaxed)
+    pub fn response_count(self) -> u64 {
+        self.0.pending.lock().responses
     }
 
     /// Whether a call has ended without its response since the last check that was answered.
-    pub fn has_abandoned_calls(&self) -> bool {
-        self.board.lock().has_abandoned_calls()
+    pub fn has_abandoned_calls(self) -> bool {
+        self.0.pending.lock().has_abandoned_calls()
     }
 
     /// The calls that the upstream may be working on at this moment.
-    pub fn workload(&self) -> Workload {
-        self.board.lock().workload()
+    pub fn workload(self) -> Workload {
+        self.0.pending.lock().workload()
     }
 
     /// Whether a client still waits for any call of an earlier workload.
-    pub fn has_calls_of(&self, workload: &Workload) -> bool {
-        self.board.lock().has_calls_up_to(workload.last_id)
-    }
-
-    /// Closes the link and fails its calls, since no answer will come.
-    pub fn close_as_unresponsive(&self, cause: &str) {
-        self.close(TransportError::sent(FailureReason::Disconnected, cause));
-        self.hang_up();
+    pub fn has_calls_of(self, workload: &Workload) -> bool {
+        self.0.pending.lock().has_calls_up_to(workload.last_id)
     }
 }

@@ -1,4 +1,7 @@
-//! A connection to an upstream, on which many calls are in flight at once.
+//! A link is a transport after its handshake, on which many requests are in flight at once.
+//!
+//! [`connect`] opens links, and an [`Exchange`] sends one request. What comes back is sorted by `inbound` into the
+//! queues of `pending`, from which each exchange takes its own events.
 
 mod announcements;
 mod exchange;
@@ -6,7 +9,8 @@ mod handshake;
 mod health;
 mod inbound;
 mod open;
-mod switchboard;
+mod pending;
+mod questions;
 
 use std::{
     sync::{
@@ -21,32 +25,30 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use portico_protocol::{
     CallError, Caller, Capabilities, Era, Event, FailureReason, Incident, Json, ListKind, LogLevel, Message,
-    Object, Outcome, Question, Revision,
+    Object, Outcome, Revision,
 };
-use portico_runtime::{Budget, Quota};
+use portico_runtime::Budget;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::switchboard::PendingRequests;
 pub use self::{
     announcements::Feed,
-    exchange::Outgoing,
-    open::{connect, start_limit},
-    switchboard::Workload,
+    exchange::{Exchange, Outgoing},
+    open::{connect, start_timeout},
+    pending::Workload,
 };
-use crate::{
-    credentials::Accounts,
-    transport::{Extent, StderrTail, Transport, TransportError},
-};
+use self::{health::Health, pending::PendingRequests, questions::Questions};
+use crate::transport::{StderrTail, Transport, TransportError};
 
-/// How long a message that nobody waits on may take to deliver.
-const COURTESY: Duration = Duration::from_secs(10);
-/// The most such messages on their way at once. Each has a connection of its own.
-const MAX_POSTS: usize = 1024;
+/// How long a message of the gateway's own may take, where no client's deadline applies.
+pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
+/// The most detached messages on their way at once. Each has a connection of its own.
+const MAX_DETACHED: usize = 1024;
 
 /// Takes what arrives on a link and belongs to no call.
 pub trait Observer: Send + Sync {
-    /// A list may differ from when it was read. `announced` is the era in which the upstream said so.
+    /// A list may differ from when it was read. `announced` is the era in which the upstream said so, if it did.
     fn list_changed(&self, kind: ListKind, announced: Option<Era>);
     fn resource_updated(&self, era: Era, params: Object);
     /// Offers an event to a caller's open streams, and gives it back if none will take it.
@@ -54,29 +56,22 @@ pub trait Observer: Send + Sync {
 }
 
 /// What the links of one start of one instance have in common.
-pub struct Context {
+pub struct LinkContext {
     pub upstream: Arc<str>,
-    /// The only caller that it will ever serve, and the era that this caller speaks.
+    /// The only caller that the instance will ever serve, if it is dedicated, and the era that this caller speaks.
     pub owner: Option<(Caller, Era)>,
-    /// What the gateway declares when it speaks for itself.
+    /// The client capabilities that the gateway declares when it speaks for itself.
     pub offer: Capabilities,
     pub message_limit: usize,
     pub budget: Budget,
     pub observer: Weak<dyn Observer>,
-    pub accounts: Arc<Accounts>,
     pub stderr: Arc<StderrTail>,
     /// Counts the responses to clients' calls, on all the links to the same server.
     pub answered_calls: Arc<AtomicU64>,
-    /// Closes every link.
+    /// Cancelling this closes every link.
     pub closing: CancellationToken,
-    /// Empty once every child is gone and every session ended.
+    /// This is empty once every child is gone and every session has ended.
     pub tasks: TaskTracker,
-}
-
-impl Context {
-    fn failure(&self, fault: TransportError) -> CallError {
-        fault.of(&self.upstream)
-    }
 }
 
 /// What an upstream said of itself in the handshake.
@@ -87,7 +82,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Whether it declared a capability, or a flag within one.
+    /// Whether the upstream declared a capability, or a flag within one.
     pub fn declares(&self, capability: &str, flag: Option<&str>) -> bool {
         self.capabilities.object(capability).is_some_and(|flags| flag.is_none_or(|flag| flags.flag(flag)))
     }
@@ -95,12 +90,17 @@ impl Server {
     pub fn declares_any_list(&self) -> bool {
         ListKind::ALL.iter().any(|kind| self.declares(kind.capability(), None))
     }
+
+    fn announces(&self, kind: ListKind) -> bool {
+        self.declares(kind.capability(), Some("listChanged"))
+    }
 }
 
 pub struct Link {
-    context: Arc<Context>,
-    wire: Transport,
-    board: Mutex<PendingRequests>,
+    context: Arc<LinkContext>,
+    transport: Transport,
+    pending: Mutex<PendingRequests>,
+    pub questions: Questions,
     server: OnceLock<Server>,
     closed: CancellationToken,
     cause: OnceLock<TransportError>,
@@ -108,37 +108,36 @@ pub struct Link {
     hears_changes: AtomicBool,
     /// The level last sent with `logging/setLevel`.
     log_level: tokio::sync::Mutex<Option<LogLevel>>,
-    /// The messages on their way that nobody waits on.
-    posts: TaskTracker,
-    open_questions: Arc<Quota>,
-    responses: AtomicU64,
+    /// The messages on their way that nobody waits for.
+    detached: TaskTracker,
     /// Wakes the health checks when a call ends without its response.
-    abandonment: Notify,
+    call_abandoned: Notify,
 }
 
 impl Link {
-    fn new(context: &Arc<Context>, wire: Transport) -> Arc<Self> {
+    fn new(context: &Arc<LinkContext>, transport: Transport) -> Arc<Self> {
         let owner = context.owner.as_ref().map(|(caller, _)| caller.clone());
+        let notifications = Arc::clone(&context.budget.notifications);
         Arc::new(Self {
-            board: Mutex::new(PendingRequests::new(
+            context: Arc::clone(context),
+            transport,
+            pending: Mutex::new(PendingRequests::new(
                 owner,
-                Arc::clone(&context.budget.notifications),
+                notifications,
                 Arc::clone(&context.answered_calls),
             )),
-            context: Arc::clone(context),
-            wire,
+            questions: Questions::new(),
             server: OnceLock::new(),
             closed: context.closing.child_token(),
             cause: OnceLock::new(),
             hears_changes: AtomicBool::new(false),
             log_level: tokio::sync::Mutex::new(None),
-            posts: TaskTracker::new(),
-            open_questions: Quota::new("questions", inbound::MAX_QUESTIONS),
-            responses: AtomicU64::new(0),
-            abandonment: Notify::new(),
+            detached: TaskTracker::new(),
+            call_abandoned: Notify::new(),
         })
     }
 
+    /// What the handshake said, or a legacy server that declares nothing while it is under way.
     pub fn server(&self) -> &Server {
         static UNKNOWN: Server =
             Server { revision: Revision::LAST_LEGACY, capabilities: Object::new(), instructions: None };
@@ -149,29 +148,27 @@ impl Link {
         self.server().revision.era()
     }
 
-    /// Its transport, as `kind` names it.
     pub fn transport(&self) -> &'static str {
-        match self.wire {
-            Transport::Pipe(_) => "stdio",
-            Transport::Streamable(_) => "http",
-            Transport::Sse(_) => "sse",
-        }
+        self.transport.name()
+    }
+
+    /// Whether the link will only ever serve one caller.
+    pub fn has_owner(&self) -> bool {
+        self.context.owner.is_some()
+    }
+
+    pub fn health(self: &Arc<Self>) -> Health<'_> {
+        Health(self)
     }
 
     /// Whether requests carry the modern era's HTTP headers.
     pub fn mirrors_headers(&self) -> bool {
-        self.wire.is_streamable() && self.era() == Era::Modern
+        self.transport.is_streamable() && self.era() == Era::Modern
     }
 
     /// Whether the upstream will say when this list changes.
     pub fn announces(&self, kind: ListKind) -> bool {
-        self.hears_changes.load(Relaxed) && self.server().declares(kind.capability(), Some("listChanged"))
-    }
-
-    /// Takes no more requests. Those in flight end as their wire allows.
-    fn close(&self, cause: TransportError) {
-        self.cause.get_or_init(|| cause);
-        self.closed.cancel();
+        self.hears_changes.load(Relaxed) && self.server().announces(kind)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -180,12 +177,12 @@ impl Link {
 
     /// A session outlasts an outage of its server, so an open link is not always a working one.
     pub fn is_reachable(&self) -> bool {
-        !self.is_closed() && !matches!(&self.wire, Transport::Streamable(wire) if !wire.is_reachable())
+        !self.is_closed() && !matches!(&self.transport, Transport::Streamable(http) if !http.is_reachable())
     }
 
-    /// Whether any client is waiting on it.
+    /// Whether any client is waiting on the link.
     pub fn has_calls(&self) -> bool {
-        self.board.lock().has_calls()
+        self.pending.lock().has_calls_up_to(u64::MAX)
     }
 
     pub async fn closed(&self) {
@@ -197,106 +194,91 @@ impl Link {
         self.cause.get()
     }
 
-    fn failure(&self, fault: TransportError) -> CallError {
-        self.context.failure(fault)
+    /// Takes no more requests. Those in flight end as their transport allows.
+    fn close(&self, cause: TransportError) {
+        tracing::debug!(upstream = %self.context.upstream, reason = cause.reason.name(), "closing a link");
+        self.cause.get_or_init(|| cause);
+        self.closed.cancel();
     }
 
-    /// Fails every call in flight, once the one stream that their replies would come on has ended.
-    fn hang_up(&self) {
+    /// Closes the link and fails its calls, since no answer will come.
+    pub fn close_as_unresponsive(&self, cause: &str) {
+        self.close(TransportError::sent(FailureReason::Disconnected, cause));
+        self.fail_all();
+    }
+
+    /// Fails every request in flight, and withdraws every question.
+    fn fail_all(&self) {
         let detail = self.cause().map_or("was stopped", |cause| &cause.detail);
-        self.board.lock().fail_all(&self.failure(TransportError::sent(FailureReason::Disconnected, detail)));
+        self.pending.lock().fail_all(&self.error(TransportError::sent(FailureReason::Disconnected, detail)));
+        self.questions.withdraw_all();
     }
 
-    /// Makes a request on the gateway's own behalf.
-    pub async fn ask(self: &Arc<Self>, method: &'static str, params: Object) -> Outcome {
-        self.request(Outgoing::own(self.era(), method, params))?.outcome().await
+    fn error(&self, error: TransportError) -> CallError {
+        error.at(&self.context.upstream)
     }
 
-    /// Sends a notification or a response, and waits until the upstream has it.
-    async fn tell(&self, message: &Message) -> Result<(), TransportError> {
-        let Some(mut delivery) = self.wire.send(message, HeaderMap::new(), None)? else { return Ok(()) };
-        match delivery.next().await {
-            Some(Err(fault)) => {
-                if fault.extent == Extent::Session {
-                    self.close(fault.clone());
-                }
-                Err(fault)
-            }
-            _ => Ok(()),
+    fn observe(&self, act: impl FnOnce(&dyn Observer)) {
+        if let Some(observer) = self.context.observer.upgrade() {
+            act(&*observer);
         }
     }
 
-    /// Sends a notification or a response without waiting.
-    pub fn post(&self, message: &Message) {
+    /// Makes a request on the gateway's own behalf.
+    pub async fn request(self: &Arc<Self>, method: &'static str, params: Object) -> Outcome {
+        Exchange::start(self, Outgoing::own(self.era(), method, params))?.outcome().await
+    }
+
+    /// Sends a notification or a response without waiting. If it is lost, that is reported as an incident.
+    pub fn send_detached(&self, message: &Message) {
         let upstream = Arc::clone(&self.context.upstream);
-        let lost = move |why: &str| {
-            Incident::NotificationDropped.report(
-                &upstream,
-                "",
-                format_args!("a message to it was lost: it {why}"),
-            )
+        let report_loss = move |why: &str| {
+            let detail = format_args!("a message to it was lost: it {why}");
+            Incident::NotificationDropped.report(&upstream, "", detail);
         };
-        match self.wire.send(message, HeaderMap::new(), None) {
+        match self.transport.send(message, HeaderMap::new(), None) {
             Ok(None) => {}
-            Ok(Some(_)) if self.posts.len() >= MAX_POSTS => lost("has too many on their way"),
+            Ok(Some(_)) if self.detached.len() >= MAX_DETACHED => report_loss("has too many on their way"),
             Ok(Some(mut delivery)) => {
-                let posting = self.closed.clone().run_until_cancelled_owned(async move {
-                    match timeout(COURTESY, delivery.next()).await {
-                        Ok(Some(Err(fault))) => lost(&fault.detail),
-                        Err(_) => lost("did not answer"),
+                let sending = self.closed.clone().run_until_cancelled_owned(async move {
+                    match timeout(DELIVERY_TIMEOUT, delivery.next()).await {
+                        Ok(Some(Err(error))) => report_loss(&error.detail),
+                        Err(_) => report_loss("did not answer"),
                         Ok(_) => {}
                     }
                 });
-                self.context.tasks.spawn(self.posts.track_future(posting));
+                self.context.tasks.spawn(self.detached.track_future(sending));
             }
-            Err(fault) => lost(&fault.detail),
+            Err(error) => report_loss(&error.detail),
         }
     }
 
     /// Has a legacy upstream send log messages down to this level. Clients share the setting, so it
     /// only ever gets more verbose, and each client's own level is applied on the way out.
     pub async fn lower_log_level(self: &Arc<Self>, level: LogLevel) {
-        if self.era() == Era::Modern {
+        if self.era() == Era::Modern || !self.server().declares("logging", None) {
             return;
         }
         let level = level.min(LogLevel::Info);
         let mut current = self.log_level.lock().await;
         if current.is_none_or(|current| level < current) {
             *current = Some(level);
-            if self.server().declares("logging", None) {
-                let request = self.ask("logging/setLevel", Object::new().with("level", Json::of(&level)));
-                drop(timeout(Duration::from_secs(2), request).await);
-            }
+            let request = self.request("logging/setLevel", Object::new().with("level", Json::of(&level)));
+            drop(timeout(SET_LEVEL_TIMEOUT, request).await);
         }
-    }
-
-    /// Gives the upstream time to act on the answers to held questions. Nothing says when it has, and a
-    /// file server that has not would serve the next call from the wrong folders.
-    pub async fn let_answers_settle(self: &Arc<Self>) {
-        // The first round trip lets the answers leave, and the second follows them.
-        for _ in 0..2 {
-            drop(timeout(COURTESY, self.ask("ping", Object::new())).await);
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-
-    /// Takes the questions that came before anyone could be asked.
-    pub fn take_held(&self) -> Vec<Question> {
-        std::mem::take(&mut self.board.lock().held)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use portico_config::Remote;
-    use portico_store::Store;
 
     use super::*;
     use crate::transport::{Endpoint, Streamable};
 
-    struct Unobserved;
+    enum NoObserver {}
 
-    impl Observer for Unobserved {
+    impl Observer for NoObserver {
         fn list_changed(&self, _: ListKind, _: Option<Era>) {}
 
         fn resource_updated(&self, _: Era, _: Object) {}
@@ -306,19 +288,17 @@ mod tests {
         }
     }
 
-    /// Nothing is sent on it until something yields or polls an exchange.
+    /// A link on which nothing is sent until the test yields or polls an exchange.
     fn link() -> Arc<Link> {
-        let store = Store::local("unused".as_ref(), None);
-        let context = Arc::new(Context {
+        let context = Arc::new(LinkContext {
             upstream: "up".into(),
             owner: None,
             offer: Capabilities::NONE,
             message_limit: 1024,
             budget: Budget::new(1, 1),
-            observer: Weak::<Unobserved>::new(),
+            observer: Weak::<NoObserver>::new(),
+            stderr: Arc::default(),
             answered_calls: Arc::default(),
-            accounts: Arc::new(Accounts::new(store, Arc::default())),
-            stderr: Arc::new(StderrTail::new(Arc::default())),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
@@ -331,20 +311,22 @@ mod tests {
     #[tokio::test]
     async fn a_reader_that_panics_fails_its_calls_and_closes_its_link() {
         let link = link();
-        let exchange = link.request(Outgoing::own(Era::Legacy, "ping", Object::new())).unwrap();
-        let reader = open::Reader(Arc::clone(&link));
-        let reading =
-            tokio::spawn(async move { panic!("a bug in reading from {}", reader.0.context.upstream) });
+        let exchange = Exchange::start(&link, Outgoing::own(Era::Legacy, "ping", Object::new())).unwrap();
+        let guard = open::ReaderGuard(Arc::clone(&link));
+        let reading = tokio::spawn(async move {
+            let open::ReaderGuard(link) = &guard;
+            panic!("a bug in reading from {}", link.context.upstream)
+        });
         assert!(reading.await.is_err() && link.is_closed());
         let Err(CallError::Failed(failure)) = exchange.outcome().await else { panic!("it did not fail") };
         assert_eq!((failure.reason, failure.sent), (FailureReason::Disconnected, true));
     }
 
     #[tokio::test]
-    async fn a_post_is_dropped_while_1024_are_on_their_way_whatever_else_is_running() {
+    async fn a_detached_message_is_dropped_while_1024_are_on_their_way_whatever_else_is_running() {
         let link = link();
         let _reader = link.context.tasks.token();
-        (0..=1024).for_each(|_| link.post(&Message::notification("m", Object::new())));
+        (0..=1024).for_each(|_| link.send_detached(&Message::notification("m", Object::new())));
         assert_eq!(link.context.tasks.len(), 1 + 1024);
     }
 }

@@ -58,9 +58,11 @@ impl ServerLoad {
         Arc::clone(latest.get_or_insert_with(|| {
             let mut sample = Sample { taken_at: Instant::now(), last_active: None, busy: Vec::new() };
             for link in self.links.lock().values().filter(|link| !link.is_closed()) {
-                let workload = link.workload();
+                let workload = link.health().workload();
                 sample.last_active = sample.last_active.max(workload.last_active);
-                sample.busy.extend(link.has_calls_of(&workload).then(|| (Arc::downgrade(link), workload)));
+                sample
+                    .busy
+                    .extend(link.health().has_calls_of(&workload).then(|| (Arc::downgrade(link), workload)));
             }
             Arc::new(sample)
         }))
@@ -102,17 +104,17 @@ impl<'a> HealthCheck<'a> {
             };
             tokio::select! {
                 () = sleep(config.health.interval) => {}
-                () = self.link.call_timed_out(config.calls.call_timeout) => {}
+                () = self.link.health().call_timed_out(config.calls.call_timeout) => {}
                 _ = changes.wait_for(is_reconfigured).map(drop) => continue,
             }
-            let responses = self.link.response_count();
+            let responses = self.link.health().response_count();
             let answered_calls = self.load.answered_calls.load(Relaxed);
             let Err(cause) = self.check().await else { continue };
             // A server that has answered another request meanwhile is working through a queue, and calls on its
             // other links can overtake the check too. Those do not excuse a link whose own calls go unanswered.
-            let is_working = self.link.response_count() != responses
+            let is_working = self.link.health().response_count() != responses
                 || self.load.answered_calls.load(Relaxed) != answered_calls
-                    && !self.link.has_abandoned_calls();
+                    && !self.link.health().has_abandoned_calls();
             if !is_working {
                 return cause;
             }
@@ -129,7 +131,7 @@ impl<'a> HealthCheck<'a> {
         };
         let outcome = tokio::select! {
             biased;
-            outcome = self.link.probe(limit / 2) => outcome,
+            outcome = self.link.health().probe(limit / 2) => outcome,
             () = silence => return Err(format!("did not answer a health check within health.timeout ({limit:?})")),
         };
         let Err(failure) = outcome else { return Ok(()) };
@@ -153,7 +155,7 @@ impl<'a> HealthCheck<'a> {
         }
         // A call's clock stands still while a person is being asked, so it can outlast that.
         for (link, workload) in &sample.busy {
-            while link.upgrade().is_some_and(|link| link.has_calls_of(workload)) {
+            while link.upgrade().is_some_and(|link| link.health().has_calls_of(workload)) {
                 sleep(CALL_POLL_INTERVAL).await;
             }
         }

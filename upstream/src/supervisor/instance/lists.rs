@@ -181,7 +181,7 @@ impl ListReader<'_> {
         let mut ttl = None;
         let mut next = Some(Object::new());
         while let Some(params) = next.take() {
-            let page = match link.ask(kind.method(), params).await {
+            let page = match link.request(kind.method(), params).await {
                 // Many servers declare resources and have no handler for templates.
                 Err(CallError::Upstream(error)) if error.code() == code::METHOD_NOT_FOUND => break,
                 page => page?,

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     catalog::ByEra,
     credentials::Account,
-    mcp::link::{Context, Link, connect, start_limit},
+    mcp::link::{Link, LinkContext, connect, start_timeout},
     transport::StderrTail,
 };
 
@@ -80,7 +80,7 @@ pub async fn run(instance: Arc<Instance>) {
 }
 
 /// Closes links once their calls are done, or at once if the instance is stopping.
-async fn close_when_drained(context: Arc<Context>, links: Vec<Arc<Link>>, stopping: CancellationToken) {
+async fn close_when_drained(context: Arc<LinkContext>, links: Vec<Arc<Link>>, stopping: CancellationToken) {
     while links.iter().any(|link| link.has_calls())
         && stopping.run_until_cancelled(sleep(DRAIN_POLL_INTERVAL)).await.is_some()
     {}
@@ -96,7 +96,7 @@ struct Runner<'a> {
     /// How many starts or runs in a row have failed.
     failures: u32,
     /// This and `links` belong to the latest start, and have to be closed when the runner is interrupted.
-    context: Option<Arc<Context>>,
+    context: Option<Arc<LinkContext>>,
     links: Vec<Arc<Link>>,
 }
 
@@ -128,17 +128,16 @@ impl Runner<'_> {
         }
     }
 
-    fn new_context(&self, load: &ServerLoad) -> Arc<Context> {
+    fn new_context(&self, load: &ServerLoad) -> Arc<LinkContext> {
         let instance = self.instance;
         let permitted = instance.permitted();
-        Arc::new(Context {
+        Arc::new(LinkContext {
             upstream: Arc::clone(&instance.name),
             owner: instance.owner().map(|(caller, client)| (caller.clone(), client.revision.era())),
             offer: instance.owner().map_or(permitted, |(_, client)| permitted.and(client.capabilities)),
             message_limit: instance.settings.load().gateway.message_limit,
             budget: instance.shared.budget.clone(),
             observer: Arc::downgrade(instance) as Weak<_>,
-            accounts: Arc::clone(&instance.shared.accounts),
             stderr: Arc::new(StderrTail::new(Arc::clone(&instance.stderr))),
             answered_calls: Arc::clone(&load.answered_calls),
             closing: CancellationToken::new(),
@@ -146,10 +145,10 @@ impl Runner<'_> {
         })
     }
 
-    async fn run_once(&mut self, context: &Arc<Context>, load: &ServerLoad) -> Ended {
+    async fn run_once(&mut self, context: &Arc<LinkContext>, load: &ServerLoad) -> Ended {
         let instance = self.instance;
-        let stderr = || context.stderr.postscript();
-        let links = match timeout(start_limit(&instance.config()), self.start(context)).await {
+        let stderr = || context.stderr.stderr_suffix();
+        let links = match timeout(start_timeout(&instance.config()), self.start(context)).await {
             Ok(Ok(links)) => links,
             Ok(Err(CallError::Failed(failure))) if failure.reason == FailureReason::NeedsSignIn => {
                 return Ended::NeedsSignIn(failure.detail);
@@ -184,15 +183,17 @@ impl Runner<'_> {
     }
 
     /// Connects, and publishes the lists.
-    async fn start(&self, context: &Arc<Context>) -> Result<ByEra<Arc<Link>>, CallError> {
+    async fn start(&self, context: &Arc<LinkContext>) -> Result<ByEra<Arc<Link>>, CallError> {
         let instance = self.instance;
-        let links = connect(&instance.config(), context).await?;
+        let config = instance.config();
+        let credentials = instance.shared.accounts.of(&instance.name, &config.launch);
+        let links = connect(&config, credentials.map(|account| Box::new(account) as _), context).await?;
         let reader = ListReader { instance, links: &links };
         let mut reading = std::pin::pin!(reader.read_all());
         let listings = loop {
             match timeout(HELD_QUESTION_TIMEOUT, &mut reading).await {
                 Ok(listings) => break listings?,
-                Err(_) => drop(links[Era::Legacy as usize].take_held()),
+                Err(_) => drop(links[Era::Legacy as usize].questions.take_held()),
             }
         };
         let mut revisions = links.each_ref().map(|link| link.server().revision).to_vec();
@@ -369,7 +370,7 @@ mod tests {
             tokio::time::pause();
             tokio::time::advance(uptime).await;
             tokio::time::resume();
-            link.ask("ping", Default::default()).await.unwrap_err();
+            link.request("ping", Default::default()).await.unwrap_err();
         }
         assert!(instance.link(&call).await.is_err());
         assert_eq!(instance.status().state, UpstreamState::GivenUp);

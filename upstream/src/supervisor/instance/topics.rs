@@ -80,7 +80,7 @@ impl Subscription {
         let upstream_lock = topics.upstream_lock(key).await;
         if topics.table.lock().get(key).is_some_and(|topic| topic.feed.is_none()) {
             tracing::debug!(request_id = %call.request_id, upstream = %instance.name, "subscribing at the upstream");
-            let feed = link.open_feed(uri).await.map_err(|error| match error {
+            let feed = Feed::open(&link, uri).await.map_err(|error| match error {
                 CallError::Upstream(error) => errors::translate(error, link.server(), call),
                 error => error,
             })?;
@@ -161,7 +161,7 @@ impl Topics {
         let renew = |key: Key| async move {
             let _upstream_lock = self.upstream_lock(&key).await;
             let Some(link) = instance.open_link(key.0) else { return };
-            let feed = timeout(instance.config().startup_timeout, link.open_feed(&key.1)).await;
+            let feed = timeout(instance.config().startup_timeout, Feed::open(&link, &key.1)).await;
             let feed = feed.ok().and_then(Result::ok);
             if feed.is_none() {
                 let detail = "a subscription could not be renewed after a restart";

@@ -12,14 +12,14 @@ use std::{
 
 const NOTICE: &str = "Portico began to install the directory of this name, and has not finished.\n";
 
-/// What there is of an upstream's directory.
+/// Whether an upstream's directory is installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// Nothing.
+    /// The directory does not exist.
     Absent,
-    /// An install has begun it and not finished.
+    /// An install has begun to make the directory, and has not finished.
     Unfinished,
-    /// It is there, whoever made it.
+    /// The directory exists, whoever made it.
     Present,
 }
 
@@ -44,13 +44,13 @@ fn marker(directory: &Path) -> PathBuf {
 }
 
 /// The sole right to make a directory.
-pub struct Claim<'a> {
+pub struct InstallLock<'a> {
     directory: &'a Path,
     marker: File,
 }
 
-impl<'a> Claim<'a> {
-    /// `None` if someone else has installed it meanwhile.
+impl<'a> InstallLock<'a> {
+    /// Takes the lock, or returns `None` if someone else has installed the directory meanwhile.
     pub fn take(directory: &'a Path) -> io::Result<Option<Self>> {
         let parent = directory.file_name().and(directory.parent()).ok_or(io::ErrorKind::InvalidFilename)?;
         fs::create_dir_all(parent)?;
@@ -59,21 +59,21 @@ impl<'a> Claim<'a> {
             TryLockError::WouldBlock => io::Error::other("another install of it is running"),
             TryLockError::Error(error) => error,
         })?;
-        let mut claim = Self { directory, marker };
+        let mut lock = Self { directory, marker };
         if Presence::of(directory) == Presence::Present {
-            return claim.finish().map(|()| None);
+            return lock.finish().map(|()| None);
         }
-        claim.marker.write_all(NOTICE.as_bytes())?;
-        Ok(Some(claim))
+        lock.marker.write_all(NOTICE.as_bytes())?;
+        Ok(Some(lock))
     }
 
     pub fn parent(&self) -> &'a Path {
         self.directory.parent().unwrap_or(self.directory)
     }
 
-    /// Moves what an earlier try left, and says where to. It is not deleted: a command may have moved
+    /// Moves what an earlier try left, and returns its new path. It is not deleted, because a command may have moved
     /// something into it, or a person may have worked in it since.
-    pub fn clear(&self) -> io::Result<Option<PathBuf>> {
+    pub fn move_leftovers_aside(&self) -> io::Result<Option<PathBuf>> {
         if self.directory.symlink_metadata().is_err() {
             return Ok(None);
         }
@@ -92,8 +92,8 @@ impl<'a> Claim<'a> {
     }
 }
 
-impl Drop for Claim<'_> {
-    /// With nothing left behind, a directory that turns up later is someone else's.
+impl Drop for InstallLock<'_> {
+    /// Removes the marker if the install made nothing, since a directory that turns up later is someone else's.
     fn drop(&mut self) {
         if self.directory.symlink_metadata().is_err() {
             drop(fs::remove_file(marker(self.directory)));

@@ -22,18 +22,14 @@ pub struct Lifeline {
 }
 
 impl Lifeline {
-    /// Ties the group that this process leads.
-    ///
-    /// # Errors
-    ///
-    /// If there are no descriptors left, or the group is gone.
+    /// Ties the group that the process `leader` leads. It fails if the group is gone.
     pub fn to_group(leader: u32) -> io::Result<Self> {
         let lifeline = Self { ends: io::pipe()? };
         tie(lifeline.descriptors(), leader).map(|()| lifeline)
     }
 
-    /// Ties the group that this command is going to lead. The child does that itself before it runs, so there
-    /// is no moment in which it could start a process that outlives the gateway.
+    /// Ties the group that a command is going to lead. The child makes the tie itself before it runs, so there is no
+    /// moment in which it could start a process that outlives the gateway.
     #[expect(unsafe_code, reason = "nothing safe runs between fork and exec")]
     pub fn to_child(command: &mut Command) -> io::Result<Self> {
         let lifeline = Self { ends: io::pipe()? };
@@ -48,6 +44,7 @@ impl Lifeline {
     }
 }
 
+/// Tells the kernel to send SIGKILL to the leader's group when either end of the pipe closes.
 #[expect(unsafe_code, reason = "no safe wrapper offers F_SETOWN and F_SETSIG")]
 fn tie(ends: [RawFd; 2], leader: u32) -> io::Result<()> {
     let settings =
