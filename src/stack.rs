@@ -84,6 +84,7 @@ impl Stacks {
         let stack = calls(config, &supervisor, &router, &layers);
         let gateway =
             Gateway::new(Arc::clone(config), parts, stack, move || recorder.render() + &series.to_string());
+        portico_routes::serve_replicas(&gateway);
         let http = Swap::new(http(config, &gateway, &supervisor, None, &layers));
         Self { gateway, catalogs, supervisor, accounts, budget, http, admin: None, router, layers }
     }

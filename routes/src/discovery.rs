@@ -7,10 +7,7 @@ use http::{StatusCode, Uri};
 use portico_config::{Area, RESOURCE_METADATA};
 use serde_json::json;
 
-use crate::{
-    Gateway,
-    transport::http::{Rejection, json},
-};
+use crate::{Gateway, error::Rejection, response::json};
 
 /// Any upstream's name has metadata, so that this open route does not tell which ones exist.
 pub async fn resource_metadata(State(gateway): State<Arc<Gateway>>, uri: Uri) -> Result<Response, Rejection> {

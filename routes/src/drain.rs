@@ -19,14 +19,20 @@ pub struct Drain {
     is_leaving: Arc<AtomicBool>,
     earlier_calls: TaskTracker,
     later_calls: TaskTracker,
-    deaf: CancellationToken,
+    stop_accepting: CancellationToken,
     closing: CancellationToken,
 }
 
 impl Default for Drain {
     fn default() -> Self {
-        let (closing, (earlier_calls, later_calls)) = (CancellationToken::new(), Default::default());
-        Self { is_leaving: Arc::default(), earlier_calls, later_calls, deaf: closing.child_token(), closing }
+        let closing = CancellationToken::new();
+        Self {
+            is_leaving: Arc::default(),
+            earlier_calls: TaskTracker::new(),
+            later_calls: TaskTracker::new(),
+            stop_accepting: closing.child_token(),
+            closing,
+        }
     }
 }
 
@@ -41,9 +47,9 @@ impl Drain {
         self.is_leaving.load(Relaxed)
     }
 
-    /// Cancelled when the listener is to stop. That is at the close, unless someone cancels it before.
-    pub fn deaf(&self) -> &CancellationToken {
-        &self.deaf
+    /// Cancelled when the listener is to stop. That happens at the close, unless someone cancels it sooner.
+    pub fn stop_accepting(&self) -> &CancellationToken {
+        &self.stop_accepting
     }
 
     /// Drains, and returns once the calls that were in flight are done.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use dashmap::DashMap;
 use http::{Extensions, StatusCode};
 use portico_config::{Config, Paths};
 use portico_protocol::{Call, CallService, Caller, Credential, redact::Redactor};
@@ -11,9 +12,11 @@ use portico_store::Store;
 use portico_upstream::{Catalogs, Subscriptions};
 
 use crate::{
-    Drain, Signer,
-    mcp::{ParkedCalls, Sessions, shared},
-    transport::{forward, http::Rejection, sse::Connections},
+    drain::Drain,
+    error::Rejection,
+    parked::ParkedCalls,
+    session::{Connection, SessionTable},
+    signer::Signer,
 };
 
 /// The state behind the routes.
@@ -26,9 +29,10 @@ pub struct Gateway {
     pub(crate) store: Store,
     pub(crate) signer: Signer,
     pub(crate) drain: Drain,
-    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) sessions: Arc<SessionTable>,
     pub(crate) parked: Arc<ParkedCalls>,
-    pub(crate) sse: Connections,
+    /// The open HTTP+SSE connections, by the id that their clients post with.
+    pub(crate) sse: DashMap<String, Arc<Connection>>,
     pub(crate) metrics: Box<dyn Fn() -> String + Send + Sync>,
 }
 
@@ -73,8 +77,8 @@ impl Gateway {
         metrics: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<Self> {
         let GatewayParts { catalogs, subscriptions, budget, redactor, store, signer } = parts;
-        let sessions = Sessions::start(store.replicas());
-        let gateway = Arc::new(Self {
+        let sessions = SessionTable::start(store.replicas());
+        Arc::new(Self {
             current: ArcSwap::from_pointee(Current::new(config, stack, None)),
             catalogs,
             subscriptions,
@@ -85,14 +89,9 @@ impl Gateway {
             drain: Drain::default(),
             sessions,
             parked: Arc::default(),
-            sse: Connections::default(),
+            sse: DashMap::new(),
             metrics: Box::new(metrics),
-        });
-        if let Some(replicas) = gateway.store.replicas() {
-            shared::serve(replicas, Arc::clone(&gateway));
-            forward::serve(replicas, &gateway);
-        }
-        gateway
+        })
     }
 
     /// Serves later requests under another configuration. If that needs credentials, the streams that were
@@ -112,21 +111,19 @@ impl Gateway {
         self.current.load().stack.call(call)
     }
 
-    /// Who sent a request. One that somehow missed the authentication layer is refused, not taken for `anonymous`.
+    /// Who sent a request. If credentials are required, a request that missed the authentication layer is refused.
     pub(crate) fn credential(&self, extensions: &Extensions) -> Result<Arc<Credential>, Rejection> {
-        let anonymous = || {
-            Some(self.current())
-                .filter(|current| !current.config.access.is_required())
-                .map(|current| Arc::clone(&current.anonymous))
-        };
-        extensions
-            .get()
-            .cloned()
-            .or_else(anonymous)
-            .ok_or_else(|| Rejection::new(StatusCode::UNAUTHORIZED, "A token is needed"))
+        if let Some(credential) = extensions.get() {
+            return Ok(Arc::clone(credential));
+        }
+        let current = self.current();
+        if current.config.access.is_required() {
+            return Err(Rejection::new(StatusCode::UNAUTHORIZED, "A token is needed"));
+        }
+        Ok(Arc::clone(&current.anonymous))
     }
 
-    /// The means to shut it down in good order.
+    /// The gateway's shutdown.
     pub fn drain(&self) -> &Drain {
         &self.drain
     }

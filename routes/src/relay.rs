@@ -7,27 +7,41 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use futures_util::{FutureExt, Stream, StreamExt, stream::BoxStream};
+use futures_util::{
+    FutureExt, Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use http::{StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use portico_config::Routed;
 use portico_protocol::{
-    Call, CallError, Event, FailureReason, Method, RelayPart, Relayed, Reply, RpcError, Target, Transfer,
-    UpstreamFailure, code,
+    Call, CallError, Event, Method, RelayPart, Relayed, Reply, RpcError, Target, Transfer, code,
 };
 use portico_upstream::unless_idle;
 use tokio::sync::mpsc;
 use tokio_util::task::{AbortOnDropHandle, task_tracker::TaskTrackerToken};
+use tracing::debug;
 
-use crate::{mcp::Peer, status};
+use crate::{
+    admission::admit,
+    context::RequestContext,
+    error::{reason, relay_response},
+};
 
 /// A response extension: how long its client may go without reading, if that is longer than usual.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience(pub Duration);
+pub struct ReadTimeout(pub Duration);
 
-pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: Body) -> Response {
-    let config = &peer.gateway.current().config;
-    let view = peer.view();
+pub async fn serve(
+    context: RequestContext,
+    routed: Option<Routed<'_>>,
+    head: &Parts,
+    body: Body,
+) -> Response {
+    let request_id = &context.request_id;
+    debug!(%request_id, via = context.via.name(), upstream = routed.map(|routed| routed.upstream), "a request arrived");
+    let config = &context.gateway.current().config;
+    let view = context.view();
     let is_open = |name: &str| view.rules.as_ref().is_none_or(|rules| rules.allows_relay(name));
     let upstream =
         routed.and_then(|routed| config.upstreams.iter().find(|upstream| upstream.name == routed.upstream));
@@ -40,8 +54,8 @@ pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: B
         CallError::Unknown(RpcError::new(code::RESOURCE_NOT_FOUND, "There is no relay at this path"))
     });
 
-    let place = peer.place(target.as_ref().ok().map(|target| &target.upstream));
-    let target = place.as_ref().map_err(|refusal| refusal.clone().into()).and(target);
+    let admission = admit(&context, target.as_ref().ok().map(|target| &target.upstream));
+    let target = admission.as_ref().map_err(|exceeded| exceeded.clone().into()).and(target);
 
     let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     let transfer = Transfer::new(body.map_err(Into::into).boxed_unsync());
@@ -56,64 +70,53 @@ pub async fn serve(peer: Peer, routed: Option<Routed<'_>>, head: &Parts, body: B
         headers,
         transfer: Arc::clone(&transfer),
     };
-    let in_flight = peer.gateway.drain.count_call();
-    let call = Call { relayed: Some(Box::new(relayed)), ..peer.call(view, Method::Relay, target) };
-    match peer.gateway.call(call).await {
-        Ok(Reply::Stream(events)) => {
-            respond(events.inspect(move |_| _ = &place).boxed(), transfer, idle_timeout, in_flight).await
+    let in_flight = context.gateway.drain.count_call();
+    let call = Call { relayed: Some(Box::new(relayed)), ..context.new_call(view, Method::Relay, target) };
+    let events = match context.gateway.call(call).await {
+        Ok(Reply::Stream(events)) => events.inspect(move |_| _ = &admission).boxed(),
+        Ok(Reply::Result(_)) => stream::empty().boxed(),
+        Err(error) => {
+            debug!(%request_id, error = reason(&error), "replying to the client");
+            return relay_response(&error);
         }
-        Ok(Reply::Result(_)) => StatusCode::BAD_GATEWAY.into_response(),
-        Err(error) => refuse(&error),
-    }
-}
-
-/// In plain text, which git shows to its user.
-fn refuse(error: &CallError) -> Response {
-    let text = match error {
-        CallError::Unknown(error) | CallError::Invalid(error) => error.message().into_owned(),
-        error => error.to_string(),
     };
-    let mut response = status::respond(error, text + "\n");
-    if matches!(error, CallError::Failed(UpstreamFailure { reason: FailureReason::Unavailable, .. })) {
-        *response.status_mut() = StatusCode::BAD_GATEWAY;
-    }
+    let response = respond(events, transfer, idle_timeout, in_flight).await;
+    let response = response.unwrap_or_else(|| StatusCode::BAD_GATEWAY.into_response());
+    debug!(%request_id, status = response.status().as_u16(), "replying to the client");
     response
 }
 
+/// Returns `None` unless the events begin with the head of a response.
 async fn respond(
     events: BoxStream<'static, Event>,
     transfer: Arc<Transfer>,
     idle_timeout: Duration,
     in_flight: TaskTrackerToken,
-) -> Response {
+) -> Option<Response> {
     let mut events = Box::pin(events.peekable());
-    let Some(Event::Relayed(first)) = events.next().await else {
-        return StatusCode::BAD_GATEWAY.into_response();
-    };
-    let RelayPart::Head(status, headers) = *first else { return StatusCode::BAD_GATEWAY.into_response() };
+    let Event::Relayed(first) = events.next().await? else { return None };
+    let RelayPart::Head(status, headers) = *first else { return None };
     // hyper stops asking once it has the length that was promised. Looking one event ahead lets the call
     // reach its end first, or the layers would take it for cancelled.
     events.as_mut().peek().now_or_never();
-    let frames = stream! {
-        while let Some(event) = events.next().await {
-            events.as_mut().peek().now_or_never();
-            match event {
-                Event::Relayed(part) => {
-                    if let RelayPart::Body(frame) = *part {
-                        yield Ok(frame);
-                    }
-                }
-                // Breaking the connection is the only way left to say that the body is not whole.
-                Event::Done(Err(error)) => yield Err(error),
-                _ => {}
-            }
-        }
-    };
+    let events = stream::poll_fn(move |cx| {
+        events.poll_next_unpin(cx).map(|event| event.inspect(|_| _ = events.as_mut().peek().now_or_never()))
+    });
+    let frames = events.filter_map(async |event| match event {
+        Event::Relayed(part) => match *part {
+            RelayPart::Body(frame) => Some(Ok(frame)),
+            RelayPart::Head(..) => None,
+        },
+        // Breaking the connection is the only way left to say that the body is incomplete.
+        Event::Done(Err(error)) => Some(Err(error)),
+        _ => None,
+    });
     let frames = while_read(frames, transfer, idle_timeout).inspect(move |_| _ = &in_flight);
     let mut response = Response::new(Body::new(StreamBody::new(frames)));
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
-    response.extensions_mut().insert(Patience(idle_timeout));
-    response
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
+    response.extensions_mut().insert(ReadTimeout(idle_timeout));
+    Some(response)
 }
 
 /// Drops `frames`, and with them the call's slot and the target's connection, once the client stops reading.
@@ -126,9 +129,9 @@ fn while_read<T: Send + 'static>(
     let (sender, mut receiver) = mpsc::channel(1);
     let pump = AbortOnDropHandle::new(tokio::spawn(async move {
         let mut frames = pin!(frames);
-        while let Some(Ok(room)) = unless_idle(&transfer, idle_timeout, sender.reserve()).await {
+        while let Some(Ok(permit)) = unless_idle(&transfer, idle_timeout, sender.reserve()).await {
             let Some(frame) = frames.next().await else { return true };
-            room.send(frame);
+            permit.send(frame);
         }
         false
     }));

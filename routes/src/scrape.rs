@@ -1,6 +1,6 @@
 //! `/metrics`.
 
-use std::{fmt::Write, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     Extension,
@@ -12,7 +12,7 @@ use metrics::{counter, describe_counter, describe_gauge, gauge};
 use portico_runtime::Budget;
 use portico_upstream::Supervisor;
 
-use crate::{Gateway, transport::http::Rejection};
+use crate::{error::Rejection, gateway::Gateway};
 
 /// The labels name every upstream and tool, which a restricted caller is not meant to know of.
 pub async fn for_callers(
@@ -20,17 +20,15 @@ pub async fn for_callers(
     supervisor: Extension<Arc<Supervisor>>,
     request: Request,
 ) -> Result<impl IntoResponse, Rejection> {
-    let (credential, current) = (gateway.credential(request.extensions())?, gateway.current());
-    let access = &current.config.access;
+    let credential = gateway.credential(request.extensions())?;
+    let access = &gateway.current().config.access;
     let entry = credential.caller.entry();
     if access.restriction(entry).is_some()
         && !entry.and_then(|entry| access.policies.get(entry)).is_some_and(|policy| policy.metrics)
     {
         counter!("portico_refusals_total", "reason" => "forbidden").increment(1);
-        return Err(Rejection::new(
-            StatusCode::FORBIDDEN,
-            "A restricted client needs `metrics: true` to read this",
-        ));
+        let why = "A restricted client needs `metrics: true` to read this";
+        return Err(Rejection::new(StatusCode::FORBIDDEN, why));
     }
     Ok(for_anyone(State(gateway), supervisor).await)
 }
@@ -60,10 +58,11 @@ pub async fn for_anyone(
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], (gateway.metrics)() + &process())
 }
 
-/// Written here because the recorder's counters hold whole numbers, and CPU time is not one.
+/// The process metrics are written here because the recorder's counters hold whole numbers, and CPU time is not one.
 fn process() -> String {
     let process = metrics_process::collector::collect();
     let whole = |value: Option<u64>| value.map(|value| value as f64);
+    let started = whole(process.start_time_seconds);
     let figures = [
         ("cpu_seconds_total", "counter", "User and system CPU time spent.", process.cpu_seconds_total),
         ("resident_memory_bytes", "gauge", "Resident memory.", whole(process.resident_memory_bytes)),
@@ -71,21 +70,11 @@ fn process() -> String {
         ("open_fds", "gauge", "Open file descriptors.", whole(process.open_fds)),
         ("max_fds", "gauge", "The limit on open file descriptors.", whole(process.max_fds)),
         ("threads", "gauge", "Threads.", whole(process.threads)),
-        (
-            "start_time_seconds",
-            "gauge",
-            "When the process started, since the Unix epoch.",
-            whole(process.start_time_seconds),
-        ),
+        ("start_time_seconds", "gauge", "When the process started, since the Unix epoch.", started),
     ];
-    let mut text = String::new();
-    for (name, kind, help, value) in figures {
-        if let Some(value) = value {
-            _ = writeln!(
-                text,
-                "# HELP process_{name} {help}\n# TYPE process_{name} {kind}\nprocess_{name} {value}"
-            );
-        }
-    }
-    text
+    let lines = figures.into_iter().filter_map(|(name, kind, help, value)| {
+        let name = format!("process_{name}");
+        Some(format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {}\n", value?))
+    });
+    lines.collect()
 }

@@ -74,7 +74,7 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
     }
 
     let (outcome, statuses, tools) = gateway.run("Calling", async |stacks| {
-        let call = || stacks.gateway.call_tool(&tool, arguments.clone());
+        let call = || portico_routes::call_tool_as_operator(&stacks.gateway, &tool, arguments.clone());
         match call().await {
             // Nothing has been sent, and an upstream that is slow to start may yet have the name.
             Err(CallError::Unknown(_)) => {

@@ -173,7 +173,8 @@ async fn serve(
             }
             supervisor.start(None);
             listener_closing = Some(listener.closing());
-            writing.spawn(listener.draining(drain.clone(), grace).serve(http, drain.deaf().clone()));
+            writing
+                .spawn(listener.draining(drain.clone(), grace).serve(http, drain.stop_accepting().clone()));
         }
         Transport::Stdio => {
             let supervisor = Arc::clone(&supervisor);
@@ -196,7 +197,7 @@ async fn serve(
         if let Some((replicas, closing)) = store.replicas().zip(listener_closing)
             && replicas.others().await.is_ok_and(|others| others > 0)
         {
-            drain.deaf().cancel();
+            drain.stop_accepting().cancel();
             // A call that began after the drain would lose its questions, so the drain waits for the last requests.
             closing.cancelled().await;
             sleep(grace).await;

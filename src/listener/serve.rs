@@ -18,7 +18,7 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
-use portico_routes::{ConnectionPermit, Drain, Patience, Prepaid};
+use portico_routes::{AlreadyCharged, ConnectionPermit, Drain, ReadTimeout};
 use portico_runtime::BatchedStream;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -107,10 +107,10 @@ async fn requests(
             if is_last {
                 response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
             }
-            if let Some(&Patience(timeout)) = response.extensions().get() {
+            if let Some(&ReadTimeout(timeout)) = response.extensions().get() {
                 open.extend_read_timeout(timeout);
             }
-            let is_charged = response.extensions().get::<Prepaid>().is_some();
+            let is_charged = response.extensions().get::<AlreadyCharged>().is_some();
             Ok::<_, Infallible>(response.map(|body| ResponseBody { body, permit, open, is_charged }))
         }
     });

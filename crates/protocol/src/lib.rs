@@ -29,6 +29,7 @@ mod rules;
 #[cfg(test)]
 mod samples;
 mod scan;
+pub mod server;
 mod target;
 mod text;
 pub mod translate;

@@ -13,7 +13,7 @@ use portico_protocol::{headers::REQUEST_ID, random_id};
 use serde::Deserialize;
 
 use super::{Admin, AdminError, Login, Page, Result, page::Nonce};
-use crate::transport::{body::read_body, http::Rejection};
+use crate::{body::read_body, error::Rejection};
 
 /// This leaves room for a pasted file, or a tool's arguments.
 const MAX_FORM_BYTES: usize = 2 << 20;

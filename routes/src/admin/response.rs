@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::task::JoinError;
 
 use super::Login;
-use crate::transport::http::event_stream;
+use crate::response::event_stream;
 
 pub type Result<T, E = AdminError> = std::result::Result<T, E>;
 

@@ -3,71 +3,49 @@
 use std::sync::Arc;
 
 use async_stream::stream;
-use futures_util::{FutureExt, Stream, StreamExt, stream::SelectAll};
+use futures_util::{
+    FutureExt, Stream, StreamExt,
+    stream::{BoxStream, SelectAll},
+};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
     Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Outcome,
-    Question, Reply, RequestOrigin, Revision, RpcError, Target, View, code, meta, translate,
+    Reply, Revision, RpcError, Target, View, code, meta,
+    server::{ClientRequest, Outbound},
+    translate,
 };
 use portico_upstream::{Resolved, rename_apps};
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::debug;
 
 use super::{
-    Inbound, Outbound, Peer,
     input::{Continuation, Rounds},
-    running::Running,
+    respond,
+};
+use crate::{
+    admission::{resolve_and_admit, unresolved},
+    context::RequestContext,
+    error::reason,
+    gateway::Gateway,
+    running::RunningCall,
 };
 
-enum Begun {
-    Done(Outcome),
-    /// The gateway's own result, whose state is sealed already.
-    Answered(Object),
-    Running(Running),
-}
-
-struct Forwarding {
-    peer: Peer,
-    request: Inbound,
+/// Sends a request through the stack, and yields all that its client is to be sent.
+pub fn forward(
+    context: RequestContext,
+    request: ClientRequest,
     method: Method,
-    is_resolved: bool,
-    /// Known once the name has been resolved.
-    target: Option<Arc<Target>>,
-    /// What the client called the target.
-    asked_for: Option<Json>,
-    arguments: Option<Json>,
-    received: Instant,
-}
-
-impl Drop for Forwarding {
-    /// A call that is cancelled while its name waits for an upstream has not met the layers yet, and
-    /// they have to see every call.
-    fn drop(&mut self) {
-        if !self.is_resolved {
-            let resolved = Resolved {
-                target: Err(CallError::Cancelled),
-                asked_for: self.request.params.get(self.method.subject()).cloned(),
-                direct: true,
-            };
-            let call =
-                new_call(&self.peer, &self.request, self.method, self.peer.view(), resolved, self.received);
-            if tokio::runtime::Handle::try_current().is_ok() {
-                drop(self.peer.gateway.call(call).now_or_never());
-            }
-        }
-    }
-}
-
-pub fn forward(peer: Peer, request: Inbound, method: Method) -> impl Stream<Item = Outbound> {
-    let in_flight = peer.gateway.drain.count_call();
-    let mut forwarding = Forwarding::new(peer, request, method);
+) -> impl Stream<Item = Outbound> {
+    let in_flight = context.gateway.drain.count_call();
+    let mut call = ClientCall::new(context, request, method);
     stream! {
-        match forwarding.begin(in_flight).await {
-            Begun::Done(outcome) => yield Outbound::One(forwarding.conclude(outcome)),
-            Begun::Answered(result) => yield Outbound::One(forwarding.request.response(Ok(result))),
-            Begun::Running(running) => {
-                let mut messages = forwarding.follow(running).boxed();
-                while let Some(message) = messages.next().await {
+        match call.start(in_flight).await {
+            Started::Done(outcome) => yield Outbound::One(call.conclude(outcome)),
+            Started::Answered(result) => yield Outbound::One(call.respond(Ok(result))),
+            Started::Running(running) => {
+                let mut follower = Follower { questions: SelectAll::new(), running: Some(running), call: &call };
+                while let Some(message) = follower.next().await {
                     yield Outbound::One(message);
                 }
             }
@@ -76,116 +54,155 @@ pub fn forward(peer: Peer, request: Inbound, method: Method) -> impl Stream<Item
 }
 
 /// Calls a tool for a client that takes nothing but the result. Dropping the future cancels the call.
-pub async fn call_tool(peer: Peer, name: &str, arguments: Json) -> Outcome {
-    let (in_flight, method, client) =
-        (peer.gateway.drain.count_call(), Method::CallTool, Client::bare(Revision::LAST_LEGACY));
+pub async fn call_tool(context: RequestContext, name: &str, arguments: Json) -> Outcome {
+    debug!(request_id = %context.request_id, via = context.via.name(), "a tool call arrived");
+    let in_flight = context.gateway.drain.count_call();
     let params = Object::new().with("name", name).with("arguments", arguments);
-    let mut forwarding = Forwarding::new(peer, Inbound::own(method, params, client), method);
-    let mut result = match forwarding.begin(in_flight).await {
-        Begun::Done(outcome) => outcome?,
-        Begun::Answered(result) => result,
-        Begun::Running(mut running) => loop {
-            if let Event::Done(outcome) = running.next().await.ok_or(CallError::Cancelled)? {
-                break outcome?;
-            }
-        },
+    let request = own_request(Method::CallTool, params, Client::bare(Revision::LAST_LEGACY));
+    let mut call = ClientCall::new(context, request, Method::CallTool);
+    let mut outcome = match call.start(in_flight).await {
+        Started::Done(outcome) => outcome,
+        Started::Answered(result) => Ok(result),
+        Started::Running(running) => running.outcome().await,
     };
-    if let Some(target) = &forwarding.target {
-        translate::to_legacy(&mut result, method, target, Revision::LAST_LEGACY);
+    if let (Ok(result), Some(target)) = (&mut outcome, &call.target) {
+        translate::to_legacy(result, Method::CallTool, target, Revision::LAST_LEGACY);
     }
-    Ok(result)
+    debug!(request_id = %call.context.request_id, error = outcome.as_ref().err().map(reason), "replying to the client");
+    outcome
 }
 
-/// Subscribes a listener to a resource. It is a call like any other, so that the layers see it.
+/// Calls a tool with full access, for the gateway's own command line. Dropping the future cancels the call.
+pub async fn call_tool_as_operator(gateway: &Arc<Gateway>, name: &str, arguments: Json) -> Outcome {
+    call_tool(RequestContext::of_stdio(gateway), name, arguments).await
+}
+
+/// Subscribes a listener to a resource. This is a call like any other, so that the layers see it.
 pub async fn subscribe(
-    peer: &Peer,
-    request: &Inbound,
+    context: &RequestContext,
+    request: &ClientRequest,
     listener: ListenerId,
     uri: Json,
 ) -> Result<Reply, CallError> {
-    let (received, mut params) = (Instant::now(), Object::new().with("uri", uri));
-    let (place, view, mut resolved) = peer.enter(request.era(), Method::Subscribe, &mut params).await;
-    if let Err(refusal) = &place {
-        resolved.target = Err(refusal.clone().into());
+    let received = Instant::now();
+    let mut params = Object::new().with("uri", uri);
+    let (admission, view, mut resolved) =
+        resolve_and_admit(context, request.era(), Method::Subscribe, &mut params).await;
+    if let Err(exceeded) = &admission {
+        resolved.target = Err(exceeded.clone().into());
     }
-    let call = Call {
-        params,
-        listener: Some(listener),
-        ..new_call(peer, request, Method::Subscribe, view, resolved, received)
-    };
-    peer.gateway.call(call).await
+    let call = new_call(context, request, Method::Subscribe, view, resolved, received);
+    context.gateway.call(Call { params, listener: Some(listener), ..call }).await
 }
 
-/// A call that has yet to get its parameters.
+/// A request that the gateway makes on a client's behalf.
+pub fn own_request(method: Method, params: Object, client: Client) -> ClientRequest {
+    let method = method.name().into();
+    ClientRequest { id: 0.into(), method, params, meta: Object::new(), progress_token: None, client }
+}
+
+/// The call for a request, without its parameters.
 fn new_call(
-    peer: &Peer,
-    request: &Inbound,
+    context: &RequestContext,
+    request: &ClientRequest,
     method: Method,
     view: Arc<View>,
     resolved: Resolved,
     received: Instant,
 ) -> Call {
-    let mut own = request.meta.clone();
-    if own.get(meta::TRACE_CONTEXT[0]).is_none() {
-        peer.trace_context.iter().for_each(|(key, value)| own.push(key, value.clone()));
-    }
-    let mut client = request.client.clone();
-    if request.era() == Era::Modern && !method.takes_input() {
-        client.capabilities = client.capabilities.and(Capabilities::APPS);
-    }
-    Call {
+    let mut call = Call {
         asked_for: resolved.asked_for,
-        origin: RequestOrigin {
-            id: Some(request.id.clone()),
-            session: peer.session.as_ref().and_then(|session| session.key.clone()),
-            http_version: peer.http_version,
-        },
-        meta: own,
+        meta: request.meta.clone(),
         received,
-        client,
+        client: request.client.clone(),
         wants_progress: request.progress_token.is_some(),
-        listener: peer.session.as_ref().map(|session| session.listener.id()),
-        ..peer.call(view, method, resolved.target)
+        listener: context.session.as_ref().map(|session| session.listener.id()),
+        ..context.new_call(view, method, resolved.target)
+    };
+    call.origin.id = Some(request.id.clone());
+    call.origin.session = context.session.as_ref().and_then(|session| session.key.clone());
+    if call.meta.get(meta::TRACE_CONTEXT[0]).is_none() {
+        context.trace_context.iter().for_each(|(key, value)| call.meta.push(key, value.clone()));
+    }
+    if request.era() == Era::Modern && !method.takes_input() {
+        call.client.capabilities = call.client.capabilities.and(Capabilities::APPS);
+    }
+    call
+}
+
+enum Started {
+    Done(Outcome),
+    /// The gateway's own result, which needs no translation and whose `requestState` is signed already.
+    Answered(Object),
+    Running(RunningCall),
+}
+
+/// What the client edge keeps of a call in order to reply to it.
+struct ClientCall {
+    context: RequestContext,
+    request: ClientRequest,
+    method: Method,
+    is_resolved: bool,
+    target: Option<Arc<Target>>,
+    /// The client's name for the target.
+    asked_for: Option<Json>,
+    arguments: Option<Json>,
+    received: Instant,
+}
+
+impl Drop for ClientCall {
+    /// The layers must see every call, including one that is cancelled while its name is being resolved.
+    fn drop(&mut self) {
+        if !self.is_resolved && tokio::runtime::Handle::try_current().is_ok() {
+            let resolved = unresolved(CallError::Cancelled, self.method, &self.request.params);
+            let view = self.context.view();
+            let call = new_call(&self.context, &self.request, self.method, view, resolved, self.received);
+            drop(self.context.gateway.call(call).now_or_never());
+        }
     }
 }
 
-impl Forwarding {
-    fn new(peer: Peer, request: Inbound, method: Method) -> Self {
+impl ClientCall {
+    fn new(context: RequestContext, request: ClientRequest, method: Method) -> Self {
+        let received = Instant::now();
         Self {
-            peer,
+            context,
             request,
             method,
             is_resolved: false,
             target: None,
             asked_for: None,
             arguments: None,
-            received: Instant::now(),
+            received,
         }
     }
 
+    /// This is `None` unless the call can take several rounds.
     fn rounds(&self) -> Option<Rounds<'_>> {
-        let target = self
-            .target
-            .as_deref()
-            .filter(|_| self.request.era() == Era::Modern && self.method.takes_input())?;
-        Some(Rounds { peer: &self.peer, method: self.method, target, arguments: self.arguments.as_ref() })
+        let has_rounds = self.request.era() == Era::Modern && self.method.takes_input();
+        let target = self.target.as_deref().filter(|_| has_rounds)?;
+        Some(Rounds {
+            context: &self.context,
+            method: self.method,
+            target,
+            arguments: self.arguments.as_ref(),
+        })
     }
 
-    async fn begin(&mut self, in_flight: TaskTrackerToken) -> Begun {
-        let (place, view, resolved) =
-            self.peer.enter(self.request.era(), self.method, &mut self.request.params).await;
-        let (mut params, direct) = (std::mem::take(&mut self.request.params), resolved.direct);
-        (self.is_resolved, self.target, self.arguments) =
-            (true, resolved.target.as_ref().ok().cloned(), params.get("arguments").cloned());
+    async fn start(&mut self, in_flight: TaskTrackerToken) -> Started {
+        let (admission, view, resolved) =
+            resolve_and_admit(&self.context, self.request.era(), self.method, &mut self.request.params).await;
+        self.is_resolved = true;
+        self.target = resolved.target.as_ref().ok().cloned();
         self.asked_for.clone_from(&resolved.asked_for);
+        let headers = self.context.param_headers.as_ref().filter(|_| resolved.direct);
+        let mut call = new_call(&self.context, &self.request, self.method, view, resolved, self.received);
+        call.params = std::mem::take(&mut self.request.params);
+        self.arguments = call.params.get("arguments").cloned();
         // Tasks are not relayed, and a server that is not asked for one simply answers.
-        params.take("task");
-        let mut call = Call {
-            params,
-            ..new_call(&self.peer, &self.request, self.method, view, resolved, self.received)
-        };
+        call.params.take("task");
 
-        if let (Some(headers), Some(target), true) = (&self.peer.param_headers, &self.target, direct) {
+        if let (Some(headers), Some(target)) = (headers, &self.target) {
             match unexplained_headers(headers, target, &call.params) {
                 Ok(headers) => call.param_headers = headers,
                 Err(error) => call.target = Err(CallError::Invalid(error)),
@@ -197,112 +214,132 @@ impl Forwarding {
             .map(|rounds| rounds.continuation(&mut call.params))
         {
             Some(Ok(Continuation::Call)) => {}
-            Some(Ok(Continuation::Resume(running))) => return Begun::Running(running),
-            Some(Ok(Continuation::Result(result))) => return Begun::Answered(result),
+            Some(Ok(Continuation::Resume(running))) => return Started::Running(running),
+            Some(Ok(Continuation::Result(result))) => return Started::Answered(result),
             Some(Err(error)) => call.target = Err(CallError::Invalid(error)),
             // State that has not been checked must not reach an upstream.
             None => drop((call.params.take("requestState"), call.params.take("inputResponses"))),
         }
-        // Only now, since the answer to a parked call goes on in the place which that call holds.
-        if let Err(refusal) = &place {
-            call.target = Err(refusal.clone().into());
+        // This comes last, because the answer to a parked call continues under that call's admission.
+        if let Err(exceeded) = &admission {
+            call.target = Err(exceeded.clone().into());
         }
-        match self.peer.gateway.call(call).await {
-            Ok(Reply::Result(result)) => Begun::Done(Ok(result)),
+        match self.context.gateway.call(call).await {
+            Ok(Reply::Result(result)) => Started::Done(Ok(result)),
             Ok(Reply::Stream(events)) => {
-                Begun::Running(Running::new(events.inspect(move |_| _ = &place).boxed(), in_flight))
+                Started::Running(RunningCall::new(events.inspect(move |_| _ = &admission).boxed(), in_flight))
             }
-            Err(error) => Begun::Done(Err(error)),
-        }
-    }
-
-    fn follow(self, mut running: Running) -> impl Stream<Item = Message> {
-        stream! {
-            let mut questions = SelectAll::new();
-            loop {
-                let event = tokio::select! {
-                    biased;
-                    Some(message) = questions.next(), if !questions.is_empty() => Err(message),
-                    event = running.next() => Ok(event),
-                };
-                match event {
-                    Err(message) => yield message,
-                    Ok(Some(Event::Question(question))) => match (self.rounds(), &self.peer.session) {
-                        (Some(rounds), _) => match rounds.park(running, question) {
-                            Ok(result) => break yield self.request.response(Ok(result)),
-                            Err(unparked) => running = unparked,
-                        },
-                        (None, Some(session)) => questions.push(session.ask(question)),
-                        (None, None) => drop::<Question>(question),
-                    },
-                    Ok(Some(Event::Done(outcome))) => {
-                        if let Some(session) = self.peer.session.clone().filter(|_| !questions.is_empty()) {
-                            // It was only a guess that this call raised them, so they stay open.
-                            tokio::spawn(questions.map(move |withdrawal| session.listener.notify(withdrawal)).count());
-                        }
-                        break yield self.conclude(outcome);
-                    }
-                    Ok(Some(event)) => {
-                        if let Some(message) = self.notification(event) {
-                            yield message;
-                        }
-                    }
-                    Ok(None) => break yield self.request.response(Err(RpcError::new(code::INTERNAL_ERROR, "The call ended without a result"))),
-                }
-            }
+            Err(error) => Started::Done(Err(error)),
         }
     }
 
     fn notification(&self, event: Event) -> Option<Message> {
+        let is_modern = self.request.era() == Era::Modern;
         match event {
-            Event::Progress(params) => Some(Message::notification(
-                "notifications/progress",
-                params.with(meta::PROGRESS_TOKEN, self.request.progress_token.clone()?),
-            )),
-            Event::Log(params) => self
-                .request
-                .client
-                .wants_log(&params)
-                .then(|| Message::notification("notifications/message", params)),
-            Event::Other(method, _)
-                if self.request.era() == Era::Modern && method == "notifications/elicitation/complete" =>
-            {
-                None
+            Event::Progress(params) => {
+                let params = params.with(meta::PROGRESS_TOKEN, self.request.progress_token.clone()?);
+                Some(Message::notification("notifications/progress", params))
             }
+            Event::Log(params) if self.request.client.wants_log(&params) => {
+                Some(Message::notification("notifications/message", params))
+            }
+            Event::Other(method, _) if is_modern && method == "notifications/elicitation/complete" => None,
             Event::Other(method, params) => Some(Message::Notification { method, params }),
             _ => None,
         }
     }
 
+    /// The response for an outcome that came from the stack.
     fn conclude(&self, mut outcome: Outcome) -> Message {
-        let era = self.request.era();
         if let Some(rounds) = self.rounds() {
             outcome = rounds.conclude(outcome, self.request.client.capabilities);
         }
         if let (Ok(result), Some(target)) = (&mut outcome, &self.target) {
             self.adapt(result, target);
         }
-        self.request.response(outcome.map_err(|error| error.into_rpc(era)))
+        self.respond(outcome.map_err(|error| error.into_rpc(self.request.era())))
+    }
+
+    fn respond(&self, outcome: Result<Object, RpcError>) -> Message {
+        respond(&self.context, &self.request, outcome)
     }
 
     /// Makes an upstream's result right for this client, at this endpoint.
     fn adapt(&self, result: &mut Object, target: &Target) {
-        let (gateway, era) = (&self.peer.gateway, self.request.era());
-        rename_apps(&self.peer.lookup(era), target, self.asked_for.as_ref(), result);
+        let era = self.request.era();
+        rename_apps(&self.context.lookup(era), target, self.asked_for.as_ref(), result);
         translate::remove_null_members(result);
-        if self.method == Method::CallTool {
+        if self.method.has_tool_result() {
             translate::fill_content(result);
         }
         // An upstream does not know of the gateway's authentication, which a shared cache would bypass.
-        if result.get("cacheScope").is_some() && gateway.current().config.access.is_required() {
+        if result.get("cacheScope").is_some() && self.context.gateway.current().config.access.is_required() {
             result.set("cacheScope", "private");
         }
-        match era {
-            Era::Legacy => translate::to_legacy(result, self.method, target, self.request.client.revision),
-            Era::Modern if self.method == Method::ReadResource && !translate::asks_for_input(result) => {
-                translate::fill_cache_fields(result);
+        if era == Era::Legacy {
+            translate::to_legacy(result, self.method, target, self.request.client.revision);
+        } else if self.method.is_cacheable() && !translate::asks_for_input(result) {
+            translate::fill_cache_fields(result);
+        }
+    }
+}
+
+/// Turns the events of a running call into messages for its client.
+struct Follower<'a> {
+    /// The questions that have been put to a legacy client.
+    questions: SelectAll<BoxStream<'static, Message>>,
+    /// This is `None` once the response has been made.
+    running: Option<RunningCall>,
+    call: &'a ClientCall,
+}
+
+impl Follower<'_> {
+    async fn next(&mut self) -> Option<Message> {
+        loop {
+            let running = self.running.as_mut()?;
+            let message = tokio::select! {
+                biased;
+                Some(message) = self.questions.next(), if !self.questions.is_empty() => Some(message),
+                event = running.next() => self.message_for(event),
+            };
+            if message.is_some() {
+                return message;
             }
-            Era::Modern => {}
+        }
+    }
+
+    fn message_for(&mut self, event: Option<Event>) -> Option<Message> {
+        let RequestContext { request_id, session, .. } = &self.call.context;
+        match event {
+            Some(Event::Question(question)) => {
+                debug!(%request_id, method = question.kind.method(), "the upstream has a question for the client");
+                let Some(rounds) = self.call.rounds() else {
+                    self.questions.extend(session.as_ref().map(|session| session.ask(question)));
+                    return None;
+                };
+                let parked = rounds.park(self.running.take()?, question);
+                parked
+                    .map_err(|running| self.running = Some(running))
+                    .ok()
+                    .map(|ok| self.call.respond(Ok(ok)))
+            }
+            Some(Event::Done(outcome)) => {
+                self.running = None;
+                if let Some(session) = session.clone().filter(|_| !self.questions.is_empty()) {
+                    // That this call raised the questions was only a guess, so they stay open.
+                    let questions = std::mem::take(&mut self.questions);
+                    tokio::spawn(questions.map(move |message| session.listener.notify(message)).count());
+                }
+                Some(self.call.conclude(outcome))
+            }
+            Some(event) => self.call.notification(event),
+            None => {
+                self.running = None;
+                Some(
+                    self.call
+                        .respond(Err(RpcError::new(code::INTERNAL_ERROR, "The call ended without a result"))),
+                )
+            }
         }
     }
 }
@@ -316,13 +353,10 @@ fn unexplained_headers(
     for mirror in &target.mirrors {
         let mut values = headers.get_all(&mirror.header).iter();
         if !mirror.agrees(values.next(), params) || values.next().is_some() {
-            return Err(RpcError::new(
-                code::HEADER_MISMATCH,
-                format_args!("The header {} is missing or does not match its argument", mirror.header),
-            ));
+            let why = format!("The header {} is missing or does not match its argument", mirror.header);
+            return Err(RpcError::new(code::HEADER_MISMATCH, why));
         }
     }
-    let others =
-        headers.iter().filter(|(name, _)| target.mirrors.iter().all(|mirror| mirror.header != *name));
+    let others = headers.iter().filter(|(name, _)| target.mirrors.iter().all(|known| known.header != *name));
     Ok(others.map(|(name, value)| (name.clone(), value.clone())).collect())
 }

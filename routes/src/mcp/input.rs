@@ -1,7 +1,7 @@
 //! Calls of several rounds: a modern client is asked for input by a result, and answers by calling again.
 //!
 //! Whatever `requestState` such a client holds is the gateway's own, signed for that caller and that
-//! very request. An upstream sees one identity for all callers, so it could not make this check itself.
+//! exact request. An upstream sees one identity for all callers, so it could not make this check itself.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,10 +11,11 @@ use portico_protocol::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tracing::debug;
 
-use super::{Peer, parked::Parked, running::Running};
-use crate::signer::seconds;
+use crate::{context::RequestContext, parked::Parked, running::RunningCall, signer::seconds};
 
+const DECLINED: &str = "The server needs a person to visit a URL first, and that was declined";
 const STATE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// Larger arguments must be repeated byte for byte: as a tree they would take forty times their size.
 const MAX_NORMALISED: usize = 256 << 10;
@@ -37,58 +38,42 @@ pub enum Continuation {
     /// Send it upstream.
     Call,
     /// Go on with a parked call, whose question is now answered.
-    Resume(Running),
+    Resume(RunningCall),
     /// Answer at once.
     Result(Object),
 }
 
-/// The request that every round must repeat.
+/// The parts of a request that every round must repeat.
 pub struct Rounds<'a> {
-    pub peer: &'a Peer,
+    pub context: &'a RequestContext,
     pub method: Method,
     pub target: &'a Target,
     pub arguments: Option<&'a Json>,
 }
 
 impl Rounds<'_> {
-    fn in_context<T>(&self, act: impl FnOnce(&[&str]) -> T) -> T {
-        // A client may serialise the same arguments differently the second time.
-        let arguments = self.arguments.map_or("{}".into(), |arguments| {
-            match Some(arguments)
-                .filter(|arguments| arguments.text().len() <= MAX_NORMALISED)
-                .and_then(Json::read::<Value>)
-            {
-                Some(mut value) => {
-                    value.sort_all_objects();
-                    value.to_string()
-                }
-                None => arguments.text().to_owned(),
-            }
-        });
-        act(&[
-            "requestState",
-            self.peer.caller().name(),
-            self.method.name(),
-            &self.target.upstream,
-            &self.target.name,
-            &arguments,
-        ])
+    /// Gives `act` the values that tie a signature to this request.
+    fn with_request<T>(&self, act: impl FnOnce(&[&str]) -> T) -> T {
+        let arguments = self.arguments.map_or("{}".into(), normalised);
+        let Target { upstream, name, .. } = self.target;
+        act(&["requestState", self.context.caller().name(), self.method.name(), upstream, name, &arguments])
     }
 
-    fn seal(&self, state: &State) -> Json {
+    fn sign(&self, state: &State) -> Json {
         let expiry = seconds(SystemTime::now() + STATE_LIFETIME);
-        let token = self.in_context(|context| self.peer.gateway.signer.sign(context, &(expiry, state)));
-        match (state, self.peer.gateway.store.replicas()) {
+        let token = self.with_request(|request| self.context.gateway.signer.sign(request, &(expiry, state)));
+        match (state, self.context.gateway.store.replicas()) {
             (State::Parked(_), Some(replicas)) => replicas.label(&token).into(),
             _ => token.into(),
         }
     }
 
-    fn unseal(&self, token: &Json) -> Option<State> {
-        let (token, gateway) = (token.string()?, &self.peer.gateway);
+    fn verify(&self, token: &Json) -> Option<State> {
+        let token = token.string()?;
+        let gateway = &self.context.gateway;
         let token = gateway.store.replicas().map_or(&*token, |replicas| replicas.unlabelled(&token));
         let (expiry, state): (u64, State) =
-            self.in_context(|context| gateway.signer.verify(context, token))?;
+            self.with_request(|request| gateway.signer.verify(request, token))?;
         (seconds(SystemTime::now()) < expiry).then_some(state)
     }
 
@@ -96,7 +81,7 @@ impl Rounds<'_> {
         let Some(token) = params.take("requestState").filter(|token| *token != Json::NULL) else {
             return Ok(Continuation::Call);
         };
-        let state = self.unseal(&token).ok_or_else(|| {
+        let state = self.verify(&token).ok_or_else(|| {
             RpcError::invalid_params("requestState is altered, expired or from another request")
         })?;
         match state {
@@ -106,9 +91,10 @@ impl Rounds<'_> {
             }
             State::Parked(handle) => {
                 let Parked { running, question } =
-                    self.peer.gateway.parked.take(&handle).ok_or_else(lost_call)?;
+                    self.context.gateway.parked.take(&handle).ok_or_else(lost_call)?;
                 Ok(match params.take_object("inputResponses").object(PARKED_KEY) {
                     Some(answer) => {
+                        debug!(request_id = %self.context.request_id, "the answer resumes a parked call");
                         question.answer(Ok(answer));
                         Continuation::Resume(running)
                     }
@@ -119,36 +105,27 @@ impl Rounds<'_> {
             }
             State::Visits(count) => {
                 let answers = params.take_object("inputResponses");
-                let declined = |number| {
-                    answers
-                        .object(&visit_key(number))
-                        .is_some_and(|answer| answer.string("action").as_deref() != Some("accept"))
-                };
-                if !(0..count).any(declined) {
+                let mut given = (0..count).filter_map(|number| answers.object(&visit_key(number)));
+                if given.all(|answer| answer.string("action").as_deref() == Some("accept")) {
                     return Ok(Continuation::Call);
                 }
-                const DECLINED: &str =
-                    "The server needs a person to visit a URL first, and that was declined";
-                match self.method {
-                    Method::CallTool => {
-                        Ok(Continuation::Result(translate::text_result(DECLINED).with("isError", true)))
-                    }
-                    _ => Err(RpcError::invalid_params(DECLINED)),
+                if !self.method.has_tool_result() {
+                    return Err(RpcError::invalid_params(DECLINED));
                 }
+                Ok(Continuation::Result(translate::text_result(DECLINED).with("isError", true)))
             }
         }
     }
 
     /// Sets a call aside until its question is answered, and returns the result that asks it. If there is
     /// no room, the question is refused and the call comes back.
-    pub fn park(&self, running: Running, question: Question) -> Result<Object, Running> {
+    pub fn park(&self, running: RunningCall, question: Question) -> Result<Object, RunningCall> {
         let requests = Object::new().with(PARKED_KEY, input_request(question.kind, question.params.clone()));
-        let handle = self
-            .peer
-            .gateway
-            .parked
-            .put(self.peer.caller(), Parked { running, question }, self.peer.ended())
-            .map_err(|parked| parked.running)?;
+        let RequestContext { gateway, request_id, .. } = self.context;
+        let put =
+            gateway.parked.put(self.context.caller(), Parked { running, question }, self.context.ended());
+        let handle = put.map_err(|parked| parked.running)?;
+        debug!(%request_id, "parked the call until the client answers");
         Ok(self.input_required(requests, &State::Parked(handle)))
     }
 
@@ -156,47 +133,49 @@ impl Rounds<'_> {
         Object::new()
             .with("resultType", "input_required")
             .with("inputRequests", requests)
-            .with("requestState", self.seal(state))
+            .with("requestState", self.sign(state))
     }
 
-    /// Seals a modern upstream's state, and turns a legacy one's demand for a visit into questions.
+    /// Signs a modern upstream's state, and turns a legacy one's demand to visit URLs into questions.
     pub fn conclude(&self, outcome: Outcome, client: Capabilities) -> Outcome {
         match outcome {
             Ok(mut result) if translate::asks_for_input(&result) => {
                 if let Some(state) = result.take("requestState").filter(|state| *state != Json::NULL) {
-                    result.set("requestState", self.seal(&State::Upstream(state.text().to_owned())));
+                    result.set("requestState", self.sign(&State::Upstream(state.text().to_owned())));
                 }
                 Ok(result)
             }
             Err(CallError::Upstream(error)) if error.code() == code::URL_ELICITATION_REQUIRED => {
-                let visits = error
-                    .members()
-                    .object("data")
-                    .and_then(|data| data.get("elicitations")?.items())
-                    .unwrap_or_default();
-                let visits: Vec<_> =
-                    visits.iter().filter_map(Json::object).map(|visit| visit.with("mode", "url")).collect();
-                let Some(needs) =
-                    visits.first().map(|visit| Capabilities::needed_for(QuestionKind::Elicitation, visit))
-                else {
-                    return Err(CallError::Upstream(error));
-                };
-                if !client.has(needs) {
-                    let data = Object::new().with("requiredCapabilities", needs.to_json());
-                    return Err(CallError::Upstream(
-                        error.with_code(code::MISSING_CAPABILITY).with_data(data),
-                    ));
-                }
-                let mut requests = Object::new();
-                for (number, visit) in visits.iter().enumerate() {
-                    requests
-                        .push(&visit_key(number), input_request(QuestionKind::Elicitation, visit.clone()));
-                }
-                Ok(self.input_required(requests, &State::Visits(visits.len())))
+                self.ask_for_visits(error, client).map_err(CallError::Upstream)
             }
             outcome => outcome,
         }
     }
+
+    fn ask_for_visits(&self, error: RpcError, client: Capabilities) -> Result<Object, RpcError> {
+        let visits = error.members().object("data").and_then(|data| data.get("elicitations")?.items());
+        let visits = visits.iter().flatten().filter_map(Json::object);
+        let visits: Vec<_> = visits.map(|visit| visit.with("mode", "url")).collect();
+        let Some(first) = visits.first() else { return Err(error) };
+        let needs = Capabilities::needed_for(QuestionKind::Elicitation, first);
+        if !client.has(needs) {
+            let data = Object::new().with("requiredCapabilities", needs.to_json());
+            return Err(error.with_code(code::MISSING_CAPABILITY).with_data(data));
+        }
+        let mut requests = Object::new();
+        for (number, visit) in visits.iter().enumerate() {
+            requests.push(&visit_key(number), input_request(QuestionKind::Elicitation, visit.clone()));
+        }
+        Ok(self.input_required(requests, &State::Visits(visits.len())))
+    }
+}
+
+/// Sorts the members of the arguments, since a client may serialise them differently in the next round.
+fn normalised(arguments: &Json) -> String {
+    let small = Some(arguments).filter(|arguments| arguments.text().len() <= MAX_NORMALISED);
+    let Some(mut value) = small.and_then(Json::read::<Value>) else { return arguments.text().to_owned() };
+    value.sort_all_objects();
+    value.to_string()
 }
 
 pub fn lost_call() -> RpcError {
@@ -209,7 +188,7 @@ fn visit_key(number: usize) -> String {
     format!("visit-{number}")
 }
 
-fn input_request(ask: QuestionKind, mut params: Object) -> Object {
+fn input_request(kind: QuestionKind, mut params: Object) -> Object {
     params.take("elicitationId");
-    Object::new().with("method", ask.method()).with("params", params)
+    Object::new().with("method", kind.method()).with("params", params)
 }

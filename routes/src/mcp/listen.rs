@@ -1,64 +1,61 @@
 //! `subscriptions/listen`: a modern client's stream of changes.
 
+use std::{future::ready, sync::Arc};
+
 use async_stream::stream;
-use futures_util::{Stream, StreamExt};
-use portico_protocol::{Era, Json, ListKind, Message, Object, RpcError, code, meta};
+use futures_util::{Stream, StreamExt, stream};
+use portico_protocol::{Era, Json, ListKind, Message, Object, RpcError, code, server::ClientRequest};
 use portico_upstream::{Listener, Notice};
 
-use super::{Inbound, Outbound, PARALLEL_SUBSCRIPTIONS, Peer, call};
+use super::{PARALLEL_SUBSCRIPTIONS, call, new_listener, respond};
+use crate::{admission::admit_stream, context::RequestContext};
 
-pub fn listen(peer: Peer, request: Inbound) -> impl Stream<Item = Outbound> {
+pub fn listen(context: RequestContext, request: ClientRequest) -> impl Stream<Item = Message> {
     stream! {
-        if let Err(why) = peer.admit_stream() {
-            return yield Outbound::One(request.response(Err(RpcError::new(code::INTERNAL_ERROR, why))));
-        }
-        let listener = peer.listen(Era::Modern, request.client.clone());
-        let honoured = match honour(&peer, &request, &listener).await {
-            Ok(honoured) => honoured,
-            Err(error) => return yield Outbound::One(request.response(Err(error))),
+        let (listener, honoured) = match subscribe(&context, &request).await {
+            Ok(subscribed) => subscribed,
+            Err(error) => return yield respond(&context, &request, Err(error)),
         };
-        let tagged = |mut params: Object| {
-            let own = params.take_object("_meta").with(meta::SUBSCRIPTION_ID, request.id.clone());
-            params.with("_meta", own)
-        };
-        let notification = |method, params| Outbound::One(Message::notification(method, tagged(params)));
-        yield notification("notifications/subscriptions/acknowledged", Object::new().with("notifications", honoured.clone()));
-
-        let mut notices = std::pin::pin!(listener.notices().take_until(peer.ending()));
-        while let Some(notice) = notices.next().await {
-            match notice {
-                Notice::ListChanged(kind) if honoured.flag(kind.filter()) => yield notification(kind.changed(), Object::new()),
-                Notice::ResourceUpdated(params) => yield notification("notifications/resources/updated", params),
-                _ => {}
-            }
+        yield request.acknowledgement(honoured.clone());
+        let notices = listener.notices().take_until(context.stream_end());
+        for await message in notices.filter_map(|notice| ready(notification(&request, &honoured, notice))) {
+            yield message;
         }
-        yield Outbound::One(request.response(Ok(tagged(Object::new()))));
+        yield respond(&context, &request, Ok(request.tag(Object::new())));
     }
 }
 
-/// Subscribes to what the filter asks for, and returns the part of it that will be delivered.
-async fn honour(peer: &Peer, request: &Inbound, listener: &Listener) -> Result<Object, RpcError> {
-    if !peer.takes_streams {
-        return Err(RpcError::invalid_request(
-            "subscriptions/listen needs a client that accepts text/event-stream",
-        ));
+/// Subscribes to what the request's filter asks for, and returns the part of it that will be delivered.
+async fn subscribe(
+    context: &RequestContext,
+    request: &ClientRequest,
+) -> Result<(Arc<Listener>, Object), RpcError> {
+    admit_stream(context).map_err(|why| RpcError::new(code::INTERNAL_ERROR, why))?;
+    let listener = new_listener(context, Era::Modern, request.client.clone());
+    if !context.takes_streams {
+        let why = "subscriptions/listen needs a client that accepts text/event-stream";
+        return Err(RpcError::invalid_request(why));
     }
-    let filter = request
-        .params
-        .object("notifications")
-        .ok_or_else(|| RpcError::invalid_params("subscriptions/listen needs \"notifications\""))?;
+    let filter = request.listen_filter()?;
     let uris = filter.get("resourceSubscriptions");
     Listener::admit_subscriptions(uris.and_then(Json::count).unwrap_or(0))?;
     let lists = ListKind::ALL.into_iter().map(ListKind::filter).filter(|key| filter.flag(key));
     let mut honoured = lists.fold(Object::new(), |honoured, key| honoured.with(key, true));
-    let attempts =
-        futures_util::stream::iter(uris.and_then(Json::items).unwrap_or_default()).map(|uri| async move {
-            call::subscribe(peer, request, listener.id(), uri.clone()).await.ok().map(|_| uri)
-        });
-    let subscribed: Vec<_> =
-        attempts.buffered(PARALLEL_SUBSCRIPTIONS).filter_map(std::future::ready).collect().await;
+    let id = listener.id();
+    let attempts = stream::iter(uris.and_then(Json::items).unwrap_or_default())
+        .map(|uri| async move { call::subscribe(context, request, id, uri.clone()).await.ok().map(|_| uri) });
+    let subscribed: Vec<_> = attempts.buffered(PARALLEL_SUBSCRIPTIONS).filter_map(ready).collect().await;
     if !subscribed.is_empty() {
         honoured.set("resourceSubscriptions", Json::array(subscribed));
     }
-    Ok(honoured)
+    Ok((listener, honoured))
+}
+
+fn notification(request: &ClientRequest, honoured: &Object, notice: Notice) -> Option<Message> {
+    let (method, params) = match notice {
+        Notice::ListChanged(kind) if honoured.flag(kind.filter()) => (kind.changed(), Object::new()),
+        Notice::ResourceUpdated(params) => ("notifications/resources/updated", params),
+        _ => return None,
+    };
+    Some(Message::notification(method, request.tag(params)))
 }

@@ -1,8 +1,8 @@
 //! One legacy session, spread over replicas.
 //!
-//! Its calls run wherever they arrive, and its client cannot say where that was. So what concerns a call in
-//! flight is told to all, and the replica that has the call acts on it. Subscriptions are of use only where the
-//! stream of notices is, so they are kept in the store and follow that stream.
+//! A session's calls run wherever they arrive, and its client cannot say where that was. So an answer or a
+//! cancellation is broadcast, and the replica that has the call acts on it. Subscriptions are useful only at the
+//! replica with the notification stream, so they are kept in the store and follow that stream.
 
 use std::{
     collections::{BTreeSet, VecDeque},
@@ -12,33 +12,43 @@ use std::{
 
 use async_stream::stream;
 use futures_util::{Stream, StreamExt, stream};
-use portico_protocol::{Id, Incident, Json, Message, Method, Object, Packet, Via};
+use portico_protocol::{
+    Id, Incident, Json, Message, Method, Object, Packet, Via,
+    server::{ClientRequest, Outbound, cancelled_id},
+};
 use portico_store::{Change, ReplicaError, Replicas, Table, Topic};
 use serde::{Deserialize, Serialize};
+use tracing::debug;
 
-use super::{Inbound, Outbound, PARALLEL_SUBSCRIPTIONS, Peer, Session, Visitor, call};
-use crate::Gateway;
+use super::{PARALLEL_SUBSCRIPTIONS, ROOTS_CHANGED, call};
+use crate::{
+    context::{ForwardedContext, RequestContext},
+    gateway::Gateway,
+    session::Session,
+};
 
 /// How long a session's subscriptions outlast their last change, or the opening of its last stream.
 const SUBSCRIPTIONS_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_SUBSCRIBERS: usize = 65_536;
-/// From this many on, a caller has only so many further sessions stored, so that it cannot take the rest.
-const CROWDED: usize = MAX_SUBSCRIBERS / 4 * 3;
-const SESSIONS_WHEN_CROWDED: usize = 256;
+/// Once this many are stored, each caller may add only [`SESSIONS_WHEN_NEARLY_FULL`], so that none takes the rest.
+const NEARLY_FULL: usize = MAX_SUBSCRIBERS / 4 * 3;
+const SESSIONS_WHEN_NEARLY_FULL: usize = 256;
 const MAX_SUBSCRIBED_BYTES: usize = 256 << 10;
 
-/// A replica answers only to `Cancelling`, with how many such requests it has.
-const NEWS: Topic<Told, usize> = Topic::new("session");
+/// A replica answers only [`SessionEvent::Cancelling`], with how many requests it has with that id.
+const EVENTS: Topic<Broadcast, usize> = Topic::new("session");
 
 #[derive(Serialize, Deserialize)]
-struct Told {
-    visitor: Visitor,
+struct Broadcast {
+    #[serde(rename = "visitor")]
+    context: ForwardedContext,
     session: String,
-    news: News,
+    #[serde(rename = "news")]
+    event: SessionEvent,
 }
 
 #[derive(Serialize, Deserialize)]
-enum News {
+enum SessionEvent {
     /// An answer or a notification, as the client sent it.
     Message(String),
     /// The client wants to cancel the request with this id.
@@ -48,80 +58,84 @@ enum News {
     Unsubscribed(String),
 }
 
-impl News {
+impl SessionEvent {
     fn of(message: &Message) -> Self {
         Self::Message(String::from_utf8_lossy(&message.encode()).into_owned())
     }
 }
 
-/// A peer's session, as something that other replicas have a part of.
-pub struct Shared<'a> {
-    peer: &'a Peer,
+/// Gives the other replicas a message that may be for one of them, and says whether this one should
+/// still take it.
+pub async fn pass_on(context: &RequestContext, message: &Message) -> Result<bool, ReplicaError> {
+    let Some(replicas) = context.gateway.store.replicas() else { return Ok(true) };
+    // Roots belong to a caller, with or without a session.
+    if matches!(message, Message::Notification { method, .. } if method == ROOTS_CHANGED) {
+        drop(broadcast(replicas, context, "", SessionEvent::of(message)).await);
+        return Ok(true);
+    }
+    let Some(shared) = SharedSession::of(context) else { return Ok(true) };
+    shared.pass_on(message).await
+}
+
+async fn broadcast(
+    replicas: &Replicas,
+    context: &RequestContext,
+    session: &str,
+    event: SessionEvent,
+) -> Result<Vec<usize>, ReplicaError> {
+    debug!(request_id = %context.request_id, "passing a session's event to the other replicas");
+    replicas
+        .broadcast(
+            &EVENTS,
+            &Broadcast { context: ForwardedContext::of(context), session: session.into(), event },
+        )
+        .await
+}
+
+/// A request's session, when other replicas may hold a part of it.
+pub struct SharedSession<'a> {
+    context: &'a RequestContext,
     replicas: &'a Replicas,
     session: &'a Session,
     key: &'a str,
 }
 
-impl Peer {
-    pub fn shared_session(&self) -> Option<Shared<'_>> {
-        let (replicas, session) = (self.gateway.store.replicas()?, self.session.as_deref()?);
-        Some(Shared { peer: self, replicas, session, key: session.key.as_deref()? })
+impl<'a> SharedSession<'a> {
+    pub fn of(context: &'a RequestContext) -> Option<Self> {
+        let session = context.session.as_deref()?;
+        Some(Self {
+            context,
+            replicas: context.gateway.store.replicas()?,
+            session,
+            key: session.key.as_deref()?,
+        })
     }
 
-    /// Gives the other replicas a message that may be for one of them, and says whether this one should
-    /// still take it.
-    pub async fn pass_on(&self, message: &Message) -> Result<bool, ReplicaError> {
-        match (message, self.gateway.store.replicas(), self.shared_session()) {
-            // Roots are a caller's, with or without a session.
-            (Message::Notification { method, .. }, Some(replicas), _)
-                if method == "notifications/roots/list_changed" =>
-            {
-                let told =
-                    Told { visitor: Visitor::of(self), session: String::new(), news: News::of(message) };
-                drop(replicas.broadcast(&NEWS, &told).await);
-                Ok(true)
-            }
-            (_, _, Some(shared)) => shared.pass_on(message).await,
-            _ => Ok(true),
-        }
-    }
-}
-
-impl Shared<'_> {
-    async fn tell(&self, news: News) -> Result<Vec<usize>, ReplicaError> {
-        self.replicas
-            .broadcast(&NEWS, &Told { visitor: Visitor::of(self.peer), session: self.key.into(), news })
-            .await
+    async fn send(&self, event: SessionEvent) -> Result<Vec<usize>, ReplicaError> {
+        broadcast(self.replicas, self.context, self.key, event).await
     }
 
     async fn pass_on(&self, message: &Message) -> Result<bool, ReplicaError> {
-        let whole = || self.tell(News::of(message));
-        match message {
-            Message::Response { id: Some(id), .. } if !self.session.awaits_answer(id) => {
-                whole().await.map(|_| false)
-            }
-            Message::Notification { method, params } if method == "notifications/cancelled" => {
-                let Some(id) = params.get("requestId").and_then(Id::new) else { return Ok(false) };
-                let here = self.session.count_in_flight(&id);
-                // As within one replica, nothing is cancelled if two requests have the id.
-                match self.tell(News::Cancelling(Json::from(id).text().into())).await {
-                    Ok(counts) if here == 0 && counts.iter().sum::<usize>() == 1 => {
-                        whole().await.map(|_| false)
-                    }
-                    Ok(counts) => Ok(counts.iter().all(|count| *count == 0)),
-                    Err(_) if here > 0 => Ok(true),
-                    Err(why) => Err(why),
-                }
-            }
-            _ => Ok(true),
+        let hand_over = async || self.send(SessionEvent::of(message)).await.map(|_| false);
+        if matches!(message, Message::Response { id: Some(id), .. } if !self.session.awaits_answer(id)) {
+            return hand_over().await;
+        }
+        let Some(id) = cancelled_id(message) else { return Ok(true) };
+        let here = self.session.count_in_flight(&id);
+        // As within one replica, nothing is cancelled if two requests have the id.
+        match self.send(SessionEvent::Cancelling(Json::from(id).text().into())).await {
+            Ok(counts) if here == 0 && counts.iter().sum::<usize>() == 1 => hand_over().await,
+            Ok(counts) => Ok(counts.iter().all(|count| *count == 0)),
+            Err(_) if here > 0 => Ok(true),
+            Err(error) => Err(error),
         }
     }
 
-    fn shelf(&self) -> Table<BTreeSet<String>> {
-        self.peer.gateway.store.encrypted_table("subscriptions")
+    fn table(&self) -> Table<BTreeSet<String>> {
+        self.context.gateway.store.encrypted_table("subscriptions")
     }
 
-    /// Changes the stored subscriptions, which starts their lifetime anew, and returns them.
+    /// Changes the stored subscriptions, which restarts their lifetime, and returns them.
     async fn change(
         &self,
         change: impl Fn(&mut BTreeSet<String>),
@@ -134,14 +148,14 @@ impl Shared<'_> {
                 false => (Change::Put(uris.clone(), Some(SystemTime::now() + SUBSCRIPTIONS_LIFETIME)), uris),
             }
         };
-        self.shelf().update(self.key, decide).await
+        self.table().update(self.key, decide).await
     }
 
     async fn subscribed(&self, uri: &str) {
         let sharing = async {
-            let subscribers = self.shelf().count().await?;
-            if (CROWDED..MAX_SUBSCRIBERS).contains(&subscribers)
-                && self.shelf().get(self.key).await?.is_none()
+            let subscribers = self.table().count().await?;
+            if (NEARLY_FULL..MAX_SUBSCRIBERS).contains(&subscribers)
+                && self.table().get(self.key).await?.is_none()
             {
                 self.count_against_caller().await?;
             }
@@ -152,50 +166,50 @@ impl Shared<'_> {
             };
             let is_kept = self.change(add).await?.contains(uri);
             if !self.session.listener.has_stream() {
-                self.tell(News::Subscribed(uri.into())).await?;
+                self.send(SessionEvent::Subscribed(uri.into())).await?;
             }
             Ok::<_, ReplicaError>(is_kept)
         };
         match sharing.await {
             Ok(true) => {}
-            Ok(false) => not_followed("there are too many"),
-            Err(why) => not_followed(why),
+            Ok(false) => report_unshared("there are too many"),
+            Err(why) => report_unshared(why),
         }
     }
 
-    /// Notes this session as its caller's latest in a crowded store, and removes the oldest if that is one too many.
+    /// Records this session as its caller's latest, and removes the caller's oldest if it has too many.
     async fn count_against_caller(&self) -> portico_store::Result<()> {
-        let note = |found: Option<VecDeque<String>>| {
+        let record = |found: Option<VecDeque<String>>| {
             let mut keys = found.unwrap_or_default();
             keys.retain(|key| key != self.key);
             keys.push_back(self.key.into());
-            let oldest = (keys.len() > SESSIONS_WHEN_CROWDED).then(|| keys.pop_front()).flatten();
+            let oldest = (keys.len() > SESSIONS_WHEN_NEARLY_FULL).then(|| keys.pop_front()).flatten();
             (Change::Put(keys, Some(SystemTime::now() + SUBSCRIPTIONS_LIFETIME)), oldest)
         };
-        let latest = self.peer.gateway.store.encrypted_table("subscribers");
-        if let Some(oldest) = latest.update(self.peer.caller().name(), note).await?
-            && self.shelf().remove(&oldest).await?
+        let latest = self.context.gateway.store.encrypted_table("subscribers");
+        if let Some(oldest) = latest.update(self.context.caller().name(), record).await?
+            && self.table().remove(&oldest).await?
         {
-            not_followed("its caller has too many newer sessions");
+            report_unshared("its caller has too many newer sessions");
         }
         Ok(())
     }
 
     pub async fn unsubscribed(&self, uri: &str) {
         drop(self.change(|uris| _ = uris.remove(uri)).await);
-        drop(self.tell(News::Unsubscribed(uri.into())).await);
+        drop(self.send(SessionEvent::Unsubscribed(uri.into())).await);
     }
 
     /// Ends the session's stream at any other replica, and takes over its subscriptions.
     pub async fn take_over_stream(&self) {
-        let (_, uris) = tokio::join!(self.tell(News::StreamOpened), self.change(|_| ()));
+        let (_, uris) = tokio::join!(self.send(SessionEvent::StreamOpened), self.change(|_| ()));
         stream::iter(uris.unwrap_or_default())
-            .for_each_concurrent(PARALLEL_SUBSCRIPTIONS, |uri| resubscribe(self.peer, self.session, uri))
+            .for_each_concurrent(PARALLEL_SUBSCRIPTIONS, |uri| resubscribe(self.context, self.session, uri))
             .await;
     }
 
     pub async fn forget(&self) {
-        drop(self.shelf().remove(self.key).await);
+        drop(self.table().remove(self.key).await);
     }
 }
 
@@ -205,28 +219,29 @@ fn has_room(subscribers: usize, uris: &BTreeSet<String>, uri: &str) -> bool {
     size <= MAX_SUBSCRIBED_BYTES && (subscribers < MAX_SUBSCRIBERS || !uris.is_empty())
 }
 
-fn not_followed(why: impl std::fmt::Display) {
+fn report_unshared(why: impl std::fmt::Display) {
     let detail = format_args!("a subscription cannot follow its session's stream to another replica: {why}");
     Incident::NotificationDropped.report("", Method::Subscribe.name(), detail);
 }
 
-async fn resubscribe(peer: &Peer, session: &Session, uri: String) {
+async fn resubscribe(context: &RequestContext, session: &Session, uri: String) {
     if session.listener.is_subscribed(&uri) {
         return;
     }
-    let request = Inbound::own(Method::Subscribe, Object::new(), session.listener.client());
-    if let Err(error) = call::subscribe(peer, &request, session.listener.id(), uri.into()).await {
-        not_followed(peer.gateway.redactor.error(error));
+    let request = call::own_request(Method::Subscribe, Object::new(), session.listener.client());
+    if let Err(error) = call::subscribe(context, &request, session.listener.id(), uri.into()).await {
+        report_unshared(context.gateway.redactor.error(error));
     }
 }
 
 /// `resources/subscribe`, which is answered once the replica with the stream has subscribed too.
-pub fn subscribe(peer: Peer, request: Inbound) -> impl Stream<Item = Outbound> {
+pub fn subscribe(context: RequestContext, request: ClientRequest) -> impl Stream<Item = Outbound> {
     let uri = request.params.string("uri").unwrap_or_default().into_owned();
-    let mut replies = call::forward(peer.clone(), request, Method::Subscribe).boxed();
+    let replies = call::forward(context.clone(), request, Method::Subscribe).boxed();
     stream! {
-        while let Some(reply) = replies.next().await {
-            if let (Outbound::One(Message::Response { outcome: Ok(_), .. }), Some(shared)) = (&reply, peer.shared_session()) {
+        for await reply in replies {
+            let has_succeeded = matches!(reply, Outbound::One(Message::Response { outcome: Ok(_), .. }));
+            if let Some(shared) = SharedSession::of(&context).filter(|_| has_succeeded) {
                 shared.subscribed(&uri).await;
             }
             yield reply;
@@ -234,28 +249,30 @@ pub fn subscribe(peer: Peer, request: Inbound) -> impl Stream<Item = Outbound> {
     }
 }
 
-/// Acts on what other replicas tell of their sessions.
+/// Acts on the session events that other replicas broadcast.
 pub fn serve(replicas: &Replicas, gateway: Arc<Gateway>) {
-    replicas.serve(&NEWS, move |told| stream::once(hear(Arc::clone(&gateway), told)).flat_map(stream::iter));
+    replicas.serve(&EVENTS, move |event| {
+        stream::once(receive(Arc::clone(&gateway), event)).flat_map(stream::iter)
+    });
 }
 
-async fn hear(gateway: Arc<Gateway>, Told { visitor, session, news }: Told) -> Option<usize> {
-    let mut peer = visitor.arrive(gateway, Via::Mcp);
-    peer.session = peer.gateway.sessions.live(&session);
-    match (news, peer.session.as_deref()) {
-        (News::Message(text), _) => {
+async fn receive(gateway: Arc<Gateway>, Broadcast { context, session, event }: Broadcast) -> Option<usize> {
+    let mut context = context.restore(gateway, Via::Mcp);
+    context.session = context.gateway.sessions.get_by_key(&session);
+    match (event, context.session.as_deref()) {
+        (SessionEvent::Message(text), _) => {
             if let Ok(Packet::One(message)) = Packet::parse(text.into()) {
-                drop(peer.accept(message));
+                drop(super::accept(&context, message));
             }
         }
-        (News::Cancelling(id), Some(session)) => {
+        (SessionEvent::Cancelling(id), Some(session)) => {
             return Some(session.count_in_flight(&Id::new(&Json::parse(&id)?)?));
         }
-        (News::StreamOpened, Some(session)) => session.close_stream(),
-        (News::Subscribed(uri), Some(session)) if session.listener.has_stream() => {
-            resubscribe(&peer, session, uri).await;
+        (SessionEvent::StreamOpened, Some(session)) => session.close_stream(),
+        (SessionEvent::Subscribed(uri), Some(session)) if session.listener.has_stream() => {
+            resubscribe(&context, session, uri).await;
         }
-        (News::Unsubscribed(uri), Some(session)) => session.listener.unsubscribe(&uri),
+        (SessionEvent::Unsubscribed(uri), Some(session)) => session.listener.unsubscribe(&uri),
         _ => {}
     }
     None
@@ -267,7 +284,8 @@ mod tests {
 
     #[test]
     fn a_store_full_of_subscribers_takes_more_only_from_those_that_it_has() {
-        let (none, some) = (BTreeSet::new(), BTreeSet::from(["up://a".into()]));
+        let none = BTreeSet::new();
+        let some = BTreeSet::from(["up://a".into()]);
         assert!(has_room(65_535, &none, "up://b"));
         assert!(!has_room(65_536, &none, "up://b"));
         assert!(has_room(65_536, &some, "up://b"));

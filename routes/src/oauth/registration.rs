@@ -18,7 +18,10 @@ use super::{
     hashed,
     metadata::GRANT_TYPES,
 };
-use crate::{signer::seconds, transport::body::read_json};
+use crate::{
+    body::{read_body, require_json},
+    signer::seconds,
+};
 
 /// With the day that an unused one lasts, this bounds how much of the store strangers can fill.
 pub const PACE: (NonZeroU32, Duration) = (NonZeroU32::new(50).unwrap(), Duration::from_secs(5));
@@ -30,8 +33,9 @@ pub async fn register(
     body: Body,
 ) -> Result<Response, Fault> {
     let invalid = |why: &str| Fault::new("invalid_client_metadata", why);
-    let metadata =
-        serde_json::from_slice(&read_json(&headers, body, LIMIT).await?).ok().filter(Value::is_object);
+    let metadata = serde_json::from_slice(&read_body(&headers, require_json(&headers, body)?, LIMIT).await?)
+        .ok()
+        .filter(Value::is_object);
     let metadata = metadata.ok_or_else(|| invalid("The body must be a JSON object"))?;
     let method = match &metadata["token_endpoint_auth_method"] {
         Value::Null => Some("client_secret_basic"),

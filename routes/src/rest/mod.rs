@@ -1,5 +1,5 @@
 //! Tools over plain HTTP, for scripts and for the bridge. Calls pass through the same stack as MCP's, and
-//! a client is treated as one of 2025-11-25 that can be asked nothing.
+//! the client is treated as one of revision 2025-11-25 that takes no questions.
 
 mod markdown;
 mod openapi;
@@ -7,11 +7,9 @@ mod openapi;
 use std::sync::Arc;
 
 use axum::{
-    Router,
     body::Body,
     extract::{FromRequestParts, Path, rejection::PathRejection},
     response::{IntoResponse, Response},
-    routing::get,
 };
 use http::{Method, StatusCode, Uri, header, request::Parts};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -22,218 +20,170 @@ use portico_upstream::{directory, directory::Section};
 use tokio::sync::Semaphore;
 
 use crate::{
-    Gateway,
-    mcp::{Peer, call_tool},
-    status,
-    transport::http::{Rejection, json, not_found},
+    body::read_charged,
+    context::RequestContext,
+    error::{Rejection, rest_response},
+    gateway::Gateway,
+    mcp::call_tool,
+    response::json,
 };
 
-pub fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route("/mcps", get(upstreams))
-        .route("/mcp-definitions", get(definitions))
-        .route("/startup-exposition", get(exposition))
-        .route("/results/{handle}", get(result))
-        .route("/openapi.json", get(description))
-        .method_not_allowed_fallback(async || Rejection::wrong_method("GET"))
-}
-
 /// The caller of a REST route.
-struct Script {
-    peer: Peer,
+pub struct RestCaller {
+    context: RequestContext,
     /// The gateway's URL as this caller sees it, without a last slash.
     base_url: String,
+    needs_token: bool,
 }
 
-impl FromRequestParts<Arc<Gateway>> for Script {
+impl FromRequestParts<Arc<Gateway>> for RestCaller {
     type Rejection = Rejection;
 
     async fn from_request_parts(head: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Rejection> {
         let config = &gateway.current().config;
-        let host = head
-            .headers
-            .get(header::HOST)
-            .and_then(|host| host.to_str().ok())
-            .or(head.uri.authority().map(|host| host.as_str()));
-        // It ends up in a command that someone will paste.
-        let host = host.filter(|host| {
-            host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
-        });
+        let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok());
+        let host = host.or(head.uri.authority().map(|host| host.as_str()));
+        // The host ends up in a command that someone will paste.
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte);
+        let host = host.filter(|host| host.bytes().all(is_plain));
+        let scheme = if config.tls.is_some() { "https" } else { "http" };
         let base_url = match &config.public_url {
             Some(url) => url.as_str().trim_end_matches('/').to_owned(),
-            None => format!(
-                "{}://{}",
-                if config.tls.is_some() { "https" } else { "http" },
-                host.map_or(config.listen_addr.to_string(), str::to_owned)
-            ),
+            None => format!("{scheme}://{}", host.map_or(config.listen_addr.to_string(), str::to_owned)),
         };
-        let peer = Peer::of_request(Arc::clone(gateway), head, Via::Rest)?;
-        admit_list(&peer, head).map(|()| Self { peer, base_url })
+        let needs_token = config.access.is_required();
+        let context = RequestContext::of_http(Arc::clone(gateway), head, Via::Rest)?;
+        admit_list(&context, head).map(|()| Self { context, base_url, needs_token })
     }
 }
 
-/// A list may be megabytes, and each request gets a copy.
-fn admit_list(peer: &Peer, head: &Parts) -> Result<(), Rejection> {
-    peer.budget().admit_reply(peer.caller()).map_err(|refusal| Rejection::overloaded(refusal, &head.headers))
+/// Checks the reply budget, since a list may be megabytes and each request gets a copy.
+fn admit_list(context: &RequestContext, head: &Parts) -> Result<(), Rejection> {
+    let admitted = context.gateway.budget.admit_reply(context.caller());
+    admitted.map_err(|exceeded| Rejection::limited(exceeded, &head.headers))
 }
 
-impl Script {
+impl RestCaller {
     /// Answers from the whole directory, off the runtime: it may have thousands of tools.
     async fn render(
         self,
         head: Parts,
         render: impl FnOnce(&Self, Vec<Section>) -> Response + Send + 'static,
     ) -> Result<Response, Rejection> {
-        // No cap counts these requests, so a flood of them must not be ahead of all other long work.
+        // No limit counts these requests, so they take turns, or a flood would delay all other offloaded work.
         static TURN: Semaphore = Semaphore::const_new(1);
 
-        self.peer.lookup(Era::Legacy).catalog(Some(ListKind::Tools)).await;
+        self.context.lookup(Era::Legacy).catalog(Some(ListKind::Tools)).await;
         let _turn = TURN.acquire().await;
         offload(move || {
-            // Those who were ahead of it may have taken the room.
-            admit_list(&self.peer, &head)?;
-            Ok(render(&self, directory::sections(&self.peer.lookup(Era::Legacy))))
+            // The requests ahead of this one may have used up the budget.
+            admit_list(&self.context, &head)?;
+            Ok(render(&self, directory::sections(&self.context.lookup(Era::Legacy))))
         })
         .await
     }
+}
 
-    fn needs_token(&self) -> bool {
-        self.peer.gateway.current().config.access.is_required()
-    }
-
-    /// Whether any result that this caller can get may be cut.
-    fn truncates(directory: &[Section]) -> bool {
-        directory.iter().any(|section| section.upstream.calls.max_result_bytes.is_some())
-    }
+/// Whether any result that the caller can get may be truncated.
+fn truncates(directory: &[Section]) -> bool {
+    directory.iter().any(|section| section.upstream.calls.max_result_bytes.is_some())
 }
 
 fn ok(body: Object) -> Response {
     json(StatusCode::OK, body.to_json().into())
 }
 
-fn answer(outcome: Result<Object, CallError>) -> Response {
-    outcome.map_or_else(
-        |error| {
-            status::respond(
-                &error,
-                ok(Object::new().with("error", error.clone().into_rpc(Era::Legacy).members().clone())),
-            )
-        },
-        ok,
-    )
-}
-
 /// The path at which a tool is called.
 fn path_of(section: &Section, tool: &Object) -> String {
     const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    format!(
-        "{}/tools/{}",
-        section.upstream.route,
-        utf8_percent_encode(&tool.string("name").unwrap_or_default(), SEGMENT)
-    )
+    let name = tool.string("name").unwrap_or_default();
+    format!("{}/tools/{}", section.upstream.route, utf8_percent_encode(&name, SEGMENT))
 }
 
-async fn upstreams(script: Script, head: Parts) -> Result<Response, Rejection> {
-    let wants_json = head
-        .headers
-        .get_all(header::ACCEPT)
-        .iter()
-        .any(|accept| accept.to_str().is_ok_and(|accept| accept.contains(JSON)));
-    let list = move |script: &Script, directory: Vec<Section>| {
+pub async fn upstreams(caller: RestCaller, head: Parts) -> Result<Response, Rejection> {
+    let mut accepted = head.headers.get_all(header::ACCEPT).into_iter();
+    let wants_json = accepted.any(|accept| accept.to_str().is_ok_and(|accept| accept.contains(JSON)));
+    let list = move |caller: &RestCaller, directory: Vec<Section>| {
         if wants_json {
             return ([(header::VARY, "accept")], ok(Section::summary(&directory))).into_response();
         }
-        let text = markdown::render(&directory, &script.base_url, script.needs_token());
+        let text = markdown::render(&directory, caller);
         ([(header::CONTENT_TYPE, "text/markdown; charset=utf-8"), (header::VARY, "accept")], text)
             .into_response()
     };
-    script.render(head, list).await
+    caller.render(head, list).await
 }
 
-async fn definitions(script: Script, head: Parts) -> Result<Response, Rejection> {
+pub async fn definitions(caller: RestCaller, head: Parts) -> Result<Response, Rejection> {
     let with_tools = |section: Section| section.heading().with("tools", Json::array(section.tools)).into();
     let all = move |directory: Vec<Section>| Json::array(directory.into_iter().map(with_tools));
-    script.render(head, move |_, directory| ok(Object::new().with("mcps", all(directory)))).await
+    caller.render(head, move |_, directory| ok(Object::new().with("mcps", all(directory)))).await
 }
 
-async fn exposition(script: Script) -> Response {
-    let lookup = script.peer.lookup(Era::Legacy);
+pub async fn exposed_tools(caller: RestCaller) -> Response {
+    let lookup = caller.context.lookup(Era::Legacy);
     let tools = directory::exposed_tools(&lookup).await;
-    ok(Object::new().with("tools", tools).with("truncates", Script::truncates(&directory::sections(&lookup))))
+    ok(Object::new().with("tools", tools).with("truncates", truncates(&directory::sections(&lookup))))
 }
 
-async fn description(script: Script, head: Parts) -> Result<Response, Rejection> {
-    script
-        .render(head, |script, directory| {
-            ok(openapi::describe(&directory, &script.base_url, script.needs_token()))
-        })
-        .await
+pub async fn openapi(caller: RestCaller, head: Parts) -> Result<Response, Rejection> {
+    caller.render(head, |caller, directory| ok(openapi::describe(&directory, caller))).await
 }
 
-async fn result(script: Script, handle: Result<Path<String>, PathRejection>, uri: Uri) -> Response {
-    // One that is no text is as unknown as any other.
+pub async fn truncated_result(
+    caller: RestCaller,
+    handle: Result<Path<String>, PathRejection>,
+    uri: Uri,
+) -> Response {
+    // A handle that is not UTF-8 is treated as any other unknown one.
     let handle = handle.map(|Path(handle)| handle).unwrap_or_default();
-    let offset = uri
-        .query()
-        .unwrap_or_default()
-        .split('&')
-        .find_map(|pair| pair.strip_prefix("offset="))
-        .unwrap_or("0");
+    let mut query = uri.query().unwrap_or_default().split('&');
+    let offset = query.find_map(|pair| pair.strip_prefix("offset=")).unwrap_or("0");
     let arguments = Object::new().with("handle", handle).with("offset", offset);
-    answer(call_tool(script.peer, Target::READ_RESULT, arguments.into()).await.map_err(|error| match error {
+    match call_tool(caller.context, Target::READ_RESULT, arguments.into()).await {
         // Where nothing is truncated, the stack would name a tool that this caller never asked for.
-        CallError::Unknown(_) => CallError::unknown_handle(),
-        error => error,
-    }))
+        Err(CallError::Unknown(_)) => rest_response(CallError::unknown_handle()),
+        outcome => outcome.map_or_else(rest_response, ok),
+    }
 }
 
 /// `/{route}/tools` and `/{route}/tools/{tool}`.
 pub async fn tools(
-    mut peer: Peer,
+    mut context: RequestContext,
     routed: Routed<'_>,
     head: &Parts,
     body: Body,
 ) -> Result<Response, Rejection> {
-    peer.scope = Some(peer.gateway.catalogs.scope(peer.caller(), routed.upstream).ok_or_else(not_found)?);
-    let tool = routed
-        .rest
-        .strip_prefix('/')
-        .filter(|tool| !tool.is_empty())
-        .map(|tool| percent_decode_str(tool).decode_utf8_lossy());
-    match (tool, &head.method) {
+    let scope = context.gateway.catalogs.scope(context.caller(), routed.upstream);
+    context.scope = Some(scope.ok_or_else(Rejection::not_found)?);
+    let tool = routed.rest.strip_prefix('/').filter(|tool| !tool.is_empty());
+    let outcome = match (tool, &head.method) {
         (None, &Method::GET | &Method::HEAD) => {
-            admit_list(&peer, head)?;
-            let tools = directory::tools(&peer.lookup(Era::Legacy)).await;
-            Ok(answer(
-                tools
-                    .map(|tools| Object::new().with("tools", tools))
-                    .map_err(|error| peer.gateway.redactor.error(error)),
-            ))
+            admit_list(&context, head)?;
+            let tools = directory::tools(&context.lookup(Era::Legacy)).await;
+            let tools = tools.map_err(|error| context.gateway.redactor.error(error));
+            tools.map(|tools| Object::new().with("tools", tools))
         }
         (Some(tool), &Method::POST) => {
-            let arguments = arguments(&peer.read_body(&head.headers, body).await?)?;
-            Ok(answer(call_tool(peer, &tool, arguments).await))
+            let arguments =
+                arguments(&read_charged(&mut context, &head.headers, body).await?).map_err(|why| {
+                    Rejection::new(
+                        StatusCode::BAD_REQUEST,
+                        format!("The body must be a JSON object of arguments: {why}"),
+                    )
+                })?;
+            call_tool(context, &percent_decode_str(tool).decode_utf8_lossy(), arguments).await
         }
-        (tool, _) => Ok(Rejection::wrong_method(if tool.is_some() { "POST" } else { "GET" })),
-    }
+        (tool, _) => return Ok(Rejection::wrong_method(if tool.is_some() { "POST" } else { "GET" })),
+    };
+    Ok(outcome.map_or_else(rest_response, ok))
 }
 
-/// The content type is not looked at, since curl's default is a form's.
-fn arguments(body: &[u8]) -> Result<Json, Rejection> {
-    let refuse = |why: String| {
-        Rejection::new(
-            StatusCode::BAD_REQUEST,
-            format_args!("The body must be a JSON object of arguments: {why}"),
-        )
-    };
-    match str::from_utf8(body)
-        .map_err(|error| refuse(error.to_string()))?
-        .trim_start_matches('\u{feff}')
-        .trim_ascii()
-    {
+/// Parses a body, or says why it cannot. The content type is ignored, since curl's default is a form's.
+fn arguments(body: &[u8]) -> Result<Json, String> {
+    let text = str::from_utf8(body).map_err(|error| error.to_string())?;
+    match text.trim_start_matches('\u{feff}').trim_ascii() {
         "" => Ok(Json::EMPTY),
-        text => Some(Json::check(text).map_err(refuse)?)
-            .filter(Json::is_object)
-            .ok_or_else(|| refuse("it is another kind of value".into())),
+        text => Some(Json::check(text)?).filter(Json::is_object).ok_or("it is another kind of value".into()),
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 
+use portico_config::UpstreamConfig;
 use portico_protocol::{Json, Object, translate::rebase_schema};
 use portico_upstream::{directory::Section, has_dangling_reference};
 use serde_json::{Value, json};
 
-use super::{Script, path_of};
+use super::{RestCaller, path_of, truncates};
 
 const SCHEMAS: &str = "#/components/schemas";
 
@@ -46,11 +47,13 @@ fn common_schemas() -> Object {
     Json::of(&schemas).object().unwrap_or_default()
 }
 
-pub fn describe(directory: &[Section], base_url: &str, needs_token: bool) -> Object {
-    let (mut paths, mut schemas, mut ids) = (Object::new(), common_schemas(), HashSet::new());
+pub fn describe(directory: &[Section], RestCaller { base_url, needs_token, .. }: &RestCaller) -> Object {
+    let mut paths = Object::new();
+    let mut schemas = common_schemas();
+    let mut ids = HashSet::new();
     let called = responses("The tool's result. A tool that fails says so in isError.", "Result");
     for section in directory {
-        let (name, route) = (&section.upstream.name, &section.upstream.route);
+        let UpstreamConfig { name, route, .. } = &*section.upstream;
         let operation = |id: &str| Object::new().with("operationId", id).with("tags", Json::of(&[name]));
         let list = operation(&unique(&mut ids, &format!("list_{name}_tools")))
             .with("summary", "List the tools")
@@ -64,9 +67,9 @@ pub fn describe(directory: &[Section], base_url: &str, needs_token: bool) -> Obj
             schemas.push(&id, rebase_schema(&schema, &format!("{SCHEMAS}/{id}")));
             let mut call = operation(&id);
             for (key, from) in [("summary", "title"), ("description", "description")] {
-                tool.get(from)
-                    .filter(|text| text.string().is_some())
-                    .inspect(|text| call.set(key, Json::clone(text)));
+                if let Some(text) = tool.get(from).filter(|text| text.string().is_some()) {
+                    call.set(key, text.clone());
+                }
             }
             let call = call
                 .with("requestBody", Json::of(&json!({"content": content(&id)})))
@@ -74,7 +77,7 @@ pub fn describe(directory: &[Section], base_url: &str, needs_token: bool) -> Obj
             paths.push(&path_of(section, &tool), Object::new().with("post", call));
         }
     }
-    if Script::truncates(directory) {
+    if truncates(directory) {
         let parameters = json!([
             {"name": "handle", "in": "path", "required": true, "schema": {"type": "string"}},
             {"name": "offset", "in": "query", "schema": {"type": "integer", "minimum": 0}},
@@ -82,21 +85,21 @@ pub fn describe(directory: &[Section], base_url: &str, needs_token: bool) -> Obj
         let read = Object::new()
             .with("operationId", "read_result")
             .with("summary", "Read on in a truncated result")
-            .with("parameters", Json::of(&parameters));
-        paths.push(
-            "/results/{handle}",
-            Object::new().with("get", read.with("responses", responses("The next page.", "Result"))),
-        );
+            .with("parameters", Json::of(&parameters))
+            .with("responses", responses("The next page.", "Result"));
+        paths.push("/results/{handle}", Object::new().with("get", read));
     }
 
-    let tags = directory.iter().map(|section| json!({"name": section.upstream.name, "description": section.upstream.description.as_deref().unwrap_or_default()}));
+    let tags = directory.iter().map(|Section { upstream, .. }| {
+        json!({"name": upstream.name, "description": upstream.description.as_deref().unwrap_or_default()})
+    });
     let mut components = Object::new().with("schemas", schemas);
     let mut description = Object::new()
         .with("openapi", "3.1.0")
         .with("info", Object::new().with("title", "Portico").with("version", env!("CARGO_PKG_VERSION")))
         .with("servers", Json::of(&json!([{"url": base_url}])))
         .with("tags", Json::of(&tags.collect::<Vec<_>>()));
-    if needs_token {
+    if *needs_token {
         components.set("securitySchemes", Json::literal(r#"{"token":{"type":"http","scheme":"bearer"}}"#));
         description.set("security", Json::literal(r#"[{"token":[]}]"#));
     }
@@ -105,11 +108,12 @@ pub fn describe(directory: &[Section], base_url: &str, needs_token: bool) -> Obj
 
 /// A name that is fit for both an operation and a component, and that no other has.
 fn unique(taken: &mut HashSet<String>, wanted: &str) -> String {
-    let stem = wanted.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
+    let stem = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     let mut id = stem.clone();
     let mut number = taken.len();
     while !taken.insert(id.clone()) {
-        (id, number) = (format!("{stem}_{number}"), number + 1);
+        id = format!("{stem}_{number}");
+        number += 1;
     }
     id
 }

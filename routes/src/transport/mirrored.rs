@@ -1,15 +1,13 @@
 //! The headers that repeat a modern request. A proxy in front may have acted on them, so they must agree
 //! with the body.
 
-use http::{HeaderMap, HeaderName};
-use portico_protocol::{Method, Request, Revision, RpcError, code, headers, meta};
-
-use crate::mcp::Inbound;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use portico_protocol::{Method, Request, Revision, RpcError, code, headers, meta, server::ClientRequest};
 
 fn expect(
     map: &HeaderMap,
     name: &HeaderName,
-    agrees: impl FnOnce(&http::HeaderValue) -> bool,
+    agrees: impl FnOnce(&HeaderValue) -> bool,
 ) -> Result<(), RpcError> {
     let mut values = map.get_all(name).iter();
     let problem = match (values.next().map(agrees), values.next()) {
@@ -23,19 +21,16 @@ fn expect(
 /// Compares the revision in a request's `_meta`, if it has one, with the header's.
 pub fn check_revision(map: &HeaderMap, request: &Request) -> Result<(), RpcError> {
     let own = request.params.object("_meta").unwrap_or_default();
-    match own.string(meta::REVISION) {
-        Some(declared)
-            if Revision::parse(&declared).is_none_or(|revision| revision == Revision::MODERN)
-                || map.contains_key(headers::REVISION) =>
-        {
-            expect(map, &headers::REVISION, |header| header == &*declared)
-        }
-        _ => Ok(()),
+    let Some(declared) = own.string(meta::REVISION) else { return Ok(()) };
+    let is_legacy = Revision::parse(&declared).is_some_and(|revision| revision != Revision::MODERN);
+    if is_legacy && !map.contains_key(headers::REVISION) {
+        return Ok(());
     }
+    expect(map, &headers::REVISION, |header| header == &*declared)
 }
 
 /// Checks the method and the name, and returns the `Mcp-Param-*` headers, which need the tool's schema.
-pub fn check(map: &HeaderMap, request: &Inbound) -> Result<HeaderMap, RpcError> {
+pub fn check(map: &HeaderMap, request: &ClientRequest) -> Result<HeaderMap, RpcError> {
     expect(map, &headers::REVISION, |header| header == Revision::MODERN.name())?;
     expect(map, &headers::METHOD, |header| header == &*request.method)?;
     let method = Method::parse(&request.method).filter(|method| method.takes_input());

@@ -1,11 +1,19 @@
 //! The ways in which MCP messages reach the gateway.
 
-pub mod body;
 mod duplex;
 pub mod forward;
-pub mod http;
 mod mirrored;
 pub mod reply;
 pub mod sse;
 pub mod stdio;
 pub mod streamable;
+
+pub(crate) use crate::body;
+
+pub mod http {
+    pub use crate::{error::Rejection, response::json};
+
+    pub fn not_found() -> Rejection {
+        Rejection::not_found()
+    }
+}

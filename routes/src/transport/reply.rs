@@ -15,20 +15,23 @@ use axum::{
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::{StatusCode, header};
-use portico_protocol::{Era, Message, code, framing::Framing};
+use portico_protocol::{Era, Message, framing::Framing, server::Outbound};
 
-use super::http::{Accepts, event_stream, json};
-use crate::mcp::{Outbound, Replies, Session};
+use crate::{
+    error::rpc_status,
+    response::{Accepts, event_stream, json},
+    session::{Replies, Session},
+};
 
 /// A reply that takes longer gets its headers now, and heartbeats until it is ready.
-const SLOW: Duration = Duration::from_secs(5);
+const STREAM_DELAY: Duration = Duration::from_secs(5);
 
-/// A response's extension: what is large in its body counts against `buffer_limit` already.
+/// A response extension, which says that the large parts of the body count against `buffer_limit` already.
 #[derive(Clone, Copy)]
-pub struct Prepaid;
+pub struct AlreadyCharged;
 
-/// The replies to one POST. If the connection drops, a modern request is cancelled; in the legacy era
-/// that is no cancellation, so the call runs on unheard.
+/// The replies to one POST. If the connection drops, a modern request is cancelled. In the legacy era
+/// that is not a cancellation, so the call runs to its end and its replies are discarded.
 pub struct Exchange {
     replies: Option<Replies>,
     era: Era,
@@ -40,19 +43,18 @@ impl Exchange {
         Self { replies: Some(replies), era, session }
     }
 
-    /// Plain JSON if the response comes first and soon, and an event stream otherwise.
+    /// Responds with plain JSON if the response comes first and soon, and with an event stream otherwise.
     pub async fn respond(mut self, accepts: Accepts) -> Response {
         if !accepts.events {
             let era = self.era;
             let response = self.filter(|reply| std::future::ready(reply.is_response())).next().await;
-            return response
-                .map_or_else(|| StatusCode::NO_CONTENT.into_response(), |response| whole(era, &response));
+            return response.map_or_else(|| StatusCode::NO_CONTENT.into_response(), |one| as_json(era, &one));
         }
-        let first = match tokio::time::timeout(SLOW, self.next()).await {
+        let first = match tokio::time::timeout(STREAM_DELAY, self.next()).await {
             Ok(Some(first))
                 if first.is_response() && (accepts.json || status(self.era, &first) != StatusCode::OK) =>
             {
-                return whole(self.era, &first);
+                return as_json(self.era, &first);
             }
             Ok(Some(first)) => first.encode(Framing::Sse),
             Ok(None) | Err(_) => Framing::HEARTBEAT,
@@ -61,8 +63,8 @@ impl Exchange {
     }
 }
 
-/// A response that is the whole body.
-fn whole(era: Era, response: &Outbound) -> Response {
+/// Makes a JSON-RPC response the whole body, without copying its large values.
+fn as_json(era: Era, response: &Outbound) -> Response {
     let status = status(era, response);
     let Outbound::One(message) = response else { return json(status, response.encode(Framing::Body)) };
     let Some(pieces) = message.encode_shared() else { return json(status, message.encode()) };
@@ -70,20 +72,13 @@ fn whole(era: Era, response: &Outbound) -> Response {
     let mut response = json(status, Bytes::new());
     *response.body_mut() = Body::from_stream(stream::iter(pieces).map(Ok::<_, Infallible>));
     response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
-    response.extensions_mut().insert(Prepaid);
+    response.extensions_mut().insert(AlreadyCharged);
     response
 }
 
-/// The modern era gives some errors an HTTP status of their own.
 fn status(era: Era, response: &Outbound) -> StatusCode {
-    let (Era::Modern, Outbound::One(Message::Response { outcome: Err(error), .. })) = (era, response) else {
-        return StatusCode::OK;
-    };
-    match error.code() {
-        code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_REVISION => {
-            StatusCode::BAD_REQUEST
-        }
-        code::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
+    match response {
+        Outbound::One(Message::Response { outcome: Err(error), .. }) => rpc_status(era, error),
         _ => StatusCode::OK,
     }
 }
@@ -109,7 +104,7 @@ impl Drop for Exchange {
         runtime.spawn(async move {
             while let Some(reply) = replies.next().await {
                 if let (Outbound::One(Message::Request(question)), Some(session)) = (reply, &session) {
-                    session.refuse(&question.id);
+                    drop(session.take_question(&question.id));
                 }
             }
         });

@@ -4,50 +4,59 @@ use std::{io, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt};
 use portico_protocol::{
-    Caller, Client, ParseError, RpcError, Via,
-    framing::{Frame, Framing, LineDecoder},
+    Caller, Client,
+    framing::{Framing, LineDecoder},
+    server::{ClientRequest, parse_line},
 };
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 
-use super::duplex::Duplex;
+use super::duplex;
 use crate::{
-    Gateway,
-    mcp::{Peer, Replies, only},
+    context::RequestContext,
+    gateway::Gateway,
+    session::{Connection, Replies, one_reply},
 };
 
 const BUFFER: usize = 64 << 10;
+/// How many requests may wait for the writer before reading pauses.
+const BACKLOG: usize = 256;
 
 /// Serves one client. The first future ends with its input; the second, once all that it asked for has
-/// been written. `start_upstreams` is called once, at its first request, which says what they may be offered.
+/// been written. `start_upstreams` is called at its first request, which says what they may be offered.
 pub fn serve(
     gateway: Arc<Gateway>,
-    start_upstreams: impl Fn(Caller, Client) + Send + Sync + 'static,
+    start_upstreams: impl FnOnce(Caller, Client),
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
 ) -> (impl Future<Output = io::Result<()>>, impl Future<Output = io::Result<()>>) {
-    let (mut duplex, replies) =
-        Duplex::open(Peer::new(Arc::clone(&gateway), Arc::clone(&gateway.current().anonymous), Via::Stdio));
-    duplex.on_first_request = Some(Box::new(start_upstreams));
-    (read(input, duplex, gateway.current().config.body_limit), write(output, replies))
+    let context = RequestContext::of_stdio(&gateway);
+    let (connection, replies) = duplex::open(context.clone(), BACKLOG);
+    (read(input, context, connection, Some(start_upstreams)), write(output, replies))
 }
 
-async fn read(input: impl AsyncRead + Unpin, duplex: Duplex, limit: usize) -> io::Result<()> {
-    let (mut input, mut decoder) = (BufReader::with_capacity(BUFFER, input), LineDecoder::new(limit));
+async fn read(
+    input: impl AsyncRead + Unpin,
+    context: RequestContext,
+    connection: Connection,
+    mut start_upstreams: Option<impl FnOnce(Caller, Client)>,
+) -> io::Result<()> {
+    let limit = context.gateway.current().config.body_limit;
+    let mut input = BufReader::with_capacity(BUFFER, input);
+    let mut decoder = LineDecoder::new(limit);
+    let mut on_request = |request: &ClientRequest| {
+        if let Some(start) = start_upstreams.take_if(|_| request.method != "ping") {
+            start(context.caller().clone(), request.client.clone());
+        }
+    };
     loop {
         let mut chunk = input.fill_buf().await?;
         let length = chunk.len();
         while let Some(frame) = if length == 0 { decoder.finish() } else { decoder.next(&mut chunk) } {
-            let packet = match frame {
-                Frame::Whole(line) => line.parse(),
-                Frame::Oversized(summary) => Err(ParseError {
-                    error: RpcError::invalid_request(format_args!(
-                        "The message is larger than body_limit ({limit} bytes)"
-                    )),
-                    summary,
-                }),
-            };
-            if let Err(response) = duplex.accept(duplex.peer().clone(), packet).await {
-                duplex.send(only(*response)).await;
+            let packet = parse_line(frame, format_args!("body_limit ({limit} bytes)"));
+            if let Err(response) =
+                duplex::accept(&connection, context.for_message(), packet, &mut on_request).await
+            {
+                connection.send(one_reply(*response)).await;
             }
         }
         if length == 0 {
@@ -58,7 +67,8 @@ async fn read(input: impl AsyncRead + Unpin, duplex: Duplex, limit: usize) -> io
 }
 
 async fn write(output: impl AsyncWrite + Unpin, replies: Replies) -> io::Result<()> {
-    let (mut output, mut replies) = (BufWriter::with_capacity(BUFFER, output), replies.fuse());
+    let mut output = BufWriter::with_capacity(BUFFER, output);
+    let mut replies = replies.fuse();
     while let Some(first) = replies.next().await {
         let mut next = Some(first);
         while let Some(reply) = next {

@@ -12,17 +12,22 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use portico_config::Sessions as Mode;
 use portico_protocol::{
     Client, Era, Message, Packet, ParseError, Revision, Via, framing::Framing, headers, printable,
+    server::unsupported_revision,
 };
 
-use super::{
-    forward,
-    http::{Accepts, Rejection, event_stream},
-    mirrored,
-    reply::Exchange,
-};
+use super::{forward, mirrored, reply::Exchange};
 use crate::{
-    Gateway,
-    mcp::{Inbound, Peer, Refusal, Session, Sessions, unsupported_revision},
+    admission::admit_stream,
+    body::{read_charged, require_json},
+    context::RequestContext,
+    error::Rejection,
+    gateway::Gateway,
+    mcp::{
+        self, batch, session_id,
+        shared::{self, SharedSession},
+    },
+    response::{Accepts, event_stream},
+    session::SessionError,
 };
 
 type Served = Result<Response, Rejection>;
@@ -31,160 +36,147 @@ pub async fn merged(State(gateway): State<Arc<Gateway>>, request: Request) -> Se
     serve(gateway, None, request).await
 }
 
-pub async fn single(
-    State(gateway): State<Arc<Gateway>>,
-    Path(upstream): Path<String>,
-    request: Request,
-) -> Served {
-    serve(gateway, Some(&upstream), request).await
+pub async fn single(State(gateway): State<Arc<Gateway>>, name: Path<String>, request: Request) -> Served {
+    serve(gateway, Some(&name), request).await
 }
 
 async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) -> Served {
     let (head, body) = request.into_parts();
-    let mut peer = Peer::of_request(gateway, &head, Via::Mcp)?;
+    let mut context = RequestContext::of_http(gateway, &head, Via::Mcp)?;
     if let Some(upstream) = upstream {
-        let unknown = || {
-            Rejection::new(
-                StatusCode::NOT_FOUND,
-                format_args!("Unknown upstream: {}", printable(upstream, 100)),
-            )
-        };
-        peer.scope = Some(peer.gateway.catalogs.scope(peer.caller(), upstream).ok_or_else(unknown)?);
+        let unknown = || format!("Unknown upstream: {}", printable(upstream, 100));
+        let scope = context.gateway.catalogs.scope(context.caller(), upstream);
+        context.scope = Some(scope.ok_or_else(|| Rejection::new(StatusCode::NOT_FOUND, unknown()))?);
     }
     let has_sessions = || {
-        peer.gateway.current().config.sessions != Mode::Off
+        context.gateway.current().config.sessions != Mode::Off
             && head.headers.get(headers::REVISION).is_none_or(|name| name != Revision::MODERN.name())
     };
     match head.method {
-        Method::POST => post(peer, &head.headers, body).await,
-        Method::GET if has_sessions() => Box::pin(get(peer, &head.headers)).await,
-        Method::DELETE if has_sessions() => Box::pin(delete(peer, &head.headers)).await,
+        Method::POST => post(context, &head.headers, body).await,
+        Method::GET if has_sessions() => Box::pin(get(context, &head.headers)).await,
+        Method::DELETE if has_sessions() => Box::pin(delete(context, &head.headers)).await,
         _ => Ok(Rejection::wrong_method(if has_sessions() { "GET, POST, DELETE" } else { "POST" })),
     }
 }
 
-async fn post(mut peer: Peer, map: &HeaderMap, body: Body) -> Served {
-    let body = peer.read_json(map, body).await?;
+async fn post(mut context: RequestContext, map: &HeaderMap, body: Body) -> Served {
+    let body = read_charged(&mut context, map, require_json(map, body)?).await?;
     let accepts = Accepts::of(map);
     if !accepts.json && !accepts.events {
-        return Err(Rejection::new(
-            StatusCode::NOT_ACCEPTABLE,
-            "Accept must allow application/json or text/event-stream",
-        ));
+        let why = "Accept must allow application/json or text/event-stream";
+        return Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, why));
     }
-    peer.takes_streams = accepts.events;
-    let (exchange, session_id) = match Packet::parse(body) {
-        Ok(Packet::One(Message::Request(request))) => answer(peer, map, request)?,
-        // Boxed, so that a call does not carry the room for it.
-        other => match Box::pin(accept(peer, map, other)).await? {
+    context.takes_streams = accepts.events;
+    let (exchange, new_session) = match Packet::parse(body) {
+        Ok(Packet::One(Message::Request(request))) => answer(context, map, request)?,
+        // This future is boxed, so that it does not enlarge the future of every call.
+        other => match Box::pin(accept(context, map, other)).await? {
             Some(exchange) => (exchange, None),
             None => return Ok(StatusCode::ACCEPTED.into_response()),
         },
     };
     let mut response = exchange.respond(accepts).await;
-    response.headers_mut().extend(session_id.map(|id| (headers::SESSION_ID, id)));
+    response.headers_mut().extend(new_session.map(|id| (headers::SESSION_ID, id)));
     Ok(response)
 }
 
-/// Takes anything but a request by itself.
+/// Takes any body other than a single request.
 async fn accept(
-    mut peer: Peer,
+    mut context: RequestContext,
     map: &HeaderMap,
     packet: Result<Packet, ParseError>,
 ) -> Result<Option<Exchange>, Rejection> {
     let replies = match packet {
         Ok(Packet::One(message)) => {
-            join(&mut peer, map)?;
-            if is_for_here(&peer, &message).await? { peer.accept(message) } else { None }
+            join(&mut context, map)?;
+            if is_for_here(&context, &message).await? { mcp::accept(&context, message) } else { None }
         }
-        Ok(Packet::Batch(batch)) => {
-            join(&mut peer, map)?;
-            let refuse = |error| Rejection::of(StatusCode::BAD_REQUEST, error);
-            peer.admit_batch().map_err(refuse)?;
+        Ok(Packet::Batch(all)) => {
+            join(&mut context, map)?;
+            batch::check(&context).map_err(|error| Rejection::of(StatusCode::BAD_REQUEST, error))?;
             let mut messages = Vec::new();
-            for message in batch {
+            for message in all {
                 match &message {
-                    Ok(message) if !is_for_here(&peer, message).await? => continue,
+                    Ok(message) if !is_for_here(&context, message).await? => continue,
                     Ok(_) => {}
-                    Err(malformed) => fail_question(&peer, malformed).await,
+                    Err(malformed) => fail_question(&context, malformed).await,
                 }
                 messages.push(message);
             }
-            peer.accept_batch(messages).map_err(refuse)?
+            batch::accept(&context, messages)
         }
         Err(malformed) => {
-            drop(join(&mut peer, map));
-            fail_question(&peer, &malformed).await;
-            return Err(Rejection::bad_request(peer.reject(malformed)));
+            drop(join(&mut context, map));
+            fail_question(&context, &malformed).await;
+            return Err(Rejection::bad_request(mcp::reject(&context, malformed)));
         }
     };
-    Ok(replies.map(|replies| Exchange::new(replies, Era::Legacy, peer.session)))
+    Ok(replies.map(|replies| Exchange::new(replies, Era::Legacy, context.session)))
 }
 
 /// Passes a message on to any other replica that it may be for, and says whether this one should take it.
-async fn is_for_here(peer: &Peer, message: &Message) -> Result<bool, Rejection> {
-    peer.pass_on(message).await.map_err(forward::unreachable)
+async fn is_for_here(context: &RequestContext, message: &Message) -> Result<bool, Rejection> {
+    shared::pass_on(context, message).await.map_err(|error| forward::unreachable(context, &error))
 }
 
 /// Input that was meant as an answer fails its question, at whichever replica that waits.
-async fn fail_question(peer: &Peer, malformed: &ParseError) {
+async fn fail_question(context: &RequestContext, malformed: &ParseError) {
     if let Some(id) = malformed.summary.response_id() {
-        drop(is_for_here(peer, &Message::response(id.clone(), Err(malformed.error.clone()))).await);
+        drop(is_for_here(context, &Message::response(id.clone(), Err(malformed.error.clone()))).await);
     }
 }
 
-/// Begins a request. If it opens a session, that session's id comes too.
+/// Starts to answer a request. If the request opens a session, its id is returned too.
 fn answer(
-    mut peer: Peer,
+    mut context: RequestContext,
     map: &HeaderMap,
     request: portico_protocol::Request,
 ) -> Result<(Exchange, Option<HeaderValue>), Rejection> {
     let original = request.clone();
     let refuse = |error| Rejection::bad_request(Message::response(original.id.clone(), Err(error)));
-    let joined = match request.method == "initialize" {
-        // A client may open with any version in the header, and with the id of a session that is gone.
-        true => Ok(()),
-        false => join(&mut peer, map),
-    };
-    let request = Inbound::read(request, &peer);
+    // A client may initialize with any version in the header, and with the id of a session that is gone.
+    let joined = if request.method == "initialize" { Ok(()) } else { join(&mut context, map) };
+    let request = mcp::read(&context, request);
     let is_legacy = request.as_ref().is_ok_and(|request| request.era() == Era::Legacy);
-    // A revision that the headers and the body disagree on explains any other complaint about it.
-    let request = request.map_err(|refusal| {
-        mirrored::check_revision(map, &original).map_or_else(refuse, |()| Rejection::bad_request(refusal))
+    // If the headers and the body disagree on the revision, that is the error to report.
+    let request = request.map_err(|response| {
+        mirrored::check_revision(map, &original).map_or_else(refuse, |()| Rejection::bad_request(response))
     })?;
     if is_legacy {
         joined.map_err(|rejection| rejection.answering(original.id.clone()))?;
     } else {
-        peer.param_headers = Some(mirrored::check(map, &request).map_err(refuse)?);
-        peer.session = None;
+        context.param_headers = Some(mirrored::check(map, &request).map_err(refuse)?);
+        context.session = None;
     }
-    let opens_session = request.is_initialize() && peer.gateway.current().config.sessions != Mode::Off;
-    let id = opens_session
-        .then(|| Sessions::issue(&peer, &request.client))
-        .and_then(|id| HeaderValue::try_from(id).ok());
-    let (era, session) = (request.era(), peer.session.clone());
-    let forwarded = if is_legacy { None } else { forward::retry(&peer, &original) };
-    let replies = forwarded.unwrap_or_else(|| peer.answer(request));
+    let opens_session = request.is_initialize() && context.gateway.current().config.sessions != Mode::Off;
+    let id = opens_session.then(|| session_id::issue(&context, &request.client).try_into().ok()).flatten();
+    let era = request.era();
+    let session = context.session.clone();
+    let forwarded = if is_legacy { None } else { forward::retry(&context, &original) };
+    let replies = forwarded.unwrap_or_else(|| mcp::answer(context, request));
     Ok((Exchange::new(replies, era, session), id))
 }
 
-/// Gives the peer the revision and the session that its headers name.
-fn join(peer: &mut Peer, map: &HeaderMap) -> Result<(), Rejection> {
+/// Puts the revision and the session that the headers name into the context.
+fn join(context: &mut RequestContext, map: &HeaderMap) -> Result<(), Rejection> {
     if let Some(name) = map.get(headers::REVISION) {
         let name = String::from_utf8_lossy(name.as_bytes());
-        peer.assumed_revision = Revision::parse(&name).ok_or_else(|| {
+        context.assumed_revision = Revision::parse(&name).ok_or_else(|| {
             Rejection::of(StatusCode::BAD_REQUEST, unsupported_revision(&name, &Revision::ALL))
         })?;
     }
-    let id = match (peer.gateway.current().config.sessions, map.get(headers::SESSION_ID)) {
-        _ if peer.assumed_revision == Revision::MODERN => return Ok(()),
+    let id = match (context.gateway.current().config.sessions, map.get(headers::SESSION_ID)) {
+        _ if context.assumed_revision == Revision::MODERN => return Ok(()),
         (Mode::Off, _) | (Mode::Auto, None) => return Ok(()),
         (Mode::Required, None) => return Err(missing_session()),
         (_, Some(id)) => id.to_str().unwrap_or_default(),
     };
-    peer.session = Some(peer.gateway.sessions.find(peer, id).map_err(|refusal| match refusal {
-        Refusal::Unknown => Rejection::new(StatusCode::NOT_FOUND, "Session not found; send initialize again"),
-        Refusal::Full => Rejection::unavailable("Too many sessions are in use; try again later"),
+    context.session = Some(session_id::find(context, id).map_err(|error| match error {
+        SessionError::Unknown => {
+            Rejection::new(StatusCode::NOT_FOUND, "Session not found; send initialize again")
+        }
+        SessionError::Full => Rejection::unavailable("Too many sessions are in use; try again later"),
     })?);
     Ok(())
 }
@@ -193,30 +185,29 @@ fn missing_session() -> Rejection {
     Rejection::new(StatusCode::BAD_REQUEST, "The header Mcp-Session-Id is missing; send initialize first")
 }
 
-async fn get(mut peer: Peer, map: &HeaderMap) -> Served {
+async fn get(mut context: RequestContext, map: &HeaderMap) -> Served {
     if !Accepts::of(map).events {
         return Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, "Accept must allow text/event-stream"));
     }
-    join(&mut peer, map)?;
-    if peer.session.is_none() {
-        peer.admit_stream().map_err(Rejection::unavailable)?;
+    join(&mut context, map)?;
+    if context.session.is_none() {
+        admit_stream(&context).map_err(Rejection::unavailable)?;
     }
-    // Without a session there are still changes of the lists to hear of.
-    let session =
-        peer.session.clone().unwrap_or_else(|| Session::new(&peer, Client::bare(peer.assumed_revision)));
-    let notices = session.notices().take_until(peer.ending()).boxed();
-    if let Some(shared) = peer.shared_session() {
+    // A client without a session is still told when lists change.
+    let temporary = || mcp::new_session(&context, Client::bare(context.assumed_revision), None);
+    let session = context.session.clone().unwrap_or_else(temporary);
+    let notices = session.open_stream().take_until(context.stream_end()).boxed();
+    if let Some(shared) = SharedSession::of(&context) {
         shared.take_over_stream().await;
     }
-    Ok(event_stream(
-        stream::iter([Framing::HEARTBEAT]).chain(notices.map(|notice| notice.encode(Framing::Sse))),
-    ))
+    let events = notices.map(|notice| notice.encode(Framing::Sse));
+    Ok(event_stream(stream::iter([Framing::HEARTBEAT]).chain(events)))
 }
 
-async fn delete(mut peer: Peer, map: &HeaderMap) -> Served {
-    join(&mut peer, map)?;
-    peer.gateway.sessions.end(peer.session.as_ref().ok_or_else(missing_session)?).await;
-    if let Some(shared) = peer.shared_session() {
+async fn delete(mut context: RequestContext, map: &HeaderMap) -> Served {
+    join(&mut context, map)?;
+    context.gateway.sessions.end(context.session.as_ref().ok_or_else(missing_session)?).await;
+    if let Some(shared) = SharedSession::of(&context) {
         shared.forget().await;
     }
     Ok(StatusCode::NO_CONTENT.into_response())

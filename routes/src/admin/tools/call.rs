@@ -12,7 +12,8 @@ use portico_protocol::{Caller, Credential, Json, Object, Outcome, Via};
 use super::{arguments, find, redacted};
 use crate::{
     admin::{Admin, Login, Result, fields::Fields, html, words},
-    mcp::{Peer, call_tool},
+    context::RequestContext,
+    mcp::call_tool,
 };
 
 /// A browser that lays out much more than this stops responding.
@@ -92,12 +93,12 @@ pub async fn run(
     let tool = find(&admin, &upstream, fields.get("tool")).await?;
     let arguments = arguments::read(&redacted(&admin, tool.original), &fields)?;
     let credential = Arc::new(Credential::lasting(Caller::new(&format!("admin:{}", login.user))));
-    let peer = Peer {
+    let context = RequestContext {
         scope: Some(upstream.into()),
-        ..Peer::new(Arc::clone(&admin.gateway), credential, Via::Admin)
+        ..RequestContext::new(Arc::clone(&admin.gateway), credential, Via::Admin, None)
     };
     let began = Instant::now();
-    let outcome = login.unless_ended(call_tool(peer, &tool.name, arguments)).await?;
+    let outcome = login.unless_ended(call_tool(context, &tool.name, arguments)).await?;
     let took = words::latency(began.elapsed());
 
     admin.blocking(move |admin| html(&ResultCard::new(admin, outcome, took))).await

@@ -13,27 +13,26 @@ use portico_protocol::{
 use portico_runtime::{Budget, Charge, Quota};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::http::Rejection;
-use crate::mcp::Peer;
+use crate::{context::RequestContext, error::Rejection};
 
 /// The longest silence in the middle of a body, and the furthest that an upload may fall behind.
-const STALL: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The slowest upload, in bytes a second, so that a trickle cannot hold memory for ever.
 const MIN_RATE: f64 = 4096.0;
 /// How long a refused body is read and discarded. Closing on unread data resets the connection, and the
 /// client might never see the refusal.
-const DISCARD: Duration = Duration::from_secs(2);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a body is charged to. It pays for bytes as they come, so merely announcing them holds nothing.
-struct Tab<'a> {
+/// Charges a body's bytes as they arrive, so that merely announcing a large one holds nothing.
+struct BodyBudget<'a> {
     quota: &'a Arc<Quota>,
     caller: &'a Caller,
     charge: Option<Charge>,
 }
 
-impl Tab<'_> {
-    /// Pays for what has arrived, unless it is plain already that all of it would not fit.
-    fn pay(&mut self, arrived: usize, announced: usize) -> bool {
+impl BodyBudget<'_> {
+    /// Charges what has arrived, unless it is already clear that the whole body would not fit.
+    fn charge(&mut self, arrived: usize, announced: usize) -> bool {
         let whole = arrived.max(announced);
         whole <= Budget::SMALL || {
             let charge = self.charge.get_or_insert_with(|| self.quota.open());
@@ -43,33 +42,27 @@ impl Tab<'_> {
     }
 }
 
-impl Peer {
-    /// Reads a body that says that it is JSON.
-    pub async fn read_json(&mut self, headers: &HeaderMap, body: Body) -> Result<Bytes, Rejection> {
-        self.read_body(headers, declared_json(headers, body)?).await
-    }
-
-    /// Reads a body of at most `body_limit`, which counts against `buffer_limit` until this peer's calls end.
-    pub async fn read_body(&mut self, headers: &HeaderMap, body: Body) -> Result<Bytes, Rejection> {
-        let limit = self.gateway.current().config.body_limit;
-        let mut tab = Tab { quota: &self.budget().requests, caller: self.caller(), charge: None };
-        let read = read_or_discard(headers, body, limit, Some(&mut tab)).await?;
-        self.body = tab.charge.map(Arc::new);
-        Ok(read)
-    }
+/// Reads a caller's body of at most `body_limit`, which counts against `buffer_limit` until its calls end.
+pub async fn read_charged(
+    context: &mut RequestContext,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Bytes, Rejection> {
+    let limit = context.gateway.current().config.body_limit;
+    let mut budget =
+        BodyBudget { quota: &context.gateway.budget.requests, caller: context.caller(), charge: None };
+    let read = read_or_discard(headers, body, limit, Some(&mut budget)).await?;
+    context.body_charge = budget.charge.map(Arc::new);
+    Ok(read)
 }
 
-/// Reads a form of at most `limit` bytes, from someone who need not be a caller.
+/// Reads a body of at most `limit` bytes, from someone who need not be a caller.
 pub async fn read_body(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes, Rejection> {
     read_or_discard(headers, body, limit, None).await
 }
 
-/// [`read_body`], for one that says that it is JSON.
-pub async fn read_json(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes, Rejection> {
-    read_body(headers, declared_json(headers, body)?, limit).await
-}
-
-fn declared_json(headers: &HeaderMap, body: Body) -> Result<Body, Rejection> {
+/// Returns the body if its `Content-Type` is JSON.
+pub fn require_json(headers: &HeaderMap, body: Body) -> Result<Body, Rejection> {
     if is_media_type(headers.get(header::CONTENT_TYPE), JSON) {
         return Ok(body);
     }
@@ -81,11 +74,11 @@ async fn read_or_discard(
     headers: &HeaderMap,
     mut body: Body,
     limit: usize,
-    tab: Option<&mut Tab<'_>>,
+    budget: Option<&mut BodyBudget<'_>>,
 ) -> Result<Bytes, Rejection> {
     let read = match headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
         true => Err(Rejection::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "A compressed body is not accepted")),
-        false => read(&mut body, headers, limit, tab).await,
+        false => read(&mut body, headers, limit, budget).await,
     };
     if read.as_ref().is_err_and(|Rejection(status, _)| *status != StatusCode::REQUEST_TIMEOUT) {
         discard(headers, body);
@@ -96,7 +89,7 @@ async fn read_or_discard(
 fn discard(headers: &HeaderMap, mut body: Body) {
     // A client that waits for `100 Continue` has sent nothing, and reading would invite it to.
     if !headers.contains_key(header::EXPECT) {
-        tokio::spawn(timeout(DISCARD, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.frame().await {} }));
     }
 }
 
@@ -104,30 +97,29 @@ async fn read(
     body: &mut Body,
     headers: &HeaderMap,
     limit: usize,
-    mut tab: Option<&mut Tab<'_>>,
+    mut budget: Option<&mut BodyBudget<'_>>,
 ) -> Result<Bytes, Rejection> {
     let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let mut admit = |arrived: usize| match &mut tab {
+    let mut admit = |arrived: usize| match &mut budget {
         _ if arrived.max(announced) > limit => Err(Rejection::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format_args!("The request is larger than body_limit ({limit} bytes)"),
         )),
-        Some(tab) => match tab.pay(arrived, announced) {
+        Some(budget) => match budget.charge(arrived, announced) {
             true => Ok(()),
-            false => Err(Rejection::overloaded(tab.quota.refuse(), headers)),
+            false => Err(Rejection::limited(budget.quota.refuse(), headers)),
         },
         None => Ok(()),
     };
     admit(0)?;
-    let (mut collected, mut deadline) = (Vec::new(), Instant::now() + STALL);
+    let mut collected = Vec::new();
+    let mut deadline = Instant::now() + STALL_TIMEOUT;
     while !body.is_end_stream() {
         let chunk = match timeout_at(deadline, body.frame()).await {
             Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
             Ok(None) => break,
-            Ok(Some(Err(_))) => {
-                return Err(Rejection::new(StatusCode::BAD_REQUEST, "The request body was cut off"));
-            }
-            Err(_) => return Err(Rejection::new(StatusCode::REQUEST_TIMEOUT, "The request body stalled")),
+            Ok(Some(Err(_))) => Err(Rejection::new(StatusCode::BAD_REQUEST, "The request body was cut off"))?,
+            Err(_) => Err(Rejection::new(StatusCode::REQUEST_TIMEOUT, "The request body stalled"))?,
         };
         admit(collected.len() + chunk.len())?;
         if collected.is_empty() && body.is_end_stream() {
@@ -136,7 +128,7 @@ async fn read(
         collected.extend_from_slice(&chunk);
         // A fast start earns no time for later, or megabytes could be held for hours at no cost.
         let earned = Duration::from_secs_f64(chunk.len() as f64 / MIN_RATE);
-        deadline = (deadline + earned).min(Instant::now() + STALL);
+        deadline = (deadline + earned).min(Instant::now() + STALL_TIMEOUT);
     }
     Ok(collected.into())
 }

@@ -1,4 +1,4 @@
-//! A call that has more to say than its result.
+//! A call that sends events before its result.
 
 use std::{
     collections::VecDeque,
@@ -7,27 +7,36 @@ use std::{
 };
 
 use futures_util::{Stream, StreamExt, stream::BoxStream};
-use portico_protocol::Event;
+use portico_protocol::{CallError, Event, Outcome};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// The most notifications that are kept while there is no client to give them to.
-const MAX_UNHEARD: usize = 64;
-const MAX_UNHEARD_BYTES: usize = 64 << 10;
+const MAX_BUFFERED: usize = 64;
+const MAX_BUFFERED_BYTES: usize = 64 << 10;
 
 /// The events of a call, which counts as in flight until they end.
-pub struct Running {
-    unheard: VecDeque<Event>,
+pub struct RunningCall {
+    buffered: VecDeque<Event>,
     live: Option<(BoxStream<'static, Event>, TaskTrackerToken)>,
 }
 
-impl Running {
+impl RunningCall {
     pub fn new(events: BoxStream<'static, Event>, in_flight: TaskTrackerToken) -> Self {
-        Self { unheard: VecDeque::new(), live: Some((events, in_flight)) }
+        Self { buffered: VecDeque::new(), live: Some((events, in_flight)) }
     }
 
-    /// Lets the call go on with no client listening. Its upstream's pings are answered, and if it ends,
-    /// its slot is freed and only the outcome waits.
-    pub fn run_unheard(&mut self, cx: &mut Context<'_>) {
+    /// Waits for the end of the call, dropping its other events.
+    pub async fn outcome(mut self) -> Outcome {
+        loop {
+            if let Event::Done(outcome) = self.next().await.ok_or(CallError::Cancelled)? {
+                return outcome;
+            }
+        }
+    }
+
+    /// Advances the call while no client is listening. Its upstream's pings are answered, and if it ends,
+    /// its slot is freed and only the outcome is kept.
+    pub fn poll_into_buffer(&mut self, cx: &mut Context<'_>) {
         while let Some((events, _)) = &mut self.live
             && let Poll::Ready(event) = events.poll_next_unpin(cx)
         {
@@ -35,22 +44,22 @@ impl Running {
                 self.live = None;
             }
             let is_kept = |event: &Event| {
-                let sizes = self.unheard.iter().chain([event]).map(Event::notification_size);
+                let sizes = self.buffered.iter().chain([event]).map(Event::notification_size);
                 matches!(event, Event::Question(_) | Event::Done(_))
-                    || sizes.clone().filter(|size| *size > 0).count() <= MAX_UNHEARD
-                        && sizes.sum::<usize>() <= MAX_UNHEARD_BYTES
+                    || sizes.clone().filter(|size| *size > 0).count() <= MAX_BUFFERED
+                        && sizes.sum::<usize>() <= MAX_BUFFERED_BYTES
             };
             let kept = event.filter(is_kept);
-            self.unheard.extend(kept);
+            self.buffered.extend(kept);
         }
     }
 }
 
-impl Stream for Running {
+impl Stream for RunningCall {
     type Item = Event;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        match (self.unheard.pop_front(), &mut self.live) {
+        match (self.buffered.pop_front(), &mut self.live) {
             (None, Some((events, _))) => events.poll_next_unpin(cx),
             (event, _) => Poll::Ready(event),
         }
@@ -79,11 +88,11 @@ mod tests {
             let mut events = vec![question()];
             events.extend((0..=kept).map(|_| log(bytes)));
             events.extend([question(), Event::Done(Ok(Object::new()))]);
-            let mut running = Running::new(stream::iter(events).boxed(), TaskTracker::new().token());
-            running.run_unheard(&mut Context::from_waker(Waker::noop()));
+            let mut running = RunningCall::new(stream::iter(events).boxed(), TaskTracker::new().token());
+            running.poll_into_buffer(&mut Context::from_waker(Waker::noop()));
 
-            let heard: Vec<_> = running.collect().await;
-            let [Event::Question(_), logs @ .., Event::Question(_), Event::Done(_)] = &heard[..] else {
+            let received: Vec<_> = running.collect().await;
+            let [Event::Question(_), logs @ .., Event::Question(_), Event::Done(_)] = &received[..] else {
                 panic!("a question or the outcome is lost");
             };
             assert_eq!(logs.len(), kept);

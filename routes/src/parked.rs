@@ -6,23 +6,25 @@ use parking_lot::Mutex;
 use portico_protocol::{Caller, Question, random_id};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::running::Running;
+use crate::running::RunningCall;
 
 const MAX_PARKED: usize = 4096;
 const MAX_PER_CALLER: usize = 1024;
 
-/// The original reply stream, with whatever the layers hold for it.
+/// A call's reply stream, with whatever the layers hold for it, and the question that it waits on.
 pub struct Parked {
-    // Declared first so that it is dropped first: the call is cancelled before its question is refused.
-    pub running: Running,
+    // This field is dropped first, so the call is cancelled before its question is refused.
+    pub running: RunningCall,
     pub question: Question,
 }
 
+/// A parked call, shared with the task that keeps it going.
+type SharedCall = Arc<Mutex<Option<Parked>>>;
+
 struct Slot {
     caller: Caller,
-    /// Shared with the task that keeps the call going.
-    parked: Arc<Mutex<Option<Parked>>>,
-    _expiry: AbortOnDropHandle<()>,
+    parked: SharedCall,
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -38,31 +40,32 @@ impl ParkedCalls {
         ending: CancellationToken,
     ) -> Result<String, Box<Parked>> {
         let mut slots = self.0.lock();
-        if slots.len() >= MAX_PARKED
-            || slots.values().filter(|slot| slot.caller == *caller).count() >= MAX_PER_CALLER
-        {
+        let of_caller = slots.values().filter(|slot| slot.caller == *caller);
+        if slots.len() >= MAX_PARKED || of_caller.count() >= MAX_PER_CALLER {
             tracing::warn!(%caller, "refused a question: too many calls are waiting for answers");
             return Err(Box::new(parked));
         }
-        let (handle, calls) = (random_id(), Arc::clone(self));
-        let (expiring, parked) = (handle.clone(), Arc::new(Mutex::new(Some(parked))));
-        let attended = Arc::clone(&parked);
-        let expiry = tokio::spawn(async move {
-            let attend = poll_fn(|cx| {
-                attended.lock().iter_mut().for_each(|parked| parked.running.run_unheard(cx));
-                Poll::<()>::Pending
-            });
-            ending.run_until_cancelled(tokio::time::timeout(Question::ANSWER_TIMEOUT, attend)).await;
-            drop(calls.take(&expiring));
-        });
+        let handle = random_id();
+        let parked = Arc::new(Mutex::new(Some(parked)));
+        let task = tokio::spawn(Arc::clone(self).advance(handle.clone(), Arc::clone(&parked), ending));
         slots.insert(
             handle.clone(),
-            Slot { caller: caller.clone(), parked, _expiry: AbortOnDropHandle::new(expiry) },
+            Slot { caller: caller.clone(), parked, _task: AbortOnDropHandle::new(task) },
         );
         Ok(handle)
     }
 
-    /// A handle works once.
+    /// Keeps a parked call going until it is taken, and drops it if no answer comes.
+    async fn advance(self: Arc<Self>, handle: String, parked: SharedCall, ending: CancellationToken) {
+        let advance = poll_fn(|cx| {
+            parked.lock().iter_mut().for_each(|parked| parked.running.poll_into_buffer(cx));
+            Poll::<()>::Pending
+        });
+        ending.run_until_cancelled(tokio::time::timeout(Question::ANSWER_TIMEOUT, advance)).await;
+        drop(self.take(&handle));
+    }
+
+    /// A handle works only once.
     pub fn take(&self, handle: &str) -> Option<Parked> {
         let slot = self.0.lock().remove(handle)?;
         slot.parked.lock().take()
@@ -80,9 +83,9 @@ mod tests {
 
     fn park(calls: &Arc<ParkedCalls>, caller: &str) -> Option<String> {
         let parked = Parked {
-            running: Running::new(
+            running: RunningCall::new(
                 Box::pin(futures_util::stream::pending()),
-                crate::Drain::default().count_call(),
+                crate::drain::Drain::default().count_call(),
             ),
             question: Question::new(QuestionKind::Roots, Object::new()).0,
         };
@@ -92,7 +95,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_call_waits_ten_minutes_for_its_answer() {
         let calls = Arc::default();
-        let (prompt, late) = (park(&calls, "ada").unwrap(), park(&calls, "ada").unwrap());
+        let [prompt, late] = ["ada"; 2].map(|caller| park(&calls, caller).unwrap());
         sleep(Duration::from_secs(599)).await;
         assert!(calls.take(&prompt).is_some());
         sleep(Duration::from_secs(2)).await;
@@ -100,14 +103,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn one_caller_cannot_take_every_place() {
+    async fn one_caller_cannot_take_every_slot() {
         let calls = Arc::default();
         assert_eq!((0..MAX_PARKED).map_while(|_| park(&calls, "ada")).count(), MAX_PER_CALLER);
         assert!(park(&calls, "bob").is_some());
     }
 
     #[tokio::test]
-    async fn all_callers_together_have_only_so_many_places() {
+    async fn all_callers_together_have_only_so_many_slots() {
         let calls = Arc::default();
         let handles: Vec<_> = (0..5000).map_while(|caller| park(&calls, &caller.to_string())).collect();
         assert_eq!(handles.len(), 4096);
