@@ -10,8 +10,8 @@ use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use portico_config::{Instancing, UpstreamConfig};
 use portico_protocol::{
-    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, LogLevel, Message, Method,
-    Object, Outcome,
+    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, LogLevel, Message, Object,
+    Outcome,
 };
 use tokio::{sync::watch, time::timeout};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
@@ -74,7 +74,7 @@ impl LinkSource for Lease {
     }
 
     fn call_ended(&self, call: &Call, outcome: &Outcome) {
-        if call.method == Method::CallTool {
+        if call.method.has_tool_result() {
             self.instance.tool_calls.fetch_add(1, Relaxed);
         }
         if let Ok(result) = outcome {

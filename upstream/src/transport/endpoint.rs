@@ -49,8 +49,11 @@ impl Payload {
 
     /// A tool call is not repeatable here. Only the retry layer, which knows the tool's hints, may send it twice.
     pub fn of(message: &Message) -> Self {
-        let runs_tool = matches!(message, Message::Request(request) if request.method == "tools/call");
-        Self { bytes: message.encode(), is_repeatable: !runs_tool }
+        let method = match message {
+            Message::Request(request) => portico_protocol::Method::parse(&request.method),
+            _ => None,
+        };
+        Self { bytes: message.encode(), is_repeatable: method.is_none_or(|method| method.is_repeatable()) }
     }
 }
 
