@@ -127,12 +127,8 @@ impl Report {
         relayed.sort_by_key(|tool| Reverse(tool.bytes()));
         let heaviest = relayed.iter().take(top).map(|&tool| {
             let Size { bytes, tokens, .. } = Size::of([tool]);
-            HeavyTool {
-                name: gateway.shown(&tool.merged_name),
-                upstream: tool.upstream.to_string(),
-                bytes,
-                tokens,
-            }
+            let name = gateway.shown(&tool.merged_name);
+            HeavyTool { name, upstream: tool.upstream.to_string(), bytes, tokens }
         });
         Self {
             upstreams: upstreams.collect(),

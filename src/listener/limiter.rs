@@ -240,7 +240,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_oldest_anonymous_connection_is_evicted_after_a_delay_and_a_callers_never() {
-        let (limiter, started) = (limiter(), Instant::now());
+        let limiter = limiter();
+        let started = Instant::now();
         let known = admit(&limiter).await;
         request(&known, "ada", false).unwrap();
         let guards = [known, admit(&limiter).await, admit(&limiter).await, admit(&limiter).await];
@@ -264,7 +265,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_connection_that_has_long_been_idle_is_closed_to_make_room() {
-        let (limiter, mut guards) = (limiter(), Vec::new());
+        let limiter = limiter();
+        let mut guards = Vec::new();
         for _ in 0..4 {
             guards.push(admit(&limiter).await);
             request(&guards[guards.len() - 1], "ada", false);

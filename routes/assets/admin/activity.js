@@ -1,25 +1,18 @@
 // Follows the journal. Each connection begins with the latest lines, so none is missed or shown twice.
 
-import { find, parse } from "./api.js";
+import { find, parse, setBadge } from "./api.js";
 import { eventStream } from "./stream.js";
 import { toLocal, toUtc } from "./times.js";
 
 /** @typedef {{first?: boolean, rows?: string, more?: boolean, reached?: string | null, problem?: string}} Message */
 
+const badge = find("#state", HTMLElement);
 const rows = find("#rows", HTMLElement);
 const pause = find("#pause", HTMLButtonElement);
 const problem = find("#problem", HTMLElement);
 const more = find("#more", HTMLElement);
 
 let isPaused = false;
-
-/**
- * @param {string} tone
- * @param {string} label
- */
-function showState(tone, label) {
-  Object.assign(find("#state", HTMLElement), { className: `badge ${tone}`, textContent: label });
-}
 
 /** @param {Message} message */
 function show(message) {
@@ -30,7 +23,7 @@ function show(message) {
     rows.replaceChildren();
     more.hidden = true;
     stream.stop();
-    showState("bad", "Stopped");
+    setBadge(badge, "bad", "Stopped");
     return;
   }
   const fresh = parse(message.rows ?? "");
@@ -39,7 +32,7 @@ function show(message) {
     more.hidden = true;
     const note = `Lines before ${toLocal(message.reached ?? "")} were not searched. portico logs reads them all.`;
     Object.assign(find("#reached", HTMLElement), { hidden: !message.reached, textContent: note });
-    showState("good", "Live");
+    setBadge(badge, "good", "Live");
   }
   rows.prepend(...fresh.children);
   const surplus = [...rows.children].slice(Number(rows.dataset.most));
@@ -58,9 +51,9 @@ const stream = eventStream(
   () => (isPaused ? undefined : streamPath()),
   show,
   (state) => {
-    if (state === "open") showState("busy", "Connecting");
-    else if (state === "lost") showState("warn", "Reconnecting");
-    else showState("", "Paused");
+    if (state === "open") setBadge(badge, "busy", "Connecting");
+    else if (state === "lost") setBadge(badge, "warn", "Reconnecting");
+    else setBadge(badge, "", "Paused");
   },
 );
 

@@ -107,6 +107,21 @@ export function notice(text, tone = "good") {
 }
 
 /**
+ * @param {HTMLElement} badge
+ * @param {string} tone
+ * @param {string} label
+ */
+export function setBadge(badge, tone, label) {
+  Object.assign(badge, { className: `badge ${tone}`, textContent: label });
+}
+
+/**
+ * Whether an element is scrolled to its end, so that it should follow new output.
+ * @param {HTMLElement} element
+ */
+export const isAtEnd = (element) => element.scrollHeight - element.scrollTop - element.clientHeight < 8;
+
+/**
  * Shows a message for a moment.
  * @param {string} text
  * @param {"good" | "bad"} [tone]

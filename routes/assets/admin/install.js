@@ -1,6 +1,6 @@
 // The Install page: each install's state and output, as they change.
 
-import { base, find, NOT_ANSWERING, warnOfStaleness } from "./api.js";
+import { base, find, isAtEnd, NOT_ANSWERING, setBadge, warnOfStaleness } from "./api.js";
 import { eventStream } from "./stream.js";
 
 /**
@@ -16,17 +16,14 @@ import { eventStream } from "./stream.js";
 function show({ name, standing: status, fresh, cut, lines }) {
   const card = document.getElementById(`install-${name}`);
   if (!card) return;
-  Object.assign(find(".badge", HTMLElement, card), {
-    className: `badge ${status.tone}`,
-    textContent: status.label,
-  });
+  setBadge(find(".badge", HTMLElement, card), status.tone, status.label);
   find("form", HTMLElement, card).setAttribute("action", `${base}/install/${name}/${status.action}`);
   const button = find("button", HTMLElement, card);
   Object.assign(button, { textContent: status.button, hidden: !status.button });
   button.classList.toggle("primary", status.action === "start");
 
   const output = find(".output", HTMLElement, card);
-  const isFollowing = output.scrollHeight - output.scrollTop - output.clientHeight < 8;
+  const isFollowing = isAtEnd(output);
   if (fresh) output.replaceChildren();
   output.append(
     ...lines.map(([className, textContent]) =>

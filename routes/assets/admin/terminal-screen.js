@@ -1,6 +1,6 @@
 // Paints the rows that the gateway sends. Their text is never parsed as markup.
 
-import { find } from "./api.js";
+import { find, isAtEnd } from "./api.js";
 
 /**
  * @typedef {number | [number, number, number]} Colour
@@ -42,7 +42,7 @@ function row(runs) {
 
 /** @param {Frame} frame */
 export function paint(frame) {
-  const isFollowing = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 8;
+  const isFollowing = isAtEnd(screen);
   history.append(...frame.history.map(row));
   for (let extra = history.childElementCount - KEPT_HISTORY; extra > 0; extra--)
     history.firstElementChild?.remove();

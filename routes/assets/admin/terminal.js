@@ -1,6 +1,6 @@
 // The Terminal page: keys go to the gateway's shell, and its screen comes back.
 
-import { base, csrf, find, toast } from "./api.js";
+import { base, csrf, find, setBadge, toast } from "./api.js";
 import { pasted, sequence, withCtrl } from "./terminal-keys.js";
 import { clear, follow, paint, screen, size, trim } from "./terminal-screen.js";
 
@@ -9,6 +9,7 @@ const LARGEST_PASTE = 1 << 20;
 const PIECES = /.{1,4096}/gsu;
 const CRAMPED_HEIGHT = 560;
 
+const badge = find("#connection", HTMLElement);
 const typing = find("#typing", HTMLTextAreaElement);
 const control = find("#control", HTMLElement);
 const ended = find("#ended", HTMLElement);
@@ -19,18 +20,10 @@ let modes = { applicationCursor: false, bracketedPaste: false };
 /** What has been sent of a word that a phone's keyboard may yet change. */
 let composed = "";
 
-/**
- * @param {string} label
- * @param {string} tone
- */
-function showState(label, tone) {
-  Object.assign(find("#connection", HTMLElement), { textContent: label, className: `badge ${tone}` });
-}
-
 function connect() {
   ended.hidden = true;
   clear();
-  showState("Connecting", "busy");
+  setBadge(badge, "busy", "Connecting");
   const { rows, cols } = size();
   const url = new URL(`${base}/terminal/socket`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
@@ -40,7 +33,7 @@ function connect() {
   socket = new WebSocket(url);
   socket.addEventListener("open", () => {
     reason = "The connection was lost.";
-    showState("Connected", "good");
+    setBadge(badge, "good", "Connected");
     send({ size: size() });
     typing.focus();
   });
@@ -52,7 +45,7 @@ function connect() {
     if (frame) paint(frame);
   });
   socket.addEventListener("close", () => {
-    showState("Ended", "");
+    setBadge(badge, "", "Ended");
     trim();
     ended.hidden = false;
     find("span", HTMLElement, ended).textContent = reason;

@@ -10,17 +10,14 @@ use std::{
 
 use askama::Template;
 use async_stream::try_stream;
-use axum::{
-    extract::{Query, State},
-    response::Response,
-};
+use axum::{extract::Query, response::Response};
 use futures_util::StreamExt;
 use portico_telemetry::journal::{Entry, Filter, Name, Reader};
 use portico_upstream::merged_tool_name_in;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Admin, AdminError, Login, Page, Result, html, response::event_response, words};
+use super::{Admin, AdminError, AdminState, Login, Page, Result, html, response::event_response, words};
 
 const ROWS: usize = 200;
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
@@ -139,16 +136,12 @@ impl Follower {
     }
 }
 
-pub async fn show(State(admin): State<Arc<Admin>>, page: Page, Query(choice): Query<FilterForm>) -> Response {
+pub async fn show(admin: AdminState, page: Page, Query(choice): Query<FilterForm>) -> Response {
     let upstreams = admin.config().upstreams.iter().map(|upstream| upstream.name.clone()).collect();
     html(&ActivityPage { page, choice, upstreams, is_on_file: admin.journal.file().is_some() })
 }
 
-pub async fn follow(
-    State(admin): State<Arc<Admin>>,
-    login: Login,
-    Query(choice): Query<FilterForm>,
-) -> Response {
+pub async fn follow(admin: AdminState, login: Login, Query(choice): Query<FilterForm>) -> Response {
     let unreadable = |error: io::Error| AdminError::internal(words::sentence(&error.to_string()));
     let messages = try_stream! {
         let filter = choice.filter(&admin)?;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::{Form, extract::State, response::Response};
+use axum::{Form, response::Response};
 use http::{HeaderMap, Uri};
 use portico_config::{Access, Config, Policy};
 use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
-use super::{Admin, AdminError, Done, Login, Page, Result, Snippet, html, words};
+use super::{Admin, AdminError, AdminState, Done, Login, Page, Result, Snippet, html, words};
 use crate::{Grant, Grants};
 
 const MAX_GRANTS: usize = 500;
@@ -49,14 +49,8 @@ pub struct Revocation {
     id: String,
 }
 
-impl GrantRow {
-    fn created(&self) -> String {
-        humantime::format_rfc3339_seconds(self.grant.created).to_string()
-    }
-
-    fn client(&self) -> &str {
-        if self.grant.client_name.is_empty() { "a client with no name" } else { &self.grant.client_name }
-    }
+fn client_name(grant: &Grant) -> &str {
+    if grant.client_name.is_empty() { "a client with no name" } else { &grant.client_name }
 }
 
 impl ClientRow {
@@ -99,12 +93,7 @@ impl ClientRow {
     }
 }
 
-pub async fn show(
-    State(admin): State<Arc<Admin>>,
-    page: Page,
-    uri: Uri,
-    headers: HeaderMap,
-) -> Result<Response> {
+pub async fn show(admin: AdminState, page: Page, uri: Uri, headers: HeaderMap) -> Result<Response> {
     let mut config = Config::clone(&admin.config());
     // The listener's own address is useless outside a container, while the browser's is known to work.
     let root = config.public_url.take().map_or_else(|| admin.site(&uri, &headers), Ok)?;
@@ -133,7 +122,7 @@ pub async fn show(
 }
 
 pub async fn revoke(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Form(Revocation { id }): Form<Revocation>,
 ) -> Result<Done> {

@@ -1,10 +1,8 @@
 //! The middleware of the UI. An outer layer has already checked that the `Origin` is the UI's own.
 
-use std::sync::Arc;
-
 use axum::{
     body::Body,
-    extract::{Query, Request, State},
+    extract::{Query, Request},
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
@@ -12,7 +10,7 @@ use http::{HeaderName, HeaderValue, Method, StatusCode, header, request::Parts};
 use portico_protocol::{headers::REQUEST_ID, random_id};
 use serde::Deserialize;
 
-use super::{Admin, AdminError, Login, Page, Result, page::Nonce};
+use super::{AdminError, AdminState, Login, Page, Result, page::Nonce};
 use crate::{body::read_body, error::Rejection};
 
 /// This leaves room for a pasted file, or a tool's arguments.
@@ -48,11 +46,7 @@ pub async fn security_headers(mut request: Request, next: Next) -> Response {
 }
 
 /// Lets in a browser that has logged in, and lets it change things only from the UI's own pages.
-pub async fn require_login(
-    State(admin): State<Arc<Admin>>,
-    request: Request,
-    next: Next,
-) -> Result<Response> {
+pub async fn require_login(admin: AdminState, request: Request, next: Next) -> Result<Response> {
     let (mut head, body) = request.into_parts();
     let Some(login) = admin.logins.find(&head.headers).await? else {
         tracing::debug!(request_id = %request_id(&head), "the request has no admin login");

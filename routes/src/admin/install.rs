@@ -9,7 +9,7 @@ use std::{
 use askama::Template;
 use axum::{
     Router,
-    extract::{Path, State},
+    extract::Path,
     response::Response,
     routing::{get, post},
 };
@@ -21,7 +21,9 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{Admin, AdminError, Done, Login, Page, Result, html, response::event_response, words};
+use super::{
+    Admin, AdminError, AdminState, Done, Login, Page, Result, html, response::event_response, words,
+};
 
 const KEPT_LINES: usize = 2000;
 const MAX_RUNNING: usize = 4;
@@ -117,14 +119,15 @@ struct Card {
     status: CardStatus,
 }
 
-async fn page(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+async fn page(admin: AdminState, page: Page) -> Result<Response> {
     let is_unapplied = admin.editor.file().await?.is_unapplied;
     admin.blocking(move |admin| html(&InstallPage { page, is_unapplied, cards: cards(admin) })).await
 }
 
 /// This looks at the disk, so it blocks.
 fn cards(admin: &Admin) -> Vec<Card> {
-    let (config, shown) = (admin.config(), |text: &str| install::shown(text, &admin.gateway.redactor));
+    let config = admin.config();
+    let shown = |text: &str| install::shown(text, &admin.gateway.redactor);
     let cards = config.upstreams.iter().filter_map(|upstream| {
         let install = upstream.install.as_ref()?;
         let stage = admin.installs.borrow().get(&upstream.name).map(|run| run.stage);
@@ -139,7 +142,7 @@ fn cards(admin: &Admin) -> Vec<Card> {
 }
 
 /// Streams the lines that are kept of each install, and then the new ones.
-async fn events(State(admin): State<Arc<Admin>>, login: Login) -> Response {
+async fn events(admin: AdminState, login: Login) -> Response {
     let mut runs = admin.installs.subscribe();
     let mut sent = HashMap::new();
     let events = async_stream::stream! {
@@ -177,7 +180,7 @@ fn updates(admin: &Admin, sent: &mut HashMap<String, (u64, usize)>) -> Vec<Value
     admin.config().upstreams.iter().filter_map(update).collect()
 }
 
-async fn start(State(admin): State<Arc<Admin>>, login: Login, Path(name): Path<String>) -> Result<Done> {
+async fn start(admin: AdminState, login: Login, Path(name): Path<String>) -> Result<Done> {
     let config = admin.config();
     let install_of =
         |name: &str| config.upstreams.iter().find(|upstream| upstream.name == name)?.install.as_ref();
@@ -218,18 +221,18 @@ async fn run_task(
             Progress::Remark(remark) => run.write(Tone::Remark, remark),
         });
     };
-    let (stage, tone, outcome) =
-        match cancel.run_until_cancelled(install::run(&install, &admin.gateway.redactor, report)).await {
-            Some(Ok(Outcome::Installed)) => {
-                admin.supervisor.restart(&name);
-                (Stage::Succeeded, Tone::Good, "succeeded, and the upstream was restarted".to_owned())
-            }
-            Some(Ok(Outcome::AlreadyThere)) => {
-                (Stage::Succeeded, Tone::Remark, "ran nothing, since the directory exists".to_owned())
-            }
-            Some(Err(failure)) => (Stage::Failed, Tone::Bad, format!("stopped: {failure}")),
-            None => (Stage::Cancelled, Tone::Remark, "was cancelled".to_owned()),
-        };
+    let running = install::run(&install, &admin.gateway.redactor, report);
+    let (stage, tone, outcome) = match cancel.run_until_cancelled(running).await {
+        Some(Ok(Outcome::Installed)) => {
+            admin.supervisor.restart(&name);
+            (Stage::Succeeded, Tone::Good, "succeeded, and the upstream was restarted".to_owned())
+        }
+        Some(Ok(Outcome::AlreadyThere)) => {
+            (Stage::Succeeded, Tone::Remark, "ran nothing, since the directory exists".to_owned())
+        }
+        Some(Err(failure)) => (Stage::Failed, Tone::Bad, format!("stopped: {failure}")),
+        None => (Stage::Cancelled, Tone::Remark, "was cancelled".to_owned()),
+    };
     login.record(&name, format_args!("the install {outcome}"));
     update(&admin.installs, &name, |run| {
         run.stage = stage;
@@ -241,7 +244,7 @@ fn update(installs: &Installs, name: &str, change: impl FnOnce(&mut Run)) {
     installs.send_modify(|runs| runs.get_mut(name).map_or((), change));
 }
 
-async fn cancel(State(admin): State<Arc<Admin>>, login: Login, Path(name): Path<String>) -> Result<Done> {
+async fn cancel(admin: AdminState, login: Login, Path(name): Path<String>) -> Result<Done> {
     let runs = admin.installs.borrow();
     let run = runs.get(&name).filter(|run| run.stage == Stage::Running);
     let run = run.ok_or_else(|| AdminError::new(StatusCode::CONFLICT, "It is not being installed."))?;

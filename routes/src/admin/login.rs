@@ -1,13 +1,13 @@
 //! Logging in and out.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use argon2::{Argon2, password_hash::PasswordHasher};
 use askama::Template;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::{
     Form,
-    extract::{Query, State},
+    extract::Query,
     response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use cookie::{Cookie, SameSite};
@@ -18,7 +18,7 @@ use serde::Deserialize;
 use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{
-    Admin, AdminError, Done, Login, Page, Result, html,
+    Admin, AdminError, AdminState, Done, Login, Page, Result, html,
     logins::{COOKIE, LOGIN_LIFETIME},
 };
 use crate::{
@@ -78,7 +78,7 @@ impl LoginForm {
 }
 
 pub async fn show(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     page: Page,
     headers: HeaderMap,
     Query(LoginForm { next, .. }): Query<LoginForm>,
@@ -91,7 +91,7 @@ pub async fn show(
 }
 
 pub async fn log_in(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     page: Page,
     headers: HeaderMap,
     Form(form): Form<LoginForm>,
@@ -141,7 +141,7 @@ async fn attempt(admin: &Admin, headers: &HeaderMap, form: &LoginForm) -> Result
     ])
 }
 
-pub async fn log_out(State(admin): State<Arc<Admin>>, login: Login, headers: HeaderMap) -> Result<Response> {
+pub async fn log_out(admin: AdminState, login: Login, headers: HeaderMap) -> Result<Response> {
     login.end().await?;
     login.record("", "logged out");
     let cleared = set_cookie(&admin, &headers, COOKIE, String::new(), Duration::ZERO);

@@ -50,6 +50,9 @@ use self::{
 };
 use crate::Gateway;
 
+/// How a handler gets the [`Admin`].
+type AdminState = State<Arc<Admin>>;
+
 /// The state behind the pages. It outlives a configuration, which may switch the UI on or off.
 pub struct Admin {
     gateway: Arc<Gateway>,
@@ -160,7 +163,7 @@ fn guarded(settings: &portico_config::Admin) -> Router<Arc<Admin>> {
         .route("/{*unknown}", any(async || AdminError::not_found("There is no such page.")))
 }
 
-async fn reload(State(admin): State<Arc<Admin>>, login: Login) -> Result<Done> {
+async fn reload(admin: AdminState, login: Login) -> Result<Done> {
     login.record("", "asked for a reload");
     Ok(Done::new(words::sentence(&admin.editor.send(ReloadCommand::Reload).await?)))
 }

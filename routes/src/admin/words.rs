@@ -29,6 +29,11 @@ pub fn latency(duration: Duration) -> String {
     }
 }
 
+/// A time as a `<time>` element takes it.
+pub fn timestamp(time: &SystemTime) -> String {
+    humantime::format_rfc3339_seconds(*time).to_string()
+}
+
 /// A time relative to now, as in `5 min ago` and `in 3 days`.
 pub fn relative(time: &SystemTime) -> String {
     let span = |span: Duration| match span.as_secs() {

@@ -17,46 +17,34 @@ pub fn check(config: &Config, tools: &[ToolStatus]) -> Vec<Finding> {
     let schema_bytes =
         |tool: &ToolStatus| Some(tool.shown.as_ref().ok()?.object()?.get("inputSchema")?.text().len());
     let first_page = if config.page_size == 0 { usize::MAX } else { config.page_size };
-    let findings = [
-        lost(
-            "claude_ai_tool_limit",
-            format!("Claude.ai is reported to keep only {CLAUDE_AI_TOOLS} tools; {FEWER}. Past that limit:"),
-            listed().skip(CLAUDE_AI_TOOLS),
-        ),
-        lost(
-            "claude_ai_first_page",
-            "Claude.ai is reported to read only the first page of tools; set `page_size: 0`. On later pages:".into(),
-            listed().skip(first_page),
-        ),
-        lost(
-            "vs_code_tool_limit",
-            format!("VS Code is reported to use only {VS_CODE_TOOLS} tools; {FEWER}. Past that limit:"),
-            listed().skip(VS_CODE_TOOLS),
-        ),
-        lost(
-            "long_name",
-            "a name may pass 64 characters once a client adds its own prefix; set `tools.rename` or a shorter \
-             `prefix` for:"
-                .into(),
-            listed().filter(|tool| tool.merged_name.chars().count() > MAX_NAME_CHARS),
-        ),
-        lost(
-            "large_schema",
-            "clients are reported to drop a tool whose input schema is over 16 KiB; set `catalog_mode: lazy`, \
-             without `expose`, to reach:"
-                .into(),
-            listed().filter(|tool| schema_bytes(tool) > Some(MAX_SCHEMA_BYTES)),
-        ),
-    ];
-    findings.into_iter().flatten().collect()
-}
+    let mut findings = Vec::new();
+    let mut warn = |check, message: &str, lost: &mut dyn Iterator<Item = &ToolStatus>| {
+        let mut finding = Finding::new(check, message);
+        finding.tools.extend(lost.map(|tool| tool.merged_name.clone()));
+        findings.extend((!finding.tools.is_empty()).then_some(finding));
+    };
 
-fn lost<'a>(
-    check: &'static str,
-    message: String,
-    tools: impl Iterator<Item = &'a ToolStatus>,
-) -> Option<Finding> {
-    let mut finding = Finding::new(check, message);
-    finding.tools.extend(tools.map(|tool| tool.merged_name.clone()));
-    (!finding.tools.is_empty()).then_some(finding)
+    let message =
+        format!("Claude.ai is reported to keep only {CLAUDE_AI_TOOLS} tools; {FEWER}. Past that limit:");
+    warn("claude_ai_tool_limit", &message, &mut listed().skip(CLAUDE_AI_TOOLS));
+
+    let message =
+        "Claude.ai is reported to read only the first page of tools; set `page_size: 0`. On later pages:";
+    warn("claude_ai_first_page", message, &mut listed().skip(first_page));
+
+    let message = format!("VS Code is reported to use only {VS_CODE_TOOLS} tools; {FEWER}. Past that limit:");
+    warn("vs_code_tool_limit", &message, &mut listed().skip(VS_CODE_TOOLS));
+
+    let message = "a name may pass 64 characters once a client adds its own prefix; set `tools.rename` or a \
+                   shorter `prefix` for:";
+    warn(
+        "long_name",
+        message,
+        &mut listed().filter(|tool| tool.merged_name.chars().count() > MAX_NAME_CHARS),
+    );
+
+    let message = "clients are reported to drop a tool whose input schema is over 16 KiB; set \
+                   `catalog_mode: lazy`, without `expose`, to reach:";
+    warn("large_schema", message, &mut listed().filter(|tool| schema_bytes(tool) > Some(MAX_SCHEMA_BYTES)));
+    findings
 }

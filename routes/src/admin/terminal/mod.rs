@@ -9,7 +9,7 @@ use askama::Template;
 use axum::{
     Router,
     extract::{
-        Query, State, WebSocketUpgrade,
+        Query, WebSocketUpgrade,
         ws::{Message, WebSocket},
     },
     response::Response,
@@ -26,7 +26,7 @@ use self::{
     screen::{Frame, Screen, Size},
     shell::{Event, Shell},
 };
-use super::{Admin, Login, Page, html};
+use super::{Admin, AdminState, Login, Page, html};
 
 const MAX_TERMINALS: usize = 8;
 /// The page cuts a paste into pieces.
@@ -69,7 +69,7 @@ async fn page(page: Page) -> Response {
 }
 
 async fn socket(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Query(size): Query<Size>,
     upgrade: WebSocketUpgrade,

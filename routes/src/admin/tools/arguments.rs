@@ -93,7 +93,7 @@ impl Argument {
 
     /// The argument's value, or `None` if it is left out. Numbers keep the digits that were typed.
     fn read(&self, typed: &str) -> Result<Option<Json>> {
-        let refuse = |problem: &str| AdminError::invalid(format_args!("{} {problem}", self.name));
+        let refuse = |error: &str| AdminError::invalid(format_args!("{} {error}", self.name));
         match (&self.input, typed.trim()) {
             (Input::Text, _) => Ok((self.is_required || !typed.is_empty()).then(|| typed.into())),
             (_, "") if self.is_required => Err(refuse("is required.")),
@@ -142,7 +142,7 @@ mod tests {
 
     fn sent(fields: &[(&str, &str)]) -> Result<String, String> {
         let fields = Fields(fields.iter().map(|&(name, value)| (name.into(), value.into())).collect());
-        read(&tool(), &fields).map(|json| json.text().to_owned()).map_err(|problem| problem.text)
+        read(&tool(), &fields).map(|json| json.text().to_owned()).map_err(|error| error.text)
     }
 
     #[test]

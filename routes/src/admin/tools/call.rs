@@ -3,15 +3,12 @@
 use std::{sync::Arc, time::Instant};
 
 use askama::Template;
-use axum::{
-    extract::{Path, State},
-    response::Response,
-};
+use axum::{extract::Path, response::Response};
 use portico_protocol::{Caller, Credential, Json, Object, Outcome, Via};
 
 use super::{arguments, find, redacted};
 use crate::{
-    admin::{Admin, Login, Result, fields::Fields, html, words},
+    admin::{Admin, AdminState, Login, Result, fields::Fields, html, words},
     context::RequestContext,
     mcp::call_tool,
 };
@@ -85,7 +82,7 @@ fn indented_json(admin: &Admin, object: Object) -> String {
 }
 
 pub async fn run(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(upstream): Path<String>,
     fields: Fields,

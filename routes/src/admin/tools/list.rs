@@ -1,23 +1,20 @@
 //! Every tool of every upstream, a page at a time.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::cmp::Reverse;
 
 use askama::Template;
-use axum::{
-    extract::{Query, State},
-    response::Response,
-};
+use axum::{extract::Query, response::Response};
 use portico_config::CatalogMode;
 use portico_protocol::Caller;
 use portico_upstream::{ToolStatus, UpstreamState, estimated_tokens};
 use serde::Deserialize;
 
 use super::Tool;
-use crate::admin::{Admin, Page, Result, editor::File, html, words};
+use crate::admin::{Admin, AdminState, Page, Result, editor::File, html, words};
 
 const PAGE_SIZE: usize = 100;
 /// A description is cut at this length, which is more than a row has room for.
-const MAX_DESCRIPTION_BYTES: usize = 200;
+const SUMMARY_BYTES: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -73,14 +70,10 @@ impl Search {
 impl ToolsPage {
     fn new(admin: &Admin, page: Page, file: File, mut search: Search) -> Self {
         let statuses = admin.supervisor.statuses();
-        let mut tools: Vec<_> = admin
-            .gateway
-            .catalogs
-            .upstream_tools(None)
-            .into_iter()
-            .map(|own| Tool::new(admin, own))
-            .collect();
-        let (all, on) = (tools.len(), tools.iter().filter(|tool| tool.own.shown.is_ok()).count());
+        let tools = admin.gateway.catalogs.upstream_tools(None);
+        let mut tools: Vec<_> = tools.into_iter().map(|own| Tool::new(admin, own)).collect();
+        let all = tools.len();
+        let on = tools.iter().filter(|tool| tool.own.shown.is_ok()).count();
         let mut listed = admin.gateway.catalogs.inventory(&Caller::anonymous());
         listed.retain(|tool| tool.is_listed);
 
@@ -92,10 +85,9 @@ impl ToolsPage {
         let found = tools.len();
         search.from = search.from.min(found.saturating_sub(1)) / PAGE_SIZE * PAGE_SIZE;
         let mut rows: Vec<_> = tools.into_iter().skip(search.from).take(PAGE_SIZE).collect();
-        for Tool { description, .. } in
-            rows.iter_mut().filter(|tool| tool.description.len() > MAX_DESCRIPTION_BYTES)
+        for Tool { description, .. } in rows.iter_mut().filter(|tool| tool.description.len() > SUMMARY_BYTES)
         {
-            description.replace_range(description.floor_char_boundary(MAX_DESCRIPTION_BYTES).., "…");
+            description.replace_range(description.floor_char_boundary(SUMMARY_BYTES).., "…");
         }
         Self {
             upstreams: statuses.iter().map(|status| status.upstream.name.clone()).collect(),
@@ -123,11 +115,7 @@ impl ToolsPage {
     }
 }
 
-pub async fn show(
-    State(admin): State<Arc<Admin>>,
-    page: Page,
-    Query(search): Query<Search>,
-) -> Result<Response> {
+pub async fn show(admin: AdminState, page: Page, Query(search): Query<Search>) -> Result<Response> {
     let file = admin.editor.file().await?;
     admin.blocking(|admin| html(&ToolsPage::new(admin, page, file, search))).await
 }

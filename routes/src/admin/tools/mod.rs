@@ -10,7 +10,7 @@ use std::sync::Arc;
 use askama::Template;
 use axum::{
     Form, Router,
-    extract::{Path, Query, State},
+    extract::{Path, Query},
     response::Response,
     routing::{get, post},
 };
@@ -20,7 +20,7 @@ use portico_upstream::{Absence, ToolStatus, estimated_tokens};
 use serde::Deserialize;
 
 use self::arguments::{Argument, Input};
-use super::{Admin, AdminError, Done, Login, Page, Result, editor::File, html, words};
+use super::{Admin, AdminError, AdminState, Done, Login, Page, Result, editor::File, html, words};
 
 /// Each annotation that is worth a badge, with the badge's class and words.
 const HINTS: [(&str, &str, &str); 3] = [
@@ -126,7 +126,7 @@ fn redacted(admin: &Admin, mut definition: Object) -> Object {
 }
 
 async fn show(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     page: Page,
     Path(upstream): Path<String>,
     Query(Named { tool }): Query<Named>,
@@ -150,7 +150,7 @@ async fn show(
 }
 
 async fn switch(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(upstream): Path<String>,
     Form(Switch { version, tool, on }): Form<Switch>,
@@ -167,9 +167,7 @@ async fn switch(
     }
     let offered = tools_of(&admin, &upstream).await?.into_iter().map(|own| own.name).collect();
     let action = format!("switched the tool {tool} {state}");
-    let saved = admin
-        .editor
-        .save(login, Some(version), Edit::SwitchTool { upstream, tool, on, offered }, action)
-        .await?;
+    let edit = Edit::SwitchTool { upstream, tool, on, offered };
+    let saved = admin.editor.save(login, Some(version), edit, action).await?;
     Ok(saved.done(format_args!("{} is {state}.", own.merged_name)))
 }

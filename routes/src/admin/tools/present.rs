@@ -1,18 +1,13 @@
 //! Renaming and describing a tool, without taking another tool's name.
 
-use std::sync::Arc;
-
-use axum::{
-    Form,
-    extract::{Path, State},
-};
+use axum::{Form, extract::Path};
 use portico_config::edit::Edit;
 use portico_protocol::{Caller, redact::MASK};
 use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
 use super::find;
-use crate::admin::{Admin, AdminError, Done, Login, Result};
+use crate::admin::{Admin, AdminError, AdminState, Done, Login, Result};
 
 #[derive(Deserialize)]
 pub struct Presentation {
@@ -67,7 +62,7 @@ fn check_name(admin: &Admin, own: &ToolStatus, typed: &str) -> Result<()> {
 }
 
 pub async fn save(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(upstream): Path<String>,
     Form(Presentation { version, tool, name, description }): Form<Presentation>,
@@ -87,10 +82,8 @@ pub async fn save(
     let running_description = own.configured_description.as_deref().unwrap_or_default();
     let shown_description = admin.redacted(running_description);
     let description = if description == shown_description.trim() {
-        written
-            .map_or(own.configured_description.as_ref(), |written| written.describe.get(&tool))
-            .cloned()
-            .unwrap_or_default()
+        let kept = written.map_or(own.configured_description.as_ref(), |rules| rules.describe.get(&tool));
+        kept.cloned().unwrap_or_default()
     } else if shown_description != running_description && description.contains(MASK) {
         return Err(AdminError::invalid(
             "The *** in this description stands for a secret. Take it out, or edit the file.",

@@ -3,14 +3,13 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use askama::Template;
-use axum::{
-    extract::{Path, State},
-    response::Response,
-};
+use axum::{extract::Path, response::Response};
 use portico_config::edit::{Edit, Form, Kind, SignIn};
 
 use super::{change::Submitted, path, unknown};
-use crate::admin::{Admin, AdminError, Done, Login, Page, Result, editor::File, fields::Fields, html, words};
+use crate::admin::{
+    Admin, AdminError, AdminState, Done, Login, Page, Result, editor::File, fields::Fields, html, words,
+};
 
 /// Each kind with its value in the form, and its label.
 const KINDS: [(Kind, &str, &str); 4] = [
@@ -144,34 +143,30 @@ pub fn new() -> Form {
     Form { enabled: true, ..Form::default() }
 }
 
-pub async fn blank(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+pub async fn blank(admin: AdminState, page: Page) -> Result<Response> {
     Ok(html(&FormPage { page, file: admin.editor.file().await?, form: new(), path: None }))
 }
 
-pub async fn filled(
-    State(admin): State<Arc<Admin>>,
-    page: Page,
-    Path(name): Path<String>,
-) -> Result<Response> {
+pub async fn filled(admin: AdminState, page: Page, Path(name): Path<String>) -> Result<Response> {
     let file = admin.editor.file().await?;
     let form = file.upstream(&name).cloned().ok_or_else(|| unknown(&name))?;
     Ok(html(&FormPage { page, file, form, path: Some(path(&name)) }))
 }
 
-pub async fn snippet(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+pub async fn snippet(admin: AdminState, page: Page) -> Result<Response> {
     Ok(html(&PastePage { page, file: admin.editor.file().await? }))
 }
 
-pub async fn add(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Done> {
+pub async fn add(admin: AdminState, login: Login, fields: Fields) -> Result<Done> {
     save(&admin, login, None, Edit::Add(read(&fields, &new())?), "added").await
 }
 
-pub async fn paste(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Done> {
+pub async fn paste(admin: AdminState, login: Login, fields: Fields) -> Result<Done> {
     save(&admin, login, None, Edit::Paste(fields.get("snippet").to_owned()), "added").await
 }
 
 pub async fn change(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(name): Path<String>,
     fields: Fields,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use askama::Template;
 use axum::{
     Form, Router,
-    extract::{Path, State},
+    extract::Path,
     response::Response,
     routing::{get, post},
 };
@@ -19,7 +19,7 @@ use portico_config::{Launch, edit::Edit};
 use serde::Deserialize;
 
 pub use self::{row::Row, sign_in::returned};
-use super::{Admin, AdminError, Done, Login, Page, Result, editor::File, html, words};
+use super::{Admin, AdminError, AdminState, Done, Login, Page, Result, editor::File, html, words};
 
 pub fn routes() -> Router<Arc<Admin>> {
     // Any single segment may be an upstream's name.
@@ -74,28 +74,25 @@ fn unknown(name: &str) -> AdminError {
     AdminError::not_found(format_args!("There is no upstream named {name}."))
 }
 
-async fn list(State(admin): State<Arc<Admin>>, page: Page) -> Result<Response> {
+async fn list(admin: AdminState, page: Page) -> Result<Response> {
     let file = admin.editor.file().await?;
     Ok(html(&UpstreamsPage { page, rows: Row::all(&admin, &file), file }))
 }
 
-async fn show(State(admin): State<Arc<Admin>>, page: Page, Path(name): Path<String>) -> Result<Response> {
+async fn show(admin: AdminState, page: Page, Path(name): Path<String>) -> Result<Response> {
     let file = admin.editor.file().await?;
     let row =
         Row::all(&admin, &file).into_iter().find(|row| row.name == name).ok_or_else(|| unknown(&name))?;
     let is_child =
         row.status.as_ref().is_some_and(|status| matches!(status.upstream.launch, Launch::Command(_)));
-    let stderr = admin
-        .supervisor
-        .stderr(&name)
-        .into_iter()
-        .map(|(time, line)| (humantime::format_rfc3339_seconds(time).to_string(), admin.redacted(&line)));
+    let lines = admin.supervisor.stderr(&name).into_iter();
+    let stderr = lines.map(|(time, line)| (words::timestamp(&time), admin.redacted(&line)));
     let can_sign_in = admin.account(&name).is_ok_and(|account| account.is_interactive());
     Ok(html(&UpstreamPage { page, file, row, stderr: is_child.then(|| stderr.collect()), can_sign_in }))
 }
 
 async fn enable(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(name): Path<String>,
     Form(Change { version, on }): Form<Change>,
@@ -107,7 +104,7 @@ async fn enable(
     Ok(saved.done(format_args!("{name} is {state}.")))
 }
 
-async fn restart(State(admin): State<Arc<Admin>>, login: Login, Path(name): Path<String>) -> Result<Done> {
+async fn restart(admin: AdminState, login: Login, Path(name): Path<String>) -> Result<Done> {
     if !admin.supervisor.restart(&name) {
         return Err(AdminError::not_found(format_args!("{name} is not running.")));
     }
@@ -121,7 +118,7 @@ async fn restart(State(admin): State<Arc<Admin>>, login: Login, Path(name): Path
 }
 
 async fn delete(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(name): Path<String>,
     Form(Change { version, .. }): Form<Change>,

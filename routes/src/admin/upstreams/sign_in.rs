@@ -1,13 +1,10 @@
 //! Signing in to an upstream that has `oauth`.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use askama::Template;
 use axum::{
-    extract::{Path, Query, RawQuery, State},
+    extract::{Path, Query, RawQuery},
     response::{IntoResponse, Redirect, Response},
 };
 use http::{HeaderMap, StatusCode, Uri};
@@ -15,7 +12,7 @@ use portico_store::Table;
 use portico_upstream::credentials::{Pending, SignedOut};
 use serde::{Deserialize, Serialize};
 
-use crate::admin::{Admin, AdminError, Done, Login, Page, Result, html, words};
+use crate::admin::{Admin, AdminError, AdminState, Done, Login, Page, Result, html, words};
 
 const SIGN_IN_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -61,7 +58,7 @@ fn failed(error: impl ToString) -> AdminError {
 }
 
 pub async fn begin(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(upstream): Path<String>,
     uri: Uri,
@@ -74,9 +71,8 @@ pub async fn begin(
     let (url, pending) = account.begin(&redirect_uri).await.map_err(failed)?;
     login.record(&upstream, "began to sign in");
     let key = key(&login, pending.state());
-    shelf(&admin)
-        .put(&key, &PendingSignIn { upstream, pending }, Some(SystemTime::now() + SIGN_IN_LIFETIME))
-        .await?;
+    let expiry = SystemTime::now() + SIGN_IN_LIFETIME;
+    shelf(&admin).put(&key, &PendingSignIn { upstream, pending }, Some(expiry)).await?;
     Ok(Done::new("").redirect_to(url))
 }
 
@@ -87,7 +83,7 @@ pub async fn returned(page: Page, RawQuery(query): RawQuery) -> Response {
 }
 
 pub async fn finish(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     page: Page,
     Query(CallbackQuery { state }): Query<CallbackQuery>,
@@ -107,11 +103,7 @@ pub async fn finish(
     })
 }
 
-pub async fn end(
-    State(admin): State<Arc<Admin>>,
-    login: Login,
-    Path(upstream): Path<String>,
-) -> Result<Done> {
+pub async fn end(admin: AdminState, login: Login, Path(upstream): Path<String>) -> Result<Done> {
     let account = admin.account(&upstream)?;
     let caveat = match account.sign_out().await.map_err(failed)? {
         SignedOut::Already | SignedOut::Revoked => String::new(),

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::{
-    extract::{Path, State},
-    response::Response,
-};
+use axum::{extract::Path, response::Response};
 use http::StatusCode;
 use portico_config::{
     Restart,
@@ -17,7 +14,9 @@ use portico_upstream::{Catalogs, Sink, Subscriptions, Supervisor, credentials::A
 use tokio::sync::Semaphore;
 
 use super::{Row, change::Submitted, form};
-use crate::admin::{Admin, AdminError, Login, ReloadCommand, Result, fields::Fields, html, words};
+use crate::admin::{
+    Admin, AdminError, AdminState, Login, ReloadCommand, Result, fields::Fields, html, words,
+};
 
 static TRIALS: Semaphore = Semaphore::const_new(4);
 /// The upstream is started once. `enabled` stays on, or the journal would say that it had been given up on.
@@ -34,13 +33,13 @@ struct TrialResult {
     notes: Vec<String>,
 }
 
-pub async fn of_new(State(admin): State<Arc<Admin>>, login: Login, fields: Fields) -> Result<Response> {
+pub async fn of_new(admin: AdminState, login: Login, fields: Fields) -> Result<Response> {
     let edit = Edit::Add(form::read(&fields, &form::new())?);
     run(&admin, &login, admin.editor.draft(None, edit).await?).await
 }
 
 pub async fn of_changed(
-    State(admin): State<Arc<Admin>>,
+    admin: AdminState,
     login: Login,
     Path(name): Path<String>,
     fields: Fields,
