@@ -11,27 +11,27 @@ use portico_protocol::{Caller, Json, Object};
 
 use crate::catalog::apps;
 
-const MAX_LINKS: usize = 16_384;
-const MAX_URI: usize = 2048;
+const MAX_URIS: usize = 16_384;
+const MAX_URI_BYTES: usize = 2048;
 
-/// The most recently linked URIs. When the table is full, the caller with the most loses its oldest.
+/// The URIs that upstreams have most recently named to each caller. When there are too many, the caller with the most loses its oldest.
 #[derive(Default)]
-pub struct ResourceOwners(Mutex<Table>);
+pub struct ResourceOwners(Mutex<Owners>);
 
 #[derive(Default)]
-struct Table {
-    by_caller: HashMap<Caller, CallerLinks>,
-    /// The last of these is the next to lose a link.
+struct Owners {
+    by_caller: HashMap<Caller, CallerUris>,
+    /// The last of these is the next to lose a URI.
     by_rank: BTreeMap<Rank, Caller>,
     count: usize,
     last_serial: u64,
 }
 
-/// How many links a caller has, and how old its oldest is.
+/// How many URIs a caller has, and how old its oldest is.
 type Rank = (usize, Reverse<u64>);
 
 #[derive(Default)]
-struct CallerLinks {
+struct CallerUris {
     /// Each URI's upstream and serial number.
     by_uri: HashMap<Arc<str>, (Arc<str>, u64)>,
     by_age: BTreeMap<u64, Arc<str>>,
@@ -41,7 +41,7 @@ impl ResourceOwners {
     /// Notes the resources that a tool result, a prompt or a read links to, embeds, or names as its App.
     pub fn note(&self, caller: &Caller, upstream: &Arc<str>, result: &Object) {
         let note = |uri: &str| {
-            if uri.len() <= MAX_URI {
+            if uri.len() <= MAX_URI_BYTES {
                 self.0.lock().insert(caller, uri, upstream);
             }
         };
@@ -60,37 +60,37 @@ impl ResourceOwners {
     }
 }
 
-impl Table {
+impl Owners {
     fn insert(&mut self, caller: &Caller, uri: &str, upstream: &Arc<str>) {
         self.last_serial += 1;
         let serial = self.last_serial;
-        self.update(caller, |links| links.insert(uri, upstream, serial));
-        if self.count > MAX_LINKS
+        self.update(caller, |uris| uris.insert(uri, upstream, serial));
+        if self.count > MAX_URIS
             && let Some(heaviest) = self.by_rank.values().next_back().cloned()
         {
-            self.update(&heaviest, CallerLinks::remove_oldest);
+            self.update(&heaviest, CallerUris::remove_oldest);
         }
     }
 
-    /// Changes one caller's links, and keeps the count and the ranks in step.
-    fn update(&mut self, caller: &Caller, change: impl FnOnce(&mut CallerLinks)) {
-        let links = self.by_caller.entry(caller.clone()).or_default();
-        if let Some(rank) = links.rank() {
+    /// Changes one caller's URIs, and keeps the count and the ranks in step.
+    fn update(&mut self, caller: &Caller, change: impl FnOnce(&mut CallerUris)) {
+        let uris = self.by_caller.entry(caller.clone()).or_default();
+        if let Some(rank) = uris.rank() {
             self.by_rank.remove(&rank);
         }
-        self.count -= links.by_age.len();
-        change(links);
-        self.count += links.by_age.len();
+        self.count -= uris.by_age.len();
+        change(uris);
+        self.count += uris.by_age.len();
         // A map keeps its capacity, which would add up over callers who were each the heaviest once.
-        links.by_uri.shrink_to(2 * links.by_age.len());
-        match links.rank() {
+        uris.by_uri.shrink_to(2 * uris.by_age.len());
+        match uris.rank() {
             Some(rank) => drop(self.by_rank.insert(rank, caller.clone())),
             None => drop(self.by_caller.remove(caller)),
         }
     }
 }
 
-impl CallerLinks {
+impl CallerUris {
     fn rank(&self) -> Option<Rank> {
         Some((self.by_age.len(), Reverse(*self.by_age.keys().next()?)))
     }
@@ -120,15 +120,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn among_callers_with_as_many_links_the_oldest_link_goes() {
-        let mut table = Table::default();
-        for number in 0..MAX_LINKS + 2 {
-            table.insert(&Caller::new(&number.to_string()), "a://b", &"up".into());
+    fn among_callers_with_as_many_uris_the_oldest_uri_goes() {
+        let mut owners = Owners::default();
+        for number in 0..MAX_URIS + 2 {
+            owners.insert(&Caller::new(&number.to_string()), "a://b", &"up".into());
         }
         assert_eq!(
-            (table.count, table.by_caller.len(), table.by_rank.len()),
-            (MAX_LINKS, MAX_LINKS, MAX_LINKS)
+            (owners.count, owners.by_caller.len(), owners.by_rank.len()),
+            (MAX_URIS, MAX_URIS, MAX_URIS)
         );
-        assert_eq!(["1", "2"].map(|name| table.by_caller.contains_key(&Caller::new(name))), [false, true]);
+        assert_eq!(["1", "2"].map(|name| owners.by_caller.contains_key(&Caller::new(name))), [false, true]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use futures_util::{Stream, stream};
@@ -71,7 +71,7 @@ struct State {
     backlog: Backlog,
     /// How many streams are reading the queue.
     streams: usize,
-    /// By URI. Dropping a value ends its subscription.
+    /// The subscriptions by URI. Dropping a value ends its subscription.
     subscriptions: HashMap<String, Box<dyn Send>>,
 }
 
@@ -100,7 +100,7 @@ impl Listener {
         // Whoever opens a stream has asked for room before, and sessions have a cap of their own.
         let mut charge = registry.listener_quota.open();
         charge.force(&caller, 1);
-        let id = registry.next_id();
+        let id = ListenerId(registry.last_id.fetch_add(1, Relaxed));
         Self {
             id,
             caller,
@@ -113,7 +113,7 @@ impl Listener {
         }
     }
 
-    /// What a [`Call`](portico_protocol::Call) names it by.
+    /// The id by which a [`Call`](portico_protocol::Call) names this listener.
     pub fn id(&self) -> ListenerId {
         self.id
     }
@@ -138,7 +138,7 @@ impl Listener {
         self.state.lock().discard(|notice| matches!(notice, Notice::ListChanged(_)));
     }
 
-    /// Whether its notices are being read.
+    /// Whether a stream is reading the notices.
     pub fn has_stream(&self) -> bool {
         self.state.lock().streams > 0
     }
@@ -160,19 +160,16 @@ impl Listener {
     /// The notices, as they come. Changes wait for a stream to open; log messages and questions do not.
     pub fn notices(self: &Arc<Self>) -> impl Stream<Item = Notice> + Send + use<> {
         self.state.lock().streams += 1;
-        stream::unfold(Reader(Arc::clone(self)), |reader| async {
-            let notice = reader.0.next().await;
-            Some((notice, reader))
-        })
+        stream::unfold(Reader(Arc::clone(self)), |reader| async { Some((reader.0.next().await, reader)) })
     }
 
     async fn next(&self) -> Notice {
         loop {
             let arrival = self.arrival.notified();
-            if let Some(notice) = self.pop() {
-                return notice;
+            match self.pop() {
+                Some(notice) => return notice,
+                None => arrival.await,
             }
-            arrival.await;
         }
     }
 
@@ -189,6 +186,7 @@ impl Listener {
             return;
         }
         let is_full = state.queue.len() >= MAX_NOTICES || state.backlog.bytes() >= MAX_QUEUED_BYTES;
+        // A list change is never dropped. There is at most one of each kind in the queue.
         if !matches!(notice, Notice::ListChanged(_))
             && (is_full || !state.backlog.add(&self.registry.queue_quota, &self.caller, notice.size()))
         {
@@ -227,7 +225,7 @@ impl Listener {
         }
     }
 
-    /// Whether it has subscribed to this resource.
+    /// Whether the client has subscribed to this resource.
     pub fn is_subscribed(&self, uri: &str) -> bool {
         self.state.lock().subscriptions.contains_key(uri)
     }

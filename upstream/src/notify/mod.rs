@@ -5,10 +5,7 @@ mod listener;
 use std::{
     cmp::Reverse,
     collections::HashMap,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak, atomic::AtomicU64},
 };
 
 use arc_swap::ArcSwap;
@@ -87,10 +84,6 @@ impl Subscriptions {
         for upstream in view.upstreams.iter().filter_map(|name| upstreams.get(name)) {
             upstream.roots_changed(caller);
         }
-    }
-
-    fn next_id(&self) -> ListenerId {
-        ListenerId(self.last_id.fetch_add(1, Relaxed))
     }
 
     pub(crate) fn listener(&self, id: ListenerId) -> Option<Arc<Listener>> {
