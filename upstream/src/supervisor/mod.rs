@@ -185,7 +185,7 @@ impl Supervisor {
     pub fn is_ready(&self) -> bool {
         self.was_ready.load(Relaxed)
             || self.sole_client.get().is_some()
-                && self.pools.load().in_order.iter().all(|pool| pool.common.is_tried())
+                && self.statuses().iter().all(|status| status.first_start.is_some())
     }
 
     /// How each upstream is doing. Asking never starts one.

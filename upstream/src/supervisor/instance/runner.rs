@@ -354,6 +354,17 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn an_upstream_that_restarts_leaves_the_gateway_ready() {
+        let supervisor = supervisor(Restart::NEVER);
+        assert!(!supervisor.is_ready());
+        supervisor.first_starts().await;
+        supervisor.restart("up");
+        assert_eq!(supervisor.statuses()[0].state, UpstreamState::Starting);
+        assert!(supervisor.is_ready());
+        supervisor.stop().await;
+    }
+
+    #[tokio::test]
     async fn a_stable_minute_resets_the_count_of_failures() {
         let supervisor = supervisor(Restart {
             enabled: true,
