@@ -76,7 +76,7 @@ impl Catalogs {
     pub(crate) fn warm_up(self: Arc<Self>, limit: Duration) {
         let upstreams = Arc::clone(&self.common.load().upstreams);
         tokio::spawn(async move {
-            drop(timeout(limit, first_starts(&upstreams)).await);
+            drop(timeout(limit, starts_ended(&upstreams)).await);
             drop(self.warm.set(()));
         });
     }
@@ -137,7 +137,7 @@ impl Lookup<'_> {
             let upstreams = self.upstreams(ListKind::Tools);
             tokio::select! {
                 _ = self.catalogs.warm.wait() => {}
-                () = first_starts(&upstreams) => {}
+                () = starts_ended(&upstreams) => {}
             }
         }
         if let Some(kind) = kind {
@@ -182,8 +182,8 @@ impl Lookup<'_> {
     }
 }
 
-pub(super) async fn first_starts(upstreams: &[Arc<Upstream>]) {
-    join_all(upstreams.iter().map(|upstream| upstream.provider.first_start())).await;
+pub(super) async fn starts_ended(upstreams: &[Arc<Upstream>]) {
+    join_all(upstreams.iter().map(|upstream| upstream.provider.start_ended())).await;
 }
 
 #[cfg(test)]

@@ -31,8 +31,8 @@ pub trait ListProvider: Send + Sync {
     fn lists(&self, owner: Option<&Caller>) -> Option<PublishedLists>;
     /// How the upstream is doing for this caller.
     fn status(&self, caller: &Caller) -> UpstreamStatus;
-    /// Resolves once the upstream's first start has succeeded or failed.
-    fn first_start(&self) -> BoxFuture<'_, ()>;
+    /// Resolves once the upstream is up or down, or at once if any start has failed before.
+    fn start_ended(&self) -> BoxFuture<'_, ()>;
     /// Resolves once the upstream has lists for this caller, after one attempt to start it if need be.
     fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>>;
     /// Gives a list that may be out of date a moment to be reread.

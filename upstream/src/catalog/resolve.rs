@@ -7,7 +7,7 @@ use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use portico_config::{Config, UpstreamConfig};
 use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
 
-use super::{Catalog, Lookup, MetaTool, apps, catalogs::first_starts, names};
+use super::{Catalog, Lookup, MetaTool, apps, catalogs::starts_ended, names};
 
 /// What a request turned out to mean.
 #[derive(Debug)]
@@ -112,7 +112,7 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
     // The first upstream that could have a name wins it, so only that one can settle it early.
     if let Some(first) = candidates.first() {
         tokio::select! {
-            () = first.provider.first_start() => {}
+            () = first.provider.start_ended() => {}
             _ = lookup.catalog(None) => {}
         }
         if let Some(target) = find_now().filter(|target| target.upstream == first.name) {
@@ -123,7 +123,7 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
         return Ok(target);
     }
     if candidates.is_empty() && lookup.catalog_now().is_ambiguous(kind, name) {
-        first_starts(&lookup.upstreams(ListKind::Tools)).await;
+        starts_ended(&lookup.upstreams(ListKind::Tools)).await;
         return find_now().ok_or_else(|| CallError::unknown(kind, name));
     }
     let mut lists: FuturesUnordered<_> =
@@ -173,8 +173,8 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
         // A URI does not say whose it is, so any upstream that is still on its first start may have it.
         let mut starting: FuturesUnordered<_> = upstreams
             .iter()
-            .filter(|upstream| upstream.provider.first_start().now_or_never().is_none())
-            .map(|upstream| upstream.provider.first_start())
+            .filter(|upstream| upstream.provider.start_ended().now_or_never().is_none())
+            .map(|upstream| upstream.provider.start_ended())
             .collect();
         while owner.is_none() && starting.next().await.is_some() {
             owner = owner_in(lookup.catalog_now());

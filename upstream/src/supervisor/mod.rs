@@ -16,7 +16,9 @@ use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, FutureExt, join_all};
 use parking_lot::Mutex;
 use portico_config::{Config, Launch};
-use portico_protocol::{Call, CallError, Caller, Client, FailureReason, UpstreamFailure, redact::Redactor};
+use portico_protocol::{
+    Call, CallError, Caller, Client, Era, FailureReason, UpstreamFailure, redact::Redactor,
+};
 use portico_runtime::Budget;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -38,6 +40,7 @@ pub struct Supervisor {
     leaving: Arc<Mutex<Vec<Arc<Pool>>>>,
     /// Set by the start: the gateway's only client, or `None` if it may have many.
     sole_client: OnceLock<Option<(Caller, Client)>>,
+    /// Once the gateway has been ready, an upstream that a reload adds must not take it out of service.
     was_ready: AtomicBool,
     sink: Arc<Sink>,
     shared: Arc<Shared>,
@@ -112,7 +115,6 @@ impl Supervisor {
 
     /// Takes on a new configuration with the least change.
     pub fn reconfigure(&self, config: Arc<Config>) -> ReloadDiff {
-        // Once the gateway has been ready, an upstream that is added must not take it out of service.
         self.was_ready.store(self.is_ready(), Relaxed);
         let mut diff = ReloadDiff::default();
         self.sink.replace_upstreams(|| {
@@ -197,17 +199,18 @@ impl Supervisor {
     pub async fn first_starts(&self) -> Vec<UpstreamStatus> {
         let pools = self.pools.load_full();
         join_all(pools.in_order.iter().map(|pool| async move {
-            pool.common.first_start().await;
+            pool.common.start_ended().await;
             pool.common.status()
         }))
         .await
     }
 
-    /// Resolves once an upstream that is a child process has had its first start. `None` for any other upstream.
+    /// Resolves once an upstream that is a child process is no longer starting. `None` if there is no need to wait.
     pub fn child_started(&self, upstream: &str) -> Option<BoxFuture<'static, ()>> {
-        let pool =
-            self.pool(upstream).filter(|pool| matches!(pool.common.config().launch, Launch::Command(_)))?;
-        (!pool.common.is_tried()).then(|| async move { pool.common.first_start().await }.boxed())
+        let instance = Arc::clone(&self.pool(upstream)?.common);
+        let is_child = matches!(instance.config().launch, Launch::Command(_));
+        let may_be_starting = is_child && instance.open_link(Era::Legacy).is_none();
+        may_be_starting.then(|| async move { instance.start_ended().await }.boxed())
     }
 
     /// The last lines that an upstream's children wrote to standard error, oldest first and not redacted.

@@ -199,8 +199,8 @@ impl ListProvider for Pool {
         self.personal(caller).as_ref().unwrap_or(&self.common).status()
     }
 
-    fn first_start(&self) -> BoxFuture<'_, ()> {
-        self.common.first_start().boxed()
+    fn start_ended(&self) -> BoxFuture<'_, ()> {
+        self.common.start_ended().boxed()
     }
 
     fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>> {

@@ -197,14 +197,8 @@ impl Instance {
         }
     }
 
-    /// Whether its first start has ended, well or badly.
-    pub fn is_tried(&self) -> bool {
-        let state = self.state.borrow();
-        state.failed_starts > 0 || state.lists.listings.is_some() && !state.is_starting()
-    }
-
-    /// Resolves once a start has ended, well or badly.
-    pub async fn first_start(&self) {
+    /// Resolves once the instance is up or down, or at once if any start has failed before.
+    pub async fn start_ended(&self) {
         drop(self.state.subscribe().wait_for(|state| !state.is_starting() || state.failed_starts > 0).await);
     }
 
