@@ -184,7 +184,7 @@ pub fn operations(
     gateway: &Arc<Gateway>,
     supervisor: &Arc<Supervisor>,
 ) -> Swap<HttpService> {
-    let is_local = config.metrics_addr.is_some_and(|address| address.ip().is_loopback());
+    let is_local = config.metrics.listen_addr.is_some_and(|address| address.ip().is_loopback());
     let stack = ServiceBuilder::new()
         .layer(request_id::RequestIdLayer::new())
         .layer(origin::OriginLayer::new(origin::Trusted {

@@ -32,10 +32,10 @@ impl Telemetry {
         let redactor = Arc::new(redaction::redactor(config)?);
         // The recorder is given no histograms, so it needs no upkeep.
         let metrics = PrometheusBuilder::new().install_recorder()?;
-        let open = |path| Journal::open(path, config.journal.max_bytes);
-        let (journal, writer) = open(config.journal.file.clone())?;
+        let open = |path| Journal::open(path, config.log_max_bytes);
+        let (journal, writer) = open(config.log_file.clone())?;
         let (payloads, payload_writer) =
-            config.journal.payload_file.clone().map(|path| open(Some(path))).transpose()?.unzip();
+            config.debug_payload_log.clone().map(|path| open(Some(path))).transpose()?.unzip();
         let events = Arc::new(Events::new(journal.clone()));
         logging::start(config, Arc::clone(&redactor), Arc::clone(&events))?;
         Ok(Self {

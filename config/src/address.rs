@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use url::Url;
+
 /// IANA's special-purpose blocks, and multicast, as a first address and a prefix length.
 const SPECIAL_V4: [([u8; 4], u32); 15] = [
     ([0, 0, 0, 0], 8),       // "this network", which reaches this machine
@@ -45,6 +47,11 @@ pub fn is_loopback(host: &str) -> bool {
             .trim_matches(['[', ']'])
             .parse()
             .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
+}
+
+/// Whether what is sent to a URL would cross a network unencrypted.
+pub(crate) fn is_cleartext(url: &Url) -> bool {
+    url.scheme() == "http" && !url.host_str().is_some_and(is_loopback)
 }
 
 /// Whether an address is that of a host on the internet.

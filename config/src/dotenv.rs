@@ -5,31 +5,9 @@
 
 use std::{collections::BTreeMap, path::Path, rc::Rc};
 
-use crate::{Error, Process, Warning, document, report::Place, variables::is_name};
+use crate::{Result, Warning, report::Place, variables::is_name};
 
-impl Process {
-    /// Adds the variables of an `--env-file` to those that are set already, which win unless they are blank.
-    ///
-    /// # Errors
-    ///
-    /// If the file cannot be read, or a line of it is no assignment.
-    pub fn read_env_file(&mut self, path: &Path) -> Result<Vec<Warning>, Error> {
-        let (path, mut warnings) = (self.resolve(path), Vec::new());
-        for (name, value) in parse(&path, &document::read(&path)?, &mut warnings)? {
-            let current = self.variables.entry(name.into()).or_default();
-            if current.to_string_lossy().trim().is_empty() {
-                *current = value.into();
-            }
-        }
-        Ok(warnings)
-    }
-}
-
-pub fn parse(
-    path: &Path,
-    text: &str,
-    warnings: &mut Vec<Warning>,
-) -> Result<BTreeMap<String, String>, Error> {
+pub fn parse(path: &Path, text: &str, warnings: &mut Vec<Warning>) -> Result<BTreeMap<String, String>> {
     let file = Rc::<Path>::from(path);
     let mut variables = BTreeMap::new();
     let mut lines = text.lines().zip(1..);

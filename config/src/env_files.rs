@@ -6,9 +6,10 @@ use std::{
 };
 
 use crate::{
-    Error, Process, Sources, Warning,
+    ConfigError, Process, Result, Sources, Warning,
     document::{self, input},
-    dotenv, environment, locate,
+    dotenv, locate,
+    settings::environment,
     variables::Variables,
 };
 
@@ -23,7 +24,7 @@ pub struct Located<'a> {
 }
 
 /// Finds the config file and reads the `.env` files that go with it.
-pub fn locate<'a>(sources: &'a Sources, warnings: &mut Vec<Warning>) -> Result<Located<'a>, Error> {
+pub fn locate<'a>(sources: &'a Sources, warnings: &mut Vec<Warning>) -> Result<Located<'a>> {
     let process = &sources.process;
     let named = sources.config.as_ref().map(|path| locate::named(process.resolve(path))).transpose()?;
     let (config, files) = if sources.env_file.is_empty() {
@@ -56,19 +57,19 @@ pub fn files_of(config: &Path, sources: &Sources) -> Vec<PathBuf> {
 }
 
 /// The working directory's `.env` may say where the config file is.
-fn search(process: &Process) -> Result<PathBuf, Error> {
+fn search(process: &Process) -> Result<PathBuf> {
     locate::search(&read(process, &[process.working_dir.join(NAME)], &mut Vec::new())?)
 }
 
 /// The files that count where there is no config file.
-pub fn without_config(sources: &Sources) -> Result<Vec<PathBuf>, Error> {
+pub fn without_config(sources: &Sources) -> Result<Vec<PathBuf>> {
     if sources.env_file.is_empty() {
         return Ok(vec![sources.process.working_dir.join(NAME)]);
     }
     let existing = |path: PathBuf| match path.metadata() {
         Ok(found) if !found.is_dir() => Ok(path),
-        Ok(_) => Err(Error::new(format_args!("cannot read {}: it is a folder", path.display()))),
-        Err(error) => Err(Error::new(format_args!("cannot read {}: {error}", path.display()))),
+        Ok(_) => Err(ConfigError::new(format_args!("cannot read {}: it is a folder", path.display()))),
+        Err(error) => Err(ConfigError::new(format_args!("cannot read {}: {error}", path.display()))),
     };
     sources.env_file.iter().map(|path| existing(sources.process.resolve(path))).collect()
 }
@@ -78,7 +79,7 @@ pub fn read<'a>(
     process: &'a Process,
     files: &[PathBuf],
     warnings: &mut Vec<Warning>,
-) -> Result<Variables<'a>, Error> {
+) -> Result<Variables<'a>> {
     let mut variables = BTreeMap::new();
     for path in files.iter().filter(|path| is_present(path)) {
         for (name, value) in dotenv::parse(path, &document::read(path)?, warnings)? {
@@ -94,10 +95,7 @@ pub fn read<'a>(
 }
 
 /// Refuses to serve without authentication if the working directory's `.env` turns it on, but is not among `inputs`.
-pub fn refuse_unread_authentication(
-    process: &Process,
-    inputs: &[(PathBuf, Option<Vec<u8>>)],
-) -> Result<(), Error> {
+pub fn refuse_unread_authentication(process: &Process, inputs: &[(PathBuf, Option<Vec<u8>>)]) -> Result<()> {
     let path = process.working_dir.join(NAME);
     if !path.is_file() || inputs.iter().any(|(file, _)| real(file) == real(&path)) {
         return Ok(());
@@ -108,7 +106,7 @@ pub fn refuse_unread_authentication(
     };
     let is_set = |name: &&str| dotenv.get(*name).is_some_and(|value| !value.trim().is_empty());
     let Some(name) = environment::authentication().find(is_set) else { return Ok(()) };
-    Err(Error::new(format_args!(
+    Err(ConfigError::new(format_args!(
         "there would be no authentication: {} sets {name}, but does not go with a config file outside its folder; \
          name it with --env-file, or start from another folder if it is not meant for the gateway",
         path.display()
@@ -122,4 +120,17 @@ fn is_present(path: &Path) -> bool {
 
 fn real(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+/// Adds the variables of an `--env-file` to those of a process, which win unless they are blank.
+pub fn read_env_file(process: &mut Process, path: &Path) -> Result<Vec<Warning>> {
+    let path = process.resolve(path);
+    let mut warnings = Vec::new();
+    for (name, value) in dotenv::parse(&path, &document::read(&path)?, &mut warnings)? {
+        let current = process.variables.entry(name.into()).or_default();
+        if current.to_string_lossy().trim().is_empty() {
+            *current = value.into();
+        }
+    }
+    Ok(warnings)
 }

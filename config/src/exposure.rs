@@ -3,14 +3,13 @@
 use http::HeaderMap;
 use url::Url;
 
-use crate::{Config, Error, Launch, Transport, Warning, is_loopback, secrets::says_secret};
-
-pub(crate) fn is_cleartext(url: &Url) -> bool {
-    url.scheme() == "http" && !url.host_str().is_some_and(is_loopback)
-}
+use crate::{
+    Config, ConfigError, Launch, Result, Transport, Warning, address::is_cleartext, is_loopback,
+    secrets::says_secret,
+};
 
 /// Refuses to serve anyone beyond this machine without authentication, unless that was asked for.
-pub(crate) fn refuse_unprotected(config: &Config) -> Result<(), Error> {
+pub(crate) fn refuse_unprotected(config: &Config) -> Result<()> {
     if config.transport != Transport::Http || config.access.is_required() || config.allow_unauthenticated {
         return Ok(());
     }
@@ -23,7 +22,7 @@ pub(crate) fn refuse_unprotected(config: &Config) -> Result<(), Error> {
     } else {
         return Ok(());
     };
-    Err(Error::new(format_args!(
+    Err(ConfigError::new(format_args!(
         "{cause} beyond loopback, and there is no authentication; set auth_token (or PORTICO_AUTH_TOKEN), clients, login or oauth, \
          or allow_unauthenticated if something in front of the gateway checks callers"
     )))

@@ -27,15 +27,18 @@ const BASE: [&str; 9] = [
     "NVM_DIR VOLTA_HOME ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR PYENV_ROOT",
 ];
 
-#[derive(Clone, Copy)]
+/// Which of the gateway's variables a child inherits. It never gets the gateway's own credentials.
+#[derive(Clone, Copy, Debug)]
 pub enum Isolation {
+    /// Only those that are needed to find, fetch and run a server.
     Strict,
+    /// All of them.
     Inherit,
 }
 
 impl Isolation {
     /// A child's whole environment: what passes from `process`, never `credentials`, and then its `own`.
-    pub fn environment(
+    pub(crate) fn environment(
         self,
         process: &Process,
         credentials: &[String],

@@ -15,47 +15,46 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod access;
 mod address;
-mod admin;
 mod bare_variables;
+mod debug;
 mod document;
 mod dotenv;
 pub mod edit;
 mod env_files;
-mod environment;
 mod exposure;
-mod gateway;
 pub mod import;
 mod isolation;
-mod literal;
 mod load;
+mod loaded;
 mod locate;
-mod login;
 mod mcp_servers;
 mod paths;
-mod replace;
 mod report;
-mod schema;
 mod secrets;
+mod settings;
 mod sources;
-mod upstream;
+mod value;
 mod variables;
 mod widening;
 
-pub use access::*;
 pub use address::{is_loopback, is_public};
-pub use admin::{Admin, Password};
 pub use document::input;
-pub use gateway::*;
-pub use load::{Loaded, load, load_single, skill_file};
-pub use login::*;
-pub use paths::{Area, ISSUER_METADATA, Paths, RESOURCE_METADATA, Routed};
+pub use env_files::read_env_file;
+pub use isolation::Isolation;
+pub use load::{load, load_single, skill_file};
+pub use loaded::{Loaded, Supplied};
+pub use paths::{Area, ISSUER_METADATA, Paths, Routed};
 pub use portico_protocol::{CatalogMode, Limits, Rate, Retry, Rules, glob};
-pub use replace::Supplied;
-pub use report::{Error, Warning};
-pub use schema::json_schema;
+use report::Result;
+pub use report::{ConfigError, Warning};
 pub use secrets::Secrets;
+pub use settings::{
+    Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Command, Config, GOOGLE, GrantType,
+    HealthChecks, Install, Instancing, Launch, LogFormat, LogLevel, Login, Metrics, OAuth, Password, Policy,
+    Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind, Restart, Sessions, StaticToken, Tls,
+    ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User, json_schema,
+};
 pub use sources::{Process, Sources, create_private_folder};
-pub use upstream::*;
+pub use value::is_scope;
 pub use widening::widenings;

@@ -7,72 +7,30 @@ use std::{
 };
 
 use crate::{
-    Command, Config, Error, Launch, Sources, Supplied, Transport, Warning, bare_variables,
+    Command, Config, Launch, Loaded, Result, Sources, Supplied, Transport, Warning, bare_variables,
     document::{self, Drafts, Entry, Node, Value, input},
     env_files::{self, Located},
-    environment, exposure,
+    exposure,
     mcp_servers::{
         self, Dialect,
         source::{self, Source},
     },
+    paths,
     report::Place,
-    schema::{self, Field, Scope, Table},
-    variables::Variables,
+    secrets::include_unused,
+    settings::{self, Defaults, Field, Scope, Table, environment},
 };
-
-/// A configuration, with where it came from and what the operator should hear about it.
-#[derive(Clone)]
-pub struct Loaded {
-    /// The result.
-    pub config: Config,
-    /// The file that was read, if any.
-    pub path: Option<PathBuf>,
-    /// What was skipped, ignored or left empty.
-    pub warnings: Vec<Warning>,
-    /// How many upstreams are switched off.
-    pub disabled: usize,
-    /// Whether the file's list of upstreams is written as `[]` or `{}`, and so is empty on purpose.
-    pub lists_none: bool,
-    /// The files that a change to would make a difference, with what they held just before they were read.
-    pub inputs: Vec<(PathBuf, Option<Vec<u8>>)>,
-    /// What those files supplied, which a reload must find again.
-    pub supplied: Supplied,
-    /// Whether the file, a flag or a variable chose the transport.
-    pub has_transport: bool,
-}
-
-// The inputs hold every secret that there is.
-impl std::fmt::Debug for Loaded {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Loaded")
-            .field("config", &self.config)
-            .field("warnings", &self.warnings)
-            .finish_non_exhaustive()
-    }
-}
-
-impl Loaded {
-    /// The warnings about servers that are in the file but not in the configuration.
-    pub fn skipped(&self) -> Vec<Warning> {
-        let is_absent = |name: &String| self.config.upstreams.iter().all(|upstream| upstream.name != *name);
-        self.warnings
-            .iter()
-            .filter(|warning| warning.upstream.as_ref().is_some_and(is_absent))
-            .cloned()
-            .collect()
-    }
-}
 
 /// Finds the config file, reads it, and applies the flags and the environment.
 ///
 /// # Errors
 ///
 /// If there is no readable file, or a setting is invalid or unsafe.
-pub fn load(sources: &Sources) -> Result<Loaded, Error> {
+pub fn load(sources: &Sources) -> Result<Loaded> {
     load_drafts(sources, Drafts::default())
 }
 
-pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loaded, Error> {
+pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loaded> {
     let mut warnings = Vec::new();
     let Located { config: path, mut inputs, variables } = env_files::locate(sources, &mut warnings)?;
     let env_file_count = inputs.len();
@@ -93,7 +51,7 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     scope.uses_store = sources.serves || mcp_servers::has_upstream_oauth(&root);
     let overrides = environment::overrides(sources, &scope.variables);
     let config = if is_own {
-        schema::read(&scope, &root, &overrides)?
+        read_own_form(&scope, &root, &overrides)?
     } else {
         let default_folder = &sources.process.working_dir;
         let source = Source {
@@ -120,7 +78,7 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     if is_open && !config.allow_unauthenticated && sources.env_file.is_empty() {
         env_files::refuse_unread_authentication(&sources.process, env_inputs)?;
     }
-    scope.secrets().include_unused(&scope.variables, env_inputs, &root);
+    include_unused(&mut scope.secrets(), &scope.variables, env_inputs, &root);
     let has_transport = sets_transport(&overrides) || is_own && root.get("transport").is_some();
     let supplied = Supplied::new(&inputs, &scope.variables);
     Ok(Loaded {
@@ -130,6 +88,23 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
         lists_none: lists_none(&root, is_own),
         ..finish(config, scope, Some(path))?
     })
+}
+
+/// Reads a file in Portico's own form, where every mistake is an error.
+fn read_own_form(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Config> {
+    if root.as_map().is_none() && !root.is_null() {
+        return Err(root.place.error("expected a map of settings, such as `upstreams:`"));
+    }
+    let mut config = settings::read_gateway(scope, root.as_map().unwrap_or_default(), overrides)?;
+    let Some(list) = root.get("upstreams") else { return Ok(config) };
+    for field in Field::new(scope, "upstreams", list).items()? {
+        // Children start in the file's folder, so that relative arguments mean what its other relative paths do.
+        let defaults = Defaults { cwd: Some(&scope.folder), ..Defaults::of(&config) };
+        if let Some(upstream) = settings::read_upstream(field, &defaults)? {
+            paths::add_upstream(&mut config, upstream).map_err(|problem| field.place().error(problem))?;
+        }
+    }
+    Ok(config)
 }
 
 fn lists_none(root: &Node, is_own: bool) -> bool {
@@ -146,7 +121,7 @@ fn sets_transport(overrides: &[Entry]) -> bool {
     overrides.iter().any(|entry| &*entry.key == "transport")
 }
 
-fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result<Loaded, Error> {
+fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result<Loaded> {
     exposure::refuse_unprotected(&config)?;
     config.secrets = scope.secrets().clone();
     config.secrets.refuse_redacted()?;
@@ -171,26 +146,21 @@ fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result
 /// # Errors
 ///
 /// If `name` or a setting is invalid, or a setting is unsafe.
-pub fn load_single(
-    sources: &Sources,
-    name: &str,
-    program: PathBuf,
-    args: Vec<String>,
-) -> Result<Loaded, Error> {
+pub fn load_single(sources: &Sources, name: &str, program: PathBuf, args: Vec<String>) -> Result<Loaded> {
     let mut warnings = Vec::new();
     let folder = &sources.process.working_dir;
     let variables = env_files::read(&sources.process, &env_files::without_config(sources)?, &mut warnings)?;
     let scope = Scope::new(variables, folder, warnings);
     let overrides = environment::overrides(sources, &scope.variables);
-    let (mut config, defaults) = schema::gateway(&scope, &[], &overrides)?;
+    let mut config = settings::read_gateway(&scope, &[], &overrides)?;
 
-    let env = defaults.isolation.environment(&sources.process, &scope.credentials.borrow(), Vec::new());
+    let env = config.env_isolation.environment(&sources.process, &scope.credentials.borrow(), Vec::new());
     let launch = Launch::Command(Command { program, args, env, cwd: None });
     let place = Place::Setting("the upstream");
     let node = Node { value: Value::Map(vec![Entry::text("name", &place, name)]), place };
-    let upstream =
-        schema::upstream_with(&Field::new(&scope, "upstreams", &node).table()?, &defaults, launch)?;
-    config.upstreams.push(Arc::new(upstream));
+    let defaults = Defaults { launch: Some(launch), ..Defaults::of(&config) };
+    let upstream = settings::read_upstream(Field::new(&scope, "upstreams", &node), &defaults)?;
+    config.upstreams.extend(upstream.map(Arc::new));
     Ok(Loaded { has_transport: sets_transport(&overrides), ..finish(config, scope, None)? })
 }
 
@@ -201,7 +171,7 @@ pub fn load_single(
 /// # Errors
 ///
 /// If the config file cannot be read, or that key is invalid.
-pub fn skill_file(sources: &Sources) -> Result<Option<PathBuf>, Error> {
+pub fn skill_file(sources: &Sources) -> Result<Option<PathBuf>> {
     let Located { config: path, variables, .. } = match env_files::locate(sources, &mut Vec::new()) {
         Err(_) if sources.config.is_none() && sources.env_file.is_empty() => return Ok(None),
         located => located?,
@@ -211,15 +181,7 @@ pub fn skill_file(sources: &Sources) -> Result<Option<PathBuf>, Error> {
     let scope = Scope::new(variables, path.parent().unwrap_or(&path), Vec::new());
     let overrides = environment::overrides(sources, &scope.variables);
     let entries = overrides.iter().chain(root.as_ref().and_then(Node::as_map).unwrap_or_default());
-    schema::path(&Table::new(&scope, Place::Setting("the configuration"), entries), "skill_file")
-}
-
-/// The config file and the variables that go with it.
-pub(crate) fn flagged<'a>(
-    sources: &'a Sources,
-    warnings: &mut Vec<Warning>,
-) -> Result<(PathBuf, Variables<'a>), Error> {
-    env_files::locate(sources, warnings).map(|located| (located.config, located.variables))
+    Table::new(&scope, Place::Setting("the configuration"), entries).path("skill_file")
 }
 
 /// Whether a file is Portico's YAML, and not a client's JSON or TOML.

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Error, variables::Variables};
+use crate::{ConfigError, Result, variables::Variables};
 
 const IN_WORKING_DIR: [&str; 3] = ["portico.yaml", "config/mcp-servers.json", "config/mcp_server.json"];
 const ALSO_IN_NAMED_FOLDER: [&str; 3] = ["mcp-servers.json", "mcp_server.json", "config.yaml"];
 
 /// The file that the user named, or the one in the folder that they named.
-pub fn named(path: PathBuf) -> Result<PathBuf, Error> {
+pub fn named(path: PathBuf) -> Result<PathBuf> {
     if !path.is_dir() {
         return Ok(path);
     }
@@ -16,7 +16,7 @@ pub fn named(path: PathBuf) -> Result<PathBuf, Error> {
 }
 
 /// The file to use when no flag names one.
-pub fn search(variables: &Variables<'_>) -> Result<PathBuf, Error> {
+pub fn search(variables: &Variables<'_>) -> Result<PathBuf> {
     let process = variables.process;
     for variable in ["PORTICO_CONFIG", "GATEWAY_CONFIG_DIR"] {
         if let Some(path) = variables.non_empty(variable) {
@@ -37,20 +37,10 @@ pub fn root_of(config: &Path) -> Option<&Path> {
     config.ancestors().nth(name.split('/').count())
 }
 
-/// Anchors a path at `base`, or at `home` if it begins with `~`.
-pub fn resolve(path: impl AsRef<Path>, base: &Path, home: Option<&Path>) -> PathBuf {
-    let path = path.as_ref();
-    let joined = match (path.strip_prefix("~"), home) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => base.join(path),
-    };
-    joined.components().collect()
-}
-
-fn first_file(candidates: Vec<PathBuf>) -> Result<PathBuf, Error> {
+fn first_file(candidates: Vec<PathBuf>) -> Result<PathBuf> {
     candidates.iter().find(|path| path.is_file()).cloned().ok_or_else(|| {
         let tried: Vec<_> = candidates.iter().map(|path| path.display().to_string()).collect();
-        Error::new(format_args!(
+        ConfigError::new(format_args!(
             "no config file found; name one with --config. Looked for {}",
             tried.join(", ")
         ))

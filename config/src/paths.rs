@@ -1,9 +1,8 @@
 //! What a request's path is for, and which paths an upstream may take.
 
-use crate::{Config, schema::value::is_name_char};
+use std::sync::Arc;
 
-/// Where RFC 9728 puts a protected resource's metadata, before the resource's own path.
-pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
+use crate::{Config, RESOURCE_METADATA, Result, UpstreamConfig, value::is_name_char};
 
 /// Where RFC 8414 and OpenID Connect put an authorization server's metadata.
 pub const ISSUER_METADATA: [&str; 2] =
@@ -133,6 +132,29 @@ impl Paths {
             },
         }
     }
+}
+
+/// Adds an upstream unless its name or its route is taken.
+pub(crate) fn add_upstream(config: &mut Config, upstream: UpstreamConfig) -> Result<(), String> {
+    if is_reserved(&upstream.route, config.path_prefix()) {
+        return Err(format!(
+            "the route {} would shadow one of the gateway's own paths; set another `route`",
+            upstream.route
+        ));
+    }
+    for other in &config.upstreams {
+        if other.name == upstream.name {
+            return Err(format!("there is already an upstream named `{}`", other.name));
+        }
+        if overlap(&other.route, &upstream.route) {
+            return Err(format!(
+                "upstream `{}` already has this route, or one that would shadow it",
+                other.name
+            ));
+        }
+    }
+    config.upstreams.push(Arc::new(upstream));
+    Ok(())
 }
 
 /// Whether a route would stand among the gateway's own paths, with or without the path of `public_url`.

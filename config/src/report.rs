@@ -5,9 +5,11 @@ use std::{fmt, path::Path, rc::Rc};
 /// Why there is no usable configuration. Its text is complete and safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(String);
+pub struct ConfigError(String);
 
-impl Error {
+pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
+impl ConfigError {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
         Self(printable(message))
     }
@@ -66,8 +68,8 @@ impl Place {
         matches!(self, Self::Setting(_))
     }
 
-    pub fn error(&self, problem: impl fmt::Display) -> Error {
-        Error::new(format_args!("{self}: {problem}"))
+    pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
+        ConfigError::new(format_args!("{self}: {problem}"))
     }
 
     pub fn warning(&self, problem: impl fmt::Display) -> Warning {

@@ -4,13 +4,13 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
-    fmt, io,
+    io,
     path::{Path, PathBuf},
 };
 
 use etcetera::BaseStrategy;
 
-use crate::locate;
+use crate::debug::debug_only;
 
 /// The flags and the process from which a configuration is loaded.
 #[derive(Clone, Debug)]
@@ -75,16 +75,21 @@ impl Process {
     /// Where a path in a flag or a variable leads, given that no shell has expanded its `~`: MCP clients
     /// start the gateway without one.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        locate::resolve(path, &self.working_dir, self.home_dir.as_deref())
+        self.resolve_from(&self.working_dir, path)
+    }
+
+    /// Anchors a path at `base`, or at the home folder if it begins with `~`.
+    pub(crate) fn resolve_from(&self, base: &Path, path: &Path) -> PathBuf {
+        let joined = match (path.strip_prefix("~"), &self.home_dir) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => base.join(path),
+        };
+        joined.components().collect()
     }
 }
 
 // The variables hold secrets.
-impl fmt::Debug for Process {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Process").field("working_dir", &self.working_dir).finish_non_exhaustive()
-    }
-}
+debug_only!(Process { working_dir });
 
 /// Makes a folder for state, and any above it, that only its owner can enter.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {

@@ -32,7 +32,8 @@ pub struct Arguments {
 
 pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
     let mut process = Process::current()?;
-    let warnings = env_file.as_ref().map(|path| process.read_env_file(path)).transpose()?;
+    let warnings =
+        env_file.as_ref().map(|path| portico_config::read_env_file(&mut process, path)).transpose()?;
     let settings = Settings::read(process, env_file.as_deref())?;
     for warning in warnings.iter().flatten() {
         settings.access.note(warning);

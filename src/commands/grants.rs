@@ -73,7 +73,7 @@ fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
     // Here `/dev/stdout` would be the command's own output.
     let is_shared =
         |file: &PathBuf| file.is_file() && !["/dev", "/proc"].iter().any(|folder| file.starts_with(folder));
-    let Some(file) = config.journal.file.clone().filter(is_shared) else { return Ok(None) };
+    let Some(file) = config.log_file.clone().filter(is_shared) else { return Ok(None) };
     let (journal, writer) = Journal::open(Some(file), u64::MAX)?;
     let quiet = Config { log_level: LogLevel::Error, ..config.clone() };
     logging::start(&quiet, Arc::new(redaction::redactor(config)?), Arc::new(Events::new(journal)))?;

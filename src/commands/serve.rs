@@ -150,7 +150,7 @@ async fn serve(
     let drain = gateway.drain();
     let delay = if config.transport == Transport::Http { config.drain_delay } else { Duration::ZERO };
     let grace = delay.min(LAST_REQUESTS_TIMEOUT);
-    if let Some(address) = config.metrics_addr {
+    if let Some(address) = config.metrics.listen_addr {
         let listener = Listener::bind(address, None).await?;
         tracing::info!("metrics are at {}/metrics", listener.url()?);
         let service = stack::operations(&config, &gateway, &supervisor);

@@ -199,11 +199,14 @@ test("pods are replaced for a key that needs a restart, and for no other", async
   const before = await pod({});
   assert.equal(before.spec.enableServiceLinks, false);
   assert.deepEqual(await pod({ config: { upstreams: [named], page_size: 5 } }), before);
-  const source = await readFile(join(deployFolder, "../config/src/replace.rs"), "utf8");
-  const fixed = [...source.matchAll(/\("(\w+)", keep/g)].map(([, key]) => key);
+  const source = await readFile(join(deployFolder, "../config/src/settings/gateway.rs"), "utf8");
+  const fixed = source
+    .split("///")
+    .filter((row) => row.includes("reload: restart_gateway"))
+    .map((row) => /^ +(\w+):/m.exec(row)[1]);
   assert.ok(fixed.includes("log_level"));
   for (const key of fixed.filter(
-    (it) => !["listen_addr", "metrics", "state_dir", "drain_delay"].includes(it),
+    (it) => !["transport", "listen_addr", "metrics", "state_dir", "drain_delay"].includes(it),
   )) {
     assert.notDeepEqual(await pod({ config: { [key]: variable("NEW") } }), before, key);
   }

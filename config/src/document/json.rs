@@ -5,10 +5,10 @@ use std::{path::Path, rc::Rc};
 use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged};
 
 use super::{Entry, Node, Value};
-use crate::{Error, report::Place};
+use crate::{Result, report::Place};
 
 /// Parses a file. Every copy of a repeated key is kept, for the caller to judge.
-pub fn parse(path: &Path, text: &str) -> Result<Node, Error> {
+pub fn parse(path: &Path, text: &str) -> Result<Node> {
     let file = Rc::<Path>::from(path);
     // A missing comma in `["a" "b"]` could as well be a stray pair of quotes.
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };

@@ -15,7 +15,7 @@ use std::{
     rc::Rc,
 };
 
-use crate::{Error, report::Place};
+use crate::{ConfigError, Result, report::Place};
 
 const LARGEST_FILE: usize = 16 << 20;
 
@@ -76,8 +76,8 @@ impl Node {
 }
 
 /// A file's text, with every line ending in `\n`.
-pub fn read(path: &Path) -> Result<String, Error> {
-    let unreadable = |why: String| Error::new(format_args!("cannot read {}: {why}", path.display()));
+pub fn read(path: &Path) -> Result<String> {
+    let unreadable = |why: String| ConfigError::new(format_args!("cannot read {}: {why}", path.display()));
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
@@ -118,7 +118,7 @@ pub fn with_line_feeds(text: &str) -> String {
 pub struct Drafts<'a>(pub &'a [(&'a Path, &'a str)]);
 
 impl Drafts<'_> {
-    pub fn read(self, path: &Path) -> Result<String, Error> {
+    pub fn read(self, path: &Path) -> Result<String> {
         let drafted = self.0.iter().find(|(drafted, _)| *drafted == path);
         drafted.map_or_else(|| read(path), |(_, text)| Ok((*text).to_owned()))
     }

@@ -5,9 +5,9 @@ use std::{path::Path, rc::Rc};
 use toml::de::{DeTable, DeValue};
 
 use super::{Entry, Node, Value};
-use crate::{Error, report::Place};
+use crate::{Result, report::Place};
 
-pub fn parse(path: &Path, text: &str) -> Result<Node, Error> {
+pub fn parse(path: &Path, text: &str) -> Result<Node> {
     let file = Rc::<Path>::from(path);
     let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let line = |offset| line_ends.partition_point(|&end| end < offset) + 1;

@@ -11,7 +11,7 @@ use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::{Entry, Node, Value};
 use crate::{
-    Error,
+    ConfigError, Result,
     report::{Place, quoted},
 };
 
@@ -19,7 +19,7 @@ use crate::{
 const MOST_NODES: usize = 1_000_000;
 const DEEPEST: usize = 32;
 
-pub fn parse(path: &Path, text: &str) -> Result<Node, Error> {
+pub fn parse(path: &Path, text: &str) -> Result<Node> {
     let mut builder = Builder {
         file: path.into(),
         text,
@@ -48,7 +48,7 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     /// The next node, or `None` at the end of the enclosing list, map or file.
-    fn next(&mut self, depth: usize) -> Result<Option<Node>, Error> {
+    fn next(&mut self, depth: usize) -> Result<Option<Node>> {
         while let Some(event) = self.events.next() {
             let (event, span) = event.map_err(|error| self.syntax_error(&error))?;
             let place = Place::Line(self.file.clone(), span.start.line());
@@ -85,11 +85,11 @@ impl Builder<'_> {
         Ok(None)
     }
 
-    fn list(&mut self, depth: usize) -> Result<Vec<Node>, Error> {
+    fn list(&mut self, depth: usize) -> Result<Vec<Node>> {
         std::iter::from_fn(|| self.next(depth).transpose()).collect()
     }
 
-    fn map(&mut self, depth: usize) -> Result<Vec<Entry>, Error> {
+    fn map(&mut self, depth: usize) -> Result<Vec<Entry>> {
         let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
         while let Some(Node { place, value: key }) = self.next(depth)?
             && let Some(node) = self.next(depth)?
@@ -113,7 +113,7 @@ impl Builder<'_> {
         Ok(entries)
     }
 
-    fn syntax_error(&self, error: &ScanError) -> Error {
+    fn syntax_error(&self, error: &ScanError) -> ConfigError {
         let (line, column) = (error.marker().line(), error.marker().col() + 1);
         let has_variable =
             self.text.lines().nth(line.saturating_sub(1)).is_some_and(|text| text.contains("${"));
@@ -124,7 +124,7 @@ impl Builder<'_> {
         Place::Line(self.file.clone(), line).error(problem)
     }
 
-    fn admit(&mut self, place: &Place, depth: usize) -> Result<(), Error> {
+    fn admit(&mut self, place: &Place, depth: usize) -> Result<()> {
         self.nodes += 1;
         if self.nodes > MOST_NODES || depth > DEEPEST {
             return Err(place.error("the document is too large or too deeply nested"));
@@ -132,7 +132,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn admit_copy(&mut self, node: &Node, alias: &Place, depth: usize) -> Result<(), Error> {
+    fn admit_copy(&mut self, node: &Node, alias: &Place, depth: usize) -> Result<()> {
         self.admit(alias, depth)?;
         let mut admit = |child| self.admit_copy(child, alias, depth + 1);
         match &node.value {

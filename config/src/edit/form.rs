@@ -1,15 +1,14 @@
 //! An upstream's entry as a person fills it in, in either kind of file.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Refusal, tree};
+use super::{Refusal, merge, tree};
 use crate::{
+    debug::debug_only,
     mcp_servers::server::{CREDENTIALS, KINDS, TYPES, URLS},
     report::quoted,
-    schema::value,
+    value,
 };
 
 /// The variables by which a JSON file says what YAML has keys for.
@@ -86,11 +85,7 @@ pub struct SignIn {
 }
 
 // A form that has been filled in holds secrets.
-impl fmt::Debug for Form {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Form").field("name", &self.name).field("kind", &self.kind).finish_non_exhaustive()
-    }
-}
+debug_only!(Form { name, kind });
 
 /// The keys that the two kinds of file spell differently.
 struct Keys {
@@ -129,6 +124,12 @@ impl Form {
         parts.retain(|part| !part.is_empty());
         parts.dedup();
         parts.join(": ")
+    }
+
+    /// The `current` upstream with the changes that lead from `shown` to this one. Also returns the names of the
+    /// fields in which that overrules a change that `current` has.
+    pub fn merged(&self, shown: &Self, current: &Self) -> (Self, Vec<String>) {
+        merge::merge(self, shown, current)
     }
 
     /// All but the name and the switch, which depend on more than the entry.

@@ -11,7 +11,7 @@ use regex::Regex;
 use super::{Form, Refusal};
 use crate::{
     Secrets,
-    literal::{self, DISTINCTIVE, HOLE},
+    secrets::literal::{self, DISTINCTIVE, HOLE},
     variables::{Part, Reference, escape, parts},
 };
 

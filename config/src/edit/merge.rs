@@ -28,35 +28,32 @@ impl Clashes {
     }
 }
 
-impl Form {
-    /// The `current` upstream with the changes that lead from `shown` to this one. Also returns the names of the
-    /// fields in which that overrules a change that `current` has.
-    pub fn merged(&self, shown: &Self, current: &Self) -> (Self, Vec<String>) {
-        let (mut clashes, sides) = (Clashes::default(), [self, shown, current]);
-        // A child and a remote server have different fields, which cannot be joined one by one.
-        if sides.iter().any(|form| (form.kind == Kind::Stdio) != (shown.kind == Kind::Stdio)) {
-            return (clashes.field("how it is reached", sides), clashes.0);
-        }
-        let form = Self {
-            name: clashes.field("the name", sides.map(|form| &form.name)),
-            title: clashes.field("the title", sides.map(|form| &form.title)),
-            description: clashes.field("the description", sides.map(|form| &form.description)),
-            enabled: clashes.field("the switch", sides.map(|form| &form.enabled)),
-            kind: clashes.field("how it is reached", sides.map(|form| &form.kind)),
-            command: clashes.field("the program", sides.map(|form| &form.command)),
-            args: clashes.field("the arguments", sides.map(|form| &form.args)),
-            env: clashes.pairs(sides.map(|form| &form.env)),
-            cwd: clashes.field("the working directory", sides.map(|form| &form.cwd)),
-            install_directory: clashes
-                .field("the install directory", sides.map(|form| &form.install_directory)),
-            install_commands: clashes.field("the install commands", sides.map(|form| &form.install_commands)),
-            url: clashes.field("the address", sides.map(|form| &form.url)),
-            headers: clashes.pairs(sides.map(|form| &form.headers)),
-            api_key: clashes.field("the API key", sides.map(|form| &form.api_key)),
-            bearer_token: clashes.field("the bearer token", sides.map(|form| &form.bearer_token)),
-            prefix: clashes.field("the prefix", sides.map(|form| &form.prefix)),
-            oauth: clashes.field("the OAuth settings", sides.map(|form| &form.oauth)),
-        };
-        (form, clashes.0)
+/// Does the work of [`Form::merged`].
+pub fn merge(typed: &Form, shown: &Form, current: &Form) -> (Form, Vec<String>) {
+    let mut clashes = Clashes::default();
+    let sides = [typed, shown, current];
+    // A child and a remote server have different fields, which cannot be joined one by one.
+    if sides.iter().any(|form| (form.kind == Kind::Stdio) != (shown.kind == Kind::Stdio)) {
+        return (clashes.field("how it is reached", sides), clashes.0);
     }
+    let form = Form {
+        name: clashes.field("the name", sides.map(|form| &form.name)),
+        title: clashes.field("the title", sides.map(|form| &form.title)),
+        description: clashes.field("the description", sides.map(|form| &form.description)),
+        enabled: clashes.field("the switch", sides.map(|form| &form.enabled)),
+        kind: clashes.field("how it is reached", sides.map(|form| &form.kind)),
+        command: clashes.field("the program", sides.map(|form| &form.command)),
+        args: clashes.field("the arguments", sides.map(|form| &form.args)),
+        env: clashes.pairs(sides.map(|form| &form.env)),
+        cwd: clashes.field("the working directory", sides.map(|form| &form.cwd)),
+        install_directory: clashes.field("the install directory", sides.map(|form| &form.install_directory)),
+        install_commands: clashes.field("the install commands", sides.map(|form| &form.install_commands)),
+        url: clashes.field("the address", sides.map(|form| &form.url)),
+        headers: clashes.pairs(sides.map(|form| &form.headers)),
+        api_key: clashes.field("the API key", sides.map(|form| &form.api_key)),
+        bearer_token: clashes.field("the bearer token", sides.map(|form| &form.bearer_token)),
+        prefix: clashes.field("the prefix", sides.map(|form| &form.prefix)),
+        oauth: clashes.field("the OAuth settings", sides.map(|form| &form.oauth)),
+    };
+    (form, clashes.0)
 }

@@ -38,7 +38,10 @@ use serde_json::Value;
 
 pub use self::form::{Form, Kind, SignIn};
 use self::{disk::Replacement, hidden::Screen, roster::Roster, text::Document};
-use crate::{Error, Loaded, Sources, document::Drafts, load, mcp_servers::tool_config, variables::Variables};
+use crate::{
+    ConfigError, Loaded, Result, Sources, document::Drafts, env_files, load, mcp_servers::tool_config,
+    variables::Variables,
+};
 
 /// Why a gateway that was started without a config file cannot be edited.
 pub const NO_FILE: &str = "This gateway was started without a config file, so there is nowhere to save to.";
@@ -82,12 +85,12 @@ pub enum Refusal {
 
 impl Refusal {
     fn invalid(problem: impl Display) -> Self {
-        Error::new(problem).into()
+        ConfigError::new(problem).into()
     }
 }
 
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
+impl From<ConfigError> for Refusal {
+    fn from(error: ConfigError) -> Self {
         Self::Invalid(error.to_string())
     }
 }
@@ -120,11 +123,14 @@ impl Files {
     /// # Errors
     ///
     /// If they do not load, since it is then unknown what in them is secret.
-    pub fn open(sources: &Sources) -> Result<Self, Error> {
+    pub fn open(sources: &Sources) -> Result<Self> {
         let flags = sources.config.iter().chain(&sources.env_file).map(|path| sources.process.resolve(path));
         for path in flags {
             if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-                return Err(Error::new(format_args!("{} is a pipe, and cannot be edited", path.display())));
+                return Err(ConfigError::new(format_args!(
+                    "{} is a pipe, and cannot be edited",
+                    path.display()
+                )));
             }
         }
         let loaded = load::load(sources)?;
@@ -133,12 +139,12 @@ impl Files {
             input.map(|(_, bytes)| Document::new(path, bytes.clone())).transpose()
         };
         let path = loaded.path.as_deref().unwrap_or(Path::new(""));
-        let main = read(path)?.ok_or_else(|| Error::new(NO_FILE))?;
+        let main = read(path)?.ok_or_else(|| ConfigError::new(NO_FILE))?;
         let tool_config = read(&path.with_file_name(tool_config::FILE))?.filter(|_| main.is_json);
         let mut hasher = DefaultHasher::new();
         (&main.bytes, tool_config.as_ref().map(|document| &document.bytes)).hash(&mut hasher);
         let mut files = Self {
-            dotenv: load::flagged(sources, &mut Vec::new())?.1.dotenv,
+            dotenv: env_files::locate(sources, &mut Vec::new())?.variables.dotenv,
             sources: sources.clone(),
             screen: Screen::default(),
             version: format!("{:016x}", hasher.finish()),

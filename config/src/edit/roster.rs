@@ -10,8 +10,7 @@ use crate::{
         names,
         server::{SWITCHES, URLS},
     },
-    paths,
-    schema::value,
+    paths, value,
     variables::Variables,
 };
 

@@ -13,7 +13,7 @@ use super::{
     tree,
 };
 use crate::{
-    Error,
+    ConfigError, Result,
     document::{self, Drafts, Node},
     mcp_servers::{
         repeats,
@@ -22,7 +22,7 @@ use crate::{
         tool_config,
     },
     report::quoted,
-    schema::{Field, Scope},
+    settings::{Field, Scope},
     variables::Variables,
 };
 
@@ -66,13 +66,13 @@ pub fn blame(name: &str, refusal: &Refusal) -> Refusal {
 }
 
 /// People copy the fence around a snippet as well, or only the members of an object.
-fn parse(text: &str) -> Result<Node, Error> {
+fn parse(text: &str) -> Result<Node> {
     let text = document::with_line_feeds(text.trim_start_matches('\u{feff}'));
     let lines: Vec<_> =
         text.lines().map(|line| if line.trim().starts_with("```") { "" } else { line }).collect();
     let text = lines.join("\n");
     if text.contains("[mcp_servers.") && !text.trim_start().starts_with(['{', '"']) {
-        return Err(Error::new(
+        return Err(ConfigError::new(
             "This is Codex's TOML, and only JSON can be pasted. `portico import` reads it.",
         ));
     }
@@ -81,9 +81,9 @@ fn parse(text: &str) -> Result<Node, Error> {
     // A file belongs to another program too, but a snippet is easily mended, so even a harmless repeat is refused.
     let mut first_repeat = None;
     repeats::resolve(&mut root, &mut |entry| _ = first_repeat.get_or_insert_with(|| entry.clone()))
-        .map_err(|error| Error::new(format_args!("Nothing was added: {error}.")))?;
+        .map_err(|error| ConfigError::new(format_args!("Nothing was added: {error}.")))?;
     let Some(document::Entry { key, node }) = first_repeat else { return Ok(root) };
-    Err(Error::new(format_args!(
+    Err(ConfigError::new(format_args!(
         "Nothing was added: {}: {} is repeated. Rename or remove one of the two.",
         node.place,
         quoted(&key)
@@ -163,7 +163,7 @@ impl Pasted {
         }
         if !left_out.is_empty() {
             let note = format_args!("`{}`: left out {}", listed.name, left_out.join(", "));
-            roster.notes.push(Error::new(note).to_string());
+            roster.notes.push(ConfigError::new(note).to_string());
         }
         Ok(pasted)
     }

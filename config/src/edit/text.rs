@@ -15,7 +15,7 @@ use super::{
     json, tree, yaml,
 };
 use crate::{
-    Error, document, load,
+    Result, document, load,
     mcp_servers::{Dialect, source},
 };
 
@@ -31,7 +31,7 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn new(path: &Path, bytes: Option<Vec<u8>>) -> Result<Self, Error> {
+    pub fn new(path: &Path, bytes: Option<Vec<u8>>) -> Result<Self> {
         let text = document::with_line_feeds(&UTF_8.decode(bytes.as_deref().unwrap_or(b"{}\n")).0);
         let is_json = !load::is_own_form(path, &text);
         let is_toml = is_json && !load::is_json(path, &text);
@@ -87,7 +87,7 @@ impl Document {
     }
 }
 
-fn parse(path: &Path, text: &str, is_json: bool) -> Result<Value, Error> {
+fn parse(path: &Path, text: &str, is_json: bool) -> Result<Value> {
     let root = if is_json {
         source::parse(path, text, Dialect::of_path(path), &mut Vec::new())?
     } else {

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::{Refusal, roster::Roster, tree};
 use crate::{
-    Error, glob,
+    ConfigError, glob,
     mcp_servers::{server::SWITCHES, tool_config, tool_lists},
-    schema::value,
+    value,
     variables::escape,
 };
 
@@ -49,7 +49,7 @@ pub fn switch(
         let note = format_args!(
             "The pattern `{pattern}` was replaced by the names of the other tools that it hid, so it will not hide new ones."
         );
-        roster.notes.push(Error::new(note).to_string());
+        roster.notes.push(ConfigError::new(note).to_string());
     }
     amend(roster, upstream, "deny", &lifted, &others)?;
     amend(roster, upstream, "allow", &[], (!is_allowed).then_some(tool).as_slice())

@@ -15,7 +15,7 @@ use std::{
 
 use self::{roster::Roster, vault::Vault};
 pub use crate::mcp_servers::{Dialect, places::usual_places};
-use crate::{Error, Process, Warning, variables::Variables};
+use crate::{Process, Result, Warning, variables::Variables};
 
 /// The servers read so far.
 pub struct Importer<'a> {
@@ -72,7 +72,7 @@ impl<'a> Importer<'a> {
     /// # Errors
     ///
     /// If the file cannot be read. A server that cannot be used costs only a warning.
-    pub fn read(&mut self, path: &Path, dialect: Option<&'static Dialect>) -> Result<(), Error> {
+    pub fn read(&mut self, path: &Path, dialect: Option<&'static Dialect>) -> Result<()> {
         let found = source::read(path, dialect, self.process, self.destination)?;
         self.warnings.extend(found.warnings);
         for candidate in found.servers {

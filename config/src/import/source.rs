@@ -9,9 +9,9 @@ use url::Url;
 
 use super::{Dialect, roster::Candidate};
 use crate::{
-    Error, Process, Retry, Sources, Warning,
+    Config, Process, Result, Retry, Sources, Warning,
     document::{self, Drafts, Entry, Node, Value},
-    dotenv, env_files, environment, is_loopback,
+    dotenv, env_files, is_loopback,
     mcp_servers::{
         self,
         server::{Server, URLS},
@@ -19,7 +19,7 @@ use crate::{
         tool_lists::APPROVALS,
     },
     report::quoted,
-    schema::{self, Defaults, Field, Scope, Table},
+    settings::{self, Defaults, Field, Scope, environment},
     variables::{Part, Variables, parts},
 };
 
@@ -40,7 +40,7 @@ pub fn read(
     dialect: Option<&'static Dialect>,
     process: &Process,
     destination: &Path,
-) -> Result<Found, Error> {
+) -> Result<Found> {
     let path = without_detours(process.resolve(path));
     let (text, mut warnings) = (document::read(&path)?, Vec::new());
     let dialect = dialect.or_else(|| Dialect::of_path(&path));
@@ -96,12 +96,12 @@ pub fn read(
     Ok(Found { servers, is_routed, variables, warnings: scope.into_warnings(), path })
 }
 
-fn candidates(source: &Source<'_>, listed: &[Listed<'_>], is_routed: bool) -> Result<Vec<Candidate>, Error> {
+fn candidates(source: &Source<'_>, listed: &[Listed<'_>], is_routed: bool) -> Result<Vec<Candidate>> {
     // Only the upstreams' defaults are wanted, so the gateway's own settings in the environment stay out.
     let bare = Process { state_dir: Some(source.default_folder.into()), ..Process::default() };
     let bare =
         Scope::new(Variables { process: &bare, dotenv: BTreeMap::new() }, source.default_folder, Vec::new());
-    let (_, defaults) = schema::gateway(&bare, &[], &[])?;
+    let gateway = settings::read_gateway(&bare, &[], &[])?;
     let mut candidates = Vec::new();
     for listed in listed {
         let field = listed.field;
@@ -113,7 +113,7 @@ fn candidates(source: &Source<'_>, listed: &[Listed<'_>], is_routed: bool) -> Re
         if is_unrouted {
             source.scope.warn(field.warning(format_args!("is switched off: {}", mcp_servers::UNROUTED)));
         }
-        match candidate(source, listed, listed.is_enabled() && !is_unrouted, &defaults) {
+        match candidate(source, listed, listed.is_enabled() && !is_unrouted, &gateway) {
             Ok(candidate) => candidates.push(candidate),
             Err(error) => {
                 source.scope.warn(Warning::new(format_args!("{} is skipped: {error}", quoted(field.key))))
@@ -123,12 +123,7 @@ fn candidates(source: &Source<'_>, listed: &[Listed<'_>], is_routed: bool) -> Re
     Ok(candidates)
 }
 
-fn candidate(
-    source: &Source<'_>,
-    listed: &Listed<'_>,
-    enabled: bool,
-    defaults: &Defaults,
-) -> Result<Candidate, Error> {
+fn candidate(source: &Source<'_>, listed: &Listed<'_>, enabled: bool, gateway: &Config) -> Result<Candidate> {
     let scope = source.scope;
     let mut server = Server::read(source, listed)?;
     for Entry { key, node } in server.ignored.iter().filter(|entry| !APPROVALS.contains(&&*entry.key)) {
@@ -136,23 +131,23 @@ fn candidate(
     }
     let node = server.upstream(vec![Entry::text("name", &server.place, &listed.name)], &scope.variables);
     if enabled {
-        schema::upstream(&Field::new(scope, &listed.name, &node).table()?, defaults)?;
+        settings::read_upstream(Field::new(scope, &listed.name, &node), &Defaults::of(gateway))?;
     }
     if let Some(proxy) = source.proxy() {
-        server.settings.extend(retry(&node, &Field::new(scope, "proxy", proxy).table()?, defaults.retry)?);
+        server.settings.extend(retry(scope, &node, proxy, gateway.retry)?);
     }
     let project = listed.project.filter(|_| server.has_implied_cwd).map(PathBuf::from);
     Ok(Candidate { key: listed.field.key.to_owned(), enabled, project, server })
 }
 
 /// The `retry` that a file's `proxy` object gives an upstream, unless it is the usual one.
-fn retry(upstream: &Node, proxy: &Table<'_>, usual: Retry) -> Result<Option<Entry>, Error> {
+fn retry(scope: &Scope<'_>, upstream: &Node, proxy: &Node, usual: Retry) -> Result<Option<Entry>> {
     let kind = match upstream.get("kind").and_then(Node::as_text) {
         Some("sse") => "Sse",
         _ if upstream.get("url").is_some() => "Http",
         _ => "Stdio",
     };
-    let retry = schema::retry_of_kind(kind, &proxy.scope.variables, Some(proxy), usual)?;
+    let retry = settings::retry_of_kind(kind, scope, Some(proxy), usual)?;
     let members = vec![
         Entry::text("max_retries", &proxy.place, &retry.max_retries.to_string()),
         Entry::text("base_delay", &proxy.place, &format!("{}ms", retry.base_delay.as_millis().max(1))),
@@ -199,5 +194,6 @@ fn is_portico(entry: Field<'_>) -> bool {
     let mut urls = written.filter_map(|text| Url::parse(text).ok());
     entry.key.eq_ignore_ascii_case("portico")
         || matches!(program, Some("portico" | "portico.exe"))
-        || urls.any(|url| url.host_str().is_some_and(is_loopback) && url.port() == Some(schema::DEFAULT_PORT))
+        || urls
+            .any(|url| url.host_str().is_some_and(is_loopback) && url.port() == Some(settings::DEFAULT_PORT))
 }

@@ -7,7 +7,7 @@ use crate::{
     bare_variables::is_shell,
     document::{Entry, Node, Value},
     dotenv,
-    literal::{self, HOLE, is_flag},
+    secrets::literal::{self, HOLE, is_flag},
     variables::{Part, Reference, escape, parts},
 };
 

@@ -13,11 +13,12 @@ use super::{
     tool_lists::{is_deny_list, is_switched_off, names_in},
 };
 use crate::{
-    Error,
+    Result,
     document::{self, Entry, Node, Value},
     glob,
     report::Place,
-    schema::{Field, value::is_name_char},
+    settings::Field,
+    value::is_name_char,
 };
 
 const EXCLUDED: [&str; 5] =
@@ -46,7 +47,7 @@ pub struct ClientRules<'a> {
 }
 
 impl<'a> ClientRules<'a> {
-    pub fn read(source: &'a Source<'a>) -> Result<Self, Error> {
+    pub fn read(source: &'a Source<'a>) -> Result<Self> {
         let (process, path) = (source.scope.variables.process, source.path);
         let project = source.project().unwrap_or(&process.working_dir);
         let in_home = |name| process.home_dir.as_ref().map(|home| home.join(name));
@@ -81,7 +82,7 @@ impl<'a> ClientRules<'a> {
     }
 
     /// The list that switches a server off, if one does.
-    pub fn excluding(&self, server: &Entry) -> Result<Option<Place>, Error> {
+    pub fn excluding(&self, server: &Entry) -> Result<Option<Place>> {
         let of_project = (!self.source.path.ends_with(".claude.json")).then_some(EXCLUDED_FROM_PROJECT);
         for list in EXCLUDED.into_iter().chain(of_project).flat_map(|path| self.lists(path)) {
             for item in list.items()? {
@@ -93,7 +94,7 @@ impl<'a> ClientRules<'a> {
         }
         for path in ALLOWED {
             let lists: Vec<_> = self.lists(path).collect();
-            let mut items = lists.iter().map(|list| list.items()).collect::<Result<Vec<_>, _>>()?.concat();
+            let mut items = lists.iter().map(|list| list.items()).collect::<Result<Vec<_>>>()?.concat();
             // Once a list has commands or URLs, a name alone no longer admits a server of that kind.
             let exact = if server.node.get("command").is_some() { "serverCommand" } else { "serverUrl" };
             if items.iter().any(|item| item.node.get(exact).is_some()) {
@@ -101,7 +102,7 @@ impl<'a> ClientRules<'a> {
             }
             let verdicts = items.into_iter().map(|item| self.names(item, server));
             if let Some(list) = lists.first()
-                && !verdicts.collect::<Result<Vec<_>, _>>()?.contains(&true)
+                && !verdicts.collect::<Result<Vec<_>>>()?.contains(&true)
             {
                 return Ok(Some(list.place().clone()));
             }
@@ -112,7 +113,7 @@ impl<'a> ClientRules<'a> {
     }
 
     /// Patterns for the tools of a server that the lists for all tools deny.
-    pub fn denied_tools(&self, key: &str) -> Result<Vec<String>, Error> {
+    pub fn denied_tools(&self, key: &str) -> Result<Vec<String>> {
         let spelt = key.replace(|c| !is_name_char(c), "_");
         let mut denied = Vec::new();
         for list in self.lists("permissions/deny") {
@@ -135,13 +136,13 @@ impl<'a> ClientRules<'a> {
     }
 
     /// The tools that are hidden at the top of a file, by the names that the client gives them.
-    fn excluded_tools(&self) -> Result<Vec<String>, Error> {
+    fn excluded_tools(&self) -> Result<Vec<String>> {
         let top = self.documents().flat_map(|root| root.as_map().unwrap_or_default());
         let lists = top
             .filter(|entry| is_deny_list(&entry.key) && !entry.node.is_null())
             .map(|entry| Field::new(self.source.scope, &entry.key, &entry.node));
         let mut names =
-            lists.chain(self.lists("tools/exclude")).map(names_in).collect::<Result<Vec<_>, _>>()?.concat();
+            lists.chain(self.lists("tools/exclude")).map(names_in).collect::<Result<Vec<_>>>()?.concat();
         // A switch with no server in its name is for one of the client's own tools.
         let switches = self.lists("tools").flat_map(|tools| tools.node.as_map().unwrap_or_default());
         let hidden = switches.filter(|entry| entry.key.contains("__") && is_switched_off(&entry.node));
@@ -160,7 +161,7 @@ impl<'a> ClientRules<'a> {
     }
 
     /// Whether an item of a list is about this server: by its name, its command line or its URL.
-    fn names(&self, item: Field<'_>, server: &Entry) -> Result<bool, Error> {
+    fn names(&self, item: Field<'_>, server: &Entry) -> Result<bool> {
         let scope = self.source.scope;
         let expanded = |text: &str| scope.variables.expand(text, &scope.folder).text;
         let words = |node: &Node| match &node.value {
@@ -196,7 +197,7 @@ fn section(root: &Node, project: &Path) -> Option<Node> {
     projects.iter().find(|entry| Path::new(&*entry.key) == project).map(|entry| entry.node.clone())
 }
 
-fn read_if_present(path: &Path) -> Result<Option<Node>, Error> {
+fn read_if_present(path: &Path) -> Result<Option<Node>> {
     let text =
         path.exists().then(|| document::read(path)).transpose()?.filter(|text| !text.trim().is_empty());
     text.map(|text| parse_json(path, &text, &mut Vec::new())).transpose()

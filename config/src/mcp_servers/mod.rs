@@ -24,21 +24,20 @@ use self::{
     source::{Listed, Source},
 };
 use crate::{
-    CatalogMode, Command, Config, Error, Launch, Transport, Warning,
+    CatalogMode, Command, Config, ConfigError, Launch, Result, Transport, Warning,
     document::{Drafts, Entry},
     is_loopback, paths,
     report::{Place, quoted},
-    schema::{self, Defaults, Field},
+    settings::{self, Defaults, Field},
 };
 
 pub const UNROUTED: &str = "it has no MCP_SERVER_ROUTE, while other servers do";
 
-pub fn read(source: &Source<'_>, overrides: &[Entry], drafts: Drafts<'_>) -> Result<Config, Error> {
+pub fn read(source: &Source<'_>, overrides: &[Entry], drafts: Drafts<'_>) -> Result<Config> {
     let scope = source.scope;
     // Servers are installed where they start, which for such a file is not beside it.
     let tools_dir = Entry::text("tools_dir", &Place::Setting("the default"), "tools");
-    let (mut config, mut defaults) = schema::gateway(scope, &[tools_dir], overrides)?;
-    defaults.proxy = source.proxy().cloned();
+    let mut config = settings::read_gateway(scope, &[tools_dir], overrides)?;
     let servers = source.servers(&config.separator, drafts)?;
 
     let is_routed = source::is_routed(&servers);
@@ -55,23 +54,18 @@ pub fn read(source: &Source<'_>, overrides: &[Entry], drafts: Drafts<'_>) -> Res
             }
         } else if is_routed && !listed.has_route() {
             scope.warn(skipped(listed, &listed.field.place().error(UNROUTED)));
-        } else if let Err(error) = add(source, listed, &defaults, &mut config) {
+        } else if let Err(error) = add(source, listed, &mut config) {
             scope.warn(skipped(listed, &error).losing_upstream());
         }
     }
     Ok(config)
 }
 
-fn skipped(listed: &Listed<'_>, cause: &Error) -> Warning {
+fn skipped(listed: &Listed<'_>, cause: &ConfigError) -> Warning {
     Warning::new(format_args!("skipped: {cause}")).about(&listed.name)
 }
 
-fn add(
-    source: &Source<'_>,
-    listed: &Listed<'_>,
-    defaults: &Defaults,
-    config: &mut Config,
-) -> Result<(), Error> {
+fn add(source: &Source<'_>, listed: &Listed<'_>, config: &mut Config) -> Result<()> {
     let (scope, place, name) = (source.scope, listed.field.place(), &listed.name);
     let server = Server::read(source, listed)?;
     if let Some(first) = server.ignored.first() {
@@ -79,7 +73,8 @@ fn add(
         scope.warn(first.node.place.warning(format_args!("Portico ignores {}", keys.join(", "))).about(name));
     }
     let node = server.upstream(vec![Entry::text("name", place, name)], &scope.variables);
-    let Some(mut upstream) = schema::upstream(&Field::new(scope, name, &node).table()?, defaults)? else {
+    let defaults = Defaults { proxy: source.proxy(), ..Defaults::of(config) };
+    let Some(mut upstream) = settings::read_upstream(Field::new(scope, name, &node), &defaults)? else {
         return Ok(());
     };
     if leads_back(&upstream.launch, source, config) {
@@ -93,7 +88,7 @@ fn add(
         scope.warn(Warning::new(problem).about(name));
         upstream.route = route;
     }
-    schema::add(config, upstream).map_err(|problem| place.error(problem))
+    paths::add_upstream(config, upstream).map_err(|problem| place.error(problem))
 }
 
 /// Whether this is the entry by which the file's client reaches the gateway. Serving it would never end.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::schema::value::{self, LONGEST_NAME};
+use crate::value::{self, LONGEST_NAME};
 
 /// A valid, unique name for each key. A key that is already valid keeps its spelling wherever it stands.
 pub fn assign(keys: &[&str]) -> Vec<String> {

@@ -2,9 +2,11 @@
 
 use super::{server::URLS, values::Translator};
 use crate::{
+    UpstreamOAuth,
     document::{Entry, Node, Value},
     report::quoted,
-    schema::{Field, Table, keys, value},
+    settings::{Field, Table},
+    value,
 };
 
 /// The keys of an entry that [`entry`] reads: the object, Cursor's name for it, and two that Codex has beside it.
@@ -66,7 +68,7 @@ fn member(field: Field<'_>, values: Translator<'_>) -> Option<Entry> {
             ))
         }
         (written, _) => {
-            let key = keys::UPSTREAM_OAUTH.iter().find(|key| plain(key.name) == written)?;
+            let key = UpstreamOAuth::KEYS.iter().find(|key| plain(key.name) == written)?;
             Some(values.entry(key.name, field.node))
         }
     }

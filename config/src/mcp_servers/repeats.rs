@@ -13,10 +13,10 @@ use super::{
     tool_lists::{has_restricting_word, is_allow_list, seems_to_restrict},
 };
 use crate::{
-    Error, Warning,
+    Result, Warning,
     document::{self, Entry, Node, Value},
     report::quoted,
-    schema::value,
+    value,
 };
 
 /// The keys of a server that decide with whose rights it runs. Without a route, other servers may start.
@@ -35,7 +35,7 @@ enum Section {
 }
 
 /// Parses a JSON file, with a warning for each harmless repeat.
-pub fn parse_json(path: &Path, text: &str, warnings: &mut Vec<Warning>) -> Result<Node, Error> {
+pub fn parse_json(path: &Path, text: &str, warnings: &mut Vec<Warning>) -> Result<Node> {
     let mut root = document::json::parse(path, text)?;
     resolve(&mut root, &mut |Entry { key, node }| {
         warnings.push(node.place.warning(format_args!("{} is repeated; the last one counts", quoted(key))));
@@ -44,11 +44,11 @@ pub fn parse_json(path: &Path, text: &str, warnings: &mut Vec<Warning>) -> Resul
 }
 
 /// Leaves only the last copy of each key, and calls `on_harmless` with each copy that replaces another.
-pub fn resolve(root: &mut Node, on_harmless: &mut dyn FnMut(&Entry)) -> Result<(), Error> {
+pub fn resolve(root: &mut Node, on_harmless: &mut dyn FnMut(&Entry)) -> Result<()> {
     resolve_in(Section::Outside, root, on_harmless)
 }
 
-fn resolve_in(section: Section, node: &mut Node, on_harmless: &mut dyn FnMut(&Entry)) -> Result<(), Error> {
+fn resolve_in(section: Section, node: &mut Node, on_harmless: &mut dyn FnMut(&Entry)) -> Result<()> {
     let entries = match &mut node.value {
         Value::Map(entries) => entries,
         Value::List(items) => {

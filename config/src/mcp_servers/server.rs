@@ -10,12 +10,12 @@ use super::{
     values::{Translator, filled, literal},
 };
 use crate::{
-    Error, bare_variables,
+    Result, bare_variables,
     document::{self, Entry, Node, Value},
     dotenv,
-    environment::is_affirmative,
     report::Place,
-    schema::{Field, Table, value},
+    settings::{Field, Table, environment::is_affirmative},
+    value,
     variables::{Variables, is_name},
 };
 
@@ -74,7 +74,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn read(source: &Source<'_>, listed: &Listed<'_>) -> Result<Self, Error> {
+    pub fn read(source: &Source<'_>, listed: &Listed<'_>) -> Result<Self> {
         let reader = Reader { values: Translator { source, server: listed }, table: listed.field.table()? };
         let (table, node, place) = (&reader.table, listed.field.node, listed.field.place());
         // A switch that cannot be read may have been meant as off.
@@ -144,7 +144,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn command(&self) -> Result<Vec<Entry>, Error> {
+    fn command(&self) -> Result<Vec<Entry>> {
         let (values, place) = (self.values, &self.table.place);
         let command = values.copy("command", "command");
         let command = command.ok_or_else(|| place.error("it has neither a `command` nor a URL"))?;
@@ -167,7 +167,7 @@ impl Reader<'_> {
         Ok(entries)
     }
 
-    fn env_file(&self) -> Result<Vec<Entry>, Error> {
+    fn env_file(&self) -> Result<Vec<Entry>> {
         let Some(entry) = self.values.copy("envFile", "envFile") else { return Ok(Vec::new()) };
         let entry = self.values.anchored(entry);
         let field = Field::new(self.table.scope, &entry.key, &entry.node);
@@ -211,7 +211,7 @@ impl Reader<'_> {
     }
 
     /// The shorthands for a credential replace a header of the same name.
-    fn headers(&self) -> Result<Vec<Entry>, Error> {
+    fn headers(&self) -> Result<Vec<Entry>> {
         let mut headers = [self.members("headers")?, self.members("http_headers")?].concat();
         let mut set = |name: &str, place: &Place, text: &str| {
             headers.retain(|header| !header.key.eq_ignore_ascii_case(name));
@@ -238,7 +238,7 @@ impl Reader<'_> {
         Ok(headers)
     }
 
-    fn timeouts(&self) -> Result<Vec<Entry>, Error> {
+    fn timeouts(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::<Entry>::new();
         for &(theirs, ours, unit) in self.values.server.dialect.timeouts {
             let duration = |text: &str| {
@@ -256,7 +256,7 @@ impl Reader<'_> {
         Ok(entries)
     }
 
-    fn directives(&self) -> Result<Vec<Entry>, Error> {
+    fn directives(&self) -> Result<Vec<Entry>> {
         let server = self.values.server;
         let copy = |name, key| Some(self.values.entry(key, directive(server.field.node, name)?));
         let copies = [copy("MCP_SERVER_ROUTE", "route"), copy("MCP_HTTP_RELAY_PORT", "relay_port")];
@@ -276,7 +276,7 @@ impl Reader<'_> {
         Ok(entries)
     }
 
-    fn ignored(&self, settings: &[Entry]) -> Result<Vec<Entry>, Error> {
+    fn ignored(&self, settings: &[Entry]) -> Result<Vec<Entry>> {
         let mut known = [KEYS, &URLS, &KINDS, &CREDENTIALS, &LIMITS].concat();
         known.extend(self.values.server.dialect.timeouts.iter().map(|(key, ..)| key));
         if settings.iter().any(|entry| &*entry.key == "oauth") {
@@ -292,7 +292,7 @@ impl Reader<'_> {
     }
 
     /// The members of an object, less those that `null` switches off.
-    fn members(&self, key: &str) -> Result<Vec<Entry>, Error> {
+    fn members(&self, key: &str) -> Result<Vec<Entry>> {
         let fields = self.table.table(key)?.fields.into_iter().filter(|field| !field.node.is_null());
         Ok(fields.map(|field| self.values.entry(field.key, field.node)).collect())
     }
@@ -307,6 +307,6 @@ impl Reader<'_> {
 }
 
 /// People put the secret itself where Codex wants a name, and it must not be quoted as one.
-fn variable_name(field: Field<'_>) -> Result<String, Error> {
+fn variable_name(field: Field<'_>) -> Result<String> {
     field.parse(|text| is_name(text).then(|| text.to_owned()).ok_or("the name of a variable"))
 }

@@ -16,10 +16,11 @@ use super::{
     tool_lists::Tools,
 };
 use crate::{
-    Error, Warning,
+    Config, Result, Warning,
     document::{self, Drafts, Entry, Node},
     report::{Place, quoted},
-    schema::{self, Field, Scope, value},
+    settings::{Field, Scope},
+    value,
 };
 
 /// The keys that keep callers out or limit what they get: those of Portico's own form, and other gateways' tokens.
@@ -86,7 +87,7 @@ pub fn parse(
     text: &str,
     dialect: Option<&Dialect>,
     warnings: &mut Vec<Warning>,
-) -> Result<Node, Error> {
+) -> Result<Node> {
     if dialect.is_some_and(|dialect| dialect.is(&CODEX)) {
         document::toml::parse(path, text)
     } else {
@@ -136,7 +137,7 @@ impl<'a> Source<'a> {
     /// # Errors
     ///
     /// If a restriction on all of them cannot be read or kept.
-    pub fn servers(&self, separator: &str, drafts: Drafts<'_>) -> Result<Vec<Listed<'a>>, Error> {
+    pub fn servers(&self, separator: &str, drafts: Drafts<'_>) -> Result<Vec<Listed<'a>>> {
         let entries = self.entries()?;
         let keys: Vec<_> = entries.iter().map(|(entry, _)| &*entry.key).collect();
         let names = names::assign(&keys);
@@ -163,7 +164,7 @@ impl<'a> Source<'a> {
     }
 
     /// Each server's entry, with the project that it belongs to.
-    fn entries(&self) -> Result<Vec<(&'a Entry, Option<&'a Path>)>, Error> {
+    fn entries(&self) -> Result<Vec<(&'a Entry, Option<&'a Path>)>> {
         let mut entries = Vec::new();
         // Claude Code keeps a project's private servers in the user's file.
         for project in self.root.get("projects").and_then(Node::as_map).unwrap_or_default() {
@@ -179,7 +180,7 @@ impl<'a> Source<'a> {
         Ok(entries)
     }
 
-    fn shared_entries(&self) -> Result<Vec<&'a Entry>, Error> {
+    fn shared_entries(&self) -> Result<Vec<&'a Entry>> {
         let root = self.root;
         let top =
             root.as_map().ok_or_else(|| root.place.error("expected an object with `mcpServers` in it"))?;
@@ -205,7 +206,7 @@ impl<'a> Source<'a> {
             let is_server = super::server::is_server(&entry.node);
             if is_server && wrappers.is_empty() {
                 servers.push(entry);
-            } else if is_server || schema::is_gateway_key(&entry.key) {
+            } else if is_server || Config::KEYS.iter().any(|key| *key.name == *entry.key) {
                 // The rest are plainly the other program's, but these look as if they were meant for Portico.
                 let problem = format!("{} is ignored at the top of a JSON file", quoted(&entry.key));
                 self.scope.warn(entry.node.place.warning(problem));

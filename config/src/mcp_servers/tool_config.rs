@@ -8,9 +8,10 @@ use super::{
     tool_lists::{self, Tools},
 };
 use crate::{
-    Error,
+    Result,
     document::{Drafts, Entry, Value},
-    schema::{Field, Scope, value},
+    settings::{Field, Scope},
+    value,
     variables::escape,
 };
 
@@ -29,7 +30,7 @@ impl ToolConfig {
         servers: &[(&str, &str)],
         separator: &str,
         drafts: Drafts<'_>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let mut config = Self::default();
         if !drafts.exists(path) && !path.is_symlink() {
             return Ok(config);
@@ -63,7 +64,7 @@ impl ToolConfig {
         self.0.remove(upstream).unwrap_or_default()
     }
 
-    fn add(&mut self, upstream: &str, tool: &str, field: Field<'_>) -> Result<(), Error> {
+    fn add(&mut self, upstream: &str, tool: &str, field: Field<'_>) -> Result<()> {
         let tools = self.0.entry(upstream.to_owned()).or_default();
         if is_off(field)? {
             tools.deny.push(escape(tool));
@@ -87,7 +88,7 @@ impl ToolConfig {
     }
 }
 
-fn is_off(field: Field<'_>) -> Result<bool, Error> {
+fn is_off(field: Field<'_>) -> Result<bool> {
     let table = field.table()?;
     SWITCHES
         .into_iter()

@@ -2,11 +2,12 @@
 
 use super::server::SWITCHES;
 use crate::{
-    Error,
+    Result, ToolRules,
     document::{Entry, Node, Value},
     glob,
     report::Place,
-    schema::{Field, Table, keys, value},
+    settings::{Field, Table},
+    value,
 };
 
 /// The lists of the only tools to show. Case, `_` and `-` are ignored in these names.
@@ -58,7 +59,7 @@ pub struct Tools {
 
 impl Tools {
     /// Takes in the keys of a server's entry.
-    pub fn read(&mut self, entry: &Table<'_>) -> Result<(), Error> {
+    pub fn read(&mut self, entry: &Table<'_>) -> Result<()> {
         for &field in entry.fields.iter().filter(|field| !field.node.is_null()) {
             match &*plain(field.key) {
                 "tools" if field.node.as_map().is_some() => self.read_object(&field.table()?)?,
@@ -71,14 +72,14 @@ impl Tools {
     }
 
     /// An object of lists, as Portico and other gateways have it, or of settings for each tool.
-    fn read_object(&mut self, table: &Table<'_>) -> Result<(), Error> {
+    fn read_object(&mut self, table: &Table<'_>) -> Result<()> {
         for &field in &table.fields {
             match field.key {
                 "allow" | "include" if field.node.is_null() => self.allow_only(Vec::new()),
                 "allow" | "include" => self.allow_only(names_in(field)?),
                 _ if field.node.is_null() => {}
                 "deny" | "exclude" => self.deny.extend(names_in(field)?),
-                key if keys::TOOLS.iter().any(|known| known.name == key) => {
+                key if ToolRules::KEYS.iter().any(|known| known.name == key) => {
                     self.present(Entry { key: key.into(), node: field.node.clone() });
                 }
                 tool if is_switched_off(field.node) => self.deny.push(tool.to_owned()),
@@ -162,7 +163,7 @@ pub fn is_allow_list(key: &str) -> bool {
 }
 
 /// The tools that a list names. People also write one text with commas, and manifests an object for each.
-pub fn names_in(field: Field<'_>) -> Result<Vec<String>, Error> {
+pub fn names_in(field: Field<'_>) -> Result<Vec<String>> {
     let names = match field.node.as_text() {
         Some(text) => text.split(',').collect(),
         None => {
@@ -180,11 +181,11 @@ pub fn names_in(field: Field<'_>) -> Result<Vec<String>, Error> {
 }
 
 /// Refuses a key that Portico does not know, if it or a key inside it seems to restrict what a server may do.
-pub fn refuse_restriction(field: Field<'_>) -> Result<(), Error> {
+pub fn refuse_restriction(field: Field<'_>) -> Result<()> {
     refuse(field, true)
 }
 
-fn refuse(field: Field<'_>, is_top: bool) -> Result<(), Error> {
+fn refuse(field: Field<'_>, is_top: bool) -> Result<()> {
     if seems_to_restrict(field.key, field.node, is_top) {
         return Err(field.error(
             "seems to restrict this server in a way that Portico cannot keep; remove it, and use \

@@ -1,21 +1,22 @@
 //! Which configured values are secrets.
 
+pub mod literal;
 mod names;
 mod unused;
 mod values;
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 use portico_protocol::redact::{MASK, is_marked};
 use serde_json::{Map, Value};
 
-pub(crate) use self::names::says_secret;
 use self::{
     names::is_secret,
     values::{is_ordinary, key_in_webhook},
 };
-use crate::{Error, literal, report::quoted};
+pub(crate) use self::{names::says_secret, unused::include_unused};
+use crate::{ConfigError, Result, debug::debug_only, report::quoted};
 
 /// A variable this long is kept out of logs whatever its name.
 pub(crate) const LONG: usize = 20;
@@ -41,11 +42,7 @@ struct Named {
     value: String,
 }
 
-impl fmt::Debug for Secrets {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Secrets").finish_non_exhaustive()
-    }
-}
+debug_only!(Secrets {});
 
 impl Secrets {
     /// Takes in the secrets of another configuration, with their names.
@@ -66,12 +63,12 @@ impl Secrets {
     }
 
     /// Refuses a credential that anyone could guess, because redaction has left it in the place of the real one.
-    pub(crate) fn refuse_redacted(&self) -> Result<(), Error> {
+    pub(crate) fn refuse_redacted(&self) -> Result<()> {
         let Some(value) = self.values.iter().find(|value| is_redacted(value)) else { return Ok(()) };
         let named = self.named.iter().find(|named| named.value == *value && !named.name.is_empty());
         let holder =
             named.map_or("a token, a password or a key".into(), |named| quoted(&named.name).to_string());
-        Err(Error::new(format_args!(
+        Err(ConfigError::new(format_args!(
             "{holder} holds what redaction leaves in the place of a secret; put the real value back"
         )))
     }

@@ -29,3 +29,19 @@ fn the_json_and_dotenv_blocks_of_the_manual_load_together() {
     machine.warns_of(&[]);
     assert_eq!(machine.load().config.upstreams[0].tools.rename["get_current_time"], "now");
 }
+
+/// The names of the keys that a JSON Schema describes, at any depth.
+fn keys_in(schema: &serde_json::Value) -> Vec<&str> {
+    let own = schema["properties"].as_object().into_iter().flatten();
+    let nested = own.flat_map(|(key, member)| [key.as_str()].into_iter().chain(keys_in(member)));
+    nested.chain(schema.get("items").into_iter().flat_map(keys_in)).collect()
+}
+
+#[test]
+fn every_key_is_in_the_manual() {
+    let schema = portico_config::json_schema();
+    let keys = keys_in(&schema);
+    assert!(keys.contains(&"max_description"));
+    let is_named = |key: &str| [format!("`{key}`"), format!(" {key}: ")].iter().any(|it| MANUAL.contains(it));
+    assert_eq!(keys.into_iter().filter(|key| !is_named(key)).collect::<Vec<_>>(), [""; 0]);
+}

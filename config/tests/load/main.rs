@@ -18,6 +18,7 @@ mod json;
 mod limits;
 mod login;
 mod output;
+mod reloading;
 mod repeats;
 mod routes;
 mod saving;

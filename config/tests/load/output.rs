@@ -11,8 +11,8 @@ fn the_journal_is_in_the_state_folder_beside_the_file_or_on_standard_error() {
         ("log_file: ''", None),
     ] {
         let machine = Machine::yaml(text);
-        let journal = machine.load().config.journal;
-        assert_eq!((journal.file, journal.payload_file), (file.map(|file| machine.path(file)), None));
+        let config = machine.load().config;
+        assert_eq!((config.log_file, config.debug_payload_log), (file.map(|file| machine.path(file)), None));
     }
     assert_eq!(
         Machine::json("{}").var("PORTICO_LOG_FORMAT", "json").load().config.log_format,

@@ -25,13 +25,13 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 pub async fn check(config: &Config) -> anyhow::Result<Vec<Finding>> {
     signals::survive_file_size_limit()?;
     let mut findings = Vec::from_iter(store(config).await);
-    findings.extend(journal("log_file", config.journal.file.as_deref()));
-    findings.extend(journal("debug_payload_log", config.journal.payload_file.as_deref()));
-    if let Some(address) = config.metrics_addr {
+    findings.extend(journal("log_file", config.log_file.as_deref()));
+    findings.extend(journal("debug_payload_log", config.debug_payload_log.as_deref()));
+    if let Some(address) = config.metrics.listen_addr {
         findings.extend(listening(address, false).await);
     }
     if config.transport == Transport::Http {
-        if let Some(address) = config.metrics_addr.filter(|it| overlap(*it, config.listen_addr)) {
+        if let Some(address) = config.metrics.listen_addr.filter(|it| overlap(*it, config.listen_addr)) {
             findings.push(cannot_serve(format!("`metrics.listen_addr`, {address}, needs a port of its own")));
         }
         findings.extend(listening(config.listen_addr, config.tls.is_some()).await);

@@ -51,7 +51,7 @@ pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Argume
         "`portico serve` begins one at its first call or event"
     };
     let config = if file.is_none() { Some(Arc::new(source.load_unserved()?.config)) } else { None };
-    let path = file.or_else(|| config.as_ref()?.journal.file.clone()).context(
+    let path = file.or_else(|| config.as_ref()?.log_file.clone()).context(
         "`log_file` sends the journal to standard error; if that was saved, name the file with --file",
     )?;
     let mut journal = Reader::open(path.clone())?;

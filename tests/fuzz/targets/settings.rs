@@ -16,27 +16,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use report::{Error, Warning};
+pub use report::{ConfigError, Result, Warning};
 use variables::{Variables, escape};
 
 /// As much of the real one as those files use.
 #[derive(Default)]
 pub struct Process {
     pub variables: BTreeMap<OsString, OsString>,
-    pub working_dir: PathBuf,
     pub home_dir: Option<PathBuf>,
-}
-
-impl Process {
-    fn resolve(&self, _: &Path) -> PathBuf {
-        unreachable!("the fuzzer names no file")
-    }
-}
-
-pub mod document {
-    pub fn read(_: &std::path::Path) -> Result<String, super::Error> {
-        unreachable!("the fuzzer supplies the text")
-    }
 }
 
 pub fn check_variables(text: &str) {

@@ -5,11 +5,12 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::{Field, Scope, Table, keys};
-use crate::{Error, environment};
+use super::{Field, Table, environment};
+use crate::{Policy, Result};
 
 /// Takes in those of the top-level keys and of the environment. The admin's are noted as they are read.
-pub fn note(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
+pub fn collect(table: &Table<'_>) -> Result<()> {
+    let scope = table.scope;
     for field in every(table, "redis_url") {
         let url = withhold(field)?;
         scope.secrets().consider_text(&url);
@@ -30,7 +31,7 @@ pub fn note(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
     let mut tokens = every(table, "auth_token");
     for field in table.items("clients")? {
         let client = field.table()?;
-        client.refuse_unknown(keys::CLIENT)?;
+        client.refuse_unknown(Policy::KEYS)?;
         tokens.extend(client.get("token"));
     }
     tokens.extend(table.table("login")?.table("oidc")?.get("client_secret"));
@@ -41,14 +42,14 @@ pub fn note(scope: &Scope<'_>, table: &Table<'_>) -> Result<(), Error> {
 }
 
 /// Takes in a field whose whole value is a credential.
-pub fn conceal(field: Field<'_>) -> Result<(), Error> {
+pub fn conceal(field: Field<'_>) -> Result<()> {
     let secret = withhold(field)?;
     field.scope.secrets().add(&secret);
     Ok(())
 }
 
 /// Keeps the variables that a field mentions from children, and returns its text.
-fn withhold(field: Field<'_>) -> Result<String, Error> {
+fn withhold(field: Field<'_>) -> Result<String> {
     let expanded = field.expand()?;
     field.scope.credentials.borrow_mut().extend(expanded.mentioned);
     Ok(expanded.text)

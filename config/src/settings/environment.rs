@@ -2,11 +2,14 @@
 
 use std::sync::LazyLock;
 
+use super::{
+    Config,
+    declare::{Key, Shape},
+};
 use crate::{
-    Error, Sources,
+    Result, Sources,
     document::{Entry, Node, Value},
     report::Place,
-    schema::keys::{self, Key, Shape},
     variables::Variables,
 };
 
@@ -66,13 +69,13 @@ struct Setting {
 static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
     let has_variable = |key: &&Key| !WITHOUT_VARIABLE.contains(&key.name);
     let mut settings = Vec::new();
-    for top in keys::GATEWAY.iter().filter(has_variable) {
+    for top in Config::KEYS.iter().filter(has_variable) {
         let (parent, members) = match top.shape {
-            Shape::Table(members) => (Some(top.name), members),
+            Shape::Nested(members) => (Some(top.name), members),
             _ => (None, std::slice::from_ref(top)),
         };
         for key in members.iter().filter(has_variable) {
-            if !matches!(key.shape, Shape::Map(_) | Shape::Table(_) | Shape::List(Shape::Table(_))) {
+            if !matches!(key.shape, Shape::Map(_) | Shape::Nested(_) | Shape::List(Shape::Nested(_))) {
                 let words: Vec<_> = ["portico"].into_iter().chain(parent).chain([key.name]).collect();
                 settings.push(Setting { variable: words.join("_").to_ascii_uppercase(), parent, key });
             }
@@ -132,7 +135,7 @@ fn parse(text: &str, shape: &Shape, place: &Place) -> Value {
 }
 
 /// The port that replaces the one in the file's `listen_addr`.
-pub fn port(variables: &Variables<'_>) -> Result<Option<u16>, Error> {
+pub fn port(variables: &Variables<'_>) -> Result<Option<u16>> {
     // Kubernetes and Docker's links set `<SERVICE>_PORT` to an address, so a Service called `gateway` sets ours.
     let is_link =
         |value: &&str| ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme));
@@ -147,7 +150,7 @@ pub fn port(variables: &Variables<'_>) -> Result<Option<u16>, Error> {
 }
 
 /// Refuses a credential that still names a variable, as `TOKEN=$OTHER` in a `.env` does. Anyone could guess it.
-pub fn refuse_unexpanded(place: &Place, credential: &str) -> Result<(), Error> {
+pub fn refuse_unexpanded(place: &Place, credential: &str) -> Result<()> {
     let text = credential.trim();
     let is_name = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_uppercase())
@@ -167,7 +170,7 @@ pub fn refuse_unexpanded(place: &Place, credential: &str) -> Result<(), Error> {
 }
 
 /// A variable that is on or off, where a guess could leave the gateway open.
-pub fn switch(name: &'static str, value: &str) -> Result<bool, Error> {
+pub fn switch(name: &'static str, value: &str) -> Result<bool> {
     let is_negative = ["false", "0", "no", "off"].iter().any(|word| value.trim().eq_ignore_ascii_case(word));
     (is_negative || is_affirmative(value))
         .then_some(!is_negative)

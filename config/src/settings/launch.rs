@@ -1,8 +1,11 @@
 //! The keys that say how to reach an upstream.
 
 use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fmt,
     num::NonZeroU16,
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
     time::Duration,
 };
 
@@ -11,43 +14,111 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{
-    Defaults, Field, Table, upstream_oauth,
+use super::{Defaults, Field, Table, upstream_oauth};
+use crate::{
+    Result, UpstreamOAuth,
+    debug::debug_only,
+    isolation::Isolation,
     value::{self, one_of},
 };
-use crate::{Command, Error, Launch, Relay, Remote, RemoteKind, isolation::Isolation};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Stdio,
+/// Each `kind` with its remote transport. A child process has none.
+pub(super) const KINDS: &[(&str, Option<RemoteKind>)] =
+    &[("stdio", None), ("http", Some(RemoteKind::Http)), ("sse", Some(RemoteKind::Sse))];
+pub(super) const ISOLATIONS: &[(&str, Isolation)] =
+    &[("strict", Isolation::Strict), ("inherit", Isolation::Inherit)];
+
+/// How to reach an upstream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Launch {
+    /// A child process, spoken to over stdio.
+    Command(Command),
+    /// A server at a URL.
+    Remote(Remote),
+    /// It cannot start, for this reason: a variable that it needs is unset, say.
+    Blocked(String),
+}
+
+/// A child process.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Command {
+    /// A path, or a bare name to look up in the child's `PATH`.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Its whole environment: what `env_isolation` lets through, then its own `env`.
+    pub env: BTreeMap<OsString, OsString>,
+    /// Its working directory, if not the gateway's.
+    pub cwd: Option<PathBuf>,
+}
+
+// Arguments, variables and URLs hold secrets too often to be printed.
+debug_only!(Command { program });
+
+/// A server at a URL.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Remote {
+    /// An `http` or `https` URL. A user and password in it have moved to `headers`.
+    pub url: Url,
+    /// Its transport, or `None` to find out by probing.
+    pub kind: Option<RemoteKind>,
+    /// Sent with every request. The values are marked sensitive.
+    pub headers: HeaderMap,
+    /// How the gateway signs in to it, if it does.
+    pub oauth: Option<Box<UpstreamOAuth>>,
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Remote").field("host", &self.url.host_str()).finish_non_exhaustive()
+    }
+}
+
+/// The transport of a remote upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RemoteKind {
+    /// Streamable HTTP.
     Http,
+    /// HTTP+SSE.
     Sse,
 }
 
-pub const KINDS: &[(&str, Kind)] = &[("stdio", Kind::Stdio), ("http", Kind::Http), ("sse", Kind::Sse)];
-pub const ISOLATIONS: &[(&str, Isolation)] =
-    &[("strict", Isolation::Strict), ("inherit", Isolation::Inherit)];
+/// An upstream's own HTTP server.
+#[derive(Clone, Debug)]
+pub struct Relay {
+    /// The base that no request leaves. It has no user, query or fragment.
+    pub url: Url,
+    /// Set on every request. The values are marked sensitive.
+    pub headers: HeaderMap,
+    /// Whether `relay_port` gave the URL, rather than `relay_url`.
+    pub is_port: bool,
+    /// How long an exchange may move no data.
+    pub idle_timeout: Duration,
+}
 
-pub fn read(table: &Table<'_>, upstream: &str, defaults: &Defaults) -> Result<Launch, Error> {
+pub(super) fn read(table: &Table<'_>, upstream: &str, defaults: &Defaults<'_>) -> Result<Launch> {
+    if let Some(launch) = &defaults.launch {
+        return Ok(launch.clone());
+    }
     let kind = table.parse("kind", one_of(KINDS))?;
-    let isolation = table.parse("env_isolation", one_of(ISOLATIONS))?.unwrap_or(defaults.isolation);
+    let isolation =
+        table.parse("env_isolation", one_of(ISOLATIONS))?.unwrap_or(defaults.gateway.env_isolation);
     let refuse = |keys: &[&str], needed| match keys.iter().find_map(|key| table.get(key)) {
         Some(field) => Err(field.error(format_args!("is only for an upstream with a `{needed}`"))),
         None => Ok(()),
     };
     match (table.get("command"), table.get("url"), kind) {
-        (Some(program), None, None | Some(Kind::Stdio)) => {
+        (Some(program), None, None | Some(None)) => {
             refuse(&["headers", "oauth"], "url")?;
-            command(table, program, upstream, isolation, defaults)
+            command(table, program, upstream, isolation, defaults.cwd)
         }
-        (None, Some(url), None | Some(Kind::Http | Kind::Sse)) => {
+        (None, Some(url), None | Some(Some(_))) => {
             refuse(&["args", "env", "cwd", "install"], "command")?;
-            let kind = kind.map(|kind| if kind == Kind::Sse { RemoteKind::Sse } else { RemoteKind::Http });
-            remote(table, url, upstream, kind)
+            remote(table, url, upstream, kind.flatten())
         }
-        (Some(_), None, _) => Err(table.place.error("an upstream of kind `http` or `sse` needs a `url`")),
-        (None, Some(_), _) => Err(table.place.error("an upstream of kind `stdio` needs a `command`")),
-        _ => Err(table.place.error("an upstream needs exactly one of `command` and `url`")),
+        (Some(_), None, _) => Err(table.error("an upstream of kind `http` or `sse` needs a `url`")),
+        (None, Some(_), _) => Err(table.error("an upstream of kind `stdio` needs a `command`")),
+        _ => Err(table.error("an upstream needs exactly one of `command` and `url`")),
     }
 }
 
@@ -56,15 +127,16 @@ fn command(
     program: Field<'_>,
     upstream: &str,
     isolation: Isolation,
-    defaults: &Defaults,
-) -> Result<Launch, Error> {
-    let (args, cwd) = (table.items("args")?, table.path("cwd"));
+    default_cwd: Option<&Path>,
+) -> Result<Launch> {
+    let args = table.items("args")?;
+    let cwd = table.path_field("cwd");
     let own = table.table("env")?.fields.into_iter().map(|field| variable(field, upstream));
-    let own = own.collect::<Result<_, _>>()?;
+    let own = own.collect::<Result<_>>()?;
     if let Some(blocked) = blocked([program].into_iter().chain(args.iter().copied()).chain(cwd), upstream)? {
         return Ok(blocked);
     }
-    let args: Vec<_> = args.into_iter().map(Field::text).collect::<Result<_, _>>()?;
+    let args: Vec<_> = args.into_iter().map(Field::text).collect::<Result<_>>()?;
     let env = isolation.environment(table.scope.variables.process, &table.scope.credentials.borrow(), own);
     let mut secrets = table.scope.secrets();
     secrets.consider_arguments(&args);
@@ -82,12 +154,12 @@ fn command(
         env,
         cwd: match cwd {
             Some(field) => Some(field.resolve(&field.text()?)),
-            None => defaults.cwd.clone(),
+            None => default_cwd.map(PathBuf::from),
         },
     }))
 }
 
-fn variable<'a>(field: Field<'a>, upstream: &str) -> Result<(&'a str, String), Error> {
+fn variable<'a>(field: Field<'a>, upstream: &str) -> Result<(&'a str, String)> {
     if field.key.is_empty() || field.key.contains(['=', '\0']) {
         return Err(field.error("is not a variable's name; write `NAME: value`"));
     }
@@ -96,12 +168,7 @@ fn variable<'a>(field: Field<'a>, upstream: &str) -> Result<(&'a str, String), E
     Ok((field.key, value))
 }
 
-fn remote(
-    table: &Table<'_>,
-    url: Field<'_>,
-    upstream: &str,
-    kind: Option<RemoteKind>,
-) -> Result<Launch, Error> {
+fn remote(table: &Table<'_>, url: Field<'_>, upstream: &str, kind: Option<RemoteKind>) -> Result<Launch> {
     let mut headers = headers(&table.table("headers")?, upstream)?;
     if let Some(blocked) = blocked([url].into_iter().chain(upstream_oauth::credentials(table)?), upstream)? {
         return Ok(blocked);
@@ -111,13 +178,13 @@ fn remote(
 }
 
 /// The upstream's own HTTP server, if it has one.
-pub fn relay(table: &Table<'_>, upstream: &str) -> Result<Option<Relay>, Error> {
+pub(super) fn relay(table: &Table<'_>, upstream: &str) -> Result<Option<Relay>> {
     let port = table
         .parse("relay_port", |text| text.parse::<NonZeroU16>().map_err(|_| "a port, from 1 to 65535"))?;
     let mut headers = headers(&table.table("relay_headers")?, upstream)?;
     let url = match (port, table.get("relay_url")) {
         (Some(port), None) => {
-            Url::parse(&format!("http://127.0.0.1:{port}")).map_err(|error| table.place.error(error))?
+            Url::parse(&format!("http://127.0.0.1:{port}")).map_err(|error| table.error(error))?
         }
         (None, Some(field)) => Some(address(field, &mut headers)?)
             .filter(|url| url.query().is_none() && url.fragment().is_none())
@@ -136,7 +203,7 @@ pub fn relay(table: &Table<'_>, upstream: &str) -> Result<Option<Relay>, Error> 
     }))
 }
 
-fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap, Error> {
+fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for &field in &table.fields {
         let name = HeaderName::try_from(field.key).map_err(|_| field.error("is not a header's name"))?;
@@ -151,7 +218,7 @@ fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap, Error> {
 }
 
 /// A URL, whose user and password move to `headers`.
-fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url, Error> {
+fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url> {
     let mut address = url.parse(value::http_url)?;
     url.scope.secrets().consider_text(address.as_str());
     url.scope.secrets().consider_looks(address.as_str());
@@ -165,7 +232,7 @@ fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url, Error> {
 }
 
 /// `None` if nothing but a scheme is left: servers that allow anonymous use still refuse an empty token.
-fn header_value(field: Field<'_>, upstream: &str) -> Result<Option<HeaderValue>, Error> {
+fn header_value(field: Field<'_>, upstream: &str) -> Result<Option<HeaderValue>> {
     let text = field.lenient_text(upstream)?;
     let text = text.trim();
     let scheme = field.node.as_text().and_then(|written| written.split_once(" ${")).map(|(scheme, _)| scheme);
@@ -195,7 +262,7 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
 /// Why the upstream cannot start, if any of these fields needs an unset variable.
 ///
 /// Going on without it would turn `${DATA}/x` into `/x`, or shift the arguments that follow.
-fn blocked<'a>(fields: impl IntoIterator<Item = Field<'a>>, upstream: &str) -> Result<Option<Launch>, Error> {
+fn blocked<'a>(fields: impl IntoIterator<Item = Field<'a>>, upstream: &str) -> Result<Option<Launch>> {
     let mut reasons = Vec::new();
     for field in fields {
         for name in field.expand()?.unset {

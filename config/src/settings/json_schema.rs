@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::keys::{GATEWAY, Key, Shape};
+use super::{
+    Config,
+    declare::{Key, Shape},
+};
 
 /// The JSON Schema of the YAML file. It checks keys and kinds of value, and leaves ranges to the loader.
 pub fn json_schema() -> Value {
@@ -11,7 +14,7 @@ pub fn json_schema() -> Value {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Portico configuration",
         "type": ["object", "null"],
-        "properties": properties(GATEWAY),
+        "properties": properties(Config::KEYS),
         "patternProperties": {"^x-": true},
         "additionalProperties": false,
         "definitions": {
@@ -27,7 +30,8 @@ pub fn json_schema() -> Value {
 fn properties(keys: &[Key]) -> Value {
     let property = |key: &Key| {
         let mut schema = describe(&key.shape);
-        schema["description"] = key.about.into();
+        // Most descriptions are doc comments, which end in a full stop and escape what looks like HTML.
+        schema["description"] = key.description.trim().trim_end_matches('.').replace('\\', "").into();
         (key.name, schema)
     };
     keys.iter().map(property).collect()
@@ -47,7 +51,7 @@ fn describe(shape: &Shape) -> Value {
         Shape::Choice(words) => or_deferred(json!({"enum": words()})),
         Shape::List(item) => json!({"type": ["array", "null"], "items": describe(item)}),
         Shape::Map(member) => json!({"type": ["object", "null"], "additionalProperties": describe(member)}),
-        Shape::Table(keys) => {
+        Shape::Nested(keys) => {
             json!({"type": ["object", "null"], "properties": properties(keys), "additionalProperties": false})
         }
     }

@@ -1,10 +1,8 @@
-//! Putting a newly loaded configuration in the place of a running one.
+//! A loaded configuration, and the checks that it must pass to replace a running one.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use secrecy::{ExposeSecret, SecretString};
-
-use crate::{Config, Error, Loaded, exposure, variables::Variables};
+use crate::{Config, ConfigError, Result, Warning, debug::debug_only, exposure, variables::Variables};
 
 /// What a configuration took from its files.
 #[derive(Clone, Debug, Default)]
@@ -32,14 +30,48 @@ fn text_of(contents: &[u8]) -> std::borrow::Cow<'_, str> {
     encoding_rs::UTF_8.decode(contents).0
 }
 
+/// A configuration, with where it came from and what the operator should hear about it.
+#[derive(Clone)]
+pub struct Loaded {
+    /// The result.
+    pub config: Config,
+    /// The file that was read, if any.
+    pub path: Option<PathBuf>,
+    /// What was skipped, ignored or left empty.
+    pub warnings: Vec<Warning>,
+    /// How many upstreams are switched off.
+    pub disabled: usize,
+    /// Whether the file's list of upstreams is written as `[]` or `{}`, and so is empty on purpose.
+    pub lists_none: bool,
+    /// The files that a change to would make a difference, with what they held just before they were read.
+    pub inputs: Vec<(PathBuf, Option<Vec<u8>>)>,
+    /// What those files supplied, which a reload must find again.
+    pub supplied: Supplied,
+    /// Whether the file, a flag or a variable chose the transport.
+    pub has_transport: bool,
+}
+
+// The inputs hold every secret that there is.
+debug_only!(Loaded { config, warnings });
+
 impl Loaded {
+    /// The warnings about servers that are in the file but not in the configuration.
+    pub fn skipped(&self) -> Vec<Warning> {
+        let is_absent = |name: &String| self.config.upstreams.iter().all(|upstream| upstream.name != *name);
+        self.warnings
+            .iter()
+            .filter(|warning| warning.upstream.as_ref().is_some_and(is_absent))
+            .cloned()
+            .collect()
+    }
+
     /// Checks that no file was caught in the middle of a save, which would take keys from children or show
     /// hidden tools.
     ///
     /// # Errors
     ///
     /// If a file behind the `running` configuration is now gone or empty, or lacks a variable that is still used.
-    pub fn refuse_incomplete(&self, running: &Supplied) -> Result<(), Error> {
+    pub fn refuse_incomplete(&self, running: &Supplied) -> Result<()> {
         for path in running.files.iter().filter(|path| Some(*path) != self.path.as_ref()) {
             let state = match self.inputs.iter().find(|(input, _)| input == path) {
                 Some((_, Some(contents))) if text_of(contents).trim().is_empty() => "empty",
@@ -48,14 +80,14 @@ impl Loaded {
                 _ => continue,
             };
             let remedy = if path.extension().is_some_and(|end| end == "json") { "{}" } else { "a comment" };
-            return Err(Error::new(format_args!(
+            return Err(ConfigError::new(format_args!(
                 "{} is {state}; if that is meant, leave {remedy} in it, or restart",
                 path.display()
             )));
         }
         let mut unset = self.warnings.iter().filter_map(|warning| warning.variable.as_ref());
         match unset.find(|name| running.variables.contains(*name)) {
-            Some(name) => Err(Error::new(format_args!(
+            Some(name) => Err(ConfigError::new(format_args!(
                 "{name} is gone from .env, and the config still uses it; if that is meant, write {name}= there"
             ))),
             None => Ok(()),
@@ -73,51 +105,22 @@ impl Loaded {
     /// # Errors
     ///
     /// If it would leave the running listener open.
-    pub fn replace(&mut self, running: &Config) -> Result<Vec<String>, Error> {
-        fn keep<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
-            std::mem::replace(new, running.clone()) != *running
-        }
-
-        fn keep_secret(new: &mut Option<SecretString>, running: Option<&SecretString>) -> bool {
-            std::mem::replace(new, running.cloned()).as_ref().map(ExposeSecret::expose_secret)
-                != running.map(ExposeSecret::expose_secret)
-        }
-
+    pub fn replace(&mut self, running: &Config) -> Result<Vec<String>> {
         let config = &mut self.config;
         // Who may call is read differently for each transport, so the rest cannot be applied without it.
         if config.transport != running.transport {
-            return Err(Error::new("a restart is needed for transport"));
+            return Err(ConfigError::new("a restart is needed for transport"));
         }
-        let changed = [
-            ("listen_addr", keep(&mut config.listen_addr, &running.listen_addr)),
-            ("tls", keep(&mut config.tls, &running.tls)),
-            ("state_dir", keep(&mut config.state_dir, &running.state_dir)),
-            ("secret_key", keep_secret(&mut config.secret_key, running.secret_key.as_ref())),
-            ("redis_url", keep_secret(&mut config.redis_url, running.redis_url.as_ref())),
-            ("drain_delay", keep(&mut config.drain_delay, &running.drain_delay)),
-            ("buffer_limit", keep(&mut config.buffer_limit, &running.buffer_limit)),
-            ("max_calls", keep(&mut config.max_calls, &running.max_calls)),
-            ("max_connections", keep(&mut config.max_connections, &running.max_connections)),
-            ("log_level", keep(&mut config.log_level, &running.log_level)),
-            ("log_format", keep(&mut config.log_format, &running.log_format)),
-            ("log_file", keep(&mut config.journal.file, &running.journal.file)),
-            ("log_max_bytes", keep(&mut config.journal.max_bytes, &running.journal.max_bytes)),
-            ("debug_payload_log", keep(&mut config.journal.payload_file, &running.journal.payload_file)),
-            ("metrics", keep(&mut config.metrics_addr, &running.metrics_addr)),
-        ];
+        let needing_restart = config.keep_until_restart(running);
         exposure::refuse_unprotected(config)?;
         // Even on loopback: a proxy or a tunnel may be in front, and a `.env` may be missing for a moment.
         if running.access.is_required() && !config.access.is_required() && !config.allow_unauthenticated {
-            return Err(Error::new(
+            return Err(ConfigError::new(
                 "it has no authentication any more; if that is meant, set allow_unauthenticated",
             ));
         }
         // A secret that has been replaced may still be valid, and a draining child still knows it.
         config.secrets.include(&running.secrets);
-        Ok(changed
-            .into_iter()
-            .filter(|(_, has_changed)| *has_changed)
-            .map(|(key, _)| key.to_owned())
-            .collect())
+        Ok(needing_restart)
     }
 }

@@ -6,11 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::keys::Key;
+use super::{declare::Key, environment};
 use crate::{
-    Error, Secrets, Warning,
+    ConfigError, Result, Secrets, Warning,
     document::{Entry, Node, Value},
-    environment, locate,
     report::{Place, quoted},
     variables::{Expanded, Variables},
 };
@@ -81,7 +80,7 @@ impl<'a> Field<'a> {
         &self.node.place
     }
 
-    pub fn error(self, problem: impl Display) -> Error {
+    pub fn error(self, problem: impl Display) -> ConfigError {
         self.place().error(format_args!("{} {problem}", quoted(self.key)))
     }
 
@@ -89,7 +88,7 @@ impl<'a> Field<'a> {
         self.place().warning(format_args!("{} {problem}", quoted(self.key)))
     }
 
-    pub fn expand(self) -> Result<Expanded, Error> {
+    pub fn expand(self) -> Result<Expanded> {
         let (Value::Text(text) | Value::Null(text)) = &self.node.value else {
             return Err(
                 self.error("must be a single value; quote one that begins with a bracket or holds `: `")
@@ -112,7 +111,7 @@ impl<'a> Field<'a> {
     }
 
     /// The text, for which every variable must be set.
-    pub fn text(self) -> Result<String, Error> {
+    pub fn text(self) -> Result<String> {
         let Expanded { text, unset, .. } = self.expand()?;
         match unset.first() {
             Some(name) => Err(self.error(format_args!("needs the variable {name}, which is not set"))),
@@ -121,7 +120,7 @@ impl<'a> Field<'a> {
     }
 
     /// The text, in which an unset variable is empty and earns `upstream` a warning.
-    pub fn lenient_text(self, upstream: &str) -> Result<String, Error> {
+    pub fn lenient_text(self, upstream: &str) -> Result<String> {
         let Expanded { text, unset, .. } = self.expand()?;
         for name in unset {
             let warning =
@@ -131,7 +130,7 @@ impl<'a> Field<'a> {
         Ok(text)
     }
 
-    pub fn parse<T, E: Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Error> {
+    pub fn parse<T, E: Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T> {
         parse(self.text()?.trim()).map_err(|expected| self.error(format_args!("must be {expected}")))
     }
 
@@ -142,17 +141,17 @@ impl<'a> Field<'a> {
             Place::Line(..) => &self.scope.folder,
             Place::Setting(_) => &process.working_dir,
         };
-        locate::resolve(path, base, process.home_dir.as_deref())
+        process.resolve_from(base, path.as_ref())
     }
 
-    pub fn items(self) -> Result<Vec<Self>, Error> {
+    pub fn items(self) -> Result<Vec<Self>> {
         match &self.node.value {
             Value::List(items) => Ok(items.iter().map(|node| Self { node, ..self }).collect()),
             _ => Err(self.error("must be a list")),
         }
     }
 
-    pub fn table(self) -> Result<Table<'a>, Error> {
+    pub fn table(self) -> Result<Table<'a>> {
         let entries = self.node.as_map().ok_or_else(|| self.error("must hold `key: value` pairs here"))?;
         Ok(Table::new(self.scope, self.place().clone(), entries))
     }
@@ -174,7 +173,11 @@ impl<'a> Table<'a> {
         }
     }
 
-    pub fn refuse_unknown(&self, keys: &[Key]) -> Result<(), Error> {
+    pub fn error(&self, problem: impl Display) -> ConfigError {
+        self.place.error(problem)
+    }
+
+    pub fn refuse_unknown(&self, keys: &[Key]) -> Result<()> {
         let keys: Vec<_> = keys.iter().map(|key| key.name).collect();
         let Some(field) = self.fields.iter().find(|field| !keys.contains(&field.key)) else { return Ok(()) };
         let written = field.key.to_ascii_lowercase();
@@ -198,34 +201,38 @@ impl<'a> Table<'a> {
     }
 
     /// A field that holds a path. To YAML a lone `~` is null, but here it is the home folder.
-    pub fn path(&self, key: &str) -> Option<Field<'a>> {
+    pub fn path_field(&self, key: &str) -> Option<Field<'a>> {
         self.written(key).filter(|field| !matches!(&field.node.value, Value::Null(text) if &**text != "~"))
     }
 
+    /// The absolute path under `key`, unless it is absent or empty.
+    pub fn path(&self, key: &str) -> Result<Option<PathBuf>> {
+        let Some(field) = self.get(key) else { return Ok(None) };
+        let path = field.text()?;
+        Ok((!path.is_empty()).then(|| field.resolve(&path)))
+    }
+
+    /// What `read` makes of the map under `key`, if the key is written at all.
+    pub fn nested<T>(&self, key: &str, read: impl Fn(&Table<'_>) -> Result<T>) -> Result<Option<T>> {
+        self.written(key).map(|field| read(&field.table()?)).transpose()
+    }
+
     /// The parsed value. An empty one counts as absent, so that `${VAR:-}` can mean the default.
-    pub fn parse<T, E: Display>(
-        &self,
-        key: &str,
-        parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, Error> {
+    pub fn parse<T, E: Display>(&self, key: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>> {
         let Some(field) = self.get(key) else { return Ok(None) };
         field.parse(|text| (!text.is_empty()).then(|| parse(text)).transpose())
     }
 
-    pub fn items(&self, key: &str) -> Result<Vec<Field<'a>>, Error> {
+    pub fn items(&self, key: &str) -> Result<Vec<Field<'a>>> {
         self.get(key).map_or(Ok(Vec::new()), Field::items)
     }
 
-    pub fn list<T, E: Display>(
-        &self,
-        key: &str,
-        parse: impl Fn(&str) -> Result<T, E>,
-    ) -> Result<Vec<T>, Error> {
+    pub fn list<T, E: Display>(&self, key: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Vec<T>> {
         self.items(key)?.into_iter().map(|item| item.parse(&parse)).collect()
     }
 
     /// The map under `key`, which is empty if there is none.
-    pub fn table(&self, key: &str) -> Result<Self, Error> {
+    pub fn table(&self, key: &str) -> Result<Self> {
         self.get(key).map_or(Ok(Self::new(self.scope, self.place.clone(), [])), Field::table)
     }
 }

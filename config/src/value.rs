@@ -9,7 +9,7 @@ use argon2::PasswordHash;
 use bytesize::ByteSize;
 use url::{Position, Url};
 
-type Parsed<T> = Result<T, &'static str>;
+pub type Parsed<T> = Result<T, &'static str>;
 
 /// The longest duration, and what a timeout that is off becomes. Deadlines made from it cannot overflow.
 pub const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -18,11 +18,16 @@ pub const LONGEST_NAME: usize = 64;
 pub fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
         let choice = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
-        choice.map(|&(_, value)| value).ok_or_else(|| {
-            let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
-            format!("one of: {}", words.join(", "))
-        })
+        choice.map(|&(_, value)| value).ok_or_else(|| format!("one of: {}", words(choices).join(", ")))
     }
+}
+
+pub fn words<'a, T>(choices: &[(&'a str, T)]) -> Vec<&'a str> {
+    choices.iter().map(|(word, _)| *word).collect()
+}
+
+pub fn text(text: &str) -> Parsed<String> {
+    Ok(text.to_owned())
 }
 
 pub fn boolean(text: &str) -> Parsed<bool> {
@@ -39,6 +44,16 @@ pub fn length(text: &str) -> Parsed<usize> {
 
 pub fn positive(text: &str) -> Parsed<usize> {
     length(text).ok().filter(|&count| count > 0).ok_or("a whole number from 1 to 4294967295")
+}
+
+/// A count of which 0 means no limit.
+pub fn cap(text: &str) -> Parsed<Option<usize>> {
+    length(text).map(|count| (count > 0).then_some(count))
+}
+
+/// A short spelling for the defaults of durations.
+pub const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
 }
 
 pub fn timeout(text: &str) -> Parsed<Duration> {
@@ -94,6 +109,7 @@ pub fn redis_url(text: &str) -> Parsed<Url> {
     )
 }
 
+/// The path of the result ends in `/` and leaves out `mcp`.
 pub fn public_url(text: &str) -> Parsed<Url> {
     let mut url = http_url(text)?;
     if !is_plain(&url) {
@@ -104,11 +120,13 @@ pub fn public_url(text: &str) -> Parsed<Url> {
     Ok(url)
 }
 
+/// The result is in lower case and has no port.
 pub fn host(text: &str) -> Parsed<String> {
     let host = site(&format!("http://{text}")).and_then(|url| url.host_str().map(str::to_owned));
     host.ok_or("a list of host names such as gw.example.com, without schemes or wildcards")
 }
 
+/// The result is in the form that browsers send.
 pub fn origin(text: &str) -> Parsed<String> {
     // `Url::origin` is opaque for the schemes of browser extensions and editors.
     let origin = site(text).map(|url| url[..Position::AfterPort].to_ascii_lowercase());
@@ -150,6 +168,7 @@ pub fn pattern(text: &str) -> Parsed<String> {
     }
 }
 
+/// The result has a leading `/` and no trailing one.
 pub fn route(text: &str) -> Parsed<String> {
     let path = text.trim_matches('/');
     let is_segment =
@@ -166,4 +185,17 @@ pub fn password_hash(text: &str) -> Parsed<String> {
     };
     let hash = PasswordHash::new(text).is_ok_and(is_usable).then(|| text.to_owned());
     hash.ok_or("an argon2 hash as `portico hash-password` prints it, whole and in quotes")
+}
+
+/// Whether a text is one OAuth scope.
+pub fn is_scope(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
+}
+
+pub fn scope_name(text: &str) -> Parsed<String> {
+    is_scope(text).then(|| text.to_owned()).ok_or("a list of scopes, without spaces or quotes")
+}
+
+pub fn non_empty(text: &str) -> Parsed<String> {
+    (!text.is_empty()).then(|| text.to_owned()).ok_or("a value, but it is empty")
 }

@@ -1,6 +1,6 @@
 //! Finding the secrets that are written out in a value.
 
-use crate::{Secrets, schema::value::is_name_char, secrets::LONG, variables::Part};
+use crate::{Secrets, secrets::LONG, value::is_name_char, variables::Part};
 
 /// Stands for a reference while a value is searched. No valid value holds it.
 pub const HOLE: &str = "\0";

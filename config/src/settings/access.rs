@@ -1,0 +1,319 @@
+//! Who may call, and what each caller may use. Whatever is missing or unclear here stops the start.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use portico_protocol::{Limits, Rules};
+use url::Url;
+
+use super::{Field, Scope, Table, declare::declare, environment, limits, login};
+use crate::{ClaimValues, ConfigError, Login, Result, Transport, Warning, report::Place, value};
+
+/// Where RFC 9728 puts a protected resource's metadata, before the resource's own path.
+pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
+
+const DEFAULT_CALLER: &str = "default";
+const NO_ISSUER: &str = "OAuth is on but has no issuer; set oauth.issuer or OAUTH_ISSUER";
+const NO_PUBLIC_URL: &str =
+    "OAuth needs the URL that tokens are issued for; set public_url or MCP_PUBLIC_URL";
+
+/// The credentials that the gateway accepts. With none, everyone is the one caller `anonymous`.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    /// The static tokens.
+    pub tokens: Vec<StaticToken>,
+    /// The issuer whose JWTs are accepted.
+    pub oauth: Option<OAuth>,
+    /// Which `clients` entry applies to an OAuth caller: the first that matches.
+    pub claim_rules: Vec<ClaimRule>,
+    /// The `clients` entries, by name.
+    pub policies: BTreeMap<String, Arc<Policy>>,
+}
+
+impl Access {
+    /// Whether callers must authenticate.
+    pub fn is_required(&self) -> bool {
+        !self.tokens.is_empty() || self.oauth.is_some()
+    }
+
+    /// Who may sign in, if the gateway is its own authorization server.
+    pub fn login(&self) -> Option<&Login> {
+        self.oauth.as_ref()?.login.as_ref()
+    }
+
+    /// The rules of a `clients` entry, unless they allow everything. An entry that is not there allows nothing.
+    pub fn restriction(&self, entry: Option<&str>) -> Option<&Rules> {
+        let rules = self.policies.get(entry?).map_or(Rules::nothing(), |policy| &policy.rules);
+        (rules.allow.is_some() || !rules.deny.is_empty()).then_some(rules)
+    }
+}
+
+/// One static token, which is one caller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StaticToken {
+    /// The caller's name.
+    pub caller: String,
+    /// The `clients` entry that it comes from. Without one it has full access.
+    pub entry: Option<String>,
+    /// The token's SHA-256 digest.
+    pub sha256: [u8; 32],
+}
+
+declare! {
+    /// The issuer of the JWTs that are accepted.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct OAuth, read from (table, variables: IssuerVariables<'_>, public_url: Option<&Url>) {
+        /// Exactly as its tokens spell it.
+        issuer: String {
+            shape: Text; read: issuer_url(table, "issuer", variables.issuer)?.ok_or_else(|| ConfigError::new(NO_ISSUER))?.0;
+        }
+        /// Its keys, which are otherwise found from its metadata.
+        jwks_uri: Option<Url> { shape: Text; read: issuer_url(table, "jwks_uri", variables.jwks_uri)?.map(|(_, url)| url); }
+        /// `<public_url>/mcp`.
+        resource: Url { read: public_url.and_then(|url| url.join("mcp").ok()).ok_or_else(|| ConfigError::new(NO_PUBLIC_URL))?; }
+        /// Audiences to accept besides \<public_url>/mcp.
+        audiences: Vec<String> { shape: List(&Text); each: value::non_empty; }
+        /// Scopes that every token needs.
+        scopes: Vec<String> { shape: List(&Text); each: value::scope_name; }
+        /// Who may sign in, if the issuer is the gateway itself.
+        login: Option<Login> { read: None; }
+    }
+}
+
+impl OAuth {
+    /// The URL of the merged endpoint or of one upstream's, which is also the audience that opens it.
+    pub fn resource_of(&self, upstream: Option<&str>) -> String {
+        upstream.map_or_else(|| self.resource.to_string(), |upstream| format!("{}/{upstream}", self.resource))
+    }
+
+    /// Where that resource's metadata is. It lies under `public_url`, the only place that is sure to reach the gateway.
+    pub fn metadata_url(&self, upstream: Option<&str>) -> String {
+        let (resource, base) = (self.resource_of(upstream), self.resource.as_str().len() - "/mcp".len());
+        [&resource[..base], RESOURCE_METADATA, &resource[base..]].concat()
+    }
+}
+
+/// Matches OAuth callers to a `clients` entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClaimRule {
+    /// The entry's name.
+    pub entry: String,
+    /// Each of these claims must have one of its values.
+    pub claims: ClaimValues,
+}
+
+declare! {
+    /// What a `clients` entry gives each caller that it applies to.
+    #[derive(Clone, Debug, Default, PartialEq)]
+    pub struct Policy, read from (table) {
+        // These four say to whom the entry applies, and are read into `Access`.
+        /// Unique; 1 to 64 of A-Za-z0-9_-.
+        name { shape: Text; }
+        /// Its token.
+        token { shape: Text; }
+        /// Its token's SHA-256, in hexadecimal.
+        token_sha256 { shape: Text; }
+        /// The claims of the OAuth callers that it applies to.
+        claims { shape: Map(&Texts); }
+
+        /// What its callers may use.
+        rules: Rules { read: rules(table)?; }
+        /// upstream or upstream/tool patterns that it may use.
+        allow { shape: List(&Text); part_of: rules; }
+        /// Patterns that it may not use.
+        deny { shape: List(&Text); part_of: rules; }
+        /// How much each of its callers may ask.
+        limits: Limits { read: limits::limits(table, Limits::default())?; }
+        /// How often calls may start.
+        rate_limit { shape: Nested(limits::RATE); part_of: limits; }
+        /// Calls at once; 0 is no cap.
+        max_concurrent { shape: Count; part_of: limits; }
+        /// It may read /metrics although it is restricted.
+        metrics: bool { shape: Switch; parse: value::boolean; default: false; }
+    }
+}
+
+pub(super) fn read(table: &Table<'_>, transport: Transport, public_url: Option<&Url>) -> Result<Access> {
+    if !table.scope.serves {
+        return policies(table);
+    }
+    if transport == Transport::Stdio {
+        return Ok(Access::default());
+    }
+    let oauth = match (oauth(table, public_url)?, table.written("login")) {
+        (Some(_), Some(field)) => {
+            return Err(field
+                .error("cannot be used together with `oauth`; to sign in at that issuer, use `login.oidc`"));
+        }
+        (None, Some(field)) => Some(login::read(field, public_url)?),
+        (oauth, None) => oauth,
+    };
+    let mut access = Access { oauth, ..Access::default() };
+    // The environment's token and the file's both count.
+    for field in table.fields.iter().filter(|field| field.key == "auth_token") {
+        let caller =
+            if access.tokens.is_empty() { DEFAULT_CALLER.into() } else { format!("{DEFAULT_CALLER}-file") };
+        add_token(&mut access, field.place(), StaticToken { caller, entry: None, sha256: token(*field)? })?;
+    }
+    for field in table.items("clients")? {
+        client(&mut access, &field.table()?)?;
+    }
+    token_lists(table.scope, &mut access)?;
+    if let Some(field) = table.written("clients")
+        && !access.is_required()
+        && table.parse("allow_unauthenticated", value::boolean)? != Some(true)
+    {
+        return Err(field.error("is empty, so there is no authentication; add a client, or remove the key"));
+    }
+    Ok(access)
+}
+
+/// What each `clients` entry allows, with no means to authenticate as it.
+fn policies(table: &Table<'_>) -> Result<Access> {
+    let mut access = Access::default();
+    for field in table.items("clients")? {
+        let client = field.table()?;
+        add_policy(&mut access, &client, client_name(&client)?)?;
+    }
+    Ok(access)
+}
+
+pub(super) fn sha256(token: &str) -> [u8; 32] {
+    let digest = digest(&SHA256, token.as_bytes());
+    std::array::from_fn(|position| digest.as_ref()[position])
+}
+
+fn token(field: Field<'_>) -> Result<[u8; 32]> {
+    environment::refuse_unexpanded(field.place(), &field.text()?)?;
+    field.parse(|text| match text {
+        _ if field.node.is_null() || text.is_empty() => Err("a token, but it is empty"),
+        _ if text.contains(char::is_control) => Err("a token without line breaks or control characters"),
+        _ => Ok(sha256(text)),
+    })
+}
+
+fn hex_digest(text: &str) -> Result<[u8; 32], &'static str> {
+    const EXPECTED: &str = "the 64 hexadecimal digits of a token's SHA-256";
+    let digits: Vec<_> =
+        text.chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>().ok_or(EXPECTED)?;
+    let bytes: Vec<_> =
+        digits.chunks(2).map(|pair| pair.iter().fold(0, |byte, digit| byte * 16 + *digit as u8)).collect();
+    bytes.try_into().ok().filter(|bytes| digits.len() == 64 && *bytes != sha256("")).ok_or(EXPECTED)
+}
+
+fn add_token(access: &mut Access, place: &Place, token: StaticToken) -> Result<()> {
+    match access.tokens.iter().find(|other| other.sha256 == token.sha256 || other.caller == token.caller) {
+        None => access.tokens.push(token),
+        Some(other) if other.sha256 != token.sha256 => {
+            return Err(place.error(format_args!("there is already a caller named `{}`", other.caller)));
+        }
+        Some(other) if other.entry.is_none() && token.entry.is_none() => {}
+        Some(other) => {
+            return Err(
+                place.error(format_args!("`{}` has the same token as `{}`", token.caller, other.caller))
+            );
+        }
+    }
+    Ok(())
+}
+
+fn token_lists(scope: &Scope<'_>, access: &mut Access) -> Result<()> {
+    let mut empty = None;
+    for name in environment::TOKEN_LISTS {
+        let Some(list) = scope.variables.get(name) else { continue };
+        let tokens: Vec<_> = list.split(',').map(str::trim).filter(|token| !token.is_empty()).collect();
+        empty = empty.or(tokens.is_empty().then_some(name));
+        for (number, token) in (1..).zip(tokens) {
+            environment::refuse_unexpanded(&Place::Setting(name), token)?;
+            let caller = format!("{}-{number}", name.to_ascii_lowercase());
+            let token = StaticToken { caller, entry: None, sha256: sha256(token) };
+            add_token(access, &Place::Setting(name), token)?;
+        }
+    }
+    match empty {
+        Some(name) if !access.is_required() => {
+            return Err(ConfigError::new(format_args!(
+                "{name} is set but holds no token; give it one, or unset it"
+            )));
+        }
+        Some(name) => scope.warn(Warning::new(format_args!("{name} is set but holds no token"))),
+        None => {}
+    }
+    Ok(())
+}
+
+fn client_name(table: &Table<'_>) -> Result<String> {
+    table.parse("name", value::name)?.ok_or_else(|| table.error("a client needs a `name`"))
+}
+
+fn client(access: &mut Access, table: &Table<'_>) -> Result<()> {
+    let name = client_name(table)?;
+    let token_of = |sha256| StaticToken { caller: name.clone(), entry: Some(name.clone()), sha256 };
+    match (table.written("token"), table.written("token_sha256"), table.written("claims")) {
+        (Some(field), None, None) => add_token(access, &table.place, token_of(token(field)?))?,
+        (None, Some(field), None) => add_token(access, &table.place, token_of(field.parse(hex_digest)?))?,
+        (None, None, Some(field)) if access.oauth.is_none() => {
+            return Err(field.error("matches OAuth callers, but neither `login` nor `oauth` is set up"));
+        }
+        (None, None, Some(field)) => access
+            .claim_rules
+            .push(ClaimRule { entry: name.clone(), claims: login::claims(&field.table()?)? }),
+        _ => {
+            return Err(table.error("a client needs exactly one of `token`, `token_sha256` and `claims`"));
+        }
+    }
+    add_policy(access, table, name)
+}
+
+fn add_policy(access: &mut Access, table: &Table<'_>, name: String) -> Result<()> {
+    match access.policies.insert(name.clone(), Arc::new(Policy::read(table)?)) {
+        Some(_) => Err(table.error(format_args!("there is already a client named `{name}`"))),
+        None => Ok(()),
+    }
+}
+
+fn rules(client: &Table<'_>) -> Result<Rules> {
+    let allow = client.written("allow").map(|_| client.list("allow", rule)).transpose()?;
+    Ok(Rules { allow, deny: client.list("deny", rule)? })
+}
+
+fn rule(text: &str) -> Result<String, &'static str> {
+    let (upstream, tool) = text.split_once('/').unwrap_or((text, "*"));
+    let is_valid = !upstream.is_empty()
+        && !tool.is_empty()
+        && upstream.chars().all(|c| value::is_name_char(c) || c == '*');
+    is_valid.then(|| text.to_owned()).ok_or("a list of `upstream` or `upstream/tool` patterns")
+}
+
+/// The variables that override the keys of `oauth`, each as its name and its value.
+pub(super) struct IssuerVariables<'a> {
+    issuer: Option<(&'static str, &'a str)>,
+    jwks_uri: Option<(&'static str, &'a str)>,
+}
+
+fn oauth(gateway: &Table<'_>, public_url: Option<&Url>) -> Result<Option<OAuth>> {
+    let variable = |name| gateway.scope.variables.non_empty(name).map(|text| (name, text.trim()));
+    let switch =
+        variable("MCP_OAUTH_ENABLED").map(|(name, text)| environment::switch(name, text)).transpose()?;
+    let issuer = variable("OAUTH_ISSUER").filter(|_| switch != Some(false));
+    let jwks_uri = variable("OAUTH_JWKS_URI").filter(|_| switch != Some(false));
+    if gateway.written("oauth").is_none() && switch != Some(true) && issuer.is_none() && jwks_uri.is_none() {
+        return Ok(None);
+    }
+    OAuth::read(&gateway.table("oauth")?, IssuerVariables { issuer, jwks_uri }, public_url).map(Some)
+}
+
+/// One of the issuer's URLs, both as it was written and parsed, since an issuer is compared as text.
+fn issuer_url(
+    table: &Table<'_>,
+    key: &str,
+    variable: Option<(&'static str, &str)>,
+) -> Result<Option<(String, Url)>> {
+    let checked = |text: &str| {
+        let url = value::http_url(text)?;
+        table.scope.secrets().consider_text(url.as_str());
+        Ok::<_, &str>((text.to_owned(), url))
+    };
+    let Some((name, text)) = variable else { return table.parse(key, checked) };
+    checked(text).map(Some).map_err(|expected| Place::Setting(name).error(format_args!("must be {expected}")))
+}

@@ -1,0 +1,360 @@
+//! The top-level keys.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use portico_protocol::{CallSettings, CatalogMode, Rate, Retry};
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use super::{
+    Scope, Table,
+    access::{self, sha256},
+    admin, credentials,
+    declare::{declare, in_place},
+    environment, health, launch, limits, output,
+};
+use crate::{
+    Access, Admin, Command, ConfigError, HealthChecks, Login, OAuth, Policy, Restart, Result, Secrets,
+    StaticToken, UpstreamConfig,
+    document::{Entry, Value},
+    isolation::Isolation,
+    report::Place,
+    value::{self, seconds},
+};
+
+const TRANSPORTS: &[(&str, Transport)] = &[("http", Transport::Http), ("stdio", Transport::Stdio)];
+const SESSIONS: &[(&str, Sessions)] =
+    &[("auto", Sessions::Auto), ("required", Sessions::Required), ("off", Sessions::Off)];
+const CATALOG_MODES: &[(&str, CatalogMode)] =
+    &[("normal", CatalogMode::Normal), ("lazy", CatalogMode::Lazy), ("discovery", CatalogMode::Discovery)];
+const LOG_LEVELS: &[(&str, LogLevel)] = &[
+    ("off", LogLevel::Off),
+    ("error", LogLevel::Error),
+    ("warn", LogLevel::Warn),
+    ("info", LogLevel::Info),
+    ("debug", LogLevel::Debug),
+    ("trace", LogLevel::Trace),
+];
+const LOG_FORMATS: &[(&str, LogFormat)] = &[("text", LogFormat::Text), ("json", LogFormat::Json)];
+
+/// The keys that stay unread, and so need not be usable, in a command that serves no clients.
+const SERVING_KEYS: &[&str] =
+    &["listen_addr", "public_url", "allowed_hosts", "allowed_origins", "tls", "metrics"];
+const STORE_KEYS: &[&str] = &["secret_key", "redis_url"];
+
+pub(crate) const DEFAULT_PORT: u16 = 3500;
+const SHORTEST_SECRET_KEY: usize = 16;
+
+declare! {
+    /// Everything the gateway needs to run, with defaults applied and variables expanded.
+    #[derive(Clone, Debug)]
+    pub struct Config reloaded as gateway, read from (table) {
+        /// How clients reach the gateway.
+        transport: Transport { one_of: TRANSPORTS; default: Transport::Http; reload: restart_gateway; }
+        /// An IP address or localhost, with a port.
+        listen_addr: SocketAddr { shape: Text; read: listen_addr(table)?; reload: restart_gateway; }
+        /// The URL at which clients see the gateway.
+        public_url: Option<Url> { shape: Text; parse: value::public_url; reload: in_place; }
+        /// Further Host names to accept without authentication.
+        allowed_hosts: Vec<String> { shape: List(&Text); each: value::host; reload: in_place; }
+        /// Further browser origins to accept.
+        allowed_origins: Vec<String> { shape: List(&Text); each: value::origin; reload: in_place; }
+        /// Serve HTTPS.
+        tls: Option<Tls> { shape: Nested(Tls::KEYS); read: table.nested("tls", Tls::read)?; reload: restart_gateway; }
+
+        /// Who may call. Empty over stdio, where the one caller is whoever started the gateway.
+        access: Access { read: access::read(table, transport, public_url.as_ref())?; reload: in_place; }
+        /// A token with full access.
+        auth_token { shape: Text; part_of: access; }
+        /// Serve beyond loopback with no authentication.
+        allow_unauthenticated: bool { shape: Switch; parse: value::boolean; default: false; reload: in_place; }
+        /// Callers, and what each may use.
+        clients { shape: List(&Nested(Policy::KEYS)); part_of: access; }
+        /// Accept an issuer's JWTs.
+        oauth { shape: Nested(OAuth::KEYS); part_of: access; }
+        /// Let people sign in, with the gateway as the authorization server.
+        login { shape: Nested(Login::KEYS); part_of: access; }
+
+        /// The largest request, such as 32MiB.
+        body_limit: usize { shape: Text; parse: value::size; default: 32 << 20; reload: in_place; }
+        /// The largest message from an upstream.
+        message_limit: usize { shape: Text; parse: value::size; default: 64 << 20; reload: in_place; }
+        /// The most that is held of all requests, and again of all replies.
+        buffer_limit: usize { shape: Text; parse: value::size; default: 128 << 20; reload: restart_gateway; }
+        /// The most calls in flight in the whole gateway.
+        max_calls: usize { shape: Count; parse: value::positive; default: 4096; reload: restart_gateway; }
+        /// The most connections of callers.
+        max_connections: usize { shape: Count; parse: value::positive; default: 16_384; reload: restart_gateway; }
+        /// Whether initialize opens a session.
+        sessions: Sessions { one_of: SESSIONS; default: Sessions::Auto; reload: in_place; }
+        /// The folder for what must survive a restart.
+        state_dir: PathBuf { shape: Text; read: state_dir(table)?; reload: restart_gateway; }
+        /// The source of every key that signs or encrypts; at least 16 characters.
+        secret_key: Option<SecretString> { shape: Text; read: secret_key(table)?; reload: restart_gateway_secret; }
+        /// The Valkey or Redis through which replicas share their state.
+        redis_url: Option<SecretString> { shape: Text; read: redis_url(table)?; reload: restart_gateway_secret; }
+        /// How long new requests are still served after the signal to stop.
+        drain_delay: Duration {
+            shape: Text; parse: value::wait;
+            // A balancer takes a moment to notice that a replica is leaving.
+            default: Duration::from_secs(if redis_url.is_some() { 5 } else { 0 });
+            reload: restart_gateway;
+        }
+        /// Which tools clients see listed.
+        catalog_mode: CatalogMode { one_of: CATALOG_MODES; default: CatalogMode::Normal; reload: in_place; }
+        /// Stands between a prefix and a name.
+        separator: String { shape: Text; parse: value::separator; default: "__".into(); reload: in_place; }
+        /// Entries per list page; 0 is one page.
+        page_size: usize { shape: Count; parse: value::length; default: 0; reload: in_place; }
+
+        // Upstreams inherit these. A change restarts an upstream if its own row for the key says so.
+        /// How long a call may go without progress, such as 120s.
+        call_timeout: Duration { shape: Text; parse: value::timeout; default: seconds(120); reload: in_place; }
+        /// How long an upstream may take to list its tools.
+        startup_timeout: Duration { shape: Text; parse: value::timeout; default: seconds(60); reload: in_place; }
+        /// How an upstream is checked for silence.
+        health: HealthChecks {
+            shape: Nested(HealthChecks::KEYS); read: HealthChecks::read(&table.table("health")?, None)?;
+            reload: in_place;
+        }
+        /// How often calls may start.
+        rate_limit: Option<Rate> { shape: Nested(limits::RATE); read: limits::rate(table, None)?; reload: in_place; }
+        /// Calls at once; 0 is no cap.
+        max_concurrent: Option<usize> { shape: Count; parse: value::cap; default: None; reload: in_place; }
+        /// The longest wait for a limit; 0s refuses at once.
+        queue_timeout: Duration { shape: Text; parse: value::wait; default: seconds(1); reload: in_place; }
+        /// Larger results are truncated; 0 is off.
+        max_result_bytes: Option<usize> { shape: Text; parse: limits::result_size; default: None; reload: in_place; }
+        /// How calls that are safe to repeat are tried again.
+        retry: Retry { shape: Nested(limits::RETRY); read: limits::retry(table, Retry::default())?; reload: in_place; }
+        /// What happens when a child stops.
+        restart: Restart { shape: Nested(Restart::KEYS); read: health::restart(table)?; reload: in_place; }
+        /// Which variables a child inherits.
+        env_isolation: Isolation { one_of: launch::ISOLATIONS; default: Isolation::Strict; reload: in_place; }
+
+        /// What is kept out of all output. It is filled in once the upstreams have been read.
+        secrets: Secrets { read: Secrets::default(); reload: in_place; }
+        /// What is kept out of all output.
+        redact { shape: Nested(output::REDACT); part_of: secrets; }
+        /// The least severe line that is logged.
+        log_level: LogLevel { one_of: LOG_LEVELS; default: LogLevel::Info; reload: restart_gateway; }
+        /// How log lines are written.
+        log_format: LogFormat { one_of: LOG_FORMATS; default: LogFormat::Text; reload: restart_gateway; }
+        /// The journal; - is standard error.
+        log_file: Option<PathBuf> { shape: Text; read: output::log_file(table, &state_dir)?; reload: restart_gateway; }
+        /// The size at which the journal is rotated.
+        log_max_bytes: u64 { shape: Text; parse: output::log_size; default: 64 << 20; reload: restart_gateway; }
+        /// A file for the arguments and results of calls.
+        debug_payload_log: Option<PathBuf> {
+            shape: Text; read: output::payload_file(table, log_file.as_deref())?; reload: restart_gateway;
+        }
+        /// What `portico skill` prints in place of its own text.
+        skill_file { shape: Text; }
+        /// A second listener, for /metrics and the probes.
+        metrics: Metrics {
+            shape: Nested(Metrics::KEYS); read: Metrics::read(&table.table("metrics")?)?; reload: restart_gateway;
+        }
+        /// The web UI at /admin.
+        admin: Option<Admin> { shape: Nested(Admin::KEYS); read: admin::read(table, transport)?; reload: in_place; }
+        /// What the admin UI's terminal runs. It comes after `admin`, whose password it must not inherit.
+        shell: Command { read: shell(table.scope); reload: in_place; }
+        /// The folder in which upstreams are installed.
+        tools_dir: PathBuf {
+            shape: Text; read: table.path("tools_dir")?; default: table.scope.folder.join("tools"); reload: in_place;
+        }
+        // The loader adds the enabled ones afterwards, since they inherit from the keys above.
+        /// The servers, in order of precedence.
+        upstreams: Vec<Arc<UpstreamConfig>> {
+            shape: List(&Nested(UpstreamConfig::KEYS)); read: Vec::new(); reload: in_place;
+        }
+    }
+}
+
+/// The `reload` of a key that keeps its running value until the gateway restarts.
+fn restart_gateway<T: Clone + PartialEq>(new: &mut T, running: &T) -> bool {
+    std::mem::replace(new, running.clone()) != *running
+}
+
+/// Like [`restart_gateway`], for a secret, which has no `PartialEq`.
+fn restart_gateway_secret(new: &mut Option<SecretString>, running: &Option<SecretString>) -> bool {
+    let wanted = std::mem::replace(new, running.clone());
+    wanted.as_ref().map(ExposeSecret::expose_secret) != running.as_ref().map(ExposeSecret::expose_secret)
+}
+
+impl Config {
+    /// The path of `public_url` without its last slash: empty, or such as `/gateway`.
+    pub fn path_prefix(&self) -> &str {
+        self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
+    }
+
+    /// The settings of the gateway's own tools. They speak of every upstream, so they get the loosest result limit.
+    pub fn gateway_call_settings(&self) -> Arc<CallSettings> {
+        let limits = self.upstreams.iter().map(|upstream| upstream.calls.max_result_bytes);
+        Arc::new(CallSettings {
+            queue_timeout: self.queue_timeout,
+            max_result_bytes: limits.reduce(|one, other| Some(one?.max(other?))).flatten(),
+            ..CallSettings::default()
+        })
+    }
+
+    /// The text of a static token, unless only its digest was configured.
+    pub fn reveal(&self, token: &StaticToken) -> Option<&str> {
+        self.secrets.values.iter().map(String::as_str).find(|secret| sha256(secret) == token.sha256)
+    }
+}
+
+/// How clients reach the gateway.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Transport {
+    /// Streamable HTTP and HTTP+SSE on a listener.
+    #[default]
+    Http,
+    /// One client on standard input and output.
+    Stdio,
+}
+
+/// Whether `initialize` over Streamable HTTP opens a session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Sessions {
+    /// It does, and a request without one is served all the same.
+    #[default]
+    Auto,
+    /// It does, and a request without one is refused.
+    Required,
+    /// It does not.
+    Off,
+}
+
+/// How much the gateway logs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are the usual ones")]
+pub enum LogLevel {
+    Off,
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+/// How log lines are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    /// For people.
+    #[default]
+    Text,
+    /// One JSON object to a line.
+    Json,
+}
+
+const INCOMPLETE_TLS: &str = "`tls` needs `cert_file` and `key_file`";
+
+declare! {
+    /// The listener's PEM files, which are read again when they change.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Tls, read from (table) {
+        /// The PEM certificate, then any intermediates.
+        cert_file: PathBuf { shape: Text; read: table.path("cert_file")?; required: INCOMPLETE_TLS; }
+        /// Its PEM private key.
+        key_file: PathBuf { shape: Text; read: table.path("key_file")?; required: INCOMPLETE_TLS; }
+    }
+}
+
+declare! {
+    /// A second listener, which serves `/metrics` and the probes to anyone.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Metrics, read from (table) {
+        /// An IP address or localhost, with a port.
+        listen_addr: Option<SocketAddr> { shape: Text; parse: value::address; }
+    }
+}
+
+/// Reads the top-level keys of a `file`, with `overrides` laid on top. The result has no upstreams yet.
+pub(crate) fn read_gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result<Config> {
+    let overrides: Vec<_> = overrides.iter().map(|entry| with_members_of(file, entry)).collect();
+    let file = file.iter().filter(|entry| !entry.key.starts_with("x-"));
+    let mut table = Table::new(scope, Place::Setting("the configuration"), overrides.iter().chain(file));
+    table.refuse_unknown(Config::KEYS)?;
+    output::redaction(&table)?;
+    credentials::collect(&table)?;
+    table.fields.retain(|field| scope.serves || !SERVING_KEYS.contains(&field.key));
+    table.fields.retain(|field| scope.uses_store || !STORE_KEYS.contains(&field.key));
+    Config::read(&table)
+}
+
+/// A variable that sets one member of a map leaves the file's other members in force.
+fn with_members_of(file: &[Entry], overriding: &Entry) -> Entry {
+    let mut entry = overriding.clone();
+    let written = file.iter().find(|other| other.key == entry.key).and_then(|other| other.node.as_map());
+    if let (Value::Map(members), Some(written)) = (&mut entry.node.value, written) {
+        members.extend_from_slice(written);
+    }
+    entry
+}
+
+/// The shell gets the strict environment whatever `env_isolation` says, since that key is about upstreams.
+fn shell(scope: &Scope<'_>) -> Command {
+    let env = Isolation::Strict.environment(scope.variables.process, &scope.credentials.borrow(), Vec::new());
+    let (variable, usual) = if cfg!(windows) { ("COMSPEC", "cmd.exe") } else { ("SHELL", "/bin/sh") };
+    // The accounts of services have a shell that only turns people away.
+    let chosen = scope.variables.non_empty(variable).map(PathBuf::from);
+    let chosen = chosen.filter(|shell| !shell.ends_with("nologin") && !shell.ends_with("false"));
+    Command {
+        program: chosen.unwrap_or_else(|| usual.into()),
+        args: Vec::new(),
+        env,
+        cwd: Some(scope.folder.clone()),
+    }
+}
+
+fn listen_addr(table: &Table<'_>) -> Result<SocketAddr> {
+    if !table.scope.serves {
+        return Ok((Ipv4Addr::LOCALHOST, 0).into());
+    }
+    let mut address =
+        table.parse("listen_addr", value::address)?.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
+    let is_overridden = table.get("listen_addr").is_some_and(|field| field.place().is_literal());
+    if !is_overridden && let Some(port) = environment::port(&table.scope.variables)? {
+        address.set_port(port);
+    }
+    Ok(address)
+}
+
+fn state_dir(table: &Table<'_>) -> Result<PathBuf> {
+    if let Some(field) = table.path_field("state_dir")
+        && let path = field.text()?
+        && !path.is_empty()
+    {
+        return Ok(field.resolve(&path));
+    }
+    let usual = table.scope.variables.process.state_dir.as_ref().map(|folder| folder.join("portico"));
+    usual.ok_or_else(|| ConfigError::new("there is no home folder to keep state in; set PORTICO_STATE_DIR"))
+}
+
+fn secret_key(table: &Table<'_>) -> Result<Option<SecretString>> {
+    let Some(field) = table.written("secret_key") else { return Ok(None) };
+    let key = field.text()?;
+    environment::refuse_unexpanded(field.place(), &key)?;
+    if key.trim().len() < SHORTEST_SECRET_KEY {
+        return Err(field.error(format_args!(
+            "must have at least {SHORTEST_SECRET_KEY} characters; leave it out to have one generated"
+        )));
+    }
+    Ok(Some(key.into()))
+}
+
+fn redis_url(table: &Table<'_>) -> Result<Option<SecretString>> {
+    let url = table.parse("redis_url", value::redis_url)?;
+    match table.get("redis_url").filter(|_| url.is_some() && table.written("secret_key").is_none()) {
+        Some(field) => {
+            Err(field.error("needs a `secret_key` (or PORTICO_SECRET_KEY) that all replicas share"))
+        }
+        None => Ok(url.map(|url| String::from(url).into())),
+    }
+}

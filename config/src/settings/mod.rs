@@ -1,0 +1,29 @@
+//! Portico's keys and the structs that they fill. Each key is one row of a `declare!` table, in [`gateway`] for
+//! the top level and in [`upstream`] for an upstream; [`declare`](mod@declare) explains the rows.
+
+mod access;
+mod admin;
+mod credentials;
+mod declare;
+pub mod environment;
+mod field;
+mod gateway;
+mod health;
+mod install;
+mod json_schema;
+mod launch;
+mod limits;
+mod login;
+mod output;
+mod tools;
+mod upstream;
+mod upstream_oauth;
+
+pub use self::{
+    access::*, admin::*, gateway::*, health::*, install::*, json_schema::json_schema, launch::*, login::*,
+    tools::*, upstream::*, upstream_oauth::*,
+};
+pub(crate) use self::{
+    field::{Field, Scope, Table},
+    limits::retry_of_kind,
+};

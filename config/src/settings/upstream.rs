@@ -1,0 +1,247 @@
+//! The keys of one upstream.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use portico_protocol::CallSettings;
+
+use super::{
+    Field, Table,
+    declare::{declare, in_place},
+    install,
+    launch::{self, KINDS},
+    limits,
+};
+use crate::{
+    Config, HealthChecks, Install, Launch, Relay, RemoteKind, Restart, Result, ToolRules, Transport,
+    UpstreamOAuth,
+    document::Node,
+    value::{self, one_of},
+};
+
+const CAPABILITIES: [&str; 3] = ["elicitation", "sampling", "roots"];
+const INSTANCES: [&str; 2] = ["shared", "per_caller"];
+const PROTOCOLS: &[(&str, Protocol)] =
+    &[("auto", Protocol::Auto), ("legacy", Protocol::Legacy), ("modern", Protocol::Modern)];
+
+/// What an upstream takes from outside its own entry.
+pub(crate) struct Defaults<'a> {
+    pub gateway: &'a Config,
+    /// Where a child starts if it has no `cwd`.
+    pub cwd: Option<&'a Path>,
+    /// The `proxy` object of a JSON file, which holds retry settings.
+    pub proxy: Option<&'a Node>,
+    /// How to reach the upstream, if the command line says so in place of the entry.
+    pub launch: Option<Launch>,
+}
+
+impl<'a> Defaults<'a> {
+    pub fn of(gateway: &'a Config) -> Self {
+        Self { gateway, cwd: None, proxy: None, launch: None }
+    }
+}
+
+declare! {
+    /// One MCP server behind the gateway, with the gateway's defaults folded in.
+    #[derive(Clone, Debug)]
+    pub struct UpstreamConfig reloaded as upstream, read from (table, defaults: &Defaults<'_>, gateway: &Config) {
+        /// Unique; 1 to 64 of A-Za-z0-9_-.
+        name: String { shape: Text; parse: value::name; required: "an upstream needs a `name`"; reload: in_place; }
+        /// How to reach it.
+        launch: Launch { read: launch::read(table, &name, defaults)?; reload: restart_upstream; }
+        /// What it is for.
+        description: Option<String> { shape: Text; read: description(table, &name)?; reload: in_place; }
+        /// false leaves it out.
+        enabled { shape: Switch; }
+        /// A program's name or path; no shell is involved.
+        command { shape: Text; part_of: launch; }
+        /// The program's arguments.
+        args { shape: List(&Text); part_of: launch; }
+        /// The program's own variables.
+        env { shape: Map(&Text); part_of: launch; }
+        /// The program's working directory.
+        cwd { shape: Text; part_of: launch; }
+        /// How the program gets onto this machine.
+        install: Option<Install> {
+            shape: Nested(install::KEYS); read: install::read(table, &name, &launch, gateway)?; reload: in_place;
+        }
+        /// The address of a remote server.
+        url { shape: Text; part_of: launch; }
+        /// Its transport, which is otherwise found out.
+        kind { shape: Choice(|| value::words(KINDS)); part_of: launch; }
+        /// Sent with every request.
+        headers { shape: Map(&Text); part_of: launch; }
+        /// Sign in to it with OAuth; {} is enough for most.
+        oauth { shape: Nested(UpstreamOAuth::KEYS); part_of: launch; }
+
+        /// Goes before its tool and prompt names; the name by default.
+        prefix: String {
+            // Here an empty value is not the default, but a choice to have no prefix.
+            shape: Text; read: table.get("prefix").map(|field| field.parse(value::prefix)).transpose()?;
+            default: name.clone(); reload: in_place;
+        }
+        /// Its address in REST, the relay and discovery mode.
+        route: String { shape: Text; parse: value::route; default: format!("/{name}"); reload: in_place; }
+        /// Where `{route}/http` leads, if anywhere.
+        relay: Option<Relay> { read: launch::relay(table, &name)?; reload: in_place; }
+        /// The loopback port of its own HTTP server.
+        relay_port { shape: Count; part_of: relay; }
+        /// The URL of its own HTTP server.
+        relay_url { shape: Text; part_of: relay; }
+        /// Set on every relayed request.
+        relay_headers { shape: Map(&Text); part_of: relay; }
+        /// How long a relayed exchange may move no data.
+        relay_idle_timeout { shape: Text; part_of: relay; }
+        /// List its tools directly in lazy and discovery modes.
+        expose: bool { shape: Switch; parse: value::boolean; default: false; reload: in_place; }
+
+        // The supervisor itself replaces the pool when this changes between `shared` and `per_caller`.
+        /// Whether callers share it.
+        instance: Instancing { shape: Choice(|| INSTANCES.into()); read: instancing(table, &name)?; reload: in_place; }
+        /// How long an unused per_caller instance lives.
+        idle_timeout { shape: Text; part_of: instance; }
+        /// How many per_caller instances may exist.
+        max_instances { shape: Count; part_of: instance; }
+        /// What it may ask of clients.
+        client_capabilities: ClientCapabilities {
+            shape: List(&Choice(|| CAPABILITIES.into())); read: client_capabilities(table, gateway)?;
+            reload: restart_upstream;
+        }
+        /// The era in which it is spoken to.
+        protocol: Protocol { one_of: PROTOCOLS; default: Protocol::Auto; reload: restart_upstream; }
+        /// How its tools are filtered and presented.
+        tools: ToolRules {
+            shape: Nested(ToolRules::KEYS); read: ToolRules::read(&table.table("tools")?, &name)?; reload: in_place;
+        }
+
+        /// What the layers apply to its calls. Each of its targets holds this.
+        calls: Arc<CallSettings> { read: limits::call_settings(table, &launch, defaults)?.into(); reload: in_place; }
+        /// How long a call may go without progress, such as 120s.
+        call_timeout { shape: Text; part_of: calls; }
+        /// How long an upstream may take to list its tools.
+        startup_timeout: Duration { shape: Text; parse: value::timeout; default: gateway.startup_timeout; reload: in_place; }
+        /// How an upstream is checked for silence.
+        health: HealthChecks {
+            shape: Nested(HealthChecks::KEYS); read: HealthChecks::read(&table.table("health")?, Some(gateway.health))?;
+            reload: in_place;
+        }
+        /// Which variables a child inherits.
+        env_isolation { shape: Choice(|| value::words(launch::ISOLATIONS)); part_of: launch; }
+        /// How often calls may start.
+        rate_limit { shape: Nested(limits::RATE); part_of: calls; }
+        /// Calls at once; 0 is no cap.
+        max_concurrent { shape: Count; part_of: calls; }
+        /// The longest wait for a limit; 0s refuses at once.
+        queue_timeout { shape: Text; part_of: calls; }
+        /// Larger results are truncated; 0 is off.
+        max_result_bytes { shape: Text; part_of: calls; }
+        /// How calls that are safe to repeat are tried again.
+        retry { shape: Nested(limits::RETRY); part_of: calls; }
+        /// What happens when it stops.
+        restart: Restart { read: gateway.restart; reload: in_place; }
+    }
+}
+
+/// The `reload` of a key that only a new process or session can take on.
+fn restart_upstream<T: PartialEq>(new: &T, running: &T) -> bool {
+    new != running
+}
+
+impl UpstreamConfig {
+    /// How the gateway signs in to it, if it does.
+    pub fn oauth(&self) -> Option<&UpstreamOAuth> {
+        match &self.launch {
+            Launch::Remote(remote) => remote.oauth.as_deref(),
+            Launch::Command(_) | Launch::Blocked(_) => None,
+        }
+    }
+}
+
+/// Whether callers share an upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instancing {
+    /// One process or session serves everyone.
+    Shared,
+    /// Each caller gets its own.
+    PerCaller {
+        /// How long an unused one lives.
+        idle_timeout: Duration,
+        /// How many may exist at once.
+        max_instances: usize,
+    },
+}
+
+/// What an upstream may ask of clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientCapabilities {
+    /// Questions for a person.
+    pub elicitation: bool,
+    /// Completions from the client's model.
+    pub sampling: bool,
+    /// The client's folders. On by default only over stdio: roots can widen a file server's reach.
+    pub roots: bool,
+}
+
+/// The era in which an upstream is spoken to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// The client's own, where the upstream has it.
+    #[default]
+    Auto,
+    /// The revisions that begin with `initialize`.
+    Legacy,
+    /// Revision 2026-07-28.
+    Modern,
+}
+
+/// Reads an upstream, or gives `None` if it is disabled, in which case only the names of its keys are checked.
+pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result<Option<UpstreamConfig>> {
+    let table = entry.table()?;
+    table.refuse_unknown(UpstreamConfig::KEYS)?;
+    table.table("tools")?.refuse_unknown(ToolRules::KEYS)?;
+    table.table("oauth")?.refuse_unknown(UpstreamOAuth::KEYS)?;
+    table.table("install")?.refuse_unknown(install::KEYS)?;
+    if table.parse("enabled", value::boolean)? == Some(false) {
+        table.scope.disabled.update(|count| count + 1);
+        return Ok(None);
+    }
+    let upstream = UpstreamConfig::read(&table, defaults, defaults.gateway)?;
+    if upstream.protocol == Protocol::Modern
+        && table.parse("kind", one_of(KINDS))? == Some(Some(RemoteKind::Sse))
+    {
+        return Err(table.error("`protocol: modern` cannot go with `kind: sse`, which that revision lacks"));
+    }
+    Ok(Some(upstream))
+}
+
+fn description(table: &Table<'_>, upstream: &str) -> Result<Option<String>> {
+    let text = table.get("description").map(|field| field.lenient_text(upstream)).transpose()?;
+    Ok(text.filter(|text| !text.is_empty()))
+}
+
+fn instancing(table: &Table<'_>, upstream: &str) -> Result<Instancing> {
+    let per_caller = Instancing::PerCaller {
+        idle_timeout: table.parse("idle_timeout", value::timeout)?.unwrap_or(Duration::from_secs(600)),
+        max_instances: table.parse("max_instances", value::positive)?.unwrap_or(32),
+    };
+    let choices = [(INSTANCES[0], Instancing::Shared), (INSTANCES[1], per_caller)];
+    let instancing = table.parse("instance", one_of(&choices))?.unwrap_or(Instancing::Shared);
+    if instancing == Instancing::Shared
+        && let Some(field) = table.get("idle_timeout").or(table.get("max_instances"))
+    {
+        field.scope.warn(field.warning("has no effect without `instance: per_caller`").about(upstream));
+    }
+    Ok(instancing)
+}
+
+fn client_capabilities(table: &Table<'_>, gateway: &Config) -> Result<ClientCapabilities> {
+    if let Some(field) = table.written("client_capabilities").filter(|field| field.node.is_null()) {
+        return Err(field.error("is empty; write `[]` for none, or remove the key for the default"));
+    }
+    if table.get("client_capabilities").is_none() {
+        let roots = gateway.transport == Transport::Stdio;
+        return Ok(ClientCapabilities { elicitation: true, sampling: true, roots });
+    }
+    let listed = table.list("client_capabilities", one_of(&CAPABILITIES.map(|name| (name, name))))?;
+    let [elicitation, sampling, roots] = CAPABILITIES.map(|name| listed.contains(&name));
+    Ok(ClientCapabilities { elicitation, sampling, roots })
+}
