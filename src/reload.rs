@@ -1,9 +1,9 @@
 //! Reading the configuration again while the gateway runs.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::ensure;
-use portico_config::{Config, Loaded, Secrets, Sources, Supplied, Warning};
+use portico_config::{Config, Input, Loaded, Secrets, Sources, Supplied, Warning};
 use portico_protocol::Incident;
 use portico_routes::{Admin, ReloadCommand, ReloadReply};
 use portico_upstream::ReloadDiff;
@@ -12,37 +12,34 @@ use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 use crate::{redaction, stack::Stacks};
 
 /// How long changed files must stay as they are, since an editor empties a file before it fills it.
-const SETTLE: Duration = Duration::from_millis(100);
+const SETTLE_DELAY: Duration = Duration::from_millis(100);
 
-/// The contents of the files behind a configuration. Times and inodes say too little: Kubernetes swaps
-/// a link, and some file systems count in whole seconds.
+/// The contents of the files behind a configuration. Times and inodes would miss changes, since Kubernetes
+/// swaps a link and some file systems count in whole seconds.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Contents(Vec<(PathBuf, Option<Vec<u8>>)>);
+pub struct Contents(Vec<Input>);
 
 impl Contents {
-    fn read(paths: impl IntoIterator<Item = PathBuf>) -> Self {
-        Self(paths.into_iter().map(portico_config::input).collect())
-    }
-
-    /// The files as a configuration was made from them.
+    /// The contents from which a configuration was loaded.
     pub fn of(loaded: &Loaded) -> Self {
         Self(loaded.inputs.clone())
     }
 
-    async fn now(&self) -> Self {
+    async fn reread(&self) -> Self {
         let paths: Vec<_> = self.0.iter().map(|(path, _)| path.clone()).collect();
-        spawn_blocking(|| Self::read(paths)).await.unwrap_or_else(|_| self.clone())
+        let read = || Self(paths.into_iter().map(portico_config::input).collect());
+        spawn_blocking(read).await.unwrap_or_else(|_| self.clone())
     }
 
-    /// Resolves once they differ and have stopped changing.
-    async fn change(&self, interval: Option<Duration>) {
+    /// Waits until the files differ from these contents and have stopped changing.
+    async fn wait_for_change(&self, interval: Option<Duration>) {
         let Some(interval) = interval else { return std::future::pending().await };
         loop {
             sleep(interval).await;
-            let changed = self.now().await;
+            let changed = self.reread().await;
             if changed != *self {
-                sleep(SETTLE).await;
-                if self.now().await == changed {
+                sleep(SETTLE_DELAY).await;
+                if self.reread().await == changed {
                     return;
                 }
             }
@@ -50,6 +47,7 @@ impl Contents {
     }
 }
 
+/// Holds the running configuration, and replaces it.
 pub struct Reloader {
     pub sources: Sources,
     pub config: Arc<Config>,
@@ -65,37 +63,37 @@ impl Reloader {
     pub async fn run(
         mut self,
         mut signals: mpsc::Receiver<()>,
-        mut errands: mpsc::Receiver<(ReloadCommand, ReloadReply)>,
+        mut commands: mpsc::Receiver<(ReloadCommand, ReloadReply)>,
         interval: Option<Duration>,
     ) {
         loop {
-            let (errand, receipt) = tokio::select! {
+            let (command, reply) = tokio::select! {
                 biased;
-                Some((errand, receipt)) = errands.recv() => (errand, Some(receipt)),
+                Some((command, reply)) = commands.recv() => (command, Some(reply)),
                 Some(()) = signals.recv() => (ReloadCommand::Reload, None),
-                () = self.contents.change(interval) => (ReloadCommand::Reload, None),
+                () = self.contents.wait_for_change(interval) => (ReloadCommand::Reload, None),
             };
-            let outcome = match errand {
+            let outcome = match command {
                 ReloadCommand::Reload => self.reload_and_report(false).await,
                 ReloadCommand::ApplyEdit => self.reload_and_report(true).await,
                 ReloadCommand::AddSecrets(secrets) => {
-                    self.conceal(&secrets).map_err(|error| error.to_string())
+                    self.add_secrets(&secrets).map_err(|error| error.to_string())
                 }
             };
-            drop(receipt.map(|receipt| receipt.send(outcome)));
+            drop(reply.map(|reply| reply.send(outcome)));
         }
     }
 
-    /// They join the running configuration's, which every later one inherits.
-    fn conceal(&mut self, secrets: &Secrets) -> anyhow::Result<String> {
+    /// Adds secrets to those of the running configuration, which every later one inherits.
+    fn add_secrets(&mut self, secrets: &Secrets) -> anyhow::Result<String> {
         Arc::make_mut(&mut self.config).secrets.include(secrets);
         self.stacks.redactor().replace(redaction::redactor(&self.config)?);
         Ok(String::new())
     }
 
     async fn reload_and_report(&mut self, may_be_empty: bool) -> Result<String, String> {
-        // Whatever comes of them, these contents have had their try.
-        self.contents = self.contents.now().await;
+        // The contents are recorded first, so that a file that fails to load is not tried again until it changes.
+        self.contents = self.contents.reread().await;
         let outcome = self.reload(may_be_empty).await;
         outcome
             .map_err(|error| format!("the running configuration stays: {error:#}"))
@@ -109,7 +107,7 @@ impl Reloader {
         self.contents = Contents::of(&loaded);
         ensure!(may_be_empty || !loaded.is_empty(), "it has no upstreams; to stop the last one, disable it");
         loaded.refuse_incomplete(&self.supplied)?;
-        let fixed = loaded.replace(&self.config)?;
+        let needing_restart = loaded.replace(&self.config)?;
         let widened = portico_config::widenings(&self.config, &loaded.config);
         let config = Arc::new(loaded.config);
         let ReloadDiff { started, restarted, stopped } = self.stacks.reconfigure(&config)?;
@@ -122,7 +120,7 @@ impl Reloader {
             ("started", started),
             ("restarted", restarted),
             ("stopped", stopped),
-            ("a restart is needed for", fixed),
+            ("a restart is needed for", needing_restart),
             ("it widens access:", widened),
         ];
         let parts = parts
@@ -133,6 +131,7 @@ impl Reloader {
     }
 }
 
+/// Logs the warnings of a load. An unset variable is also an incident.
 pub fn report(warnings: &[Warning]) {
     for warning in warnings {
         match &warning.variable {

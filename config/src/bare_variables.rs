@@ -87,7 +87,8 @@ pub fn braced(text: &str, variables: &Variables<'_>, is_variable: impl Fn(&str) 
         LazyLock::new(|| Regex::new(r"\$([A-Za-z_][A-Za-z0-9_]*)").expect("the pattern is valid"));
     let separates = |c: char| c.is_whitespace() || "/\\:=@,;&?.\"'".contains(c);
     let replace = |found: &Captures<'_>| {
-        let (word, name) = (found.get_match(), &found[1]);
+        let word = found.get_match();
+        let name = &found[1];
         // In `pa$WORD` and `$argon2id$v=19`, the `$` is inside a word. Only a variable that is set tells `sk-$KEY` from a password.
         let is_after_prefix = |c: char| "-_".contains(c) && variables.get(name).is_some();
         let stands_alone =
@@ -110,7 +111,7 @@ fn in_credential(node: &mut Node, variables: &Variables<'_>) {
 
 /// `is_variable` is given the whole text and the name.
 fn rewrite(node: &mut Node, variables: &Variables<'_>, is_variable: impl Fn(&str, &str) -> bool) {
-    if let Some(text) = node.as_text().filter(|text| text.contains('$') && !node.place.is_literal()) {
+    if let Some(text) = node.as_text().filter(|text| text.contains('$') && !node.location.is_literal()) {
         node.value = Value::Text(braced(text, variables, |name| is_variable(text, name)).into());
     }
 }

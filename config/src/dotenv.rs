@@ -5,30 +5,30 @@
 
 use std::{collections::BTreeMap, path::Path, rc::Rc};
 
-use crate::{Result, Warning, report::Place, variables::is_name};
+use crate::{Result, Warning, report::Location, variables::is_name};
 
 pub fn parse(path: &Path, text: &str, warnings: &mut Vec<Warning>) -> Result<BTreeMap<String, String>> {
     let file = Rc::<Path>::from(path);
     let mut variables = BTreeMap::new();
     let mut lines = text.lines().zip(1..);
     while let Some((line, number)) = lines.next() {
-        let place = Place::Line(file.clone(), number);
+        let location = Location::Line(file.clone(), number);
         let line = line.trim_start();
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let (name, written) = assignment(line).ok_or_else(|| place.error("expected NAME=value"))?;
+        let (name, written) = assignment(line).ok_or_else(|| location.error("expected NAME=value"))?;
         let start = written.trim_start();
         let value = match start.chars().next() {
             Some(quote @ ('"' | '\'')) => {
                 let continued = lines.by_ref().map(|(line, _)| line);
-                quoted(quote, &start[1..], continued).map_err(|problem| place.error(problem))?
+                quoted(quote, &start[1..], continued).map_err(|problem| location.error(problem))?
             }
             _ => unquoted(written).to_owned(),
         };
         if value.contains("${") && !start.starts_with('\'') && !start.contains(r"\${") {
             let problem = "variables are not expanded in this file; single quotes say that this is meant";
-            warnings.push(place.warning(problem));
+            warnings.push(location.warning(problem));
         }
         variables.insert(name.to_owned(), value);
     }

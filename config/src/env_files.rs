@@ -7,8 +7,9 @@ use std::{
 
 use crate::{
     ConfigError, Process, Result, Sources, Warning,
-    document::{self, input},
-    dotenv, locate,
+    document::{self, Input, input},
+    dotenv,
+    locate::{self, real_path},
     settings::environment,
     variables::Variables,
 };
@@ -19,7 +20,7 @@ const NAME: &str = ".env";
 pub struct Located<'a> {
     pub config: PathBuf,
     /// Its `.env` files, from the weakest to the strongest, with their contents just before they were read.
-    pub inputs: Vec<(PathBuf, Option<Vec<u8>>)>,
+    pub inputs: Vec<Input>,
     pub variables: Variables<'a>,
 }
 
@@ -39,24 +40,27 @@ pub fn locate<'a>(sources: &'a Sources, warnings: &mut Vec<Warning>) -> Result<L
     Ok(Located { config: config.map_or_else(|| locate::search(&variables), Ok)?, inputs, variables })
 }
 
-/// The files depend on where the config file is, and not on whether it was found or named.
+/// The `.env` files of a config file. They depend on where it is, and not on whether it was found or named.
 pub fn files_of(config: &Path, sources: &Sources) -> Vec<PathBuf> {
-    let (process, folder) = (&sources.process, config.parent().unwrap_or(config));
+    let process = &sources.process;
+    let folder = config.parent().unwrap_or(config);
     // A client that starts the gateway does so in any project, whose `.env` is not meant for the gateway.
-    let would_be_found = || !sources.stdio && search(process).is_ok_and(|found| real(&found) == real(config));
-    let is_local =
-        sources.config.is_none() || real(folder).starts_with(real(&process.working_dir)) || would_be_found();
+    let would_be_found =
+        || !sources.stdio && search(process).is_ok_and(|found| real_path(&found) == real_path(config));
+    let is_local = sources.config.is_none()
+        || real_path(folder).starts_with(real_path(&process.working_dir))
+        || would_be_found();
 
     let candidates = [is_local.then_some(&*process.working_dir), locate::root_of(config), Some(folder)];
     let mut folders = Vec::<&Path>::new();
     for candidate in candidates.into_iter().flatten() {
-        folders.retain(|earlier| real(earlier) != real(candidate));
+        folders.retain(|earlier| real_path(earlier) != real_path(candidate));
         folders.push(candidate);
     }
     folders.into_iter().map(|folder| folder.join(NAME)).collect()
 }
 
-/// The working directory's `.env` may say where the config file is.
+/// Searches for the config file, whose path the working directory's `.env` may give.
 fn search(process: &Process) -> Result<PathBuf> {
     locate::search(&read(process, &[process.working_dir.join(NAME)], &mut Vec::new())?)
 }
@@ -95,9 +99,9 @@ pub fn read<'a>(
 }
 
 /// Refuses to serve without authentication if the working directory's `.env` turns it on, but is not among `inputs`.
-pub fn refuse_unread_authentication(process: &Process, inputs: &[(PathBuf, Option<Vec<u8>>)]) -> Result<()> {
+pub fn refuse_unread_authentication(process: &Process, inputs: &[Input]) -> Result<()> {
     let path = process.working_dir.join(NAME);
-    if !path.is_file() || inputs.iter().any(|(file, _)| real(file) == real(&path)) {
+    if !path.is_file() || inputs.iter().any(|(file, _)| real_path(file) == real_path(&path)) {
         return Ok(());
     }
     // A file that cannot be read is some other program's.
@@ -116,10 +120,6 @@ pub fn refuse_unread_authentication(process: &Process, inputs: &[(PathBuf, Optio
 /// A folder called `.env` is a Python virtual environment. A broken link counts, so that reading it fails.
 fn is_present(path: &Path) -> bool {
     path.symlink_metadata().is_ok() && !path.is_dir()
-}
-
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// Adds the variables of an `--env-file` to those of a process, which win unless they are blank.

@@ -31,12 +31,8 @@ pub(crate) fn refuse_unprotected(config: &Config) -> Result<()> {
 pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let is_bare = config.tls.is_none() && !config.listen_addr.ip().to_canonical().is_loopback();
-    if config.access.is_required()
-        && config
-            .public_url
-            .as_ref()
-            .map_or(is_bare, |url| is_cleartext(url) || is_bare && url.scheme() == "http")
-    {
+    let is_unencrypted = |url: &Url| is_cleartext(url) || is_bare && url.scheme() == "http";
+    if config.access.is_required() && config.public_url.as_ref().map_or(is_bare, is_unencrypted) {
         warnings.push(Warning::new("callers' tokens would cross the network over plain HTTP; set tls, or an https public_url if a proxy ends TLS"));
     }
     if let Some(oauth) = &config.access.oauth
@@ -47,18 +43,12 @@ pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
         ));
     }
     for upstream in &config.upstreams {
-        let remote = if let Launch::Remote(remote) = &upstream.launch {
-            Some((&remote.url, &remote.headers))
-        } else {
-            None
-        };
-        let mut targets =
-            remote.into_iter().chain(upstream.relay.as_ref().map(|relay| (&relay.url, &relay.headers)));
-        if targets.any(|(url, headers)| is_cleartext(url) && carries_secret(url, headers, config)) {
-            warnings.push(
-                Warning::new("its credentials would cross the network over plain HTTP; use https")
-                    .about(&upstream.name),
-            );
+        let leaks = |url, headers| is_cleartext(url) && carries_secret(url, headers, config);
+        if matches!(&upstream.launch, Launch::Remote(remote) if leaks(&remote.url, &remote.headers))
+            || upstream.relay.as_ref().is_some_and(|relay| leaks(&relay.url, &relay.headers))
+        {
+            let problem = "its credentials would cross the network over plain HTTP; use https";
+            warnings.push(Warning::new(problem).about(&upstream.name));
         }
     }
     warnings

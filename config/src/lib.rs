@@ -1,8 +1,8 @@
 //! One validated [`Config`], read from YAML, `mcpServers` JSON and the environment.
 //!
 //! Both file forms parse into one tree whose nodes know where they came from. `mcpServers` entries are
-//! rewritten into Portico's keys, flags and environment settings are laid on top, and a single schema
-//! validates the result. Messages name keys and lines but never quote a value, which may be a secret.
+//! rewritten into Portico's keys, flags and environment settings are laid on top, and the tables of keys in
+//! `settings` validate the result. Messages name keys and lines but never a value, which may be a secret.
 //!
 //! ```no_run
 //! use portico_config::{Process, Sources};
@@ -39,7 +39,7 @@ mod variables;
 mod widening;
 
 pub use address::{is_loopback, is_public};
-pub use document::input;
+pub use document::{Input, input};
 pub use env_files::read_env_file;
 pub use isolation::Isolation;
 pub use load::{load, load_single, skill_file};

@@ -13,19 +13,15 @@ use crate::{
     exposure,
     mcp_servers::{
         self, Dialect,
-        source::{self, Source},
+        client_file::{self, ClientFile},
     },
     paths,
-    report::Place,
+    report::Location,
     secrets::include_unused,
     settings::{self, Defaults, Field, Scope, Table, environment},
 };
 
 /// Finds the config file, reads it, and applies the flags and the environment.
-///
-/// # Errors
-///
-/// If there is no readable file, or a setting is invalid or unsafe.
 pub fn load(sources: &Sources) -> Result<Loaded> {
     load_drafts(sources, Drafts::default())
 }
@@ -36,14 +32,13 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     let env_file_count = inputs.len();
     inputs.push(input(path.clone()));
     let text = drafts.read(&path)?;
-    let dialect = Dialect::of_path(&path);
     let is_own = is_own_form(&path, &text);
     let root = if is_own {
         let mut root = document::yaml::parse(&path, &text)?;
         bare_variables::brace_in_file(&mut root, &variables);
         root
     } else {
-        source::parse(&path, &text, dialect, &mut warnings)?
+        client_file::parse(&path, &text, Dialect::of_path(&path), &mut warnings)?
     };
 
     let mut scope = Scope::new(variables, path.parent().unwrap_or(&path), warnings);
@@ -53,25 +48,15 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     let config = if is_own {
         read_own_form(&scope, &root, &overrides)?
     } else {
-        let default_folder = &sources.process.working_dir;
-        let source = Source {
-            scope: &scope,
-            path: &path,
-            root: &root,
-            dialect,
-            default_folder,
-            inputs: Vec::new().into(),
-        };
+        let source = ClientFile::new(&scope, &path, &root);
         let config = mcp_servers::read(&source, &overrides, drafts)?;
         inputs.extend(source.inputs.into_inner());
         config
     };
     if config.upstreams.is_empty() {
         let keys = if is_own { "`upstreams`" } else { "`mcpServers`, `servers` or `mcp_servers` at its top" };
-        scope.warn(Warning::new(format_args!(
-            "{}: there is no upstream to start under {keys}",
-            path.display()
-        )));
+        let file = path.display();
+        scope.warn(Warning::new(format_args!("{file}: there is no upstream to start under {keys}")));
     }
     let env_inputs = &inputs[..env_file_count];
     let is_open = sources.serves && config.transport == Transport::Http && !config.access.is_required();
@@ -80,20 +65,15 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     }
     include_unused(&mut scope.secrets(), &scope.variables, env_inputs, &root);
     let has_transport = sets_transport(&overrides) || is_own && root.get("transport").is_some();
+    let lists_none = lists_none(&root, is_own);
     let supplied = Supplied::new(&inputs, &scope.variables);
-    Ok(Loaded {
-        inputs,
-        supplied,
-        has_transport,
-        lists_none: lists_none(&root, is_own),
-        ..finish(config, scope, Some(path))?
-    })
+    Ok(Loaded { path: Some(path), inputs, supplied, has_transport, lists_none, ..finish(config, scope)? })
 }
 
 /// Reads a file in Portico's own form, where every mistake is an error.
 fn read_own_form(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<Config> {
     if root.as_map().is_none() && !root.is_null() {
-        return Err(root.place.error("expected a map of settings, such as `upstreams:`"));
+        return Err(root.location.error("expected a map of settings, such as `upstreams:`"));
     }
     let mut config = settings::read_gateway(scope, root.as_map().unwrap_or_default(), overrides)?;
     let Some(list) = root.get("upstreams") else { return Ok(config) };
@@ -101,27 +81,23 @@ fn read_own_form(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<
         // Children start in the file's folder, so that relative arguments mean what its other relative paths do.
         let defaults = Defaults { cwd: Some(&scope.folder), ..Defaults::of(&config) };
         if let Some(upstream) = settings::read_upstream(field, &defaults)? {
-            paths::add_upstream(&mut config, upstream).map_err(|problem| field.place().error(problem))?;
+            paths::add_upstream(&mut config, upstream).map_err(|problem| field.location().error(problem))?;
         }
     }
     Ok(config)
 }
 
 fn lists_none(root: &Node, is_own: bool) -> bool {
-    let lists = if is_own { Vec::from_iter(root.get("upstreams")) } else { source::wrappers(root) };
-    let is_empty = |list: &&Node| match &list.value {
-        Value::List(items) => items.is_empty(),
-        Value::Map(entries) => entries.is_empty(),
-        Value::Text(_) | Value::Null(_) => false,
-    };
-    !lists.is_empty() && lists.iter().all(is_empty)
+    let lists = if is_own { Vec::from_iter(root.get("upstreams")) } else { client_file::wrappers(root) };
+    !lists.is_empty() && lists.iter().all(|list| list.is_empty())
 }
 
 fn sets_transport(overrides: &[Entry]) -> bool {
     overrides.iter().any(|entry| &*entry.key == "transport")
 }
 
-fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result<Loaded> {
+/// Makes the checks on the whole. The result says nothing yet of the files that were read.
+fn finish(mut config: Config, scope: Scope<'_>) -> Result<Loaded> {
     exposure::refuse_unprotected(&config)?;
     config.secrets = scope.secrets().clone();
     config.secrets.refuse_redacted()?;
@@ -129,7 +105,7 @@ fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result
     let warnings = [scope.into_warnings(), exposure::warnings(&config)].concat();
     Ok(Loaded {
         config,
-        path,
+        path: None,
         warnings,
         disabled,
         inputs: Vec::new(),
@@ -142,10 +118,6 @@ fn finish(mut config: Config, scope: Scope<'_>, path: Option<PathBuf>) -> Result
 /// Applies the flags and the environment to one stdio upstream, reading no config file.
 ///
 /// `program` and `args` are taken as they are.
-///
-/// # Errors
-///
-/// If `name` or a setting is invalid, or a setting is unsafe.
 pub fn load_single(sources: &Sources, name: &str, program: PathBuf, args: Vec<String>) -> Result<Loaded> {
     let mut warnings = Vec::new();
     let folder = &sources.process.working_dir;
@@ -156,21 +128,17 @@ pub fn load_single(sources: &Sources, name: &str, program: PathBuf, args: Vec<St
 
     let env = config.env_isolation.environment(&sources.process, &scope.credentials.borrow(), Vec::new());
     let launch = Launch::Command(Command { program, args, env, cwd: None });
-    let place = Place::Setting("the upstream");
-    let node = Node { value: Value::Map(vec![Entry::text("name", &place, name)]), place };
+    let location = Location::Setting("the upstream");
+    let node = Node { value: Value::Map(vec![Entry::text("name", &location, name)]), location };
     let defaults = Defaults { launch: Some(launch), ..Defaults::of(&config) };
     let upstream = settings::read_upstream(Field::new(&scope, "upstreams", &node), &defaults)?;
     config.upstreams.extend(upstream.map(Arc::new));
-    Ok(Loaded { has_transport: sets_transport(&overrides), ..finish(config, scope, None)? })
+    Ok(Loaded { has_transport: sets_transport(&overrides), ..finish(config, scope)? })
 }
 
 /// The config file's `skill_file`, if there is a config file and it has one.
 ///
 /// No other key is read, since an agent that asks for the skill lacks the variables that they need.
-///
-/// # Errors
-///
-/// If the config file cannot be read, or that key is invalid.
 pub fn skill_file(sources: &Sources) -> Result<Option<PathBuf>> {
     let Located { config: path, variables, .. } = match env_files::locate(sources, &mut Vec::new()) {
         Err(_) if sources.config.is_none() && sources.env_file.is_empty() => return Ok(None),
@@ -181,7 +149,7 @@ pub fn skill_file(sources: &Sources) -> Result<Option<PathBuf>> {
     let scope = Scope::new(variables, path.parent().unwrap_or(&path), Vec::new());
     let overrides = environment::overrides(sources, &scope.variables);
     let entries = overrides.iter().chain(root.as_ref().and_then(Node::as_map).unwrap_or_default());
-    Table::new(&scope, Place::Setting("the configuration"), entries).path("skill_file")
+    Table::new(&scope, Location::Setting("the configuration"), entries).path("skill_file")
 }
 
 /// Whether a file is Portico's YAML, and not a client's JSON or TOML.

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use crate::{Config, ConfigError, Result, Warning, debug::debug_only, exposure, variables::Variables};
+use crate::{
+    Config, ConfigError, Result, Warning, debug::debug_only, document::Input, exposure, variables::Variables,
+};
 
 /// What a configuration took from its files.
 #[derive(Clone, Debug, Default)]
@@ -14,7 +16,7 @@ pub struct Supplied {
 }
 
 impl Supplied {
-    pub(crate) fn new(inputs: &[(PathBuf, Option<Vec<u8>>)], variables: &Variables<'_>) -> Self {
+    pub(crate) fn new(inputs: &[Input], variables: &Variables<'_>) -> Self {
         let has_settings = |contents: &[u8]| {
             text_of(contents).lines().map(str::trim).any(|line| !line.is_empty() && !line.starts_with('#'))
         };
@@ -33,7 +35,7 @@ fn text_of(contents: &[u8]) -> std::borrow::Cow<'_, str> {
 /// A configuration, with where it came from and what the operator should hear about it.
 #[derive(Clone)]
 pub struct Loaded {
-    /// The result.
+    /// The configuration itself.
     pub config: Config,
     /// The file that was read, if any.
     pub path: Option<PathBuf>,
@@ -43,8 +45,8 @@ pub struct Loaded {
     pub disabled: usize,
     /// Whether the file's list of upstreams is written as `[]` or `{}`, and so is empty on purpose.
     pub lists_none: bool,
-    /// The files that a change to would make a difference, with what they held just before they were read.
-    pub inputs: Vec<(PathBuf, Option<Vec<u8>>)>,
+    /// The files that it depends on, with what they held just before they were read.
+    pub inputs: Vec<Input>,
     /// What those files supplied, which a reload must find again.
     pub supplied: Supplied,
     /// Whether the file, a flag or a variable chose the transport.
@@ -58,19 +60,13 @@ impl Loaded {
     /// The warnings about servers that are in the file but not in the configuration.
     pub fn skipped(&self) -> Vec<Warning> {
         let is_absent = |name: &String| self.config.upstreams.iter().all(|upstream| upstream.name != *name);
-        self.warnings
-            .iter()
-            .filter(|warning| warning.upstream.as_ref().is_some_and(is_absent))
-            .cloned()
-            .collect()
+        let is_about_absent = |warning: &&Warning| warning.upstream.as_ref().is_some_and(is_absent);
+        self.warnings.iter().filter(is_about_absent).cloned().collect()
     }
 
     /// Checks that no file was caught in the middle of a save, which would take keys from children or show
     /// hidden tools.
-    ///
-    /// # Errors
-    ///
-    /// If a file behind the `running` configuration is now gone or empty, or lacks a variable that is still used.
+    /// A file behind the `running` configuration must not be gone or empty, or lack a variable that is still used.
     pub fn refuse_incomplete(&self, running: &Supplied) -> Result<()> {
         for path in running.files.iter().filter(|path| Some(*path) != self.path.as_ref()) {
             let state = match self.inputs.iter().find(|(input, _)| input == path) {
@@ -99,21 +95,18 @@ impl Loaded {
         self.config.upstreams.is_empty() && self.disabled == 0 && !self.lists_none
     }
 
-    /// Makes the configuration fit to follow `running`: settings that are fixed at the start keep their
+    /// Prepares the configuration to replace `running`: settings that are fixed at the start keep their
     /// running values. Returns the keys of those that were meant to change.
-    ///
-    /// # Errors
-    ///
-    /// If it would leave the running listener open.
+    /// Fails if the transport differs, or if the running listener would be left without authentication.
     pub fn replace(&mut self, running: &Config) -> Result<Vec<String>> {
         let config = &mut self.config;
-        // Who may call is read differently for each transport, so the rest cannot be applied without it.
+        // Who may call is read differently for each transport, so no other change can be applied either.
         if config.transport != running.transport {
             return Err(ConfigError::new("a restart is needed for transport"));
         }
         let needing_restart = config.keep_until_restart(running);
         exposure::refuse_unprotected(config)?;
-        // Even on loopback: a proxy or a tunnel may be in front, and a `.env` may be missing for a moment.
+        // This holds even on loopback, since a proxy or a tunnel may be in front, and a `.env` may be missing for a moment.
         if running.access.is_required() && !config.access.is_required() && !config.allow_unauthenticated {
             return Err(ConfigError::new(
                 "it has no authentication any more; if that is meant, set allow_unauthenticated",

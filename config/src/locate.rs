@@ -46,3 +46,8 @@ fn first_file(candidates: Vec<PathBuf>) -> Result<PathBuf> {
         ))
     })
 }
+
+/// The path with its links resolved, if it exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}

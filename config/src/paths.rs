@@ -143,14 +143,12 @@ pub(crate) fn add_upstream(config: &mut Config, upstream: UpstreamConfig) -> Res
         ));
     }
     for other in &config.upstreams {
-        if other.name == upstream.name {
-            return Err(format!("there is already an upstream named `{}`", other.name));
+        let name = &other.name;
+        if *name == upstream.name {
+            return Err(format!("there is already an upstream named `{name}`"));
         }
         if overlap(&other.route, &upstream.route) {
-            return Err(format!(
-                "upstream `{}` already has this route, or one that would shadow it",
-                other.name
-            ));
+            return Err(format!("upstream `{name}` already has this route, or one that would shadow it"));
         }
     }
     config.upstreams.push(Arc::new(upstream));

@@ -4,14 +4,23 @@ use std::{fmt, path::Path, rc::Rc};
 
 /// Why there is no usable configuration. Its text is complete and safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
+#[error("{}{problem}", .line.as_ref().map_or_else(String::new, |(file, line)| format!("{file}:{line}: ")))]
+pub struct ConfigError {
+    /// The file and the line at fault, if there is one.
+    line: Option<(String, usize)>,
+    problem: String,
+}
 
 pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 impl ConfigError {
-    pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self(printable(message))
+    pub(crate) fn new(problem: impl fmt::Display) -> Self {
+        Self { line: None, problem: printable(problem) }
+    }
+
+    /// Leaves the line out if it is in `path`.
+    pub(crate) fn without_line_in(self, path: &Path) -> Self {
+        Self { line: self.line.filter(|(file, _)| *file != printable(path.display())), ..self }
     }
 }
 
@@ -24,20 +33,24 @@ pub struct Warning {
     pub variable: Option<String>,
     /// Whether it says that a server which is meant to run was left out, because its entry cannot be used.
     pub loses_upstream: bool,
+    /// Why the upstream was left out, if it was.
+    pub(crate) skipped_for: Option<ConfigError>,
     message: String,
 }
 
 impl Warning {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self { upstream: None, variable: None, loses_upstream: false, message: printable(message) }
+        let message = printable(message);
+        Self { upstream: None, variable: None, loses_upstream: false, skipped_for: None, message }
+    }
+
+    pub(crate) fn skipped(upstream: &str, cause: ConfigError) -> Self {
+        let warning = Self::new(format_args!("skipped: {cause}")).about(upstream);
+        Self { skipped_for: Some(cause), ..warning }
     }
 
     pub(crate) fn about(self, upstream: &str) -> Self {
         Self { upstream: Some(upstream.to_owned()), ..self }
-    }
-
-    pub(crate) fn losing_upstream(self) -> Self {
-        Self { loses_upstream: true, ..self }
     }
 
     pub(crate) fn for_unset(self, variable: &str) -> Self {
@@ -56,20 +69,25 @@ impl fmt::Display for Warning {
 
 /// Where a value was written.
 #[derive(Clone)]
-pub(crate) enum Place {
+pub(crate) enum Location {
     Line(Rc<Path>, usize),
     /// A flag or an environment variable.
     Setting(&'static str),
 }
 
-impl Place {
+impl Location {
     /// Whether a value from here is taken as it is. Only a config file's values hold variables.
     pub fn is_literal(&self) -> bool {
         matches!(self, Self::Setting(_))
     }
 
     pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
-        ConfigError::new(format_args!("{self}: {problem}"))
+        match self {
+            Self::Line(file, line) => {
+                ConfigError { line: Some((printable(file.display()), *line)), problem: printable(problem) }
+            }
+            Self::Setting(name) => ConfigError::new(format_args!("{name}: {problem}")),
+        }
     }
 
     pub fn warning(&self, problem: impl fmt::Display) -> Warning {
@@ -77,7 +95,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Line(file, line) => write!(f, "{}:{line}", file.display()),
@@ -94,7 +112,8 @@ pub(crate) fn quoted(key: &str) -> String {
     }
 }
 
-fn printable(message: impl fmt::Display) -> String {
+/// Escapes control characters, so that a file cannot forge a line of the log.
+pub(crate) fn printable(message: impl fmt::Display) -> String {
     let mut text = String::new();
     for c in message.to_string().chars() {
         // `escape_debug` also knows the invisible characters that make a key look right.

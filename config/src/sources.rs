@@ -56,10 +56,6 @@ pub struct Process {
 
 impl Process {
     /// The running process.
-    ///
-    /// # Errors
-    ///
-    /// If its working directory is gone or unreadable.
     pub fn current() -> io::Result<Self> {
         let user = etcetera::choose_base_strategy().ok();
         Ok(Self {

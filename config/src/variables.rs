@@ -9,7 +9,7 @@ use std::{
 use crate::Process;
 
 /// Bounds the recursion of `${A:-${B:-...}}`, and the search for a closing brace.
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// The process's variables, then those of the `.env` file.
 pub struct Variables<'a> {
@@ -17,6 +17,7 @@ pub struct Variables<'a> {
     pub dotenv: BTreeMap<String, String>,
 }
 
+/// A value with its variables filled in.
 #[derive(Default)]
 pub struct Expanded {
     /// The result, with nothing in the place of an unset variable.
@@ -35,7 +36,7 @@ impl Variables<'_> {
         }
     }
 
-    /// Compose files and service units often set a variable to nothing when they mean to leave it out.
+    /// Counts a blank variable as unset, since Compose files and service units often mean that by it.
     pub fn non_empty(&self, name: &str) -> Option<&str> {
         self.get(name).filter(|value| !value.trim().is_empty())
     }
@@ -82,14 +83,16 @@ impl Variables<'_> {
 }
 
 pub enum Part<'a> {
-    /// With `$${` read as `${`.
+    /// Literal text, in which `$${` has become `${`.
     Text(String),
     Reference(Reference<'a>),
 }
 
 /// A value as text and references in turn, beginning and ending with text.
 pub fn parts(template: &str) -> Vec<Part<'_>> {
-    let (mut parts, mut text, mut rest) = (Vec::new(), String::new(), template);
+    let mut parts = Vec::new();
+    let mut text = String::new();
+    let mut rest = template;
     while let Some((before, after)) = rest.split_once("${") {
         rest = after;
         if let Some(before) = before.strip_suffix('$') {
@@ -148,7 +151,7 @@ fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
     let mut closed = 0;
     for (at, brace) in text.match_indices(['{', '}']) {
         match brace {
-            "{" if opened == DEEPEST => break,
+            "{" if opened == MAX_DEPTH => break,
             "{" => opened += 1,
             _ if closed == opened => return Some((&text[..at], &text[at + 1..])),
             _ => closed += 1,

@@ -123,17 +123,16 @@ fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> impl Iterator<Item
     let hides_all = new.tools.deny.iter().any(|pattern| pattern == "*");
     let shows_more = allows_more(allowed(old), allowed(new), glob::matches)
         || !all_covered(&old.tools.deny, &new.tools.deny, glob::matches);
-    let (before, after) = (old.client_capabilities, new.client_capabilities);
+    let before = old.client_capabilities;
+    let after = new.client_capabilities;
     let asks_more = after.elicitation && !before.elicitation
         || after.sampling && !before.sampling
         || after.roots && !before.roots;
+    let is_newly_shared = old.instance != Instancing::Shared && new.instance == Instancing::Shared;
     those_that_hold([
         (shows_more && !hides_all, "shows more tools"),
         (old.relay.is_none() && new.relay.is_some(), "has a relay"),
-        (
-            old.instance != Instancing::Shared && new.instance == Instancing::Shared,
-            "is shared by all callers",
-        ),
+        (is_newly_shared, "is shared by all callers"),
         (asks_more, "may ask more of clients"),
     ])
 }
@@ -141,7 +140,7 @@ fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> impl Iterator<Item
 /// Whether one pattern matches all that another does.
 type Covers = fn(&str, &str) -> bool;
 
-/// No list allows everything.
+/// A list that is absent allows everything.
 fn allows_more(old: Option<&[String]>, new: Option<&[String]>, covers: Covers) -> bool {
     old.is_some_and(|old| !all_covered(new.unwrap_or(&["*".into()]), old, covers))
 }
@@ -150,7 +149,7 @@ fn all_covered(patterns: &[String], by: &[String], covers: Covers) -> bool {
     patterns.iter().all(|pattern| by.iter().any(|wider| covers(wider, pattern)))
 }
 
-/// For the patterns of `clients`, where `upstream` covers `upstream/tool`.
+/// [`Covers`] for the patterns of `clients`, where `upstream` covers `upstream/tool`.
 fn rule_covers(wider: &str, narrower: &str) -> bool {
     let narrower =
         if wider.contains('/') { narrower } else { narrower.split('/').next().unwrap_or_default() };

@@ -2,27 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::{Edit, Refusal, roster::Roster};
+use super::{Edit, EditError, editor::Editor};
 use crate::{Config, Loaded, Rules, UpstreamConfig};
 
 pub fn check(
     edit: &Edit,
-    roster: &Roster<'_>,
+    editor: &Editor<'_>,
     names: &[String],
     before: &Loaded,
     after: &Loaded,
-) -> Result<(), Refusal> {
+) -> Result<(), EditError> {
     // A JSON file loses a mistaken server with a mere warning, and one server can displace another.
-    for form in roster.forms().iter().filter(|form| form.enabled && find(&after.config, &form.name).is_none())
+    for form in editor.forms().iter().filter(|form| form.enabled && find(&after.config, &form.name).is_none())
     {
         let is_launched =
             matches!(edit, Edit::Add(_) | Edit::Change { .. } | Edit::Enable { .. } | Edit::Paste(_));
         if (is_launched && names.contains(&form.name)) || find(&before.config, &form.name).is_some() {
-            let warning =
-                after.skipped().into_iter().rfind(|warning| warning.upstream.as_ref() == Some(&form.name));
-            let problem =
-                warning.map_or_else(|| format!("`{}` would not start", form.name), |w| w.to_string());
-            return Err(Refusal::Invalid(problem.replacen("skipped: ", "", 1)));
+            return Err(why_absent(&form.name, after));
         }
     }
     // What a reload would reject must not be saved.
@@ -47,11 +43,11 @@ pub fn check(
                 return Ok(());
             }
             if *on && !new.tools.shows(tool) {
-                return Err(Refusal::invalid(
+                return Err(EditError::invalid(
                     "A rule in the file, or in its client's other settings, still hides this tool. Change it there.",
                 ));
             }
-            Err(Refusal::invalid("No rule can name this tool and no other."))
+            Err(EditError::invalid("No rule can name this tool and no other."))
         }
         Edit::PresentTool { upstream, tool, name, description } => {
             let rules = find(&after.config, upstream).map(|upstream| &upstream.tools);
@@ -61,7 +57,7 @@ pub fn check(
             if rules
                 .is_some_and(|rules| remains(name, &rules.rename) || remains(description, &rules.describe))
             {
-                return Err(Refusal::invalid(
+                return Err(EditError::invalid(
                     "The server's own entry renames or describes this tool. Change it there.",
                 ));
             }
@@ -70,7 +66,7 @@ pub fn check(
                 renames.filter(|taken| *taken == name.trim()).count()
             };
             if holders(&after.config) > holders(&before.config).max(1) {
-                return Err(Refusal::invalid("Another tool has already been given this name."));
+                return Err(EditError::invalid("Another tool has already been given this name."));
             }
             Ok(())
         }
@@ -78,27 +74,38 @@ pub fn check(
     }
 }
 
+fn why_absent(name: &str, loaded: &Loaded) -> EditError {
+    let own = loaded.warnings.iter().filter(|warning| warning.upstream.as_deref() == Some(name));
+    let cause = own.filter_map(|warning| warning.skipped_for.clone()).next_back();
+    match cause.zip(loaded.path.as_ref()) {
+        Some((cause, path)) => {
+            EditError::invalid(format_args!("upstream `{name}`: {}", cause.without_line_in(path)))
+        }
+        None => EditError::invalid(format_args!("`{name}` would not start")),
+    }
+}
+
 fn find<'a>(config: &'a Config, name: &str) -> Option<&'a UpstreamConfig> {
     config.upstreams.iter().map(|upstream| &**upstream).find(|upstream| upstream.name == name)
 }
 
-/// A client's rules for all tools name their servers, and stop applying to one that is renamed.
-fn keeps_hidden_tools(old: Option<&UpstreamConfig>, new: Option<&UpstreamConfig>) -> Result<(), Refusal> {
+/// Refuses a new name that would show hidden tools, since a client's own rules go by the server's name.
+fn keeps_hidden_tools(old: Option<&UpstreamConfig>, new: Option<&UpstreamConfig>) -> Result<(), EditError> {
     let Some((old, new)) = old.zip(new) else { return Ok(()) };
     if old.tools.deny.iter().all(|pattern| new.tools.deny.contains(pattern)) {
         return Ok(());
     }
-    Err(Refusal::invalid(
+    Err(EditError::invalid(
         "The new name would show tools that its client's rules hide. Rename it in the file, along with those.",
     ))
 }
 
-/// Under a new name an upstream could slip out from under a `deny`.
-fn keeps_policies(config: &Config, old: &str, new: &str) -> Result<(), Refusal> {
+/// Refuses a new name that would change what a client may use, for example by escaping a `deny`.
+fn keeps_policies(config: &Config, old: &str, new: &str) -> Result<(), EditError> {
     for (client, policy) in &config.access.policies {
         let mut patterns = policy.rules.allow.iter().flatten().chain(&policy.rules.deny);
         if patterns.any(|pattern| Rules::is_about(pattern, old) != Rules::is_about(pattern, new)) {
-            return Err(Refusal::invalid(format_args!(
+            return Err(EditError::invalid(format_args!(
                 "The new name would change what client `{client}` may use. Rename it in the file, along with those rules."
             )));
         }
@@ -106,7 +113,7 @@ fn keeps_policies(config: &Config, old: &str, new: &str) -> Result<(), Refusal> 
     Ok(())
 }
 
-/// Words about each renamed tool whose new name could be that of another upstream's tool.
+/// A note about each renamed tool whose new name could be that of another upstream's tool.
 pub fn contested_names(config: &Config) -> Vec<String> {
     let mut notes = Vec::new();
     for upstream in &config.upstreams {

@@ -28,7 +28,8 @@ struct Comment<'a> {
 /// The comments that `new` lacks, each with the change that took it.
 fn lost<'a>(old: &'a str, new: &str, find: Find, changes: &[DiffOp]) -> Vec<(Comment<'a>, DiffOp)> {
     let comments = find(old).into_iter().filter_map(|range| {
-        let (above, text) = (old.get(..range.start)?, old.get(range)?);
+        let above = old.get(..range.start)?;
+        let text = old.get(range)?;
         let comment = Comment { line: above.matches('\n').count(), before: above.rsplit('\n').next()?, text };
         let change = changes.iter().find(|change| change.old_range().contains(&comment.line))?;
         Some((comment, *change))
@@ -38,10 +39,8 @@ fn lost<'a>(old: &'a str, new: &str, find: Find, changes: &[DiffOp]) -> Vec<(Com
     comments.sort_by_key(|(_, change)| change.tag() != DiffTag::Equal);
     let mut kept: Vec<_> = find(new).into_iter().filter_map(|range| new.get(range)).collect();
     comments.retain(|(comment, _)| {
-        kept.iter()
-            .position(|text| *text == comment.text)
-            .map(|position| kept.swap_remove(position))
-            .is_none()
+        let position = kept.iter().position(|text| *text == comment.text);
+        position.map(|position| kept.swap_remove(position)).is_none()
     });
     comments
 }
@@ -58,7 +57,8 @@ pub fn restore(old: &str, new: &str, find: Find, indent: Indent) -> String {
     // What goes above each new line, and at its end.
     let mut additions = vec![(String::new(), String::new()); new_lines.len() + 1];
     for (Comment { line, before, text }, change) in lost(old, new, find, &changes) {
-        let (replaced, mut replacement) = (change.old_range(), change.new_range());
+        let replaced = change.old_range();
+        let mut replacement = change.new_range();
         if before.trim().is_empty() {
             let is_first = old_lines[replaced.start..line].iter().all(|above| key(above).is_none());
             let above = &mut additions[if is_first { replacement.start } else { replacement.end }].0;

@@ -9,40 +9,40 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use super::Refusal;
+use super::EditError;
+use crate::locate::real_path;
 
+/// A change to one file.
 pub struct Replacement {
     pub path: PathBuf,
     /// What it must still hold, or `None` if it must still be absent.
     pub old: Option<Vec<u8>>,
-    /// `None` leaves it as it is.
+    /// What it will hold, or `None` to leave it as it is.
     pub new: Option<Vec<u8>>,
 }
 
-pub fn replace(replacements: &[Replacement]) -> Result<(), Refusal> {
-    // Of two edits to one version, the second must find the first.
+pub fn replace(replacements: &[Replacement]) -> Result<(), EditError> {
+    // Saves take turns, so that the second of two edits to one version sees the conflict.
     static SAVING: Mutex<()> = Mutex::new(());
     let _saving = SAVING.lock().unwrap_or_else(PoisonError::into_inner);
 
     let failed =
-        |path: &Path, error| Refusal::Failed(format!("{} could not be written: {error}", path.display()));
+        |path: &Path, error| EditError::Failed(format!("{} could not be written: {error}", path.display()));
     let mut staged = Vec::new();
     for replacement @ Replacement { path, new, .. } in replacements {
         let Some(new) = new else { continue };
-        obstacle(path).map_or(Ok(()), |why| Err(Refusal::ReadOnly(why)))?;
+        why_unwritable(path).map_or(Ok(()), |why| Err(EditError::ReadOnly(why)))?;
         staged.push((replacement, Staged::new(path, new).map_err(|error| failed(path, error))?));
     }
     if replacements.iter().any(|Replacement { path, old, .. }| fs::read(path).ok() != *old) {
-        return Err(Refusal::Conflict);
+        return Err(EditError::Conflict);
     }
     let mut done = Vec::<&Replacement>::new();
     for (replacement, file) in staged {
         if let Err(error) = file.commit() {
             for Replacement { path, old, .. } in done {
-                drop(
-                    old.as_ref()
-                        .map_or_else(|| fs::remove_file(path), |old| Staged::new(path, old)?.commit()),
-                );
+                let restore = |old: &Vec<u8>| Staged::new(path, old)?.commit();
+                drop(old.as_ref().map_or_else(|| fs::remove_file(path), restore));
             }
             return Err(failed(&replacement.path, error));
         }
@@ -52,9 +52,10 @@ pub fn replace(replacements: &[Replacement]) -> Result<(), Refusal> {
 }
 
 /// Why a file cannot be replaced, if it cannot.
-pub fn obstacle(path: &Path) -> Option<String> {
-    let target = target(path);
-    let (shown, folder) = (path.display(), target.parent()?);
+pub fn why_unwritable(path: &Path) -> Option<String> {
+    let target = real_path(path);
+    let shown = path.display();
+    let folder = target.parent()?;
     // Kubernetes keeps the real files in a dated folder, next to a link of this name.
     if folder.ancestors().skip(1).any(|above| above.join("..data").is_symlink()) {
         return Some(format!("{shown} comes from a Kubernetes ConfigMap or Secret. Change it there."));
@@ -76,14 +77,9 @@ pub fn obstacle(path: &Path) -> Option<String> {
     Some(format!("The gateway may not write in {}: {}.", folder.display(), error.kind()))
 }
 
-/// Replacing a link would cut it off from the file that its owner keeps elsewhere.
-fn target(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}
-
 fn is_mount_point(path: &Path) -> bool {
-    let (mounts, spelt) =
-        (fs::read_to_string("/proc/self/mountinfo"), path.to_string_lossy().replace(' ', r"\040"));
+    let mounts = fs::read_to_string("/proc/self/mountinfo");
+    let spelt = path.to_string_lossy().replace(' ', r"\040");
     mounts.unwrap_or_default().lines().any(|mount| mount.split(' ').nth(4) == Some(&spelt))
 }
 
@@ -95,7 +91,8 @@ struct Staged {
 
 impl Staged {
     fn new(path: &Path, contents: &[u8]) -> io::Result<Self> {
-        let target = target(path);
+        // Replacing a link would cut it off from the file that its owner keeps elsewhere.
+        let target = real_path(path);
         let mut file = tempfile::Builder::new().prefix(".portico-").tempfile_in(target.with_file_name(""))?;
         file.write_all(contents)?;
         if let Ok(old) = target.metadata() {
@@ -103,10 +100,8 @@ impl Staged {
             #[cfg(unix)]
             {
                 use std::os::unix::fs::{MetadataExt, fchown};
-                drop(
-                    fchown(&file, Some(old.uid()), Some(old.gid()))
-                        .or_else(|_| fchown(&file, None, Some(old.gid()))),
-                );
+                let give_to = |user| fchown(&file, user, Some(old.gid()));
+                drop(give_to(Some(old.uid())).or_else(|_| give_to(None)));
             }
             file.as_file().set_permissions(old.permissions())?;
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Refusal, merge, tree};
+use super::{EditError, merge, tree};
 use crate::{
     debug::debug_only,
     mcp_servers::server::{CREDENTIALS, KINDS, TYPES, URLS},
@@ -11,7 +11,7 @@ use crate::{
     value,
 };
 
-/// The variables by which a JSON file says what YAML has keys for.
+/// The `env` variables by which a JSON file sets keys that only YAML has, each with its key.
 pub const DIRECTIVES: [(&str, &str); 3] = [
     ("MCP_SERVER_ROUTE", "route"),
     ("MCP_HTTP_RELAY_PORT", "relay_port"),
@@ -32,7 +32,7 @@ pub struct Form {
     /// Whether it is switched on.
     pub enabled: bool,
     /// Which of the fields below count.
-    pub kind: Kind,
+    pub kind: FormKind,
     /// A child's program.
     pub command: String,
     /// Its arguments.
@@ -61,7 +61,7 @@ pub struct Form {
 
 /// How an upstream is reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum FormKind {
     /// It is a child process.
     #[default]
     Stdio,
@@ -88,7 +88,7 @@ pub struct SignIn {
 debug_only!(Form { name, kind });
 
 /// The keys that the two kinds of file spell differently.
-struct Keys {
+struct KeySpellings {
     kind: &'static str,
     url: &'static [&'static str],
     directory: &'static [&'static str],
@@ -97,9 +97,9 @@ struct Keys {
     client_secret: &'static [&'static str],
 }
 
-impl Keys {
+impl KeySpellings {
     fn of(entry: &Value, is_json: bool) -> Self {
-        let has_humps = |key: &str| is_json && entry["oauth"].get(key).is_none();
+        let is_camel_case = |key: &str| is_json && entry["oauth"].get(key).is_none();
         let is_filled = |key: &str| is_json && tree::text(&entry[key]).is_some_and(|text| !text.is_empty());
         let usual_kind = if is_json { KINDS[0] } else { "kind" };
         Self {
@@ -107,8 +107,12 @@ impl Keys {
             url: URLS.iter().find(|key| is_filled(key)).map_or(&["url"], std::slice::from_ref),
             directory: if is_json { &["installDirectory"] } else { &["install", "directory"] },
             commands: if is_json { &["installCommands"] } else { &["install", "commands"] },
-            client_id: if has_humps("client_id") { &["oauth", "clientId"] } else { &["oauth", "client_id"] },
-            client_secret: if has_humps("client_secret") {
+            client_id: if is_camel_case("client_id") {
+                &["oauth", "clientId"]
+            } else {
+                &["oauth", "client_id"]
+            },
+            client_secret: if is_camel_case("client_secret") {
                 &["oauth", "clientSecret"]
             } else {
                 &["oauth", "client_secret"]
@@ -132,7 +136,7 @@ impl Form {
         merge::merge(self, shown, current)
     }
 
-    /// All but the name and the switch, which depend on more than the entry.
+    /// Reads all of an entry but its name and `enabled`, which depend on more than the entry.
     pub(super) fn read(entry: &Value, is_json: bool) -> Self {
         let at = |path: &[&str]| path.iter().fold(entry, |value, key| &value[key]);
         let owned = |value: &Value| tree::text(value).map(String::from);
@@ -142,15 +146,15 @@ impl Form {
             let members = at(&[key]).as_object().into_iter().flatten();
             members.filter_map(|(name, value)| Some((name.clone(), owned(value)?))).collect()
         };
-        let keys = Keys::of(entry, is_json);
+        let keys = KeySpellings::of(entry, is_json);
         let form = Self {
             title: if is_json { text(&["name"]) } else { String::new() },
             description: text(&["description"]),
             kind: match value::one_of(TYPES)(text(&[keys.kind]).trim()) {
-                Ok("http") => Kind::Http,
-                Ok("sse") => Kind::Sse,
-                Err(_) if !text(keys.url).is_empty() => Kind::Remote,
-                _ => Kind::Stdio,
+                Ok("http") => FormKind::Http,
+                Ok("sse") => FormKind::Sse,
+                Err(_) if !text(keys.url).is_empty() => FormKind::Remote,
+                _ => FormKind::Stdio,
             },
             command: text(&["command"]),
             args: list(&["args"]),
@@ -173,11 +177,11 @@ impl Form {
         form.of_its_kind()
     }
 
-    /// Without the fields of the other kind.
+    /// Clears the fields of a remote server if this is a child, and the other way round.
     pub(super) fn of_its_kind(self) -> Self {
         let Self { name, title, description, enabled, kind, prefix, .. } = self.clone();
         let common = Self { name, title, description, enabled, kind, prefix, ..Self::default() };
-        if kind == Kind::Stdio {
+        if kind == FormKind::Stdio {
             let Self { command, args, env, cwd, install_directory, install_commands, .. } = self;
             Self { command, args, env, cwd, install_directory, install_commands, ..common }
         } else {
@@ -187,29 +191,25 @@ impl Form {
     }
 
     /// Writes the fields that differ from the entry's, so that the rest keep their spelling.
-    pub(super) fn write(mut self, entry: &mut Value, is_json: bool) -> Result<(), Refusal> {
-        self.fit(is_json)?;
-        let (keys, mut old) = (Keys::of(entry, is_json), Self::read(entry, is_json));
+    pub(super) fn write(mut self, entry: &mut Value, is_json: bool) -> Result<(), EditError> {
+        self.adapt(is_json)?;
+        let keys = KeySpellings::of(entry, is_json);
+        let mut old = Self::read(entry, is_json);
         let mut directives = Vec::new();
-        if (old.kind == Kind::Stdio) != (self.kind == Kind::Stdio) {
+        if (old.kind == FormKind::Stdio) != (self.kind == FormKind::Stdio) {
             let directive = |&(name, _): &(&'static str, _)| Some((name, entry["env"].get(name)?.clone()));
             directives.extend(DIRECTIVES.iter().filter(|_| is_json).filter_map(directive));
             let of_either_kind = [&LOCAL[..], &REMOTE, &URLS, &CREDENTIALS].concat();
             tree::map(entry).retain(|key, _| !of_either_kind.contains(&&**key));
-            old = Self {
-                title: old.title,
-                description: old.description,
-                prefix: old.prefix,
-                kind: old.kind,
-                ..Self::default()
-            };
+            let Self { title, description, prefix, kind, .. } = old;
+            old = Self { title, description, prefix, kind, ..Self::default() };
         }
         if self.kind != old.kind {
             let kind = match self.kind {
-                Kind::Stdio => entry.get(keys.kind).map(|_| "stdio"),
-                Kind::Http => Some("http"),
-                Kind::Sse => Some("sse"),
-                Kind::Remote => None,
+                FormKind::Stdio => entry.get(keys.kind).map(|_| "stdio"),
+                FormKind::Http => Some("http"),
+                FormKind::Sse => Some("sse"),
+                FormKind::Remote => None,
             };
             tree::put(entry, &[keys.kind], kind.map(Value::from));
         }
@@ -235,13 +235,13 @@ impl Form {
         Ok(())
     }
 
-    fn fields(&self, keys: &Keys, entry: &Value) -> Vec<(&'static [&'static str], Option<Value>)> {
+    fn fields(&self, keys: &KeySpellings, entry: &Value) -> Vec<(&'static [&'static str], Option<Value>)> {
         let text = |text: &str| (!text.is_empty()).then(|| Value::from(text));
         let list = |items: &[String]| (!items.is_empty()).then(|| Value::from(items));
         // A form does not show the members that are null, so it cannot mean to remove them.
         let pairs = |key: &str, pairs: &[(String, String)]| {
             let mut members =
-                Map::from_iter(pairs.iter().map(|(name, value)| (name.clone(), text_of(value))));
+                Map::from_iter(pairs.iter().map(|(name, value)| (name.clone(), value.as_str().into())));
             for (name, _) in entry[key].as_object().into_iter().flatten().filter(|(_, value)| value.is_null())
             {
                 members.entry(name).or_insert(Value::Null);
@@ -262,47 +262,44 @@ impl Form {
             (&["headers"], pairs("headers", &self.headers)),
             (&["apiKey"], text(&self.api_key)),
             (&["bearerToken"], text(&self.bearer_token)),
-            (&["prefix"], self.prefix.as_deref().map(text_of)),
+            (&["prefix"], self.prefix.as_deref().map(Value::from)),
             (keys.client_id, text(&oauth.client_id)),
             (keys.client_secret, text(&oauth.client_secret)),
             (&["oauth", "scopes"], list(&oauth.scopes)),
         ]
     }
 
-    /// Refuses what the loader would not notice: it skips what is disabled, and never sees a repeated key.
-    fn fit(&mut self, is_json: bool) -> Result<(), Refusal> {
+    /// Adapts the form to the kind of file, and refuses what the loader would not notice: the loader skips what
+    /// is disabled, and never sees a repeated key.
+    fn adapt(&mut self, is_json: bool) -> Result<(), EditError> {
         if is_json && self.prefix.is_some() {
-            return Err(Refusal::invalid("A JSON file has no `prefix`; `portico import` makes a YAML one."));
+            return Err(EditError::invalid(
+                "A JSON file has no `prefix`; `portico import` makes a YAML one.",
+            ));
         }
         if !is_json {
             self.description = self.caption();
             self.title.clear();
-            let (token, key) = (std::mem::take(&mut self.bearer_token), std::mem::take(&mut self.api_key));
+            let token = std::mem::take(&mut self.bearer_token);
+            let key = std::mem::take(&mut self.api_key);
             let header = [("Authorization", "Bearer ", token), ("X-Api-Key", "", key)];
             if let Some((name, scheme, value)) = header.into_iter().find(|(.., value)| !value.is_empty()) {
                 self.headers.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
                 self.headers.push((name.into(), format!("{scheme}{value}")));
             }
         }
-        match self.kind {
-            Kind::Stdio if self.command.trim().is_empty() => {
-                return Err(Refusal::invalid("It needs a command."));
-            }
-            Kind::Stdio => {}
-            _ if self.url.trim().is_empty() => return Err(Refusal::invalid("It needs a URL.")),
-            _ => {}
+        let (needed, what) =
+            if self.kind == FormKind::Stdio { (&self.command, "command") } else { (&self.url, "URL") };
+        if needed.trim().is_empty() {
+            return Err(EditError::invalid(format_args!("It needs a {what}.")));
         }
         for pairs in [&self.env, &self.headers] {
             for (position, (name, _)) in pairs.iter().enumerate() {
                 if pairs[..position].iter().any(|(earlier, _)| earlier == name) {
-                    return Err(Refusal::invalid(format_args!("{} is there twice.", quoted(name))));
+                    return Err(EditError::invalid(format_args!("{} is there twice.", quoted(name))));
                 }
             }
         }
         Ok(())
     }
-}
-
-fn text_of(text: &str) -> Value {
-    text.into()
 }

@@ -18,7 +18,8 @@ pub fn rewrite(text: &str, old: &Value, new: &Value) -> Option<String> {
 }
 
 pub fn comments(text: &str) -> Vec<Range<usize>> {
-    let (mut scanner, mut found) = (Scanner::new(text, &ScannerOptions::default()), Vec::new());
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    let mut found = Vec::new();
     while let Ok(Some(token)) = scanner.scan() {
         if matches!(token, Token::CommentLine(_) | Token::CommentBlock(_)) {
             found.push(scanner.token_start()..scanner.token_end());

@@ -1,4 +1,4 @@
-//! Changing the user's own config files, and nothing in them but what was asked.
+//! Editing the user's config files while leaving all else in them as it is.
 //!
 //! An edit is made to a plain tree of the document. The difference between the two trees is then carried
 //! over to the text by an editor that keeps comments and layout. That editor is not trusted: the new text
@@ -16,13 +16,13 @@
 mod checks;
 mod comments;
 mod disk;
+mod editor;
+mod file;
 mod form;
-mod hidden;
 mod json;
+mod mask;
 mod merge;
-mod roster;
 mod snippet;
-mod text;
 mod tools;
 mod tree;
 mod yaml;
@@ -36,11 +36,11 @@ use std::{
 
 use serde_json::Value;
 
-pub use self::form::{Form, Kind, SignIn};
-use self::{disk::Replacement, hidden::Screen, roster::Roster, text::Document};
+pub use self::form::{Form, FormKind, SignIn};
+use self::{disk::Replacement, editor::Editor, file::EditedFile, mask::SecretMask};
 use crate::{
     ConfigError, Loaded, Result, Sources, document::Drafts, env_files, load, mcp_servers::tool_config,
-    variables::Variables,
+    report::printable, variables::Variables,
 };
 
 /// Why a gateway that was started without a config file cannot be edited.
@@ -68,7 +68,7 @@ pub enum Edit {
 
 /// Why nothing was changed. Its text is safe to show.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum EditError {
     /// The files are no longer those that the edit was meant for.
     #[error("The config file has changed since this page was loaded, so nothing was saved. Try again.")]
     Conflict,
@@ -83,13 +83,13 @@ pub enum Refusal {
     Failed(String),
 }
 
-impl Refusal {
+impl EditError {
     fn invalid(problem: impl Display) -> Self {
-        ConfigError::new(problem).into()
+        Self::Invalid(printable(problem))
     }
 }
 
-impl From<ConfigError> for Refusal {
+impl From<ConfigError> for EditError {
     fn from(error: ConfigError) -> Self {
         Self::Invalid(error.to_string())
     }
@@ -100,9 +100,9 @@ pub struct Files {
     sources: Sources,
     dotenv: BTreeMap<String, String>,
     loaded: Loaded,
-    main: Document,
-    tool_config: Option<Document>,
-    screen: Screen,
+    main: EditedFile,
+    tool_config: Option<EditedFile>,
+    mask: SecretMask,
     version: String,
 }
 
@@ -112,17 +112,14 @@ pub struct Draft {
     pub loaded: Loaded,
     /// The upstreams that it concerns, by their new names.
     pub names: Vec<String>,
-    /// What whoever made it should know.
+    /// What the person who made the edit should be told.
     pub notes: Vec<String>,
     replacements: Vec<Replacement>,
 }
 
 impl Files {
     /// Reads the files that `sources` lead to.
-    ///
-    /// # Errors
-    ///
-    /// If they do not load, since it is then unknown what in them is secret.
+    /// They must load, since it is otherwise unknown what in them is secret.
     pub fn open(sources: &Sources) -> Result<Self> {
         let flags = sources.config.iter().chain(&sources.env_file).map(|path| sources.process.resolve(path));
         for path in flags {
@@ -136,7 +133,7 @@ impl Files {
         let loaded = load::load(sources)?;
         let read = |path: &Path| {
             let input = loaded.inputs.iter().find(|(input, _)| input == path);
-            input.map(|(_, bytes)| Document::new(path, bytes.clone())).transpose()
+            input.map(|(_, bytes)| EditedFile::new(path, bytes.clone())).transpose()
         };
         let path = loaded.path.as_deref().unwrap_or(Path::new(""));
         let main = read(path)?.ok_or_else(|| ConfigError::new(NO_FILE))?;
@@ -146,13 +143,13 @@ impl Files {
         let mut files = Self {
             dotenv: env_files::locate(sources, &mut Vec::new())?.variables.dotenv,
             sources: sources.clone(),
-            screen: Screen::default(),
+            mask: SecretMask::default(),
             version: format!("{:016x}", hasher.finish()),
             loaded,
             main,
             tool_config,
         };
-        files.screen = Screen::new(&files.loaded.config.secrets, files.roster().forms());
+        files.mask = SecretMask::new(&files.loaded.config.secrets, files.editor().forms());
         Ok(files)
     }
 
@@ -166,19 +163,19 @@ impl Files {
         self.main.is_json
     }
 
-    /// What they load as.
+    /// The configuration that the files give.
     pub fn loaded(&self) -> &Loaded {
         &self.loaded
     }
 
-    /// Changes whenever the files do.
+    /// A token that changes whenever the files do.
     pub fn version(&self) -> &str {
         &self.version
     }
 
     /// Why edits cannot be saved, if they cannot.
     pub fn read_only(&self) -> Option<String> {
-        self.unwritable_format().or_else(|| disk::obstacle(self.path()))
+        self.unwritable_format().or_else(|| disk::why_unwritable(self.path()))
     }
 
     fn unwritable_format(&self) -> Option<String> {
@@ -190,42 +187,37 @@ impl Files {
 
     /// Every upstream as it is written, whether or not it runs, with placeholders for its secrets.
     pub fn upstreams(&self) -> Vec<Form> {
-        self.roster().forms().into_iter().map(|form| self.screen.hide(form)).collect()
+        self.editor().forms().into_iter().map(|form| self.mask.hide(form)).collect()
     }
 
     /// One of [`Self::upstreams`].
     pub fn upstream(&self, name: &str) -> Option<Form> {
-        Some(self.screen.hide(self.roster().form(name).ok()?))
+        Some(self.mask.hide(self.editor().form(name).ok()?))
     }
 
-    /// Works out what an edit comes to, without writing anything.
-    ///
-    /// # Errors
-    ///
-    /// If `version` is not that of these files, or the edit is invalid.
-    pub fn draft(&self, version: &str, edit: &Edit) -> Result<Draft, Refusal> {
-        self.unwritable_format().map_or(Ok(()), |why| Err(Refusal::ReadOnly(why)))?;
+    /// Works out what an edit comes to, without writing anything. `version` must be that of these files.
+    pub fn draft(&self, version: &str, edit: &Edit) -> Result<Draft, EditError> {
+        self.unwritable_format().map_or(Ok(()), |why| Err(EditError::ReadOnly(why)))?;
         if version != self.version {
-            return Err(Refusal::Conflict);
+            return Err(EditError::Conflict);
         }
-        let mut roster = self.roster();
-        let names = self.apply(edit, &mut roster)?;
+        let mut editor = self.editor();
+        let names = self.apply(edit, &mut editor)?;
 
-        let texts = self.texts(&roster)?;
+        let texts = self.texts(&editor)?;
         let mut loaded = match (self.load(&texts), edit) {
-            (Err(refusal), Edit::Paste(_)) => return Err(self.blame_pasted(refusal, roster, &names)),
+            (Err(error), Edit::Paste(_)) => return Err(self.blame_pasted(error, editor, &names)),
             (loaded, _) => loaded?,
         };
-        checks::check(edit, &roster, &names, &self.loaded, &loaded)
-            .map_err(|refusal| self.without_line(refusal))?;
-        // An upstream on trial may well quote what the form was not allowed to show.
-        loaded.config.secrets.suspects.extend_from_slice(self.screen.known());
+        checks::check(edit, &editor, &names, &self.loaded, &loaded)?;
+        // An upstream that is started to test the draft may quote a secret that the form hides.
+        loaded.config.secrets.suspects.extend_from_slice(&self.mask.known);
 
         let concerns = |upstream: &String| names.contains(upstream);
         let warnings =
             loaded.warnings.iter().filter(|warning| warning.upstream.as_ref().is_some_and(concerns));
         let unset = warnings.filter(|warning| warning.variable.is_some()).map(ToString::to_string);
-        let mut notes: Vec<_> = roster.notes.iter().cloned().chain(unset).collect();
+        let mut notes: Vec<_> = editor.notes.iter().cloned().chain(unset).collect();
         // A tool that is renamed here has been checked against the tools that are running.
         if !matches!(edit, Edit::PresentTool { .. }) {
             let known = checks::contested_names(&self.loaded.config);
@@ -239,82 +231,73 @@ impl Files {
     }
 
     /// What each file would hold, or `None` for one that stays as it is.
-    fn texts(&self, roster: &Roster<'_>) -> Result<Vec<(&Document, Option<String>)>, Refusal> {
+    fn texts(&self, editor: &Editor<'_>) -> Result<Vec<(&EditedFile, Option<String>)>, EditError> {
         // The rules for a renamed server's tools must be in place before the server is.
-        let trees = self.tool_config.iter().map(|document| (document, &roster.tool_config));
-        let trees = trees.chain([(&self.main, &roster.root)]);
+        let trees = self.tool_config.iter().map(|document| (document, &editor.tool_config));
+        let trees = trees.chain([(&self.main, &editor.root)]);
         trees.map(|(document, tree)| Ok((document, document.rewritten(tree)?))).collect()
     }
 
-    fn load(&self, texts: &[(&Document, Option<String>)]) -> Result<Loaded, Refusal> {
+    fn load(&self, texts: &[(&EditedFile, Option<String>)]) -> Result<Loaded, EditError> {
         let drafts = texts.iter().filter_map(|(document, text)| Some((&*document.path, text.as_deref()?)));
+        // A line of a draft is not in the file, so its number would only mislead.
         load::load_drafts(&self.sources, Drafts(&drafts.collect::<Vec<_>>()))
-            .map_err(|error| self.without_line(error.into()))
+            .map_err(|error| error.without_line_in(self.path()).into())
     }
 
     /// The loader names a line, which a paste does not have yet. So the server at fault is found by taking each out.
-    fn blame_pasted(&self, refusal: Refusal, mut roster: Roster<'_>, names: &[String]) -> Refusal {
+    fn blame_pasted(&self, error: EditError, mut editor: Editor<'_>, names: &[String]) -> EditError {
         let mut is_at_fault = |name: &&String| {
-            let without = roster.delete(name).and_then(|_| self.load(&self.texts(&roster)?));
-            without.err().is_none_or(|other| other.to_string() != refusal.to_string())
+            let without = editor.delete(name).and_then(|_| self.load(&self.texts(&editor)?));
+            without.err().is_none_or(|other| other != error)
         };
         match names.iter().find(&mut is_at_fault) {
-            Some(name) => snippet::blame(name, &refusal),
-            None => refusal,
+            Some(name) => snippet::blame(name, &error),
+            None => error,
         }
     }
 
-    /// A line of a draft is not in the file, so its number would only mislead.
-    fn without_line(&self, refusal: Refusal) -> Refusal {
-        let Refusal::Invalid(text) = &refusal else { return refusal };
-        let shortened =
-            text.split_once(&format!("{}:", self.path().display())).and_then(|(before, after)| {
-                let problem = after.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(": ")?;
-                Some(format!("{before}{problem}"))
-            });
-        shortened.map_or(refusal, Refusal::Invalid)
-    }
-
-    fn apply(&self, edit: &Edit, roster: &mut Roster<'_>) -> Result<Vec<String>, Refusal> {
+    /// Makes an edit to the trees, and returns the new names of the upstreams that it concerns.
+    fn apply(&self, edit: &Edit, editor: &mut Editor<'_>) -> Result<Vec<String>, EditError> {
         let add =
-            |roster: &mut Roster<'_>, form: &Form| roster.add(self.screen.restore(form, Form::default())?);
+            |editor: &mut Editor<'_>, form: &Form| editor.add(self.mask.restore(form, Form::default())?);
         let name = match edit {
-            Edit::Add(form) => add(roster, form)?,
+            Edit::Add(form) => add(editor, form)?,
             Edit::Change { name, form } => {
-                roster.change(name, self.screen.restore(form, roster.form(name)?)?)?
+                editor.change(name, self.mask.restore(form, editor.form(name)?)?)?
             }
             Edit::Enable { name, enabled } => {
-                roster.enable(name, *enabled)?;
+                editor.enable(name, *enabled)?;
                 name.clone()
             }
             Edit::Delete { name } => {
-                roster.delete(name)?;
+                editor.delete(name)?;
                 name.clone()
             }
             Edit::Paste(text) => {
                 let mut names = Vec::new();
-                for server in snippet::read(text, roster)? {
-                    let name = add(roster, &server.form)
-                        .map_err(|refusal| snippet::blame(&server.form.name, &refusal))?;
-                    server.finish(roster, &name)?;
+                for server in snippet::read(text, editor)? {
+                    let name = add(editor, &server.form)
+                        .map_err(|error| snippet::blame(&server.form.name, &error))?;
+                    server.finish(editor, &name)?;
                     names.push(name);
                 }
                 return Ok(names);
             }
             Edit::SwitchTool { upstream, tool, on, offered } => {
-                tools::switch(roster, upstream, tool, *on, offered)?;
+                tools::switch(editor, upstream, tool, *on, offered)?;
                 upstream.clone()
             }
             Edit::PresentTool { upstream, tool, name, description } => {
-                tools::present(roster, upstream, tool, name.trim(), description.trim())?;
+                tools::present(editor, upstream, tool, name.trim(), description.trim())?;
                 upstream.clone()
             }
         };
         Ok(vec![name])
     }
 
-    fn roster(&self) -> Roster<'_> {
-        Roster {
+    fn editor(&self) -> Editor<'_> {
+        Editor {
             root: self.main.tree.clone(),
             tool_config: self.tool_config.as_ref().map_or(Value::Null, |document| document.tree.clone()),
             is_json: self.main.is_json,
@@ -328,12 +311,8 @@ impl Files {
 }
 
 impl Draft {
-    /// Replaces the files, each in one step.
-    ///
-    /// # Errors
-    ///
-    /// If one has changed since it was opened, or cannot be replaced.
-    pub fn save(&self) -> Result<(), Refusal> {
+    /// Replaces the files, each in one step, unless one has changed since it was opened.
+    pub fn save(&self) -> Result<(), EditError> {
         disk::replace(&self.replacements)
     }
 }

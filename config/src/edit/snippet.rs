@@ -7,21 +7,21 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::{
-    Form, Kind, Refusal,
+    EditError, Form, FormKind,
+    editor::{self, Editor},
     form::DIRECTIVES,
-    roster::{self, Roster},
     tree,
 };
 use crate::{
     ConfigError, Result,
     document::{self, Drafts, Node},
     mcp_servers::{
+        client_file::{ClientFile, ListedServer},
         repeats,
         server::{CREDENTIALS, KEYS, LIMITS, Server},
-        source::{Listed, Source},
         tool_config,
     },
-    report::quoted,
+    report::{printable, quoted},
     settings::{Field, Scope},
     variables::Variables,
 };
@@ -36,36 +36,30 @@ pub struct Pasted {
     extras: Vec<(Vec<String>, Value)>,
 }
 
-pub fn read(text: &str, roster: &mut Roster<'_>) -> Result<Vec<Pasted>, Refusal> {
-    let (root, process) = (parse(text)?, roster.variables.process);
-    refuse_strays(&tree::of(&root), &process.working_dir)?;
+pub fn read(text: &str, editor: &mut Editor<'_>) -> Result<Vec<Pasted>, EditError> {
+    let root = parse(text)?;
+    let process = editor.variables.process;
+    refuse_misplaced(&root.to_json(), &process.working_dir)?;
 
     let scope =
-        Scope::new(Variables { process, dotenv: roster.variables.dotenv.clone() }, roster.folder, Vec::new());
-    let source = Source {
-        scope: &scope,
-        path: Path::new(PATH),
-        root: &root,
-        dialect: None,
-        default_folder: &process.working_dir,
-        inputs: Vec::new().into(),
-    };
+        Scope::new(Variables { process, dotenv: editor.variables.dotenv.clone() }, editor.folder, Vec::new());
+    let source = ClientFile::new(&scope, Path::new(PATH), &root);
     let no_rules_beside = [(Path::new(tool_config::FILE), "{}")];
-    let servers = source.servers(roster.separator, Drafts(&no_rules_beside))?.into_iter().map(|listed| {
+    let servers = source.servers(editor.separator, Drafts(&no_rules_beside))?.into_iter().map(|listed| {
         let name = listed.name.clone();
-        Pasted::read(&source, listed, roster).map_err(|refusal| blame(&name, &refusal))
+        Pasted::read(&source, listed, editor).map_err(|error| blame(&name, &error))
     });
     let servers = servers.collect::<Result<Vec<_>, _>>()?;
-    roster.notes.extend(scope.into_warnings().iter().map(ToString::to_string));
+    editor.notes.extend(scope.into_warnings().iter().map(ToString::to_string));
     Ok(servers)
 }
 
 /// Says which of a snippet's servers a refusal is about.
-pub fn blame(name: &str, refusal: &Refusal) -> Refusal {
-    Refusal::invalid(format_args!("Nothing was added, because of `{name}`: {refusal}"))
+pub fn blame(name: &str, error: &EditError) -> EditError {
+    EditError::invalid(format_args!("Nothing was added, because of `{name}`: {error}"))
 }
 
-/// People copy the fence around a snippet as well, or only the members of an object.
+/// Parses a snippet, allowing for people who copy its Markdown fence as well, or only the members of an object.
 fn parse(text: &str) -> Result<Node> {
     let text = document::with_line_feeds(text.trim_start_matches('\u{feff}'));
     let lines: Vec<_> =
@@ -85,28 +79,28 @@ fn parse(text: &str) -> Result<Node> {
     let Some(document::Entry { key, node }) = first_repeat else { return Ok(root) };
     Err(ConfigError::new(format_args!(
         "Nothing was added: {}: {} is repeated. Rename or remove one of the two.",
-        node.place,
+        node.location,
         quoted(&key)
     )))
 }
 
 /// Refuses a snippet that has no server, a server twice, or something meant as one that would be passed over.
-fn refuse_strays(root: &Value, working_dir: &Path) -> Result<(), Refusal> {
-    let servers = roster::servers(root, working_dir);
+fn refuse_misplaced(root: &Value, working_dir: &Path) -> Result<(), EditError> {
+    let servers = editor::servers(root, working_dir);
     let Some((parent, _)) = servers.first() else {
-        return Err(Refusal::invalid(
+        return Err(EditError::invalid(
             r#"The snippet has no named server. It should look like {"mcpServers": {"name": {"command": ...}}}."#,
         ));
     };
     let refuse =
-        |key, problem| Err(Refusal::invalid(format_args!("Nothing was added: {} {problem}.", quoted(key))));
+        |key, problem| Err(EditError::invalid(format_args!("Nothing was added: {} {problem}.", quoted(key))));
     for (position, (_, key)) in servers.iter().enumerate() {
         if servers[..position].iter().any(|(_, earlier)| earlier == key) {
             return refuse(key, "is repeated");
         }
     }
     for (key, entry) in root.as_object().into_iter().flatten() {
-        match (parent.is_empty(), roster::is_server(entry)) {
+        match (parent.is_empty(), editor::is_server(entry)) {
             // `inputs` and `$schema` are usual beside the servers.
             (true, false) if !entry.is_array() && !key.starts_with(['$', '_']) => {
                 return refuse(key, "has neither a `command` nor a URL");
@@ -118,8 +112,8 @@ fn refuse_strays(root: &Value, working_dir: &Path) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// A form would pass over a value of the wrong shape in silence.
-fn refuse_misshapen(entry: &Value) -> Result<(), Refusal> {
+/// Refuses a value of the wrong shape, which a form would silently ignore.
+fn refuse_wrong_shapes(entry: &Value) -> Result<(), EditError> {
     let is_single = |value: &Value| !value.is_array() && !value.is_object();
     let members = entry.as_object().into_iter().flatten();
     for (key, value) in members.filter(|(key, value)| KEYS.contains(&key.as_str()) && !value.is_null()) {
@@ -133,37 +127,42 @@ fn refuse_misshapen(entry: &Value) -> Result<(), Refusal> {
             _ => (is_single(value), "a single value"),
         };
         if !is_sound {
-            return Err(Refusal::invalid(format_args!("`{key}` must be {expected}.")));
+            return Err(EditError::invalid(format_args!("`{key}` must be {expected}.")));
         }
     }
     Ok(())
 }
 
 impl Pasted {
-    fn read(source: &Source<'_>, listed: Listed<'_>, roster: &mut Roster<'_>) -> Result<Self, Refusal> {
-        let entry = tree::of(listed.field.node);
-        refuse_misshapen(&entry)?;
+    fn read(
+        source: &ClientFile<'_>,
+        listed: ListedServer<'_>,
+        editor: &mut Editor<'_>,
+    ) -> Result<Self, EditError> {
+        let entry = listed.field.node.to_json();
+        refuse_wrong_shapes(&entry)?;
         // These draw on files and variables of the client's own, whose values must not be copied into the config.
-        let (mut node, mut left_out) = (listed.field.node.clone(), Vec::new());
+        let mut node = listed.field.node.clone();
+        let mut left_out = Vec::new();
         if let document::Value::Map(members) = &mut node.value {
             let credentials = members.extract_if(.., |member| CREDENTIALS.contains(&&*member.key));
             left_out.extend(credentials.map(|member| quoted(&member.key)));
         }
-        let listed = Listed { field: Field { node: &node, ..listed.field }, ..listed };
+        let listed = ListedServer { field: Field { node: &node, ..listed.field }, ..listed };
         let server = Server::read(source, &listed)?;
         left_out.extend(server.ignored.iter().map(|member| quoted(&member.key)));
 
         let form =
             Form { name: listed.name.clone(), enabled: listed.is_enabled(), ..Form::read(&entry, true) };
         let mut pasted = Self { form, extras: Vec::new() };
-        for setting in server.settings.iter().cloned().chain(server.tools.entry(&server.place)) {
-            if !pasted.take(&setting.key, tree::of(&setting.node), &entry, roster.is_json) {
+        for setting in server.settings.iter().cloned().chain(server.tools.entry(&server.location)) {
+            if !pasted.take(&setting.key, setting.node.to_json(), &entry, editor.is_json) {
                 left_out.push(format!("its {}", quoted(&setting.key)));
             }
         }
         if !left_out.is_empty() {
             let note = format_args!("`{}`: left out {}", listed.name, left_out.join(", "));
-            roster.notes.push(ConfigError::new(note).to_string());
+            editor.notes.push(printable(note));
         }
         Ok(pasted)
     }
@@ -176,8 +175,8 @@ impl Pasted {
         let members = value.as_object().into_iter().flatten();
         let directive = DIRECTIVES.into_iter().find(|(_, ours)| *ours == key).filter(|_| is_json);
         match (key, directive) {
-            ("kind", _) if value == "http" => self.form.kind = Kind::Http,
-            ("kind", _) if value == "sse" => self.form.kind = Kind::Sse,
+            ("kind", _) if value == "http" => self.form.kind = FormKind::Http,
+            ("kind", _) if value == "sse" => self.form.kind = FormKind::Sse,
             _ if IN_FORM.contains(&key) => {}
             ("oauth", _) => {
                 let rest = members
@@ -199,8 +198,8 @@ impl Pasted {
     }
 
     /// Gives the server, once its form has been added, the rest of its settings.
-    pub fn finish(&self, roster: &mut Roster<'_>, name: &str) -> Result<(), Refusal> {
-        let entry = roster.entry_mut(name)?;
+    pub fn finish(&self, editor: &mut Editor<'_>, name: &str) -> Result<(), EditError> {
+        let entry = editor.entry_mut(name)?;
         for (path, value) in &self.extras {
             tree::put(entry, &path.iter().map(String::as_str).collect::<Vec<_>>(), Some(value.clone()));
         }

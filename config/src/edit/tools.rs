@@ -2,33 +2,35 @@
 
 use serde_json::Value;
 
-use super::{Refusal, roster::Roster, tree};
+use super::{EditError, editor::Editor, tree};
 use crate::{
-    ConfigError, glob,
+    glob,
     mcp_servers::{server::SWITCHES, tool_config, tool_lists},
+    report::printable,
     value,
     variables::escape,
 };
 
 /// The keys of `tool_config.json` that belong to an upstream, each with its tool.
-pub fn keys_of(roster: &Roster<'_>, upstream: &str) -> Vec<(String, String)> {
-    let seats = roster.seats();
-    let keys = roster.tool_config["tools"].as_object().into_iter().flatten().filter_map(|(key, _)| {
-        let servers = seats.iter().map(|seat| (seat.key.as_str(), seat.name.as_str()));
-        let (owner, tool) = tool_config::owner(key, servers, roster.separator)?;
+pub fn keys_of(editor: &Editor<'_>, upstream: &str) -> Vec<(String, String)> {
+    let positions = editor.positions();
+    let keys = editor.tool_config["tools"].as_object().into_iter().flatten().filter_map(|(key, _)| {
+        let servers = positions.iter().map(|position| (position.key.as_str(), position.name.as_str()));
+        let (owner, tool) = tool_config::owner(key, servers, editor.separator)?;
         (owner == upstream).then(|| (key.clone(), tool.to_owned()))
     });
     keys.collect()
 }
 
 pub fn switch(
-    roster: &mut Roster<'_>,
+    editor: &mut Editor<'_>,
     upstream: &str,
     tool: &str,
     on: bool,
     offered: &[String],
-) -> Result<(), Refusal> {
-    let (allow, deny) = (patterns(roster, upstream, "allow")?, patterns(roster, upstream, "deny")?);
+) -> Result<(), EditError> {
+    let allow = patterns(editor, upstream, "allow")?;
+    let deny = patterns(editor, upstream, "deny")?;
     let any_matches =
         |patterns: &[String], tool: &str| patterns.iter().any(|pattern| glob::matches(pattern, tool));
     let is_allowed = allow.is_empty() || any_matches(&allow, tool);
@@ -36,10 +38,10 @@ pub fn switch(
     if !on {
         // Taking it off `allow` instead could empty that list, which would allow everything.
         let denied = (is_allowed && lifted.is_empty()).then_some(tool);
-        return amend(roster, upstream, "deny", &[], denied.as_slice());
+        return amend(editor, upstream, "deny", &[], denied.as_slice());
     }
-    if roster.is_json {
-        admit_in_own_lists(roster.entry_mut(upstream)?, tool);
+    if editor.is_json {
+        admit_in_own_lists(editor.entry_mut(upstream)?, tool);
     }
     // `deny` has no exceptions, so a pattern gives way to the names of the other tools that it hid.
     let others = offered.iter().map(String::as_str).filter(|other| *other != tool);
@@ -49,10 +51,10 @@ pub fn switch(
         let note = format_args!(
             "The pattern `{pattern}` was replaced by the names of the other tools that it hid, so it will not hide new ones."
         );
-        roster.notes.push(ConfigError::new(note).to_string());
+        editor.notes.push(printable(note));
     }
-    amend(roster, upstream, "deny", &lifted, &others)?;
-    amend(roster, upstream, "allow", &[], (!is_allowed).then_some(tool).as_slice())
+    amend(editor, upstream, "deny", &lifted, &others)?;
+    amend(editor, upstream, "allow", &[], (!is_allowed).then_some(tool).as_slice())
 }
 
 /// Takes a tool off the lists by which a JSON entry hides tools, and adds it to those of the only ones to show.
@@ -68,87 +70,78 @@ fn admit_in_own_lists(entry: &mut Value, tool: &str) {
 }
 
 /// The switches of a tool's entry in `tool_config.json` that hide it, each with the value that would show it.
-fn hiding_switches(roster: &Roster<'_>, key: &str) -> Vec<(&'static str, bool)> {
-    let entry = &roster.tool_config["tools"][key];
+fn hiding_switches(editor: &Editor<'_>, key: &str) -> Vec<(&'static str, bool)> {
+    let entry = &editor.tool_config["tools"][key];
     let hiding = SWITCHES
         .into_iter()
-        .filter(|&(switch, off)| value::boolean(&roster.expanded(&entry[switch])) == Ok(off));
+        .filter(|&(switch, off)| value::boolean(&editor.expanded(&entry[switch])) == Ok(off));
     hiding.map(|(switch, off)| (switch, !off)).collect()
 }
 
-fn patterns(roster: &Roster<'_>, upstream: &str, list: &str) -> Result<Vec<String>, Refusal> {
-    let entry = roster.entry(&roster.seat(upstream)?);
-    if !roster.is_json {
-        return Ok(entry["tools"][list]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|item| roster.expanded(item))
-            .collect());
+fn patterns(editor: &Editor<'_>, upstream: &str, list: &str) -> Result<Vec<String>, EditError> {
+    let entry = editor.entry(&editor.position(upstream)?);
+    if !editor.is_json {
+        let items = entry["tools"][list].as_array().into_iter().flatten();
+        return Ok(items.map(|item| editor.expanded(item)).collect());
     }
-    let is_off = |key: &str| !hiding_switches(roster, key).is_empty();
-    let keys = keys_of(roster, upstream).into_iter();
+    let is_off = |key: &str| !hiding_switches(editor, key).is_empty();
+    let keys = keys_of(editor, upstream).into_iter();
     Ok(keys.filter(|(key, _)| list == "deny" && is_off(key)).map(|(_, tool)| tool).collect())
 }
 
 fn amend(
-    roster: &mut Roster<'_>,
+    editor: &mut Editor<'_>,
     upstream: &str,
     list: &str,
     remove: &[String],
     add: &[&str],
-) -> Result<(), Refusal> {
+) -> Result<(), EditError> {
     if remove.is_empty() && add.is_empty() {
         return Ok(());
     }
-    if roster.is_json {
-        for (key, _) in keys_of(roster, upstream).into_iter().filter(|(_, tool)| remove.contains(tool)) {
-            for (switch, on) in hiding_switches(roster, &key) {
-                tree::put(&mut roster.tool_config, &["tools", &key, switch], Some(on.into()));
+    if editor.is_json {
+        for (key, _) in keys_of(editor, upstream).into_iter().filter(|(_, tool)| remove.contains(tool)) {
+            for (switch, on) in hiding_switches(editor, &key) {
+                tree::put(&mut editor.tool_config, &["tools", &key, switch], Some(on.into()));
             }
         }
-        return add.iter().try_for_each(|tool| set(roster, upstream, tool, "enabled", Some(false.into())));
+        return add.iter().try_for_each(|tool| set(editor, upstream, tool, "enabled", Some(false.into())));
     }
-    let written = roster.entry(&roster.seat(upstream)?)["tools"][list].as_array().into_iter().flatten();
-    let kept = written.filter(|item| !remove.contains(&roster.expanded(item))).cloned();
+    let written = editor.entry(&editor.position(upstream)?)["tools"][list].as_array().into_iter().flatten();
+    let kept = written.filter(|item| !remove.contains(&editor.expanded(item))).cloned();
     let items: Vec<_> = kept.chain(add.iter().map(|tool| escape(tool).into())).collect();
-    tree::put(roster.entry_mut(upstream)?, &["tools", list], (!items.is_empty()).then(|| items.into()));
+    tree::put(editor.entry_mut(upstream)?, &["tools", list], (!items.is_empty()).then(|| items.into()));
     Ok(())
 }
 
 pub fn present(
-    roster: &mut Roster<'_>,
+    editor: &mut Editor<'_>,
     upstream: &str,
     tool: &str,
     name: &str,
     description: &str,
-) -> Result<(), Refusal> {
+) -> Result<(), EditError> {
     if !name.is_empty() {
         value::name(name)
-            .map_err(|expected| Refusal::invalid(format_args!("A tool's name must be {expected}.")))?;
+            .map_err(|expected| EditError::invalid(format_args!("A tool's name must be {expected}.")))?;
     }
     let filled = |text: &str| (!text.is_empty()).then(|| Value::from(text));
-    if roster.is_json {
-        let has_short_key = keys_of(roster, upstream).iter().any(|(key, owned)| {
-            let entry = &roster.tool_config["tools"][key];
+    if editor.is_json {
+        let has_short_key = keys_of(editor, upstream).iter().any(|(key, owned)| {
+            let entry = &editor.tool_config["tools"][key];
             owned == tool && !entry["description"].is_null() && entry["exposedDescription"].is_null()
         });
-        set(roster, upstream, tool, "exposedName", filled(name))?;
+        set(editor, upstream, tool, "exposedName", filled(name))?;
         if has_short_key || description.is_empty() {
-            set(roster, upstream, tool, "description", filled(description))?;
+            set(editor, upstream, tool, "description", filled(description))?;
         }
-        return set(
-            roster,
-            upstream,
-            tool,
-            "exposedDescription",
-            filled(description).filter(|_| !has_short_key),
-        );
+        let exposed = filled(description).filter(|_| !has_short_key);
+        return set(editor, upstream, tool, "exposedDescription", exposed);
     }
     for (key, text) in [("rename", name), ("describe", description)] {
         // A reference stays for as long as it gives the text that is asked for.
-        if roster.expanded(&roster.entry(&roster.seat(upstream)?)["tools"][key][tool]) != text {
-            tree::put(roster.entry_mut(upstream)?, &["tools", key, tool], filled(&escape(text)));
+        if editor.expanded(&editor.entry(&editor.position(upstream)?)["tools"][key][tool]) != text {
+            tree::put(editor.entry_mut(upstream)?, &["tools", key, tool], filled(&escape(text)));
         }
     }
     Ok(())
@@ -156,25 +149,25 @@ pub fn present(
 
 /// Sets a member of a tool's entry in `tool_config.json`, under every spelling that the entry has.
 fn set(
-    roster: &mut Roster<'_>,
+    editor: &mut Editor<'_>,
     upstream: &str,
     tool: &str,
     member: &str,
     value: Option<Value>,
-) -> Result<(), Refusal> {
-    let spellings = |roster: &Roster<'_>| -> Vec<String> {
-        keys_of(roster, upstream).into_iter().filter(|(_, owned)| owned == tool).map(|(key, _)| key).collect()
+) -> Result<(), EditError> {
+    let spellings = |editor: &Editor<'_>| -> Vec<String> {
+        keys_of(editor, upstream).into_iter().filter(|(_, owned)| owned == tool).map(|(key, _)| key).collect()
     };
-    let mut keys = spellings(roster);
+    let mut keys = spellings(editor);
     let is_new = keys.is_empty();
     if is_new {
-        keys.push(format!("{}__{tool}", roster.seat(upstream)?.key));
+        keys.push(format!("{}__{tool}", editor.position(upstream)?.key));
     }
     for key in keys.iter().filter(|_| !is_new || value.is_some()) {
-        tree::put(&mut roster.tool_config, &["tools", key, member], value.clone());
+        tree::put(&mut editor.tool_config, &["tools", key, member], value.clone());
     }
-    if value.is_some() && spellings(roster).is_empty() {
-        return Err(Refusal::invalid(
+    if value.is_some() && spellings(editor).is_empty() {
+        return Err(EditError::invalid(
             "In tool_config.json, this tool's key would be taken for another server's.",
         ));
     }

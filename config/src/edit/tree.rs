@@ -2,26 +2,6 @@
 
 use serde_json::{Map, Value};
 
-use crate::document::{self, Node};
-
-/// Scalars become text, as they are to the loader. Only what an edit writes may be a boolean.
-pub fn of(node: &Node) -> Value {
-    let spelt = |node: &Node| match &node.value {
-        document::Value::Null(spelling) => Value::from(&**spelling),
-        _ => of(node),
-    };
-    match &node.value {
-        document::Value::Null(_) => Value::Null,
-        document::Value::Text(text) => Value::from(&**text),
-        document::Value::List(items) => items.iter().map(spelt).collect(),
-        document::Value::Map(entries) => Value::Object(Map::from_iter(entries.iter().map(|entry| {
-            let is_home = matches!(&entry.node.value, document::Value::Null(spelling) if &**spelling == "~")
-                && matches!(&*entry.key, "cwd" | "directory");
-            (entry.key.to_string(), if is_home { spelt(&entry.node) } else { of(&entry.node) })
-        }))),
-    }
-}
-
 pub fn text(value: &Value) -> Option<&str> {
     match value {
         Value::Bool(switch) => Some(if *switch { "true" } else { "false" }),
@@ -77,11 +57,8 @@ pub fn rename(members: &mut Map<String, Value>, old: &str, new: &str) {
     if let Some(position) = members.keys().position(|key| key == old)
         && let Some(value) = members.shift_remove(old)
     {
-        members.shift_insert(
-            position.min(members.len() - usize::from(members.contains_key(new))),
-            new.into(),
-            value,
-        );
+        let last = members.len() - usize::from(members.contains_key(new));
+        members.shift_insert(position.min(last), new.into(), value);
     }
 }
 
@@ -94,7 +71,7 @@ pub fn fulfils(found: &Value, intended: &Value) -> bool {
     agree(found, intended, Some(UPSTREAM_DEPTH))
 }
 
-/// The root, `upstreams`, and then each of them.
+/// How deep an upstream's entry is: below the root, and below `upstreams`.
 pub const UPSTREAM_DEPTH: usize = 2;
 
 fn agree(found: &Value, intended: &Value, nulls_at: Option<usize>) -> bool {
@@ -140,7 +117,7 @@ fn reconcile_maps(syntax: &impl Syntax, old: &Map<String, Value>, new: &Map<Stri
     let mut gone: Vec<_> = old.keys().filter(|key| !new.contains_key(*key)).collect();
     for (position, (key, value)) in new.iter().enumerate() {
         let mut before = old.get(key);
-        // A key in the place of one that has gone is that one renamed, if it holds the like.
+        // A key in the place of one that has gone is that one renamed, if its value is alike.
         if before.is_none()
             && let Some((former, held)) = old.iter().nth(position)
             && gone.contains(&former)
@@ -158,7 +135,7 @@ fn reconcile_maps(syntax: &impl Syntax, old: &Map<String, Value>, new: &Map<Stri
             None => syntax.set_member(key, value)?,
         }
     }
-    // Last, since a block that is empty even for a moment loses its form.
+    // Keys are removed last, since a block that is empty even for a moment loses its form.
     gone.into_iter().try_for_each(|key| syntax.remove_member(key))
 }
 

@@ -1,4 +1,4 @@
-//! Editing YAML in place. New values are spelt here, and the editor only finds them their place.
+//! Editing YAML in place. Portico writes the text of new values itself, and `yaml_edit` only inserts it.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 use yaml_edit::{Document, Mapping, MappingEntry, SyntaxKind, YamlFile, YamlNode};
 
 use super::tree::{self, Syntax, UPSTREAM_DEPTH};
-use crate::document::spelling::{indented, quoted, scalar};
+use crate::document::spelling::{block, flow, is_block};
 
 /// How new values are written. Inside brackets it is always `Flow`.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,12 +23,13 @@ pub fn rewrite(text: &str, old: &Value, new: &Value, style: Style) -> Option<Str
     }
     let file: YamlFile = text.parse().ok().filter(|file: &YamlFile| file.to_string() == text)?;
     let root = file.documents().find_map(|document| document.as_mapping())?;
-    tree::reconcile(&Place::new(YamlNode::Mapping(root), style, 0), old, new)?;
+    tree::reconcile(&YamlSyntax::new(YamlNode::Mapping(root), style, 0), old, new)?;
     Some(file.to_string())
 }
 
 pub fn comments(text: &str) -> Vec<Range<usize>> {
-    let (mut found, mut end) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut end = 0;
     for (kind, token) in yaml_edit::lex(text) {
         end += token.len();
         found.extend((kind == SyntaxKind::COMMENT).then(|| end - token.len()..end));
@@ -36,48 +37,13 @@ pub fn comments(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-fn is_block(value: &Value) -> bool {
-    value.as_array().is_some_and(|items| !items.is_empty())
-        || value.as_object().is_some_and(|map| !map.is_empty())
-}
-
-fn block(value: &Value) -> String {
-    let member = |(key, value): (&String, &Value)| {
-        if is_block(value) {
-            format!("{}:\n{}", scalar(key), indented(&block(value)))
-        } else {
-            format!("{}: {}", scalar(key), block(value))
-        }
-    };
-    match value {
-        Value::String(text) => scalar(text) + "\n",
-        Value::Array(items) if is_block(value) => {
-            items.iter().map(|item| format!("- {}\n", indented(&block(item)).trim())).collect()
-        }
-        Value::Object(members) if is_block(value) => members.iter().map(member).collect(),
-        other => format!("{other}\n"),
-    }
-}
-
-fn flow(value: &Value) -> String {
-    match value {
-        Value::String(text) => quoted(text),
-        Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
-        Value::Object(members) => {
-            let members = members.iter().map(|(key, value)| format!("{}: {}", quoted(key), flow(value)));
-            format!("{{{}}}", members.collect::<Vec<_>>().join(", "))
-        }
-        other => other.to_string(),
-    }
-}
-
-struct Place {
+struct YamlSyntax {
     node: YamlNode,
     style: Style,
     depth: usize,
 }
 
-impl Place {
+impl YamlSyntax {
     fn new(node: YamlNode, style: Style, depth: usize) -> Self {
         let is_flow = node.as_mapping().is_some_and(Mapping::is_flow_style)
             || node.as_sequence().is_some_and(|items| items.is_flow_style());
@@ -88,7 +54,7 @@ impl Place {
         Self::new(node, self.style, self.depth + 1)
     }
 
-    /// By its text, as the loader finds it. To the editor `1` and `"1"` are two keys.
+    /// Finds a key by its text, as the loader does. To `yaml_edit`, `1` and `"1"` are two keys.
     fn entry(&self, key: &str) -> Option<MappingEntry> {
         let is_key = |node: YamlNode| node.as_scalar().is_some_and(|written| written.as_string() == key);
         self.node.as_mapping()?.entries().find(|entry| entry.key_node().is_some_and(is_key))
@@ -101,17 +67,15 @@ impl Place {
     fn spell(&self, value: &Value) -> Option<YamlNode> {
         if self.style == Style::Block && is_block(value) {
             let document: Document = block(value).parse().ok()?;
-            return document
-                .as_mapping()
-                .map(YamlNode::Mapping)
-                .or(document.as_sequence().map(YamlNode::Sequence));
+            let mapping = document.as_mapping().map(YamlNode::Mapping);
+            return mapping.or(document.as_sequence().map(YamlNode::Sequence));
         }
         let spelt = if self.style == Style::Block { block(value) } else { flow(value) };
         format!("value: {}\n", spelt.trim_end()).parse::<Document>().ok()?.get("value")
     }
 }
 
-impl Syntax for Place {
+impl Syntax for YamlSyntax {
     fn can_become(&self, old: &Value, new: &Value) -> bool {
         match (old, new, &self.node) {
             // What is empty is written afresh, so that `upstreams: []` grows into a block.

@@ -3,25 +3,30 @@
 //! Each server is rewritten from its client's dialect into Portico's keys and checked, by the code that
 //! would serve it. Duplicates are then merged, and secrets taken out. Nothing here writes a file.
 
-mod roster;
-mod source;
-mod vault;
-mod yaml;
+mod extractor;
+mod file;
+mod merged;
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
 
-use self::{roster::Roster, vault::Vault};
-pub use crate::mcp_servers::{Dialect, places::usual_places};
-use crate::{Process, Result, Warning, variables::Variables};
+use self::{extractor::SecretExtractor, merged::MergedServers};
+pub use crate::mcp_servers::{Dialect, usual_paths::usual_places};
+use crate::{
+    Process, Result, Warning,
+    document::spelling::{block, indented},
+    variables::Variables,
+};
 
-/// The servers read so far.
+const HEADING: &str = "# Made by `portico import`. Variables come from the .env beside this file.\n";
+
+/// Gathers the servers of several clients' files into one config file.
 pub struct Importer<'a> {
     process: &'a Process,
     destination: &'a Path,
-    roster: Roster,
+    servers: MergedServers,
     /// Whether a file was meant for `discovery` mode.
     is_routed: bool,
     /// What the files take from their own `.env` files, and the new one must have too.
@@ -60,7 +65,7 @@ impl<'a> Importer<'a> {
         Self {
             process,
             destination,
-            roster: Roster::default(),
+            servers: MergedServers::default(),
             is_routed: false,
             carried: BTreeMap::new(),
             warnings: Vec::new(),
@@ -68,15 +73,12 @@ impl<'a> Importer<'a> {
     }
 
     /// Takes in a client's file. Without a `dialect`, its place and its keys decide.
-    ///
-    /// # Errors
-    ///
-    /// If the file cannot be read. A server that cannot be used costs only a warning.
+    /// Only a mistake in the file as a whole is an error. A server that cannot be used costs a warning.
     pub fn read(&mut self, path: &Path, dialect: Option<&'static Dialect>) -> Result<()> {
-        let found = source::read(path, dialect, self.process, self.destination)?;
+        let found = file::read(path, dialect, self.process, self.destination)?;
         self.warnings.extend(found.warnings);
         for candidate in found.servers {
-            self.warnings.extend(self.roster.add(candidate, &found.path));
+            self.warnings.extend(self.servers.add(candidate, &found.path));
         }
         self.is_routed |= found.is_routed;
         for (name, value) in found.variables {
@@ -93,14 +95,16 @@ impl<'a> Importer<'a> {
     /// The files for all that was read.
     pub fn finish(self) -> Import {
         let variables = Variables { process: self.process, dotenv: self.carried.clone() };
-        let mut vault = Vault::new(self.process, self.carried);
-        let (mut nodes, mut upstreams) = (Vec::new(), Vec::new());
-        for (imported, mut node) in self.roster.named(&variables) {
-            vault.take_secrets(&imported.name, &mut node);
-            nodes.push(node);
+        let mut extractor = SecretExtractor::new(self.process, self.carried);
+        let mut items = Vec::new();
+        let mut upstreams = Vec::new();
+        for (imported, mut node) in self.servers.named(&variables) {
+            extractor.take_secrets(&imported.name, &mut node);
+            items.push(indented(&block(&vec![node.to_json()].into())));
             upstreams.push(imported);
         }
-        let yaml = yaml::file(&nodes, self.is_routed);
-        Import { yaml, dotenv: vault.file(), variables: vault.names(), upstreams }
+        let mode = if self.is_routed { "catalog_mode: discovery\n" } else { "" };
+        let yaml = format!("{HEADING}{mode}upstreams:\n{}", items.join("\n"));
+        Import { yaml, dotenv: extractor.file(), variables: extractor.names(), upstreams }
     }
 }

@@ -6,17 +6,17 @@
 use std::path::{Path, PathBuf};
 
 use super::{
+    client_file::{ClientFile, at},
     dialect::{COPILOT, GEMINI},
     repeats::parse_json,
     server::URLS,
-    source::{Source, at},
     tool_lists::{is_deny_list, is_switched_off, names_in},
 };
 use crate::{
     Result,
     document::{self, Entry, Node, Value},
     glob,
-    report::Place,
+    report::Location,
     settings::Field,
     value::is_name_char,
 };
@@ -38,8 +38,9 @@ pub fn allows_servers(key: &str) -> bool {
     ALLOWED.iter().any(|path| path.rsplit('/').next() == Some(key))
 }
 
+/// The rules of one client, from its file of servers and from its other settings.
 pub struct ClientRules<'a> {
-    source: &'a Source<'a>,
+    source: &'a ClientFile<'a>,
     /// The client's other settings.
     others: Vec<Node>,
     /// What `gemini mcp disable` writes: an object for each server, with `enabled` in it.
@@ -47,8 +48,9 @@ pub struct ClientRules<'a> {
 }
 
 impl<'a> ClientRules<'a> {
-    pub fn read(source: &'a Source<'a>) -> Result<Self> {
-        let (process, path) = (source.scope.variables.process, source.path);
+    pub fn read(source: &'a ClientFile<'a>) -> Result<Self> {
+        let process = source.scope.variables.process;
+        let path = source.path;
         let project = source.project().unwrap_or(&process.working_dir);
         let in_home = |name| process.home_dir.as_ref().map(|home| home.join(name));
         let watched = |path: PathBuf| {
@@ -57,7 +59,9 @@ impl<'a> ClientRules<'a> {
         };
         let is_of = |dialect| super::Dialect::of_path(path).is_some_and(|found| found.is(dialect));
 
-        let (mut others, mut files, mut enablement) = (Vec::new(), Vec::new(), None);
+        let mut others = Vec::new();
+        let mut files = Vec::new();
+        let mut enablement = None;
         others.extend(section(source.root, project));
         if path.ends_with(".mcp.json") || path.ends_with(".claude.json") {
             // Claude Code rewrites this file all the time, so a change to it is no reason to reload.
@@ -82,13 +86,13 @@ impl<'a> ClientRules<'a> {
     }
 
     /// The list that switches a server off, if one does.
-    pub fn excluding(&self, server: &Entry) -> Result<Option<Place>> {
+    pub fn excluding(&self, server: &Entry) -> Result<Option<Location>> {
         let of_project = (!self.source.path.ends_with(".claude.json")).then_some(EXCLUDED_FROM_PROJECT);
         for list in EXCLUDED.into_iter().chain(of_project).flat_map(|path| self.lists(path)) {
             for item in list.items()? {
                 let is_named = item.node.as_text().is_some_and(|name| name.eq_ignore_ascii_case(&server.key));
                 if is_named || self.names(item, server)? {
-                    return Ok(Some(list.place().clone()));
+                    return Ok(Some(list.location().clone()));
                 }
             }
         }
@@ -104,12 +108,12 @@ impl<'a> ClientRules<'a> {
             if let Some(list) = lists.first()
                 && !verdicts.collect::<Result<Vec<_>>>()?.contains(&true)
             {
-                return Ok(Some(list.place().clone()));
+                return Ok(Some(list.location().clone()));
             }
         }
         let state = self.enablement.as_ref().and_then(|all| all.get(&server.key.trim().to_lowercase()));
         let switch = state.and_then(|state| state.get("enabled"));
-        Ok(switch.filter(|switch| switch.as_text() == Some("false")).map(|switch| switch.place.clone()))
+        Ok(switch.filter(|switch| switch.as_text() == Some("false")).map(|switch| switch.location.clone()))
     }
 
     /// Patterns for the tools of a server that the lists for all tools deny.

@@ -14,7 +14,7 @@ pub struct Dialect {
     clients: &'static [&'static str],
     /// The ends of the paths at which it keeps its file.
     paths: &'static [&'static str],
-    /// The keys of a server that give away a copy under another name.
+    /// The keys of a server that only this client has. They identify a file with an unusual name.
     own_keys: &'static [&'static str],
     pub(super) expansion: Expansion,
     /// Each key that holds a time, with Portico's key for it and its unit.

@@ -4,43 +4,44 @@
 //! The file also belongs to another program, so what Portico cannot use costs a warning, or at most one server.
 //! The exception is a restriction, which is kept or else stops what it restricts.
 
+pub mod client_file;
 mod client_rules;
 mod dialect;
 pub mod names;
 mod oauth;
-pub mod places;
 pub mod repeats;
 pub mod server;
-pub mod source;
 pub mod tool_config;
 pub mod tool_lists;
+pub mod usual_paths;
 mod values;
 
 use url::Url;
 
-pub use self::{dialect::Dialect, oauth::has_upstream_oauth};
 use self::{
+    client_file::{ClientFile, ListedServer},
     server::Server,
-    source::{Listed, Source},
 };
+pub use self::{dialect::Dialect, oauth::has_upstream_oauth};
 use crate::{
-    CatalogMode, Command, Config, ConfigError, Launch, Result, Transport, Warning,
+    CatalogMode, Command, Config, Launch, Result, Transport, Warning,
     document::{Drafts, Entry},
     is_loopback, paths,
-    report::{Place, quoted},
+    report::{Location, quoted},
     settings::{self, Defaults, Field},
 };
 
 pub const UNROUTED: &str = "it has no MCP_SERVER_ROUTE, while other servers do";
 
-pub fn read(source: &Source<'_>, overrides: &[Entry], drafts: Drafts<'_>) -> Result<Config> {
+/// Reads a client's file as the gateway's whole configuration.
+pub fn read(source: &ClientFile<'_>, overrides: &[Entry], drafts: Drafts<'_>) -> Result<Config> {
     let scope = source.scope;
-    // Servers are installed where they start, which for such a file is not beside it.
-    let tools_dir = Entry::text("tools_dir", &Place::Setting("the default"), "tools");
+    // Servers are installed where they start, which is the working directory and not the file's folder.
+    let tools_dir = Entry::text("tools_dir", &Location::Setting("the default"), "tools");
     let mut config = settings::read_gateway(scope, &[tools_dir], overrides)?;
     let servers = source.servers(&config.separator, drafts)?;
 
-    let is_routed = source::is_routed(&servers);
+    let is_routed = client_file::is_routed(&servers);
     if is_routed && overrides.iter().all(|entry| &*entry.key != "catalog_mode") {
         config.catalog_mode = CatalogMode::Discovery;
     }
@@ -48,37 +49,40 @@ pub fn read(source: &Source<'_>, overrides: &[Entry], drafts: Drafts<'_>) -> Res
         if !listed.is_enabled() {
             scope.disabled.update(|count| count + 1);
             // A list in another file is easy to overlook.
-            let elsewhere = |place: &&Place| matches!(place, Place::Line(file, _) if **file != *source.path);
+            let elsewhere =
+                |location: &&Location| matches!(location, Location::Line(file, _) if **file != *source.path);
             if let Some(list) = listed.excluded_by.as_ref().filter(elsewhere) {
-                scope.warn(skipped(listed, &list.error("it is switched off here")));
+                scope.warn(Warning::skipped(&listed.name, list.error("it is switched off here")));
             }
         } else if is_routed && !listed.has_route() {
-            scope.warn(skipped(listed, &listed.field.place().error(UNROUTED)));
+            scope.warn(Warning::skipped(&listed.name, listed.field.location().error(UNROUTED)));
         } else if let Err(error) = add(source, listed, &mut config) {
-            scope.warn(skipped(listed, &error).losing_upstream());
+            let mut warning = Warning::skipped(&listed.name, error);
+            warning.loses_upstream = true;
+            scope.warn(warning);
         }
     }
     Ok(config)
 }
 
-fn skipped(listed: &Listed<'_>, cause: &ConfigError) -> Warning {
-    Warning::new(format_args!("skipped: {cause}")).about(&listed.name)
-}
-
-fn add(source: &Source<'_>, listed: &Listed<'_>, config: &mut Config) -> Result<()> {
-    let (scope, place, name) = (source.scope, listed.field.place(), &listed.name);
+fn add(source: &ClientFile<'_>, listed: &ListedServer<'_>, config: &mut Config) -> Result<()> {
+    let scope = source.scope;
+    let location = listed.field.location();
+    let name = &listed.name;
     let server = Server::read(source, listed)?;
     if let Some(first) = server.ignored.first() {
         let keys: Vec<_> = server.ignored.iter().map(|entry| quoted(&entry.key)).collect();
-        scope.warn(first.node.place.warning(format_args!("Portico ignores {}", keys.join(", "))).about(name));
+        let warning = first.node.location.warning(format_args!("Portico ignores {}", keys.join(", ")));
+        scope.warn(warning.about(name));
     }
-    let node = server.upstream(vec![Entry::text("name", place, name)], &scope.variables);
+    let node = server.upstream(vec![Entry::text("name", location, name)], &scope.variables);
     let defaults = Defaults { proxy: source.proxy(), ..Defaults::of(config) };
     let Some(mut upstream) = settings::read_upstream(Field::new(scope, name, &node), &defaults)? else {
         return Ok(());
     };
-    if leads_back(&upstream.launch, source, config) {
-        scope.warn(skipped(listed, &place.error("it is this gateway, which cannot be its own upstream")));
+    if is_this_gateway(&upstream.launch, source, config) {
+        let cause = location.error("it is this gateway, which cannot be its own upstream");
+        scope.warn(Warning::skipped(name, cause));
         return Ok(());
     }
     if !listed.has_route()
@@ -88,13 +92,14 @@ fn add(source: &Source<'_>, listed: &Listed<'_>, config: &mut Config) -> Result<
         scope.warn(Warning::new(problem).about(name));
         upstream.route = route;
     }
-    paths::add_upstream(config, upstream).map_err(|problem| place.error(problem))
+    paths::add_upstream(config, upstream).map_err(|problem| location.error(problem))
 }
 
-/// Whether this is the entry by which the file's client reaches the gateway. Serving it would never end.
-fn leads_back(launch: &Launch, source: &Source<'_>, config: &Config) -> bool {
+/// Whether this is the entry by which the file's client reaches the gateway. Serving it would make a loop.
+fn is_this_gateway(launch: &Launch, source: &ClientFile<'_>, config: &Config) -> bool {
     let is_own_url = |url: &Url| {
-        let (own, host) = (config.listen_addr, url.host_str().unwrap_or_default());
+        let own = config.listen_addr;
+        let host = url.host_str().unwrap_or_default();
         let is_own_host = host.trim_matches(['[', ']']).parse() == Ok(own.ip())
             || host == "localhost" && own.ip().is_loopback()
             || is_loopback(host) && own.ip().is_unspecified();
@@ -103,7 +108,8 @@ fn leads_back(launch: &Launch, source: &Source<'_>, config: &Config) -> bool {
     match launch {
         Launch::Remote(remote) => is_own_url(&remote.url),
         Launch::Command(Command { program, args, .. }) => {
-            let (process, file) = (source.scope.variables.process, source.path.canonicalize().ok());
+            let process = source.scope.variables.process;
+            let file = source.path.canonicalize().ok();
             let is_file =
                 |word: &String| file.is_some() && process.resolve(word.as_ref()).canonicalize().ok() == file;
             let is_portico = program.to_string_lossy().contains("portico")
@@ -116,7 +122,7 @@ fn leads_back(launch: &Launch, source: &Source<'_>, config: &Config) -> bool {
     }
 }
 
-/// A server may well be called `metrics`, and such a file has no key for a route.
+/// Another route for a server, such as `metrics`, whose name is one of the gateway's own paths.
 pub fn spare_route(name: &str, path_prefix: &str) -> Option<String> {
     paths::is_reserved(&format!("/{name}"), path_prefix).then(|| format!("/{name}-server"))
 }

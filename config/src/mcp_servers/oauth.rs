@@ -31,7 +31,7 @@ pub fn entry(server: &Table<'_>, headers: &[Entry], values: Translator<'_>) -> O
     let mut fields = object.map_or(Some(Vec::new()), |field| Some(field.table().ok()?.fields))?;
     fields.extend(server.get("scopes"));
     fields.extend(server.get("oauth_resource").map(|field| Field { key: "resource", ..field }));
-    let place = object.or(fields.first().copied())?.place();
+    let location = object.or(fields.first().copied())?.location();
 
     let has_credential = headers.iter().any(|header| header.key.eq_ignore_ascii_case("authorization"));
     let is_off = |field: &Field<'_>| field.key == "enabled" && field.parse(value::boolean) == Ok(false);
@@ -45,11 +45,11 @@ pub fn entry(server: &Table<'_>, headers: &[Entry], values: Translator<'_>) -> O
             Some(_) => {}
             None => {
                 let problem = format!("Portico ignores {} in `oauth`", quoted(field.key));
-                field.scope.warn(field.place().warning(problem).about(&values.server.name));
+                field.scope.warn(field.location().warning(problem).about(&values.server.name));
             }
         }
     }
-    Some(Entry::new("oauth", place, Value::Map(members)))
+    Some(Entry::new("oauth", location, Value::Map(members)))
 }
 
 fn member(field: Field<'_>, values: Translator<'_>) -> Option<Entry> {
@@ -57,15 +57,10 @@ fn member(field: Field<'_>, values: Translator<'_>) -> Option<Entry> {
     match (&*plain(field.key), field.node.as_text()) {
         // The client was registered at its issuer with this address.
         ("callbackport", Some(port)) => {
-            Some(Entry::text("redirect_uri", field.place(), &format!("http://localhost:{port}/callback")))
+            Some(Entry::text("redirect_uri", field.location(), &format!("http://localhost:{port}/callback")))
         }
         ("scopes" | "scope", Some(scopes)) => {
-            let scope = |name: &str| Node { place: field.place().clone(), value: Value::Text(name.into()) };
-            Some(Entry::new(
-                "scopes",
-                field.place(),
-                Value::List(scopes.split_whitespace().map(scope).collect()),
-            ))
+            Some(Entry::list("scopes", field.location(), scopes.split_whitespace()))
         }
         (written, _) => {
             let key = UpstreamOAuth::KEYS.iter().find(|key| plain(key.name) == written)?;

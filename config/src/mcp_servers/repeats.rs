@@ -6,10 +6,10 @@
 use std::{collections::HashMap, path::Path};
 
 use super::{
+    client_file::PROTECTING_KEYS,
     client_rules::{allows_servers, denies},
     oauth,
     server::{LIMITS, SWITCHES, is_server},
-    source::PROTECTING_KEYS,
     tool_lists::{has_restricting_word, is_allow_list, seems_to_restrict},
 };
 use crate::{
@@ -38,7 +38,8 @@ enum Section {
 pub fn parse_json(path: &Path, text: &str, warnings: &mut Vec<Warning>) -> Result<Node> {
     let mut root = document::json::parse(path, text)?;
     resolve(&mut root, &mut |Entry { key, node }| {
-        warnings.push(node.place.warning(format_args!("{} is repeated; the last one counts", quoted(key))));
+        warnings
+            .push(node.location.warning(format_args!("{} is repeated; the last one counts", quoted(key))));
     })?;
     Ok(root)
 }
@@ -65,10 +66,10 @@ fn resolve_in(section: Section, node: &mut Node, on_harmless: &mut dyn FnMut(&En
             continue;
         };
         if loses_restriction(section, earlier, Some(&entry.node)) {
-            return Err(entry.node.place.error(format_args!(
+            return Err(entry.node.location.error(format_args!(
                 "{} is repeated, and dropping the one at {} could widen access; merge the two",
                 quoted(&entry.key),
-                earlier.node.place
+                earlier.node.location
             )));
         }
         on_harmless(&entry);
@@ -79,7 +80,7 @@ fn resolve_in(section: Section, node: &mut Node, on_harmless: &mut dyn FnMut(&En
 
 /// Whether `earlier` restricts anything that `later`, which takes its place, does not.
 fn loses_restriction(section: Section, earlier: &Entry, later: Option<&Node>) -> bool {
-    if later.is_some_and(|later| is_same(&earlier.node, later)) {
+    if later.is_some_and(|later| earlier.node.to_json() == later.to_json()) {
         return false;
     }
     match section.inside(earlier, later) {
@@ -132,21 +133,10 @@ impl Section {
 fn is_narrowed(Entry { key, node }: &Entry, later: Option<&Node>) -> bool {
     let Some(earlier) = node.as_list() else { return false };
     let later = later.and_then(Node::as_list);
-    let is_within = |part: &[Node], whole: &[Node]| part.iter().all(|a| whole.iter().any(|b| is_same(a, b)));
+    let is_within =
+        |part: &[Node], whole: &[Node]| part.iter().all(|a| whole.iter().any(|b| a.to_json() == b.to_json()));
     if denies(key) {
         return is_within(earlier, later.unwrap_or_default());
     }
     (is_allow_list(key) || allows_servers(key)) && later.is_some_and(|later| is_within(later, earlier))
-}
-
-fn is_same(one: &Node, other: &Node) -> bool {
-    match (&one.value, &other.value) {
-        (Value::Text(a), Value::Text(b)) | (Value::Null(a), Value::Null(b)) => a == b,
-        (Value::List(a), Value::List(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same(a, b)),
-        (Value::Map(a), Value::Map(b)) => {
-            a.len() == b.len()
-                && a.iter().all(|a| b.iter().any(|b| a.key == b.key && is_same(&a.node, &b.node)))
-        }
-        _ => false,
-    }
 }

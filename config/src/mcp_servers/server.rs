@@ -3,17 +3,17 @@
 use std::{path, time::Duration};
 
 use super::{
+    client_file::{ClientFile, ListedServer},
     dialect::{CODEX, GEMINI},
     oauth,
-    source::{Listed, Source},
-    tool_lists::{self, Tools},
+    tool_lists::{self, ToolLists},
     values::{Translator, filled, literal},
 };
 use crate::{
     Result, bare_variables,
     document::{self, Entry, Node, Value},
     dotenv,
-    report::Place,
+    report::Location,
     settings::{Field, Table, environment::is_affirmative},
     value,
     variables::{Variables, is_name},
@@ -60,23 +60,27 @@ pub const CREDENTIALS: [&str; 5] =
 pub const LIMITS: [&str; 5] =
     ["instance", "client_capabilities", "env_isolation", "rate_limit", "max_concurrent"];
 
+/// A server's entry in Portico's keys.
 pub struct Server {
-    pub place: Place,
-    /// What makes it the server that it is.
+    pub location: Location,
+    /// The keys that identify the server: its command line and environment, or its URL and headers.
     pub launch: Vec<Entry>,
     /// What two clients may set differently for one server.
     pub settings: Vec<Entry>,
-    pub tools: Tools,
-    /// Whether it starts in its client's folder, for want of a `cwd`.
+    pub tools: ToolLists,
+    /// Whether it starts in its client's folder because it has no `cwd`.
     pub has_implied_cwd: bool,
     /// The keys that Portico has no use for. None of them restricts the server.
     pub ignored: Vec<Entry>,
 }
 
 impl Server {
-    pub fn read(source: &Source<'_>, listed: &Listed<'_>) -> Result<Self> {
-        let reader = Reader { values: Translator { source, server: listed }, table: listed.field.table()? };
-        let (table, node, place) = (&reader.table, listed.field.node, listed.field.place());
+    pub fn read(source: &ClientFile<'_>, listed: &ListedServer<'_>) -> Result<Self> {
+        let reader =
+            EntryReader { values: Translator { source, server: listed }, table: listed.field.table()? };
+        let table = &reader.table;
+        let node = listed.field.node;
+        let location = listed.field.location();
         // A switch that cannot be read may have been meant as off.
         for (key, _) in SWITCHES {
             table.parse(key, value::boolean)?;
@@ -90,18 +94,18 @@ impl Server {
         let mut settings = Vec::new();
         let launch = match url {
             Some(url) => {
-                settings
-                    .extend(kind.or(reader.implied_kind(url)).map(|kind| Entry::text("kind", place, kind)));
+                let kind = kind.or(reader.implied_kind(url));
+                settings.extend(kind.map(|kind| Entry::text("kind", location, kind)));
                 let headers = reader.headers()?;
                 settings.extend(oauth::entry(table, &headers, reader.values));
                 reader.values.copy(url, "url").into_iter().chain(reader.map("headers", headers)).collect()
             }
             None if kind.is_some_and(|kind| kind != "stdio") => {
-                return Err(place.error("an upstream of kind `http` or `sse` needs a `url`"));
+                return Err(location.error("an upstream of kind `http` or `sse` needs a `url`"));
             }
             None => {
                 let start = reader.values.start_folder().filter(|_| has_implied_cwd);
-                settings.extend(start.map(|folder| Entry::text("cwd", place, &literal(folder))));
+                settings.extend(start.map(|folder| Entry::text("cwd", location, &literal(folder))));
                 reader.command()?
             }
         };
@@ -114,14 +118,14 @@ impl Server {
         let mut tools = listed.tools.clone();
         tools.read(table)?;
         let ignored = reader.ignored(&settings)?;
-        Ok(Self { place: place.clone(), launch, settings, tools, has_implied_cwd, ignored })
+        Ok(Self { location: location.clone(), launch, settings, tools, has_implied_cwd, ignored })
     }
 
-    /// The upstream's entry, after the keys that the caller decides.
+    /// The whole entry for an upstream, beginning with the keys in `first`.
     pub fn upstream(&self, first: Vec<Entry>, variables: &Variables<'_>) -> Node {
-        let rest = self.launch.iter().chain(&self.settings).cloned().chain(self.tools.entry(&self.place));
-        let mut node =
-            Node { place: self.place.clone(), value: Value::Map(first.into_iter().chain(rest).collect()) };
+        let rest = self.launch.iter().chain(&self.settings).cloned().chain(self.tools.entry(&self.location));
+        let value = Value::Map(first.into_iter().chain(rest).collect());
+        let mut node = Node { location: self.location.clone(), value };
         bare_variables::brace_in_upstream(&mut node, variables);
         node
     }
@@ -133,21 +137,22 @@ pub fn is_server(node: &Node) -> bool {
     node.as_map().unwrap_or_default().iter().any(|entry| says_how_to_reach(entry) && !entry.node.is_null())
 }
 
-/// A variable by which an entry says what YAML has a key for.
+/// An `env` variable, such as `MCP_SERVER_ROUTE`, that stands for a key which only YAML has.
 pub fn directive<'a>(entry: &'a Node, name: &str) -> Option<&'a Node> {
     filled(entry.get("env")?, name)
 }
 
-struct Reader<'a> {
+struct EntryReader<'a> {
     values: Translator<'a>,
     table: Table<'a>,
 }
 
-impl Reader<'_> {
+impl EntryReader<'_> {
     fn command(&self) -> Result<Vec<Entry>> {
-        let (values, place) = (self.values, &self.table.place);
+        let values = self.values;
+        let location = &self.table.location;
         let command = values.copy("command", "command");
-        let command = command.ok_or_else(|| place.error("it has neither a `command` nor a URL"))?;
+        let command = command.ok_or_else(|| location.error("it has neither a `command` nor a URL"))?;
         let is_path = command.node.as_text().is_some_and(|text| text.contains(path::is_separator));
         let mut entries = vec![if is_path { values.anchored(command) } else { command }];
         if let Some(args) = values.copy("args", "args")
@@ -160,7 +165,7 @@ impl Reader<'_> {
         let mut env = self.env_file()?;
         for item in self.table.items("env_vars")? {
             let name = Field { node: item.node.get("name").unwrap_or(item.node), ..item }.text()?;
-            env.push(Entry::text(&name, place, &format!("${{{name}:-}}")));
+            env.push(Entry::text(&name, location, &format!("${{{name}:-}}")));
         }
         env.extend(self.members("env")?);
         entries.extend(self.map("env", env));
@@ -174,10 +179,8 @@ impl Reader<'_> {
         let path = field.resolve(&field.text()?);
         self.values.source.depend_on(&path);
         let variables = dotenv::parse(&path, &document::read(&path)?, &mut Vec::new())?;
-        Ok(variables
-            .iter()
-            .map(|(name, value)| Entry::text(name, &Place::Setting("envFile"), value))
-            .collect())
+        let location = Location::Setting("envFile");
+        Ok(variables.iter().map(|(name, value)| Entry::text(name, &location, value)).collect())
     }
 
     fn install(&self) -> Option<Entry> {
@@ -188,18 +191,14 @@ impl Reader<'_> {
         let has_tools_dir =
             ["PORTICO_TOOLS_DIR", "TOOLS_FOLDER"].iter().any(|name| variables.non_empty(name).is_some());
         // Arguments such as `tools/NAME/index.js` are read from where the server starts.
-        let usual = values.start_folder().filter(|_| !has_tools_dir).map(|folder| {
-            Entry::text(
-                "directory",
-                &self.table.place,
-                &literal(&folder.join("tools").join(&values.server.name)),
-            )
-        });
+        let usual = values.start_folder().filter(|_| !has_tools_dir);
+        let usual = usual.map(|folder| literal(&folder.join("tools").join(&values.server.name)));
+        let usual = usual.map(|directory| Entry::text("directory", &self.table.location, &directory));
         let directory = values.copy("installDirectory", "directory").map(|entry| values.anchored(entry));
         self.map("install", directory.or(usual).into_iter().chain([commands]).collect())
     }
 
-    /// Any other address is left to probing, which finds either transport.
+    /// The transport that a URL's key or its dialect implies. Without one, probing finds the transport.
     fn implied_kind(&self, key: &str) -> Option<&'static str> {
         let server = self.values.server;
         let is_stream = server.field.node.get(key)?.as_text()?.ends_with("/sse");
@@ -213,9 +212,9 @@ impl Reader<'_> {
     /// The shorthands for a credential replace a header of the same name.
     fn headers(&self) -> Result<Vec<Entry>> {
         let mut headers = [self.members("headers")?, self.members("http_headers")?].concat();
-        let mut set = |name: &str, place: &Place, text: &str| {
+        let mut set = |name: &str, location: &Location, text: &str| {
             headers.retain(|header| !header.key.eq_ignore_ascii_case(name));
-            headers.push(Entry::text(name, place, text));
+            headers.push(Entry::text(name, location, text));
         };
         for (key, header, scheme) in
             [("bearerToken", "Authorization", "Bearer "), ("apiKey", "X-Api-Key", "")]
@@ -223,17 +222,17 @@ impl Reader<'_> {
             let Some(Entry { node, .. }) = self.values.copy(key, key) else { continue };
             let field = Field::new(self.table.scope, key, &node);
             let written = node.as_text().ok_or_else(|| field.error("must be a string"))?;
-            set(header, &node.place, &format!("{scheme}{written}"));
+            set(header, &node.location, &format!("{scheme}{written}"));
             // An empty one is never sent, so it does not displace the next.
             if !field.expand()?.text.trim().is_empty() {
                 break;
             }
         }
         for field in self.table.table("env_http_headers")?.fields {
-            set(field.key, field.place(), &format!("${{{}}}", variable_name(field)?));
+            set(field.key, field.location(), &format!("${{{}}}", variable_name(field)?));
         }
         if let Some(field) = self.table.get("bearer_token_env_var") {
-            set("Authorization", field.place(), &format!("Bearer ${{{}}}", variable_name(field)?));
+            set("Authorization", field.location(), &format!("Bearer ${{{}}}", variable_name(field)?));
         }
         Ok(headers)
     }
@@ -250,7 +249,7 @@ impl Reader<'_> {
                 && entries.iter().all(|entry| *entry.key != *ours)
             {
                 let text = humantime::format_duration(duration).to_string();
-                entries.push(Entry::text(ours, &self.table.place, &text));
+                entries.push(Entry::text(ours, &self.table.location, &text));
             }
         }
         Ok(entries)
@@ -267,7 +266,7 @@ impl Reader<'_> {
         {
             let text = field.expand()?.text;
             if is_affirmative(&text) {
-                entries.push(Entry::text("expose", field.place(), "true"));
+                entries.push(Entry::text("expose", field.location(), "true"));
             } else if value::boolean(text.trim()).is_err() {
                 let warning = field.warning("is none of true, 1, yes, on and false, so it is off");
                 field.scope.warn(warning.about(&server.name));
@@ -291,7 +290,7 @@ impl Reader<'_> {
         self.table.fields.iter().filter(is_unknown).map(checked).collect()
     }
 
-    /// The members of an object, less those that `null` switches off.
+    /// The members of an object, except those that are `null`.
     fn members(&self, key: &str) -> Result<Vec<Entry>> {
         let fields = self.table.table(key)?.fields.into_iter().filter(|field| !field.node.is_null());
         Ok(fields.map(|field| self.values.entry(field.key, field.node)).collect())
@@ -302,7 +301,7 @@ impl Reader<'_> {
         members.reverse();
         members.sort_by(|a, b| a.key.cmp(&b.key));
         members.dedup_by(|a, b| a.key == b.key);
-        (!members.is_empty()).then(|| Entry::new(key, &self.table.place, Value::Map(members)))
+        (!members.is_empty()).then(|| Entry::new(key, &self.table.location, Value::Map(members)))
     }
 }
 

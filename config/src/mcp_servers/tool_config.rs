@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::Path};
 use super::{
     repeats::parse_json,
     server::SWITCHES,
-    tool_lists::{self, Tools},
+    tool_lists::{self, ToolLists},
 };
 use crate::{
     Result,
@@ -19,7 +19,7 @@ pub const FILE: &str = "tool_config.json";
 
 /// The rules of each upstream, by name.
 #[derive(Default)]
-pub struct ToolConfig(HashMap<String, Tools>);
+pub struct ToolConfig(HashMap<String, ToolLists>);
 
 impl ToolConfig {
     /// A file that cannot be understood is an error, since going on would show the tools that it hides.
@@ -60,7 +60,7 @@ impl ToolConfig {
         Ok(config)
     }
 
-    pub fn take(&mut self, upstream: &str) -> Tools {
+    pub fn take(&mut self, upstream: &str) -> ToolLists {
         self.0.remove(upstream).unwrap_or_default()
     }
 
@@ -81,8 +81,8 @@ impl ToolConfig {
             ("title", text("displayName")),
         ] {
             let Some(text) = text else { continue };
-            let member = Entry::text(tool, field.place(), &escape(text));
-            tools.present(Entry::new(key, field.place(), Value::Map(vec![member])));
+            let member = Entry::text(tool, field.location(), &escape(text));
+            tools.present(Entry::new(key, field.location(), Value::Map(vec![member])));
         }
         Ok(())
     }

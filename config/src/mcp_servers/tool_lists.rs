@@ -5,7 +5,7 @@ use crate::{
     Result, ToolRules,
     document::{Entry, Node, Value},
     glob,
-    report::Place,
+    report::Location,
     settings::{Field, Table},
     value,
 };
@@ -47,9 +47,9 @@ const DENYING_WORDS: [&str; 16] = [
     "authtokens",
 ];
 
-/// What becomes an upstream's `tools`.
+/// The rules from all of a client's lists, which become an upstream's `tools`.
 #[derive(Clone, Default)]
-pub struct Tools {
+pub struct ToolLists {
     /// `None` allows every tool, and an empty list none.
     allow: Option<Vec<String>>,
     pub deny: Vec<String>,
@@ -57,7 +57,7 @@ pub struct Tools {
     pub presentation: Vec<Entry>,
 }
 
-impl Tools {
+impl ToolLists {
     /// Takes in the keys of a server's entry.
     pub fn read(&mut self, entry: &Table<'_>) -> Result<()> {
         for &field in entry.fields.iter().filter(|field| !field.node.is_null()) {
@@ -71,7 +71,7 @@ impl Tools {
         Ok(())
     }
 
-    /// An object of lists, as Portico and other gateways have it, or of settings for each tool.
+    /// Reads an object of lists, as Portico and other gateways have it, or of settings for each tool.
     fn read_object(&mut self, table: &Table<'_>) -> Result<()> {
         for &field in &table.fields {
             match field.key {
@@ -90,7 +90,7 @@ impl Tools {
         Ok(())
     }
 
-    /// Keeps the restrictions of both. Where both present a tool, this one's way stays.
+    /// Adds the restrictions of `other`. Where both rename or describe a tool, `self` wins.
     pub fn restrict(&mut self, other: Self) {
         other.allow.into_iter().for_each(|allowed| self.allow_only(allowed));
         self.deny.extend(other.deny);
@@ -110,23 +110,17 @@ impl Tools {
 
     fn allow_only(&mut self, new: Vec<String>) {
         let old = self.allow.take().unwrap_or_else(|| vec!["*".into()]);
-        let within = |narrow: &[String], wide: &[String]| -> Vec<String> {
-            narrow
-                .iter()
-                .filter(|name| wide.iter().any(|pattern| glob::matches(pattern, name)))
-                .cloned()
-                .collect()
-        };
-        self.allow = Some([within(&new, &old), within(&old, &new)].concat());
+        let is_in = |name: &String, patterns: &[String]| patterns.iter().any(|it| glob::matches(it, name));
+        let in_both =
+            new.iter().filter(|name| is_in(name, &old)).chain(old.iter().filter(|name| is_in(name, &new)));
+        self.allow = Some(in_both.cloned().collect());
     }
 
     /// The `tools` key, unless there is nothing to say.
-    pub fn entry(&self, place: &Place) -> Option<Entry> {
+    pub fn entry(&self, location: &Location) -> Option<Entry> {
         let list = |key, names: &[String]| {
             let unique = names.iter().enumerate().filter(|(at, name)| !names[..*at].contains(name));
-            let items =
-                unique.map(|(_, name)| Node { place: place.clone(), value: Value::Text((**name).into()) });
-            (!names.is_empty()).then(|| Entry::new(key, place, Value::List(items.collect())))
+            (!names.is_empty()).then(|| Entry::list(key, location, unique.map(|(_, name)| name.as_str())))
         };
         let lists = match self.allow.as_deref() {
             Some([]) => [None, list("deny", &["*".into()])],
@@ -134,7 +128,7 @@ impl Tools {
             _ => [None, list("deny", &self.deny)],
         };
         let members: Vec<_> = lists.into_iter().flatten().chain(self.presentation.iter().cloned()).collect();
-        (!members.is_empty()).then(|| Entry::new("tools", place, Value::Map(members)))
+        (!members.is_empty()).then(|| Entry::new("tools", location, Value::Map(members)))
     }
 }
 
@@ -146,7 +140,7 @@ pub fn is_switched_off(setting: &Node) -> bool {
     setting.as_text() == Some("false") || SWITCHES.into_iter().any(is_off)
 }
 
-/// Whether [`Tools::read`] takes in a key.
+/// Whether [`ToolLists::read`] takes in a key.
 pub fn is_tool_list(key: &str) -> bool {
     is_allow_list(key) || is_deny_list(key)
 }
@@ -167,14 +161,9 @@ pub fn names_in(field: Field<'_>) -> Result<Vec<String>> {
     let names = match field.node.as_text() {
         Some(text) => text.split(',').collect(),
         None => {
-            let name = |item: Field<'_>| item.node.get("name").unwrap_or(item.node).as_text().is_some();
-            let items = field.items()?;
-            if !items.iter().copied().all(name) {
-                return Err(field.error("must be a list of tool names"));
-            }
-            Vec::from_iter(
-                items.iter().filter_map(|item| item.node.get("name").unwrap_or(item.node).as_text()),
-            )
+            let items = field.items()?.into_iter();
+            let names = items.map(|item| item.node.get("name").unwrap_or(item.node).as_text());
+            names.collect::<Option<Vec<_>>>().ok_or_else(|| field.error("must be a list of tool names"))?
         }
     };
     Ok(names.into_iter().map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect())
@@ -210,11 +199,6 @@ pub fn seems_to_restrict(key: &str, node: &Node, is_top: bool) -> bool {
     let key = plain(key);
     let text = node.as_text();
     let has = |words: &[&str]| words.iter().any(|word| key.contains(word));
-    let is_empty = match &node.value {
-        Value::List(items) => items.is_empty(),
-        Value::Map(members) => members.is_empty(),
-        Value::Text(text) | Value::Null(text) => text.is_empty(),
-    };
     let is_switched_off = match key.strip_prefix("is").unwrap_or(&key) {
         "enabled" | "enable" | "active" => text == Some("false"),
         "disabled" | "disable" | "hidden" => text == Some("true"),
@@ -223,7 +207,7 @@ pub fn seems_to_restrict(key: &str, node: &Node, is_top: bool) -> bool {
     // Any other list of tools may be a misspelt one of those above.
     let lists_tools = key.contains("tools") && !key.contains("approve") && node.as_list().is_some();
     has(&GRANTING_WORDS) && text != Some("true")
-        || (has(&DENYING_WORDS) || lists_tools) && text != Some("false") && !is_empty
+        || (has(&DENYING_WORDS) || lists_tools) && text != Some("false") && !node.is_empty()
         || is_switched_off && is_top
 }
 
@@ -232,6 +216,7 @@ pub fn has_restricting_word(name: &str) -> bool {
     GRANTING_WORDS.iter().chain(&DENYING_WORDS).any(|word| plain(name).contains(word))
 }
 
+/// A key in lower case and without `_` and `-`, so that its spellings compare equal.
 fn plain(key: &str) -> String {
     key.replace(['_', '-'], "").to_ascii_lowercase()
 }

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
+    client_file::{ClientFile, ListedServer},
     dialect::Expansion,
-    source::{Listed, Source},
 };
 use crate::{
     bare_variables::{braced, is_in_capitals},
@@ -17,10 +17,11 @@ use crate::{
 /// References of Windsurf and VS Code that Portico cannot fill in.
 const CLIENTS_OWN: [&str; 3] = ["${file:", "${command:", "${config:"];
 
+/// Rewrites the variables and paths in one server's values.
 #[derive(Clone, Copy)]
 pub struct Translator<'a> {
-    pub source: &'a Source<'a>,
-    pub server: &'a Listed<'a>,
+    pub source: &'a ClientFile<'a>,
+    pub server: &'a ListedServer<'a>,
 }
 
 impl Translator<'_> {
@@ -35,12 +36,13 @@ impl Translator<'_> {
             Value::List(items) => Value::List(items.iter().map(|item| self.entry(key, item).node).collect()),
             Value::Map(_) => node.value.clone(),
         };
-        Entry::new(key, &node.place, value)
+        Entry::new(key, &node.location, value)
     }
 
     fn template(self, key: &str, node: &Node, written: &str) -> String {
         let scope = self.source.scope;
-        let warn = |problem: &str| scope.warn(node.place.warning(format_args!("{} {problem}", quoted(key))));
+        let warn =
+            |problem: &str| scope.warn(node.location.warning(format_args!("{} {problem}", quoted(key))));
         if key == "args" && self.is_for_child(written) {
             return escape(written);
         }
@@ -104,7 +106,7 @@ impl Translator<'_> {
     fn workspace(&self) -> &Path {
         let scope = self.source.scope;
         let outside =
-            if self.source.is_users() { &scope.variables.process.working_dir } else { &scope.folder };
+            if self.source.is_user_wide() { &scope.variables.process.working_dir } else { &scope.folder };
         self.server.project.unwrap_or(outside)
     }
 
@@ -112,7 +114,7 @@ impl Translator<'_> {
     pub fn start_folder(&self) -> Option<&Path> {
         // The servers in a user's own file start wherever their client happens to be.
         let working_dir =
-            (!self.source.is_users()).then_some(&*self.source.scope.variables.process.working_dir);
+            (!self.source.is_user_wide()).then_some(&*self.source.scope.variables.process.working_dir);
         self.server.project.or(working_dir).filter(|folder| *folder != self.source.default_folder)
     }
 
@@ -131,10 +133,11 @@ impl Translator<'_> {
             _ => &scope.folder,
         };
         let path: PathBuf = Path::new(&literal(base)).join(text).components().collect();
-        Entry::text(&entry.key, &entry.node.place, &path.to_string_lossy())
+        Entry::text(&entry.key, &entry.node.location, &path.to_string_lossy())
     }
 }
 
+/// The member of this name, unless it is absent, null or an empty text.
 pub fn filled<'a>(node: &'a Node, key: &str) -> Option<&'a Node> {
     node.get(key).filter(|member| member.as_text() != Some(""))
 }

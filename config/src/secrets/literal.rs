@@ -1,17 +1,18 @@
 //! Finding the secrets that are written out in a value.
 
-use crate::{Secrets, secrets::LONG, value::is_name_char, variables::Part};
+use crate::{Secrets, secrets::LONG_VALUE, value::is_name_char, variables::Part};
 
 /// Stands for a reference while a value is searched. No valid value holds it.
-pub const HOLE: &str = "\0";
+pub const REFERENCE_MARK: &str = "\0";
 
 /// A shorter secret is hidden where it stands, but not wherever else the same letters do.
-pub const DISTINCTIVE: usize = 8;
+pub const MIN_DISTINCTIVE: usize = 8;
 /// A run of letters and digits this long is a key, whatever its variable is called.
-const OPAQUE: usize = 32;
+const MIN_OPAQUE: usize = 32;
 
-pub fn with_holes(parts: &[Part<'_>]) -> String {
-    parts.iter().map(|part| if let Part::Text(text) = part { text } else { HOLE }).collect()
+/// A value's text, with [`REFERENCE_MARK`] for each of its references.
+pub fn with_references_marked(parts: &[Part<'_>]) -> String {
+    parts.iter().map(|part| if let Part::Text(text) = part { text } else { REFERENCE_MARK }).collect()
 }
 
 /// The secrets in a value, each as it is spelt there. `label` is its key, or the argument before it.
@@ -23,8 +24,8 @@ pub fn secrets_in(text: &str, label: &str, is_argument: bool) -> Vec<String> {
     } else {
         secrets.consider(label, text);
     }
-    // JSON cannot hold a hole unescaped.
-    secrets.consider("", &text.replace(HOLE, r"\u0000"));
+    // JSON cannot hold a NUL unescaped.
+    secrets.consider("", &text.replace(REFERENCE_MARK, r"\u0000"));
     // A shell script is a command line of its own, and a JSON object is much like one.
     let words = text.split(|c: char| c.is_whitespace() || "\"',{}".contains(c));
     let words: Vec<_> = words.filter(|word| !word.is_empty()).map(String::from).collect();
@@ -39,9 +40,9 @@ pub fn secrets_in(text: &str, label: &str, is_argument: bool) -> Vec<String> {
     secrets.values.into_iter().map(spelled).collect()
 }
 
-/// What else is taken for a key in the value of a variable.
+/// The long runs of letters and digits, which count as keys in a variable's value.
 pub fn opaque_words(text: &str) -> impl Iterator<Item = String> {
-    text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| word.len() >= OPAQUE).map(String::from)
+    text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| word.len() >= MIN_OPAQUE).map(String::from)
 }
 
 pub fn is_flag(argument: &str) -> bool {
@@ -56,8 +57,9 @@ fn keys_in_path(word: &str) -> impl Iterator<Item = &str> {
     address.unwrap_or_default().split('/').skip(1).filter(is_key)
 }
 
-/// A key that no name gives away. Hashes and versions have no capitals.
+/// Whether a word looks like a generated key. Hashes and versions do not, since they have no capitals.
 fn looks_random(word: &str) -> bool {
     let kinds = [char::is_ascii_lowercase, char::is_ascii_uppercase, char::is_ascii_digit];
-    word.split(['-', '_']).any(|run| run.len() >= LONG && kinds.iter().all(|is| run.chars().any(|c| is(&c))))
+    word.split(['-', '_'])
+        .any(|run| run.len() >= LONG_VALUE && kinds.iter().all(|is| run.chars().any(|c| is(&c))))
 }

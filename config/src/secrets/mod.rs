@@ -19,7 +19,7 @@ pub(crate) use self::{names::says_secret, unused::include_unused};
 use crate::{ConfigError, Result, debug::debug_only, report::quoted};
 
 /// A variable this long is kept out of logs whatever its name.
-pub(crate) const LONG: usize = 20;
+pub(crate) const LONG_VALUE: usize = 20;
 
 /// What must not appear in the gateway's output.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -66,29 +66,26 @@ impl Secrets {
     pub(crate) fn refuse_redacted(&self) -> Result<()> {
         let Some(value) = self.values.iter().find(|value| is_redacted(value)) else { return Ok(()) };
         let named = self.named.iter().find(|named| named.value == *value && !named.name.is_empty());
-        let holder =
-            named.map_or("a token, a password or a key".into(), |named| quoted(&named.name).to_string());
+        let holder = named.map_or("a token, a password or a key".into(), |named| quoted(&named.name));
         Err(ConfigError::new(format_args!(
             "{holder} holds what redaction leaves in the place of a secret; put the real value back"
         )))
     }
 
     fn add_named(&mut self, name: &str, value: &str) {
-        let named = Named { name: name.to_owned(), value: value.trim().to_owned() };
-        if !named.value.is_empty() && !self.named.contains(&named) {
-            self.named.push(named);
+        if !value.trim().is_empty() {
+            push_new(&mut self.named, Named { name: name.to_owned(), value: value.trim().to_owned() });
         }
         self.add(value);
     }
 
     pub(crate) fn add(&mut self, value: &str) {
-        let value = value.trim();
-        if !value.is_empty() && !self.values.iter().any(|known| known == value) {
-            self.values.push(value.to_owned());
+        if !value.trim().is_empty() {
+            push_new(&mut self.values, value.trim().to_owned());
         }
     }
 
-    /// Takes in a variable, an `env` entry, a header or a flag.
+    /// Takes in any secret in a variable, an `env` entry, a header or a flag, judging by its name and its value.
     pub(crate) fn consider(&mut self, name: &str, value: &str) {
         let value = value.trim();
         let after = |scheme: &str| {
@@ -103,10 +100,9 @@ impl Secrets {
             {
                 self.add_named(name, key);
             }
-            after("bearer")
-                .into_iter()
-                .filter(|token| !is_ordinary(token))
-                .for_each(|token| self.add_named(name, token));
+            if let Some(token) = after("bearer").filter(|token| !is_ordinary(token)) {
+                self.add_named(name, token);
+            }
             return self.consider_text_of(name, value);
         }
         self.add_named(name, ["bearer", "basic", "token"].into_iter().find_map(after).unwrap_or(value));
@@ -130,24 +126,24 @@ impl Secrets {
     /// Takes in the value that a variable was expanded to.
     pub(crate) fn consider_variable(&mut self, name: &str, value: &str) {
         self.consider(name, value);
-        if value.len() >= LONG && !is_ordinary(value) && !self.suspects.iter().any(|known| known == value) {
-            self.suspects.push(value.to_owned());
+        if value.len() >= LONG_VALUE && !is_ordinary(value) {
+            push_new(&mut self.suspects, value.to_owned());
         }
     }
 
-    /// Takes in what only its looks give away, so that no error shows what the admin UI's forms hide.
-    pub(crate) fn consider_looks(&mut self, text: &str) {
+    /// Takes in text that merely looks like a key, so that no error shows what the admin UI's forms hide.
+    pub(crate) fn consider_appearance(&mut self, text: &str) {
         self.suspect(literal::secrets_in(text, "", false));
     }
 
-    /// Like [`Self::consider_looks`], for the value of an `env` entry or a header.
-    pub(crate) fn consider_looks_of_value(&mut self, value: &str) {
-        self.consider_looks(value);
+    /// Like [`Self::consider_appearance`], for the value of an `env` entry or a header.
+    pub(crate) fn consider_value_appearance(&mut self, value: &str) {
+        self.consider_appearance(value);
         self.suspect(literal::opaque_words(value));
     }
 
     fn suspect(&mut self, found: impl IntoIterator<Item = String>) {
-        for text in found.into_iter().filter(|text| text.len() >= literal::DISTINCTIVE) {
+        for text in found.into_iter().filter(|text| text.len() >= literal::MIN_DISTINCTIVE) {
             if !self.values.contains(&text) && !self.suspects.contains(&text) {
                 self.suspects.push(text);
             }
@@ -157,14 +153,10 @@ impl Secrets {
     /// Takes in a command line: `--token x`, `--token=x`, `TOKEN=x` and `Authorization: x`.
     pub(crate) fn consider_arguments(&mut self, arguments: &[String]) {
         for (position, argument) in arguments.iter().enumerate() {
-            let flag = position
-                .checked_sub(1)
-                .map(|before| &arguments[before])
-                .filter(|flag| flag.starts_with('-') && !flag.contains('='));
-            let flag = flag.filter(|_| {
-                !argument.starts_with('-') && !flag.is_some_and(|flag| flag.starts_with("--no-"))
-            });
-            self.consider(flag.map_or("", String::as_str), argument);
+            let before = position.checked_sub(1).map_or("", |before| &arguments[before]);
+            let takes_value =
+                before.starts_with('-') && !before.starts_with("--no-") && !before.contains('=');
+            self.consider(if takes_value && !argument.starts_with('-') { before } else { "" }, argument);
             let mut rest = argument.as_str();
             while let Some((name, value)) = rest
                 .split_once(['=', ':'])
@@ -189,7 +181,7 @@ impl Secrets {
             let password = user.and_then(|user| {
                 user.split_once(':')
                     .map(|(_, password)| password)
-                    .or(Some(user).filter(|user| user.len() >= LONG))
+                    .or(Some(user).filter(|user| user.len() >= LONG_VALUE))
             });
             let pairs = word.split(['?', '&', ';']).filter_map(|pair| pair.split_once('='));
             let named = pairs.filter(|(name, value)| is_secret(name, value));

@@ -54,7 +54,7 @@ const ABOUT: &[&str] = &[
     "PROVIDER",
     "PREFIX",
 ];
-/// Kinds of key that open nothing.
+/// Kinds of key that are no credentials.
 const PLAIN_KEYS: &[&str] = &[
     "PUBLIC",
     "PUBLISHABLE",
@@ -70,7 +70,7 @@ const PLAIN_KEYS: &[&str] = &[
     "IDEMPOTENCY",
 ];
 
-/// Kinds of key that always open something.
+/// Kinds of key that are always credentials.
 const SECRET_KEYS: &[&str] =
     &["API", "SECRET", "ACCESS", "PRIVATE", "MASTER", "SIGNING", "ENCRYPTION", "LICENSE", "LICENCE", "AUTH"];
 /// At the end of a name these only tell one secret from another, as in `API_KEY_PROD`.
@@ -82,7 +82,7 @@ enum Meaning {
     Plain,
     /// A word for a secret stands before another, which may be what the name is about: `API_TOKEN_OWNER`.
     SecretUnlessWords,
-    /// The word also names things that open nothing: `AWS_S3_KEY`.
+    /// The word also names things that are no credentials: `AWS_S3_KEY`.
     SecretUnlessLocator,
     Secret,
 }
@@ -92,7 +92,7 @@ pub(crate) fn says_secret(name: &str) -> bool {
     meaning(name) != Meaning::Plain
 }
 
-/// Whether a value is a secret. Where its name leaves a doubt, its looks decide.
+/// Whether a value is a secret. Where its name leaves a doubt, its form decides.
 pub(super) fn is_secret(name: &str, value: &str) -> bool {
     match meaning(name) {
         Meaning::Plain => is_known_key(value),

@@ -1,12 +1,10 @@
 //! Secrets that the configuration does not use, but that an upstream can read from the gateway's files.
 
-use std::path::PathBuf;
-
 use portico_protocol::redact::is_distinctive;
 
 use super::{Named, Secrets, is_redacted, values::is_placeholder};
 use crate::{
-    document::{Node, Value},
+    document::{Input, Node, Value},
     dotenv,
     variables::Variables,
 };
@@ -17,12 +15,7 @@ const CREDENTIAL_KEYS: &[&str] = &["apiKey", "bearerToken", "bearer_token"];
 
 /// Takes in every variable, each line of the `.env` files, and the secrets of upstreams that are switched off
 /// or skipped.
-pub fn include_unused(
-    secrets: &mut Secrets,
-    variables: &Variables<'_>,
-    env_files: &[(PathBuf, Option<Vec<u8>>)],
-    root: &Node,
-) {
+pub fn include_unused(secrets: &mut Secrets, variables: &Variables<'_>, env_files: &[Input], root: &Node) {
     let mut unused = Secrets::default();
     let of_process =
         variables.process.variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));

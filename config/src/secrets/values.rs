@@ -1,15 +1,15 @@
-//! What the looks of a value say about whether it is a secret.
+//! Judging from its form whether a value is a secret.
 
 use std::path::Path;
 
-use super::LONG;
+use super::LONG_VALUE;
 
 /// Few words are longer, and few generated keys have a shorter run of letters of one case.
 const LONGEST_WORD: usize = 14;
 /// A date such as `20270102` is a word, and a longer number may be a key.
 const LONGEST_NUMBER: usize = 8;
 /// Names have short codes in them, such as `k8s` and `2027Q1`. This many characters of those are too few for a key.
-const MOST_IN_CODES: usize = 8;
+const MAX_CODE_CHARS: usize = 8;
 const KEY_FILE_ENDINGS: [&str; 5] = [".pem", ".key", ".json", ".p8", ".p12"];
 /// Issuers begin their secret keys with these so that scanners can find them.
 const KEY_PREFIXES: &[&str] = &[
@@ -41,10 +41,10 @@ pub fn key_in_webhook(value: &str) -> Option<&str> {
 }
 
 fn is_generated(text: &str) -> bool {
-    text.len() >= LONG && !is_words(text)
+    text.len() >= LONG_VALUE && !is_words(text)
 }
 
-/// A switch or a path stays as it is under any name.
+/// Whether a value is a switch or a path, which is no secret under any name.
 pub fn is_ordinary(value: &str) -> bool {
     let is_switch = ["true", "false", "yes", "no", "on", "off", "none", "0", "1"]
         .iter()
@@ -65,7 +65,7 @@ pub fn is_words(value: &str) -> bool {
     let value = value.split_once("://").map_or(value, |(_, rest)| rest);
     let codes: String =
         value.split(['-', '_', '.', '/', '@', ',', '+']).filter(|run| !is_word(run)).collect();
-    codes.len() <= MOST_IN_CODES.min(value.len() / 3) && codes.chars().all(|c| c.is_ascii_alphanumeric())
+    codes.len() <= MAX_CODE_CHARS.min(value.len() / 3) && codes.chars().all(|c| c.is_ascii_alphanumeric())
 }
 
 /// Whether it is what an example has in the place of a secret. Documents have the same text, and must stay whole.

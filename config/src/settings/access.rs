@@ -7,7 +7,7 @@ use portico_protocol::{Limits, Rules};
 use url::Url;
 
 use super::{Field, Scope, Table, declare::declare, environment, limits, login};
-use crate::{ClaimValues, ConfigError, Login, Result, Transport, Warning, report::Place, value};
+use crate::{ClaimValues, ConfigError, Login, Result, Transport, Warning, report::Location, value};
 
 /// Where RFC 9728 puts a protected resource's metadata, before the resource's own path.
 pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
@@ -88,7 +88,8 @@ impl OAuth {
 
     /// Where that resource's metadata is. It lies under `public_url`, the only place that is sure to reach the gateway.
     pub fn metadata_url(&self, upstream: Option<&str>) -> String {
-        let (resource, base) = (self.resource_of(upstream), self.resource.as_str().len() - "/mcp".len());
+        let resource = self.resource_of(upstream);
+        let base = self.resource.as_str().len() - "/mcp".len();
         [&resource[..base], RESOURCE_METADATA, &resource[base..]].concat()
     }
 }
@@ -153,7 +154,11 @@ pub(super) fn read(table: &Table<'_>, transport: Transport, public_url: Option<&
     for field in table.fields.iter().filter(|field| field.key == "auth_token") {
         let caller =
             if access.tokens.is_empty() { DEFAULT_CALLER.into() } else { format!("{DEFAULT_CALLER}-file") };
-        add_token(&mut access, field.place(), StaticToken { caller, entry: None, sha256: token(*field)? })?;
+        add_token(
+            &mut access,
+            field.location(),
+            StaticToken { caller, entry: None, sha256: token(*field)? },
+        )?;
     }
     for field in table.items("clients")? {
         client(&mut access, &field.table()?)?;
@@ -184,7 +189,7 @@ pub(super) fn sha256(token: &str) -> [u8; 32] {
 }
 
 fn token(field: Field<'_>) -> Result<[u8; 32]> {
-    environment::refuse_unexpanded(field.place(), &field.text()?)?;
+    environment::refuse_unexpanded(field.location(), &field.text()?)?;
     field.parse(|text| match text {
         _ if field.node.is_null() || text.is_empty() => Err("a token, but it is empty"),
         _ if text.contains(char::is_control) => Err("a token without line breaks or control characters"),
@@ -201,16 +206,16 @@ fn hex_digest(text: &str) -> Result<[u8; 32], &'static str> {
     bytes.try_into().ok().filter(|bytes| digits.len() == 64 && *bytes != sha256("")).ok_or(EXPECTED)
 }
 
-fn add_token(access: &mut Access, place: &Place, token: StaticToken) -> Result<()> {
+fn add_token(access: &mut Access, location: &Location, token: StaticToken) -> Result<()> {
     match access.tokens.iter().find(|other| other.sha256 == token.sha256 || other.caller == token.caller) {
         None => access.tokens.push(token),
         Some(other) if other.sha256 != token.sha256 => {
-            return Err(place.error(format_args!("there is already a caller named `{}`", other.caller)));
+            return Err(location.error(format_args!("there is already a caller named `{}`", other.caller)));
         }
         Some(other) if other.entry.is_none() && token.entry.is_none() => {}
         Some(other) => {
             return Err(
-                place.error(format_args!("`{}` has the same token as `{}`", token.caller, other.caller))
+                location.error(format_args!("`{}` has the same token as `{}`", token.caller, other.caller))
             );
         }
     }
@@ -224,10 +229,10 @@ fn token_lists(scope: &Scope<'_>, access: &mut Access) -> Result<()> {
         let tokens: Vec<_> = list.split(',').map(str::trim).filter(|token| !token.is_empty()).collect();
         empty = empty.or(tokens.is_empty().then_some(name));
         for (number, token) in (1..).zip(tokens) {
-            environment::refuse_unexpanded(&Place::Setting(name), token)?;
+            environment::refuse_unexpanded(&Location::Setting(name), token)?;
             let caller = format!("{}-{number}", name.to_ascii_lowercase());
             let token = StaticToken { caller, entry: None, sha256: sha256(token) };
-            add_token(access, &Place::Setting(name), token)?;
+            add_token(access, &Location::Setting(name), token)?;
         }
     }
     match empty {
@@ -250,8 +255,8 @@ fn client(access: &mut Access, table: &Table<'_>) -> Result<()> {
     let name = client_name(table)?;
     let token_of = |sha256| StaticToken { caller: name.clone(), entry: Some(name.clone()), sha256 };
     match (table.written("token"), table.written("token_sha256"), table.written("claims")) {
-        (Some(field), None, None) => add_token(access, &table.place, token_of(token(field)?))?,
-        (None, Some(field), None) => add_token(access, &table.place, token_of(field.parse(hex_digest)?))?,
+        (Some(field), None, None) => add_token(access, &table.location, token_of(token(field)?))?,
+        (None, Some(field), None) => add_token(access, &table.location, token_of(field.parse(hex_digest)?))?,
         (None, None, Some(field)) if access.oauth.is_none() => {
             return Err(field.error("matches OAuth callers, but neither `login` nor `oauth` is set up"));
         }
@@ -315,5 +320,7 @@ fn issuer_url(
         Ok::<_, &str>((text.to_owned(), url))
     };
     let Some((name, text)) = variable else { return table.parse(key, checked) };
-    checked(text).map(Some).map_err(|expected| Place::Setting(name).error(format_args!("must be {expected}")))
+    checked(text)
+        .map(Some)
+        .map_err(|expected| Location::Setting(name).error(format_args!("must be {expected}")))
 }

@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Table, credentials, declare::declare, environment};
-use crate::{ConfigError, Result, Transport, Warning, report::Place, value};
+use crate::{ConfigError, Result, Transport, Warning, report::Location, value};
 
 const SHORTEST_GOOD_PASSWORD: usize = 8;
 
@@ -87,7 +87,7 @@ fn password(table: &Table<'_>) -> Result<Password> {
     if text.trim().is_empty() {
         return Err(missing());
     }
-    environment::refuse_unexpanded(&Place::Setting("the admin password"), &text)?;
+    environment::refuse_unexpanded(&Location::Setting("the admin password"), &text)?;
     if text.chars().count() < SHORTEST_GOOD_PASSWORD {
         table.scope.warn(Warning::new(format_args!(
             "the admin password has fewer than {SHORTEST_GOOD_PASSWORD} characters, and whoever guesses it can run commands"

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::{Field, Table, environment};
 use crate::{Policy, Result};
 
-/// Takes in those of the top-level keys and of the environment. The admin's are noted as they are read.
+/// Records the credentials in the top-level keys and in the environment. `admin` records its own.
 pub fn collect(table: &Table<'_>) -> Result<()> {
     let scope = table.scope;
     for field in every(table, "redis_url") {
@@ -41,7 +41,7 @@ pub fn collect(table: &Table<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Takes in a field whose whole value is a credential.
+/// Records a field whose whole value is a credential.
 pub fn conceal(field: Field<'_>) -> Result<()> {
     let secret = withhold(field)?;
     field.scope.secrets().add(&secret);

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Result, Sources,
     document::{Entry, Node, Value},
-    report::Place,
+    report::Location,
     variables::Variables,
 };
 
@@ -25,7 +25,7 @@ const ALIASES: [(&str, &str); 6] = [
 /// These have no `PORTICO_<KEY>`. They hold entries or commas, or have the variables that the manual names.
 const WITHOUT_VARIABLE: [&str; 5] = ["login", "password", "password_hash", "values", "patterns"];
 const PORTS: [&str; 2] = ["GATEWAY_PORT", "PORT"];
-/// Each holds tokens with full access, separated by commas.
+/// Each of these variables holds tokens with full access, separated by commas.
 pub const TOKEN_LISTS: [&str; 3] = ["ALLOWED_TOKENS", "MCP_PROXY_SSE_ALLOWED_TOKENS", "ALLOWED_KEYS"];
 const OTHER_CREDENTIALS: [&str; 6] = [
     "PORTICO_AUTH_TOKEN",
@@ -35,7 +35,7 @@ const OTHER_CREDENTIALS: [&str; 6] = [
     "ADMIN_USERNAME",
     "ADMIN_PASSWORD",
 ];
-/// Each holds headers for a trace collector, as `name=value` pairs separated by commas.
+/// Each of these holds headers for a trace collector, as `name=value` pairs separated by commas.
 pub const HEADER_LISTS: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
 
 /// The variables that hold the gateway's own credentials.
@@ -88,10 +88,10 @@ static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
 pub fn overrides(sources: &Sources, variables: &Variables<'_>) -> Vec<Entry> {
     let mut entries = Vec::new();
     if sources.stdio {
-        entries.push(Entry::text("transport", &Place::Setting("--stdio"), "stdio"));
+        entries.push(Entry::text("transport", &Location::Setting("--stdio"), "stdio"));
     }
     if let Some(address) = &sources.listen {
-        entries.push(Entry::text("listen_addr", &Place::Setting("--listen"), address));
+        entries.push(Entry::text("listen_addr", &Location::Setting("--listen"), address));
     }
     // An empty secret is one that failed to arrive, so it goes on to be refused.
     let value_of = |name, key| match key {
@@ -100,37 +100,32 @@ pub fn overrides(sources: &Sources, variables: &Variables<'_>) -> Vec<Entry> {
     };
     for Setting { variable, parent, key } in SETTINGS.iter() {
         let Some(text) = value_of(variable.as_str(), key.name) else { continue };
-        let place = Place::Setting(variable);
-        let entry = Entry::new(key.name, &place, parse(text, &key.shape, &place));
+        let location = Location::Setting(variable);
+        let entry = entry_of(key, &location, text);
         match parent.map(|parent| (parent, entries.iter_mut().find(|entry| *entry.key == *parent))) {
             None => entries.push(entry),
             Some((_, Some(Entry { node: Node { value: Value::Map(members), .. }, .. }))) => {
                 members.push(entry)
             }
-            Some((parent, _)) => entries.push(Entry::new(parent, &place, Value::Map(vec![entry]))),
+            Some((parent, _)) => entries.push(Entry::new(parent, &location, Value::Map(vec![entry]))),
         }
     }
     for (name, key) in ALIASES {
         let Some(text) = value_of(name, key) else { continue };
         let text = if key == "body_limit" { in_binary_units(text) } else { text.to_owned() };
-        entries.push(Entry::text(key, &Place::Setting(name), &text));
+        entries.push(Entry::text(key, &Location::Setting(name), &text));
     }
     entries
 }
 
-fn parse(text: &str, shape: &Shape, place: &Place) -> Value {
-    match shape {
-        Shape::List(_) => {
-            let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-            Value::List(
-                items.map(|item| Node { place: place.clone(), value: Value::Text(item.into()) }).collect(),
-            )
+fn entry_of(key: &Key, location: &Location, text: &str) -> Entry {
+    match (&key.shape, switch("", text)) {
+        (Shape::List(_), _) => {
+            Entry::list(key.name, location, text.split(',').map(str::trim).filter(|item| !item.is_empty()))
         }
-        // The schema refuses what is neither on nor off.
-        Shape::Switch => {
-            Value::Text(switch("", text).map_or_else(|_| text.into(), |on| on.to_string().into()))
-        }
-        _ => Value::Text(text.into()),
+        (Shape::Switch, Ok(is_on)) => Entry::text(key.name, location, &is_on.to_string()),
+        // A switch that is neither on nor off is refused when its key is read.
+        _ => Entry::text(key.name, location, text),
     }
 }
 
@@ -146,11 +141,14 @@ pub fn port(variables: &Variables<'_>) -> Result<Option<u16>> {
         Some((name, [Some(value), in_dotenv()].into_iter().flatten().find(|value| !is_link(value))?))
     };
     let Some((name, port)) = PORTS.into_iter().find_map(chosen) else { return Ok(None) };
-    port.trim().parse().map(Some).map_err(|_| Place::Setting(name).error("must be a port, from 0 to 65535"))
+    port.trim()
+        .parse()
+        .map(Some)
+        .map_err(|_| Location::Setting(name).error("must be a port, from 0 to 65535"))
 }
 
 /// Refuses a credential that still names a variable, as `TOKEN=$OTHER` in a `.env` does. Anyone could guess it.
-pub fn refuse_unexpanded(place: &Place, credential: &str) -> Result<()> {
+pub fn refuse_unexpanded(location: &Location, credential: &str) -> Result<()> {
     let text = credential.trim();
     let is_name = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_uppercase())
@@ -162,19 +160,19 @@ pub fn refuse_unexpanded(place: &Place, credential: &str) -> Result<()> {
         || text.strip_prefix('%').and_then(|rest| rest.strip_suffix('%')).is_some_and(is_name)
         || [("${", "}"), ("$(", ")"), ("{{", "}}")].into_iter().any(is_enclosed)
     {
-        return Err(place.error(
+        return Err(location.error(
             "this credential is a placeholder that nothing has filled in; .env and the environment are taken as written",
         ));
     }
     Ok(())
 }
 
-/// A variable that is on or off, where a guess could leave the gateway open.
+/// Parses a variable that is on or off. Any other value is an error, since a guess could leave the gateway open.
 pub fn switch(name: &'static str, value: &str) -> Result<bool> {
     let is_negative = ["false", "0", "no", "off"].iter().any(|word| value.trim().eq_ignore_ascii_case(word));
     (is_negative || is_affirmative(value))
         .then_some(!is_negative)
-        .ok_or_else(|| Place::Setting(name).error("must be true or false"))
+        .ok_or_else(|| Location::Setting(name).error("must be true or false"))
 }
 
 /// Whether a variable's value switches something on.

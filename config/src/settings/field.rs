@@ -10,11 +10,11 @@ use super::{declare::Key, environment};
 use crate::{
     ConfigError, Result, Secrets, Warning,
     document::{Entry, Node, Value},
-    report::{Place, quoted},
+    report::{Location, quoted},
     variables::{Expanded, Variables},
 };
 
-/// What values are read against, and where warnings gather.
+/// The state of one load: the variables and folder that values are read against, and what is gathered meanwhile.
 pub struct Scope<'a> {
     pub variables: Variables<'a>,
     /// The config file's folder.
@@ -25,7 +25,7 @@ pub struct Scope<'a> {
     pub disabled: Cell<usize>,
     /// Whether the settings that only serving needs are read.
     pub serves: bool,
-    /// Whether those that open the store are.
+    /// Whether the settings that open the store are read.
     pub uses_store: bool,
     secrets: RefCell<Secrets>,
     warnings: RefCell<Vec<Warning>>,
@@ -76,16 +76,16 @@ impl<'a> Field<'a> {
         Self { scope, key, node }
     }
 
-    pub fn place(self) -> &'a Place {
-        &self.node.place
+    pub fn location(self) -> &'a Location {
+        &self.node.location
     }
 
     pub fn error(self, problem: impl Display) -> ConfigError {
-        self.place().error(format_args!("{} {problem}", quoted(self.key)))
+        self.location().error(format_args!("{} {problem}", quoted(self.key)))
     }
 
     pub fn warning(self, problem: impl Display) -> Warning {
-        self.place().warning(format_args!("{} {problem}", quoted(self.key)))
+        self.location().warning(format_args!("{} {problem}", quoted(self.key)))
     }
 
     pub fn expand(self) -> Result<Expanded> {
@@ -97,9 +97,9 @@ impl<'a> Field<'a> {
         if text.contains('\0') {
             return Err(self.error("must not hold a NUL character"));
         }
-        let expanded = match self.place() {
-            Place::Line(..) => self.scope.variables.expand(text, &self.scope.folder),
-            Place::Setting(_) => Expanded { text: text.to_string(), ..Expanded::default() },
+        let expanded = match self.location() {
+            Location::Line(..) => self.scope.variables.expand(text, &self.scope.folder),
+            Location::Setting(_) => Expanded { text: text.to_string(), ..Expanded::default() },
         };
         // These are the gateway's own address and names, which its messages must be able to show.
         let is_public = ["public_url", "issuer", "jwks_uri", "audiences", "client_id", "listen_addr", "name"]
@@ -119,7 +119,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The text, in which an unset variable is empty and earns `upstream` a warning.
+    /// The text, in which an unset variable is empty and causes a warning about `upstream`.
     pub fn lenient_text(self, upstream: &str) -> Result<String> {
         let Expanded { text, unset, .. } = self.expand()?;
         for name in unset {
@@ -137,9 +137,9 @@ impl<'a> Field<'a> {
     /// Anchors a path that this field holds: a file's at its folder, a variable's at the working directory.
     pub fn resolve(self, path: &str) -> PathBuf {
         let process = self.scope.variables.process;
-        let base = match self.place() {
-            Place::Line(..) => &self.scope.folder,
-            Place::Setting(_) => &process.working_dir,
+        let base = match self.location() {
+            Location::Line(..) => &self.scope.folder,
+            Location::Setting(_) => &process.working_dir,
         };
         process.resolve_from(base, path.as_ref())
     }
@@ -153,30 +153,32 @@ impl<'a> Field<'a> {
 
     pub fn table(self) -> Result<Table<'a>> {
         let entries = self.node.as_map().ok_or_else(|| self.error("must hold `key: value` pairs here"))?;
-        Ok(Table::new(self.scope, self.place().clone(), entries))
+        Ok(Table::new(self.scope, self.location().clone(), entries))
     }
 }
 
 /// A map of fields. Where a key occurs twice, the first wins.
 pub struct Table<'a> {
     pub scope: &'a Scope<'a>,
-    pub place: Place,
+    pub location: Location,
     pub fields: Vec<Field<'a>>,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(scope: &'a Scope<'a>, place: Place, entries: impl IntoIterator<Item = &'a Entry>) -> Self {
-        Self {
-            scope,
-            place,
-            fields: entries.into_iter().map(|e| Field::new(scope, &e.key, &e.node)).collect(),
-        }
+    pub fn new(
+        scope: &'a Scope<'a>,
+        location: Location,
+        entries: impl IntoIterator<Item = &'a Entry>,
+    ) -> Self {
+        let fields = entries.into_iter().map(|entry| Field::new(scope, &entry.key, &entry.node)).collect();
+        Self { scope, location, fields }
     }
 
     pub fn error(&self, problem: impl Display) -> ConfigError {
-        self.place.error(problem)
+        self.location.error(problem)
     }
 
+    /// Refuses a key that is not among `keys`, and suggests the nearest one.
     pub fn refuse_unknown(&self, keys: &[Key]) -> Result<()> {
         let keys: Vec<_> = keys.iter().map(|key| key.name).collect();
         let Some(field) = self.fields.iter().find(|field| !keys.contains(&field.key)) else { return Ok(()) };
@@ -188,7 +190,7 @@ impl<'a> Table<'a> {
             _ => keys.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default(),
         };
         let key = quoted(field.key);
-        Err(field.place().error(format_args!("unknown key {key}; the nearest valid key is `{nearest}`")))
+        Err(field.location().error(format_args!("unknown key {key}; the nearest valid key is `{nearest}`")))
     }
 
     /// The field, even if it is null.
@@ -233,6 +235,6 @@ impl<'a> Table<'a> {
 
     /// The map under `key`, which is empty if there is none.
     pub fn table(&self, key: &str) -> Result<Self> {
-        self.get(key).map_or(Ok(Self::new(self.scope, self.place.clone(), [])), Field::table)
+        self.get(key).map_or(Ok(Self::new(self.scope, self.location.clone(), [])), Field::table)
     }
 }

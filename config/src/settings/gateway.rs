@@ -23,7 +23,7 @@ use crate::{
     StaticToken, UpstreamConfig,
     document::{Entry, Value},
     isolation::Isolation,
-    report::Place,
+    report::Location,
     value::{self, seconds},
 };
 
@@ -209,20 +209,18 @@ impl Config {
 }
 
 /// How clients reach the gateway.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
     /// Streamable HTTP and HTTP+SSE on a listener.
-    #[default]
     Http,
     /// One client on standard input and output.
     Stdio,
 }
 
 /// Whether `initialize` over Streamable HTTP opens a session.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sessions {
     /// It does, and a request without one is served all the same.
-    #[default]
     Auto,
     /// It does, and a request without one is refused.
     Required,
@@ -231,23 +229,21 @@ pub enum Sessions {
 }
 
 /// How much the gateway logs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the names are the usual ones")]
 pub enum LogLevel {
     Off,
     Error,
     Warn,
-    #[default]
     Info,
     Debug,
     Trace,
 }
 
 /// How log lines are written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogFormat {
     /// For people.
-    #[default]
     Text,
     /// One JSON object to a line.
     Json,
@@ -279,7 +275,7 @@ declare! {
 pub(crate) fn read_gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry]) -> Result<Config> {
     let overrides: Vec<_> = overrides.iter().map(|entry| with_members_of(file, entry)).collect();
     let file = file.iter().filter(|entry| !entry.key.starts_with("x-"));
-    let mut table = Table::new(scope, Place::Setting("the configuration"), overrides.iter().chain(file));
+    let mut table = Table::new(scope, Location::Setting("the configuration"), overrides.iter().chain(file));
     table.refuse_unknown(Config::KEYS)?;
     output::redaction(&table)?;
     credentials::collect(&table)?;
@@ -305,12 +301,8 @@ fn shell(scope: &Scope<'_>) -> Command {
     // The accounts of services have a shell that only turns people away.
     let chosen = scope.variables.non_empty(variable).map(PathBuf::from);
     let chosen = chosen.filter(|shell| !shell.ends_with("nologin") && !shell.ends_with("false"));
-    Command {
-        program: chosen.unwrap_or_else(|| usual.into()),
-        args: Vec::new(),
-        env,
-        cwd: Some(scope.folder.clone()),
-    }
+    let program = chosen.unwrap_or_else(|| usual.into());
+    Command { program, args: Vec::new(), env, cwd: Some(scope.folder.clone()) }
 }
 
 fn listen_addr(table: &Table<'_>) -> Result<SocketAddr> {
@@ -319,7 +311,7 @@ fn listen_addr(table: &Table<'_>) -> Result<SocketAddr> {
     }
     let mut address =
         table.parse("listen_addr", value::address)?.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
-    let is_overridden = table.get("listen_addr").is_some_and(|field| field.place().is_literal());
+    let is_overridden = table.get("listen_addr").is_some_and(|field| field.location().is_literal());
     if !is_overridden && let Some(port) = environment::port(&table.scope.variables)? {
         address.set_port(port);
     }
@@ -340,7 +332,7 @@ fn state_dir(table: &Table<'_>) -> Result<PathBuf> {
 fn secret_key(table: &Table<'_>) -> Result<Option<SecretString>> {
     let Some(field) = table.written("secret_key") else { return Ok(None) };
     let key = field.text()?;
-    environment::refuse_unexpanded(field.place(), &key)?;
+    environment::refuse_unexpanded(field.location(), &key)?;
     if key.trim().len() < SHORTEST_SECRET_KEY {
         return Err(field.error(format_args!(
             "must have at least {SHORTEST_SECRET_KEY} characters; leave it out to have one generated"

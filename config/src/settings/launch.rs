@@ -140,10 +140,11 @@ fn command(
     let env = isolation.environment(table.scope.variables.process, &table.scope.credentials.borrow(), own);
     let mut secrets = table.scope.secrets();
     secrets.consider_arguments(&args);
-    args.iter().for_each(|argument| secrets.consider_looks(argument));
+    args.iter().for_each(|argument| secrets.consider_appearance(argument));
     // What it inherits is as likely to come out in its output as what it is given.
     env.iter().for_each(|(name, value)| secrets.consider(&name.to_string_lossy(), &value.to_string_lossy()));
     drop(secrets);
+    let cwd = cwd.map(|field| field.text().map(|path| field.resolve(&path))).transpose()?;
     Ok(Launch::Command(Command {
         program: program.parse(|text| match text {
             "" => Err("a program's name or path"),
@@ -152,10 +153,7 @@ fn command(
         })?,
         args,
         env,
-        cwd: match cwd {
-            Some(field) => Some(field.resolve(&field.text()?)),
-            None => default_cwd.map(PathBuf::from),
-        },
+        cwd: cwd.or_else(|| default_cwd.map(PathBuf::from)),
     }))
 }
 
@@ -164,7 +162,7 @@ fn variable<'a>(field: Field<'a>, upstream: &str) -> Result<(&'a str, String)> {
         return Err(field.error("is not a variable's name; write `NAME: value`"));
     }
     let value = field.lenient_text(upstream)?;
-    field.scope.secrets().consider_looks_of_value(&value);
+    field.scope.secrets().consider_value_appearance(&value);
     Ok((field.key, value))
 }
 
@@ -210,7 +208,7 @@ fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap> {
         if let Some(value) = header_value(field, upstream)? {
             let text = String::from_utf8_lossy(value.as_bytes());
             table.scope.secrets().consider(field.key, &text);
-            table.scope.secrets().consider_looks_of_value(&text);
+            table.scope.secrets().consider_value_appearance(&text);
             headers.try_insert(name, value).map_err(|_| field.error("is one header too many"))?;
         }
     }
@@ -221,7 +219,7 @@ fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap> {
 fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url> {
     let mut address = url.parse(value::http_url)?;
     url.scope.secrets().consider_text(address.as_str());
-    url.scope.secrets().consider_looks(address.as_str());
+    url.scope.secrets().consider_appearance(address.as_str());
     if let Some(basic) = take_user(&mut address)
         && !headers.contains_key(AUTHORIZATION)
     {
@@ -231,7 +229,7 @@ fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url> {
     Ok(address)
 }
 
-/// `None` if nothing but a scheme is left: servers that allow anonymous use still refuse an empty token.
+/// Gives `None` if nothing but a scheme is left, since servers that allow anonymous use still refuse an empty token.
 fn header_value(field: Field<'_>, upstream: &str) -> Result<Option<HeaderValue>> {
     let text = field.lenient_text(upstream)?;
     let text = text.trim();

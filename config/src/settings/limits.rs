@@ -8,11 +8,11 @@ use super::{
     Defaults, Field, Scope, Table,
     declare::{Key, Shape},
 };
-use crate::{ConfigError, Launch, RemoteKind, Result, document::Node, report::Place, value};
+use crate::{ConfigError, Launch, RemoteKind, Result, document::Node, report::Location, value};
 
 /// Room for the truncation marker and the members around it.
 const SMALLEST_RESULT: usize = 512;
-const MOST_RETRIES: u32 = 20;
+const MAX_RETRIES: u32 = 20;
 
 pub const RATE: &[Key] = &[
     Key::new("rps", Shape::Number, "Calls a second; 0 is off"),
@@ -77,8 +77,8 @@ pub fn result_size(text: &str) -> Result<Option<usize>, String> {
 fn retries(text: &str) -> Result<u32, String> {
     value::count(text)
         .ok()
-        .filter(|count| *count <= MOST_RETRIES)
-        .ok_or_else(|| format!("a whole number from 0 to {MOST_RETRIES}"))
+        .filter(|count| *count <= MAX_RETRIES)
+        .ok_or_else(|| format!("a whole number from 0 to {MAX_RETRIES}"))
 }
 
 pub fn retry(table: &Table<'_>, inherited: Retry) -> Result<Retry> {
@@ -99,7 +99,8 @@ pub fn retry_of_kind(kind: &str, scope: &Scope<'_>, proxy: Option<&Node>, inheri
     if kind == "Sse" && scope.variables.non_empty(&switch).is_none() {
         switch += "_ON_DISCONNECT";
     }
-    let proxy = Table::new(scope, Place::Setting("proxy"), proxy.and_then(Node::as_map).unwrap_or_default());
+    let proxy =
+        Table::new(scope, Location::Setting("proxy"), proxy.and_then(Node::as_map).unwrap_or_default());
     let enabled = variable_or_key(&proxy, &switch, &format!("retry{kind}ToolCall"), value::boolean)?;
 
     let variable = format!("{upper}_TOOL_CALL_MAX_RETRIES");

@@ -148,7 +148,9 @@ fn users(login: &Table<'_>) -> Result<Vec<User>> {
         let user = User::read(&field.table()?)?;
         login.scope.secrets().add(&user.password_hash);
         if users.iter().any(|other| other.name.eq_ignore_ascii_case(&user.name)) {
-            return Err(field.place().error(format_args!("there is already a user named `{}`", user.name)));
+            return Err(field
+                .location()
+                .error(format_args!("there is already a user named `{}`", user.name)));
         }
         users.push(user);
     }

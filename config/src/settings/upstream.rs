@@ -182,10 +182,9 @@ pub struct ClientCapabilities {
 }
 
 /// The era in which an upstream is spoken to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     /// The client's own, where the upstream has it.
-    #[default]
     Auto,
     /// The revisions that begin with `initialize`.
     Legacy,

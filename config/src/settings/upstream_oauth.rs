@@ -48,10 +48,9 @@ declare! {
 }
 
 /// How the gateway gets an upstream's tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GrantType {
     /// A person signs in.
-    #[default]
     AuthorizationCode,
     /// The client's secret is enough.
     ClientCredentials,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use portico_config::edit::{Draft, Edit, Files, Form, Kind, Refusal};
+use portico_config::edit::{Draft, Edit, EditError, Files, Form, FormKind};
 
 use crate::{Machine, names};
 
@@ -12,7 +12,7 @@ impl Machine {
         Files::open(&self.sources).unwrap()
     }
 
-    pub fn draft(&self, edit: &Edit) -> Result<Draft, Refusal> {
+    pub fn draft(&self, edit: &Edit) -> Result<Draft, EditError> {
         let files = self.files();
         files.draft(files.version(), edit)
     }
@@ -30,8 +30,8 @@ impl Machine {
 
     #[track_caller]
     pub fn refuses(&self, edit: &Edit, expected: &str) {
-        let refusal = self.draft(edit).err().expect("the edit was accepted").to_string();
-        assert!(refusal.contains(expected), "{refusal:?} lacks {expected:?}");
+        let error = self.draft(edit).err().expect("the edit was accepted").to_string();
+        assert!(error.contains(expected), "{error:?} lacks {expected:?}");
     }
 
     #[track_caller]
@@ -93,7 +93,7 @@ fn upstreams_read_as_they_are_written() {
         (&a.args, &a.env),
         (&vec!["-y".into(), "${PACKAGE:-pkg}".into()], &vec![("LEVEL".into(), "1.10".into())])
     );
-    assert_eq!((a.enabled, b.enabled, b.kind), (true, false, Kind::Remote));
+    assert_eq!((a.enabled, b.enabled, b.kind), (true, false, FormKind::Remote));
     let [a, b] = &Machine::json(JSON).files().upstreams()[..] else { panic!() };
     assert_eq!((&*a.args[1], &*b.name, b.enabled), ("8080", "b-c", false));
 }
@@ -217,7 +217,7 @@ fn typed_changes_are_joined_with_those_made_elsewhere() {
 
     let current = with("old", &[("A", "3"), ("B", "3"), ("C", "1")]);
     assert_eq!(typed.merged(&shown, &current), (typed.clone(), vec!["A".into(), "B".into()]));
-    let remote = Form { kind: Kind::Http, ..child("a") };
+    let remote = Form { kind: FormKind::Http, ..child("a") };
     assert_eq!(typed.merged(&shown, &remote), (typed.clone(), vec!["how it is reached".into()]));
 }
 
@@ -226,8 +226,9 @@ fn another_kind_drops_the_keys_of_the_old_one() {
     let machine = Machine::json(
         r#"{"a": {"type": "stdio", "command": "x", "env": {"K": "v", "MCP_SERVER_ROUTE": "/r"}}}"#,
     );
-    let text = machine
-        .save(&machine.change("a", |form| (form.kind, form.url) = (Kind::Sse, "http://127.0.0.1:1".into())));
+    let text = machine.save(
+        &machine.change("a", |form| (form.kind, form.url) = (FormKind::Sse, "http://127.0.0.1:1".into())),
+    );
     let expected = serde_json::json!({"a": {"type": "sse", "url": "http://127.0.0.1:1", "env": {"MCP_SERVER_ROUTE": "/r"}}});
     assert_eq!(serde_json::from_str::<serde_json::Value>(&text).unwrap(), expected);
 }
@@ -257,7 +258,7 @@ fn a_mistake_is_refused_with_its_cause() {
             "needs a command",
         );
         machine.refuses(
-            &Edit::Add(Form { kind: Kind::Http, url: "ftp://x".into(), ..child("c") }),
+            &Edit::Add(Form { kind: FormKind::Http, url: "ftp://x".into(), ..child("c") }),
             "`url` must be a URL",
         );
         machine.refuses(
@@ -326,12 +327,12 @@ fn a_name_among_the_gateways_own_paths_gets_a_route() {
 
 #[test]
 fn a_refusal_names_no_line_that_was_never_written() {
-    let add = Edit::Add(Form { kind: Kind::Remote, url: "nonsense".into(), ..child("c") });
+    let add = Edit::Add(Form { kind: FormKind::Remote, url: "nonsense".into(), ..child("c") });
     for (machine, start) in
         [(Machine::yaml(YAML), "`url` must"), (Machine::json(JSON), "upstream `c`: `url` must")]
     {
-        let refusal = machine.draft(&add).err().unwrap().to_string();
-        assert!(refusal.starts_with(start), "{refusal}");
+        let error = machine.draft(&add).err().unwrap().to_string();
+        assert!(error.starts_with(start), "{error}");
     }
 }
 

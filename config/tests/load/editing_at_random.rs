@@ -3,7 +3,7 @@
 //! Every comment on a line of its own must stay too.
 
 use fastrand::Rng;
-use portico_config::edit::{Edit, Form, Kind};
+use portico_config::edit::{Edit, Form, FormKind};
 
 use crate::{Machine, editing::child};
 
@@ -163,15 +163,15 @@ fn step(model: &mut Vec<Form>, rng: &mut Rng) -> Edit {
                 offered: Vec::new(),
             };
         }
-        3 if form.kind == Kind::Stdio => {
+        3 if form.kind == FormKind::Stdio => {
             *form = Form {
-                kind: Kind::Sse,
+                kind: FormKind::Sse,
                 url: "http://127.0.0.1:1".into(),
                 command: String::new(),
                 ..child(&name)
             };
         }
-        _ if form.kind != Kind::Stdio => *form = child(&name),
+        _ if form.kind != FormKind::Stdio => *form = child(&name),
         _ => (0..rng.u8(1..4)).for_each(|_| mutate(form, rng)),
     }
     Edit::Change { name, form: form.clone() }

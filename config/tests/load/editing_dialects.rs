@@ -1,6 +1,6 @@
 //! Editing the files of each client, and pasting from them.
 
-use portico_config::edit::{Edit, Kind};
+use portico_config::edit::{Edit, FormKind};
 
 use crate::{Machine, editing::child, names};
 
@@ -23,7 +23,8 @@ fn an_address_is_changed_under_the_key_that_it_has() {
             let machine = Machine::json(&text);
             let moved = machine.change("a", |form| form.url = form.url.replace("old", "new"));
             assert_eq!(machine.save(&moved), text.replace("old", "new"));
-            let local = machine.change("a", |form| (form.kind, form.command) = (Kind::Stdio, "run".into()));
+            let local =
+                machine.change("a", |form| (form.kind, form.command) = (FormKind::Stdio, "run".into()));
             assert!(!machine.save(&local).contains(key));
         }
     }

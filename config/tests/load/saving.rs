@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use portico_config::edit::Refusal;
+use portico_config::edit::EditError;
 
 use crate::{Machine, editing::enable};
 
@@ -20,15 +20,15 @@ fn a_file_changed_meanwhile_is_a_conflict() {
     let machine = Machine::yaml(ON);
     let (seen, draft) = (machine.files(), machine.draft(&enable("a", false)).unwrap());
     let machine = machine.file("etc/portico.yaml", format!("{ON}# Theirs.\n"));
-    assert_eq!(draft.save(), Err(Refusal::Conflict));
-    assert_eq!(machine.files().draft(seen.version(), &enable("a", false)).err(), Some(Refusal::Conflict));
+    assert_eq!(draft.save(), Err(EditError::Conflict));
+    assert_eq!(machine.files().draft(seen.version(), &enable("a", false)).err(), Some(EditError::Conflict));
     assert!(machine.text().ends_with("# Theirs.\n"));
     assert_eq!(fs::read_dir(machine.path("etc")).unwrap().count(), 1);
 
     let machine = Machine::json(r#"{"a": {"command": "x"}}"#);
     let draft = machine.draft(&enable("a", false)).unwrap();
     let _machine = machine.file("etc/tool_config.json", "{}");
-    assert_eq!(draft.save(), Err(Refusal::Conflict));
+    assert_eq!(draft.save(), Err(EditError::Conflict));
 }
 
 #[test]
@@ -80,7 +80,7 @@ mod unix {
         for (machine, cause) in [(mounted, "ConfigMap"), (marked, "marked read-only")] {
             let why = machine.files().read_only().unwrap();
             assert!(why.contains(cause), "{why}");
-            assert_eq!(machine.draft(&enable("a", false)).unwrap().save(), Err(Refusal::ReadOnly(why)));
+            assert_eq!(machine.draft(&enable("a", false)).unwrap().save(), Err(EditError::ReadOnly(why)));
             assert_eq!(machine.text(), ON);
         }
     }

@@ -11,7 +11,7 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use portico_config::{
     Sources, UpstreamConfig,
-    edit::{Draft, Edit, Files, Form, NO_FILE, Refusal},
+    edit::{Draft, Edit, EditError, Files, Form, NO_FILE},
 };
 use tokio::{
     sync::{RwLock, oneshot},
@@ -79,15 +79,15 @@ impl Saved {
     }
 }
 
-impl From<Refusal> for AdminError {
-    fn from(refusal: Refusal) -> Self {
-        let status = match refusal {
-            Refusal::Conflict => StatusCode::CONFLICT,
-            Refusal::ReadOnly(_) => StatusCode::FORBIDDEN,
-            Refusal::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
-            Refusal::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+impl From<EditError> for AdminError {
+    fn from(error: EditError) -> Self {
+        let status = match error {
+            EditError::Conflict => StatusCode::CONFLICT,
+            EditError::ReadOnly(_) => StatusCode::FORBIDDEN,
+            EditError::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            EditError::Failed(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        Self::new(status, refusal)
+        Self::new(status, error)
     }
 }
 
@@ -132,10 +132,10 @@ impl Editor {
             .map_err(|reason| AdminError::invalid(words::sentence(&reason)))
     }
 
-    fn open(&self) -> Result<Files, Refusal> {
-        let sources = self.sources.as_ref().ok_or_else(|| Refusal::ReadOnly(NO_FILE.into()))?;
+    fn open(&self) -> Result<Files, EditError> {
+        let sources = self.sources.as_ref().ok_or_else(|| EditError::ReadOnly(NO_FILE.into()))?;
         Files::open(sources)
-            .map_err(|error| Refusal::ReadOnly(format!("The config file cannot be used: {error}")))
+            .map_err(|error| EditError::ReadOnly(format!("The config file cannot be used: {error}")))
     }
 
     pub async fn file(self: &Arc<Self>) -> Result<File> {
@@ -155,7 +155,7 @@ impl Editor {
                     .is_some_and(|applied| applied != digest(&files.loaded().inputs)),
                 loaded: files.loaded().config.upstreams.clone(),
             },
-            Err(refusal) => File { read_only: Some(refusal.to_string()), ..File::default() },
+            Err(error) => File { read_only: Some(error.to_string()), ..File::default() },
         });
         Ok(reading.await?)
     }

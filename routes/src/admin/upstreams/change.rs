@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use portico_config::edit::{Edit, Form, Refusal};
+use portico_config::edit::{Edit, EditError, Form};
 
 use super::form;
 use crate::admin::{Admin, AdminError, Result, fields::Fields};
@@ -20,12 +20,12 @@ impl Submitted {
     pub async fn read(admin: &Arc<Admin>, name: String, fields: &Fields) -> Result<Self> {
         let file = admin.editor.file().await?;
         if let Some(why) = &file.read_only {
-            return Err(Refusal::ReadOnly(why.clone()).into());
+            return Err(EditError::ReadOnly(why.clone()).into());
         }
         let is_outdated = fields.get("version") != file.version;
         let current = file.upstream(&name);
         let shown = serde_json::from_str::<Form>(fields.get("shown")).ok();
-        let shown = shown.or_else(|| current.filter(|_| !is_outdated).cloned()).ok_or(Refusal::Conflict)?;
+        let shown = shown.or_else(|| current.filter(|_| !is_outdated).cloned()).ok_or(EditError::Conflict)?;
         let typed = form::read(fields, &shown)?;
 
         let (edit, conflict) = match current {

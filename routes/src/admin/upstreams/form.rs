@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use askama::Template;
 use axum::{extract::Path, response::Response};
-use portico_config::edit::{Edit, Form, Kind, SignIn};
+use portico_config::edit::{Edit, Form, FormKind, SignIn};
 
 use super::{change::Submitted, path, unknown};
 use crate::admin::{
@@ -12,11 +12,11 @@ use crate::admin::{
 };
 
 /// Each kind with its value in the form, and its label.
-const KINDS: [(Kind, &str, &str); 4] = [
-    (Kind::Stdio, "stdio", "Command"),
-    (Kind::Remote, "remote", "URL"),
-    (Kind::Http, "http", "HTTP only"),
-    (Kind::Sse, "sse", "SSE only"),
+const KINDS: [(FormKind, &str, &str); 4] = [
+    (FormKind::Stdio, "stdio", "Command"),
+    (FormKind::Remote, "remote", "URL"),
+    (FormKind::Http, "http", "HTTP only"),
+    (FormKind::Sse, "sse", "SSE only"),
 ];
 
 #[derive(Template)]

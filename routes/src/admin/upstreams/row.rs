@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use portico_config::edit::{Form, Kind};
+use portico_config::edit::{Form, FormKind};
 use portico_upstream::{UpstreamState, UpstreamStatus};
 
 use crate::admin::{Admin, editor::File, words};
@@ -83,9 +83,9 @@ impl Row {
 
     pub fn transport(&self) -> &'static str {
         let written = match self.written.as_ref().map(|form| &form.kind) {
-            Some(Kind::Stdio) => "stdio",
-            Some(Kind::Http) => "http",
-            Some(Kind::Sse) => "sse",
+            Some(FormKind::Stdio) => "stdio",
+            Some(FormKind::Http) => "http",
+            Some(FormKind::Sse) => "sse",
             _ => "–",
         };
         self.status.as_ref().and_then(UpstreamStatus::transport_name).unwrap_or(written)
@@ -119,7 +119,7 @@ impl Row {
     /// Its command line or its URL, as written.
     pub fn target(&self) -> String {
         match &self.written {
-            Some(form) if form.kind == Kind::Stdio => {
+            Some(form) if form.kind == FormKind::Stdio => {
                 let is_one_word = |word: &str| !word.is_empty() && !word.contains(char::is_whitespace);
                 let shown =
                     |word: &String| if is_one_word(word) { word.clone() } else { format!("\"{word}\"") };

@@ -1,28 +1,27 @@
 //! One client's file, and the servers that it lists.
 
-use std::{
-    cell::RefCell,
-    path::{Path, PathBuf},
-};
+use std::{cell::RefCell, path::Path};
 
 use super::{
     client_rules::ClientRules,
     dialect::{CODEX, COMMON, Dialect},
     names,
-    places::{self, usual_places},
     repeats::parse_json,
     server::{SWITCHES, directive},
     tool_config::{self, ToolConfig},
-    tool_lists::Tools,
+    tool_lists::ToolLists,
+    usual_paths::{self, usual_places},
 };
 use crate::{
     Config, Result, Warning,
-    document::{self, Drafts, Entry, Node},
-    report::{Place, quoted},
+    document::{self, Drafts, Entry, Input, Node},
+    report::{Location, quoted},
     settings::{Field, Scope},
     value,
 };
 
+/// JSON pointers to where a file may keep its servers. VS Code's `settings.json` has them one level down.
+pub const WRAPPERS: [&str; 4] = ["/mcpServers", "/servers", "/mcp/servers", "/mcp_servers"];
 /// The keys that keep callers out or limit what they get: those of Portico's own form, and other gateways' tokens.
 pub const PROTECTING_KEYS: [&str; 11] = [
     "auth_token",
@@ -38,7 +37,8 @@ pub const PROTECTING_KEYS: [&str; 11] = [
     "mcpProxy/options/authTokens",
 ];
 
-pub struct Source<'a> {
+/// A client's file, parsed.
+pub struct ClientFile<'a> {
     pub scope: &'a Scope<'a>,
     pub path: &'a Path,
     pub root: &'a Node,
@@ -47,11 +47,11 @@ pub struct Source<'a> {
     /// Where a child starts if its upstream has no `cwd`.
     pub default_folder: &'a Path,
     /// The further files that were read, with their contents.
-    pub inputs: RefCell<Vec<(PathBuf, Option<Vec<u8>>)>>,
+    pub inputs: RefCell<Vec<Input>>,
 }
 
 /// A server's entry, with what the rest of the file and the files beside it say about it.
-pub struct Listed<'a> {
+pub struct ListedServer<'a> {
     /// Its entry, under the key that the file gives it.
     pub field: Field<'a>,
     pub name: String,
@@ -59,11 +59,11 @@ pub struct Listed<'a> {
     /// The project that it belongs to, unless it is the user's for all of them.
     pub project: Option<&'a Path>,
     /// The list that switches it off.
-    pub excluded_by: Option<Place>,
-    pub tools: Tools,
+    pub excluded_by: Option<Location>,
+    pub tools: ToolLists,
 }
 
-impl Listed<'_> {
+impl ListedServer<'_> {
     /// A switch that cannot be read is refused later, with the entry.
     pub fn is_enabled(&self) -> bool {
         let is_off = |(key, off)| {
@@ -78,10 +78,11 @@ impl Listed<'_> {
 }
 
 /// Whether the file is for `discovery` mode, in which a server without a route is left out.
-pub fn is_routed(servers: &[Listed<'_>]) -> bool {
+pub fn is_routed(servers: &[ListedServer<'_>]) -> bool {
     servers.iter().any(|server| server.is_enabled() && server.has_route())
 }
 
+/// Parses a client's file, which is JSON for every client but Codex.
 pub fn parse(
     path: &Path,
     text: &str,
@@ -97,12 +98,7 @@ pub fn parse(
 
 /// The objects in which a file keeps its servers, unless they stand at its top.
 pub fn wrappers(root: &Node) -> Vec<&Node> {
-    // VS Code's settings.json keeps them one level down.
-    let nested = root.get("mcp").and_then(|mcp| mcp.get("servers"));
-    [root.get("mcpServers"), root.get("servers"), nested, root.get("mcp_servers")]
-        .into_iter()
-        .flatten()
-        .collect()
+    WRAPPERS.iter().filter_map(|pointer| at(root, &pointer[1..])).collect()
 }
 
 /// The member at a path such as `mcp/excluded`.
@@ -110,16 +106,29 @@ pub fn at<'a>(root: &'a Node, path: &str) -> Option<&'a Node> {
     path.split('/').try_fold(root, |node, key| node.get(key))
 }
 
-impl<'a> Source<'a> {
-    /// The project that the file belongs to.
-    pub fn project(&self) -> Option<&'a Path> {
-        places::project_of(self.path, self.scope.variables.process)
+impl<'a> ClientFile<'a> {
+    /// A file whose name tells its dialect, and whose children start in the working directory.
+    pub fn new(scope: &'a Scope<'a>, path: &'a Path, root: &'a Node) -> Self {
+        let default_folder = &scope.variables.process.working_dir;
+        Self {
+            scope,
+            path,
+            root,
+            dialect: Dialect::of_path(path),
+            default_folder,
+            inputs: RefCell::default(),
+        }
     }
 
-    /// Whether it is a client's file for all of a user's projects.
-    pub fn is_users(&self) -> bool {
+    /// The project that the file belongs to.
+    pub fn project(&self) -> Option<&'a Path> {
+        usual_paths::project_of(self.path, self.scope.variables.process)
+    }
+
+    /// Whether this is a client's file for all of a user's projects.
+    pub fn is_user_wide(&self) -> bool {
         let process = self.scope.variables.process;
-        self.project().is_none() && usual_places(process).iter().any(|place| place == self.path)
+        self.project().is_none() && usual_places(process).iter().any(|path| path == self.path)
     }
 
     /// The object in which another gateway keeps its retry settings.
@@ -127,17 +136,14 @@ impl<'a> Source<'a> {
         self.root.get("proxy").filter(|proxy| proxy.as_map().is_some())
     }
 
-    /// Notes a file that a change to would make a difference.
+    /// Records a further file that the configuration depends on, so that a change to it causes a reload.
     pub fn depend_on(&self, path: &Path) {
         self.inputs.borrow_mut().push(document::input(path.to_owned()));
     }
 
     /// Every server, whether or not it can be used.
-    ///
-    /// # Errors
-    ///
-    /// If a restriction on all of them cannot be read or kept.
-    pub fn servers(&self, separator: &str, drafts: Drafts<'_>) -> Result<Vec<Listed<'a>>> {
+    /// Fails if a restriction on all of them cannot be read or kept.
+    pub fn servers(&self, separator: &str, drafts: Drafts<'_>) -> Result<Vec<ListedServer<'a>>> {
         let entries = self.entries()?;
         let keys: Vec<_> = entries.iter().map(|(entry, _)| &*entry.key).collect();
         let names = names::assign(&keys);
@@ -151,7 +157,7 @@ impl<'a> Source<'a> {
         let list = |((entry, project), name): ((&'a Entry, _), String)| {
             let mut tools = tool_config.take(&name);
             tools.deny.extend(rules.denied_tools(&entry.key)?);
-            Ok(Listed {
+            Ok(ListedServer {
                 field: Field::new(self.scope, &entry.key, &entry.node),
                 dialect: self.dialect.or_else(|| Dialect::of_entry(&entry.node)).unwrap_or(usual),
                 excluded_by: rules.excluding(entry)?,
@@ -173,7 +179,7 @@ impl<'a> Source<'a> {
                 entries.extend(servers.iter().map(|entry| (entry, Some(Path::new(&*project.key)))));
             } else if !servers.is_empty() {
                 let problem = format_args!("the servers of {} are read only from that folder", project.key);
-                self.scope.warn(project.node.place.warning(problem));
+                self.scope.warn(project.node.location.warning(problem));
             }
         }
         entries.extend(self.shared_entries()?.into_iter().map(|entry| (entry, self.project())));
@@ -183,19 +189,20 @@ impl<'a> Source<'a> {
     fn shared_entries(&self) -> Result<Vec<&'a Entry>> {
         let root = self.root;
         let top =
-            root.as_map().ok_or_else(|| root.place.error("expected an object with `mcpServers` in it"))?;
+            root.as_map().ok_or_else(|| root.location.error("expected an object with `mcpServers` in it"))?;
         let wrappers = wrappers(root);
         let mut servers = Vec::new();
         for wrapper in &wrappers {
             let entries = wrapper.as_map();
             servers.extend(
-                entries.ok_or_else(|| wrapper.place.error("the servers must be an object, keyed by name"))?,
+                entries
+                    .ok_or_else(|| wrapper.location.error("the servers must be an object, keyed by name"))?,
             );
         }
         for path in PROTECTING_KEYS {
             let outer = path.split('/').next().and_then(|key| root.get(key));
             if let Some(node) = at(root, path).filter(|_| !outer.is_some_and(super::server::is_server)) {
-                return Err(node.place.error(format_args!(
+                return Err(node.location.error(format_args!(
                     "{} is not read from this kind of file, and going on without it would leave the gateway more \
                      open than the file says; set it in a YAML file, or by a PORTICO_ variable",
                     quoted(&path.replace('/', "."))
@@ -207,9 +214,9 @@ impl<'a> Source<'a> {
             if is_server && wrappers.is_empty() {
                 servers.push(entry);
             } else if is_server || Config::KEYS.iter().any(|key| *key.name == *entry.key) {
-                // The rest are plainly the other program's, but these look as if they were meant for Portico.
+                // Other keys plainly belong to the client, but these look as if they were meant for Portico.
                 let problem = format!("{} is ignored at the top of a JSON file", quoted(&entry.key));
-                self.scope.warn(entry.node.place.warning(problem));
+                self.scope.warn(entry.node.location.warning(problem));
             }
         }
         Ok(servers)

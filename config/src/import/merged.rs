@@ -3,10 +3,9 @@
 use std::{
     mem,
     path::{Path, PathBuf},
-    slice,
 };
 
-use super::{Imported, yaml};
+use super::Imported;
 use crate::{
     Warning,
     document::{Entry, Node},
@@ -21,15 +20,15 @@ pub struct Candidate {
     /// Its key in the client's file.
     pub key: String,
     pub enabled: bool,
-    /// The project that it starts in, for want of a `cwd`. The same command is another program elsewhere.
+    /// The project that it starts in because it has no `cwd`. The same command is another program elsewhere.
     pub project: Option<PathBuf>,
     pub server: Server,
 }
 
 #[derive(Default)]
-pub struct Roster(Vec<(Candidate, Vec<PathBuf>)>);
+pub struct MergedServers(Vec<(Candidate, Vec<PathBuf>)>);
 
-impl Roster {
+impl MergedServers {
     /// Servers that two files start alike are one, whatever they are called. An entry that is on replaces one that
     /// is off. Otherwise the first to set a key decides it, and the restrictions of both hold.
     pub fn add(&mut self, mut new: Candidate, file: &Path) -> Vec<Warning> {
@@ -49,22 +48,22 @@ impl Roster {
             if new.enabled {
                 mem::swap(first, &mut new);
             }
-            let (off, on) = (quoted(&new.key), quoted(&first.key));
-            return vec![new.server.place.warning(format_args!(
+            let off = quoted(&new.key);
+            let on = quoted(&first.key);
+            return vec![new.server.location.warning(format_args!(
                 "{off} is switched off, but the same server is on at {}, so that entry, {on}, is imported",
-                first.server.place
+                first.server.location
             ))];
         }
         first.project = first.project.take().or(new.project);
-        let (kept, Server { place, settings, tools, .. }) = (&mut first.server, new.server);
-        let differs =
-            |one: &Entry, other: &Entry| yaml::map(slice::from_ref(one)) != yaml::map(slice::from_ref(other));
-        let repeats = format!("{} repeats the server at {}", quoted(&new.key), kept.place);
+        let (kept, Server { location, settings, tools, .. }) = (&mut first.server, new.server);
+        let differs = |one: &Entry, other: &Entry| one.node.to_json() != other.node.to_json();
+        let repeats = format!("{} repeats the server at {}", quoted(&new.key), kept.location);
         let mut warnings = Vec::new();
-        if let Some((one, other)) = kept.tools.entry(&place).zip(tools.entry(&place))
+        if let Some((one, other)) = kept.tools.entry(&location).zip(tools.entry(&location))
             && differs(&one, &other)
         {
-            warnings.push(place.warning(format_args!("{repeats}, so a tool that either hides is hidden")));
+            warnings.push(location.warning(format_args!("{repeats}, so a tool that either hides is hidden")));
         }
         kept.tools.restrict(tools);
         for setting in settings {
@@ -72,7 +71,7 @@ impl Roster {
                 None => kept.settings.push(setting),
                 Some(known) if differs(known, &setting) => {
                     warnings.push(
-                        place.warning(format_args!("{repeats}, whose {} is kept", quoted(&setting.key))),
+                        location.warning(format_args!("{repeats}, whose {} is kept", quoted(&setting.key))),
                     );
                 }
                 Some(_) => {}
@@ -86,14 +85,14 @@ impl Roster {
         let names = names::assign(&self.0.iter().map(|(candidate, _)| &*candidate.key).collect::<Vec<_>>());
         let upstream = |((candidate, files), name): ((Candidate, _), &String)| {
             let Candidate { enabled, mut server, .. } = candidate;
-            let mut first = vec![Entry::text("name", &server.place, name)];
-            first.extend((!enabled).then(|| Entry::text("enabled", &server.place, "false")));
+            let mut first = vec![Entry::text("name", &server.location, name)];
+            first.extend((!enabled).then(|| Entry::text("enabled", &server.location, "false")));
             if server.settings.iter().all(|entry| &*entry.key != "route") {
                 let is_free = |route: &String| names.iter().all(|name| route[1..] != *name);
                 let route = mcp_servers::spare_route(name, "")
                     .filter(is_free)
                     .or_else(|| paths::spare_route(name, ""));
-                server.settings.extend(route.map(|route| Entry::text("route", &server.place, &route)));
+                server.settings.extend(route.map(|route| Entry::text("route", &server.location, &route)));
             }
             let node = server.upstream(first, variables);
             let untold = if node.get("url").is_some() { "remote" } else { "stdio" };
@@ -104,8 +103,9 @@ impl Roster {
     }
 }
 
-/// A server of the user's starts in any project.
+/// Whether two entries start the same program. One that belongs to no project matches that of any project.
 fn start_alike(a: &Candidate, b: &Candidate) -> bool {
-    yaml::map(&a.server.launch) == yaml::map(&b.server.launch)
+    let data = |entry: &Entry| (entry.key.clone(), entry.node.to_json());
+    a.server.launch.iter().map(data).eq(b.server.launch.iter().map(data))
         && a.project.as_ref().zip(b.project.as_ref()).is_none_or(|(a, b)| a == b)
 }

@@ -39,15 +39,15 @@ pub fn usual_places(process: &Process) -> Vec<PathBuf> {
     };
     let codex = process.variables.get(std::ffi::OsStr::new("CODEX_HOME")).map(PathBuf::from);
 
-    let mut places = IN_PROJECT.map(|path| process.working_dir.join(path)).to_vec();
+    let mut files = IN_PROJECT.map(|path| process.working_dir.join(path)).to_vec();
     let of_user = (applications.iter().flat_map(|folder| IN_APPLICATION_DATA.map(|path| folder.join(path))))
         .chain(IN_HOME.into_iter().filter_map(in_home))
         .chain(codex.or_else(|| in_home(".codex")).map(|folder| folder.join("config.toml")));
-    for place in of_user {
+    for file in of_user {
         // The working directory may be the home folder.
-        if !places.contains(&place) {
-            places.push(place);
+        if !files.contains(&file) {
+            files.push(file);
         }
     }
-    places
+    files
 }

@@ -8,10 +8,10 @@ use std::ops::Range;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 
-use super::{Form, Refusal};
+use super::{EditError, Form};
 use crate::{
     Secrets,
-    secrets::literal::{self, DISTINCTIVE, HOLE},
+    secrets::literal::{self, MIN_DISTINCTIVE, REFERENCE_MARK},
     variables::{Part, Reference, escape, parts},
 };
 
@@ -19,7 +19,7 @@ const MARK: &str = "‹secret";
 const PLAIN_HEADERS: [&str; 5] = ["accept", "accept-language", "content-type", "origin", "user-agent"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Field {
+enum FormField {
     Other(&'static str),
     Argument,
     Variable,
@@ -28,44 +28,36 @@ enum Field {
     Credential(&'static str),
 }
 
-/// What is secret in one version of the files.
+/// Hides and restores the secrets in the forms of one version of the files.
 #[derive(Default)]
-pub struct Screen {
-    known: Vec<String>,
+pub struct SecretMask {
+    /// The secrets that are hidden wherever they occur.
+    pub known: Vec<String>,
     patterns: Vec<Regex>,
 }
 
-struct Hidden {
-    field: Field,
+struct HiddenValue {
+    field: FormField,
     label: String,
     shown: String,
     written: String,
 }
 
-impl Screen {
+impl SecretMask {
     pub fn new(secrets: &Secrets, forms: Vec<Form>) -> Self {
         let mut known = secrets.values.clone();
         for mut form in forms {
-            // A header is hidden for want of knowing better, which is no reason to hide its value elsewhere.
+            // Almost every header is hidden as a precaution, which is no reason to hide its value elsewhere.
             visit(&mut form, |field, label, value| {
-                known.extend(secrets_in(
-                    if field == Field::Header { Field::Variable } else { field },
-                    label,
-                    value,
-                ));
+                let field = if field == FormField::Header { FormField::Variable } else { field };
+                known.extend(secrets_in(field, label, value));
             });
         }
-        known.retain(|secret| secret.len() >= DISTINCTIVE);
+        known.retain(|secret| secret.len() >= MIN_DISTINCTIVE);
         known.sort_unstable();
         known.dedup();
-        Self {
-            known,
-            patterns: secrets.patterns.iter().filter_map(|pattern| Regex::new(pattern).ok()).collect(),
-        }
-    }
-
-    pub fn known(&self) -> &[String] {
-        &self.known
+        let patterns = secrets.patterns.iter().filter_map(|pattern| Regex::new(pattern).ok()).collect();
+        Self { known, patterns }
     }
 
     pub fn hide(&self, mut form: Form) -> Form {
@@ -74,12 +66,13 @@ impl Screen {
     }
 
     /// The submitted form, with the secrets of the `written` one in the place of their placeholders.
-    pub fn restore(&self, submitted: &Form, mut written: Form) -> Result<Form, Refusal> {
-        let (hidden, mut form, mut stray) =
-            (self.take_secrets(&mut written), submitted.clone().of_its_kind(), None);
+    pub fn restore(&self, submitted: &Form, mut written: Form) -> Result<Form, EditError> {
+        let hidden = self.take_secrets(&mut written);
+        let mut form = submitted.clone().of_its_kind();
+        let mut stray = None;
         visit(&mut form, |field, label, value| {
-            let is_in_place = |hidden: &&Hidden| {
-                let is_positional = field == Field::Argument && !hidden.label.starts_with('-');
+            let is_in_place = |hidden: &&HiddenValue| {
+                let is_positional = field == FormField::Argument && !hidden.label.starts_with('-');
                 hidden.field == field && hidden.shown == *value && (hidden.label == label || is_positional)
             };
             match hidden.iter().find(is_in_place) {
@@ -88,23 +81,25 @@ impl Screen {
                 None => {}
             }
         });
-        let place = match stray {
+        let holder = match stray {
             None => return Ok(form),
-            Some(Field::Other(name) | Field::Credential(name)) => name,
-            Some(Field::Argument) => "an argument",
-            Some(Field::Variable) => "a variable",
-            Some(Field::Header) => "a header",
-            Some(Field::Script) => "an install command",
+            Some(FormField::Other(name) | FormField::Credential(name)) => name,
+            Some(FormField::Argument) => "an argument",
+            Some(FormField::Variable) => "a variable",
+            Some(FormField::Header) => "a header",
+            Some(FormField::Script) => "an install command",
         };
-        Err(Refusal::invalid(format_args!(
-            "The hidden secret in {place} is kept only while that value stays unchanged and in its place. Type the secret again, or use a ${{VARIABLE}}."
+        Err(EditError::invalid(format_args!(
+            "The hidden secret in {holder} is kept only while that value stays unchanged and in its place. Type the secret again, or use a ${{VARIABLE}}."
         )))
     }
 
-    fn take_secrets(&self, form: &mut Form) -> Vec<Hidden> {
-        let (mut hidden, mut count) = (Vec::new(), 0);
+    fn take_secrets(&self, form: &mut Form) -> Vec<HiddenValue> {
+        let mut hidden = Vec::new();
+        let mut count = 0;
         visit(form, |field, label, value| {
-            let (mut shown, mut end) = (String::new(), None);
+            let mut shown = String::new();
+            let mut end = None;
             for span in self.spans(field, label, value) {
                 if end.is_none_or(|end| span.start > end) {
                     count += 1;
@@ -115,14 +110,14 @@ impl Screen {
             shown += &value[end.unwrap_or(0)..];
             if shown.contains(MARK) {
                 let written = std::mem::replace(value, shown.clone());
-                hidden.push(Hidden { field, label: label.to_owned(), shown, written });
+                hidden.push(HiddenValue { field, label: label.to_owned(), shown, written });
             }
         });
         hidden
     }
 
     /// Where the secrets of a value are, in order. They may overlap.
-    fn spans(&self, field: Field, label: &str, value: &str) -> Vec<Range<usize>> {
+    fn spans(&self, field: FormField, label: &str, value: &str) -> Vec<Range<usize>> {
         let occurrences = |secret: &str| {
             let spellings = [secret.to_owned(), escape(secret)];
             let found = spellings.iter().flat_map(|spelling| value.match_indices(spelling.as_str()));
@@ -149,27 +144,29 @@ impl Screen {
 }
 
 /// The literal secrets of a value, those in the defaults of its references included.
-fn secrets_in(field: Field, label: &str, template: &str) -> Vec<String> {
+fn secrets_in(field: FormField, label: &str, template: &str) -> Vec<String> {
     let parts = parts(template);
-    let text = literal::with_holes(&parts);
-    let mut found = literal::secrets_in(&text, label, field == Field::Argument);
+    let text = literal::with_references_marked(&parts);
+    let mut found = literal::secrets_in(&text, label, field == FormField::Argument);
     let is_plain_header = PLAIN_HEADERS.iter().any(|name| name.eq_ignore_ascii_case(label));
-    if matches!(field, Field::Credential(_)) || (field == Field::Header && !is_plain_header) {
+    if matches!(field, FormField::Credential(_)) || (field == FormField::Header && !is_plain_header) {
         let is_scheme =
             |word: &str| ["bearer", "basic", "token"].iter().any(|s| s.eq_ignore_ascii_case(word));
         let token = text.split_once(' ').filter(|(scheme, _)| is_scheme(scheme)).map(|(_, token)| token);
         found.push(token.unwrap_or(&text).to_owned());
-    } else if field == Field::Variable {
+    } else if field == FormField::Variable {
         found.extend(literal::opaque_words(&text));
     }
-    // What was searched as JSON has its holes escaped, and twice if it was no JSON after all.
-    found.iter_mut().for_each(|secret| *secret = secret.replace(r"\\u0000", HOLE).replace(r"\u0000", HOLE));
-    let is_filled_in = found.iter().any(|secret| secret.contains(HOLE));
-    let pieces = found.iter().flat_map(|secret| secret.split(HOLE)).map(str::trim);
+    // What was searched as JSON has its marks escaped, and twice if it was no JSON after all.
+    found.iter_mut().for_each(|secret| {
+        *secret = secret.replace(r"\\u0000", REFERENCE_MARK).replace(r"\u0000", REFERENCE_MARK)
+    });
+    let is_filled_in = found.iter().any(|secret| secret.contains(REFERENCE_MARK));
+    let pieces = found.iter().flat_map(|secret| secret.split(REFERENCE_MARK)).map(str::trim);
     let mut secrets: Vec<_> = pieces.filter(|piece| !piece.is_empty()).map(String::from).collect();
     for part in &parts {
         if let Part::Reference(Reference { name, default: Some(default) }) = part {
-            let field = if is_filled_in { Field::Credential("") } else { Field::Variable };
+            let field = if is_filled_in { FormField::Credential("") } else { FormField::Variable };
             secrets.extend(secrets_in(field, name, default));
         }
     }
@@ -177,26 +174,26 @@ fn secrets_in(field: Field, label: &str, template: &str) -> Vec<String> {
 }
 
 /// Visits each value with its label: its key, or the argument before it.
-fn visit(form: &mut Form, mut visitor: impl FnMut(Field, &str, &mut String)) {
-    visitor(Field::Other("the command"), "", &mut form.command);
+fn visit(form: &mut Form, mut visitor: impl FnMut(FormField, &str, &mut String)) {
+    visitor(FormField::Other("the command"), "", &mut form.command);
     let mut before = String::new();
     for argument in &mut form.args {
         let submitted = argument.clone();
-        visitor(Field::Argument, &before, argument);
-        // One that holds a secret is no flag, and reads differently on the way out and on the way back.
+        visitor(FormField::Argument, &before, argument);
+        // An argument with a secret is no flag. It cannot be a label, as it differs between hiding and restoring.
         before = if *argument == submitted { submitted } else { String::new() };
     }
-    form.env.iter_mut().for_each(|(name, value)| visitor(Field::Variable, name, value));
-    visitor(Field::Other("the working directory"), "", &mut form.cwd);
-    visitor(Field::Other("the install directory"), "", &mut form.install_directory);
-    form.install_commands.iter_mut().for_each(|command| visitor(Field::Script, "", command));
-    visitor(Field::Other("the URL"), "", &mut form.url);
-    form.headers.iter_mut().for_each(|(name, value)| visitor(Field::Header, name, value));
-    visitor(Field::Credential("the API key"), "", &mut form.api_key);
-    visitor(Field::Credential("the bearer token"), "", &mut form.bearer_token);
+    form.env.iter_mut().for_each(|(name, value)| visitor(FormField::Variable, name, value));
+    visitor(FormField::Other("the working directory"), "", &mut form.cwd);
+    visitor(FormField::Other("the install directory"), "", &mut form.install_directory);
+    form.install_commands.iter_mut().for_each(|command| visitor(FormField::Script, "", command));
+    visitor(FormField::Other("the URL"), "", &mut form.url);
+    form.headers.iter_mut().for_each(|(name, value)| visitor(FormField::Header, name, value));
+    visitor(FormField::Credential("the API key"), "", &mut form.api_key);
+    visitor(FormField::Credential("the bearer token"), "", &mut form.bearer_token);
     if let Some(oauth) = &mut form.oauth {
-        visitor(Field::Credential("the client secret"), "", &mut oauth.client_secret);
+        visitor(FormField::Credential("the client secret"), "", &mut oauth.client_secret);
     }
-    visitor(Field::Other("the description"), "", &mut form.description);
-    visitor(Field::Other("the title"), "", &mut form.title);
+    visitor(FormField::Other("the description"), "", &mut form.description);
+    visitor(FormField::Other("the title"), "", &mut form.title);
 }

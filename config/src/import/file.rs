@@ -7,15 +7,15 @@ use std::{
 
 use url::Url;
 
-use super::{Dialect, roster::Candidate};
+use super::{Dialect, merged::Candidate};
 use crate::{
     Config, Process, Result, Retry, Sources, Warning,
     document::{self, Drafts, Entry, Node, Value},
     dotenv, env_files, is_loopback,
     mcp_servers::{
         self,
+        client_file::{self, ClientFile, ListedServer},
         server::{Server, URLS},
-        source::{self, Listed, Source},
         tool_lists::APPROVALS,
     },
     report::quoted,
@@ -23,8 +23,8 @@ use crate::{
     variables::{Part, Variables, parts},
 };
 
-/// What one file gives.
-pub struct Found {
+/// What is imported from one client's file.
+pub struct ImportedFile {
     pub path: PathBuf,
     pub servers: Vec<Candidate>,
     /// Whether its servers have routes, and so are meant for `discovery` mode.
@@ -40,11 +40,12 @@ pub fn read(
     dialect: Option<&'static Dialect>,
     process: &Process,
     destination: &Path,
-) -> Result<Found> {
-    let path = without_detours(process.resolve(path));
-    let (text, mut warnings) = (document::read(&path)?, Vec::new());
+) -> Result<ImportedFile> {
+    let path = without_parent_steps(process.resolve(path));
+    let text = document::read(&path)?;
+    let mut warnings = Vec::new();
     let dialect = dialect.or_else(|| Dialect::of_path(&path));
-    let root = source::parse(&path, &text, dialect, &mut warnings)?;
+    let root = client_file::parse(&path, &text, dialect, &mut warnings)?;
 
     let files =
         env_files::files_of(&path, &Sources { config: Some(path.clone()), ..Sources::new(process.clone()) });
@@ -55,23 +56,16 @@ pub fn read(
     };
     let scope =
         Scope::new(Variables { process, dotenv: read_all(&files) }, path.parent().unwrap_or(&path), warnings);
-    let source = Source {
-        scope: &scope,
-        path: &path,
-        root: &root,
-        dialect,
-        default_folder: destination,
-        inputs: Vec::new().into(),
-    };
+    let source = ClientFile { dialect, default_folder: destination, ..ClientFile::new(&scope, &path, &root) };
     let separator = ["PORTICO_SEPARATOR", "SERVER_TOOLNAME_SEPERATOR"]
         .into_iter()
         .find_map(|name| scope.variables.non_empty(name));
     let listed = source.servers(separator.map_or("__", str::trim), Drafts::default())?;
-    let is_routed = source::is_routed(&listed);
+    let is_routed = client_file::is_routed(&listed);
     let servers = candidates(&source, &listed, is_routed)?;
 
     // The settings in a `.env` beside a client's own file are its project's, unless their names say otherwise.
-    let has_settings = source.project().is_none() && !source.is_users();
+    let has_settings = source.project().is_none() && !source.is_user_wide();
     let is_gateways = |name: &str| {
         environment::is_setting(name)
             && (has_settings || name.starts_with("PORTICO_") || environment::TOKEN_LISTS.contains(&name))
@@ -93,10 +87,14 @@ pub fn read(
         (mentioned.contains(name) || is_gateways(name)) && present.get(name) != Some(value)
     });
     drop(listed);
-    Ok(Found { servers, is_routed, variables, warnings: scope.into_warnings(), path })
+    Ok(ImportedFile { servers, is_routed, variables, warnings: scope.into_warnings(), path })
 }
 
-fn candidates(source: &Source<'_>, listed: &[Listed<'_>], is_routed: bool) -> Result<Vec<Candidate>> {
+fn candidates(
+    source: &ClientFile<'_>,
+    listed: &[ListedServer<'_>],
+    is_routed: bool,
+) -> Result<Vec<Candidate>> {
     // Only the upstreams' defaults are wanted, so the gateway's own settings in the environment stay out.
     let bare = Process { state_dir: Some(source.default_folder.into()), ..Process::default() };
     let bare =
@@ -123,13 +121,18 @@ fn candidates(source: &Source<'_>, listed: &[Listed<'_>], is_routed: bool) -> Re
     Ok(candidates)
 }
 
-fn candidate(source: &Source<'_>, listed: &Listed<'_>, enabled: bool, gateway: &Config) -> Result<Candidate> {
+fn candidate(
+    source: &ClientFile<'_>,
+    listed: &ListedServer<'_>,
+    enabled: bool,
+    gateway: &Config,
+) -> Result<Candidate> {
     let scope = source.scope;
     let mut server = Server::read(source, listed)?;
     for Entry { key, node } in server.ignored.iter().filter(|entry| !APPROVALS.contains(&&*entry.key)) {
         scope.warn(Field::new(scope, key, node).warning("is not imported"));
     }
-    let node = server.upstream(vec![Entry::text("name", &server.place, &listed.name)], &scope.variables);
+    let node = server.upstream(vec![Entry::text("name", &server.location, &listed.name)], &scope.variables);
     if enabled {
         settings::read_upstream(Field::new(scope, &listed.name, &node), &Defaults::of(gateway))?;
     }
@@ -149,10 +152,10 @@ fn retry(scope: &Scope<'_>, upstream: &Node, proxy: &Node, usual: Retry) -> Resu
     };
     let retry = settings::retry_of_kind(kind, scope, Some(proxy), usual)?;
     let members = vec![
-        Entry::text("max_retries", &proxy.place, &retry.max_retries.to_string()),
-        Entry::text("base_delay", &proxy.place, &format!("{}ms", retry.base_delay.as_millis().max(1))),
+        Entry::text("max_retries", &proxy.location, &retry.max_retries.to_string()),
+        Entry::text("base_delay", &proxy.location, &format!("{}ms", retry.base_delay.as_millis().max(1))),
     ];
-    Ok((retry != usual).then(|| Entry::new("retry", &proxy.place, Value::Map(members))))
+    Ok((retry != usual).then(|| Entry::new("retry", &proxy.location, Value::Map(members))))
 }
 
 fn note_variables(node: &Node, names: &mut Vec<String>) {
@@ -173,7 +176,7 @@ fn note_references(template: &str, names: &mut Vec<String>) {
 }
 
 /// Projects are told apart by their folders, so `a/../b` must be `b`. The file itself may be a link.
-fn without_detours(path: PathBuf) -> PathBuf {
+fn without_parent_steps(path: PathBuf) -> PathBuf {
     let detour = path.ancestors().find(|folder| folder.ends_with(".."));
     let direct =
         detour.and_then(|folder| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?)));
@@ -185,10 +188,7 @@ fn is_portico(entry: Field<'_>) -> bool {
     let text = |key| entry.node.get(key).and_then(Node::as_text);
     let program = text("command").and_then(|command| command.rsplit(['/', '\\']).next());
     // A bridge such as mcp-remote has the URL among its arguments.
-    let arguments = match entry.node.get("args").map(|args| &args.value) {
-        Some(Value::List(arguments)) => &arguments[..],
-        _ => &[],
-    };
+    let arguments = entry.node.get("args").and_then(Node::as_list).unwrap_or_default();
     let words = arguments.iter().filter_map(Node::as_text).flat_map(|text| text.split([' ', '=', '"', '\'']));
     let written = URLS.into_iter().filter_map(text).chain(words);
     let mut urls = written.filter_map(|text| Url::parse(text).ok());

@@ -7,21 +7,22 @@ use crate::{
     bare_variables::is_shell,
     document::{Entry, Node, Value},
     dotenv,
-    secrets::literal::{self, HOLE, is_flag},
+    secrets::literal::{self, REFERENCE_MARK, is_flag},
     variables::{Part, Reference, escape, parts},
 };
 
 /// A value with more secrets than this is stored whole.
-const MOST_CUTS: usize = 16;
+const MAX_CUTS: usize = 16;
 
-pub struct Vault<'a> {
+/// Gathers the variables of the new `.env` file.
+pub struct SecretExtractor<'a> {
     process: &'a Process,
     variables: Vec<(String, String)>,
 }
 
 /// Where a value stands, which says much about whether it is a secret.
 #[derive(Clone, Copy)]
-struct Context<'a> {
+struct ValueContext<'a> {
     upstream: &'a str,
     /// Its key, or the argument before it.
     label: &'a str,
@@ -30,7 +31,7 @@ struct Context<'a> {
     is_script: bool,
 }
 
-impl<'a> Vault<'a> {
+impl<'a> SecretExtractor<'a> {
     /// `carried` are the variables that the new file has under their old names.
     pub fn new(process: &'a Process, carried: BTreeMap<String, String>) -> Self {
         Self { process, variables: carried.into_iter().collect() }
@@ -50,14 +51,14 @@ impl<'a> Vault<'a> {
     pub fn take_secrets(&mut self, upstream: &str, node: &mut Node) {
         let mut is_script = node.get("command").and_then(Node::as_text).is_some_and(is_shell);
         let Value::Map(entries) = &mut node.value else { return };
-        let context = Context { upstream, label: "", is_argument: false, is_script: false };
+        let context = ValueContext { upstream, label: "", is_argument: false, is_script: false };
         for entry in entries {
             match (&*entry.key, &mut entry.node.value) {
                 ("env" | "headers", Value::Map(members)) => {
                     for Entry { key, node } in members {
-                        let context = Context { label: key, ..context };
+                        let context = ValueContext { label: key, ..context };
                         // What came from a `.env` file goes to one, where nothing in it is expanded.
-                        match node.as_text().filter(|_| node.place.is_literal()) {
+                        match node.as_text().filter(|_| node.location.is_literal()) {
                             Some(text) => node.value = Value::Text(self.store(text, context).into()),
                             None => self.rewrite(&mut node.value, context),
                         }
@@ -65,7 +66,7 @@ impl<'a> Vault<'a> {
                 }
                 ("oauth", Value::Map(members)) => {
                     for member in members.iter_mut().filter(|member| &*member.key == "client_secret") {
-                        self.rewrite(&mut member.node.value, Context { label: &member.key, ..context });
+                        self.rewrite(&mut member.node.value, ValueContext { label: &member.key, ..context });
                     }
                 }
                 ("args", Value::List(arguments)) => {
@@ -73,15 +74,13 @@ impl<'a> Vault<'a> {
                     for argument in arguments {
                         let label =
                             std::mem::replace(&mut before, argument.as_text().unwrap_or_default().into());
-                        self.rewrite(
-                            &mut argument.value,
-                            Context { label: &label, is_argument: true, is_script, upstream },
-                        );
+                        let context = ValueContext { label: &label, is_argument: true, is_script, upstream };
+                        self.rewrite(&mut argument.value, context);
                         is_script |= is_shell(&before);
                     }
                 }
                 ("install", Value::Map(members)) => {
-                    let context = Context { is_script: true, ..context };
+                    let context = ValueContext { is_script: true, ..context };
                     for member in members {
                         if let Value::List(commands) = &mut member.node.value {
                             commands.iter_mut().for_each(|command| self.rewrite(&mut command.value, context));
@@ -94,16 +93,16 @@ impl<'a> Vault<'a> {
         }
     }
 
-    fn rewrite(&mut self, value: &mut Value, context: Context<'_>) {
+    fn rewrite(&mut self, value: &mut Value, context: ValueContext<'_>) {
         if let Value::Text(template) = value {
             *template = self.template(template, context).into();
         }
     }
 
-    fn template(&mut self, template: &str, context: Context<'_>) -> String {
+    fn template(&mut self, template: &str, context: ValueContext<'_>) -> String {
         let parts = parts(template);
         let mut secrets =
-            literal::secrets_in(&literal::with_holes(&parts), context.label, context.is_argument);
+            literal::secrets_in(&literal::with_references_marked(&parts), context.label, context.is_argument);
         let is_script = context.is_script && template.contains(' ');
         secrets.retain(|secret| !is_computed(secret, is_script));
         if is_script {
@@ -117,8 +116,9 @@ impl<'a> Vault<'a> {
             Part::Text(text) => self.text(text, &secrets, context),
             Part::Reference(Reference { name, default: None }) => format!("${{{name}}}"),
             Part::Reference(Reference { name, default: Some(default) }) => {
-                let own = Context { label: name, is_argument: false, ..context };
-                let context = if secrets.iter().any(|secret| secret == HOLE) { context } else { own };
+                let own = ValueContext { label: name, is_argument: false, ..context };
+                let context =
+                    if secrets.iter().any(|secret| secret == REFERENCE_MARK) { context } else { own };
                 format!("${{{name}:-{}}}", self.template(default, context))
             }
         });
@@ -126,32 +126,30 @@ impl<'a> Vault<'a> {
     }
 
     /// A secret is cut out where there is no doubt which characters it is. Otherwise all of the text goes.
-    fn text(&mut self, text: &str, secrets: &[String], context: Context<'_>) -> String {
+    fn text(&mut self, text: &str, secrets: &[String], context: ValueContext<'_>) -> String {
         let mut found: Vec<_> = secrets.iter().filter(|secret| text.contains(*secret)).collect();
         found.sort_by_key(|secret| secret.len());
         let Some(longest) = found.pop() else { return escape(text) };
         match text.split_once(longest) {
             // A `$` before the reference would turn it into text.
             Some((before, after))
-                if !after.contains(longest) && !before.ends_with('$') && found.len() < MOST_CUTS =>
+                if !after.contains(longest) && !before.ends_with('$') && found.len() < MAX_CUTS =>
             {
                 let rest: Vec<_> = found.into_iter().cloned().collect();
-                [
-                    self.text(before, &rest, context),
-                    self.store(longest, context),
-                    self.text(after, &rest, context),
-                ]
-                .concat()
+                self.text(before, &rest, context)
+                    + &self.store(longest, context)
+                    + &self.text(after, &rest, context)
             }
             _ => self.store(text, context),
         }
     }
 
     /// What to write in a secret's place. A `.env` cannot hold a carriage return, so those stay behind.
-    fn store(&mut self, secret: &str, context: Context<'_>) -> String {
+    fn store(&mut self, secret: &str, context: ValueContext<'_>) -> String {
         let stem = context.variable();
         let references = secret.split('\r').map(|piece| {
-            let (mut name, mut number) = (stem.clone(), 1);
+            let mut name = stem.clone();
+            let mut number = 1;
             // The process's own variables win over the file's.
             while self.process.variables.contains_key(OsStr::new(&name))
                 || self.variables.iter().any(|(taken, _)| *taken == name)
@@ -174,20 +172,18 @@ fn is_computed(text: &str, is_script: bool) -> bool {
         || is_script && (start.starts_with('$') || text.contains("$(") || text.contains('`'))
 }
 
-impl Context<'_> {
-    /// The prefix keeps it apart from Portico's own settings, and from what a shell may have set.
+impl ValueContext<'_> {
+    /// A name for the secret's variable. Its prefix keeps it apart from Portico's settings and a shell's own.
     fn variable(self) -> String {
-        let is_named = if self.is_argument {
-            is_flag(self.label) && self.label.len() > 2
-        } else {
-            !self.label.is_empty()
-        };
+        let is_long_flag = is_flag(self.label) && self.label.len() > 2;
+        let is_named = if self.is_argument { is_long_flag } else { !self.label.is_empty() };
         let label = if is_named { self.label } else { "secret" };
         let words = |text: &str| {
             let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
             words.map(str::to_ascii_uppercase).collect::<Vec<_>>()
         };
-        let (upstream, label) = (words(self.upstream), words(label));
+        let upstream = words(self.upstream);
+        let label = words(label);
         let label = label.strip_prefix(&upstream[..]).unwrap_or(&label);
         [&["UPSTREAM".into()], &upstream[..], label].concat().join("_")
     }

@@ -9,17 +9,17 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
 use super::{
-    Refusal,
+    EditError,
     comments::{self, Indent},
     disk::Replacement,
     json, tree, yaml,
 };
 use crate::{
     Result, document, load,
-    mcp_servers::{Dialect, source},
+    mcp_servers::{Dialect, client_file},
 };
 
-pub struct Document {
+pub struct EditedFile {
     pub path: PathBuf,
     /// `None` if there is no such file yet.
     pub bytes: Option<Vec<u8>>,
@@ -30,7 +30,7 @@ pub struct Document {
     text: String,
 }
 
-impl Document {
+impl EditedFile {
     pub fn new(path: &Path, bytes: Option<Vec<u8>>) -> Result<Self> {
         let text = document::with_line_feeds(&UTF_8.decode(bytes.as_deref().unwrap_or(b"{}\n")).0);
         let is_json = !load::is_own_form(path, &text);
@@ -39,7 +39,7 @@ impl Document {
     }
 
     /// The text that parses to `intended`, unless that is the present one.
-    pub fn rewritten(&self, intended: &Value) -> Result<Option<String>, Refusal> {
+    pub fn rewritten(&self, intended: &Value) -> Result<Option<String>, EditError> {
         if tree::same(&self.tree, intended) {
             return Ok(None);
         }
@@ -63,14 +63,14 @@ impl Document {
         };
         text.map(Some).ok_or_else(|| {
             let cause = if self.is_json { "a key is repeated" } else { "an anchor shares this part with another" };
-            Refusal::invalid(format_args!(
+            EditError::invalid(format_args!(
                 "This cannot be written to {} without changing something else, as when {cause}. Make the change in the file.",
                 self.path.display()
             ))
         })
     }
 
-    /// With the file's own line endings, encoding and byte order mark.
+    /// Encodes a new text with the file's own line endings, encoding and byte order mark.
     pub fn replacement(&self, text: Option<&str>) -> Replacement {
         let old = self.bytes.as_deref().unwrap_or_default();
         let encode = |text: &str| {
@@ -89,11 +89,11 @@ impl Document {
 
 fn parse(path: &Path, text: &str, is_json: bool) -> Result<Value> {
     let root = if is_json {
-        source::parse(path, text, Dialect::of_path(path), &mut Vec::new())?
+        client_file::parse(path, text, Dialect::of_path(path), &mut Vec::new())?
     } else {
         document::yaml::parse(path, text)?
     };
-    Ok(tree::of(&root))
+    Ok(root.to_json())
 }
 
 /// A line that was there before keeps its ending, and any other gets the most common one.
