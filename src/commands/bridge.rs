@@ -36,7 +36,7 @@ pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
         env_file.as_ref().map(|path| portico_config::read_env_file(&mut process, path)).transpose()?;
     let settings = Settings::read(process, env_file.as_deref())?;
     for warning in warnings.iter().flatten() {
-        settings.access.note(warning);
+        settings.access.log(warning);
     }
 
     executor::block_on_threads(2, async {

@@ -13,7 +13,7 @@ use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 
 const MAX_LINE: usize = 10_000;
-/// Less base64 than this turns up by chance.
+/// A shorter piece of base64 could appear by chance.
 const MIN_ENCODED: usize = 6;
 
 pub struct Access {
@@ -64,23 +64,23 @@ impl Access {
     }
 
     /// Whether these bytes hold the token, in any spelling that would be redacted.
-    pub fn is_revealed_by(&self, bytes: &[u8]) -> bool {
+    pub fn contains_token(&self, bytes: &[u8]) -> bool {
         matches!(self.redact(&String::from_utf8_lossy(bytes)), Cow::Owned(_))
     }
 
-    /// Any text as one line that holds no token and cannot drive a terminal.
-    pub fn line(&self, text: impl Display) -> String {
+    /// Makes a text one line that holds no token and no terminal control characters.
+    pub fn safe_line(&self, text: impl Display) -> String {
         printable(&self.redact(&text.to_string()), MAX_LINE).to_string()
     }
 
-    /// Tells the person behind the agent, on standard error.
-    pub fn note(&self, text: impl Display) {
-        drop(io::stderr().write_all(format!("portico: {}\n", self.line(text)).as_bytes()));
+    /// Writes a line to standard error, for the person who runs the agent.
+    pub fn log(&self, text: impl Display) {
+        drop(io::stderr().write_all(format!("portico: {}\n", self.safe_line(text)).as_bytes()));
     }
 }
 
-/// A token inside longer base64, such as a Basic credential. It has three spellings, by where it starts in a
-/// group of three bytes. Each lacks the characters that it shares with its neighbours.
+/// The three ways in which a token can appear inside longer base64, such as a Basic credential, depending on its
+/// offset in a group of three bytes. Each leaves out the characters that also encode neighbouring bytes.
 fn in_base64(token: &str) -> impl Iterator<Item = String> {
     let spelling = move |offset: usize| {
         let shifted = " ".repeat(offset) + token;

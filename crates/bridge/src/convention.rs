@@ -1,20 +1,16 @@
 //! What the layers around the REST client have in common.
 
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use portico_protocol::{Json, Object};
-use tower::{Layer, Service, util::BoxCloneSyncService};
+use tower::{Layer, layer::layer_fn, service_fn, util::BoxCloneSyncService};
 
-use super::{
-    fault::{Fault, Outcome},
+use crate::{
+    error::{Outcome, ToolError},
     tool::Tool,
 };
 
-/// There is no call without its tool's definition, so no convention can be skipped for want of one.
+/// A call always carries its tool's definition, because that decides which conventions apply.
 #[derive(Clone)]
 pub struct Call {
     pub tool: Arc<Tool>,
@@ -22,63 +18,31 @@ pub struct Call {
 }
 
 /// The stack, or the part of it inside a layer. Dropping a call's future cancels the call.
-pub type Calls = BoxCloneSyncService<Call, Object, Fault>;
+pub type ToolService = BoxCloneSyncService<Call, Object, ToolError>;
 
 /// Something that a tool may have the bridge do on the agent's machine.
-pub trait Convention: Send + Sync + 'static {
-    /// The parameters of this tool that are the bridge's to fill. The agent is not shown them, and
-    /// [`call`](Self::call) gets arguments that are free of them.
+pub trait Convention: Send + Sync + Sized + 'static {
+    /// The parameters of this tool that the bridge fills in. They are hidden from the agent, and removed from
+    /// the arguments before [`call`](Self::call) gets them.
     fn fills(tool: &Tool) -> Vec<String>;
 
-    fn call(self: Arc<Self>, call: Call, inner: Calls) -> impl Future<Output = Outcome> + Send;
-}
+    /// Handles a call, using `inner` any number of times.
+    fn call(self: Arc<Self>, call: Call, inner: ToolService) -> impl Future<Output = Outcome> + Send;
 
-/// The Tower layer of a [`Convention`].
-pub struct ConventionLayer<C>(Arc<C>);
-
-impl<C> ConventionLayer<C> {
-    pub fn new(convention: C) -> Self {
-        Self(Arc::new(convention))
+    fn into_layer(self) -> impl Layer<ToolService, Service = ToolService> {
+        let convention = Arc::new(self);
+        layer_fn(move |inner: ToolService| {
+            let convention = Arc::clone(&convention);
+            ToolService::new(service_fn(move |mut call: Call| {
+                remove_arguments(&mut call.arguments, &Self::fills(&call.tool));
+                Arc::clone(&convention).call(call, inner.clone())
+            }))
+        })
     }
 }
 
-impl<C: Convention> Layer<Calls> for ConventionLayer<C> {
-    type Service = Calls;
-
-    fn layer(&self, inner: Calls) -> Calls {
-        Calls::new(Layered { convention: Arc::clone(&self.0), inner })
-    }
-}
-
-struct Layered<C> {
-    convention: Arc<C>,
-    inner: Calls,
-}
-
-impl<C> Clone for Layered<C> {
-    fn clone(&self) -> Self {
-        Self { convention: Arc::clone(&self.convention), inner: self.inner.clone() }
-    }
-}
-
-impl<C: Convention> Service<Call> for Layered<C> {
-    type Response = Object;
-    type Error = Fault;
-    type Future = BoxFuture<'static, Outcome>;
-
-    /// A convention calls inward never, once or many times, and waits for readiness each time.
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Fault>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, mut call: Call) -> Self::Future {
-        discard(&mut call.arguments, &C::fills(&call.tool));
-        Box::pin(Arc::clone(&self.convention).call(call, self.inner.clone()))
-    }
-}
-
-/// Removes arguments, in any case of their letters: Go's decoder would take one for the other.
-pub fn discard(arguments: &mut Object, names: &[String]) {
+/// Removes the arguments with these names, ignoring case as Go's JSON decoder does.
+pub fn remove_arguments(arguments: &mut Object, names: &[String]) {
     for (name, value) in std::mem::take(arguments).iter() {
         if !names.iter().any(|filled| filled.eq_ignore_ascii_case(name)) {
             arguments.push(name, value.clone());
@@ -86,7 +50,7 @@ pub fn discard(arguments: &mut Object, names: &[String]) {
     }
 }
 
-/// What a result says to the bridge under this key of its `_meta`.
-pub fn addressed(result: &Object, key: &str) -> Option<Json> {
+/// A member of a result's `_meta`, which is where a tool addresses the bridge.
+pub fn meta_member(result: &Object, key: &str) -> Option<Json> {
     result.object("_meta")?.take(key).filter(|value| *value != Json::NULL)
 }

@@ -1,12 +1,12 @@
 //! The agent's end of a gateway: a stdio MCP server that calls the REST API.
 //!
-//! Being on the agent's machine, it can do for a tool what the gateway cannot: read and write files, run
+//! It runs on the agent's machine, so it can do for a tool what the gateway cannot: read and write files, run
 //! commands, and leave a watcher behind. Each of those is a [`convention`], and [`stack`] orders them.
 
 mod access;
 mod convention;
+mod error;
 mod exec;
-mod fault;
 mod files;
 mod rest;
 mod server;

@@ -5,37 +5,37 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 use anyhow::Context;
 use http::{StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use portico_net::{Proxy, client_builder, explain};
+use portico_net::{Proxy, client_builder};
 use portico_protocol::{Json, Object};
 use reqwest::{Client, RequestBuilder};
 
 use super::{
     access::Access,
-    fault::{Fault, Outcome, failed},
+    error::{Outcome, ToolError, failed},
     tool::{Route, Tool},
 };
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A list may wait for an upstream to start.
-const LIST_DEADLINE: Duration = Duration::from_secs(90);
-/// The gateway's `call_timeout` is the one that should strike. This is for a gateway that hangs.
-const CALL_DEADLINE: Duration = Duration::from_hours(1);
-/// Twice what a gateway takes from an upstream by default.
+const LIST_TIMEOUT: Duration = Duration::from_secs(90);
+/// The gateway's own `call_timeout` should end a slow call first. This one is for a gateway that hangs.
+const CALL_TIMEOUT: Duration = Duration::from_hours(1);
+/// This is twice what a gateway takes from an upstream by default.
 pub const MAX_BODY: usize = 128 << 20;
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
-pub struct Rest {
+pub struct RestClient {
     http: Client,
-    access: Arc<Access>,
+    pub access: Arc<Access>,
 }
 
-impl Rest {
+impl RestClient {
     pub fn new(access: Arc<Access>) -> anyhow::Result<Self> {
-        // It follows no redirect: whoever answered a redirected call would get its files, and could ask for commands.
+        // The client follows no redirects, since their target would get the files and could ask for commands.
         let builder = client_builder(Proxy::for_url(&access.url().parse()?)?.as_ref())?
             .user_agent(concat!("portico-bridge/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_DEADLINE);
+            .connect_timeout(CONNECT_TIMEOUT);
         Ok(Self { http: builder.build().context("cannot set up the HTTP client")?, access })
     }
 
@@ -43,7 +43,7 @@ impl Rest {
         self.get("/mcps").await
     }
 
-    async fn routes(&self) -> Result<Vec<Route>, Fault> {
+    async fn routes(&self) -> Result<Vec<Route>, ToolError> {
         let upstreams = self.upstreams().await?.get("mcps").and_then(Json::items).unwrap_or_default();
         Ok(upstreams
             .iter()
@@ -51,13 +51,13 @@ impl Rest {
             .collect())
     }
 
-    pub async fn exposition(&self) -> Outcome {
+    pub async fn exposed_tools(&self) -> Outcome {
         self.get("/startup-exposition").await
     }
 
-    pub async fn tools(&self, route: &Route) -> Result<Vec<Tool>, Fault> {
-        // A relay's target would answer in the gateway's place. Any other wrong route gets a 404, which
-        // spares the rest a list that waits for every upstream.
+    pub async fn tools(&self, route: &Route) -> Result<Vec<Tool>, ToolError> {
+        // On a relay's path, the relay's target would answer instead of the gateway. Any other wrong route gets a
+        // 404, so only these need the list of routes, which waits for every upstream.
         if route.may_be_relayed() && !self.routes().await?.contains(route) {
             return Err(failed!("Unknown route: {route}. list_mcps shows the routes."));
         }
@@ -74,12 +74,12 @@ impl Rest {
 
     pub async fn call(&self, route: &Route, tool: &str, arguments: &Object) -> Outcome {
         let request = self.http.post(format!("{}{route}/tools/{}", self.access.url(), segment(tool)?));
-        let request = request.header(header::CONTENT_TYPE, "application/json").timeout(CALL_DEADLINE);
+        let request = request.header(header::CONTENT_TYPE, "application/json").timeout(CALL_TIMEOUT);
         self.send(request.body(arguments.to_json().text().to_owned())).await
     }
 
     async fn get(&self, path: &str) -> Outcome {
-        self.send(self.http.get(format!("{}{path}", self.access.url())).timeout(LIST_DEADLINE)).await
+        self.send(self.http.get(format!("{}{path}", self.access.url())).timeout(LIST_TIMEOUT)).await
     }
 
     async fn send(&self, mut request: RequestBuilder) -> Outcome {
@@ -87,8 +87,9 @@ impl Rest {
             request = request.bearer_auth(token);
         }
         let sent = request.header(header::ACCEPT, "application/json").send().await;
-        let (mut response, mut body) = (sent.map_err(|error| self.lost(&error))?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.lost(&error))? {
+        let mut response = sent.map_err(|error| self.transport_error(error))?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.transport_error(error))? {
             if body.len() + chunk.len() > MAX_BODY {
                 return Err(failed!("The gateway's answer is larger than {MAX_BODY} bytes."));
             }
@@ -100,33 +101,35 @@ impl Rest {
             (StatusCode::OK, None) => {
                 Err(failed!("The answer is no JSON object. Is GATEWAY_URL a gateway's URL?"))
             }
-            (status, answer) => Err(self.refusal(status, answer.and_then(|answer| answer.object("error")))),
+            (status, answer) => {
+                Err(self.status_error(status, answer.and_then(|answer| answer.object("error"))))
+            }
         }
     }
 
-    fn lost(&self, error: &reqwest::Error) -> Fault {
-        let (url, cause) = (self.access.url(), explain(error));
+    fn transport_error(&self, error: reqwest::Error) -> ToolError {
+        let url = self.access.url().to_owned();
         if error.is_connect() {
-            failed!("The gateway at {url} cannot be reached: {cause}.")
+            ToolError::Unreachable(url, error)
         } else {
-            failed!("The gateway at {url} did not finish its answer: {cause}. The call may have run.")
+            ToolError::Interrupted(url, error)
         }
     }
 
-    fn refusal(&self, status: StatusCode, error: Option<Object>) -> Fault {
+    fn status_error(&self, status: StatusCode, error: Option<Object>) -> ToolError {
         let cause =
             error.and_then(|error| Some(format!(": {}", error.string("message")?))).unwrap_or_default();
         let answer = format!("It answered {status}{cause}");
         match (status.as_u16(), self.access.token()) {
             // A token may not help: it is also the answer to a host name that is not allowed.
-            (403, None) => Fault::Unauthorized(format!(
+            (403, None) => ToolError::Unauthorized(format!(
                 "The gateway refused access. {answer} (GATEWAY_TOKEN is not set, so no token was sent)"
             )),
-            (401, None) => Fault::Unauthorized(format!(
+            (401, None) => ToolError::Unauthorized(format!(
                 "The token is missing: the gateway wants one, and GATEWAY_TOKEN is not set. {answer}"
             )),
             (401 | 403, Some(_)) => {
-                Fault::Unauthorized(format!("The gateway refused the token in GATEWAY_TOKEN. {answer}"))
+                ToolError::Unauthorized(format!("The gateway refused the token in GATEWAY_TOKEN. {answer}"))
             }
             (300..=399, _) => failed!(
                 "The gateway answered {status}. Redirects are not followed: set GATEWAY_URL to where it is."
@@ -137,14 +140,14 @@ impl Rest {
 }
 
 /// The `tools` of a listing.
-pub fn definitions(listing: &Object) -> Result<impl Iterator<Item = Object> + use<>, Fault> {
+pub fn definitions(listing: &Object) -> Result<impl Iterator<Item = Object> + use<>, ToolError> {
     let tools = listing.get("tools").and_then(Json::items);
     let tools =
         tools.ok_or_else(|| failed!("The answer is no list of tools. Is GATEWAY_URL a gateway's URL?"))?;
     Ok(tools.into_iter().filter_map(|tool| tool.object()))
 }
 
-fn segment(name: &str) -> Result<impl Display, Fault> {
+fn segment(name: &str) -> Result<impl Display, ToolError> {
     match name {
         // No escape keeps a URL parser from resolving these.
         "" | "." | ".." => Err(failed!("{name:?} cannot be part of a URL.")),

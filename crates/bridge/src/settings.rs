@@ -15,7 +15,7 @@ use portico_config::Process;
 use super::{access::Access, exec, files::Confinement, tool::Route};
 
 const MAX_FILE: ByteSize = ByteSize::mib(8);
-const STEP_DEADLINE: Duration = Duration::from_mins(10);
+const STEP_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// What the bridge is configured to reach and to allow.
 pub struct Settings {
@@ -23,8 +23,8 @@ pub struct Settings {
     pub access: Arc<Access>,
     pub(super) reading: Confinement,
     pub(super) writing: Confinement,
-    pub(super) commands: exec::Permission,
-    /// `None` for a user who has no home.
+    pub(super) commands: exec::CommandSettings,
+    /// This is `None` if the user has no home folder.
     pub(super) watch_dir: Option<PathBuf>,
 }
 
@@ -45,13 +45,13 @@ impl Settings {
                 reserved: reserved.collect(),
                 ..variables.confinement("GATEWAY_INLINE_WRITE_ROOTS", "GATEWAY_INLINE_WRITE_EXTENSIONS")?
             },
-            commands: variables.permission()?,
+            commands: variables.command_settings()?,
             watch_dir,
         })
     }
 }
 
-/// The URL that people have at hand is the one for MCP clients. A host may be called `mcp` too.
+/// Drops a final `/mcp`, since people often paste the URL for MCP clients. A host named `mcp` is left alone.
 fn without_endpoint(url: &str) -> &str {
     url.trim_end_matches('/').strip_suffix("/mcp").filter(|base| !base.ends_with('/')).unwrap_or(url)
 }
@@ -91,14 +91,14 @@ impl Variables {
             process: Arc::clone(&self.0),
             roots: roots.collect(),
             roots_variable,
-            endings: if extensions.contains(&"*") { Vec::new() } else { endings.collect() },
+            extensions: if extensions.contains(&"*") { Vec::new() } else { endings.collect() },
             extensions_variable,
             max_bytes,
             reserved: Vec::new(),
         })
     }
 
-    fn permission(&self) -> anyhow::Result<exec::Permission> {
+    fn command_settings(&self) -> anyhow::Result<exec::CommandSettings> {
         let routes = self.list("GATEWAY_EXEC_ROUTES")?.zip(1..).map(|(entry, position)| {
             Route::parse(entry).filter(|_| entry.starts_with('/')).with_context(|| {
                 format!(
@@ -106,18 +106,17 @@ impl Variables {
                 )
             })
         });
-        let deadline =
-            self.text("GATEWAY_EXEC_TIMEOUT")?.map_or(Ok(STEP_DEADLINE), humantime::parse_duration);
-        let deadline = deadline.unwrap_or_default();
+        let given = self.text("GATEWAY_EXEC_TIMEOUT")?;
+        let step_timeout = given.map_or(Ok(STEP_TIMEOUT), humantime::parse_duration).unwrap_or_default();
         ensure!(
-            !deadline.is_zero(),
+            !step_timeout.is_zero(),
             "GATEWAY_EXEC_TIMEOUT must be a duration above zero, such as 90s or 30m"
         );
         let allow_http = self.text("GATEWAY_EXEC_ALLOW_HTTP")?.map_or(Ok(false), str::parse);
-        Ok(exec::Permission {
+        Ok(exec::CommandSettings {
             routes: routes.collect::<Result<_, _>>()?,
             allow_http: allow_http.ok().context("GATEWAY_EXEC_ALLOW_HTTP must be true or false")?,
-            deadline,
+            step_timeout,
             launch_dir: self.0.working_dir.clone(),
         })
     }

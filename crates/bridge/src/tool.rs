@@ -4,8 +4,7 @@ use std::fmt;
 
 use portico_protocol::{Json, Object};
 
-/// An upstream's route in its one spelling, so that routes which compare equal are the same URL and no
-/// others are.
+/// An upstream's route in canonical form, so that two routes are equal exactly when their URLs are.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Route(String);
 
@@ -31,7 +30,7 @@ impl fmt::Display for Route {
 
 pub struct Tool {
     pub route: Route,
-    /// The upstream's own name for it.
+    /// The upstream's own name for the tool.
     pub name: String,
     definition: Object,
     schema: Object,
@@ -64,12 +63,12 @@ impl Tool {
 
     /// Its definition, with these parameters gone from the schema.
     pub fn without(&self, hidden: &[String]) -> Object {
-        let (mut schema, mut properties, mut required) =
-            (self.schema.clone(), self.properties.clone(), self.required());
+        let mut properties = self.properties.clone();
         if hidden.iter().filter_map(|name| properties.take(name)).count() == 0 {
             return self.definition.clone();
         }
-        schema.set("properties", properties);
+        let mut schema = self.schema.clone().with("properties", properties);
+        let mut required = self.required();
         required.retain(|name| !hidden.iter().any(|hidden| name.string().as_deref() == Some(hidden)));
         if required.is_empty() {
             schema.take("required");

@@ -1,4 +1,4 @@
-//! Commands: a tool on a trusted route has the bridge run programs, and is called again with how they went.
+//! Commands: a tool on a trusted route has the bridge run programs, and is called again with their results.
 
 mod output;
 mod process;
@@ -9,79 +9,73 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use portico_protocol::{Json, Object};
 use tower::ServiceExt;
 
-use self::{output::Budget, step::Step};
+use self::{output::OutputBudget, step::Step};
 use super::{
     access::Access,
-    convention::{Call, Calls, Convention, addressed},
-    fault::{Fault, Outcome, failed},
+    convention::{Call, Convention, ToolService, meta_member},
+    error::{Outcome, ToolError, failed},
     tool::{Route, Tool},
 };
 
 const PARAMETER: &str = "_gateway_exec";
 const REQUEST: &str = "gateway/exec";
 const MAX_ROUNDS: usize = 50;
-/// Bounds the output that one round gathers.
+/// The most steps in one round, which bounds the output that it gathers.
 const MAX_STEPS: usize = 100;
 
-pub struct Permission {
+pub struct CommandSettings {
     pub routes: Vec<Route>,
     pub allow_http: bool,
-    /// For one step.
-    pub deadline: Duration,
+    pub step_timeout: Duration,
     pub launch_dir: PathBuf,
 }
 
 pub struct Commands {
-    pub permission: Permission,
+    pub settings: CommandSettings,
     pub access: Arc<Access>,
 }
 
 impl Convention for Commands {
-    /// On every route, so that the agent cannot pose as a bridge that has run something.
+    /// The parameter is removed on every route, so that the agent cannot forge the results of commands.
     fn fills(_: &Tool) -> Vec<String> {
         vec![PARAMETER.into()]
     }
 
-    async fn call(self: Arc<Self>, call: Call, inner: Calls) -> Outcome {
+    async fn call(self: Arc<Self>, call: Call, inner: ToolService) -> Outcome {
         let mut ran = 0;
-        let outcome = self.rounds(call, inner, &mut ran).await;
-        // An agent that takes a failure to mean that nothing happened would have it all run again.
-        outcome.map_err(|fault| match ran {
-            0 => fault,
-            1 => failed!("1 command had already run on this machine when the call failed. {fault}"),
-            _ => failed!("{ran} commands had already run on this machine when the call failed. {fault}"),
-        })
+        let outcome = self.run_rounds(call, inner, &mut ran).await;
+        outcome.map_err(|error| if ran == 0 { error } else { ToolError::AfterCommands(ran, error.into()) })
     }
 }
 
 impl Commands {
-    async fn rounds(&self, mut call: Call, inner: Calls, ran: &mut usize) -> Outcome {
+    async fn run_rounds(&self, mut call: Call, inner: ToolService, ran: &mut usize) -> Outcome {
         let offer = Object::new()
             .with("version", 1)
-            .with("cwd", &*self.permission.launch_dir.to_string_lossy())
+            .with("cwd", &*self.settings.launch_dir.to_string_lossy())
             .with("gatewayToken", self.access.token().is_some());
-        if self.permission.routes.contains(&call.tool.route) {
+        if self.settings.routes.contains(&call.tool.route) {
             call.arguments.set(PARAMETER, offer.clone());
         }
         let mut rounds = 0..MAX_ROUNDS;
         loop {
             let result = inner.clone().oneshot(call.clone()).await?;
-            let Some(request) = addressed(&result, REQUEST) else { return Ok(result) };
-            self.check(&call.tool.route).inspect_err(|refusal| self.access.note(refusal))?;
+            let Some(request) = meta_member(&result, REQUEST) else { return Ok(result) };
+            self.check_allowed(&call.tool.route).inspect_err(|error| self.access.log(error))?;
             if rounds.next().is_none() {
                 return Err(broken(format!("it still asks for commands after {MAX_ROUNDS} rounds")));
             }
-            let continuation = self.round(&request, &call.tool, ran).await?;
+            let continuation = self.run_round(&request, &call.tool, ran).await?;
             call.arguments.set(PARAMETER, offer.clone().with("continuation", continuation));
         }
     }
 
-    fn check(&self, route: &Route) -> Result<(), Fault> {
+    fn check_allowed(&self, route: &Route) -> Result<(), ToolError> {
         let refused =
             |reason| failed!("{route} asked to run commands on this machine, and none was run: {reason}.");
-        if !self.permission.routes.contains(route) {
+        if !self.settings.routes.contains(route) {
             Err(refused("the route is not in GATEWAY_EXEC_ROUTES"))
-        } else if self.access.is_encrypted() || self.access.is_loopback() || self.permission.allow_http {
+        } else if self.access.is_encrypted() || self.access.is_loopback() || self.settings.allow_http {
             Ok(())
         } else {
             Err(refused(
@@ -90,7 +84,7 @@ impl Commands {
         }
     }
 
-    async fn round(&self, request: &Json, tool: &Tool, ran: &mut usize) -> Outcome {
+    async fn run_round(&self, request: &Json, tool: &Tool, ran: &mut usize) -> Outcome {
         let request = request.object().unwrap_or_default();
         let (Some(id), Some(steps)) = (request.get("id"), request.get("steps").and_then(Json::items)) else {
             return Err(broken(format!("{REQUEST} needs an \"id\" and an array of \"steps\"")));
@@ -98,17 +92,18 @@ impl Commands {
         if steps.len() > MAX_STEPS {
             return Err(broken(format!("a round has at most {MAX_STEPS} steps")));
         }
-        // A round that cannot be finished is not begun.
+        // Every step is checked before the first runs, so that a bad one leaves nothing half done.
         let prepare = |step| {
             let step = Step::parse(step)?;
-            Ok((step.command(&self.permission.launch_dir, &self.access)?, step))
+            Ok((step.command(&self.settings.launch_dir, &self.access)?, step))
         };
-        let prepared: Vec<_> = steps.iter().map(prepare).collect::<Result<_, Fault>>()?;
+        let prepared: Vec<_> = steps.iter().map(prepare).collect::<Result<_, ToolError>>()?;
 
-        let (mut results, mut budget) = (Vec::new(), Budget::of_a_round());
+        let mut results = Vec::new();
+        let mut budget = OutputBudget::for_round();
         for (command, step) in prepared {
-            self.access.note(format_args!("running {step} for {tool}"));
-            let report = process::run(command, self.permission.deadline, &self.access, &mut budget).await;
+            self.access.log(format_args!("running {step} for {tool}"));
+            let report = process::run(command, self.settings.step_timeout, &self.access, &mut budget).await;
             *ran += usize::from(report.has_run);
             results.push(Json::of(&report));
             if report.code != 0 {
@@ -119,6 +114,6 @@ impl Commands {
     }
 }
 
-fn broken(problem: String) -> Fault {
-    Fault::Broken { convention: "command", problem }
+fn broken(problem: String) -> ToolError {
+    ToolError::BrokenConvention { convention: "command", problem }
 }

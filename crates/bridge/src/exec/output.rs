@@ -5,14 +5,14 @@ use tokio::io::{self, AsyncRead, AsyncReadExt};
 use crate::access::Access;
 
 const LIMIT: usize = 1 << 20;
-/// Kept beyond the limit, to recognise a token that lies across it.
+/// How much is kept beyond the limit, to recognise a token that the limit would split.
 const MARGIN: usize = 64 << 10;
-/// With the largest file in and every stream's least, a continuation still fits the default `body_limit`.
-const ROUND: usize = 16 << 20;
-/// What a stream gets of a spent budget, so that the step which fails can still say why.
-const LEAST: usize = 16 << 10;
-/// Servers look for these very words.
-const CUT: &str = "\n[sortie tronquée à 1048576 octets]";
+/// A continuation with this much output and the largest file still fits the default `body_limit`.
+const ROUND_BUDGET: usize = 16 << 20;
+/// How much a stream may report when the budget is spent, so that the step which fails can still say why.
+const MIN_PER_STREAM: usize = 16 << 10;
+/// Servers look for this exact text.
+const TRUNCATION_NOTICE: &str = "\n[sortie tronquée à 1048576 octets]";
 
 #[derive(Default)]
 pub struct Output(Vec<u8>);
@@ -24,16 +24,16 @@ impl Output {
         drop(io::copy(&mut stream, &mut io::sink()).await);
     }
 
-    pub fn text(&self, access: &Access, budget: &mut Budget) -> String {
+    pub fn text(&self, access: &Access, budget: &mut OutputBudget) -> String {
         let mut text = self.redacted(access);
         let affordable = budget.spend(&text);
         if self.0.len() > LIMIT || affordable < text.len() {
-            text.replace_range(affordable.., CUT);
+            text.replace_range(affordable.., TRUNCATION_NOTICE);
         }
         text
     }
 
-    /// What lies within the limit, which counts the bytes that the command wrote.
+    /// The redacted output within the limit, which applies to the bytes before redaction.
     fn redacted(&self, access: &Access) -> String {
         let redact = |bytes| access.redact(&String::from_utf8_lossy(bytes)).into_owned();
         let whole = redact(&self.0);
@@ -42,25 +42,25 @@ impl Output {
         }
         let starts_character = |at: &usize| self.0[*at] & 0xC0 != 0x80;
         let mut start = redact(&self.0[..(LIMIT - 3..=LIMIT).rfind(starts_character).unwrap_or(LIMIT)]);
-        // The two differ only from where the cut went through a token.
-        if let Some(parting) = start.bytes().zip(whole.bytes()).position(|(cut, uncut)| cut != uncut) {
-            start.replace_range(start.floor_char_boundary(parting).., "***");
+        // The two texts differ only if the cut split a token.
+        if let Some(split) = start.bytes().zip(whole.bytes()).position(|(cut, uncut)| cut != uncut) {
+            start.replace_range(start.floor_char_boundary(split).., "***");
         }
         start
     }
 }
 
 /// The output that a round may still report, in bytes of JSON.
-pub struct Budget(usize);
+pub struct OutputBudget(usize);
 
-impl Budget {
-    pub fn of_a_round() -> Self {
-        Self(ROUND)
+impl OutputBudget {
+    pub fn for_round() -> Self {
+        Self(ROUND_BUDGET)
     }
 
-    /// Pays for as much of a text as it can, and returns the length of that.
+    /// Charges as much of a text as fits, and returns the length of that part.
     fn spend(&mut self, text: &str) -> usize {
-        self.0 = self.0.max(LEAST);
+        self.0 = self.0.max(MIN_PER_STREAM);
         for (at, character) in text.char_indices() {
             let cost = match character {
                 '"' | '\\' | '\n' | '\r' | '\t' => 2,

@@ -9,13 +9,13 @@ use tokio::process::Command;
 use super::broken;
 use crate::{
     access::Access,
-    fault::{Fault, failed},
+    error::{ToolError, failed},
 };
 
 const URL: &str = "{{GATEWAY_URL}}";
 const TOKEN: &str = "{{GATEWAY_TOKEN}}";
 
-/// It keeps its placeholders, and so is safe to show.
+/// A step keeps its placeholders, so it is safe to show.
 #[derive(Deserialize)]
 pub struct Step {
     command: String,
@@ -25,7 +25,7 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn parse(step: &Json) -> Result<Self, Fault> {
+    pub fn parse(step: &Json) -> Result<Self, ToolError> {
         step.read().ok_or_else(|| {
             broken(
                 "a step needs a \"command\", and its \"args\", \"cwd\" and \"env\" hold only strings".into(),
@@ -33,14 +33,14 @@ impl Step {
         })
     }
 
-    pub fn command(&self, launch_dir: &Path, access: &Access) -> Result<Command, Fault> {
+    pub fn command(&self, launch_dir: &Path, access: &Access) -> Result<Command, ToolError> {
         let folder = launch_dir.join(self.cwd.as_deref().unwrap_or_default());
-        // A tool may build on the `cwd` that it was offered. Any other absolute path is of another machine.
+        // A tool may build on the `cwd` that it was offered. Any other absolute path is meant for another machine.
         if !folder.starts_with(launch_dir) {
             return Err(broken("a step's \"cwd\" must be relative to the launch folder".into()));
         }
         let mut command = Command::new(&self.command);
-        // A step that needs the token says so.
+        // A step gets the token only through the placeholder.
         command.env_remove("GATEWAY_TOKEN").current_dir(folder);
         for argument in self.args.iter().flatten() {
             command.arg(substitute(argument, access)?);
@@ -52,7 +52,7 @@ impl Step {
     }
 }
 
-fn substitute(template: &str, access: &Access) -> Result<String, Fault> {
+fn substitute(template: &str, access: &Access) -> Result<String, ToolError> {
     // A parsed URL has no braces in its path, so it cannot bring a placeholder with it.
     let text = template.replace(URL, access.url());
     match access.token() {

@@ -1,4 +1,4 @@
-//! Which files tools may have, in one direction.
+//! Which files tools may read, or which they may write.
 
 use std::{
     io::{self, Read},
@@ -20,8 +20,8 @@ pub struct Confinement {
     pub process: Arc<Process>,
     pub roots: Vec<PathBuf>,
     pub roots_variable: &'static str,
-    /// In lower case, each with its dot. With none, any name will do.
-    pub endings: Vec<String>,
+    /// The allowed extensions, in lower case and with their dots. If there are none, any name is allowed.
+    pub extensions: Vec<String>,
     pub extensions_variable: &'static str,
     pub max_bytes: u64,
     /// The bridge's own files and folders. Whoever could write there could choose where the token goes.
@@ -30,16 +30,16 @@ pub struct Confinement {
 
 impl Confinement {
     pub fn read(&self, given: &Path) -> io::Result<Vec<u8>> {
-        let (root, inside) = self.enter(given)?;
-        // Both names count, or a link would lend any file an extension.
+        let (root, inside) = self.open_root(given)?;
+        // Both names are checked, or a symbolic link could give any file an allowed extension.
         self.check_extension(given)?;
         self.check_extension(&inside)?;
-        // That of another bridge holds a token that this one would not recognise.
+        // Another bridge's watch file holds a token that this bridge would not recognise.
         if watch::is_watch_file(&inside) {
             return Err(io::Error::other("it is a watch file, which holds a token"));
         }
-        // Opening a device may itself do something, so it is looked at first. The second look is at
-        // what was really opened.
+        // Opening a device may itself do something, so the type is checked first. The second check is of
+        // the file that was really opened.
         check_regular(&root.metadata(&inside)?)?;
         let mut options = OpenOptions::new();
         #[cfg(unix)]
@@ -55,16 +55,16 @@ impl Confinement {
 
     /// Opens a folder, and makes it first if it is not there.
     pub fn folder(&self, given: &Path) -> io::Result<Folder> {
-        let (root, inside) = self.enter(given)?;
+        let (root, inside) = self.open_root(given)?;
         let path = self.process.resolve(given);
         self.check_unreserved(&path)?;
         root.create_dir_all(&inside)?;
         Ok(Folder { handle: root.open_dir(inside)?, path })
     }
 
-    /// The root that a path is in, and the way from there. Resolving the path only picks the root: it is
-    /// the handle that confines, even if a link is swapped in afterwards.
-    fn enter(&self, given: &Path) -> io::Result<(Dir, PathBuf)> {
+    /// Opens the root that a path is in, and gives the path relative to it. Resolving only picks the root.
+    /// The handle is what confines access, even if a link is swapped in afterwards.
+    fn open_root(&self, given: &Path) -> io::Result<(Dir, PathBuf)> {
         let variable = self.roots_variable;
         if self.roots.is_empty() {
             return Err(io::Error::other(format!("{variable} is not set, so no folder is open to tools")));
@@ -75,10 +75,10 @@ impl Confinement {
         };
         let path = resolved(&self.process.resolve(given)).ok_or_else(outside)?;
         let roots = self.roots.iter().filter_map(|root| resolved(root));
-        let around =
+        let containing =
             roots.filter_map(|root| Some((Path::new(".").join(path.strip_prefix(&root).ok()?), root)));
         // A root that is missing must not hide another that is there.
-        let (inside, root) = around.min_by_key(|(_, root)| !root.is_dir()).ok_or_else(outside)?;
+        let (inside, root) = containing.min_by_key(|(_, root)| !root.is_dir()).ok_or_else(outside)?;
         let handle = Dir::open_ambient_dir(&root, ambient_authority()).map_err(|error| {
             io::Error::other(format!("the folder {} in {variable} cannot be opened: {error}", root.display()))
         })?;
@@ -95,20 +95,22 @@ impl Confinement {
 
     pub fn check_extension(&self, path: &Path) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        if self.endings.is_empty() || self.endings.iter().any(|ending| name.ends_with(ending)) {
+        if self.extensions.is_empty() || self.extensions.iter().any(|extension| name.ends_with(extension)) {
             return Ok(());
         }
-        Err(io::Error::other(format!("{} allows only {}", self.extensions_variable, self.endings.join(", "))))
+        Err(io::Error::other(format!(
+            "{} allows only {}",
+            self.extensions_variable,
+            self.extensions.join(", ")
+        )))
     }
 
     pub fn check_size(&self, contents: &[u8]) -> io::Result<()> {
         if contents.len() as u64 <= self.max_bytes {
             return Ok(());
         }
-        Err(io::Error::other(format!(
-            "it is larger than GATEWAY_INLINE_MAX_BYTES ({} bytes)",
-            self.max_bytes
-        )))
+        let why = format!("it is larger than GATEWAY_INLINE_MAX_BYTES ({} bytes)", self.max_bytes);
+        Err(io::Error::other(why))
     }
 }
 
@@ -116,7 +118,7 @@ pub fn check_regular(metadata: &Metadata) -> io::Result<()> {
     if metadata.is_file() { Ok(()) } else { Err(io::Error::other("it is not a regular file")) }
 }
 
-/// A path without links or `..`. Its end need not exist, so that a refusal does not tell what does.
+/// A path without links or `..`. Its end need not exist, so that errors do not reveal which files do.
 fn resolved(path: &Path) -> Option<PathBuf> {
     let (mut real, rest) = path
         .ancestors()

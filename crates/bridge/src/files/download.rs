@@ -1,4 +1,4 @@
-//! Files out: the blobs from a tool that declares `<x>_path` and `<x>_relay` go to a folder, not to the agent.
+//! Downloads: the blobs from a tool that declares `<x>_path` and `<x>_relay` go to a folder, not to the agent.
 
 use std::{collections::HashMap, io, sync::Arc};
 
@@ -14,12 +14,12 @@ use tower::ServiceExt;
 use super::{Confinement, folder::Folder, on_disk, take_path};
 use crate::{
     access::Access,
-    convention::{Call, Calls, Convention},
-    fault::{Outcome, failed},
+    convention::{Call, Convention, ToolService},
+    error::{Outcome, failed, file_error},
     tool::Tool,
 };
 
-pub struct FilesOut {
+pub struct Downloads {
     pub allowed: Confinement,
     pub access: Arc<Access>,
 }
@@ -29,18 +29,19 @@ struct Destination {
     overwrite: bool,
 }
 
-impl Convention for FilesOut {
+impl Convention for Downloads {
     fn fills(tool: &Tool) -> Vec<String> {
         tool.paired_with("relay").into_iter().map(|stem| format!("{stem}_relay")).collect()
     }
 
-    async fn call(self: Arc<Self>, mut call: Call, inner: Calls) -> Outcome {
-        let (tool, mut asked) = (Arc::clone(&call.tool), Vec::new());
+    async fn call(self: Arc<Self>, mut call: Call, inner: ToolService) -> Outcome {
+        let tool = Arc::clone(&call.tool);
+        let mut asked = Vec::new();
         for stem in tool.paired_with("relay") {
             let path = take_path(&mut call.arguments, stem)?;
-            // The path of a file in has been taken already.
-            let is_file_in = tool.declares(&format!("{stem}_content"));
-            if path.is_none() && !is_file_in && tool.requires(&format!("{stem}_path")) {
+            // If the stem also names an upload, that layer has taken the path already.
+            let is_upload = tool.declares(&format!("{stem}_content"));
+            if path.is_none() && !is_upload && tool.requires(&format!("{stem}_path")) {
                 return Err(failed!("{stem}_path is required: the path of a folder on this machine."));
             }
             asked.extend(path.map(|path| (stem, path)));
@@ -53,45 +54,44 @@ impl Convention for FilesOut {
         }
 
         let this = Arc::clone(&self);
-        let open = move || {
-            this.allowed.folder(path.as_ref()).map_err(|error| failed!("Cannot write to {path}: {error}."))
-        };
+        let open =
+            move || this.allowed.folder(path.as_ref()).map_err(file_error(format!("Cannot write to {path}")));
         let switch = format!("{stem}_overwrite");
         let overwrite = tool.declares(&switch) && call.arguments.flag(&switch);
         let destination = Destination { folder: on_disk(open).await?, overwrite };
 
         call.arguments.push(&format!("{stem}_relay"), true);
         let result = inner.oneshot(call).await?;
-        on_disk(move || Ok(self.unload(result, &destination, &tool))).await
+        on_disk(move || Ok(self.save_blobs(result, &destination, &tool))).await
     }
 }
 
-impl FilesOut {
-    /// Puts an account of what became of each blob in its place.
-    fn unload(&self, mut result: Object, destination: &Destination, tool: &Tool) -> Object {
+impl Downloads {
+    /// Saves each blob, and replaces it by a text that reports what happened.
+    fn save_blobs(&self, mut result: Object, destination: &Destination, tool: &Tool) -> Object {
         let Some(mut content) = result.get("content").and_then(Json::items) else { return result };
-        let mut accounts = HashMap::new();
+        let mut reports = HashMap::new();
         let is_redacted = result.object("_meta").is_some_and(|own| own.flag(meta::REDACTED));
         for block in &mut content {
             let Some(resource) = block.object().and_then(|block| block.object("resource")) else { continue };
             let Some(blob) = resource.get("blob").filter(|blob| **blob != Json::NULL) else { continue };
-            let (name, folder) = (file_name(&resource), &destination.folder.path);
-            let account = match self.save(&name, blob, is_redacted, destination) {
+            let name = file_name(&resource);
+            let folder = &destination.folder.path;
+            let report = match self.save(&name, blob, is_redacted, destination) {
                 Ok(summary) => format!("wrote {} ({summary})", folder.join(&name).display()),
                 Err(error) => {
                     result.set("isError", true);
                     format!("did not write {name:?} in {}: {error}", folder.display())
                 }
             };
-            self.access.note(format_args!("{account} for {tool}"));
-            let account = self.access.line(format_args!("The bridge {account}."));
-            *block = text_block(&account).into();
-            accounts
-                .extend(blob.read::<String>().filter(|blob| !blob.is_empty()).map(|blob| (blob, account)));
+            self.access.log(format_args!("{report} for {tool}"));
+            let report = self.access.safe_line(format_args!("The bridge {report}."));
+            *block = text_block(&report).into();
+            reports.extend(blob.read::<String>().filter(|blob| !blob.is_empty()).map(|blob| (blob, report)));
         }
-        // Some SDKs repeat the content there unasked.
-        if let Some(structured) = result.get("structuredContent").filter(|_| !accounts.is_empty()) {
-            result.set("structuredContent", replaced(structured, &accounts));
+        // Some SDKs copy the content into `structuredContent`.
+        if let Some(structured) = result.get("structuredContent").filter(|_| !reports.is_empty()) {
+            result.set("structuredContent", replaced(structured, &reports));
         }
         result.with("content", Json::array(content))
     }
@@ -114,9 +114,8 @@ impl FilesOut {
         }
         // The file that is there may be the only one that holds the secret.
         if destination.folder.path.join(name).exists() {
-            return Err(io::Error::other(
-                "it exists already, and the gateway took a secret out of the new one",
-            ));
+            let why = "it exists already, and the gateway took a secret out of the new one";
+            return Err(io::Error::other(why));
         }
         destination.folder.save(name, &contents, false)?;
         Ok(format!("{} bytes, with {MARKER} in the place of a secret", contents.len()))
@@ -141,7 +140,7 @@ fn decoded(blob: &Json) -> Option<Vec<u8>> {
     BASE64_STANDARD_NO_PAD.decode(unwrapped.trim_end_matches('=')).ok()
 }
 
-/// A value with these strings exchanged, however deep they lie.
+/// A copy of a value with these strings replaced at any depth.
 fn replaced(value: &Json, strings: &HashMap<String, String>) -> Json {
     if let Some(text) = value.string() {
         strings.get(&*text).map_or_else(|| value.clone(), Json::of)

@@ -13,7 +13,7 @@ use super::confinement::check_regular;
 /// A folder that is held open, so that what happens to its path during a call changes nothing.
 pub struct Folder {
     pub handle: Dir,
-    /// Never opened again.
+    /// The path is for messages and checks. It is never opened again.
     pub path: PathBuf,
 }
 
@@ -22,7 +22,8 @@ impl Folder {
         if !is_bare(name) {
             return Err(io::Error::other("its name is not a bare file name"));
         }
-        let (folder, replaced) = (&self.handle, self.handle.symlink_metadata(name).ok());
+        let folder = &self.handle;
+        let replaced = folder.symlink_metadata(name).ok();
         replaced.iter().try_for_each(check_regular)?;
 
         let draft = format!(".portico-{}.tmp", random_id());
@@ -50,7 +51,7 @@ impl Folder {
     }
 }
 
-/// Whether it names an entry of a folder on any platform, and reads as what it is.
+/// Whether a name is a single path component on every platform, with no hidden or misleading characters.
 fn is_bare(name: &str) -> bool {
     let names_a_stream = cfg!(windows) && name.contains(':');
     !(matches!(name, "" | "." | "..") || name.contains(['/', '\\']) || names_a_stream)

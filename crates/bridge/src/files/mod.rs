@@ -7,25 +7,26 @@ mod upload;
 
 use portico_protocol::{Json, Object};
 
-pub use self::{confinement::Confinement, download::FilesOut, upload::FilesIn};
+pub use self::{confinement::Confinement, download::Downloads, upload::Uploads};
 use super::{
-    convention::discard,
-    fault::{Fault, failed},
+    convention::remove_arguments,
+    error::{ToolError, failed},
 };
 
 /// Takes `<stem>_path` out of the arguments, since it means nothing on the tool's machine. Models write
 /// `null` or `""` for a parameter that they mean to leave out.
-fn take_path(arguments: &mut Object, stem: &str) -> Result<Option<String>, Fault> {
+fn take_path(arguments: &mut Object, stem: &str) -> Result<Option<String>, ToolError> {
     let name = format!("{stem}_path");
     let given = arguments.take(&name).unwrap_or(Json::NULL);
-    discard(arguments, &[name]);
+    remove_arguments(arguments, &[name]);
     let path: Option<String> = given.read().ok_or_else(|| failed!("{stem}_path must be a string."))?;
     Ok(path.filter(|path| !path.is_empty()))
 }
 
-/// Does work on the disk without holding up other calls.
+/// Runs file operations on another thread, so that they do not hold up other calls.
 async fn on_disk<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-) -> Result<T, Fault> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| failed!("The file was not handled: {error}."))?
+    work: impl FnOnce() -> Result<T, ToolError> + Send + 'static,
+) -> Result<T, ToolError> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| ToolError::File("The file was not handled".into(), error.into()))?
 }

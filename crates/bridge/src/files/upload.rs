@@ -1,4 +1,4 @@
-//! Files in: a tool that declares `<x>_path` and `<x>_content` is sent the file instead of its path.
+//! Uploads: a tool that declares `<x>_path` and `<x>_content` is sent the file instead of its path.
 
 use std::{path::Path, sync::Arc};
 
@@ -8,23 +8,23 @@ use tower::ServiceExt;
 use super::{Confinement, on_disk, take_path};
 use crate::{
     access::Access,
-    convention::{Call, Calls, Convention},
-    fault::{Fault, Outcome, failed},
+    convention::{Call, Convention, ToolService},
+    error::{Outcome, ToolError, failed, file_error},
     tool::Tool,
 };
 
-pub struct FilesIn {
+pub struct Uploads {
     pub allowed: Confinement,
     pub access: Arc<Access>,
 }
 
-impl Convention for FilesIn {
+impl Convention for Uploads {
     fn fills(tool: &Tool) -> Vec<String> {
         let stems = tool.paired_with("content").into_iter();
         stems.flat_map(|stem| [format!("{stem}_content"), format!("{stem}_name")]).collect()
     }
 
-    async fn call(self: Arc<Self>, mut call: Call, inner: Calls) -> Outcome {
+    async fn call(self: Arc<Self>, mut call: Call, inner: ToolService) -> Outcome {
         if !call.tool.paired_with("content").is_empty() {
             call = on_disk(move || self.attach(call)).await?;
         }
@@ -32,8 +32,8 @@ impl Convention for FilesIn {
     }
 }
 
-impl FilesIn {
-    fn attach(&self, Call { tool, mut arguments }: Call) -> Result<Call, Fault> {
+impl Uploads {
+    fn attach(&self, Call { tool, mut arguments }: Call) -> Result<Call, ToolError> {
         for stem in tool.paired_with("content") {
             let Some(given) = take_path(&mut arguments, stem)? else {
                 if tool.requires(&format!("{stem}_path")) {
@@ -42,13 +42,12 @@ impl FilesIn {
                 continue;
             };
             let path = Path::new(&given);
-            let contents =
-                self.allowed.read(path).map_err(|error| failed!("Cannot read {given}: {error}."))?;
-            if self.access.is_revealed_by(&contents) {
+            let contents = self.allowed.read(path).map_err(file_error(format!("Cannot read {given}")))?;
+            if self.access.contains_token(&contents) {
                 return Err(failed!("Cannot send {given}: it holds the gateway's token."));
             }
-            let whole = self.allowed.process.resolve(path);
-            self.access.note(format_args!("read {} ({} bytes) for {tool}", whole.display(), contents.len()));
+            let absolute = self.allowed.process.resolve(path);
+            self.access.log(format!("read {} ({} bytes) for {tool}", absolute.display(), contents.len()));
 
             arguments.push(&format!("{stem}_content"), BASE64_STANDARD.encode(contents));
             let name = format!("{stem}_name");

@@ -1,17 +1,14 @@
 //! The bridge as an MCP server on standard input and output.
 
-mod exposition;
-mod methods;
+mod builtin;
+mod exposed;
 mod session;
 mod toolbox;
 
 use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use portico_protocol::{
-    Packet, ParseError, RpcError,
-    framing::{Frame, LineDecoder},
-};
+use portico_protocol::{framing::LineDecoder, server::parse_line};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     sync::mpsc,
@@ -19,13 +16,13 @@ use tokio::{
 };
 
 use self::{session::Session, toolbox::Toolbox};
-use super::Settings;
+use crate::settings::Settings;
 
 const MAX_MESSAGE: usize = 64 << 20;
-/// Messages that may wait for the agent to read them.
+/// How many messages may wait for the agent to read them.
 const BACKLOG: usize = 16;
 /// How long calls in flight get once the input has ended, for the sake of scripts that pipe requests in.
-const LAST_CALLS: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Serves until either stream is closed. Dropping the future cancels every call.
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
@@ -37,25 +34,27 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         let session = Arc::new(Session::new(toolbox, output));
         tokio::select! {
             read = read(&session, &mut tasks) => read?,
-            () = session.announce_changes() => {}
+            () = session.watch_tools() => {}
             () = &mut writing => return Ok(()),
         }
         session.ended.cancel();
     }
-    // The writer ends with the last task that has something to say.
-    _ = tokio::time::timeout(LAST_CALLS, writing).await;
+    // The writer ends once every request in flight has been answered.
+    _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, writing).await;
     Ok(())
 }
 
 async fn read(session: &Arc<Session>, tasks: &mut JoinSet<()>) -> io::Result<()> {
-    let (mut input, mut decoder) = (BufReader::new(tokio::io::stdin()), LineDecoder::new(MAX_MESSAGE));
+    let mut input = BufReader::new(tokio::io::stdin());
+    let mut decoder = LineDecoder::new(MAX_MESSAGE);
     let mut accept = async |frame| {
         while tasks.try_join_next().is_some() {}
         // The session refuses calls long before this. Only an agent that has stopped reading gets here.
         if tasks.len() >= 2 * session::MAX_IN_FLIGHT {
             tasks.join_next().await;
         }
-        tasks.spawn(session.accept(parse(frame)));
+        let packet = parse_line(frame, format_args!("{MAX_MESSAGE} bytes"));
+        tasks.spawn(session.accept(packet));
     };
     while let mut chunk @ [_, ..] = input.fill_buf().await? {
         let length = chunk.len();
@@ -68,17 +67,6 @@ async fn read(session: &Arc<Session>, tasks: &mut JoinSet<()>) -> io::Result<()>
         accept(frame).await;
     }
     Ok(())
-}
-
-fn parse(frame: Frame) -> Result<Packet, ParseError> {
-    match frame {
-        Frame::Whole(line) => line.parse(),
-        Frame::Oversized(summary) => {
-            let error =
-                RpcError::invalid_request(format_args!("The message is larger than {MAX_MESSAGE} bytes"));
-            Err(ParseError { error, summary })
-        }
-    }
 }
 
 async fn write(mut lines: mpsc::Receiver<Bytes>) {

@@ -13,14 +13,14 @@ use portico_protocol::{Json, Object};
 use crate::{access::Access, rest::MAX_BODY, tool::Route};
 
 /// What a tool asks to have polled.
-pub struct Spec {
+pub struct PollSpec {
     pub tool: String,
     pub arguments: Object,
     pub cursor: Option<Json>,
     pub description: String,
 }
 
-impl Spec {
+impl PollSpec {
     pub fn parse(spec: &Object) -> Option<Self> {
         let given = |key| spec.get(key).filter(|value| **value != Json::NULL);
         let tool = spec.string("tool").filter(|tool| !tool.is_empty())?;
@@ -36,7 +36,7 @@ impl Spec {
 pub struct Watch {
     pub access: Arc<Access>,
     pub route: Route,
-    pub spec: Spec,
+    pub spec: PollSpec,
 }
 
 impl Watch {
@@ -49,7 +49,7 @@ impl Watch {
             Some(Self {
                 access: access.into(),
                 route: Route::parse(&saved.string("route")?)?,
-                spec: Spec::parse(&saved)?,
+                spec: PollSpec::parse(&saved)?,
             })
         };
         parse().context("it is not a watch file")
@@ -65,9 +65,9 @@ impl Watch {
             .with("arguments", self.spec.arguments.clone())
             .with("cursor", self.spec.cursor.clone().unwrap_or(Json::NULL))
             .with("description", &*self.spec.description);
-        // The draft's name starts like the file's, so whatever sweeps up the one finds the other.
-        let (name, folder) = (path.file_name().unwrap_or_default(), path.parent().unwrap_or(path));
-        let mut draft = tempfile::NamedTempFile::with_prefix_in(name, folder)?;
+        // The draft's name starts with the file's, so that cleaning up finds both.
+        let name = path.file_name().unwrap_or_default();
+        let mut draft = tempfile::NamedTempFile::with_prefix_in(name, path.parent().unwrap_or(path))?;
         writeln!(draft, "{}", saved.to_json().text())?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
@@ -75,13 +75,13 @@ impl Watch {
     }
 }
 
-/// The sole right to a file. It is a lock on another beside it, which the system releases however its
-/// holder ends, and which outlasts the file's replacement.
-pub struct Claim(#[expect(dead_code, reason = "closing it is what releases the lock")] File);
+/// An exclusive lock on a file, which the system releases however its holder ends. The lock is on a second
+/// file beside it, so that it survives when the first is replaced.
+pub struct FileLock(#[expect(dead_code, reason = "closing it is what releases the lock")] File);
 
-impl Claim {
-    /// `None` if another holds it.
-    pub fn take(path: &Path) -> io::Result<Option<Self>> {
+impl FileLock {
+    /// Returns `None` if the lock is held already.
+    pub fn try_acquire(path: &Path) -> io::Result<Option<Self>> {
         let mut options = File::options();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

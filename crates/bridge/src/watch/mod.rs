@@ -1,7 +1,7 @@
 //! Watching: a tool hands over a long poll, which a process of its own repeats for the agent's host.
 
 mod file;
-mod shelf;
+mod folder;
 mod watcher;
 
 use std::{
@@ -15,14 +15,14 @@ use portico_protocol::{Json, Object, printable, translate::text_block};
 use tower::ServiceExt;
 
 use self::{
-    file::{Claim, Spec, Watch},
-    shelf::Shelf,
+    file::{FileLock, PollSpec, Watch},
+    folder::WatchFolder,
 };
-pub use self::{shelf::is_watch_file, watcher::follow};
+pub use self::{folder::is_watch_file, watcher::follow};
 use super::{
     access::Access,
-    convention::{Call, Calls, Convention, addressed},
-    fault::{Fault, Outcome, failed},
+    convention::{Call, Convention, ToolService, meta_member},
+    error::{Outcome, ToolError, file_error},
     tool::Tool,
 };
 
@@ -32,7 +32,7 @@ const MONITOR_TIMEOUT_MS: u32 = 1_800_000;
 const MAX_DESCRIPTION: usize = 500;
 
 pub struct Watching {
-    shelf: Option<Mutex<Shelf>>,
+    folder: Option<Mutex<WatchFolder>>,
     access: Arc<Access>,
 }
 
@@ -41,23 +41,22 @@ impl Convention for Watching {
         vec![PARAMETER.into()]
     }
 
-    async fn call(self: Arc<Self>, mut call: Call, inner: Calls) -> Outcome {
+    async fn call(self: Arc<Self>, mut call: Call, inner: ToolService) -> Outcome {
         let tool = Arc::clone(&call.tool);
         if !Self::may_replace_results_of(&tool) {
             return inner.oneshot(call).await;
         }
         call.arguments.set(PARAMETER, Json::literal(r#"{"version":1}"#));
         let result = inner.oneshot(call).await?;
-        let Some(spec) = addressed(&result, SPEC) else { return Ok(result) };
-        let spec = spec.object().as_ref().and_then(Spec::parse);
+        let Some(spec) = meta_member(&result, SPEC) else { return Ok(result) };
+        let spec = spec.object().as_ref().and_then(PollSpec::parse);
         let spec = spec.ok_or_else(|| {
             broken(format!("{SPEC} needs the name of a \"tool\", and \"arguments\" that are an object"))
         })?;
         let watch = Watch { access: Arc::clone(&self.access), route: tool.route.clone(), spec };
-        let advice = self
-            .activate(watch)
-            .map_err(|error| failed!("Cannot keep a watch file in GATEWAY_WATCH_DIR: {error}."))?;
-        // Files are not the watch's to drop: the layer outside saves them, or else the agent gets them.
+        let advice =
+            self.activate(watch).map_err(file_error("Cannot keep a watch file in GATEWAY_WATCH_DIR"))?;
+        // Embedded files are kept, for the download layer to save or for the agent.
         let mut content = result.get("content").and_then(Json::items).unwrap_or_default();
         content.retain(|block| block.object().is_some_and(|block| block.get("resource").is_some()));
         content.insert(0, text_block(&advice).into());
@@ -67,7 +66,7 @@ impl Convention for Watching {
 
 impl Watching {
     pub fn new(folder: Option<PathBuf>, access: Arc<Access>) -> Self {
-        Self { shelf: folder.map(Shelf::new).map(Mutex::new), access }
+        Self { folder: folder.map(WatchFolder::new).map(Mutex::new), access }
     }
 
     pub fn may_replace_results_of(tool: &Tool) -> bool {
@@ -76,12 +75,11 @@ impl Watching {
 
     /// Returns what the agent should do next.
     fn activate(&self, mut watch: Watch) -> io::Result<String> {
-        let shelf =
-            self.shelf.as_ref().ok_or_else(|| io::Error::other("it is not set, and the user has no home"))?;
-        let mut shelf = shelf.lock();
-        let path = shelf.place_for(&watch)?;
+        let unset = || io::Error::other("it is not set, and the user has no home");
+        let mut folder = self.folder.as_ref().ok_or_else(unset)?.lock();
+        let path = folder.path_for(&watch)?;
         let description = printable(&watch.spec.description, MAX_DESCRIPTION).to_string();
-        let Some(_claim) = Claim::take(&path)? else {
+        let Some(_lock) = FileLock::try_acquire(&path)? else {
             return Ok(format!(
                 "A watcher is already running for this, and keeps its place. Do not start another.\n\ndescription: {description}"
             ));
@@ -91,8 +89,9 @@ impl Watching {
             watch.spec.cursor = saved.spec.cursor;
         }
         watch.save(&path)?;
-        self.access.note(format_args!("wrote the watch file {} for {}", path.display(), watch.route));
-        let (binary, file) = (quoted(&std::env::current_exe()?), quoted(&path));
+        self.access.log(format_args!("wrote the watch file {} for {}", path.display(), watch.route));
+        let binary = quoted(&std::env::current_exe()?);
+        let file = quoted(&path);
         Ok(format!(
             "Nothing is being watched yet. Start your host's Monitor tool with these parameters:\n\n\
              command: {binary} --watch {file}\n\
@@ -104,7 +103,7 @@ impl Watching {
     }
 }
 
-/// A path as one word of a shell command.
+/// Quotes a path as one word of a shell command.
 fn quoted(path: &Path) -> String {
     let mut word = String::from('"');
     for character in path.to_string_lossy().chars() {
@@ -116,6 +115,6 @@ fn quoted(path: &Path) -> String {
     word + "\""
 }
 
-fn broken(problem: String) -> Fault {
-    Fault::Broken { convention: "watch", problem }
+fn broken(problem: String) -> ToolError {
+    ToolError::BrokenConvention { convention: "watch", problem }
 }

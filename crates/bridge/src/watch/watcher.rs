@@ -1,6 +1,6 @@
 //! The process that polls a watch and prints its events.
 //!
-//! The agent hears of standard output alone, so that is also where trouble is announced.
+//! The agent reads only standard output, so errors are announced there too.
 
 use std::{
     fmt::Display,
@@ -17,69 +17,70 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     broken,
-    file::{Claim, Watch},
+    file::{FileLock, Watch},
 };
 use crate::{
     access::Access,
-    convention::addressed,
-    fault::{Fault, failed},
-    rest::Rest,
+    convention::meta_member,
+    error::{ToolError, failed},
+    rest::RestClient,
 };
 
 const EVENTS: &str = "gateway/events";
 const POLL_SECONDS: u64 = 50;
-const POLL_DEADLINE: Duration = Duration::from_secs(POLL_SECONDS + 30);
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Fewer failures than this are a restart, and not worth the agent's attention.
-const NEWSWORTHY: u32 = 3;
+const POLL_TIMEOUT: Duration = Duration::from_secs(POLL_SECONDS + 30);
+const MIN_DELAY: Duration = Duration::from_secs(1);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+/// Fewer failures than this are probably a restart, which is not worth the agent's attention.
+const FAILURES_TO_ANNOUNCE: u32 = 3;
 
 /// Runs until the watch file is removed.
 pub async fn follow(path: &Path) -> anyhow::Result<()> {
     let load = || Watch::load(path).with_context(|| format!("cannot watch {}", path.display()));
-    // Nothing is put beside a file that is no watch, and a watch's cursor only counts once it is claimed.
+    // The file is loaded twice: no lock is made beside an invalid one, and its cursor is only valid under the lock.
     let access = load()?.access;
-    let _claim = claim(path).await?;
+    let _lock = lock(path).await?;
     let removed = async {
-        while is_there(path) {
-            sleep(SHORTEST_PAUSE).await;
+        while exists(path) {
+            sleep(MIN_DELAY).await;
         }
     };
     tokio::select! {
-        failure = repeat(load()?, path) => failure,
+        failed = poll_forever(load()?, path) => failed,
         () = removed => announce(&access, "The watch has ended, because its bridge has."),
     }
 }
 
-async fn claim(path: &Path) -> anyhow::Result<Claim> {
-    // The bridge holds the claim for a moment whenever the watch is activated.
+async fn lock(path: &Path) -> anyhow::Result<FileLock> {
+    // The bridge holds the lock for a moment whenever the watch is activated.
     for _ in 0..10 {
-        if let Some(claim) = Claim::take(path).context("cannot lock the watch file")? {
-            return Ok(claim);
+        if let Some(lock) = FileLock::try_acquire(path).context("cannot lock the watch file")? {
+            return Ok(lock);
         }
-        sleep(SHORTEST_PAUSE / 10).await;
+        sleep(MIN_DELAY / 10).await;
     }
     bail!("a watcher is already running for {}", path.display())
 }
 
-fn is_there(path: &Path) -> bool {
+fn exists(path: &Path) -> bool {
     path.try_exists().unwrap_or(true)
 }
 
-async fn repeat(mut watch: Watch, path: &Path) -> anyhow::Result<()> {
-    let (rest, mut outage) = (Rest::new(Arc::clone(&watch.access))?, Outage::default());
+async fn poll_forever(mut watch: Watch, path: &Path) -> anyhow::Result<()> {
+    let rest = RestClient::new(Arc::clone(&watch.access))?;
+    let mut outage = Outage::default();
     loop {
         let began = Instant::now();
         let (lines, cursor) = match poll(&rest, &watch).await {
             Ok(events) => events,
-            Err(fault) => {
-                if outage.is_news(&fault) {
+            Err(error) => {
+                if outage.should_announce(&error) {
                     announce(
                         &watch.access,
-                        format_args!("The watch is failing, and will keep trying. {fault}"),
+                        format_args!("The watch is failing, and will keep trying. {error}"),
                     )?;
                 }
-                sleep(outage.pause()).await;
+                sleep(outage.retry_delay()).await;
                 continue;
             }
         };
@@ -90,33 +91,36 @@ async fn repeat(mut watch: Watch, path: &Path) -> anyhow::Result<()> {
         lines.iter().try_for_each(|line| print(&watch.access, line))?;
         let has_moved = watch.spec.cursor.replace(cursor) != watch.spec.cursor;
         if has_moved
-            && is_there(path)
+            && exists(path)
             && let Err(error) = watch.save(path)
         {
-            watch.access.note(format_args!("cannot save the cursor in {}: {error}", path.display()));
+            watch.access.log(format_args!("cannot save the cursor in {}: {error}", path.display()));
         }
         if lines.is_empty() || !has_moved {
             // A tool that does not wait would otherwise be called as fast as it can answer.
-            sleep_until(began + SHORTEST_PAUSE).await;
+            sleep_until(began + MIN_DELAY).await;
         }
     }
 }
 
-async fn poll(rest: &Rest, Watch { route, spec, .. }: &Watch) -> Result<(Vec<String>, Json), Fault> {
+async fn poll(
+    rest: &RestClient,
+    Watch { route, spec, .. }: &Watch,
+) -> Result<(Vec<String>, Json), ToolError> {
     let mut arguments = spec.arguments.clone();
     if let Some(cursor) = &spec.cursor {
         arguments.set("cursor", cursor.clone());
     }
     arguments.set("timeout_seconds", POLL_SECONDS);
-    let answer = timeout(POLL_DEADLINE, rest.call(route, &spec.tool, &arguments)).await;
-    let result = answer.map_err(|_| failed!("The tool did not answer in {POLL_DEADLINE:?}."))??;
+    let answer = timeout(POLL_TIMEOUT, rest.call(route, &spec.tool, &arguments)).await;
+    let result = answer.map_err(|_| failed!("The tool did not answer in {POLL_TIMEOUT:?}."))??;
     if result.flag("isError") {
         return Err(failed!("The tool failed: {}", first_text(&result).unwrap_or_default()));
     }
-    let events = addressed(&result, EVENTS).and_then(|events| events.object()).unwrap_or_default();
-    let (lines, cursor) = (events.get("lines").and_then(Json::read), events.get("cursor").cloned());
+    let events = meta_member(&result, EVENTS).and_then(|events| events.object()).unwrap_or_default();
+    let lines = events.get("lines").and_then(Json::read);
     lines
-        .zip(cursor)
+        .zip(events.get("cursor").cloned())
         .ok_or_else(|| broken(format!("its result needs {EVENTS}, with \"lines\" of text and a \"cursor\"")))
 }
 
@@ -124,38 +128,38 @@ fn first_text(result: &Object) -> Option<String> {
     result.get("content")?.items()?.iter().find_map(|block| block.object()?.get("text")?.read())
 }
 
-fn announce(access: &Access, news: impl Display) -> anyhow::Result<()> {
-    print(access, format_args!("[portico] {news}"))
+fn announce(access: &Access, text: impl Display) -> anyhow::Result<()> {
+    print(access, format_args!("[portico] {text}"))
 }
 
 fn print(access: &Access, text: impl Display) -> anyhow::Result<()> {
-    writeln!(io::stdout(), "{}", access.line(text)).context("cannot print an event")
+    writeln!(io::stdout(), "{}", access.safe_line(text)).context("cannot print an event")
 }
 
 /// The failures since the last success.
 #[derive(Default)]
 struct Outage {
     failures: u32,
-    announced: Vec<Discriminant<Fault>>,
+    announced: Vec<Discriminant<ToolError>>,
 }
 
 impl Outage {
     /// Counts a failure, and says whether the agent should hear of it.
-    fn is_news(&mut self, fault: &Fault) -> bool {
+    fn should_announce(&mut self, error: &ToolError) -> bool {
         self.failures = self.failures.saturating_add(1);
-        let is_news = match fault {
-            Fault::Failed(_) => self.failures >= NEWSWORTHY && self.announced.is_empty(),
-            // These will not pass by themselves.
-            Fault::Unauthorized(_) | Fault::Broken { .. } => !self.announced.contains(&discriminant(fault)),
+        let is_new = match error {
+            // These errors do not go away by themselves.
+            ToolError::Unauthorized(_) | ToolError::BrokenConvention { .. } => {
+                !self.announced.contains(&discriminant(error))
+            }
+            _ => self.failures >= FAILURES_TO_ANNOUNCE && self.announced.is_empty(),
         };
-        self.announced.extend(is_news.then(|| discriminant(fault)));
-        is_news
+        self.announced.extend(is_new.then(|| discriminant(error)));
+        is_new
     }
 
-    fn pause(&self) -> Duration {
-        SHORTEST_PAUSE
-            .saturating_mul(2_u32.saturating_pow(self.failures.saturating_sub(1)))
-            .min(LONGEST_PAUSE)
+    fn retry_delay(&self) -> Duration {
+        MIN_DELAY.saturating_mul(2_u32.saturating_pow(self.failures.saturating_sub(1))).min(MAX_DELAY)
     }
 }
 
@@ -164,18 +168,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pauses_double_up_to_thirty_seconds_and_only_the_third_failure_is_news() {
+    fn delays_double_up_to_thirty_seconds_and_only_the_third_failure_is_announced() {
         let mut outage = Outage::default();
-        let course: Vec<_> =
-            (0..100).map(|_| (outage.is_news(&failed!("down")), outage.pause().as_secs())).collect();
+        let course: Vec<_> = (0..100)
+            .map(|_| (outage.should_announce(&failed!("down")), outage.retry_delay().as_secs()))
+            .collect();
         assert_eq!(course[..5], [(false, 1), (false, 2), (true, 4), (false, 8), (false, 16)]);
         assert_eq!(course[5..], [(false, 30); 95]);
     }
 
     #[test]
-    fn a_lasting_fault_is_news_at_once_but_once() {
-        let (mut outage, refused) = (Outage::default(), || Fault::Unauthorized(String::new()));
-        let faults = [refused(), refused(), failed!("down"), broken(String::new()), refused()];
-        assert_eq!(faults.map(|fault| outage.is_news(&fault)), [true, false, false, true, false]);
+    fn a_lasting_error_is_announced_immediately_and_only_once() {
+        let mut outage = Outage::default();
+        let refused = || ToolError::Unauthorized(String::new());
+        let errors = [refused(), refused(), failed!("down"), broken(String::new()), refused()];
+        assert_eq!(errors.map(|error| outage.should_announce(&error)), [true, false, false, true, false]);
     }
 }

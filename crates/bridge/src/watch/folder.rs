@@ -1,7 +1,7 @@
 //! One bridge's watch files, in a folder that other bridges share.
 //!
 //! They hold the token, so they must not outlive the bridge. Every name starts with `portico-watch-<id>.`,
-//! and the bridge holds a claim on that id. An id that can be claimed is that of a bridge that was killed.
+//! and the bridge holds a lock on that id. An id that is not locked belongs to a bridge that was killed.
 
 use std::{
     collections::BTreeMap,
@@ -11,39 +11,40 @@ use std::{
 
 use portico_protocol::{Json, Object, random_id};
 
-use super::file::{Claim, Watch};
+use super::file::{FileLock, Watch};
 use crate::tool::Route;
 
 const PREFIX: &str = "portico-watch-";
 const MAX_WATCHES: usize = 256;
 
-pub struct Shelf {
+pub struct WatchFolder {
     folder: PathBuf,
-    /// Taken for the first watch, since most bridges never have one.
-    owner: Option<(String, Claim)>,
+    /// This bridge's prefix and its lock. They are made for the first watch, since most bridges have none.
+    owner: Option<(String, FileLock)>,
     /// What each file polls, by its number.
     polls: Vec<(Route, String, Json)>,
 }
 
-impl Shelf {
+impl WatchFolder {
     pub fn new(folder: PathBuf) -> Self {
         for (owner, _) in files(&folder) {
-            if let Ok(Some(_claim)) = Claim::take(&folder.join(&owner)) {
+            if let Ok(Some(_lock)) = FileLock::try_acquire(&folder.join(&owner)) {
                 remove(&folder, &owner);
             }
         }
         Self { folder, owner: None, polls: Vec::new() }
     }
 
-    /// Where a watch is kept, which is the same place whenever it polls the same thing.
-    pub fn place_for(&mut self, watch: &Watch) -> io::Result<PathBuf> {
+    /// The path of a watch's file. Watches that poll the same thing get the same path.
+    pub fn path_for(&mut self, watch: &Watch) -> io::Result<PathBuf> {
         portico_config::create_private_folder(&self.folder)?;
         let (owner, _) = match &self.owner {
             Some(owner) => owner,
             None => {
                 let owner = format!("{PREFIX}{}", random_id());
-                let claim = Claim::take(&self.folder.join(&owner))?.ok_or(io::ErrorKind::ResourceBusy)?;
-                self.owner.insert((owner, claim))
+                let lock =
+                    FileLock::try_acquire(&self.folder.join(&owner))?.ok_or(io::ErrorKind::ResourceBusy)?;
+                self.owner.insert((owner, lock))
             }
         };
         let poll = (watch.route.clone(), watch.spec.tool.clone(), sorted(&watch.spec.arguments.to_json()));
@@ -57,7 +58,7 @@ impl Shelf {
     }
 }
 
-impl Drop for Shelf {
+impl Drop for WatchFolder {
     fn drop(&mut self) {
         if let Some((owner, _)) = &self.owner {
             remove(&self.folder, owner);
@@ -82,7 +83,7 @@ fn sorted(value: &Json) -> Json {
     }
 }
 
-/// The files of all bridges, each after its owner.
+/// The files of all bridges, as pairs of owner and path.
 fn files(folder: &Path) -> Vec<(String, PathBuf)> {
     let owned = |entry: fs::DirEntry| {
         let name = entry.file_name();
