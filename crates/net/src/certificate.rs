@@ -28,12 +28,12 @@ impl Certificate {
         self.0.tbs_certificate()
     }
 
-    /// Whether it is of X.509 version 1, which has no extensions and which rustls cannot read.
+    /// Whether the certificate is of X.509 version 1, which has no extensions and which rustls cannot read.
     pub fn is_version_1(&self) -> bool {
         self.fields().version() == Version::V1 && self.fields().extensions().is_none()
     }
 
-    /// Whether it may sign other certificates once it is trusted, by OpenSSL's rules.
+    /// Whether the certificate may sign other certificates once it is trusted, by OpenSSL's rules.
     pub fn is_authority(&self) -> bool {
         let fields = self.fields();
         match (fields.get_extension::<BasicConstraints>(), fields.get_extension::<KeyUsage>()) {
@@ -48,13 +48,13 @@ impl Certificate {
         !matches!(self.fields().get_extension::<NameConstraints>(), Ok(None))
     }
 
-    /// Checks that it is in date, and meant for a server.
+    /// Checks that the certificate is in date and is meant for a server.
     pub fn verify_usable(&self, time: UnixTime) -> Result<(), Error> {
         let validity = self.fields().validity();
         let [not_before, not_after] =
             [validity.not_before, validity.not_after].map(|it| it.to_unix_duration());
         let now = Duration::from_secs(time.as_secs());
-        let problem = match self.fields().get_extension::<ExtendedKeyUsage>() {
+        let error = match self.fields().get_extension::<ExtendedKeyUsage>() {
             _ if now < not_before => CertificateError::NotValidYetContext {
                 time,
                 not_before: UnixTime::since_unix_epoch(not_before),
@@ -68,10 +68,10 @@ impl Certificate {
             }
             Ok(_) => return Ok(()),
         };
-        Err(problem.into())
+        Err(error.into())
     }
 
-    /// Whether its common name covers this host. As in curl, that name counts only if the `subjectAltName` names
+    /// Whether the common name covers this host. As in curl, that name counts only if the `subjectAltName` names
     /// no host or address.
     pub fn is_valid_by_common_name(&self, name: &ServerName<'_>) -> bool {
         let Ok(Some(common_name)) = self.fields().subject().common_name() else { return false };
@@ -85,14 +85,14 @@ impl Certificate {
         let fields = self.fields();
         let is_signed = || {
             let (signed, signature) = (fields.to_der().ok()?, self.0.signature().as_bytes()?);
-            let mut named =
+            let mut candidates =
                 algorithms.iter().filter(|it| is_encoded_as(fields.signature(), &it.signature_alg_id()));
-            Some(named.any(|algorithm| issuer.has_signed(&signed, signature, *algorithm)))
+            Some(candidates.any(|algorithm| issuer.has_signed(&signed, signature, *algorithm)))
         };
         fields.issuer() == issuer.fields().subject() && is_signed() == Some(true)
     }
 
-    /// Whether its key made this signature.
+    /// Whether the certificate's key made this signature.
     pub fn has_signed(
         &self,
         message: &[u8],

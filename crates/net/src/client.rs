@@ -25,7 +25,7 @@ pub fn client_builder(proxy: Option<&Proxy>) -> reqwest::Result<ClientBuilder> {
         .pool_idle_timeout(Duration::from_secs(4))
         .no_proxy();
     Ok(match proxy {
-        Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.url_with_credentials().as_str())?),
+        Some(proxy) => builder.proxy(reqwest::Proxy::all(proxy.url.as_str())?),
         None => builder,
     })
 }

@@ -3,7 +3,7 @@
 
 mod certificate;
 mod client;
-mod failure;
+mod errors;
 mod no_proxy;
 mod p521;
 mod proxy;
@@ -12,6 +12,6 @@ mod verifier;
 
 pub use self::{
     client::{MAX_HEADERS, USER_AGENT, client_builder},
-    failure::{TlsFailure, causes, explain},
-    proxy::{Proxy, UnusableProxy},
+    errors::{TlsErrorKind, causes, explain, root_cause},
+    proxy::{Proxy, ProxyError},
 };

@@ -5,23 +5,23 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-/// Whether any entry of the list names this URL.
-pub fn names(list: &str, target: &Url) -> bool {
-    list.split(',').flat_map(str::split_whitespace).any(|entry| entry_names(entry, target))
+/// Whether any entry of the list matches this URL.
+pub fn matches(list: &str, target: &Url) -> bool {
+    list.split(',').flat_map(str::split_whitespace).any(|entry| entry_matches(entry, target))
 }
 
-fn entry_names(entry: &str, target: &Url) -> bool {
+fn entry_matches(entry: &str, target: &Url) -> bool {
     let (scheme, entry) = entry.split_once("://").unwrap_or(("all", entry));
     let (pattern, port) = split_port(entry.trim_end_matches('/'));
     let pattern = pattern.trim_matches(['[', ']']);
-    let names_host = match target.host() {
+    let matches_host = match target.host() {
         _ if pattern == "*" => true,
         Some(Host::Domain(name)) => is_in_domain(name, pattern),
         Some(Host::Ipv4(address)) => is_in_network(address.into(), pattern),
         Some(Host::Ipv6(address)) => is_in_network(address.into(), pattern),
         None => false,
     };
-    names_host
+    matches_host
         && ["all", target.scheme()].contains(&scheme)
         && port.is_none_or(|port| Some(port) == target.port_or_known_default())
 }
@@ -47,8 +47,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_form_names_its_own_urls_and_no_others() {
-        for (list, named, other) in [
+    fn each_form_matches_its_own_urls_and_no_others() {
+        for (list, matched, other) in [
             ("example.com", "https://mcp.example.com", "https://badexample.com"),
             (".Example.com", "https://example.com.", "https://example.com.test"),
             ("*.example.com", "https://a.b.example.com", "https://example.org"),
@@ -62,9 +62,13 @@ mod tests {
             ("2001:db8::/48", "http://[2001:db8::1]", "http://[2001:db8:1::1]"),
             ("*:81", "http://192.0.2.7:81", "http://example.com"),
         ] {
-            assert_eq!([named, other].map(|url| names(list, &url.parse().unwrap())), [true, false], "{list}");
+            assert_eq!(
+                [matched, other].map(|url| matches(list, &url.parse().unwrap())),
+                [true, false],
+                "{list}"
+            );
         }
         let url = "http://example.com".parse().unwrap();
-        assert_eq!(["*", ".", ""].map(|list| names(list, &url)), [true, false, false]);
+        assert_eq!(["*", ".", ""].map(|list| matches(list, &url)), [true, false, false]);
     }
 }

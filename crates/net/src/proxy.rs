@@ -11,31 +11,32 @@ const SOCKS_PORT: u16 = 1080;
 /// A proxy whose scheme is `http`, `https` or `socks5h`. It has no `Debug`, since it may hold a password.
 #[derive(Clone)]
 pub struct Proxy {
-    url: Url,
-    /// The variable that names it.
+    /// The URL, with its user and password.
+    pub(crate) url: Url,
+    /// The environment variable that names the proxy.
     pub variable: &'static str,
 }
 
 /// A proxy variable that cannot be obeyed. Going around the proxy instead could send traffic where it must not go.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{variable} {problem}; Portico can use http://, https://, socks5:// and socks5h:// proxies")]
-pub struct UnusableProxy {
+#[error("{variable} {reason}; Portico can use http://, https://, socks5:// and socks5h:// proxies")]
+pub struct ProxyError {
     variable: &'static str,
-    problem: String,
+    reason: String,
 }
 
 impl Proxy {
     /// The proxy for requests to `target`. There is never one for loopback.
-    pub fn for_url(target: &Url) -> Result<Option<Self>, UnusableProxy> {
+    pub fn for_url(target: &Url) -> Result<Option<Self>, ProxyError> {
         Self::choose(target, |name| std::env::var(name).ok())
     }
 
-    fn choose(target: &Url, read: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, UnusableProxy> {
+    fn choose(target: &Url, read: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, ProxyError> {
         let first_set = |names: &[&'static str]| {
             names.iter().find_map(|&name| Some((name, read(name).filter(|value| !value.trim().is_empty())?)))
         };
         let is_exempt = target.host_str().is_some_and(portico_config::is_loopback)
-            || first_set(&["NO_PROXY", "no_proxy"]).is_some_and(|(_, list)| no_proxy::names(&list, target));
+            || first_set(&["NO_PROXY", "no_proxy"]).is_some_and(|(_, list)| no_proxy::matches(&list, target));
         let names = match target.scheme() {
             "https" => ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"],
             _ => ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"],
@@ -45,8 +46,8 @@ impl Proxy {
     }
 
     /// No error quotes more than the scheme, since the rest may hold a password.
-    fn parse(variable: &'static str, value: &str) -> Result<Self, UnusableProxy> {
-        let unusable = |problem: &str| UnusableProxy { variable, problem: problem.to_owned() };
+    fn parse(variable: &'static str, value: &str) -> Result<Self, ProxyError> {
+        let unusable = |reason: &str| ProxyError { variable, reason: reason.to_owned() };
         let has_scheme = value.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(':'));
         let url = Url::parse(&if has_scheme { value.to_owned() } else { format!("http://{value}") });
         let mut url = url
@@ -66,25 +67,21 @@ impl Proxy {
         Ok(Self { url, variable })
     }
 
-    /// Whether it speaks SOCKS5 rather than HTTP.
+    /// Whether the proxy speaks SOCKS5 rather than HTTP.
     pub fn is_socks(&self) -> bool {
         self.url.scheme() == "socks5h"
     }
 
-    /// Its scheme, host and port.
+    /// The proxy's scheme, host and port.
     pub fn origin(&self) -> String {
         format!("{}://{}", self.url.scheme(), &self.url[Position::BeforeHost..Position::AfterPort])
     }
 
-    /// Its user name and password, if it has either.
+    /// The proxy's user name and password, if it has either.
     pub fn credentials(&self) -> Option<(String, String)> {
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let has_any = !self.url.username().is_empty() || self.url.password().is_some();
         has_any.then(|| (decoded(self.url.username()), decoded(self.url.password().unwrap_or_default())))
-    }
-
-    pub(crate) fn url_with_credentials(&self) -> &Url {
-        &self.url
     }
 }
 
@@ -92,7 +89,7 @@ impl Proxy {
 mod tests {
     use super::*;
 
-    fn chosen(target: &str, variables: &[(&str, &str)]) -> Result<Option<Proxy>, UnusableProxy> {
+    fn chosen(target: &str, variables: &[(&str, &str)]) -> Result<Option<Proxy>, ProxyError> {
         let read =
             |name: &str| variables.iter().find(|(set, _)| *set == name).map(|(_, value)| (*value).into());
         Proxy::choose(&target.parse().unwrap(), read)

@@ -10,7 +10,7 @@ use crate::{
     verifier::{TRUSTED, Verifier},
 };
 
-/// A client's settings, which offer these protocols. Its clones share their sessions.
+/// The settings of a client that offers these ALPN protocols. Clones of the settings share their TLS sessions.
 pub fn config(protocols: &[&str]) -> ClientConfig {
     let mut provider = default_provider();
     provider.kx_groups.push(&P521);
@@ -25,7 +25,7 @@ pub fn config(protocols: &[&str]) -> ClientConfig {
     config
 }
 
-/// Reads the trusted certificates on another thread, so that the first handshake does not block its own.
+/// Reads the trusted certificates on another thread, so that the first handshake does not block a worker.
 pub async fn load_trusted_certificates() {
     if LazyLock::get(&TRUSTED).is_none() {
         offload(|| _ = LazyLock::force(&TRUSTED)).await;

@@ -8,7 +8,7 @@
 //! - A server's certificate may be of version 1 or marked as an authority, if a listed authority signed it directly.
 //!
 //! rustls applies name constraints only to the `subjectAltName` in a chain that it has built. So an authority that
-//! has any vouches for neither of the last two.
+//! has such constraints gets neither of the last two additions.
 
 use std::sync::LazyLock;
 
@@ -28,19 +28,19 @@ use rustls::{
 
 use crate::certificate::Certificate;
 
-/// Reading them takes milliseconds and megabytes, so it waits for the first handshake.
-pub static TRUSTED: LazyLock<Trusted> = LazyLock::new(|| {
+/// The trusted certificates. Reading them takes milliseconds and megabytes, so that waits for the first handshake.
+pub static TRUSTED: LazyLock<TrustStore> = LazyLock::new(|| {
     let found = rustls_native_certs::load_native_certs();
     found.errors.iter().for_each(|error| tracing::warn!("cannot read trusted certificates: {error}"));
-    // rustls takes every root for an authority, which would let one listed server vouch for any other.
+    // rustls takes every root for an authority, which would let one listed server sign certificates for any other.
     let is_for_one_server =
         |der: &CertificateDer<'_>| Certificate::decode(der).is_ok_and(|it| !it.is_authority());
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(found.certs.iter().filter(|der| !is_for_one_server(der)).cloned());
-    Trusted { roots, certificates: found.certs }
+    TrustStore { roots, certificates: found.certs }
 });
 
-pub struct Trusted {
+pub struct TrustStore {
     roots: RootCertStore,
     pub certificates: Vec<CertificateDer<'static>>,
 }
@@ -51,7 +51,7 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Checks all but the name.
+    /// Checks everything about a server's certificate but its name.
     fn verify_trust(
         &self,
         der: &CertificateDer<'_>,
@@ -65,11 +65,11 @@ impl Verifier {
         let chain = ParsedCertificate::try_from(der).and_then(|parsed| {
             verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)
         });
-        chain.or_else(|refusal| match Certificate::decode(der) {
+        chain.or_else(|error| match Certificate::decode(der) {
             Ok(certificate) if certificate.is_version_1() || certificate.is_authority() => {
                 self.verify_issued_directly(&certificate, now)
             }
-            _ => Err(refusal),
+            _ => Err(error),
         })
     }
 
@@ -106,6 +106,7 @@ impl ServerCertVerifier for Verifier {
         if !Certificate::decode(der).is_ok_and(|certificate| certificate.is_valid_by_common_name(name)) {
             return Err(wrong_name);
         }
+        // The common name counts only if there is also a chain without name constraints.
         let roots =
             TRUSTED.roots.roots.iter().filter(|root| root.name_constraints.is_none()).cloned().collect();
         let is_unconstrained =
@@ -121,15 +122,13 @@ impl ServerCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, der, signed, &self.algorithms).or_else(|refusal| {
-            let certificate = version_1(der).ok_or(refusal)?;
+        verify_tls12_signature(message, der, signed, &self.algorithms).or_else(|error| {
+            let certificate = version_1(der).ok_or(error)?;
             let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
-            let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
-            match algorithms.any(|algorithm| certificate.has_signed(message, signed.signature(), *algorithm))
-            {
-                true => Ok(HandshakeSignatureValid::assertion()),
-                false => Err(CertificateError::BadSignature.into()),
-            }
+            let is_signed = schemes
+                .flat_map(|(_, algorithms)| *algorithms)
+                .any(|algorithm| certificate.has_signed(message, signed.signature(), *algorithm));
+            is_signed.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
         })
     }
 
@@ -139,8 +138,8 @@ impl ServerCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, der, signed, &self.algorithms).or_else(|refusal| {
-            let key = version_1(der).ok_or(refusal)?.public_key()?;
+        verify_tls13_signature(message, der, signed, &self.algorithms).or_else(|error| {
+            let key = version_1(der).ok_or(error)?.public_key()?;
             verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
         })
     }

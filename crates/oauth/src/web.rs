@@ -8,7 +8,7 @@ use std::{
 };
 
 use http::{HeaderMap, Method, StatusCode, header};
-use portico_net::{Proxy, TlsFailure, causes, client_builder, explain, tls};
+use portico_net::{Proxy, TlsErrorKind, causes, client_builder, explain, tls};
 use portico_protocol::printable;
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response};
 use serde_json::Value;
@@ -29,7 +29,7 @@ pub struct Error {
     /// The status, if that was the reason.
     pub status: Option<StatusCode>,
     /// How TLS failed, if that was the reason.
-    pub tls: Option<TlsFailure>,
+    pub tls: Option<TlsErrorKind>,
 }
 
 impl Error {
@@ -53,7 +53,7 @@ impl Error {
             return Self::new(url, "it did not answer in time");
         }
         let error = error.without_url();
-        Self { tls: TlsFailure::of(&error), ..Self::new(url, explain(&error)) }
+        Self { tls: TlsErrorKind::of(&error), ..Self::new(url, explain(&error)) }
     }
 
     /// Whether the server said that there is no such document for us, rather than fail to say.

@@ -16,7 +16,7 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use portico_net::{Proxy, USER_AGENT, UnusableProxy, explain, tls};
+use portico_net::{Proxy, ProxyError, USER_AGENT, explain, tls};
 use portico_runtime::BatchedStream;
 use rustls::pki_types::ServerName;
 use tokio::{io::BufReader, time::timeout};
@@ -57,7 +57,7 @@ impl Service<Uri> for Connector {
 
 /// Opens connections to one origin.
 pub struct Dialer {
-    proxy: Result<Option<Proxy>, UnusableProxy>,
+    proxy: Result<Option<Proxy>, ProxyError>,
     /// This is `None` for an `http` origin.
     tls: Option<TlsConnector>,
 }

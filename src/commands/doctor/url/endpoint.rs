@@ -1,7 +1,7 @@
 //! What the endpoint does with a client's first request, which has no token.
 
 use http::{StatusCode, header};
-use portico_net::TlsFailure;
+use portico_net::TlsErrorKind;
 use portico_oauth::{Challenge, Error};
 use reqwest::{Response, Url};
 
@@ -15,23 +15,23 @@ pub fn unreachable_step(url: &Url, error: &Error) -> Step {
         return Step::unanswered("connection", error, fix);
     };
     let (detail, fix) = match failure {
-        TlsFailure::WrongName => (
+        TlsErrorKind::WrongName => (
             "the certificate is for another name",
             "Get one for the URL's host, or use the name that it has.",
         ),
-        TlsFailure::OutOfDate => {
+        TlsErrorKind::OutOfDate => {
             ("the certificate is out of date", "Renew it, and check this machine's clock.")
         }
-        TlsFailure::Untrusted | TlsFailure::Unusable => (
+        TlsErrorKind::Untrusted | TlsErrorKind::Unusable => (
             "the certificate is not trusted",
             "Serve one from a public authority, followed by its intermediates. To check the later steps with a \
              private authority, name its certificate in SSL_CERT_FILE.",
         ),
-        TlsFailure::NotTls => (
+        TlsErrorKind::NotTls => (
             "the port does not speak TLS",
             "Set `tls` in the gateway's config, or put a proxy with TLS in front.",
         ),
-        TlsFailure::Handshake | TlsFailure::ClientCertificateRequired => (
+        TlsErrorKind::Handshake | TlsErrorKind::ClientCertificateRequired => (
             "the handshake failed",
             "Check that the proxy or tunnel has a certificate for this name and TLS 1.2 or 1.3, and asks for no \
              client certificate.",

@@ -10,26 +10,31 @@ use crate::verifier::TRUSTED;
 /// An error and all that caused it, outermost first.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        // Its `source` skips the error that it wraps.
+        // The `source` of an `io::Error` skips the error that it wraps.
         Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
         None => error.source(),
     })
 }
 
-/// The innermost cause of an error, and the fix if it is one of TLS.
-pub fn explain(error: &(dyn Error + 'static)) -> String {
+/// The innermost cause of an error, in words.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let cause = causes(error).last().unwrap_or(error).to_string();
-    match TlsFailure::of(error) {
-        Some(failure @ TlsFailure::Untrusted) => format!("its certificate is not trusted; {}", failure.fix()),
+    match TlsErrorKind::of(error) {
+        Some(TlsErrorKind::Untrusted) => "its certificate is not trusted".into(),
         // A certificate chooses the names in this text, and may have hundreds.
-        Some(failure) => format!("{}; {}", printable(&cause, 200), failure.fix()),
+        Some(_) => printable(&cause, 200).to_string(),
         None => cause,
     }
 }
 
+/// The innermost cause of an error, followed by the fix if TLS has failed.
+pub fn explain(error: &(dyn Error + 'static)) -> String {
+    root_cause(error) + &TlsErrorKind::of(error).map(|kind| format!("; {}", kind.fix())).unwrap_or_default()
+}
+
 /// The ways in which TLS fails, as far as their fixes differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TlsFailure {
+pub enum TlsErrorKind {
     /// No chain leads from the certificate to one that is trusted.
     Untrusted,
     /// The certificate is for another host.
@@ -46,12 +51,12 @@ pub enum TlsFailure {
     Handshake,
 }
 
-impl TlsFailure {
-    /// The failure of TLS that caused an error, if one did.
+impl TlsErrorKind {
+    /// How TLS failed, if that is what caused the error.
     pub fn of(error: &(dyn Error + 'static)) -> Option<Self> {
         use CertificateError::*;
         Some(match causes(error).find_map(|cause| cause.downcast_ref())? {
-            rustls::Error::InvalidCertificate(problem) => match problem {
+            rustls::Error::InvalidCertificate(error) => match error {
                 UnknownIssuer | BadSignature => Self::Untrusted,
                 NotValidForName | NotValidForNameContext { .. } => Self::WrongName,
                 Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => Self::OutOfDate,
