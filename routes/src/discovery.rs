@@ -15,17 +15,13 @@ pub async fn resource_metadata(State(gateway): State<Arc<Gateway>>, uri: Uri) ->
     let missing = |why| Rejection::new(StatusCode::NOT_FOUND, why);
     let oauth =
         current.config.access.oauth.as_ref().ok_or_else(|| missing("This gateway does not use OAuth"))?;
-    let (path, prefix) =
-        (uri.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default(), current.config.path_prefix());
+    let path = uri.path().strip_prefix(RESOURCE_METADATA).unwrap_or_default();
+    let unprefixed = path.strip_prefix(current.config.path_prefix()).unwrap_or(path);
     let upstream = match current.paths.area(path) {
         Area::Endpoint(upstream) => Some(upstream),
-        _ => None,
+        _ if ["", "/mcp"].contains(&unprefixed.trim_end_matches('/')) => None,
+        _ => return Err(missing("There is no such protected resource")),
     };
-    if upstream.is_none()
-        && !["", "/mcp"].contains(&path.strip_prefix(prefix).unwrap_or(path).trim_end_matches('/'))
-    {
-        return Err(missing("There is no such protected resource"));
-    }
     let mut metadata = json!({
         "resource": oauth.resource_of(upstream),
         "resource_name": "Portico",

@@ -3,25 +3,24 @@
 use std::time::{Duration, SystemTime};
 
 use argon2::{Argon2, password_hash::PasswordVerifier};
+use portico_oauth::hashed;
 use portico_store::{Change, Store};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
-use crate::oauth::hashed;
-
 const FREE_TRIES: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_secs(15);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
-const MEMORY: Duration = Duration::from_secs(24 * 3600);
+const FIRST_DELAY: Duration = Duration::from_secs(15);
+const MAX_DELAY: Duration = Duration::from_secs(15 * 60);
+const COUNTER_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// A hash takes a core and 19 MiB, which strangers must not be able to take from calls.
 static HASHING: Semaphore = Semaphore::const_new(2);
-const QUEUE_LIMIT: Duration = Duration::from_secs(5);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Right,
     Wrong,
-    /// Not checked. It may be tried again after this long.
+    /// The password was not checked, and may be tried again after this long.
     Throttled(Duration),
 }
 
@@ -33,8 +32,8 @@ struct Tries {
 
 impl Tries {
     fn pause_left(&self, now: SystemTime) -> Option<Duration> {
-        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(self.count.checked_sub(FREE_TRIES)?));
-        (self.last + pause.min(LONGEST_PAUSE)).duration_since(now).ok()
+        let pause = FIRST_DELAY.saturating_mul(2_u32.saturating_pow(self.count.checked_sub(FREE_TRIES)?));
+        (self.last + pause.min(MAX_DELAY)).duration_since(now).ok()
     }
 }
 
@@ -49,21 +48,19 @@ pub async fn check(
     exists: bool,
     password: String,
 ) -> portico_store::Result<Verdict> {
-    let Ok(Ok(permit)) = timeout(QUEUE_LIMIT, HASHING.acquire()).await else {
-        return Ok(Verdict::Throttled(QUEUE_LIMIT));
+    let Ok(Ok(permit)) = timeout(QUEUE_TIMEOUT, HASHING.acquire()).await else {
+        return Ok(Verdict::Throttled(QUEUE_TIMEOUT));
     };
     let key = hashed(counter);
-    let (tries, now) = (store.table::<Tries>("password_tries"), SystemTime::now());
+    let tries = store.table::<Tries>("password_tries");
+    let now = SystemTime::now();
     // A try is counted before it is checked, so that many at once gain nothing.
     let count = |found: Option<Tries>| match found.as_ref().and_then(|tries| tries.pause_left(now)) {
         Some(left) => (Change::Keep, Some(left)),
-        None => (
-            Change::Put(
-                Tries { count: found.map_or(0, |tries| tries.count) + 1, last: now },
-                Some(now + MEMORY),
-            ),
-            None,
-        ),
+        None => {
+            let count = found.map_or(0, |tries| tries.count) + 1;
+            (Change::Put(Tries { count, last: now }, Some(now + COUNTER_LIFETIME)), None)
+        }
     };
     if let Some(left) = tries.update(&key, count).await? {
         return Ok(Verdict::Throttled(left));

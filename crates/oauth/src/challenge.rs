@@ -5,18 +5,18 @@ use http::{HeaderMap, header::WWW_AUTHENTICATE};
 /// What a resource says as it refuses a request. The values are outside text.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Challenge {
-    /// The URL of its metadata.
+    /// The URL of the resource's metadata.
     pub resource_metadata: Option<String>,
     /// The scopes to ask for, separated by spaces.
     pub scope: Option<String>,
     /// A code such as `invalid_token` or `insufficient_scope`.
     pub error: Option<String>,
-    /// The same in words.
+    /// The error in words.
     pub error_description: Option<String>,
 }
 
 impl Challenge {
-    /// The first `Bearer` challenge among a response's headers, whatever others stand around it.
+    /// The first `Bearer` challenge among a response's headers, which may also hold challenges of other schemes.
     pub fn of(headers: &HeaderMap) -> Option<Self> {
         let mut values = headers.get_all(WWW_AUTHENTICATE).iter();
         values.find_map(|value| Self::parse(&String::from_utf8_lossy(value.as_bytes())))
@@ -32,7 +32,8 @@ impl Challenge {
                 if word.is_empty() || found.is_some() {
                     return found;
                 }
-                (found, rest) = (word.eq_ignore_ascii_case("bearer").then(Self::default), after);
+                found = word.eq_ignore_ascii_case("bearer").then(Self::default);
+                rest = after;
                 continue;
             };
             let value;
@@ -57,7 +58,8 @@ fn split_value(text: &str) -> (String, &str) {
         let (value, rest) = text.split_at(text.find([' ', '\t', ',']).unwrap_or(text.len()));
         return (value.to_owned(), rest);
     };
-    let (mut value, mut characters) = (String::new(), quoted.chars());
+    let mut value = String::new();
+    let mut characters = quoted.chars();
     while let Some(character) = characters.next().filter(|character| *character != '"') {
         value.extend(if character == '\\' { characters.next() } else { Some(character) });
     }

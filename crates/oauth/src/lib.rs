@@ -1,20 +1,29 @@
-//! OAuth discovery, for the gateway as a resource server, as an authorization server and as a client.
+//! What the gateway's three OAuth roles share. It is a resource server, an authorization server, and a client of
+//! upstreams and of an OpenID provider.
 //!
 //! A 401 carries a [`Challenge`], which leads to a resource's [`Metadata`], which names an issuer, which has
-//! metadata of its own. All of it is outside input, so the [`Web`] that fetches it bounds sizes and times.
+//! metadata of its own. All of it is outside input, so fetching it is bounded in size and time.
+//! The [`token`] module checks the tokens that callers present, and signs the gateway's own.
 //!
 //! ```
-//! let issuer = "https://id.example.com/tenant".parse().unwrap();
-//! let places = portico_oauth::issuer_places(&issuer);
-//! assert_eq!(places[0].path(), "/.well-known/oauth-authorization-server/tenant");
+//! let resource = "https://example.com/mcp".parse().unwrap();
+//! let urls = portico_oauth::resource_metadata_urls(&resource);
+//! assert_eq!(urls[0].path(), "/.well-known/oauth-protected-resource/mcp");
 //! ```
 
 mod challenge;
+mod client;
+mod encoding;
+mod fetch;
 mod metadata;
-mod web;
+pub mod token;
 
 pub use self::{
     challenge::Challenge,
-    metadata::{IssuerError, Metadata, issuer_places, resource_places},
-    web::{Error, MAX_DOCUMENT, Web, is_confidential, is_local, read_body, read_json},
+    client::{ClientAuth, authorization_url, code_grant, read_answer},
+    encoding::{Digest, decode_basic, hashed, sha256},
+    fetch::{
+        FetchError, MAX_DOCUMENT, client_builder, is_confidential, is_local, read_body, read_json, send,
+    },
+    metadata::{IssuerError, Metadata, resource_metadata_urls},
 };

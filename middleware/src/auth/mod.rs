@@ -1,23 +1,39 @@
-//! Finds out who is calling, and turns away those who cannot say.
+//! Authenticates each request, and turns away those without a valid credential.
 //!
 //! A request that passes carries an `Arc<`[`Credential`]`>` among its extensions. With no credentials
 //! configured, the layer lets everything through.
 //!
 //! ```
-//! use portico_middleware::auth::AuthLayer;
-//! use tower::ServiceBuilder;
+//! use std::sync::Arc;
 //!
-//! let store = portico_store::Store::local("state".as_ref(), None);
-//! let stack = ServiceBuilder::new().layer(AuthLayer::new(&Default::default(), Default::default(), store));
+//! use http::{Request, Response, StatusCode};
+//! use portico_config::{Access, Paths, StaticToken};
+//! use portico_middleware::auth::AuthLayer;
+//! use portico_protocol::Credential;
+//! use portico_store::Store;
+//! use tower::{Layer, ServiceExt, service_fn};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), http::Error> {
+//! let token = StaticToken { caller: "ci".into(), entry: None, sha256: portico_oauth::sha256(b"secret") };
+//! let access = Access { tokens: vec![token], ..Access::default() };
+//! let layer = AuthLayer::new(&access, Paths::default(), Store::local("state".as_ref(), None));
+//! let service = layer.layer(service_fn(|request: Request<()>| async move {
+//!     let credential: &Arc<Credential> = request.extensions().get().unwrap();
+//!     Response::builder().body(Vec::from(credential.caller.name()))
+//! }));
+//!
+//! let anonymous = Request::post("/mcp").body(())?;
+//! assert_eq!(service.clone().oneshot(anonymous).await?.status(), StatusCode::UNAUTHORIZED);
+//!
+//! let with_token = Request::post("/mcp").header("authorization", "Bearer secret").body(())?;
+//! assert_eq!(service.oneshot(with_token).await?.body(), b"ci");
+//! # Ok(())
+//! # }
 //! ```
 
-mod claims;
-mod denial;
-mod issuer;
-mod jwt;
-mod own;
 mod presented;
-mod revocation;
+mod rejection;
 mod tickets;
 
 use std::{
@@ -25,29 +41,25 @@ use std::{
     task::{Context, Poll},
 };
 
-use aws_lc_rs::digest::{SHA256, digest};
 use futures_util::future::{BoxFuture, Either};
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use portico_config::{Access, Area, Paths, StaticToken};
-use portico_protocol::{Caller, Credential};
+pub use portico_oauth::token::Issuer;
+use portico_oauth::{
+    Digest, sha256,
+    token::{TokenError, Verifier},
+};
+use portico_protocol::{Caller, Credential, headers::REQUEST_ID};
 use portico_store::{ReplicaId, Store};
 use subtle::ConstantTimeEq;
 use tower::{Layer, Service, ServiceExt};
 
-pub use self::{
-    claims::Claims,
-    issuer::Issuer,
-    own::{AccessToken, TokenKey},
-    revocation::revoke_tokens,
-};
-use self::{denial::Denial, jwt::Verifier, tickets::Tickets};
-
-type Digest = [u8; 32];
+use self::tickets::Tickets;
 
 /// Applies [`Auth`].
 #[derive(Clone)]
 pub struct AuthLayer {
-    gatekeeper: Option<Arc<Gatekeeper>>,
+    authenticator: Option<Arc<Authenticator>>,
     store: Store,
 }
 
@@ -56,38 +68,32 @@ impl AuthLayer {
     ///
     /// With OAuth it starts to fetch the issuer's keys, and so needs a runtime.
     pub fn new(access: &Access, paths: Paths, store: Store) -> Self {
-        Self { gatekeeper: None, store }.reconfigured(access, paths)
+        Self { authenticator: None, store }.reconfigured(access, paths)
     }
 
-    /// A layer that accepts these credentials instead. Those that are gone, or have another policy entry
-    /// now, are revoked, which ends their streams.
+    /// A layer that accepts these credentials instead. Those that are gone, or whose policy entry
+    /// has changed, are revoked, which ends their streams.
     pub fn reconfigured(&self, access: &Access, paths: Paths) -> Self {
-        let previous = self.gatekeeper.as_deref();
+        let previous = self.authenticator.as_deref();
         let earlier = previous.map_or(&[][..], |previous| &previous.tokens);
         let credential = |token: &StaticToken| {
             let caller = Caller::with_entry(&token.caller, token.entry.as_deref());
             let same = earlier.iter().find(|(digest, known)| {
                 *digest == token.sha256 && known.caller == caller && known.caller.entry() == caller.entry()
             });
-            (
-                token.sha256,
-                same.map_or_else(
-                    || Arc::new(Credential::without_expiry(caller)),
-                    |(_, known)| Arc::clone(known),
-                ),
-            )
+            same.map_or_else(|| Arc::new(Credential::without_expiry(caller)), |(_, known)| Arc::clone(known))
         };
-        let tokens: Vec<_> = access.tokens.iter().map(credential).collect();
-        let gone =
-            earlier.iter().filter(|(_, known)| !tokens.iter().any(|(_, kept)| Arc::ptr_eq(known, kept)));
-        gone.for_each(|(_, known)| known.revoked.cancel());
+        let tokens: Vec<_> = access.tokens.iter().map(|token| (token.sha256, credential(token))).collect();
+        let is_kept = |known| tokens.iter().any(|(_, kept)| Arc::ptr_eq(known, kept));
+        earlier.iter().filter(|(_, known)| !is_kept(known)).for_each(|(_, known)| known.revoked.cancel());
 
         let kept = previous.and_then(|previous| previous.jwt.clone()).filter(|jwt| jwt.reconfigure(access));
         let jwt = kept.or_else(|| Verifier::start(access, &self.store));
         let tickets =
             previous.map_or_else(|| Tickets::new(&self.store), |previous| Arc::clone(&previous.tickets));
-        let gatekeeper = access.is_required().then(|| Arc::new(Gatekeeper { tokens, jwt, tickets, paths }));
-        Self { gatekeeper, store: self.store.clone() }
+        let authenticator =
+            access.is_required().then(|| Arc::new(Authenticator { tokens, jwt, tickets, paths }));
+        Self { authenticator, store: self.store.clone() }
     }
 }
 
@@ -95,7 +101,7 @@ impl<S> Layer<S> for AuthLayer {
     type Service = Auth<S>;
 
     fn layer(&self, inner: S) -> Auth<S> {
-        Auth { inner, gatekeeper: self.gatekeeper.clone() }
+        Auth { inner, authenticator: self.authenticator.clone() }
     }
 }
 
@@ -103,7 +109,7 @@ impl<S> Layer<S> for AuthLayer {
 #[derive(Clone)]
 pub struct Auth<S> {
     inner: S,
-    gatekeeper: Option<Arc<Gatekeeper>>,
+    authenticator: Option<Arc<Authenticator>>,
 }
 
 impl<S, In, Out> Service<Request<In>> for Auth<S>
@@ -121,33 +127,26 @@ where
     }
 
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let Some(gatekeeper) = &self.gatekeeper else { return Either::Left(self.inner.call(request)) };
-        let area = gatekeeper.paths.area(request.uri().path());
+        let Some(authenticator) = &self.authenticator else { return Either::Left(self.inner.call(request)) };
+        let area = authenticator.paths.area(request.uri().path());
         if matches!(area, Area::Admin | Area::Probe | Area::Discovery | Area::SignIn) {
             return Either::Left(self.inner.call(request));
         }
-        let verdict = gatekeeper.recognise(&request, area);
-        if let Verdict::Decided(Ok(credential)) = verdict {
-            request.extensions_mut().insert(credential);
+        let verdict = authenticator.check(&request, area);
+        if let Verdict::Admitted(credential, method) = verdict {
+            admit(&mut request, credential, method);
             return Either::Left(self.inner.call(request));
         }
-        let (gatekeeper, inner, path) =
-            (Arc::clone(gatekeeper), self.inner.clone(), request.uri().path().to_owned());
+        let authenticator = Arc::clone(authenticator);
+        let inner = self.inner.clone();
+        let path = request.uri().path().to_owned();
         Either::Right(Box::pin(async move {
-            let area = gatekeeper.paths.area(&path);
-            let decided = match verdict {
-                Verdict::Decided(decided) => decided,
-                Verdict::Unverified(jwt, token) => {
-                    jwt.verify(&token, sha256(token.as_bytes()), area.upstream()).await
-                }
-                Verdict::Ticket(home, ticket, denial) => {
-                    gatekeeper.tickets.redeem_at(home, ticket, denial).await
-                }
-            };
-            match decided {
-                Ok(credential) => drop(request.extensions_mut().insert(credential)),
-                Err(denial) => {
-                    return Ok(denial.respond(gatekeeper.jwt.as_ref().map(|jwt| &jwt.oauth), area));
+            let area = authenticator.paths.area(&path);
+            match authenticator.settle(verdict, area).await {
+                Ok((credential, method)) => admit(&mut request, credential, method),
+                Err(error) => {
+                    let oauth = authenticator.jwt.as_ref().map(|jwt| &jwt.oauth);
+                    return Ok(rejection::respond(&error, oauth, area, request_id(&request)));
                 }
             }
             inner.oneshot(request).await
@@ -155,86 +154,108 @@ where
     }
 }
 
-struct Gatekeeper {
+fn request_id<B>(request: &Request<B>) -> &str {
+    request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default()
+}
+
+fn admit<B>(request: &mut Request<B>, credential: Arc<Credential>, by: &str) {
+    tracing::debug!(request_id = %request_id(request), caller = %credential.caller.name(), by, "the caller is authenticated");
+    request.extensions_mut().insert(credential);
+}
+
+struct Authenticator {
     tokens: Vec<(Digest, Arc<Credential>)>,
     jwt: Option<Arc<Verifier>>,
     tickets: Arc<Tickets>,
     paths: Paths,
 }
 
+/// What can be said of a request without waiting.
 enum Verdict {
-    Decided(Result<Arc<Credential>, Denial>),
-    /// A JWT that has not been seen before, and may need the issuer's keys.
-    Unverified(Arc<Verifier>, String),
-    /// A ticket that only another replica can vouch for, and the denial if it does not.
-    Ticket(ReplicaId, String, Denial),
+    /// The credential, and the kind of token that it came from.
+    Admitted(Arc<Credential>, &'static str),
+    Rejected(TokenError),
+    /// A JWT that is not in the cache, and may need the issuer's keys.
+    UnverifiedJwt(Arc<Verifier>, String),
+    /// A ticket that only another replica can check, and the error if it is not valid.
+    RemoteTicket(ReplicaId, String, TokenError),
 }
 
-fn sha256(bytes: &[u8]) -> Digest {
-    let mut sum = Digest::default();
-    sum.copy_from_slice(digest(&SHA256, bytes).as_ref());
-    sum
-}
-
-impl Gatekeeper {
-    /// Digests are compared, all of them and in constant time, so timing says nothing of any token's
-    /// content or length.
+impl Authenticator {
+    /// All digests are compared, each in constant time, so timing says nothing of any token's content or length.
     fn static_token(&self, digest: &Digest) -> Option<&Arc<Credential>> {
-        self.tokens.iter().fold(
-            None,
-            |found, (known, credential)| if known.ct_eq(digest).into() { Some(credential) } else { found },
-        )
+        let matching = self.tokens.iter().filter(|(known, _)| known.ct_eq(digest).into());
+        matching.fold(None, |_, (_, credential)| Some(credential))
     }
 
-    fn recognise<B>(&self, request: &Request<B>, area: Area<'_>) -> Verdict {
-        let mut verdict = Verdict::Decided(Err(Denial::Anonymous));
-        // A proxy in front may use `Authorization` for itself, so any one good credential will do.
-        for token in presented::in_headers(request.headers()) {
-            let digest = sha256(&token);
-            if let Some(credential) = self.static_token(&digest) {
-                return Verdict::Decided(Ok(Arc::clone(credential)));
-            }
-            let jwt = self
-                .jwt
-                .as_ref()
-                .zip(str::from_utf8(&token).ok())
-                .filter(|_| memchr::memchr_iter(b'.', &token).count() == 2);
-            verdict = match (jwt, verdict) {
-                (Some((jwt, token)), _) => match jwt.remembered(&digest, area.upstream()) {
-                    Some(Ok(credential)) => return Verdict::Decided(Ok(credential)),
-                    Some(denied) => Verdict::Decided(denied),
-                    None => Verdict::Unverified(Arc::clone(jwt), token.to_owned()),
-                },
-                (None, Verdict::Decided(Err(Denial::Anonymous))) => {
-                    Verdict::Decided(Err(Denial::unknown_token(self.jwt.is_some())))
-                }
-                (None, earlier) => earlier,
-            };
-        }
+    fn check<B>(&self, request: &Request<B>, area: Area<'_>) -> Verdict {
+        let error = match self.check_headers(request.headers(), area) {
+            Verdict::Rejected(error) => error,
+            verdict => return verdict,
+        };
         let in_query = |name| presented::in_query(request.uri(), name);
-        let by_query = match area {
+        match area {
             // A browser's EventSource cannot set a header. A JWT is never accepted here: URLs get logged.
-            Area::SseStream => in_query("key").map(|key| {
-                self.static_token(&sha256(&key))
-                    .map(|credential| self.tickets.issue(credential))
-                    .ok_or(Denial::unknown_token(false))
-            }),
+            Area::SseStream if let Some(key) = in_query("key") => match self.static_token(&sha256(&key)) {
+                Some(credential) => Verdict::Admitted(self.tickets.issue(credential), "key in the URL"),
+                None => unknown_token(false),
+            },
             Area::SseMessage => {
                 let ticket = String::from_utf8_lossy(&in_query("sessionId").unwrap_or_default()).into_owned();
-                if let (Some(home), Verdict::Decided(Err(denial))) =
-                    (self.tickets.elsewhere(&ticket), &verdict)
-                {
-                    return Verdict::Ticket(home, ticket, denial.clone());
+                if let Some(replica) = self.tickets.remote_owner(&ticket) {
+                    return Verdict::RemoteTicket(replica, ticket, error);
                 }
-                self.tickets.redeem(&ticket).map(Ok)
+                let credential = self.tickets.redeem(&ticket);
+                credential.map_or(Verdict::Rejected(error), |it| Verdict::Admitted(it, "ticket"))
             }
-            _ => None,
-        };
-        match (by_query, verdict) {
-            (Some(decided), Verdict::Decided(Err(_))) => Verdict::Decided(decided),
-            (_, verdict) => verdict,
+            _ => Verdict::Rejected(error),
         }
     }
+
+    /// A proxy in front may use `Authorization` for itself, so any one good token will do.
+    fn check_headers(&self, headers: &HeaderMap, area: Area<'_>) -> Verdict {
+        let mut verdict = Verdict::Rejected(TokenError::Missing);
+        for token in presented::in_headers(headers) {
+            let digest = sha256(&token);
+            if let Some(credential) = self.static_token(&digest) {
+                return Verdict::Admitted(Arc::clone(credential), "static token");
+            }
+            if let Some(jwt) = &self.jwt
+                && memchr::memchr_iter(b'.', &token).count() == 2
+                && let Ok(token) = str::from_utf8(&token)
+            {
+                verdict = match jwt.cached(&digest, area.upstream()) {
+                    Some(Ok(credential)) => return Verdict::Admitted(credential, "cached JWT"),
+                    Some(Err(error)) => Verdict::Rejected(error),
+                    None => Verdict::UnverifiedJwt(Arc::clone(jwt), token.to_owned()),
+                };
+            } else if matches!(verdict, Verdict::Rejected(TokenError::Missing)) {
+                verdict = unknown_token(self.jwt.is_some());
+            }
+        }
+        verdict
+    }
+
+    /// Does whatever waiting a verdict needs.
+    async fn settle(
+        &self,
+        verdict: Verdict,
+        area: Area<'_>,
+    ) -> Result<(Arc<Credential>, &'static str), TokenError> {
+        Ok(match verdict {
+            Verdict::Admitted(credential, method) => (credential, method),
+            Verdict::Rejected(error) => return Err(error),
+            Verdict::UnverifiedJwt(jwt, token) => (jwt.verify(&token, area.upstream()).await?, "JWT"),
+            Verdict::RemoteTicket(replica, ticket, error) => {
+                (self.tickets.redeem_at(replica, ticket, error).await?, "another replica's ticket")
+            }
+        })
+    }
+}
+
+fn unknown_token(accepts_jwts: bool) -> Verdict {
+    let kind = if accepts_jwts { "neither a configured one nor a JWT" } else { "not a configured one" };
+    Verdict::Rejected(TokenError::Invalid(format!("the token is {kind}")))
 }
 
 #[cfg(test)]

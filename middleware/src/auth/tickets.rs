@@ -8,15 +8,14 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use portico_oauth::token::TokenError;
 use portico_protocol::{Caller, Credential, random_id};
 use portico_store::{ReplicaError, ReplicaId, Store, Topic};
 
-use super::denial::Denial;
-
 /// Anyone can send a ticket, and must not be able to fill the store with long ones.
-const MAX_LENGTH: usize = 64;
-/// A ticket, answered by its caller and that caller's entry if it is good.
-const HOLDERS: Topic<String, (String, Option<String>)> = Topic::new("ticket");
+const MAX_TICKET_LENGTH: usize = 64;
+/// Asks a replica about a ticket. For a good one, it answers with the caller's name and `clients` entry.
+const TICKET_TOPIC: Topic<String, (String, Option<String>)> = Topic::new("ticket");
 
 pub struct Tickets {
     issued: Mutex<HashMap<String, Weak<Credential>>>,
@@ -28,7 +27,7 @@ impl Tickets {
         let tickets = Arc::new(Self { issued: Mutex::default(), store: store.clone() });
         if let Some(replicas) = store.replicas() {
             let tickets = Arc::clone(&tickets);
-            replicas.serve(&HOLDERS, move |ticket| {
+            replicas.serve(&TICKET_TOPIC, move |ticket| {
                 let caller = tickets.redeem(&ticket).map(|credential| credential.caller.clone());
                 stream::iter(caller.map(|caller| (caller.name().into(), caller.entry().map(String::from))))
             });
@@ -53,24 +52,24 @@ impl Tickets {
     }
 
     /// The replica that a ticket claims to be from, if that is another.
-    pub fn elsewhere(&self, ticket: &str) -> Option<ReplicaId> {
-        self.store.replicas()?.remote_owner(ticket).filter(|_| ticket.len() <= MAX_LENGTH)
+    pub fn remote_owner(&self, ticket: &str) -> Option<ReplicaId> {
+        self.store.replicas()?.remote_owner(ticket).filter(|_| ticket.len() <= MAX_TICKET_LENGTH)
     }
 
-    /// Asks that replica. `denial` is what the request gets if the ticket is no good.
+    /// Redeems a ticket at the replica that issued it. `error` is returned if the ticket is not valid.
     pub async fn redeem_at(
         &self,
-        home: ReplicaId,
+        replica: ReplicaId,
         ticket: String,
-        denial: Denial,
-    ) -> Result<Arc<Credential>, Denial> {
-        let Some(replicas) = self.store.replicas() else { return Err(denial) };
-        match replicas.ask(home, &HOLDERS, &ticket).next().await {
+        error: TokenError,
+    ) -> Result<Arc<Credential>, TokenError> {
+        let Some(replicas) = self.store.replicas() else { return Err(error) };
+        match replicas.ask(replica, &TICKET_TOPIC, &ticket).next().await {
             Some(Ok((name, entry))) => {
                 Ok(Arc::new(Credential::without_expiry(Caller::with_entry(&name, entry.as_deref()))))
             }
-            Some(Err(ReplicaError::Gone)) | None => Err(denial),
-            Some(Err(why)) => Err(Denial::Uncheckable(format!("a ticket cannot be checked: {why}"))),
+            Some(Err(ReplicaError::Gone)) | None => Err(error),
+            Some(Err(cause)) => Err(TokenError::uncheckable("a ticket cannot be checked: ", cause)),
         }
     }
 }

@@ -2,20 +2,26 @@
 
 use std::time::{Duration, SystemTime};
 
+use portico_oauth::hashed;
 use portico_protocol::random_id;
 use portico_store::{Change, Store, Table};
 use serde::{Deserialize, Serialize};
 
-use super::{Person, fault::Fault, hashed, parameters::Parameters, request::Request};
+use super::{
+    Person,
+    error::{OAuthError, OAuthResult},
+    parameters::Parameters,
+    request::AuthRequest,
+};
 
 /// Long enough to paste a URL from one machine into another.
-const LIFETIME: Duration = Duration::from_secs(300);
+const CODE_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Code {
-    pub request: Request,
+    pub request: AuthRequest,
     pub person: Person,
-    /// The grant that it has become.
+    /// The id of the grant for which the code has been redeemed.
     pub spent_on: Option<String>,
 }
 
@@ -26,9 +32,10 @@ impl Codes {
         Self(store.table("codes"))
     }
 
-    pub async fn issue(&self, request: &Request, person: Person) -> Result<String, Fault> {
-        let (code, record) = (random_id(), Code { request: request.clone(), person, spent_on: None });
-        self.0.put(&hashed(&code), &record, Some(SystemTime::now() + LIFETIME)).await?;
+    pub async fn issue(&self, request: &AuthRequest, person: Person) -> OAuthResult<String> {
+        let code = random_id();
+        let record = Code { request: request.clone(), person, spent_on: None };
+        self.0.put(&hashed(&code), &record, Some(SystemTime::now() + CODE_LIFETIME)).await?;
         Ok(code)
     }
 
@@ -50,38 +57,29 @@ impl Codes {
         form: &Parameters,
         grant: &str,
         fits: impl Fn(&Code) -> bool,
-    ) -> Result<Code, Fault> {
-        let (key, verifier) = (hashed(form.required("code")?), form.required("code_verifier")?);
-        let judge = |found: Option<Code>| {
+    ) -> OAuthResult<Code> {
+        let key = hashed(form.required("code")?);
+        let verifier = form.required("code_verifier")?;
+        let check = |found: Option<Code>| {
             let code = found.ok_or("The code is unknown or has expired")?;
-            match &code.request {
-                Request { recipient, .. } if recipient.client_id != client_id => {
-                    Err("The code is another client's")
-                }
-                // OAuth 2.1 lets a client leave it out, since PKCE does its work.
-                Request { recipient, .. }
-                    if form.get("redirect_uri").is_some_and(|uri| uri != recipient.redirect_uri) =>
-                {
-                    Err("The redirect_uri is not the one that the code was sent to")
-                }
-                Request { challenge, .. }
-                    if !(43..=128).contains(&verifier.len()) || hashed(verifier) != *challenge =>
-                {
-                    Err("The code_verifier is wrong")
-                }
-                _ => Ok(code),
+            let AuthRequest { recipient, challenge, .. } = &code.request;
+            if recipient.client_id != client_id {
+                return Err("The code is another client's");
             }
+            // OAuth 2.1 lets a client leave out the redirect URI, since PKCE does its work.
+            if form.get("redirect_uri").is_some_and(|uri| uri != recipient.redirect_uri) {
+                return Err("The redirect_uri is not the one that the code was sent to");
+            }
+            let is_verified = (43..=128).contains(&verifier.len()) && hashed(verifier) == *challenge;
+            is_verified.then_some(code).ok_or("The code_verifier is wrong")
         };
-        let spend = |found| match judge(found) {
-            Ok(code) if code.spent_on.is_none() && fits(&code) => (
-                Change::Put(
-                    Code { spent_on: Some(grant.to_owned()), ..code.clone() },
-                    Some(SystemTime::now() + LIFETIME),
-                ),
-                Ok(code),
-            ),
-            judged => (Change::Keep, judged),
+        let spend = |found| match check(found) {
+            Ok(code) if code.spent_on.is_none() && fits(&code) => {
+                let spent = Code { spent_on: Some(grant.to_owned()), ..code.clone() };
+                (Change::Put(spent, Some(SystemTime::now() + CODE_LIFETIME)), Ok(code))
+            }
+            checked => (Change::Keep, checked),
         };
-        self.0.update(&key, spend).await?.map_err(Fault::grant)
+        self.0.update(&key, spend).await?.map_err(OAuthError::invalid_grant)
     }
 }

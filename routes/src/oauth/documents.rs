@@ -14,67 +14,69 @@ use http::{StatusCode, header};
 use parking_lot::Mutex;
 use portico_config::is_public;
 use portico_net::{Proxy, tls};
-use portico_oauth::{Metadata, Web};
-use portico_protocol::{Incident, printable};
+use portico_oauth::{FetchError, Metadata, client_builder, read_json};
+use portico_protocol::{Incident, headers::JSON, printable};
 use tokio::{net::lookup_host, time::timeout};
 use url::Url;
 
-use super::{clients::Client, fault::Fault, limiter};
+use super::{
+    clients::Client,
+    error::{OAuthError, OAuthResult},
+    rate_limiter,
+};
 
-const LONGEST_URL: usize = 500;
-const LIMIT: usize = 16 << 10;
-const TIMEOUT: Duration = Duration::from_secs(5);
-const PACE: (NonZeroU32, Duration) = (NonZeroU32::new(30).unwrap(), Duration::from_secs(1));
-/// With the pace, this bounds how many are remembered.
-const KEPT: Duration = Duration::from_secs(300);
+const MAX_URL_LENGTH: usize = 500;
+const MAX_BYTES: usize = 16 << 10;
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const FETCH_RATE: (NonZeroU32, Duration) = (NonZeroU32::new(30).unwrap(), Duration::from_secs(1));
+/// With the rate, this bounds how many documents are cached.
+const CACHE_LIFETIME: Duration = Duration::from_secs(300);
 
 pub fn is_url(client_id: &str) -> bool {
     client_id.starts_with("https://")
 }
 
-/// The id must be the URL's one spelling, since that is what people are shown.
+/// The document's URL. The id must be in normal form, since that is what people are shown.
 fn location(client_id: &str) -> Option<Url> {
     let url = Url::parse(client_id)
         .ok()
-        .filter(|url| url.as_str() == client_id && client_id.len() <= LONGEST_URL)?;
+        .filter(|url| url.as_str() == client_id && client_id.len() <= MAX_URL_LENGTH)?;
     (url.path() != "/" && url.fragment().is_none() && !url.authority().contains('@')).then_some(url)
 }
 
 /// Whether a name with these addresses may be contacted. One private address among them is enough to refuse.
-fn is_reachable(addresses: &[SocketAddr]) -> bool {
+fn are_public(addresses: &[SocketAddr]) -> bool {
     !addresses.is_empty() && addresses.iter().all(|address| is_public(address.ip()))
 }
 
 pub struct Documents {
     trusted_hosts: Vec<String>,
-    /// For documents that nobody has signed in with, and for the rest: strangers can use up only the first.
+    /// One limiter for documents that nobody has signed in with, and one for the rest, which strangers cannot use up.
     fetches: [DefaultDirectRateLimiter; 2],
-    recent: Mutex<HashMap<String, (Instant, Client)>>,
+    cache: Mutex<HashMap<String, (Instant, Client)>>,
 }
 
 impl Documents {
     pub fn new(trusted_hosts: Vec<String>) -> Self {
-        Self { trusted_hosts, fetches: [PACE; 2].map(limiter), recent: Mutex::default() }
+        Self { trusted_hosts, fetches: [FETCH_RATE; 2].map(rate_limiter), cache: Mutex::default() }
     }
 
-    pub async fn client(&self, id: &str, is_in_use: bool) -> Result<Client, Fault> {
-        let invalid = |why: &str| Fault::new("invalid_client", why);
+    pub async fn client(&self, id: &str, is_in_use: bool) -> OAuthResult<Client> {
+        let invalid = |why: &str| OAuthError::new("invalid_client", why);
         let url = location(id).ok_or_else(|| invalid("A client id that is a URL must be in its plain form, with a path and without a user or a fragment"))?;
-        if let Some((_, client)) = self.recent.lock().get(id).filter(|(fetched, _)| fetched.elapsed() < KEPT)
-        {
+        let is_fresh = |(fetched, _): &(Instant, Client)| fetched.elapsed() < CACHE_LIFETIME;
+        if let Some((_, client)) = self.cache.lock().get(id).filter(|entry| is_fresh(entry)) {
             return Ok(client.clone());
         }
-        self.fetches[usize::from(is_in_use)].check().map_err(|_| Fault::too_many("new clients"))?;
-        let fetched = timeout(TIMEOUT, self.fetch(&url))
-            .await
-            .unwrap_or_else(|_| Err(format!("it did not arrive within {TIMEOUT:?}")));
-        // The cause would tell a stranger which names and ports there are.
-        let document = fetched.map_err(|why| {
-            Incident::AuthFailed.report(
-                "",
-                "",
-                format_args!("the client document {} was refused: {why}", printable(id, LONGEST_URL)),
-            );
+        self.fetches[usize::from(is_in_use)].check().map_err(|_| OAuthError::too_many("new clients"))?;
+        let too_slow =
+            |_| Err(FetchError::new(&url, format_args!("it did not arrive within {FETCH_TIMEOUT:?}")));
+        let fetched = timeout(FETCH_TIMEOUT, self.fetch(&url)).await.unwrap_or_else(too_slow);
+        // Only the journal gets the cause, which would tell a stranger which names and ports there are.
+        let document = fetched.map_err(|FetchError { reason, .. }| {
+            let detail =
+                format_args!("the client document {} was refused: {reason}", printable(id, MAX_URL_LENGTH));
+            Incident::AuthFailed.report("", "", detail);
             invalid("The client's metadata document cannot be fetched; the gateway's journal says why")
         })?;
         if document.text("client_id") != Some(id) {
@@ -88,39 +90,37 @@ impl Documents {
                 "The client's metadata document must allow the token_endpoint_auth_method none, and hold no secret",
             ));
         }
-        let client = Client::described(&document.0)?;
-        let mut recent = self.recent.lock();
-        recent.retain(|_, (fetched, _)| fetched.elapsed() < KEPT);
-        recent.insert(id.to_owned(), (Instant::now(), client.clone()));
+        let client = Client::from_metadata(&document.0)?;
+        let mut cache = self.cache.lock();
+        cache.retain(|_, entry| is_fresh(entry));
+        cache.insert(id.to_owned(), (Instant::now(), client.clone()));
         Ok(client)
     }
 
-    async fn fetch(&self, url: &Url) -> Result<Metadata, String> {
+    async fn fetch(&self, url: &Url) -> Result<Metadata, FetchError> {
         let host = url.host_str().unwrap_or_default();
-        let cause = |error| portico_oauth::Error::of_request(url, error).cause;
+        let failed = |error| FetchError::of_request(url, error);
         let builder = if self.trusted_hosts.iter().any(|trusted| trusted == host) {
-            Web::builder(Proxy::for_url(url).map_err(|error| error.to_string())?.as_ref()).map_err(cause)?
+            let proxy = Proxy::for_url(url).map_err(|error| FetchError::caused_by(url, error))?;
+            client_builder(proxy.as_ref()).map_err(failed)?
         } else {
-            let found =
-                lookup_host((host.trim_matches(['[', ']']), url.port_or_known_default().unwrap_or_default()))
-                    .await;
-            let addresses: Vec<_> = found.map_err(|error| error.to_string())?.collect();
-            if !is_reachable(&addresses) {
-                return Err(
-                    "its host is not at a public address, and not in login.trusted_client_hosts".into()
-                );
+            let port = url.port_or_known_default().unwrap_or_default();
+            let found = lookup_host((host.trim_matches(['[', ']']), port)).await;
+            let addresses: Vec<_> = found.map_err(|error| FetchError::caused_by(url, error))?.collect();
+            if !are_public(&addresses) {
+                let why = "its host is not at a public address, and not in login.trusted_client_hosts";
+                return Err(FetchError::new(url, why));
             }
-            // The very addresses that were checked: a second look-up, or a proxy's, could give others.
-            Web::builder(None).map_err(cause)?.resolve_to_addrs(host, &addresses)
+            // The request goes to the addresses that were checked, since a second look-up could give others.
+            client_builder(None).map_err(failed)?.resolve_to_addrs(host, &addresses)
         };
         tls::load_trusted_certificates().await;
-        let request =
-            builder.build().map_err(cause)?.get(url.clone()).header(header::ACCEPT, "application/json");
-        let response = request.send().await.map_err(cause)?;
+        let request = builder.build().map_err(failed)?.get(url.clone()).header(header::ACCEPT, JSON);
+        let response = request.send().await.map_err(failed)?;
         if response.status() != StatusCode::OK {
-            return Err(format!("it answers HTTP {}", response.status()));
+            return Err(FetchError::new(url, format_args!("it answers HTTP {}", response.status())));
         }
-        portico_oauth::read_json(response, LIMIT).await.map(Metadata).map_err(|error| error.cause)
+        read_json(response, MAX_BYTES).await.map(Metadata)
     }
 }
 
@@ -130,15 +130,15 @@ mod tests {
 
     #[test]
     fn every_address_of_a_name_must_be_public() {
-        let reachable = |addresses: &[&str]| {
-            is_reachable(
+        let public = |addresses: &[&str]| {
+            are_public(
                 &addresses.iter().map(|ip| SocketAddr::new(ip.parse().unwrap(), 443)).collect::<Vec<_>>(),
             )
         };
-        assert!(reachable(&["160.79.104.10", "2607:6bc0::10"]));
-        assert!(!reachable(&[]));
+        assert!(public(&["160.79.104.10", "2607:6bc0::10"]));
+        assert!(!public(&[]));
         for private in ["127.0.0.1", "10.0.0.1", "169.254.169.254", "::1", "::ffff:192.168.0.1", "fd00::1"] {
-            assert!(!reachable(&[private]) && !reachable(&["160.79.104.10", private]), "{private}");
+            assert!(!public(&[private]) && !public(&["160.79.104.10", private]), "{private}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! A person's standing consent to one client, and the refresh token that goes with it.
+//! A person's lasting consent to one client, and the refresh token that goes with it.
 //!
 //! A refresh token is `<family>.<secret>`. The family never changes, and its digest is the grant's id. So any
 //! token with the right family and a wrong secret is one that has been used before, however long ago.
@@ -13,7 +13,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use portico_middleware::auth::revoke_tokens;
+use portico_oauth::{hashed, token::revoke_tokens};
 use portico_protocol::{Incident, random_id};
 use portico_store::{Change, Result, Store, Table};
 use serde::{Deserialize, Serialize};
@@ -21,16 +21,15 @@ use serde::{Deserialize, Serialize};
 use super::{
     Person,
     codes::{Code, Codes},
-    hashed,
 };
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// How long a grant lasts unused.
-pub const IDLE: Duration = DAY.saturating_mul(90);
+pub const IDLE_LIFETIME: Duration = DAY.saturating_mul(90);
 /// The provider is asked only at sign-in, so this is how long an account outlives its removal there.
-const FROM_PROVIDER: Duration = DAY.saturating_mul(30);
+const PROVIDER_LIFETIME: Duration = DAY.saturating_mul(30);
 /// How long a replaced token still works, for a client that refreshed twice at once.
-const GRACE: Duration = Duration::from_secs(30);
+const REPLACED_TOKEN_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_IN_GRACE: usize = 8;
 const MAX_UNUSED: usize = 8;
 const MAX_PER_PERSON: usize = 100;
@@ -40,17 +39,17 @@ const MAX_PER_PERSON: usize = 100;
 pub struct Grant {
     /// Who signed in.
     pub person: Person,
-    /// The client that holds it.
+    /// The client that holds the grant.
     pub client_id: String,
     /// What that client calls itself. It may be empty.
     pub client_name: String,
-    /// The URL that it opens.
+    /// The URL to which the grant gives access.
     pub resource: String,
-    /// When they signed in.
+    /// When the person signed in.
     pub created: SystemTime,
-    /// When its token was last replaced.
+    /// When the refresh token was last replaced.
     pub refreshed: SystemTime,
-    /// When it ends, unless it is refreshed.
+    /// When the grant ends, unless it is refreshed.
     pub expires: SystemTime,
     token_hash: String,
     /// The hashes of the tokens before, latest first, with when each was replaced.
@@ -65,13 +64,13 @@ pub struct Grant {
 
 /// What a refresh token is to its grant.
 enum Presented {
-    /// The latest.
+    /// The latest token.
     Current,
     /// A successor that was given out before the latest, for the same token.
     Unused,
-    /// One that has been replaced this many times, a moment ago.
+    /// A token that has been replaced this many times, a moment ago.
     InGrace(usize),
-    /// One that was replaced longer ago, by a successor that nobody has used.
+    /// A token that was replaced longer ago, by a successor that nobody has used.
     Retried,
 }
 
@@ -85,7 +84,7 @@ impl Grant {
             return Some(Presented::Unused);
         }
         let position = self.replaced.iter().position(|(known, _)| known == hash)?;
-        if now < self.replaced[position].1 + GRACE {
+        if now < self.replaced[position].1 + REPLACED_TOKEN_LIFETIME {
             return Some(Presented::InGrace(position + 1));
         }
         (position == 0).then_some(Presented::Retried)
@@ -123,7 +122,7 @@ impl Grant {
         self.replaced.truncate(MAX_IN_GRACE);
         self.refreshed = now;
         if !self.person.is_from_provider() {
-            self.expires = now + IDLE;
+            self.expires = now + IDLE_LIFETIME;
         }
         let expires = Some(self.expires);
         Ok((Change::Put(self, expires), Some(next)))
@@ -142,13 +141,13 @@ impl RefreshToken {
         self.0.split('.').next().unwrap_or_default()
     }
 
-    /// Its grant's id. People type it, so it has only letters and digits.
+    /// The id of the token's grant. People type it, so it has only letters and digits.
     pub fn grant(&self) -> String {
         hashed(self.family()).chars().filter(char::is_ascii_alphanumeric).take(20).collect()
     }
 
-    /// The token that replaces it. Working that out, rather than drawing it, lets two refreshes at once get the
-    /// same one although only its hash is kept.
+    /// The token that replaces this one. It is derived rather than random, so that two refreshes at once get the
+    /// same token although only its hash is stored.
     fn next(&self, store: &Store, retries: u64) -> Result<Self> {
         let retry = if retries == 0 { String::new() } else { format!("retry {retries} of ") };
         let secret = store.key(&format!("{retry}the refresh token after {}", self.0))?;
@@ -156,21 +155,21 @@ impl RefreshToken {
     }
 }
 
-/// Every grant.
+/// The table of grants.
 pub struct Grants {
     store: Store,
-    shelf: Table<Grant>,
+    table: Table<Grant>,
 }
 
 impl Grants {
     /// The grants in this store.
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), shelf: store.table("grants") }
+        Self { store: store.clone(), table: store.table("grants") }
     }
 
-    /// Each with its id, the most recently used first.
+    /// Every grant with its id, the most recently used first.
     pub async fn list(&self) -> Result<Vec<(String, Grant)>> {
-        let mut grants = self.shelf.list().await?;
+        let mut grants = self.table.list().await?;
         grants.sort_by_key(|(_, grant)| Reverse(grant.refreshed));
         Ok(grants)
     }
@@ -180,7 +179,7 @@ impl Grants {
         let Some(grant) = self.get(id).await? else { return Ok(None) };
         // In this order, a failure halfway leaves a grant that can be revoked again.
         revoke_tokens(&self.store, id).await?;
-        self.shelf.remove(id).await?;
+        self.table.remove(id).await?;
         Incident::GrantRevoked.report("", &grant.person.name, format_args!("grant {id}: {why}"));
         Ok(Some(grant))
     }
@@ -197,14 +196,11 @@ impl Grants {
     }
 
     pub(super) async fn get(&self, id: &str) -> Result<Option<Grant>> {
-        self.shelf.get(id).await
+        self.table.get(id).await
     }
 
-    pub(super) async fn create(
-        &self,
-        token: &RefreshToken,
-        Code { request, person, .. }: Code,
-    ) -> Result<Grant> {
+    pub(super) async fn create(&self, token: &RefreshToken, code: Code) -> Result<Grant> {
+        let Code { request, person, .. } = code;
         let theirs = self.list().await?.into_iter().filter(|(_, grant)| grant.person.name == person.name);
         for (id, _) in theirs.skip(MAX_PER_PERSON - 1) {
             self.revoke(&id, "it is the least used of too many").await?;
@@ -216,14 +212,14 @@ impl Grants {
             resource: request.resource,
             created: now,
             refreshed: now,
-            expires: now + if person.is_from_provider() { FROM_PROVIDER } else { IDLE },
+            expires: now + if person.is_from_provider() { PROVIDER_LIFETIME } else { IDLE_LIFETIME },
             person,
             token_hash: hashed(&token.0),
             replaced: Vec::new(),
             unused: Vec::new(),
             retries: 0,
         };
-        self.shelf.put(&token.grant(), &grant, Some(grant.expires)).await?;
+        self.table.put(&token.grant(), &grant, Some(grant.expires)).await?;
         Ok(grant)
     }
 
@@ -234,7 +230,7 @@ impl Grants {
             Some(Err(error)) => (Change::Keep, Err(error)),
             None => (Change::Keep, Ok(None)),
         };
-        let next = self.shelf.update(&token.grant(), rotate).await??;
+        let next = self.table.update(&token.grant(), rotate).await??;
         if next.is_none() {
             self.revoke(&token.grant(), "a refresh token was used again, so someone else may have it")
                 .await?;
@@ -252,8 +248,9 @@ mod tests {
     #[tokio::test]
     async fn a_replaced_token_leads_to_the_current_one_for_thirty_seconds_and_then_revokes_its_grant() {
         let folder = tempfile::tempdir().unwrap();
-        let (grants, first, start) =
-            (Grants::new(&Store::local(folder.path(), None)), RefreshToken::generate(), SystemTime::now());
+        let grants = Grants::new(&Store::local(folder.path(), None));
+        let first = RefreshToken::generate();
+        let start = SystemTime::now();
         let grant = Grant {
             person: Person::user(&User {
                 name: "ada".into(),
@@ -271,7 +268,7 @@ mod tests {
             unused: Vec::new(),
             retries: 0,
         };
-        grants.shelf.put(&first.grant(), &grant, None).await.unwrap();
+        grants.table.put(&first.grant(), &grant, None).await.unwrap();
         let after =
             async |token, seconds| grants.rotate(token, start + Duration::from_secs(seconds)).await.unwrap();
 
@@ -280,7 +277,7 @@ mod tests {
         let third = after(&second, 2).await.unwrap();
         assert_ne!(third.0, second.0);
         assert_eq!(after(&first, 29).await.unwrap().0, third.0);
-        assert_eq!(grants.list().await.unwrap()[0].1.expires, start + IDLE + Duration::from_secs(2));
+        assert_eq!(grants.list().await.unwrap()[0].1.expires, start + IDLE_LIFETIME + Duration::from_secs(2));
 
         assert!(after(&first, 30).await.is_none());
         assert!(after(&third, 30).await.is_none() && grants.list().await.unwrap().is_empty());

@@ -1,27 +1,25 @@
 //! What the authorization server says of itself (RFC 8414).
 
-use std::sync::Arc;
-
 use axum::{
     extract::State,
     response::{IntoResponse, Response},
 };
 use http::{StatusCode, Uri};
 use portico_config::ISSUER_METADATA;
-use portico_middleware::auth::TokenKey;
+use portico_oauth::token::TokenKey;
 use serde_json::json;
 
 use super::{
-    Server,
+    Shared,
     clients::AUTH_METHODS,
-    fault::{Fault, answer},
+    error::{OAuthResult, uncached_json},
 };
 use crate::transport::http::not_found;
 
 pub const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 
-pub async fn document(State(server): State<Arc<Server>>, uri: Uri) -> Response {
-    let [standard, openid] = ISSUER_METADATA.map(|place| uri.path().strip_prefix(place));
+pub async fn document(State(server): Shared, uri: Uri) -> Response {
+    let [standard, openid] = ISSUER_METADATA.map(|path| uri.path().strip_prefix(path));
     let issuer_path = standard.or(openid).unwrap_or_default().trim_end_matches('/');
     if !["", server.gateway.current().config.path_prefix()].contains(&issuer_path) {
         return not_found().into_response();
@@ -42,14 +40,14 @@ pub async fn document(State(server): State<Arc<Server>>, uri: Uri) -> Response {
         "client_id_metadata_document_supported": true,
         "authorization_response_iss_parameter_supported": true,
     });
-    // Of the places where clients look, only OpenID's is under a path prefix. They want these members there.
+    // Under a path prefix, clients find only the OpenID document, and they require these members in it.
     if openid.is_some() {
         metadata["subject_types_supported"] = json!(["public"]);
         metadata["id_token_signing_alg_values_supported"] = json!(["EdDSA"]);
     }
-    answer(StatusCode::OK, &metadata)
+    uncached_json(StatusCode::OK, &metadata)
 }
 
-pub async fn keys(State(server): State<Arc<Server>>) -> Result<Response, Fault> {
-    Ok(answer(StatusCode::OK, &json!({"keys": [TokenKey::of(&server.gateway.store)?.jwk()]})))
+pub async fn keys(State(server): Shared) -> OAuthResult<Response> {
+    Ok(uncached_json(StatusCode::OK, &json!({"keys": [TokenKey::of(&server.gateway.store)?.jwk()]})))
 }

@@ -10,7 +10,7 @@ mod browser;
 mod clients;
 mod codes;
 mod documents;
-mod fault;
+mod error;
 mod grants;
 mod metadata;
 mod page;
@@ -24,12 +24,10 @@ mod token;
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use axum::{
     Router,
     routing::{get, post},
 };
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use portico_config::{Access, ISSUER_METADATA, Login, OAuth};
 
@@ -42,7 +40,7 @@ pub use self::{
 use crate::Gateway;
 
 /// What the routes share, under one configuration.
-struct Server {
+struct AuthServer {
     gateway: Arc<Gateway>,
     access: Access,
     oauth: OAuth,
@@ -55,39 +53,39 @@ struct Server {
     registrations: DefaultDirectRateLimiter,
 }
 
-impl Server {
+type Shared = axum::extract::State<Arc<AuthServer>>;
+
+impl AuthServer {
     fn url(&self, endpoint: &str) -> String {
         format!("{}/oauth/{endpoint}", self.oauth.issuer)
     }
 }
 
-/// The routes, if people can sign in.
+/// The authorization server's routes. There are none unless `login` is set.
 pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
     let access = gateway.current().config.access.clone();
     let Some((oauth, login)) = access.oauth.clone().zip(access.login().cloned()) else {
         return Router::new();
     };
-    let server = Server {
+    let callback = format!("{}/oauth/callback", oauth.issuer);
+    let server = AuthServer {
         gateway: Arc::clone(gateway),
         clients: Clients::new(&gateway.store),
         codes: Codes::new(&gateway.store),
         grants: Grants::new(&gateway.store),
         documents: Documents::new(login.trusted_client_hosts.clone()),
-        provider: login
-            .oidc
-            .clone()
-            .map(|settings| Provider::new(settings, format!("{}/oauth/callback", oauth.issuer))),
-        registrations: limiter(registration::PACE),
+        provider: login.oidc.clone().map(|settings| Provider::new(settings, callback)),
+        registrations: rate_limiter(registration::RATE),
         access,
         oauth,
         login,
     };
-    let described = ISSUER_METADATA.iter().fold(Router::new(), |routes, place| {
-        routes
-            .route(place, get(metadata::document))
-            .route(&format!("{place}/{{*issuer}}"), get(metadata::document))
-    });
-    described
+    let mut routes = Router::new();
+    for path in ISSUER_METADATA {
+        routes = routes.route(path, get(metadata::document));
+        routes = routes.route(&format!("{path}/{{*issuer}}"), get(metadata::document));
+    }
+    routes
         .route("/oauth/jwks", get(metadata::keys))
         .route("/oauth/register", post(registration::register))
         .route("/oauth/authorize", get(authorize::ask).post(authorize::decide))
@@ -97,12 +95,7 @@ pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         .with_state(Arc::new(server))
 }
 
-/// So many at once, and then one this often.
-fn limiter((burst, period): (NonZeroU32, Duration)) -> DefaultDirectRateLimiter {
+/// A limiter that allows `burst` at once, and then one in each `period`.
+fn rate_limiter((burst, period): (NonZeroU32, Duration)) -> DefaultDirectRateLimiter {
     RateLimiter::direct(Quota::with_period(period).expect("it is not zero").allow_burst(burst))
-}
-
-/// What is stored in the place of a random secret. It is also PKCE's `S256`.
-pub fn hashed(secret: &str) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, secret.as_bytes()))
 }

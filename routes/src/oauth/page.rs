@@ -1,4 +1,4 @@
-//! What the person sees.
+//! The pages that a person sees while signing in.
 
 use askama::Template;
 use axum::response::{Html, IntoResponse, Response};
@@ -7,13 +7,13 @@ use portico_protocol::random_id;
 use url::Url;
 
 use super::{
-    Server,
-    fault::Fault,
+    AuthServer,
+    error::OAuthError,
     redirect::Destination,
-    request::{Recipient, Request, Stage},
+    request::{AuthRequest, Recipient, Stage},
 };
 
-/// 303, because a 307 would send the password on to the client.
+/// Redirects with a 303, because a 307 would send the password on to the client.
 pub fn redirect(location: String) -> Response {
     let headers = [(header::CACHE_CONTROL, "no-store"), (header::REFERRER_POLICY, "no-referrer")];
     (StatusCode::SEE_OTHER, headers, [(header::LOCATION, location)]).into_response()
@@ -32,15 +32,15 @@ fn page(status: StatusCode, nonce: &str, template: &impl Template) -> Response {
         // With `no-referrer`, the form's own `Origin` would be `null`.
         (header::REFERRER_POLICY, "same-origin"),
     ];
-    (status, headers, template.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR))
-        .into_response()
+    let body = template.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    (status, headers, body).into_response()
 }
 
 fn host(url: &str) -> Option<String> {
     Url::parse(url).ok()?.host_str().map(str::to_owned)
 }
 
-/// Asks whether a client may come in, and for the person's password.
+/// The page that asks whether to admit a client, and for the person's password.
 #[derive(Template)]
 #[template(path = "oauth/consent.html")]
 pub struct Consent<'a> {
@@ -55,11 +55,11 @@ pub struct Consent<'a> {
     has_users: bool,
     provider: Option<String>,
     name: &'a str,
-    fault: Option<Fault>,
+    error: Option<OAuthError>,
 }
 
 impl<'a> Consent<'a> {
-    pub fn new(server: &'a Server, request: &'a Request, browser: &str) -> Self {
+    pub fn new(server: &'a AuthServer, request: &'a AuthRequest, browser: &str) -> Self {
         let provider = server.login.oidc.as_ref().and_then(|oidc| host(&oidc.issuer));
         Self {
             nonce: random_id(),
@@ -68,60 +68,56 @@ impl<'a> Consent<'a> {
             publisher: host(&request.recipient.client_id),
             destination: Destination::of(&request.recipient.redirect_uri).ok(),
             upstream: request.upstream(server),
-            request: request.sealed(server, Stage::Asking, browser),
+            request: request.sign(server, Stage::Asking, browser),
             has_users: !server.login.users.is_empty() || provider.is_none(),
             provider,
             name: "",
-            fault: None,
+            error: None,
         }
     }
 
-    /// The same page after a try that failed.
-    pub fn again(self, name: &'a str, fault: Fault) -> Self {
-        Self { name, fault: Some(fault), ..self }
+    /// Adds the name that was typed, and why the try failed.
+    pub fn with_error(self, name: &'a str, error: OAuthError) -> Self {
+        Self { name, error: Some(error), ..self }
     }
 }
 
 impl IntoResponse for Consent<'_> {
     fn into_response(self) -> Response {
-        page(self.fault.as_ref().map_or(StatusCode::OK, |fault| fault.status), &self.nonce, &self)
+        page(self.error.as_ref().map_or(StatusCode::OK, |error| error.status), &self.nonce, &self)
     }
 }
 
-/// Says why a sign-in cannot go on.
+/// The page that says why a sign-in cannot go on.
 #[derive(Template)]
-#[template(path = "oauth/refusal.html")]
-pub struct Refusal {
+#[template(path = "oauth/error.html")]
+pub struct ErrorPage {
     nonce: String,
-    fault: Fault,
-    /// The link that tells the client, with the place that it leads to.
+    error: OAuthError,
+    /// The link that takes the error to the client, and the name of where it leads.
     back: Option<(String, String)>,
 }
 
-impl Refusal {
-    pub fn of(server: &Server, recipient: &Recipient, fault: Fault) -> Self {
-        let place = match Destination::of(&recipient.redirect_uri) {
+impl ErrorPage {
+    pub fn of(server: &AuthServer, recipient: &Recipient, error: OAuthError) -> Self {
+        let name = match Destination::of(&recipient.redirect_uri) {
             Ok(Destination::Site(site)) => site,
             _ => "the app".into(),
         };
-        Self { back: Some((recipient.answer(server, Err(&fault)), place)), ..fault.into() }
+        Self { back: Some((recipient.answer(server, Err(&error)), name)), ..error.into() }
     }
 }
 
-impl From<Fault> for Refusal {
-    fn from(fault: Fault) -> Self {
-        Self { nonce: random_id(), fault, back: None }
+impl From<OAuthError> for ErrorPage {
+    fn from(error: OAuthError) -> Self {
+        Self { nonce: random_id(), error, back: None }
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         // A 401 asks for HTTP authentication, which is not what is missing.
-        let status = if self.fault.status == StatusCode::UNAUTHORIZED {
-            StatusCode::BAD_REQUEST
-        } else {
-            self.fault.status
-        };
-        page(status, &self.nonce, &self)
+        let is_401 = self.error.status == StatusCode::UNAUTHORIZED;
+        page(if is_401 { StatusCode::BAD_REQUEST } else { self.error.status }, &self.nonce, &self)
     }
 }

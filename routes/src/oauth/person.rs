@@ -1,10 +1,8 @@
 //! Who has signed in, and whether the configuration still lets them in.
 
 use portico_config::{Access, Allow, GOOGLE, Login, User};
-use portico_middleware::auth::Claims;
+use portico_oauth::{hashed, token::Claims};
 use serde::{Deserialize, Serialize};
-
-use super::hashed;
 
 /// Someone who has proved who they are.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,7 +28,8 @@ impl Person {
         Self { name: [Login::USER, &user.name].concat(), proof: Proof::Password(hashed(&user.password_hash)) }
     }
 
-    /// `claims` has an `email` only if it is verified. That is for reading: addresses change hands, and subjects do not.
+    /// `claims` has an `email` only if it is verified. The address makes the name readable, and the subject makes it
+    /// unique, since addresses change hands.
     pub(super) fn at_provider(issuer: &str, subject: &str, claims: Claims) -> Self {
         let email = claims.identifier("email").map(|email| format!("{email}/")).unwrap_or_default();
         Self {
@@ -48,7 +47,7 @@ impl Person {
         matches!(self.proof, Proof::Provider { .. })
     }
 
-    /// The `clients` entry that applies to them, if there are any, or why they may not come in.
+    /// The `clients` entry that applies to them, if there are any, or why they are not admitted.
     pub fn entry<'a>(&self, access: &'a Access) -> Result<Option<&'a str>, &'static str> {
         let login = access.login().ok_or("signing in is off")?;
         let entry = match &self.proof {
@@ -57,22 +56,12 @@ impl Person {
                 if hashed(&user.password_hash) != *digest {
                     return Err("the password has changed");
                 }
-                Claims(
-                    user.claims
-                        .iter()
-                        .map(|(claim, values)| (claim.clone(), values.clone().into()))
-                        .collect(),
-                )
-                .entry(&access.claim_rules)
+                let claims = user.claims.iter().map(|(claim, values)| (claim.clone(), values.clone().into()));
+                Claims(claims.collect()).entry(&access.claim_rules)
             }
             Proof::Provider { issuer, claims } => {
-                let allow = &login
-                    .oidc
-                    .as_ref()
-                    .filter(|oidc| oidc.issuer == *issuer)
-                    .ok_or("the provider has changed")?
-                    .allow;
-                admit(allow, issuer, claims)?;
+                let provider = login.oidc.as_ref().filter(|oidc| oidc.issuer == *issuer);
+                admit(&provider.ok_or("the provider has changed")?.allow, issuer, claims)?;
                 claims.entry(&access.claim_rules)
             }
         };

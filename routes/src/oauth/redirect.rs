@@ -2,7 +2,7 @@
 
 use url::{Position, Url};
 
-const LONGEST: usize = 1000;
+const MAX_URI_LENGTH: usize = 1000;
 /// Schemes whose URLs a browser runs, reads from its own machine, or fetches in the clear.
 const NOT_AN_APP: &[&str] = &[
     "about",
@@ -27,7 +27,7 @@ const NOT_AN_APP: &[&str] = &[
     "wss",
 ];
 
-/// What kind of place a redirect URI is.
+/// Where a redirect URI leads.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Destination {
     /// A web site, by its host and any port.
@@ -42,7 +42,7 @@ impl Destination {
     /// Reads a URI as a browser would. An error completes the sentence "a redirect URI must ...".
     pub fn of(uri: &str) -> Result<Self, &'static str> {
         // Parsers disagree about spaces and backslashes, and a header cannot hold control characters.
-        if uri.len() > LONGEST || !uri.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\') {
+        if uri.len() > MAX_URI_LENGTH || !uri.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\') {
             return Err("be at most 1000 ASCII characters, with no space or backslash");
         }
         let url = Url::parse(uri).map_err(|_| "be an absolute URI")?;

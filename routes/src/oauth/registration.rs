@@ -2,20 +2,19 @@
 
 use std::{
     num::NonZeroU32,
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use axum::{body::Body, extract::State, response::Response};
 use http::{HeaderMap, StatusCode};
+use portico_oauth::hashed;
 use portico_protocol::random_id;
 use serde_json::{Value, json};
 
 use super::{
-    Server,
+    Shared,
     clients::{AUTH_METHODS, Client},
-    fault::{Fault, answer},
-    hashed,
+    error::{OAuthError, OAuthResult, uncached_json},
     metadata::GRANT_TYPES,
 };
 use crate::{
@@ -23,19 +22,16 @@ use crate::{
     signer::seconds,
 };
 
-/// With the day that an unused one lasts, this bounds how much of the store strangers can fill.
-pub const PACE: (NonZeroU32, Duration) = (NonZeroU32::new(50).unwrap(), Duration::from_secs(5));
-const LIMIT: usize = 16 << 10;
+/// Together with the lifetime of an unused registration, this bounds how much of the store strangers can fill.
+pub const RATE: (NonZeroU32, Duration) = (NonZeroU32::new(50).unwrap(), Duration::from_secs(5));
+const MAX_BODY: usize = 16 << 10;
 
-pub async fn register(
-    State(server): State<Arc<Server>>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response, Fault> {
-    let invalid = |why: &str| Fault::new("invalid_client_metadata", why);
-    let metadata = serde_json::from_slice(&read_body(&headers, require_json(&headers, body)?, LIMIT).await?)
-        .ok()
-        .filter(Value::is_object);
+pub async fn register(State(server): Shared, headers: HeaderMap, body: Body) -> OAuthResult<Response> {
+    let invalid = |why: &str| OAuthError::new("invalid_client_metadata", why);
+    let metadata =
+        serde_json::from_slice(&read_body(&headers, require_json(&headers, body)?, MAX_BODY).await?)
+            .ok()
+            .filter(Value::is_object);
     let metadata = metadata.ok_or_else(|| invalid("The body must be a JSON object"))?;
     let method = match &metadata["token_endpoint_auth_method"] {
         Value::Null => Some("client_secret_basic"),
@@ -45,8 +41,8 @@ pub async fn register(
         invalid(&format!("token_endpoint_auth_method must be one of {}", AUTH_METHODS.join(", ")))
     })?;
     let secret = (method != "none").then(random_id);
-    let client = Client { secret_hash: secret.as_deref().map(hashed), ..Client::described(&metadata)? };
-    server.registrations.check().map_err(|_| Fault::too_many("registrations"))?;
+    let client = Client { secret_hash: secret.as_deref().map(hashed), ..Client::from_metadata(&metadata)? };
+    server.registrations.check().map_err(|_| OAuthError::too_many("registrations"))?;
 
     let mut registered = json!({
         "client_id": server.clients.add(&client).await?,
@@ -58,7 +54,8 @@ pub async fn register(
         "response_types": ["code"],
     });
     if let Some(secret) = secret {
-        (registered["client_secret"], registered["client_secret_expires_at"]) = (secret.into(), 0.into());
+        registered["client_secret"] = secret.into();
+        registered["client_secret_expires_at"] = 0.into();
     }
-    Ok(answer(StatusCode::CREATED, &registered))
+    Ok(uncached_json(StatusCode::CREATED, &registered))
 }

@@ -1,68 +1,77 @@
-//! The gateway's standing at one upstream, kept in step with the store.
+//! The gateway's tokens for one upstream, kept in step with the store.
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwapOption;
-use aws_lc_rs::digest::{SHA256, digest};
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use portico_config::{GrantType, Remote, UpstreamOAuth};
-use portico_oauth::Web;
+use portico_oauth::hashed;
 use portico_protocol::{FailureReason, printable, redact::Redactor};
-use portico_store::{Change, Store, Table};
+use portico_store::{Change, Lease, Store, Table};
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, sleep},
 };
 use tokio_util::task::TaskTracker;
+use url::Url;
 
-use super::{Accounts, Error, bearer::Bearer, session::Session};
+use super::{
+    AccountError, Accounts,
+    bearer::Bearer,
+    discovery::ProtectedResource,
+    session::Session,
+    sign_in::{self, Pending, SignedIn, SignedOut},
+};
 use crate::transport::TransportError;
 
 /// How often the store is read for a sign-in or sign-out by another process.
-const POLL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The lifetime of the right to use a refresh token. It is longer than a request to the issuer and a write to the
+/// store take together, and shorter than the 30 seconds for which issuers commonly forgive a second use.
+const LEASE_LIFETIME: Duration = Duration::from_secs(20);
+const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The gateway's standing at one upstream that needs OAuth.
+/// The gateway's account at one upstream that needs OAuth.
 pub struct Account {
     pub(super) name: String,
     pub(super) key: String,
-    pub(super) remote: Remote,
-    pub(super) settings: UpstreamOAuth,
+    pub(super) resource: ProtectedResource,
     pub(super) sessions: Table<Session>,
-    pub(super) store: Store,
-    pub(super) web: Web,
+    store: Store,
     pub(super) redactor: Arc<Redactor>,
     /// The supervisor waits for these as it stops, so that no renewal is left halfway.
     pub(super) tasks: TaskTracker,
-    /// All that an ordinary request reads.
+    /// The current token, which is all that an ordinary request reads.
     pub(super) bearer: ArcSwapOption<Bearer>,
     /// Held by whoever reads or changes the session.
-    pub(super) memory: Arc<Mutex<Memory>>,
+    pub(super) state: Arc<Mutex<SessionState>>,
     /// Marks each change of who is signed in.
-    turns: watch::Sender<()>,
+    session_changes: watch::Sender<()>,
 }
 
 #[derive(Default)]
-pub(super) struct Memory {
-    /// The id of the living session, if there is one. `None` until the store has been asked.
-    standing: Option<Option<String>>,
+pub(super) struct SessionState {
+    /// The id of the usable session, if there is one. It is `None` until the store has been asked.
+    session_id: Option<Option<String>>,
     last_read: Option<Instant>,
     /// A renewal that the store would not take. It may hold the only refresh token that still works.
     pub unsaved: Option<Session>,
     /// The last renewal's failure, which those who were waiting for it share.
-    pub failure: Option<(Instant, TransportError)>,
+    pub last_error: Option<(Instant, TransportError)>,
 }
 
-/// Where a session is kept. Under any other URL or client there is none, so no token can go astray. The URL
-/// may hold a secret, and keys are not encrypted.
+/// A session's key in the store. It changes with the URL and the client, so no token can go to another server.
+/// It is a digest because the URL may hold a secret, and keys are not encrypted.
 fn key(name: &str, remote: &Remote, settings: &UpstreamOAuth) -> String {
-    let alone = (settings.grant == GrantType::ClientCredentials).then_some(&settings.scopes);
-    let mut binding = serde_json::json!([remote.url, settings.issuer, settings.client_id, alone]).to_string();
+    let own_scopes = (settings.grant == GrantType::ClientCredentials).then_some(&settings.scopes);
+    let mut binding =
+        serde_json::json!([remote.url, settings.issuer, settings.client_id, own_scopes]).to_string();
     // These count only when they are set, so that a session which was stored without them keeps its key.
-    let parameters = alone.map(|_| &settings.authorize_params).filter(|parameters| !parameters.is_empty());
+    let parameters =
+        own_scopes.map(|_| &settings.authorize_params).filter(|parameters| !parameters.is_empty());
     if settings.resource.is_some() || parameters.is_some() {
         binding += &serde_json::json!([settings.resource, parameters]).to_string();
     }
-    format!("{name} {}", BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, binding.as_bytes())))
+    format!("{name} {}", hashed(&binding))
 }
 
 impl Account {
@@ -70,76 +79,99 @@ impl Account {
         Self {
             name: name.to_owned(),
             key: key(name, remote, settings),
-            remote: remote.clone(),
-            settings: settings.clone(),
+            resource: ProtectedResource { remote: remote.clone(), settings: settings.clone() },
             sessions: shared.store.encrypted_table("upstream_sessions"),
             store: shared.store.clone(),
-            web: Web::default(),
             redactor: Arc::clone(&shared.redactor),
             tasks: shared.tasks.clone(),
             bearer: ArcSwapOption::empty(),
-            memory: Arc::default(),
-            turns: watch::Sender::new(()),
+            state: Arc::default(),
+            session_changes: watch::Sender::new(()),
         }
     }
 
     /// Whether signing in takes a person.
     pub fn is_interactive(&self) -> bool {
-        self.settings.grant == GrantType::AuthorizationCode
+        self.resource.settings.grant == GrantType::AuthorizationCode
+    }
+
+    /// The redirect URI that the configuration gives `portico login`, if any.
+    pub fn redirect_uri(&self) -> Option<&Url> {
+        self.resource.settings.redirect_uri.as_ref()
+    }
+
+    /// Finds the issuer, and returns the page to send a person to. The issuer sends them on to `redirect_uri`.
+    pub async fn begin(&self, redirect_uri: &Url) -> Result<(Url, Pending), AccountError> {
+        sign_in::begin(self, redirect_uri).await.map_err(|error| self.redact(error))
+    }
+
+    /// Takes the query with which the person came back, and stores the tokens that it leads to.
+    pub async fn finish(&self, pending: Pending, query: &str) -> Result<SignedIn, AccountError> {
+        sign_in::finish(self, pending, query).await.map_err(|error| self.redact(error))
+    }
+
+    /// Gets a token with `grant: client_credentials`, as the gateway does by itself when it needs one.
+    pub async fn sign_in_alone(&self) -> Result<(), AccountError> {
+        sign_in::as_client(self, &mut *self.state.lock().await).await.map_err(|error| self.redact(error))
+    }
+
+    /// Forgets the tokens, and asks the issuer to revoke them.
+    pub async fn sign_out(&self) -> Result<SignedOut, AccountError> {
+        sign_in::sign_out(self).await.map_err(|error| self.redact(error))
     }
 
     /// Resolves once a person has signed in or out, or their session has ended.
     pub(crate) fn turn(self: Arc<Self>) -> impl Future<Output = ()> {
-        let mut turns = self.turns.subscribe();
+        let mut session_changes = self.session_changes.subscribe();
         async move {
             if !self.is_interactive() {
                 return std::future::pending().await;
             }
             let follow = async {
                 loop {
-                    sleep(POLL).await;
+                    sleep(POLL_INTERVAL).await;
                     // The instances of a `per_caller` upstream all wait here, and one read serves them all.
-                    if let Ok(mut memory) = self.memory.try_lock()
-                        && memory.last_read.is_none_or(|read| read.elapsed() >= POLL / 2)
+                    if let Ok(mut state) = self.state.try_lock()
+                        && state.last_read.is_none_or(|read| read.elapsed() >= POLL_INTERVAL / 2)
                     {
-                        drop(self.read(&mut memory).await);
+                        drop(self.read(&mut state).await);
                     }
                 }
             };
             tokio::select! {
                 biased;
-                _ = turns.changed() => {}
+                _ = session_changes.changed() => {}
                 () = follow => {}
             }
         }
     }
 
-    /// Reads the session, and goes by it from now on. While the store is away, what is in memory stands.
-    pub(super) async fn read(&self, memory: &mut Memory) -> Result<Option<Session>, TransportError> {
-        memory.last_read = Some(Instant::now());
+    /// Reads the session from the store and adopts it. While the store is away, the token in memory stays in use.
+    pub(super) async fn read(&self, state: &mut SessionState) -> Result<Option<Session>, TransportError> {
+        state.last_read = Some(Instant::now());
         let found = async {
-            self.save(memory).await?;
+            self.save(state).await?;
             self.sessions.read(&self.key).await
         };
         let session = match found.await {
             Ok(Some(Ok(session))) => Some(session),
             Ok(Some(Err(unreadable))) => {
-                self.adopt(memory, None);
+                self.adopt(state, None);
                 return Err(self.needs_sign_in(Some(&unreadable.to_string())));
             }
             Ok(None) => None,
             Err(error) => {
-                memory.standing.get_or_insert(None);
-                return Err(store_fault(error));
+                state.session_id.get_or_insert(None);
+                return Err(store_unavailable(error));
             }
         };
-        self.adopt(memory, session.as_ref());
+        self.adopt(state, session.as_ref());
         Ok(session)
     }
 
     /// Writes a renewed session, unless someone has signed in or out since it was read.
-    pub(super) async fn save(&self, memory: &mut Memory) -> portico_store::Result<()> {
-        if let Some(renewed) = &memory.unsaved {
+    pub(super) async fn save(&self, state: &mut SessionState) -> portico_store::Result<()> {
+        if let Some(renewed) = &state.unsaved {
             let replace = |found: Option<Session>| match found.filter(|found| found.id == renewed.id) {
                 Some(Session { scopes, .. }) => {
                     (Change::Put(Session { scopes, ..renewed.clone() }, None), ())
@@ -149,48 +181,60 @@ impl Account {
             if !matches!(self.sessions.read(&self.key).await?, Some(Err(_))) {
                 self.sessions.update(&self.key, replace).await?;
             }
-            memory.unsaved = None;
+            state.unsaved = None;
         }
         Ok(())
     }
 
-    pub(super) fn adopt(&self, memory: &mut Memory, session: Option<&Session>) {
-        let living = session.and_then(|session| Some((session, session.living_tokens().ok()?)));
-        let held = self.bearer.load();
-        let is_held = |tokens| held.as_ref().is_some_and(|held| held.is_of(tokens));
-        if !living.map_or(held.is_none(), |(_, tokens)| is_held(tokens)) {
-            session.inspect(|session| self.conceal(session));
-            self.bearer.store(living.and_then(|(_, tokens)| Bearer::new(tokens)).map(Arc::new));
-            memory.failure = None;
+    /// Makes this session's token the one that requests use.
+    pub(super) fn adopt(&self, state: &mut SessionState, session: Option<&Session>) {
+        let usable = session.and_then(|session| Some((session, session.usable_tokens().ok()?)));
+        let current = self.bearer.load();
+        let is_current = |tokens| current.as_ref().is_some_and(|current| current.holds(tokens));
+        if !usable.map_or(current.is_none(), |(_, tokens)| is_current(tokens)) {
+            session.inspect(|session| self.redact_secrets(session));
+            self.bearer.store(usable.and_then(|(_, tokens)| Bearer::new(tokens)).map(Arc::new));
+            state.last_error = None;
         }
-        let standing = living.map(|(session, _)| session.id.clone());
-        if memory.standing.replace(standing.clone()).is_some_and(|before| before != standing) {
-            self.turns.send_replace(());
+        let session_id = usable.map(|(session, _)| session.id.clone());
+        if state.session_id.replace(session_id.clone()).is_some_and(|before| before != session_id) {
+            self.session_changes.send_replace(());
         }
     }
 
+    /// Waits for the right to use the refresh token. A holder that has died loses it when the lease expires.
+    pub(super) async fn lease(&self) -> Result<Lease, TransportError> {
+        let name = format!("upstream {}", self.key);
+        let deadline = Instant::now() + LEASE_LIFETIME + LEASE_LIFETIME / 4;
+        while Instant::now() < deadline {
+            if let Some(lease) = self.store.lease(&name, LEASE_LIFETIME).await.map_err(store_unavailable)? {
+                return Ok(lease);
+            }
+            sleep(LEASE_POLL_INTERVAL).await;
+        }
+        let detail = "is having its token renewed by another process, which takes too long";
+        Err(TransportError::unsent(FailureReason::Unavailable, detail))
+    }
+
     /// Tells the redactor of a session's secrets.
-    pub(super) fn conceal(&self, session: &Session) {
+    pub(super) fn redact_secrets(&self, session: &Session) {
         let tokens = session.tokens.iter().flat_map(|tokens| tokens.refresh.iter().chain([&tokens.access]));
         self.redactor.learn(&self.name, tokens.chain(&session.client.secret).map(String::as_str));
     }
 
     pub(super) fn needs_sign_in(&self, why: Option<&str>) -> TransportError {
         let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
-        TransportError::unsent(
-            FailureReason::NeedsSignIn,
-            format_args!("needs sign-in{why}: run `portico login {}`", self.name),
-        )
+        let detail = format_args!("needs sign-in{why}: run `portico login {}`", self.name);
+        TransportError::unsent(FailureReason::NeedsSignIn, detail)
     }
 
-    pub(super) fn error(&self, problem: impl Display) -> Error {
-        Error(printable(&self.redactor.text(&problem.to_string()), 2000).to_string())
+    /// Makes an error safe to show.
+    pub(super) fn redact(&self, error: impl Display) -> AccountError {
+        AccountError(printable(&self.redactor.text(&error.to_string()), 2000).to_string())
     }
 }
 
-pub(super) fn store_fault(error: portico_store::Error) -> TransportError {
-    TransportError::unsent(
-        FailureReason::Unavailable,
-        format_args!("has no token while the gateway's state is out of reach: {error}"),
-    )
+fn store_unavailable(error: portico_store::Error) -> TransportError {
+    let detail = format_args!("has no token while the gateway's state is out of reach: {error}");
+    TransportError::unsent(FailureReason::Unavailable, detail)
 }

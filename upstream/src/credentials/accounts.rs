@@ -8,7 +8,7 @@ use portico_protocol::{printable, redact::Redactor};
 use portico_store::Store;
 use tokio_util::task::TaskTracker;
 
-use super::{Account, Error};
+use super::{Account, AccountError};
 
 /// The accounts that are in use, so that all instances of an upstream share one.
 pub struct Accounts {
@@ -35,8 +35,10 @@ impl Accounts {
         let Launch::Remote(remote @ Remote { oauth: Some(settings), .. }) = launch else { return None };
         let mut open = self.open.lock();
         open.retain(|account| account.strong_count() > 0);
-        let known =
-            open.iter().filter_map(Weak::upgrade).find(|open| open.name == name && open.remote == *remote);
+        let known = open
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|open| open.name == name && open.resource.remote == *remote);
         Some(known.unwrap_or_else(|| {
             self.redactor.learn(name, []);
             let account = Arc::new(Account::new(name, remote, settings, self));
@@ -46,13 +48,14 @@ impl Accounts {
     }
 
     /// The account at one of a configuration's upstreams, or why that upstream has none.
-    pub fn named(&self, config: &Config, upstream: &str) -> Result<Arc<Account>, Error> {
+    pub fn named(&self, config: &Config, upstream: &str) -> Result<Arc<Account>, AccountError> {
         let name = printable(upstream, 100);
         let found = config.upstreams.iter().find(|known| known.name == upstream);
-        let launch =
-            &found.ok_or_else(|| Error(format!("there is no enabled upstream named `{name}`")))?.launch;
+        let launch = &found
+            .ok_or_else(|| AccountError(format!("there is no enabled upstream named `{name}`")))?
+            .launch;
         self.of(upstream, launch).ok_or_else(|| {
-            Error(match launch {
+            AccountError(match launch {
                 Launch::Remote(_) => format!("upstream `{name}` has no `oauth`; add `oauth: {{}}` to it"),
                 Launch::Command(_) => {
                     format!("upstream `{name}` is a command, and OAuth is for one with a `url`")

@@ -10,7 +10,7 @@ const OFFLINE: &str = "offline_access";
 
 /// The scopes to ask for, with the one that brings a refresh token if the issuer has it.
 pub fn with_offline_access(scopes: &Scopes, found: &Discovery) -> Scopes {
-    // By itself it would displace the scopes that the issuer grants when none is asked for.
+    // On its own, that scope would displace the scopes that the issuer grants when none is asked for.
     let is_wanted = !scopes.is_empty() && found.metadata.lists("scopes_supported", OFFLINE);
     scopes.clone().with(is_wanted.then_some(OFFLINE))
 }
@@ -32,18 +32,6 @@ pub fn parameters<'a>(
         parameters.extend([("access_type", "offline"), ("prompt", "consent")]);
     }
     parameters.extend(settings.authorize_params.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-    parameters.retain(|_, value| !value.is_empty());
-    parameters
-}
 
-/// The setting that answers an issuer's refusal, as the end of a sentence, if there is one.
-pub fn advice(refusal: &str) -> &'static str {
-    // The others are Entra ID's codes for a `resource` that it does not take.
-    if ["invalid_target", "AADSTS9010010", "AADSTS901002"].iter().any(|code| refusal.contains(code)) {
-        "; set the upstream's `oauth.resource` to what the issuer calls it, or to \"\" to send none"
-    } else if refusal.contains("invalid_scope") {
-        "; set the upstream's `oauth.scopes`"
-    } else {
-        ""
-    }
+    parameters
 }

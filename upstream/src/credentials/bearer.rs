@@ -12,18 +12,19 @@ use tokio::time::Instant;
 
 use super::{
     Account,
-    session::{Life, Scopes, Session, Tokens},
+    renewal::{renew, renew_ahead},
+    session::{Lifetime, Scopes, Session, Tokens},
 };
 use crate::transport::{Credentials, HttpResult, PreparedRequest, TransportError};
 
 const SCHEME: &str = "Bearer ";
 /// Once a brand-new token has been refused, no refusal causes a renewal for this long.
-const FUTILITY: Duration = Duration::from_secs(10);
+const RENEWAL_BACKOFF_INTERVAL: Duration = Duration::from_secs(10);
 
 /// An access token, ready to send.
 pub struct Bearer {
     header: HeaderValue,
-    pub life: Life,
+    pub life: Lifetime,
     refused_when_new: Mutex<Option<Instant>>,
 }
 
@@ -34,84 +35,81 @@ impl Bearer {
         Some(Self { header, life: tokens.life, refused_when_new: Mutex::default() })
     }
 
-    /// Some issuers renew a token by giving it a longer life.
-    pub fn is_of(&self, tokens: &Tokens) -> bool {
+    /// The lifetime is compared too, since some issuers renew a token by extending it.
+    pub fn holds(&self, tokens: &Tokens) -> bool {
         self.header.as_bytes()[SCHEME.len()..] == *tokens.access.as_bytes() && self.life == tokens.life
     }
 }
 
 impl Credentials for Arc<Account> {
     fn send_authorized<'a>(&'a self, request: PreparedRequest<'a>) -> BoxFuture<'a, HttpResult> {
-        Box::pin(self.authorize(move |token| request.send(token)))
+        Box::pin(authorize(self, move |token| request.send(token)))
     }
 }
 
-impl Account {
-    /// Has `send` make a request with an `Authorization` header. One that gets a 401 did not run, so it is
-    /// made once more with a new token.
-    pub(crate) async fn authorize<B, F: Future<Output = Result<Response<B>, TransportError>>>(
-        self: &Arc<Self>,
-        send: impl Fn(HeaderValue) -> F,
-    ) -> Result<Response<B>, TransportError> {
-        let bearer = match self.bearer.load_full().filter(|bearer| !bearer.life.is_over()) {
-            Some(bearer) => bearer,
-            None => Box::pin(self.renew(None)).await?,
-        };
-        if bearer.life.is_waning() {
-            self.renew_ahead(&bearer);
-        }
-        let mut response = send(bearer.header.clone()).await?;
-        let is_futile = || bearer.refused_when_new.lock().is_some_and(|at| at.elapsed() < FUTILITY);
-        if response.status() == StatusCode::UNAUTHORIZED && !is_futile() {
-            let renewed = Box::pin(self.renew(Some(bearer))).await?;
-            response = send(renewed.header.clone()).await?;
-            if response.status() == StatusCode::UNAUTHORIZED {
-                *renewed.refused_when_new.lock() = Some(Instant::now());
-            }
-        }
-        let status = response.status();
-        if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return Ok(response);
-        }
-        let challenge = Challenge::of(response.headers()).unwrap_or_default();
-        Err(TransportError::unsent(
-            FailureReason::Unauthorized,
-            Box::pin(self.explain(status, challenge)).await,
-        ))
+/// Has `send` make a request with an `Authorization` header. One that gets a 401 did not run, so it is
+/// made once more with a new token.
+async fn authorize<B, F: Future<Output = Result<Response<B>, TransportError>>>(
+    account: &Arc<Account>,
+    send: impl Fn(HeaderValue) -> F,
+) -> Result<Response<B>, TransportError> {
+    let bearer = match account.bearer.load_full().filter(|bearer| !bearer.life.has_expired()) {
+        Some(bearer) => bearer,
+        None => Box::pin(renew(account, None)).await?,
+    };
+    if bearer.life.is_due() {
+        renew_ahead(account, &bearer);
     }
-
-    async fn explain(&self, status: StatusCode, challenge: Challenge) -> String {
-        let (login, demanded) =
-            (format!("run `portico login {}`", self.name), challenge.scope.unwrap_or_default());
-        let demanded = Scopes::default().with(demanded.split(' '));
-        if challenge.error.as_deref() != Some("insufficient_scope") || demanded.is_empty() {
-            let said = challenge.error_description.or(challenge.error);
-            let said = said.map(|said| format!(": {}", printable(&said, 200))).unwrap_or_default();
-            let advice = if self.is_interactive() { &login } else { "check its `oauth` settings" };
-            return format!("refused the gateway's token (HTTP {status}{said}); {advice}");
+    let mut response = send(bearer.header.clone()).await?;
+    let is_backing_off =
+        || bearer.refused_when_new.lock().is_some_and(|at| at.elapsed() < RENEWAL_BACKOFF_INTERVAL);
+    if response.status() == StatusCode::UNAUTHORIZED && !is_backing_off() {
+        tracing::debug!(upstream = %account.name, "the upstream refused its token, so a new one is tried");
+        let renewed = Box::pin(renew(account, Some(bearer))).await?;
+        response = send(renewed.header.clone()).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            *renewed.refused_when_new.lock() = Some(Instant::now());
         }
-        let advice = match (self.is_interactive(), self.settings.scopes.is_empty()) {
-            (false, _) => "add what is missing to its `oauth.scopes`".to_owned(),
-            (true, false) => format!("add what is missing to its `oauth.scopes`, then {login}"),
-            (true, true) => {
-                self.note(&demanded).await;
-                format!("{login} to grant it")
-            }
-        };
-        format!("needs the scope `{}` for this; {advice}", printable(&demanded.joined(), 500))
     }
+    let status = response.status();
+    if !matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+        return Ok(response);
+    }
+    let challenge = Challenge::of(response.headers()).unwrap_or_default();
+    let detail = Box::pin(describe_refusal(account, status, challenge)).await;
+    Err(TransportError::unsent(FailureReason::Unauthorized, detail))
+}
 
-    /// Has the next sign-in ask for these scopes too.
-    async fn note(&self, demanded: &Scopes) {
-        let widen = |found: Option<Session>| {
-            let widened = found.and_then(|session| {
-                let scopes = session.scopes.clone().with(demanded.iter());
-                (scopes != session.scopes).then_some(Session { scopes, ..session })
-            });
-            (widened.map_or(Change::Keep, |session| Change::Put(session, None)), ())
-        };
-        if let Err(error) = self.sessions.update(&self.key, widen).await {
-            tracing::warn!(upstream = %self.name, "cannot note the scopes that it demands: {error}");
+async fn describe_refusal(account: &Account, status: StatusCode, challenge: Challenge) -> String {
+    let login = format!("run `portico login {}`", account.name);
+    let demanded = Scopes::default().with(challenge.scope.unwrap_or_default().split(' '));
+    if challenge.error.as_deref() != Some("insufficient_scope") || demanded.is_empty() {
+        let said = challenge.error_description.or(challenge.error);
+        let said = said.map(|said| format!(": {}", printable(&said, 200))).unwrap_or_default();
+        let advice = if account.is_interactive() { &login } else { "check its `oauth` settings" };
+        return format!("refused the gateway's token (HTTP {status}{said}); {advice}");
+    }
+    let advice = match (account.is_interactive(), account.resource.settings.scopes.is_empty()) {
+        (false, _) => "add what is missing to its `oauth.scopes`".to_owned(),
+        (true, false) => format!("add what is missing to its `oauth.scopes`, then {login}"),
+        (true, true) => {
+            record_scopes(account, &demanded).await;
+            format!("{login} to grant it")
         }
+    };
+    format!("needs the scope `{}` for this; {advice}", printable(&demanded.joined(), 500))
+}
+
+/// Has the next sign-in ask for these scopes too.
+async fn record_scopes(account: &Account, demanded: &Scopes) {
+    let widen = |found: Option<Session>| {
+        let widened = found.and_then(|session| {
+            let scopes = session.scopes.clone().with(demanded.iter());
+            (scopes != session.scopes).then_some(Session { scopes, ..session })
+        });
+        (widened.map_or(Change::Keep, |session| Change::Put(session, None)), ())
+    };
+    if let Err(error) = account.sessions.update(&account.key, widen).await {
+        tracing::warn!(upstream = %account.name, "cannot note the scopes that it demands: {error}");
     }
 }

@@ -1,19 +1,20 @@
 //! Who the gateway is at an issuer.
 
 use http::{Method, StatusCode, header};
-use portico_oauth::{Metadata, is_local};
+use portico_oauth::{Metadata, is_local, read_answer};
 use portico_protocol::headers::JSON;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::{Url, form_urlencoded};
 
 use super::{
-    Account,
-    discovery::Discovery,
+    discovery::{Discovery, ProtectedResource},
+    error::{SignInError, describe_error},
     session::Scopes,
-    token_endpoint::{answer, complaint},
 };
 
+/// The most that is read of an issuer's answer.
+pub const MAX_RESPONSE: usize = 64 << 10;
 const METHODS: &str = "token_endpoint_auth_methods_supported";
 const BASIC: &str = "client_secret_basic";
 const POST: &str = "client_secret_post";
@@ -25,53 +26,51 @@ pub struct Client {
     pub issuer: String,
     pub token_endpoint: Url,
     pub revocation_endpoint: Option<Url>,
-    /// Empty if none is sent.
+    /// The `resource` parameter. If it is empty, none is sent.
     pub resource: String,
     /// What a refresh asks for. Where no `resource` is sent, only scopes tell Entra ID what a token is for.
     #[serde(default)]
     pub refresh_scopes: Scopes,
     pub id: String,
-    /// One that registration gave. One from the file is read from there each time.
+    /// The secret that registration gave. A secret from the config is never stored.
     pub secret: Option<String>,
     /// Whether a secret goes in the body rather than in a header.
     pub posts_secret: bool,
 }
 
-impl Account {
-    /// The client that the file names, or else one that a metadata document describes, or else a new one.
+impl Client {
+    /// The client that the config names, or else one that a metadata document describes, or else a new one.
     /// `redirect_uri` is `None` where no person takes part.
-    pub(super) async fn client(
-        &self,
+    pub async fn obtain(
+        resource: &ProtectedResource,
         found: &Discovery,
         redirect_uri: Option<&Url>,
         scopes: &Scopes,
-    ) -> Result<Client, String> {
+    ) -> Result<Self, SignInError> {
+        let settings = &resource.settings;
         let metadata = &found.metadata;
         // Issuers disagree on whether Basic credentials are form-encoded, while a body can be read in one way only.
-        let needs_escapes = self
-            .settings
-            .client_id
-            .iter()
-            .chain(&self.settings.client_secret)
-            .any(|text| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>() != *text);
-        let client = Client {
+        let is_plain =
+            |text: &String| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>() == *text;
+        let needs_escapes = !settings.client_id.iter().chain(&settings.client_secret).all(is_plain);
+        let client = Self {
             issuer: found.issuer.clone(),
-            token_endpoint: self.required_endpoint(metadata, "token_endpoint")?,
-            revocation_endpoint: self.endpoint(metadata, "revocation_endpoint").unwrap_or_default(),
+            token_endpoint: resource.required_endpoint(metadata, "token_endpoint")?,
+            revocation_endpoint: resource.endpoint(metadata, "revocation_endpoint").unwrap_or_default(),
             resource: found.resource.clone(),
             refresh_scopes: if found.resource.is_empty() { scopes.clone() } else { Scopes::default() },
             id: String::new(),
             secret: None,
             posts_secret: metadata.lists(METHODS, POST) && (!metadata.lists(METHODS, BASIC) || needs_escapes),
         };
-        let document = self.settings.client_metadata_url.clone();
+        let document = settings.client_metadata_url.clone();
         let document = document.filter(|_| metadata.flag("client_id_metadata_document_supported"));
-        if let Some(id) = self.settings.client_id.clone().or(document) {
-            return Ok(Client { id, ..client });
+        if let Some(id) = settings.client_id.clone().or(document) {
+            return Ok(Self { id, ..client });
         }
-        match (self.endpoint(metadata, "registration_endpoint")?, redirect_uri) {
+        match (resource.endpoint(metadata, "registration_endpoint")?, redirect_uri) {
             (Some(endpoint), Some(redirect_uri)) => {
-                self.register(client, &endpoint, application(metadata, redirect_uri, scopes)).await
+                client.register(&endpoint, registration_request(metadata, redirect_uri, scopes)).await
             }
             _ => Err("the issuer does not let clients register themselves; register one there, and set the \
                       upstream's `oauth.client_id`"
@@ -80,50 +79,44 @@ impl Account {
     }
 
     /// Each sign-in registers anew: issuers forget clients, and say so only to the browser.
-    async fn register(
-        &self,
-        client: Client,
-        endpoint: &Url,
-        mut application: Value,
-    ) -> Result<Client, String> {
-        let (mut status, mut answer) = self.apply(endpoint, &application).await?;
+    async fn register(self, endpoint: &Url, mut request: Value) -> Result<Self, SignInError> {
+        let (mut status, mut answer) = post(endpoint, &request).await?;
         // Some issuers allow a client only the scopes that it registers, and others refuse a resource's there.
         if status == StatusCode::BAD_REQUEST
-            && application.as_object_mut().and_then(|members| members.remove("scope")).is_some()
+            && request.as_object_mut().and_then(|members| members.remove("scope")).is_some()
         {
-            (status, answer) = self.apply(endpoint, &application).await?;
+            (status, answer) = post(endpoint, &request).await?;
         }
         let text = |name: &str| answer[name].as_str().filter(|text| !text.is_empty());
         let Some(id) = text("client_id").filter(|_| status.is_success()) else {
             return Err(format!(
                 "the issuer would not register the gateway ({}); register a client there, and set the \
                  upstream's `oauth.client_id`",
-                complaint(status, &answer)
-            ));
+                describe_error(status, &answer)
+            )
+            .into());
         };
         let method = text("token_endpoint_auth_method");
         let secret = text("client_secret").filter(|_| method != Some("none")).map(str::to_owned);
-        let posts_secret = method.map_or(client.posts_secret, |method| method == POST);
-        Ok(Client { id: id.to_owned(), secret, posts_secret, ..client })
-    }
-
-    async fn apply(&self, endpoint: &Url, application: &Value) -> Result<(StatusCode, Value), String> {
-        let post = |post: reqwest::RequestBuilder| {
-            post.header(header::CONTENT_TYPE, JSON).header(header::ACCEPT, JSON).body(application.to_string())
-        };
-        let response =
-            self.web.send(Method::POST, endpoint, post).await.map_err(|error| error.to_string())?;
-        answer(response).await.map_err(|denial| denial.text)
+        let posts_secret = method.map_or(self.posts_secret, |method| method == POST);
+        Ok(Self { id: id.to_owned(), secret, posts_secret, ..self })
     }
 }
 
+async fn post(endpoint: &Url, body: &Value) -> Result<(StatusCode, Value), SignInError> {
+    let sent = portico_oauth::send(Method::POST, endpoint, |post| {
+        post.header(header::CONTENT_TYPE, JSON).header(header::ACCEPT, JSON).body(body.to_string())
+    });
+    Ok(read_answer(sent.await?, MAX_RESPONSE).await?)
+}
+
 /// An RFC 7591 request that asks for nothing which the issuer says it lacks.
-fn application(metadata: &Metadata, redirect_uri: &Url, scopes: &Scopes) -> Value {
+fn registration_request(metadata: &Metadata, redirect_uri: &Url, scopes: &Scopes) -> Value {
     let refreshes =
         metadata.list("grant_types_supported").is_none_or(|grants| grants.contains(&"refresh_token"));
     let grants = &["authorization_code", "refresh_token"][..=usize::from(refreshes)];
     let method = ["none", BASIC, POST].into_iter().find(|method| metadata.lists(METHODS, method));
-    let mut application = json!({
+    let mut request = json!({
         "client_name": "Portico",
         "application_type": if is_local(redirect_uri) { "native" } else { "web" },
         "redirect_uris": [redirect_uri],
@@ -132,7 +125,7 @@ fn application(metadata: &Metadata, redirect_uri: &Url, scopes: &Scopes) -> Valu
         "token_endpoint_auth_method": method.unwrap_or(BASIC),
     });
     if !scopes.is_empty() {
-        application["scope"] = scopes.joined().into();
+        request["scope"] = scopes.joined().into();
     }
-    application
+    request
 }

@@ -5,9 +5,9 @@ use portico_protocol::printable;
 use serde_json::json;
 use url::Url;
 
-use super::Account;
+use super::{discovery::ProtectedResource, error::SignInError};
 
-/// What Entra ID's multi-tenant endpoints write in the place of a tenant.
+/// What Entra ID's multi-tenant endpoints write instead of a tenant.
 const ANY_TENANT: &str = "{tenantid}";
 
 /// Whether `name` is the issuer that calls itself `issuer`, letter for letter but for any one tenant.
@@ -33,65 +33,59 @@ fn have_one_origin(one: &str, other: &str) -> bool {
     matches!((Url::parse(one), Url::parse(other)), (Ok(one), Ok(other)) if one.origin() == other.origin())
 }
 
-impl Account {
-    /// The metadata of the configured issuer, or else of the first that the upstream has `named`, or else of
-    /// the upstream itself.
-    pub(super) async fn issuer(&self, named: &[&str]) -> Result<Metadata, String> {
-        if let Some(configured) = &self.settings.issuer {
-            return match self.tenant_of(configured, named).await {
-                Some(metadata) => Ok(metadata),
-                None => self.describe(configured).await.map_err(advise),
-            };
-        }
-        if let Some(first) = named.first() {
-            self.trusted("the issuer", first)?;
-            return self.describe(first).await.map_err(advise);
-        }
-        let origin = self.remote.url.origin().ascii_serialization();
-        match self.describe(&origin).await {
-            Err(IssuerError::Absent(_)) if self.settings.assume_pkce => Ok(default_endpoints(&origin)),
-            Err(error @ IssuerError::Misnamed { .. }) => Err(advise(error)),
-            described => described.map_err(|error| {
-                format!(
-                    "the upstream names no issuer, and is not one itself ({error}); set its `oauth.issuer`, or \
-                     `oauth.assume_pkce` if it has /authorize and /token without metadata"
-                )
-            }),
-        }
+/// The metadata of the configured issuer, or else of the first that the upstream has `named`, or else of the
+/// upstream itself.
+pub async fn metadata(resource: &ProtectedResource, named: &[&str]) -> Result<Metadata, SignInError> {
+    let ProtectedResource { remote, settings } = resource;
+    if let Some(configured) = &settings.issuer {
+        return match tenant_metadata(configured, named).await {
+            Some(metadata) => Ok(metadata),
+            None => fetch(configured, configured).await.map_err(with_advice),
+        };
     }
-
-    async fn describe(&self, issuer: &str) -> Result<Metadata, IssuerError> {
-        self.web.issuer_named(issuer, |own_name| describes(own_name, issuer), Ok).await
+    if let Some(first) = named.first() {
+        resource.trusted_url("the issuer", first)?;
+        return fetch(first, first).await.map_err(with_advice);
     }
-
-    /// Atlassian names a path at the issuer's host, whose metadata has the issuer's name and endpoints of its
-    /// own. The upstream chose that path, so the document counts only if it sends nothing to another host.
-    async fn tenant_of(&self, issuer: &str, named: &[&str]) -> Option<Metadata> {
-        if named.iter().any(|name| describes(name, issuer)) {
-            return None;
+    let origin = remote.url.origin().ascii_serialization();
+    fetch(&origin, &origin).await.or_else(|error| match error {
+        IssuerError::NoMetadata(_) if settings.assume_pkce => Ok(default_endpoints(&origin)),
+        IssuerError::Misnamed { .. } => Err(with_advice(error)),
+        _ => {
+            let text = format!(
+                "the upstream names no issuer, and is not one itself ({error}); set its `oauth.issuer`, or \
+                 `oauth.assume_pkce` if it has /authorize and /token without metadata"
+            );
+            Err(SignInError::Metadata(text, error.into()))
         }
-        let tenant = named.iter().find(|name| have_one_origin(name, issuer))?;
-        let metadata =
-            self.web.issuer_named(tenant, |own_name| describes(own_name, issuer), Ok).await.ok()?;
-        let is_at_issuer =
-            ["authorization_endpoint", "token_endpoint", "registration_endpoint", "revocation_endpoint"]
-                .into_iter()
-                .filter_map(|name| metadata.text(name))
-                .all(|endpoint| have_one_origin(endpoint, issuer));
-        is_at_issuer.then_some(metadata)
-    }
+    })
 }
 
-fn advise(error: IssuerError) -> String {
-    match &error {
-        IssuerError::Misnamed { found, .. } => {
-            format!(
-                "{error}; if that is the right issuer, set the upstream's `oauth.issuer` to {}",
-                printable(found, 300)
-            )
-        }
-        _ => error.to_string(),
+/// The metadata at `url`, which must describe `issuer`.
+async fn fetch(url: &str, issuer: &str) -> Result<Metadata, IssuerError> {
+    Metadata::of_issuer(url, |own_name| describes(own_name, issuer), Ok).await
+}
+
+/// Atlassian names a path at the issuer's host, whose metadata has the issuer's name and endpoints of its own.
+/// The upstream chose that path, so the document counts only if it sends nothing to another host.
+async fn tenant_metadata(issuer: &str, named: &[&str]) -> Option<Metadata> {
+    if named.iter().any(|name| describes(name, issuer)) {
+        return None;
     }
+    let tenant = named.iter().find(|name| have_one_origin(name, issuer))?;
+    let metadata = fetch(tenant, issuer).await.ok()?;
+    let names = ["authorization_endpoint", "token_endpoint", "registration_endpoint", "revocation_endpoint"];
+    let mut endpoints = names.into_iter().filter_map(|name| metadata.text(name));
+    endpoints.all(|endpoint| have_one_origin(endpoint, issuer)).then_some(metadata)
+}
+
+fn with_advice(error: IssuerError) -> SignInError {
+    let mut text = error.to_string();
+    if let IssuerError::Misnamed { found, .. } = &error {
+        let found = printable(found, 300);
+        text += &format!("; if that is the right issuer, set the upstream's `oauth.issuer` to {found}");
+    }
+    SignInError::Metadata(text, error.into())
 }
 
 /// Where revision 2025-03-26 has the endpoints of a server that publishes no metadata.

@@ -1,9 +1,9 @@
 //! The gateway as the OAuth client of an upstream.
 //!
-//! An [`Account`] is the gateway's standing at one upstream. Signing in is *discovery*, then a *client*
-//! at the issuer, then the exchange of a code; what comes of it is a *session* in the store. Every process
-//! that shares the store follows that session, and whichever needs to *renews* it for all. A request reads
-//! its token from memory.
+//! An [`Account`] holds the gateway's tokens for one upstream. Signing in takes three steps: *discovery* of the
+//! issuer, becoming a *client* there, and redeeming a code. The result is a *session* in the store. Every process
+//! that shares the store follows that session, and whichever first needs a new token does the *renewal* for all.
+//! A request reads its token from memory.
 
 mod account;
 mod accounts;
@@ -11,6 +11,7 @@ mod authorization;
 mod bearer;
 mod client;
 mod discovery;
+mod error;
 mod issuer;
 mod renewal;
 mod session;
@@ -20,10 +21,6 @@ mod token_endpoint;
 pub use self::{
     account::Account,
     accounts::Accounts,
+    error::AccountError,
     sign_in::{Pending, SignedIn, SignedOut},
 };
-
-/// Why signing in or out failed. It holds no secret and no control character.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);

@@ -7,29 +7,23 @@ use std::{sync::Arc, time::Duration};
 
 use portico_protocol::{FailureReason, Incident};
 use portico_store::Lease;
-use tokio::{
-    sync::OwnedMutexGuard,
-    task::JoinHandle,
-    time::{Instant, sleep},
-};
+use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{
     Account,
-    account::{Memory, store_fault},
+    account::SessionState,
     bearer::Bearer,
+    error::SignInError,
     session::{Session, Tokens},
-    token_endpoint::Denial,
+    sign_in,
+    token_endpoint::TokenEndpoint,
 };
 use crate::transport::{Extent, TransportError};
 
-/// Over what a request to the issuer and a write to the store may take together, and under the 30 seconds for
-/// which issuers commonly forgive a refresh token's second use.
-const TERM: Duration = Duration::from_secs(20);
-const LEASE_POLL: Duration = Duration::from_millis(50);
-/// How long a failure answers for further attempts, which spares an issuer that is in trouble.
-const COOL_DOWN: Duration = Duration::from_secs(2);
+/// For this long after a renewal fails, further attempts get the same error, which spares an issuer in trouble.
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// The codes with which issuers say that only a new sign-in will help.
-const DEAD_TOKEN: &[&str] = &[
+const DEAD_TOKEN_CODES: &[&str] = &[
     "invalid_grant",
     "invalid_token",
     // GitHub
@@ -46,172 +40,149 @@ const DEAD_TOKEN: &[&str] = &[
 
 type Renewed = Result<Arc<Bearer>, TransportError>;
 
-impl Memory {
-    fn recent_failure(&self) -> Option<&TransportError> {
-        self.failure.as_ref().filter(|(at, _)| at.elapsed() < COOL_DOWN).map(|(_, fault)| fault)
+/// A token that has not expired, and that is not the `spent` one.
+pub async fn renew(account: &Arc<Account>, spent: Option<Arc<Bearer>>) -> Renewed {
+    let state = Arc::clone(&account.state).lock_owned().await;
+    let renewal = Renewal { account: Arc::clone(account), state, spent, lease: None };
+    if let Some(bearer) = renewal.successor() {
+        return Ok(bearer);
+    }
+    if let Some(error) = renewal.recent_error() {
+        tracing::debug!(upstream = %account.name, "the token is not renewed, since that has just failed");
+        return Err(error.clone());
+    }
+    let lost = |_| TransportError::unsent(FailureReason::Unavailable, "lost the renewal of its token");
+    account.tasks.spawn(renewal.run()).await.map_err(lost)?
+}
+
+/// Renews a token that still works, so that no call has to wait when it expires.
+pub fn renew_ahead(account: &Arc<Account>, due: &Arc<Bearer>) {
+    let Ok(state) = Arc::clone(&account.state).try_lock_owned() else { return };
+    let renewal = Renewal { account: Arc::clone(account), state, spent: Some(Arc::clone(due)), lease: None };
+    if renewal.recent_error().is_none() {
+        account.tasks.spawn(renewal.run());
     }
 }
 
-impl Account {
-    /// A token that has not expired, and that is not the `spent` one.
-    pub(super) async fn renew(self: &Arc<Self>, spent: Option<Arc<Bearer>>) -> Renewed {
-        let memory = Arc::clone(&self.memory).lock_owned().await;
-        if let Some(bearer) = self.successor(spent.as_ref()) {
-            return Ok(bearer);
+struct Renewal {
+    account: Arc<Account>,
+    state: OwnedMutexGuard<SessionState>,
+    /// The token to replace.
+    spent: Option<Arc<Bearer>>,
+    lease: Option<Lease>,
+}
+
+impl Renewal {
+    fn recent_error(&self) -> Option<&TransportError> {
+        self.state.last_error.as_ref().filter(|(at, _)| at.elapsed() < RETRY_DELAY).map(|(_, error)| error)
+    }
+
+    /// The account's token, if someone has replaced the spent one already.
+    fn successor(&self) -> Option<Arc<Bearer>> {
+        let is_spent = |bearer| self.spent.as_ref().is_some_and(|spent| Arc::ptr_eq(spent, bearer));
+        let bearer = self.account.bearer.load_full()?;
+        (!bearer.life.has_expired() && !is_spent(&bearer)).then_some(bearer)
+    }
+
+    async fn run(mut self) -> Renewed {
+        let renewed = match self.account.is_interactive() {
+            true => self.with_refresh_token().await,
+            false => self.with_client_credentials().await,
+        };
+        let upstream = &self.account.name;
+        match &renewed {
+            Ok(_) => tracing::debug!(%upstream, "the upstream has a fresh token"),
+            Err(error) => tracing::debug!(%upstream, reason = ?error.reason, "the token cannot be renewed"),
         }
-        if let Some(fault) = memory.recent_failure() {
-            return Err(fault.clone());
+        // Until the store has the new refresh token, others would only spend the old one again.
+        if let Some(lease) = self.lease.filter(|_| self.state.unsaved.is_none()) {
+            drop(lease.release().await);
         }
-        let renewed = self.spawn_renewal(memory, spent).await;
-        renewed.unwrap_or_else(|_| {
-            Err(TransportError::unsent(FailureReason::Unavailable, "lost the renewal of its token"))
-        })
+        // That nobody is signed in is cheap to find out again, and may change at any moment.
+        let is_costly = |error: &&TransportError| {
+            error.reason != FailureReason::NeedsSignIn || error.extent == Extent::Session
+        };
+        let error = renewed.as_ref().err().filter(is_costly);
+        self.state.last_error = error.map(|error| (Instant::now(), error.clone()));
+        renewed
     }
 
-    /// Renews a token that still works, so that no call has to wait when it expires.
-    pub(super) fn renew_ahead(self: &Arc<Self>, waning: &Arc<Bearer>) {
-        if let Ok(memory) = Arc::clone(&self.memory).try_lock_owned()
-            && memory.recent_failure().is_none()
-        {
-            self.spawn_renewal(memory, Some(Arc::clone(waning)));
-        }
-    }
-
-    fn successor(&self, spent: Option<&Arc<Bearer>>) -> Option<Arc<Bearer>> {
-        let held = self.bearer.load_full();
-        held.filter(|held| !held.life.is_over() && spent.is_none_or(|spent| !Arc::ptr_eq(spent, held)))
-    }
-
-    fn spawn_renewal(
-        self: &Arc<Self>,
-        mut memory: OwnedMutexGuard<Memory>,
-        spent: Option<Arc<Bearer>>,
-    ) -> JoinHandle<Renewed> {
-        let account = Arc::clone(self);
-        self.tasks.spawn(async move {
-            let mut lease = None;
-            let renewed = match account.is_interactive() {
-                true => account.renew_in_turn(&mut memory, spent.as_ref(), &mut lease).await,
-                false => account.renew_alone(&mut memory, spent.as_ref(), &mut lease).await,
-            };
-            // Until the store has the new refresh token, others would only spend the old one again.
-            if let Some(lease) = lease.filter(|_| memory.unsaved.is_none()) {
-                drop(lease.release().await);
-            }
-            // That nobody is signed in is cheap to find out again, and may change at any moment.
-            let is_costly = |fault: &&TransportError| {
-                fault.reason != FailureReason::NeedsSignIn || fault.extent == Extent::Session
-            };
-            memory.failure =
-                renewed.as_ref().err().filter(is_costly).map(|fault| (Instant::now(), fault.clone()));
-            renewed
-        })
-    }
-
-    async fn renew_in_turn(
-        &self,
-        memory: &mut Memory,
-        spent: Option<&Arc<Bearer>>,
-        lease: &mut Option<Lease>,
-    ) -> Renewed {
-        // The second round comes with the lease, whose last holder has probably done the work.
+    async fn with_refresh_token(&mut self) -> Renewed {
+        // The session is read again with the lease, since its last holder has probably done the work.
         loop {
-            let session = self.read(memory).await?;
-            if let Some(bearer) = self.successor(spent) {
+            let session = self.account.read(&mut self.state).await?;
+            if let Some(bearer) = self.successor() {
                 return Ok(bearer);
             }
-            let (session, token) = self.refreshable(session)?;
-            if lease.is_some() {
-                return self.refresh(memory, session, token).await;
+            let account = &self.account;
+            let session = session.ok_or_else(|| account.needs_sign_in(None))?;
+            let tokens = session.usable_tokens().map_err(|why| account.needs_sign_in(Some(why)))?;
+            // The access token is kept, since one refusal may be a passing fault. A new connection will tell.
+            let token = tokens.refresh.clone().ok_or_else(|| TransportError {
+                extent: Extent::Session,
+                ..account.needs_sign_in(Some("its token is refused, and came with no refresh token"))
+            })?;
+            if self.lease.is_some() {
+                return self.refresh(session, token).await;
             }
-            *lease = Some(self.lease().await?);
+            self.lease = Some(account.lease().await?);
         }
     }
 
-    /// Client credentials can be used any number of times, so they work on without the store.
-    async fn renew_alone(
-        &self,
-        memory: &mut Memory,
-        spent: Option<&Arc<Bearer>>,
-        lease: &mut Option<Lease>,
-    ) -> Renewed {
-        *lease = self.lease().await.ok();
-        drop(self.read(memory).await);
-        if let Some(bearer) = self.successor(spent) {
+    /// Client credentials can be used any number of times, so this works without the store too.
+    async fn with_client_credentials(&mut self) -> Renewed {
+        self.lease = self.account.lease().await.ok();
+        drop(self.account.read(&mut self.state).await);
+        if let Some(bearer) = self.successor() {
             return Ok(bearer);
         }
-        self.start_alone(memory).await.map_err(|denial| self.setback(&denial))?;
-        self.bearer.load_full().ok_or_else(|| self.setback(&"it has expired already".to_owned().into()))
+        sign_in::as_client(&self.account, &mut self.state).await.map_err(|error| self.report(error))?;
+        self.account.bearer.load_full().ok_or_else(|| self.report("it has expired already".into()))
     }
 
-    /// A session with its refresh token.
-    fn refreshable(&self, session: Option<Session>) -> Result<(Session, String), TransportError> {
-        let session = session.ok_or_else(|| self.needs_sign_in(None))?;
-        let tokens = session.living_tokens().map_err(|why| self.needs_sign_in(Some(why)))?;
-        // The token is kept, since one refusal may be a hiccup. A new connection will tell.
-        let token = tokens.refresh.clone().ok_or_else(|| TransportError {
-            extent: Extent::Session,
-            ..self.needs_sign_in(Some("its token is refused, and came with no refresh token"))
-        })?;
-        Ok((session, token))
-    }
-
-    /// Waits for the right to use the refresh token. A holder that has died loses it after its term.
-    pub(super) async fn lease(&self) -> Result<Lease, TransportError> {
-        let (name, deadline) = (format!("upstream {}", self.key), Instant::now() + TERM + TERM / 4);
-        while Instant::now() < deadline {
-            if let Some(lease) = self.store.lease(&name, TERM).await.map_err(store_fault)? {
-                return Ok(lease);
-            }
-            sleep(LEASE_POLL).await;
-        }
-        Err(TransportError::unsent(
-            FailureReason::Unavailable,
-            "is having its token renewed by another process, which takes too long",
-        ))
-    }
-
-    async fn refresh(&self, memory: &mut Memory, session: Session, token: String) -> Renewed {
-        let tokens = match self.token_endpoint(&session.client).refresh(&token).await {
+    async fn refresh(&mut self, session: Session, token: String) -> Renewed {
+        let account = &self.account;
+        tracing::debug!(upstream = %account.name, "the refresh token is sent to the issuer");
+        let endpoint = TokenEndpoint { resource: &account.resource, client: &session.client };
+        let tokens = match endpoint.refresh(&token).await {
             Ok(tokens) => Ok(Tokens { refresh: tokens.refresh.or(Some(token)), ..tokens }),
-            Err(denial) if self.is_final(&denial) => Err(self.error(denial.text).0),
-            Err(denial) => return Err(self.setback(&denial)),
+            Err(error) if self.ends_session(&error) => Err(account.redact(error).0),
+            Err(error) => return Err(self.report(error)),
         };
         let renewed = Session { tokens, ..session };
-        self.conceal(&renewed);
-        memory.unsaved = Some(renewed.clone());
-        if let Err(error) = self.save(memory).await {
-            tracing::warn!(upstream = %self.name, "its new tokens are in memory alone until they can be stored: {error}");
+        account.redact_secrets(&renewed);
+        self.state.unsaved = Some(renewed.clone());
+        if let Err(error) = account.save(&mut self.state).await {
+            tracing::warn!(upstream = %account.name, "its new tokens are in memory alone until they can be stored: {error}");
         }
-        self.adopt(memory, Some(&renewed));
-        self.bearer.load_full().ok_or_else(|| self.needs_sign_in(renewed.living_tokens().err()))
+        account.adopt(&mut self.state, Some(&renewed));
+        account.bearer.load_full().ok_or_else(|| account.needs_sign_in(renewed.usable_tokens().err()))
     }
 
-    /// Whether a refresh token is dead. A client's secret from the file may only be mistyped.
-    fn is_final(&self, denial: &Denial) -> bool {
+    /// Whether the refresh token is dead. A configured client that is refused may only have a mistyped secret.
+    fn ends_session(&self, error: &SignInError) -> bool {
+        let SignInError::Issuer { code: Some(code), said } = error else { return false };
         // Atlassian and others use a general code, and say only in words that it is about the token.
-        let words = denial.text.to_lowercase().replace('_', " ");
-        let blames_token = ["refresh token is invalid", "invalid refresh token", "refresh token has expired"]
-            .iter()
-            .any(|phrase| words.contains(phrase));
-        match denial.code.as_deref() {
-            Some(code) if DEAD_TOKEN.contains(&code) || blames_token => true,
-            Some("invalid_client" | "unauthorized_client") => self.settings.client_id.is_none(),
-            _ => false,
-        }
+        let words = said.to_lowercase().replace('_', " ");
+        let phrases = ["refresh token is invalid", "invalid refresh token", "refresh token has expired"];
+        let is_registered = self.account.resource.settings.client_id.is_none();
+        DEAD_TOKEN_CODES.contains(&code.as_str())
+            || phrases.iter().any(|phrase| words.contains(phrase))
+            || is_registered && ["invalid_client", "unauthorized_client"].contains(&code.as_str())
     }
 
-    fn setback(&self, denial: &Denial) -> TransportError {
-        let detail = format!("cannot get a token: {}", self.error(&denial.text));
-        if denial.code.is_none() {
-            Incident::IssuerUnavailable.report(&self.name, "", format_args!("{} {detail}", self.name));
+    /// The error for the calls that wait. An issuer's outage also goes in the journal.
+    fn report(&self, error: SignInError) -> TransportError {
+        let name = &self.account.name;
+        let mut detail = format!("cannot get a token: {}", self.account.redact(&error));
+        if !matches!(error, SignInError::Issuer { code: Some(_), .. }) {
+            Incident::IssuerUnavailable.report(name, "", format_args!("{name} {detail}"));
             return TransportError::unsent(FailureReason::Unavailable, detail);
         }
-        let login = self.is_interactive().then(|| format!(", or run `portico login {}`", self.name));
-        let login = login.unwrap_or_default();
-        TransportError::unsent(
-            FailureReason::Unauthorized,
-            format_args!("{detail}; check its `oauth` settings{login}"),
-        )
+        detail += "; check its `oauth` settings";
+        if self.account.is_interactive() {
+            detail += &format!(", or run `portico login {name}`");
+        }
+        TransportError::unsent(FailureReason::Unauthorized, detail)
     }
 }

@@ -7,28 +7,28 @@ use serde::{Deserialize, Serialize};
 use super::client::Client;
 
 /// A token is renewed this long before it expires, or a quarter of its life if that is less.
-const MARGIN: Duration = Duration::from_secs(60);
-const LONGEST_LIFE: Duration = Duration::from_secs(10 * 365 * 86_400);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
+const MAX_TOKEN_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
 const MAX_SCOPES: usize = 256;
-const LONGEST_SCOPE: usize = 256;
+const MAX_SCOPE_LENGTH: usize = 256;
 
 /// One sign-in, through all its renewals.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Session {
-    /// Tells it from the next, which may be another person's.
+    /// Tells this session from the next, which may be another person's.
     pub id: String,
     pub client: Client,
-    /// Those that were asked for, and those that the upstream has demanded since.
+    /// The scopes that were asked for, and those that the upstream has demanded since.
     pub scopes: Scopes,
-    /// Or why there are no more to be had.
+    /// The tokens, or why the issuer will give no more.
     pub tokens: Result<Tokens, String>,
 }
 
 impl Session {
-    /// Its tokens, unless only a person can get usable ones.
-    pub fn living_tokens(&self) -> Result<&Tokens, &str> {
+    /// The tokens, or why only a new sign-in can bring usable ones.
+    pub fn usable_tokens(&self) -> Result<&Tokens, &str> {
         match &self.tokens {
-            Ok(tokens) if tokens.refresh.is_none() && tokens.life.is_over() => {
+            Ok(tokens) if tokens.refresh.is_none() && tokens.life.has_expired() => {
                 Err("its token has expired, and came with no refresh token")
             }
             tokens => tokens.as_ref().map_err(String::as_str),
@@ -40,29 +40,29 @@ impl Session {
 pub struct Tokens {
     pub access: String,
     pub refresh: Option<String>,
-    pub life: Life,
+    pub life: Lifetime,
 }
 
 /// When an access token is due for renewal and when it expires, if its issuer said.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Life(Option<(SystemTime, SystemTime)>);
+pub struct Lifetime(Option<(SystemTime, SystemTime)>);
 
-impl Life {
+impl Lifetime {
     pub fn new(start: SystemTime, length: Option<Duration>) -> Self {
         // Some issuers say 0 of a token that never expires.
-        let length = length.filter(|length| !length.is_zero()).map(|length| length.min(LONGEST_LIFE));
-        Self(length.map(|length| (start + (length - MARGIN.min(length / 4)), start + length)))
+        let length = length.filter(|length| !length.is_zero()).map(|length| length.min(MAX_TOKEN_LIFETIME));
+        Self(length.map(|length| (start + (length - RENEWAL_MARGIN.min(length / 4)), start + length)))
     }
 
     pub fn end(self) -> Option<SystemTime> {
         self.0.map(|(_, end)| end)
     }
 
-    pub fn is_waning(self) -> bool {
+    pub fn is_due(self) -> bool {
         self.0.is_some_and(|(due, _)| due <= SystemTime::now())
     }
 
-    pub fn is_over(self) -> bool {
+    pub fn has_expired(self) -> bool {
         self.0.is_some_and(|(_, end)| end <= SystemTime::now())
     }
 }
@@ -74,7 +74,7 @@ pub struct Scopes(Vec<String>);
 impl Scopes {
     pub fn with<'a>(mut self, scopes: impl IntoIterator<Item = &'a str>) -> Self {
         for scope in scopes {
-            let is_valid = scope.len() <= LONGEST_SCOPE && portico_config::is_scope(scope);
+            let is_valid = scope.len() <= MAX_SCOPE_LENGTH && portico_config::is_scope(scope);
             if is_valid && self.0.len() < MAX_SCOPES && self.iter().all(|known| known != scope) {
                 self.0.push(scope.to_owned());
             }
@@ -90,10 +90,6 @@ impl Scopes {
         self.0.is_empty()
     }
 
-    pub fn for_request(&self) -> Vec<oauth2::Scope> {
-        self.0.iter().cloned().map(oauth2::Scope::new).collect()
-    }
-
     pub fn joined(&self) -> String {
         self.0.join(" ")
     }
@@ -104,11 +100,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_token_wanes_before_it_expires() {
+    fn a_token_is_due_for_renewal_before_it_expires() {
         let state = |age, length| {
-            let life =
-                Life::new(SystemTime::now() - Duration::from_secs(age), Some(Duration::from_secs(length)));
-            (life.is_waning(), life.is_over())
+            let life = Lifetime::new(
+                SystemTime::now() - Duration::from_secs(age),
+                Some(Duration::from_secs(length)),
+            );
+            (life.is_due(), life.has_expired())
         };
         assert_eq!(state(3000, 3600), (false, false));
         assert_eq!(state(3541, 3600), (true, false));

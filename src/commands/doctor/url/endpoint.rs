@@ -2,14 +2,14 @@
 
 use http::{StatusCode, header};
 use portico_net::TlsErrorKind;
-use portico_oauth::{Challenge, Error};
+use portico_oauth::{Challenge, FetchError};
 use reqwest::{Response, Url};
 
 use super::{Step, rpc};
 
 /// Explains why the first request got no response.
-pub fn unreachable_step(url: &Url, error: &Error) -> Step {
-    let Some(failure) = error.tls else {
+pub fn unreachable_step(url: &Url, error: &FetchError) -> Step {
+    let Some(failure) = TlsErrorKind::of(error) else {
         let port = url.port_or_known_default().unwrap_or_default();
         let fix = format!("Check that the gateway runs, and that port {port} leads to its `listen_addr`.");
         return Step::unanswered("connection", error, fix);
@@ -38,7 +38,7 @@ pub fn unreachable_step(url: &Url, error: &Error) -> Step {
         ),
     };
     // The fix that follows the cause is one for the gateway's own requests, not for a connector's.
-    let cause = error.cause.rsplit_once("; ").map_or(&*error.cause, |(cause, _)| cause);
+    let cause = portico_net::root_cause(error);
     Step::fail("tls", format_args!("{detail} ({cause})"), fix)
 }
 

@@ -1,7 +1,7 @@
 //! The authorization server: what its metadata promises, and whether its endpoints are there.
 
 use http::{Method, StatusCode, header};
-use portico_oauth::{MAX_DOCUMENT, Metadata, Web, is_confidential, read_body};
+use portico_oauth::{IssuerError, MAX_DOCUMENT, Metadata, is_confidential, read_body};
 use portico_protocol::headers::JSON;
 use reqwest::Url;
 use serde_json::Value;
@@ -11,17 +11,20 @@ use super::{Probe, Report, Step, address, endpoint::answer};
 /// The alternative fix for most of an outside issuer's shortcomings.
 const OR_USE_LOGIN: &str = "or replace `oauth` with `login.oidc`, so that the gateway is the issuer.";
 
-pub async fn check(Probe { web, url, .. }: &Probe, issuer: &str, report: &mut Report) -> Result<(), Step> {
-    let metadata = web.issuer(issuer, Ok).await.map_err(|error| {
+pub async fn check(Probe { url, .. }: &Probe, issuer: &str, report: &mut Report) -> Result<(), Step> {
+    let metadata = Metadata::of_issuer(issuer, |name| name == issuer, Ok).await.map_err(|error| {
         let is_own = Url::parse(issuer).is_ok_and(|issuer| issuer.origin() == url.origin());
-        let fix = if error.contains("metadata calls it") {
+        let fix = if matches!(error, IssuerError::Misnamed { .. }) {
             "Set `oauth.issuer` to exactly that name, with or without its last slash."
         } else if is_own {
             "Have the proxy pass /.well-known/oauth-authorization-server, and all below it, to the gateway."
         } else {
             "Check `oauth.issuer`, and that the issuer is up and serves its metadata to anyone."
         };
-        Step::unanswered("issuer", error, fix)
+        match &error {
+            IssuerError::Fetch(error) => Step::unanswered("issuer", error, fix),
+            _ => Step::fail("issuer", error, fix),
+        }
     })?;
     endpoint(&metadata, "authorization_endpoint")?;
     let token_endpoint = endpoint(&metadata, "token_endpoint")?;
@@ -41,8 +44,8 @@ pub async fn check(Probe { web, url, .. }: &Probe, issuer: &str, report: &mut Re
         }
     }
     report.add(pkce(&metadata));
-    report.add(registration(web, &metadata).await.unwrap_or_else(|failed| failed));
-    report.add(exchange(web, &token_endpoint).await.unwrap_or_else(|failed| failed));
+    report.add(registration(&metadata).await.unwrap_or_else(|failed| failed));
+    report.add(exchange(&token_endpoint).await.unwrap_or_else(|failed| failed));
     if metadata.list("grant_types_supported").is_some_and(|grants| !grants.contains(&"refresh_token")) {
         let detail =
             "the issuer lacks the refresh_token grant, so people sign in again whenever a token expires";
@@ -71,7 +74,7 @@ fn pkce(metadata: &Metadata) -> Step {
     Step::fail("pkce", detail, format_args!("Turn on PKCE at the issuer, {OR_USE_LOGIN}"))
 }
 
-async fn registration(web: &Web, metadata: &Metadata) -> Result<Step, Step> {
+async fn registration(metadata: &Metadata) -> Result<Step, Step> {
     let takes_documents = metadata.flag("client_id_metadata_document_supported");
     if takes_documents && metadata.lists("token_endpoint_auth_methods_supported", "none") {
         return Ok(Step::ok("registration", "the issuer takes client ID metadata documents"));
@@ -89,8 +92,10 @@ async fn registration(web: &Web, metadata: &Metadata) -> Result<Step, Step> {
     }
     let url = endpoint(metadata, "registration_endpoint")?;
     // No issuer can register a client from an array, though some would from an empty object.
-    let sent = web.send(Method::POST, &url, |post| post.header(header::CONTENT_TYPE, JSON).body("[]")).await;
-    let response = sent.map_err(|error| Step::unanswered("registration", error, route(&url)))?;
+    let sent =
+        portico_oauth::send(Method::POST, &url, |post| post.header(header::CONTENT_TYPE, JSON).body("[]"))
+            .await;
+    let response = sent.map_err(|error| Step::unanswered("registration", &error, route(&url)))?;
     let fix = match response.status().as_u16() {
         401 | 403 => format!("Let clients register with no credential, {OR_USE_LOGIN}"),
         300..=399 | 404 | 405 | 502..=504 => route(&url),
@@ -100,9 +105,9 @@ async fn registration(web: &Web, metadata: &Metadata) -> Result<Step, Step> {
 }
 
 /// Checks that a token request with no code is refused with an OAuth error, rather than by a proxy.
-async fn exchange(web: &Web, url: &Url) -> Result<Step, Step> {
-    let unanswered = |error| Step::unanswered("token_endpoint", error, route(url));
-    let sent = web.send(Method::POST, url, |post| {
+async fn exchange(url: &Url) -> Result<Step, Step> {
+    let unanswered = |error| Step::unanswered("token_endpoint", &error, route(url));
+    let sent = portico_oauth::send(Method::POST, url, |post| {
         post.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
             .body("grant_type=authorization_code")
     });

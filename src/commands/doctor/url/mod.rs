@@ -15,7 +15,6 @@ mod tools;
 use anyhow::bail;
 use clap::error::ErrorKind;
 use futures_util::FutureExt;
-use portico_oauth::Web;
 use reqwest::Url;
 
 use self::{
@@ -50,7 +49,7 @@ impl Arguments {
             from_environment.map_err(|_| wrong("the variable that --token-env names is not set"))?;
         let pasted = self.token.or(from_environment);
         let token = pasted.map(|token| Token::new(&token, &url)).transpose().map_err(wrong)?;
-        Ok(Some(Probe { web: Web::default(), url, token }))
+        Ok(Some(Probe { url, token }))
     }
 }
 
@@ -67,7 +66,6 @@ fn parse(url: &str) -> Result<Url, &'static str> {
 }
 
 pub struct Probe {
-    web: Web,
     url: Url,
     token: Option<Token>,
 }

@@ -42,17 +42,13 @@ impl Step {
     }
 
     /// The step for a request that failed. A timeout is reported as the step `time`, whichever step made the request.
-    pub fn unanswered(check: &'static str, error: impl Display, fix: impl Display) -> Self {
-        let error = error.to_string();
-        match error.strip_suffix(" cannot be read: it did not answer in time") {
-            Some(location) => Self::fail(
-                "time",
-                format_args!("{location} did not answer within 10 s"),
-                "Look for a firewall that drops the request, a proxy that holds the answer back, or a host that \
-                 sleeps when idle.",
-            ),
-            None => Self::fail(check, error, fix),
+    pub fn unanswered(check: &'static str, error: &portico_oauth::FetchError, fix: impl Display) -> Self {
+        if !error.is_timeout {
+            return Self::fail(check, error, fix);
         }
+        let fix = "Look for a firewall that drops the request, a proxy that holds the answer back, or a host that \
+                   sleeps when idle.";
+        Self::fail("time", format_args!("{} did not answer within 10 s", error.url), fix)
     }
 }
 

@@ -1,24 +1,24 @@
 //! The endpoint's own metadata (RFC 9728), which names its issuer.
 
-use portico_oauth::{Challenge, Metadata, resource_places};
+use portico_oauth::{Challenge, Metadata, resource_metadata_urls};
 use reqwest::Url;
 
 use super::{Probe, Report, Step};
 
 /// Looks where the challenge says, or else in the usual places. A gateway with static tokens alone has none.
 pub async fn find(
-    Probe { web, url, .. }: &Probe,
+    Probe { url, .. }: &Probe,
     challenge: &Challenge,
     report: &mut Report,
 ) -> Result<Option<Metadata>, Step> {
     let Some(named) = &challenge.resource_metadata else {
         let detail = "the 401's challenge has no resource_metadata";
-        for location in resource_places(url) {
-            match web.document(&location).await {
-                Ok((document, _)) => {
+        for location in resource_metadata_urls(url) {
+            match Metadata::fetch(&location).await {
+                Ok(metadata) => {
                     let fix = format!("It was found at {location}, but not every client looks there.");
                     report.add(Step::warn("challenge", detail, fix));
-                    return Ok(Some(Metadata(document)));
+                    return Ok(Some(metadata));
                 }
                 Err(error) if error.status.is_some() => {}
                 Err(_) => break,
@@ -38,7 +38,7 @@ pub async fn find(
         return Err(Step::fail("challenge", detail, "Have the proxy pass WWW-Authenticate on as it is."));
     };
     report.add(Step::ok("challenge", format_args!("401, which leads to {location}")));
-    let (document, _) = web.document(&location).await.map_err(|error| {
+    let metadata = Metadata::fetch(&location).await.map_err(|error| {
         let fix = if location.origin() == url.origin() {
             format!("Have the proxy pass {} to the gateway, with no login of its own.", location.path())
         } else {
@@ -47,9 +47,9 @@ pub async fn find(
                 base(url)
             )
         };
-        Step::unanswered("resource", error, fix)
+        Step::unanswered("resource", &error, fix)
     })?;
-    Ok(Some(Metadata(document)))
+    Ok(Some(metadata))
 }
 
 /// The `public_url` of a gateway whose endpoint is `url`.

@@ -1,7 +1,7 @@
 //! Single MCP requests over Streamable HTTP. Unlike an upstream's link, it hides no status and retries nothing.
 
 use http::{HeaderValue, Method, header};
-use portico_oauth::{Error, read_body};
+use portico_oauth::{FetchError, read_body};
 use portico_protocol::{
     Era, Revision,
     framing::{Frame, SseDecoder, SseEvent},
@@ -33,7 +33,7 @@ impl<'a> Client<'a> {
         Self { token: Some(token), ..Self::anonymous(probe) }
     }
 
-    pub async fn request(&mut self, method: &str, mut params: Value) -> Result<Response, Error> {
+    pub async fn request(&mut self, method: &str, mut params: Value) -> Result<Response, FetchError> {
         self.last_id += 1;
         if self.is_modern() {
             params["_meta"] = json!({
@@ -46,14 +46,14 @@ impl<'a> Client<'a> {
             .await
     }
 
-    pub async fn notify(&self, method: &str) -> Result<Response, Error> {
+    pub async fn notify(&self, method: &str) -> Result<Response, FetchError> {
         self.post(method, json!({"jsonrpc": "2.0", "method": method})).await
     }
 
     /// Ends the session, if there is one. A server may decline to.
     pub async fn close(self) {
         if self.session.is_some() {
-            drop(self.probe.web.send(Method::DELETE, &self.probe.url, |delete| self.identify(delete)).await);
+            drop(portico_oauth::send(Method::DELETE, &self.probe.url, |delete| self.identify(delete)).await);
         }
     }
 
@@ -61,13 +61,13 @@ impl<'a> Client<'a> {
         self.revision.is_some_and(|revision| revision.era() == Era::Modern)
     }
 
-    async fn post(&self, method: &str, message: Value) -> Result<Response, Error> {
+    async fn post(&self, method: &str, message: Value) -> Result<Response, FetchError> {
         let prepare = |post| {
             let post = self.identify(post).header(header::ACCEPT, format!("{JSON}, {EVENT_STREAM}"));
             let post = if self.is_modern() { post.header(headers::METHOD, method) } else { post };
             post.header(header::CONTENT_TYPE, JSON).body(message.to_string())
         };
-        self.probe.web.send(Method::POST, &self.probe.url, prepare).await
+        portico_oauth::send(Method::POST, &self.probe.url, prepare).await
     }
 
     fn identify(&self, request: RequestBuilder) -> RequestBuilder {
@@ -89,13 +89,13 @@ pub fn initialize_params() -> Value {
 }
 
 /// The JSON-RPC response in a body or an event stream, or null if there is none.
-pub async fn read(mut response: Response) -> Result<Value, Error> {
+pub async fn read(mut response: Response) -> Result<Value, FetchError> {
     if !is_media_type(response.headers().get(header::CONTENT_TYPE), EVENT_STREAM) {
         return Ok(serde_json::from_slice(&read_body(response, MAX_MESSAGE).await?).unwrap_or_default());
     }
     let url = response.url().clone();
     let mut decoder = SseDecoder::new(MAX_MESSAGE);
-    while let Some(chunk) = response.chunk().await.map_err(|error| Error::of_request(&url, error))? {
+    while let Some(chunk) = response.chunk().await.map_err(|error| FetchError::of_request(&url, error))? {
         let mut input = &chunk[..];
         while let Some(event) = decoder.next(&mut input) {
             if let SseEvent::Message(Frame::Whole(data)) = event

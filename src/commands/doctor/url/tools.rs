@@ -1,7 +1,7 @@
 //! Listing the tools with a token, as a client of each era does.
 
 use http::StatusCode;
-use portico_oauth::{Challenge, Error};
+use portico_oauth::{Challenge, FetchError};
 use portico_protocol::{Era, Revision, code, headers::SESSION_ID};
 use serde_json::{Value, json};
 
@@ -103,7 +103,7 @@ impl Lister<'_> {
         Step::fail(self.check, detail, SEE_LOGS)
     }
 
-    fn unanswered(&self, error: Error) -> Step {
-        Step::unanswered(self.check, error, SEE_LOGS)
+    fn unanswered(&self, error: FetchError) -> Step {
+        Step::unanswered(self.check, &error, SEE_LOGS)
     }
 }

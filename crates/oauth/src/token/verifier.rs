@@ -7,15 +7,16 @@ use portico_config::{Access, ClaimRule, OAuth};
 use portico_protocol::{Caller, Credential, printable};
 use portico_store::Store;
 
-use super::{AccessToken, Denial, Digest, Issuer, TokenKey, revocation::Standing};
+use super::{AccessToken, Issuer, TokenError, TokenKey, revocation::Revocations};
+use crate::encoding::{Digest, sha256};
 
-const MAX_REMEMBERED: usize = 16_384;
+const MAX_CACHED: usize = 16_384;
 
 /// A token whose signature, issuer and times were good.
 struct Verified {
     audiences: Vec<String>,
-    /// Its caller, or why it makes none.
-    credential: Result<Arc<Credential>, Denial>,
+    /// The token's credential, or why its scopes or claims admit nobody.
+    credential: Result<Arc<Credential>, TokenError>,
 }
 
 impl Verified {
@@ -27,37 +28,39 @@ impl Verified {
 /// Who signs the tokens.
 enum Signer {
     Outside(Issuer),
-    Own(Store, Standing),
+    Own(Store, Revocations),
 }
 
+/// Turns JWTs into credentials, and caches the results.
 pub struct Verifier {
+    /// The settings by which tokens are judged.
     pub oauth: OAuth,
     rules: Vec<ClaimRule>,
     signer: Signer,
-    /// Good until the token expires or its key is withdrawn, whatever the issuer is doing meanwhile.
-    remembered: DashMap<Digest, Verified>,
+    /// An entry is good until its token expires or is revoked, even while the issuer is down.
+    cached: DashMap<Digest, Verified>,
 }
 
 impl Verifier {
-    /// A verifier, if JWTs are accepted at all.
+    /// Starts a verifier, if JWTs are accepted at all.
     pub fn start(access: &Access, store: &Store) -> Option<Arc<Self>> {
         let oauth = access.oauth.clone()?;
         let signer = match oauth.login {
-            Some(_) => Signer::Own(store.clone(), Standing::start(store, access.clone())),
+            Some(_) => Signer::Own(store.clone(), Revocations::start(store, access.clone())),
             None => Signer::Outside(Issuer::start(oauth.issuer.clone(), oauth.jwks_uri.clone())),
         };
-        Some(Arc::new(Self { signer, oauth, rules: access.claim_rules.clone(), remembered: DashMap::new() }))
+        Some(Arc::new(Self { signer, oauth, rules: access.claim_rules.clone(), cached: DashMap::new() }))
     }
 
-    /// Ends the tokens that have to be judged again under these settings, and says whether it can judge them.
+    /// Revokes the credentials that new settings put in doubt. Returns whether this verifier can serve those settings.
     pub fn reconfigure(&self, access: &Access) -> bool {
         match &self.signer {
-            Signer::Own(_, standing) => {
+            Signer::Own(_, revocations) => {
                 let is_same = access
                     .oauth
                     .as_ref()
                     .is_some_and(|oauth| oauth.login.is_some() && oauth.issuer == self.oauth.issuer);
-                standing.reconfigure(if is_same { access.clone() } else { Access::default() });
+                revocations.reconfigure(if is_same { access.clone() } else { Access::default() });
                 is_same
             }
             Signer::Outside(issuer) => {
@@ -70,57 +73,60 @@ impl Verifier {
         }
     }
 
-    pub fn remembered(
+    /// What [`verify`](Self::verify) would return for the token with this digest, if that is cached.
+    pub fn cached(
         &self,
         digest: &Digest,
         upstream: Option<&str>,
-    ) -> Option<Result<Arc<Credential>, Denial>> {
-        self.remembered
+    ) -> Option<Result<Arc<Credential>, TokenError>> {
+        self.cached
             .get(digest)
             .filter(|verified| verified.holds())
             .map(|verified| self.admit(&verified, upstream))
     }
 
-    /// `upstream` is the one whose own route is being asked for, if it is such a route.
-    pub async fn verify(
-        &self,
-        token: &str,
-        digest: Digest,
-        upstream: Option<&str>,
-    ) -> Result<Arc<Credential>, Denial> {
+    /// Checks a token in full. `upstream` is set on one upstream's own route, which a token for it alone may use.
+    pub async fn verify(&self, token: &str, upstream: Option<&str>) -> Result<Arc<Credential>, TokenError> {
         let verified = match &self.signer {
-            Signer::Outside(issuer) => self.outside(issuer, token).await?,
-            Signer::Own(store, standing) => self.own(store, standing, token).await?,
+            Signer::Outside(issuer) => self.verify_outside(issuer, token).await?,
+            Signer::Own(store, revocations) => self.verify_own(store, revocations, token).await?,
         };
         let admitted = self.admit(&verified, upstream);
         if admitted.is_ok() {
-            self.remember(digest, verified);
+            self.insert(sha256(token.as_bytes()), verified);
         }
         admitted
     }
 
-    async fn outside(&self, issuer: &Issuer, token: &str) -> Result<Verified, Denial> {
-        let (claims, expiry, revoked) = issuer.check(token).await?;
+    async fn verify_outside(&self, issuer: &Issuer, token: &str) -> Result<Verified, TokenError> {
+        let (claims, expiry, revoked) = issuer.verify(token).await?;
         let credential = claims
             .caller(&self.oauth, &self.rules)
             .map(|caller| Arc::new(Credential { caller, expires: Some(expiry), revoked, ticket: None }));
         Ok(Verified { audiences: claims.audiences(), credential })
     }
 
-    async fn own(&self, store: &Store, standing: &Standing, token: &str) -> Result<Verified, Denial> {
-        let key = TokenKey::of(store).map_err(|error| Denial::Uncheckable(error.to_string()))?;
-        let foreign =
-            || Denial::Invalid("the token was not issued by this gateway, or with another secret_key".into());
-        let claims = key.check(token).map_err(|_| foreign())?;
+    async fn verify_own(
+        &self,
+        store: &Store,
+        revocations: &Revocations,
+        token: &str,
+    ) -> Result<Verified, TokenError> {
+        let key = TokenKey::of(store).map_err(|error| TokenError::uncheckable("", error))?;
+        let foreign = || {
+            TokenError::Invalid("the token was not issued by this gateway, or with another secret_key".into())
+        };
+        let claims = key.verify_signature(token).ok_or_else(foreign)?;
         let expiry = claims.validate(&self.oauth.issuer)?;
         let token: AccessToken = claims.parse().ok_or_else(foreign)?;
-        let revoked = standing.watch(&token, expiry).await?;
+        let revoked = revocations.watch(&token, expiry).await?;
         let caller = Caller::with_entry(&token.sub, token.entry.as_deref());
         let credential = Credential { caller, expires: Some(expiry), revoked, ticket: None };
         Ok(Verified { audiences: vec![token.aud], credential: Ok(Arc::new(credential)) })
     }
 
-    fn admit(&self, verified: &Verified, upstream: Option<&str>) -> Result<Arc<Credential>, Denial> {
+    /// Checks the audience, which unlike the rest depends on the route.
+    fn admit(&self, verified: &Verified, upstream: Option<&str>) -> Result<Arc<Credential>, TokenError> {
         let resource = self.oauth.resource.as_str();
         let opens = |audience: &String| match audience.trim_end_matches('/').strip_prefix(resource) {
             Some("") => true,
@@ -131,27 +137,22 @@ impl Verifier {
             return verified.credential.clone();
         }
         let own = upstream.map(|upstream| self.oauth.resource_of(Some(upstream)));
-        let expected: Vec<_> = own
-            .into_iter()
-            .chain([resource.to_owned()])
-            .chain(self.oauth.audiences.iter().cloned())
-            .collect();
+        let mut expected: Vec<_> = own.as_deref().into_iter().chain([resource]).collect();
+        expected.extend(self.oauth.audiences.iter().map(String::as_str));
+        let expected = expected.join(" or ");
         let found =
             if verified.audiences.is_empty() { "missing".into() } else { verified.audiences.join(", ") };
-        Err(Denial::Invalid(format!(
-            "the token's audience is {}; expected {}",
-            printable(&found, 300),
-            expected.join(" or ")
-        )))
+        let found = printable(&found, 300);
+        Err(TokenError::Invalid(format!("the token's audience is {found}; expected {expected}")))
     }
 
-    fn remember(&self, digest: Digest, verified: Verified) {
-        if self.remembered.len() >= MAX_REMEMBERED {
+    fn insert(&self, digest: Digest, verified: Verified) {
+        if self.cached.len() >= MAX_CACHED {
             // Digests are evenly spread, so this forgets an eighth of the tokens that still hold.
             let eighth = fastrand::u8(..8);
-            self.remembered.retain(|digest, verified| verified.holds() && digest[0] % 8 != eighth);
+            self.cached.retain(|digest, verified| verified.holds() && digest[0] % 8 != eighth);
         }
-        self.remembered.insert(digest, verified);
+        self.cached.insert(digest, verified);
     }
 }
 
@@ -172,20 +173,20 @@ mod tests {
                 login: None,
             },
             rules: Vec::new(),
-            signer: Signer::Own(store.clone(), Standing::start(&store, Access::default())),
-            remembered: DashMap::new(),
+            signer: Signer::Own(store.clone(), Revocations::start(&store, Access::default())),
+            cached: DashMap::new(),
         };
         let credential = Arc::new(Credential::without_expiry(Caller::new("ada")));
         let digest = |number: u16| std::array::from_fn(|index| number.to_le_bytes()[index % 2]);
-        let remember = |number| {
+        let insert = |number| {
             let verified = Verified { audiences: Vec::new(), credential: Ok(Arc::clone(&credential)) };
-            verifier.remember(digest(number), verified);
+            verifier.insert(digest(number), verified);
         };
-        let is_remembered = |number: &u16| verifier.remembered(&digest(*number), None).is_some();
-        (0..16_384).for_each(remember);
-        assert_eq!((0..16_384).filter(is_remembered).count(), 16_384);
-        remember(16_384);
-        assert_eq!((0..16_384).filter(is_remembered).count(), 16_384 - 2048);
-        assert!(is_remembered(&16_384));
+        let is_cached = |number: &u16| verifier.cached(&digest(*number), None).is_some();
+        (0..16_384).for_each(insert);
+        assert_eq!((0..16_384).filter(is_cached).count(), 16_384);
+        insert(16_384);
+        assert_eq!((0..16_384).filter(is_cached).count(), 16_384 - 2048);
+        assert!(is_cached(&16_384));
     }
 }

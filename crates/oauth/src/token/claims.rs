@@ -12,19 +12,20 @@ use portico_protocol::{Caller, printable};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::Denial;
+use super::TokenError;
 
 /// How far ahead of ours the issuer's clock may run.
-const SKEW: Duration = Duration::from_secs(60);
-/// What OpenID Connect allows a subject.
-const MAX_SUBJECT: usize = 255;
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(60);
+/// The limit that OpenID Connect sets.
+const MAX_SUBJECT_LENGTH: usize = 255;
 
-/// What is said of a caller.
+/// The claims of a JWT or of a userinfo response.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Claims(pub Map<String, Value>);
 
 impl Claims {
-    /// The claims of a token that `key` has signed. They are judged elsewhere, where a refusal can say what it found.
+    /// The claims of a token that `key` has signed. Only the signature is checked here, so that later checks can
+    /// say what they found.
     pub(super) fn signed(token: &str, algorithm: Algorithm, key: &JsonWebKey) -> Result<Self, String> {
         let decoding = match key {
             JsonWebKey::Rsa(key) => DecodingKey::from_rsa_components(key.modulus(), key.exponent()),
@@ -39,19 +40,19 @@ impl Claims {
         }
         let mut validation = Validation::new(algorithm);
         validation.required_spec_claims.clear();
-        (validation.validate_exp, validation.validate_aud) = (false, false);
-        Ok(jsonwebtoken::decode(token, &decoding, &validation)
-            .map_err(|_| "the token's signature is wrong")?
-            .claims)
+        validation.validate_exp = false;
+        validation.validate_aud = false;
+        let decoded = jsonwebtoken::decode(token, &decoding, &validation);
+        Ok(decoded.map_err(|_| "the token's signature is wrong")?.claims)
     }
 
     pub(super) fn parse<T: DeserializeOwned>(self) -> Option<T> {
         serde_json::from_value(self.0.into()).ok()
     }
 
-    /// The `sub` or `client_id`, if it can name someone.
+    /// A claim such as `sub`, if it is a string of a length that can identify someone.
     pub fn identifier(&self, claim: &str) -> Option<&str> {
-        self.0.get(claim)?.as_str().filter(|id| (1..=MAX_SUBJECT).contains(&id.len()))
+        self.0.get(claim)?.as_str().filter(|id| (1..=MAX_SUBJECT_LENGTH).contains(&id.len()))
     }
 
     /// Whether each of these claims has one of its values.
@@ -59,7 +60,8 @@ impl Claims {
         wanted.iter().all(|(claim, wanted)| self.values(claim).iter().any(|value| wanted.contains(value)))
     }
 
-    /// `Some` if the rules let it in, with the `clients` entry of the first that matches unless there are none.
+    /// The `clients` entry of the first rule that matches, or `None` if none does. With no rules at all, everyone
+    /// is admitted without an entry, which is `Some(None)`.
     pub fn entry<'a>(&self, rules: &'a [ClaimRule]) -> Option<Option<&'a str>> {
         let entry = rules.iter().find(|rule| self.satisfy(&rule.claims)).map(|rule| rule.entry.as_str());
         (entry.is_some() || rules.is_empty()).then_some(entry)
@@ -91,21 +93,17 @@ impl Claims {
         }
     }
 
-    fn time(&self, name: &str) -> Result<Option<SystemTime>, Denial> {
+    fn time(&self, name: &str) -> Result<Option<SystemTime>, TokenError> {
         let read = |value: &Value| {
             SystemTime::UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(value.as_f64()?.min(1e11)).ok()?)
         };
-        self.0
-            .get(name)
-            .map(|value| {
-                read(value).ok_or_else(|| Denial::Invalid(format!("the token's {name} is not a time")))
-            })
-            .transpose()
+        let invalid = || TokenError::Invalid(format!("the token's {name} is not a time"));
+        self.0.get(name).map(|value| read(value).ok_or_else(invalid)).transpose()
     }
 
     /// Checks the issuer and the times, and returns the expiry.
-    pub(super) fn validate(&self, expected: &str) -> Result<SystemTime, Denial> {
-        let invalid = |why: String| Err(Denial::Invalid(why));
+    pub(super) fn validate(&self, expected: &str) -> Result<SystemTime, TokenError> {
+        let invalid = |why: String| Err(TokenError::Invalid(why));
         match self.0.get("iss").and_then(Value::as_str) {
             None => return invalid(format!("the token names no issuer; expected {expected}")),
             // Google may leave out the scheme.
@@ -124,7 +122,7 @@ impl Claims {
             (Some(expiry), _) if expiry <= now => {
                 invalid(format!("the token expired at {}", humantime::format_rfc3339_seconds(expiry)))
             }
-            (_, Some(start)) if start > now + SKEW => {
+            (_, Some(start)) if start > now + MAX_CLOCK_SKEW => {
                 invalid(format!("the token is not valid before {}", humantime::format_rfc3339_seconds(start)))
             }
             (Some(expiry), _) => Ok(expiry),
@@ -150,26 +148,20 @@ impl Claims {
     }
 
     /// The caller, if the token has the scopes and claims to be one.
-    pub(super) fn caller(&self, oauth: &OAuth, rules: &[ClaimRule]) -> Result<Caller, Denial> {
+    pub(super) fn caller(&self, oauth: &OAuth, rules: &[ClaimRule]) -> Result<Caller, TokenError> {
         // Some issuers give a machine's token no subject. A client id must not pass for a person's.
         let identity = [("sub", "oauth"), ("client_id", "oauth-client")]
             .into_iter()
             .find_map(|(claim, kind)| Some(format!("{kind}:{}", self.identifier(claim)?)));
-        let name = identity.ok_or_else(|| Denial::Invalid("the token has no usable subject".into()))?;
+        let name = identity.ok_or_else(|| TokenError::Invalid("the token has no usable subject".into()))?;
         let granted = [self.values("scope"), self.values("scp")].concat();
         if !oauth.scopes.iter().all(|scope| granted.contains(scope) || self.has_short_scope(scope)) {
-            return Err(Denial::Scope(
-                name,
-                format!(
-                    "the token's scopes are [{}]; required are [{}]",
-                    granted.join(" "),
-                    oauth.scopes.join(" ")
-                ),
-            ));
+            let required = oauth.scopes.join(" ");
+            return Err(TokenError::InsufficientScope { caller: name, granted: granted.join(" "), required });
         }
         match self.entry(rules) {
             Some(entry) => Ok(Caller::with_entry(&name, entry)),
-            None => Err(Denial::Unmatched(name)),
+            None => Err(TokenError::Unmatched(name)),
         }
     }
 }

@@ -14,7 +14,7 @@ use super::claims::Claims;
 
 /// The claims of an access token, after RFC 9068.
 #[derive(Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the rest are the standard's")]
+#[expect(missing_docs, reason = "the standard describes the other claims")]
 pub struct AccessToken {
     pub iss: String,
     /// The caller's name.
@@ -24,17 +24,17 @@ pub struct AccessToken {
     pub iat: u64,
     pub exp: u64,
     pub jti: String,
-    /// The grant that it comes from.
+    /// The id of the grant that the token comes from.
     pub sid: String,
     /// The `clients` entry that the person's claims matched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entry: Option<String>,
-    /// [`portico_config::Login::terms`] at the time.
+    /// [`portico_config::Login::terms`] when the token was issued.
     pub terms: String,
 }
 
 impl AccessToken {
-    /// How long one is good for.
+    /// How long an access token is valid.
     pub const LIFETIME: Duration = Duration::from_secs(3600);
 }
 
@@ -42,12 +42,10 @@ impl AccessToken {
 pub struct TokenKey(Ed25519KeyPair);
 
 impl TokenKey {
-    /// The key of this store.
+    /// Derives the key from this store's secret key.
     pub fn of(store: &Store) -> portico_store::Result<Self> {
-        Ok(Self(
-            Ed25519KeyPair::from_seed_unchecked(&store.key("access tokens")?)
-                .expect("any 32 bytes are a seed"),
-        ))
+        let seed = store.key("access tokens")?;
+        Ok(Self(Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed")))
     }
 
     fn public(&self) -> String {
@@ -58,12 +56,12 @@ impl TokenKey {
         self.public()[..8].to_owned()
     }
 
-    /// Its public half.
+    /// The public key, as a JSON Web Key.
     pub fn jwk(&self) -> Value {
         json!({"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "kid": self.id(), "x": self.public()})
     }
 
-    /// A token with these claims.
+    /// Signs a token with these claims.
     pub fn sign(&self, claims: &AccessToken) -> String {
         let header =
             Header { typ: Some("at+jwt".into()), kid: Some(self.id()), ..Header::new(Algorithm::EdDSA) };
@@ -72,13 +70,13 @@ impl TokenKey {
             .expect("the key is sound and the claims are JSON")
     }
 
-    pub(super) fn check(&self, token: &str) -> Result<Claims, String> {
+    pub(super) fn verify_signature(&self, token: &str) -> Option<Claims> {
         let key: JsonWebKey = serde_json::from_value(self.jwk()).expect("it is a well-formed key");
-        Claims::signed(token, Algorithm::EdDSA, &key)
+        Claims::signed(token, Algorithm::EdDSA, &key).ok()
     }
 
     /// The claims of a token that this key has signed, however long ago.
     pub fn read(&self, token: &str) -> Option<AccessToken> {
-        self.check(token).ok()?.parse()
+        self.verify_signature(token)?.parse()
     }
 }
