@@ -44,7 +44,7 @@ pub use env_files::read_env_file;
 pub use isolation::Isolation;
 pub use load::{load, load_single, skill_file};
 pub use loaded::{Loaded, Supplied};
-pub use paths::{Area, ISSUER_METADATA, Paths, Routed};
+pub use paths::{Area, Handler, ISSUER_METADATA, OAuthHandler, Paths, ROUTE_TABLE, Route, Routed};
 pub use portico_protocol::{CatalogMode, Limits, Rate, Retry, Rules, glob};
 use report::Result;
 pub use report::{ConfigError, Warning};

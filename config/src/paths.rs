@@ -1,4 +1,4 @@
-//! What a request's path is for, and which paths an upstream may take.
+//! The route table: the gateway's own paths and who may reach each, and so which paths an upstream may take.
 
 use std::sync::Arc;
 
@@ -8,48 +8,115 @@ use crate::{Config, RESOURCE_METADATA, Result, UpstreamConfig, value::is_name_ch
 pub const ISSUER_METADATA: [&str; 2] =
     ["/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"];
 
-/// The first segments of the gateway's own paths.
-const RESERVED: &[&str] = &[
-    ".well-known",
-    "admin",
-    "healthz",
-    "mcp",
-    "mcp-definitions",
-    "mcps",
-    "message",
-    "metrics",
-    "oauth",
-    "openapi.json",
-    "readyz",
-    "results",
-    "sse",
-    "startup-exposition",
-];
+const MCP: &str = "/mcp";
 const TOOLS: &str = "/tools";
 const RELAY: &str = "/http";
 
-/// A part of the gateway's HTTP surface with its own rules of entry.
+/// Every path of the gateway's own. The router serves these alone, the HTTP layers admit a request by its path's
+/// [`Area`], and no upstream's route may begin with the same segment as one of them.
+pub const ROUTE_TABLE: &[Route] = &[
+    route(MCP, Area::Gateway, Handler::Mcp),
+    route("/mcp/", Area::Gateway, Handler::Mcp),
+    route("/mcp/{upstream}", Area::Endpoint("{upstream}"), Handler::UpstreamMcp),
+    route("/mcp/{upstream}/", Area::Endpoint("{upstream}"), Handler::UpstreamMcp),
+    route("/sse", Area::SseStream, Handler::SseStream),
+    route("/message", Area::SseMessage, Handler::SseMessage),
+    route("/mcps", Area::Gateway, Handler::Upstreams),
+    route("/mcp-definitions", Area::Gateway, Handler::Definitions),
+    route("/startup-exposition", Area::Gateway, Handler::ExposedTools),
+    route("/results/{handle}", Area::Gateway, Handler::TruncatedResult),
+    route("/openapi.json", Area::Gateway, Handler::OpenApi),
+    route("/metrics", Area::Gateway, Handler::Metrics),
+    route("/healthz", Area::Probe, Handler::Liveness),
+    route("/readyz", Area::Probe, Handler::Readiness),
+    subtree("/admin", Area::Admin, Handler::Admin),
+    subtree(RESOURCE_METADATA, Area::Discovery, Handler::ResourceMetadata),
+    subtree(ISSUER_METADATA[0], Area::Discovery, Handler::OAuth(OAuthHandler::Metadata)),
+    subtree(ISSUER_METADATA[1], Area::Discovery, Handler::OAuth(OAuthHandler::Metadata)),
+    route("/oauth/jwks", Area::Discovery, Handler::OAuth(OAuthHandler::Keys)),
+    route("/oauth/register", Area::Discovery, Handler::OAuth(OAuthHandler::Register)),
+    route("/oauth/token", Area::Discovery, Handler::OAuth(OAuthHandler::Token)),
+    route("/oauth/revoke", Area::Discovery, Handler::OAuth(OAuthHandler::Revoke)),
+    route("/oauth/authorize", Area::SignIn, Handler::OAuth(OAuthHandler::Authorize)),
+    route("/oauth/callback", Area::SignIn, Handler::OAuth(OAuthHandler::Callback)),
+];
+
+/// A row of the [`ROUTE_TABLE`].
+pub struct Route {
+    /// The path, in which `{name}` stands for one segment.
+    pub path: &'static str,
+    /// Whether the paths below it belong to the row too.
+    pub has_subpaths: bool,
+    /// Who may reach it.
+    pub area: Area<'static>,
+    /// What serves it.
+    pub handler: Handler,
+}
+
+const fn route(path: &'static str, area: Area<'static>, handler: Handler) -> Route {
+    Route { path, has_subpaths: false, area, handler }
+}
+
+const fn subtree(path: &'static str, area: Area<'static>, handler: Handler) -> Route {
+    Route { path, has_subpaths: true, area, handler }
+}
+
+/// Names the code that serves a [`Route`]. The router matches on it, so no row can lack that code.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the route table gives the path of each")]
+pub enum Handler {
+    Mcp,
+    UpstreamMcp,
+    SseStream,
+    SseMessage,
+    Upstreams,
+    Definitions,
+    ExposedTools,
+    TruncatedResult,
+    OpenApi,
+    Metrics,
+    Liveness,
+    Readiness,
+    Admin,
+    ResourceMetadata,
+    OAuth(OAuthHandler),
+}
+
+/// The handlers of the authorization server, which exist only if people can sign in.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the route table gives the path of each")]
+pub enum OAuthHandler {
+    Metadata,
+    Keys,
+    Register,
+    Token,
+    Revoke,
+    Authorize,
+    Callback,
+}
+
+/// A set of paths with the same rules for who may reach them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Area<'a> {
-    /// `/healthz` and `/readyz`, which need no credential.
+    /// Open to anyone, under any host name.
     Probe,
-    /// What a client calls in order to sign in, from any origin.
+    /// What a client calls in order to sign in. It is open to anyone, from any origin.
     Discovery,
-    /// `/admin`, which has a login of its own and admits no other origin.
+    /// The web UI, which has a login of its own and admits no other origin.
     Admin,
-    /// The pages on which a person signs in.
+    /// The pages on which a person signs in, which are open to anyone.
     SignIn,
-    /// `/sse`.
+    /// Needs a credential, which may be in the query.
     SseStream,
-    /// `/message`.
+    /// Needs a credential, or the ticket of a stream that had one in its query.
     SseMessage,
-    /// `/mcp/{upstream}`, whether or not there is one of that name.
+    /// Needs a credential for the upstream of this name, whether or not there is one.
     Endpoint(&'a str),
-    /// `/{route}/tools`.
+    /// `/{route}/tools`, which needs a credential for that upstream.
     Tools(Routed<'a>),
-    /// `/{route}/http`. A path that only looks like one is here too, so that strangers see no difference.
+    /// `/{route}/http`, likewise. A path that only looks like one is here too, so that strangers see no difference.
     Relay(Option<Routed<'a>>),
-    /// Everything else.
+    /// Needs a credential. Unknown paths are here too.
     Gateway,
 }
 
@@ -63,7 +130,12 @@ pub struct Routed<'a> {
 }
 
 impl<'a> Area<'a> {
-    /// The upstream, if the path is one's alone.
+    /// Whether the authentication layer lets a request in without a credential.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Probe | Self::Discovery | Self::Admin | Self::SignIn)
+    }
+
+    /// The upstream that the path belongs to, if it belongs to one.
     pub fn upstream(self) -> Option<&'a str> {
         match self {
             Self::Endpoint(upstream)
@@ -74,7 +146,7 @@ impl<'a> Area<'a> {
     }
 }
 
-/// The one reading of paths that the guards and the routes share, so that they cannot disagree.
+/// Finds the [`Area`] of a path. The HTTP layers and the router share it, so that they cannot disagree.
 #[derive(Clone, Debug, Default)]
 pub struct Paths {
     /// The path of `public_url`, which a request may or may not still have.
@@ -100,36 +172,26 @@ impl Paths {
         // Comparing with an empty `String` has `memcmp` touch an unmapped page, which is slow with AVX-512.
         let rest = if self.prefix.is_empty() { None } else { below(path, &self.prefix) };
         let path = rest.filter(|rest| !rest.is_empty()).unwrap_or(path);
-        if let Some(rest) = below(path, "/mcp") {
+        if let Some(rest) = below(path, MCP) {
             let name = rest.strip_prefix('/').map(|name| name.strip_suffix('/').unwrap_or(name));
             return name
                 .filter(|name| (1..=64).contains(&name.len()) && name.chars().all(is_name_char))
                 .map_or(Area::Gateway, Area::Endpoint);
+        }
+        let covers =
+            |row: &&Route| below(path, row.path).is_some_and(|rest| rest.is_empty() || row.has_subpaths);
+        if let Some(row) = ROUTE_TABLE.iter().find(covers) {
+            return row.area;
         }
         let routed = |part| {
             self.routes.iter().find_map(|(route, upstream)| {
                 Some(Routed { upstream, rest: below(below(path, route)?, part)? })
             })
         };
-        match path {
-            "/healthz" | "/readyz" => Area::Probe,
-            "/sse" => Area::SseStream,
-            "/message" => Area::SseMessage,
-            _ if below(path, "/admin").is_some() => Area::Admin,
-            "/oauth/authorize" | "/oauth/callback" => Area::SignIn,
-            "/oauth/jwks" | "/oauth/register" | "/oauth/revoke" | "/oauth/token" => Area::Discovery,
-            _ if [RESOURCE_METADATA]
-                .iter()
-                .chain(&ISSUER_METADATA)
-                .any(|base| below(path, base).is_some()) =>
-            {
-                Area::Discovery
-            }
-            _ => match (routed(TOOLS), routed(RELAY)) {
-                (Some(tools), _) => Area::Tools(tools),
-                (_, None) if !path.split('/').skip(2).any(|segment| segment == &RELAY[1..]) => Area::Gateway,
-                (_, relay) => Area::Relay(relay),
-            },
+        match (routed(TOOLS), routed(RELAY)) {
+            (Some(tools), _) => Area::Tools(tools),
+            (_, None) if !path.split('/').skip(2).any(|segment| segment == &RELAY[1..]) => Area::Gateway,
+            (_, relay) => Area::Relay(relay),
         }
     }
 }
@@ -137,9 +199,9 @@ impl Paths {
 /// Adds an upstream unless its name or its route is taken.
 pub(crate) fn add_upstream(config: &mut Config, upstream: UpstreamConfig) -> Result<(), String> {
     if is_reserved(&upstream.route, config.path_prefix()) {
+        let route = &upstream.route;
         return Err(format!(
-            "the route {} would shadow one of the gateway's own paths; set another `route`",
-            upstream.route
+            "the route {route} would shadow one of the gateway's own paths; set another `route`"
         ));
     }
     for other in &config.upstreams {
@@ -155,13 +217,13 @@ pub(crate) fn add_upstream(config: &mut Config, upstream: UpstreamConfig) -> Res
     Ok(())
 }
 
-/// Whether a route would stand among the gateway's own paths, with or without the path of `public_url`.
+/// Whether a route begins with the same segment as one of the gateway's own paths, or as the path of `public_url`.
 pub(crate) fn is_reserved(route: &str, prefix: &str) -> bool {
-    let first = route.split('/').nth(1);
-    first.is_some_and(|first| RESERVED.contains(&first)) || first == prefix.split('/').nth(1)
+    let mut taken = ROUTE_TABLE.iter().map(|row| row.path).chain([prefix]);
+    taken.any(|path| path.split('/').nth(1) == route.split('/').nth(1))
 }
 
-/// The route for an upstream whose name cannot be one. No name has a dot, so no other upstream has it.
+/// The route for an upstream whose name is reserved. No name has a dot, so no other upstream can have it.
 pub(crate) fn spare_route(name: &str, prefix: &str) -> Option<String> {
     is_reserved(&format!("/{name}"), prefix).then(|| format!("/{name}.server"))
 }
@@ -198,6 +260,32 @@ mod tests {
         ] {
             assert_eq!(paths.area(path), area, "{path}");
         }
+    }
+
+    #[test]
+    fn a_request_for_each_row_of_the_route_table_gets_the_area_of_that_row() {
+        let paths = Paths { prefix: "/gw".into(), routes: Vec::new() };
+        for row in ROUTE_TABLE {
+            let area = if row.area.upstream().is_some() { Area::Endpoint("upstream") } else { row.area };
+            let path = row.path.replace(['{', '}'], "");
+            assert_eq!(paths.area(&path), area, "{path}");
+            assert_eq!(paths.area(&format!("/gw{path}")), area, "{path}");
+            assert_eq!(
+                paths.area(&format!("{path}/x")).is_open(),
+                area.is_open() && row.has_subpaths,
+                "{path}"
+            );
+        }
+    }
+
+    /// A new name here would refuse configurations that load today.
+    #[test]
+    fn the_route_table_reserves_these_names_and_no_others() {
+        let names: std::collections::BTreeSet<_> =
+            ROUTE_TABLE.iter().filter_map(|row| row.path.split('/').nth(1)).collect();
+        let expected = ".well-known admin healthz mcp mcp-definitions mcps message metrics oauth openapi.json \
+                        readyz results sse startup-exposition";
+        assert_eq!(Vec::from_iter(names).join(" "), expected);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The handler for each path.
+//! Gives each row of the [route table](ROUTE_TABLE) its handler. No other path of the gateway's own is served.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use axum::{
     routing::{MethodRouter, any, get, post},
 };
 use http::StatusCode;
-use portico_config::{Area, RESOURCE_METADATA};
+use portico_config::{Area, Handler, ROUTE_TABLE};
 use portico_protocol::Via;
 use portico_upstream::Supervisor;
 
@@ -28,25 +28,33 @@ use crate::{
 pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Option<&Arc<Admin>>) -> Router {
     let supervisor = Extension(Arc::clone(supervisor));
     let get_only = |handler: MethodRouter<_>| handler.fallback(async || Rejection::wrong_method("GET"));
-    let router = Router::new()
-        .route("/mcp", any(streamable::merged))
-        .route("/mcp/", any(streamable::merged))
-        .route("/mcp/{upstream}", any(streamable::single))
-        .route("/mcp/{upstream}/", any(streamable::single))
-        .route("/sse", get(sse::open))
-        .route("/message", post(sse::post))
-        .route("/mcps", get_only(get(rest::upstreams)))
-        .route("/mcp-definitions", get_only(get(rest::definitions)))
-        .route("/startup-exposition", get_only(get(rest::exposed_tools)))
-        .route("/results/{handle}", get_only(get(rest::truncated_result)))
-        .route("/openapi.json", get_only(get(rest::openapi)))
-        .route("/metrics", get(scrape::for_callers).layer(supervisor.clone()))
-        .route("/healthz", get(liveness))
-        .route("/readyz", get(readiness).layer(supervisor))
-        .route(RESOURCE_METADATA, get(discovery::resource_metadata))
-        .route(&format!("{RESOURCE_METADATA}/{{*resource}}"), get(discovery::resource_metadata))
-        .merge(admin.map(Admin::routes).unwrap_or_default())
-        .merge(oauth::routes(gateway));
+    let mut router = oauth::routes(gateway);
+    for route in ROUTE_TABLE {
+        let handler = match route.handler {
+            Handler::Mcp => any(streamable::merged),
+            Handler::UpstreamMcp => any(streamable::single),
+            Handler::SseStream => get(sse::open),
+            Handler::SseMessage => post(sse::post),
+            Handler::Upstreams => get_only(get(rest::upstreams)),
+            Handler::Definitions => get_only(get(rest::definitions)),
+            Handler::ExposedTools => get_only(get(rest::exposed_tools)),
+            Handler::TruncatedResult => get_only(get(rest::truncated_result)),
+            Handler::OpenApi => get_only(get(rest::openapi)),
+            Handler::Metrics => get(scrape::for_callers).layer(supervisor.clone()),
+            Handler::Liveness => get(liveness),
+            Handler::Readiness => get(readiness).layer(supervisor.clone()),
+            Handler::ResourceMetadata => get(discovery::resource_metadata),
+            Handler::OAuth(_) => continue,
+            Handler::Admin => {
+                router = router.merge(admin.map(|admin| admin.routes(route.path)).unwrap_or_default());
+                continue;
+            }
+        };
+        if route.has_subpaths {
+            router = router.route(&format!("{}/{{*rest}}", route.path), handler.clone());
+        }
+        router = router.route(route.path, handler);
+    }
     let router = match gateway.current().config.path_prefix() {
         "" => router,
         prefix => router.clone().without_v07_checks().nest(prefix, router),
@@ -56,10 +64,12 @@ pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Optio
 
 /// The routes of `metrics.listen_addr`, which are open to anyone who can reach it.
 pub fn operations_router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>) -> Router {
-    let router = Router::new()
-        .route("/metrics", get(scrape::for_anyone))
-        .route("/healthz", get(liveness))
-        .route("/readyz", get(readiness));
+    let router = ROUTE_TABLE.iter().fold(Router::new(), |router, route| match route.handler {
+        Handler::Metrics => router.route(route.path, get(scrape::for_anyone)),
+        Handler::Liveness => router.route(route.path, get(liveness)),
+        Handler::Readiness => router.route(route.path, get(readiness)),
+        _ => router,
+    });
     router.route_layer(Extension(Arc::clone(supervisor))).with_state(Arc::clone(gateway))
 }
 

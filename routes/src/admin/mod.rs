@@ -132,7 +132,7 @@ impl Admin {
     }
 
     /// The routes that the current configuration calls for.
-    pub(crate) fn routes<S: Clone + Send + Sync + 'static>(self: &Arc<Self>) -> Router<S> {
+    pub(crate) fn routes<S: Clone + Send + Sync + 'static>(self: &Arc<Self>, path: &str) -> Router<S> {
         let Some(settings) = &self.config().admin else { return Router::new() };
         let pages = guarded(settings)
             .layer(from_fn_with_state(Arc::clone(self), guard::require_login))
@@ -140,8 +140,8 @@ impl Admin {
             .route("/callback", get(upstreams::returned))
             .route("/assets/{version}/{name}", get(assets::serve));
         Router::new()
-            .nest("/admin", pages)
-            .route("/admin/", get(login::show))
+            .nest(path, pages)
+            .route(&format!("{path}/"), get(login::show))
             .layer(from_fn(guard::security_headers))
             .with_state(Arc::clone(self))
     }
