@@ -102,7 +102,9 @@ impl RequestContext {
     }
 
     pub fn lookup(&self, era: Era) -> Lookup<'_> {
-        self.gateway.catalogs.lookup(self.caller(), self.scope.as_deref(), era)
+        let mut lookup = self.gateway.catalogs.lookup(self.caller(), self.scope.as_deref(), era);
+        lookup.request_id = Some(&self.request_id);
+        lookup
     }
 
     /// A call in this context, with no parameters yet.

@@ -6,8 +6,9 @@ use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use futures_util::future::join_all;
 use portico_config::Config;
-use portico_protocol::{Call, CallError, Caller, Era, ListKind, View};
+use portico_protocol::{Call, CallError, Caller, Era, ListKind, RequestId, View};
 use tokio::{sync::SetOnce, time::timeout};
+use tracing::debug;
 
 use super::{Catalog, ResourceOwners, ToolStatus, Upstream, inventory, snapshot::Snapshot, views::Views};
 
@@ -44,13 +45,14 @@ impl Catalogs {
 
     /// The way into the catalog for a request of this era, by this caller and at this endpoint.
     pub fn lookup<'a>(&'a self, caller: &'a Caller, scope: Option<&str>, era: Era) -> Lookup<'a> {
-        Lookup { catalogs: self, caller, era, view: self.view(caller, scope) }
+        Lookup { catalogs: self, caller, era, view: self.view(caller, scope), request_id: None }
     }
 
     /// The way into the catalog for a call, which has its view already.
     pub(crate) fn lookup_for<'a>(&'a self, call: &'a Call) -> Lookup<'a> {
-        let era = call.client.revision.era();
-        Lookup { catalogs: self, caller: &call.caller, era, view: Arc::clone(&call.view) }
+        let Call { caller, client, view, request_id, .. } = call;
+        let era = client.revision.era();
+        Lookup { catalogs: self, caller, era, view: Arc::clone(view), request_id: Some(request_id) }
     }
 
     /// The tools that the upstreams list, or that one of them does, whether or not clients get them.
@@ -121,6 +123,8 @@ pub struct Lookup<'a> {
     pub(super) caller: &'a Caller,
     pub(super) era: Era,
     pub(super) view: Arc<View>,
+    /// Names the request in the debug log.
+    pub request_id: Option<&'a RequestId>,
 }
 
 impl Lookup<'_> {
@@ -134,6 +138,10 @@ impl Lookup<'_> {
     /// The catalog, once the upstreams that are starting, or that are rereading `kind`, have had a moment.
     pub async fn catalog(&self, kind: Option<ListKind>) -> Arc<Catalog> {
         if !self.is_warm() {
+            debug!(
+                request_id = self.request_id.map(display),
+                "giving the upstreams a moment for their first start"
+            );
             let upstreams = self.upstreams(ListKind::Tools);
             tokio::select! {
                 _ = self.catalogs.warm.wait() => {}
@@ -171,11 +179,12 @@ impl Lookup<'_> {
 
     /// The same request at one upstream's endpoint.
     pub(super) fn at(&self, upstream: &Upstream) -> Self {
-        self.catalogs.lookup(self.caller, Some(&upstream.name), self.era)
+        Self { view: self.catalogs.view(self.caller, Some(&upstream.name)), ..*self }
     }
 
     /// Waits until an upstream's list is as current as it can be had.
     pub(super) async fn wait_for_list(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
+        debug!(request_id = self.request_id.map(display), upstream = %upstream.name, "waiting for the upstream's list");
         upstream.provider.listed(self.caller).await?;
         upstream.provider.refresh(self.caller, kind, self.era).await;
         Ok(())

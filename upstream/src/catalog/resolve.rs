@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use portico_config::{Config, UpstreamConfig};
 use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
+use tracing::debug;
 
 use super::{Catalog, Lookup, MetaTool, apps, catalogs::starts_ended, names};
 
@@ -109,6 +110,11 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
                 name,
             )
     });
+    debug!(
+        request_id = lookup.request_id.map(display),
+        candidates = candidates.len(),
+        "waiting for the upstreams that could have the name"
+    );
     // The first upstream that could have a name wins it, so only that one can settle it early.
     if let Some(first) = candidates.first() {
         tokio::select! {
@@ -176,6 +182,11 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
             .filter(|upstream| upstream.provider.start_ended().now_or_never().is_none())
             .map(|upstream| upstream.provider.start_ended())
             .collect();
+        debug!(
+            request_id = lookup.request_id.map(display),
+            starting = starting.len(),
+            "no list explains the URI yet"
+        );
         while owner.is_none() && starting.next().await.is_some() {
             owner = owner_in(lookup.catalog_now());
         }
