@@ -41,11 +41,11 @@ impl OneShotGateway {
             let signer = Signer::new(random_id().as_bytes());
             let stacks = Stacks::new(&self.config, &telemetry, Store::of(&self.config), signer);
             let client = (Caller::anonymous(), Client::bare(Revision::LAST_LEGACY));
-            let outcome = signals::unless_stopped(async {
+            let working = async {
                 stacks.supervisor.start(self.has_one_client.then_some(client));
                 Ok(work(&stacks).await)
-            });
-            let outcome = outcome.await;
+            };
+            let outcome = signals::unless_stopped(working).await;
             spinner.set_message("Stopping");
             stacks.supervisor.stop().await;
             spinner.finish_and_clear();

@@ -40,7 +40,7 @@ struct Row {
     created: String,
     refreshed: String,
     expires: String,
-    /// Why the configuration keeps it from working, if it does.
+    /// Why the configuration keeps the grant from working, if it does.
     suspended: Option<&'static str>,
 }
 

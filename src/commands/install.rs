@@ -34,9 +34,8 @@ pub fn run(Arguments { name, source }: Arguments) -> anyhow::Result<()> {
         Progress::Output(line) => drop(output::line(line)),
         Progress::Remark(remark) => output::remark(remark),
     };
-    let outcome = executor::block_on(signals::unless_stopped(async {
-        Ok(install::run(install, &redactor, show).await?)
-    }))?;
+    let installing = async { Ok(install::run(install, &redactor, show).await?) };
+    let outcome = executor::block_on(signals::unless_stopped(installing))?;
     let directory = install::shown(&install.directory.to_string_lossy(), &redactor);
     output::remark(match outcome {
         Outcome::Installed => format!("{} {name}", output::styled(output::GOOD, "Installed")),

@@ -172,7 +172,7 @@ async fn serve(
                 tracing::info!("the admin UI is at {}{}/admin", listener.url()?, config.path_prefix());
             }
             supervisor.start(None);
-            listener_closing = Some(listener.closing());
+            listener_closing = Some(listener.closing.clone());
             writing
                 .spawn(listener.draining(drain.clone(), grace).serve(http, drain.stop_accepting().clone()));
         }

@@ -111,8 +111,7 @@ impl ConnectionLimiter {
         ConnectionGuard(connection)
     }
 
-    /// Evicts the oldest anonymous connection if there are too many. If it is too new for that, returns when to
-    /// retry.
+    /// Evicts the oldest anonymous connection if there are too many, or returns when to retry if it is too new.
     fn make_room(&self) -> Option<Instant> {
         let anonymous = &mut self.open.lock().anonymous;
         let is_full = anonymous.len() >= self.max_anonymous;

@@ -37,7 +37,8 @@ pub struct Listener {
     tls: Option<TlsAcceptor>,
     drain: Drain,
     grace: Duration,
-    closing: CancellationToken,
+    /// Cancelled once the listener has stopped, and its connections begin no further request.
+    pub closing: CancellationToken,
     limiter: Arc<ConnectionLimiter>,
 }
 
@@ -64,11 +65,6 @@ impl Listener {
     /// Replaces the default limiter, which has no room for callers.
     pub fn with_limiter(self, limiter: Arc<ConnectionLimiter>) -> Self {
         Self { limiter, ..self }
-    }
-
-    /// A token that is cancelled once the listener has stopped, and its connections begin no further request.
-    pub fn closing(&self) -> CancellationToken {
-        self.closing.clone()
     }
 
     pub fn url(&self) -> io::Result<String> {

@@ -40,7 +40,7 @@ struct ClientRow {
 struct GrantRow {
     id: String,
     grant: Grant,
-    /// Its `clients` entry, or why it does not work now.
+    /// The person's `clients` entry, or why the grant does not work under this configuration.
     entry: Result<String, &'static str>,
 }
 

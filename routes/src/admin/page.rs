@@ -12,16 +12,8 @@ use http::request::Parts;
 use super::{Admin, AdminError, Login, assets::VERSION};
 use crate::cookies;
 
-/// Each section's path and name. The name in lower case is also its icon's.
-const SECTIONS: [(&str, &str); 7] = [
-    ("", "Overview"),
-    ("/upstreams", "Upstreams"),
-    ("/tools", "Tools"),
-    ("/activity", "Activity"),
-    ("/connect", "Connect"),
-    ("/install", "Install"),
-    ("/terminal", "Terminal"),
-];
+/// The sections of the navigation. In lower case, a name is also that of the section's icon and of its path.
+const SECTIONS: [&str; 7] = ["Overview", "Upstreams", "Tools", "Activity", "Connect", "Install", "Terminal"];
 
 /// The Content-Security-Policy nonce that lets a response's own scripts run.
 #[derive(Clone, Default)]
@@ -65,10 +57,13 @@ impl Page {
     }
 
     /// Each section's path and name, and whether this page is in it.
-    pub fn sections(&self) -> impl Iterator<Item = (&str, &str, bool)> {
+    pub fn sections(&self) -> impl Iterator<Item = (String, &str, bool)> {
         let current = self.path.split('/').nth(1).unwrap_or_default();
-        let present = SECTIONS.into_iter().filter(|(path, _)| self.has_terminal || *path != "/terminal");
-        present.map(move |(path, name)| (path, name, path.trim_start_matches('/') == current))
+        SECTIONS.into_iter().filter(|name| self.has_terminal || *name != "Terminal").map(move |name| {
+            let path = if name == "Overview" { String::new() } else { format!("/{}", name.to_lowercase()) };
+            let is_current = path.trim_start_matches('/') == current;
+            (path, name, is_current)
+        })
     }
 
     pub fn error(self, error: &AdminError) -> Response {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use portico_config::{Config, Loaded, Sources, Transport, is_loopback};
+use portico_config::{Config, Loaded, Sources, is_loopback};
 
 use super::client::TOKEN_VARIABLE;
 use crate::output;
@@ -17,14 +17,7 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    pub fn of(loaded: &Loaded, sources: &Sources) -> anyhow::Result<Self> {
-        match loaded.config.transport {
-            Transport::Stdio => Self::stdio(loaded, sources),
-            Transport::Http => Ok(Self::http(&loaded.config)),
-        }
-    }
-
-    fn stdio(Loaded { path, inputs, .. }: &Loaded, sources: &Sources) -> anyhow::Result<Self> {
+    pub fn stdio(Loaded { path, inputs, .. }: &Loaded, sources: &Sources) -> anyhow::Result<Self> {
         let path = path.as_deref().unwrap_or(Path::new(""));
         let mut args = vec!["serve".into(), "--stdio".into(), "--config".into(), absolute(path)?];
         // The client starts elsewhere, where it would find only the `.env` beside the config.

@@ -4,7 +4,7 @@ mod client;
 mod endpoint;
 
 use clap::ValueEnum;
-use portico_config::{Config, Sources};
+use portico_config::{Config, Sources, Transport};
 use portico_routes::Snippet;
 use serde_json::{Value, json};
 
@@ -34,7 +34,10 @@ pub struct Arguments {
 pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Result<()> {
     let sources = Sources { stdio, ..source.sources()? };
     let loaded = portico_config::load(&sources)?;
-    let endpoint = Endpoint::of(&loaded, &sources)?;
+    let endpoint = match loaded.config.transport {
+        Transport::Stdio => Endpoint::stdio(&loaded, &sources)?,
+        Transport::Http => Endpoint::http(&loaded.config),
+    };
     match client {
         Some(client) => {
             let snippet = client.snippet(&endpoint).map_err(anyhow::Error::msg)?;

@@ -1,10 +1,6 @@
 //! Turns the incidents that arise while the upstreams' lists are read into findings.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fmt,
-    sync::mpsc,
-};
+use std::{collections::HashMap, fmt, sync::mpsc};
 
 use portico_protocol::Incident;
 use tracing::{Metadata, Subscriber, field::Field};
@@ -22,20 +18,11 @@ const WANTED: [&str; 6] = [
     "list_failed",
 ];
 
-pub struct Incidents(mpsc::Receiver<Finding>);
-
-impl Incidents {
-    /// Installs the collector as the process's `tracing` subscriber.
-    pub fn collect() -> Self {
-        let (sender, receiver) = mpsc::channel();
-        tracing_subscriber::registry().with(Collector(sender)).init();
-        Self(receiver)
-    }
-
-    /// The findings without repeats, in an order that does not depend on which upstream was quickest.
-    pub fn findings(self) -> BTreeSet<Finding> {
-        self.0.try_iter().collect()
-    }
+/// Installs a collector as the process's `tracing` subscriber, and returns the channel of its findings.
+pub fn collect() -> mpsc::Receiver<Finding> {
+    let (sender, receiver) = mpsc::channel();
+    tracing_subscriber::registry().with(Collector(sender)).init();
+    receiver
 }
 
 struct Collector(mpsc::Sender<Finding>);

@@ -8,14 +8,13 @@ mod secrets;
 mod serving;
 mod url;
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
 use portico_config::Sources;
 use portico_protocol::Caller;
 
-use self::{
-    incidents::Incidents,
-    report::{Finding, Report},
-};
+use self::report::{Finding, Report};
 use super::source::Source;
 use crate::{executor, one_shot::OneShotGateway, render, telemetry};
 
@@ -62,12 +61,13 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(executor::block_on(serving::check(&loaded.config))?);
 
     let gateway = OneShotGateway::new(loaded.config)?;
-    let incidents = Incidents::collect();
+    let incidents = incidents::collect();
     let (statuses, listed, tools) = gateway.run("Starting the upstreams", async |stacks| {
         let statuses = gateway.first_starts(stacks).await;
         (statuses, stacks.catalogs.upstream_tools(None), stacks.catalogs.inventory(&Caller::anonymous()))
     })?;
-    findings.extend(incidents.findings());
+    // The set drops repeats, and gives an order that does not depend on which upstream was quickest.
+    findings.extend(BTreeSet::from_iter(incidents.try_iter()));
     findings.extend(rules::check(&gateway.config, &statuses, &listed));
     findings.extend(clients::check(&gateway.config, &tools));
 

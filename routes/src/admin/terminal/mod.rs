@@ -29,7 +29,7 @@ use self::{
 use super::{Admin, AdminState, Login, Page, html};
 
 const MAX_TERMINALS: usize = 8;
-/// The page cuts a paste into pieces.
+/// This is enough for any input, since the page cuts a paste into pieces.
 const MAX_MESSAGE_BYTES: usize = 32 << 10;
 const FRAME_INTERVAL: Duration = Duration::from_millis(25);
 const PING_INTERVAL: Duration = Duration::from_secs(20);

@@ -86,8 +86,6 @@ struct ToolPage {
     page: Page,
     file: File,
     tool: Tool,
-    /// The name that it has unless it is renamed.
-    usual_name: String,
     original_description: String,
     hints: Vec<(&'static str, &'static str)>,
     arguments: Vec<Argument>,
@@ -140,7 +138,6 @@ async fn show(
     Ok(html(&ToolPage {
         page,
         file,
-        usual_name: present::usual_name(&own),
         original_description: original.string("description").unwrap_or_default().into_owned(),
         hints: hints.map(|(_, tone, label)| (tone, label)).collect(),
         arguments: Argument::all_of(&original),

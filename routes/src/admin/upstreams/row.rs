@@ -10,13 +10,13 @@ use crate::admin::{Admin, editor::File, words};
 #[derive(Default)]
 pub struct Row {
     pub name: String,
-    /// Its title, if it has one, and what it is for.
+    /// The upstream's title, if it has one, and its description.
     pub description: String,
-    /// Its entry in the file, with secrets masked.
+    /// The upstream's entry in the file, with secrets masked.
     pub written: Option<Form>,
-    /// Its redacted status, unless it is not running.
+    /// The redacted status, or `None` if the upstream is not running.
     pub status: Option<UpstreamStatus>,
-    /// Whether it runs with other settings than the file now has.
+    /// Whether the upstream runs with other settings than the file now has.
     pub differs: bool,
 }
 
@@ -116,7 +116,7 @@ impl Row {
         self.status.as_ref()?.last_failure.as_ref()
     }
 
-    /// Its command line or its URL, as written.
+    /// The upstream's command line or URL, as the file has it.
     pub fn target(&self) -> String {
         match &self.written {
             Some(form) if form.kind == FormKind::Stdio => {

@@ -38,8 +38,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    /// The probe that the flags ask for, if any. They may hold secrets, so they are checked here: clap would quote
-    /// them.
+    /// The probe that the flags ask for, if any. They are checked here, since clap would quote a secret in them.
     pub fn probe(self) -> Result<Option<Probe>, clap::Error> {
         let wrong = |why: &str| clap::Error::raw(ErrorKind::ValueValidation, format!("{why}\n"));
         let Some(url) = self.url else { return Ok(None) };
@@ -99,7 +98,7 @@ impl Probe {
 
     /// Takes the steps up to the endpoint's response to a client that has no token.
     async fn reach(&self, report: &mut Report) -> Result<reqwest::Response, Step> {
-        let mut anonymous = rpc::Client::anonymous(self);
+        let mut anonymous = rpc::Client::new(self, None);
         let (addresses, response) = tokio::join!(
             address::resolve(&self.url),
             anonymous.request("initialize", rpc::initialize_params())

@@ -25,12 +25,8 @@ pub struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn anonymous(probe: &'a Probe) -> Self {
-        Self { probe, token: None, revision: None, session: None, last_id: 0 }
-    }
-
-    pub fn with_token(probe: &'a Probe, token: &'a Token) -> Self {
-        Self { token: Some(token), ..Self::anonymous(probe) }
+    pub fn new(probe: &'a Probe, token: Option<&'a Token>) -> Self {
+        Self { probe, token, revision: None, session: None, last_id: 0 }
     }
 
     pub async fn request(&mut self, method: &str, mut params: Value) -> Result<Response, FetchError> {
@@ -72,7 +68,7 @@ impl<'a> Client<'a> {
 
     fn identify(&self, request: RequestBuilder) -> RequestBuilder {
         let known = [
-            (header::AUTHORIZATION, self.token.map(Token::header)),
+            (header::AUTHORIZATION, self.token.map(|token| token.header.clone())),
             (headers::REVISION, self.revision.map(|revision| HeaderValue::from_static(revision.name()))),
             (headers::SESSION_ID, self.session.clone()),
         ];

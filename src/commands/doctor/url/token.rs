@@ -28,7 +28,7 @@ pub struct Expected {
 
 pub struct Token {
     text: String,
-    header: HeaderValue,
+    pub header: HeaderValue,
 }
 
 impl Token {
@@ -45,10 +45,6 @@ impl Token {
             header.ok_or("the token is empty, or has a line break or a control character in it")?;
         header.set_sensitive(true);
         Ok(Self { text, header })
-    }
-
-    pub fn header(&self) -> HeaderValue {
-        self.header.clone()
     }
 
     /// A redactor for the token, since a server may quote it back.

@@ -13,7 +13,7 @@ const SEE_LOGS: &str = "See `portico logs` and `portico doctor` on the gateway's
 
 pub async fn list(probe: &Probe, token: &Token, expected: &Expected, report: &mut Report) {
     for (era, check) in [(Era::Legacy, "tools_legacy"), (Era::Modern, "tools_modern")] {
-        let mut lister = Lister { client: rpc::Client::with_token(probe, token), check, token, expected };
+        let mut lister = Lister { client: rpc::Client::new(probe, Some(token)), check, token, expected };
         let step = lister.list(era).await.unwrap_or_else(|failed| failed);
         lister.client.close().await;
         // After a refused token or a timeout, the other era would only fail in the same way.
