@@ -29,20 +29,16 @@ fn admit_to(
     bytes: usize,
 ) -> Result<Admission, LimitExceeded> {
     let RequestContext { gateway, request_id, .. } = context;
+    let caller = context.caller();
     if let Some(upstream) = upstream {
-        permit = gateway.budget.admit_to(upstream, context.caller(), permit);
+        permit = gateway.budget.admit_to(upstream, caller, permit);
         // Room has to be kept only if there is another upstream to use it.
         if bytes > Budget::SMALL && gateway.current().config.upstreams.len() > 1 {
-            permit = permit
-                .and_then(|ok| gateway.budget.admit_large_request(upstream, context.caller(), bytes, ok));
+            permit = permit.and_then(|ok| gateway.budget.admit_large_request(upstream, caller, bytes, ok));
         }
     }
-    match &permit {
-        Ok(_) => debug!(%request_id, "the request is admitted"),
-        Err(exceeded) => {
-            debug!(%request_id, limit = %exceeded.holder, "the budget has no room for the request")
-        }
-    }
+    let refused_by = || permit.as_ref().err().map(|exceeded| &*exceeded.holder);
+    debug!(%request_id, admitted = permit.is_ok(), refused_by = refused_by(), "checked the budget");
     Ok(Admission { _permit: permit?, _body: context.body_charge.clone() })
 }
 
@@ -67,7 +63,7 @@ pub async fn resolve_and_admit(
         }
     };
     match &resolved.target {
-        // A resource's name is a URI, which may hold a secret.
+        // A resource's name is left out, because it is a URI and may hold a secret.
         Ok(target) => {
             debug!(%request_id, upstream = %target.upstream, name = method.listed_kind().map(|_| &*target.name), "resolved the name")
         }

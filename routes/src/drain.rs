@@ -14,7 +14,7 @@ use tokio_util::{
 /// since a balancer takes a while to notice. It still serves while it *drains*, because a call in flight may
 /// need a new request to answer its question. When the calls from before are done it *closes*: streams end,
 /// and the listener stops.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Drain {
     is_leaving: Arc<AtomicBool>,
     earlier_calls: TaskTracker,
@@ -23,21 +23,8 @@ pub struct Drain {
     closing: CancellationToken,
 }
 
-impl Default for Drain {
-    fn default() -> Self {
-        let closing = CancellationToken::new();
-        Self {
-            is_leaving: Arc::default(),
-            earlier_calls: TaskTracker::new(),
-            later_calls: TaskTracker::new(),
-            stop_accepting: closing.child_token(),
-            closing,
-        }
-    }
-}
-
 impl Drain {
-    /// Starts to leave.
+    /// Reports the gateway as not ready.
     pub fn leave(&self) {
         self.is_leaving.store(true, Relaxed);
     }
@@ -62,6 +49,7 @@ impl Drain {
     /// Closes, and returns once the calls that came meanwhile are done too.
     pub async fn close(&self) {
         self.closing.cancel();
+        self.stop_accepting.cancel();
         self.later_calls.close();
         self.later_calls.wait().await;
     }

@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode, header};
 use portico_protocol::{
     CallError, Era, FailureReason, Id, LimitExceeded, Message, Object, Revision, RpcError, code, headers,
+    server::Outbound,
 };
 
 use crate::response::json;
@@ -69,14 +70,16 @@ impl IntoResponse for Rejection {
     }
 }
 
-/// The HTTP status of a JSON-RPC error. [`CallError::into_rpc`] makes the error itself.
-pub fn rpc_status(era: Era, error: &RpcError) -> StatusCode {
+/// The HTTP status of a JSON-RPC response. [`CallError::into_rpc`] makes the error in it.
+pub fn rpc_status(era: Era, response: &Outbound) -> StatusCode {
+    use code::{HEADER_MISMATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY, UNSUPPORTED_REVISION};
+
+    let (Era::Modern, Outbound::One(Message::Response { outcome: Err(error), .. })) = (era, response) else {
+        return StatusCode::OK;
+    };
     match error.code() {
-        _ if era == Era::Legacy => StatusCode::OK,
-        code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_REVISION => {
-            StatusCode::BAD_REQUEST
-        }
-        code::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
+        HEADER_MISMATCH | MISSING_CAPABILITY | UNSUPPORTED_REVISION => StatusCode::BAD_REQUEST,
+        METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
         _ => StatusCode::OK,
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use async_stream::stream;
 use futures_util::{
-    FutureExt, Stream, StreamExt,
+    FutureExt, StreamExt,
     stream::{BoxStream, SelectAll},
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
     Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Outcome,
-    Reply, Revision, RpcError, Target, View, code, meta,
+    Question, Reply, Revision, RpcError, Target, View, code, meta,
     server::{ClientRequest, Outbound},
     translate,
 };
@@ -29,17 +29,16 @@ use crate::{
     error::reason,
     gateway::Gateway,
     running::RunningCall,
+    session::Replies,
 };
 
+const NO_RESULT: &str = "The call ended without a result";
+
 /// Sends a request through the stack, and yields all that its client is to be sent.
-pub fn forward(
-    context: RequestContext,
-    request: ClientRequest,
-    method: Method,
-) -> impl Stream<Item = Outbound> {
+pub fn forward(context: RequestContext, request: ClientRequest, method: Method) -> Replies {
     let in_flight = context.gateway.drain.count_call();
     let mut call = ClientCall::new(context, request, method);
-    stream! {
+    Box::pin(stream! {
         match call.start(in_flight).await {
             Started::Done(outcome) => yield Outbound::One(call.conclude(outcome)),
             Started::Answered(result) => yield Outbound::One(call.respond(Ok(result))),
@@ -50,7 +49,7 @@ pub fn forward(
                 }
             }
         }
-    }
+    })
 }
 
 /// Calls a tool for a client that takes nothing but the result. Dropping the future cancels the call.
@@ -181,12 +180,8 @@ impl ClientCall {
     fn rounds(&self) -> Option<Rounds<'_>> {
         let has_rounds = self.request.era() == Era::Modern && self.method.takes_input();
         let target = self.target.as_deref().filter(|_| has_rounds)?;
-        Some(Rounds {
-            context: &self.context,
-            method: self.method,
-            target,
-            arguments: self.arguments.as_ref(),
-        })
+        let arguments = self.arguments.as_ref();
+        Some(Rounds { context: &self.context, method: self.method, target, arguments })
     }
 
     async fn start(&mut self, in_flight: TaskTrackerToken) -> Started {
@@ -309,38 +304,37 @@ impl Follower<'_> {
     }
 
     fn message_for(&mut self, event: Option<Event>) -> Option<Message> {
-        let RequestContext { request_id, session, .. } = &self.call.context;
-        match event {
-            Some(Event::Question(question)) => {
-                debug!(%request_id, method = question.kind.method(), "the upstream has a question for the client");
-                let Some(rounds) = self.call.rounds() else {
-                    self.questions.extend(session.as_ref().map(|session| session.ask(question)));
-                    return None;
-                };
-                let parked = rounds.park(self.running.take()?, question);
-                parked
-                    .map_err(|running| self.running = Some(running))
-                    .ok()
-                    .map(|ok| self.call.respond(Ok(ok)))
-            }
+        let response = match event {
+            Some(Event::Question(question)) => return self.ask(question),
             Some(Event::Done(outcome)) => {
-                self.running = None;
-                if let Some(session) = session.clone().filter(|_| !self.questions.is_empty()) {
+                if let Some(session) =
+                    self.call.context.session.clone().filter(|_| !self.questions.is_empty())
+                {
                     // That this call raised the questions was only a guess, so they stay open.
                     let questions = std::mem::take(&mut self.questions);
                     tokio::spawn(questions.map(move |message| session.listener.notify(message)).count());
                 }
-                Some(self.call.conclude(outcome))
+                self.call.conclude(outcome)
             }
-            Some(event) => self.call.notification(event),
-            None => {
-                self.running = None;
-                Some(
-                    self.call
-                        .respond(Err(RpcError::new(code::INTERNAL_ERROR, "The call ended without a result"))),
-                )
-            }
+            Some(event) => return self.call.notification(event),
+            None => self.call.respond(Err(RpcError::new(code::INTERNAL_ERROR, NO_RESULT))),
+        };
+        self.running = None;
+        Some(response)
+    }
+
+    /// Sends a legacy client a request. For a modern one, parks the call and returns the response that asks.
+    fn ask(&mut self, question: Question) -> Option<Message> {
+        let RequestContext { request_id, session, .. } = &self.call.context;
+        debug!(%request_id, method = question.kind.method(), "the upstream has a question for the client");
+        match self.call.rounds() {
+            Some(rounds) => match rounds.park(self.running.take()?, question) {
+                Ok(result) => return Some(self.call.respond(Ok(result))),
+                Err(running) => self.running = Some(running),
+            },
+            None => self.questions.extend(session.as_ref().map(|session| session.ask(question))),
         }
+        None
     }
 }
 

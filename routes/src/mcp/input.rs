@@ -16,7 +16,7 @@ use tracing::debug;
 use crate::{context::RequestContext, parked::Parked, running::RunningCall, signer::seconds};
 
 const DECLINED: &str = "The server needs a person to visit a URL first, and that was declined";
-const STATE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+const STATE_LIFETIME: Duration = Duration::from_hours(24);
 /// Larger arguments must be repeated byte for byte: as a tree they would take forty times their size.
 const MAX_NORMALISED: usize = 256 << 10;
 /// A parked call has one question open at a time.

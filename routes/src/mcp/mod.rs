@@ -38,11 +38,8 @@ fn new_listener(context: &RequestContext, era: Era, client: Client) -> Arc<Liste
 }
 
 pub fn new_session(context: &RequestContext, client: Client, key: Option<Arc<str>>) -> Arc<Session> {
-    Session::new(
-        new_listener(context, Era::Legacy, client),
-        key,
-        context.gateway.drain.closing().child_token(),
-    )
+    let ended = context.gateway.drain.closing().child_token();
+    Session::new(new_listener(context, Era::Legacy, client), key, ended)
 }
 
 /// Takes any message. Only a request has replies.
@@ -71,9 +68,7 @@ pub fn reject(context: &RequestContext, malformed: ParseError) -> Message {
 }
 
 fn take_answer(context: &RequestContext, id: Option<&Id>, answer: Answer) {
-    if let Some(question) =
-        context.session.as_ref().zip(id).and_then(|(session, id)| session.take_question(id))
-    {
+    if let Some(question) = id.and_then(|id| context.session.as_ref()?.take_question(id)) {
         debug!(request_id = %context.request_id, "the client answered a question");
         drop(question.send(answer));
     }
@@ -128,7 +123,7 @@ pub fn answer(context: RequestContext, request: ClientRequest) -> Replies {
         (Some(Method::Subscribe), _) if shared::SharedSession::of(&context).is_some() => {
             shared::subscribe(context, request).boxed()
         }
-        (Some(method), _) => call::forward(context, request, method).boxed(),
+        (Some(method), _) => call::forward(context, request, method),
         (None, Era::Modern) if request.method == "subscriptions/listen" => {
             listen::listen(context, request).map(Outbound::One).boxed()
         }

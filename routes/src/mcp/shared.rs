@@ -28,12 +28,14 @@ use crate::{
 };
 
 /// How long a session's subscriptions outlast their last change, or the opening of its last stream.
-const SUBSCRIPTIONS_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
+const SUBSCRIPTIONS_LIFETIME: Duration = Duration::from_hours(7 * 24);
 const MAX_SUBSCRIBERS: usize = 65_536;
 /// Once this many are stored, each caller may add only [`SESSIONS_WHEN_NEARLY_FULL`], so that none takes the rest.
 const NEARLY_FULL: usize = MAX_SUBSCRIBERS / 4 * 3;
 const SESSIONS_WHEN_NEARLY_FULL: usize = 256;
 const MAX_SUBSCRIBED_BYTES: usize = 256 << 10;
+
+type Uris = BTreeSet<String>;
 
 /// A replica answers only [`SessionEvent::Cancelling`], with how many requests it has with that id.
 const EVENTS: Topic<Broadcast, usize> = Topic::new("session");
@@ -62,6 +64,11 @@ impl SessionEvent {
     fn of(message: &Message) -> Self {
         Self::Message(String::from_utf8_lossy(&message.encode()).into_owned())
     }
+
+    fn addressed(self, context: &RequestContext, session: &str) -> Broadcast {
+        debug!(request_id = %context.request_id, "passing a session's event to the other replicas");
+        Broadcast { context: ForwardedContext::of(context), session: session.into(), event: self }
+    }
 }
 
 /// Gives the other replicas a message that may be for one of them, and says whether this one should
@@ -70,26 +77,11 @@ pub async fn pass_on(context: &RequestContext, message: &Message) -> Result<bool
     let Some(replicas) = context.gateway.store.replicas() else { return Ok(true) };
     // Roots belong to a caller, with or without a session.
     if matches!(message, Message::Notification { method, .. } if method == ROOTS_CHANGED) {
-        drop(broadcast(replicas, context, "", SessionEvent::of(message)).await);
+        drop(replicas.broadcast(&EVENTS, &SessionEvent::of(message).addressed(context, "")).await);
         return Ok(true);
     }
     let Some(shared) = SharedSession::of(context) else { return Ok(true) };
     shared.pass_on(message).await
-}
-
-async fn broadcast(
-    replicas: &Replicas,
-    context: &RequestContext,
-    session: &str,
-    event: SessionEvent,
-) -> Result<Vec<usize>, ReplicaError> {
-    debug!(request_id = %context.request_id, "passing a session's event to the other replicas");
-    replicas
-        .broadcast(
-            &EVENTS,
-            &Broadcast { context: ForwardedContext::of(context), session: session.into(), event },
-        )
-        .await
 }
 
 /// A request's session, when other replicas may hold a part of it.
@@ -103,16 +95,12 @@ pub struct SharedSession<'a> {
 impl<'a> SharedSession<'a> {
     pub fn of(context: &'a RequestContext) -> Option<Self> {
         let session = context.session.as_deref()?;
-        Some(Self {
-            context,
-            replicas: context.gateway.store.replicas()?,
-            session,
-            key: session.key.as_deref()?,
-        })
+        let replicas = context.gateway.store.replicas()?;
+        Some(Self { context, replicas, session, key: session.key.as_deref()? })
     }
 
     async fn send(&self, event: SessionEvent) -> Result<Vec<usize>, ReplicaError> {
-        broadcast(self.replicas, self.context, self.key, event).await
+        self.replicas.broadcast(&EVENTS, &event.addressed(self.context, self.key)).await
     }
 
     async fn pass_on(&self, message: &Message) -> Result<bool, ReplicaError> {
@@ -131,16 +119,13 @@ impl<'a> SharedSession<'a> {
         }
     }
 
-    fn table(&self) -> Table<BTreeSet<String>> {
+    fn table(&self) -> Table<Uris> {
         self.context.gateway.store.encrypted_table("subscriptions")
     }
 
     /// Changes the stored subscriptions, which restarts their lifetime, and returns them.
-    async fn change(
-        &self,
-        change: impl Fn(&mut BTreeSet<String>),
-    ) -> portico_store::Result<BTreeSet<String>> {
-        let decide = |found: Option<BTreeSet<String>>| {
+    async fn change(&self, change: impl Fn(&mut Uris)) -> portico_store::Result<Uris> {
+        let decide = |found: Option<Uris>| {
             let mut uris = found.unwrap_or_default();
             change(&mut uris);
             match uris.is_empty() {
@@ -159,7 +144,7 @@ impl<'a> SharedSession<'a> {
             {
                 self.count_against_caller().await?;
             }
-            let add = |uris: &mut BTreeSet<String>| {
+            let add = |uris: &mut Uris| {
                 if has_room(subscribers, uris, uri) {
                     uris.insert(uri.into());
                 }
@@ -214,7 +199,7 @@ impl<'a> SharedSession<'a> {
 }
 
 /// Whether a session with `uris` may store one more, while `subscribers` sessions have some stored.
-fn has_room(subscribers: usize, uris: &BTreeSet<String>, uri: &str) -> bool {
+fn has_room(subscribers: usize, uris: &Uris, uri: &str) -> bool {
     let size = uri.len() + uris.iter().map(String::len).sum::<usize>();
     size <= MAX_SUBSCRIBED_BYTES && (subscribers < MAX_SUBSCRIBERS || !uris.is_empty())
 }
@@ -237,7 +222,7 @@ async fn resubscribe(context: &RequestContext, session: &Session, uri: String) {
 /// `resources/subscribe`, which is answered once the replica with the stream has subscribed too.
 pub fn subscribe(context: RequestContext, request: ClientRequest) -> impl Stream<Item = Outbound> {
     let uri = request.params.string("uri").unwrap_or_default().into_owned();
-    let replies = call::forward(context.clone(), request, Method::Subscribe).boxed();
+    let replies = call::forward(context.clone(), request, Method::Subscribe);
     stream! {
         for await reply in replies {
             let has_succeeded = matches!(reply, Outbound::One(Message::Response { outcome: Ok(_), .. }));

@@ -16,7 +16,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use portico_config::Routed;
 use portico_protocol::{CallError, Era, Json, ListKind, Object, Target, Via, headers::JSON};
 use portico_runtime::offload;
-use portico_upstream::{directory, directory::Section};
+use portico_upstream::directory::{self, Section};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -60,6 +60,7 @@ impl FromRequestParts<Arc<Gateway>> for RestCaller {
 /// Checks the reply budget, since a list may be megabytes and each request gets a copy.
 fn admit_list(context: &RequestContext, head: &Parts) -> Result<(), Rejection> {
     let admitted = context.gateway.budget.admit_reply(context.caller());
+    tracing::debug!(request_id = %context.request_id, admitted = admitted.is_ok(), "checked the budget for a REST list");
     admitted.map_err(|exceeded| Rejection::limited(exceeded, &head.headers))
 }
 
@@ -165,13 +166,7 @@ pub async fn tools(
             tools.map(|tools| Object::new().with("tools", tools))
         }
         (Some(tool), &Method::POST) => {
-            let arguments =
-                arguments(&read_charged(&mut context, &head.headers, body).await?).map_err(|why| {
-                    Rejection::new(
-                        StatusCode::BAD_REQUEST,
-                        format!("The body must be a JSON object of arguments: {why}"),
-                    )
-                })?;
+            let arguments = arguments(&read_charged(&mut context, &head.headers, body).await?)?;
             call_tool(context, &percent_decode_str(tool).decode_utf8_lossy(), arguments).await
         }
         (tool, _) => return Ok(Rejection::wrong_method(if tool.is_some() { "POST" } else { "GET" })),
@@ -179,11 +174,15 @@ pub async fn tools(
     Ok(outcome.map_or_else(rest_response, ok))
 }
 
-/// Parses a body, or says why it cannot. The content type is ignored, since curl's default is a form's.
-fn arguments(body: &[u8]) -> Result<Json, String> {
-    let text = str::from_utf8(body).map_err(|error| error.to_string())?;
-    match text.trim_start_matches('\u{feff}').trim_ascii() {
-        "" => Ok(Json::EMPTY),
-        text => Some(Json::check(text)?).filter(Json::is_object).ok_or("it is another kind of value".into()),
-    }
+/// The content type is ignored, since curl's default is a form's.
+fn arguments(body: &[u8]) -> Result<Json, Rejection> {
+    let reject = |why: String| {
+        Rejection::new(StatusCode::BAD_REQUEST, format!("The body must be a JSON object of arguments: {why}"))
+    };
+    let text = str::from_utf8(body).map_err(|error| reject(error.to_string()))?;
+    let arguments = match text.trim_start_matches('\u{feff}').trim_ascii() {
+        "" => Json::EMPTY,
+        text => Json::check(text).map_err(reject)?,
+    };
+    if arguments.is_object() { Ok(arguments) } else { Err(reject("it is another kind of value".into())) }
 }

@@ -45,16 +45,17 @@ impl Exchange {
 
     /// Responds with plain JSON if the response comes first and soon, and with an event stream otherwise.
     pub async fn respond(mut self, accepts: Accepts) -> Response {
+        let era = self.era;
         if !accepts.events {
-            let era = self.era;
             let response = self.filter(|reply| std::future::ready(reply.is_response())).next().await;
             return response.map_or_else(|| StatusCode::NO_CONTENT.into_response(), |one| as_json(era, &one));
         }
+        let fits_json = |first: &Outbound| {
+            first.is_response() && (accepts.json || rpc_status(era, first) != StatusCode::OK)
+        };
         let first = match tokio::time::timeout(STREAM_DELAY, self.next()).await {
-            Ok(Some(first))
-                if first.is_response() && (accepts.json || status(self.era, &first) != StatusCode::OK) =>
-            {
-                return as_json(self.era, &first);
+            Ok(Some(first)) if fits_json(&first) => {
+                return as_json(era, &first);
             }
             Ok(Some(first)) => first.encode(Framing::Sse),
             Ok(None) | Err(_) => Framing::HEARTBEAT,
@@ -65,7 +66,7 @@ impl Exchange {
 
 /// Makes a JSON-RPC response the whole body, without copying its large values.
 fn as_json(era: Era, response: &Outbound) -> Response {
-    let status = status(era, response);
+    let status = rpc_status(era, response);
     let Outbound::One(message) = response else { return json(status, response.encode(Framing::Body)) };
     let Some(pieces) = message.encode_shared() else { return json(status, message.encode()) };
     let length: usize = pieces.iter().map(Bytes::len).sum();
@@ -74,13 +75,6 @@ fn as_json(era: Era, response: &Outbound) -> Response {
     response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
     response.extensions_mut().insert(AlreadyCharged);
     response
-}
-
-fn status(era: Era, response: &Outbound) -> StatusCode {
-    match response {
-        Outbound::One(Message::Response { outcome: Err(error), .. }) => rpc_status(era, error),
-        _ => StatusCode::OK,
-    }
 }
 
 impl Stream for Exchange {

@@ -12,14 +12,7 @@ use http::{StatusCode, request::Parts};
 use portico_protocol::{Packet, RpcError, Via, code, framing::Framing, random_id};
 
 use super::{duplex, forward};
-use crate::{
-    admission::admit_stream,
-    body::{read_charged, require_json},
-    context::RequestContext,
-    error::Rejection,
-    gateway::Gateway,
-    response::event_stream,
-};
+use crate::{admission, body, context::RequestContext, error::Rejection, gateway::Gateway, response};
 
 /// How many requests may wait for the writer. It is small, because a POST that waits counts as a connection.
 const BACKLOG: usize = 1;
@@ -35,7 +28,7 @@ impl Drop for Registration {
 
 pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Response, Rejection> {
     let context = RequestContext::of_http(Arc::clone(&gateway), &head, Via::Sse)?;
-    admit_stream(&context).map_err(Rejection::unavailable)?;
+    admission::admit_stream(&context).map_err(Rejection::unavailable)?;
     let id = context.credential.ticket.clone().unwrap_or_else(|| gateway.store.label(random_id()));
     let (connection, replies) = duplex::open(context, BACKLOG);
     let prefix = gateway.current().paths.prefix.clone();
@@ -43,29 +36,27 @@ pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Re
     gateway.sse.insert(id.clone(), Arc::new(connection));
     let registration = Registration(gateway, id);
     let events = replies.inspect(move |_| _ = &registration).map(|reply| reply.encode(Framing::Sse));
-    Ok(event_stream(stream::iter([endpoint.into()]).chain(events)))
+    Ok(response::event_stream(stream::iter([endpoint.into()]).chain(events)))
 }
 
 pub async fn post(State(gateway): State<Arc<Gateway>>, request: Request) -> Result<Response, Rejection> {
     let (head, body) = request.into_parts();
     let mut context = RequestContext::of_http(Arc::clone(&gateway), &head, Via::Sse)?;
-    let body = read_charged(&mut context, &head.headers, require_json(&head.headers, body)?).await?;
+    let body =
+        body::read_charged(&mut context, &head.headers, body::require_json(&head.headers, body)?).await?;
     let id = head.uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("sessionId="));
     let id = id.ok_or_else(|| {
         Rejection::new(StatusCode::BAD_REQUEST, "The query needs the sessionId that GET /sse gave")
     })?;
-    let elsewhere =
-        gateway.store.replicas().and_then(|replicas| Some((replicas, replicas.remote_owner(id)?)));
-    let Some((replicas, replica)) = elsewhere else {
-        return deliver(context, id, body).await.map(|()| StatusCode::ACCEPTED.into_response());
-    };
-    let body = str::from_utf8(&body).map_err(|error| {
-        Rejection::of(
-            StatusCode::BAD_REQUEST,
-            RpcError::new(code::PARSE_ERROR, format!("Invalid JSON: {error}")),
-        )
-    })?;
-    Box::pin(forward::post(&context, replicas, replica, id, body)).await
+    if let Some(replicas) = gateway.store.replicas()
+        && let Some(replica) = replicas.remote_owner(id)
+    {
+        let invalid = |error| RpcError::new(code::PARSE_ERROR, format!("Invalid JSON: {error}"));
+        let body =
+            str::from_utf8(&body).map_err(|error| Rejection::of(StatusCode::BAD_REQUEST, invalid(error)))?;
+        return Box::pin(forward::post(&context, replicas, replica, id, body)).await;
+    }
+    deliver(context, id, body).await.map(|()| StatusCode::ACCEPTED.into_response())
 }
 
 /// Gives a body to a connection of this process.

@@ -53,9 +53,8 @@ async fn read(
         let length = chunk.len();
         while let Some(frame) = if length == 0 { decoder.finish() } else { decoder.next(&mut chunk) } {
             let packet = parse_line(frame, format_args!("body_limit ({limit} bytes)"));
-            if let Err(response) =
-                duplex::accept(&connection, context.for_message(), packet, &mut on_request).await
-            {
+            let accepted = duplex::accept(&connection, context.for_message(), packet, &mut on_request).await;
+            if let Err(response) = accepted {
                 connection.send(one_reply(*response)).await;
             }
         }
