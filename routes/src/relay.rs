@@ -39,7 +39,7 @@ pub async fn serve(
     body: Body,
 ) -> Response {
     let request_id = &context.request_id;
-    debug!(%request_id, via = context.via.name(), upstream = routed.map(|routed| routed.upstream), "a request arrived");
+    debug!(%request_id, via = context.via.name(), upstream = routed.map(|routed| routed.upstream), "read a request for a relay");
     let config = &context.gateway.current().config;
     let view = context.view();
     let is_open = |name: &str| view.rules.as_ref().is_none_or(|rules| rules.allows_relay(name));

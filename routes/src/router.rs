@@ -28,7 +28,8 @@ use crate::{
 pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Option<&Arc<Admin>>) -> Router {
     let supervisor = Extension(Arc::clone(supervisor));
     let get_only = |handler: MethodRouter<_>| handler.fallback(async || Rejection::wrong_method("GET"));
-    let mut router = oauth::routes(gateway);
+    let oauth = oauth::handlers(gateway);
+    let mut router = Router::new();
     for route in ROUTE_TABLE {
         let handler = match route.handler {
             Handler::Mcp => any(streamable::merged),
@@ -44,7 +45,10 @@ pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Optio
             Handler::Liveness => get(liveness),
             Handler::Readiness => get(readiness).layer(supervisor.clone()),
             Handler::ResourceMetadata => get(discovery::resource_metadata),
-            Handler::OAuth(_) => continue,
+            Handler::OAuth(handler) => match &oauth {
+                Some(oauth) => oauth(handler),
+                None => continue,
+            },
             Handler::Admin => {
                 router = router.merge(admin.map(|admin| admin.routes(route.path)).unwrap_or_default());
                 continue;

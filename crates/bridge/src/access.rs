@@ -51,12 +51,9 @@ impl Access {
         self.token.as_ref().map(ExposeSecret::expose_secret)
     }
 
-    pub fn is_loopback(&self) -> bool {
-        self.url.host_str().is_some_and(portico_config::is_loopback)
-    }
-
-    pub fn is_encrypted(&self) -> bool {
-        self.url.scheme() == "https"
+    /// Whether the gateway's answers are safe from forgery on the network.
+    pub fn is_secure(&self) -> bool {
+        self.url.scheme() == "https" || self.url.host_str().is_some_and(portico_config::is_loopback)
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {

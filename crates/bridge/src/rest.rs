@@ -45,10 +45,8 @@ impl RestClient {
 
     async fn routes(&self) -> Result<Vec<Route>, ToolError> {
         let upstreams = self.upstreams().await?.get("mcps").and_then(Json::items).unwrap_or_default();
-        Ok(upstreams
-            .iter()
-            .filter_map(|upstream| Route::parse(&upstream.object()?.string("route")?))
-            .collect())
+        let route = |upstream: &Json| Route::parse(&upstream.object()?.string("route")?);
+        Ok(upstreams.iter().filter_map(route).collect())
     }
 
     pub async fn exposed_tools(&self) -> Outcome {

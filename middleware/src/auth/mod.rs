@@ -129,7 +129,7 @@ where
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let Some(authenticator) = &self.authenticator else { return Either::Left(self.inner.call(request)) };
         let area = authenticator.paths.area(request.uri().path());
-        if matches!(area, Area::Admin | Area::Probe | Area::Discovery | Area::SignIn) {
+        if area.is_open() {
             return Either::Left(self.inner.call(request));
         }
         let verdict = authenticator.check(&request, area);

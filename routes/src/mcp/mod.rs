@@ -80,7 +80,7 @@ pub fn read(context: &RequestContext, request: Request) -> Result<ClientRequest,
     let mut request = ClientRequest::read(request, context.assumed_revision, missing_member).inspect_err(
         |_| debug!(%request_id, via = via.name(), "refused a request with no valid revision or capabilities"),
     )?;
-    debug!(%request_id, method = %printable(&request.method, 100), era = ?request.era(), via = via.name(), "a request arrived");
+    debug!(%request_id, method = %printable(&request.method, 100), era = ?request.era(), via = via.name(), "read an MCP request");
     let level = request.meta.take(meta::LOG_LEVEL).filter(|level| *level != Json::NULL);
     if request.era() == Era::Modern {
         let level = level.map(|level| local::log_level(Some(&level))).transpose();

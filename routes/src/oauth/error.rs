@@ -7,7 +7,7 @@ use http::{HeaderValue, StatusCode, header};
 use portico_protocol::Incident;
 use serde_json::{Value, json};
 
-use crate::transport::http::{Rejection, json};
+use crate::{error::Rejection, response::json};
 
 pub type OAuthResult<T> = Result<T, OAuthError>;
 

@@ -14,7 +14,7 @@ use super::{
     clients::AUTH_METHODS,
     error::{OAuthResult, uncached_json},
 };
-use crate::transport::http::not_found;
+use crate::error::Rejection;
 
 pub const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
 
@@ -22,7 +22,7 @@ pub async fn document(State(server): Shared, uri: Uri) -> Response {
     let [standard, openid] = ISSUER_METADATA.map(|path| uri.path().strip_prefix(path));
     let issuer_path = standard.or(openid).unwrap_or_default().trim_end_matches('/');
     if !["", server.gateway.current().config.path_prefix()].contains(&issuer_path) {
-        return not_found().into_response();
+        return Rejection::not_found().into_response();
     }
     let mut metadata = json!({
         "issuer": server.oauth.issuer,

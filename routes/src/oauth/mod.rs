@@ -24,12 +24,9 @@ mod token;
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use axum::{
-    Router,
-    routing::{get, post},
-};
+use axum::routing::{MethodRouter, get, post};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use portico_config::{Access, ISSUER_METADATA, Login, OAuth};
+use portico_config::{Access, Login, OAuth, OAuthHandler};
 
 use self::{clients::Clients, codes::Codes, documents::Documents, provider::Provider};
 pub use self::{
@@ -61,12 +58,10 @@ impl AuthServer {
     }
 }
 
-/// The authorization server's routes. There are none unless `login` is set.
-pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
+/// The authorization server's handlers, for the route table. There are none unless `login` is set.
+pub fn handlers(gateway: &Arc<Gateway>) -> Option<impl Fn(OAuthHandler) -> MethodRouter<Arc<Gateway>>> {
     let access = gateway.current().config.access.clone();
-    let Some((oauth, login)) = access.oauth.clone().zip(access.login().cloned()) else {
-        return Router::new();
-    };
+    let (oauth, login) = access.oauth.clone().zip(access.login().cloned())?;
     let callback = format!("{}/oauth/callback", oauth.issuer);
     let server = AuthServer {
         gateway: Arc::clone(gateway),
@@ -80,19 +75,19 @@ pub fn routes(gateway: &Arc<Gateway>) -> Router<Arc<Gateway>> {
         oauth,
         login,
     };
-    let mut routes = Router::new();
-    for path in ISSUER_METADATA {
-        routes = routes.route(path, get(metadata::document));
-        routes = routes.route(&format!("{path}/{{*issuer}}"), get(metadata::document));
-    }
-    routes
-        .route("/oauth/jwks", get(metadata::keys))
-        .route("/oauth/register", post(registration::register))
-        .route("/oauth/authorize", get(authorize::ask).post(authorize::decide))
-        .route("/oauth/callback", get(authorize::callback))
-        .route("/oauth/token", post(token::issue))
-        .route("/oauth/revoke", post(token::revoke))
-        .with_state(Arc::new(server))
+    let server = Arc::new(server);
+    Some(move |handler| {
+        let handler = match handler {
+            OAuthHandler::Metadata => get(metadata::document),
+            OAuthHandler::Keys => get(metadata::keys),
+            OAuthHandler::Register => post(registration::register),
+            OAuthHandler::Authorize => get(authorize::ask).post(authorize::decide),
+            OAuthHandler::Callback => get(authorize::callback),
+            OAuthHandler::Token => post(token::issue),
+            OAuthHandler::Revoke => post(token::revoke),
+        };
+        handler.with_state(Arc::clone(&server))
+    })
 }
 
 /// A limiter that allows `burst` at once, and then one in each `period`.

@@ -8,7 +8,7 @@ use portico_protocol::{headers::is_media_type, printable};
 use url::form_urlencoded;
 
 use super::error::{OAuthError, OAuthResult};
-use crate::transport::body::read_body;
+use crate::body::read_body;
 
 const FORM: &str = "application/x-www-form-urlencoded";
 const MAX_BODY: usize = 32 << 10;

@@ -75,7 +75,7 @@ impl Commands {
             |reason| failed!("{route} asked to run commands on this machine, and none was run: {reason}.");
         if !self.settings.routes.contains(route) {
             Err(refused("the route is not in GATEWAY_EXEC_ROUTES"))
-        } else if self.access.is_encrypted() || self.access.is_loopback() || self.settings.allow_http {
+        } else if self.access.is_secure() || self.settings.allow_http {
             Ok(())
         } else {
             Err(refused(
@@ -100,7 +100,7 @@ impl Commands {
         let prepared: Vec<_> = steps.iter().map(prepare).collect::<Result<_, ToolError>>()?;
 
         let mut results = Vec::new();
-        let mut budget = OutputBudget::for_round();
+        let mut budget = OutputBudget::PER_ROUND;
         for (command, step) in prepared {
             self.access.log(format_args!("running {step} for {tool}"));
             let report = process::run(command, self.settings.step_timeout, &self.access, &mut budget).await;

@@ -7,8 +7,6 @@ use crate::access::Access;
 const LIMIT: usize = 1 << 20;
 /// How much is kept beyond the limit, to recognise a token that the limit would split.
 const MARGIN: usize = 64 << 10;
-/// A continuation with this much output and the largest file still fits the default `body_limit`.
-const ROUND_BUDGET: usize = 16 << 20;
 /// How much a stream may report when the budget is spent, so that the step which fails can still say why.
 const MIN_PER_STREAM: usize = 16 << 10;
 /// Servers look for this exact text.
@@ -54,9 +52,8 @@ impl Output {
 pub struct OutputBudget(usize);
 
 impl OutputBudget {
-    pub fn for_round() -> Self {
-        Self(ROUND_BUDGET)
-    }
+    /// A continuation with this much output and the largest file still fits the default `body_limit`.
+    pub const PER_ROUND: Self = Self(16 << 20);
 
     /// Charges as much of a text as fits, and returns the length of that part.
     fn spend(&mut self, text: &str) -> usize {
