@@ -69,5 +69,6 @@ mod tls;
 mod tokens;
 mod translation;
 mod truncation;
+mod upstream_log;
 mod upstream_oauth;
 mod write_back;

@@ -12,17 +12,17 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, Incoming};
 use metrics::{Counter, counter, describe_counter};
 use portico_config::{Config, Relay};
 use portico_protocol::{
     Call, CallError, Event, FailureReason, ListKind, Object, RelayPart, Relayed, Reply, Transfer, Upload,
 };
-use tower::{BoxError, Service};
+use tower::Service;
 
 use crate::transport::{HttpClient, TransportError};
 
-/// Given an upstream's name, resolves once that upstream can have opened its port. `None` if there is no need to wait.
+/// Given an upstream's name, returns a wait until that upstream can have opened its port, if one is needed.
 type WaitForStart = dyn Fn(&str) -> Option<BoxFuture<'static, ()>> + Send + Sync;
 
 /// Sends each relayed request to its upstream's `relay_url`. Both bodies move only as fast as they are read.
@@ -35,8 +35,9 @@ pub struct Forwarder {
 /// Where one upstream's relayed requests go.
 struct Destination {
     upstream: Arc<str>,
+    origin: String,
     relay: Relay,
-    client: OnceLock<HttpClient<CountedUpload>>,
+    client: OnceLock<HttpClient<Upload>>,
     uploaded: Counter,
     downloaded: Counter,
 }
@@ -90,29 +91,37 @@ impl Destination {
         let [uploaded, downloaded] = ["request", "response"].map(|direction| {
             counter!("portico_relay_bytes_total", "upstream" => upstream.to_owned(), "direction" => direction)
         });
-        Self { upstream: upstream.into(), relay, client: OnceLock::new(), uploaded, downloaded }
+        let origin = relay.url.origin().ascii_serialization();
+        Self { upstream: upstream.into(), origin, relay, client: OnceLock::new(), uploaded, downloaded }
     }
 
     async fn send(&self, relayed: Relayed) -> Result<Response<Incoming>, TransportError> {
         let Relayed { method, path, headers, transfer } = relayed;
         // The URL is joined as text, because a parser would tidy the path.
-        let uri = format!("{}{path}", self.relay.url.origin().ascii_serialization());
-        let uri = uri.parse::<Uri>().map_err(|error| {
+        let uri = [&*self.origin, &*path].concat().parse::<Uri>().map_err(|error| {
             let detail = format!("cannot be asked for this path: {error}");
             TransportError::unsent(FailureReason::BadResponse, detail).caused_by(error)
         })?;
         let client = self.client.get_or_init(|| HttpClient::new(&self.relay.url, &self.relay.headers));
-        let mut request = Request::new(CountedUpload {
-            body: transfer.take_body().unwrap_or_default(),
-            transfer,
-            metric: self.uploaded.clone(),
-        });
+        let mut request = Request::new(self.counted_upload(transfer));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
         // hyper would take a GET's body of unknown length for none at all.
         if !request.body().is_end_stream() && !request.headers().contains_key(header::CONTENT_LENGTH) {
             request.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         client.request(request).await
+    }
+
+    /// The request's body, which counts its bytes and notes if the client breaks it off.
+    fn counted_upload(&self, transfer: Arc<Transfer>) -> Upload {
+        let metric = self.uploaded.clone();
+        let progress = Arc::clone(&transfer);
+        let body = transfer.take_body().unwrap_or_default().inspect_frame(move |frame| {
+            let size = frame.data_ref().map_or(0, Bytes::len) as u64;
+            progress.uploaded.fetch_add(size, Relaxed);
+            metric.increment(size);
+        });
+        body.inspect_err(move |_| transfer.is_broken_off.store(true, Relaxed)).boxed_unsync()
     }
 
     fn download(
@@ -192,39 +201,4 @@ pub async fn unless_idle<T>(
         };
     }
     None
-}
-
-/// A request body that counts its bytes, and still reports its length.
-struct CountedUpload {
-    body: Upload,
-    transfer: Arc<Transfer>,
-    metric: Counter,
-}
-
-impl Body for CountedUpload {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: std::pin::Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let frame = std::pin::Pin::new(&mut self.body).poll_frame(cx);
-        if let Poll::Ready(Some(Ok(frame))) = &frame {
-            let size = frame.data_ref().map_or(0, Bytes::len) as u64;
-            self.transfer.uploaded.fetch_add(size, Relaxed);
-            self.metric.increment(size);
-        } else if let Poll::Ready(Some(Err(_))) = frame {
-            self.transfer.is_broken_off.store(true, Relaxed);
-        }
-        frame
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

@@ -92,7 +92,7 @@ impl ProtectedResource {
         let headers =
             HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
         for (method, body) in [(Method::POST, PROBE), (Method::GET, &[][..])] {
-            let response = endpoint
+            let (head, _) = endpoint
                 .send(
                     &Cookies::default(),
                     method,
@@ -100,10 +100,10 @@ impl ProtectedResource {
                     Payload::repeatable(Bytes::from_static(body)),
                 )
                 .await?;
-            if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-                return Ok(Challenge::of(response.headers()).unwrap_or_default());
+            if matches!(head.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+                return Ok(Challenge::of(&head.headers).unwrap_or_default());
             }
-            if !response.status().is_client_error() {
+            if !head.status.is_client_error() {
                 break;
             }
         }

@@ -9,7 +9,6 @@ use portico_protocol::{
     Call, CallError, Capabilities, Era, Event, FailureReason, Incident, Object, Outcome, Question, RpcError,
     Target, UpstreamFailure, code, printable, translate,
 };
-use tracing::debug;
 
 use super::{
     errors,
@@ -24,6 +23,13 @@ const MAX_ROUNDS: usize = 32;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 const CLIENT_LACKS_CAPABILITY: &str = "refused: the client lacks this capability; with `instance: per_caller` an upstream is offered only what its client has";
+
+/// Writes a line of the debug log that names a conversation's request and its upstream.
+macro_rules! debug_call {
+    ($this:ident, $($rest:tt)*) => {
+        tracing::debug!(request_id = %$this.call.request_id, upstream = %$this.instance.name(), $($rest)*)
+    };
+}
 
 /// What a conversation needs of the running upstream that it is held with.
 pub trait LinkSource: Send + Sync {
@@ -156,10 +162,8 @@ impl<S: LinkSource> Conversation<S> {
         let Stage::InFlight(exchange) = std::mem::replace(&mut self.stage, Stage::NeedsLink) else {
             return Ok(None);
         };
-        debug!(
-            request_id = %self.call.request_id, upstream = %self.instance.name(), rpc_id = exchange.id,
-            error = outcome.as_ref().err().map(errors::label), "the request to the upstream has ended"
-        );
+        let error = outcome.as_ref().err();
+        debug_call!(self, rpc_id = exchange.id, error = error.map(errors::label), "the request has ended");
         match outcome {
             Ok(result) if exchange.link.era() == Era::Modern => self.handle_modern_result(result),
             Ok(mut result) => {
@@ -174,7 +178,7 @@ impl<S: LinkSource> Conversation<S> {
     fn handle_error(&mut self, error: CallError, link: &Link) -> Step {
         match error {
             CallError::Failed(failure) if !failure.sent && link.is_closed() && !self.was_resent => {
-                debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), "the link closed before the request left, so it goes on the next link");
+                debug_call!(self, "the link closed before the request left, so it goes on the next link");
                 self.was_resent = true;
                 self.stage = Stage::NeedsLink;
                 Ok(None)
@@ -220,7 +224,7 @@ impl<S: LinkSource> Conversation<S> {
             return Err(self.bad_response(format!("still asks for input after {MAX_ROUNDS} rounds")));
         }
         self.rounds += 1;
-        debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), round = self.rounds, "the upstream needs more input");
+        debug_call!(self, round = self.rounds, "the upstream needs more input");
         self.progress.begin_round();
         self.stage = Stage::GatheringInput(Box::new(input));
         Ok(None)
@@ -253,12 +257,12 @@ impl<S: LinkSource> Conversation<S> {
     }
 
     fn ask(&self, question: Question) -> Event {
-        debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), method = question.kind.method(), "passing a question to the client");
+        debug_call!(self, method = question.kind.method(), "passing a question to the client");
         Event::Question(question)
     }
 
     fn report_refused(&self, method: &str, detail: &str) {
-        debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), method, "refusing a question that the client cannot be asked");
+        debug_call!(self, method, "refusing a question that the client cannot be asked");
         Incident::ServerRequestDropped.report(self.instance.name(), method, detail);
     }
 
@@ -280,7 +284,7 @@ impl<S: LinkSource> Conversation<S> {
 impl<S: LinkSource> Drop for Conversation<S> {
     fn drop(&mut self) {
         if let Stage::InFlight(exchange) = &self.stage {
-            debug!(request_id = %self.call.request_id, upstream = %self.instance.name(), rpc_id = exchange.id, "cancelling the request, since nobody waits for it");
+            debug_call!(self, rpc_id = exchange.id, "cancelling the request, since nobody waits for it");
         }
     }
 }

@@ -82,9 +82,8 @@ impl Dialer {
 
     async fn connect(&self, origin: Uri) -> Result<Socket, BoxError> {
         let stream = match self.proxy.as_ref().map_err(Clone::clone)? {
-            Some(proxy) => self
-                .connect_through(proxy, origin.clone())
-                .await
+            // The cause is put in words here, since `explain` shows only the innermost error and would omit the proxy.
+            Some(proxy) => (self.connect_through(proxy, origin.clone()).await)
                 .map_err(|error| format!("the proxy in {} failed: {}", proxy.variable, explain(&*error)))?,
             None => Box::new(tcp(origin.clone()).await?),
         };

@@ -8,7 +8,7 @@ use std::sync::{
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt, future::Either};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header, response::Parts};
 use http_body_util::Full;
 use portico_config::Remote;
 use portico_net::USER_AGENT;
@@ -103,8 +103,8 @@ impl Endpoint {
         method: Method,
         headers: impl Fn() -> HeaderMap,
         body: Payload,
-    ) -> impl Future<Output = Result<Response<DecodedBody>, TransportError>> {
-        self.send_to(&self.location, cookies, method, headers, body).map_ok(|(response, _)| response)
+    ) -> impl Future<Output = Result<(Parts, DecodedBody), TransportError>> {
+        self.send_to(&self.location, cookies, method, headers, body).map_ok(|(head, body, _)| (head, body))
     }
 
     /// Sends a request to a URL on the upstream's origin, and returns the response with the URL that gave it.
@@ -116,7 +116,7 @@ impl Endpoint {
         method: Method,
         headers: impl Fn() -> HeaderMap,
         body: Payload,
-    ) -> Result<(Response<DecodedBody>, Arc<Address>), TransportError> {
+    ) -> Result<(Parts, DecodedBody, Arc<Address>), TransportError> {
         let mut address = location.load_full();
         let mut is_permanent = true;
         let mut last_error = None;
@@ -137,7 +137,7 @@ impl Endpoint {
             cookies.store_from(&head.headers, &address.url);
             let Some(next) = redirect(&address, &method, &head)? else {
                 let content = DecodedBody::new(&head.headers, content);
-                return Ok((Response::from_parts(head, content), address));
+                return Ok((head, content, address));
             };
             address = Arc::new(next);
             is_permanent &= head.status == StatusCode::PERMANENT_REDIRECT;
@@ -166,14 +166,10 @@ impl Endpoint {
         *request.method_mut() = method;
         *request.uri_mut() = address.uri.clone();
         *request.headers_mut() = headers;
-        match &self.credentials {
-            Some(credentials) => Either::Right(credentials.send_authorized(PreparedRequest {
-                endpoint: self,
-                address,
-                request,
-            })),
-            None => Either::Left(self.round_trip(address, request)),
-        }
+        let Some(credentials) = &self.credentials else {
+            return Either::Left(self.round_trip(address, request));
+        };
+        Either::Right(credentials.send_authorized(PreparedRequest { endpoint: self, address, request }))
     }
 
     pub(super) fn round_trip(
@@ -184,16 +180,16 @@ impl Endpoint {
         let client = self.clients[usize::from(address.url.scheme() == "https")]
             .get_or_init(|| HttpClient::for_endpoint(&address.url, &self.headers));
         client.request(request).inspect(|response| {
-            let found_no_server = response
-                .as_ref()
-                .is_err_and(|error| !error.sent && error.reason == FailureReason::Unavailable);
-            self.reachable.store(!found_no_server, Relaxed);
+            let found_no_server =
+                |error: &TransportError| !error.sent && error.reason == FailureReason::Unavailable;
+            self.reachable.store(!response.as_ref().is_err_and(found_no_server), Relaxed);
         })
     }
 
     /// What a response with an error status means for the message that got it.
     pub fn status_error(&self, head: &Parts, body: &[u8]) -> TransportError {
-        status::status_error(head, body, self.headers.contains_key(header::AUTHORIZATION))
+        let error = status::status_error(head, body, self.headers.contains_key(header::AUTHORIZATION));
+        TransportError { status: Some(head.status), ..error }
     }
 
     /// Reads a whole body, up to `message_limit`. A large one is charged to the caller, if there is one.
@@ -211,10 +207,8 @@ impl Endpoint {
     /// Reads a successful response as server-sent events, if that is its type.
     pub fn events(&self, head: &Parts, body: DecodedBody) -> Result<EventStream, TransportError> {
         if !is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
-            return Err(TransportError::unsent(
-                FailureReason::BadResponse,
-                "did not answer with an event stream",
-            ));
+            let detail = "did not answer with an event stream";
+            return Err(TransportError::unsent(FailureReason::BadResponse, detail));
         }
         Ok(EventStream::new(body, self.message_limit))
     }

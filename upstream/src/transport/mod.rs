@@ -24,7 +24,9 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use http::HeaderMap;
-use portico_protocol::{Caller, FailureReason, Message, MessageSummary, Packet, framing::Frame, printable};
+use portico_protocol::{
+    Caller, FailureReason, Message, MessageSummary, Packet, ParseError, framing::Frame, printable,
+};
 
 pub use self::{
     body::EventStream,
@@ -90,26 +92,21 @@ pub struct Unreadable {
 
 /// The messages in a frame. A 2025-03-26 server may send several at once.
 pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>> {
-    let (first, rest) = match frame {
+    let unreadable = |ParseError { summary, error, .. }| {
+        let detail = format_args!("sent something that is not MCP: {error}");
+        Unreadable { summary, error: TransportError::sent(FailureReason::BadResponse, detail) }
+    };
+    let (only, batch) = match frame {
         Frame::Oversized(summary) => {
             (Some(Err(Unreadable { summary, error: TransportError::too_large() })), Vec::new())
         }
         Frame::Whole(bytes) => match bytes.parse() {
             Ok(Packet::One(message)) => (Some(Ok(message)), Vec::new()),
             Ok(Packet::Batch(messages)) => (None, messages),
-            Err(malformed) => (None, vec![Err(malformed)]),
+            Err(error) => (None, vec![Err(error)]),
         },
     };
-    let rest = rest.into_iter().map(|message| {
-        message.map_err(|malformed| {
-            let detail = format_args!("sent something that is not MCP: {}", malformed.error);
-            Unreadable {
-                error: TransportError::sent(FailureReason::BadResponse, detail),
-                summary: malformed.summary,
-            }
-        })
-    });
-    first.into_iter().chain(rest)
+    only.into_iter().chain(batch.into_iter().map(move |message| message.map_err(unreadable)))
 }
 
 /// Whether a failure of this kind may pass by itself, and so says nothing about what the server supports.

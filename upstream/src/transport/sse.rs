@@ -26,9 +26,9 @@ impl Sse {
     pub async fn open(endpoint: Arc<Endpoint>) -> Result<(Self, EventStream), TransportError> {
         let accept = || HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
         let cookies = Cookies::default();
-        let (response, address) =
+        let (head, body, address) =
             endpoint.send_to(&endpoint.location, &cookies, Method::GET, accept, Payload::EMPTY).await?;
-        let (head, body) = response.into_parts();
+
         if !head.status.is_success() {
             return Err(endpoint.status_error(&head, &[]));
         }
@@ -48,9 +48,9 @@ impl Sse {
         let body = Payload::of(message);
         let posted = async move {
             let headers = || HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(JSON))]);
-            let (response, _) =
+            let (head, body, _) =
                 self.endpoint.send_to(&self.post_address, &self.cookies, Method::POST, headers, body).await?;
-            let (head, body) = response.into_parts();
+
             let body = self.endpoint.read(body, None).await.unwrap_or_default();
             if head.status.is_success() {
                 return Ok(());

@@ -17,22 +17,15 @@ const TITLE_SEARCH_BYTES: usize = 8 << 10;
 
 /// `has_authorization` says whether the upstream's `headers` have an `Authorization`.
 pub fn status_error(head: &Parts, body: &[u8], has_authorization: bool) -> TransportError {
-    // The bodies of the first three may repeat the credentials, so they are left out.
-    let error = match head.status {
-        StatusCode::UNAUTHORIZED => {
-            unauthorized(head, advice(Challenge::of(&head.headers), has_authorization))
-        }
-        StatusCode::FORBIDDEN => unauthorized(head, advice(None, has_authorization)),
-        StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
-            unauthorized(head, "check the user and password in HTTP_PROXY or ALL_PROXY")
-        }
-        _ => general_error(head, body),
+    let status = head.status;
+    // The bodies of these three may repeat the credentials, so they are left out.
+    let advice = match status {
+        StatusCode::UNAUTHORIZED => advice(Challenge::of(&head.headers), has_authorization),
+        StatusCode::FORBIDDEN => advice(None, has_authorization),
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => "check the user and password in HTTP_PROXY or ALL_PROXY",
+        _ => return general_error(head, body),
     };
-    TransportError { status: Some(head.status), ..error }
-}
-
-fn unauthorized(head: &Parts, advice: &str) -> TransportError {
-    let detail = format_args!("refused the gateway (HTTP {}); {advice}", head.status);
+    let detail = format_args!("refused the gateway (HTTP {status}); {advice}");
     TransportError::unsent(FailureReason::Unauthorized, detail)
 }
 
@@ -82,18 +75,18 @@ pub fn summary(body: &[u8]) -> String {
     if body.trim_ascii().starts_with(b"<") { title(body) } else { excerpt(body, 200) }
 }
 
-/// The error for a successful response that is a page for people, such as a sign-in page or a site's front page.
-pub fn web_page_error(headers: &HeaderMap, body: &[u8]) -> Option<TransportError> {
-    let is_page = body.trim_ascii_start().starts_with(b"<")
-        && is_media_type(headers.get(header::CONTENT_TYPE), "text/html");
-    is_page.then(|| {
-        let title = Some(title(body)).filter(|title| !title.is_empty()).map(|title| format!(" ({title})"));
-        let detail = format_args!(
-            "answered with a web page{}, not MCP; check its url, and whether something in front of it wants a sign-in",
-            title.unwrap_or_default()
-        );
-        TransportError::sent(FailureReason::BadResponse, detail)
-    })
+/// Fails if a successful response is a page for people, such as a sign-in page or a site's front page.
+pub fn reject_web_page(headers: &HeaderMap, body: &[u8]) -> Result<(), TransportError> {
+    if !body.trim_ascii_start().starts_with(b"<")
+        || !is_media_type(headers.get(header::CONTENT_TYPE), "text/html")
+    {
+        return Ok(());
+    }
+    let title = title(body);
+    let title = if title.is_empty() { title } else { format!(" ({title})") };
+    let advice = "check its url, and whether something in front of it wants a sign-in";
+    let detail = format_args!("answered with a web page{title}, not MCP; {advice}");
+    Err(TransportError::sent(FailureReason::BadResponse, detail))
 }
 
 /// A page's title, which is where proxies and CDNs say what went wrong. It is empty if there is none.

@@ -1,7 +1,6 @@
 //! What a child writes that is not MCP: logging it, and keeping the last of it.
 
 use std::{
-    cmp::Ordering,
     collections::VecDeque,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -47,7 +46,8 @@ pub struct StderrTail {
     lines: Mutex<VecDeque<String>>,
     /// When the current second began, and how many lines it has had.
     log_rate: Mutex<Option<(Instant, u32)>>,
-    /// Is cancelled once the child has logged that it could not read the client capabilities, or is presumed not to.
+    /// This is cancelled once the child has logged that it cannot read the client capabilities, or is presumed
+    /// unable to.
     pub rejected_capabilities: CancellationToken,
 }
 
@@ -64,12 +64,10 @@ impl StderrTail {
         log_rate.take_if(|(second, _)| second.elapsed() >= Duration::from_secs(1));
         let (_, count) = log_rate.get_or_insert_with(|| (Instant::now(), 0));
         *count += 1;
-        match (*count).cmp(&(LOGGED_LINES_PER_SECOND + 1)) {
-            Ordering::Less => tracing::info!(upstream, "{source}: {}", excerpt(line, MAX_LINE)),
-            Ordering::Equal => {
-                tracing::warn!(upstream, "its output is flooding; the rest of this second is not logged")
-            }
-            Ordering::Greater => {}
+        if *count <= LOGGED_LINES_PER_SECOND {
+            tracing::info!(upstream, "{source}: {}", excerpt(line, MAX_LINE));
+        } else if *count == LOGGED_LINES_PER_SECOND + 1 {
+            tracing::warn!(upstream, "its output is flooding; the rest of this second is not logged");
         }
     }
 

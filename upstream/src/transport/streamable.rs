@@ -9,7 +9,7 @@ use async_stream::try_stream;
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, response::Parts};
 use portico_protocol::{
-    Caller, FailureReason, Message, Revision, Unparsed, code,
+    Caller, FailureReason, Message, Revision, code,
     framing::Frame,
     headers::{self, EVENT_STREAM, JSON, is_media_type},
 };
@@ -26,7 +26,7 @@ const MIN_RESUME_DELAY: Duration = Duration::from_millis(50);
 const RESUME_ATTEMPTS: u32 = 3;
 
 pub struct Streamable {
-    endpoint: Arc<Endpoint>,
+    pub endpoint: Arc<Endpoint>,
     session: OnceLock<HeaderValue>,
     revision: OnceLock<HeaderValue>,
     cookies: Cookies,
@@ -35,10 +35,6 @@ pub struct Streamable {
 impl Streamable {
     pub fn new(endpoint: Arc<Endpoint>) -> Self {
         Self { endpoint, session: OnceLock::new(), revision: OnceLock::new(), cookies: Cookies::default() }
-    }
-
-    pub fn is_reachable(&self) -> bool {
-        self.endpoint.is_reachable()
     }
 
     /// Names this revision on every later request.
@@ -62,21 +58,23 @@ impl Streamable {
         let is_request = matches!(message, Message::Request(_));
         let opens_session = matches!(message, Message::Request(request) if request.method == "initialize");
         try_stream! {
-            let response = self.endpoint.send(&self.cookies, Method::POST, || self.post_headers(&extra), body).await?;
-            let (head, body) = response.into_parts();
+            let headers = || self.post_headers(&extra);
+            let (head, body) = self.endpoint.send(&self.cookies, Method::POST, headers, body).await?;
             if !head.status.is_success() {
                 yield Box::pin(self.read_error_response(&head, body)).await?;
                 return;
             }
-            if opens_session {
-                self.store_session(&head);
+            if let Some(id) = head.headers.get(headers::SESSION_ID).filter(|_| opens_session) {
+                self.session.get_or_init(|| id.clone());
             }
             if !is_request {
                 return;
             }
             if !is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
-                for message in whole_reply(&head, self.endpoint.read(body, caller.as_ref()).await?)? {
-                    yield message?;
+                let body = self.endpoint.read(body, caller.as_ref()).await?;
+                status::reject_web_page(&head.headers, &body)?;
+                for message in unpack(Frame::Whole(body)) {
+                    yield message.map_err(|unreadable| unreadable.error)?;
                 }
                 return;
             }
@@ -101,12 +99,6 @@ impl Streamable {
         let mut headers = self.headers(extra.clone(), ACCEPT_BOTH);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
         headers
-    }
-
-    fn store_session(&self, head: &Parts) {
-        if let Some(id) = head.headers.get(headers::SESSION_ID) {
-            self.session.get_or_init(|| id.clone());
-        }
     }
 
     /// The next message of a reply. A legacy server may end the stream early and have it resumed.
@@ -194,8 +186,7 @@ impl Streamable {
             let resume = resume_from.clone().map(|id| (header::HeaderName::from_static("last-event-id"), id));
             self.headers(resume.into_iter().collect(), HeaderValue::from_static(EVENT_STREAM))
         };
-        let response = self.endpoint.send(&self.cookies, Method::GET, headers, Payload::EMPTY).await?;
-        let (head, body) = response.into_parts();
+        let (head, body) = self.endpoint.send(&self.cookies, Method::GET, headers, Payload::EMPTY).await?;
         if !head.status.is_success() {
             let error = self.read_error_response(&head, body).await.err();
             return Err(error.unwrap_or_else(|| self.endpoint.status_error(&head, &[])));
@@ -212,21 +203,12 @@ impl Streamable {
     }
 }
 
-/// The messages of a reply that came as one body.
-fn whole_reply(
-    head: &Parts,
-    body: Unparsed,
-) -> Result<impl Iterator<Item = Result<Message, TransportError>> + use<>, TransportError> {
-    status::web_page_error(&head.headers, &body).map_or(Ok(()), Err)?;
-    Ok(unpack(Frame::Whole(body)).map(|message| message.map_err(|unreadable| unreadable.error)))
-}
-
 /// The messages in one event of a reply. An unreadable one is skipped, unless it may have been the response.
 fn event_messages(frame: Frame) -> impl Iterator<Item = Result<Message, TransportError>> {
-    unpack(frame).filter_map(|message| match message {
-        Ok(message) => Some(Ok(message)),
-        Err(Unreadable { summary, error }) => (summary.response_id().is_some()
-            || error.reason == FailureReason::MessageTooLarge)
-            .then_some(Err(error)),
-    })
+    let may_be_response = |unreadable: &Unreadable| {
+        unreadable.summary.response_id().is_some()
+            || unreadable.error.reason == FailureReason::MessageTooLarge
+    };
+    let kept = unpack(frame).filter(move |message| message.as_ref().err().is_none_or(may_be_response));
+    kept.map(|message| message.map_err(|unreadable| unreadable.error))
 }

@@ -23,12 +23,12 @@ const MIN_REOPEN_DELAY: Duration = Duration::from_millis(250);
 const MAX_REOPEN_DELAY: Duration = Duration::from_secs(15);
 
 /// Spaces out attempts to reopen a stream.
-struct Backoff {
+struct ReopenDelay {
     delay: Duration,
     last_attempt: Instant,
 }
 
-impl Backoff {
+impl ReopenDelay {
     fn new() -> Self {
         Self { delay: MIN_REOPEN_DELAY, last_attempt: Instant::now() }
     }
@@ -93,7 +93,7 @@ impl ChangeListener {
 
     /// Keeps a legacy session's GET stream open.
     async fn follow_session(mut self, transport: Arc<Streamable>) {
-        let mut backoff = Backoff::new();
+        let mut reopen_delay = ReopenDelay::new();
         let mut resume_from = None;
         let mut has_worked = false;
         loop {
@@ -125,7 +125,7 @@ impl ChangeListener {
                 }
                 Err(_) => self.handshake = None,
             }
-            backoff.wait().await;
+            reopen_delay.wait().await;
         }
     }
 
@@ -133,7 +133,7 @@ impl ChangeListener {
     async fn follow_subscription(mut self) {
         let filter =
             self.announced_kinds().fold(Object::new(), |filter, kind| filter.with(kind.filter(), true));
-        let mut backoff = Backoff::new();
+        let mut reopen_delay = ReopenDelay::new();
         while !filter.is_empty() {
             let subscribed = subscribe(&self.link, filter.clone()).await;
             if subscribed
@@ -152,7 +152,7 @@ impl ChangeListener {
                 Err(_) => {}
             }
             self.link.hears_changes.store(false, Relaxed);
-            backoff.wait().await;
+            reopen_delay.wait().await;
         }
     }
 }
@@ -196,10 +196,10 @@ impl Feed {
             return Err(CallError::Upstream(error));
         }
         let following = link.closed.clone().run_until_cancelled_owned(async move {
-            let mut backoff = Backoff::new();
+            let mut reopen_delay = ReopenDelay::new();
             drop(exchange.outcome().await);
             loop {
-                backoff.wait().await;
+                reopen_delay.wait().await;
                 if let Ok((exchange, _)) = subscribe(&link, filter.clone()).await {
                     drop(exchange.outcome().await);
                 }

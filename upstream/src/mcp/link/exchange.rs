@@ -13,7 +13,7 @@ use portico_protocol::{
     Object, Outcome, Revision, Target, Via, headers, meta,
 };
 
-use super::{Link, inbound::Inbound, pending::Requester};
+use super::{Link, inbound::Inbound};
 use crate::transport::{Delivery, Extent, TransportError};
 
 /// W3C trace context asks intermediaries to carry headers of at least this length.
@@ -34,12 +34,8 @@ impl<'a> Outgoing<'a> {
     }
 
     pub fn for_call(era: Era, call: &'a Call, target: &'a Target, capabilities: Capabilities) -> Self {
-        Self {
-            era,
-            method: call.method.name(),
-            params: call.params.clone(),
-            call: Some((call, target, capabilities)),
-        }
+        let own = Self::own(era, call.method.name(), call.params.clone());
+        Self { call: Some((call, target, capabilities)), ..own }
     }
 
     fn meta(&self, id: u64, context: &super::LinkContext) -> Object {
@@ -108,12 +104,9 @@ impl Exchange {
     /// Registers a request on a link and sends it. Over HTTP, it leaves when the exchange is first polled.
     pub fn start(link: &Arc<Link>, outgoing: Outgoing<'_>) -> Result<Self, CallError> {
         let call = outgoing.call.map(|(call, ..)| call);
-        let requester = call.map(|call| Requester {
-            caller: call.caller.clone(),
-            is_admin: call.via == Via::Admin && !link.has_owner(),
-        });
+        let is_admin = call.is_some_and(|call| call.via == Via::Admin) && !link.has_owner();
         let unsent = |reason, detail: &str| link.error(TransportError::unsent(reason, detail));
-        let id = link.pending.lock().open(requester);
+        let id = link.pending.lock().open(call.map(|call| call.caller.clone()), is_admin);
         let id = id.ok_or_else(|| unsent(FailureReason::Overloaded, "has too many calls in flight"))?;
         let mut exchange = Self {
             link: Arc::clone(link),

@@ -41,7 +41,8 @@ impl Health<'_> {
             Ok(Err(_)) => list.await?,
             Err(_) => drop(select_ok([ping, list]).await?),
         }
-        self.0.pending.lock().pass_check(started);
+        // No call that was abandoned before the check began is blocking the server any longer.
+        self.0.pending.lock().last_abandoned.take_if(|active_at| *active_at < started);
         Ok(())
     }
 
@@ -81,7 +82,7 @@ impl Health<'_> {
 
     /// Whether a call has ended without its response since the last check that was answered.
     pub fn has_abandoned_calls(self) -> bool {
-        self.0.pending.lock().has_abandoned_calls()
+        self.0.pending.lock().last_abandoned.is_some()
     }
 
     /// The calls that the upstream may be working on at this moment.

@@ -177,7 +177,8 @@ impl Link {
 
     /// A session outlasts an outage of its server, so an open link is not always a working one.
     pub fn is_reachable(&self) -> bool {
-        !self.is_closed() && !matches!(&self.transport, Transport::Streamable(http) if !http.is_reachable())
+        !self.is_closed()
+            && !matches!(&self.transport, Transport::Streamable(http) if !http.endpoint.is_reachable())
     }
 
     /// Whether any client is waiting on the link.

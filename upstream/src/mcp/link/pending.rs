@@ -20,17 +20,11 @@ const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// How long after a call from the admin UI a message that names no call may still be about it.
 const ADMIN_CALL_LIFETIME: Duration = Duration::from_secs(60);
 
-/// The client behind a call.
-#[derive(Clone)]
-pub struct Requester {
-    pub caller: Caller,
-    /// Whether the call comes from the admin UI. Trying a tool there does not count as a second caller.
-    pub is_admin: bool,
-}
-
 struct PendingRequest {
     /// This is `None` for the gateway's own requests.
-    requester: Option<Requester>,
+    caller: Option<Caller>,
+    /// Whether the call comes from the admin UI. Trying a tool there does not count as a second caller.
+    is_admin: bool,
     /// When it was sent, last reported progress or had a question answered. Its `call_timeout` counts from then.
     active_at: Instant,
     open_questions: usize,
@@ -87,7 +81,7 @@ pub struct PendingRequests {
     /// The earliest `active_at` of the calls that were abandoned since the last health check began.
     pub first_abandoned: Option<Instant>,
     /// The latest `active_at` of the abandoned calls that no health check has overtaken.
-    last_abandoned: Option<Instant>,
+    pub last_abandoned: Option<Instant>,
     /// Counts every response on this link, even a late one or one to the gateway's own request.
     pub responses: u64,
     /// Counts the responses that a client was waiting for, together with the other links to the same server.
@@ -111,20 +105,19 @@ impl PendingRequests {
     }
 
     /// Registers a request and returns its id, unless there are too many.
-    pub fn open(&mut self, requester: Option<Requester>) -> Option<u64> {
+    pub fn open(&mut self, caller: Option<Caller>, is_admin: bool) -> Option<u64> {
         if self.requests.len() >= MAX_REQUESTS {
             return None;
         }
-        match (&self.served, requester.as_ref().filter(|requester| !requester.is_admin)) {
-            (Served::Nobody, Some(requester)) => self.served = Served::One(requester.caller.clone()),
-            (Served::One(caller), Some(requester)) if *caller != requester.caller => {
-                self.served = Served::Many
-            }
+        match (&self.served, caller.as_ref().filter(|_| !is_admin)) {
+            (Served::Nobody, Some(caller)) => self.served = Served::One(caller.clone()),
+            (Served::One(earlier), Some(caller)) if earlier != caller => self.served = Served::Many,
             _ => {}
         }
         self.last_id += 1;
         let request = PendingRequest {
-            requester,
+            caller,
+            is_admin,
             active_at: Instant::now(),
             open_questions: 0,
             queue: VecDeque::new(),
@@ -142,12 +135,7 @@ impl PendingRequests {
         if is_open {
             self.abandon(id);
         }
-        if self
-            .requests
-            .remove(&id)
-            .and_then(|call| call.requester)
-            .is_some_and(|requester| requester.is_admin)
-        {
+        if self.requests.remove(&id).is_some_and(|call| call.is_admin) {
             self.last_admin_call = Some(Instant::now());
         }
         is_open
@@ -155,27 +143,18 @@ impl PendingRequests {
 
     /// Notes that a call is over for its client, although the upstream may not know that yet.
     pub fn abandon(&mut self, id: u64) {
-        if let Some(PendingRequest { requester: Some(_), active_at, .. }) = self.requests.get(&id) {
+        if let Some(PendingRequest { caller: Some(_), active_at, .. }) = self.requests.get(&id) {
             self.first_abandoned =
                 Some(self.first_abandoned.map_or(*active_at, |first| first.min(*active_at)));
             self.last_abandoned = self.last_abandoned.max(Some(*active_at));
         }
     }
 
-    pub fn has_abandoned_calls(&self) -> bool {
-        self.last_abandoned.is_some()
-    }
-
-    /// Notes that a health check was answered, so no call that was abandoned before it began is blocking the server.
-    pub fn pass_check(&mut self, began: Instant) {
-        self.last_abandoned.take_if(|active_at| *active_at < began);
-    }
-
     /// Counts a response, and ends the request that it answers.
     pub fn respond(&mut self, id: u64, outcome: Outcome) {
         self.responses += 1;
         let Some(request) = self.requests.get_mut(&id).filter(|request| !request.finished) else { return };
-        if request.requester.is_some() && matches!(outcome, Ok(_) | Err(CallError::Upstream(_))) {
+        if request.caller.is_some() && matches!(outcome, Ok(_) | Err(CallError::Upstream(_))) {
             self.answered_calls.fetch_add(1, Relaxed);
         }
         request.push(Event::Done(outcome), 0);
@@ -190,8 +169,7 @@ impl PendingRequests {
         let size = event.notification_size();
         if size > 0 {
             // No client can hold up the gateway's own requests, so it does not matter whose they count as.
-            let caller =
-                call.requester.as_ref().map_or_else(Caller::anonymous, |requester| requester.caller.clone());
+            let caller = call.caller.clone().unwrap_or_else(Caller::anonymous);
             if call.backlog.bytes() > MAX_QUEUED_BYTES
                 || !call.backlog.add(&self.notifications, &caller, size)
             {
@@ -227,7 +205,7 @@ impl PendingRequests {
 
     /// The calls up to this id that a client is waiting for, the earliest first.
     fn client_calls(&self, last_id: u64) -> impl DoubleEndedIterator<Item = (&u64, &PendingRequest)> {
-        self.requests.range(..=last_id).filter(|(_, call)| !call.finished && call.requester.is_some())
+        self.requests.range(..=last_id).filter(|(_, call)| !call.finished && call.caller.is_some())
     }
 
     pub fn has_calls_up_to(&self, last_id: u64) -> bool {
@@ -241,7 +219,7 @@ impl PendingRequests {
 
     /// The caller who is waiting for a request, unless that is the gateway's own or has been closed.
     pub fn caller(&self, id: u64) -> Option<&Caller> {
-        Some(&self.requests.get(&id)?.requester.as_ref()?.caller)
+        self.requests.get(&id)?.caller.as_ref()
     }
 
     pub fn question_asked(&mut self, id: u64) {
@@ -280,10 +258,7 @@ impl PendingRequests {
         let latest = self.client_calls(self.last_id).next_back().map(|(id, _)| *id);
         let admin_is_involved = || {
             self.last_admin_call.is_some_and(|ended| ended.elapsed() < ADMIN_CALL_LIFETIME)
-                || self
-                    .requests
-                    .values()
-                    .any(|call| call.requester.as_ref().is_some_and(|requester| requester.is_admin))
+                || self.requests.values().any(|call| call.is_admin)
         };
         match (&self.served, latest) {
             (Served::Nobody, _) | (Served::Many, None) => Attribution::Nobody,
@@ -306,7 +281,7 @@ mod tests {
     }
 
     fn call(pending: &mut PendingRequests, caller: &str) -> u64 {
-        pending.open(Some(Requester { caller: Caller::new(caller), is_admin: false })).unwrap()
+        pending.open(Some(Caller::new(caller)), false).unwrap()
     }
 
     fn complete(pending: &mut PendingRequests, id: u64) {
@@ -319,7 +294,7 @@ mod tests {
         let mut pending = no_requests();
         assert_eq!(pending.attribute(None), Attribution::Nobody);
         let (first, second) = (call(&mut pending, "a"), call(&mut pending, "a"));
-        pending.open(None);
+        pending.open(None, false);
         assert_eq!(pending.attribute(None), Attribution::Call(second));
         complete(&mut pending, second);
         complete(&mut pending, first);
@@ -342,8 +317,7 @@ mod tests {
     async fn a_call_from_the_admin_ui_counts_for_a_minute() {
         let mut pending = no_requests();
         let live = call(&mut pending, "a");
-        let admin = Requester { caller: Caller::new("admin"), is_admin: true };
-        let tried = pending.open(Some(admin)).unwrap();
+        let tried = pending.open(Some(Caller::new("admin")), true).unwrap();
         assert_eq!(pending.attribute(None), Attribution::Uncertain);
         complete(&mut pending, tried);
         assert_eq!(pending.attribute(None), Attribution::Uncertain);
@@ -369,9 +343,9 @@ mod tests {
     #[test]
     fn a_call_past_the_cap_is_refused_until_another_ends() {
         let mut pending = no_requests();
-        let ids: Vec<_> = (0..20_000).map_while(|_| pending.open(None)).collect();
+        let ids: Vec<_> = (0..20_000).map_while(|_| pending.open(None, false)).collect();
         assert_eq!(ids.len(), 16_384);
         complete(&mut pending, ids[0]);
-        assert!(pending.open(None).is_some() && pending.open(None).is_none());
+        assert!(pending.open(None, false).is_some() && pending.open(None, false).is_none());
     }
 }

@@ -31,7 +31,7 @@ pub async fn connect(
         Launch::Remote(settings) => {
             let endpoint = Endpoint::new(settings, credentials, context.message_limit, &context.budget);
             let endpoint = Arc::new(endpoint.map_err(|error| error.at(&context.upstream))?);
-            remote::Connector { kind: settings.kind, endpoint, context }.open(forced_era).await
+            remote::RemoteOpener { kind: settings.kind, endpoint, context }.open(forced_era).await
         }
         Launch::Blocked(why) => {
             let error =
@@ -53,7 +53,7 @@ fn for_both_eras(link: Arc<Link>) -> [Arc<Link>; 2] {
     [Arc::clone(&link), link]
 }
 
-/// Is held by the task that reads a stream which all requests share. However that task ends, even by a panic, the
+/// The task that reads a stream which all requests share holds this. However that task ends, even by a panic, the
 /// link closes and its requests fail at once, so that the upstream can be started again.
 pub(super) struct ReaderGuard(pub Arc<Link>);
 

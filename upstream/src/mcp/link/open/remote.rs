@@ -17,14 +17,14 @@ use crate::{
 const SECOND_ERA_TIMEOUT: Duration = Duration::from_secs(1);
 const END_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Connector<'a> {
+pub struct RemoteOpener<'a> {
     /// The configured transport, or `None` to find it out.
     pub kind: Option<RemoteKind>,
     pub endpoint: Arc<Endpoint>,
     pub context: &'a Arc<LinkContext>,
 }
 
-impl Connector<'_> {
+impl RemoteOpener<'_> {
     /// Tries both eras at once, unless the configuration settles the era.
     pub async fn open(&self, forced_era: Option<Era>) -> Result<[Arc<Link>; 2], CallError> {
         let open = |era| self.open_in(era).boxed();
