@@ -190,3 +190,20 @@ async fn a_callers_token_reaches_neither_a_remote_nor_a_child() {
     assert_mentions(&seen, "PORTICO_STATE_DIR");
     assert_omits(seen, &token(""));
 }
+
+#[tokio::test]
+async fn the_debug_log_says_who_was_authenticated_or_why_not_and_shows_no_token() {
+    let good = token("ada");
+    let mut gateway = Gateway::start(json!({"auth_token": good, "log_level": "debug"})).await;
+    for (id, presented, status) in [("first-id", good.as_str(), 200), ("second-id", "not-the-token", 401)] {
+        let endpoint = gateway.endpoint("/mcp").bearing(presented).with("x-request-id", id);
+        assert_eq!(endpoint.admission().await, status);
+    }
+    gateway.stop().await;
+    let log = gateway.whole_log().await;
+    for (id, said) in [("first-id", "static token"), ("second-id", "The token was refused")] {
+        assert!(log.lines().any(|line| line.contains(id) && line.contains(said)), "{log}");
+    }
+    assert_omits(&log, &good);
+    assert_omits(&log, "not-the-token");
+}

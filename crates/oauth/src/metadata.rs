@@ -84,11 +84,8 @@ fn with_paths(base: &Url, paths: &[String]) -> Vec<Url> {
     let mut url = base.clone();
     url.set_query(None);
     url.set_fragment(None);
-    let mut urls = Vec::new();
-    for path in paths {
-        url.set_path(path);
-        urls.push(url.clone());
-    }
+    let mut urls = vec![url; paths.len()];
+    urls.iter_mut().zip(paths).for_each(|(url, path)| url.set_path(path));
     urls.dedup();
     urls
 }

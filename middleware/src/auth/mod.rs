@@ -44,7 +44,6 @@ use std::{
 use futures_util::future::{BoxFuture, Either};
 use http::{HeaderMap, Request, Response};
 use portico_config::{Access, Area, Paths, StaticToken};
-pub use portico_oauth::token::Issuer;
 use portico_oauth::{
     Digest, sha256,
     token::{TokenError, Verifier},
@@ -247,7 +246,8 @@ impl Authenticator {
             Verdict::Rejected(error) => return Err(error),
             Verdict::UnverifiedJwt(jwt, token) => (jwt.verify(&token, area.upstream()).await?, "JWT"),
             Verdict::RemoteTicket(replica, ticket, error) => {
-                (self.tickets.redeem_at(replica, ticket, error).await?, "another replica's ticket")
+                let caller = self.tickets.redeem_at(replica, ticket).await?.ok_or(error)?;
+                (Arc::new(Credential::without_expiry(caller)), "another replica's ticket")
             }
         })
     }
@@ -274,7 +274,7 @@ mod tests {
         )
     }
 
-    /// The credential that the service was given, or the status of the refusal.
+    /// The credential that the service was given, or the status of the rejection.
     async fn attempt(
         layer: &AuthLayer,
         uri: &str,

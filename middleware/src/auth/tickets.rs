@@ -56,19 +56,12 @@ impl Tickets {
         self.store.replicas()?.remote_owner(ticket).filter(|_| ticket.len() <= MAX_TICKET_LENGTH)
     }
 
-    /// Redeems a ticket at the replica that issued it. `error` is returned if the ticket is not valid.
-    pub async fn redeem_at(
-        &self,
-        replica: ReplicaId,
-        ticket: String,
-        error: TokenError,
-    ) -> Result<Arc<Credential>, TokenError> {
-        let Some(replicas) = self.store.replicas() else { return Err(error) };
+    /// Redeems a ticket at the replica that issued it.
+    pub async fn redeem_at(&self, replica: ReplicaId, ticket: String) -> Result<Option<Caller>, TokenError> {
+        let Some(replicas) = self.store.replicas() else { return Ok(None) };
         match replicas.ask(replica, &TICKET_TOPIC, &ticket).next().await {
-            Some(Ok((name, entry))) => {
-                Ok(Arc::new(Credential::without_expiry(Caller::with_entry(&name, entry.as_deref()))))
-            }
-            Some(Err(ReplicaError::Gone)) | None => Err(error),
+            Some(Ok((name, entry))) => Ok(Some(Caller::with_entry(&name, entry.as_deref()))),
+            Some(Err(ReplicaError::Gone)) | None => Ok(None),
             Some(Err(cause)) => Err(TokenError::uncheckable("a ticket cannot be checked: ", cause)),
         }
     }

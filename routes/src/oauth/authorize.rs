@@ -12,15 +12,15 @@ use super::{
     AuthServer, Person, Shared,
     browser::BrowserCookie,
     error::{OAuthError, OAuthResult},
-    page::{Consent, ErrorPage, redirect},
+    page::{AuthErrorPage, Consent, redirect},
     parameters::Parameters,
     redirect::Destination,
-    request::{AuthRequest, Recipient, Stage},
+    request::{AuthRequest, AuthStage, Recipient},
 };
 use crate::password::{self, Verdict};
 
 /// An error that cannot be sent to the client is shown as a page.
-type PageResult = Result<Response, ErrorPage>;
+type PageResult = Result<Response, AuthErrorPage>;
 
 pub async fn ask(State(server): Shared, headers: HeaderMap, query: OAuthResult<Parameters>) -> PageResult {
     let query = query?;
@@ -31,7 +31,7 @@ pub async fn ask(State(server): Shared, headers: HeaderMap, query: OAuthResult<P
             return Ok(redirect(recipient.answer(&server, Err(&error))));
         }
         // Anyone can register a site, so going there unasked would make the gateway an open redirector (RFC 9700).
-        Err(error) => return Err(ErrorPage::of(&server, &recipient, error)),
+        Err(error) => return Err(AuthErrorPage::of(&server, &recipient, error)),
     };
     // A browser keeps the id that it has, or a sign-in in another of its tabs would fail.
     let browser =
@@ -42,12 +42,12 @@ pub async fn ask(State(server): Shared, headers: HeaderMap, query: OAuthResult<P
 pub async fn decide(State(server): Shared, headers: HeaderMap, form: OAuthResult<Parameters>) -> PageResult {
     let form = form?;
     let browser = BrowserCookie::Id.read(&server, &headers);
-    let request = AuthRequest::verify(&server, Stage::Asking, browser.as_deref(), form.get("request"))?;
+    let request = AuthRequest::verify(&server, AuthStage::Asking, browser.as_deref(), form.get("request"))?;
     let browser = browser.unwrap_or_default();
     let outcome = match (form.get("decision"), &server.provider) {
         (Some("allow"), _) => sign_in_with_password(&server, &request, &headers, &form).await,
         (Some("provider"), Some(provider)) => {
-            let state = request.sign(&server, Stage::AtProvider, &browser);
+            let state = request.sign(&server, AuthStage::AtProvider, &browser);
             provider.sign_in_url(&server, &state).await.map(redirect)
         }
         _ => {
@@ -70,9 +70,10 @@ pub async fn callback(
     let Some(provider) = &server.provider else {
         return Err(OAuthError::invalid_request("This gateway has no provider").into());
     };
-    let request = AuthRequest::verify(&server, Stage::AtProvider, browser.as_deref(), query.get("state"))?;
+    let request =
+        AuthRequest::verify(&server, AuthStage::AtProvider, browser.as_deref(), query.get("state"))?;
     let outcome = async { issue_code(&server, &request, provider.person(&server, &query).await?).await };
-    outcome.await.map_err(|error| ErrorPage::of(&server, &request.recipient, error))
+    outcome.await.map_err(|error| AuthErrorPage::of(&server, &request.recipient, error))
 }
 
 async fn sign_in_with_password(

@@ -38,10 +38,9 @@ pub fn is_url(client_id: &str) -> bool {
 
 /// The document's URL. The id must be in normal form, since that is what people are shown.
 fn location(client_id: &str) -> Option<Url> {
-    let url = Url::parse(client_id)
-        .ok()
-        .filter(|url| url.as_str() == client_id && client_id.len() <= MAX_URL_LENGTH)?;
-    (url.path() != "/" && url.fragment().is_none() && !url.authority().contains('@')).then_some(url)
+    let url = Url::parse(client_id).ok().filter(|url| url.as_str() == client_id)?;
+    let is_plain = url.path() != "/" && url.fragment().is_none() && !url.authority().contains('@');
+    (is_plain && client_id.len() <= MAX_URL_LENGTH).then_some(url)
 }
 
 /// Whether a name with these addresses may be contacted. One private address among them is enough to refuse.
@@ -82,13 +81,12 @@ impl Documents {
         if document.text("client_id") != Some(id) {
             return Err(invalid("The client's metadata document has another client_id"));
         }
+        let method = document.text("token_endpoint_auth_method").unwrap_or("none");
         let is_public_client =
-            document.text("token_endpoint_auth_method").is_none_or(|method| method == "none")
-                || document.lists("token_endpoint_auth_methods_supported", "none");
+            method == "none" || document.lists("token_endpoint_auth_methods_supported", "none");
         if !is_public_client || document.text("client_secret").is_some() {
-            return Err(invalid(
-                "The client's metadata document must allow the token_endpoint_auth_method none, and hold no secret",
-            ));
+            let why = "The client's metadata document must allow the token_endpoint_auth_method none, and hold no secret";
+            return Err(invalid(why));
         }
         let client = Client::from_metadata(&document.0)?;
         let mut cache = self.cache.lock();

@@ -232,8 +232,8 @@ impl Grants {
         };
         let next = self.table.update(&token.grant(), rotate).await??;
         if next.is_none() {
-            self.revoke(&token.grant(), "a refresh token was used again, so someone else may have it")
-                .await?;
+            let why = "a refresh token was used again, so someone else may have it";
+            self.revoke(&token.grant(), why).await?;
         }
         Ok(next)
     }

@@ -10,7 +10,7 @@ use super::{
     AuthServer,
     error::OAuthError,
     redirect::Destination,
-    request::{AuthRequest, Recipient, Stage},
+    request::{AuthRequest, AuthStage, Recipient},
 };
 
 /// Redirects with a 303, because a 307 would send the password on to the client.
@@ -68,7 +68,7 @@ impl<'a> Consent<'a> {
             publisher: host(&request.recipient.client_id),
             destination: Destination::of(&request.recipient.redirect_uri).ok(),
             upstream: request.upstream(server),
-            request: request.sign(server, Stage::Asking, browser),
+            request: request.sign(server, AuthStage::Asking, browser),
             has_users: !server.login.users.is_empty() || provider.is_none(),
             provider,
             name: "",
@@ -91,14 +91,14 @@ impl IntoResponse for Consent<'_> {
 /// The page that says why a sign-in cannot go on.
 #[derive(Template)]
 #[template(path = "oauth/error.html")]
-pub struct ErrorPage {
+pub struct AuthErrorPage {
     nonce: String,
     error: OAuthError,
     /// The link that takes the error to the client, and the name of where it leads.
     back: Option<(String, String)>,
 }
 
-impl ErrorPage {
+impl AuthErrorPage {
     pub fn of(server: &AuthServer, recipient: &Recipient, error: OAuthError) -> Self {
         let name = match Destination::of(&recipient.redirect_uri) {
             Ok(Destination::Site(site)) => site,
@@ -108,13 +108,13 @@ impl ErrorPage {
     }
 }
 
-impl From<OAuthError> for ErrorPage {
+impl From<OAuthError> for AuthErrorPage {
     fn from(error: OAuthError) -> Self {
         Self { nonce: random_id(), error, back: None }
     }
 }
 
-impl IntoResponse for ErrorPage {
+impl IntoResponse for AuthErrorPage {
     fn into_response(self) -> Response {
         // A 401 asks for HTTP authentication, which is not what is missing.
         let is_401 = self.error.status == StatusCode::UNAUTHORIZED;

@@ -74,9 +74,8 @@ fn admit(allow: &Allow, issuer: &str, claims: &Claims) -> Result<(), &'static st
     if !allow.claims.is_empty() && claims.satisfy(&allow.claims) {
         return Ok(());
     }
-    let email = claims
-        .identifier("email")
-        .ok_or("login.oidc.allow does not match the account, which has no verified e-mail address")?;
+    let no_email = "login.oidc.allow does not match the account, which has no verified e-mail address";
+    let email = claims.identifier("email").ok_or(no_email)?;
     if allow.lists_address(email) {
         return Ok(());
     }
@@ -84,8 +83,8 @@ fn admit(allow: &Allow, issuer: &str, claims: &Claims) -> Result<(), &'static st
     let domain = domain.ok_or("login.oidc.allow does not match the account")?;
     // Anyone who once had mail at a domain can keep a personal Google account under that address. Only `hd` says
     // that the domain's owner manages the account.
-    if issuer != GOOGLE || ["gmail.com", "googlemail.com"].iter().any(|own| domain.eq_ignore_ascii_case(own))
-    {
+    let is_gmail = ["gmail.com", "googlemail.com"].iter().any(|own| domain.eq_ignore_ascii_case(own));
+    if issuer != GOOGLE || is_gmail {
         return Ok(());
     }
     match claims.identifier("hd") {

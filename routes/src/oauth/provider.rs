@@ -10,6 +10,7 @@ use portico_oauth::{
     token::{Claims, Issuer},
 };
 use portico_protocol::{Incident, headers::JSON, printable};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 use url::Url;
@@ -168,12 +169,9 @@ impl Provider {
     async fn userinfo(&self, url: &Url, token: &str, subject: &str) -> Result<Claims, ProviderError> {
         let sent =
             portico_oauth::send(Method::GET, url, |get| get.bearer_auth(token).header(header::ACCEPT, JSON));
-        match read_json(sent.await?, MAX_RESPONSE).await? {
-            Value::Object(claims) if claims.get("sub").is_some_and(|named| named == subject) => {
-                Ok(Claims(claims))
-            }
-            _ => Err("its userinfo is about another subject than its ID token".into()),
-        }
+        let claims = Claims::deserialize(read_json(sent.await?, MAX_RESPONSE).await?)?;
+        let is_same = claims.identifier("sub") == Some(subject);
+        is_same.then_some(claims).ok_or("its userinfo is about another subject than its ID token".into())
     }
 }
 

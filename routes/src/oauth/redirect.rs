@@ -52,7 +52,7 @@ impl Destination {
         match url.scheme() {
             // Without its slashes, `https:path` is relative to the page that redirects.
             "http" | "https" if !uri[url.scheme().len()..].starts_with("://") => Err("be an absolute URI"),
-            "http" | "https" if url.host_str().is_some_and(portico_config::is_loopback) => Ok(Self::Loopback),
+            "http" | "https" if portico_oauth::is_local(&url) => Ok(Self::Loopback),
             "https" => Ok(Self::Site(url[Position::BeforeHost..Position::AfterPort].to_owned())),
             "http" => Err("use https, unless it is on loopback"),
             scheme if NOT_AN_APP.contains(&scheme) => Err("use https or an app's own scheme"),

@@ -28,18 +28,19 @@ const MAX_BODY: usize = 16 << 10;
 
 pub async fn register(State(server): Shared, headers: HeaderMap, body: Body) -> OAuthResult<Response> {
     let invalid = |why: &str| OAuthError::new("invalid_client_metadata", why);
-    let metadata =
-        serde_json::from_slice(&read_body(&headers, require_json(&headers, body)?, MAX_BODY).await?)
-            .ok()
-            .filter(Value::is_object);
+    let body = read_body(&headers, require_json(&headers, body)?, MAX_BODY).await?;
+    let metadata = serde_json::from_slice(&body).ok().filter(Value::is_object);
     let metadata = metadata.ok_or_else(|| invalid("The body must be a JSON object"))?;
     let method = match &metadata["token_endpoint_auth_method"] {
-        Value::Null => Some("client_secret_basic"),
-        asked => AUTH_METHODS.into_iter().find(|method| asked == method),
+        Value::Null => "client_secret_basic",
+        Value::String(asked) if AUTH_METHODS.contains(&asked.as_str()) => asked,
+        _ => {
+            return Err(invalid(&format!(
+                "token_endpoint_auth_method must be one of {}",
+                AUTH_METHODS.join(", ")
+            )));
+        }
     };
-    let method = method.ok_or_else(|| {
-        invalid(&format!("token_endpoint_auth_method must be one of {}", AUTH_METHODS.join(", ")))
-    })?;
     let secret = (method != "none").then(random_id);
     let client = Client { secret_hash: secret.as_deref().map(hashed), ..Client::from_metadata(&metadata)? };
     server.registrations.check().map_err(|_| OAuthError::too_many("registrations"))?;

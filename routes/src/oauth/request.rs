@@ -81,14 +81,14 @@ pub struct AuthRequest {
 
 /// How far a request has come.
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum AuthStage {
     /// The person is on the consent page.
     Asking,
     /// The person has consented, and gone to the provider.
     AtProvider,
 }
 
-impl Stage {
+impl AuthStage {
     fn context(self, browser: &str) -> [&str; 2] {
         match self {
             Self::Asking => ["authorization request", browser],
@@ -118,14 +118,14 @@ impl AuthRequest {
     }
 
     /// The request as a token for this browser to bring back.
-    pub fn sign(&self, server: &AuthServer, stage: Stage, browser: &str) -> String {
+    pub fn sign(&self, server: &AuthServer, stage: AuthStage, browser: &str) -> String {
         server.gateway.signer.sign(&stage.context(browser), self)
     }
 
     /// The request in a token from [`sign`](Self::sign), if that is for this browser and stage and has not expired.
     pub fn verify(
         server: &AuthServer,
-        stage: Stage,
+        stage: AuthStage,
         browser: Option<&str>,
         signed: Option<&str>,
     ) -> OAuthResult<Self> {

@@ -90,7 +90,7 @@ async fn refresh(
     Ok((access_token, server.grants.rotate(&token, SystemTime::now()).await?.ok_or_else(dead)?))
 }
 
-/// A client may ask for what was granted, or for one upstream of a grant that opens them all.
+/// A client may ask for what was granted, or for one upstream of a grant that is for all.
 fn audience(server: &AuthServer, granted: &str, asked: Option<String>) -> OAuthResult<String> {
     match asked {
         Some(asked) if asked == granted || granted == server.oauth.resource.as_str() => Ok(asked),
@@ -103,14 +103,13 @@ fn audience(server: &AuthServer, granted: &str, asked: Option<String>) -> OAuthR
 }
 
 fn access_token(server: &AuthServer, id: String, grant: &Grant, audience: String) -> OAuthResult<String> {
-    let refused = |why| {
-        OAuthError::invalid_grant(format_args!("The grant of {} no longer holds: {why}", grant.person.name))
-    };
+    let name = &grant.person.name;
+    let refused = |why| OAuthError::invalid_grant(format_args!("The grant of {name} no longer holds: {why}"));
     let entry = grant.person.entry(&server.access).map_err(refused)?;
     let now = SystemTime::now();
     let claims = AccessToken {
         iss: server.oauth.issuer.clone(),
-        sub: grant.person.name.clone(),
+        sub: name.clone(),
         aud: audience,
         client_id: grant.client_id.clone(),
         iat: seconds(now),
@@ -118,7 +117,7 @@ fn access_token(server: &AuthServer, id: String, grant: &Grant, audience: String
         jti: random_id(),
         sid: id,
         entry: entry.map(str::to_owned),
-        terms: server.login.terms(&grant.person.name, &server.access.claim_rules).unwrap_or_default(),
+        terms: server.login.terms(name, &server.access.claim_rules).unwrap_or_default(),
     };
     Ok(TokenKey::of(&server.gateway.store)?.sign(&claims))
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use portico_config::{Config, GrantType, OAuth, Transport};
-use portico_middleware::auth::Issuer;
+use portico_oauth::token::Issuer;
 use portico_store::{Store, check_folder};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

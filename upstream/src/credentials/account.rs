@@ -111,7 +111,7 @@ impl Account {
     }
 
     /// Gets a token with `grant: client_credentials`, as the gateway does by itself when it needs one.
-    pub async fn sign_in_alone(&self) -> Result<(), AccountError> {
+    pub async fn sign_in_as_client(&self) -> Result<(), AccountError> {
         sign_in::as_client(self, &mut *self.state.lock().await).await.map_err(|error| self.redact(error))
     }
 

@@ -103,11 +103,10 @@ async fn describe_refusal(account: &Account, status: StatusCode, challenge: Chal
 /// Has the next sign-in ask for these scopes too.
 async fn record_scopes(account: &Account, demanded: &Scopes) {
     let widen = |found: Option<Session>| {
-        let widened = found.and_then(|session| {
-            let scopes = session.scopes.clone().with(demanded.iter());
-            (scopes != session.scopes).then_some(Session { scopes, ..session })
-        });
-        (widened.map_or(Change::Keep, |session| Change::Put(session, None)), ())
+        let Some(session) = found else { return (Change::Keep, ()) };
+        let scopes = session.scopes.clone().with(demanded.iter());
+        let is_wider = scopes != session.scopes;
+        (if is_wider { Change::Put(Session { scopes, ..session }, None) } else { Change::Keep }, ())
     };
     if let Err(error) = account.sessions.update(&account.key, widen).await {
         tracing::warn!(upstream = %account.name, "cannot note the scopes that it demands: {error}");

@@ -68,14 +68,11 @@ impl Client {
         if let Some(id) = settings.client_id.clone().or(document) {
             return Ok(Self { id, ..client });
         }
-        match (resource.endpoint(metadata, "registration_endpoint")?, redirect_uri) {
-            (Some(endpoint), Some(redirect_uri)) => {
-                client.register(&endpoint, registration_request(metadata, redirect_uri, scopes)).await
-            }
-            _ => Err("the issuer does not let clients register themselves; register one there, and set the \
-                      upstream's `oauth.client_id`"
-                .into()),
-        }
+        let (endpoint, redirect_uri) = resource.endpoint(metadata, "registration_endpoint")?.zip(redirect_uri).ok_or(
+            "the issuer does not let clients register themselves; register one there, and set the upstream's \
+             `oauth.client_id`",
+)?;
+        client.register(&endpoint, registration_request(metadata, redirect_uri, scopes)).await
     }
 
     /// Each sign-in registers anew: issuers forget clients, and say so only to the browser.
@@ -89,12 +86,9 @@ impl Client {
         }
         let text = |name: &str| answer[name].as_str().filter(|text| !text.is_empty());
         let Some(id) = text("client_id").filter(|_| status.is_success()) else {
-            return Err(format!(
-                "the issuer would not register the gateway ({}); register a client there, and set the \
-                 upstream's `oauth.client_id`",
-                describe_error(status, &answer)
-            )
-            .into());
+            let said = describe_error(status, &answer);
+            let advice = "register a client there, and set the upstream's `oauth.client_id`";
+            return Err(format!("the issuer would not register the gateway ({said}); {advice}").into());
         };
         let method = text("token_endpoint_auth_method");
         let secret = text("client_secret").filter(|_| method != Some("none")).map(str::to_owned);

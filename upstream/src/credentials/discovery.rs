@@ -113,22 +113,18 @@ impl ProtectedResource {
     /// The upstream's own metadata. A server of revision 2025-03-26 has none.
     async fn resource_metadata(&self, challenge: &Challenge) -> Result<Option<Metadata>, SignInError> {
         // A server behind a proxy often names its inner address, so the usual URLs are tried after that one.
-        let named = challenge.resource_metadata.as_ref().map(|named| {
+        let mut named = challenge.resource_metadata.as_ref().map(|named| {
             let absolute = self.remote.url.join(named).map_or_else(|_| named.clone(), String::from);
             self.trusted_url("the upstream's resource_metadata", &absolute)
         });
-        let mut failure = None;
-        for url in named.into_iter().chain(resource_metadata_urls(&self.remote.url).into_iter().map(Ok)) {
-            match url {
-                Ok(url) => match Metadata::fetch(&url).await {
-                    Ok(metadata) => return Ok(Some(metadata)),
-                    Err(error) if error.is_absence() => {}
-                    Err(error) => return Err(error.into()),
-                },
-                Err(error) => failure = Some(error),
+        let untrusted = named.take_if(|named| named.is_err()).and_then(Result::err);
+        for url in named.into_iter().flatten().chain(resource_metadata_urls(&self.remote.url)) {
+            match Metadata::fetch(&url).await {
+                Err(error) if error.is_absence() => {}
+                fetched => return Ok(Some(fetched?)),
             }
         }
-        failure.filter(|_| self.settings.issuer.is_none()).map_or(Ok(None), Err)
+        untrusted.filter(|_| self.settings.issuer.is_none()).map_or(Ok(None), Err)
     }
 
     /// One of the issuer's endpoints, if it has it.

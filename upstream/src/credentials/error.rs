@@ -25,7 +25,7 @@ pub enum SignInError {
     /// The issuer's metadata cannot be used. The text includes the cause, and the setting that may help.
     #[error("{0}")]
     Metadata(String, #[source] Box<IssuerError>),
-    /// The issuer sent an error. There is a `code` only if it refused, rather than had a passing fault.
+    /// The issuer sent an error. There is a `code` only if it refused, rather than failed for the moment.
     #[error("the issuer said {said}{}", advice(said))]
     Issuer { code: Option<String>, said: String },
     #[error("{0}")]

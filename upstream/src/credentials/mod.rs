@@ -7,7 +7,6 @@
 
 mod account;
 mod accounts;
-mod authorization;
 mod bearer;
 mod client;
 mod discovery;

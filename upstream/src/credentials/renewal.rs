@@ -117,7 +117,7 @@ impl Renewal {
             let account = &self.account;
             let session = session.ok_or_else(|| account.needs_sign_in(None))?;
             let tokens = session.usable_tokens().map_err(|why| account.needs_sign_in(Some(why)))?;
-            // The access token is kept, since one refusal may be a passing fault. A new connection will tell.
+            // The access token is kept, since one refusal may be temporary. A new connection will tell.
             let token = tokens.refresh.clone().ok_or_else(|| TransportError {
                 extent: Extent::Session,
                 ..account.needs_sign_in(Some("its token is refused, and came with no refresh token"))

@@ -1,7 +1,8 @@
 //! Beginning a session, and ending it.
 
-use std::time::SystemTime;
+use std::{collections::BTreeMap, time::SystemTime};
 
+use portico_config::{GOOGLE, UpstreamOAuth};
 use portico_oauth::{authorization_url, hashed, is_confidential};
 use portico_protocol::{printable, random_id};
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,6 @@ use url::{Url, form_urlencoded};
 use super::{
     Account, AccountError,
     account::SessionState,
-    authorization,
     client::Client,
     discovery::Discovery,
     error::{SignInError, advice},
@@ -19,6 +19,8 @@ use super::{
     session::{Scopes, Session},
     token_endpoint::TokenEndpoint,
 };
+
+const OFFLINE: &str = "offline_access";
 
 /// A sign-in that waits for its person to come back from the issuer. It holds secrets.
 /// Any process that shares the store can finish it.
@@ -57,23 +59,20 @@ impl Pending {
             return Err("the answer is not to this sign-in: its `state` differs".into());
         }
         // The issuer is checked first, since even an error from another issuer is not to be believed.
-        match (parameter(query, "iss"), &self.client.issuer) {
-            (Some(named), issuer) if !is_issuer(issuer, &named) => {
-                return Err(format!("the answer comes from {}, not from {issuer}", printable(&named, 300)));
-            }
-            (None, _) if self.expects_issuer => {
-                return Err("the answer has no `iss`, although the issuer promises one".into());
-            }
-            _ => {}
+        let issuer = &self.client.issuer;
+        let named = parameter(query, "iss");
+        if named.is_none() && self.expects_issuer {
+            return Err("the answer has no `iss`, although the issuer promises one".into());
+        }
+        if let Some(named) = named.filter(|named| !is_issuer(issuer, named)) {
+            return Err(format!("the answer comes from {}, not from {issuer}", printable(&named, 300)));
         }
         if let Some(error) = parameter(query, "error") {
             let said: Vec<_> = [error].into_iter().chain(parameter(query, "error_description")).collect();
             let said = said.join(": ");
             return Err(format!("the issuer said {}{}", printable(&said, 300), advice(&said)));
         }
-        parameter(query, "code")
-            .filter(|code| !code.is_empty())
-            .ok_or_else(|| "the answer has no `code`".into())
+        parameter(query, "code").filter(|code| !code.is_empty()).ok_or("the answer has no `code`".into())
     }
 }
 
@@ -90,10 +89,10 @@ impl SignedIn {
     /// What the person should be told, if the sign-in will not last.
     pub fn warning(&self) -> Option<String> {
         let Self::Until(end) = self else { return None };
-        let left =
-            end.map(|end| end.duration_since(SystemTime::now()).unwrap_or_default().as_secs().div_ceil(60));
-        let end =
-            left.map_or_else(|| "when its token does".into(), |minutes| format!("in {minutes} minutes"));
+        let minutes = |end: SystemTime| {
+            end.duration_since(SystemTime::now()).unwrap_or_default().as_secs().div_ceil(60)
+        };
+        let end = end.map_or("when its token does".into(), |end| format!("in {} minutes", minutes(end)));
         Some(format!(
             "this sign-in cannot be renewed, since the issuer gave no refresh token, and it ends {end}. Some \
              issuers give one for `offline_access` in `oauth.scopes`, or for `access_type: offline` or the like \
@@ -129,7 +128,7 @@ pub async fn begin(account: &Account, redirect_uri: &Url) -> Result<(Url, Pendin
         return Err(why.into());
     }
     let scopes = choose_scopes(account, &found, earlier.as_ref());
-    let asked = authorization::with_offline_access(&scopes, &found);
+    let asked = with_offline_access(&scopes, &found);
     let pending = Pending {
         account: account.key.clone(),
         state: random_id(),
@@ -147,8 +146,36 @@ pub async fn begin(account: &Account, redirect_uri: &Url) -> Result<(Url, Pendin
         ("redirect_uri", redirect_uri.as_str()),
         ("scope", &scope),
     ];
-    parameters.extend(authorization::parameters(&resource.settings, &found, &asked));
+    parameters.extend(extra_parameters(&resource.settings, &found, &asked));
     Ok((authorization_url(page, &pending.verifier, &parameters), pending))
+}
+
+/// The scopes to ask for, with the one that brings a refresh token if the issuer has it.
+fn with_offline_access(scopes: &Scopes, found: &Discovery) -> Scopes {
+    // On its own, that scope would displace the scopes that the issuer grants when none is asked for.
+    let is_wanted = !scopes.is_empty() && found.metadata.lists("scopes_supported", OFFLINE);
+    scopes.clone().with(is_wanted.then_some(OFFLINE))
+}
+
+/// The further parameters of the page to which the person is sent.
+fn extra_parameters<'a>(
+    settings: &'a UpstreamOAuth,
+    found: &'a Discovery,
+    asked: &Scopes,
+) -> BTreeMap<&'a str, &'a str> {
+    let mut parameters = BTreeMap::from([("resource", found.resource.as_str())]);
+    // OpenID Connect ignores `offline_access` without this prompt. Entra ID, which names its cloud, does not, and
+    // would refuse the prompt to everyone whose administrator consents for them.
+    if asked.iter().any(|scope| scope == OFFLINE) && found.metadata.text("cloud_instance_name").is_none() {
+        parameters.insert("prompt", "consent");
+    }
+    // Google gives a refresh token only if asked in this way, and without the prompt only at the first sign-in.
+    if found.issuer == GOOGLE {
+        parameters.extend([("access_type", "offline"), ("prompt", "consent")]);
+    }
+    parameters.extend(settings.authorize_params.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+
+    parameters
 }
 
 /// Runs discovery, and also returns the stored session if that is with the same issuer.

@@ -78,18 +78,13 @@ impl Claims {
 
     /// A claim's one value or many, as text.
     pub fn values(&self, name: &str) -> Vec<String> {
-        let values = self
-            .get(name)
-            .map_or(&[][..], |value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-        let texts = values
-            .iter()
-            .filter(|value| !value.is_null())
-            .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        let Some(claim) = self.get(name) else { return Vec::new() };
+        let values = claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice);
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let texts: Vec<_> = values.iter().filter(|value| !value.is_null()).map(text).collect();
         match name {
-            "scope" | "scp" => texts
-                .flat_map(|list| list.split_whitespace().map(str::to_owned).collect::<Vec<_>>())
-                .collect(),
-            _ => texts.collect(),
+            "scope" | "scp" => texts.join(" ").split_whitespace().map(str::to_owned).collect(),
+            _ => texts,
         }
     }
 
@@ -108,13 +103,11 @@ impl Claims {
             None => return invalid(format!("the token names no issuer; expected {expected}")),
             // Google may leave out the scheme.
             Some("accounts.google.com") if expected == GOOGLE => {}
-            Some(issuer) if issuer != expected => {
-                return invalid(format!(
-                    "the token's issuer is {}; expected {expected}",
-                    printable(issuer, 200)
-                ));
+            Some(issuer) if issuer == expected => {}
+            Some(other) => {
+                let other = printable(other, 200);
+                return invalid(format!("the token's issuer is {other}; expected {expected}"));
             }
-            Some(_) => {}
         }
         let now = SystemTime::now();
         match (self.time("exp")?, self.time("nbf")?) {
@@ -159,10 +152,7 @@ impl Claims {
             let required = oauth.scopes.join(" ");
             return Err(TokenError::InsufficientScope { caller: name, granted: granted.join(" "), required });
         }
-        match self.entry(rules) {
-            Some(entry) => Ok(Caller::with_entry(&name, entry)),
-            None => Err(TokenError::Unmatched(name)),
-        }
+        self.entry(rules).map(|entry| Caller::with_entry(&name, entry)).ok_or(TokenError::Unmatched(name))
     }
 }
 

@@ -31,6 +31,7 @@ pub async fn revoke_tokens(store: &Store, grant: &str) -> portico_store::Result<
 
 /// Follows which grants have been revoked, in the store or by a change of the configuration.
 pub(super) struct Revocations {
+    pub store: Store,
     state: Arc<Mutex<RevocationState>>,
     /// Cancelled once the store has been asked for the first time.
     first_read: CancellationToken,
@@ -57,7 +58,8 @@ struct WatchedGrant {
     revoked: CancellationToken,
 }
 
-fn are_terms_current(access: &Access, caller: &str, terms: &str) -> bool {
+/// Whether the settings under which a caller got a token are still in force.
+fn is_current(access: &Access, caller: &str, terms: &str) -> bool {
     access.login().and_then(|login| login.terms(caller, &access.claim_rules)).as_deref() == Some(terms)
 }
 
@@ -90,15 +92,11 @@ impl Revocations {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
         });
-        Self { state, first_read, _polling: AbortOnDropHandle::new(polling) }
+        Self { store: store.clone(), state, first_read, _polling: AbortOnDropHandle::new(polling) }
     }
 
-    /// Returns what is cancelled if the token's grant is revoked before `until`, or fails if it has been already.
-    pub async fn watch(
-        &self,
-        token: &AccessToken,
-        until: SystemTime,
-    ) -> Result<CancellationToken, TokenError> {
+    /// Returns what is cancelled if the token's grant is revoked before `end`, or fails if it has been already.
+    pub async fn watch(&self, token: &AccessToken, end: SystemTime) -> Result<CancellationToken, TokenError> {
         self.first_read.cancelled().await;
         let AccessToken { sub, sid, terms, .. } = token;
         let mut state = self.state.lock();
@@ -109,26 +107,24 @@ impl Revocations {
         if state.revoked.contains_key(sid) {
             return Err(TokenError::Invalid(format!("the grant of {sub} has been revoked")));
         }
-        if !are_terms_current(&state.access, sub, terms) {
+        if !is_current(&state.access, sub, terms) {
             let why = format!("the settings under which {sub} got the token have changed");
             return Err(TokenError::Invalid(why));
         }
         let watched = state.watched.entry(sid.clone()).or_insert_with(|| WatchedGrant {
             caller: sub.clone(),
             terms: terms.clone(),
-            until,
+            until: end,
             revoked: CancellationToken::new(),
         });
-        watched.until = until.max(watched.until);
+        watched.until = end.max(watched.until);
         Ok(watched.revoked.clone())
     }
 
     /// Revokes the tokens that were issued under settings which have changed in `access`.
     pub fn reconfigure(&self, access: Access) {
         let mut state = self.state.lock();
-        let outdated = state
-            .watched
-            .extract_if(|_, watched| !are_terms_current(&access, &watched.caller, &watched.terms));
+        let outdated = state.watched.extract_if(|_, grant| !is_current(&access, &grant.caller, &grant.terms));
         outdated.for_each(|(_, watched)| watched.revoked.cancel());
         state.access = access;
     }

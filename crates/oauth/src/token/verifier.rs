@@ -12,15 +12,17 @@ use crate::encoding::{Digest, sha256};
 
 const MAX_CACHED: usize = 16_384;
 
+type Admission = Result<Arc<Credential>, TokenError>;
+
 /// A token whose signature, issuer and times were good.
 struct Verified {
     audiences: Vec<String>,
     /// The token's credential, or why its scopes or claims admit nobody.
-    credential: Result<Arc<Credential>, TokenError>,
+    credential: Admission,
 }
 
 impl Verified {
-    fn holds(&self) -> bool {
+    fn is_valid(&self) -> bool {
         self.credential.as_ref().is_ok_and(|credential| credential.is_valid())
     }
 }
@@ -28,7 +30,7 @@ impl Verified {
 /// Who signs the tokens.
 enum Signer {
     Outside(Issuer),
-    Own(Store, Revocations),
+    Own(Revocations),
 }
 
 /// Turns JWTs into credentials, and caches the results.
@@ -46,7 +48,7 @@ impl Verifier {
     pub fn start(access: &Access, store: &Store) -> Option<Arc<Self>> {
         let oauth = access.oauth.clone()?;
         let signer = match oauth.login {
-            Some(_) => Signer::Own(store.clone(), Revocations::start(store, access.clone())),
+            Some(_) => Signer::Own(Revocations::start(store, access.clone())),
             None => Signer::Outside(Issuer::start(oauth.issuer.clone(), oauth.jwks_uri.clone())),
         };
         Some(Arc::new(Self { signer, oauth, rules: access.claim_rules.clone(), cached: DashMap::new() }))
@@ -55,11 +57,10 @@ impl Verifier {
     /// Revokes the credentials that new settings put in doubt. Returns whether this verifier can serve those settings.
     pub fn reconfigure(&self, access: &Access) -> bool {
         match &self.signer {
-            Signer::Own(_, revocations) => {
-                let is_same = access
-                    .oauth
-                    .as_ref()
-                    .is_some_and(|oauth| oauth.login.is_some() && oauth.issuer == self.oauth.issuer);
+            Signer::Own(revocations) => {
+                let oauth = access.oauth.as_ref();
+                let is_same =
+                    oauth.is_some_and(|oauth| oauth.login.is_some() && oauth.issuer == self.oauth.issuer);
                 revocations.reconfigure(if is_same { access.clone() } else { Access::default() });
                 is_same
             }
@@ -74,22 +75,16 @@ impl Verifier {
     }
 
     /// What [`verify`](Self::verify) would return for the token with this digest, if that is cached.
-    pub fn cached(
-        &self,
-        digest: &Digest,
-        upstream: Option<&str>,
-    ) -> Option<Result<Arc<Credential>, TokenError>> {
-        self.cached
-            .get(digest)
-            .filter(|verified| verified.holds())
-            .map(|verified| self.admit(&verified, upstream))
+    pub fn cached(&self, digest: &Digest, upstream: Option<&str>) -> Option<Admission> {
+        let verified = self.cached.get(digest)?;
+        verified.is_valid().then(|| self.admit(&verified, upstream))
     }
 
     /// Checks a token in full. `upstream` is set on one upstream's own route, which a token for it alone may use.
-    pub async fn verify(&self, token: &str, upstream: Option<&str>) -> Result<Arc<Credential>, TokenError> {
+    pub async fn verify(&self, token: &str, upstream: Option<&str>) -> Admission {
         let verified = match &self.signer {
             Signer::Outside(issuer) => self.verify_outside(issuer, token).await?,
-            Signer::Own(store, revocations) => self.verify_own(store, revocations, token).await?,
+            Signer::Own(revocations) => self.verify_own(revocations, token).await?,
         };
         let admitted = self.admit(&verified, upstream);
         if admitted.is_ok() {
@@ -106,16 +101,10 @@ impl Verifier {
         Ok(Verified { audiences: claims.audiences(), credential })
     }
 
-    async fn verify_own(
-        &self,
-        store: &Store,
-        revocations: &Revocations,
-        token: &str,
-    ) -> Result<Verified, TokenError> {
-        let key = TokenKey::of(store).map_err(|error| TokenError::uncheckable("", error))?;
-        let foreign = || {
-            TokenError::Invalid("the token was not issued by this gateway, or with another secret_key".into())
-        };
+    async fn verify_own(&self, revocations: &Revocations, token: &str) -> Result<Verified, TokenError> {
+        let key = TokenKey::of(&revocations.store).map_err(|error| TokenError::uncheckable("", error))?;
+        let why = "the token was not issued by this gateway, or with another secret_key";
+        let foreign = || TokenError::Invalid(why.into());
         let claims = key.verify_signature(token).ok_or_else(foreign)?;
         let expiry = claims.validate(&self.oauth.issuer)?;
         let token: AccessToken = claims.parse().ok_or_else(foreign)?;
@@ -126,14 +115,14 @@ impl Verifier {
     }
 
     /// Checks the audience, which unlike the rest depends on the route.
-    fn admit(&self, verified: &Verified, upstream: Option<&str>) -> Result<Arc<Credential>, TokenError> {
+    fn admit(&self, verified: &Verified, upstream: Option<&str>) -> Admission {
         let resource = self.oauth.resource.as_str();
-        let opens = |audience: &String| match audience.trim_end_matches('/').strip_prefix(resource) {
+        let is_accepted = |audience: &String| match audience.trim_end_matches('/').strip_prefix(resource) {
             Some("") => true,
             Some(rest) if upstream.is_some() && rest.strip_prefix('/') == upstream => true,
             _ => self.oauth.audiences.contains(audience),
         };
-        if verified.audiences.iter().any(opens) {
+        if verified.audiences.iter().any(is_accepted) {
             return verified.credential.clone();
         }
         let own = upstream.map(|upstream| self.oauth.resource_of(Some(upstream)));
@@ -148,9 +137,9 @@ impl Verifier {
 
     fn insert(&self, digest: Digest, verified: Verified) {
         if self.cached.len() >= MAX_CACHED {
-            // Digests are evenly spread, so this forgets an eighth of the tokens that still hold.
+            // Digests are evenly spread, so this forgets an eighth of the tokens that are still valid.
             let eighth = fastrand::u8(..8);
-            self.cached.retain(|digest, verified| verified.holds() && digest[0] % 8 != eighth);
+            self.cached.retain(|digest, verified| verified.is_valid() && digest[0] % 8 != eighth);
         }
         self.cached.insert(digest, verified);
     }
@@ -173,7 +162,7 @@ mod tests {
                 login: None,
             },
             rules: Vec::new(),
-            signer: Signer::Own(store.clone(), Revocations::start(&store, Access::default())),
+            signer: Signer::Own(Revocations::start(&store, Access::default())),
             cached: DashMap::new(),
         };
         let credential = Arc::new(Credential::without_expiry(Caller::new("ada")));
