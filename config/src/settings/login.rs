@@ -27,7 +27,7 @@ declare! {
         /// People with a password.
         users: Vec<User> { shape: List(&Nested(User::KEYS)); read: users(table)?; }
         /// An OpenID Connect provider at which people sign in.
-        oidc: Option<Provider> { shape: Nested(Provider::KEYS); read: table.nested("oidc", Provider::read)?; }
+        oidc: Option<Provider> { shape: Nested(Provider::KEYS); read: table.nested("oidc", provider)?; }
         /// Hosts whose client metadata documents may be at a private address.
         trusted_client_hosts: Vec<String> { shape: List(&Text); each: value::host; }
     }
@@ -140,6 +140,12 @@ pub(super) fn read(field: Field<'_>, public_url: Option<&Url>) -> Result<OAuth> 
         scopes: Vec::new(),
         login: Some(login),
     })
+}
+
+/// A misspelt key is reported before a missing one, since it may be that one.
+fn provider(table: &Table<'_>) -> Result<Provider> {
+    table.table("allow")?.refuse_unknown(Allow::KEYS)?;
+    Provider::read(table)
 }
 
 fn users(login: &Table<'_>) -> Result<Vec<User>> {
