@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Edit, EditError, editor::Editor};
+use super::{Edit, EditError, editor::Editor, refuse};
 use crate::{Config, Loaded, Rules, UpstreamConfig};
 
 pub fn check(
@@ -43,11 +43,11 @@ pub fn check(
                 return Ok(());
             }
             if *on && !new.tools.shows(tool) {
-                return Err(EditError::invalid(
+                return refuse(
                     "A rule in the file, or in its client's other settings, still hides this tool. Change it there.",
-                ));
+                );
             }
-            Err(EditError::invalid("No rule can name this tool and no other."))
+            refuse("No rule can name this tool and no other.")
         }
         Edit::PresentTool { upstream, tool, name, description } => {
             let rules = find(&after.config, upstream).map(|upstream| &upstream.tools);
@@ -57,16 +57,14 @@ pub fn check(
             if rules
                 .is_some_and(|rules| remains(name, &rules.rename) || remains(description, &rules.describe))
             {
-                return Err(EditError::invalid(
-                    "The server's own entry renames or describes this tool. Change it there.",
-                ));
+                return refuse("The server's own entry renames or describes this tool. Change it there.");
             }
             let holders = |config: &Config| {
                 let renames = config.upstreams.iter().flat_map(|upstream| upstream.tools.rename.values());
                 renames.filter(|taken| *taken == name.trim()).count()
             };
             if holders(&after.config) > holders(&before.config).max(1) {
-                return Err(EditError::invalid("Another tool has already been given this name."));
+                return refuse("Another tool has already been given this name.");
             }
             Ok(())
         }
@@ -95,9 +93,9 @@ fn keeps_hidden_tools(old: Option<&UpstreamConfig>, new: Option<&UpstreamConfig>
     if old.tools.deny.iter().all(|pattern| new.tools.deny.contains(pattern)) {
         return Ok(());
     }
-    Err(EditError::invalid(
+    refuse(
         "The new name would show tools that its client's rules hide. Rename it in the file, along with those.",
-    ))
+    )
 }
 
 /// Refuses a new name that would change what a client may use, for example by escaping a `deny`.
@@ -105,9 +103,9 @@ fn keeps_policies(config: &Config, old: &str, new: &str) -> Result<(), EditError
     for (client, policy) in &config.access.policies {
         let mut patterns = policy.rules.allow.iter().flatten().chain(&policy.rules.deny);
         if patterns.any(|pattern| Rules::is_about(pattern, old) != Rules::is_about(pattern, new)) {
-            return Err(EditError::invalid(format_args!(
+            return refuse(format_args!(
                 "The new name would change what client `{client}` may use. Rename it in the file, along with those rules."
-            )));
+            ));
         }
     }
     Ok(())

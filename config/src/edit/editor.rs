@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{EditError, Form, tools, tree};
+use super::{EditError, Form, refuse, tools, tree};
 use crate::{
     mcp_servers::{
         client_file::WRAPPERS,
@@ -135,13 +135,13 @@ impl Editor<'_> {
                 None => tree::map(&mut self.root).entry("mcpServers").or_insert(Value::Null),
             };
             if siblings.get(&name).is_some() {
-                return Err(EditError::invalid(format_args!(
-                    "The file already uses `{name}` for something else."
-                )));
+                return refuse(format_args!("The file already uses `{name}` for something else."));
             }
             tree::put(siblings, &[&name], Some(entry));
         } else {
-            tree::list(tree::map(&mut self.root).entry("upstreams").or_insert(Value::Null)).push(entry);
+            let others = self.root["upstreams"].as_array().into_iter().flatten().cloned();
+            let upstreams = others.chain([entry]).collect();
+            tree::put(&mut self.root, &["upstreams"], Some(upstreams));
         }
         self.find_route(&name)?;
         self.enable(&name, enabled)?;
@@ -172,9 +172,7 @@ impl Editor<'_> {
         }
         let parent = tree::map(self.root.pointer_mut(&position.parent).ok_or_else(unknown)?);
         if parent.contains_key(&new) {
-            return Err(EditError::invalid(format_args!(
-                "The file already uses `{new}` for something else."
-            )));
+            return refuse(format_args!("The file already uses `{new}` for something else."));
         }
         tree::rename(parent, &position.key, &new);
         Ok(())
@@ -198,9 +196,7 @@ impl Editor<'_> {
         }
         let mut switches: Vec<_> = SWITCHES.into_iter().filter(|(key, _)| !entry[key].is_null()).collect();
         if switches.iter().any(|(key, _)| tree::text(&entry[key]).is_some_and(|text| text.contains("${"))) {
-            return Err(EditError::invalid(format_args!(
-                "A variable switches `{name}` on and off. Change that."
-            )));
+            return refuse(format_args!("A variable switches `{name}` on and off. Change that."));
         }
         if switches.is_empty() {
             let positions = self.positions();
@@ -236,7 +232,7 @@ impl Editor<'_> {
         let name = value::name(name.trim())
             .map_err(|expected| EditError::invalid(format_args!("A name must be {expected}.")))?;
         if self.position(&name).is_ok() {
-            return Err(EditError::invalid(format_args!("There is already an upstream named `{name}`.")));
+            return refuse(format_args!("There is already an upstream named `{name}`."));
         }
         Ok(name)
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{EditError, merge, tree};
+use super::{EditError, merge, refuse, tree};
 use crate::{
     debug::debug_only,
     mcp_servers::server::{CREDENTIALS, KINDS, TYPES, URLS},
@@ -273,9 +273,7 @@ impl Form {
     /// is disabled, and never sees a repeated key.
     fn adapt(&mut self, is_json: bool) -> Result<(), EditError> {
         if is_json && self.prefix.is_some() {
-            return Err(EditError::invalid(
-                "A JSON file has no `prefix`; `portico import` makes a YAML one.",
-            ));
+            return refuse("A JSON file has no `prefix`; `portico import` makes a YAML one.");
         }
         if !is_json {
             self.description = self.caption();
@@ -291,12 +289,12 @@ impl Form {
         let (needed, what) =
             if self.kind == FormKind::Stdio { (&self.command, "command") } else { (&self.url, "URL") };
         if needed.trim().is_empty() {
-            return Err(EditError::invalid(format_args!("It needs a {what}.")));
+            return refuse(format_args!("It needs a {what}."));
         }
         for pairs in [&self.env, &self.headers] {
             for (position, (name, _)) in pairs.iter().enumerate() {
                 if pairs[..position].iter().any(|(earlier, _)| earlier == name) {
-                    return Err(EditError::invalid(format_args!("{} is there twice.", quoted(name))));
+                    return refuse(format_args!("{} is there twice.", quoted(name)));
                 }
             }
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 
-use super::{EditError, Form};
+use super::{EditError, Form, refuse};
 use crate::{
     Secrets,
     secrets::literal::{self, MIN_DISTINCTIVE, REFERENCE_MARK},
@@ -89,9 +89,9 @@ impl SecretMask {
             Some(FormField::Header) => "a header",
             Some(FormField::Script) => "an install command",
         };
-        Err(EditError::invalid(format_args!(
+        refuse(format_args!(
             "The hidden secret in {holder} is kept only while that value stays unchanged and in its place. Type the secret again, or use a ${{VARIABLE}}."
-        )))
+        ))
     }
 
     fn take_secrets(&self, form: &mut Form) -> Vec<HiddenValue> {

@@ -89,6 +89,11 @@ impl EditError {
     }
 }
 
+/// Fails an edit as [`EditError::Invalid`].
+fn refuse<T>(problem: impl Display) -> Result<T, EditError> {
+    Err(EditError::invalid(problem))
+}
+
 impl From<ConfigError> for EditError {
     fn from(error: ConfigError) -> Self {
         Self::Invalid(error.to_string())
@@ -259,41 +264,23 @@ impl Files {
 
     /// Makes an edit to the trees, and returns the new names of the upstreams that it concerns.
     fn apply(&self, edit: &Edit, editor: &mut Editor<'_>) -> Result<Vec<String>, EditError> {
-        let add =
-            |editor: &mut Editor<'_>, form: &Form| editor.add(self.mask.restore(form, Form::default())?);
         let name = match edit {
-            Edit::Add(form) => add(editor, form)?,
+            Edit::Add(form) => return Ok(vec![editor.add(self.mask.restore(form, Form::default())?)?]),
             Edit::Change { name, form } => {
-                editor.change(name, self.mask.restore(form, editor.form(name)?)?)?
+                let form = self.mask.restore(form, editor.form(name)?)?;
+                return Ok(vec![editor.change(name, form)?]);
             }
-            Edit::Enable { name, enabled } => {
-                editor.enable(name, *enabled)?;
-                name.clone()
-            }
-            Edit::Delete { name } => {
-                editor.delete(name)?;
-                name.clone()
-            }
-            Edit::Paste(text) => {
-                let mut names = Vec::new();
-                for server in snippet::read(text, editor)? {
-                    let name = add(editor, &server.form)
-                        .map_err(|error| snippet::blame(&server.form.name, &error))?;
-                    server.finish(editor, &name)?;
-                    names.push(name);
-                }
-                return Ok(names);
-            }
+            Edit::Paste(text) => return snippet::paste(text, editor, &self.mask),
+            Edit::Enable { name, enabled } => editor.enable(name, *enabled).map(|()| name)?,
+            Edit::Delete { name } => editor.delete(name).map(|()| name)?,
             Edit::SwitchTool { upstream, tool, on, offered } => {
-                tools::switch(editor, upstream, tool, *on, offered)?;
-                upstream.clone()
+                tools::switch(editor, upstream, tool, *on, offered).map(|()| upstream)?
             }
             Edit::PresentTool { upstream, tool, name, description } => {
-                tools::present(editor, upstream, tool, name.trim(), description.trim())?;
-                upstream.clone()
+                tools::present(editor, upstream, tool, name.trim(), description.trim()).map(|()| upstream)?
             }
         };
-        Ok(vec![name])
+        Ok(vec![name.clone()])
     }
 
     fn editor(&self) -> Editor<'_> {

@@ -10,7 +10,8 @@ use super::{
     EditError, Form, FormKind,
     editor::{self, Editor},
     form::DIRECTIVES,
-    tree,
+    mask::SecretMask,
+    refuse, tree,
 };
 use crate::{
     ConfigError, Result,
@@ -30,13 +31,31 @@ const PATH: &str = "the snippet";
 /// The settings that a form takes from the entry as it is written.
 const IN_FORM: [&str; 4] = ["kind", "description", "cwd", "install"];
 
-pub struct Pasted {
-    pub form: Form,
+struct Pasted {
+    form: Form,
     /// What no form has a field for, each with its path in the new entry.
     extras: Vec<(Vec<String>, Value)>,
 }
 
-pub fn read(text: &str, editor: &mut Editor<'_>) -> Result<Vec<Pasted>, EditError> {
+/// Adds the servers of a snippet, and returns their names.
+pub fn paste(text: &str, editor: &mut Editor<'_>, mask: &SecretMask) -> Result<Vec<String>, EditError> {
+    let mut names = Vec::new();
+    for Pasted { form, extras } in read(text, editor)? {
+        let added = mask.restore(&form, Form::default()).and_then(|form| editor.add(form));
+        let name = added.map_err(|error| blame(&form.name, &error))?;
+        for (path, value) in extras {
+            tree::put(
+                editor.entry_mut(&name)?,
+                &Vec::from_iter(path.iter().map(String::as_str)),
+                Some(value),
+            );
+        }
+        names.push(name);
+    }
+    Ok(names)
+}
+
+fn read(text: &str, editor: &mut Editor<'_>) -> Result<Vec<Pasted>, EditError> {
     let root = parse(text)?;
     let process = editor.variables.process;
     refuse_misplaced(&root.to_json(), &process.working_dir)?;
@@ -88,24 +107,23 @@ fn parse(text: &str) -> Result<Node> {
 fn refuse_misplaced(root: &Value, working_dir: &Path) -> Result<(), EditError> {
     let servers = editor::servers(root, working_dir);
     let Some((parent, _)) = servers.first() else {
-        return Err(EditError::invalid(
+        return refuse(
             r#"The snippet has no named server. It should look like {"mcpServers": {"name": {"command": ...}}}."#,
-        ));
+        );
     };
-    let refuse =
-        |key, problem| Err(EditError::invalid(format_args!("Nothing was added: {} {problem}.", quoted(key))));
+    let refuse_key = |key, problem| refuse(format_args!("Nothing was added: {} {problem}.", quoted(key)));
     for (position, (_, key)) in servers.iter().enumerate() {
         if servers[..position].iter().any(|(_, earlier)| earlier == key) {
-            return refuse(key, "is repeated");
+            return refuse_key(key, "is repeated");
         }
     }
     for (key, entry) in root.as_object().into_iter().flatten() {
         match (parent.is_empty(), editor::is_server(entry)) {
             // `inputs` and `$schema` are usual beside the servers.
             (true, false) if !entry.is_array() && !key.starts_with(['$', '_']) => {
-                return refuse(key, "has neither a `command` nor a URL");
+                return refuse_key(key, "has neither a `command` nor a URL");
             }
-            (false, true) => return refuse(key, "stands outside the other servers' braces"),
+            (false, true) => return refuse_key(key, "stands outside the other servers' braces"),
             _ => {}
         }
     }
@@ -127,7 +145,7 @@ fn refuse_wrong_shapes(entry: &Value) -> Result<(), EditError> {
             _ => (is_single(value), "a single value"),
         };
         if !is_sound {
-            return Err(EditError::invalid(format_args!("`{key}` must be {expected}.")));
+            return refuse(format_args!("`{key}` must be {expected}."));
         }
     }
     Ok(())
@@ -195,14 +213,5 @@ impl Pasted {
             _ => return false,
         }
         true
-    }
-
-    /// Gives the server, once its form has been added, the rest of its settings.
-    pub fn finish(&self, editor: &mut Editor<'_>, name: &str) -> Result<(), EditError> {
-        let entry = editor.entry_mut(name)?;
-        for (path, value) in &self.extras {
-            tree::put(entry, &path.iter().map(String::as_str).collect::<Vec<_>>(), Some(value.clone()));
-        }
-        Ok(())
     }
 }

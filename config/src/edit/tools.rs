@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{EditError, editor::Editor, tree};
+use super::{EditError, editor::Editor, refuse, tree};
 use crate::{
     glob,
     mcp_servers::{server::SWITCHES, tool_config, tool_lists},
@@ -167,9 +167,7 @@ fn set(
         tree::put(&mut editor.tool_config, &["tools", key, member], value.clone());
     }
     if value.is_some() && spellings(editor).is_empty() {
-        return Err(EditError::invalid(
-            "In tool_config.json, this tool's key would be taken for another server's.",
-        ));
+        return refuse("In tool_config.json, this tool's key would be taken for another server's.");
     }
     Ok(())
 }

@@ -20,17 +20,6 @@ pub fn map(value: &mut Value) -> &mut Map<String, Value> {
     }
 }
 
-/// The list that `value` is, or else an empty one in its place.
-pub fn list(value: &mut Value) -> &mut Vec<Value> {
-    match value {
-        Value::Array(items) => items,
-        other => {
-            *other = Value::Array(Vec::new());
-            list(other)
-        }
-    }
-}
-
 /// Sets what `path` leads to, or removes it along with the maps that this leaves empty.
 pub fn put(tree: &mut Value, path: &[&str], value: Option<Value>) {
     match (path, value) {

@@ -8,7 +8,7 @@ use super::{
     names,
     repeats::parse_json,
     server::{SWITCHES, directive},
-    tool_config::{self, ToolConfig},
+    tool_config,
     tool_lists::ToolLists,
     usual_paths::{self, usual_places},
 };
@@ -89,11 +89,7 @@ pub fn parse(
     dialect: Option<&Dialect>,
     warnings: &mut Vec<Warning>,
 ) -> Result<Node> {
-    if dialect.is_some_and(|dialect| dialect.is(&CODEX)) {
-        document::toml::parse(path, text)
-    } else {
-        parse_json(path, text, warnings)
-    }
+    if dialect == Some(&CODEX) { document::toml::parse(path, text) } else { parse_json(path, text, warnings) }
 }
 
 /// The objects in which a file keeps its servers, unless they stand at its top.
@@ -150,12 +146,12 @@ impl<'a> ClientFile<'a> {
         let spellings: Vec<_> = keys.into_iter().zip(names.iter().map(String::as_str)).collect();
         let beside = self.path.with_file_name(tool_config::FILE);
         self.depend_on(&beside);
-        let mut tool_config = ToolConfig::read(self.scope, &beside, &spellings, separator, drafts)?;
+        let mut tool_config = tool_config::read(self.scope, &beside, &spellings, separator, drafts)?;
         let rules = ClientRules::read(self)?;
 
         let usual = entries.iter().find_map(|(entry, _)| Dialect::of_entry(&entry.node)).unwrap_or(&COMMON);
         let list = |((entry, project), name): ((&'a Entry, _), String)| {
-            let mut tools = tool_config.take(&name);
+            let mut tools = tool_config.remove(&name).unwrap_or_default();
             tools.deny.extend(rules.denied_tools(&entry.key)?);
             Ok(ListedServer {
                 field: Field::new(self.scope, &entry.key, &entry.node),

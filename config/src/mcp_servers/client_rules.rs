@@ -57,7 +57,7 @@ impl<'a> ClientRules<'a> {
             source.depend_on(&path);
             read_if_present(&path)
         };
-        let is_of = |dialect| super::Dialect::of_path(path).is_some_and(|found| found.is(dialect));
+        let is_of = |dialect| super::Dialect::of_path(path) == Some(dialect);
 
         let mut others = Vec::new();
         let mut files = Vec::new();
@@ -166,8 +166,7 @@ impl<'a> ClientRules<'a> {
 
     /// Whether an item of a list is about this server: by its name, its command line or its URL.
     fn names(&self, item: Field<'_>, server: &Entry) -> Result<bool> {
-        let scope = self.source.scope;
-        let expanded = |text: &str| scope.variables.expand(text, &scope.folder).text;
+        let expanded = |text: &str| self.source.scope.expand(text).text;
         let words = |node: &Node| match &node.value {
             Value::List(items) => items.iter().filter_map(Node::as_text).map(expanded).collect(),
             _ => Vec::from_iter(node.as_text().map(expanded)),

@@ -8,7 +8,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// How one client, or several that agree, read their files.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Dialect {
     /// The names for `import --from`.
     clients: &'static [&'static str],
@@ -100,9 +100,5 @@ impl Dialect {
         let keyed =
             ALL.into_iter().find(|dialect| dialect.own_keys.iter().any(|key| entry.get(key).is_some()));
         keyed.or(is_local.then_some(&COPILOT))
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        self.clients == other.clients
     }
 }

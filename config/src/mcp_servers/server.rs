@@ -202,10 +202,10 @@ impl EntryReader<'_> {
     fn implied_kind(&self, key: &str) -> Option<&'static str> {
         let server = self.values.server;
         let is_stream = server.field.node.get(key)?.as_text()?.ends_with("/sse");
-        if key == "httpUrl" || server.dialect.is(&CODEX) {
+        if key == "httpUrl" || *server.dialect == CODEX {
             Some("http")
         } else {
-            (server.dialect.is(&GEMINI) && is_stream).then_some("sse")
+            (*server.dialect == GEMINI && is_stream).then_some("sse")
         }
     }
 

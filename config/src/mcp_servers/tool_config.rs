@@ -18,74 +18,68 @@ use crate::{
 pub const FILE: &str = "tool_config.json";
 
 /// The rules of each upstream, by name.
-#[derive(Default)]
-pub struct ToolConfig(HashMap<String, ToolLists>);
+type RulesByUpstream = HashMap<String, ToolLists>;
 
-impl ToolConfig {
-    /// A file that cannot be understood is an error, since going on would show the tools that it hides.
-    /// `servers` has each server's key and name.
-    pub fn read(
-        scope: &Scope<'_>,
-        path: &Path,
-        servers: &[(&str, &str)],
-        separator: &str,
-        drafts: Drafts<'_>,
-    ) -> Result<Self> {
-        let mut config = Self::default();
-        if !drafts.exists(path) && !path.is_symlink() {
-            return Ok(config);
+/// Reads the file, if there is one. A file that cannot be understood is an error, since going on would show
+/// the tools that it hides. `servers` has each server's key and name.
+pub fn read(
+    scope: &Scope<'_>,
+    path: &Path,
+    servers: &[(&str, &str)],
+    separator: &str,
+    drafts: Drafts<'_>,
+) -> Result<RulesByUpstream> {
+    let mut config = HashMap::new();
+    if !drafts.exists(path) && !path.is_symlink() {
+        return Ok(config);
+    }
+    let mut warnings = Vec::new();
+    let root = parse_json(path, &drafts.read(path)?, &mut warnings)?;
+    warnings.into_iter().for_each(|warning| scope.warn(warning));
+    let table = Field::new(scope, FILE, &root).table()?;
+    for &field in table.fields.iter().filter(|field| field.key != "tools") {
+        let members = field.table().map(|table| table.fields).unwrap_or_default();
+        let hides = members.into_iter().chain([field]).any(|field| is_off(field) == Ok(true));
+        if hides || tool_lists::refuse_restriction(field).is_err() {
+            return Err(field.error("would hide nothing here; tools go under `tools`"));
         }
-        let mut warnings = Vec::new();
-        let root = parse_json(path, &drafts.read(path)?, &mut warnings)?;
-        warnings.into_iter().for_each(|warning| scope.warn(warning));
-        let table = Field::new(scope, FILE, &root).table()?;
-        for &field in table.fields.iter().filter(|field| field.key != "tools") {
-            let members = field.table().map(|table| table.fields).unwrap_or_default();
-            let hides = members.into_iter().chain([field]).any(|field| is_off(field) == Ok(true));
-            if hides || tool_lists::refuse_restriction(field).is_err() {
-                return Err(field.error("would hide nothing here; tools go under `tools`"));
+        scope.warn(field.warning("is ignored; tools go under `tools`"));
+    }
+    for field in table.table("tools")?.fields {
+        match owner(field.key, servers.iter().copied(), separator) {
+            Some((upstream, tool)) => {
+                add(config.entry(upstream.to_owned()).or_default(), upstream, tool, field)?
             }
-            scope.warn(field.warning("is ignored; tools go under `tools`"));
-        }
-        for field in table.table("tools")?.fields {
-            match owner(field.key, servers.iter().copied(), separator) {
-                Some((upstream, tool)) => config.add(upstream, tool, field)?,
-                // An entry for a server that was removed has the separator, and is harmless.
-                None if !field.key.contains("__") && !field.key.contains(separator) && is_off(field)? => {
-                    return Err(field.error("would hide nothing; write its key as <server>__<tool>"));
-                }
-                None => scope.warn(field.warning("belongs to no server and is ignored")),
+            // An entry for a server that was removed has the separator, and is harmless.
+            None if !field.key.contains("__") && !field.key.contains(separator) && is_off(field)? => {
+                return Err(field.error("would hide nothing; write its key as <server>__<tool>"));
             }
+            None => scope.warn(field.warning("belongs to no server and is ignored")),
         }
-        Ok(config)
     }
+    Ok(config)
+}
 
-    pub fn take(&mut self, upstream: &str) -> ToolLists {
-        self.0.remove(upstream).unwrap_or_default()
+fn add(tools: &mut ToolLists, upstream: &str, tool: &str, field: Field<'_>) -> Result<()> {
+    if is_off(field)? {
+        tools.deny.push(escape(tool));
     }
-
-    fn add(&mut self, upstream: &str, tool: &str, field: Field<'_>) -> Result<()> {
-        let tools = self.0.entry(upstream.to_owned()).or_default();
-        if is_off(field)? {
-            tools.deny.push(escape(tool));
-        }
-        let text = |key| field.node.get(key)?.as_text().filter(|text| !text.is_empty());
-        let name = text("exposedName").map(value::name).transpose().unwrap_or_else(|expected| {
-            let warning = field.warning(format_args!("keeps its name, as `exposedName` must be {expected}"));
-            field.scope.warn(warning.about(upstream));
-            None
-        });
-        for (key, text) in [
-            ("rename", name.as_deref()),
-            ("describe", text("exposedDescription").or(text("description"))),
-            ("title", text("displayName")),
-        ] {
-            let Some(text) = text else { continue };
-            let member = Entry::text(tool, field.location(), &escape(text));
-            tools.present(Entry::new(key, field.location(), Value::Map(vec![member])));
-        }
-        Ok(())
+    let text = |key| field.node.get(key)?.as_text().filter(|text| !text.is_empty());
+    let name = text("exposedName").map(value::name).transpose().unwrap_or_else(|expected| {
+        let warning = field.warning(format_args!("keeps its name, as `exposedName` must be {expected}"));
+        field.scope.warn(warning.about(upstream));
+        None
+    });
+    for (key, text) in [
+        ("rename", name.as_deref()),
+        ("describe", text("exposedDescription").or(text("description"))),
+        ("title", text("displayName")),
+    ] {
+        let Some(text) = text else { continue };
+        let member = Entry::text(tool, field.location(), &escape(text));
+        tools.present(Entry::new(key, field.location(), Value::Map(vec![member])));
     }
+    Ok(())
 }
 
 fn is_off(field: Field<'_>) -> Result<bool> {

@@ -103,7 +103,7 @@ impl Secrets {
             if let Some(token) = after("bearer").filter(|token| !is_ordinary(token)) {
                 self.add_named(name, token);
             }
-            return self.consider_text_of(name, value);
+            return self.consider_text(name, value);
         }
         self.add_named(name, ["bearer", "basic", "token"].into_iter().find_map(after).unwrap_or(value));
         if name.to_ascii_lowercase().contains("cookie") {
@@ -170,11 +170,8 @@ impl Secrets {
     }
 
     /// Looks through any text for the passwords in URLs, and for pairs such as `?api_key=x` and `;Password=x`.
-    pub(crate) fn consider_text(&mut self, text: &str) {
-        self.consider_text_of("", text);
-    }
-
-    fn consider_text_of(&mut self, holder: &str, text: &str) {
+    /// `holder` names the variable that the text is in, if any.
+    pub(crate) fn consider_text(&mut self, holder: &str, text: &str) {
         for word in text.split(|c: char| c.is_whitespace() || c == '"' || c == '\'') {
             let user = user_of(word);
             // A token often stands in the user's place, with no password.

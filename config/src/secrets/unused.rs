@@ -48,7 +48,7 @@ fn consider_document(secrets: &mut Secrets, node: &Node, has_named_values: bool)
                     Value::Text(text) if has_named_values || CREDENTIAL_KEYS.contains(&key) => {
                         secrets.consider(key, text)
                     }
-                    Value::Text(text) if key == "url" => secrets.consider_text(text),
+                    Value::Text(text) if key == "url" => secrets.consider_text("", text),
                     Value::List(items) if key == "args" => {
                         let arguments = items.iter().filter_map(Node::as_text).map(String::from);
                         secrets.consider_arguments(&arguments.collect::<Vec<_>>());

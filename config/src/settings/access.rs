@@ -65,12 +65,17 @@ declare! {
     pub struct OAuth, read from (table, variables: IssuerVariables<'_>, public_url: Option<&Url>) {
         /// Exactly as its tokens spell it.
         issuer: String {
-            shape: Text; read: issuer_url(table, "issuer", variables.issuer)?.ok_or_else(|| ConfigError::new(NO_ISSUER))?.0;
+            shape: Text;
+            read: issuer_url(table, "issuer", variables.issuer)?.ok_or_else(|| ConfigError::new(NO_ISSUER))?.0;
         }
         /// Its keys, which are otherwise found from its metadata.
-        jwks_uri: Option<Url> { shape: Text; read: issuer_url(table, "jwks_uri", variables.jwks_uri)?.map(|(_, url)| url); }
+        jwks_uri: Option<Url> {
+            shape: Text; read: issuer_url(table, "jwks_uri", variables.jwks_uri)?.map(|(_, url)| url);
+        }
         /// `<public_url>/mcp`.
-        resource: Url { read: public_url.and_then(|url| url.join("mcp").ok()).ok_or_else(|| ConfigError::new(NO_PUBLIC_URL))?; }
+        resource: Url {
+            read: public_url.and_then(|url| url.join("mcp").ok()).ok_or_else(|| ConfigError::new(NO_PUBLIC_URL))?;
+        }
         /// Audiences to accept besides \<public_url>/mcp.
         audiences: Vec<String> { shape: List(&Text); each: value::non_empty; }
         /// Scopes that every token needs.
@@ -316,7 +321,7 @@ fn issuer_url(
 ) -> Result<Option<(String, Url)>> {
     let checked = |text: &str| {
         let url = value::http_url(text)?;
-        table.scope.secrets().consider_text(url.as_str());
+        table.scope.secrets().consider_text("", url.as_str());
         Ok::<_, &str>((text.to_owned(), url))
     };
     let Some((name, text)) = variable else { return table.parse(key, checked) };

@@ -13,7 +13,7 @@ pub fn collect(table: &Table<'_>) -> Result<()> {
     let scope = table.scope;
     for field in every(table, "redis_url") {
         let url = withhold(field)?;
-        scope.secrets().consider_text(&url);
+        scope.secrets().consider_text("", &url);
     }
     every(table, "secret_key").into_iter().try_for_each(conceal)?;
 

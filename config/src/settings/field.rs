@@ -46,6 +46,11 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Fills in the variables of a value of the config file.
+    pub fn expand(&self, template: &str) -> Expanded {
+        self.variables.expand(template, &self.folder)
+    }
+
     /// The secrets met so far.
     pub fn secrets(&self) -> RefMut<'_, Secrets> {
         self.secrets.borrow_mut()
@@ -98,7 +103,7 @@ impl<'a> Field<'a> {
             return Err(self.error("must not hold a NUL character"));
         }
         let expanded = match self.location() {
-            Location::Line(..) => self.scope.variables.expand(text, &self.scope.folder),
+            Location::Line(..) => self.scope.expand(text),
             Location::Setting(_) => Expanded { text: text.to_string(), ..Expanded::default() },
         };
         // These are the gateway's own address and names, which its messages must be able to show.

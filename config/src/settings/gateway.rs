@@ -65,14 +65,18 @@ declare! {
         /// Further browser origins to accept.
         allowed_origins: Vec<String> { shape: List(&Text); each: value::origin; reload: in_place; }
         /// Serve HTTPS.
-        tls: Option<Tls> { shape: Nested(Tls::KEYS); read: table.nested("tls", Tls::read)?; reload: restart_gateway; }
+        tls: Option<Tls> {
+            shape: Nested(Tls::KEYS); read: table.nested("tls", Tls::read)?; reload: restart_gateway;
+        }
 
         /// Who may call. Empty over stdio, where the one caller is whoever started the gateway.
         access: Access { read: access::read(table, transport, public_url.as_ref())?; reload: in_place; }
         /// A token with full access.
         auth_token { shape: Text; part_of: access; }
         /// Serve beyond loopback with no authentication.
-        allow_unauthenticated: bool { shape: Switch; parse: value::boolean; default: false; reload: in_place; }
+        allow_unauthenticated: bool {
+            shape: Switch; parse: value::boolean; default: false; reload: in_place;
+        }
         /// Callers, and what each may use.
         clients { shape: List(&Nested(Policy::KEYS)); part_of: access; }
         /// Accept an issuer's JWTs.
@@ -89,15 +93,21 @@ declare! {
         /// The most calls in flight in the whole gateway.
         max_calls: usize { shape: Count; parse: value::positive; default: 4096; reload: restart_gateway; }
         /// The most connections of callers.
-        max_connections: usize { shape: Count; parse: value::positive; default: 16_384; reload: restart_gateway; }
+        max_connections: usize {
+            shape: Count; parse: value::positive; default: 16_384; reload: restart_gateway;
+        }
         /// Whether initialize opens a session.
         sessions: Sessions { one_of: SESSIONS; default: Sessions::Auto; reload: in_place; }
         /// The folder for what must survive a restart.
         state_dir: PathBuf { shape: Text; read: state_dir(table)?; reload: restart_gateway; }
         /// The source of every key that signs or encrypts; at least 16 characters.
-        secret_key: Option<SecretString> { shape: Text; read: secret_key(table)?; reload: restart_gateway_secret; }
+        secret_key: Option<SecretString> {
+            shape: Text; read: secret_key(table)?; reload: restart_gateway_secret;
+        }
         /// The Valkey or Redis through which replicas share their state.
-        redis_url: Option<SecretString> { shape: Text; read: redis_url(table)?; reload: restart_gateway_secret; }
+        redis_url: Option<SecretString> {
+            shape: Text; read: redis_url(table)?; reload: restart_gateway_secret;
+        }
         /// How long new requests are still served after the signal to stop.
         drain_delay: Duration {
             shape: Text; parse: value::wait;
@@ -114,24 +124,34 @@ declare! {
 
         // Upstreams inherit these. A change restarts an upstream if its own row for the key says so.
         /// How long a call may go without progress, such as 120s.
-        call_timeout: Duration { shape: Text; parse: value::timeout; default: seconds(120); reload: in_place; }
+        call_timeout: Duration {
+            shape: Text; parse: value::timeout; default: seconds(120); reload: in_place;
+        }
         /// How long an upstream may take to list its tools.
-        startup_timeout: Duration { shape: Text; parse: value::timeout; default: seconds(60); reload: in_place; }
+        startup_timeout: Duration {
+            shape: Text; parse: value::timeout; default: seconds(60); reload: in_place;
+        }
         /// How an upstream is checked for silence.
         health: HealthChecks {
             shape: Nested(HealthChecks::KEYS); read: HealthChecks::read(&table.table("health")?, None)?;
             reload: in_place;
         }
         /// How often calls may start.
-        rate_limit: Option<Rate> { shape: Nested(limits::RATE); read: limits::rate(table, None)?; reload: in_place; }
+        rate_limit: Option<Rate> {
+            shape: Nested(limits::RATE); read: limits::rate(table, None)?; reload: in_place;
+        }
         /// Calls at once; 0 is no cap.
         max_concurrent: Option<usize> { shape: Count; parse: value::cap; default: None; reload: in_place; }
         /// The longest wait for a limit; 0s refuses at once.
         queue_timeout: Duration { shape: Text; parse: value::wait; default: seconds(1); reload: in_place; }
         /// Larger results are truncated; 0 is off.
-        max_result_bytes: Option<usize> { shape: Text; parse: limits::result_size; default: None; reload: in_place; }
+        max_result_bytes: Option<usize> {
+            shape: Text; parse: limits::result_size; default: None; reload: in_place;
+        }
         /// How calls that are safe to repeat are tried again.
-        retry: Retry { shape: Nested(limits::RETRY); read: limits::retry(table, Retry::default())?; reload: in_place; }
+        retry: Retry {
+            shape: Nested(limits::RETRY); read: limits::retry(table, Retry::default())?; reload: in_place;
+        }
         /// What happens when a child stops.
         restart: Restart { shape: Nested(Restart::KEYS); read: health::restart(table)?; reload: in_place; }
         /// Which variables a child inherits.
@@ -146,9 +166,13 @@ declare! {
         /// How log lines are written.
         log_format: LogFormat { one_of: LOG_FORMATS; default: LogFormat::Text; reload: restart_gateway; }
         /// The journal; - is standard error.
-        log_file: Option<PathBuf> { shape: Text; read: output::log_file(table, &state_dir)?; reload: restart_gateway; }
+        log_file: Option<PathBuf> {
+            shape: Text; read: output::log_file(table, &state_dir)?; reload: restart_gateway;
+        }
         /// The size at which the journal is rotated.
-        log_max_bytes: u64 { shape: Text; parse: output::log_size; default: 64 << 20; reload: restart_gateway; }
+        log_max_bytes: u64 {
+            shape: Text; parse: output::log_size; default: 64 << 20; reload: restart_gateway;
+        }
         /// A file for the arguments and results of calls.
         debug_payload_log: Option<PathBuf> {
             shape: Text; read: output::payload_file(table, log_file.as_deref())?; reload: restart_gateway;
@@ -157,15 +181,19 @@ declare! {
         skill_file { shape: Text; }
         /// A second listener, for /metrics and the probes.
         metrics: Metrics {
-            shape: Nested(Metrics::KEYS); read: Metrics::read(&table.table("metrics")?)?; reload: restart_gateway;
+            shape: Nested(Metrics::KEYS); read: Metrics::read(&table.table("metrics")?)?;
+            reload: restart_gateway;
         }
         /// The web UI at /admin.
-        admin: Option<Admin> { shape: Nested(Admin::KEYS); read: admin::read(table, transport)?; reload: in_place; }
+        admin: Option<Admin> {
+            shape: Nested(Admin::KEYS); read: admin::read(table, transport)?; reload: in_place;
+        }
         /// What the admin UI's terminal runs. It comes after `admin`, whose password it must not inherit.
         shell: Command { read: shell(table.scope); reload: in_place; }
         /// The folder in which upstreams are installed.
         tools_dir: PathBuf {
-            shape: Text; read: table.path("tools_dir")?; default: table.scope.folder.join("tools"); reload: in_place;
+            shape: Text; read: table.path("tools_dir")?; default: table.scope.folder.join("tools");
+            reload: in_place;
         }
         // The loader adds the enabled ones afterwards, since they inherit from the keys above.
         /// The servers, in order of precedence.

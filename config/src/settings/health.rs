@@ -13,9 +13,13 @@ declare! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct HealthChecks, read from (table, gateway: Option<Self>) {
         /// The time between checks; 0 checks only after a call has timed out.
-        interval: Duration { shape: Text; parse: value::timeout; default: gateway.map_or(seconds(30), |it| it.interval); }
+        interval: Duration {
+            shape: Text; parse: value::timeout; default: gateway.map_or(seconds(30), |it| it.interval);
+        }
         /// How long a check waits for its answer.
-        timeout: Duration { shape: Text; parse: value::timeout; default: gateway.map_or(seconds(10), |it| it.timeout); }
+        timeout: Duration {
+            shape: Text; parse: value::timeout; default: gateway.map_or(seconds(10), |it| it.timeout);
+        }
     }
 }
 

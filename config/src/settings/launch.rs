@@ -218,7 +218,7 @@ fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap> {
 /// A URL, whose user and password move to `headers`.
 fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url> {
     let mut address = url.parse(value::http_url)?;
-    url.scope.secrets().consider_text(address.as_str());
+    url.scope.secrets().consider_text("", address.as_str());
     url.scope.secrets().consider_appearance(address.as_str());
     if let Some(basic) = take_user(&mut address)
         && !headers.contains_key(AUTHORIZATION)

@@ -67,7 +67,9 @@ declare! {
         /// Unique; 1 to 128 of A-Za-z0-9_-.@+.
         name: String { shape: Text; parse: user_name; required: "a user needs a `name`"; }
         /// What `portico hash-password` prints.
-        password_hash: String { shape: Text; parse: value::password_hash; required: "a user needs a `password_hash`"; }
+        password_hash: String {
+            shape: Text; parse: value::password_hash; required: "a user needs a `password_hash`";
+        }
         /// What `clients` entries match, such as groups.
         claims: ClaimValues { shape: Map(&Texts); read: user_claims(table, &name)?; }
     }
@@ -84,7 +86,9 @@ declare! {
         /// The gateway's client there, whose redirect URI is \<public_url>/oauth/callback.
         client_id: String { shape: Text; parse: value::text; required: "`oidc` needs `client_id`"; }
         /// That client's secret.
-        client_secret: Option<String> { shape: Text; read: table.written("client_secret").map(secret).transpose()?; }
+        client_secret: Option<String> {
+            shape: Text; read: table.written("client_secret").map(secret).transpose()?;
+        }
         /// The scopes to ask for; openid, email and profile by default.
         scopes: Vec<String> { shape: List(&Text); read: scopes(table)?; }
         /// Which of its accounts may sign in.

@@ -19,9 +19,13 @@ declare! {
         /// The whole name that clients see, by tool.
         rename: ByTool { shape: Map(&Text); read: by_tool(table, "rename", |name| name.parse(value::name))?; }
         /// Another description, by tool.
-        describe: ByTool { shape: Map(&Text); read: by_tool(table, "describe", |text| text.lenient_text(upstream))?; }
+        describe: ByTool {
+            shape: Map(&Text); read: by_tool(table, "describe", |text| text.lenient_text(upstream))?;
+        }
         /// Another title, by tool.
-        title: ByTool { shape: Map(&Text); read: by_tool(table, "title", |text| text.lenient_text(upstream))?; }
+        title: ByTool {
+            shape: Map(&Text); read: by_tool(table, "title", |text| text.lenient_text(upstream))?;
+        }
         /// The longest description in characters; 0 is no limit.
         max_description: Option<usize> { shape: Count; parse: value::cap; default: None; }
         /// Leave annotations out.

@@ -45,7 +45,9 @@ declare! {
     #[derive(Clone, Debug)]
     pub struct UpstreamConfig reloaded as upstream, read from (table, defaults: &Defaults<'_>, gateway: &Config) {
         /// Unique; 1 to 64 of A-Za-z0-9_-.
-        name: String { shape: Text; parse: value::name; required: "an upstream needs a `name`"; reload: in_place; }
+        name: String {
+            shape: Text; parse: value::name; required: "an upstream needs a `name`"; reload: in_place;
+        }
         /// How to reach it.
         launch: Launch { read: launch::read(table, &name, defaults)?; reload: restart_upstream; }
         /// What it is for.
@@ -62,7 +64,8 @@ declare! {
         cwd { shape: Text; part_of: launch; }
         /// How the program gets onto this machine.
         install: Option<Install> {
-            shape: Nested(install::KEYS); read: install::read(table, &name, &launch, gateway)?; reload: in_place;
+            shape: Nested(install::KEYS); read: install::read(table, &name, &launch, gateway)?;
+            reload: in_place;
         }
         /// The address of a remote server.
         url { shape: Text; part_of: launch; }
@@ -96,7 +99,9 @@ declare! {
 
         // The supervisor itself replaces the pool when this changes between `shared` and `per_caller`.
         /// Whether callers share it.
-        instance: Instancing { shape: Choice(|| INSTANCES.into()); read: instancing(table, &name)?; reload: in_place; }
+        instance: Instancing {
+            shape: Choice(|| INSTANCES.into()); read: instancing(table, &name)?; reload: in_place;
+        }
         /// How long an unused per_caller instance lives.
         idle_timeout { shape: Text; part_of: instance; }
         /// How many per_caller instances may exist.
@@ -110,18 +115,24 @@ declare! {
         protocol: Protocol { one_of: PROTOCOLS; default: Protocol::Auto; reload: restart_upstream; }
         /// How its tools are filtered and presented.
         tools: ToolRules {
-            shape: Nested(ToolRules::KEYS); read: ToolRules::read(&table.table("tools")?, &name)?; reload: in_place;
+            shape: Nested(ToolRules::KEYS); read: ToolRules::read(&table.table("tools")?, &name)?;
+            reload: in_place;
         }
 
         /// What the layers apply to its calls. Each of its targets holds this.
-        calls: Arc<CallSettings> { read: limits::call_settings(table, &launch, defaults)?.into(); reload: in_place; }
+        calls: Arc<CallSettings> {
+            read: limits::call_settings(table, &launch, defaults)?.into(); reload: in_place;
+        }
         /// How long a call may go without progress, such as 120s.
         call_timeout { shape: Text; part_of: calls; }
         /// How long an upstream may take to list its tools.
-        startup_timeout: Duration { shape: Text; parse: value::timeout; default: gateway.startup_timeout; reload: in_place; }
+        startup_timeout: Duration {
+            shape: Text; parse: value::timeout; default: gateway.startup_timeout; reload: in_place;
+        }
         /// How an upstream is checked for silence.
         health: HealthChecks {
-            shape: Nested(HealthChecks::KEYS); read: HealthChecks::read(&table.table("health")?, Some(gateway.health))?;
+            shape: Nested(HealthChecks::KEYS);
+            read: HealthChecks::read(&table.table("health")?, Some(gateway.health))?;
             reload: in_place;
         }
         /// Which variables a child inherits.

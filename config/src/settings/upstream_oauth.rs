@@ -39,7 +39,9 @@ declare! {
         /// Further parameters for the issuer, such as access_type: offline.
         authorize_params: BTreeMap<String, String> { shape: Map(&Text); read: authorize_params(table)?; }
         /// The resource to ask for, in place of the upstream's own; empty sends none.
-        resource: Option<String> { shape: Text; read: table.get("resource").map(|it| it.parse(value::text)).transpose()?; }
+        resource: Option<String> {
+            shape: Text; read: table.get("resource").map(|it| it.parse(value::text)).transpose()?;
+        }
         /// For an issuer that has PKCE and does not list it.
         assume_pkce: bool { shape: Switch; parse: value::boolean; default: false; }
         /// Where portico login has the browser sent back to.
