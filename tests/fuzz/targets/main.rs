@@ -15,7 +15,7 @@ mod truncation;
 use std::sync::LazyLock;
 
 // The configuration's files look for these at the root of their crate.
-use settings::{Error, Process, Warning, document, report, variables};
+use settings::{Process, Result, Warning, report, variables};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("envelope") => envelope::check,
