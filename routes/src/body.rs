@@ -19,8 +19,8 @@ use crate::{context::RequestContext, error::Rejection};
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The slowest upload, in bytes a second, so that a trickle cannot hold memory for ever.
 const MIN_RATE: f64 = 4096.0;
-/// How long a refused body is read and discarded. Closing on unread data resets the connection, and the
-/// client might never see the refusal.
+/// How long a rejected body is read and discarded. Closing on unread data resets the connection, and the
+/// client might never see the response.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Charges a body's bytes as they arrive, so that merely announcing a large one holds nothing.

@@ -22,6 +22,7 @@ pub trait ConnectionPermit: Send + Sync {
     fn take(&self, caller: &Caller) -> Result<(), LimitExceeded>;
 }
 
+/// A transport makes this and fills it in, and handlers read it.
 #[derive(Clone)]
 pub struct RequestContext {
     pub gateway: Arc<Gateway>,
@@ -120,7 +121,7 @@ impl RequestContext {
         self.session.as_ref().map_or(self.gateway.drain.closing(), |session| &session.ended).clone()
     }
 
-    /// Resolves when open streams must end: the client can send nothing more, or its credential is void.
+    /// Resolves when open streams must end: the client can send nothing more, or its credential expires or is revoked.
     pub fn stream_end(&self) -> impl Future<Output = ()> + Send + use<> {
         self.ended().run_until_cancelled_owned(Arc::clone(&self.credential).invalidated()).map(drop)
     }

@@ -45,7 +45,7 @@ impl Rejection {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, why)
     }
 
-    /// A limit is reached before the request's body has been read, so only its headers can tell its era.
+    /// Rejects a request for a limit. Its body has not been read, so its era is taken from its headers.
     pub fn limited(exceeded: LimitExceeded, request: &HeaderMap) -> Self {
         metrics::counter!("portico_refusals_total", "reason" => exceeded.limit.name()).increment(1);
         let is_modern = request.get(headers::REVISION).is_some_and(|name| name == Revision::MODERN.name());

@@ -20,7 +20,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::debug;
 
 use super::{
-    input::{Continuation, Rounds},
+    input::{Rounds, Started},
     respond,
 };
 use crate::{
@@ -129,13 +129,6 @@ fn new_call(
     call
 }
 
-enum Started {
-    Done(Outcome),
-    /// The gateway's own result, which needs no translation and whose `requestState` is signed already.
-    Answered(Object),
-    Running(RunningCall),
-}
-
 /// What the client edge keeps of a call in order to reply to it.
 struct ClientCall {
     context: RequestContext,
@@ -203,14 +196,9 @@ impl ClientCall {
                 Err(error) => call.target = Err(CallError::Invalid(error)),
             }
         }
-        match self
-            .rounds()
-            .filter(|_| call.target.is_ok())
-            .map(|rounds| rounds.continuation(&mut call.params))
-        {
-            Some(Ok(Continuation::Call)) => {}
-            Some(Ok(Continuation::Resume(running))) => return Started::Running(running),
-            Some(Ok(Continuation::Result(result))) => return Started::Answered(result),
+        match self.rounds().filter(|_| call.target.is_ok()).map(|rounds| rounds.resume(&mut call.params)) {
+            Some(Ok(None)) => {}
+            Some(Ok(Some(started))) => return started,
             Some(Err(error)) => call.target = Err(CallError::Invalid(error)),
             // State that has not been checked must not reach an upstream.
             None => drop((call.params.take("requestState"), call.params.take("inputResponses"))),

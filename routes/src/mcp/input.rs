@@ -33,14 +33,12 @@ enum State {
     Visits(usize),
 }
 
-/// What to do with a request, given the state that it carries.
-pub enum Continuation {
-    /// Send it upstream.
-    Call,
-    /// Go on with a parked call, whose question is now answered.
-    Resume(RunningCall),
-    /// Answer at once.
-    Result(Object),
+/// What has become of a call once it has been started.
+pub enum Started {
+    Done(Outcome),
+    /// The gateway's own result, which needs no translation and whose `requestState` is signed already.
+    Answered(Object),
+    Running(RunningCall),
 }
 
 /// The parts of a request that every round must repeat.
@@ -77,42 +75,39 @@ impl Rounds<'_> {
         (seconds(SystemTime::now()) < expiry).then_some(state)
     }
 
-    pub fn continuation(&self, params: &mut Object) -> Result<Continuation, RpcError> {
+    /// Acts on the state that a request carries. Returns `None` if the request is to be sent upstream.
+    pub fn resume(&self, params: &mut Object) -> Result<Option<Started>, RpcError> {
         let Some(token) = params.take("requestState").filter(|token| *token != Json::NULL) else {
-            return Ok(Continuation::Call);
+            return Ok(None);
         };
-        let state = self.verify(&token).ok_or_else(|| {
-            RpcError::invalid_params("requestState is altered, expired or from another request")
-        })?;
-        match state {
+        let invalid = || RpcError::invalid_params("requestState is altered, expired or from another request");
+        match self.verify(&token).ok_or_else(invalid)? {
             State::Upstream(state) => {
                 params.set("requestState", Json::parse(&state).unwrap_or(Json::NULL));
-                Ok(Continuation::Call)
+                Ok(None)
             }
             State::Parked(handle) => {
-                let Parked { running, question } =
-                    self.context.gateway.parked.take(&handle).ok_or_else(lost_call)?;
-                Ok(match params.take_object("inputResponses").object(PARKED_KEY) {
-                    Some(answer) => {
-                        debug!(request_id = %self.context.request_id, "the answer resumes a parked call");
-                        question.answer(Ok(answer));
-                        Continuation::Resume(running)
-                    }
-                    None => {
-                        self.park(running, question).map_or_else(Continuation::Resume, Continuation::Result)
-                    }
-                })
+                let RequestContext { gateway, request_id, .. } = self.context;
+                let Parked { running, question } = gateway.parked.take(&handle).ok_or_else(lost_call)?;
+                let Some(answer) = params.take_object("inputResponses").object(PARKED_KEY) else {
+                    return Ok(Some(
+                        self.park(running, question).map_or_else(Started::Running, Started::Answered),
+                    ));
+                };
+                debug!(%request_id, "the answer resumes a parked call");
+                question.answer(Ok(answer));
+                Ok(Some(Started::Running(running)))
             }
             State::Visits(count) => {
                 let answers = params.take_object("inputResponses");
                 let mut given = (0..count).filter_map(|number| answers.object(&visit_key(number)));
                 if given.all(|answer| answer.string("action").as_deref() == Some("accept")) {
-                    return Ok(Continuation::Call);
+                    return Ok(None);
                 }
                 if !self.method.has_tool_result() {
                     return Err(RpcError::invalid_params(DECLINED));
                 }
-                Ok(Continuation::Result(translate::text_result(DECLINED).with("isError", true)))
+                Ok(Some(Started::Answered(translate::text_result(DECLINED).with("isError", true))))
             }
         }
     }

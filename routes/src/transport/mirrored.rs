@@ -4,7 +4,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{Method, Request, Revision, RpcError, code, headers, meta, server::ClientRequest};
 
-fn expect(
+fn require_header(
     map: &HeaderMap,
     name: &HeaderName,
     agrees: impl FnOnce(&HeaderValue) -> bool,
@@ -26,16 +26,18 @@ pub fn check_revision(map: &HeaderMap, request: &Request) -> Result<(), RpcError
     if is_legacy && !map.contains_key(headers::REVISION) {
         return Ok(());
     }
-    expect(map, &headers::REVISION, |header| header == &*declared)
+    require_header(map, &headers::REVISION, |header| header == &*declared)
 }
 
 /// Checks the method and the name, and returns the `Mcp-Param-*` headers, which need the tool's schema.
 pub fn check(map: &HeaderMap, request: &ClientRequest) -> Result<HeaderMap, RpcError> {
-    expect(map, &headers::REVISION, |header| header == Revision::MODERN.name())?;
-    expect(map, &headers::METHOD, |header| header == &*request.method)?;
+    require_header(map, &headers::REVISION, |header| header == Revision::MODERN.name())?;
+    require_header(map, &headers::METHOD, |header| header == &*request.method)?;
     let method = Method::parse(&request.method).filter(|method| method.takes_input());
     if let Some(name) = method.and_then(|method| request.params.string(method.subject())) {
-        expect(map, &headers::NAME, |header| headers::decode(header).is_some_and(|header| header == name))?;
+        require_header(map, &headers::NAME, |header| {
+            headers::decode(header).is_some_and(|header| header == name)
+        })?;
     }
     let params = map.iter().filter(|(name, _)| name.as_str().starts_with(headers::PARAM_PREFIX));
     Ok(params.map(|(name, value)| (name.clone(), value.clone())).collect())

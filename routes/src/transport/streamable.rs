@@ -120,7 +120,7 @@ async fn is_for_here(context: &RequestContext, message: &Message) -> Result<bool
     shared::pass_on(context, message).await.map_err(|error| forward::unreachable(context, &error))
 }
 
-/// Input that was meant as an answer fails its question, at whichever replica that waits.
+/// Input that was meant as an answer fails its question, at whichever replica is waiting for it.
 async fn fail_question(context: &RequestContext, malformed: &ParseError) {
     if let Some(id) = malformed.summary.response_id() {
         drop(is_for_here(context, &Message::response(id.clone(), Err(malformed.error.clone()))).await);
