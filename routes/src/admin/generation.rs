@@ -36,7 +36,7 @@ struct Seen {
 
 pub struct Generation {
     gateway: Arc<Gateway>,
-    shelf: Table<Record>,
+    table: Table<Record>,
     seen: parking_lot::Mutex<Seen>,
     /// The value of `Seen::count` when the store was last written.
     written: Mutex<u64>,
@@ -44,8 +44,8 @@ pub struct Generation {
 
 impl Generation {
     pub fn new(gateway: Arc<Gateway>) -> Arc<Self> {
-        let shelf = gateway.store.shelf("admin_generation");
-        Arc::new(Self { gateway, shelf, seen: Default::default(), written: Mutex::default() })
+        let table = gateway.store.table("admin_generation");
+        Arc::new(Self { gateway, table, seen: Default::default(), written: Mutex::default() })
     }
 
     /// A keyed digest of the settings, from which the password cannot be guessed.
@@ -97,7 +97,7 @@ impl Generation {
             let next = || Change::Put(Record { settings: latest.clone(), id: random_id() }, None);
             (if is_current { Change::Keep } else { next() }, ())
         };
-        self.shelf.update(KEY, decide).await?;
+        self.table.update(KEY, decide).await?;
         *written = count;
         Ok(())
     }
@@ -105,7 +105,7 @@ impl Generation {
     /// The id under which logins are valid now, if there is one.
     pub async fn current(&self) -> Result<Option<String>> {
         self.write_changes().await?;
-        Ok(self.shelf.get(KEY).await?.map(|record| record.id))
+        Ok(self.table.get(KEY).await?.map(|record| record.id))
     }
 
     /// The id for a new login. A store that has lost its data gets a new one.
@@ -118,6 +118,6 @@ impl Generation {
                 (Change::Put(Record { settings: Some(self.digest(settings)), id: id.clone() }, None), id)
             }
         };
-        self.shelf.update(KEY, decide).await
+        self.table.update(KEY, decide).await
     }
 }

@@ -29,7 +29,7 @@ const STORE_OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Logins {
     gateway: Arc<Gateway>,
-    shelf: Table<()>,
+    table: Table<()>,
     pub generation: Arc<Generation>,
     logouts: watch::Sender<()>,
 }
@@ -49,7 +49,7 @@ impl Logins {
     pub fn new(gateway: Arc<Gateway>) -> Self {
         let generation = Generation::new(Arc::clone(&gateway));
         Self {
-            shelf: gateway.store.shelf("admin_logins"),
+            table: gateway.store.table("admin_logins"),
             generation,
             gateway,
             logouts: watch::Sender::new(()),
@@ -71,7 +71,7 @@ impl Logins {
             return Ok(None);
         }
         let login = self.login(random_id(), settings, &generation);
-        self.shelf.put(&login.key, &(), Some(SystemTime::now() + LOGIN_LIFETIME)).await?;
+        self.table.put(&login.key, &(), Some(SystemTime::now() + LOGIN_LIFETIME)).await?;
         Ok(Some(login))
     }
 
@@ -85,7 +85,7 @@ impl Logins {
         let Some(settings) = &current.config.admin else { return Ok(None) };
         let Some(generation) = self.generation.current().await? else { return Ok(None) };
         let login = self.login(id, settings, &generation);
-        Ok(self.shelf.get(&login.key).await?.map(|()| login))
+        Ok(self.table.get(&login.key).await?.map(|()| login))
     }
 }
 
@@ -105,7 +105,7 @@ impl Login {
     }
 
     pub async fn end(&self) -> Result<()> {
-        self.logins.shelf.remove(&self.key).await?;
+        self.logins.table.remove(&self.key).await?;
         self.logins.logouts.send_replace(());
         Ok(())
     }

@@ -44,7 +44,7 @@ struct UnrenewablePage {
     warning: String,
 }
 
-fn shelf(admin: &Admin) -> Table<PendingSignIn> {
+fn table(admin: &Admin) -> Table<PendingSignIn> {
     admin.gateway.store.sealed_shelf("admin_sign_ins")
 }
 
@@ -72,7 +72,7 @@ pub async fn begin(
     login.record(&upstream, "began to sign in");
     let key = key(&login, pending.state());
     let expiry = SystemTime::now() + SIGN_IN_LIFETIME;
-    shelf(&admin).put(&key, &PendingSignIn { upstream, pending }, Some(expiry)).await?;
+    table(&admin).put(&key, &PendingSignIn { upstream, pending }, Some(expiry)).await?;
     Ok(Done::new("").redirect_to(url))
 }
 
@@ -90,7 +90,7 @@ pub async fn finish(
     RawQuery(query): RawQuery,
 ) -> Result<Response> {
     let PendingSignIn { upstream, pending } =
-        shelf(&admin).take(&key(&login, &state)).await?.ok_or_else(|| {
+        table(&admin).take(&key(&login, &state)).await?.ok_or_else(|| {
             AdminError::not_found("This sign-in is over, or was not begun in this browser. Begin it again.")
         })?;
     let account = admin.account(&upstream)?;
