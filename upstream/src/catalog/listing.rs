@@ -24,14 +24,11 @@ pub struct Listing {
 
 impl Listing {
     pub fn new(server: &Server, redactor: &Redactor) -> Self {
+        let mut extensions = server.capabilities.object("extensions").unwrap_or_default();
         Self {
             instructions: redacted(server.instructions.as_deref(), redactor),
             declares_resources: server.declares("resources", None),
-            apps: server
-                .capabilities
-                .object("extensions")
-                .and_then(|mut extensions| extensions.take(meta::APPS_EXTENSION))
-                .and_then(validity::extension_settings),
+            apps: extensions.take(meta::APPS_EXTENSION).and_then(validity::extension_settings),
             lists: Default::default(),
         }
     }
@@ -90,8 +87,7 @@ pub struct List {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Listed {
     pub kind: ListKind,
-    /// The array of each page, unparsed. Most lists that are reread have not changed, which the bytes alone can
-    /// show.
+    /// The unparsed array of each page, which is enough to show that a reread list has not changed.
     pub pages: Arc<[Json]>,
     /// Whether calls to the upstream must repeat arguments in headers.
     pub needs_headers: bool,

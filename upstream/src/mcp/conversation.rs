@@ -247,11 +247,7 @@ impl<S: LinkSource> Conversation<S> {
                 self.stage = Stage::NeedsLink;
             }
             // A repeated request has no way to carry an error.
-            Err((kind, error)) => {
-                return Err(
-                    self.bad_response(format!("needs {}, which the client refused: {error}", kind.method()))
-                );
-            }
+            Err(detail) => return Err(self.bad_response(detail)),
         }
         Ok(None)
     }

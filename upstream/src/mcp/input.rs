@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration, vec};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use portico_protocol::{Answer, Call, Capabilities, Era, Json, Object, Question, QuestionKind, RpcError};
+use portico_protocol::{Answer, Call, Capabilities, Era, Json, Object, Question, QuestionKind};
 use tokio::time::{sleep, timeout};
 
 use super::link::{DELIVERY_TIMEOUT, Link};
@@ -84,10 +84,11 @@ impl InputRequired {
         each.reduce(Capabilities::or)
     }
 
-    /// Waits for the last question's answer, and returns the next question. It fails if the client refuses one.
-    pub async fn next_question(&mut self) -> Result<Option<Question>, (QuestionKind, RpcError)> {
+    /// Waits for the last question's answer, and returns the next question. The error says what the client refused.
+    pub async fn next_question(&mut self) -> Result<Option<Question>, String> {
         if let Some((key, kind, answer)) = self.awaited.take() {
-            self.answers.push(&key, answer.await.map_err(|error| (kind, error))?);
+            let refused = |error| format!("needs {}, which the client refused: {error}", kind.method());
+            self.answers.push(&key, answer.await.map_err(refused)?);
         }
         let Some((key, kind, params)) = self.requests.pop_front() else { return Ok(None) };
         let (question, answer) = Question::new(kind, params);

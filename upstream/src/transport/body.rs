@@ -22,15 +22,9 @@ const MAX_RESERVE_FACTOR: usize = 8;
 
 /// A response body that is one frame.
 pub struct WholeBody {
-    body: DecodedBody,
-    gathered: MessageBuffer,
-    limit: usize,
-}
-
-impl WholeBody {
-    pub fn new(body: DecodedBody, limit: usize) -> Self {
-        Self { body, gathered: MessageBuffer::default(), limit }
-    }
+    pub body: DecodedBody,
+    pub gathered: MessageBuffer,
+    pub limit: usize,
 }
 
 impl FrameReader for WholeBody {

@@ -197,7 +197,7 @@ impl Endpoint {
         if body.announced() > self.message_limit as u64 {
             return Err(TransportError::too_large());
         }
-        let whole = WholeBody::new(body, self.message_limit);
+        let whole = WholeBody { body, gathered: Default::default(), limit: self.message_limit };
         match self.reply_limiter.next(whole, caller).await.1? {
             Some(Frame::Whole(bytes)) => Ok(bytes),
             _ => Err(TransportError::too_large()),

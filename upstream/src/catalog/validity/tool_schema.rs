@@ -37,23 +37,14 @@ pub fn repair_schemas(
 ) -> Result<(LegacySchemas, Identifiers), String> {
     let input =
         input_schema(tool.get("inputSchema"), repairs).map_err(|why| format!("its inputSchema {why}"))?;
-    let mut legacy = LegacySchemas { input: for_legacy(&input, repairs), output: None };
+    let legacy_input = for_legacy(&input, repairs);
     tool.set("inputSchema", input);
-
-    let mut identifiers = Identifiers::default();
-    match tool.get("outputSchema").map(|given| output_schema(given, repairs)) {
-        Some(Ok(output)) => {
-            tool.set("outputSchema", output.modern);
-            legacy.output = output.legacy;
-            identifiers = output.identifiers;
-        }
-        Some(Err(why)) => {
-            repairs.add(format_args!("`outputSchema` is left out, because it {why}"));
-            tool.take("outputSchema");
-        }
-        None => {}
-    }
-    Ok((legacy, identifiers))
+    let (legacy_output, identifiers) = repair_output_schema(tool, repairs).unwrap_or_else(|why| {
+        repairs.add(format_args!("`outputSchema` is left out, because it {why}"));
+        tool.take("outputSchema");
+        Default::default()
+    });
+    Ok((LegacySchemas { input: legacy_input, output: legacy_output }, identifiers))
 }
 
 fn input_schema(given: Option<&Json>, repairs: &mut Repairs) -> Result<Json, String> {
@@ -79,21 +70,21 @@ fn input_schema(given: Option<&Json>, repairs: &mut Repairs) -> Result<Json, Str
     Ok(keywords.with("type", "object").into())
 }
 
-struct OutputSchema {
-    modern: Json,
-    legacy: Option<Json>,
-    identifiers: Identifiers,
-}
-
-fn output_schema(given: &Json, repairs: &mut Repairs) -> Result<OutputSchema, String> {
+/// Repairs a tool's `outputSchema`, and returns its legacy form, if that differs, with its `$id`s.
+fn repair_output_schema(
+    tool: &mut Object,
+    repairs: &mut Repairs,
+) -> Result<(Option<Json>, Identifiers), String> {
+    let Some(given) = tool.get("outputSchema") else { return Ok(Default::default()) };
     let modern = repair_top_level(given, repairs)?;
     let identifiers = compilable::check(&modern)?;
+    tool.set("outputSchema", modern.clone());
     if translate::is_object_schema(&modern) {
-        return Ok(OutputSchema { legacy: for_legacy(&modern, repairs), modern, identifiers });
+        return Ok((for_legacy(&modern, repairs), identifiers));
     }
     let wrapped = with_finite_numbers(&translate::wrap_output_schema(&modern));
     compilable::check(&wrapped)?;
-    Ok(OutputSchema { modern, legacy: Some(wrapped), identifiers })
+    Ok((Some(wrapped), identifiers))
 }
 
 /// Repairs the keywords that MCP itself gives a type.

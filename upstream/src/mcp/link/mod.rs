@@ -98,7 +98,7 @@ impl Server {
 
 pub struct Link {
     context: Arc<LinkContext>,
-    transport: Transport,
+    pub transport: Transport,
     pending: Mutex<PendingRequests>,
     pub questions: Questions,
     server: OnceLock<Server>,
@@ -146,10 +146,6 @@ impl Link {
 
     pub fn era(&self) -> Era {
         self.server().revision.era()
-    }
-
-    pub fn transport(&self) -> &'static str {
-        self.transport.name()
     }
 
     /// Whether the link will only ever serve one caller.

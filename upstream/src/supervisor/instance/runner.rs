@@ -209,7 +209,7 @@ impl Runner<'_> {
             state.has_failed = false;
             state.needs_sign_in = false;
             state.unresponsive_since = None;
-            state.transport = Some(links[0].transport());
+            state.transport = Some(links[0].transport.name());
             state.revisions = revisions;
         });
         instance.publish(&[], |lists| {
