@@ -10,47 +10,48 @@ use crate::{
     Bench,
     chart::Bar,
     client::{Client, Era},
-    contestant::{Contestant, Contestant::*, Running, Upstream},
-    figures::{Spread, heading, millis, percentile},
-    site::PORTS,
+    figures::{Samples, heading, millis, percentile},
+    gateway::{GatewayKind, GatewayKind::*, Running, Upstream},
+    http_upstream::PORTS,
 };
 
-const FIELD: [Contestant; 8] =
-    [Portico, PorticoWithJwt, PorticoCrowded, PorticoScattered, Nginx, NginxScattered, McpProxy, Mcpstead];
+const GATEWAYS: [GatewayKind; 8] =
+    [Portico, PorticoWithJwt, PorticoManyTools, PorticoManyPorts, Nginx, NginxManyPorts, McpProxy, Mcpstead];
 const CONNECTIONS: usize = 32;
 const ROUNDS: usize = 21;
-const WARM_UP: Duration = Duration::from_millis(300);
-const LOADED: Duration = Duration::from_millis(500);
-/// One call's time is mostly that of waking cores, which changes from moment to moment. So turns are shorter.
+const WARM_UP_DURATION: Duration = Duration::from_millis(300);
+const LOADED_ROUND_DURATION: Duration = Duration::from_millis(500);
+/// A lone call's time is mostly that of waking cores, which varies quickly, so these rounds are many and short.
 const ROUNDS_ALONE: usize = 101;
-const ALONE: Duration = Duration::from_millis(20);
+const ALONE_ROUND_DURATION: Duration = Duration::from_millis(20);
 
 struct Row {
     gateway: Running,
     era: Era,
     clients: Vec<Client>,
     tools: Vec<String>,
-    /// Picks each call's tool. Strict turns would never need two connections to one port.
+    /// Picks each call's tool. Round-robin would never need two connections to one port.
     random: Rng,
-    cpu: Spread,
-    rate: Spread,
-    p99: Spread,
-    p50_alone: Spread,
+    cpu: Samples,
+    rate: Samples,
+    p99: Samples,
+    p50_alone: Samples,
 }
 
 impl Row {
     async fn start(gateway: Running, era: Era) -> Result<Self> {
-        let (_, tools) = Client::first(&gateway, era, "echo").await?;
-        let is_crowd = [PorticoCrowded, PorticoScattered].contains(&gateway.contestant);
-        ensure!(!is_crowd || tools.len() == PORTS, "only {} upstreams have started", tools.len());
+        let (_, tools) = Client::when_ready(&gateway, era, "echo").await?;
+        let has_many_upstreams = [PorticoManyTools, PorticoManyPorts].contains(&gateway.kind);
+        ensure!(!has_many_upstreams || tools.len() == PORTS, "only {} upstreams have started", tools.len());
         let clients = try_join_all((0..CONNECTIONS).map(|_| Client::connect(&gateway, era))).await?;
         let [cpu, rate, p99, p50_alone] = Default::default();
         Ok(Self { gateway, era, clients, tools, random: Rng::with_seed(0), cpu, rate, p99, p50_alone })
     }
 
-    /// The latency of each call that so many clients make in this time, each as soon as its last is answered.
+    /// Has `connections` clients call back to back for `time`, and returns the latency of each call.
     async fn load(&mut self, connections: usize, time: Duration) -> Result<Vec<Duration>> {
-        let (end, tools) = (Instant::now() + time, &self.tools);
+        let end = Instant::now() + time;
+        let tools = &self.tools;
         let clients = self.clients.iter_mut().take(connections).map(|client| (client, self.random.fork()));
         let clients = clients.map(async |(client, mut random)| {
             let mut latencies = Vec::new();
@@ -63,18 +64,19 @@ impl Row {
     }
 
     async fn round(&mut self) -> Result<()> {
-        self.load(CONNECTIONS, WARM_UP).await?;
+        self.load(CONNECTIONS, WARM_UP_DURATION).await?;
         let before = self.gateway.process.cpu_times()?;
-        let mut latencies = self.load(CONNECTIONS, LOADED).await?;
-        let (spent, calls) = (self.gateway.process.cpu_times()?.since(&before), latencies.len() as f64);
+        let mut latencies = self.load(CONNECTIONS, LOADED_ROUND_DURATION).await?;
+        let spent = self.gateway.process.cpu_times()?.since(&before);
+        let calls = latencies.len() as f64;
         self.cpu.add(1e3 * millis(spent) / calls);
-        self.rate.add(calls / millis(LOADED));
+        self.rate.add(calls / millis(LOADED_ROUND_DURATION));
         self.p99.add(millis(percentile(&mut latencies, 99)));
         Ok(())
     }
 
     async fn round_alone(&mut self) -> Result<()> {
-        let mut latencies = self.load(1, ALONE).await?;
+        let mut latencies = self.load(1, ALONE_ROUND_DURATION).await?;
         self.p50_alone.add(1e3 * millis(percentile(&mut latencies, 50)));
         Ok(())
     }
@@ -93,12 +95,12 @@ pub async fn run(bench: &mut Bench) -> Result<Vec<Bar>> {
     let mut bars = Vec::new();
     for upstream in Upstream::ALL {
         let mut rows = Vec::new();
-        for contestant in bench.field(&FIELD) {
-            for &era in contestant.eras(upstream) {
-                rows.push(Row::start(contestant.start(upstream, &bench.site)?, era).await?);
+        for kind in bench.selected(&GATEWAYS) {
+            for &era in kind.eras(upstream) {
+                rows.push(Row::start(kind.start(upstream, &bench.http_upstream)?, era).await?);
             }
         }
-        // Taking turns spreads the machine's moods evenly.
+        // The gateways take turns, so that changes in the machine's load affect them all alike.
         for _ in 0..ROUNDS {
             for row in &mut rows {
                 row.round().await?;
@@ -109,60 +111,67 @@ pub async fn run(bench: &mut Bench) -> Result<Vec<Bar>> {
                 row.round_alone().await?;
             }
         }
-        judge(bench, upstream, &rows);
-        for Row { gateway: Running { contestant, .. }, era, cpu, rate, p99, p50_alone, .. } in rows {
+        check_targets(bench, upstream, &rows);
+        for Row { gateway: Running { kind, .. }, era, cpu, rate, p99, p50_alone, .. } in rows {
             println!(
                 "| {} | {} | {} | {cpu} | {rate} | {p99} | {p50_alone:.0} |",
                 upstream.name(),
-                contestant.name(),
+                kind.name(),
                 era.revision()
             );
-            bars.push(Bar { upstream, contestant, era, cpu });
+            bars.push(Bar { upstream, kind, era, cpu });
         }
     }
     Ok(bars)
 }
 
-fn judge(bench: &mut Bench, upstream: Upstream, rows: &[Row]) {
+fn check_targets(bench: &mut Bench, upstream: Upstream, rows: &[Row]) {
     // A peer with no modern era is compared by its legacy figure.
-    let find = |contestant, era| {
-        let mut own = rows.iter().filter(|row| row.gateway.contestant == contestant);
+    let find = |kind, era| {
+        let mut own = rows.iter().filter(|row| row.gateway.kind == kind);
         own.clone().find(|row| row.era == era).or(own.next())
     };
-    for ours in rows.iter().filter(|row| row.gateway.contestant == Portico) {
-        let mut aim = |measure: &str, figure, limit| {
+    for ours in rows.iter().filter(|row| row.gateway.kind == Portico) {
+        let mut add_target = |measure: &str, figure, limit| {
             bench.targets.at_most(
                 format!("{}, {}: {measure}", upstream.name(), ours.era.revision()),
                 figure,
                 limit,
             )
         };
-        let rivals: &[_] = if upstream == Upstream::Stdio {
+        let limits: &[_] = if upstream == Upstream::Stdio {
             &[(McpProxy, 0.5)]
         } else {
             &[(Mcpstead, 2.0 / 3.0), (Nginx, 1.25)]
         };
-        for (theirs, limit) in
-            rivals.iter().filter_map(|&(rival, limit)| Some((find(rival, ours.era)?, limit)))
+        for (theirs, limit) in limits.iter().filter_map(|&(peer, limit)| Some((find(peer, ours.era)?, limit)))
         {
-            aim(
-                &format!("CPU over {}'s", theirs.gateway.contestant.name()),
+            add_target(
+                &format!("CPU over {}'s", theirs.gateway.kind.name()),
                 ours.cpu.over(&theirs.cpu).median(),
                 limit,
             );
         }
         for peer in [McpProxy, Mcpstead].into_iter().filter_map(|peer| find(peer, ours.era)) {
-            let name = peer.gateway.contestant.name();
-            aim(&format!("{name}'s throughput over Portico's"), peer.rate.over(&ours.rate).median(), 1.0);
-            aim(&format!("p99 over {name}'s"), ours.p99.over(&peer.p99).median(), 1.0);
-            aim(&format!("p50 alone over {name}'s"), ours.p50_alone.over(&peer.p50_alone).median(), 1.0);
+            let name = peer.gateway.kind.name();
+            add_target(
+                &format!("{name}'s throughput over Portico's"),
+                peer.rate.over(&ours.rate).median(),
+                1.0,
+            );
+            add_target(&format!("p99 over {name}'s"), ours.p99.over(&peer.p99).median(), 1.0);
+            add_target(
+                &format!("p50 alone over {name}'s"),
+                ours.p50_alone.over(&peer.p50_alone).median(),
+                1.0,
+            );
         }
         for variant in rows.iter().filter(|row| {
             row.era == ours.era
-                && [PorticoWithJwt, PorticoCrowded, PorticoScattered].contains(&row.gateway.contestant)
+                && [PorticoWithJwt, PorticoManyTools, PorticoManyPorts].contains(&row.gateway.kind)
         }) {
-            aim(
-                &format!("CPU of \"{}\" over Portico's", variant.gateway.contestant.name()),
+            add_target(
+                &format!("CPU of \"{}\" over Portico's", variant.gateway.kind.name()),
                 variant.cpu.over(&ours.cpu).median(),
                 1.1,
             );

@@ -14,10 +14,10 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::{contestant::Running, payload::Large};
+use crate::{gateway::Running, payload::LargeResult};
 
 const ARGUMENT_BYTES: usize = 100;
-const STARTUP: Duration = Duration::from_secs(20);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Era {
@@ -41,7 +41,7 @@ pub struct Client {
     path: &'static str,
     era: Era,
     headers: HeaderMap,
-    /// What makes its arguments unlike any other client's.
+    /// The connection's local port, which makes this client's arguments unique.
     port: u16,
     last_id: u64,
 }
@@ -76,7 +76,7 @@ impl Client {
     }
 
     /// Waits for a gateway that is starting, and returns a client with the names of its echo tools.
-    pub async fn first(gateway: &Running, era: Era, suffix: &str) -> Result<(Self, Vec<String>)> {
+    pub async fn when_ready(gateway: &Running, era: Era, suffix: &str) -> Result<(Self, Vec<String>)> {
         let attempt = async || {
             let mut client = Self::connect(gateway, era).await?;
             let (listed, _) = client.request("tools/list", json!({})).await?;
@@ -88,20 +88,19 @@ impl Client {
         };
         loop {
             match attempt().await {
-                Err(_) if gateway.started.elapsed() < STARTUP => {
+                Err(_) if gateway.started.elapsed() < STARTUP_TIMEOUT => {
                     std::thread::sleep(Duration::from_micros(200))
                 }
                 outcome => {
-                    return outcome.map_err(|error| {
-                        error.context(format!("{} did not come up", gateway.contestant.name()))
-                    });
+                    return outcome
+                        .map_err(|error| error.context(format!("{} did not come up", gateway.kind.name())));
                 }
             }
         }
     }
 
-    /// Calls an echo tool, and returns how long that took. With `large`, that value must come too.
-    pub async fn echo(&mut self, tool: &str, large: Option<(Large, &Value)>) -> Result<Duration> {
+    /// Calls an echo tool, and returns how long that took. With `large`, the result must hold that value too.
+    pub async fn echo(&mut self, tool: &str, large: Option<(LargeResult, &Value)>) -> Result<Duration> {
         let text = format!("{:x<ARGUMENT_BYTES$}", format!("{}-{}", self.port, self.last_id));
         let mut arguments = json!({"text": text});
         if let Some((large, _)) = large {
@@ -120,7 +119,7 @@ impl Client {
         Ok(latency)
     }
 
-    /// The result, and the time until its last byte.
+    /// Sends a request, and returns the result and the time until its last byte.
     pub async fn request(&mut self, method: &str, params: Value) -> Result<(Value, Duration)> {
         let message = self.message(method, params);
         let (body, latency) = self.post(&message).await?;
@@ -176,10 +175,12 @@ impl Client {
     }
 
     async fn post(&mut self, message: &Value) -> Result<(Bytes, Duration)> {
-        let (headers, body, started) =
-            (self.headers_for(message)?, message.to_string().into(), Instant::now());
+        let headers = self.headers_for(message)?;
+        let body = message.to_string().into();
+        let started = Instant::now();
         let (mut head, body) = self.send(Method::POST, headers, body).await?.into_parts();
-        let (body, latency) = (body.collect().await?, started.elapsed());
+        let body = body.collect().await?;
+        let latency = started.elapsed();
         if let Some(session) = head.headers.remove("mcp-session-id") {
             self.headers.insert("mcp-session-id", session);
         }

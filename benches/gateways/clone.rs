@@ -8,9 +8,9 @@ use tempfile::TempDir;
 use crate::{
     Bench,
     client::{Client, Era},
-    contestant::{Contestant::*, Upstream},
-    figures::{Spread, heading, millis},
-    site::REPOSITORY,
+    figures::{Samples, heading, millis},
+    gateway::{GatewayKind::*, Upstream},
+    http_upstream::REPOSITORY,
 };
 
 const ROUNDS: usize = 9;
@@ -45,12 +45,13 @@ fn create(repository: &Path) -> Result<()> {
 }
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    create(&bench.site.repository())?;
-    let (head, mut rows) = (git(&bench.site.repository(), &["rev-parse", "HEAD"])?, Vec::new());
-    for contestant in bench.field(&[Portico, Nginx]) {
-        let gateway = contestant.start(Upstream::Http, &bench.site)?;
-        Client::first(&gateway, Era::Legacy, "echo").await?;
-        rows.push((gateway, Spread::default()));
+    create(&bench.http_upstream.repository())?;
+    let head = git(&bench.http_upstream.repository(), &["rev-parse", "HEAD"])?;
+    let mut rows = Vec::new();
+    for kind in bench.selected(&[Portico, Nginx]) {
+        let gateway = kind.start(Upstream::Http, &bench.http_upstream)?;
+        Client::when_ready(&gateway, Era::Legacy, "echo").await?;
+        rows.push((gateway, Samples::default()));
     }
     for _ in 0..ROUNDS {
         for (gateway, time) in &mut rows {
@@ -59,7 +60,8 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
                 "http.extraHeader=Authorization: Bearer {}",
                 gateway.token.as_deref().unwrap_or_default()
             );
-            let (copy, started) = (TempDir::new()?, Instant::now());
+            let copy = TempDir::new()?;
+            let started = Instant::now();
             git(copy.path(), &["clone", "--bare", "-c", &header, &url, "."])?;
             time.add(millis(started.elapsed()));
             ensure!(git(copy.path(), &["rev-parse", "HEAD"])? == head, "the clone has another commit");
@@ -67,10 +69,10 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     }
     heading(&["Gateway", &format!("git clone of {FILES} MiB, ms")]);
     for (gateway, time) in &rows {
-        println!("| {} | {time:.0} |", gateway.contestant.name());
+        println!("| {} | {time:.0} |", gateway.kind.name());
     }
-    if let [(_, ours), (_, floor)] = &rows[..] {
-        bench.targets.at_most("A clone's time over nginx's", ours.over(floor).median(), 1.1);
+    if let [(_, ours), (_, baseline)] = &rows[..] {
+        bench.targets.at_most("A clone's time over nginx's", ours.over(baseline).median(), 1.1);
     }
     Ok(())
 }

@@ -9,18 +9,19 @@ use anyhow::Result;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use crate::payload::Large;
+use crate::payload::LargeResult;
 
 pub const STDIO: &str = "--echo-stdio";
-pub const TOOLS_IN_A_CROWD: usize = 100;
+pub const MANY_TOOLS: usize = 100;
 
-fn tools(is_in_crowd: bool) -> Value {
+fn tools(has_many_tools: bool) -> Value {
     const VERBS: [&str; 10] =
         ["get", "list", "create", "update", "delete", "search", "move", "copy", "watch", "export"];
     const NOUNS: [&str; 10] =
         ["issue", "file", "branch", "user", "invoice", "page", "table", "event", "message", "label"];
-    let others = (1..TOOLS_IN_A_CROWD).filter(|_| is_in_crowd).map(|number| {
-        let (verb, noun) = (VERBS[number % 10], NOUNS[number / 10]);
+    let others = (1..MANY_TOOLS).filter(|_| has_many_tools).map(|number| {
+        let verb = VERBS[number % 10];
+let noun = NOUNS[number / 10];
         let schema = json!({"type": "object", "properties": {"id": {"type": "string", "description": format!("Which {noun}")}}});
         json!({"name": format!("{verb}_{noun}"), "description": format!("Use this to {verb} one {noun} of a project, by its id."), "inputSchema": schema})
     });
@@ -31,11 +32,11 @@ fn tools(is_in_crowd: bool) -> Value {
 }
 
 /// The pieces of the response, if there is one. A call gets its `text` back, and then the `large` that it names.
-pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
-    static RESTS: LazyLock<[Bytes; Large::ALL.len()]> =
-        LazyLock::new(|| Large::ALL.map(|large| large.rest().into()));
+pub fn answer(request: &[u8], has_many_tools: bool) -> Result<Vec<Bytes>> {
+    static RESTS: LazyLock<[Bytes; LargeResult::ALL.len()]> =
+        LazyLock::new(|| LargeResult::ALL.map(|large| large.rest().into()));
     static LISTS: LazyLock<[Bytes; 2]> =
-        LazyLock::new(|| [false, true].map(|is_in_crowd| tools(is_in_crowd).to_string().into()));
+        LazyLock::new(|| [false, true].map(|has_many_tools| tools(has_many_tools).to_string().into()));
 
     let request: Value = serde_json::from_slice(request)?;
     let Some(id) = request.get("id") else { return Ok(Vec::new()) };
@@ -53,7 +54,7 @@ pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
         }
         Some("tools/list") => {
             let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"tools":"#);
-            return Ok(vec![start.into(), LISTS[usize::from(is_in_crowd)].clone(), "}}".into()]);
+            return Ok(vec![start.into(), LISTS[usize::from(has_many_tools)].clone(), "}}".into()]);
         }
         Some("initialize") => (
             "result",
@@ -66,7 +67,8 @@ pub fn answer(request: &[u8], is_in_crowd: bool) -> Result<Vec<Bytes>> {
 }
 
 pub fn serve_stdio() -> Result<()> {
-    let (mut input, mut output) = (BufReader::with_capacity(1 << 16, io::stdin()), BufWriter::new(stdout()?));
+    let mut input = BufReader::with_capacity(1 << 16, io::stdin());
+    let mut output = BufWriter::new(stdout()?);
     let mut line = Vec::new();
     while input.read_until(b'\n', &mut line)? > 0 {
         let pieces = answer(&line, false)?;

@@ -1,12 +1,12 @@
-//! Medians, tables and verdicts.
+//! Medians, tables, and whether each target is met.
 
 use std::{fmt, time::Duration};
 
 /// One figure from each round, in order.
 #[derive(Default)]
-pub struct Spread(Vec<f64>);
+pub struct Samples(Vec<f64>);
 
-impl Spread {
+impl Samples {
     pub fn add(&mut self, figure: f64) {
         self.0.push(figure);
     }
@@ -19,7 +19,7 @@ impl Spread {
         (self.quantile(0.0), self.quantile(1.0))
     }
 
-    /// Each round's figure over the other's of the same round, which met the machine in the same mood.
+    /// Divides each round's figure by the other's of the same round, which ran under the same machine load.
     pub fn over(&self, other: &Self) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(ours, theirs)| ours / theirs).collect())
     }
@@ -30,9 +30,10 @@ impl Spread {
     }
 }
 
-impl fmt::Display for Spread {
+impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (digits, (least, most)) = (f.precision().unwrap_or(1), self.range());
+        let digits = f.precision().unwrap_or(1);
+        let (least, most) = self.range();
         write!(f, "{:.digits$} ({least:.digits$}–{most:.digits$})", self.median())
     }
 }
@@ -49,7 +50,7 @@ pub fn heading(columns: &[&str]) {
     println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
 
-/// The aims, each with what was measured.
+/// The performance targets, each as its name, the measured figure and the limit.
 #[derive(Default)]
 pub struct Targets(Vec<(String, f64, f64)>);
 

@@ -7,12 +7,12 @@ use anyhow::Result;
 use crate::{
     Bench,
     client::{Client, Era},
-    contestant::{Contestant::*, Upstream},
-    figures::{Spread, heading, millis},
+    figures::{Samples, heading, millis},
+    gateway::{GatewayKind::*, Upstream},
 };
 
 const ROUNDS: usize = 11;
-const REST: Duration = Duration::from_secs(1);
+const IDLE_DELAY: Duration = Duration::from_secs(1);
 const STREAMS: usize = 10_000;
 const STREAM_ROUNDS: usize = 3;
 
@@ -23,29 +23,29 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
 
 async fn start(bench: &mut Bench) -> Result<()> {
     let mut rows = Vec::new();
-    for contestant in bench.field(&[Portico, Nginx, McpProxy, Mcpstead]) {
-        let eras = contestant.eras(Upstream::Http).iter();
-        rows.extend(eras.map(|&era| (contestant, era, Spread::default(), Spread::default())));
+    for kind in bench.selected(&[Portico, Nginx, McpProxy, Mcpstead]) {
+        let eras = kind.eras(Upstream::Http).iter();
+        rows.extend(eras.map(|&era| (kind, era, Samples::default(), Samples::default())));
     }
     for _ in 0..ROUNDS {
         let mut resting = Vec::new();
-        for (contestant, era, start, memory) in &mut rows {
-            let gateway = contestant.start(Upstream::Http, &bench.site)?;
-            let (mut client, tools) = Client::first(&gateway, *era, "echo").await?;
+        for (kind, era, start, memory) in &mut rows {
+            let gateway = kind.start(Upstream::Http, &bench.http_upstream)?;
+            let (mut client, tools) = Client::when_ready(&gateway, *era, "echo").await?;
             client.echo(&tools[0], None).await?;
             start.add(millis(gateway.started.elapsed()));
             resting.push((gateway, memory));
         }
-        tokio::time::sleep(REST).await;
+        tokio::time::sleep(IDLE_DELAY).await;
         for (gateway, memory) in resting {
             memory.add(gateway.process.memory()? / 1e6);
         }
     }
     heading(&["Gateway", "Client", "Start to the first call's answer, ms", "Memory a second later, MB"]);
-    for (contestant, era, start, memory) in &rows {
+    for (kind, era, start, memory) in &rows {
         let era = era.revision();
-        println!("| {} | {era} | {start} | {memory} |", contestant.name());
-        if contestant.is_portico() {
+        println!("| {} | {era} | {start} | {memory} |", kind.name());
+        if kind.is_portico() {
             bench.targets.at_most(
                 format!("{era}: start to the first call's answer, ms"),
                 start.median(),
@@ -60,11 +60,12 @@ async fn start(bench: &mut Bench) -> Result<()> {
 async fn streams(bench: &mut Bench) -> Result<()> {
     heading(&["Idle streams, each with a connection", "Client", "KB each"]);
     for era in Era::BOTH {
-        let mut each = Spread::default();
+        let mut each = Samples::default();
         for _ in 0..STREAM_ROUNDS {
-            let gateway = Portico.start(Upstream::Http, &bench.site)?;
-            Client::first(&gateway, era, "echo").await?;
-            let (before, mut streams) = (gateway.process.memory()?, Vec::new());
+            let gateway = Portico.start(Upstream::Http, &bench.http_upstream)?;
+            Client::when_ready(&gateway, era, "echo").await?;
+            let before = gateway.process.memory()?;
+            let mut streams = Vec::new();
             for _ in 0..STREAMS {
                 streams.push(Client::connect(&gateway, era).await?.listen().await?);
             }

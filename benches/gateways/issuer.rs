@@ -19,7 +19,7 @@ pub fn keys() -> Result<Value> {
     )
 }
 
-/// It is about as long as a real issuer's.
+/// Signs a token that is about as long as a real issuer's.
 pub fn token(issuer: &str) -> Result<String> {
     let expiry = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?.as_secs() + 3600;
     let groups: Vec<_> = (0..24).map(|number| format!("group-number-{number}")).collect();

@@ -8,12 +8,12 @@ use serde_json::Value;
 use crate::{
     Bench,
     client::{Client, Era},
-    contestant::{Contestant::*, Running, Upstream},
-    figures::{Spread, heading, millis, percentile},
-    payload::Large,
+    figures::{Samples, heading, millis, percentile},
+    gateway::{GatewayKind::*, Running, Upstream},
+    payload::LargeResult,
 };
 
-const KINDS: usize = Large::ALL.len();
+const KINDS: usize = LargeResult::ALL.len();
 const ROUNDS: usize = 25;
 /// The calls in a round, for each of the results.
 const CALLS: [usize; KINDS] = [21, 21, 21, 7, 3];
@@ -21,8 +21,8 @@ const CALLS: [usize; KINDS] = [21, 21, 21, 7, 3];
 /// From the request until the result's last byte, and until the client has also parsed and checked it.
 #[derive(Default)]
 struct Times {
-    arrived: Spread,
-    checked: Spread,
+    arrived: Samples,
+    checked: Samples,
 }
 
 struct Row {
@@ -31,16 +31,19 @@ struct Row {
     era: Era,
     client: Client,
     tool: String,
-    /// For each of the results.
+    /// The times for each kind of large result.
     times: [Times; KINDS],
 }
 
 impl Row {
-    /// The first result finds the connections and caches cold, so each is first in its turn.
+    /// Measures every kind of result. The first finds connections and caches cold, so `first` rotates.
     async fn round(&mut self, first: usize, values: &[Value; KINDS]) -> Result<()> {
         for kind in (first..first + KINDS).map(|kind| kind % KINDS) {
-            let (large, value, time) = (Large::ALL[kind], &values[kind], &mut self.times[kind]);
-            let (mut arrived, mut checked) = (Vec::new(), Vec::new());
+            let large = LargeResult::ALL[kind];
+            let value = &values[kind];
+            let time = &mut self.times[kind];
+            let mut arrived = Vec::new();
+            let mut checked = Vec::new();
             for _ in 0..CALLS[kind] {
                 let started = Instant::now();
                 arrived.push(self.client.echo(&self.tool, Some((large, value))).await?);
@@ -54,12 +57,13 @@ impl Row {
 }
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    let (values, mut rows) = (Large::ALL.map(Large::value), Vec::new());
+    let values = LargeResult::ALL.map(LargeResult::value);
+    let mut rows = Vec::new();
     for upstream in Upstream::ALL {
-        for contestant in bench.field(&[Portico, Nginx, McpProxy, Mcpstead]) {
-            for &era in contestant.eras(upstream) {
-                let gateway = contestant.start(upstream, &bench.site)?;
-                let (client, mut tools) = Client::first(&gateway, era, "echo").await?;
+        for kind in bench.selected(&[Portico, Nginx, McpProxy, Mcpstead]) {
+            for &era in kind.eras(upstream) {
+                let gateway = kind.start(upstream, &bench.http_upstream)?;
+                let (client, mut tools) = Client::when_ready(&gateway, era, "echo").await?;
                 rows.push(Row {
                     upstream,
                     gateway,
@@ -88,29 +92,39 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         "10 MiB of prose, ms",
     ]);
     for Row { upstream, gateway, era, times: [prose, escaped, nested, structured, ten], .. } in &rows {
-        let names = [upstream.name(), gateway.contestant.name(), era.revision()].join(" | ");
-        let ones = [&prose.arrived, &prose.checked, &escaped.arrived, &nested.arrived, &structured.arrived];
-        println!("| {names} | {} | {} |", ones.map(|time| format!("{time:.2}")).join(" | "), ten.arrived);
+        let names = [upstream.name(), gateway.kind.name(), era.revision()].join(" | ");
+        let one_mib_times =
+            [&prose.arrived, &prose.checked, &escaped.arrived, &nested.arrived, &structured.arrived];
+        println!(
+            "| {names} | {} | {} |",
+            one_mib_times.map(|time| format!("{time:.2}")).join(" | "),
+            ten.arrived
+        );
     }
-    judge(bench, &rows);
+    check_targets(bench, &rows);
     Ok(())
 }
 
-fn judge(bench: &mut Bench, rows: &[Row]) {
-    const ONES: [&str; KINDS - 1] = ["prose", "escaped accents", "JSON within text", "structured content"];
-    let of = |contestant| rows.iter().filter(move |row| row.gateway.contestant == contestant);
+fn check_targets(bench: &mut Bench, rows: &[Row]) {
+    const ONE_MIB_NAMES: [&str; KINDS - 1] =
+        ["prose", "escaped accents", "JSON within text", "structured content"];
+    let of = |kind| rows.iter().filter(move |row| row.gateway.kind == kind);
     for Row { upstream, era, times: times @ [prose, .., ten], .. } in of(Portico) {
-        let mut aim = |measure: &str, figures: Spread, limit| {
+        let mut add_target = |measure: &str, figures: Samples, limit| {
             bench.targets.at_most(
                 format!("{}, {}: {measure}", upstream.name(), era.revision()),
                 figures.median(),
                 limit,
             );
         };
-        let floors = of(Nginx).filter(|row| row.upstream == *upstream).flat_map(|row| &row.times);
-        for ((name, ours), floor) in ONES.into_iter().zip(times).zip(floors) {
-            aim(&format!("the time of 1 MiB of {name} over nginx's"), ours.arrived.over(&floor.arrived), 1.5);
+        let baselines = of(Nginx).filter(|row| row.upstream == *upstream).flat_map(|row| &row.times);
+        for ((name, ours), baseline) in ONE_MIB_NAMES.into_iter().zip(times).zip(baselines) {
+            add_target(
+                &format!("the time of 1 MiB of {name} over nginx's"),
+                ours.arrived.over(&baseline.arrived),
+                1.5,
+            );
         }
-        aim("a 10 MiB result's time over that of 1 MiB", ten.arrived.over(&prose.arrived), 12.0);
+        add_target("a 10 MiB result's time over that of 1 MiB", ten.arrived.over(&prose.arrived), 12.0);
     }
 }

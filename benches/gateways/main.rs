@@ -12,37 +12,37 @@ mod calls;
 mod chart;
 mod client;
 mod clone;
-mod contestant;
 mod echo;
 mod figures;
 mod footprint;
+mod gateway;
+mod http_upstream;
 mod issuer;
 mod large;
 mod payload;
 mod process;
 mod relay;
 mod search;
-mod site;
 
 use std::env;
 
 use anyhow::{Result, ensure};
 
-use self::{contestant::Contestant, figures::Targets, site::Site};
+use self::{figures::Targets, gateway::GatewayKind, http_upstream::HttpUpstream};
 
 const PARTS: [&str; 6] = ["calls", "large", "search", "footprint", "clone", "relay"];
 
-/// What each part works with.
+/// The state that all parts of the benchmark share.
 struct Bench {
-    site: Site,
+    http_upstream: HttpUpstream,
     has_peers: bool,
     targets: Targets,
 }
 
 impl Bench {
-    /// Those of these contestants that take part.
-    fn field(&self, contestants: &[Contestant]) -> Vec<Contestant> {
-        contestants.iter().copied().filter(|contestant| self.has_peers || contestant.is_portico()).collect()
+    /// Returns those of these gateways that this run measures. With `--alone`, that is only Portico.
+    fn selected(&self, kinds: &[GatewayKind]) -> Vec<GatewayKind> {
+        kinds.iter().copied().filter(|kind| self.has_peers || kind.is_portico()).collect()
     }
 }
 
@@ -53,16 +53,20 @@ async fn main() -> Result<()> {
     if has(echo::STDIO) {
         return echo::serve_stdio();
     }
-    if has(site::SERVE) {
-        return site::serve().await;
+    if has(http_upstream::SERVE) {
+        return http_upstream::serve().await;
     }
     let mut parts = arguments.iter().filter(|argument| !argument.starts_with("--"));
     let is_whole = parts.clone().next().is_none();
     ensure!(parts.all(|part| PARTS.contains(&part.as_str())), "the parts are {}", PARTS.join(", "));
     rlimit::increase_nofile_limit(u64::MAX)?;
-    let mut bench = Bench { site: Site::start()?, has_peers: !has("--alone"), targets: Targets::default() };
-    for contestant in bench.field(&Contestant::PEERS) {
-        contestant.install()?;
+    let mut bench = Bench {
+        http_upstream: HttpUpstream::start()?,
+        has_peers: !has("--alone"),
+        targets: Targets::default(),
+    };
+    for kind in bench.selected(&GatewayKind::PEERS) {
+        kind.install()?;
     }
     if is_whole || has("calls") {
         let bars = calls::run(&mut bench).await?;
@@ -83,7 +87,7 @@ async fn main() -> Result<()> {
         clone::run(&mut bench).await?;
     }
     bench.targets.print();
-    // Last, since a miss here fails the run.
+    // This part runs last, since missing its target fails the run.
     if is_whole || has("relay") {
         relay::run(&bench).await?;
     }

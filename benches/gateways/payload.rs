@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 pub const MIB: usize = 1 << 20;
 const LINE: &str = "The quick brown fox, whom everyone calls \"Renée\", jumps over the lazy dog's kennel.\n";
 
-/// Each is 1 MiB of JSON, but for the last.
+/// The kinds of large result. Each is 1 MiB of JSON, except the last.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Large {
-    /// With quotes, line breaks and accents.
+pub enum LargeResult {
+    /// Text with quotes, line breaks and accents.
     Prose,
-    /// The same with each accent as a `\u` escape, as Python's `json` writes it.
+    /// That text with each accent as a `\u` escape, as Python's `json` writes it.
     Escaped,
     /// Records as JSON within text, as most tools return them.
     Nested,
@@ -19,11 +19,11 @@ pub enum Large {
     TenMibOfProse,
 }
 
-impl Large {
+impl LargeResult {
     pub const ALL: [Self; 5] =
         [Self::Prose, Self::Escaped, Self::Nested, Self::Structured, Self::TenMibOfProse];
 
-    /// Where it is in a result.
+    /// The JSON pointer to the large value within a result.
     pub fn pointer(self) -> &'static str {
         if self == Self::Structured { "/structuredContent" } else { "/content/1/text" }
     }
@@ -31,18 +31,18 @@ impl Large {
     pub fn value(self) -> Value {
         const SAMPLE: usize = 1000;
         let size = if self == Self::TenMibOfProse { 10 * MIB } else { MIB };
-        self.of_length(size * SAMPLE / self.spell(&self.of_length(SAMPLE)).len())
+        self.of_length(size * SAMPLE / self.to_json(&self.of_length(SAMPLE)).len())
     }
 
     /// All of a response that follows its first block of content.
     pub fn rest(self) -> String {
-        match (self, self.spell(&self.value())) {
+        match (self, self.to_json(&self.value())) {
             (Self::Structured, records) => format!(r#"],"structuredContent":{records}}}}}"#),
             (_, text) => format!(r#",{{"type":"text","text":{text}}}]}}}}"#),
         }
     }
 
-    /// With so many lines or records.
+    /// The value with `count` lines or records.
     fn of_length(self, count: usize) -> Value {
         let records = || json!({"issues": (0..count).map(record).collect::<Value>()});
         match self {
@@ -52,7 +52,7 @@ impl Large {
         }
     }
 
-    fn spell(self, value: &Value) -> String {
+    fn to_json(self, value: &Value) -> String {
         let json = value.to_string();
         if self == Self::Escaped { json.replace('é', r"\u00e9") } else { json }
     }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs, path::PathBuf, process::Child, time::Duratio
 
 use anyhow::{Context, Result, ensure};
 
-/// Killed when it is dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Process(pub Child);
 
 impl Drop for Process {
@@ -14,7 +14,7 @@ impl Drop for Process {
     }
 }
 
-/// Nanoseconds by thread.
+/// The CPU time of each thread, in nanoseconds.
 pub struct CpuTimes(HashMap<PathBuf, u64>);
 
 impl CpuTimes {
@@ -38,12 +38,12 @@ impl Process {
         Ok(CpuTimes(times))
     }
 
-    /// Resident bytes.
+    /// The resident memory, in bytes.
     pub fn memory(&self) -> Result<f64> {
         self.bytes("VmRSS:")
     }
 
-    /// The most that there have been.
+    /// The peak resident memory, in bytes.
     pub fn peak_memory(&self) -> Result<f64> {
         self.bytes("VmHWM:")
     }

@@ -16,12 +16,12 @@ use hyper::body::Incoming;
 use crate::{
     Bench,
     client::{Client, Era},
-    contestant::{Contestant::Portico, Upstream},
     figures::heading,
+    gateway::{GatewayKind::Portico, Upstream},
     payload::MIB,
 };
 
-/// The upstream's path for transfers. Its query is its reader's pause.
+/// The upstream's path for transfers. The query is the reader's pause after each MiB, in milliseconds.
 pub const BULK: &str = "/bulk";
 const SIZE: usize = 1024 * MIB;
 const MAX_RISE_MIB: f64 = 20.0;
@@ -57,21 +57,23 @@ pub async fn respond(request: Request<Incoming>) -> Result<Response<Body>> {
 }
 
 pub async fn run(bench: &Bench) -> Result<()> {
-    let (client, mut worst) = (reqwest::Client::builder().no_proxy().build()?, 0.0);
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    let mut worst = 0.0;
     heading(&["Direction", "Reader", "MiB a second", "Rise in peak memory, MiB"]);
     for (direction, method) in [("down", Method::GET), ("up", Method::PUT)] {
         for (reader, pause) in [("fast", 0), ("slow", SLOW_MILLIS)] {
-            // A gateway of its own, so that no transfer hides under another's peak.
-            let gateway = Portico.start(Upstream::Http, &bench.site)?;
-            Client::first(&gateway, Era::Legacy, "echo").await?;
+            // Each transfer gets a new gateway, so that an earlier peak of memory cannot hide its own.
+            let gateway = Portico.start(Upstream::Http, &bench.http_upstream)?;
+            Client::when_ready(&gateway, Era::Legacy, "echo").await?;
             let url = format!("http://{}/bench/http{BULK}?{pause}", gateway.address);
             let request = |method| {
                 client.request(method, &url).bearer_auth(gateway.token.as_deref().unwrap_or_default())
             };
-            // An empty exchange first, so that the start's memory is not counted.
+            // An empty exchange comes first, so that the memory for starting is not counted.
             request(Method::PUT).send().await?.error_for_status()?;
-            let (request, before, started) =
-                (request(method.clone()), gateway.process.memory()?, Instant::now());
+            let request = request(method.clone());
+            let before = gateway.process.memory()?;
+            let started = Instant::now();
             let moved = match method {
                 Method::GET => consume(request.send().await?.bytes_stream(), pause).await,
                 _ => request.body(reqwest::Body::wrap_stream(payload())).send().await?.json().await?,

@@ -8,15 +8,15 @@ use serde_json::json;
 use crate::{
     Bench,
     client::{Client, Era},
-    contestant::{Contestant::PorticoSearching, Upstream},
-    figures::{Spread, heading, millis},
+    figures::{Samples, heading, millis},
+    gateway::{GatewayKind::PorticoSearching, Upstream},
 };
 
 const SEARCHES: usize = 21;
 /// Just over the time for which a list is trusted when its upstream announces no changes, as these do not.
-const PAUSE: Duration = Duration::from_millis(10_100);
+const STALE_LIST_DELAY: Duration = Duration::from_millis(10_100);
 const SEARCHES_AFTER_A_PAUSE: usize = 3;
-/// Each with a tool that it has to find.
+/// The queries, each with a tool that it has to find.
 const QUERIES: [(&str, &str); 3] = [
     ("create an issue", "__create_issue"),
     ("use this one project by id", "bench0__"),
@@ -32,8 +32,8 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
 }
 
 async fn measure(bench: &mut Bench, era: Era) -> Result<()> {
-    let gateway = PorticoSearching.start(Upstream::Http, &bench.site)?;
-    let (mut client, tools) = Client::first(&gateway, era, "search_tools").await?;
+    let gateway = PorticoSearching.start(Upstream::Http, &bench.http_upstream)?;
+    let (mut client, tools) = Client::when_ready(&gateway, era, "search_tools").await?;
     let search = async |client: &mut Client, (query, tool): (&str, &str)| {
         let (found, latency) =
             client.request("tools/call", json!({"name": tools[0], "arguments": {"query": query}})).await?;
@@ -43,7 +43,8 @@ async fn measure(bench: &mut Bench, era: Era) -> Result<()> {
         );
         Ok(millis(latency))
     };
-    let (mut times, mut after_pause) = (<[Spread; QUERIES.len() + 1]>::default(), Spread::default());
+    let mut times = <[Samples; QUERIES.len() + 1]>::default();
+    let mut after_pause = Samples::default();
     for _ in 0..SEARCHES {
         let [by_query @ .., after_call] = &mut times;
         for (query, time) in QUERIES.into_iter().zip(by_query) {
@@ -53,7 +54,7 @@ async fn measure(bench: &mut Bench, era: Era) -> Result<()> {
         after_call.add(search(&mut client, QUERIES[0]).await?);
     }
     for _ in 0..SEARCHES_AFTER_A_PAUSE {
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(STALE_LIST_DELAY).await;
         after_pause.add(search(&mut client, QUERIES[0]).await?);
     }
     let names =

@@ -67,8 +67,8 @@ async fn an_app_that_only_a_result_names_is_read_from_that_upstream() {
     let (a, b) = tokio::join!(Script::child("a").start(), Script::child("b").start());
     let gateway = Gateway::of(&[&a, &b]).await;
     let client = gateway.client(Profile::LEGACY).await;
-    let (first, second) =
-        (result_naming(&client, "b__run", URI).await, result_naming(&client, "a__run", URI).await);
+    let first = result_naming(&client, "b__run", URI).await;
+    let second = result_naming(&client, "a__run", URI).await;
     assert_eq!(app_of(&first), URI);
     assert_eq!(reader(&client, URI).await, "b");
     assert_eq!(reader(&client, app_of(&second)).await, "a");

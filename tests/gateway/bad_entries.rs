@@ -6,7 +6,7 @@ use rmcp::model::{ListPromptsResult, ListResourceTemplatesResult, ListResourcesR
 use serde_json::{Value, from_value, json};
 
 use crate::{
-    fixture::{Fixture, Script, Step, Wire, tool},
+    fixture::{Fixture, Script, ServerTransport, Step, tool},
     harness::{Era, Gateway, Launch, Profile, assert_mentions, column, merged, until},
 };
 
@@ -97,7 +97,8 @@ async fn a_relative_uri_is_left_out_of_the_merged_legacy_list_alone() {
     let up = Script { resources: resources.clone(), ..Script::child("up") }.start().await;
     let other = Script { resources: Vec::new(), ..Script::child("other") }.start().await;
     let gateway = Gateway::of(&[&other, &up]).await;
-    let (legacy, modern) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::MODERN).await);
+    let legacy = gateway.client(Profile::LEGACY).await;
+    let modern = gateway.client(Profile::MODERN).await;
     assert_eq!(legacy.result("resources/list", json!({})).await["resources"], json!(resources[1..]));
     assert_eq!(gateway.reported("entry_withheld", "absolute URI").await["subject"], "notes/today.md");
     let read = legacy.result("resources/read", json!({"uri": "notes/today.md"})).await;
@@ -166,7 +167,7 @@ async fn two_output_schemas_cannot_share_an_id() {
 async fn what_an_upstream_adds_to_the_greeting_and_to_a_lists_lifetime_is_valid() {
     let capabilities = json!({"tools": {}, "extensions": {"io.modelcontextprotocol/ui": true}});
     let list = [Step::Return(json!({"tools": [], "ttlMs": u64::MAX}))];
-    let script = Script { capabilities, ..Script::new("up", Wire::Stdio, &[Era::Modern]) };
+    let script = Script { capabilities, ..Script::new("up", ServerTransport::Stdio, &[Era::Modern]) };
     let (_up, gateway) = unprefixed(script.before("tools/list", &list)).await;
     let client = gateway.client(Profile::MODERN).await;
     assert_eq!(client.server["capabilities"]["extensions"], json!({"io.modelcontextprotocol/ui": {}}));
@@ -243,7 +244,7 @@ async fn the_rust_sdk_reads_every_list_however_its_entries_are_mutated() {
             json!({"name": "n", "title": "t", "description": "d", "icons": [icon], "_meta": {"a": 1}});
         let mutant = |number: usize| {
             let mut entry = merged(merged(common.clone(), own.clone()), json!({key: format!("up:{number}")}));
-            // The first is left whole.
+            // The first entry is not mutated.
             (0..number.min(1 + number % 3)).for_each(|_| mutate(&mut entry, &mut random));
             entry
         };

@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, lines, within},
 };
 
@@ -49,7 +49,7 @@ async fn what_is_no_message_gets_its_error_on_every_transport() {
             assert_mentions(&reply["error"]["message"], words);
         }
         up.open(&gate);
-        spared.account().await;
+        spared.call_info().await;
     }
 }
 
@@ -63,7 +63,7 @@ async fn a_wrong_media_type_or_method_gets_its_own_status() {
         ("/mcp", "content-encoding", "gzip", 415),
         ("/mcp", "accept", "text/html", 406),
     ] {
-        assert_eq!(gateway.endpoint(path).with(name, value).admission().await, status, "{value}");
+        assert_eq!(gateway.endpoint(path).with(name, value).initialize_status().await, status, "{value}");
     }
     assert_eq!(gateway.endpoint("/mcp").send(Method::PUT).await.status(), 405);
 }
@@ -79,8 +79,10 @@ async fn a_body_of_no_declared_length_is_held_to_the_limit_too() {
 #[tokio::test]
 async fn an_oversized_or_unreadable_reply_fails_only_its_own_call() {
     let raw = |result: &str| Step::raw_result(&format!(r#"{{"a":{result}}}"#));
-    for wire in [Wire::Stdio, Wire::Json, Wire::Events, Wire::Sse] {
-        let up = Script::new("up", wire, &[Era::Legacy]).start().await;
+    for server_transport in
+        [ServerTransport::Stdio, ServerTransport::Json, ServerTransport::Events, ServerTransport::Sse]
+    {
+        let up = Script::new("up", server_transport, &[Era::Legacy]).start().await;
         let gateway = Gateway::start(json!({"message_limit": "64KiB", "upstreams": [up.upstream()]})).await;
         let client = gateway.client(Profile::LEGACY).await;
         let spared = client.run("up__run", &[Step::wait("go")]).await;
@@ -90,11 +92,11 @@ async fn an_oversized_or_unreadable_reply_fails_only_its_own_call() {
             (raw("NaN"), "bad_response"),
         ] {
             let error = client.run("up__run", &[step, Step::hang()]).await.error().await;
-            assert_eq!(error["data"], json!({"reason": reason, "retryable": false}), "{wire:?}");
+            assert_eq!(error["data"], json!({"reason": reason, "retryable": false}), "{server_transport:?}");
         }
         up.open("go");
-        spared.account().await;
-        assert_eq!(up.got("initialize").len(), 1 + usize::from(wire == Wire::Sse));
+        spared.call_info().await;
+        assert_eq!(up.got("initialize").len(), 1 + usize::from(server_transport == ServerTransport::Sse));
     }
 }
 
@@ -124,7 +126,7 @@ async fn clients_that_stall_are_cut_off_while_a_slow_call_gets_headers_and_heart
         assert_mentions(remainder(socket).await, "HTTP/1.1 408");
     };
     let stopped_reader = async {
-        // More than the sockets' buffers hold.
+        // This is more than the sockets' buffers hold.
         const BYTES: usize = 8 << 20;
         let socket = endpoint.post_unread(call(Step::Bulk(BYTES))).await;
         gateway.logged("it stopped reading").await;
@@ -148,7 +150,8 @@ async fn clients_that_stall_are_cut_off_while_a_slow_call_gets_headers_and_heart
 async fn a_long_array_of_tiny_values_costs_a_small_multiple_of_its_size() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (zeros, before) = (format!("[{}0]", "0,".repeat(4 << 20)), gateway.peak_memory());
+    let zeros = format!("[{}0]", "0,".repeat(4 << 20));
+    let before = gateway.peak_memory();
     for (method, params) in [
         ("subscriptions/listen", json!({"notifications": {"resourceSubscriptions": "ZEROS"}})),
         ("tools/call", json!({"name": "up__run", "requestState": "x", "arguments": {"a": "ZEROS"}})),

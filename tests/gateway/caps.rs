@@ -12,21 +12,23 @@ use tokio::{
 };
 
 use crate::{
-    fixture::{Received, Script, Step, Wire, tool},
+    fixture::{Received, Script, ServerTransport, Step, tool},
     harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, merged, until, within},
 };
 
 #[tokio::test]
 async fn an_http1_head_may_have_64_kib_and_100_headers_and_gets_431_past_128_kib() {
     let gateway = Gateway::of(&[]).await;
-    let (served, refused) = ("HTTP/1.1 200", "HTTP/1.1 431");
+    let served = "HTTP/1.1 200";
+    let refused = "HTTP/1.1 431";
     for (size, count, status) in
         [(64 << 10, 100, served), ((128 << 10) + 1, 2, refused), (1 << 10, 101, refused)]
     {
         let start =
             format!("GET /healthz HTTP/1.1\r\nhost: localhost\r\n{}padding: ", "a: b\r\n".repeat(count - 2));
         let head = format!("{start}{}\r\n\r\n", "x".repeat(size - start.len() - 4));
-        let (mut socket, mut reply) = (TcpStream::connect(&gateway.address).await.unwrap(), [0; 12]);
+        let mut socket = TcpStream::connect(&gateway.address).await.unwrap();
+        let mut reply = [0; 12];
         // A refusal may come before all of it is written.
         drop(socket.write_all(head.as_bytes()).await);
         within("a status", socket.read_exact(&mut reply)).await.unwrap();
@@ -71,7 +73,8 @@ async fn an_http2_client_is_told_to_keep_to_200_streams() {
     const SETTINGS: u8 = 4;
     const MAX_CONCURRENT_STREAMS: u8 = 3;
     let gateway = Gateway::of(&[]).await;
-    let (mut socket, mut head) = (TcpStream::connect(&gateway.address).await.unwrap(), [0; 9]);
+    let mut socket = TcpStream::connect(&gateway.address).await.unwrap();
+    let mut head = [0; 9];
     socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
     within("a frame", socket.read_exact(&mut head)).await.unwrap();
     let [0, 0, length, SETTINGS, ..] = head else { panic!("{head:?} begins no settings") };
@@ -93,19 +96,20 @@ async fn eight_questions_wait_for_their_callers_next_call_and_a_ninth_is_refused
     let is_answer = |received: &Received| received.message["method"].is_null();
     assert_eq!(up.received.take("a refusal", is_answer).await.message["id"], "8");
 
-    let (mut call, roots) = (client.run("up__run", &[]).await, json!({"roots": [{"uri": "file:///a"}]}));
+    let mut call = client.run("up__run", &[]).await;
+    let roots = json!({"roots": [{"uri": "file:///a"}]});
     for id in 0..8 {
         let question = call.question().await;
         call.answer(&question, &roots).await;
         let answer = up.received.take("an answer", is_answer).await.message;
         assert_eq!((&answer["id"], &answer["result"]), (&json!(id.to_string()), &roots));
     }
-    call.account().await;
+    call.call_info().await;
 }
 
 #[tokio::test]
 async fn a_legacy_clients_call_may_have_32_rounds_of_questions() {
-    let up = Script::new("up", Wire::Json, &[Era::Modern]).start().await;
+    let up = Script::new("up", ServerTransport::Json, &[Era::Modern]).start().await;
     let gateway = Gateway::of(&[&up]).await;
     let client = gateway.client(Profile::LEGACY).await;
     let answering_32 = async |rounds| {
@@ -116,7 +120,7 @@ async fn a_legacy_clients_call_may_have_32_rounds_of_questions() {
         }
         call
     };
-    assert_eq!(answering_32(32).await.account().await["answers"].as_array().unwrap().len(), 32);
+    assert_eq!(answering_32(32).await.call_info().await["answers"].as_array().unwrap().len(), 32);
     assert_eq!(answering_32(33).await.error().await["data"]["reason"], "bad_response");
 }
 
@@ -125,7 +129,8 @@ async fn a_client_of_either_era_may_subscribe_to_1024_resources() {
     let uris: Vec<_> = (0..=1024).map(|id| format!("up://items/{id}")).collect();
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (legacy, modern) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::MODERN).await);
+    let legacy = gateway.client(Profile::LEGACY).await;
+    let modern = gateway.client(Profile::MODERN).await;
     for uri in &uris[..1024] {
         legacy.watch(&[uri]).await;
         legacy.inbox.drain();
@@ -156,7 +161,8 @@ async fn a_subscription_cannot_keep_a_huge_uri() {
 async fn an_upstream_at_its_cap_of_subscriptions_takes_only_those_that_it_has_already() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (many, one) = (gateway.client(Profile::MODERN).await, gateway.client(Profile::LEGACY).await);
+    let many = gateway.client(Profile::MODERN).await;
+    let one = gateway.client(Profile::LEGACY).await;
     one.watch(&["up://readme"]).await;
     let uris: Vec<_> = (1..4096).map(|id| format!("up://items/{id}")).collect();
     let uris: Vec<_> = uris.iter().map(String::as_str).collect();

@@ -67,7 +67,7 @@ async fn a_collision_keeps_the_first_upstream_and_is_reported() {
     let second = Script::child("second").tools(&["run", "files.read"]).start().await;
     let upstreams = [&first, &second].map(|up| up.with(json!({"prefix": ""})));
     let (gateway, ()) = tokio::join!(Gateway::start(json!({"upstreams": upstreams})), async {
-        second.gets(1, "tools/list").await;
+        second.wait_for(1, "tools/list").await;
         first.open("go");
     });
     let client = gateway.client(Profile::LEGACY).await;
@@ -78,7 +78,8 @@ async fn a_collision_keeps_the_first_upstream_and_is_reported() {
 
 #[tokio::test]
 async fn awkward_names_become_short_safe_distinct_and_stable() {
-    let (long, longer) = ("t".repeat(50), "t".repeat(51));
+    let long = "t".repeat(50);
+    let longer = "t".repeat(51);
     let originals = [&*long, &*longer, "files.read", "files/read"];
     let up = Script::child(&"s".repeat(20)).tools(&originals).start().await;
     let gateway = Gateway::of(&[&up]).await;
@@ -110,7 +111,7 @@ async fn one_upstreams_endpoint_shows_it_alone_under_its_own_names() {
         assert_eq!(client.call("run").await["upstream"], "b");
         assert_eq!(client.run("a__run", &[]).await.error().await["code"], -32602);
     }
-    assert_eq!(gateway.endpoint("/mcp/c").admission().await, 404);
+    assert_eq!(gateway.endpoint("/mcp/c").initialize_status().await, 404);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::{
-    fixture::{Fixture, Script, Wire},
+    fixture::{Fixture, Script, ServerTransport},
     harness::{Era, Launch, Profile, Transport, assert_mentions, curl, within},
 };
 
@@ -36,8 +36,8 @@ async fn the_demo_on_stdio_writes_only_protocol() {
 
 #[tokio::test]
 async fn an_mcp_servers_file_is_served_as_it_is() {
-    let (child, old) =
-        (Script::child("child").start().await, Script::new("old", Wire::Sse, &[Era::Legacy]).start().await);
+    let child = Script::child("child").start().await;
+    let old = Script::new("old", ServerTransport::Sse, &[Era::Legacy]).start().await;
     let servers = json!({
         "io.example/child": {"command": Fixture::program(), "args": [child.address], "env": {"KEY": "${KEY}"}},
         "old": {"url": old.upstream()["url"]},

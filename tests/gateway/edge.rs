@@ -15,7 +15,7 @@ async fn a_foreign_host_or_origin_is_refused_with_the_setting_that_would_admit_i
     }))
     .await;
     let greet = async |name, value| {
-        gateway.endpoint("/mcp").with(name, value).exchange(Profile::LEGACY.greeting()).await
+        gateway.endpoint("/mcp").with(name, value).exchange(Profile::LEGACY.opening_request()).await
     };
     for (name, value) in [
         ("host", "gw.example.com"),
@@ -59,7 +59,7 @@ async fn an_allowed_page_may_send_and_read_the_session_header() {
     let approval = preflight.send(Method::OPTIONS).await;
     assert_eq!(approval.headers()["access-control-allow-origin"], "http://localhost:6274");
     assert_eq!(approval.headers()["access-control-allow-headers"], "mcp-session-id");
-    let response = page.post(Profile::LEGACY.greeting()).await;
+    let response = page.post(Profile::LEGACY.opening_request()).await;
     assert_mentions(response.headers()["access-control-expose-headers"].to_str().unwrap(), "mcp-session-id");
 
     let refusal = preflight.with("origin", "https://stranger.example.com").send(Method::OPTIONS).await;
@@ -76,7 +76,7 @@ async fn routes_answer_with_or_without_a_trailing_slash_and_the_public_prefix() 
     )
     .await;
     for path in ["/mcp", "/mcp/", "/tools/mcp", "/tools/mcp/"] {
-        assert_eq!(gateway.endpoint(path).admission().await, 200, "{path}");
+        assert_eq!(gateway.endpoint(path).initialize_status().await, 200, "{path}");
     }
     for path in ["/sse", "/tools/sse"] {
         let client = Client::over_http(gateway.endpoint(path), Profile::LEGACY.over(Transport::Sse)).await;

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use crate::{
     fixture::{Script, Step},
-    harness::{Gateway, Launch, Profile, Transport, sample, until, web},
+    harness::{Gateway, Launch, Profile, Transport, http_client, sample, until},
     sign_in::flow::{self, App},
 };
 
@@ -20,7 +20,8 @@ fn limit(gateway: &Gateway, resource: Resource, current: Option<u64>) -> Option<
 
 #[tokio::test]
 async fn without_descriptors_open_connections_are_served_and_all_else_comes_back() {
-    let (child, remote) = (Script::child("child").start().await, Script::remote("remote").start().await);
+    let child = Script::child("child").start().await;
+    let remote = Script::remote("remote").start().await;
     let restart = json!({"initial_backoff": "20ms", "max_backoff": "100ms"});
     let mut gateway =
         Gateway::start(json!({"restart": restart, "upstreams": [child.upstream(), remote.upstream()]})).await;
@@ -55,19 +56,19 @@ async fn with_a_full_disk_under_the_journal_the_state_and_the_log_calls_go_on_an
     let mut gateway = launch.start_logging_to("log").await;
     let app = App::new(&gateway).await;
     let tokens = app.sign_in("ada").await;
-    let client = gateway.holder(&tokens.access, Profile::LEGACY).await;
+    let client = gateway.client_with_token(&tokens.access, Profile::LEGACY).await;
     client.call("up__run").await;
     gateway.journaled(1).await;
 
     let usual = limit(&gateway, Resource::Fsize, Some(0));
     client.call("up__run").await;
-    let metrics = gateway.endpoint("/metrics").bearing(&tokens.access);
+    let metrics = gateway.endpoint("/metrics").with_bearer(&tokens.access);
     until("a failed write", async || {
         sample(&metrics.page().await, "portico_journal_write_errors_total") > 0.0
     })
     .await;
     assert_eq!(app.refresh(&tokens.refresh, json!({})).await.0, 503);
-    assert_eq!(web().get(gateway.url("/readyz")).send().await.unwrap().status(), 200);
+    assert_eq!(http_client().get(gateway.url("/readyz")).send().await.unwrap().status(), 200);
     client.call("up__run").await;
 
     limit(&gateway, Resource::Fsize, usual);

@@ -10,16 +10,17 @@ use crate::{
     harness::{Gateway, assert_mentions, token},
 };
 
-/// A gateway before `project.git`, which has one commit, pushed to it from the clone `seed`.
-struct Hosting {
+/// A gateway in front of `project.git`, which has one commit, pushed to it from the clone `seed`.
+struct GitSetup {
     forge: Forge,
     gateway: Gateway,
     _up: Fixture,
 }
 
-impl Hosting {
+impl GitSetup {
     async fn start() -> Self {
-        let (forge, up) = (Forge::start().await, Script::child("git").start().await);
+        let forge = Forge::start().await;
+        let up = Script::child("git").start().await;
         forge.git("init --bare project.git").await;
         forge.git("clone project.git seed").await;
         let gateway = Gateway::shared(up.with(json!({"relay_port": forge.port}))).await;
@@ -64,12 +65,12 @@ impl Hosting {
         }
     }
 
-    async fn assert_level(&self) {
+    async fn assert_in_sync(&self) {
         let tip = async |repository| self.forge.git(&format!("-C {repository} rev-parse main")).await;
         assert_eq!(tip("work").await, tip("project.git").await);
     }
 
-    async fn complaint(&self, path: &str) -> String {
+    async fn ls_remote_error(&self, path: &str) -> String {
         let output = self.forge.output(&["ls-remote", &self.url(path)]).await;
         assert!(!output.status.success(), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
@@ -82,14 +83,14 @@ impl Hosting {
 
 #[tokio::test]
 async fn git_clones_fetches_and_pushes_in_protocol_2_by_header_and_by_credential_helper() {
-    for mut hosting in [Hosting::with_header().await, Hosting::with_helper(&token("ada")).await] {
+    for mut hosting in [GitSetup::with_header().await, GitSetup::with_helper(&token("ada")).await] {
         hosting.clone_to_work("project.git").await;
-        hosting.assert_level().await;
+        hosting.assert_in_sync().await;
         hosting.publish("seed").await;
         hosting.forge.git("-C work pull --ff-only").await;
-        hosting.assert_level().await;
+        hosting.assert_in_sync().await;
         hosting.publish("work").await;
-        hosting.assert_level().await;
+        hosting.assert_in_sync().await;
 
         // git sends this with a POST only once the server has answered in version 2.
         let fetches = hosting.posts("/git-upload-pack");
@@ -108,7 +109,7 @@ async fn git_clones_fetches_and_pushes_in_protocol_2_by_header_and_by_credential
 
 #[tokio::test]
 async fn a_clone_of_sixty_branches_passes_its_gzipped_request() {
-    let hosting = Hosting::with_header().await;
+    let hosting = GitSetup::with_header().await;
     for branch in 0..60 {
         let commit =
             hosting.forge.git(&format!("-C project.git commit-tree -m {branch} main^{{tree}}")).await;
@@ -121,35 +122,35 @@ async fn a_clone_of_sixty_branches_passes_its_gzipped_request() {
 
 #[tokio::test]
 async fn a_large_push_is_a_probe_and_then_a_chunked_body() {
-    let hosting = Hosting::with_helper(&token("ada")).await;
+    let hosting = GitSetup::with_helper(&token("ada")).await;
     hosting.clone_to_work("project.git").await;
     let mut noise = vec![0; 5 << 20];
     aws_lc_rs::rand::fill(&mut noise).unwrap();
     fs::write(hosting.forge.path("work/noise"), noise).unwrap();
     hosting.publish("work").await;
-    hosting.assert_level().await;
+    hosting.assert_in_sync().await;
     let [probe, pack] = &hosting.posts("/git-receive-pack")[..] else { panic!("not two requests") };
     assert_eq!([&probe.headers["content-length"], &pack.headers["transfer-encoding"]], ["4", "chunked"]);
 }
 
 #[tokio::test]
 async fn git_follows_a_redirect_without_leaving_the_relay() {
-    let mut hosting = Hosting::with_header().await;
+    let mut hosting = GitSetup::with_header().await;
     hosting.clone_to_work("moved/project.git").await;
-    hosting.assert_level().await;
+    hosting.assert_in_sync().await;
     assert_eq!(hosting.gateway.final_calls().await.len(), hosting.forge.requests.all().len());
 }
 
 #[tokio::test]
 async fn the_targets_401_does_not_make_git_erase_the_gateways_token() {
-    let hosting = Hosting::with_helper(&token("ada")).await;
-    assert_mentions(hosting.complaint("locked/project.git").await, "relay_headers");
+    let hosting = GitSetup::with_helper(&token("ada")).await;
+    assert_mentions(hosting.ls_remote_error("locked/project.git").await, "relay_headers");
     assert_mentions(hosting.stored(), &token("ada"));
 }
 
 #[tokio::test]
 async fn git_shows_why_a_token_is_refused_and_erases_it() {
-    let hosting = Hosting::with_helper("wrong").await;
-    assert_mentions(hosting.complaint("project.git").await, "remote: The token was refused");
+    let hosting = GitSetup::with_helper("wrong").await;
+    assert_mentions(hosting.ls_remote_error("project.git").await, "remote: The token was refused");
     assert_eq!(hosting.stored(), "");
 }

@@ -8,12 +8,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Fixture, Received, Script, Step, Wire},
+    fixture::{Fixture, Received, Script, ServerTransport, Step},
     harness::{Client, Era, Gateway, Profile, assert_has, assert_mentions, is_running, sample, until},
 };
 
-/// The checks follow each other closely, and one that gets no answer gives up at once.
-fn eager() -> Value {
+/// Settings with which health checks are frequent, and an unanswered one fails at once.
+fn frequent_checks() -> Value {
     json!({"interval": "20ms", "timeout": "50ms"})
 }
 
@@ -21,7 +21,7 @@ fn config(up: &Fixture, settings: Value) -> Value {
     json!({"restart": {"initial_backoff": "10ms"}, "upstreams": [up.with(settings)]})
 }
 
-/// From now on it reads these requests and never answers them.
+/// Makes the fixture read these requests and never answer them.
 fn ignore(up: &Fixture, methods: &[&'static str]) {
     up.script.lock().preludes.extend(methods.iter().map(|method| (*method, vec![Step::hang()])));
 }
@@ -55,9 +55,9 @@ async fn a_child_that_is_stopped_while_idle_is_replaced() {
 
 #[tokio::test]
 async fn a_timeout_brings_a_check_and_a_silent_upstream_is_down_everywhere_until_it_answers() {
-    let check = async |(wire, era)| {
-        let up = Script::new("up", wire, &[era]).start().await;
-        // Neither an idle check nor the end of a start comes to the test's help.
+    let check = async |(server_transport, era)| {
+        let up = Script::new("up", server_transport, &[era]).start().await;
+        // Neither an idle check nor the end of a start may be what finds the failure here.
         let settings =
             json!({"health": {"interval": 0, "timeout": "50ms"}, "call_timeout": "2s", "startup_timeout": 0});
         let gateway = Gateway::start(config(&up, settings)).await;
@@ -86,10 +86,10 @@ async fn a_timeout_brings_a_check_and_a_silent_upstream_is_down_everywhere_until
         assert_eq!(views(&gateway).await, (1.0, Value::Null));
     };
     let upstreams = [
-        (Wire::Stdio, Era::Legacy),
-        (Wire::Sse, Era::Legacy),
-        (Wire::Json, Era::Legacy),
-        (Wire::Json, Era::Modern),
+        (ServerTransport::Stdio, Era::Legacy),
+        (ServerTransport::Sse, Era::Legacy),
+        (ServerTransport::Json, Era::Legacy),
+        (ServerTransport::Json, Era::Modern),
     ];
     futures_util::future::join_all(upstreams.map(check)).await;
 }
@@ -127,37 +127,37 @@ async fn a_steady_flow_of_calls_does_not_keep_a_silent_upstream_up() {
 #[tokio::test]
 async fn a_server_that_answers_nothing_while_it_works_on_a_call_is_left_alone() {
     // A remote server is as busy for its other links, and for other callers' sessions, as for the one with the call.
-    let both = Script::new("up", Wire::Json, &[Era::Legacy, Era::Modern]);
+    let both = Script::new("up", ServerTransport::Json, &[Era::Legacy, Era::Modern]);
     for script in [Script::child("up"), both] {
         let up = script.start().await;
         let gateway = Gateway::start(config(&up, json!({}))).await;
         let client = gateway.client(Profile::LEGACY).await;
         let call = client.run("up__run", &[Step::wait("checked"), Step::Sleep(300)]).await;
-        up.gets(1, "tools/call").await;
+        up.wait_for(1, "tools/call").await;
         ignore(&up, &CHECKS);
-        gateway.reload(config(&up, json!({"health": eager()}))).await;
-        up.gets(1, "ping").await;
+        gateway.reload(config(&up, json!({"health": frequent_checks()}))).await;
+        up.wait_for(1, "ping").await;
         up.open("checked");
-        assert_eq!(call.account().await["tool"], "run");
+        assert_eq!(call.call_info().await["tool"], "run");
         assert_eq!(gateway.launch.events("upstream_unresponsive"), [] as [Value; 0]);
     }
 }
 
 #[tokio::test]
-async fn so_is_one_that_may_still_be_working_on_a_cancelled_call() {
+async fn a_server_that_may_still_be_working_on_a_cancelled_call_is_left_alone() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::start(config(&up, json!({}))).await;
     let client = gateway.client(Profile::LEGACY).await;
     let call = client.run("up__run", &[Step::hang()]).await;
-    up.gets(1, "tools/call").await;
+    up.wait_for(1, "tools/call").await;
     call.cancel().await;
-    up.loses("tools/call").await;
+    up.wait_for_cancellation("tools/call").await;
     ignore(&up, &CHECKS);
     up.script
         .lock()
         .preludes
         .insert("ping", vec![Step::Sleep(400), Step::Note("overdue".into()), Step::hang()]);
-    gateway.reload(config(&up, json!({"health": eager()}))).await;
+    gateway.reload(config(&up, json!({"health": frequent_checks()}))).await;
     up.notes.take("the check to be overdue", |note| note == "overdue").await;
     assert_eq!(client.call("up__run").await["pid"], up.process(1).await.pid);
 }
@@ -166,25 +166,25 @@ async fn so_is_one_that_may_still_be_working_on_a_cancelled_call() {
 async fn a_server_that_ignores_pings_but_lists_its_tools_stays_up() {
     let up = Script::child("up").before("ping", &[Step::hang()]).start().await;
     let gateway = Gateway::start(config(&up, json!({"health": {"interval": "20ms", "timeout": "4s"}}))).await;
-    up.gets(2, "ping").await;
+    up.wait_for(2, "ping").await;
     assert_eq!((up.processes.all().len(), views(&gateway).await), (1, (1.0, Value::Null)));
 }
 
 #[tokio::test]
 async fn a_server_that_goes_from_one_call_to_the_next_is_left_alone_on_its_idle_link_too() {
-    let up = Script::new("up", Wire::Json, &[Era::Legacy, Era::Modern]).start().await;
+    let up = Script::new("up", ServerTransport::Json, &[Era::Legacy, Era::Modern]).start().await;
     let gateway = Gateway::start(config(&up, json!({"call_timeout": "3s"}))).await;
     let client = gateway.client(Profile::MODERN).await;
     let first = client.run("up__run", &[Step::wait("checked"), Step::Sleep(600)]).await;
-    up.gets(1, "tools/call").await;
+    up.wait_for(1, "tools/call").await;
     ignore(&up, &CHECKS);
-    gateway.reload(config(&up, json!({"call_timeout": "3s", "health": eager()}))).await;
-    up.gets(1, "ping").await;
+    gateway.reload(config(&up, json!({"call_timeout": "3s", "health": frequent_checks()}))).await;
+    up.wait_for(1, "ping").await;
     up.open("checked");
-    first.account().await;
+    first.call_info().await;
     // Together they outlast the time that the first call had.
     for _ in 0..4 {
-        client.run("up__run", &[Step::Sleep(800)]).await.account().await;
+        client.run("up__run", &[Step::Sleep(800)]).await.call_info().await;
     }
     assert_eq!(gateway.launch.events("upstream_unresponsive"), [] as [Value; 0]);
 }
@@ -199,7 +199,7 @@ async fn a_balancers_passing_failure_during_a_check_does_not_cost_the_session() 
         }
         is_failing.load(Relaxed).then(|| StatusCode::BAD_GATEWAY.into_response())
     };
-    let up = Script::new("up", Wire::Json, &[Era::Legacy]).intercepting(balancer).start().await;
+    let up = Script::new("up", ServerTransport::Json, &[Era::Legacy]).intercepting(balancer).start().await;
     let gateway = Gateway::start(config(&up, json!({"health": {"interval": "20ms"}}))).await;
     let is_settled = async || up.got("ping").len() > 2 || up.got("initialize").len() > 1;
     until("further checks", is_settled).await;

@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// Makes so many calls that go nowhere, each of which is a line.
+/// Makes calls that reach no upstream, each of which leaves a journal line.
 async fn stray_calls(gateway: &Gateway, count: usize) {
     let client = gateway.client(Profile::MODERN).await;
     let call = async |_| drop(client.invoke("absent", json!({})).await);
@@ -47,9 +47,9 @@ async fn a_line_says_who_called_what_and_holds_neither_arguments_nor_result() {
 }
 
 #[tokio::test]
-async fn every_fate_of_a_call_is_one_line() {
-    let (up, slow) =
-        (Script::child("up").tools(&["run", "denied"]).start().await, Script::child("slow").start().await);
+async fn a_call_is_one_line_however_it_ends() {
+    let up = Script::child("up").tools(&["run", "denied"]).start().await;
+    let slow = Script::child("slow").start().await;
     let mut gateway = Gateway::start(json!({
         "clients": [entry("ada", json!({"deny": ["up/denied"]}))],
         "upstreams": [
@@ -61,11 +61,11 @@ async fn every_fate_of_a_call_is_one_line() {
     .await;
     let client = gateway.caller("ada", Profile::LEGACY).await;
     let cancelled = client.run("up__run", &[Step::hang()]).await;
-    up.gets(1, "tools/call").await;
+    up.wait_for(1, "tools/call").await;
     cancelled.cancel().await;
     assert_has(&gateway.journaled(1).await, json!({"upstream": "up", "error": "The call was cancelled"}));
 
-    let fates = [
+    let endings = [
         ("up__run", vec![Step::Return(json!({"content": [], "isError": true}))], "up", "reported an error"),
         ("up__run", vec![Step::Fail(json!({"code": 7, "message": "Sorry"}))], "up", "Sorry (7)"),
         ("up__absent", vec![], "(unrouted)", "Unknown tool"),
@@ -75,13 +75,13 @@ async fn every_fate_of_a_call_is_one_line() {
         ("down__run", vec![], "down", "Upstream down"),
         ("up__run", vec![Step::Crash, Step::hang()], "up", "may have run"),
     ];
-    for (count, (tool, steps, upstream, error)) in (2..).zip(&fates) {
+    for (count, (tool, steps, upstream, error)) in (2..).zip(&endings) {
         client.run(tool, steps).await.response().await;
         let line = gateway.journaled(count).await;
         assert_has(&line, json!({"upstream": upstream, "ok": false}));
         assert_mentions(&line["error"], error);
     }
-    assert_eq!(gateway.final_calls().await.len(), 1 + fates.len());
+    assert_eq!(gateway.final_calls().await.len(), 1 + endings.len());
 }
 
 #[tokio::test]
@@ -106,18 +106,19 @@ async fn calls_in_flight_or_parked_at_a_forced_stop_are_lines() {
     clients[0].run("up__run", &[Step::form()]).await.question().await;
     let steps = [Step::hang()];
     let _calls = join_all(clients.iter().map(|client| client.run("up__run", &steps))).await;
-    up.gets(4, "tools/call").await;
+    up.wait_for(4, "tools/call").await;
     gateway.signal(Signal::TERM);
     gateway.logged("stopping").await;
-    let fates: Vec<_> = gateway.final_calls().await.iter().map(|line| line["ok"].clone()).collect();
-    assert_eq!(fates, [false; 4]);
+    let endings: Vec<_> = gateway.final_calls().await.iter().map(|line| line["ok"].clone()).collect();
+    assert_eq!(endings, [false; 4]);
 }
 
 #[tokio::test]
 async fn no_line_is_lost_when_sigterm_comes_under_load() {
     let up = Script::child("up").start().await;
     let mut gateway = Gateway::of(&[&up]).await;
-    let (endpoint, call) = (gateway.endpoint("/mcp"), Step::call("up__run", &[]));
+    let endpoint = gateway.endpoint("/mcp");
+    let call = Step::call("up__run", &[]);
     let call = Profile::LEGACY.request(1, "tools/call", call).to_string();
     let worker = async |_| {
         let mut answered = Vec::new();
@@ -130,7 +131,7 @@ async fn no_line_is_lost_when_sigterm_comes_under_load() {
         answered
     };
     let interrupt = async {
-        up.gets(500, "tools/call").await;
+        up.wait_for(500, "tools/call").await;
         gateway.signal(Signal::TERM);
     };
     let (answered, ()) = tokio::join!(join_all((0..16).map(worker)), interrupt);
@@ -145,7 +146,7 @@ async fn no_line_is_lost_when_sigterm_comes_under_load() {
 async fn repeats_of_an_event_fold_into_a_count_that_is_written_at_shutdown() {
     let mut gateway = Gateway::start(json!({"auth_token": token("ada"), "log_level": "info"})).await;
     for attempt in 0..25 {
-        gateway.admits(&format!("guess-{attempt}")).await;
+        gateway.status_for_token(&format!("guess-{attempt}")).await;
     }
     gateway.stop().await;
     let events = gateway.launch.events("auth_failed");
@@ -176,7 +177,7 @@ async fn what_goes_wrong_at_the_start_is_an_event() {
 async fn a_clients_text_can_neither_forge_nor_bloat_a_line() {
     let mut gateway = Gateway::of(&[]).await;
     let text = "\"}\n{\"kind\":\"event\"}\n\u{1b}[2J".repeat(5000);
-    let mut greeting = Profile::LEGACY.greeting();
+    let mut greeting = Profile::LEGACY.opening_request();
     greeting["params"]["clientInfo"] = json!({"name": text, "version": text});
     let greeted = gateway.endpoint("/mcp").post(greeting).await;
     let session = gateway
@@ -245,9 +246,10 @@ async fn the_payload_log_is_a_private_file_with_one_line_for_each_call() {
     let up = Script::child("up").start().await;
     let launch = Launch::new(json!({"debug_payload_log": "payloads.jsonl", "upstreams": [up.upstream()]}));
     let mut gateway = launch.start().await;
-    let (endpoint, steps) = (gateway.endpoint("/mcp"), [Step::say("hello")]);
+    let endpoint = gateway.endpoint("/mcp");
+    let steps = [Step::say("hello")];
     for tool in ["up__run", "absent"] {
-        // Laid out over many lines, which must not reach the file.
+        // The JSON has line breaks, which must not reach the file.
         endpoint
             .exchange(format!("{:#}", Profile::LEGACY.request(1, "tools/call", Step::call(tool, &steps))))
             .await;

@@ -8,7 +8,7 @@ use crate::{
     harness::{Client, Gateway, Profile, Transport, assert_has, assert_mentions, entry, until},
 };
 
-/// A bucket of this many tokens that no test lives to see refilled.
+/// A rate limit of this many tokens, which refills too slowly to matter in a test.
 fn tokens(burst: u32) -> Value {
     json!({"rps": 0.0001, "burst": burst})
 }
@@ -19,13 +19,14 @@ async fn refusal(client: &Client, tool: &str) -> Value {
 
 #[tokio::test]
 async fn a_refusal_has_its_eras_code_says_when_to_retry_and_never_reached_the_upstream() {
-    let (rated, capped) = (Script::child("rated").start().await, Script::child("capped").start().await);
+    let rated = Script::child("rated").start().await;
+    let capped = Script::child("capped").start().await;
     let upstreams = [rated.with(json!({"rate_limit": tokens(1)})), capped.with(json!({"max_concurrent": 1}))];
     let gateway = Gateway::start(json!({"queue_timeout": "50ms", "upstreams": upstreams})).await;
     let first = gateway.client(Profile::LEGACY).await;
     first.call("rated__run").await;
     let _holding = first.run("capped__run", &[Step::hang()]).await;
-    capped.gets(1, "tools/call").await;
+    capped.wait_for(1, "tools/call").await;
     for (profile, code) in [(Profile::LEGACY, -32029), (Profile::MODERN, 429)] {
         let client = gateway.client(profile).await;
         for (name, reason) in [("rated", "rate_limit"), ("capped", "concurrency_limit")] {
@@ -64,8 +65,8 @@ async fn calls_wait_in_line_for_a_token_and_a_slot() {
     let settings = json!({"rate_limit": {"rps": 50, "burst": 1}, "max_concurrent": 1, "queue_timeout": "2m"});
     let gateway = Gateway::start(json!({"upstreams": [up.with(settings)]})).await;
     let client = gateway.client(Profile::MODERN).await;
-    let accounts = join_all([(); 10].map(|()| client.call("up__run"))).await;
-    assert!(accounts.iter().all(|account| account["tool"] == "run"));
+    let call_infos = join_all([(); 10].map(|()| client.call("up__run"))).await;
+    assert!(call_infos.iter().all(|call_info| call_info["tool"] == "run"));
 }
 
 #[tokio::test]
@@ -83,7 +84,7 @@ async fn a_callers_limits_follow_it_across_sessions_and_spare_other_callers() {
         .await;
         let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
         let _holding = ada.run("up__run", &[Step::hang()]).await;
-        up.gets(1, "tools/call").await;
+        up.wait_for(1, "tools/call").await;
         let again = gateway.caller("ada", Profile::LEGACY.over(Transport::Sse)).await;
         for error in join_all([(); 20].map(|()| refusal(&again, "up__run"))).await {
             assert_eq!(error["data"]["reason"], reason);
@@ -101,16 +102,16 @@ async fn a_flood_does_not_keep_another_caller_waiting_behind_it() {
     let mut flood = Vec::new();
     for gate in ["first"].into_iter().chain(["next"; 29]) {
         flood.push(ada.run("up__run", &[Step::wait(gate)]).await);
-        up.gets(1, "tools/call").await;
+        up.wait_for(1, "tools/call").await;
     }
     gateway.has_in_flight("ada", 30).await;
     let bobs = bob.run("up__run", &[Step::Progress(7)]).await;
     gateway.has_in_flight("ada", 31).await;
     up.open("next");
     up.open("first");
-    bobs.account().await;
-    let place = up.got("tools/call").iter().position(|call| call.text.contains("Progress")).unwrap();
-    assert!(place <= 2, "he was behind {place} calls");
+    bobs.call_info().await;
+    let position = up.got("tools/call").iter().position(|call| call.text.contains("Progress")).unwrap();
+    assert!(position <= 2, "he was behind {position} calls");
 }
 
 #[tokio::test]
@@ -139,11 +140,11 @@ async fn a_parked_call_costs_one_slot_one_token_and_one_journal_line() {
     call.answer(&question, &json!({"action": "accept"})).await;
     question = call.question().await;
     call.answer(&question, &json!({"action": "accept"})).await;
-    assert_eq!(call.account().await["answers"].as_array().unwrap().len(), 2);
+    assert_eq!(call.call_info().await["answers"].as_array().unwrap().len(), 2);
 
     // The parked call took one token and the refused one another, which leaves exactly one.
     client.call("up__run").await;
     assert_eq!(refusal(&client, "up__run").await["data"]["reason"], "rate_limit");
-    let fates: Vec<_> = gateway.final_calls().await.iter().map(|line| line["ok"].clone()).collect();
-    assert_eq!(fates, [false, true, true, false]);
+    let endings: Vec<_> = gateway.final_calls().await.iter().map(|line| line["ok"].clone()).collect();
+    assert_eq!(endings, [false, true, true, false]);
 }

@@ -3,18 +3,18 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Fixture, Script, Step, Wire, tool},
+    fixture::{Fixture, Script, ServerTransport, Step, tool},
     harness::{Client, Era, Launch, Profile, Transport, column},
 };
 
-const UPSTREAMS: [(Wire, Era); 7] = [
-    (Wire::Stdio, Era::Legacy),
-    (Wire::Stdio, Era::Modern),
-    (Wire::Json, Era::Legacy),
-    (Wire::Json, Era::Modern),
-    (Wire::Events, Era::Legacy),
-    (Wire::Events, Era::Modern),
-    (Wire::Sse, Era::Legacy),
+const UPSTREAMS: [(ServerTransport, Era); 7] = [
+    (ServerTransport::Stdio, Era::Legacy),
+    (ServerTransport::Stdio, Era::Modern),
+    (ServerTransport::Json, Era::Legacy),
+    (ServerTransport::Json, Era::Modern),
+    (ServerTransport::Events, Era::Legacy),
+    (ServerTransport::Events, Era::Modern),
+    (ServerTransport::Sse, Era::Legacy),
 ];
 
 async fn each_pairing(check: impl AsyncFn(&Client, &Fixture, Era)) {
@@ -25,12 +25,12 @@ async fn each_pairing(check: impl AsyncFn(&Client, &Fixture, Era)) {
 async fn each_pairing_of(profiles: [Profile; 2], check: impl AsyncFn(&Client, &Fixture, Era)) {
     for transport in [Transport::Http, Transport::Sse, Transport::Stdio] {
         for profile in profiles {
-            for (wire, era) in UPSTREAMS {
+            for (server_transport, era) in UPSTREAMS {
                 eprintln!(
-                    "--- a {:?} client on {transport:?}, a {era:?} upstream on {wire:?}",
+                    "--- a {:?} client on {transport:?}, a {era:?} upstream on {server_transport:?}",
                     profile.era()
                 );
-                let up = Script::new("up", wire, &[era]).start().await;
+                let up = Script::new("up", server_transport, &[era]).start().await;
                 let upstream = up.with(json!({"client_capabilities": ["elicitation", "sampling", "roots"]}));
                 let launch = Launch::new(json!({"upstreams": [upstream]}));
                 let (_gateway, client) = launch.connect(profile.over(transport)).await;
@@ -43,8 +43,8 @@ async fn each_pairing_of(profiles: [Profile; 2], check: impl AsyncFn(&Client, &F
 #[tokio::test]
 async fn tools_prompts_resources_and_completion_work_and_look_like_the_clients_era() {
     each_pairing(async |client, _, era| {
-        let account = client.call("up__run").await;
-        assert_eq!((&account["tool"], &account["era"]), (&json!("run"), &json!(era)));
+        let call_info = client.call("up__run").await;
+        assert_eq!((&call_info["tool"], &call_info["era"]), (&json!("run"), &json!(era)));
         assert_eq!(client.tools().await, ["up__run"]);
 
         let prompts = client.result("prompts/list", json!({})).await;
@@ -92,7 +92,7 @@ async fn progress_arrives_in_order_under_the_clients_token_while_the_call_runs()
         assert_eq!(first, json!({"progressToken": "token", "progress": 1}));
         up.open("go");
         call.result().await;
-        assert_eq!(client.heard("notifications/progress", "progress"), [2, 3]);
+        assert_eq!(client.notified_values("notifications/progress", "progress"), [2, 3]);
     })
     .await;
 }
@@ -109,7 +109,7 @@ async fn log_messages_are_filtered_to_the_clients_level() {
             client.set_log_level(level).await;
             client.run("up__run", &steps).await.result().await;
         }
-        assert_eq!(client.heard("notifications/message", "level"), ["error", "debug", "error"]);
+        assert_eq!(client.notified_values("notifications/message", "level"), ["error", "debug", "error"]);
     })
     .await;
 }
@@ -122,7 +122,10 @@ async fn cancelling_a_call_stops_it_upstream_and_spares_the_others() {
         client.notified("notifications/progress").await;
         let request = cancelled.request.clone();
         cancelled.cancel().await;
-        assert_eq!(up.loses("tools/call").await["params"]["arguments"], request["params"]["arguments"]);
+        assert_eq!(
+            up.wait_for_cancellation("tools/call").await["params"]["arguments"],
+            request["params"]["arguments"]
+        );
         up.open("go");
         spared.result().await;
         assert_eq!(client.inbox.matching(|message| message["id"] == request["id"]), [] as [Value; 0]);
@@ -166,8 +169,8 @@ async fn a_subscribed_resource_is_followed_until_the_client_lets_go() {
             None => drop(client.result("resources/unsubscribe", json!({"uri": "up://readme"})).await),
         }
         match era {
-            Era::Legacy => drop(up.gets(1, "resources/unsubscribe").await),
-            Era::Modern => drop(up.loses("subscriptions/listen").await),
+            Era::Legacy => drop(up.wait_for(1, "resources/unsubscribe").await),
+            Era::Modern => drop(up.wait_for_cancellation("subscriptions/listen").await),
         }
     })
     .await;
@@ -184,12 +187,13 @@ async fn elicitation_sampling_and_roots_are_answered_within_one_call() {
         let steps = [Step::form(), Step::sample(), Step::roots()];
         let mut call = client.run("up__run", &steps).await;
         for (step, answer) in steps.iter().zip(&answers) {
-            let (question, asked) = (call.question().await, &json!(step)["Ask"]);
+            let question = call.question().await;
+            let asked = &json!(step)["Ask"];
             assert_eq!(question["method"], asked["method"]);
             assert_eq!(question.get("params").unwrap_or(&json!({})), &asked["params"]);
             call.answer(&question, answer).await;
         }
-        assert_eq!(call.account().await["answers"], json!(answers));
+        assert_eq!(call.call_info().await["answers"], json!(answers));
         assert_eq!(up.got("tools/call").len(), if era == Era::Legacy { 1 } else { 4 });
     })
     .await;
@@ -208,7 +212,7 @@ async fn a_url_elicitation_has_an_id_only_in_the_legacy_era() {
         assert_eq!(question["params"]["url"], params["url"]);
         assert_eq!(question["params"]["elicitationId"].is_string(), client.profile.era() == Era::Legacy);
         call.answer(&question, &json!({"action": "accept"})).await;
-        assert_eq!(call.account().await["answers"], json!([{"action": "accept"}]));
+        assert_eq!(call.call_info().await["answers"], json!([{"action": "accept"}]));
     })
     .await;
 }
@@ -216,12 +220,12 @@ async fn a_url_elicitation_has_an_id_only_in_the_legacy_era() {
 #[tokio::test]
 async fn a_question_that_the_client_cannot_answer_is_refused_at_once() {
     each_pairing_of(Profile::BOTH.map(|profile| profile.declaring("{}")), async |client, _, era| {
-        let account = client.run("up__run", &[Step::form()]).await.account().await;
-        assert_eq!(account["answers"], json!([{"action": "decline"}]));
+        let call_info = client.run("up__run", &[Step::form()]).await.call_info().await;
+        assert_eq!(call_info["answers"], json!([{"action": "decline"}]));
         for step in [Step::sample(), Step::roots()] {
             let call = client.run("up__run", &[step]).await;
             match era {
-                Era::Legacy => assert_eq!(call.account().await["answers"][0]["code"], -32601),
+                Era::Legacy => assert_eq!(call.call_info().await["answers"][0]["code"], -32601),
                 Era::Modern if client.profile.era() == Era::Modern => {
                     assert_eq!(call.error().await["code"], -32021)
                 }

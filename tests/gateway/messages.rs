@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{Era, Gateway, Profile, Transport, assert_mentions, messages},
 };
 
@@ -21,8 +21,10 @@ async fn numbers_and_unknown_fields_keep_their_spelling_in_arguments_results_and
         r##""inputSchema":{{"type":"object","properties":{{"a":{{"$ref":"#/definitions/a"}}}},"definitions":{{"a":{{"const":{DIGITS}}}}}}},"x-unknown":1.50"##
     );
     let result = format!(r#""content":[],"structuredContent":{DIGITS},"x-unknown":1.50"#);
-    for (wire, era) in [(Wire::Stdio, Era::Legacy), (Wire::Events, Era::Modern)] {
-        let up = Script::new("up", wire, &[era])
+    for (server_transport, era) in
+        [(ServerTransport::Stdio, Era::Legacy), (ServerTransport::Events, Era::Modern)]
+    {
+        let up = Script::new("up", server_transport, &[era])
             .before("tools/list", &raw_result(&format!(r#"{{"tools":[{{"name":"run",{schema}}}]}}"#)))
             .before("tools/call", &raw_result(&format!("{{{result}}}")))
             .start()
@@ -55,7 +57,7 @@ async fn two_overlapping_posts_with_one_id_each_get_their_own_reply() {
     };
     let waiting = [Step::wait("go")];
     let (slow, ()) = tokio::join!(answered_by("up__slow", &waiting), async {
-        up.gets(1, "tools/call").await;
+        up.wait_for(1, "tools/call").await;
         assert_eq!(answered_by("up__quick", &[]).await, "quick");
         up.open("go");
     });
@@ -66,26 +68,27 @@ async fn two_overlapping_posts_with_one_id_each_get_their_own_reply() {
 async fn clients_with_the_same_id_and_progress_token_each_see_only_their_own() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (first, second) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::MODERN).await);
+    let first = gateway.client(Profile::LEGACY).await;
+    let second = gateway.client(Profile::MODERN).await;
     let calls = [
         first.run("up__run", &[Step::wait("go"), Step::Progress(1)]).await,
         second.run("up__run", &[Step::wait("go"), Step::Progress(2)]).await,
     ];
-    up.gets(2, "tools/call").await;
+    up.wait_for(2, "tools/call").await;
     up.open("go");
     for call in calls {
         call.result().await;
     }
-    assert_eq!(first.heard("notifications/progress", "progress"), [1]);
-    assert_eq!(second.heard("notifications/progress", "progress"), [2]);
+    assert_eq!(first.notified_values("notifications/progress", "progress"), [1]);
+    assert_eq!(second.notified_values("notifications/progress", "progress"), [2]);
 }
 
 #[tokio::test]
 async fn a_reply_is_plain_json_unless_it_has_something_to_stream() {
-    let up = Script::new("up", Wire::Events, &[Era::Legacy]).start().await;
+    let up = Script::new("up", ServerTransport::Events, &[Era::Legacy]).start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (both, json_only) =
-        (gateway.endpoint("/mcp"), gateway.endpoint("/mcp").with("accept", "application/json"));
+    let both = gateway.endpoint("/mcp");
+    let json_only = gateway.endpoint("/mcp").with("accept", "application/json");
     let logs = [Step::log("error")];
     for (endpoint, steps, kind, count) in [
         (&both, &[][..], "application/json", 1),
@@ -122,16 +125,16 @@ async fn closing_an_sse_stream_cancels_its_calls_and_forgets_its_address() {
     let client = gateway.client(Profile::LEGACY.over(Transport::Sse)).await;
     let address = client.endpoint().clone();
     client.run("up__run", &[Step::hang()]).await;
-    up.gets(1, "tools/call").await;
+    up.wait_for(1, "tools/call").await;
     drop(client);
-    up.loses("tools/call").await;
-    assert_eq!(address.admission().await, 404);
+    up.wait_for_cancellation("tools/call").await;
+    assert_eq!(address.initialize_status().await, 404);
 }
 
 #[tokio::test]
 async fn an_upstream_socket_that_closes_in_mid_reply_fails_only_that_call() {
     for era in [Era::Legacy, Era::Modern] {
-        let up = Script::new("up", Wire::Events, &[era]).start().await;
+        let up = Script::new("up", ServerTransport::Events, &[era]).start().await;
         let gateway = Gateway::of(&[&up]).await;
         let client = gateway.client(Profile::LEGACY).await;
         let spared = client.run("up__run", &[Step::wait("go")]).await;
@@ -145,12 +148,13 @@ async fn an_upstream_socket_that_closes_in_mid_reply_fails_only_that_call() {
 
 #[tokio::test]
 async fn an_upstreams_ping_is_answered_without_troubling_a_client() {
-    for wire in [Wire::Stdio, Wire::Json, Wire::Sse] {
-        let up = Script::new("up", wire, &[Era::Legacy]).start().await;
+    for server_transport in [ServerTransport::Stdio, ServerTransport::Json, ServerTransport::Sse] {
+        let up = Script::new("up", server_transport, &[Era::Legacy]).start().await;
         let gateway = Gateway::of(&[&up]).await;
         let client = gateway.client(Profile::MODERN).await;
-        let account = client.run("up__run", &[Step::Ask(json!({"method": "ping"}))]).await.account().await;
-        assert_eq!(account["answers"], json!([{}]));
+        let call_info =
+            client.run("up__run", &[Step::Ask(json!({"method": "ping"}))]).await.call_info().await;
+        assert_eq!(call_info["answers"], json!([{}]));
     }
 }
 
@@ -165,7 +169,7 @@ async fn a_reply_whose_id_has_become_a_float_finds_its_call() {
 
 #[tokio::test]
 async fn a_call_that_its_modern_upstream_cancels_is_an_error() {
-    let up = Script::new("up", Wire::Stdio, &[Era::Modern]).start().await;
+    let up = Script::new("up", ServerTransport::Stdio, &[Era::Modern]).start().await;
     let gateway = Gateway::of(&[&up]).await;
     let client = gateway.client(Profile::LEGACY).await;
     let call = client.run("up__run", &[Step::cancellation("$ID"), Step::hang()]).await;
@@ -176,9 +180,10 @@ async fn a_call_that_its_modern_upstream_cancels_is_an_error() {
 async fn a_stalled_subscription_holds_up_no_other() {
     let up = Script::child("up").before("resources/subscribe", &[Step::hang()]).start().await;
     let gateway = Gateway::start(json!({"call_timeout": "1h", "upstreams": [up.upstream()]})).await;
-    let (stalled, other) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::LEGACY).await);
+    let stalled = gateway.client(Profile::LEGACY).await;
+    let other = gateway.client(Profile::LEGACY).await;
     let _pending = stalled.begin("resources/subscribe", json!({"uri": "up://items/1"})).await;
-    up.gets(1, "resources/subscribe").await;
+    up.wait_for(1, "resources/subscribe").await;
     // The fixture has read its script once it has answered something later.
     other.call("up__run").await;
     up.script.lock().preludes.clear();

@@ -15,8 +15,8 @@ const TOOLS: [(&str, &str); 3] = [
 
 async fn gateway_in(mode: &str) -> (Gateway, [Fixture; 2]) {
     let tools = TOOLS.map(|(name, text)| merged(tool(name), json!({"description": text}))).into();
-    let (git, open) =
-        (Script { tools, ..Script::child("git") }.start().await, Script::child("open").start().await);
+    let git = Script { tools, ..Script::child("git") }.start().await;
+    let open = Script::child("open").start().await;
     let upstreams = [
         git.with(json!({"route": "/code", "description": "Repositories"})),
         open.with(json!({"expose": true})),
@@ -69,8 +69,8 @@ async fn discovery_leads_from_routes_to_tools() {
     );
     let tools = look_up(&client, "list_tools", json!({"route": "/code"})).await;
     assert_eq!(column(&tools["tools"], "name"), TOOLS.map(|(name, _)| name));
-    let astray = json!({"name": "list_tools", "arguments": {"route": "/nowhere"}});
-    assert_eq!(client.error("tools/call", astray).await["code"], -32602);
+    let misrouted = json!({"name": "list_tools", "arguments": {"route": "/nowhere"}});
+    assert_eq!(client.error("tools/call", misrouted).await["code"], -32602);
 }
 
 #[tokio::test]
@@ -90,9 +90,9 @@ async fn a_call_through_a_meta_tool_can_ask_questions() {
             let mut call = client.begin("tools/call", json!({"name": name, "arguments": arguments})).await;
             let question = call.question().await;
             call.answer(&question, &json!({"action": "cancel"})).await;
-            let account = call.account().await;
+            let call_info = call.call_info().await;
             assert_eq!(
-                (&account["tool"], &account["answers"]),
+                (&call_info["tool"], &call_info["answers"]),
                 (&json!("post_comment"), &json!([{"action": "cancel"}]))
             );
         }

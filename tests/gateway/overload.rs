@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
 use crate::{
-    fixture::{Fixture, Script, Step, Wire},
+    fixture::{Fixture, Script, ServerTransport, Step},
     harness::{
         Endpoint, Era, Gateway, Launch, MARKER, Profile, Transport, assert_has, assert_mentions, entry,
         merged, response_on, sample, text_of, token, until,
@@ -21,7 +21,7 @@ fn launch(up: &Fixture, settings: Value) -> Launch {
 }
 
 fn endpoint(gateway: &Gateway, caller: &str) -> Endpoint {
-    gateway.endpoint("/mcp").bearing(&token(caller))
+    gateway.endpoint("/mcp").with_bearer(&token(caller))
 }
 
 fn call(steps: &[Step]) -> Value {
@@ -73,7 +73,7 @@ async fn of_ten_times_the_calls_that_fit_the_excess_is_refused_while_a_slow_upst
             let rise = gateway.peak_memory() - before;
             assert!(rise < 40 * MIB, "50 MiB of calls took {} MiB", rise / MIB);
         }
-        let rest = gateway.endpoint("/up/tools/run").bearing(&token("ada")).post("{}").await;
+        let rest = gateway.endpoint("/up/tools/run").with_bearer(&token("ada")).post("{}").await;
         assert_eq!((rest.status().as_u16(), rest.headers()["retry-after"].as_bytes()), (429, &b"1"[..]));
         assert_eq!((gateway.status_of("/readyz").await, ada.tools().await.len()), (200, 1));
         bob.call("up__run").await;
@@ -87,7 +87,7 @@ async fn of_ten_times_the_calls_that_fit_the_excess_is_refused_while_a_slow_upst
 }
 
 #[tokio::test]
-async fn a_call_keeps_its_place_when_its_client_has_left_and_while_it_is_parked() {
+async fn a_call_keeps_its_permit_when_its_client_has_left_and_while_it_is_parked() {
     let up = Script::child("up").start().await;
     let gateway = launch(&up, json!({"max_calls": 4})).start().await;
     let modern = gateway.caller("ada", Profile::MODERN).await;
@@ -95,7 +95,7 @@ async fn a_call_keeps_its_place_when_its_client_has_left_and_while_it_is_parked(
     parked.question().await;
     for count in [2, 3] {
         let mut left = endpoint(&gateway, "ada").post_unread(call(&[Step::wait("go")])).await;
-        up.gets(count, "tools/call").await;
+        up.wait_for(count, "tools/call").await;
         left.shutdown().await.unwrap();
         tokio::io::copy(&mut left, &mut tokio::io::sink()).await.unwrap();
     }
@@ -106,7 +106,7 @@ async fn a_call_keeps_its_place_when_its_client_has_left_and_while_it_is_parked(
 }
 
 #[tokio::test]
-async fn the_answer_to_a_parked_call_needs_no_place_of_its_own() {
+async fn the_answer_to_a_parked_call_needs_no_permit_of_its_own() {
     let up = Script::child("up").start().await;
     let gateway = launch(&up, json!({"max_calls": 4})).start().await;
     let client = gateway.caller("ada", Profile::MODERN).await;
@@ -121,7 +121,7 @@ async fn the_answer_to_a_parked_call_needs_no_place_of_its_own() {
         call.answer(&question, &answer).await;
         let second = call.question().await;
         call.answer(&second, &answer).await;
-        assert_eq!(call.account().await["answers"], json!([answer, answer]));
+        assert_eq!(call.call_info().await["answers"], json!([answer, answer]));
     }
 }
 
@@ -132,8 +132,9 @@ async fn calls_that_pile_up_at_one_upstream_leave_their_caller_room_at_another()
         let settings = json!({"max_calls": max_calls, "upstreams": [up.upstream(), healthy.upstream()]});
         let gateway = launch(&up, settings).start().await;
         let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
-        let _pile = join_all((0..share).map(async |_| ada.run("up__run", &[Step::hang()]).await)).await;
-        up.gets(share, "tools/call").await;
+        let _pending_calls =
+            join_all((0..share).map(async |_| ada.run("up__run", &[Step::hang()]).await)).await;
+        up.wait_for(share, "tools/call").await;
         assert_refused(&ada.invoke("up__run", json!({})).await, -32029, "max_calls");
         assert_eq!(ada.call("healthy__run").await["upstream"], "healthy");
         assert_eq!(bob.call("up__run").await["upstream"], "up");
@@ -147,10 +148,11 @@ async fn large_requests_that_pile_up_at_one_upstream_leave_their_caller_room_at_
     let gateway = launch(&up, settings).start().await;
     let ada = gateway.caller("ada", Profile::LEGACY).await;
     let large = |steps: &[Step]| json!({"steps": steps, "padding": "x".repeat(100 << 10)});
-    let mut pile = Vec::new();
+    let mut pending_calls = Vec::new();
     for count in 1..=5 {
-        pile.push(endpoint(&gateway, "ada").post_unread(padded(&[Step::wait("go")], 100 << 10)).await);
-        up.gets(count, "tools/call").await;
+        pending_calls
+            .push(endpoint(&gateway, "ada").post_unread(padded(&[Step::wait("go")], 100 << 10)).await);
+        up.wait_for(count, "tools/call").await;
     }
     assert_refused(&ada.invoke("up__run", large(&[])).await, -32029, "buffer_limit");
     assert!(ada.invoke("healthy__run", large(&[])).await["result"].is_object());
@@ -166,7 +168,7 @@ async fn a_refusal_for_max_calls_does_not_queue_behind_its_callers_own_limits() 
         launch(&up, json!({"max_calls": 4, "queue_timeout": "5s", "clients": clients})).start().await;
     let ada = gateway.caller("ada", Profile::LEGACY).await;
     let _running = join_all((0..3).map(async |_| ada.run("up__run", &[Step::hang()]).await)).await;
-    up.gets(3, "tools/call").await;
+    up.wait_for(3, "tools/call").await;
     assert_refused(&ada.invoke("up__run", json!({})).await, -32029, "max_calls");
 }
 
@@ -188,7 +190,8 @@ async fn calls_do_not_pile_up_behind_an_upstream_that_is_still_starting() {
 async fn many_near_limit_bodies_at_once_take_bounded_memory_and_another_caller_still_fits() {
     let up = Script::child("up").start().await;
     let gateway = launch(&up, json!({"body_limit": "4MiB", "buffer_limit": "16MiB"})).start().await;
-    let (ada, before) = (endpoint(&gateway, "ada"), gateway.peak_memory());
+    let ada = endpoint(&gateway, "ada");
+    let before = gateway.peak_memory();
     let body = padded(&[Step::wait("go")], 4 * MIB - 1000);
     let upload = async || {
         let (reading, mut writing) = ada.announce(body.len()).await.into_split();
@@ -226,41 +229,45 @@ async fn a_body_that_is_only_announced_holds_nothing_and_one_alone_is_never_refu
 
 #[tokio::test]
 async fn large_results_wait_for_room_and_only_a_caller_that_does_not_read_loses_any() {
-    let check = async |wire| {
-        let up = Script::new("up", wire, &[Era::Legacy]).start().await;
+    let check = async |server_transport| {
+        let up = Script::new("up", server_transport, &[Era::Legacy]).start().await;
         let gateway = launch(&up, json!({"buffer_limit": "4MiB"})).start().await;
-        let (ada, large) =
-            (endpoint(&gateway, "ada"), |gate| call(&[Step::wait(gate), Step::Bulk(MIB - 1000)]));
+        let ada = endpoint(&gateway, "ada");
+        let large = |gate| call(&[Step::wait(gate), Step::Bulk(MIB - 1000)]);
         let begin = async |gate, earlier: usize| {
             let sockets = join_all((0..8).map(|_| ada.post_unread(large(gate)))).await;
-            up.gets(earlier + 8, "tools/call").await;
+            up.wait_for(earlier + 8, "tools/call").await;
             up.open(gate);
             sockets
         };
         for (_, response) in join_all(begin("read", 0).await.into_iter().map(response_on)).await {
-            assert_eq!(text_of(&response["result"]).len(), MIB - 1000, "{wire:?}");
+            assert_eq!(text_of(&response["result"]).len(), MIB - 1000, "{server_transport:?}");
         }
 
         let unread = begin("unread", 8).await;
         gateway.journaled(16).await;
-        assert!((2 * MIB..=4 * MIB).contains(&held(&gateway, "replies").await), "{wire:?}");
+        assert!((2 * MIB..=4 * MIB).contains(&held(&gateway, "replies").await), "{server_transport:?}");
         let (_, bobs) = endpoint(&gateway, "bob").exchange(call(&[Step::Bulk(MIB / 2)])).await;
         assert_eq!(text_of(&bobs["result"]).len(), MIB / 2);
         let responses = join_all(unread.into_iter().map(response_on)).await;
         let lost: Vec<_> = responses.iter().filter_map(|(_, response)| response.get("error")).collect();
-        assert!((4..=5).contains(&lost.len()), "{wire:?}: {lost:?}");
+        assert!((4..=5).contains(&lost.len()), "{server_transport:?}: {lost:?}");
         assert!(
             lost.iter().all(|error| error["data"] == json!({"reason": "overloaded", "retryable": false}))
         );
         until("the replies to go", async || held(&gateway, "replies").await == 0).await;
     };
-    join_all([Wire::Stdio, Wire::Json, Wire::Events, Wire::Sse].map(check)).await;
+    join_all(
+        [ServerTransport::Stdio, ServerTransport::Json, ServerTransport::Events, ServerTransport::Sse]
+            .map(check),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn an_unread_result_counts_once_whether_it_is_passed_on_or_written_anew() {
-    let check = async |(wire, patterns): (_, &[&str])| {
-        let up = Script::new("up", wire, &[Era::Legacy]).start().await;
+    let check = async |(server_transport, patterns): (_, &[&str])| {
+        let up = Script::new("up", server_transport, &[Era::Legacy]).start().await;
         let gateway = launch(&up, json!({"redact": {"patterns": patterns}})).start().await;
         let unread = endpoint(&gateway, "ada").post_unread(call(&[Step::Bulk(8 * MIB)])).await;
         unread.readable().await.unwrap();
@@ -270,7 +277,11 @@ async fn an_unread_result_counts_once_whether_it_is_passed_on_or_written_anew() 
         assert_eq!(text_of(&response["result"]).starts_with(MARKER), !patterns.is_empty());
         until("the reply to go", async || held(&gateway, "replies").await == 0).await;
     };
-    join_all([(Wire::Stdio, &[][..]), (Wire::Json, &[]), (Wire::Json, &["^xxx"])].map(check)).await;
+    join_all(
+        [(ServerTransport::Stdio, &[][..]), (ServerTransport::Json, &[]), (ServerTransport::Json, &["^xxx"])]
+            .map(check),
+    )
+    .await;
 }
 
 #[cfg(target_os = "linux")]
@@ -278,12 +289,13 @@ async fn an_unread_result_counts_once_whether_it_is_passed_on_or_written_anew() 
 async fn many_large_results_that_nobody_reads_take_bounded_memory() {
     let up = Script::child("up").start().await;
     let gateway = launch(&up, json!({"buffer_limit": "4MiB"})).start().await;
-    let (ada, before) = (endpoint(&gateway, "ada"), gateway.peak_memory());
+    let ada = endpoint(&gateway, "ada");
+    let before = gateway.peak_memory();
     let mut unread = Vec::new();
     // All begin before any result, since a caller with no room for replies is refused new calls.
     for count in 1..=128 {
         unread.push(ada.post_unread(call(&[Step::wait("go"), Step::Bulk(MIB)])).await);
-        up.gets(count, "tools/call").await;
+        up.wait_for(count, "tools/call").await;
     }
     up.open("go");
     gateway.journaled(unread.len()).await;
@@ -305,7 +317,7 @@ async fn a_caller_whose_replies_fill_its_share_is_refused_before_another_call_ru
 }
 
 #[tokio::test]
-async fn connections_past_the_cap_are_refused_and_strangers_and_probes_do_not_count() {
+async fn connections_past_the_cap_are_refused_and_unauthenticated_ones_and_probes_do_not_count() {
     let up = Script::child("up").start().await;
     let gateway = launch(&up, json!({"max_connections": 8})).start().await;
     let _strangers = join_all((0..50).map(|_| tokio::net::TcpStream::connect(&gateway.address))).await;
@@ -317,7 +329,7 @@ async fn connections_past_the_cap_are_refused_and_strangers_and_probes_do_not_co
     let refused = open("ada").await;
     assert_eq!((refused.status().as_u16(), refused.headers()["retry-after"].as_bytes()), (429, &b"1"[..]));
     assert_refused(&refused.json().await.unwrap(), -32029, "max_connections");
-    let greeting = Profile::MODERN.greeting();
+    let greeting = Profile::MODERN.opening_request();
     assert_refused(
         &endpoint(&gateway, "ada").mirroring(&greeting).exchange(greeting).await.1,
         429,

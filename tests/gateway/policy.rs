@@ -9,19 +9,20 @@ use crate::{
 
 /// `ada` has all of `open` and the tool `get_issue` of `git`, and `bob` has everything. All that she must
 /// not know of has `hidden` in its name.
-struct Site {
+struct Setup {
     gateway: Gateway,
     open: Fixture,
     git: Fixture,
     hidden: Fixture,
 }
 
-impl Site {
+impl Setup {
     async fn start(mode: &str) -> Self {
         let instructed = |name, text| Script { instructions: Some(text), ..Script::child(name) };
         let open = instructed("open", "Use it freely.").start().await;
         let git = Script::child("git").tools(&["get_issue", "get_hidden", "push_hidden", "drop_hidden"]);
-        let (git, hidden) = (git.start().await, instructed("hidden", "Keep it hidden.").start().await);
+        let git = git.start().await;
+        let hidden = instructed("hidden", "Keep it hidden.").start().await;
         let rules = json!({"allow": ["open", "git/get_*"], "deny": ["git/*_hidden"]});
         let gateway = Gateway::start(json!({
             "catalog_mode": mode,
@@ -61,10 +62,10 @@ async fn assert_looks_unknown(client: &Client, method: &str, params: Value) {
 
 #[tokio::test]
 async fn lists_and_instructions_hold_only_what_the_caller_may_use() {
-    let site = Site::start("normal").await;
+    let setup = Setup::start("normal").await;
     for profile in Profile::BOTH {
         // Bob goes first, so that a list kept for him would show.
-        let (ada, bob) = site.gateway.ada_and_bob(profile).await;
+        let (ada, bob) = setup.gateway.ada_and_bob(profile).await;
         for (method, member, key, own) in [
             ("tools/list", "tools", "name", &["open__run", "issue"][..]),
             ("prompts/list", "prompts", "name", &["open__greet"]),
@@ -87,10 +88,10 @@ async fn lists_and_instructions_hold_only_what_the_caller_may_use() {
 
 #[tokio::test]
 async fn a_forbidden_thing_is_answered_byte_for_byte_like_an_unknown_one() {
-    let site = Site::start("normal").await;
+    let setup = Setup::start("normal").await;
     let completing = |reference| json!({"ref": reference, "argument": {"name": "id", "value": ""}});
     for profile in Profile::BOTH {
-        let ada = site.gateway.caller("ada", profile).await;
+        let ada = setup.gateway.caller("ada", profile).await;
         for tool in [
             "hidden__run",
             "hidden-down__run",
@@ -111,8 +112,8 @@ async fn a_forbidden_thing_is_answered_byte_for_byte_like_an_unknown_one() {
         }
         assert_eq!(ada.error("prompts/get", json!({"name": "git__greet"})).await["code"], -32602);
     }
-    site.assert_untouched();
-    let bob = site.gateway.caller("bob", Profile::LEGACY).await;
+    setup.assert_untouched();
+    let bob = setup.gateway.caller("bob", Profile::LEGACY).await;
     assert_eq!(bob.call("get_renamed_hidden").await["tool"], "drop_hidden");
     assert_eq!(
         bob.run("hidden-down__run", &[]).await.error().await["data"]["reason"],
@@ -130,8 +131,8 @@ async fn a_forbidden_resource_cannot_be_read_completed_or_subscribed_to() {
     let clients = [entry("ada", json!({"deny": ["hidden"]})), entry("bob", json!({}))];
     let upstreams = [a.upstream(), b.upstream(), hidden.upstream()];
     let gateway = Gateway::start(json!({"clients": clients, "upstreams": upstreams})).await;
-    let (ada, modern) =
-        (gateway.caller("ada", Profile::LEGACY).await, gateway.caller("ada", Profile::MODERN).await);
+    let ada = gateway.caller("ada", Profile::LEGACY).await;
+    let modern = gateway.caller("ada", Profile::MODERN).await;
     let template = json!({"type": "ref/resource", "uri": "hidden://items/{id}"});
     for client in [&ada, &modern] {
         for uri in ["hidden://readme", "hidden://items/1"] {
@@ -158,35 +159,35 @@ async fn a_forbidden_resource_cannot_be_read_completed_or_subscribed_to() {
 #[tokio::test]
 async fn a_change_at_a_forbidden_upstream_is_not_announced() {
     for profile in Profile::BOTH {
-        let site = Site::start("normal").await;
-        let (ada, bob) = site.gateway.ada_and_bob(profile).await;
+        let setup = Setup::start("normal").await;
+        let (ada, bob) = setup.gateway.ada_and_bob(profile).await;
         let _watching = (ada.watch(&[]).await, bob.watch(&[]).await);
-        site.hidden.script.lock().prompts.clear();
-        site.hidden.announce("notifications/prompts/list_changed", json!({}));
+        setup.hidden.script.lock().prompts.clear();
+        setup.hidden.announce("notifications/prompts/list_changed", json!({}));
         bob.notified("notifications/prompts/list_changed").await;
-        site.open.script.lock().tools.clear();
-        site.open.announce("notifications/tools/list_changed", json!({}));
+        setup.open.script.lock().tools.clear();
+        setup.open.announce("notifications/tools/list_changed", json!({}));
         ada.notified("notifications/tools/list_changed").await;
-        assert_eq!(ada.heard("notifications/prompts/list_changed", "_meta"), [] as [Value; 0]);
+        assert_eq!(ada.notified_values("notifications/prompts/list_changed", "_meta"), [] as [Value; 0]);
     }
 }
 
 #[tokio::test]
 async fn a_caller_with_one_upstream_cannot_reach_anothers_resources_by_default() {
-    let site = Site::start("normal").await;
-    let ada = site.gateway.caller("ada", Profile::LEGACY).await;
+    let setup = Setup::start("normal").await;
+    let ada = setup.gateway.caller("ada", Profile::LEGACY).await;
     for uri in ["hidden://readme", "git://readme"] {
         assert_eq!(ada.result("resources/read", json!({"uri": uri})).await["contents"][0]["text"], "open");
     }
-    site.assert_untouched();
+    setup.assert_untouched();
 }
 
 #[tokio::test]
 async fn an_upstreams_own_endpoint_keeps_the_policy() {
-    let site = Site::start("normal").await;
-    let at = |name: &str| site.gateway.endpoint(&format!("/mcp/{name}")).bearing(&token("ada"));
+    let setup = Setup::start("normal").await;
+    let at = |name: &str| setup.gateway.endpoint(&format!("/mcp/{name}")).with_bearer(&token("ada"));
     let greet = async |name: &str| {
-        let (status, reply) = at(name).exchange(Profile::LEGACY.greeting()).await;
+        let (status, reply) = at(name).exchange(Profile::LEGACY.opening_request()).await;
         (status, reply.to_string().replace(name, "NAME"))
     };
     for name in ["hidden", "hidden-down"] {
@@ -202,13 +203,13 @@ async fn an_upstreams_own_endpoint_keeps_the_policy() {
         }
         assert_looks_unknown(&ada, "resources/read", json!({"uri": "git://items/hidden"})).await;
     }
-    site.assert_untouched();
+    setup.assert_untouched();
 }
 
 #[tokio::test]
 async fn search_describe_and_gate_call_keep_the_policy() {
-    let site = Site::start("lazy").await;
-    let (ada, bob) = site.gateway.ada_and_bob(Profile::MODERN).await;
+    let setup = Setup::start("lazy").await;
+    let (ada, bob) = setup.gateway.ada_and_bob(Profile::MODERN).await;
     for query in ["", "hidden", "get", "run"] {
         assert_mentions(bob.invoke("gate_search_tools", json!({"query": query})).await, "hidden");
         assert_omits(&ada.invoke("gate_search_tools", json!({"query": query})).await["result"], "hidden");
@@ -223,14 +224,14 @@ async fn search_describe_and_gate_call_keep_the_policy() {
     }
     let nested = json!({"name": "gate_call", "arguments": {"name": "hidden__run"}});
     assert_looks_unknown(&ada, "tools/call", json!({"name": "gate_call", "arguments": nested})).await;
-    site.assert_untouched();
+    setup.assert_untouched();
     assert_eq!(text_of(&ada.invoke("gate_call", json!({"name": "open__run"})).await["result"]), "open");
 }
 
 #[tokio::test]
 async fn the_discovery_tools_keep_the_policy() {
-    let site = Site::start("discovery").await;
-    let ada = site.gateway.caller("ada", Profile::LEGACY).await;
+    let setup = Setup::start("discovery").await;
+    let ada = setup.gateway.caller("ada", Profile::LEGACY).await;
     let look_up = async |tool, arguments| {
         serde_json::from_str::<Value>(text_of(&ada.invoke(tool, arguments).await["result"])).unwrap()
     };
@@ -248,8 +249,8 @@ async fn the_discovery_tools_keep_the_policy() {
     ] {
         assert_looks_unknown(&ada, "tools/call", json!({"name": tool, "arguments": arguments})).await;
     }
-    site.assert_untouched();
-    assert!(site.open.got("tools/call").is_empty());
+    setup.assert_untouched();
+    assert!(setup.open.got("tools/call").is_empty());
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{
         Era, Gateway, Launch, Pending, Profile, Transport, assert_has, assert_mentions, merged, until,
     },
@@ -18,8 +18,8 @@ async fn a_demand_to_visit_a_url_is_an_error_to_legacy_clients_and_a_question_to
     let visit =
         json!({"mode": "url", "elicitationId": "e", "url": "https://example.com/in", "message": "Sign in"});
     let demand = json!({"code": -32042, "message": "Sign in first", "data": {"elicitations": [visit]}});
-    for wire in [Wire::Stdio, Wire::Json, Wire::Sse] {
-        let up = Script::new("up", wire, &[Era::Legacy])
+    for server_transport in [ServerTransport::Stdio, ServerTransport::Json, ServerTransport::Sse] {
+        let up = Script::new("up", server_transport, &[Era::Legacy])
             .before("tools/call", &[Step::Fail(demand.clone())])
             .start()
             .await;
@@ -29,22 +29,22 @@ async fn a_demand_to_visit_a_url_is_an_error_to_legacy_clients_and_a_question_to
         assert_eq!(unable.run("up__run", &[]).await.error().await["code"], -32021);
 
         let client = gateway.client(Profile::MODERN).await;
-        let (mut declined, mut accepted) =
-            (client.run("up__run", &[]).await, client.run("up__run", &[]).await);
+        let mut declined = client.run("up__run", &[]).await;
+        let mut accepted = client.run("up__run", &[]).await;
         let question = accepted.question().await;
         assert_eq!(question["params"]["url"], visit["url"]);
         declined.answer(&question, &json!({"action": "decline"})).await;
         assert_eq!(declined.result().await["isError"], true);
         up.script.lock().preludes.clear();
         accepted.answer(&question, &accept()).await;
-        assert_eq!(accepted.account().await["tool"], "run");
+        assert_eq!(accepted.call_info().await["tool"], "run");
     }
 }
 
 #[tokio::test]
 async fn request_state_fits_only_the_request_that_it_was_given_for() {
     for era in [Era::Legacy, Era::Modern] {
-        let up = Script::new("up", Wire::Stdio, &[era]).tools(&["run", "other"]).start().await;
+        let up = Script::new("up", ServerTransport::Stdio, &[era]).tools(&["run", "other"]).start().await;
         let gateway = Gateway::of(&[&up]).await;
         let client = gateway.client(Profile::MODERN).await;
         let call = client.run("up__run", &[Step::form()]).await;
@@ -55,7 +55,7 @@ async fn request_state_fits_only_the_request_that_it_was_given_for() {
             assert_eq!(client.error("tools/call", merged(retry.clone(), change)).await["code"], -32602);
         }
         assert_eq!(up.got("tools/call").len(), 1);
-        assert_eq!(client.begin("tools/call", retry).await.account().await["answers"], json!([accept()]));
+        assert_eq!(client.begin("tools/call", retry).await.call_info().await["answers"], json!([accept()]));
     }
 }
 
@@ -71,7 +71,7 @@ async fn a_parked_call_asks_again_without_an_answer_and_takes_only_one() {
     assert_eq!(second.question().await, question);
 
     let retry = second.retry(&question, &accept()).await;
-    client.begin("tools/call", retry.clone()).await.account().await;
+    client.begin("tools/call", retry.clone()).await.call_info().await;
     assert_eq!(client.error("tools/call", retry).await["code"], -32602);
     assert_eq!(up.got("tools/call").len(), 1);
 }
@@ -80,14 +80,15 @@ async fn a_parked_call_asks_again_without_an_answer_and_takes_only_one() {
 async fn a_question_on_a_replys_own_stream_reaches_that_call_and_not_the_latest() {
     let up = Script::remote("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (asked, bystander) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::LEGACY).await);
+    let asked = gateway.client(Profile::LEGACY).await;
+    let bystander = gateway.client(Profile::LEGACY).await;
     let call = asked.run("up__run", &[Step::wait("go"), Step::log("error"), Step::form()]).await;
-    up.gets(1, "tools/call").await;
+    up.wait_for(1, "tools/call").await;
     let _latest = bystander.run("up__run", &[Step::hang()]).await;
-    up.gets(2, "tools/call").await;
+    up.wait_for(2, "tools/call").await;
     up.open("go");
     call.question().await;
-    assert_eq!(asked.heard("notifications/message", "level"), ["error"]);
+    assert_eq!(asked.notified_values("notifications/message", "level"), ["error"]);
     assert_eq!(bystander.inbox.all(), [] as [Value; 0]);
 }
 
@@ -112,7 +113,7 @@ async fn over_http_roots_are_neither_offered_nor_given_unless_configured() {
         let gateway = Gateway::start(json!({"upstreams": [up.with(json!({"instance": instance}))]})).await;
         let client = gateway.client(Profile::LEGACY).await;
         assert_eq!(
-            client.run("up__run", &[Step::roots()]).await.account().await["answers"][0]["code"],
+            client.run("up__run", &[Step::roots()]).await.call_info().await["answers"][0]["code"],
             -32601
         );
         let offered = up.got("initialize").pop().unwrap().message["params"]["capabilities"].take();
@@ -135,7 +136,7 @@ async fn an_upstream_that_serves_one_client_is_offered_what_that_client_declared
             declared
         );
         client.notify("notifications/roots/list_changed", json!({})).await;
-        up.gets(1, "notifications/roots/list_changed").await;
+        up.wait_for(1, "notifications/roots/list_changed").await;
     }
 }
 
@@ -150,7 +151,7 @@ async fn a_child_that_asks_for_roots_as_it_starts_gets_those_of_the_stdio_client
         let mut call = client.run("up__run", &[]).await;
         let question = call.question().await;
         call.answer(&question, &roots).await;
-        call.account().await;
+        call.call_info().await;
         let answer = up.received.nth(0, "the answer", |received| received.message["id"] == "early").await;
         assert_eq!(answer.message["result"], roots);
     }
@@ -163,15 +164,15 @@ async fn a_question_outlives_the_unrelated_call_that_it_was_put_through() {
         let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
         let (_gateway, client) = launch.connect(Profile::LEGACY.over(transport)).await;
         let mut asking = client.run("up__run", &[Step::wait("ask"), Step::form()]).await;
-        up.gets(1, "tools/call").await;
+        up.wait_for(1, "tools/call").await;
         let latest = client.run("up__run", &[Step::wait("end")]).await;
-        up.gets(2, "tools/call").await;
+        up.wait_for(2, "tools/call").await;
         up.open("ask");
         let question = asking.question().await;
         up.open("end");
-        latest.account().await;
+        latest.call_info().await;
         asking.answer(&question, &accept()).await;
-        assert_eq!(asking.account().await["answers"], json!([accept()]));
+        assert_eq!(asking.call_info().await["answers"], json!([accept()]));
     }
 }
 
@@ -187,14 +188,14 @@ async fn two_calls_that_ask_a_modern_client_at_once_both_get_their_answers() {
             let question = call.question().await;
             call.answer(&question, &accept()).await;
         }
-        assert_eq!(call.account().await["answers"], json!([accept()]));
+        assert_eq!(call.call_info().await["answers"], json!([accept()]));
     };
     futures_util::future::join_all(calls.each_mut().map(&finish)).await;
 }
 
 #[tokio::test]
 async fn a_parked_call_still_answers_its_upstreams_ping() {
-    let up = Script::new("up", Wire::Events, &[Era::Legacy]).start().await;
+    let up = Script::new("up", ServerTransport::Events, &[Era::Legacy]).start().await;
     let gateway = Gateway::of(&[&up]).await;
     let client = gateway.client(Profile::MODERN).await;
     let ping = Step::send(json!({"id": "ping", "method": "ping"}));

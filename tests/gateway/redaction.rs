@@ -196,7 +196,8 @@ async fn messages_outside_any_call_are_redacted_too() {
 
 #[tokio::test]
 async fn a_resource_whose_uri_holds_a_secret_is_not_listed_and_a_name_is_redacted() {
-    let (mut script, password) = (Script::child("up"), "database-password-0123");
+    let mut script = Script::child("up");
+    let password = "database-password-0123";
     let address = format!("db://app:{password}@host");
     script.resources = vec![json!({"name": "a", "uri": address}), json!({"name": address, "uri": "up://b"})];
     script.templates = vec![json!({"name": "c", "uriTemplate": format!("{address}/{{table}}")})];

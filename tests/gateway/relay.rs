@@ -5,8 +5,10 @@ use http::{HeaderMap, Request, StatusCode};
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Site, Tap, closed_port},
-    harness::{Gateway, Launch, Relay, VERSIONS, assert_has, assert_mentions, entry, token, web, within},
+    fixture::{BodyWriter, RelayTarget, Script, closed_port},
+    harness::{
+        Gateway, Launch, Relay, VERSIONS, assert_has, assert_mentions, entry, http_client, token, within,
+    },
 };
 
 fn all<'a>(headers: &'a HeaderMap, name: &str) -> Vec<&'a str> {
@@ -30,7 +32,7 @@ async fn any_method_passes_with_its_path_query_headers_and_body_and_the_answer_c
             assert_eq!((got.method().as_str(), got.uri().to_string()), (method, format!("/base{path}")));
             assert_eq!((all(got.headers(), "x-a"), &**got.body()), (vec!["1", "2"], "up"));
             assert_eq!(got.headers()["content-length"], "2");
-            assert_eq!(got.headers()["host"], relay.site.url["http://".len()..]);
+            assert_eq!(got.headers()["host"], relay.target.url["http://".len()..]);
             assert_eq!((response.status().as_u16(), response.version()), (418, version));
             assert_eq!((all(response.headers(), "x-b"), &**response.body()), (vec!["3", "4"], "down"));
         }
@@ -42,9 +44,9 @@ async fn a_body_of_unknown_length_passes_with_any_method_and_none_is_made_up() {
     let relay = Relay::start(json!({})).await;
     for method in ["GET", "POST", "DELETE"] {
         for version in VERSIONS {
-            let (tap, body) = Tap::open();
-            tap.pour("query").await;
-            drop(tap);
+            let (writer, body) = BodyWriter::open();
+            writer.write("query").await;
+            drop(writer);
             let request = || Relay::request(method, "").version(version);
             let (got, _) = relay.exchange(request().header("transfer-encoding", "chunked"), body, ()).await;
             assert_eq!((got.uri().path(), &**got.body()), ("/base", "query"), "{method} {version:?}");
@@ -83,7 +85,7 @@ async fn the_gateways_credentials_and_cookies_and_hop_by_hop_headers_stay_behind
 #[tokio::test]
 async fn without_authentication_credentials_and_a_401_are_the_targets_own() {
     let open = |config: Value| Launch::new(json!({"upstreams": config["upstreams"]}));
-    let relay = Relay::to(Site::start(None).await, json!({}), open).await;
+    let relay = Relay::to(RelayTarget::start(None).await, json!({}), open).await;
     let challenge = (StatusCode::UNAUTHORIZED, [("www-authenticate", "Basic")]);
     let (got, response) = relay.exchange(Relay::request("GET", "/"), (), challenge).await;
     assert_mentions(got.headers()["authorization"].to_str().unwrap(), &token("ada"));
@@ -95,11 +97,11 @@ async fn without_authentication_credentials_and_a_401_are_the_targets_own() {
 
 #[tokio::test]
 async fn a_relay_port_gets_no_credentials_even_without_authentication() {
-    let site = Site::start(None).await;
-    let port: u16 = site.url.rsplit(':').next().unwrap().parse().unwrap();
+    let target = RelayTarget::start(None).await;
+    let port: u16 = target.url.rsplit(':').next().unwrap().parse().unwrap();
     let up = Script::child("up").start().await;
     let config = json!({"upstreams": [up.with(json!({"relay_port": port}))]});
-    let relay = Relay::to(site, json!({}), |_| Launch::new(config)).await;
+    let relay = Relay::to(target, json!({}), |_| Launch::new(config)).await;
     let request = Relay::request("GET", "/").header("x-api-key", "checked-in-front");
     let (got, response) = relay.exchange(request, (), StatusCode::UNAUTHORIZED).await;
     assert_lacks(got.headers(), &["authorization", "x-api-key"]);
@@ -119,13 +121,13 @@ async fn a_path_that_could_climb_and_a_method_that_could_leak_are_refused() {
             (400, format!("{method} is not relayed\n"))
         );
     }
-    assert!(relay.site.is_unvisited().await);
+    assert!(relay.target.has_no_requests().await);
 }
 
 #[tokio::test]
 async fn a_redirect_stays_inside_the_relay_under_the_public_path_or_is_502() {
     let relay = Relay::under(json!({"public_url": "https://gw.example.com/gw"}), json!({})).await;
-    for location in ["/base/c?d", "../c?d", &format!("{}/base/c?d", relay.site.url)] {
+    for location in ["/base/c?d", "../c?d", &format!("{}/base/c?d", relay.target.url)] {
         let response = relay.answered((StatusCode::FOUND, [("location", location)])).await;
         assert_eq!(
             (response.status().as_u16(), all(response.headers(), "location")),
@@ -189,7 +191,7 @@ async fn a_caller_needs_the_whole_upstream_and_a_forbidden_relay_looks_unknown()
     }
     let stranger = relay.refusal(Request::get("/up/http/x")).await;
     assert_eq!((stranger.0, &relay.refusal(Request::get("/absent/http/x")).await), (401, &stranger));
-    assert!(relay.site.is_unvisited().await);
+    assert!(relay.target.has_no_requests().await);
     assert_eq!(relay.answered("open").await.body(), "open");
 }
 
@@ -208,10 +210,11 @@ async fn an_exchange_shares_the_rate_limit_of_its_upstream_or_caller_with_calls(
 #[tokio::test]
 async fn nothing_listening_is_502_and_an_upstream_without_a_relay_is_404() {
     let (address, _held) = closed_port();
-    let (up, plain) = (Script::child("up").start().await, Script::child("plain").start().await);
+    let up = Script::child("up").start().await;
+    let plain = Script::child("plain").start().await;
     let upstreams = [up.with(json!({"relay_port": address.port()})), plain.upstream()];
     let gateway = Gateway::start(json!({"upstreams": upstreams})).await;
-    let response = web().get(gateway.url("/up/http/x")).send().await.unwrap();
+    let response = http_client().get(gateway.url("/up/http/x")).send().await.unwrap();
     assert_eq!(response.status(), 502);
     assert_mentions(response.text().await.unwrap(), "cannot be reached");
     assert_has(&gateway.journaled(1).await, json!({"via": "relay", "upstream": "up", "ok": false}));
@@ -228,5 +231,5 @@ async fn body_limit_call_timeout_truncation_redaction_and_retries_do_not_apply()
     let exchange = relay.exchange(Relay::request("GET", "/"), text.clone(), answer);
     let (got, response) = within("one attempt", exchange).await;
     assert!(*got.body() == text && *response.body() == text && response.status() == 503);
-    assert!(relay.site.is_unvisited().await);
+    assert!(relay.target.has_no_requests().await);
 }

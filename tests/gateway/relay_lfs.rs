@@ -34,7 +34,7 @@ async fn object(relay: &Relay, request: request::Builder, reply: String) -> Valu
 #[tokio::test]
 async fn a_batch_reply_leads_back_through_the_relay_and_holds_no_credential() {
     let mut relay = start(json!({})).await;
-    let own = format!("{}/base", relay.site.url);
+    let own = format!("{}/base", relay.target.url);
     for version in VERSIONS {
         for root in [&own, "https://forge.example.com/public"] {
             let sent = reply(&format!("{root}/team/app.git/info/lfs/objects/1/2"), json!({"Accept": LFS}));
@@ -59,7 +59,7 @@ async fn links_use_the_public_url_or_else_what_a_proxy_in_front_says() {
         let relay = start(config).await;
         let request = Relay::request("POST", BATCH).header("x-forwarded-proto", "https");
         let request = request.header("x-forwarded-host", "front.example.com");
-        let got = object(&relay, request, reply(&format!("{}/base/x?y", relay.site.url), json!({}))).await;
+        let got = object(&relay, request, reply(&format!("{}/base/x?y", relay.target.url), json!({}))).await;
         assert_eq!(got["actions"]["upload"]["href"], format!("{root}/up/http/x?y"));
     }
 }
@@ -113,7 +113,8 @@ async fn no_way_of_asking_shows_the_credential() {
 
 #[tokio::test]
 async fn other_lfs_replies_pass_as_they_are() {
-    let (relay, locks) = (start(json!({})).await, r#"{ "ours": [], "theirs": [] }"#);
+    let relay = start(json!({})).await;
+    let locks = r#"{ "ours": [], "theirs": [] }"#;
     let request = Relay::request("POST", "/team/app.git/info/lfs/locks/verify");
     assert_eq!(exchange(&relay, request, locks.into()).await.body(), locks);
 }

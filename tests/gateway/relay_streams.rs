@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::{net::TcpStream, sync::oneshot};
 
 use crate::{
-    fixture::{Arrival, Authority, Site, Tap},
+    fixture::{Authority, BodyWriter, RelayTarget, RelayedRequest},
     harness::{
         Launch, Relay, VERSIONS, assert_has, assert_mentions, assert_omits, piece, sample, whole, within,
     },
@@ -20,23 +20,24 @@ use crate::{
 
 /// An exchange in which both bodies are still open.
 struct Duplex {
-    client: Tap,
+    client: BodyWriter,
     uploaded: Body,
-    site: Tap,
+    target: BodyWriter,
     downloaded: Body,
 }
 
 impl Duplex {
     async fn open(relay: &Relay, version: Version) -> Self {
-        let ((client, upload), (site, download)) = (Tap::open(), Tap::open());
+        let (client, upload) = BodyWriter::open();
+        let (target, download) = BodyWriter::open();
         let serving = async {
-            let Arrival { body, reply, .. } = relay.site.next().await;
+            let RelayedRequest { body, reply, .. } = relay.target.next().await;
             reply.send(download);
             body
         };
         let (uploaded, response) =
             tokio::join!(serving, relay.send(Relay::request("POST", "/").version(version), upload));
-        Self { client, uploaded, site, downloaded: response.into_body() }
+        Self { client, uploaded, target, downloaded: response.into_body() }
     }
 }
 
@@ -44,17 +45,17 @@ impl Duplex {
 async fn both_directions_stream_before_either_ends_and_the_slot_is_held_to_the_last_byte() {
     for version in VERSIONS {
         let relay = Relay::start(json!({"max_concurrent": 1})).await;
-        let Duplex { client, mut uploaded, site, mut downloaded } = Duplex::open(&relay, version).await;
+        let Duplex { client, mut uploaded, target, mut downloaded } = Duplex::open(&relay, version).await;
         for _ in 0..3 {
-            client.pour("ping").await;
+            client.write("ping").await;
             assert_eq!(piece(&mut uploaded).await.unwrap(), "ping");
-            site.pour("pong!").await;
+            target.write("pong!").await;
             assert_eq!(piece(&mut downloaded).await.unwrap(), "pong!");
         }
         drop(client);
         assert_eq!(whole(uploaded).await, "");
         assert_eq!(relay.refusal(Relay::request("GET", "/")).await.0, 429);
-        drop(site);
+        drop(target);
         assert_eq!(whole(downloaded).await, "");
         assert_eq!(relay.answered(()).await.status(), 200);
         assert_has(
@@ -75,15 +76,15 @@ async fn hanging_up_before_or_during_the_response_frees_the_slot_and_the_target(
         let mut relay = Relay::start(json!({"max_concurrent": 1})).await;
         let request = || Relay::request("GET", "/").version(version);
         let arrival = tokio::select! {
-            arrival = relay.site.next() => arrival,
+            arrival = relay.target.next() => arrival,
             response = relay.send(request(), ()) => panic!("{response:?}"),
         };
         arrival.reply.abandoned().await;
         relay.gateway.journaled(1).await;
 
-        let (site, body) = Tap::open();
-        drop(tokio::join!(async { relay.site.next().await.reply.send(body) }, relay.send(request(), ())));
-        site.abandoned().await;
+        let (target, body) = BodyWriter::open();
+        drop(tokio::join!(async { relay.target.next().await.reply.send(body) }, relay.send(request(), ())));
+        target.abandoned().await;
         relay.gateway.journaled(2).await;
 
         assert_eq!(relay.answered(()).await.status(), 200);
@@ -98,7 +99,7 @@ async fn a_body_that_breaks_off_is_not_passed_on_as_whole() {
     for version in VERSIONS {
         let relay = Relay::start(json!({})).await;
         let mut duplex = Duplex::open(&relay, version).await;
-        duplex.site.break_off().await;
+        duplex.target.break_off().await;
         assert_eq!(piece(&mut duplex.downloaded).await, None);
         assert_mentions(&relay.gateway.journaled(1).await["error"], "dropped the connection");
 
@@ -114,7 +115,7 @@ async fn silence_is_504_before_the_response_and_breaks_the_connection_during_it(
     let relay = Relay::start(json!({"relay_idle_timeout": "2s"})).await;
     let (status, text) = relay.refusal(Relay::request("GET", "/")).await;
     assert!(status == 504 && text.contains("relay_idle_timeout"), "{status} {text}");
-    relay.site.next().await.reply.abandoned().await;
+    relay.target.next().await.reply.abandoned().await;
 
     let mut duplex = Duplex::open(&relay, Version::HTTP_11).await;
     assert_eq!(piece(&mut duplex.downloaded).await, None);
@@ -138,7 +139,7 @@ async fn a_client_that_pings_but_does_not_read_loses_its_slot_and_the_target() {
     }));
     let request = Relay::request("GET", "").uri(relay.gateway.url("/up/http/")).body(Body::empty()).unwrap();
     let (_, unread) =
-        tokio::join!(async { relay.site.next().await.reply.send(endless) }, sender.send_request(request));
+        tokio::join!(async { relay.target.next().await.reply.send(endless) }, sender.send_request(request));
     within("the target to be dropped", released).await.unwrap_err();
     assert_eq!(relay.gateway.journaled(1).await["error"], "The call was cancelled");
     assert_eq!(relay.answered(()).await.status(), 200);
@@ -147,8 +148,8 @@ async fn a_client_that_pings_but_does_not_read_loses_its_slot_and_the_target() {
 
 /// A body that comes in this piece, with its end in another.
 async fn unsized_body(text: &'static str) -> Body {
-    let (tap, body) = Tap::open();
-    tap.pour(text).await;
+    let (writer, body) = BodyWriter::open();
+    writer.write(text).await;
     body
 }
 
@@ -190,11 +191,11 @@ async fn every_shape_of_exchange_is_one_journal_line_with_its_status_and_sizes()
 #[tokio::test]
 async fn an_http2_target_has_answered_once_it_has_sent_the_length_that_it_promised() {
     let authority = Authority::new();
-    let site = Site::start(Some(authority.acceptor("127.0.0.1", "h2"))).await;
-    let relay = Relay::to(site, json!({}), |config| Launch::new(config).trusting(&authority)).await;
+    let target = RelayTarget::start(Some(authority.acceptor("127.0.0.1", "h2"))).await;
+    let relay = Relay::to(target, json!({}), |config| Launch::new(config).trusting(&authority)).await;
     // The frame that ends the stream is held back.
-    let (tap, body) = Tap::open();
-    tap.pour("whole").await;
+    let (writer, body) = BodyWriter::open();
+    writer.write("whole").await;
     let answer = ([("content-length", "5")], body);
     let (got, response) = relay.exchange(Relay::request("POST", "/"), unsized_body("up").await, answer).await;
     assert_eq!((got.version(), &**got.body(), &**response.body()), (Version::HTTP_2, "up", "whole"));

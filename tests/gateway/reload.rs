@@ -34,8 +34,8 @@ async fn only_what_changed_is_started_restarted_or_stopped() {
     let gateway = Gateway::of(&[kept, changed, removed]).await;
     let client = gateway.client(Profile::LEGACY).await;
 
-    let verdict = gateway.reload(of(&[kept.upstream(), versioned(changed, 2), added.upstream()])).await;
-    assert_mentions(verdict, "started added; restarted changed; stopped removed");
+    let reload_line = gateway.reload(of(&[kept.upstream(), versioned(changed, 2), added.upstream()])).await;
+    assert_mentions(reload_line, "started added; restarted changed; stopped removed");
     assert_eq!(gateway.status_of("/readyz").await, 200);
     client.notified(TOOLS_CHANGED).await;
     for tool in ["kept__run", "changed__run", "added__run"] {
@@ -48,19 +48,20 @@ async fn only_what_changed_is_started_restarted_or_stopped() {
     );
     let gone = [changed.process(1).await.pid, removed.process(1).await.pid];
     until("the old children to go", async || !gone.into_iter().any(is_running)).await;
-    assert_eq!(gateway.endpoint("/mcp/removed").admission().await, 404);
+    assert_eq!(gateway.endpoint("/mcp/removed").initialize_status().await, 404);
 }
 
 #[tokio::test]
 async fn a_call_in_flight_outlives_the_restart_or_removal_of_its_upstream() {
-    let (changed, removed) = (Script::child("changed").start().await, Script::child("removed").start().await);
+    let changed = Script::child("changed").start().await;
+    let removed = Script::child("removed").start().await;
     let gateway = Gateway::of(&[&changed, &removed]).await;
     let client = gateway.client(Profile::MODERN).await;
     let calls = [
         client.run("changed__run", &[Step::wait("go")]).await,
         client.run("removed__run", &[Step::wait("go")]).await,
     ];
-    tokio::join!(changed.gets(1, "tools/call"), removed.gets(1, "tools/call"));
+    tokio::join!(changed.wait_for(1, "tools/call"), removed.wait_for(1, "tools/call"));
 
     gateway.reload(of(&[versioned(&changed, 2)])).await;
     // The new process comes up beside the old one, which is still busy.
@@ -79,7 +80,7 @@ async fn a_subscription_follows_its_upstream_into_the_new_process() {
     let client = gateway.client(Profile::LEGACY).await;
     client.watch(&["up://readme"]).await;
     gateway.reload(of(&[versioned(&up, 2)])).await;
-    assert_eq!(up.gets(2, "resources/subscribe").await.message["params"]["uri"], "up://readme");
+    assert_eq!(up.wait_for(2, "resources/subscribe").await.message["params"]["uri"], "up://readme");
 }
 
 #[tokio::test]
@@ -146,14 +147,14 @@ async fn a_token_that_is_gone_stops_working_and_its_stream_ends() {
     let config = json!({"clients": [{"name": "ada", "token": "${ADA}"}, {"name": "bob", "token": "bob-token"}], "upstreams": [up.upstream()]});
     let gateway = Launch::new(config.clone()).file(".env", "ADA=first-token").start().await;
     let with = |token: &str| gateway.endpoint("/mcp").with("x-api-key", token);
-    let (stream, bob) =
-        (with("first-token").stream().await, Client::over_http(with("bob-token"), Profile::LEGACY).await);
+    let stream = with("first-token").stream().await;
+    let bob = Client::over_http(with("bob-token"), Profile::LEGACY).await;
 
     fs::write(gateway.launch.path(".env"), "ADA=second-secret-token").unwrap();
     gateway.reload(&config).await;
     assert_eq!(within("the stream to end", stream.count()).await, 0);
-    assert_eq!(with("first-token").admission().await, 401);
-    assert_eq!(with("second-secret-token").admission().await, 200);
+    assert_eq!(with("first-token").initialize_status().await, 401);
+    assert_eq!(with("second-secret-token").initialize_status().await, 200);
 
     let leak = Step::say("second-secret-token");
     assert_eq!(bob.run("up__run", &[leak]).await.result().await["content"][0]["text"], MARKER);
@@ -173,14 +174,14 @@ async fn a_bad_file_is_rejected_and_the_running_configuration_stays() {
         ("transport: stdio\nupstreams: [{name: a, command: a}]", "transport"),
         (&exposed, "no authentication"),
     ] {
-        let verdict = gateway.reload(text).await;
-        assert!(verdict.contains("config_rejected") && verdict.contains(cause), "{verdict}");
+        let reload_line = gateway.reload(text).await;
+        assert!(reload_line.contains("config_rejected") && reload_line.contains(cause), "{reload_line}");
         client.call("up__run").await;
     }
-    let verdict = gateway
+    let reload_line = gateway
         .reload(json!({"log_format": "json", "upstreams": [up.with(json!({"enabled": false}))]}))
         .await;
-    assert_mentions(verdict, "stopped up; a restart is needed for log_format");
+    assert_mentions(reload_line, "stopped up; a restart is needed for log_format");
     assert!(client.tools().await.is_empty());
 }
 
@@ -236,9 +237,9 @@ async fn watching_follows_a_swapped_link_and_rejects_a_bad_file_once() {
     let client = gateway.client(Profile::LEGACY).await;
 
     point_at("second");
-    assert_mentions(gateway.verdict().await, "config_rejected");
+    assert_mentions(gateway.reload_outcome().await, "config_rejected");
     point_at("first");
-    assert_mentions(gateway.verdict().await, "config_reloaded");
+    assert_mentions(gateway.reload_outcome().await, "config_reloaded");
     fs::write(launch.path("tool_config.json"), r#"{"tools": {"up__write": {"enabled": false}}}"#).unwrap();
     client.notified(TOOLS_CHANGED).await;
     assert_eq!(client.tools().await, ["up__read"]);
@@ -250,11 +251,12 @@ async fn watching_follows_a_swapped_link_and_rejects_a_bad_file_once() {
 
 #[tokio::test]
 async fn an_edit_before_a_stdio_client_connects_is_not_lost() {
-    let (before, after) = (Script::child("before").start().await, Script::child("after").start().await);
+    let before = Script::child("before").start().await;
+    let after = Script::child("after").start().await;
     let mut gateway = Launch::new(of(&[before.upstream()])).args(&["--watch-config=10ms"]).stdio();
     gateway.logged("portico.yaml").await;
     fs::write(gateway.launch.path("portico.yaml"), of(&[after.upstream()]).to_string()).unwrap();
-    gateway.verdict().await;
+    gateway.reload_outcome().await;
     let client = Client::over_pipes(gateway.pipes(), Profile::LEGACY.over(Transport::Stdio)).await;
     client.call("after__run").await;
     assert_eq!((client.tools().await, before.processes.all().len()), (vec!["after__run".to_owned()], 0));
@@ -262,10 +264,13 @@ async fn an_edit_before_a_stdio_client_connects_is_not_lost() {
 
 #[tokio::test]
 async fn a_hundred_reloads_under_continuous_calls_fail_none_and_leak_no_process() {
-    let (up, extra) = (Script::child("up").start().await, Script::child("extra").start().await);
-    let (gateway, is_done) = (Gateway::of(&[&up]).await, AtomicBool::new(false));
+    let up = Script::child("up").start().await;
+    let extra = Script::child("extra").start().await;
+    let gateway = Gateway::of(&[&up]).await;
+    let is_done = AtomicBool::new(false);
     let calling = Profile::BOTH.map(async |profile| {
-        let (client, mut calls) = (gateway.client(profile).await, 0);
+        let client = gateway.client(profile).await;
+        let mut calls = 0;
         while !is_done.load(Relaxed) {
             client.call("up__run").await;
             calls += 1;
@@ -278,7 +283,7 @@ async fn a_hundred_reloads_under_continuous_calls_fail_none_and_leak_no_process(
             upstreams.extend((round % 3 == 0).then(|| extra.upstream()));
             let calls = up.got("tools/call").len();
             assert_mentions(gateway.reload(of(&upstreams)).await, "config_reloaded");
-            up.gets(calls + 1, "tools/call").await;
+            up.wait_for(calls + 1, "tools/call").await;
         }
         is_done.store(true, Relaxed);
     };

@@ -17,14 +17,16 @@ use tokio::{
 };
 
 use crate::{
-    fixture::{Authority, Received, Script, Step, Wire, tool},
+    fixture::{Authority, Received, Script, ServerTransport, Step, tool},
     harness::{Client, Era, Gateway, Launch, Profile, Record, assert_mentions, until},
 };
 
 /// A proxy that tunnels every CONNECT to `target`, and its record of request lines.
 async fn proxy(target: SocketAddr) -> (String, Record<String>) {
-    let (listener, requests) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Record::default());
-    let (url, record) = (format!("http://{}", listener.local_addr().unwrap()), requests.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let requests = Record::default();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let record = requests.clone();
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             let record = record.clone();
@@ -43,7 +45,8 @@ async fn proxy(target: SocketAddr) -> (String, Record<String>) {
 
 #[tokio::test]
 async fn tls_works_on_both_http_versions_with_a_trusted_certificate_for_the_right_name() {
-    let (trusted, stranger) = (Authority::new(), Authority::new());
+    let trusted = Authority::new();
+    let stranger = Authority::new();
     for (authority, host, protocol, works) in [
         (&trusted, "127.0.0.1", "http/1.1", true),
         (&trusted, "127.0.0.1", "h2", true),
@@ -56,7 +59,7 @@ async fn tls_works_on_both_http_versions_with_a_trusted_certificate_for_the_righ
         let client = gateway.client(Profile::LEGACY).await;
         let call = client.run("up__run", &[Step::Progress(1)]).await;
         match works {
-            true => assert_eq!(call.account().await["upstream"], "up"),
+            true => assert_eq!(call.call_info().await["upstream"], "up"),
             false => assert_mentions(&call.error().await["message"], "certificate"),
         }
     }
@@ -68,7 +71,8 @@ async fn https_proxy_carries_every_target_but_loopback() {
     let secure = |name, host| {
         Script { tls: Some(authority.acceptor(host, "http/1.1")), ..Script::remote(name) }.start()
     };
-    let (far, near) = (secure("far", "mcp.invalid").await, secure("near", "127.0.0.1").await);
+    let far = secure("far", "mcp.invalid").await;
+    let near = secure("near", "127.0.0.1").await;
     let (url, requests) = proxy(far.address).await;
     let upstreams = [far.with(json!({"url": "https://mcp.invalid/mcp"})), near.upstream()];
     let launch = Launch::new(json!({"upstreams": upstreams})).trusting(&authority);
@@ -84,8 +88,12 @@ async fn https_proxy_carries_every_target_but_loopback() {
 
 #[tokio::test]
 async fn an_upstream_gets_its_own_headers_and_none_of_the_callers() {
-    for (wire, era) in [(Wire::Json, Era::Legacy), (Wire::Json, Era::Modern), (Wire::Sse, Era::Legacy)] {
-        let up = Script::new("up", wire, &[era]).start().await;
+    for (server_transport, era) in [
+        (ServerTransport::Json, Era::Legacy),
+        (ServerTransport::Json, Era::Modern),
+        (ServerTransport::Sse, Era::Legacy),
+    ] {
+        let up = Script::new("up", server_transport, &[era]).start().await;
         let gateway =
             Gateway::start(json!({"upstreams": [up.with(json!({"headers": {"X-Team": "blue"}}))]})).await;
         let endpoint = ["authorization", "cookie", "x-api-key"]
@@ -115,8 +123,12 @@ async fn a_call_that_meets_a_forgotten_session_is_sent_again_in_a_new_one() {
 
 #[tokio::test]
 async fn a_restarted_server_is_reconnected_to_unasked_and_its_new_tools_are_announced() {
-    for (wire, era) in [(Wire::Json, Era::Legacy), (Wire::Json, Era::Modern), (Wire::Sse, Era::Legacy)] {
-        let mut up = Script::new("up", wire, &[era]).start().await;
+    for (server_transport, era) in [
+        (ServerTransport::Json, Era::Legacy),
+        (ServerTransport::Json, Era::Modern),
+        (ServerTransport::Sse, Era::Legacy),
+    ] {
+        let mut up = Script::new("up", server_transport, &[era]).start().await;
         let gateway =
             Gateway::start(json!({"restart": {"initial_backoff": "10ms"}, "upstreams": [up.upstream()]}))
                 .await;
@@ -135,7 +147,7 @@ async fn a_remote_upstream_is_tried_beyond_max_attempts() {
     let restart = json!({"initial_backoff": "5ms", "max_backoff": "20ms", "max_attempts": 1});
     let gateway = Gateway::start(json!({"restart": restart, "upstreams": [up.upstream()]})).await;
     let client = gateway.client(Profile::LEGACY).await;
-    up.gets(5, "initialize").await;
+    up.wait_for(5, "initialize").await;
     up.script.lock().intercept = None;
     client.notified("notifications/tools/list_changed").await;
     assert_eq!(client.tools().await, ["up__run"]);
@@ -176,7 +188,10 @@ async fn fifty_refreshes_use_one_session_which_is_deleted_at_shutdown() {
 #[tokio::test]
 async fn a_change_from_before_a_slow_stream_opened_is_not_missed() {
     for (era, stream) in [(Era::Legacy, "GET"), (Era::Modern, "subscriptions/listen")] {
-        let up = Script::new("up", Wire::Json, &[era]).before(stream, &[Step::wait("go")]).start().await;
+        let up = Script::new("up", ServerTransport::Json, &[era])
+            .before(stream, &[Step::wait("go")])
+            .start()
+            .await;
         let gateway = Gateway::of(&[&up]).await;
         let client = gateway.client(Profile::LEGACY).await;
         up.script.lock().tools.push(tool("new"));
@@ -188,9 +203,9 @@ async fn a_change_from_before_a_slow_stream_opened_is_not_missed() {
 
 #[tokio::test]
 async fn event_streams_may_end_their_lines_in_crlf_or_cr() {
-    for wire in [Wire::Events, Wire::Sse] {
+    for server_transport in [ServerTransport::Events, ServerTransport::Sse] {
         for line_end in ["\r\n", "\r"] {
-            let up = Script { line_end, ..Script::new("up", wire, &[Era::Legacy]) }.start().await;
+            let up = Script { line_end, ..Script::new("up", server_transport, &[Era::Legacy]) }.start().await;
             let gateway = Gateway::of(&[&up]).await;
             assert_eq!(gateway.client(Profile::LEGACY).await.call("up__run").await["tool"], "run");
         }
@@ -275,11 +290,12 @@ async fn a_refused_resume_of_the_announcement_stream_keeps_the_session() {
 #[tokio::test]
 async fn an_era_that_fails_while_a_server_is_coming_up_is_tried_again() {
     let is_first = AtomicBool::new(true);
-    let script =
-        Script::new("up", Wire::Json, &[Era::Legacy, Era::Modern]).intercepting(move |_, received| {
+    let script = Script::new("up", ServerTransport::Json, &[Era::Legacy, Era::Modern]).intercepting(
+        move |_, received| {
             let fails = received.message["method"] == "initialize" && is_first.swap(false, Relaxed);
             fails.then(|| StatusCode::SERVICE_UNAVAILABLE.into_response())
-        });
+        },
+    );
     let up = script.start().await;
     let gateway = Gateway::of(&[&up]).await;
     for profile in Profile::BOTH {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step, Wire, tool},
+    fixture::{Script, ServerTransport, Step, tool},
     harness::{Era, Gateway, Launch, Profile, Transport, column, merged},
 };
 
@@ -49,7 +49,7 @@ async fn an_unknown_revision_gets_a_counter_offer_or_the_supported_ones() {
     let client = gateway.client(Profile { revision: "2031-01-01", ..Profile::LEGACY }).await;
     assert_eq!(client.server["protocolVersion"], "2025-11-25");
 
-    let mut request = Profile::MODERN.greeting();
+    let mut request = Profile::MODERN.opening_request();
     request["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2031-01-01".into();
     let endpoint = gateway.endpoint("/mcp").mirroring(&request).with("mcp-protocol-version", "2031-01-01");
     let (status, reply) = endpoint.exchange(&request).await;
@@ -116,7 +116,7 @@ async fn arguments_are_mirrored_in_headers_for_a_modern_upstream() {
     let schema =
         json!({"type": "object", "properties": {"city": {"type": "string", "x-mcp-header": "City"}}});
     let tools = vec![json!({"name": "run", "inputSchema": schema})];
-    let up = Script { tools, ..Script::new("up", Wire::Json, &[Era::Modern]) }.start().await;
+    let up = Script { tools, ..Script::new("up", ServerTransport::Json, &[Era::Modern]) }.start().await;
     let gateway = Gateway::of(&[&up]).await;
     let params = json!({"name": "up__run", "arguments": {"city": "zürich"}});
     let encoded = "=?base64?esO8cmljaA==?=";
@@ -134,7 +134,7 @@ async fn arguments_are_mirrored_in_headers_for_a_modern_upstream() {
 #[tokio::test]
 async fn structured_output_that_is_no_object_is_wrapped_for_legacy_clients_alone() {
     let tools = vec![merged(tool("run"), json!({"outputSchema": {"type": "array"}}))];
-    let up = Script { tools, ..Script::new("up", Wire::Stdio, &[Era::Modern]) }.start().await;
+    let up = Script { tools, ..Script::new("up", ServerTransport::Stdio, &[Era::Modern]) }.start().await;
     let gateway = Gateway::of(&[&up]).await;
     let steps = [Step::Return(json!({"content": [], "structuredContent": [1]}))];
     for (profile, kind, value) in
@@ -150,7 +150,10 @@ async fn structured_output_that_is_no_object_is_wrapped_for_legacy_clients_alone
 async fn a_missing_resource_has_the_code_of_the_clients_era() {
     for (era, code) in [(Era::Legacy, -32002), (Era::Modern, -32602)] {
         let missing = [Step::Fail(json!({"code": code, "message": "Gone"}))];
-        let up = Script::new("up", Wire::Stdio, &[era]).before("resources/read", &missing).start().await;
+        let up = Script::new("up", ServerTransport::Stdio, &[era])
+            .before("resources/read", &missing)
+            .start()
+            .await;
         let gateway = Gateway::of(&[&up]).await;
         for (profile, code) in Profile::BOTH.into_iter().zip([-32002, -32602]) {
             let error =
@@ -165,7 +168,9 @@ async fn nothing_is_advertised_in_either_direction_that_is_not_relayed() {
     let extensions = json!({"io.modelcontextprotocol/tasks": {}, "io.modelcontextprotocol/ui": {}});
     let capabilities = json!({"tools": {}, "tasks": {}, "experimental": {"x": {}}, "extensions": extensions});
     let tools = vec![merged(tool("run"), json!({"execution": {"taskSupport": "optional"}}))];
-    let up = Script { capabilities, tools, ..Script::new("up", Wire::Stdio, &[Era::Modern]) }.start().await;
+    let up = Script { capabilities, tools, ..Script::new("up", ServerTransport::Stdio, &[Era::Modern]) }
+        .start()
+        .await;
     let gateway = Gateway::of(&[&up]).await;
     for profile in Profile::BOTH {
         let client =

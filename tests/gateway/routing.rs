@@ -25,8 +25,8 @@ async fn a_bare_name_or_an_unlisted_uri_waits_for_an_upstream_that_is_still_star
     // On this transport a request has been taken by the time that its POST is answered.
     let client = gateway.client(Profile::MODERN.over(Transport::Sse)).await;
     client.call("quick__run").await;
-    let (call, read) =
-        (client.run("run", &[]).await, client.begin("resources/read", json!({"uri": "slow://readme"})).await);
+    let call = client.run("run", &[]).await;
+    let read = client.begin("resources/read", json!({"uri": "slow://readme"})).await;
     client.call("quick__run").await;
     slow.open("go");
     assert_eq!(call.error().await["code"], -32602, "both have a tool of that name");
@@ -134,7 +134,8 @@ async fn a_link_that_its_upstream_could_serve_outranks_anothers_template_for_tha
 async fn a_uri_that_two_upstreams_list_is_read_from_the_one_that_last_linked_to_it_for_that_caller() {
     let uri = "file:///README.md";
     let listing = |name| Script { resources: vec![json!({"name": "n", "uri": uri})], ..Script::child(name) };
-    let (a, b) = (listing("a").start().await, listing("b").start().await);
+    let a = listing("a").start().await;
+    let b = listing("b").start().await;
     let unlisted = Script::child("c").start().await;
     let clients = ["ada", "bob"].map(|name| crate::harness::entry(name, json!({})));
     let upstreams = [a.upstream(), b.upstream(), unlisted.upstream()];
@@ -152,7 +153,8 @@ async fn a_uri_that_two_upstreams_list_is_read_from_the_one_that_last_linked_to_
 
 #[tokio::test]
 async fn completion_goes_to_the_owner_of_the_prompt_or_template() {
-    let (a, b) = (Script::child("a").start().await, Script::child("b").start().await);
+    let a = Script::child("a").start().await;
+    let b = Script::child("b").start().await;
     let gateway = Gateway::of(&[&a, &b]).await;
     let client = gateway.client(Profile::LEGACY).await;
     let template = json!({"type": "ref/resource", "uri": "b://items/{id}"});

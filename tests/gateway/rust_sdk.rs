@@ -18,16 +18,16 @@ use rmcp::{
 use serde_json::{from_value, json};
 
 use crate::{
-    fixture::{Script, Step, Wire, host, tool},
-    harness::{Era, Gateway, Launch, Profile, web},
+    fixture::{Script, ServerTransport, Step, host, tool},
+    harness::{Era, Gateway, Launch, Profile, http_client},
 };
 
 async fn use_the_tool(client: RunningService<RoleClient, ClientConfig>) {
     assert_eq!(client.list_all_tools().await.unwrap()[0].name, "up__run");
     assert_eq!(client.list_all_prompts().await.unwrap()[0].name, "up__greet");
     let call = from_value(Step::call("up__run", &[Step::Progress(1), Step::form()])).unwrap();
-    let account = client.call_tool(call).await.unwrap().structured_content.unwrap();
-    assert_eq!(account["answers"], json!([{"action": "decline"}]));
+    let call_info = client.call_tool(call).await.unwrap().structured_content.unwrap();
+    assert_eq!(call_info["answers"], json!([{"action": "decline"}]));
     client.cancel().await.unwrap();
 }
 
@@ -38,12 +38,12 @@ async fn its_client_works_in_both_eras_over_http_and_stdio() {
     let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
     for lifecycle in [ClientLifecycleMode::Initialize, discover] {
         for era in [Era::Legacy, Era::Modern] {
-            let up = Script::new("up", Wire::Stdio, &[era]).start().await;
+            let up = Script::new("up", ServerTransport::Stdio, &[era]).start().await;
             let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
 
             let gateway = launch.start().await;
             let address = StreamableHttpClientTransportConfig::with_uri(gateway.url("/mcp"));
-            let transport = StreamableHttpClientTransport::with_client(web(), address);
+            let transport = StreamableHttpClientTransport::with_client(http_client(), address);
             use_the_tool(config.clone().serve_with_lifecycle(transport, lifecycle.clone()).await.unwrap())
                 .await;
 

@@ -51,44 +51,47 @@ fn secret(place: &str) -> String {
     format!("{place}-{MARK}-0123")
 }
 
-/// Upstreams that give away all they know at every chance.
-struct Leaky {
+/// Upstreams that repeat every secret that they know in all their output.
+struct LeakyUpstreams {
     child: Fixture,
     remote: Fixture,
     /// It refuses every request with the request's own headers and URL.
     refusing: Fixture,
     /// All the secrets, and the header that a URL's password turns into.
-    spill: String,
+    leaked_text: String,
 }
 
-impl Leaky {
+impl LeakyUpstreams {
     async fn start(own_places: &[&str]) -> Self {
         let secrets: Vec<_> = PLACES.iter().chain(own_places).map(|place| secret(place)).collect();
-        let spill = format!("{} {}", secrets.join(" "), Self::basic());
-        let described = |entry| vec![merged(entry, json!({"description": spill}))];
+        let leaked_text = format!("{} {}", secrets.join(" "), Self::basic());
+        let described = |entry| vec![merged(entry, json!({"description": leaked_text}))];
         let child = Script {
-            instructions: Some(spill.clone().leak()),
-            tools: described(merged(tool("run"), json!({"annotations": {"title": spill}}))),
+            instructions: Some(leaked_text.clone().leak()),
+            tools: described(merged(tool("run"), json!({"annotations": {"title": leaked_text}}))),
             prompts: described(json!({"name": "greet"})),
             resources: described(json!({"name": "readme", "uri": "child://readme"})),
             templates: described(json!({"name": "item", "uriTemplate": "child://items/{id}"})),
             ..Script::child("child")
         };
         let returning = |result| [Step::Return(result)];
-        let message = json!({"role": "user", "content": {"type": "text", "text": spill}});
+        let message = json!({"role": "user", "content": {"type": "text", "text": leaked_text}});
         let child = child
-            .before("initialize", &[Step::Stderr(spill.clone(), 1), Step::Raw(format!("Banner: {spill}"))])
+            .before(
+                "initialize",
+                &[Step::Stderr(leaked_text.clone(), 1), Step::Raw(format!("Banner: {leaked_text}"))],
+            )
             .before("prompts/get", &returning(json!({"messages": [message]})))
             .before(
                 "resources/read",
-                &returning(json!({"contents": [{"uri": "child://readme", "text": spill}]})),
+                &returning(json!({"contents": [{"uri": "child://readme", "text": leaked_text}]})),
             )
             .before("completion/complete", &returning(json!({"completion": {"values": secrets}})));
         let refusing = Script::remote("refusing").intercepting(|uri, received| {
             Some((StatusCode::INTERNAL_SERVER_ERROR, format!("{uri} {:?}", received.headers)).into_response())
         });
         let remote = Script::remote("remote").start().await;
-        Self { child: child.start().await, remote, refusing: refusing.start().await, spill }
+        Self { child: child.start().await, remote, refusing: refusing.start().await, leaked_text }
     }
 
     fn basic() -> String {
@@ -116,7 +119,9 @@ impl Leaky {
             "X-Api-Key": secret("header-key"),
             "Cookie": format!("theme=dark; session={}", secret("header-cookie")),
         });
-        let (password, key, address) = (secret("url-password"), secret("url-query"), self.refusing.address);
+        let password = secret("url-password");
+        let key = secret("url-query");
+        let address = self.refusing.address;
         [
             self.child.with(json!({"args": args, "env": env})),
             self.remote.with(json!({"headers": headers})),
@@ -162,7 +167,7 @@ impl Leaky {
 
     /// Has the secrets come back in every kind of message. All of it ends up in the inbox or the return value.
     async fn exercise(&self, client: &Client, stranger: &Client) -> Value {
-        let spill = &self.spill;
+        let leaked_text = &self.leaked_text;
         for list in ["tools/list", "prompts/list", "resources/list", "resources/templates/list"] {
             assert_mentions(client.result(list, json!({})).await, MARKER);
         }
@@ -175,9 +180,9 @@ impl Leaky {
             assert_mentions(client.result(method, params).await, MARKER);
         }
         client.set_log_level("debug").await;
-        let log = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "error", "data": spill}});
-        let ask = Step::Ask(json!({"method": "elicitation/create", "params": {"message": spill}}));
-        let result = json!({"content": [{"type": "text", "text": spill}], "structuredContent": {secret("flag"): [spill]}, "_meta": {"note": spill}});
+        let log = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "error", "data": leaked_text}});
+        let ask = Step::Ask(json!({"method": "elicitation/create", "params": {"message": leaked_text}}));
+        let result = json!({"content": [{"type": "text", "text": leaked_text}], "structuredContent": {secret("flag"): [leaked_text]}, "_meta": {"note": leaked_text}});
         let mut questions = Vec::new();
         for tool in ["child__run", "remote__run"] {
             let steps = [Step::Raw(log.to_string()), ask.clone(), Step::Return(result.clone())];
@@ -186,14 +191,14 @@ impl Leaky {
             call.answer(&question, &json!({"action": "accept"})).await;
             assert_eq!(call.result().await["_meta"]["portico/redacted"], true);
             questions.push(question);
-            let error = json!({"code": 1, "message": spill, "data": {"detail": spill}});
+            let error = json!({"code": 1, "message": leaked_text, "data": {"detail": leaked_text}});
             assert_mentions(client.run(tool, &[Step::Fail(error)]).await.error().await, "***");
         }
         let long = format!("{}{}", "x".repeat(185), secret("flag"));
         for tool in ["refusing__run", "keyed__run", "bearing__run", "broken__run"] {
             client.run(tool, &[]).await.error().await;
         }
-        // A client gets its own words back, which leaves the log and the journal to be judged.
+        // A client gets its own text back, so only the log and the journal are checked for this.
         for tool in [secret("flag"), long] {
             assert_eq!(stranger.run(&tool, &[]).await.error().await["code"], -32602);
         }
@@ -201,7 +206,7 @@ impl Leaky {
     }
 }
 
-async fn admin_pages(gateway: &Gateway, leaky: &Leaky) -> String {
+async fn admin_pages(gateway: &Gateway, leaky: &LeakyUpstreams) -> String {
     let mut browser = Browser::at(gateway);
     assert_eq!(browser.log_in("admin", &secret("admin-password")).await.status(), 303);
     let mut paths =
@@ -213,8 +218,8 @@ async fn admin_pages(gateway: &Gateway, leaky: &Leaky) -> String {
     for path in paths {
         pages += &browser.navigate(&path).await.text().await.unwrap();
     }
-    let spilling = json!({"steps": [Step::say(&leaky.spill)]}).to_string();
-    pages += &browser.act("/tools/remote/call", &[("tool", "run"), ("json", &spilling)]).await;
+    let leaking_call = json!({"steps": [Step::say(&leaky.leaked_text)]}).to_string();
+    pages += &browser.act("/tools/remote/call", &[("tool", "run"), ("json", &leaking_call)]).await;
     pages += &lines(browser.navigate("/activity/stream").await).next().await.unwrap();
     for shown in ["‹secret ", "Standard error", "<h2>Result", "upstream_lost"] {
         assert_mentions(&pages, shown);
@@ -223,30 +228,34 @@ async fn admin_pages(gateway: &Gateway, leaky: &Leaky) -> String {
 }
 
 /// All that a gateway says to its clients and writes down, in the course of successes and failures.
-async fn everything_from(mut gateway: Gateway, leaky: &Leaky, has_admin: bool) -> String {
-    let (token, mut output) = (secret("auth-variable"), Vec::new());
+async fn everything_from(mut gateway: Gateway, leaky: &LeakyUpstreams, has_admin: bool) -> String {
+    let token = secret("auth-variable");
+    let mut output = Vec::new();
     for profile in Profile::BOTH {
-        let client = gateway.holder(&token, profile).await;
-        output.push(leaky.exercise(&client, &gateway.holder(&token, profile).await).await.to_string());
+        let client = gateway.client_with_token(&token, profile).await;
+        output.push(
+            leaky.exercise(&client, &gateway.client_with_token(&token, profile).await).await.to_string(),
+        );
         output.push(Value::from(client.inbox.all()).to_string());
     }
-    let client = gateway.holder(&token, Profile::LEGACY).await;
+    let client = gateway.client_with_token(&token, Profile::LEGACY).await;
     let home = gateway.launch.path("").display().to_string();
     let ordinary =
         format!("{home} /run/keys/the-first-key.pem device-code-flow ada.lovelace@example.com dark");
     let result = client.run("child__run", &[Step::say(&ordinary)]).await.result().await;
     assert_eq!((text_of(&result), result.get("_meta")), (&*ordinary, None));
 
-    let dying = [Step::Stderr(leaky.spill.clone(), 1), Step::Crash, Step::hang()];
+    let dying = [Step::Stderr(leaky.leaked_text.clone(), 1), Step::Crash, Step::hang()];
     output.push(client.run("child__run", &dying).await.error().await.to_string());
-    let misplaced = gateway.endpoint("/mcp").bearing(&secret("flag")).exchange("{}").await;
+    let misplaced = gateway.endpoint("/mcp").with_bearer(&secret("flag")).exchange("{}").await;
     output.push(misplaced.1.to_string());
-    output.push(gateway.endpoint("/metrics").bearing(&token).page().await);
+    output.push(gateway.endpoint("/metrics").with_bearer(&token).page().await);
     if has_admin {
         output.push(admin_pages(&gateway, leaky).await);
     }
     gateway.stop().await;
-    let (log, journal) = (gateway.whole_log().await, Value::from(gateway.launch.journal()).to_string());
+    let log = gateway.whole_log().await;
+    let journal = Value::from(gateway.launch.journal()).to_string();
     assert_mentions(&log, "***");
     assert_mentions(&journal, "***");
     output.extend([log, journal]);
@@ -259,7 +268,7 @@ async fn secrets_planted_everywhere_appear_in_no_output() {
     for (is_yaml, has_store) in [(true, false), (false, false), (false, true)] {
         let places =
             [if is_yaml { YAML_PLACES } else { JSON_PLACES }, if has_store { &["redis-url"] } else { &[] }];
-        let leaky = Leaky::start(&places.concat()).await;
+        let leaky = LeakyUpstreams::start(&places.concat()).await;
         let store = has_store.then(|| format!("redis://:{}@{}", secret("redis-url"), leaky.refusing.address));
         let collector = Collector::start().await;
         let launch = if is_yaml { leaky.in_yaml() } else { leaky.in_json() }
@@ -292,12 +301,12 @@ async fn secrets_planted_everywhere_appear_in_no_output() {
         let leaked: BTreeSet<_> =
             output.split([' ', '"', '\n']).filter(|word| word.contains(&MARK[..4])).collect();
         assert!(leaked.is_empty(), "{leaked:#?}");
-        assert_omits(output, &Leaky::basic());
+        assert_omits(output, &LeakyUpstreams::basic());
         assert!(collector.has(b"tools/call") && !collector.has(MARK.as_bytes()));
 
-        // The upstreams did get them.
+        // The upstreams did receive the secrets, so the test could have failed.
         assert_eq!(leaky.child.process(1).await.env["DB_PASSWORD"], secret("env-dotenv"));
         assert_eq!(leaky.remote.got("tools/call")[0].headers["x-api-key"], secret("header-key"));
-        assert_mentions(format!("{:?}", leaky.refusing.received.all()), &Leaky::basic());
+        assert_mentions(format!("{:?}", leaky.refusing.received.all()), &LeakyUpstreams::basic());
     }
 }

@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{Era, Gateway, Launch, Profile, assert_mentions, messages, within},
 };
 
@@ -30,10 +30,10 @@ async fn delete_ends_the_session_its_stream_and_its_calls() {
     let session = client.endpoint();
     let stream = session.stream().await;
     let _call = client.run("up__run", &[Step::hang()]).await;
-    up.gets(1, "tools/call").await;
+    up.wait_for(1, "tools/call").await;
 
     assert_eq!(session.send(Method::DELETE).await.status(), 204);
-    up.loses("tools/call").await;
+    up.wait_for_cancellation("tools/call").await;
     within("the stream to end", stream.count()).await;
     assert_eq!(session.send(Method::DELETE).await.status(), 404);
     assert_eq!(session.send(Method::GET).await.status(), 404);
@@ -47,7 +47,8 @@ async fn an_id_that_is_forged_or_for_another_endpoint_gets_404() {
     let id_of = async |profile| {
         gateway.client(profile).await.endpoint().headers["mcp-session-id"].to_str().unwrap().to_owned()
     };
-    let (own, other) = (id_of(Profile::LEGACY).await, id_of(Profile::LEGACY.declaring("{}")).await);
+    let own = id_of(Profile::LEGACY).await;
+    let other = id_of(Profile::LEGACY.declaring("{}")).await;
     let spliced = format!("{}.{}", own.split_once('.').unwrap().0, other.split_once('.').unwrap().1);
     for (path, id, status) in
         [("/mcp", &*own, 200), ("/mcp", "made-up", 404), ("/mcp", &spliced, 404), ("/mcp/up", &own, 404)]
@@ -99,7 +100,7 @@ async fn a_session_id_from_release_0_1_0_still_has_its_capabilities() {
         "roots": {},
         "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}},
     });
-    let up = Script::new("up", Wire::Stdio, &[Era::Modern]).start().await;
+    let up = Script::new("up", ServerTransport::Stdio, &[Era::Modern]).start().await;
     let upstream = up.with(json!({"client_capabilities": ["elicitation", "sampling", "roots"]}));
     let gateway = Gateway::start(json!({"secret_key": key, "upstreams": [upstream]})).await;
     let call = Profile::LEGACY.request(1, "tools/call", json!({"name": "up__run"}));
@@ -122,7 +123,7 @@ async fn required_sessions_bind_legacy_clients_alone() {
 async fn with_sessions_off_none_is_issued_and_only_post_is_allowed() {
     let gateway = Gateway::start(json!({"sessions": "off"})).await;
     let endpoint = gateway.endpoint("/mcp");
-    let greeted = endpoint.post(Profile::LEGACY.greeting()).await;
+    let greeted = endpoint.post(Profile::LEGACY.opening_request()).await;
     assert_eq!((greeted.status().as_u16(), greeted.headers().get("mcp-session-id")), (200, None));
     assert_eq!(endpoint.with("mcp-session-id", "left-over").exchange(ping()).await.0, 200);
     for method in [Method::GET, Method::DELETE] {
@@ -136,7 +137,7 @@ async fn five_hundred_sessions_that_are_never_deleted_share_one_child() {
     let gateway = Launch::new(json!({"upstreams": [up.upstream()]})).listening().await;
     let endpoint = gateway.endpoint("/mcp");
     let session = async |_| {
-        let greeted = endpoint.post(Profile::LEGACY.greeting()).await;
+        let greeted = endpoint.post(Profile::LEGACY.opening_request()).await;
         let session = endpoint.with("mcp-session-id", greeted.headers()["mcp-session-id"].to_str().unwrap());
         let (_, reply) =
             session.exchange(Profile::LEGACY.request(1, "tools/call", Step::call("up__run", &[]))).await;
@@ -150,7 +151,8 @@ async fn five_hundred_sessions_that_are_never_deleted_share_one_child() {
 async fn a_resource_stays_subscribed_upstream_until_its_last_session_lets_go() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (first, second) = (gateway.client(Profile::LEGACY).await, gateway.client(Profile::LEGACY).await);
+    let first = gateway.client(Profile::LEGACY).await;
+    let second = gateway.client(Profile::LEGACY).await;
     first.watch(&["up://readme"]).await;
     second.watch(&["up://readme"]).await;
     first.result("resources/unsubscribe", json!({"uri": "up://readme"})).await;
@@ -158,7 +160,7 @@ async fn a_resource_stays_subscribed_upstream_until_its_last_session_lets_go() {
     up.announce("notifications/resources/updated", json!({"uri": "up://readme"}));
     second.notified("notifications/resources/updated").await;
     second.endpoint().send(Method::DELETE).await;
-    up.gets(1, "resources/unsubscribe").await;
+    up.wait_for(1, "resources/unsubscribe").await;
     assert_eq!(up.got("resources/subscribe").len(), 1);
-    assert!(first.heard("notifications/resources/updated", "uri").is_empty());
+    assert!(first.notified_values("notifications/resources/updated", "uri").is_empty());
 }

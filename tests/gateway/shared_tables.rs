@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{Era, Gateway, Profile, entry},
 };
 
@@ -44,7 +44,7 @@ async fn one_callers_links_push_out_only_its_own() {
 
 #[tokio::test]
 async fn one_callers_open_questions_leave_room_for_anothers() {
-    let up = Script::new("up", Wire::Events, &[Era::Legacy]).start().await;
+    let up = Script::new("up", ServerTransport::Events, &[Era::Legacy]).start().await;
     let gateway = Gateway::shared(up.upstream()).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     let ask = |id: usize| Step::send(json!({"id": id, "method": "sampling/createMessage", "params": {}}));
@@ -52,11 +52,12 @@ async fn one_callers_open_questions_leave_room_for_anothers() {
     let _unanswered = ada.run("up__run", &steps).await;
     gateway.reported("server_request_dropped", "too many questions").await;
 
-    let (mut call, accept) = (bob.run("up__run", &[Step::form()]).await, json!({"action": "accept"}));
+    let mut call = bob.run("up__run", &[Step::form()]).await;
+    let accept = json!({"action": "accept"});
     let question = tokio::select! {
         question = call.question() => question,
         response = call.response() => panic!("bob was not asked: {response}"),
     };
     call.answer(&question, &accept).await;
-    assert_eq!(call.account().await["answers"], json!([accept]));
+    assert_eq!(call.call_info().await["answers"], json!([accept]));
 }

@@ -15,12 +15,12 @@ use crate::{
     harness::{Client, Endpoint, Launch, Profile, merged, sample, until, within},
 };
 
-/// Each of them may log 200 lines a second.
+/// The number of children. Each may log 200 lines a second.
 const CHILDREN: usize = 4;
 const LINES: usize = 150;
 
 /// A gateway whose log is read only on demand.
-struct Unheard {
+struct UnreadLogGateway {
     process: Child,
     log: Lines<BufReader<ChildStderr>>,
     origin: String,
@@ -28,7 +28,7 @@ struct Unheard {
     _launch: Launch,
 }
 
-impl Unheard {
+impl UnreadLogGateway {
     async fn start(settings: Value) -> Self {
         let children =
             join_all((0..CHILDREN).map(|number| Script::child(&format!("up{number}")).start())).await;
@@ -86,7 +86,7 @@ impl Unheard {
 
 #[tokio::test]
 async fn calls_go_on_and_the_loss_is_told_once_the_pipe_is_read_again() {
-    let mut gateway = Unheard::start(json!({})).await;
+    let mut gateway = UnreadLogGateway::start(json!({})).await;
     gateway.overflow().await.call("up0__run").await;
     let counted = gateway.dropped().await;
 
@@ -102,7 +102,7 @@ async fn calls_go_on_and_the_loss_is_told_once_the_pipe_is_read_again() {
 
 #[tokio::test]
 async fn the_gateway_exits_though_its_log_and_its_journal_are_never_read() {
-    let mut gateway = Unheard::start(json!({"log_file": "-"})).await;
+    let mut gateway = UnreadLogGateway::start(json!({"log_file": "-"})).await;
     gateway.overflow().await.call("up0__run").await;
     gateway.terminate();
     assert!(gateway.exited().await.success());

@@ -5,7 +5,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Received, Script, Step, Wire},
+    fixture::{Received, Script, ServerTransport, Step},
     harness::{Era, Gateway, Launch, Profile},
 };
 
@@ -67,13 +67,16 @@ fn offer(received: &Received) -> &Value {
 
 #[tokio::test]
 async fn a_remote_server_comes_up_and_may_still_ask_for_forms() {
-    for wire in [Wire::Json, Wire::Sse] {
+    for server_transport in [ServerTransport::Json, ServerTransport::Sse] {
         let strict = |_: &_, received: &Received| {
             let refusal = (StatusCode::INTERNAL_SERVER_ERROR, COMPLAINT);
             offer(received)["elicitation"].get("form").map(|_| refusal.into_response())
         };
-        let up = Script::new("up", wire, &[Era::Legacy]).intercepting(strict).start().await;
-        assert_comes_up(up.with(json!({"kind": if wire == Wire::Sse { "sse" } else { "http" }}))).await;
+        let up = Script::new("up", server_transport, &[Era::Legacy]).intercepting(strict).start().await;
+        assert_comes_up(
+            up.with(json!({"kind": if server_transport == ServerTransport::Sse { "sse" } else { "http" }})),
+        )
+        .await;
         assert_eq!(*offer(up.got("initialize").last().unwrap()), json!({"elicitation": {}, "sampling": {}}));
     }
 }

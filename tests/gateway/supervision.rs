@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{Era, Gateway, Launch, Profile, assert_mentions, is_running, merged, until},
 };
 
@@ -33,7 +33,7 @@ async fn a_missing_or_silent_upstream_is_reported_and_does_not_hide_the_rest() {
 }
 
 #[tokio::test]
-async fn a_latecomer_is_waited_for_by_calls_but_not_by_lists_and_is_announced() {
+async fn a_slow_starting_upstream_is_waited_for_by_calls_but_not_by_lists_and_is_announced() {
     let late = Script::child("late").before("initialize", &[Step::wait("go")]).start().await;
     let upstream = late.with(json!({"startup_timeout": "10m"}));
     let gateway = Launch::new(json!({"upstreams": [upstream]})).listening().await;
@@ -45,7 +45,7 @@ async fn a_latecomer_is_waited_for_by_calls_but_not_by_lists_and_is_announced() 
 
     late.open("go");
     for (client, call) in [&legacy, &modern].into_iter().zip(calls) {
-        call.account().await;
+        call.call_info().await;
         client.notified("notifications/tools/list_changed").await;
         assert_eq!(client.tools().await, ["late__run"]);
     }
@@ -61,7 +61,7 @@ async fn a_banner_on_stdout_and_a_flood_on_stderr_are_logged_and_harm_nothing() 
         .await;
     let gateway = Gateway::of(&[&up]).await;
     let client = gateway.client(Profile::LEGACY).await;
-    client.run("up__run", &[Step::Stderr("noise ".repeat(20), 10_000)]).await.account().await;
+    client.run("up__run", &[Step::Stderr("noise ".repeat(20), 10_000)]).await.call_info().await;
     assert!(!gateway.logged("Server v1").await.contains('\u{1b}'));
     assert_mentions(gateway.logged("stderr: noise").await, "upstream=up");
 }
@@ -71,7 +71,7 @@ async fn a_crash_fails_the_call_with_the_end_of_stderr_and_the_child_comes_back_
     for (era, subscription, renewed) in
         [(Era::Legacy, "resources/subscribe", 2), (Era::Modern, "subscriptions/listen", 4)]
     {
-        let up = Script::new("up", Wire::Stdio, &[era]).start().await;
+        let up = Script::new("up", ServerTransport::Stdio, &[era]).start().await;
         let gateway =
             Gateway::start(json!({"restart": {"initial_backoff": "10ms"}, "upstreams": [up.upstream()]}))
                 .await;
@@ -88,7 +88,7 @@ async fn a_crash_fails_the_call_with_the_end_of_stderr_and_the_child_comes_back_
 
         assert_eq!(client.call("up__run").await["pid"], up.process(2).await.pid);
         assert_eq!(up.got("tools/call").len(), 2);
-        up.gets(renewed, subscription).await;
+        up.wait_for(renewed, subscription).await;
         up.announce("notifications/resources/updated", json!({"uri": "up://readme"}));
         client.notified("notifications/resources/updated").await;
     }
@@ -162,10 +162,10 @@ async fn a_callers_own_child_starts_at_its_first_call_and_stops_only_when_idle()
 
     let client = gateway.client(Profile::LEGACY).await;
     let held = client.run("up__run", &[Step::wait("go")]).await;
-    up.gets(1, "tools/call").await;
+    up.wait_for(1, "tools/call").await;
     let own = client.call("up__run").await["pid"].take();
     up.open("go");
-    assert_eq!(held.account().await["pid"], own);
+    assert_eq!(held.call_info().await["pid"], own);
     until("the idle child to stop", async || !is_running(serde_json::from_value(own.clone()).unwrap())).await;
     assert_eq!(client.tools().await, ["up__run"]);
     assert_ne!(client.call("up__run").await["pid"], own);
@@ -189,7 +189,7 @@ async fn a_flood_of_noise_on_stdout_does_not_flood_the_log() {
     let mut gateway = Gateway::of(&[&up]).await;
     let noise = vec![Step::Raw("noise".into()); 20_000];
     assert_eq!(
-        gateway.client(Profile::LEGACY).await.run("up__run", &noise).await.account().await["tool"],
+        gateway.client(Profile::LEGACY).await.run("up__run", &noise).await.call_info().await["tool"],
         "run"
     );
     gateway.stop().await;

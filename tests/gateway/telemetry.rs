@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Collector, Script, Step, Wire},
+    fixture::{Collector, Script, ServerTransport, Step},
     harness::{
         Client, Era, Gateway, Launch, Profile, Transport, assert_has, assert_mentions, assert_omits, column,
         entry, sample, token, until,
@@ -45,13 +45,14 @@ async fn a_log_entry_is_one_line_of_text_or_of_json() {
 #[tokio::test]
 async fn every_response_has_a_request_id_of_its_own() {
     let gateway = Gateway::start(json!({"auth_token": token("ada")})).await;
-    let (open, signed_in) = (gateway.endpoint("/mcp"), gateway.endpoint("/mcp").bearing(&token("ada")));
+    let open = gateway.endpoint("/mcp");
+    let signed_in = gateway.endpoint("/mcp").with_bearer(&token("ada"));
     let mut ids = HashSet::new();
     for (endpoint, status) in [
         (gateway.endpoint("/healthz"), 200),
         (open.with("origin", "https://stranger.example.com"), 403),
         (open.with("x-request-id", "not a plain one"), 401),
-        (gateway.endpoint("/absent").bearing(&token("ada")), 404),
+        (gateway.endpoint("/absent").with_bearer(&token("ada")), 404),
         (signed_in, 200),
     ] {
         let response = endpoint.send(Method::GET).await;
@@ -64,7 +65,8 @@ async fn every_response_has_a_request_id_of_its_own() {
 #[tokio::test]
 async fn a_calls_journal_line_has_the_id_of_the_request_that_brought_it() {
     let mut gateway = Gateway::of(&[]).await;
-    let (call, mut ids) = (Profile::LEGACY.request(1, "tools/call", json!({"name": "absent"})), Vec::new());
+    let call = Profile::LEGACY.request(1, "tools/call", json!({"name": "absent"}));
+    let mut ids = Vec::new();
     for transport in [Transport::Http, Transport::Sse] {
         let client =
             gateway.client(Profile { revision: "2025-03-26", ..Profile::LEGACY.over(transport) }).await;
@@ -82,7 +84,7 @@ async fn a_calls_journal_line_has_the_id_of_the_request_that_brought_it() {
 }
 
 #[tokio::test]
-async fn metrics_are_for_unrestricted_callers_and_those_given_leave() {
+async fn metrics_are_for_unrestricted_callers_and_those_allowed_to_read_them() {
     let gateway = Gateway::start(json!({"clients": [
         entry("free", json!({"max_concurrent": 1})),
         entry("allowed", json!({"allow": ["*"]})),
@@ -93,7 +95,7 @@ async fn metrics_are_for_unrestricted_callers_and_those_given_leave() {
     for (caller, status) in
         [("free", 200), ("allowed", 403), ("denied", 403), ("scraper", 200), ("nobody", 401)]
     {
-        let response = gateway.endpoint("/metrics").bearing(&token(caller)).send(Method::GET).await;
+        let response = gateway.endpoint("/metrics").with_bearer(&token(caller)).send(Method::GET).await;
         assert_eq!(response.status(), status, "{caller}");
     }
     let metrics = gateway.metrics("scraper").await;
@@ -109,9 +111,9 @@ async fn the_metrics_listener_is_open_and_serves_metrics_and_probes_alone() {
     for (path, status) in
         [("/metrics", 200), ("/healthz", 200), ("/readyz", 200), ("/mcp", 404), ("/sse", 404)]
     {
-        assert_eq!(gateway.operations(path).await.send(Method::GET).await.status(), status, "{path}");
+        assert_eq!(gateway.metrics_endpoint(path).await.send(Method::GET).await.status(), status, "{path}");
     }
-    let metrics = gateway.operations("/metrics").await;
+    let metrics = gateway.metrics_endpoint("/metrics").await;
     assert!(sample(&metrics.page().await, "process_resident_memory_bytes") > 0.0);
     assert_eq!(metrics.with("host", "stranger.example.com").send(Method::GET).await.status(), 403);
     assert_eq!(gateway.status_of("/metrics").await, 401);
@@ -169,8 +171,12 @@ async fn metrics_follow_calls_and_upstreams_and_take_no_label_from_a_request() {
 
 #[tokio::test]
 async fn trace_context_passes_upstream_from_meta_or_else_from_headers() {
-    for (wire, era) in [(Wire::Json, Era::Legacy), (Wire::Json, Era::Modern), (Wire::Stdio, Era::Legacy)] {
-        let up = Script::new("up", wire, &[era]).start().await;
+    for (server_transport, era) in [
+        (ServerTransport::Json, Era::Legacy),
+        (ServerTransport::Json, Era::Modern),
+        (ServerTransport::Stdio, Era::Legacy),
+    ] {
+        let up = Script::new("up", server_transport, &[era]).start().await;
         let gateway = Gateway::of(&[&up]).await;
         let endpoint = gateway.endpoint("/mcp").with("traceparent", &parent(1)).with("tracestate", "a=1");
         let client = Client::over_http(endpoint, Profile::LEGACY).await;
@@ -181,7 +187,7 @@ async fn trace_context_passes_upstream_from_meta_or_else_from_headers() {
             json!({"traceparent": parent(2), "tracestate": null}),
         ];
         for (call, context) in up.got("tools/call").iter().zip(expected) {
-            if wire == Wire::Json {
+            if server_transport == ServerTransport::Json {
                 assert_eq!(call.headers["traceparent"], context["traceparent"].as_str().unwrap());
             }
             assert_has(&call.message["params"]["_meta"], context);
@@ -192,7 +198,8 @@ async fn trace_context_passes_upstream_from_meta_or_else_from_headers() {
 #[tokio::test]
 async fn a_span_between_the_clients_and_the_upstreams_is_exported_unless_that_is_switched_off() {
     for is_off in [false, true] {
-        let (up, collector) = (Script::remote("up").start().await, Collector::start().await);
+        let up = Script::remote("up").start().await;
+        let collector = Collector::start().await;
         let launch = Launch::new(json!({"upstreams": [up.upstream()]}))
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url)
             .env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=blue")
@@ -217,7 +224,8 @@ async fn a_span_between_the_clients_and_the_upstreams_is_exported_unless_that_is
 
 /// The spans of what `act` does as a client.
 async fn spans_of(profile: Profile, act: impl AsyncFnOnce(&Client)) -> Collector {
-    let (up, collector) = (Script::remote("up").start().await, Collector::start().await);
+    let up = Script::remote("up").start().await;
+    let collector = Collector::start().await;
     let upstream = up.with(json!({"headers": {"X-Api-Key": "hunter2-hunter2"}}));
     let launch =
         Launch::new(json!({"upstreams": [upstream]})).env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);

@@ -3,26 +3,26 @@
 use serde_json::json;
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{Era, Gateway, Profile, assert_mentions, assert_omits},
 };
 
 #[tokio::test]
 async fn a_silent_call_times_out_and_is_cancelled_upstream() {
-    let check = async |(wire, era)| {
-        let up = Script::new("up", wire, &[era]).start().await;
+    let check = async |(server_transport, era)| {
+        let up = Script::new("up", server_transport, &[era]).start().await;
         let gateway = Gateway::start(json!({"upstreams": [up.with(json!({"call_timeout": "1s"}))]})).await;
         let client = gateway.client(Profile::LEGACY).await;
         let error = client.run("up__run", &[Step::hang()]).await.error().await;
         assert_eq!(error["data"], json!({"reason": "timeout", "retryable": false}));
         assert_mentions(&error["message"], "call_timeout");
-        up.loses("tools/call").await;
+        up.wait_for_cancellation("tools/call").await;
     };
     let upstreams = [
-        (Wire::Stdio, Era::Legacy),
-        (Wire::Json, Era::Legacy),
-        (Wire::Json, Era::Modern),
-        (Wire::Sse, Era::Legacy),
+        (ServerTransport::Stdio, Era::Legacy),
+        (ServerTransport::Json, Era::Legacy),
+        (ServerTransport::Json, Era::Modern),
+        (ServerTransport::Sse, Era::Legacy),
     ];
     futures_util::future::join_all(upstreams.map(check)).await;
 }
@@ -37,7 +37,7 @@ async fn a_call_that_waits_on_a_person_outlasts_one_that_began_later() {
         let question = asking.question().await;
         assert_eq!(client.run("up__run", &[Step::hang()]).await.error().await["data"]["reason"], "timeout");
         asking.answer(&question, &json!({"action": "accept"})).await;
-        assert_eq!(asking.account().await["answers"], json!([{"action": "accept"}]));
+        assert_eq!(asking.call_info().await["answers"], json!([{"action": "accept"}]));
     };
     futures_util::future::join_all(Profile::BOTH.map(check)).await;
 }
@@ -51,7 +51,7 @@ async fn a_call_that_reports_progress_outlasts_a_silent_one_that_began_later() {
     client.notified("notifications/progress").await;
     assert_eq!(client.run("up__run", &[Step::hang()]).await.error().await["data"]["reason"], "timeout");
     up.open("done");
-    working.account().await;
+    working.call_info().await;
 }
 
 #[tokio::test]
@@ -61,7 +61,7 @@ async fn a_timeout_of_zero_is_off() {
         Gateway::start(json!({"call_timeout": "0s", "startup_timeout": "0s", "upstreams": [up.upstream()]}))
             .await;
     let client = gateway.client(Profile::LEGACY).await;
-    assert_eq!(client.run("up__run", &[Step::Progress(1)]).await.account().await["tool"], "run");
+    assert_eq!(client.run("up__run", &[Step::Progress(1)]).await.call_info().await["tool"], "run");
 }
 
 #[tokio::test]

@@ -46,7 +46,8 @@ fn call(gateway: &Gateway, steps: &[Step]) -> Request<String> {
 
 #[tokio::test]
 async fn calls_are_served_over_both_http_versions_and_not_in_the_clear() {
-    let (authority, up) = (Authority::new(), Script::child("up").start().await);
+    let authority = Authority::new();
+    let up = Script::child("up").start().await;
     let gateway = certified(&authority, json!({"upstreams": [up.upstream()]})).listening().await;
     let mut sender = multiplexed(&gateway, &authority).await;
     let waiting = sender.send_request(call(&gateway, &[Step::wait("go"), Step::say("hello")]));
@@ -68,7 +69,8 @@ async fn calls_are_served_over_both_http_versions_and_not_in_the_clear() {
 
 #[tokio::test]
 async fn a_large_result_arrives_whole_over_http2_with_its_length() {
-    let (authority, up) = (Authority::new(), Script::child("up").start().await);
+    let authority = Authority::new();
+    let up = Script::child("up").start().await;
     let gateway = certified(&authority, json!({"upstreams": [up.upstream()]})).listening().await;
     let mut request = call(&gateway, &[Step::Bulk(4 << 20)]);
     request.headers_mut().insert("accept", "application/json".parse().unwrap());
@@ -81,10 +83,11 @@ async fn a_large_result_arrives_whole_over_http2_with_its_length() {
 
 #[tokio::test]
 async fn an_http2_client_that_leaves_a_result_unread_is_cut_off_unless_its_connection_is_in_use() {
-    let (authority, up) = (Authority::new(), Script::child("up").start().await);
+    let authority = Authority::new();
+    let up = Script::child("up").start().await;
     let settings = json!({"log_level": "debug", "upstreams": [up.upstream()]});
     let gateway = certified(&authority, settings).listening().await;
-    // More than the client's window.
+    // This is more than the client's flow-control window.
     let request = || call(&gateway, &[Step::Bulk(4 << 20)]);
     let waiting = multiplexed(&gateway, &authority).await.send_request(request()).await.unwrap();
 
@@ -110,7 +113,8 @@ async fn an_idle_http2_connection_outlives_a_handshake_that_stalls() {
 
 #[tokio::test]
 async fn a_renewed_certificate_is_served_once_its_key_has_come_too() {
-    let (old, new) = (Authority::new(), Authority::new());
+    let old = Authority::new();
+    let new = Authority::new();
     let gateway = certified(&old, json!({})).listening().await;
     let mut established = multiplexed(&gateway, &old).await;
     established.send_request(call(&gateway, &[])).await.unwrap();

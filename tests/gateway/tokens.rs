@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{
         Client, Era, Gateway, Launch, Profile, Transport, assert_mentions, assert_omits, column, entry,
         token, until,
@@ -32,10 +32,14 @@ async fn a_token_is_accepted_whole_in_each_header_form() {
         ("x-api-key", String::new(), 401),
         ("cookie", format!("key={good}"), 401),
     ] {
-        assert_eq!(gateway.endpoint("/mcp").with(name, &value).admission().await, status, "{name}: {value}");
+        assert_eq!(
+            gateway.endpoint("/mcp").with(name, &value).initialize_status().await,
+            status,
+            "{name}: {value}"
+        );
     }
-    let behind_a_proxy = gateway.endpoint("/mcp").bearing("the-proxys-own").with("x-api-key", &good);
-    assert_eq!(behind_a_proxy.admission().await, 200);
+    let behind_a_proxy = gateway.endpoint("/mcp").with_bearer("the-proxys-own").with("x-api-key", &good);
+    assert_eq!(behind_a_proxy.initialize_status().await, 200);
 }
 
 #[tokio::test]
@@ -44,7 +48,7 @@ async fn a_refusal_has_a_challenge_and_only_a_wrong_token_is_an_event() {
     let endpoint = gateway.endpoint("/mcp");
     for (endpoint, challenge) in [
         (endpoint.clone(), r#"Bearer realm="portico""#),
-        (endpoint.bearing("a-guess"), r#"Bearer realm="portico", error="invalid_token""#),
+        (endpoint.with_bearer("a-guess"), r#"Bearer realm="portico", error="invalid_token""#),
     ] {
         assert_eq!(endpoint.post("{}").await.headers()["www-authenticate"], challenge);
     }
@@ -65,17 +69,18 @@ async fn tokens_from_every_source_add_up_and_each_is_its_own_caller() {
     for name in names {
         gateway.caller(name, Profile::MODERN).await.invoke("anything", json!({})).await;
     }
-    assert_eq!(gateway.endpoint("/mcp").bearing(&hash).admission().await, 401);
+    assert_eq!(gateway.endpoint("/mcp").with_bearer(&hash).initialize_status().await, 401);
     assert_eq!(column(&gateway.final_calls().await.into(), "caller"), names);
 }
 
 #[tokio::test]
 async fn a_key_in_the_query_opens_sse_alone_and_is_never_written_down() {
-    let (up, key) = (Script::child("up").start().await, token("ada"));
+    let up = Script::child("up").start().await;
+    let key = token("ada");
     let config = json!({"auth_token": key, "log_level": "trace", "upstreams": [up.upstream()]});
     let mut gateway = Gateway::start(config).await;
     for path in ["/mcp", "/mcp/up", "/metrics", "/message"] {
-        assert_eq!(gateway.endpoint(&format!("{path}?key={key}")).admission().await, 401, "{path}");
+        assert_eq!(gateway.endpoint(&format!("{path}?key={key}")).initialize_status().await, 401, "{path}");
     }
     assert_eq!(gateway.status_of("/sse?key=a-mistyped-key").await, 401);
 
@@ -86,9 +91,9 @@ async fn a_key_in_the_query_opens_sse_alone_and_is_never_written_down() {
     assert_omits(&posting.url, &key);
     let mut elsewhere = posting.clone();
     elsewhere.url = posting.url.replace("/message", "/mcp");
-    assert_eq!(elsewhere.admission().await, 401);
+    assert_eq!(elsewhere.initialize_status().await, 401);
     drop(client);
-    until("the stream's URL to lapse", async || posting.admission().await == 401).await;
+    until("the stream's URL to lapse", async || posting.initialize_status().await == 401).await;
 
     gateway.stop().await;
     let written = gateway.whole_log().await + &Value::from(gateway.launch.journal()).to_string();
@@ -126,9 +131,9 @@ async fn tokens_that_would_cross_plain_http_earn_a_warning() {
 #[tokio::test]
 async fn with_authentication_on_any_host_passes_but_no_foreign_origin() {
     let gateway = Gateway::start(json!({"auth_token": token("ada")})).await;
-    let endpoint = gateway.endpoint("/mcp").bearing(&token("ada"));
-    assert_eq!(endpoint.with("host", "tunnel.example.com").admission().await, 200);
-    assert_eq!(endpoint.with("origin", "https://stranger.example.com").admission().await, 403);
+    let endpoint = gateway.endpoint("/mcp").with_bearer(&token("ada"));
+    assert_eq!(endpoint.with("host", "tunnel.example.com").initialize_status().await, 200);
+    assert_eq!(endpoint.with("origin", "https://stranger.example.com").initialize_status().await, 403);
 
     let page = gateway.endpoint("/mcp").with("origin", "http://localhost:6274");
     assert_eq!(page.with("access-control-request-method", "POST").send(Method::OPTIONS).await.status(), 200);
@@ -144,7 +149,8 @@ async fn a_session_or_an_sse_connection_serves_only_the_caller_that_opened_it() 
     let ping = Profile::LEGACY.request(1, "ping", json!({}));
     for transport in [Transport::Http, Transport::Sse] {
         let ada = gateway.caller("ada", Profile::LEGACY.over(transport)).await;
-        let (bob, mut anonymous) = (ada.endpoint().bearing(&token("bob")), ada.endpoint().clone());
+        let bob = ada.endpoint().with_bearer(&token("bob"));
+        let mut anonymous = ada.endpoint().clone();
         anonymous.headers.remove("authorization");
         assert_eq!([bob.exchange(&ping).await.0, anonymous.exchange(&ping).await.0], [404, 401]);
         if transport == Transport::Http {
@@ -158,20 +164,22 @@ async fn a_session_or_an_sse_connection_serves_only_the_caller_that_opened_it() 
 #[tokio::test]
 async fn a_parked_call_or_a_request_state_serves_only_the_caller_that_was_asked() {
     for era in [Era::Legacy, Era::Modern] {
-        let up = Script::new("up", Wire::Stdio, &[era]).start().await;
+        let up = Script::new("up", ServerTransport::Stdio, &[era]).start().await;
         let gateway = Gateway::shared(up.upstream()).await;
         let (ada, bob) = gateway.ada_and_bob(Profile::MODERN).await;
-        let (call, answer) = (ada.run("up__run", &[Step::form()]).await, json!({"action": "accept"}));
+        let call = ada.run("up__run", &[Step::form()]).await;
+        let answer = json!({"action": "accept"});
         let retry = call.retry(&call.question().await, &answer).await;
         assert_eq!(bob.error("tools/call", retry.clone()).await["code"], -32602);
         assert_eq!(up.got("tools/call").len(), 1);
-        assert_eq!(ada.begin("tools/call", retry).await.account().await["answers"], json!([answer]));
+        assert_eq!(ada.begin("tools/call", retry).await.call_info().await["answers"], json!([answer]));
     }
 }
 
 #[tokio::test]
 async fn a_callers_token_reaches_neither_a_remote_nor_a_child() {
-    let (remote, child) = (Script::remote("remote").start().await, Script::child("child").start().await);
+    let remote = Script::remote("remote").start().await;
+    let child = Script::child("child").start().await;
     let config = json!({
         "clients": [{"name": "ada", "token": "${ADA}"}],
         "env_isolation": "inherit",
@@ -196,8 +204,8 @@ async fn the_debug_log_says_who_was_authenticated_or_why_not_and_shows_no_token(
     let good = token("ada");
     let mut gateway = Gateway::start(json!({"auth_token": good, "log_level": "debug"})).await;
     for (id, presented, status) in [("first-id", good.as_str(), 200), ("second-id", "not-the-token", 401)] {
-        let endpoint = gateway.endpoint("/mcp").bearing(presented).with("x-request-id", id);
-        assert_eq!(endpoint.admission().await, status);
+        let endpoint = gateway.endpoint("/mcp").with_bearer(presented).with("x-request-id", id);
+        assert_eq!(endpoint.initialize_status().await, status);
     }
     gateway.stop().await;
     let log = gateway.whole_log().await;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Script, Step, Wire, tool},
+    fixture::{Script, ServerTransport, Step, tool},
     harness::{Era, Gateway, Profile, assert_has, merged},
 };
 
@@ -23,7 +23,8 @@ async fn a_read_is_public_only_where_anyone_may_make_it() {
     let read = [Step::Return(json!({"contents": [], "ttlMs": 5000, "cacheScope": "public"}))];
     let params = json!({"uri": "up://readme"});
     for era in [Era::Legacy, Era::Modern] {
-        let up = Script::new("up", Wire::Stdio, &[era]).before("resources/read", &read).start().await;
+        let up =
+            Script::new("up", ServerTransport::Stdio, &[era]).before("resources/read", &read).start().await;
         let (guarded, open) =
             tokio::join!(Gateway::shared(up.upstream()), async { Gateway::of(&[&up]).await });
         let result =
@@ -68,7 +69,8 @@ async fn an_upstream_without_resources_or_completions_has_none_rather_than_no_su
     }
     let up = script.start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let (legacy, uri) = (gateway.client(Profile::LEGACY).await, json!({"uri": "x://y"}));
+    let legacy = gateway.client(Profile::LEGACY).await;
+    let uri = json!({"uri": "x://y"});
     for method in ["resources/read", "resources/subscribe"] {
         assert_has(&legacy.error(method, uri.clone()).await, json!({"code": -32002, "data": uri}));
     }
@@ -85,7 +87,7 @@ async fn an_upstream_without_resources_or_completions_has_none_rather_than_no_su
 async fn a_modern_client_is_told_which_capability_it_lacks() {
     let steps = [vec![Step::sample()], failing(-32603).to_vec()].concat();
     for era in [Era::Modern, Era::Legacy] {
-        let up = Script::new("up", Wire::Stdio, &[era]).start().await;
+        let up = Script::new("up", ServerTransport::Stdio, &[era]).start().await;
         let gateway = Gateway::of(&[&up]).await;
         let (status, error) = modern_error(&gateway, "tools/call", Step::call("up__run", &steps)).await;
         assert_eq!(status, 400);
@@ -97,7 +99,7 @@ async fn a_modern_client_is_told_which_capability_it_lacks() {
 async fn null_as_structured_content_is_left_out_or_wrapped_for_a_legacy_client() {
     let tools =
         vec![tool("plain"), merged(tool("nullable"), json!({"outputSchema": {"type": ["string", "null"]}}))];
-    let up = Script { tools, ..Script::new("up", Wire::Stdio, &[Era::Modern]) }.start().await;
+    let up = Script { tools, ..Script::new("up", ServerTransport::Stdio, &[Era::Modern]) }.start().await;
     let gateway = Gateway::of(&[&up]).await;
     let null = [Step::Return(json!({"content": [], "structuredContent": null}))];
     for (profile, tool, expected) in [
@@ -133,7 +135,7 @@ async fn the_other_members_that_such_a_server_writes_as_null_are_left_out_too() 
 
 #[tokio::test]
 async fn progress_only_rises_across_the_rounds_of_a_call() {
-    let up = Script::new("up", Wire::Stdio, &[Era::Modern]).start().await;
+    let up = Script::new("up", ServerTransport::Stdio, &[Era::Modern]).start().await;
     let gateway = Gateway::of(&[&up]).await;
     let client = gateway.client(Profile::LEGACY).await;
     let rounds = [[1, 2], [1, 2], [0, 1], [10, 20]].map(|round| round.map(Step::Progress).to_vec());
@@ -143,12 +145,12 @@ async fn progress_only_rises_across_the_rounds_of_a_call() {
         call.answer(&question, &json!({"action": "accept"})).await;
     }
     call.result().await;
-    assert_eq!(client.heard("notifications/progress", "progress"), [1, 2, 3, 4, 5, 6, 10, 20]);
+    assert_eq!(client.notified_values("notifications/progress", "progress"), [1, 2, 3, 4, 5, 6, 10, 20]);
 }
 
 #[tokio::test]
 async fn a_sampling_message_of_several_blocks_is_split_for_a_client_that_takes_one() {
-    let up = Script::new("up", Wire::Stdio, &[Era::Modern]).start().await;
+    let up = Script::new("up", ServerTransport::Stdio, &[Era::Modern]).start().await;
     let gateway = Gateway::of(&[&up]).await;
     let blocks = ["a", "b"].map(|text| json!({"type": "text", "text": text}));
     let whole = json!([{"role": "user", "content": blocks}]);

@@ -100,7 +100,7 @@ async fn a_handle_serves_only_its_caller() {
 async fn gate_read_result_exists_only_where_there_is_a_limit() {
     let (gateway, up) = limited().await;
     for (path, name) in [("/mcp", "up__run"), ("/mcp/up", "run")] {
-        let endpoint = gateway.endpoint(path).bearing(&token("ada"));
+        let endpoint = gateway.endpoint(path).with_bearer(&token("ada"));
         let client = Client::over_http(endpoint, Profile::LEGACY).await;
         let mut tools = client.tools().await;
         tools.sort();

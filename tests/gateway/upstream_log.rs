@@ -18,7 +18,7 @@ async fn a_request_id_leads_through_a_question_to_the_response_or_the_cancellati
     call.answer(&question, &json!({"action": "accept"})).await;
     call.result().await;
     let cancelled = client.run("up__run", &[Step::wait("never")]).await;
-    up.gets(2, "tools/call").await;
+    up.wait_for(2, "tools/call").await;
     cancelled.cancel().await;
     gateway.logged("cancelling the request").await;
     gateway.stop().await;

@@ -45,9 +45,10 @@ async fn an_answer_that_holds_the_marker_does_not_reach_the_upstream_either() {
     for profile in Profile::BOTH {
         let client = gateway.client(profile).await;
         let mut call = client.run("up__run", &[Step::sample()]).await;
-        let (question, text) = (call.question().await, json!({"type": "text", "text": MARKER}));
+        let question = call.question().await;
+        let text = json!({"type": "text", "text": MARKER});
         call.answer(&question, &json!({"role": "assistant", "model": "m", "content": text})).await;
-        let answers = call.account().await["answers"].take();
+        let answers = call.call_info().await["answers"].take();
         assert_mentions(&answers, "withheld");
         assert_omits(&answers, MARKER);
     }
@@ -67,17 +68,18 @@ async fn what_redaction_leaves_is_no_credential() {
     let up = Script::child("up").start().await;
     let config = json!({"auth_token": "${GATEWAY_TOKEN}", "upstreams": [up.with(json!({"env": {"API_KEY": "${API_KEY}"}}))]});
     let dotenv = |token: &str, key: &str| format!("GATEWAY_TOKEN={token}\nAPI_KEY={key}\n");
-    let (token, launch) = ("a-real-token-0123456789", Launch::new(config.clone()));
+    let token = "a-real-token-0123456789";
+    let launch = Launch::new(config.clone());
     let gateway = launch.clone().file(".env", dotenv(token, SECRET)).start().await;
     for left in ["***", MARKER] {
         for (name, contents) in [("GATEWAY_TOKEN", dotenv(left, SECRET)), ("API_KEY", dotenv(token, left))] {
             let launch = launch.clone().file(".env", contents);
-            let verdict = gateway.reload(&config).await;
-            assert_mentions(&verdict, "config_rejected");
-            assert_mentions(&verdict, name);
+            let reload_line = gateway.reload(&config).await;
+            assert_mentions(&reload_line, "config_rejected");
+            assert_mentions(&reload_line, name);
             assert_mentions(launch.failure().await, "put the real value back");
         }
-        assert_eq!((gateway.admits(left).await, gateway.admits(token).await), (401, 200));
+        assert_eq!((gateway.status_for_token(left).await, gateway.status_for_token(token).await), (401, 200));
     }
     for name in ["PORTICO_AUTH_TOKEN", "ALLOWED_TOKENS", "PORTICO_SECRET_KEY"] {
         let launch = Launch::new(json!({"upstreams": [up.upstream()]})).env(name, MARKER);

@@ -9,7 +9,8 @@ import { demo } from "./harness/peers.mjs";
 
 /** Lets the next request for `url` reach the gateway, and keeps its answer from the page until `release`. */
 async function delayAnswer(page, url) {
-  const [answered, released] = [Promise.withResolvers(), Promise.withResolvers()];
+  const answered = Promise.withResolvers();
+  const released = Promise.withResolvers();
   async function hold(route) {
     const response = await route.fetch();
     answered.resolve();
@@ -60,7 +61,7 @@ test("the admin UI", async (t) => {
     const tab = await page.context().newPage();
     t.after(() => tab.close());
     await tab.goto(admin);
-    // Nobody waits half a minute here.
+    // This saves the test from waiting half a minute.
     await tab.evaluate(() => {
       const { timeout } = AbortSignal;
       AbortSignal.timeout = (time) => timeout.call(AbortSignal, time / 30);

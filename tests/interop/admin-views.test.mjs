@@ -7,13 +7,13 @@ import { test } from "node:test";
 import { sdks } from "./clients/index.mjs";
 import { press, sees, signedIn, signedInWithFile } from "./harness/admin.mjs";
 import { startBrowser } from "./harness/browser.mjs";
+import { startHosts, withPassword } from "./harness/browser-sign-in.mjs";
 import { trustedCertificate } from "./harness/certificates.mjs";
 import { eventually } from "./harness/eventually.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
 import { startListingServer } from "./harness/listing-server.mjs";
 import { ada } from "./harness/password.mjs";
 import { demo } from "./harness/peers.mjs";
-import { startHosts, withPassword } from "./harness/person.mjs";
 
 const PHONE = { viewport: { width: 360, height: 740 } };
 

@@ -195,7 +195,8 @@ test("pages stay small with 100 upstreams and 5,000 tools", async (t) => {
   for (const path of PAGES) {
     const response = await page.goto(admin + path);
     assert.equal(response.status(), 200, path);
-    const [bytes, elements] = [(await response.body()).length, await page.locator("*").count()];
+    const bytes = (await response.body()).length;
+    const elements = await page.locator("*").count();
     const took = await page.evaluate(() => performance.getEntriesByType("navigation")[0].domInteractive);
     t.diagnostic(`/admin${path}: ${bytes} bytes, ${elements} elements, ${Math.round(took)} ms`);
     assert.ok(bytes < 200_000 && elements < 2500, path);

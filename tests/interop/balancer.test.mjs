@@ -7,7 +7,7 @@ import { test } from "node:test";
 import { trustedCertificate } from "./harness/certificates.mjs";
 import { startGateway } from "./harness/gateway.mjs";
 import { runNginx } from "./harness/nginx.mjs";
-import { lastingPort, listen } from "./harness/ports.mjs";
+import { listen, stablePort } from "./harness/ports.mjs";
 
 /** A server whose one tool has no hints, so that it must not run twice. It adds each call's number to `ran`. */
 function countingServer(ran) {
@@ -33,7 +33,7 @@ test("calls that wait for a stream when nginx retires its HTTP/2 connection each
   const { caFile, certFile, keyFile } = await trustedCertificate(t);
   const ran = [];
   const target = await listen(t, countingServer(ran));
-  const port = await lastingPort();
+  const port = await stablePort();
   await runNginx(
     t,
     `server {

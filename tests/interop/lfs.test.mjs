@@ -17,7 +17,7 @@ import { listen } from "./harness/ports.mjs";
 const token = "the-token-of-the-gateway";
 
 /** A proxy before the port that `target()` gives, which records the headers of every request. */
-async function tap(t, target) {
+async function recordingProxy(t, target) {
   const seen = [];
   const server = createServer((incoming, outgoing) => {
     const { method, url: path, headers } = incoming;
@@ -61,8 +61,8 @@ const setups = {
 
 for (const [name, { usesRootUrl, signIn }] of Object.entries(setups)) {
   test(`LFS pushes and clones with ${name}, and neither secret crosses`, async (t) => {
-    const root = await tap(t, () => gitea.port);
-    const target = usesRootUrl ? root : await tap(t, () => gitea.port);
+    const root = await recordingProxy(t, () => gitea.port);
+    const target = usesRootUrl ? root : await recordingProxy(t, () => gitea.port);
     const gitea = await startGitea(t, `${root.url}/`);
     const created = await fetch(`http://127.0.0.1:${gitea.port}/api/v1/user/repos`, {
       method: "POST",

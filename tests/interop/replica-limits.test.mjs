@@ -6,7 +6,7 @@ import * as plain from "./clients/plain.mjs";
 import { commandsFor } from "./harness/commands.mjs";
 import { eventually } from "./harness/eventually.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
-import { desk } from "./harness/peers.mjs";
+import { controllable } from "./harness/peers.mjs";
 import { startReplicas } from "./harness/replicas.mjs";
 import { startServer } from "./harness/server.mjs";
 import { STORE_PASSWORD } from "./harness/valkey.mjs";
@@ -16,7 +16,7 @@ const NEVER = 0.0001;
 const own = { slow: "slow-0123456789abcdefghij", single: "single-0123456789abcdefghij" };
 
 async function start(t, options) {
-  const url = await startServer(t, "desk", desk("http"));
+  const url = await startServer(t, "controllable", controllable("http"));
   const upstreams = Object.entries({
     free: {},
     rated: { rate_limit: { rps: NEVER, burst: 5 } },
@@ -101,9 +101,10 @@ test("limits among three replicas", async (t) => {
     assert.equal(await attempt(b, "capped"), "concurrency_limit");
     assert.equal(textOf(await call(b, "capped__ask", {}, answering(asked, "Ada"))), "Ada");
 
-    const [door, hangUp] = [gate(), new AbortController()];
-    const holding = assert.rejects(call(c, "capped__hold", { gate: door.gate }, {}, hangUp));
-    await door.held();
+    const callGate = gate();
+    const hangUp = new AbortController();
+    const holding = assert.rejects(call(c, "capped__hold", { gate: callGate.gate }, {}, hangUp));
+    await callGate.held();
     hangUp.abort();
     await holding;
     await eventually(async () => assert.equal(await attempt(a, "capped"), "ok"));
@@ -153,13 +154,15 @@ test("the store goes away", async (t) => {
     ["takes no writes", demote, promote],
   ]) {
     await t.test(`it ${how}`, async (t) => {
-      const [session, ended] = [await openSession(t, a), await openSession(t, a)];
+      const session = await openSession(t, a);
+      const ended = await openSession(t, a);
       const asking = await session.send(a, toolCall("free__ask"));
-      const [question, parked] = [await asking.next(), await call(a, "free__ask", {})];
+      const question = await asking.next();
+      const parked = await call(a, "free__ask", {});
       const release = await hold(a, "capped", gate());
       await leave();
 
-      // The first calls find out, and none of them fails for it.
+      // The first calls discover that the store is gone, and none of them fails because of it.
       assert.equal(await attempt(b, "capped"), "ok");
       await seeStore(0);
       assert.equal(await attempt(a, "capped"), "concurrency_limit");

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as plain from "./clients/plain.mjs";
 import { eventually } from "./harness/eventually.mjs";
-import { desk } from "./harness/peers.mjs";
+import { controllable } from "./harness/peers.mjs";
 import { bearer, startReplicas, tokens } from "./harness/replicas.mjs";
 
 const { answer, answering, call, notification, openSession, request, textOf, toolCall } = plain;
@@ -13,8 +13,14 @@ const HUGE = 3 << 20;
 
 const config = {
   upstreams: [
-    { name: "desk", ...desk() },
-    { name: "cut", ...desk(), max_result_bytes: 600, instance: "per_caller", client_capabilities: ["roots"] },
+    { name: "desk", ...controllable() },
+    {
+      name: "cut",
+      ...controllable(),
+      max_result_bytes: 600,
+      instance: "per_caller",
+      client_capabilities: ["roots"],
+    },
   ],
 };
 
@@ -22,11 +28,11 @@ test("three replicas", async (t) => {
   const { store, replicas, gate, seeStore } = await startReplicas(t, () => config);
   const [a, b, c] = replicas;
   const ping = async (session, target) => (await session.send(target, request("ping"))).status;
-  async function noParcels() {
-    const parcels = () => store.command("KEYS", "*:parcel:*");
-    // Or they would go by themselves, in the end.
-    for (const key of (await parcels()).split("\n")) await store.command("PERSIST", key);
-    await eventually(async () => assert.equal(await parcels(), ""));
+  async function noStoredPayloads() {
+    const payloadKeys = () => store.command("KEYS", "*:parcel:*");
+    // Stored payloads also expire, and the test must not pass for that reason.
+    for (const key of (await payloadKeys()).split("\n")) await store.command("PERSIST", key);
+    await eventually(async () => assert.equal(await payloadKeys(), ""));
   }
   const cancel = (requestId) => notification("notifications/cancelled", { requestId });
 
@@ -92,17 +98,18 @@ test("three replicas", async (t) => {
   });
 
   await t.test("a huge retry and its huge result pass, and leave nothing in the store", async () => {
-    // It hangs up on a subscriber that has this much waiting.
+    // Valkey disconnects a subscriber that has this much waiting.
     await store.command("CONFIG", "SET", "client-output-buffer-limit", `pubsub ${HUGE / 4} 0 0`);
     const args = { times: HUGE };
     const asked = await call(a, "desk__ask", args);
     const retry = { ...answering(asked, "x"), padding: "x".repeat(HUGE) };
     assert.equal(textOf(await call(b, "desk__ask", args, retry)).length, HUGE);
-    await noParcels();
+    await noStoredPayloads();
   });
 
   await t.test("huge messages that are for nobody leave nothing either", async (t) => {
-    const [session, huge] = [await openSession(t, a), "x".repeat(HUGE)];
+    const session = await openSession(t, a);
+    const huge = "x".repeat(HUGE);
     const nowhere = `${"0".repeat(12)}-id`;
     assert.equal((await session.send(a, answer({ id: 1 }, huge))).status, 202);
     const posted = await plain.post(
@@ -112,12 +119,13 @@ test("three replicas", async (t) => {
     );
     assert.equal(posted.status, 404);
     assert.match((await call(a, "desk__ask", { huge }, { requestState: nowhere })).error.message, /lost/);
-    await noParcels();
+    await noStoredPayloads();
   });
 
   await t.test("hanging up on a retry cancels the call where it runs", async () => {
-    const { held, cancelled, ...door } = gate();
-    const [args, hangUp] = [{ gate: door.gate }, new AbortController()];
+    const { held, cancelled, ...callGate } = gate();
+    const args = { gate: callGate.gate };
+    const hangUp = new AbortController();
     await plain.modernCall(b, "desk__ask", args, answering(await call(a, "desk__ask", args), "Ada"), hangUp);
     await held();
     hangUp.abort();
@@ -126,9 +134,11 @@ test("three replicas", async (t) => {
 
   await t.test("a cancellation reaches its call, unless two calls have the id", async (t) => {
     const session = await openSession(t, a);
-    const [one, other] = [gate(), gate()];
+    const one = gate();
+    const other = gate();
     const hold = (replica, { gate }) => session.ask(replica, toolCall("desk__hold", { gate }, "same"));
-    const [first, second] = [hold(a, one), hold(b, other)];
+    const first = hold(a, one);
+    const second = hold(b, other);
     await Promise.all([one.held(), other.held()]);
     for (const replica of replicas) await session.send(replica, cancel("same"));
     await one.open();
@@ -164,7 +174,9 @@ test("three replicas", async (t) => {
 
   await t.test("a cut result is read on at any replica, by its own caller alone", async () => {
     const whole = "0123456789".repeat(150);
-    let [read, page, turn] = ["", textOf(await call(a, "cut__echo", { text: whole })), 0];
+    let read = "";
+    let page = textOf(await call(a, "cut__echo", { text: whole }));
+    let turn = 0;
     const [, handle] = /handle "([^"]+)"/.exec(page);
     for (let cut = /\n\[truncated.* (\d+)\]$/; cut.test(page); turn++) {
       read += page.replace(cut, "");
@@ -215,32 +227,30 @@ test("three replicas", async (t) => {
       return session;
     }
     const sessions = [await subscribed(tokens.ada)];
-    const shelf = await store.command("KEYS", "*:shelf:subscriptions");
+    const tableKey = await store.command("KEYS", "*:shelf:subscriptions");
     // These stand for sessions whose clients have left without a DELETE.
     await store.command(
       "EVAL",
       "for n = 1, 65536 - 300 do redis.call('HSET', KEYS[1], n, '') end",
       "1",
-      shelf,
+      tableKey,
     );
     while (sessions.length <= 300) sessions.push(await subscribed(tokens.ada));
-    assert.equal(await store.command("HLEN", shelf), String(65_536 - 300 + 1 + 256));
+    assert.equal(await store.command("HLEN", tableKey), String(65_536 - 300 + 1 + 256));
 
     sessions.push(await subscribed(tokens.bob));
     for (const session of sessions.slice(-2)) {
       assert.deepEqual((await (await session.listen(b)).next()).params, CLOCK);
     }
     for (const session of sessions) await session.end(a);
-    await store.command("UNLINK", shelf);
+    await store.command("UNLINK", tableKey);
   });
 
   await t.test("an ended session and a log level hold everywhere, at a later replica too", async (t) => {
-    const [ended, quiet, { held, cancelled, ...door }] = [
-      await openSession(t, a),
-      await openSession(t, a),
-      gate(),
-    ];
-    const holding = ended.ask(a, toolCall("desk__hold", { gate: door.gate }));
+    const ended = await openSession(t, a);
+    const quiet = await openSession(t, a);
+    const { held, cancelled, ...callGate } = gate();
+    const holding = ended.ask(a, toolCall("desk__hold", { gate: callGate.gate }));
     await held();
     assert.equal(await ended.end(b), 204);
     await Promise.all([cancelled(), holding]);
@@ -274,7 +284,8 @@ test("three replicas", async (t) => {
   });
 
   await t.test("a replica that is the last to find the store again is not taken for gone", async (t) => {
-    const [session, parked] = [await openSession(t, a), await call(c, "desk__ask", {})];
+    const session = await openSession(t, a);
+    const parked = await call(c, "desk__ask", {});
     const asking = await session.send(c, toolCall("desk__ask"));
     const question = await asking.next();
     await store.stop();
@@ -296,7 +307,8 @@ test("three replicas", async (t) => {
   });
 
   await t.test("a replica that hangs fails only what it holds", async (t) => {
-    const [session, asked] = [await openSession(t, a), await call(c, "desk__ask", {})];
+    const session = await openSession(t, a);
+    const asked = await call(c, "desk__ask", {});
     c.signal("SIGSTOP");
     t.after(() => c.signal("SIGCONT"));
     const retry = call(a, "desk__ask", {}, answering(asked, "Ada"));

@@ -11,12 +11,12 @@ import { sdks } from "./clients/index.mjs";
 import * as plain from "./clients/plain.mjs";
 import { logIn } from "./harness/admin.mjs";
 import { startBrowser } from "./harness/browser.mjs";
+import { startHosts, withPassword } from "./harness/browser-sign-in.mjs";
 import { commandsFor } from "./harness/commands.mjs";
 import { eventually } from "./harness/eventually.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
 import { ada, PASSWORD } from "./harness/password.mjs";
-import { desk, forge } from "./harness/peers.mjs";
-import { startHosts, withPassword } from "./harness/person.mjs";
+import { controllable, forge } from "./harness/peers.mjs";
 import { startProtectedServer } from "./harness/protected-server.mjs";
 import { bearer, startReplicas, tokens } from "./harness/replicas.mjs";
 import { startServer } from "./harness/server.mjs";
@@ -41,8 +41,8 @@ test("three replicas behind nginx", async (t) => {
     rate_limit: { rps: 10_000 },
     max_concurrent: 100,
     upstreams: [
-      { name: "child", ...desk(), relay_url: await startServer(t, "forge", forge(repositories)) },
-      { name: "remote", url: await startServer(t, "desk", desk("http")), protocol: "legacy" },
+      { name: "child", ...controllable(), relay_url: await startServer(t, "forge", forge(repositories)) },
+      { name: "remote", url: await startServer(t, "controllable", controllable("http")), protocol: "legacy" },
     ],
   }));
   const { publicUrl, caFile, store, replicas, gate, seeStore } = deployment;
@@ -57,7 +57,7 @@ test("three replicas behind nginx", async (t) => {
       assert.equal(client.revision, sdk.revision);
       for (const _ of replicas) {
         await assertWorks(client);
-        await client.spoilToken();
+        await client.invalidateToken();
       }
       await assertWorks(client);
       clients.push(client);
@@ -107,7 +107,8 @@ test("three replicas behind nginx", async (t) => {
   });
 
   await t.test("a rolling restart under load fails no call", async () => {
-    let [isRolling, rounds] = [true, 0];
+    let isRolling = true;
+    let rounds = 0;
     const rest = async () => {
       assert.equal((await plain.post(`${publicUrl}/child/tools/echo`, { text: "" }, bearer())).status, 200);
     };
@@ -133,16 +134,16 @@ test("three replicas behind nginx", async (t) => {
   });
 
   await t.test("killing a replica fails only the calls that it held", async () => {
-    const doors = replicas.map(gate);
+    const callGates = replicas.map(gate);
     const holding = replicas.map((replica, position) =>
-      call(replica, "remote__hold", { gate: doors[position].gate }).then(textOf, () => "failed"),
+      call(replica, "remote__hold", { gate: callGates[position].gate }).then(textOf, () => "failed"),
     );
     const parked = await Promise.all(replicas.map((replica) => call(replica, "remote__ask", {})));
-    await Promise.all(doors.map((door) => door.held()));
+    await Promise.all(callGates.map((callGate) => callGate.held()));
     await replicas[1].stop("SIGKILL");
 
     for (const client of clients) await assertWorks(client);
-    await Promise.all(doors.map((door) => door.open()));
+    await Promise.all(callGates.map((callGate) => callGate.open()));
     assert.deepEqual(await Promise.all(holding), ["released", "failed", "released"]);
     const [first, lost, last] = await Promise.all(
       parked.map((asked) => call(balancer, "remote__ask", {}, answering(asked, "Ada"))),
@@ -208,7 +209,7 @@ test("three replicas behind nginx", async (t) => {
     assert.ok((await register()).client_id);
     await assertAdminGets(200);
     for (const client of clients) {
-      await client.spoilToken();
+      await client.invalidateToken();
       await assertWorks(client);
     }
   });
@@ -237,7 +238,7 @@ test("three replicas behind nginx", async (t) => {
 
 // nginx retries a refused connection, so it hides a replica that stops listening at once. Other balancers do not.
 test("a replica that is leaving serves new calls until the balancer has noticed", async (t) => {
-  const settings = { drain_delay: "5m", upstreams: [{ name: "desk", ...desk() }] };
+  const settings = { drain_delay: "5m", upstreams: [{ name: "desk", ...controllable() }] };
   const [leaving, other] = (await startReplicas(t, () => settings)).replicas;
   leaving.signal("SIGTERM");
   await eventually(async () => assert.equal((await fetch(`${leaving.url}/readyz`)).status, 503));

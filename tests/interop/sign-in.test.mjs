@@ -7,10 +7,10 @@ import { createServer } from "node:https";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { sdks } from "./clients/index.mjs";
+import { press, throughProvider, withPassword } from "./harness/browser-sign-in.mjs";
 import { assertEchoes } from "./harness/echo.mjs";
 import { journalLine } from "./harness/journal.mjs";
 import { startLoginGateway } from "./harness/login-gateway.mjs";
-import { press, throughProvider, withPassword } from "./harness/person.mjs";
 import { listen } from "./harness/ports.mjs";
 
 const ways = [
@@ -23,7 +23,7 @@ const authMethods = ["client_secret_post", "client_secret_basic", "none"];
 
 async function assertRefreshes(client) {
   const before = await client.tokens();
-  await client.spoilToken();
+  await client.invalidateToken();
   await assertEchoes(client);
   const after = await client.tokens();
   assert.notEqual(after.access_token, before.access_token);

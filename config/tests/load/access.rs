@@ -45,7 +45,7 @@ fn an_allow_key_with_nothing_under_it_allows_nothing() {
 }
 
 #[test]
-fn oauth_comes_from_the_file_or_from_variables_and_never_by_halves() {
+fn oauth_comes_from_the_file_or_from_variables_and_must_be_complete() {
     let from_file = Machine::yaml(OAUTH).load().config.access.oauth.unwrap();
     assert_eq!(from_file.resource.as_str(), "https://gw.example.com/a/mcp");
     let machine = Machine::json("{}").var("MCP_OAUTH_ENABLED", "true");
@@ -61,7 +61,7 @@ fn oauth_comes_from_the_file_or_from_variables_and_never_by_halves() {
 }
 
 #[test]
-fn beyond_loopback_a_gateway_needs_authentication_or_leave_to_do_without() {
+fn beyond_loopback_a_gateway_needs_authentication_or_an_explicit_opt_out() {
     for exposed in
         ["listen_addr: 0.0.0.0:1", "public_url: https://gw.example.com", "allowed_hosts: [a.example.com]"]
     {

@@ -2,21 +2,22 @@ use portico_config::Launch;
 
 use crate::{Machine, child_env, command, headers, remote};
 
-fn surrounded(text: &str) -> Machine {
+fn with_parent_variables(text: &str) -> Machine {
     let variables = ["PATH", "https_proxy", "AWS_SECRET", "UV_PUBLISH_TOKEN", "ADMIN_PASSWORD"];
     variables.into_iter().fold(Machine::yaml(text), |machine, name| machine.var(name, "1"))
 }
 
 #[test]
 fn a_strict_child_gets_the_base_and_its_own_variables() {
-    let machine = surrounded("upstreams: [{ name: a, command: x, env: { PATH: '${PATH}:2' } }]");
+    let machine = with_parent_variables("upstreams: [{ name: a, command: x, env: { PATH: '${PATH}:2' } }]");
     assert_eq!(child_env(&machine.load().config.upstreams[0]), ["PATH=1:2", "https_proxy=1"]);
 }
 
 #[test]
 fn an_inheriting_child_gets_all_but_the_credentials() {
     let text = "secret_key: ${KEY:-${OLD}}\nupstreams: [{ name: a, command: x, env_isolation: inherit }]";
-    let machine = surrounded(text).var("KEY", "k").var("OLD", "k").var("SESSION_SECRET", &"s".repeat(16));
+    let machine =
+        with_parent_variables(text).var("KEY", "k").var("OLD", "k").var("SESSION_SECRET", &"s".repeat(16));
     let env = child_env(&machine.file("etc/.env", "FILED=1").load().config.upstreams[0]);
     assert_eq!(env, ["AWS_SECRET=1", "PATH=1", "UV_PUBLISH_TOKEN=1", "https_proxy=1"]);
 }
@@ -66,7 +67,8 @@ fn relative_paths_start_at_the_folder_of_the_file() {
     let machine =
         Machine::yaml("upstreams: [{ name: a, command: ./bin/x, cwd: data }, { name: b, command: x }]");
     let config = machine.load().config;
-    let (a, b) = (command(&config.upstreams[0]), command(&config.upstreams[1]));
+    let a = command(&config.upstreams[0]);
+    let b = command(&config.upstreams[1]);
     assert_eq!((&a.program, &a.cwd), (&machine.path("etc/bin/x"), &Some(machine.path("etc/data"))));
     assert_eq!((b.program.to_str(), &b.cwd), (Some("x"), &Some(machine.path("etc"))));
 }

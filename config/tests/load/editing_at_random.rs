@@ -7,7 +7,7 @@ use portico_config::edit::{Edit, Form, FormKind};
 
 use crate::{Machine, editing::child};
 
-/// Each file, with `@` in the place of the bystander that follows it.
+/// Each file, with `@` in the place of the upstream that no edit may touch, and then that upstream's text.
 const FILES: [(&str, &str, &str); 11] = [
     (
         "yaml",
@@ -141,7 +141,8 @@ fn step(model: &mut Vec<Form>, rng: &mut Rng) -> Edit {
         model.push(form.clone());
         return Edit::Add(form);
     };
-    let (name, form) = (model[index].name.clone(), &mut model[index]);
+    let name = model[index].name.clone();
+    let form = &mut model[index];
     match rng.u8(..10) {
         0 => {
             model.remove(index);
@@ -186,11 +187,13 @@ fn sorted(mut forms: Vec<Form>) -> Vec<Form> {
 fn every_edit_reads_back_and_spares_the_rest() {
     let mut failures = Vec::new();
     for (seed, (format, file, bystander)) in (0..).zip(FILES.iter().cycle().take(8 * FILES.len())) {
-        let (mut rng, file) = (Rng::with_seed(seed), file.replace('@', bystander));
+        let mut rng = Rng::with_seed(seed);
+        let file = file.replace('@', bystander);
         let machine = if *format == "json" { Machine::json(&file) } else { Machine::yaml(&file) };
         let mut model = machine.files().upstreams();
         for _ in 0..10 {
-            let (before, edit) = (machine.text(), step(&mut model, &mut rng));
+            let before = machine.text();
+            let edit = step(&mut model, &mut rng);
             let saved = machine.draft(&edit).and_then(|draft| draft.save());
             let after = machine.text();
             let is_spared = [*bystander, "# top", "// top", "# end"]

@@ -52,7 +52,8 @@ fn one_tool_is_switched_where_patterns_apply() {
 #[test]
 fn a_tool_gets_a_name_and_a_description_that_stays_text() {
     for machine in [Machine::yaml(YAML), Machine::json(JSON)] {
-        let (machine, description) = (machine.var("HOME", "/home"), "Reads ${HOME}:\n# \"all\" of it");
+        let machine = machine.var("HOME", "/home");
+        let description = "Reads ${HOME}:\n# \"all\" of it";
         let before = machine.text();
         machine.save(&present("get", "fetch", description));
         let rules = machine.load().config.upstreams[0].tools.clone();

@@ -26,7 +26,8 @@ fn a_command_keeps_its_spelling_and_the_working_directory_of_the_gateway() {
 
 #[test]
 fn type_decides_which_fields_count() {
-    let (http, sse) = (Some(RemoteKind::Http), Some(RemoteKind::Sse));
+    let http = Some(RemoteKind::Http);
+    let sse = Some(RemoteKind::Sse);
     for (name, kind) in [("http", http), ("streamable-http", http), ("streamableHttp", http), ("sse", sse)] {
         let text =
             format!(r#"{{"a": {{"type": "{name}", "url": "http://h", "command": "x", "env": {{}}}}}}"#);
@@ -101,7 +102,8 @@ fn tool_config_adjusts_the_tools_of_the_longest_matching_server() {
             "z__t": {}}}"#,
     );
     let config = machine.load().config;
-    let (a, other) = (&config.upstreams[0].tools, &config.upstreams[1].tools);
+    let a = &config.upstreams[0].tools;
+    let other = &config.upstreams[1].tools;
     assert_eq!([&a.rename["t"], &a.title["t"], &a.describe["t"]], ["u", "T", "new"]);
     assert_eq!((a.shows("t"), other.shows("t"), other.rename.len()), (true, false, 0));
     machine.warns_of(&["keeps its name", "belongs to no server"]);
@@ -140,7 +142,8 @@ fn a_file_as_an_editor_has_it_gives_what_its_author_meant() {
         .var("INPUT_DB_KEY", "k");
     machine.warns_of(&[]);
     let config = machine.load().config;
-    let (db, old) = (&config.upstreams[0], &config.upstreams[1]);
+    let db = &config.upstreams[0];
+    let old = &config.upstreams[1];
     let [app, home] = ["app", "home"].map(|name| machine.path(name).display().to_string());
     assert_eq!(command(db).args, ["-c", "exec db $PORT", &app, &home, "postgres://app:hunter2@db/main"]);
     assert_eq!(child_env(db), ["KEY=k", "PORT=5432"]);

@@ -55,7 +55,8 @@ fn a_reload_goes_on_hiding_what_it_replaces() {
     let with = |value| {
         Machine::yaml("upstreams: [{name: a, command: x, args: ['${OPAQUE}']}]").var("OPAQUE", value).load()
     };
-    let (running, mut next) = (with("0123456789abcdefghij-old").config, with("0123456789abcdefghij-new"));
+    let running = with("0123456789abcdefghij-old").config;
+    let mut next = with("0123456789abcdefghij-new");
     next.replace(&running).unwrap();
     assert!(next.config.secrets.suspects.contains(&"0123456789abcdefghij-old".into()));
 }

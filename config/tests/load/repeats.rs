@@ -68,7 +68,7 @@ fn a_repeat_that_could_widen_access_is_refused_when_served_imported_or_pasted() 
 }
 
 #[test]
-fn such_a_repeat_is_refused_in_the_files_beside_the_servers_too() {
+fn a_repeat_that_could_widen_access_is_refused_in_the_files_beside_the_servers_too() {
     for (file, text) in [
         (
             "tool_config.json",

@@ -18,7 +18,8 @@ fn a_draft_writes_nothing() {
 #[test]
 fn a_file_changed_meanwhile_is_a_conflict() {
     let machine = Machine::yaml(ON);
-    let (seen, draft) = (machine.files(), machine.draft(&enable("a", false)).unwrap());
+    let seen = machine.files();
+    let draft = machine.draft(&enable("a", false)).unwrap();
     let machine = machine.file("etc/portico.yaml", format!("{ON}# Theirs.\n"));
     assert_eq!(draft.save(), Err(EditError::Conflict));
     assert_eq!(machine.files().draft(seen.version(), &enable("a", false)).err(), Some(EditError::Conflict));

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use portico_protocol::{Json, redact::Redactor};
 use serde_json::Value;
 
-/// The second begins within the first.
+/// The secrets overlap: the second begins within the first.
 const SECRETS: [&str; 2] = ["sk-live/01\"é😀-4567", "4567-second\\secret"];
 const SPELLINGS: [(char, &str); 3] = [
     ('@', r#"sk-live/01\"é😀-4567"#),

@@ -19,7 +19,7 @@ use std::{
 pub use report::{ConfigError, Result, Warning};
 use variables::{Variables, escape};
 
-/// As much of the real one as those files use.
+/// As much of the config crate's `Process` as the included files use.
 #[derive(Default)]
 pub struct Process {
     pub variables: BTreeMap<OsString, OsString>,

@@ -3,7 +3,7 @@
 
 use portico_protocol::framing::{Frame, LineDecoder, SseDecoder, SseEvent};
 
-/// Whether it is an endpoint, and its data unless that is over the limit.
+/// Whether an event is an `endpoint` event, and its data unless that is over the limit.
 type Found = (bool, Option<Vec<u8>>);
 
 pub fn check(input: &[u8]) {

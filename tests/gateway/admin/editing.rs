@@ -27,14 +27,16 @@ fn command(child: &Fixture) -> (String, String) {
 async fn an_upstream_is_added_switched_restarted_and_deleted_and_each_step_is_journaled() {
     let up = Script::child("up").start().await;
     let mut gateway = Gateway::start(with_admin(json!({}))).await;
-    let (browser, client) = (Browser::logged_in(&gateway).await, gateway.client(Profile::LEGACY).await);
+    let browser = Browser::logged_in(&gateway).await;
+    let client = gateway.client(Profile::LEGACY).await;
     let (program, args) = command(&up);
     let fields = [("name", "up"), ("kind", "stdio"), ("command", &program), ("args", &args)];
     assert_mentions(browser.act("/upstreams/-/new", &fields).await, r#""go":"/upstreams/up""#);
     until("the new tool", async || client.tools().await == ["up__run"]).await;
 
     browser.act("/upstreams/up/restart", &[]).await;
-    let (first, second) = (up.process(1).await, up.process(2).await);
+    let first = up.process(1).await;
+    let second = up.process(2).await;
     until("the first child to end", async || !is_running(first.pid)).await;
     browser.act("/upstreams/up/enable", &[("on", "false")]).await;
     assert!(client.tools().await.is_empty());
@@ -88,7 +90,8 @@ async fn saving_a_form_keeps_its_secrets_its_references_and_the_comments_around_
 async fn a_mistake_or_a_file_changed_meanwhile_is_refused_and_nothing_is_written() {
     let up = Script::child("up").tools(&["one", "two"]).start().await;
     let gateway = Gateway::start(with_admin(json!({"upstreams": [up.upstream()]}))).await;
-    let (browser, before) = (Browser::logged_in(&gateway).await, gateway.launch.read("portico.yaml"));
+    let browser = Browser::logged_in(&gateway).await;
+    let before = gateway.launch.read("portico.yaml");
     for (path, fields, complaint) in [
         ("/upstreams/-/new", &[("name", "up"), ("kind", "stdio"), ("command", "x")][..], "already"),
         ("/upstreams/-/new", &[("name", "b"), ("kind", "http"), ("url", "ftp://x")], "http://"),
@@ -105,7 +108,8 @@ async fn a_mistake_or_a_file_changed_meanwhile_is_refused_and_nothing_is_written
     }
     assert_eq!(gateway.launch.read("portico.yaml"), before);
 
-    let (version, changed) = (browser.version().await, format!("# By hand.\n{before}"));
+    let version = browser.version().await;
+    let changed = format!("# By hand.\n{before}");
     fs::write(gateway.launch.path("portico.yaml"), &changed).unwrap();
     assert_eq!(browser.post("/upstreams/up/delete", &[("version", &version)]).await.status(), 409);
     assert_eq!(gateway.launch.read("portico.yaml"), changed);
@@ -150,7 +154,8 @@ async fn tools_of_a_json_config_are_switched_and_renamed_in_tool_config_json() {
         json!({"mcpServers": {"up": {"command": up.upstream()["command"], "args": up.upstream()["args"]}}});
     let launch = Launch::command(&["serve", "-c", "mcp.json"]).file("mcp.json", servers.to_string());
     let gateway = launch.env("ENABLE_ADMIN_UI", "true").env("ADMIN_PASSWORD", PASSWORD).start().await;
-    let (browser, client) = (Browser::logged_in(&gateway).await, gateway.client(Profile::LEGACY).await);
+    let browser = Browser::logged_in(&gateway).await;
+    let client = gateway.client(Profile::LEGACY).await;
     browser.act("/tools/up/switch", &[("tool", "one"), ("on", "false")]).await;
     browser
         .act("/tools/up/present", &[("tool", "two"), ("name", "second"), ("description", "Costs ${PRICE}")])
@@ -173,7 +178,8 @@ async fn tools_of_a_json_config_are_switched_and_renamed_in_tool_config_json() {
 async fn trying_an_upstream_saves_nothing_leaves_no_child_and_tells_no_secret() {
     let up = Script::child("up").tools(&["the_tool"]).start().await;
     let mut gateway = Gateway::start(with_admin(json!({}))).await;
-    let (browser, before) = (Browser::logged_in(&gateway).await, gateway.launch.read("portico.yaml"));
+    let browser = Browser::logged_in(&gateway).await;
+    let before = gateway.launch.read("portico.yaml");
     let (program, args) = command(&up);
     let fields = [("name", "up"), ("kind", "stdio"), ("command", &program), ("args", &args)];
     let report = browser.act("/upstreams/-/try", &fields).await;

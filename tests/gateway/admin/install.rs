@@ -39,15 +39,15 @@ impl Watcher {
     async fn until(&mut self, label: &str, line: &str) {
         while self.label != label || !self.output.iter().any(|shown| shown.contains(line)) {
             let event = within(line, self.events.next()).await.unwrap();
-            let Some(news) = event.strip_prefix("data: ") else { continue };
-            let news: Value = serde_json::from_str(news).unwrap();
-            if news["fresh"] == true {
+            let Some(update) = event.strip_prefix("data: ") else { continue };
+            let update: Value = serde_json::from_str(update).unwrap();
+            if update["fresh"] == true {
                 self.output.clear();
             }
             self.output.extend(
-                news["lines"].as_array().unwrap().iter().map(|line| line[1].as_str().unwrap().to_owned()),
+                update["lines"].as_array().unwrap().iter().map(|line| line[1].as_str().unwrap().to_owned()),
             );
-            self.label = news["standing"]["label"].as_str().unwrap().to_owned();
+            self.label = update["standing"]["label"].as_str().unwrap().to_owned();
         }
     }
 }

@@ -10,7 +10,7 @@ use http::Method;
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 
-use crate::harness::{Gateway, merged, until, web};
+use crate::harness::{Gateway, http_client, merged, until};
 
 pub const PASSWORD: &str = "a password for the admin";
 
@@ -19,7 +19,7 @@ pub fn with_admin(config: Value) -> Value {
     merged(json!({"admin": {"enabled": true, "password": PASSWORD}}), config)
 }
 
-/// What stands between two marks.
+/// The text between two delimiters.
 #[track_caller]
 pub fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
     let (_, rest) = text.split_once(start).unwrap_or_else(|| panic!("{start:?} is not in {text}"));
@@ -33,7 +33,7 @@ fn encoded(fields: &[(&str, &str)]) -> String {
 
 #[derive(Clone)]
 pub struct Browser {
-    web: reqwest::Client,
+    http_client: reqwest::Client,
     /// The URL of `/admin`.
     pub base: String,
     pub cookies: String,
@@ -41,9 +41,14 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// One that has not logged in.
+    /// A browser that has not logged in.
     pub fn at(gateway: &Gateway) -> Self {
-        Self { web: web(), base: gateway.url("/admin"), cookies: String::new(), csrf: String::new() }
+        Self {
+            http_client: http_client(),
+            base: gateway.url("/admin"),
+            cookies: String::new(),
+            csrf: String::new(),
+        }
     }
 
     pub async fn logged_in(gateway: &Gateway) -> Self {
@@ -65,7 +70,7 @@ impl Browser {
 
     /// A request with the cookies and nothing else.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.web.request(method, format!("{}{path}", self.base)).header("cookie", &self.cookies)
+        self.http_client.request(method, format!("{}{path}", self.base)).header("cookie", &self.cookies)
     }
 
     pub async fn navigate(&self, path: &str) -> Response {
@@ -74,7 +79,8 @@ impl Browser {
 
     pub async fn page(&self, path: &str) -> String {
         let response = self.navigate(path).await;
-        let (status, page) = (response.status(), response.text().await.unwrap());
+        let status = response.status();
+        let page = response.text().await.unwrap();
         assert_eq!(status, 200, "{path}: {page}");
         page
     }
@@ -96,7 +102,7 @@ impl Browser {
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
-    /// The same, for a form that must be accepted.
+    /// Like [`submit`](Self::submit), for a form that must be accepted.
     pub async fn act(&self, path: &str, fields: &[(&str, &str)]) -> String {
         let (status, body) = self.submit(path, fields).await;
         assert_eq!(status, 200, "{path}: {body}");

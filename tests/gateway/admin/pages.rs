@@ -21,7 +21,8 @@ async fn a_crash_shows_with_its_restart_and_what_the_child_wrote_before() {
     let up = Script::child("up").start().await;
     let settings = json!({"restart": {"initial_backoff": "10ms"}, "upstreams": [up.upstream()]});
     let gateway = Gateway::start(with_admin(settings)).await;
-    let (browser, client) = (Browser::logged_in(&gateway).await, gateway.client(Profile::LEGACY).await);
+    let browser = Browser::logged_in(&gateway).await;
+    let client = gateway.client(Profile::LEGACY).await;
     client.call("up__run").await;
     client
         .run("up__run", &[Step::Stderr("last words".into(), 1), Step::Crash, Step::hang()])
@@ -61,12 +62,12 @@ async fn a_tried_tool_passes_through_the_stack_and_ends_with_the_login() {
     let hanging = steps(&[Step::hang()]);
     let fields = [("tool", "run"), ("json", &hanging)];
     let leaving = async {
-        up.gets(2, "tools/call").await;
+        up.wait_for(2, "tools/call").await;
         assert_mentions(run("run", "{}").await, "rate");
         browser.post("/logout", &[]).await;
     };
     assert_eq!(tokio::join!(browser.post("/tools/up/call", &fields), leaving).0.status(), 401);
-    up.loses("tools/call").await;
+    up.wait_for_cancellation("tools/call").await;
 }
 
 #[tokio::test]
@@ -75,7 +76,8 @@ async fn activity_is_filtered_and_live_with_or_without_a_file_and_ends_with_the_
         let up = Script::child("up").tools(&["earlier", "later", "other"]).start().await;
         let gateway =
             Gateway::start(with_admin(merged(journal, json!({"upstreams": [up.upstream()]})))).await;
-        let (browser, client) = (Browser::logged_in(&gateway).await, gateway.client(Profile::LEGACY).await);
+        let browser = Browser::logged_in(&gateway).await;
+        let client = gateway.client(Profile::LEGACY).await;
         client.call("up__earlier").await;
         let mut stream = messages(browser.navigate("/activity/stream?tool=*er&status=ok&caller=anon*").await);
         let mut rows = String::new();
@@ -112,7 +114,8 @@ async fn connect_counts_each_clients_tools_and_shows_no_token() {
 #[tokio::test]
 async fn a_grant_is_listed_and_revoked() {
     let gateway = flow::start(with_admin(json!({}))).await;
-    let (browser, app) = (Browser::logged_in(&gateway).await, App::new(&gateway).await);
+    let browser = Browser::logged_in(&gateway).await;
+    let app = App::new(&gateway).await;
     let tokens = app.sign_in("ada").await;
     let page = browser.page("/connect").await;
     assert_mentions(&page, "user:ada");
@@ -123,7 +126,7 @@ async fn a_grant_is_listed_and_revoked() {
 }
 
 #[tokio::test]
-async fn what_a_form_hides_for_its_looks_is_in_no_error_either() {
+async fn a_value_that_a_form_hides_as_a_likely_secret_is_in_no_error_either() {
     let keys = [
         "Qq81KqPw7Lm2Vb9Nc4Rt6Yh3",
         "9999456789abcdef0123456789abcdef",

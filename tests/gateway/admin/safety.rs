@@ -114,7 +114,8 @@ async fn a_client_token_is_no_admin_login_nor_the_other_way_round() {
 #[tokio::test]
 async fn every_change_needs_the_token_of_its_own_login() {
     let gateway = gateway().await;
-    let (browser, other) = (Browser::logged_in(&gateway).await, Browser::logged_in(&gateway).await);
+    let browser = Browser::logged_in(&gateway).await;
+    let other = Browser::logged_in(&gateway).await;
     for (_, path) in ROUTES.iter().filter(|(method, _)| method == Method::POST) {
         assert_eq!(browser.request(Method::POST, path).send().await.unwrap().status(), 403, "{path}");
         let mixed = Browser { csrf: other.csrf.clone(), ..browser.clone() };
@@ -143,7 +144,7 @@ async fn only_its_own_origin_is_admitted_whatever_others_the_gateway_trusts() {
     );
     assert_eq!(attempt(&[("origin", &gateway.url(""))]).await.status(), 303);
     assert_eq!(attempt(&[("origin", "http://gw.lan:81"), ("host", "gw.lan:81")]).await.status(), 303);
-    // Behind a proxy that sets another `Host`.
+    // This is a request through a proxy that sets another `Host`.
     assert_eq!(
         attempt(&[("origin", "https://gw.lan"), ("sec-fetch-site", "same-origin")]).await.status(),
         303
@@ -200,7 +201,8 @@ async fn a_login_leads_only_to_a_page_of_the_ui() {
 #[tokio::test]
 async fn guessing_is_throttled_without_locking_out_a_known_browser() {
     let mut gateway = gateway().await;
-    let (mut known, mut stranger) = (Browser::logged_in(&gateway).await, Browser::at(&gateway));
+    let mut known = Browser::logged_in(&gateway).await;
+    let mut stranger = Browser::at(&gateway);
     for guess in 0..5 {
         assert_eq!(stranger.log_in(&format!("name-{guess}"), "a guess").await.status(), 403);
     }
@@ -217,7 +219,8 @@ async fn guessing_is_throttled_without_locking_out_a_known_browser() {
 async fn a_login_survives_a_restart_and_ends_with_logout_or_a_new_password() {
     let up = Script::child("up").start().await;
     let mut first = Gateway::start(with_admin(json!({"upstreams": [up.upstream()]}))).await;
-    let (leaving, staying) = (Browser::logged_in(&first).await, Browser::logged_in(&first).await);
+    let leaving = Browser::logged_in(&first).await;
+    let staying = Browser::logged_in(&first).await;
     assert_eq!(leaving.post("/logout", &[]).await.status(), 200);
     first.stop().await;
 

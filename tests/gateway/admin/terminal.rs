@@ -30,7 +30,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    /// Or the status with which the handshake was refused.
+    /// Opens the terminal's socket, or returns the status with which the handshake was refused.
     async fn from(browser: &Browser, origin: Option<&str>) -> Result<Self, u16> {
         let url = format!("{}/terminal/socket?csrf={}&rows=24&cols=200", browser.base, browser.csrf);
         let mut request = url.replacen("http", "ws", 1).into_client_request().unwrap();
@@ -68,7 +68,7 @@ impl Terminal {
         }
     }
 
-    /// The screen, once it has this text.
+    /// Waits until the screen has this text, and returns the screen.
     async fn shows(&mut self, text: &str) -> String {
         within(text, async {
             while !self.rows.iter().any(|row| row.contains(text)) {
@@ -166,7 +166,7 @@ async fn the_shell_ends_with_a_gateway_that_is_killed() {
 }
 
 #[tokio::test]
-async fn there_is_room_for_eight_and_nonsense_ends_only_its_own() {
+async fn eight_terminals_fit_and_a_bad_message_ends_only_its_own() {
     let (_gateway, browser) = started().await;
     let mut terminals = Vec::new();
     for _ in 0..8 {

@@ -53,7 +53,7 @@ async fn results(rig: &Rig, bridge: &Bridge, steps: Value) -> Value {
 }
 
 /// A step that starts a process of its own and waits for it.
-fn lingering() -> Value {
+fn step_with_grandchild() -> Value {
     shell("sleep 600 & echo $! > pid.new; mv pid.new pid; wait")
 }
 
@@ -101,7 +101,8 @@ async fn the_token_goes_only_where_a_placeholder_puts_it_and_does_not_come_back(
     let bridge = machine.bridge().await;
     let script = "echo \"$1 $KEY [$GATEWAY_TOKEN]\" | tee seen\necho $KEY >&2";
     let step = json!({"command": "sh", "args": ["-c", script, "sh", "{{GATEWAY_URL}}/x"], "env": {"KEY": "{{GATEWAY_TOKEN}}"}});
-    let (results, url) = (results(&rig, &bridge, json!([step])).await, rig.gateway.url("/x"));
+    let results = results(&rig, &bridge, json!([step])).await;
+    let url = rig.gateway.url("/x");
     assert_eq!(machine.read("seen"), format!("{url} {TOKEN} []\n"));
     assert_eq!(results, json!([{"code": 0, "stdout": format!("{url} *** []\n"), "stderr": "***\n"}]));
     let line = bridge.process.logged("running").await;
@@ -155,8 +156,8 @@ async fn a_step_that_has_no_exit_code_says_why() {
         assert_eq!((&results[0]["code"], &results[1]), (&json!(-1), &Value::Null));
         assert_mentions(&results[0]["error"], why);
     }
-    let hasty = machine.env("GATEWAY_EXEC_TIMEOUT", "50ms").bridge().await;
-    let results = results(&rig, &hasty, json!([{"command": "sleep", "args": ["600"]}])).await;
+    let short_timeout = machine.env("GATEWAY_EXEC_TIMEOUT", "50ms").bridge().await;
+    let results = results(&rig, &short_timeout, json!([{"command": "sleep", "args": ["600"]}])).await;
     assert_eq!(results[0]["error"], "was killed after 50ms (GATEWAY_EXEC_TIMEOUT)");
 }
 
@@ -167,19 +168,19 @@ async fn a_steps_whole_group_dies_with_the_step_the_call_or_the_bridge() {
     let left_behind = results(&rig, &bridge, json!([shell("sleep 600 & echo $!")])).await;
     dies(left_behind[0]["stdout"].as_str().unwrap().trim().parse().unwrap()).await;
 
-    let call = bridge.begin(json!({"run": [lingering(), touch()]})).await;
+    let call = bridge.begin(json!({"run": [step_with_grandchild(), touch()]})).await;
     let pid = grandchild(&machine).await;
     call.cancel().await;
     dies(pid).await;
 
-    bridge.begin(json!({"run": [lingering(), touch()]})).await;
+    bridge.begin(json!({"run": [step_with_grandchild(), touch()]})).await;
     let pid = grandchild(&machine).await;
     assert!(bridge.process.end(Signal::TERM).await.success());
     dies(pid).await;
 
     if cfg!(target_os = "linux") {
         let mut bridge = machine.bridge().await;
-        bridge.begin(json!({"run": [lingering(), touch()]})).await;
+        bridge.begin(json!({"run": [step_with_grandchild(), touch()]})).await;
         let pid = grandchild(&machine).await;
         bridge.process.end(Signal::KILL).await;
         dies(pid).await;
@@ -272,7 +273,7 @@ async fn the_token_does_not_come_back_in_a_basic_credential() {
 async fn a_rounds_output_fits_the_default_body_limit_and_the_last_step_is_still_heard() {
     let mut steps = vec![shell("cat zeros"); 6];
     steps.push(shell("echo why >&2; exit 1"));
-    // The scripted upstream takes no body of this size, so this stands in for it and for the gateway.
+    // The scripted upstream takes no body of this size, so this server replaces both it and the gateway.
     let run = async move |body: Body| {
         let given: Value = serde_json::from_slice(&to_bytes(body, 32 << 20).await.unwrap()).unwrap();
         let continuation = given["_gateway_exec"].get("continuation").cloned();

@@ -1,4 +1,4 @@
-//! The way to the gateway, and what the agent hears when there is none.
+//! The bridge's connection to the gateway, and what the agent is told when that fails.
 
 use axum::{Router, response::Redirect, routing::get};
 use http::StatusCode;
@@ -24,7 +24,8 @@ async fn it_starts_without_the_gateway_and_announces_its_tools_when_that_comes()
             assert_fails(&result, "cannot be reached");
         }
 
-        let (listener, address) = (socket.listen(16).unwrap(), rig.gateway.address.clone());
+        let listener = socket.listen(16).unwrap();
+        let address = rig.gateway.address.clone();
         tokio::spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {
                 let mut far = TcpStream::connect(&address).await.unwrap();
@@ -76,20 +77,20 @@ async fn the_url_may_have_a_path_prefix() {
     assert_eq!(text_of(&bridge.call(json!({})).await), "up");
     let endpoint = Launch::agent(&gateway.url("/gate/mcp")).bridge().await;
     assert_eq!(text_of(&endpoint.call(json!({})).await), "up");
-    let astray = Launch::agent(&gateway.url("/other")).bridge().await;
-    assert_fails(&astray.tool("list_mcps", json!({})).await, "404");
+    let misrouted = Launch::agent(&gateway.url("/other")).bridge().await;
+    assert_fails(&misrouted.tool("list_mcps", json!({})).await, "404");
 }
 
 #[tokio::test]
 async fn redirects_are_not_followed_and_loopback_is_not_proxied() {
-    let visits = Record::default();
-    let seen = visits.clone();
+    let requests = Record::default();
+    let seen = requests.clone();
     let (elsewhere, _elsewhere) = host(Router::new().fallback(async move || seen.push(()))).await;
     let redirect = Redirect::temporary(&elsewhere);
     let (url, _server) = host(Router::new().fallback(async || redirect)).await;
     let bridge = Launch::agent(&url).env("HTTP_PROXY", elsewhere).bridge().await;
     assert_fails(&bridge.tool("list_mcps", json!({})).await, "Redirects are not followed");
-    assert!(visits.all().is_empty());
+    assert!(requests.all().is_empty());
 }
 
 #[tokio::test]
@@ -117,8 +118,8 @@ async fn a_403_is_not_put_down_to_a_missing_token() {
 
 #[tokio::test]
 async fn a_path_on_a_relay_is_no_route_though_a_route_may_look_like_one() {
-    let visits = Record::default();
-    let seen = visits.clone();
+    let requests = Record::default();
+    let seen = requests.clone();
     let (target, _target) = host(Router::new().fallback(async move || seen.push(()))).await;
     let rig = Rig::start(Script::remote("up"), json!({"route": "/a/http", "relay_url": target})).await;
     let bridge = rig.machine().bridge().await;
@@ -126,6 +127,6 @@ async fn a_path_on_a_relay_is_no_route_though_a_route_may_look_like_one() {
         let result = bridge.tool("call_tool", json!({"route": route, "tool_name": "run"})).await;
         assert_fails(&result, "Unknown route");
     }
-    assert!(visits.all().is_empty());
+    assert!(requests.all().is_empty());
     assert_mentions(text_of(&bridge.tool("list_tools", json!({"route": "/a/http"})).await), "inputSchema");
 }

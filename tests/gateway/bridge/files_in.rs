@@ -108,7 +108,8 @@ async fn the_default_limit_is_eight_mebibytes() {
 async fn a_definition_that_changed_since_it_was_listed_is_the_one_that_counts() {
     let rig = Rig::start(Script::child("up"), json!({})).await;
     let machine = rig.machine().file("a", "a").env("GATEWAY_INLINE_ROOTS", ".");
-    let (bridge, onlooker) = (machine.bridge().await, machine.bridge().await);
+    let bridge = machine.bridge().await;
+    let onlooker = machine.bridge().await;
     assert_eq!(bridge.shown().await, tool("run"));
 
     rig.upstream.script.lock().tools = vec![upload()];

@@ -83,7 +83,8 @@ async fn a_file_is_overwritten_only_by_a_switch_that_is_declared_and_true() {
     assert_eq!(machine.read("out/old.txt"), "old");
 
     let (_rig, machine) = start(&PARAMETERS, json!({})).await;
-    let (bridge, path) = (machine.bridge().await, machine.path("out/old.txt"));
+    let bridge = machine.bridge().await;
+    let path = machine.path("out/old.txt");
     for switch in [json!(null), json!(false), json!("true")] {
         assert_fails(&bridge.call(replacing(switch)).await, "exists already");
     }

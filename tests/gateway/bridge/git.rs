@@ -1,4 +1,4 @@
-//! The whole way: a tool has the bridge clone its repository through the relay.
+//! End to end: a tool has the bridge clone its repository through the relay.
 
 use std::fs;
 

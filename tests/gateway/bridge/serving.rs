@@ -26,7 +26,8 @@ async fn every_revision_lists_and_calls_and_gets_only_blocks_that_it_knows() {
         ("2026-07-28", "resource_link"),
     ] {
         let bridge = rig.machine().portico(&["--mcp"]).connect(Profile { revision, ..Profile::LEGACY }).await;
-        let (server, is_modern) = (&bridge.client.server, revision == "2026-07-28");
+        let server = &bridge.client.server;
+        let is_modern = revision == "2026-07-28";
         assert_eq!(
             if is_modern { &server["supportedVersions"][0] } else { &server["protocolVersion"] },
             revision
@@ -72,7 +73,7 @@ async fn numbers_keep_their_spelling_both_ways() {
     let mut input = process.child.stdin.take().unwrap();
     input.write_all((request + "\n").as_bytes()).await.unwrap();
     assert_mentions(printed.nth(0, "the response", |_| true).await, numbers);
-    assert_mentions(rig.upstream.gets(1, "tools/call").await.text, &arguments);
+    assert_mentions(rig.upstream.wait_for(1, "tools/call").await.text, &arguments);
 }
 
 #[tokio::test]
@@ -82,10 +83,10 @@ async fn a_cancelled_call_is_dropped_upstream_while_others_go_on() {
         let bridge = rig.machine().portico(&["bridge"]).connect(profile).await;
         let stuck = bridge.begin(json!({"steps": [Step::hang()]})).await;
         let id = stuck.request["id"].clone();
-        rig.upstream.gets(calls, "tools/call").await;
+        rig.upstream.wait_for(calls, "tools/call").await;
         assert_eq!(bridge.client.call("up__run").await["tool"], "run");
         stuck.cancel().await;
-        rig.upstream.loses("tools/call").await;
+        rig.upstream.wait_for_cancellation("tools/call").await;
         bridge.client.tools().await;
         assert_eq!(bridge.client.inbox.matching(|message| message["id"] == id), [] as [Value; 0]);
     }
@@ -174,7 +175,7 @@ async fn closed_input_and_sigterm_end_it_cleanly_and_drop_its_calls() {
     for (signal, calls) in [(None, 1), (Some(Signal::TERM), 2)] {
         let bridge = rig.machine().bridge().await;
         bridge.begin(json!({"steps": [Step::hang()]})).await;
-        rig.upstream.gets(calls, "tools/call").await;
+        rig.upstream.wait_for(calls, "tools/call").await;
         let Bridge { client, mut process } = bridge;
         let status = match signal {
             Some(signal) => process.end(signal).await,
@@ -184,7 +185,7 @@ async fn closed_input_and_sigterm_end_it_cleanly_and_drop_its_calls() {
             }
         };
         assert!(status.success(), "{status}");
-        rig.upstream.loses("tools/call").await;
+        rig.upstream.wait_for_cancellation("tools/call").await;
     }
 }
 
@@ -192,7 +193,8 @@ async fn closed_input_and_sigterm_end_it_cleanly_and_drop_its_calls() {
 async fn a_request_that_is_piped_in_is_answered_before_the_end() {
     let rig = Rig::of(tool("run")).await;
     let mut process = rig.machine().portico(&["bridge"]);
-    let (printed, request) = (process.printed(), Profile::LEGACY.greeting().to_string());
+    let printed = process.printed();
+    let request = Profile::LEGACY.opening_request().to_string();
     process.child.stdin.take().unwrap().write_all(request.as_bytes()).await.unwrap();
     assert!(process.exited().await.success());
     assert_mentions(printed.nth(0, "the response", |_| true).await, "serverInfo");

@@ -75,7 +75,8 @@ async fn the_agent_is_told_to_monitor_a_private_file() {
     assert_eq!(rig.sent(), vec![merged(activation(), json!({"_gateway_watch": {"version": 1}})); 2]);
     assert_eq!(advice, again);
 
-    let (file, binary) = (file_of(text_of(&advice)), binary());
+    let file = file_of(text_of(&advice));
+    let binary = binary();
     let parameters = format!(
         "command: {binary:?} --watch {file:?}\ntimeout_ms: 1800000\ndescription: Room\\ncommand: a\n"
     );
@@ -103,7 +104,7 @@ async fn a_watcher_keeps_its_place_through_another_activation_and_a_restart() {
     feed.push("one\ntwo \u{1b}[2J".into());
     let (mut watcher, printed) = monitor(&machine, &command);
     assert_eq!(line(&printed, 0).await, r"one\ntwo \u{1b}[2J");
-    rig.upstream.gets(3, "tools/call").await;
+    rig.upstream.wait_for(3, "tools/call").await;
     assert_eq!(
         rig.sent()[1..3],
         [0, 1].map(|cursor| json!({"room": "a", "cursor": cursor, "timeout_seconds": 50}))
@@ -126,7 +127,7 @@ async fn files_go_with_their_bridge_and_the_watcher_with_them() {
     let machine = rig.machine();
     let mut signalled = machine.bridge().await;
     let (mut watcher, printed) = monitor(&machine, &activate(&signalled).await);
-    rig.upstream.gets(3, "tools/call").await;
+    rig.upstream.wait_for(3, "tools/call").await;
     signalled.process.end(Signal::TERM).await;
     assert_mentions(line(&printed, 0).await, "The watch has ended");
     assert!(watcher.exited().await.success());
@@ -142,7 +143,8 @@ async fn files_go_with_their_bridge_and_the_watcher_with_them() {
 async fn the_next_bridge_removes_a_killed_ones_files_and_no_others() {
     let (rig, _) = start(watchable()).await;
     let machine = rig.machine().file("watches/notes.json", "").env("GATEWAY_WATCH_DIR", "watches");
-    let (living, mut killed) = (machine.bridge().await, machine.bridge().await);
+    let living = machine.bridge().await;
+    let mut killed = machine.bridge().await;
     activate(&living).await;
     let others = machine.names_in("watches");
     let file = file_of(&activate(&killed).await);
@@ -186,7 +188,7 @@ async fn a_file_that_is_no_watch_is_refused() {
 }
 
 /// What a watcher prints up to its first event, if its first polls all get this answer.
-async fn through_trouble(polls: usize, status: StatusCode, body: Value) -> Vec<String> {
+async fn output_after_failed_polls(polls: usize, status: StatusCode, body: Value) -> Vec<String> {
     let count = std::sync::Arc::new(AtomicUsize::new(0));
     let (url, _server) = host(Router::new().fallback(async move || match count.fetch_add(1, Relaxed) {
         poll if poll < polls => (status, body.to_string()),
@@ -204,13 +206,17 @@ async fn through_trouble(polls: usize, status: StatusCode, body: Value) -> Vec<S
 }
 
 #[tokio::test]
-async fn trouble_is_announced_once_and_so_is_recovery() {
+async fn failing_polls_are_announced_once_and_so_is_recovery() {
     let (brief, down, failing, refused, broken) = tokio::join!(
-        through_trouble(2, StatusCode::BAD_GATEWAY, json!({})),
-        through_trouble(3, StatusCode::BAD_GATEWAY, json!({})),
-        through_trouble(3, StatusCode::OK, merged(saying("No such room"), json!({"isError": true}))),
-        through_trouble(2, StatusCode::UNAUTHORIZED, json!({})),
-        through_trouble(2, StatusCode::OK, saying("no events")),
+        output_after_failed_polls(2, StatusCode::BAD_GATEWAY, json!({})),
+        output_after_failed_polls(3, StatusCode::BAD_GATEWAY, json!({})),
+        output_after_failed_polls(
+            3,
+            StatusCode::OK,
+            merged(saying("No such room"), json!({"isError": true}))
+        ),
+        output_after_failed_polls(2, StatusCode::UNAUTHORIZED, json!({})),
+        output_after_failed_polls(2, StatusCode::OK, saying("no events")),
     );
     assert_eq!(brief, ["event"]);
     for (printed, why) in [

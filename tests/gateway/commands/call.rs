@@ -1,7 +1,7 @@
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use super::{printed::Printed, trial::configured};
+use super::{one_shot::configured, printed::Printed};
 use crate::{
     fixture::{Script, Step},
     harness::{MARKER, assert_mentions, text_of},

@@ -1,7 +1,7 @@
 use insta::assert_snapshot;
 use serde_json::json;
 
-use super::{printed::Printed, trial::configured};
+use super::{one_shot::configured, printed::Printed};
 use crate::{
     fixture::Script,
     harness::{Gateway, Profile, assert_has, column},
@@ -11,7 +11,8 @@ use crate::{
 async fn it_weighs_each_upstream_and_the_heaviest_tools_and_says_what_is_missing() {
     let mut script = Script::child("files").tools(&["read", "write", "evil\x1b[2J-hunter2"]);
     script.tools[1]["description"] = "x".repeat(1000).into();
-    let (files, time) = (script.start().await, Script::remote("time").start().await);
+    let files = script.start().await;
+    let time = Script::remote("time").start().await;
     let upstreams =
         [files.with(json!({"prefix": ""})), time.upstream(), json!({"name": "unset", "command": "${UNSET}"})];
     let config = json!({"redact": {"values": ["hunter2"]}, "upstreams": upstreams});

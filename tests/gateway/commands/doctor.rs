@@ -3,14 +3,14 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use super::{printed::Printed, trial::configured};
+use super::{one_shot::configured, printed::Printed};
 use crate::{
-    fixture::{Script, Step, Wire, tool},
+    fixture::{Script, ServerTransport, Step, tool},
     harness::{Era, Launch, assert_has, assert_mentions, assert_omits, column, is_running, until},
 };
 
-/// Without the table's last column, which is how long each start took.
-fn timeless(printed: &Printed) -> String {
+/// The output without the table's last column, which is how long each start took.
+fn without_timings(printed: &Printed) -> String {
     let (table, rest) = printed.stdout.split_once("\n\n").unwrap();
     let rows: Vec<_> = table.lines().map(|row| row.rsplit_once(' ').unwrap().0.trim_end()).collect();
     printed.to_string().replace(&printed.stdout, &format!("{}\n\n{rest}", rows.join("\n")))
@@ -25,8 +25,8 @@ async fn each_upstream_is_shown_as_ok_or_with_the_cause_of_its_failure() {
     let crash = [Step::Stderr("no database".into(), 1), Step::Crash];
     let (child, both, old, broken) = tokio::join!(
         Script::child("child").tools(&["a", "b"]).start(),
-        Script::new("both", Wire::Json, &[Era::Legacy, Era::Modern]).start(),
-        Script::new("old", Wire::Sse, &[Era::Legacy]).start(),
+        Script::new("both", ServerTransport::Json, &[Era::Legacy, Era::Modern]).start(),
+        Script::new("old", ServerTransport::Sse, &[Era::Legacy]).start(),
         Script::child("broken").before("initialize", &crash).start(),
     );
     let upstreams = json!([
@@ -35,7 +35,7 @@ async fn each_upstream_is_shown_as_ok_or_with_the_cause_of_its_failure() {
         {"name": "off", "command": "none", "enabled": false},
     ]);
     let launch = configured(&["doctor"], json!({"upstreams": upstreams}));
-    assert_snapshot!("mixed", timeless(&Printed::by(&launch).await));
+    assert_snapshot!("mixed", without_timings(&Printed::by(&launch).await));
 
     let printed = Printed::by(&launch.args(&["--json"])).await;
     let report: Value = serde_json::from_str(&printed.stdout).unwrap();
@@ -53,7 +53,7 @@ async fn upstreams_start_side_by_side_and_each_has_its_own_startup_timeout() {
     let remote = Script::remote("remote").before("initialize", &[refusal]).start().await;
     let upstreams = [
         late.with(json!({"startup_timeout": "10m"})),
-        // Longer than lists wait for a latecomer.
+        // This is longer than a list request waits for an upstream that is still starting.
         silent.with(json!({"startup_timeout": "6s"})),
         remote.with(json!({"protocol": "legacy"})),
     ];
@@ -79,7 +79,7 @@ async fn rules_that_match_nothing_and_tools_that_are_left_out_earn_warnings() {
         json!({"name": "ci", "token": "${T}", "allow": ["up/r*", "pu"], "deny": ["up/drop", "up/dorp"]});
     let config = json!({"clients": [client], "upstreams": [up.with(json!({"tools": tools}))]});
     let launch = configured(&["doctor"], config).env("T", "a-token-of-some-length");
-    assert_snapshot!("rules", timeless(&Printed::by(&launch).await));
+    assert_snapshot!("rules", without_timings(&Printed::by(&launch).await));
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn secrets_that_are_readable_short_or_sent_in_the_clear_earn_warnings() {
     set_mode(0o644);
     let printed = Printed::by(&launch).await;
     assert_omits(&printed, "hunter2");
-    assert_snapshot!("secrets", timeless(&printed));
+    assert_snapshot!("secrets", without_timings(&printed));
     set_mode(0o600);
     assert_eq!(column(&warnings(&launch).await, "check"), ["config", "short_secret"]);
 }
@@ -108,7 +108,7 @@ async fn the_tools_that_clients_would_lose_are_listed_until_the_advice_is_taken(
     script.tools.push(json!({"name": "vast", "inputSchema": {"description": "x".repeat(16 << 10)}}));
     let up = script.start().await;
     let launch = configured(&["doctor"], json!({"page_size": 255, "upstreams": [up.upstream()]}));
-    assert_snapshot!("lost", timeless(&Printed::by(&launch).await));
+    assert_snapshot!("lost", without_timings(&Printed::by(&launch).await));
     assert_eq!(warnings(&launch).await[2]["tools"].as_array().unwrap().len(), 257 - 128);
 
     let lazy = configured(&["doctor"], json!({"catalog_mode": "lazy", "upstreams": [up.upstream()]}));

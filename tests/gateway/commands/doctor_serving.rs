@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{printed::Printed, trial::configured};
+use super::{one_shot::configured, printed::Printed};
 use crate::{
     fixture::{Authority, Health, Issuer, Script},
     harness::{Gateway, Launch, assert_mentions, binary, column, merged},
@@ -38,7 +38,8 @@ async fn a_damaged_store_or_key_fails() {
     assert_mentions(garbage.failure().await, "FAIL cannot use ");
     assert_fails(&garbage, "store_unavailable", "not a database").await;
     // SQLite's header has the schema's version at byte 60, and its pages are 4 KiB.
-    let (mut later, mut torn) = (sound.clone(), sound.clone());
+    let mut later = sound.clone();
+    let mut torn = sound.clone();
     later[63] = 99;
     torn[4096..4196].fill(0xff);
     assert_fails(&with(&later), "store_unavailable", "a later Portico").await;

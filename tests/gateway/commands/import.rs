@@ -3,7 +3,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use super::printed::{Printed, steady};
+use super::printed::{Printed, with_stable_paths};
 use crate::{
     fixture::{Fixture, Script},
     harness::{Launch, Profile, assert_mentions, assert_omits, column},
@@ -20,7 +20,7 @@ fn import(arguments: &[&str]) -> Launch {
 }
 
 fn read(launch: &Launch, name: &str) -> String {
-    steady(launch, &launch.read(name))
+    with_stable_paths(launch, &launch.read(name))
 }
 
 /// The upstreams that an import wrote, and its warnings.
@@ -56,7 +56,8 @@ async fn every_client_is_found_in_its_usual_place_and_read_in_its_own_dialect() 
         .file("home/.gemini/settings.json", include_str!("clients/gemini.json"))
         .file("home/.codex/config.toml", include_str!("clients/codex.toml"));
     let printed = Printed::by(&launch).await;
-    let (yaml, dotenv) = (read(&launch, "portico.yaml"), read(&launch, ".env"));
+    let yaml = read(&launch, "portico.yaml");
+    let dotenv = read(&launch, ".env");
     assert_omits(format!("{printed}{yaml}"), "hunter");
     assert_snapshot!("report", printed.to_string().replace("Library/Application Support", ".config"));
     assert_snapshot!("files", format!("{yaml}\n{dotenv}"));
@@ -68,7 +69,8 @@ async fn every_client_is_found_in_its_usual_place_and_read_in_its_own_dialect() 
 
 #[tokio::test]
 async fn what_is_imported_serves_the_same_child_with_the_same_secret() {
-    let (child, secret) = (Script::child("child").start().await, "it's \"pa$$\" ${x} # \\n\nend");
+    let child = Script::child("child").start().await;
+    let secret = "it's \"pa$$\" ${x} # \\n\nend";
     let server = json!({"command": Fixture::program(), "args": [child.address], "env": {"API_KEY": secret}});
     let launch = import(&["--from", "claude-desktop", "copy.json"])
         .file("copy.json", json!({"my child": server}).to_string());

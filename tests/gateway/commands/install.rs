@@ -3,7 +3,7 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use super::{printed::Printed, trial::configured};
+use super::{one_shot::configured, printed::Printed};
 use crate::harness::{Launch, assert_mentions, is_running, until, within};
 
 fn installing(commands: &[&str]) -> Launch {

@@ -7,7 +7,7 @@ use tokio::{
     process::{Child, ChildStdout},
 };
 
-use super::{printed::Printed, trial::configured};
+use super::{one_shot::configured, printed::Printed};
 use crate::{
     fixture::Script,
     harness::{Launch, Profile, assert_has, assert_mentions, merged, within},

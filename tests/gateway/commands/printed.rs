@@ -23,7 +23,7 @@ impl Printed {
         let mut process = launch.process();
         process.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
         let output = within("the command to end", process.wait_with_output()).await.unwrap();
-        let text = |bytes| steady(launch, &String::from_utf8(bytes).unwrap());
+        let text = |bytes| with_stable_paths(launch, &String::from_utf8(bytes).unwrap());
         Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 
@@ -51,7 +51,7 @@ impl fmt::Display for Printed {
     }
 }
 
-pub fn steady(launch: &Launch, text: &str) -> String {
+pub fn with_stable_paths(launch: &Launch, text: &str) -> String {
     text.replace(binary().to_str().unwrap(), "[portico]")
         .replace(launch.folder().to_str().unwrap(), "[folder]")
 }

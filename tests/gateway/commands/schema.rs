@@ -11,7 +11,8 @@ async fn schema() -> Value {
 }
 
 async fn validator() -> impl Fn(&str) -> Result<(), String> {
-    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    let mut compiler = boon::Compiler::new();
+    let mut schemas = boon::Schemas::new();
     compiler.add_resource("urn:portico", schema().await).unwrap();
     let index = compiler.compile("urn:portico", &mut schemas).unwrap();
     move |yaml| {
@@ -32,7 +33,8 @@ fn texts(folder: &str, extension: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn every_example_and_every_yaml_block_of_the_manual_is_accepted() {
-    let (validate, pages) = (validator().await, [texts("docs", "md"), texts(".", "md")].concat());
+    let validate = validator().await;
+    let pages = [texts("docs", "md"), texts(".", "md")].concat();
     let blocks = pages.iter().flat_map(|page| page.split("```").skip(1).step_by(2));
     let blocks: Vec<_> = blocks.filter_map(|block| block.strip_prefix("yaml\n")).map(String::from).collect();
     assert!(!blocks.is_empty());
@@ -66,21 +68,21 @@ async fn an_unknown_key_or_a_wrong_kind_of_value_is_rejected() {
 }
 
 /// A config for each table in the schema, which has all of that table's keys and then one that is unknown.
-fn overfull(schema: &Value) -> Vec<Value> {
+fn configs_with_unknown_key(schema: &Value) -> Vec<Value> {
     if let Some(item) = schema.get("items") {
-        return overfull(item).into_iter().map(|config| json!([config])).collect();
+        return configs_with_unknown_key(item).into_iter().map(|config| json!([config])).collect();
     }
     let Some(keys) = schema["properties"].as_object() else { return Vec::new() };
     let whole = keys.keys().map(String::as_str).chain(["unheard_of"]).map(|key| (key, Value::Null)).collect();
-    let nested = keys
-        .iter()
-        .flat_map(|(key, member)| overfull(member).into_iter().map(move |config| json!({key: config})));
+    let nested = keys.iter().flat_map(|(key, member)| {
+        configs_with_unknown_key(member).into_iter().map(move |config| json!({key: config}))
+    });
     nested.chain([whole]).collect()
 }
 
 #[tokio::test]
 async fn the_loader_knows_each_key_of_each_table_where_the_schema_has_it() {
-    let configs = overfull(&schema().await);
+    let configs = configs_with_unknown_key(&schema().await);
     assert!(configs.len() > 10);
     for mut config in configs {
         // A name and a credential come before the tables inside an entry.

@@ -2,7 +2,7 @@ use insta::assert_snapshot;
 use serde_json::json;
 
 use super::printed::Printed;
-use crate::harness::{Launch, web};
+use crate::harness::{Launch, http_client};
 
 fn token(config: &str) -> Launch {
     Launch::command(&["token"]).file("portico.yaml", config)
@@ -11,14 +11,18 @@ fn token(config: &str) -> Launch {
 #[tokio::test]
 async fn a_generated_token_is_new_each_time_and_works_when_wired_in_as_told() {
     let generate = Launch::command(&["token", "--generate"]);
-    let (printed, other) = (Printed::by(&generate).await, Printed::by(&generate).await);
+    let printed = Printed::by(&generate).await;
+    let other = Printed::by(&generate).await;
     let token = printed.success().trim();
     assert_ne!(token, other.success().trim());
     assert_snapshot!("generated", printed.to_string().replace(token, "[token]"));
 
     let gateway = Launch::new(json!({})).file(".env", format!("PORTICO_AUTH_TOKEN={token}")).start().await;
     assert_eq!(gateway.status_of("/mcps").await, 401);
-    assert_eq!(web().get(gateway.url("/mcps")).bearer_auth(token).send().await.unwrap().status(), 200);
+    assert_eq!(
+        http_client().get(gateway.url("/mcps")).bearer_auth(token).send().await.unwrap().status(),
+        200
+    );
 }
 
 #[tokio::test]

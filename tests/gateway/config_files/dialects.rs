@@ -53,7 +53,8 @@ async fn every_list_of_tools_in_an_entry_holds() {
 async fn every_list_outside_the_entries_holds() {
     let up = child().await;
     let both = json!({"a": server(&up, json!({})), "b": server(&up, json!({}))});
-    let (only_a, no_wipe) = (["a__read", "a__wipe"], ["a__read", "b__read"]);
+    let only_a = ["a__read", "a__wipe"];
+    let no_wipe = ["a__read", "b__read"];
     for (file, beside, lists, expected) in [
         (".gemini/settings.json", None, json!({"mcp": {"allowed": ["a"]}}), only_a),
         (".gemini/settings.json", None, json!({"mcp": {"excluded": ["b"]}}), only_a),
@@ -140,7 +141,8 @@ async fn every_spelling_of_a_remote_server_is_served() {
 
 #[tokio::test]
 async fn the_toml_of_codex_is_served() {
-    let (up, remote) = (child().await, Script::remote("remote").start().await);
+    let up = child().await;
+    let remote = Script::remote("remote").start().await;
     let toml = format!(
         "model = 'any'\n[mcp_servers.up]\ncommand = {}\nargs = ['{}']\ndisabled_tools = ['wipe']\n\
          env = {{ TEXT = '${{HOME}}' }}\n[mcp_servers.remote]\nurl = {}\nbearer_token_env_var = 'KEY'\n",

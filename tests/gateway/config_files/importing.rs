@@ -35,7 +35,7 @@ async fn routes_tool_config_retries_and_the_dotenv_survive() {
     for (count, launch) in (1..).zip(served_and_imported(&launch, "config/mcp-servers.json").await) {
         let gateway = launch.start().await;
         assert_eq!(gateway.status_of("/files/tools").await, 401);
-        let with_token = |path| gateway.endpoint(path).bearing("the-gateways-token");
+        let with_token = |path| gateway.endpoint(path).with_bearer("the-gateways-token");
         assert_mentions(with_token("/files/tools").page().await, "Costs ${5} or ${MORE}.");
         let client = Client::over_http(with_token("/mcp"), Profile::LEGACY).await;
         lists.push(client.result("tools/list", json!({})).await);

@@ -22,7 +22,7 @@ async fn a_file_that_is_caught_in_a_save_is_refused_with_the_cause() {
     let client = gateway.client(Profile::LEGACY).await;
     let reload = async || {
         gateway.signal(Signal::HUP);
-        gateway.verdict().await
+        gateway.reload_outcome().await
     };
     for (file, contents, cause) in [
         (".env", Some(""), ".env is empty"),
@@ -31,12 +31,13 @@ async fn a_file_that_is_caught_in_a_save_is_refused_with_the_cause() {
         ("tool_config.json", None, "tool_config.json is gone"),
         ("tool_config.json", Some(""), "holds no JSON"),
     ] {
-        let (path, whole) = (launch.path(file), launch.read(file));
+        let path = launch.path(file);
+        let whole = launch.read(file);
         contents.map_or_else(|| fs::remove_file(&path), |contents| fs::write(&path, contents)).unwrap();
         // A second try must not take the broken state for the running one.
         for _ in 0..2 {
-            let verdict = reload().await;
-            assert!(verdict.contains("config_rejected") && verdict.contains(cause), "{verdict}");
+            let reload_line = reload().await;
+            assert!(reload_line.contains("config_rejected") && reload_line.contains(cause), "{reload_line}");
         }
         assert_eq!(client.tools().await, ["up__read"]);
         fs::write(path, whole).unwrap();
@@ -52,8 +53,8 @@ async fn a_file_that_is_caught_in_a_save_is_refused_with_the_cause() {
 async fn a_reload_says_when_it_widens_access_and_only_then() {
     let up = Script::child("up").start().await;
     let config = |ada: Value, tools: Value| json!({"clients": [entry("ada", ada)], "upstreams": [up.with(json!({"tools": tools}))]});
-    let (rules, tools) =
-        (json!({"allow": ["up/get_*"], "deny": ["up/get_key"]}), json!({"allow": ["get_*"]}));
+    let rules = json!({"allow": ["up/get_*"], "deny": ["up/get_key"]});
+    let tools = json!({"allow": ["get_*"]});
     let narrow = config(rules.clone(), tools.clone());
     let gateway = Gateway::start(narrow.clone()).await;
     for (wider, cause) in [

@@ -17,7 +17,7 @@ async fn a_credential_without_braces_is_its_variable_and_never_its_text() {
     assert_mentions(launch.failure().await, "needs the variable GATE");
     let gateway = launch.file(".env", format!("GATE={TOKEN}\nci_token=that-of-ci")).start().await;
     for (token, status) in [(TOKEN, 200), ("that-of-ci", 200), ("$GATE", 401), ("$ci_token", 401)] {
-        assert_eq!(gateway.endpoint("/mcp").bearing(token).admission().await, status, "{token}");
+        assert_eq!(gateway.endpoint("/mcp").with_bearer(token).initialize_status().await, status, "{token}");
     }
 }
 
@@ -29,7 +29,7 @@ async fn a_header_without_braces_gets_its_variable_or_is_not_sent() {
         .env("SET", TOKEN)
         .start()
         .await;
-    let headers = remote.gets(1, "tools/list").await.headers;
+    let headers = remote.wait_for(1, "tools/list").await.headers;
     assert_eq!(headers["authorization"], format!("Bearer {TOKEN}"));
     assert_eq!(headers["x-plain"], "pa$WORD");
     assert!(!headers.contains_key("x-api-key"));
@@ -105,7 +105,7 @@ async fn a_file_elsewhere_has_its_own_dotenv_and_not_that_of_the_working_directo
     let _project = project.file(".env", format!("ALLOWED_TOKENS={TOKEN}"));
     let gateway = elsewhere.start().await;
     for (token, status) in [(TOKEN, 200), ("stray", 401)] {
-        assert_eq!(gateway.endpoint("/mcp").bearing(token).admission().await, status);
+        assert_eq!(gateway.endpoint("/mcp").with_bearer(token).initialize_status().await, status);
     }
 }
 
@@ -147,7 +147,7 @@ async fn variables_set_the_keys_that_json_has_no_place_for() {
         .await;
     assert_eq!(child.process(1).await.env["INHERITED"], "yes");
     let greeting =
-        gateway.endpoint("/mcp").with("host", "two.example").post(Profile::LEGACY.greeting()).await;
+        gateway.endpoint("/mcp").with("host", "two.example").post(Profile::LEGACY.opening_request()).await;
     assert_eq!(greeting.status(), 200);
     assert!(!greeting.headers().contains_key("mcp-session-id"));
 }

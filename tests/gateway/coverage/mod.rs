@@ -1,17 +1,17 @@
 //! No route is unguarded, and no way in goes around a layer.
 //!
-//! A new route is a row in [`GUARDED`] or [`OPEN`], and a new way in is a row in [`ways`]. The relay carries
+//! A new route is a row in [`GUARDED`] or [`OPEN`], and a new way in is a row in [`entry_points`]. The relay carries
 //! no tool calls, so it meets the policy and the limits in `relay` and `relay_streams`.
 
-mod ways;
+mod entry_points;
 
 use axum::Router;
 use http::Method;
 use serde_json::json;
 
-use self::ways::{TRACE_PARENT, on_every_way};
+use self::entry_points::{TRACE_PARENT, on_every_entry_point};
 use crate::{
-    fixture::{Collector, Script, Site, Step, host},
+    fixture::{Collector, RelayTarget, Script, Step, host},
     harness::{
         Endpoint, Gateway, Launch, MARKER, Relay, assert_has, assert_mentions, merged, sample, text_of, token,
     },
@@ -46,7 +46,7 @@ const GUARDED: &[(Method, &str)] = &[
 const OPEN: &[(&str, u16)] = &[
     ("/healthz", 200),
     ("/readyz", 200),
-    // It has a login of its own, behind which `admin::safety` has a row for each route.
+    // The admin UI has a login of its own, behind which `admin::safety` has a row for each route.
     ("/admin", 404),
     ("/.well-known/oauth-authorization-server", 404),
     ("/oauth/authorize", 404),
@@ -70,9 +70,9 @@ async fn every_route_refuses_an_anonymous_caller() {
             let anonymous = gateway.endpoint(&format!("{prefix}{path}"));
             let status = async |endpoint: &Endpoint| endpoint.send(method.clone()).await.status();
             assert_eq!(status(&anonymous).await, 401, "{method} {prefix}{path}");
-            assert_eq!(status(&anonymous.bearing("wrong")).await, 401, "{method} {prefix}{path}");
-            // Or the row would pass for a route that does not exist.
-            let admitted = anonymous.bearing(&token("ada")).send(method.clone()).await;
+            assert_eq!(status(&anonymous.with_bearer("wrong")).await, 401, "{method} {prefix}{path}");
+            // Without this check, a row would also pass for a route that does not exist.
+            let admitted = anonymous.with_bearer(&token("ada")).send(method.clone()).await;
             match admitted.status().as_u16() {
                 404 => assert_mentions(admitted.text().await.unwrap(), "Unknown or expired handle"),
                 status => assert!(![401, 403, 405].contains(&status), "{method} {prefix}{path}: {status}"),
@@ -89,19 +89,19 @@ async fn every_route_refuses_an_anonymous_caller() {
 
 #[tokio::test]
 async fn every_way_in_is_journaled_counted_and_traced() {
-    on_every_way(plain, json!({}), async |visit| {
-        visit.call("run", &[]).await.unwrap();
-        let metrics = visit.gateway.operations("/metrics").await.page().await;
+    on_every_entry_point(plain, json!({}), async |scenario| {
+        scenario.call("run", &[]).await.unwrap();
+        let metrics = scenario.gateway.metrics_endpoint("/metrics").await.page().await;
         let series = r#"portico_calls_total{upstream="up",method="tools/call",tool="run",outcome="ok"}"#;
         assert_eq!(sample(&metrics, series), 1.0);
 
-        let [line] = &visit.gateway.final_calls().await[..] else { panic!("not one line") };
-        let caller = if visit.way.path.is_some() { "ada" } else { "anonymous" };
-        let via = visit.way.via;
+        let [line] = &scenario.gateway.final_calls().await[..] else { panic!("not one line") };
+        let caller = if scenario.entry_point.path.is_some() { "ada" } else { "anonymous" };
+        let via = scenario.entry_point.via;
         assert_has(line, json!({"upstream": "up", "tool": "run", "caller": caller, "via": via, "ok": true}));
-        assert_eq!(visit.gateway.launch.records("payloads.jsonl")[0]["request_id"], line["request_id"]);
-        assert!(visit.collector.has(b"tools/call run"));
-        let onward = visit.up.got("tools/call")[0].message["params"]["_meta"]["traceparent"].take();
+        assert_eq!(scenario.gateway.launch.records("payloads.jsonl")[0]["request_id"], line["request_id"]);
+        assert!(scenario.collector.has(b"tools/call run"));
+        let onward = scenario.up.got("tools/call")[0].message["params"]["_meta"]["traceparent"].take();
         assert_mentions(onward, &TRACE_PARENT[..36]);
     })
     .await;
@@ -109,39 +109,39 @@ async fn every_way_in_is_journaled_counted_and_traced() {
 
 #[tokio::test]
 async fn every_way_in_meets_the_policy() {
-    on_every_way(plain, json!({}), async |visit| {
-        let forbidden = visit.call("forbidden", &[]).await;
-        if visit.way.path.is_none() {
+    on_every_entry_point(plain, json!({}), async |scenario| {
+        let forbidden = scenario.call("forbidden", &[]).await;
+        if scenario.entry_point.path.is_none() {
             return assert!(forbidden.is_ok(), "whoever starts the process is under no policy");
         }
-        let unknown = visit.call("unheard", &[]).await.unwrap_err().to_string();
+        let unknown = scenario.call("unheard", &[]).await.unwrap_err().to_string();
         assert_eq!(forbidden.unwrap_err().to_string(), unknown.replace("unheard", "forbidden"));
-        assert!(visit.up.got("tools/call").is_empty());
+        assert!(scenario.up.got("tools/call").is_empty());
     })
     .await;
 }
 
 #[tokio::test]
 async fn every_way_in_meets_the_rate_limit() {
-    on_every_way(plain, json!({"rate_limit": {"rps": 0.0001}}), async |visit| {
-        visit.call("run", &[]).await.unwrap();
-        assert_eq!(visit.call("run", &[]).await.unwrap_err()["data"]["reason"], "rate_limit");
-        assert_eq!(visit.up.got("tools/call").len(), 1);
+    on_every_entry_point(plain, json!({"rate_limit": {"rps": 0.0001}}), async |scenario| {
+        scenario.call("run", &[]).await.unwrap();
+        assert_eq!(scenario.call("run", &[]).await.unwrap_err()["data"]["reason"], "rate_limit");
+        assert_eq!(scenario.up.got("tools/call").len(), 1);
     })
     .await;
 }
 
 #[tokio::test]
 async fn every_way_in_meets_the_concurrency_cap() {
-    on_every_way(plain, json!({"max_concurrent": 1}), async |visit| {
+    on_every_entry_point(plain, json!({"max_concurrent": 1}), async |scenario| {
         let second = async {
-            visit.up.gets(1, "tools/call").await;
-            let outcome = visit.call("run", &[]).await;
-            visit.up.open("go");
+            scenario.up.wait_for(1, "tools/call").await;
+            let outcome = scenario.call("run", &[]).await;
+            scenario.up.open("go");
             outcome
         };
         let steps = [Step::wait("go")];
-        let (first, second) = tokio::join!(visit.call("run", &steps), second);
+        let (first, second) = tokio::join!(scenario.call("run", &steps), second);
         assert_eq!(text_of(&first.unwrap()), "up");
         assert_eq!(second.unwrap_err()["data"]["reason"], "concurrency_limit");
     })
@@ -151,8 +151,8 @@ async fn every_way_in_meets_the_concurrency_cap() {
 #[tokio::test]
 async fn every_way_in_is_redacted_and_truncated() {
     let settings = json!({"max_result_bytes": 1000, "env": {"API_KEY": "key-of-the-upstream"}});
-    on_every_way(plain, settings, async |visit| {
-        let result = visit.call("run", &[Step::say(&"key-of-the-upstream, ".repeat(500))]).await.unwrap();
+    on_every_entry_point(plain, settings, async |scenario| {
+        let result = scenario.call("run", &[Step::say(&"key-of-the-upstream, ".repeat(500))]).await.unwrap();
         assert!(
             result.to_string().len() <= 1000 && text_of(&result).starts_with(&format!("{MARKER}, {MARKER}")),
             "{result}"
@@ -164,18 +164,18 @@ async fn every_way_in_is_redacted_and_truncated() {
 
 #[tokio::test]
 async fn every_way_in_meets_the_timeout() {
-    on_every_way(plain, json!({"call_timeout": "200ms"}), async |visit| {
-        assert_eq!(visit.call("run", &[Step::hang()]).await.unwrap_err()["data"]["reason"], "timeout");
+    on_every_entry_point(plain, json!({"call_timeout": "200ms"}), async |scenario| {
+        assert_eq!(scenario.call("run", &[Step::hang()]).await.unwrap_err()["data"]["reason"], "timeout");
     })
     .await;
 }
 
 #[tokio::test]
 async fn every_way_in_is_retried() {
-    let script = || Script::remote("up").hinting("readOnlyHint").stumbling(1);
-    on_every_way(script, json!({"retry": {"base_delay": "10ms"}}), async |visit| {
-        assert_eq!(text_of(&visit.call("run", &[]).await.unwrap()), "up");
-        assert_eq!(visit.up.got("tools/call").len(), 2);
+    let script = || Script::remote("up").with_hint("readOnlyHint").failing_first_calls(1);
+    on_every_entry_point(script, json!({"retry": {"base_delay": "10ms"}}), async |scenario| {
+        assert_eq!(text_of(&scenario.call("run", &[]).await.unwrap()), "up");
+        assert_eq!(scenario.up.got("tools/call").len(), 2);
     })
     .await;
 }
@@ -184,7 +184,7 @@ async fn every_way_in_is_retried() {
 async fn the_relay_is_counted_and_traced() {
     let collector = Collector::start().await;
     let launch = |config| Launch::new(config).env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
-    let mut relay = Relay::to(Site::start(None).await, json!({}), launch).await;
+    let mut relay = Relay::to(RelayTarget::start(None).await, json!({}), launch).await;
     relay.answered(()).await;
     let series = r#"portico_calls_total{upstream="up",method="relay",tool="",outcome="ok"}"#;
     assert_eq!(sample(&relay.gateway.metrics("ada").await, series), 1.0);

@@ -1,4 +1,4 @@
-//! Clients that come, call in their own way, and go.
+//! Clients that connect, make calls of every kind, and leave.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use tokio::{
 
 use super::{
     CALLERS, UPSTREAMS,
+    call_log::{CallLog, ClientAction},
     conversation::Conversation,
-    departures::{Departures, Leftover},
-    ledger::{Fate, Ledger},
+    disconnects::{Disconnects, Leftover},
     plan::{self, Plan},
     subscriptions::{Topic, subscribe},
 };
@@ -32,59 +32,61 @@ const PROFILES: [Profile; 6] = [
     Profile::MODERN,
 ];
 
-/// One client after another. The first is of the kind that `seat` says and vanishes, so that even a short
-/// run on a slow machine has every kind of departure.
-pub async fn come_and_go(
+/// Runs one client after another. The first has the profile at `index` and disconnects abruptly, so that
+/// even a short run on a slow machine has every kind of disconnect.
+pub async fn run_clients(
     gateway: &Gateway,
-    seat: usize,
-    departures: &Departures,
-    ledger: &Ledger,
+    index: usize,
+    disconnects: &Disconnects,
+    call_log: &CallLog,
     mut rng: Rng,
     end: Instant,
 ) {
-    let site = gateway.endpoint("");
-    let (mut profile, mut vanishes) = (PROFILES[seat % PROFILES.len()], true);
+    let root = gateway.endpoint("");
+    let mut profile = PROFILES[index % PROFILES.len()];
+    let mut will_disconnect = true;
     while Instant::now() < end {
         let caller = rng.choice(CALLERS).unwrap();
-        let site = site.bearing(&token(caller));
+        let root = root.with_bearer(&token(caller));
         let abandons_session =
-            vanishes && profile.era() == Era::Legacy && profile.transport == Transport::Http;
+            will_disconnect && profile.era() == Era::Legacy && profile.transport == Transport::Http;
         if abandons_session {
-            // A question that it had been sent would keep its call going for ten minutes.
+            // An unanswered question would keep its call going for ten minutes, so this client takes none.
             profile = profile.declaring("{}");
         }
-        let client = Client::over_http(at(&site, profile.path()), profile).await;
+        let client = Client::over_http(at(&root, profile.path()), profile).await;
         let mut subscription = None;
-        if vanishes || rng.bool() {
+        if will_disconnect || rng.bool() {
             let plan = Plan::of(caller, rng.choice(UPSTREAMS).unwrap().0, |_| Vec::new());
             let topic = if abandons_session { Topic::Common } else { Topic::Own };
-            subscription = Some(subscribe(&client, &plan, topic, ledger).await);
+            subscription = Some(subscribe(&client, &plan, topic, call_log).await);
         }
-        // Every client counts from one, so that the same ids are in flight all over.
+        // Every client counts from one, so that many clients have the same ids in flight.
         let mut ids = 1..;
         for _ in (0..rng.u32(1..20)).take_while(|_| Instant::now() < end) {
             let calls = ids.by_ref().take(rng.usize(1..4));
-            join_all(calls.map(|id| one_call(&site, &client, caller, id, ledger, rng.fork()))).await;
+            join_all(calls.map(|id| one_call(&root, &client, caller, id, call_log, rng.fork()))).await;
         }
-        check_for_strays(&client, caller, ledger);
-        if vanishes {
+        check_for_strays(&client, caller, call_log);
+        if will_disconnect {
             if subscription.as_ref().is_some_and(|subscription| subscription.is_granted) {
-                departures.count(if profile.era() == Era::Legacy {
+                disconnects.count(if profile.era() == Era::Legacy {
                     Leftover::Subscription
                 } else {
                     Leftover::Listen
                 });
             }
-            departures.vanish(client, caller, ids, ledger, &mut rng).await;
+            disconnects.disconnect(client, caller, ids, call_log, &mut rng).await;
         } else if client.endpoint().headers.contains_key("mcp-session-id") {
             client.endpoint().send(Method::DELETE).await;
         }
-        (profile, vanishes) = (rng.choice(PROFILES).unwrap(), rng.u32(..3) == 0);
+        profile = rng.choice(PROFILES).unwrap();
+        will_disconnect = rng.u32(..3) == 0;
     }
 }
 
-/// Each call has taken its own progress and response from the inbox, so any that are left went astray.
-fn check_for_strays(client: &Client, caller: &str, ledger: &Ledger) {
+/// Each call has taken its own progress and response from the inbox, so any that are left were misrouted.
+fn check_for_strays(client: &Client, caller: &str, call_log: &CallLog) {
     for message in client.inbox.drain() {
         let is_stray = match message["method"].as_str() {
             None => message["id"] != 0,
@@ -93,81 +95,84 @@ fn check_for_strays(client: &Client, caller: &str, ledger: &Ledger) {
             Some(_) => false,
         };
         if is_stray {
-            ledger.breach(format!("{caller} got a message that no call was waiting for: {message}"));
+            call_log
+                .report_violation(format!("{caller} got a message that no call was waiting for: {message}"));
         }
     }
 }
 
-fn at(site: &Endpoint, path: &str) -> Endpoint {
-    let mut endpoint = site.clone();
+fn at(root: &Endpoint, path: &str) -> Endpoint {
+    let mut endpoint = root.clone();
     endpoint.url += path;
     endpoint
 }
 
-pub async fn is_served(client: &Client, ledger: &Ledger, upstream: &'static str) -> bool {
+pub async fn is_served(client: &Client, call_log: &CallLog, upstream: &'static str) -> bool {
     let mut call = Conversation::new(Plan::of(CALLERS[0], upstream, |_| Vec::new()), 1);
-    let responses = call.finish(client, ledger).await;
-    call.settle(ledger, Fate::Awaited, &responses);
+    let responses = call.finish(client, call_log).await;
+    call.record_outcome(call_log, ClientAction::Awaited, &responses);
     responses.iter().any(|response| response["result"].is_object())
 }
 
 async fn one_call(
-    site: &Endpoint,
+    root: &Endpoint,
     client: &Client,
     caller: &'static str,
     id: u64,
-    ledger: &Ledger,
+    call_log: &CallLog,
     mut rng: Rng,
 ) {
-    let (mut plan, moment) = (Plan::draw(caller, &mut rng), Duration::from_millis(rng.u64(..30)));
-    let (bare, profile) = (|path: &str| at(site, path), client.profile);
-    let (fate, responses) = match rng.u32(..100) {
+    let mut plan = Plan::random(caller, &mut rng);
+    let delay = Duration::from_millis(rng.u64(..30));
+    let bare = |path: &str| at(root, path);
+    let profile = client.profile;
+    let (action, responses) = match rng.u32(..100) {
         0..8 => {
             let endpoint = bare(&format!("/{}/tools/{}", plan.upstream, plan.tool));
-            let (status, body) = endpoint.with("x-request-id", &plan.mark).exchange(&plan.arguments).await;
+            let (status, body) = endpoint.with("x-request-id", &plan.tag).exchange(&plan.arguments).await;
             (
-                Fate::Awaited,
+                ClientAction::Awaited,
                 vec![merged(json!({"id": id}), if status == 200 { json!({"result": body}) } else { body })],
             )
         }
         8..14 => {
-            let (endpoint, request) = on_its_own(bare("/mcp"), profile, id, &plan);
+            let (endpoint, request) = sessionless_request(bare("/mcp"), profile, id, &plan);
             let is_whole = rng.u32(..4) > 0;
             let mut socket = endpoint.announce(request.len() + usize::from(!is_whole)).await;
             socket.write_all(request.as_bytes()).await.unwrap();
-            sleep(moment).await;
-            (if is_whole { Fate::Abandoned } else { Fate::Unsent }, Vec::new())
+            sleep(delay).await;
+            (if is_whole { ClientAction::Abandoned } else { ClientAction::Unsent }, Vec::new())
         }
         14 => {
-            plan =
-                Plan::of(caller, rng.choice(UPSTREAMS).unwrap().0, |mark| vec![plan::large(mark, &mut rng)]);
-            let (endpoint, request) = on_its_own(bare("/mcp"), profile, id, &plan);
-            let (mut socket, mut read) = (endpoint.post_unread(request).await, Vec::new());
+            plan = Plan::of(caller, rng.choice(UPSTREAMS).unwrap().0, |tag| vec![plan::large(tag, &mut rng)]);
+            let (endpoint, request) = sessionless_request(bare("/mcp"), profile, id, &plan);
+            let mut socket = endpoint.post_unread(request).await;
+            let mut read = Vec::new();
             while within("a reply", (&mut socket).take(20_000).read_to_end(&mut read)).await.unwrap() > 0 {
-                sleep(moment * 3).await;
+                sleep(delay * 3).await;
             }
-            (Fate::Awaited, vec![merged(json!({"id": id}), response_on(&read[..]).await.1)])
+            (ClientAction::Awaited, vec![merged(json!({"id": id}), response_on(&read[..]).await.1)])
         }
         15..20 if profile.era() == Era::Legacy && profile.transport == Transport::Http => {
             let cancel = async {
-                sleep(moment).await;
+                sleep(delay).await;
                 client.notify("notifications/cancelled", json!({"requestId": id})).await;
             };
             let mut call = Conversation::new(plan, id);
-            let (responses, ()) = tokio::join!(call.finish(client, ledger), cancel);
-            return call.settle(ledger, Fate::Abandoned, &responses);
+            let (responses, ()) = tokio::join!(call.finish(client, call_log), cancel);
+            return call.record_outcome(call_log, ClientAction::Abandoned, &responses);
         }
         _ => {
             let mut call = Conversation::new(plan, id);
-            let responses = call.finish(client, ledger).await;
-            return call.settle(ledger, Fate::Awaited, &responses);
+            let responses = call.finish(client, call_log).await;
+            return call.record_outcome(call_log, ClientAction::Awaited, &responses);
         }
     };
-    ledger.settle(&plan, fate, id, &responses);
+    call_log.record_outcome(&plan, action, id, &responses);
 }
 
-/// A request with no session, from a client that can be asked nothing.
-fn on_its_own(endpoint: Endpoint, profile: Profile, id: u64, plan: &Plan) -> (Endpoint, String) {
+/// Builds a request with no session, from a client that declares no capabilities.
+fn sessionless_request(endpoint: Endpoint, profile: Profile, id: u64, plan: &Plan) -> (Endpoint, String) {
     let request = profile.declaring("{}").request(id, "tools/call", plan.params());
-    (endpoint.mirroring(&request).with("x-request-id", &plan.mark), request.to_string())
+    (endpoint.mirroring(&request).with("x-request-id", &plan.tag), request.to_string())
 }

@@ -11,10 +11,10 @@ use crate::{
     harness::{Era, merged},
 };
 
-/// Follows a call's mark in the note after its question, and in its request id once for each retry.
-pub const AGAIN: &str = ".again";
+/// Is appended to a call's tag: in the note after its question, and in its request id once for each retry.
+pub const RETRY_SUFFIX: &str = ".again";
 
-/// What a child or a server writes among its replies.
+/// Invalid output that an upstream writes among its replies.
 const GARBAGE: &[&str] = &[
     "Listening on stdio...",
     "\u{1b}[31m\0\u{fffd}",
@@ -26,8 +26,8 @@ const GARBAGE: &[&str] = &[
 ];
 
 pub struct Plan {
-    /// Its request id, its progress token, its note at the upstream and the first word of its result.
-    pub mark: String,
+    /// Identifies the call, as its request id, progress token, note at the upstream and first word of its result.
+    pub tag: String,
     pub caller: &'static str,
     pub upstream: &'static str,
     /// `read` may be tried again, and `write` may not.
@@ -39,29 +39,29 @@ impl Plan {
     /// A call that does nothing but take these steps and answer.
     pub fn of(caller: &'static str, upstream: &'static str, steps: impl FnOnce(&str) -> Vec<Step>) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        let mark = format!("{caller}-{}", COUNT.fetch_add(1, Relaxed));
-        let steps = [vec![Step::Note(mark.clone())], steps(&mark), vec![Step::say(&mark)]].concat();
-        Self { mark, caller, upstream, tool: "write", arguments: json!({"steps": steps}) }
+        let tag = format!("{caller}-{}", COUNT.fetch_add(1, Relaxed));
+        let steps = [vec![Step::Note(tag.clone())], steps(&tag), vec![Step::say(&tag)]].concat();
+        Self { tag, caller, upstream, tool: "write", arguments: json!({"steps": steps}) }
     }
 
-    pub fn draw(caller: &'static str, rng: &mut Rng) -> Self {
-        let (upstream, tool) =
-            (rng.choice(UPSTREAMS).unwrap().0, rng.choice(["write", "write", "read"]).unwrap());
-        let steps = |mark: &str| {
-            let oddity = match rng.u32(..1000) {
+    pub fn random(caller: &'static str, rng: &mut Rng) -> Self {
+        let upstream = rng.choice(UPSTREAMS).unwrap().0;
+        let tool = rng.choice(["write", "write", "read"]).unwrap();
+        let steps = |tag: &str| {
+            let misbehaviour = match rng.u32(..1000) {
                 0..2 => vec![Step::Crash, Step::Sleep(100)],
                 2..5 => vec![Step::hang()],
                 5..50 => vec![Step::Raw(rng.choice(GARBAGE).unwrap().to_string())],
                 50..70 => vec![Step::send(
-                    json!({"id": "$ID", "result": {"content": [{"type": "text", "text": mark}]}}),
+                    json!({"id": "$ID", "result": {"content": [{"type": "text", "text": tag}]}}),
                 )],
-                70..100 => vec![Step::Fail(json!({"code": 7, "message": mark}))],
-                100..200 => vec![progress(mark, 1), Step::log("info"), progress(mark, 2)],
-                200..260 => question(caller, mark),
-                260..280 => vec![large(mark, rng)],
+                70..100 => vec![Step::Fail(json!({"code": 7, "message": tag}))],
+                100..200 => vec![progress(tag, 1), Step::log("info"), progress(tag, 2)],
+                200..260 => question(caller, tag),
+                260..280 => vec![large(tag, rng)],
                 _ => Vec::new(),
             };
-            [vec![Step::Sleep(rng.u64(..40))], oddity].concat()
+            [vec![Step::Sleep(rng.u64(..40))], misbehaviour].concat()
         };
         Self { tool, ..Self::of(caller, upstream, steps) }
     }
@@ -76,23 +76,23 @@ impl Plan {
 
     pub fn params(&self) -> Value {
         let name = format!("{}__{}", self.upstream, self.tool);
-        json!({"name": name, "arguments": self.arguments, "_meta": {"progressToken": self.mark}})
+        json!({"name": name, "arguments": self.arguments, "_meta": {"progressToken": self.tag}})
     }
 }
 
 /// A result, and so also a request, that is large enough to be counted against `buffer_limit`.
-pub fn large(mark: &str, rng: &mut Rng) -> Step {
-    Step::say(&format!("{mark} {}", "x".repeat(rng.usize(20_000..400_000))))
+pub fn large(tag: &str, rng: &mut Rng) -> Step {
+    Step::say(&format!("{tag} {}", "x".repeat(rng.usize(20_000..400_000))))
 }
 
-/// Progress that says whose it is. The token cannot: the gateway puts in that of whichever call it picks.
-fn progress(mark: &str, progress: u64) -> Step {
-    Step::ProgressSaying(progress, mark.into())
+/// Progress whose message names its call. The token cannot, since the gateway rewrites that.
+fn progress(tag: &str, progress: u64) -> Step {
+    Step::ProgressSaying(progress, tag.into())
 }
 
-/// A question that says whose it is, and a note for what is done with the answer.
-pub fn question(caller: &str, mark: &str) -> Vec<Step> {
+/// A question that names its caller, and a note that shows that the call went on after the answer.
+pub fn question(caller: &str, tag: &str) -> Vec<Step> {
     let Step::Ask(mut form) = Step::form() else { unreachable!() };
     form["params"] = merged(form["params"].take(), json!({"message": caller}));
-    vec![Step::Ask(form), Step::Note(format!("{mark}{AGAIN}"))]
+    vec![Step::Ask(form), Step::Note(format!("{tag}{RETRY_SUFFIX}"))]
 }

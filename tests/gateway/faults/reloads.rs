@@ -9,16 +9,16 @@ use std::{
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::ledger::Ledger;
+use super::call_log::CallLog;
 use crate::harness::{Gateway, until};
 
 /// What a reload does to upstreams, as pairs such as `("restarted", "old-child")`.
-type Turnover = BTreeSet<(String, String)>;
+type ReloadDiff = BTreeSet<(String, String)>;
 
 pub struct Reloads {
     /// The configuration that the gateway should be running.
     running: Value,
-    /// Read as it grows, since a long run's journal is too large to read again for each reload.
+    /// The journal is read as it grows, since a long run's is too large to read again for each reload.
     journal: Option<BufReader<File>>,
     line: Vec<u8>,
 }
@@ -28,27 +28,27 @@ impl Reloads {
         Self { running, journal: None, line: Vec::new() }
     }
 
-    pub async fn apply(&mut self, gateway: &Gateway, config: Value, ledger: &Ledger) {
-        let verdict = self.reload(gateway, &config.to_string()).await;
-        let expected = turnover(&self.running, &config);
-        if verdict["event"] != "config_reloaded" || reported(&verdict) != expected {
-            ledger.breach(format!("a reload should have done {expected:?}: {verdict}"));
+    pub async fn apply(&mut self, gateway: &Gateway, config: Value, call_log: &CallLog) {
+        let event = self.reload(gateway, &config.to_string()).await;
+        let expected = expected_diff(&self.running, &config);
+        if event["event"] != "config_reloaded" || reported_diff(&event) != expected {
+            call_log.report_violation(format!("a reload should have done {expected:?}: {event}"));
         }
         self.running = config;
     }
 
-    /// That the running configuration stays shows in what the next good one changes.
-    pub async fn offer_broken(&mut self, gateway: &Gateway, ledger: &Ledger) {
-        let verdict = self.reload(gateway, "upstreams: [{name: ").await;
-        if verdict["event"] != "config_rejected" {
-            ledger.breach(format!("a broken configuration was not rejected: {verdict}"));
+    /// Reloads a broken file. The next good reload's diff shows that the running configuration was kept.
+    pub async fn apply_broken(&mut self, gateway: &Gateway, call_log: &CallLog) {
+        let event = self.reload(gateway, "upstreams: [{name: ").await;
+        if event["event"] != "config_rejected" {
+            call_log.report_violation(format!("a broken configuration was not rejected: {event}"));
         }
     }
 
     /// Checks that no reload had a second event, once the journal is complete.
-    pub fn close(&mut self, gateway: &Gateway, ledger: &Ledger) {
-        if let Some(verdict) = self.next_verdict(gateway) {
-            ledger.breach(format!("an event is of no reload: {verdict}"));
+    pub fn close(&mut self, gateway: &Gateway, call_log: &CallLog) {
+        if let Some(event) = self.next_reload_event(gateway) {
+            call_log.report_violation(format!("an event is of no reload: {event}"));
         }
     }
 
@@ -56,16 +56,16 @@ impl Reloads {
         fs::write(gateway.launch.path("next.yaml"), text).unwrap();
         fs::rename(gateway.launch.path("next.yaml"), gateway.launch.path("portico.yaml")).unwrap();
         gateway.signal(Signal::HUP);
-        let mut verdict = None;
+        let mut event = None;
         until("a verdict on the configuration", async || {
-            verdict = self.next_verdict(gateway);
-            verdict.is_some()
+            event = self.next_reload_event(gateway);
+            event.is_some()
         })
         .await;
-        verdict.unwrap()
+        event.unwrap()
     }
 
-    fn next_verdict(&mut self, gateway: &Gateway) -> Option<Value> {
+    fn next_reload_event(&mut self, gateway: &Gateway) -> Option<Value> {
         if self.journal.is_none() {
             self.journal = File::open(gateway.launch.path("state/calls.jsonl")).ok().map(BufReader::new);
         }
@@ -82,7 +82,7 @@ impl Reloads {
     }
 }
 
-fn turnover(before: &Value, after: &Value) -> Turnover {
+fn expected_diff(before: &Value, after: &Value) -> ReloadDiff {
     let [before, after] = [before, after].map(|config| {
         let upstreams = config["upstreams"].as_array().unwrap().iter();
         let launches = upstreams.map(|upstream| {
@@ -104,8 +104,8 @@ fn turnover(before: &Value, after: &Value) -> Turnover {
 }
 
 /// Reads a detail such as "the configuration is reloaded; started spare; restarted old-sse, new-tls".
-fn reported(verdict: &Value) -> Turnover {
-    let parts = verdict["detail"].as_str().unwrap().split("; ").skip(1);
+fn reported_diff(event: &Value) -> ReloadDiff {
+    let parts = event["detail"].as_str().unwrap().split("; ").skip(1);
     let parts = parts.take_while(|part| !part.starts_with("it widens access"));
     let parts = parts.filter_map(|part| part.split_once(' '));
     parts.flat_map(|(verb, names)| names.split(", ").map(|name| (verb.to_owned(), name.to_owned()))).collect()

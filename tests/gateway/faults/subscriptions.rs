@@ -3,30 +3,30 @@
 use futures_util::{StreamExt, stream::BoxStream};
 use serde_json::{Value, json};
 
-use super::{ledger::Ledger, plan::Plan};
+use super::{call_log::CallLog, plan::Plan};
 use crate::harness::{Client, Era, messages, within};
 
 const ID: u64 = 1 << 20;
 
 pub struct Subscription {
     pub is_granted: bool,
-    /// What a modern client listens to over Streamable HTTP.
+    /// Keeps a modern client's stream open over Streamable HTTP.
     _stream: BoxStream<'static, Value>,
 }
 
 /// Which resource to subscribe to.
 #[derive(Clone, Copy)]
 pub enum Topic {
-    /// One that nobody else wants, so that all that the gateway holds for it must go with this client.
+    /// A resource that no other client wants, so the gateway must free all state for it when this client leaves.
     Own,
     /// The upstream's one listed resource. It is for abandoned sessions, whose subscriptions outlast the run.
     Common,
 }
 
 /// Subscribes or listens, in the way of the client's era.
-pub async fn subscribe(client: &Client, plan: &Plan, topic: Topic, ledger: &Ledger) -> Subscription {
+pub async fn subscribe(client: &Client, plan: &Plan, topic: Topic, call_log: &CallLog) -> Subscription {
     let uri = match topic {
-        Topic::Own => format!("{}://items/{}", plan.upstream, plan.mark),
+        Topic::Own => format!("{}://items/{}", plan.upstream, plan.tag),
         Topic::Common => format!("{}://readme", plan.upstream),
     };
     let request = match client.profile.era() {
@@ -36,9 +36,10 @@ pub async fn subscribe(client: &Client, plan: &Plan, topic: Topic, ledger: &Ledg
             client.profile.request(ID, "subscriptions/listen", json!({"notifications": filter}))
         }
     };
-    let response = client.endpoint().with("x-request-id", &plan.mark).mirroring(&request).post(request).await;
-    let (is_in_inbox, mut stream) = (response.status() == 202, messages(response));
-    let what = format!("the subscription of {}", plan.mark);
+    let response = client.endpoint().with("x-request-id", &plan.tag).mirroring(&request).post(request).await;
+    let is_in_inbox = response.status() == 202;
+    let mut stream = messages(response);
+    let what = format!("the subscription of {}", plan.tag);
     let reply = if is_in_inbox {
         let acknowledges = |message: &Value| message["method"] == "notifications/subscriptions/acknowledged";
         client.inbox.take(&what, |message| message["id"] == ID || acknowledges(message)).await
@@ -47,6 +48,6 @@ pub async fn subscribe(client: &Client, plan: &Plan, topic: Topic, ledger: &Ledg
     };
     let is_granted =
         reply["result"].is_object() || reply["params"]["notifications"]["resourceSubscriptions"][0] == uri;
-    ledger.subscribed(plan, is_granted);
+    call_log.record_subscription(plan, is_granted);
     Subscription { is_granted, _stream: stream }
 }

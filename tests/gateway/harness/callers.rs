@@ -14,13 +14,13 @@ pub fn entry(caller: &str, settings: Value) -> Value {
 }
 
 impl Endpoint {
-    pub fn bearing(&self, token: &str) -> Self {
+    pub fn with_bearer(&self, token: &str) -> Self {
         self.with("authorization", &format!("Bearer {token}"))
     }
 
-    /// The status with which a legacy greeting is answered.
-    pub async fn admission(&self) -> u16 {
-        self.exchange(Profile::LEGACY.greeting()).await.0
+    /// The HTTP status with which a legacy `initialize` request is answered.
+    pub async fn initialize_status(&self) -> u16 {
+        self.exchange(Profile::LEGACY.opening_request()).await.0
     }
 }
 
@@ -33,17 +33,17 @@ impl Gateway {
 
     /// A client of the merged endpoint that signs in as this caller.
     pub async fn caller(&self, name: &str, profile: Profile) -> Client {
-        self.holder(&token(name), profile).await
+        self.client_with_token(&token(name), profile).await
     }
 
-    /// A client of the merged endpoint that holds this token.
-    pub async fn holder(&self, token: &str, profile: Profile) -> Client {
-        Client::over_http(self.endpoint(profile.path()).bearing(token), profile).await
+    /// A client of the merged endpoint that sends this bearer token.
+    pub async fn client_with_token(&self, token: &str, profile: Profile) -> Client {
+        Client::over_http(self.endpoint(profile.path()).with_bearer(token), profile).await
     }
 
     /// The status with which `/mcp` answers this token.
-    pub async fn admits(&self, token: &str) -> u16 {
-        self.endpoint("/mcp").bearing(token).admission().await
+    pub async fn status_for_token(&self, token: &str) -> u16 {
+        self.endpoint("/mcp").with_bearer(token).initialize_status().await
     }
 
     pub async fn ada_and_bob(&self, profile: Profile) -> (Client, Client) {

@@ -18,43 +18,50 @@ use tokio_util::{
 use super::{Endpoint, Era, Profile, Record, Transport, column, merged, messages};
 use crate::fixture::Step;
 
-enum Outlet {
+enum Destination {
     Http(Box<Endpoint>),
     Pipe(Mutex<ChildStdin>),
 }
 
 type Reader = AbortOnDropHandle<()>;
 
-/// Dropping it hangs up.
+/// A connected MCP client. Dropping it closes its connections.
 pub struct Client {
     pub profile: Profile,
     /// The result of `initialize` or `server/discover`.
     pub server: Value,
-    /// What has arrived and not yet been taken.
+    /// The messages that have arrived and that no test has taken yet.
     pub inbox: Record<Value>,
-    outlet: Outlet,
+    destination: Destination,
     last_id: AtomicU64,
     log_level: parking_lot::Mutex<Option<String>>,
     readers: Vec<Reader>,
 }
 
 impl Client {
-    fn new(profile: Profile, outlet: Outlet) -> Self {
-        let (server, inbox, last_id, log_level, readers) = Default::default();
-        Self { profile, server, inbox, outlet, last_id, log_level, readers }
+    fn new(profile: Profile, destination: Destination) -> Self {
+        Self {
+            profile,
+            server: Value::Null,
+            inbox: Record::default(),
+            destination,
+            last_id: AtomicU64::new(0),
+            log_level: parking_lot::Mutex::default(),
+            readers: Vec::new(),
+        }
     }
 
     pub async fn over_pipes((output, input): (ChildStdout, ChildStdin), profile: Profile) -> Self {
-        let mut client = Self::new(profile, Outlet::Pipe(Mutex::new(input)));
+        let mut client = Self::new(profile, Destination::Pipe(Mutex::new(input)));
         let lines = FramedRead::new(output, LinesCodec::new()).filter_map(|line| ready(line.ok()));
         client
             .readers
             .push(client.read(lines.map(|line| serde_json::from_str(&line).expect("stdout is JSON"))));
-        client.greet().await
+        client.handshake().await
     }
 
     pub async fn over_http(mut endpoint: Endpoint, profile: Profile) -> Self {
-        let mut client = Self::new(profile, Outlet::Http(endpoint.clone().into()));
+        let mut client = Self::new(profile, Destination::Http(endpoint.clone().into()));
         if profile.transport == Transport::Sse {
             let mut events = messages(endpoint.send(Method::GET).await);
             let path = events.next().await.unwrap();
@@ -62,7 +69,7 @@ impl Client {
                 reqwest::Url::parse(&endpoint.url).unwrap().join(path.as_str().unwrap()).unwrap().into();
             client.readers.push(client.read(events));
         } else if profile.era() == Era::Legacy {
-            let response = endpoint.post(profile.greeting()).await;
+            let response = endpoint.post(profile.opening_request()).await;
             endpoint.headers.extend(
                 response
                     .headers()
@@ -74,13 +81,13 @@ impl Client {
                 endpoint.with("mcp-protocol-version", client.server["protocolVersion"].as_str().unwrap());
             client.readers.push(client.read(messages(endpoint.send(Method::GET).await)));
         }
-        client.outlet = Outlet::Http(endpoint.into());
-        client.greet().await
+        client.destination = Destination::Http(endpoint.into());
+        client.handshake().await
     }
 
-    async fn greet(mut self) -> Self {
+    async fn handshake(mut self) -> Self {
         if self.server.is_null() {
-            self.server = self.submit(self.profile.greeting()).await.result().await;
+            self.server = self.submit(self.profile.opening_request()).await.result().await;
         }
         if self.profile.era() == Era::Legacy {
             self.notify("notifications/initialized", json!({})).await;
@@ -93,18 +100,18 @@ impl Client {
         AbortOnDropHandle::new(tokio::spawn(messages.map(move |message| inbox.push(message)).collect()))
     }
 
-    /// Where it posts, with its session's headers.
+    /// The endpoint that the client posts to, with its session's headers.
     pub fn endpoint(&self) -> &Endpoint {
-        let Outlet::Http(endpoint) = &self.outlet else { panic!("this client is on stdio") };
+        let Destination::Http(endpoint) = &self.destination else { panic!("this client is on stdio") };
         endpoint
     }
 
     /// Sends any text as one message, and puts what comes back in the inbox.
     pub async fn send(&self, text: impl ToString) {
         let text = text.to_string();
-        match &self.outlet {
-            Outlet::Pipe(input) => input.lock().await.write_all((text + "\n").as_bytes()).await.unwrap(),
-            Outlet::Http(endpoint) => {
+        match &self.destination {
+            Destination::Pipe(input) => input.lock().await.write_all((text + "\n").as_bytes()).await.unwrap(),
+            Destination::Http(endpoint) => {
                 messages(endpoint.post(text).await).for_each(async |message| self.inbox.push(message)).await;
             }
         }
@@ -117,7 +124,8 @@ impl Client {
     async fn submit(&self, request: Value) -> Pending<'_> {
         let mut exchange = None;
         if self.profile.transport == Transport::Http {
-            let (endpoint, body) = (self.endpoint().mirroring(&request), request.to_string());
+            let endpoint = self.endpoint().mirroring(&request);
+            let body = request.to_string();
             let reply = futures_util::stream::once(async move { messages(endpoint.post(body).await) });
             exchange = Some(self.read(reply.flatten()));
         } else {
@@ -142,7 +150,7 @@ impl Client {
         self.begin(method, params).await.error().await
     }
 
-    /// Begins a call that has a fixture take these steps. It asks for progress, always by the same token.
+    /// Begins a call in which a fixture takes these steps. Every such call has the same progress token.
     pub async fn run(&self, tool: &str, steps: &[Step]) -> Pending<'_> {
         self.begin(
             "tools/call",
@@ -151,9 +159,9 @@ impl Client {
         .await
     }
 
-    /// Calls a fixture's tool, and returns the fixture's account of the call.
+    /// Calls a fixture's tool, and returns what the fixture reports (see [`Pending::call_info`]).
     pub async fn call(&self, tool: &str) -> Value {
-        self.run(tool, &[]).await.account().await
+        self.run(tool, &[]).await.call_info().await
     }
 
     /// Calls a tool with plain arguments, and returns the whole response.
@@ -173,7 +181,7 @@ impl Client {
         }
     }
 
-    /// Asks, in its era's way, to hear of changes to the lists and to these resources.
+    /// Subscribes to changes of the lists and of these resources, as the client's era does it.
     pub async fn watch(&self, uris: &[&str]) -> Option<Pending<'_>> {
         if self.profile.era() == Era::Legacy {
             for uri in uris {
@@ -197,8 +205,8 @@ impl Client {
         self.inbox.take(method, |message| message["method"] == method).await["params"].take()
     }
 
-    /// One parameter of each such notification so far.
-    pub fn heard(&self, method: &str, key: &str) -> Vec<Value> {
+    /// The parameter `key` of each notification with this method so far.
+    pub fn notified_values(&self, method: &str, key: &str) -> Vec<Value> {
         let heard = self.inbox.matching(|message| message["method"] == method);
         heard.iter().map(|message| message["params"][key].clone()).collect()
     }
@@ -230,8 +238,8 @@ impl Pending<'_> {
         self.member("error").await
     }
 
-    /// What a fixture says of the call: its `upstream`, `tool`, `era`, `pid` and the `answers` that it got.
-    pub async fn account(&self) -> Value {
+    /// What a fixture reports of the call: its `upstream`, `tool`, `era`, `pid` and the `answers` that it got.
+    pub async fn call_info(&self) -> Value {
         let result = self.result().await;
         result.get("structuredContent").cloned().unwrap_or_else(|| panic!("no account in {result}"))
     }
@@ -267,7 +275,7 @@ impl Pending<'_> {
         }
     }
 
-    /// Cancels it in the way of its era and transport.
+    /// Cancels the request, as the client's era and transport do it.
     pub async fn cancel(self) {
         if self.exchange.is_none() || self.client.profile.era() == Era::Legacy {
             self.client.notify("notifications/cancelled", json!({"requestId": self.request["id"]})).await;

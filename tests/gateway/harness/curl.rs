@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{web, within};
+use super::{http_client, within};
 
 /// The JSON that a line fetches. A real shell splits it into arguments, so its quoting is put to the test.
 pub async fn curl(line: &str, variables: &[(&str, &str)]) -> Value {
@@ -16,7 +16,9 @@ pub async fn curl(line: &str, variables: &[(&str, &str)]) -> Value {
 
     let printed = String::from_utf8(output.stdout).unwrap();
     let mut arguments = printed.split_terminator('\0');
-    let (mut url, mut headers, mut body) = (None, http::HeaderMap::new(), None);
+    let mut url = None;
+    let mut headers = http::HeaderMap::new();
+    let mut body = None;
     while let Some(argument) = arguments.next() {
         match argument {
             "-H" => {
@@ -28,11 +30,11 @@ pub async fn curl(line: &str, variables: &[(&str, &str)]) -> Value {
         }
     }
     let request = match body {
-        Some(body) => web()
+        Some(body) => http_client()
             .request(Method::POST, url.unwrap())
             .header("content-type", "application/x-www-form-urlencoded")
             .body(body.to_owned()),
-        None => web().request(Method::GET, url.unwrap()),
+        None => http_client().request(Method::GET, url.unwrap()),
     };
     request.headers(headers).send().await.unwrap().json().await.unwrap()
 }

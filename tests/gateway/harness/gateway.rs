@@ -8,12 +8,12 @@ use std::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Client, Endpoint, Launch, Profile, Running, until, web};
+use super::{Client, Endpoint, Launch, Profile, Running, http_client, until};
 use crate::fixture::Fixture;
 
 pub struct Gateway {
     pub(super) process: Running,
-    /// Its host and port.
+    /// The host and port that the gateway listens on.
     pub address: String,
     pub launch: Launch,
 }
@@ -59,17 +59,17 @@ impl Gateway {
     }
 
     pub async fn status_of(&self, path: &str) -> u16 {
-        web().get(self.url(path)).send().await.unwrap().status().as_u16()
+        http_client().get(self.url(path)).send().await.unwrap().status().as_u16()
     }
 
-    /// Returns once every upstream has had its first try.
+    /// Returns once every upstream has started or failed to start.
     pub(super) async fn ready(self) -> Self {
         until("readiness", async || self.status_of("/readyz").await == 200).await;
         self
     }
 
-    /// Waits for the next verdict on the configuration.
-    pub async fn verdict(&self) -> String {
+    /// Waits for the next log line that says that a configuration was reloaded or rejected.
+    pub async fn reload_outcome(&self) -> String {
         self.log.take("a verdict on the configuration", |line| line.contains("event=config_re")).await
     }
 
@@ -77,10 +77,10 @@ impl Gateway {
     pub async fn reload(&self, config: impl ToString) -> String {
         fs::write(self.launch.path("portico.yaml"), config.to_string()).unwrap();
         self.signal(Signal::HUP);
-        self.verdict().await
+        self.reload_outcome().await
     }
 
-    /// Stops it as a service manager would.
+    /// Stops the gateway with SIGTERM, as a service manager would.
     pub async fn stop(&mut self) {
         assert!(self.end(Signal::TERM).await.success());
     }

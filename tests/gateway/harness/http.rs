@@ -11,26 +11,26 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use super::{DEADLINE, within};
+use super::{WAIT_TIMEOUT, within};
 
-/// An HTTP client that goes where it is told and nowhere else.
-pub fn web() -> reqwest::Client {
+/// An HTTP client that uses no proxy and follows no redirect.
+pub fn http_client() -> reqwest::Client {
     let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    // Longer than a test waits, or a stream that timed out here would pass for one that the gateway ended.
-    builder.read_timeout(2 * DEADLINE).build().unwrap()
+    // This outlasts a test's wait, or a stream that timed out here would seem ended by the gateway.
+    builder.read_timeout(2 * WAIT_TIMEOUT).build().unwrap()
 }
 
 /// A URL, and the headers that go with every request to it.
 #[derive(Clone)]
 pub struct Endpoint {
-    web: reqwest::Client,
+    http_client: reqwest::Client,
     pub url: String,
     pub headers: HeaderMap,
 }
 
 impl Endpoint {
     pub fn new(url: String) -> Self {
-        Self { web: web(), url, headers: HeaderMap::new() }
+        Self { http_client: http_client(), url, headers: HeaderMap::new() }
             .with("accept", "application/json, text/event-stream")
             .with("content-type", "application/json")
     }
@@ -43,7 +43,7 @@ impl Endpoint {
     }
 
     pub fn request(&self, method: Method) -> RequestBuilder {
-        self.web.request(method, &self.url).headers(self.headers.clone())
+        self.http_client.request(method, &self.url).headers(self.headers.clone())
     }
 
     pub async fn send(&self, method: Method) -> Response {
@@ -54,7 +54,7 @@ impl Endpoint {
         self.request(Method::POST).body(body.to_string()).send().await.unwrap()
     }
 
-    /// Opens an event stream. A refusal fails the test, since it too would come to an end.
+    /// Opens an event stream. An error status fails the test, or it would look like a stream that ended.
     pub async fn stream(&self) -> BoxStream<'static, Value> {
         let response = self.send(Method::GET).await.error_for_status().unwrap();
         assert_eq!(response.headers()["content-type"], "text/event-stream; charset=utf-8");

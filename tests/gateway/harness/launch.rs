@@ -22,7 +22,7 @@ pub fn binary() -> PathBuf {
     named.unwrap_or_else(|| env!("CARGO_BIN_EXE_portico").into())
 }
 
-/// How to start it. Clones share the folder, so starting one again is a restart.
+/// How to start the binary. Clones share the folder, so starting one again is a restart.
 #[derive(Clone)]
 pub struct Launch {
     folder: Arc<TempDir>,
@@ -33,10 +33,11 @@ pub struct Launch {
 impl Launch {
     /// `portico` with these arguments, in an empty folder.
     pub fn command(arguments: &[&str]) -> Self {
-        // With no link in its path, so that the binary calls it by the same name.
+        // The path has its symbolic links resolved, so that the binary prints the same path.
         let folder = TempDir::new_in(std::env::temp_dir().canonicalize().unwrap()).unwrap().into();
         let launch = Self { folder, arguments: Vec::new(), variables: BTreeMap::new() };
-        let (home, state) = (launch.path(""), launch.path("state"));
+        let home = launch.path("");
+        let state = launch.path("state");
         launch
             .args(arguments)
             .env("PATH", std::env::var_os("PATH").unwrap())
@@ -95,12 +96,12 @@ impl Launch {
         command
     }
 
-    /// With all three streams left to the caller.
+    /// Starts the binary, and leaves all three standard streams to the caller.
     pub fn process(&self) -> Child {
         self.prepare(binary()).spawn().unwrap()
     }
 
-    /// Starts another program in the binary's place.
+    /// Starts another program with this folder and environment.
     pub fn run(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Running {
         Running::new(self.prepare(program).args(arguments).spawn().unwrap(), self)
     }
@@ -131,19 +132,19 @@ impl Launch {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
-    /// Returns once it listens, when its upstreams may still be starting.
+    /// Starts the gateway and returns once it listens, when its upstreams may still be starting.
     pub async fn listening(&self) -> Gateway {
         let process = self.portico(&[]);
         let address = process.logged("listening on").await.split('/').nth(2).unwrap().to_owned();
         Gateway { process, address, launch: self.clone() }
     }
 
-    /// Returns once every upstream has had its first try.
+    /// Starts the gateway and returns once every upstream has started or failed to start.
     pub async fn start(&self) -> Gateway {
         self.listening().await.ready().await
     }
 
-    /// [`start`](Self::start), with its standard error in this file instead of in [`Running::log`].
+    /// Like [`start`](Self::start), but standard error goes to this file instead of [`Running::log`].
     #[cfg(target_os = "linux")]
     pub async fn start_logging_to(&self, name: &str) -> Gateway {
         let child =

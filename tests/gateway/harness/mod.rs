@@ -23,7 +23,7 @@ pub use self::{
     client::{Client, Pending},
     curl::curl,
     gateway::Gateway,
-    http::{Endpoint, lines, messages, web},
+    http::{Endpoint, http_client, lines, messages},
     launch::{Launch, binary},
     output::sample,
     profile::{Era, Profile, Transport},
@@ -36,15 +36,15 @@ pub use self::{
 /// What a client is sent in the place of a secret.
 pub const MARKER: &str = "[SECRET_REDACTED_BY_PORTICO]";
 
-/// Only a failing test waits this long, so it can allow for a very busy machine.
-const DEADLINE: Duration = Duration::from_secs(120);
+/// Only a failing test waits this long, so the value can allow for a very busy machine.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Fails the test, instead of hanging it, if `future` never ends.
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(DEADLINE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
-/// Waits for a condition that nothing announces.
+/// Polls a condition until it holds.
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     within(what, async {
         while !holds().await {
@@ -87,7 +87,7 @@ pub fn assert_omits(text: impl ToString, part: &str) {
     }
 }
 
-/// Checks the members that `expected` has, and no others.
+/// Checks the members that `expected` has, and ignores any others.
 #[track_caller]
 pub fn assert_has(actual: &Value, expected: Value) {
     for (key, value) in expected.as_object().unwrap() {

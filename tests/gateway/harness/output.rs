@@ -44,7 +44,7 @@ impl Gateway {
         self.launch.calls().swap_remove(count - 1)
     }
 
-    /// Stops it, so that no further line can come, and returns the journal's calls.
+    /// Stops the gateway, so that no further line can come, and returns the journal's calls.
     pub async fn final_calls(&mut self) -> Vec<Value> {
         self.stop().await;
         self.launch.calls()
@@ -52,17 +52,17 @@ impl Gateway {
 
     /// `/metrics`, as this caller reads it.
     pub async fn metrics(&self, caller: &str) -> String {
-        self.endpoint("/metrics").bearing(&token(caller)).page().await
+        self.endpoint("/metrics").with_bearer(&token(caller)).page().await
     }
 
-    /// Waits until this caller is told that so many calls have begun and not ended.
+    /// Waits until `/metrics`, read as this caller, shows `count` calls in flight.
     pub async fn has_in_flight(&self, caller: &str, count: u32) {
         let in_flight = async || sample(&self.metrics(caller).await, "portico_calls_in_flight");
         until("the calls in flight", async || in_flight().await == f64::from(count)).await;
     }
 
-    /// A path on `metrics.listen_addr`.
-    pub async fn operations(&self, path: &str) -> Endpoint {
+    /// The endpoint for a path on the listener at `metrics.listen_addr`.
+    pub async fn metrics_endpoint(&self, path: &str) -> Endpoint {
         let line = self.logged("metrics are at").await;
         Endpoint::new(format!("http://{}{path}", line.split('/').nth(2).unwrap()))
     }

@@ -1,4 +1,4 @@
-//! The kinds of client, and how each words a request.
+//! The kinds of client, and how each builds a request.
 
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub enum Transport {
 pub struct Profile {
     pub transport: Transport,
     pub revision: &'static str,
-    /// As JSON.
+    /// The capabilities that the client declares, as JSON.
     pub capabilities: &'static str,
 }
 
@@ -50,7 +50,7 @@ impl Profile {
         Self { capabilities, ..self }
     }
 
-    /// Where it finds every upstream, over HTTP.
+    /// The path of the merged endpoint for this client's HTTP transport.
     pub fn path(self) -> &'static str {
         if self.transport == Transport::Sse { "/sse" } else { "/mcp" }
     }
@@ -64,7 +64,7 @@ impl Profile {
     }
 
     /// The request with which such a client begins.
-    pub fn greeting(self) -> Value {
+    pub fn opening_request(self) -> Value {
         let info = json!({"name": "tests", "version": "1"});
         let params =
             json!({"protocolVersion": self.revision, "capabilities": self.declared(), "clientInfo": info});
@@ -85,7 +85,7 @@ impl Profile {
 }
 
 impl Endpoint {
-    /// The same endpoint with the headers that repeat a message, of which a legacy one has none.
+    /// Adds the headers that mirror a modern message's method and name. A legacy message has none.
     pub fn mirroring(&self, message: &Value) -> Self {
         if Era::of(message) == Era::Legacy {
             return self.clone();

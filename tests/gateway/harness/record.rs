@@ -4,7 +4,7 @@ use tokio::sync::watch;
 
 use super::within;
 
-/// Clones share the list.
+/// A growing list of entries. Clones share the list.
 #[derive(Clone)]
 pub struct Record<T>(watch::Sender<Vec<T>>);
 

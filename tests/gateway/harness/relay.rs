@@ -10,34 +10,34 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::{Gateway, Launch, entry, merged, token, within};
-use crate::fixture::{Arrival, Fixture, Script, Site};
+use crate::fixture::{Fixture, RelayTarget, RelayedRequest, Script};
 
 pub const VERSIONS: [Version; 2] = [Version::HTTP_11, Version::HTTP_2];
 
-/// `/up/http` leads to `/base` at the site. The caller `ada` may use it.
+/// A gateway that relays `/up/http` to `/base` at the target. The caller `ada` may use the relay.
 pub struct Relay {
     pub gateway: Gateway,
-    pub site: Site,
+    pub target: RelayTarget,
     _up: Fixture,
 }
 
 impl Relay {
-    /// With these settings of the upstream.
+    /// Starts a relay whose upstream has these settings.
     pub async fn start(settings: Value) -> Self {
-        Self::to(Site::start(None).await, settings, Launch::new).await
+        Self::to(RelayTarget::start(None).await, settings, Launch::new).await
     }
 
-    /// With these settings of the gateway too.
+    /// Like [`start`](Self::start), with settings for the gateway too.
     pub async fn under(config: Value, settings: Value) -> Self {
-        Self::to(Site::start(None).await, settings, |base| Launch::new(merged(base, config))).await
+        Self::to(RelayTarget::start(None).await, settings, |base| Launch::new(merged(base, config))).await
     }
 
-    pub async fn to(site: Site, settings: Value, launch: impl FnOnce(Value) -> Launch) -> Self {
+    pub async fn to(target: RelayTarget, settings: Value, launch: impl FnOnce(Value) -> Launch) -> Self {
         let up = Script::child("up").start().await;
-        let upstream = up.with(merged(json!({"relay_url": format!("{}/base/", site.url)}), settings));
+        let upstream = up.with(merged(json!({"relay_url": format!("{}/base/", target.url)}), settings));
         let config =
             json!({"clients": [entry("ada", json!({}))], "queue_timeout": "0s", "upstreams": [upstream]});
-        Self { gateway: launch(config).start().await, site, _up: up }
+        Self { gateway: launch(config).start().await, target, _up: up }
     }
 
     /// A request of ada's for a path below the relay.
@@ -48,7 +48,8 @@ impl Relay {
 
     /// Sends a request on a connection of its own, which closes when the response or this future is dropped.
     pub async fn send(&self, request: request::Builder, body: impl Into<Body>) -> Response<Body> {
-        let (mut request, address) = (request.body(body.into()).unwrap(), &self.gateway.address);
+        let mut request = request.body(body.into()).unwrap();
+        let address = &self.gateway.address;
         let socket = TokioIo::new(TcpStream::connect(address).await.unwrap());
         let response = if request.version() == Version::HTTP_2 {
             *request.uri_mut() = format!("http://{address}{}", request.uri()).parse().unwrap();
@@ -71,7 +72,7 @@ impl Relay {
         (response.status().as_u16(), whole(response.into_body()).await)
     }
 
-    /// The request as the site gets it, and the site's answer as the client gets it.
+    /// Returns the request as the target gets it, and the target's answer as the client gets it.
     pub async fn exchange(
         &self,
         request: request::Builder,
@@ -79,7 +80,7 @@ impl Relay {
         answer: impl IntoResponse,
     ) -> (Request<String>, Response<String>) {
         let serving = async {
-            let Arrival { head, body, reply } = self.site.next().await;
+            let RelayedRequest { head, body, reply } = self.target.next().await;
             let request = Request::from_parts(head, whole(body).await);
             reply.send(answer);
             request
@@ -89,7 +90,7 @@ impl Relay {
         (request, Response::from_parts(head, whole(body).await))
     }
 
-    /// The site's answer to a plain GET, as the client gets it.
+    /// The target's answer to a plain GET, as the client gets it.
     pub async fn answered(&self, answer: impl IntoResponse) -> Response<String> {
         self.exchange(Self::request("GET", "/a/b"), (), answer).await.1
     }

@@ -11,13 +11,13 @@ use tokio::{
 
 use super::{Launch, Record, until, within};
 
-/// It is killed when this is dropped.
+/// A running process, which is killed when this is dropped.
 pub struct Running {
     pub child: Child,
     /// The lines on its standard error.
     pub log: Record<String>,
     logging: Option<JoinHandle<()>>,
-    /// Keeps its folder.
+    /// Keeps the process's temporary folder from being deleted.
     _launch: Launch,
 }
 
@@ -25,7 +25,7 @@ fn keep_lines(stream: impl AsyncRead + Send + Unpin + 'static, record: Record<St
     let mut lines = BufReader::new(stream).lines();
     tokio::spawn(async move {
         while let Ok(Some(line)) = lines.next_line().await {
-            // Shown if the test fails.
+            // The test runner shows this only if the test fails.
             eprintln!("{line:.500}");
             record.push(line);
         }
@@ -55,14 +55,14 @@ impl Running {
         self.log.nth(0, &format!("{text:?} in the log"), |line| line.contains(text)).await
     }
 
-    /// Waits until it has closed its standard error, and returns all that it wrote there.
+    /// Waits until the process has closed its standard error, and returns all that it wrote there.
     pub async fn whole_log(&self) -> String {
         let logging = self.logging.as_ref().expect("its log is not in a file");
         until("the log to end", async || logging.is_finished()).await;
         self.log.all().join("\n")
     }
 
-    /// The most bytes that it has had resident.
+    /// The process's peak resident memory, in bytes.
     #[cfg(target_os = "linux")]
     pub fn peak_memory(&self) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();

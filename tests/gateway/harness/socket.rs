@@ -9,10 +9,11 @@ use tokio::{
 use super::{Endpoint, within};
 
 impl Endpoint {
-    /// Sends the head of a POST that announces so many bytes, and takes nothing but plain JSON.
+    /// Sends only the head of a POST, which declares a body of `length` bytes and accepts only JSON.
     pub async fn announce(&self, length: usize) -> TcpStream {
-        let (url, socket) = (reqwest::Url::parse(&self.url).unwrap(), TcpSocket::new_v4().unwrap());
-        // Left to grow, the buffer would swallow a reply that nobody reads.
+        let url = reqwest::Url::parse(&self.url).unwrap();
+        let socket = TcpSocket::new_v4().unwrap();
+        // The default buffer grows, and would take in a reply that the test means to leave unread.
         socket.set_recv_buffer_size(64 << 10).unwrap();
         let mut socket = socket.connect(url.authority().parse().unwrap()).await.unwrap();
         let mut head = format!("POST {} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n", url.path());

@@ -23,22 +23,22 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    answer, assert_works, call_error,
-    front::{Front, Socket},
-    is_call,
+    answer, assert_works, call_error, is_call,
+    middlebox::{Middlebox, Socket},
 };
 use crate::{
-    fixture::{Authority, Fixture, Received, Script, Wire, host},
+    fixture::{Authority, Fixture, Received, Script, ServerTransport, host},
     harness::{
-        Client, Era, Gateway, Launch, Profile, Record, assert_mentions, assert_omits, entry, text_of, token,
-        web,
+        Client, Era, Gateway, Launch, Profile, Record, assert_mentions, assert_omits, entry, http_client,
+        text_of, token,
     },
 };
 
 /// Sends a request to the server that its cookie names. One without a cookie goes to a server that nobody
 /// has had yet, and gets the cookie for it. The record has each new cookie's number.
-async fn sticky(wire: Wire) -> (String, Record<usize>, AbortOnDropHandle<()>) {
-    let (servers, pins) = (Arc::new(tokio::sync::Mutex::new(Vec::<Fixture>::new())), Record::default());
+async fn sticky(server_transport: ServerTransport) -> (String, Record<usize>, AbortOnDropHandle<()>) {
+    let servers = Arc::new(tokio::sync::Mutex::new(Vec::<Fixture>::new()));
+    let pins = Record::default();
     let record = pins.clone();
     let router = Router::new().fallback(async move |request: Request| {
         let (head, body) = request.into_parts();
@@ -48,12 +48,12 @@ async fn sticky(wire: Wire) -> (String, Record<usize>, AbortOnDropHandle<()>) {
         let mut servers = servers.lock().await;
         let number = pinned.unwrap_or(servers.len());
         if pinned.is_none() {
-            servers.push(Script::new("up", wire, &[Era::Legacy, Era::Modern]).start().await);
+            servers.push(Script::new("up", server_transport, &[Era::Legacy, Era::Modern]).start().await);
             record.push(number);
         }
         let url = format!("http://{}{}", servers[number].address, head.uri);
         drop(servers);
-        let request = web().request(head.method, url).headers(head.headers);
+        let request = http_client().request(head.method, url).headers(head.headers);
         let response = request.body(to_bytes(body, usize::MAX).await.unwrap()).send().await.unwrap();
         let cookie = [("set-cookie", format!("server={number}; Path=/; HttpOnly"))];
         (cookie, http::Response::from(response).map(Body::new)).into_response()
@@ -64,8 +64,10 @@ async fn sticky(wire: Wire) -> (String, Record<usize>, AbortOnDropHandle<()>) {
 
 #[tokio::test]
 async fn a_balancers_cookie_keeps_each_era_and_transport_at_its_own_server() {
-    for (wire, kind, sessions) in [(Wire::Json, "http", 2), (Wire::Sse, "sse", 1)] {
-        let (url, pins, _serving) = sticky(wire).await;
+    for (server_transport, kind, sessions) in
+        [(ServerTransport::Json, "http", 2), (ServerTransport::Sse, "sse", 1)]
+    {
+        let (url, pins, _serving) = sticky(server_transport).await;
         let upstream = json!({"name": "up", "url": url, "kind": kind, "headers": {"Cookie": "own=1"}});
         let gateway = Gateway::start(json!({"upstreams": [upstream]})).await;
         for profile in Profile::BOTH {
@@ -93,7 +95,8 @@ async fn a_cookie_goes_back_only_from_the_instance_that_got_it() {
         ("bob", "twin__run", ""),
         ("ada", "up__run", "user=ada"),
     ] {
-        let client = Client::over_http(gateway.endpoint("/mcp").bearing(&token(user)), Profile::LEGACY).await;
+        let client =
+            Client::over_http(gateway.endpoint("/mcp").with_bearer(&token(user)), Profile::LEGACY).await;
         assert_eq!(
             text_of(&client.invoke(tool, json!({"user": user})).await["result"]),
             expected,
@@ -132,12 +135,13 @@ async fn only_a_permanent_redirect_is_remembered() {
 #[tokio::test]
 async fn http_sse_follows_any_redirect_of_its_stream_and_a_307_of_its_posts() {
     for status in [301, 302, 303] {
-        let script =
-            Script::new("up", Wire::Sse, &[Era::Legacy]).intercepting(move |uri, _| match uri.path() {
+        let script = Script::new("up", ServerTransport::Sse, &[Era::Legacy]).intercepting(move |uri, _| {
+            match uri.path() {
                 "/mcp" => Some(redirect(status, "/sse")),
                 "/messages" => Some(redirect(307, &format!("/messages/?{}", uri.query()?))),
                 _ => None,
-            });
+            }
+        });
         let up = script.start().await;
         assert_works(&Gateway::of(&[&up]).await).await;
     }
@@ -162,7 +166,7 @@ async fn a_redirect_that_cannot_be_followed_says_where_it_leads_without_its_quer
 }
 
 /// Passes HTTP/2 on, but answers the first tool call with the frame that `refusal` makes from its stream's id.
-async fn turn_one_call_away(
+async fn refuse_one_call(
     socket: Socket,
     target: TcpStream,
     is_first: Arc<AtomicBool>,
@@ -175,8 +179,8 @@ async fn turn_one_call_away(
         from.read_exact(&mut frame[9..]).await?;
         Ok(frame)
     }
-    let ((mut from_gateway, to_gateway), (mut from_server, mut to_server)) =
-        (tokio::io::split(socket), target.into_split());
+    let (mut from_gateway, to_gateway) = tokio::io::split(socket);
+    let (mut from_server, mut to_server) = target.into_split();
     let to_gateway = tokio::sync::Mutex::new(to_gateway);
     let requests = async {
         let mut preface = [0; 24];
@@ -211,17 +215,19 @@ async fn a_call_that_http2_turns_away_unprocessed_is_sent_again_and_no_other_is(
     };
     let (refused_stream, internal_error): (fn(_) -> _, fn(_) -> _) = (|id| reset(id, 7), |id| reset(id, 2));
     for (refusal, is_sent_again) in [(go_away, true), (refused_stream, true), (internal_error, false)] {
-        let (authority, up) = (Authority::new(), Script::remote("up").start().await);
-        let (address, is_first) = (up.address, Arc::new(AtomicBool::new(true)));
-        let front =
-            Front::start(Some(authority.acceptor("127.0.0.1", "h2")), move |socket| {
+        let authority = Authority::new();
+        let up = Script::remote("up").start().await;
+        let address = up.address;
+        let is_first = Arc::new(AtomicBool::new(true));
+        let middlebox =
+            Middlebox::start(Some(authority.acceptor("127.0.0.1", "h2")), move |socket| {
                 let is_first = Arc::clone(&is_first);
                 async move {
-                    turn_one_call_away(socket, TcpStream::connect(address).await?, is_first, refusal).await
+                    refuse_one_call(socket, TcpStream::connect(address).await?, is_first, refusal).await
                 }
             })
             .await;
-        let launch = Launch::new(json!({"upstreams": [{"name": "up", "url": front.url("/mcp")}]}));
+        let launch = Launch::new(json!({"upstreams": [{"name": "up", "url": middlebox.url("/mcp")}]}));
         let gateway = launch.trusting(&authority).start().await;
         match is_sent_again {
             true => assert_works(&gateway).await,
@@ -254,8 +260,9 @@ async fn a_wait_that_the_server_asks_for_is_reported_and_not_cut_short() {
         (503, "Fri, 01 Jan 2100 00:00:00 GMT", "try again in"),
     ] {
         let busy = move || (StatusCode::from_u16(status).unwrap(), [("retry-after", wait)]).into_response();
-        let up =
-            Script::remote("up").hinting("readOnlyHint").intercepting(move |_, got| is_call(got).then(busy));
+        let up = Script::remote("up")
+            .with_hint("readOnlyHint")
+            .intercepting(move |_, got| is_call(got).then(busy));
         let up = up.start().await;
         assert_mentions(call_error(&Gateway::of(&[&up]).await).await, said);
         assert_eq!(up.got("tools/call").len(), 1);
@@ -279,7 +286,8 @@ async fn a_status_that_blames_the_connection_is_retried() {
 
 #[tokio::test]
 async fn a_reply_that_is_cut_off_is_resumed_even_if_the_first_try_fails() {
-    let (request, resumes) = (OnceLock::new(), AtomicUsize::new(0));
+    let request = OnceLock::new();
+    let resumes = AtomicUsize::new(0);
     let script = Script::remote("up").intercepting(move |_, got| {
         let body = if is_call(got) {
             request.set(got.message.clone()).unwrap();

@@ -21,7 +21,7 @@ use tokio_rustls::{
 };
 use x509_cert::der::{Any, Decode, Encode, Tagged, asn1::BitString};
 
-use super::{assert_works, call_error, front::Front};
+use super::{assert_works, call_error, middlebox::Middlebox};
 use crate::{
     fixture::{Fixture, Script},
     harness::{Gateway, Launch, assert_mentions, text_of},
@@ -57,8 +57,8 @@ fn signed(params: CertificateParams, issuer: &Certified) -> Certified {
     Certified::signed_by(params, KeyPair::generate().unwrap(), issuer).unwrap()
 }
 
-/// An authority that may vouch for `other.invalid` alone.
-fn confined(common_name: &str) -> CertificateParams {
+/// An authority whose name constraints allow `other.invalid` alone.
+fn name_constrained(common_name: &str) -> CertificateParams {
     let permitted_subtrees = vec![GeneralSubtree::DnsName("other.invalid".into())];
     let constraints = NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() };
     changed(like_openssl(common_name), |it| it.name_constraints = Some(constraints))
@@ -79,7 +79,7 @@ fn acceptor(chain: &[&Certified]) -> TlsAcceptor {
     presenting(chain.iter().map(|certified| certified.der().clone()).collect(), chain[0].key(), &TLS13)
 }
 
-/// The key need not be the certificate's.
+/// Presents a certificate chain with a key that need not match it.
 fn presenting(
     chain: Vec<CertificateDer<'static>>,
     key: &KeyPair,
@@ -107,14 +107,14 @@ fn listing(launch: Launch, trusted: &CertificateDer<'_>) -> Launch {
 }
 
 /// A gateway whose upstream is at this host, behind this chain.
-async fn behind(up: &Fixture, host: &str, chain: &[&Certified]) -> (Front, Launch) {
+async fn behind(up: &Fixture, host: &str, chain: &[&Certified]) -> (Middlebox, Launch) {
     behind_acceptor(up, host, acceptor(chain)).await
 }
 
-async fn behind_acceptor(up: &Fixture, host: &str, acceptor: TlsAcceptor) -> (Front, Launch) {
-    let front = Front::ending_tls(acceptor, up.address).await;
-    let url = format!("https://{host}:{}/mcp", front.address.port());
-    (front, Launch::new(json!({"retry": {"max_retries": 0}, "upstreams": [{"name": "up", "url": url}]})))
+async fn behind_acceptor(up: &Fixture, host: &str, acceptor: TlsAcceptor) -> (Middlebox, Launch) {
+    let middlebox = Middlebox::terminating_tls(acceptor, up.address).await;
+    let url = format!("https://{host}:{}/mcp", middlebox.address.port());
+    (middlebox, Launch::new(json!({"retry": {"max_retries": 0}, "upstreams": [{"name": "up", "url": url}]})))
 }
 
 #[tokio::test]
@@ -135,9 +135,11 @@ async fn what_openssl_makes_by_default_is_trusted_once_it_is_listed() {
 #[tokio::test]
 async fn what_openssl_signs_by_default_is_trusted_once_it_or_its_authority_is_listed() {
     let up = Script::remote("up").start().await;
-    let (root, own) = (self_signed(like_openssl("Root")), self_signed(leaf("localhost", &[])));
+    let root = self_signed(like_openssl("Root"));
+    let own = self_signed(leaf("localhost", &[]));
     let marked = signed(like_openssl("localhost"), &root);
-    let (own_v1, root_v1) = (as_version_1(&own, &own), as_version_1(&root, &root));
+    let own_v1 = as_version_1(&own, &own);
+    let root_v1 = as_version_1(&root, &root);
     for (presented, holder, trusted) in [
         (own_v1.clone(), &own, &own_v1),
         (as_version_1(&marked, &root), &marked, root.der()),
@@ -173,12 +175,13 @@ async fn a_server_on_p_521_is_reached_over_both_versions_of_tls() {
 #[tokio::test]
 async fn the_common_name_counts_where_subject_alt_name_has_only_an_email_address() {
     let up = Script::remote("up").start().await;
-    let (root, confined_root) = (self_signed(like_openssl("Root")), self_signed(confined("Confined")));
+    let root = self_signed(like_openssl("Root"));
+    let confined_root = self_signed(name_constrained("Confined"));
     let gateway = async |common_name, names, issuer| {
         let email = rcgen::SanType::Rfc822Name("ada@example.invalid".try_into().unwrap());
         let params = changed(leaf(common_name, names), |it| it.subject_alt_names.push(email));
-        let (front, launch) = behind(&up, "localhost", &[&signed(params, issuer)]).await;
-        (trusting(launch, issuer).start().await, front)
+        let (middlebox, launch) = behind(&up, "localhost", &[&signed(params, issuer)]).await;
+        (trusting(launch, issuer).start().await, middlebox)
     };
     assert_works(&gateway("localhost", &[], &root).await.0).await;
     for (common_name, names, issuer) in [
@@ -194,7 +197,8 @@ async fn the_common_name_counts_where_subject_alt_name_has_only_an_email_address
 #[tokio::test]
 async fn a_version_1_certificate_needs_its_key_its_authority_its_name_and_its_dates() {
     let up = Script::remote("up").start().await;
-    let (root, confined_root) = (self_signed(like_openssl("Root")), self_signed(confined("Confined")));
+    let root = self_signed(like_openssl("Root"));
+    let confined_root = self_signed(name_constrained("Confined"));
     let good = signed(leaf("localhost", &[]), &root);
     let for_another = signed(leaf("other.invalid", &[]), &root);
     let expired =
@@ -218,14 +222,15 @@ async fn a_version_1_certificate_needs_its_key_its_authority_its_name_and_its_da
 
 #[tokio::test]
 async fn the_bridge_and_doctor_trust_it_too_and_name_the_fix_until_then() {
-    let (own, up) = (self_signed(like_openssl("127.0.0.1")), Script::remote("up").start().await);
+    let own = self_signed(like_openssl("127.0.0.1"));
+    let up = Script::remote("up").start().await;
     let gateway = Gateway::of(&[&up]).await;
-    let front = Front::ending_tls(acceptor(&[&own]), gateway.address.parse().unwrap()).await;
-    let agent = Launch::agent(&front.url(""));
+    let middlebox = Middlebox::terminating_tls(acceptor(&[&own]), gateway.address.parse().unwrap()).await;
+    let agent = Launch::agent(&middlebox.url(""));
     for (launch, said) in [(trusting(agent.clone(), &own), "/up"), (agent, "SSL_CERT_FILE")] {
         assert_mentions(text_of(&launch.bridge().await.tool("list_mcps", json!({})).await), said);
     }
-    let doctor = Launch::command(&["doctor", "--url", &front.url("/mcp")]);
+    let doctor = Launch::command(&["doctor", "--url", &middlebox.url("/mcp")]);
     assert_mentions(doctor.failure().await, "the certificate is not trusted");
     assert_mentions(trusting(doctor, &own).failure().await, "the certificate is trusted");
 }
@@ -233,7 +238,8 @@ async fn the_bridge_and_doctor_trust_it_too_and_name_the_fix_until_then() {
 #[tokio::test]
 async fn a_chain_is_followed_in_any_order_to_a_certificate_in_ssl_cert_dir() {
     let up = Script::remote("up").start().await;
-    let (root, stray) = (self_signed(like_openssl("Root")), self_signed(like_openssl("Stray")));
+    let root = self_signed(like_openssl("Root"));
+    let stray = self_signed(like_openssl("Stray"));
     let middle = signed(like_openssl("Middle"), &root);
     for (host, params) in [
         ("127.0.0.1", leaf("a", &["127.0.0.1"])),
@@ -251,15 +257,16 @@ async fn a_chain_is_followed_in_any_order_to_a_certificate_in_ssl_cert_dir() {
 async fn a_certificate_that_must_be_refused_is_refused_with_its_fix() {
     let up = Script::remote("up").start().await;
     let own = |change: fn(&mut CertificateParams)| self_signed(changed(like_openssl("localhost"), change));
-    let (good, impostor) = (own(|_| ()), own(|_| ()));
+    let good = own(|_| ());
+    let impostor = own(|_| ());
     let expired = own(|it| it.not_after = date_time_ymd(2000, 1, 1));
     let early = own(|it| it.not_before = date_time_ymd(3000, 1, 1));
     let for_clients = own(|it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth]);
     let for_another = self_signed(like_openssl("other.invalid"));
     let overruled = self_signed(leaf("localhost", &["other.invalid"]));
     let root = self_signed(like_openssl("Root"));
-    let (confined_root, confined_middle) =
-        (self_signed(confined("Confined")), signed(confined("Middle"), &root));
+    let confined_root = self_signed(name_constrained("Confined"));
+    let confined_middle = signed(name_constrained("Middle"), &root);
     let [outside_root, outside_middle] =
         [&confined_root, &confined_middle].map(|it| signed(leaf("localhost", &[]), it));
     let another_server = self_signed(leaf("other.invalid", &["other.invalid"]));
@@ -269,7 +276,7 @@ async fn a_certificate_that_must_be_refused_is_refused_with_its_fix() {
     let [marked_by_confined, marked_by_server, marked_by_namesake] =
         [&confined_root, &no_authority, &self_signed(like_openssl("Root"))]
             .map(|it| signed(like_openssl("localhost"), it));
-    let confined_itself = signed(confined("localhost"), &root);
+    let confined_itself = signed(name_constrained("localhost"), &root);
     for (chain, trusted, fix) in [
         (&[&by_another_server][..], &another_server, "not trusted"),
         (&[&by_no_authority], &no_authority, "not trusted"),
@@ -296,12 +303,12 @@ async fn a_certificate_that_must_be_refused_is_refused_with_its_fix() {
 #[tokio::test]
 async fn a_server_that_shares_no_cipher_suite_is_told_from_other_failures() {
     // OpenSSL's answer when it has only CBC suites: a fatal handshake_failure alert.
-    let front = Front::start(None, async |mut socket| {
+    let middlebox = Middlebox::start(None, async |mut socket| {
         socket.write_all(&[21, 3, 3, 0, 2, 2, 40]).await?;
         socket.read_to_end(&mut Vec::new()).await.map(drop)
     })
     .await;
-    let upstream = json!({"name": "up", "url": format!("https://{}/mcp", front.address)});
+    let upstream = json!({"name": "up", "url": format!("https://{}/mcp", middlebox.address)});
     let gateway = Gateway::start(json!({"retry": {"max_retries": 0}, "upstreams": [upstream]})).await;
     assert_mentions(call_error(&gateway).await, "CBC suites are not supported");
 }

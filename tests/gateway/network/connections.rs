@@ -6,20 +6,20 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::front::{Front, header, read_head};
+use super::middlebox::{Middlebox, header, read_head};
 use crate::{
     fixture::{Authority, Issuer, Script},
     harness::{Launch, Profile, Record},
 };
 
-/// Stands before a server, and closes a connection on reading its second request. It records those requests.
+/// A middlebox that closes a connection on reading its second request, and records those requests.
 async fn closing_on_reuse(
     tls: Option<tokio_rustls::TlsAcceptor>,
     target: std::net::SocketAddr,
-) -> (Front, Record<String>) {
+) -> (Middlebox, Record<String>) {
     let dropped = Record::default();
     let record = dropped.clone();
-    let front = Front::start(tls, move |mut socket| {
+    let middlebox = Middlebox::start(tls, move |mut socket| {
         let record = record.clone();
         async move {
             let mut server = BufReader::new(TcpStream::connect(target).await?);
@@ -52,16 +52,17 @@ async fn closing_on_reuse(
         }
     })
     .await;
-    (front, dropped)
+    (middlebox, dropped)
 }
 
 #[tokio::test]
 async fn a_request_that_dies_on_a_reused_connection_is_sent_again_unless_it_runs_a_tool() {
     for is_secure in [false, true] {
-        let (authority, up) = (Authority::new(), Script::remote("up").start().await);
+        let authority = Authority::new();
+        let up = Script::remote("up").start().await;
         let tls = is_secure.then(|| authority.acceptor("127.0.0.1", "http/1.1"));
-        let (front, dropped) = closing_on_reuse(tls, up.address).await;
-        let config = json!({"upstreams": [{"name": "up", "url": front.url("/mcp")}]});
+        let (middlebox, dropped) = closing_on_reuse(tls, up.address).await;
+        let config = json!({"upstreams": [{"name": "up", "url": middlebox.url("/mcp")}]});
         let gateway = Launch::new(config).trusting(&authority).start().await;
         let client = gateway.client(Profile::LEGACY).await;
         assert!(client.tools().await.contains(&"up__run".to_owned()));
@@ -83,9 +84,9 @@ async fn a_request_that_dies_on_a_reused_connection_is_sent_again_unless_it_runs
 #[tokio::test]
 async fn a_request_to_an_issuer_never_takes_a_used_connection() {
     let issuer = Issuer::start().await;
-    let (front, dropped) = closing_on_reuse(None, issuer.url["http://".len()..].parse().unwrap()).await;
-    issuer.published.lock().name = front.url("");
-    let gateway = issuer.trusted(json!({"issuer": front.url("")}), json!({})).start().await;
-    assert_eq!(gateway.admits(&issuer.token(json!({"iss": front.url("")}))).await, 200);
+    let (middlebox, dropped) = closing_on_reuse(None, issuer.url["http://".len()..].parse().unwrap()).await;
+    issuer.published.lock().name = middlebox.url("");
+    let gateway = issuer.trusted(json!({"issuer": middlebox.url("")}), json!({})).start().await;
+    assert_eq!(gateway.status_for_token(&issuer.token(json!({"iss": middlebox.url("")}))).await, 200);
     assert!(dropped.all().is_empty());
 }

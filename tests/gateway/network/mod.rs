@@ -6,7 +6,7 @@
 mod balancers;
 mod certificates;
 mod connections;
-mod front;
+mod middlebox;
 mod proxies;
 mod proxy;
 mod responses;

@@ -6,15 +6,15 @@ use serde_json::json;
 
 use super::{
     assert_works, call_error,
-    front::Front,
+    middlebox::Middlebox,
     proxy::{Proxy, Targets},
 };
 use crate::{
-    fixture::{Authority, Collector, Issuer, Script, Site},
+    fixture::{Authority, Collector, Issuer, RelayTarget, Script},
     harness::{Gateway, Launch, Relay, assert_mentions, assert_omits, text_of, until},
 };
 
-/// Each scheme, with how its proxy hears of `http://mcp.invalid` and of `https://mcp.invalid`.
+/// Each proxy scheme, with what its proxy records for `http://mcp.invalid` and for `https://mcp.invalid`.
 const SCHEMES: [(&str, &str, &str); 4] = [
     ("http", "POST http://mcp.invalid/mcp ", "CONNECT mcp.invalid:443 "),
     ("https", "POST http://mcp.invalid/mcp ", "CONNECT mcp.invalid:443 "),
@@ -32,8 +32,9 @@ fn upstream_at(url: &str) -> Launch {
 
 #[tokio::test]
 async fn an_https_upstream_is_reached_through_a_proxy_of_each_scheme() {
-    let (authority, up) = (Authority::new(), Script::remote("up").start().await);
-    let secure = Front::ending_tls(authority.acceptor("mcp.invalid", "h2"), up.address).await;
+    let authority = Authority::new();
+    let up = Script::remote("up").start().await;
+    let secure = Middlebox::terminating_tls(authority.acceptor("mcp.invalid", "h2"), up.address).await;
     for (scheme, _, request) in SCHEMES.into_iter().rev() {
         let proxy = Proxy::start(scheme, &authority, Targets::all(secure.address)).await;
         let launch = upstream_at("https://mcp.invalid/mcp").trusting(&authority);
@@ -45,7 +46,8 @@ async fn an_https_upstream_is_reached_through_a_proxy_of_each_scheme() {
 
 #[tokio::test]
 async fn an_http_upstream_is_a_plain_proxied_request_and_no_tunnel() {
-    let (authority, up) = (Authority::new(), Script::remote("up").start().await);
+    let authority = Authority::new();
+    let up = Script::remote("up").start().await;
     for (scheme, request, _) in SCHEMES {
         let proxy = Proxy::start(scheme, &authority, Targets::all(up.address)).await;
         let launch = upstream_at("http://mcp.invalid/mcp").trusting(&authority);
@@ -88,7 +90,8 @@ async fn a_proxys_refusal_names_its_variable() {
 #[tokio::test]
 async fn no_proxy_may_name_a_port_and_be_separated_by_spaces() {
     let up = Script::remote("up").start().await;
-    let (port, authority) = (up.address.port(), Authority::new());
+    let port = up.address.port();
+    let authority = Authority::new();
     for (list, is_exempt) in [
         (format!("a.invalid 0.0.0.0:{port}"), true),
         ("a.invalid,0.0.0.0/8".into(), true),
@@ -113,7 +116,7 @@ async fn a_site_may_send_http_on_to_https_and_is_never_followed_back() {
     // This is what a server says that does not know that a balancer ends TLS for it.
     let behind = redirecting("http://mcp.invalid/mcp/").start().await;
     let authority = Authority::new();
-    let secure = Front::ending_tls(authority.acceptor("mcp.invalid", "h2"), behind.address).await;
+    let secure = Middlebox::terminating_tls(authority.acceptor("mcp.invalid", "h2"), behind.address).await;
     let proxy =
         Proxy::start("http", &authority, Targets { port_443: secure.address, other_ports: plain.address })
             .await;
@@ -124,12 +127,12 @@ async fn a_site_may_send_http_on_to_https_and_is_never_followed_back() {
 
 #[tokio::test]
 async fn the_relay_uses_the_proxy_with_the_proxys_own_credentials() {
-    let site = Site::start(None).await;
-    let proxy = Proxy::start("http", &Authority::new(), Targets::all(address_of(&site.url))).await;
+    let target = RelayTarget::start(None).await;
+    let proxy = Proxy::start("http", &Authority::new(), Targets::all(address_of(&target.url))).await;
     let settings = json!({"relay_url": "http://forge.invalid/base"});
-    let relay = Relay::to(site, settings, |config| Launch::new(config).env("HTTP_PROXY", &proxy.url)).await;
+    let relay = Relay::to(target, settings, |config| Launch::new(config).env("HTTP_PROXY", &proxy.url)).await;
     let request = Relay::request("GET", "/a?b").header("proxy-authorization", "Basic forged");
-    let serving = async { relay.site.next().await.reply.send("through") };
+    let serving = async { relay.target.next().await.reply.send("through") };
     tokio::select! {
         response = relay.send(request, ()) => assert_eq!(response.status(), 200),
         () = async { serving.await; std::future::pending().await } => {}
@@ -139,19 +142,20 @@ async fn the_relay_uses_the_proxy_with_the_proxys_own_credentials() {
 
 #[tokio::test]
 async fn an_issuer_the_bridge_and_doctor_use_a_proxy_of_each_scheme() {
-    let (authority, issuer) = (Authority::new(), Issuer::start().await);
+    let authority = Authority::new();
+    let issuer = Issuer::start().await;
     let name = "https://mcp.invalid";
     issuer.published.lock().name = name.into();
     let up = Script::remote("up").start().await;
     let far = Gateway::start(json!({"allowed_hosts": ["mcp.invalid"], "allow_unauthenticated": true, "upstreams": [up.upstream()]})).await;
-    let secure = |address| Front::ending_tls(authority.acceptor("mcp.invalid", "http/1.1"), address);
-    let (secure_issuer, secure_gateway) =
-        (secure(address_of(&issuer.url)).await, secure(far.address.parse().unwrap()).await);
+    let secure = |address| Middlebox::terminating_tls(authority.acceptor("mcp.invalid", "http/1.1"), address);
+    let secure_issuer = secure(address_of(&issuer.url)).await;
+    let secure_gateway = secure(far.address.parse().unwrap()).await;
     for (scheme, _, request) in SCHEMES {
         let proxy = Proxy::start(scheme, &authority, Targets::all(secure_issuer.address)).await;
         let launch = issuer.trusted(json!({"issuer": name}), json!({})).trusting(&authority);
         let gateway = launch.env("HTTPS_PROXY", &proxy.url).start().await;
-        assert_eq!(gateway.admits(&issuer.token(json!({"iss": name}))).await, 200, "{scheme}");
+        assert_eq!(gateway.status_for_token(&issuer.token(json!({"iss": name}))).await, 200, "{scheme}");
 
         let proxy = Proxy::start(scheme, &authority, Targets::all(secure_gateway.address)).await;
         let agent = Launch::agent(name).trusting(&authority).env("HTTPS_PROXY", &proxy.url);
@@ -160,7 +164,8 @@ async fn an_issuer_the_bridge_and_doctor_use_a_proxy_of_each_scheme() {
     }
     // It looks the host up too, so it gets an address rather than a name.
     let secure =
-        Front::ending_tls(authority.acceptor("0.0.0.0", "http/1.1"), far.address.parse().unwrap()).await;
+        Middlebox::terminating_tls(authority.acceptor("0.0.0.0", "http/1.1"), far.address.parse().unwrap())
+            .await;
     let proxy = Proxy::start("https", &authority, Targets::all(secure.address)).await;
     let doctor = Launch::command(&["doctor", "--url", "https://0.0.0.0/mcp"]).trusting(&authority);
     assert_mentions(doctor.env("HTTPS_PROXY", &proxy.url).failure().await, "the certificate is trusted");
@@ -168,7 +173,8 @@ async fn an_issuer_the_bridge_and_doctor_use_a_proxy_of_each_scheme() {
 
 #[tokio::test]
 async fn spans_for_a_collector_on_loopback_go_around_the_proxy() {
-    let (collector, up) = (Collector::start().await, Script::remote("up").start().await);
+    let collector = Collector::start().await;
+    let up = Script::remote("up").start().await;
     let proxy = Proxy::start("http", &Authority::new(), Targets::all(address_of(&collector.url))).await;
     let launch = Launch::new(json!({"upstreams": [up.upstream()]})).env("HTTP_PROXY", &proxy.url);
     let launch =

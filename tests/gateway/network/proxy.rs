@@ -5,20 +5,20 @@ use std::{io, net::SocketAddr};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::front::{Front, Socket, header, pass_on, read_head};
+use super::middlebox::{Middlebox, Socket, header, pass_on, read_head};
 use crate::{fixture::Authority, harness::Record};
 
 const CREDENTIALS: &str = "ada:hunter2@home";
 
 pub struct Proxy {
-    /// With the user and the password.
+    /// The proxy's URL, with the user and the password.
     pub url: String,
     /// The first request on each connection: its line, or `SOCKS host:port`.
     pub requests: Record<String>,
-    _front: Front,
+    _front: Middlebox,
 }
 
-/// The servers behind it.
+/// The servers behind the proxy.
 #[derive(Clone, Copy)]
 pub struct Targets {
     pub port_443: SocketAddr,
@@ -36,7 +36,7 @@ impl Proxy {
         let requests = Record::default();
         let record = requests.clone();
         let tls = (scheme == "https").then(|| authority.acceptor("127.0.0.1", "http/1.1"));
-        let front = Front::start(tls, move |socket| {
+        let middlebox = Middlebox::start(tls, move |socket| {
             let record = record.clone();
             async move {
                 match scheme.starts_with("socks") {
@@ -46,8 +46,8 @@ impl Proxy {
             }
         })
         .await;
-        let url = format!("{scheme}://{}@{}", CREDENTIALS.replace('@', "%40"), front.address);
-        Self { url, requests, _front: front }
+        let url = format!("{scheme}://{}@{}", CREDENTIALS.replace('@', "%40"), middlebox.address);
+        Self { url, requests, _front: middlebox }
     }
 
     pub fn saw(&self, request: &str) -> bool {
@@ -90,13 +90,14 @@ async fn socks(mut socket: Socket, record: Record<String>, targets: Targets) -> 
         [5, 1, 0, 3],
         "this is no request to connect to a name"
     );
-    let (host, port) = (counted(&mut socket).await?, socket.read_u16().await?);
+    let host = counted(&mut socket).await?;
+    let port = socket.read_u16().await?;
     record.push(format!("SOCKS {host}:{port}"));
     socket.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
     pass_on(socket, String::new(), if port == 443 { targets.port_443 } else { targets.other_ports }).await
 }
 
-/// A length, and then so many bytes.
+/// Reads a length, and then that many bytes.
 async fn counted(socket: &mut Socket) -> io::Result<String> {
     let mut bytes = vec![0; socket.read_u8().await?.into()];
     socket.read_exact(&mut bytes).await?;

@@ -9,9 +9,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{
-    answer, assert_works,
-    front::{Front, header, pass_on, read_head},
-    is_call,
+    answer, assert_works, is_call,
+    middlebox::{Middlebox, header, pass_on, read_head},
 };
 use crate::{
     fixture::{Authority, Fixture, Script},
@@ -50,7 +49,8 @@ impl Raw {
     }
 
     async fn bytes(&self, request: &Value) -> io::Result<Vec<u8>> {
-        let (text, mut body) = (self.body.replace("{}", &answer(request, "héllo")), Vec::new());
+        let text = self.body.replace("{}", &answer(request, "héllo"));
+        let mut body = Vec::new();
         let mut writer: Box<dyn tokio::io::AsyncWrite + Send + Unpin> = match self.coding {
             "gzip" | "X-GZIP" => Box::new(GzipEncoder::new(&mut body)),
             "deflate" => Box::new(ZlibEncoder::new(&mut body)),
@@ -75,14 +75,17 @@ impl Raw {
 struct Rig {
     next: Arc<Mutex<Raw>>,
     client: Client,
-    _running: (Gateway, Front, Fixture),
+    _running: (Gateway, Middlebox, Fixture),
 }
 
 impl Rig {
     async fn start(is_secure: bool) -> Self {
-        let (authority, up, next) = (Authority::new(), Script::remote("up").start().await, Arc::default());
-        let (address, shared) = (up.address, Arc::<Mutex<Raw>>::clone(&next));
-        let front = Front::start(
+        let authority = Authority::new();
+        let up = Script::remote("up").start().await;
+        let next = Arc::default();
+        let address = up.address;
+        let shared = Arc::<Mutex<Raw>>::clone(&next);
+        let middlebox = Middlebox::start(
             is_secure.then(|| authority.acceptor("127.0.0.1", "http/1.1")),
             move |mut socket| {
                 let shared = Arc::clone(&shared);
@@ -108,9 +111,9 @@ impl Rig {
         )
         .await;
         let config =
-            json!({"message_limit": "256KiB", "upstreams": [{"name": "up", "url": front.url("/mcp")}]});
+            json!({"message_limit": "256KiB", "upstreams": [{"name": "up", "url": middlebox.url("/mcp")}]});
         let gateway = Launch::new(config).trusting(&authority).start().await;
-        Self { next, client: gateway.client(Profile::LEGACY).await, _running: (gateway, front, up) }
+        Self { next, client: gateway.client(Profile::LEGACY).await, _running: (gateway, middlebox, up) }
     }
 
     async fn response(&self, raw: Raw) -> Value {
@@ -141,9 +144,10 @@ async fn compressed_bodies_are_read_and_compressed_events_as_they_come() {
 
 #[tokio::test]
 async fn what_a_body_expands_to_counts_against_message_limit() {
-    let (rig, padding) = (Rig::start(false).await, " ".repeat(300 << 10));
+    let rig = Rig::start(false).await;
+    let padding = " ".repeat(300 << 10);
     for (kind, body) in [(JSON, format!("{padding}{{}}")), (EVENTS, format!("data: {padding}{{}}\n\n"))] {
-        // It never ends, so only the limit can end the call.
+        // The response never ends, so only the limit can end the call.
         let raw = Raw { stays_open: true, ..Raw::new(&[OK, kind], &body) };
         assert_eq!(rig.response(raw.coded("gzip")).await["error"]["data"]["reason"], "message_too_large");
     }
@@ -247,21 +251,31 @@ async fn every_request_names_the_program_unless_headers_say_otherwise() {
 #[tokio::test]
 async fn an_issuers_documents_may_be_compressed_or_end_with_the_connection() {
     for (coding, has_length) in [("gzip", true), ("identity", false)] {
-        let (authority, issuer) = (Authority::new(), crate::fixture::Issuer::start().await);
+        let authority = Authority::new();
+        let issuer = crate::fixture::Issuer::start().await;
         let keys = issuer.published.lock().keys.clone();
-        let front = Front::start(Some(authority.acceptor("127.0.0.1", "http/1.1")), move |mut socket| {
-            let keys = keys.clone();
-            async move {
-                let name = format!("https://{}", header(&read_head(&mut socket).await?, "host").unwrap());
-                let document = json!({"issuer": name, "jwks_uri": format!("{name}/keys"), "keys": keys});
-                let raw = Raw { has_length, ..Raw::new(&[OK, JSON], &document.to_string()) }.coded(coding);
-                socket.write_all(&raw.bytes(&Value::Null).await?).await?;
-                socket.flush().await
-            }
-        })
-        .await;
-        let gateway =
-            issuer.trusted(json!({"issuer": front.url("")}), json!({})).trusting(&authority).start().await;
-        assert_eq!(gateway.admits(&issuer.token(json!({"iss": front.url("")}))).await, 200, "{coding}");
+        let middlebox =
+            Middlebox::start(Some(authority.acceptor("127.0.0.1", "http/1.1")), move |mut socket| {
+                let keys = keys.clone();
+                async move {
+                    let name = format!("https://{}", header(&read_head(&mut socket).await?, "host").unwrap());
+                    let document = json!({"issuer": name, "jwks_uri": format!("{name}/keys"), "keys": keys});
+                    let raw =
+                        Raw { has_length, ..Raw::new(&[OK, JSON], &document.to_string()) }.coded(coding);
+                    socket.write_all(&raw.bytes(&Value::Null).await?).await?;
+                    socket.flush().await
+                }
+            })
+            .await;
+        let gateway = issuer
+            .trusted(json!({"issuer": middlebox.url("")}), json!({}))
+            .trusting(&authority)
+            .start()
+            .await;
+        assert_eq!(
+            gateway.status_for_token(&issuer.token(json!({"iss": middlebox.url("")}))).await,
+            200,
+            "{coding}"
+        );
     }
 }

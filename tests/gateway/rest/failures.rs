@@ -71,9 +71,9 @@ async fn hanging_up_cancels_the_call() {
     let (gateway, up) = serving(json!({})).await;
     let steps = [Step::hang()];
     tokio::select! {
-        _ = up.gets(1, "tools/call") => {}
+        _ = up.wait_for(1, "tools/call") => {}
         answer = run(&gateway, &steps) => panic!("{answer:?}"),
     }
-    up.loses("tools/call").await;
+    up.wait_for_cancellation("tools/call").await;
     assert_has(&gateway.journaled(1).await, json!({"via": "rest", "error": "The call was cancelled"}));
 }

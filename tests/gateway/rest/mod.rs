@@ -15,7 +15,7 @@ use crate::{
 const LISTS: [&str; 4] = ["/mcps", "/mcp-definitions", "/startup-exposition", "/openapi.json"];
 
 fn ada(gateway: &Gateway, path: &str) -> Endpoint {
-    gateway.endpoint(path).bearing(&token("ada"))
+    gateway.endpoint(path).with_bearer(&token("ada"))
 }
 
 async fn read(endpoint: Endpoint) -> Value {
@@ -46,8 +46,8 @@ async fn every_list_and_call_uses_the_upstreams_own_names_in_every_mode() {
     let long = "l".repeat(80);
     let names = ["run", "a.b/c d?é%", &long];
     for mode in ["normal", "lazy", "discovery"] {
-        let (up, other) =
-            (Script::child("up").tools(&names).start().await, Script::child("other").start().await);
+        let up = Script::child("up").tools(&names).start().await;
+        let other = Script::child("other").start().await;
         let settings = json!({
             "route": "/team/up", "description": "Runs.", "prefix": "p", "expose": true, "tools": {"rename": {"run": "go"}},
         });
@@ -131,8 +131,8 @@ async fn notifications_are_left_out_and_a_question_is_refused() {
 
 #[tokio::test]
 async fn what_a_caller_may_not_use_is_in_no_list_and_looks_unknown() {
-    let (up, hidden) =
-        (Script::child("up").tools(&["hidden", "run"]).start().await, Script::child("hidden").start().await);
+    let up = Script::child("up").tools(&["hidden", "run"]).start().await;
+    let hidden = Script::child("hidden").start().await;
     let upstreams = [&up, &hidden].map(|upstream| upstream.with(json!({"expose": true})));
     let clients = [entry("ada", json!({"allow": ["up/run"]}))];
     let gateway = Gateway::start(json!({"clients": clients, "upstreams": upstreams})).await;
@@ -153,13 +153,14 @@ async fn what_a_caller_may_not_use_is_in_no_list_and_looks_unknown() {
 
 #[tokio::test]
 async fn a_token_for_one_upstream_opens_its_tools_and_its_relay_alone() {
-    let (issuer, up, other) =
-        (Issuer::start().await, Script::child("up").start().await, Script::child("other").start().await);
+    let issuer = Issuer::start().await;
+    let up = Script::child("up").start().await;
+    let other = Script::child("other").start().await;
     let relayed = json!({"relay_url": issuer.url, "max_result_bytes": 1000});
     let upstreams = json!({"upstreams": [up.with(relayed.clone()), other.with(relayed)]});
     let gateway = issuer.trusted(json!({}), upstreams).start().await;
     let narrow = issuer.token(json!({"aud": format!("{RESOURCE}/up")}));
-    let at = |path: &str| gateway.endpoint(path).bearing(&narrow);
+    let at = |path: &str| gateway.endpoint(path).with_bearer(&narrow);
     for (route, status) in [("/up", 200), ("/other", 401)] {
         for path in ["/tools", &format!("/http{}", issuer.published.lock().metadata_path)] {
             assert_eq!(
@@ -185,7 +186,8 @@ async fn the_rest_of_a_truncated_result_is_served_to_its_caller() {
     assert_eq!(read(ada(&gateway, "/startup-exposition")).await["truncates"], true);
     assert!(read(ada(&gateway, "/openapi.json")).await["paths"]["/results/{handle}"].is_object());
     let text = "0123456789".repeat(300);
-    let (mut page, mut whole) = (run(&gateway, &[Step::say(&text)]).await.1, String::new());
+    let mut page = run(&gateway, &[Step::say(&text)]).await.1;
+    let mut whole = String::new();
     let path = format!("/results/{}", text_of(&page).split('"').nth(1).unwrap());
     while let Some((shown, _)) = text_of(&page).split_once("\n[truncated") {
         whole += shown;
@@ -195,7 +197,7 @@ async fn the_rest_of_a_truncated_result_is_served_to_its_caller() {
     assert!(text_of(&read(ada(&gateway, &path)).await).starts_with("0123"));
 
     for (endpoint, status, cause) in [
-        (gateway.endpoint(&path).bearing(&token("bob")), 404, "handle"),
+        (gateway.endpoint(&path).with_bearer(&token("bob")), 404, "handle"),
         (ada(&gateway, "/results/absent"), 404, "handle"),
         (ada(&gateway, "/results/%ff"), 404, "handle"),
         (ada(&gateway, &format!("{path}?offset=x")), 400, "offset"),
@@ -208,7 +210,8 @@ async fn the_rest_of_a_truncated_result_is_served_to_its_caller() {
 
 #[tokio::test]
 async fn routes_answer_with_and_without_the_public_path_and_advertise_it() {
-    let (up, base) = (Script::child("up").start().await, "https://gw.example.com/gw");
+    let up = Script::child("up").start().await;
+    let base = "https://gw.example.com/gw";
     let gateway =
         Gateway::start(json!({"public_url": base, "auth_token": token("ada"), "upstreams": [up.upstream()]}))
             .await;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::flow::{App, CALLBACK, PASSWORD, assert_refused, outcome, register, start};
-use crate::harness::{assert_has, web};
+use crate::harness::{assert_has, http_client};
 
 #[tokio::test]
 async fn a_client_with_a_secret_needs_it_in_the_header_or_the_body() {
@@ -68,7 +68,7 @@ async fn registration_is_bounded_in_kind_size_and_rate() {
         assert_refused(register(&gateway, changes).await, "invalid_client_metadata");
     }
     assert_refused(
-        outcome(web().post(gateway.url("/oauth/register")).json(&[1])).await,
+        outcome(http_client().post(gateway.url("/oauth/register")).json(&[1])).await,
         "invalid_client_metadata",
     );
     assert_eq!(register(&gateway, json!({"logo_uri": "x".repeat(20_000)})).await.0, 413);
@@ -86,7 +86,8 @@ async fn registration_is_bounded_in_kind_size_and_rate() {
 #[tokio::test]
 async fn a_registration_lasts_a_day_unless_someone_signs_in_with_it() {
     let gateway = start(json!({})).await;
-    let (app, database) = (App::new(&gateway).await, gateway.launch.path("state/state.db"));
+    let app = App::new(&gateway).await;
+    let database = gateway.launch.path("state/state.db");
     let days_left = || {
         let query =
             "SELECT round((expires_ms / 1000.0 - unixepoch()) / 86400) FROM records WHERE shelf = 'clients'";

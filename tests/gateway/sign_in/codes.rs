@@ -6,17 +6,22 @@ use serde_json::{Value, json};
 use super::flow::{App, BASE, CALLBACK, PASSWORD, Tokens, assert_refused, claims_of, start, user};
 use crate::{
     fixture::{Key, Script},
-    harness::{Profile, assert_has, assert_mentions, assert_omits, until, web},
+    harness::{Profile, assert_has, assert_mentions, assert_omits, http_client, until},
 };
 
 #[tokio::test]
 async fn the_metadata_is_wherever_a_client_looks_and_any_origin_may_read_it() {
     for prefix in ["", "/tools"] {
-        let (issuer, standard) = (format!("{BASE}{prefix}"), "/.well-known/oauth-authorization-server");
+        let issuer = format!("{BASE}{prefix}");
+        let standard = "/.well-known/oauth-authorization-server";
         let gateway = start(json!({"public_url": format!("{issuer}/mcp")})).await;
         let read = async |path: String| {
-            let response =
-                web().get(gateway.url(&path)).header("origin", "https://other.example").send().await.unwrap();
+            let response = http_client()
+                .get(gateway.url(&path))
+                .header("origin", "https://other.example")
+                .send()
+                .await
+                .unwrap();
             assert_eq!(response.headers()["access-control-allow-origin"], "https://other.example", "{path}");
             response.json::<Value>().await.unwrap()
         };
@@ -65,12 +70,12 @@ async fn a_person_signs_in_and_calls_under_their_own_name_and_policy() {
         json!({"iss": BASE, "aud": format!("{BASE}/mcp"), "sub": "user:Ada", "client_id": app.id}),
     );
     assert_eq!(claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap(), 3600);
-    gateway.holder(&ada.access, Profile::MODERN).await.call("up__write").await;
+    gateway.client_with_token(&ada.access, Profile::MODERN).await.call("up__write").await;
     assert_eq!(gateway.journaled(1).await["caller"], "user:Ada");
     assert_eq!(gateway.reported("signed_in", "Notes").await["subject"], "user:Ada");
 
     assert_eq!(
-        gateway.holder(&app.sign_in("bob").await.access, Profile::LEGACY).await.tools().await,
+        gateway.client_with_token(&app.sign_in("bob").await.access, Profile::LEGACY).await.tools().await,
         ["up__read"]
     );
     app.authorize(json!({})).await.sign_in("eve", PASSWORD).await.assert_says(403, "may not use the gateway");
@@ -96,10 +101,10 @@ async fn a_code_is_used_once_and_its_replay_revokes_what_it_gave() {
     let app = App::new(&gateway).await;
     let code = app.code("ada", json!({})).await;
     let tokens = Tokens::from(app.redeem(&code, json!({})).await);
-    assert_eq!(gateway.admits(&tokens.access).await, 200);
+    assert_eq!(gateway.status_for_token(&tokens.access).await, 200);
     assert_refused(app.redeem(&code, json!({})).await, "invalid_grant");
     assert_refused(app.refresh(&tokens.refresh, json!({})).await, "invalid_grant");
-    until("the token to be refused", async || gateway.admits(&tokens.access).await == 401).await;
+    until("the token to be refused", async || gateway.status_for_token(&tokens.access).await == 401).await;
 
     let code = app.code("ada", json!({})).await;
     let outcomes = join_all((0..8).map(|_| app.redeem(&code, json!({})))).await;
@@ -125,7 +130,7 @@ async fn a_code_needs_its_own_verifier_client_and_redirect_uri() {
     ] {
         assert_refused(app.redeem(&code, changes).await, error);
     }
-    // None of those has spoilt it.
+    // None of those attempts has invalidated the code.
     assert_eq!(app.redeem(&code, json!({})).await.0, 200);
 }
 
@@ -172,12 +177,15 @@ async fn a_faulty_request_goes_back_by_itself_only_to_loopback() {
 
 #[tokio::test]
 async fn a_token_for_another_resource_is_refused() {
-    let (one, two) = (Script::child("one").start().await, Script::child("two").start().await);
+    let one = Script::child("one").start().await;
+    let two = Script::child("two").start().await;
     let gateway = start(json!({"upstreams": [one.upstream(), two.upstream()]})).await;
-    let (app, resource) = (App::new(&gateway).await, |path| json!({"resource": format!("{BASE}{path}")}));
+    let app = App::new(&gateway).await;
+    let resource = |path| json!({"resource": format!("{BASE}{path}")});
     let opens = async |token: &str| {
-        let endpoints = ["/mcp", "/mcp/one", "/mcp/two"].map(|path| gateway.endpoint(path).bearing(token));
-        join_all(endpoints.iter().map(|endpoint| endpoint.admission())).await
+        let endpoints =
+            ["/mcp", "/mcp/one", "/mcp/two"].map(|path| gateway.endpoint(path).with_bearer(token));
+        join_all(endpoints.iter().map(|endpoint| endpoint.initialize_status())).await
     };
     let code = app.code("ada", resource("/mcp/one/")).await;
     assert_refused(app.redeem(&code, resource("/mcp/two")).await, "invalid_target");
@@ -200,14 +208,15 @@ async fn a_token_for_another_resource_is_refused() {
 
     // Neither another gateway's token, nor these claims under another key or none, nor a refresh token.
     let other = start(json!({})).await;
-    let (key, claims) = (Key::new("k", "EdDSA"), claims_of(&wide.access));
+    let key = Key::new("k", "EdDSA");
+    let claims = claims_of(&wide.access);
     for token in [
         App::new(&other).await.sign_in("ada").await.access,
         key.sign(&claims),
         key.sign_as(json!({"alg": "none"}), &claims),
         wide.refresh,
     ] {
-        assert_eq!(gateway.admits(&token).await, 401);
+        assert_eq!(gateway.status_for_token(&token).await, 401);
     }
 }
 
@@ -227,7 +236,7 @@ async fn one_resource_may_be_named_twice_but_not_two() {
         [request.body().unwrap().as_bytes().unwrap(), format!("&resource={resource}/").as_bytes()].concat();
     *request.body_mut() = Some(form.into());
     let tokens: serde_json::Value =
-        crate::harness::web().execute(request).await.unwrap().json().await.unwrap();
+        crate::harness::http_client().execute(request).await.unwrap().json().await.unwrap();
     assert_eq!(claims_of(tokens["access_token"].as_str().unwrap())["aud"], resource);
 }
 

@@ -23,9 +23,11 @@ struct Publisher {
 
 impl Publisher {
     async fn start(trusted: &[&str]) -> Self {
-        let (authority, asked) = (Authority::new(), Record::default());
+        let authority = Authority::new();
+        let asked = Record::default();
         let listener = Arc::new(TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let (port, record) = (listener.local_addr().unwrap().port(), asked.clone());
+        let port = listener.local_addr().unwrap().port();
+        let record = asked.clone();
         let handler = async move |uri: Uri| {
             record.push(uri.path().to_owned());
             let changes = match uri.path() {
@@ -85,7 +87,7 @@ async fn a_document_stands_in_for_registration_and_is_fetched_once() {
         .await
         .assert_says(400, "not one that the client");
     let tokens = app.sign_in("ada").await;
-    assert_eq!(publisher.gateway.admits(&tokens.access).await, 200);
+    assert_eq!(publisher.gateway.status_for_token(&tokens.access).await, 200);
     assert_eq!(app.refresh(&tokens.refresh, json!({})).await.0, 200);
     assert_eq!(publisher.asked.all(), ["/good"]);
 }
@@ -113,7 +115,8 @@ async fn a_flood_of_new_documents_is_refused_without_shutting_out_one_that_is_in
     // A restart forgets the document itself.
     publisher.gateway.stop().await;
     publisher.gateway = publisher.gateway.launch.start().await;
-    let (flood, mut tries) = (publisher.app("127.0.0.1", "/flood"), 0);
+    let flood = publisher.app("127.0.0.1", "/flood");
+    let mut tries = 0;
     while flood.authorize(json!({})).await.status != 429 {
         tries += 1;
         assert!(tries < 500, "there is no limit");

@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use reqwest::{RequestBuilder, Response, Url};
 use serde_json::{Value, json};
 
-use crate::harness::{Gateway, Launch, merged, web};
+use crate::harness::{Gateway, Launch, http_client, merged};
 
 /// The gateway's `public_url`. Nothing ever connects to it, or to the client's site.
 pub const BASE: &str = "https://gw.example.com";
@@ -70,7 +70,7 @@ pub fn claims_of(jwt: &str) -> Value {
 pub async fn register(gateway: &Gateway, changes: Value) -> (u16, Value) {
     let metadata =
         json!({"client_name": "Notes", "redirect_uris": [CALLBACK], "token_endpoint_auth_method": "none"});
-    outcome(web().post(gateway.url("/oauth/register")).json(&merged(metadata, changes))).await
+    outcome(http_client().post(gateway.url("/oauth/register")).json(&merged(metadata, changes))).await
 }
 
 pub struct Tokens {
@@ -130,7 +130,7 @@ impl App {
     }
 
     pub fn post(&self, endpoint: &str, form: Value, changes: Value) -> RequestBuilder {
-        web()
+        http_client()
             .post(format!("{}/oauth/{endpoint}", self.origin))
             .form(&pairs(merged(json!({"client_id": self.id}), form), changes))
     }
@@ -168,7 +168,8 @@ impl Page {
     pub async fn load(&self, request: RequestBuilder) -> Self {
         let jar: Vec<_> = self.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let response: Response = request.header("cookie", jar.join("; ")).send().await.unwrap();
-        let (headers, mut cookies) = (response.headers().clone(), self.cookies.clone());
+        let headers = response.headers().clone();
+        let mut cookies = self.cookies.clone();
         let set = headers
             .get_all("set-cookie")
             .iter()
@@ -184,7 +185,7 @@ impl Page {
     }
 
     pub async fn open(&self, url: &str) -> Self {
-        self.load(web().get(url)).await
+        self.load(http_client().get(url)).await
     }
 
     /// The form's hidden field.
@@ -199,7 +200,7 @@ impl Page {
     }
 
     pub fn submitting(&self, fields: Value) -> RequestBuilder {
-        web()
+        http_client()
             .post(Url::parse(&self.url).unwrap().join("authorize").unwrap())
             .form(&pairs(json!({"request": self.request()}), fields))
     }
@@ -212,14 +213,14 @@ impl Page {
         self.submit(json!({"decision": "allow", "name": name, "password": password})).await
     }
 
-    /// Where it redirects to.
+    /// The URL that the page redirects to.
     #[track_caller]
     pub fn location(&self) -> &str {
         assert_eq!(self.status, 303, "{}", self.html);
         self.headers["location"].to_str().unwrap()
     }
 
-    /// The query of that.
+    /// The query parameters of the redirect.
     #[track_caller]
     pub fn answer(&self) -> HashMap<String, String> {
         Url::parse(self.location()).unwrap().query_pairs().into_owned().collect()

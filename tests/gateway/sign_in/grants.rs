@@ -12,7 +12,8 @@ use crate::{
 
 async fn is_cut_off(gateway: &Gateway, app: &App, tokens: &Tokens) {
     assert_refused(app.refresh(&tokens.refresh, json!({})).await, "invalid_grant");
-    until("the access token to be refused", async || gateway.admits(&tokens.access).await == 401).await;
+    until("the access token to be refused", async || gateway.status_for_token(&tokens.access).await == 401)
+        .await;
 }
 
 fn grants(gateway: &Gateway, arguments: &[&str]) -> Launch {
@@ -41,7 +42,7 @@ async fn refreshes_at_once_all_succeed_and_later_reuse_revokes_the_grant() {
     for _ in 0..8 {
         latest = app.refresh(&latest.refresh, json!({})).await.into();
     }
-    assert_eq!(gateway.admits(&latest.access).await, 200);
+    assert_eq!(gateway.status_for_token(&latest.access).await, 200);
     assert_refused(app.refresh(&first.refresh, json!({})).await, "invalid_grant");
     is_cut_off(&gateway, &app, &latest).await;
     gateway.reported("grant_revoked", "used again").await;
@@ -50,7 +51,8 @@ async fn refreshes_at_once_all_succeed_and_later_reuse_revokes_the_grant() {
 #[tokio::test]
 async fn a_client_revokes_its_own_grant_with_either_token_and_no_other() {
     let gateway = start(json!({})).await;
-    let (app, stranger) = (App::new(&gateway).await, App::new(&gateway).await);
+    let app = App::new(&gateway).await;
+    let stranger = App::new(&gateway).await;
     let revoke = async |app: &App, token: &str| {
         assert_eq!(outcome(app.post("revoke", json!({"token": token}), json!({}))).await.0, 200)
     };
@@ -70,7 +72,9 @@ async fn the_command_lists_and_revokes_and_the_grants_streams_end() {
     let mut gateway = start(json!({})).await;
     assert_eq!(grants(&gateway, &[]).success().await, "Nobody is signed in.\n");
     let app = App::register(&gateway, json!({"client_name": "Notes\u{1b}[2J"})).await;
-    let (ada, second, bob) = (app.sign_in("ada").await, app.sign_in("ada").await, app.sign_in("bob").await);
+    let ada = app.sign_in("ada").await;
+    let second = app.sign_in("ada").await;
+    let bob = app.sign_in("bob").await;
     let listed: Value = serde_json::from_str(&grants(&gateway, &["--json"]).success().await).unwrap();
     assert_has(
         &listed[0],
@@ -80,14 +84,14 @@ async fn the_command_lists_and_revokes_and_the_grants_streams_end() {
     assert_eq!(table.lines().count(), 4);
     assert_omits(&table, "\u{1b}");
 
-    let stream = gateway.holder(&bob.access, Profile::LEGACY).await.endpoint().stream().await;
+    let stream = gateway.client_with_token(&bob.access, Profile::LEGACY).await.endpoint().stream().await;
     assert_eq!(
         grants(&gateway, &["--revoke", listed[0]["id"].as_str().unwrap()]).success().await,
         "Revoked 1 grant.\n"
     );
     within("the stream to end", stream.count()).await;
     is_cut_off(&gateway, &app, &bob).await;
-    assert_eq!(gateway.admits(&ada.access).await, 200);
+    assert_eq!(gateway.status_for_token(&ada.access).await, 200);
     assert_mentions(
         grants(&gateway, &["--revoke", "user:bob"]).failure().await,
         "no grant has that id or caller",
@@ -98,7 +102,10 @@ async fn the_command_lists_and_revokes_and_the_grants_streams_end() {
     gateway.stop().await;
     assert_eq!(grants(&gateway, &["--revoke", "user:ADA"]).success().await, "Revoked 2 grants.\n");
     let gateway = gateway.launch.listening().await;
-    assert_eq!([gateway.admits(&ada.access).await, gateway.admits(&second.access).await], [401; 2]);
+    assert_eq!(
+        [gateway.status_for_token(&ada.access).await, gateway.status_for_token(&second.access).await],
+        [401; 2]
+    );
     assert_refused(App { origin: gateway.url(""), ..app }.redeem(&code, json!({})).await, "invalid_grant");
 }
 
@@ -115,9 +122,9 @@ async fn a_removed_user_or_an_old_password_is_cut_off_and_a_new_policy_applies_a
         app.sign_in("eve").await,
         app.sign_in("kit").await,
     ];
-    let stream = gateway.holder(&bob.access, Profile::LEGACY).await.endpoint().stream().await;
+    let stream = gateway.client_with_token(&bob.access, Profile::LEGACY).await.endpoint().stream().await;
 
-    let untouched = gateway.holder(&ada.access, Profile::LEGACY).await;
+    let untouched = gateway.client_with_token(&ada.access, Profile::LEGACY).await;
 
     let mut regrouped = users[3].clone();
     regrouped["claims"] = json!({"groups": "guests"});
@@ -128,8 +135,14 @@ async fn a_removed_user_or_an_old_password_is_cut_off_and_a_new_policy_applies_a
     untouched.notified("notifications/tools/list_changed").await;
     is_cut_off(&gateway, &app, &bob).await;
     is_cut_off(&gateway, &app, &eve).await;
-    assert_eq!([gateway.admits(&ada.access).await, gateway.admits(&kit.access).await], [200, 401]);
-    assert_eq!(gateway.admits(&Tokens::from(app.refresh(&kit.refresh, json!({})).await).access).await, 200);
+    assert_eq!(
+        [gateway.status_for_token(&ada.access).await, gateway.status_for_token(&kit.access).await],
+        [200, 401]
+    );
+    assert_eq!(
+        gateway.status_for_token(&Tokens::from(app.refresh(&kit.refresh, json!({})).await).access).await,
+        200
+    );
     assert_mentions(grants(&gateway, &[]).success().await, "the user has been removed");
 }
 
@@ -138,13 +151,14 @@ async fn a_kill_signs_nobody_out_even_halfway_through_signing_in() {
     let mut gateway = start(json!({})).await;
     let app = App::new(&gateway).await;
     let tokens = Tokens::from(app.refresh(&app.sign_in("ada").await.refresh, json!({})).await);
-    let (code, mut page) = (app.code("bob", json!({})).await, app.authorize(json!({})).await);
+    let code = app.code("bob", json!({})).await;
+    let mut page = app.authorize(json!({})).await;
     gateway.signal(Signal::KILL);
     gateway.exited().await;
 
     let gateway = gateway.launch.start().await;
     let app = App { origin: gateway.url(""), ..app };
-    assert_eq!(gateway.admits(&tokens.access).await, 200);
+    assert_eq!(gateway.status_for_token(&tokens.access).await, 200);
     assert_eq!(
         [app.refresh(&tokens.refresh, json!({})).await.0, app.redeem(&code, json!({})).await.0],
         [200; 2]

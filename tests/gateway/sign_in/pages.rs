@@ -26,10 +26,8 @@ async fn the_page_says_who_asks_and_where_the_code_goes_as_text_and_cannot_be_fr
     ] {
         page.assert_says(200, shown);
     }
-    let (again, refusal) = (
-        page.sign_in("\"><script>", "wrong").await,
-        app.authorize(json!({"redirect_uri": uri, "code_challenge": null})).await,
-    );
+    let again = page.sign_in("\"><script>", "wrong").await;
+    let refusal = app.authorize(json!({"redirect_uri": uri, "code_challenge": null})).await;
     for page in [&page, &again, &refusal] {
         assert_omits(&page.html, "<script");
         assert_omits(&page.html, "\u{202e}");
@@ -61,7 +59,8 @@ async fn every_request_is_asked_about_and_a_denial_reaches_the_client() {
 async fn a_form_works_only_from_its_own_browser_and_origin_and_unaltered() {
     let gateway = start(json!({})).await;
     let app = App::new(&gateway).await;
-    let (page, other) = (app.authorize(json!({})).await, app.authorize(json!({})).await);
+    let page = app.authorize(json!({})).await;
+    let other = app.authorize(json!({})).await;
     let form = || page.submitting(json!({"decision": "allow", "name": "ada", "password": PASSWORD}));
     for browser in [&Page::default(), &other] {
         browser.load(form()).await.assert_says(403, "not begun in this browser");
@@ -85,7 +84,7 @@ async fn guesses_are_throttled_for_any_name_without_locking_out_a_known_browser(
     for name in ["ada", "a-password-typed-as-a-name"] {
         let tries = join_all((0..12).map(|_| stranger.sign_in(name, "guess"))).await;
         let checked: Vec<_> = tries.iter().filter(|page| page.status != 429).collect();
-        // One more is checked for each pause that a slow machine sits out.
+        // One more guess is checked for each throttling pause that passes on a slow machine.
         assert!((5..8).contains(&checked.len()), "{}", checked.len());
         checked.iter().for_each(|page| page.assert_says(403, "The name or the password is wrong"));
     }
@@ -96,7 +95,7 @@ async fn guesses_are_throttled_for_any_name_without_locking_out_a_known_browser(
         303
     );
 
-    // The hash that stands in for an unknown name's lets nobody in.
+    // The dummy hash that is checked for an unknown name lets nobody in.
     stranger.sign_in("nobody", PASSWORD).await.assert_says(403, "The name or the password is wrong");
     assert_eq!(gateway.reported("auth_failed", "the password is wrong").await["subject"], "user:ada");
     assert_omits(format!("{:?}", gateway.launch.journal()), "typed-as-a-name");

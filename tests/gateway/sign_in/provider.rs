@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     flow::{App, BASE, Page, Tokens, assert_refused, config, start},
-    stand_in::StandIn,
+    mock_host::MockHost,
 };
 use crate::{
     fixture::{Key, Script, host, in_seconds},
@@ -45,9 +45,11 @@ struct Provider {
 
 impl Provider {
     async fn start() -> Self {
-        let (key, account) = (Key::new("k", "RS256"), Arc::<Mutex<Account>>::default());
-        let (keys, redeemed, described) =
-            (json!({"keys": [key.jwk()]}), Arc::clone(&account), Arc::clone(&account));
+        let key = Key::new("k", "RS256");
+        let account = Arc::<Mutex<Account>>::default();
+        let keys = json!({"keys": [key.jwk()]});
+        let redeemed = Arc::clone(&account);
+        let described = Arc::clone(&account);
         let metadata = async |headers: HeaderMap| {
             let host = headers["host"].to_str().unwrap();
             let url = |path| format!("{}://{host}{path}", if host.contains(':') { "http" } else { "https" });
@@ -57,8 +59,8 @@ impl Provider {
             }))
         };
         let token = async move |headers: HeaderMap, Form(form): Form<HashMap<String, String>>| {
-            let (account, basic) =
-                (redeemed.lock(), BASE64_STANDARD.encode("portico:the+client%27s%3A+secret"));
+            let account = redeemed.lock();
+            let basic = BASE64_STANDARD.encode("portico:the+client%27s%3A+secret");
             let is_right = headers["authorization"] == format!("Basic {basic}")
                 && form["code"] == "the-code"
                 && BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, form["code_verifier"].as_bytes()))
@@ -122,8 +124,8 @@ async fn open_to_example_com() -> (Provider, Gateway, App) {
 
 #[tokio::test]
 async fn the_providers_claims_feed_the_policy_and_the_journal_until_allow_changes() {
-    let (provider, upstream) =
-        (Provider::start().await, Script::child("up").tools(&["read", "write"]).start().await);
+    let provider = Provider::start().await;
+    let upstream = Script::child("up").tools(&["read", "write"]).start().await;
     let clients = json!([{"name": "guests", "claims": {"groups": "guests"}, "allow": ["up/read"]}, {"name": "rest", "claims": {}}]);
     let settings = |allow| {
         merged(provider.settings(allow), json!({"clients": clients, "upstreams": [upstream.upstream()]}))
@@ -136,7 +138,7 @@ async fn the_providers_claims_feed_the_policy_and_the_journal_until_allow_change
         .sign_in(&app, json!({}), merged(verified("Ada@example.com"), json!({"groups": ["guests"]})))
         .await;
     let tokens = Tokens::from(app.redeem(&back.answer()["code"], json!({})).await);
-    let client = gateway.holder(&tokens.access, Profile::MODERN).await;
+    let client = gateway.client_with_token(&tokens.access, Profile::MODERN).await;
     assert_eq!(client.tools().await, ["up__read"]);
     client.call("up__read").await;
     assert_eq!(gateway.journaled(1).await["caller"], "oidc:Ada@example.com/42");
@@ -144,7 +146,7 @@ async fn the_providers_claims_feed_the_policy_and_the_journal_until_allow_change
 
     let changed = config(settings(json!({"emails": ["bob@example.com"]})));
     assert_mentions(gateway.reload(changed).await, "config_reloaded");
-    assert_eq!(gateway.admits(&tokens.access).await, 401);
+    assert_eq!(gateway.status_for_token(&tokens.access).await, 401);
     assert_refused(app.refresh(&tokens.refresh, json!({})).await, "invalid_grant");
 }
 
@@ -155,7 +157,8 @@ async fn only_a_verified_address_or_the_listed_claims_let_an_account_in() {
         provider.settings(json!({"domains": ["example.com"], "claims": {"tid": "t1", "roles": ["mcp"]}})),
     )
     .await;
-    let (app, email) = (App::new(&gateway).await, json!({"email": "ada@example.com"}));
+    let app = App::new(&gateway).await;
+    let email = json!({"email": "ada@example.com"});
     let with = |more| merged(email.clone(), more);
     for claims in [
         verified("ada@example.com"),
@@ -204,7 +207,7 @@ async fn an_id_token_must_be_the_providers_and_for_this_very_sign_in() {
 }
 
 #[tokio::test]
-async fn the_way_back_opens_only_for_the_browser_that_consented() {
+async fn the_callback_works_only_in_the_browser_that_consented() {
     let (provider, _gateway, app) = open_to_example_com().await;
     let (browser, back) = provider.visit(&app, &provider.key, verified("ada@example.com"), json!({})).await;
     let victim = app.authorize(json!({})).await;
@@ -222,7 +225,7 @@ async fn the_way_back_opens_only_for_the_browser_that_consented() {
 #[tokio::test]
 async fn a_domain_lets_in_no_personal_google_account() {
     let provider = Provider { url: "https://accounts.google.com".into(), ..Provider::start().await };
-    let google = StandIn::start("accounts.google.com", provider.router.clone()).await;
+    let google = MockHost::start("accounts.google.com", provider.router.clone()).await;
     let allow = json!({"domains": ["example.com", "gmail.com"], "emails": ["guest@example.com"]});
     let gateway = google.reached_by(Launch::new(config(provider.settings(allow)))).start().await;
     let app = App::new(&gateway).await;

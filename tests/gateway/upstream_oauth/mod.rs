@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use self::rig::{MARK, Rig, SECRET};
 use crate::{
-    fixture::{Script, Step, Wire},
+    fixture::{Script, ServerTransport, Step},
     harness::{Client, Era, MARKER, Profile, assert_has, assert_mentions, assert_omits, text_of, until},
 };
 
@@ -30,8 +30,12 @@ async fn assert_needs_sign_in(client: &Client) {
 
 #[tokio::test]
 async fn a_running_gateway_notices_a_login_and_a_logout_on_every_transport() {
-    for (wire, era) in [(Wire::Json, Era::Legacy), (Wire::Events, Era::Modern), (Wire::Sse, Era::Legacy)] {
-        let rig = Rig::with(Script::new("vault", wire, &[era]), json!({})).await;
+    for (server_transport, era) in [
+        (ServerTransport::Json, Era::Legacy),
+        (ServerTransport::Events, Era::Modern),
+        (ServerTransport::Sse, Era::Legacy),
+    ] {
+        let rig = Rig::with(Script::new("vault", server_transport, &[era]), json!({})).await;
         let (gateway, client) = rig.command(&["serve"]).connect(Profile::LEGACY).await;
         gateway.reported("upstream_needs_sign_in", ADVICE).await;
         assert_needs_sign_in(&client).await;
@@ -41,16 +45,16 @@ async fn a_running_gateway_notices_a_login_and_a_logout_on_every_transport() {
         client.notified("notifications/tools/list_changed").await;
         assert_eq!(client.tools().await, ["vault__run"]);
         client.call("vault__run").await;
-        rig.books().access.clear();
+        rig.state().access.clear();
         client.call("vault__run").await;
         assert_eq!(rig.refreshes(), 1);
 
         // An issuer that revokes nothing leaves it to the gateway to notice.
-        let living = rig.books().access.clone();
+        let valid_tokens = rig.state().access.clone();
         assert_mentions(rig.command(&["logout", "vault"]).success().await, "revoked");
-        assert!(rig.books().access.is_empty());
-        assert!(rig.books().refresh.is_empty());
-        rig.books().access = living;
+        assert!(rig.state().access.is_empty());
+        assert!(rig.state().refresh.is_empty());
+        rig.state().access = valid_tokens;
         until("the logout", async || client.invoke("vault__run", json!({})).await["error"].is_object()).await;
         assert_needs_sign_in(&client).await;
         assert_mentions(rig.command(&["logout", "vault"]).success().await, "Nobody is signed in");
@@ -97,7 +101,8 @@ async fn an_upstream_without_oauth_is_told_to_add_it() {
 
 #[tokio::test]
 async fn a_token_goes_to_its_own_url_alone() {
-    let (rig, other) = (Rig::start().await, Script::remote("other").start().await);
+    let rig = Rig::start().await;
+    let other = Script::remote("other").start().await;
     rig.configure(json!({}), json!({"oauth": {}, "relay_url": format!("http://{}", other.address)}));
     rig.sign_in().await;
     let (gateway, client) = rig.command(&["serve"]).connect(Profile::LEGACY).await;
@@ -121,25 +126,28 @@ async fn tokens_appear_in_no_output_and_no_file_even_after_a_reload() {
     );
     rig.sign_in().await;
     let (mut gateway, client) = rig.command(&["serve"]).connect(Profile::LEGACY).await;
-    rig.books().access.clear();
+    rig.state().access.clear();
     client.call("vault__run").await;
     gateway.signal(Signal::HUP);
     gateway.reported("config_reloaded", "").await;
 
-    let spill = {
-        let books = rig.books();
-        format!("{} {} {SECRET}", books.access.keys().next().unwrap(), books.refresh.keys().next().unwrap())
+    let leaked_text = {
+        let state = rig.state();
+        format!("{} {} {SECRET}", state.access.keys().next().unwrap(), state.refresh.keys().next().unwrap())
     };
     assert_eq!(
-        text_of(&client.run("vault__run", &[Step::say(&spill)]).await.result().await),
+        text_of(&client.run("vault__run", &[Step::say(&leaked_text)]).await.result().await),
         [MARKER; 3].join(" ")
     );
-    let error =
-        client.run("vault__run", &[Step::Fail(json!({"code": 1, "message": spill}))]).await.error().await;
+    let error = client
+        .run("vault__run", &[Step::Fail(json!({"code": 1, "message": leaked_text}))])
+        .await
+        .error()
+        .await;
     assert_eq!(error["message"], "*** *** ***");
     // The issuer quotes the refresh token that it refuses.
-    rig.books().access.clear();
-    rig.books().refresh.clear();
+    rig.state().access.clear();
+    rig.state().refresh.clear();
     assert_mentions(failure(&client).await, "invalid_grant: ***");
 
     gateway.stop().await;
@@ -154,7 +162,7 @@ async fn tokens_appear_in_no_output_and_no_file_even_after_a_reload() {
 async fn a_demand_for_more_scope_is_met_by_the_next_login() {
     let rig = Rig::start().await;
     assert_eq!(rig.sign_in().await["scope"], "read");
-    rig.books().scope = Some("write");
+    rig.state().scope = Some("write");
     let (_gateway, client) = rig.command(&["serve"]).connect(Profile::LEGACY).await;
     assert_mentions(failure(&client).await, &format!("needs the scope `write` for this; {ADVICE}"));
     assert_eq!(rig.sign_in().await["scope"], "read write");
@@ -172,7 +180,7 @@ async fn client_credentials_need_no_person() {
     let rig = Rig::with(Script::remote("vault"), oauth(SECRET)).await;
     let (mut gateway, client) = rig.command(&["serve"]).connect(Profile::LEGACY).await;
     client.call("vault__run").await;
-    rig.books().access.clear();
+    rig.state().access.clear();
     client.call("vault__run").await;
     let requests = rig.issuer.requests.all();
     assert_eq!(requests.len(), 2);
@@ -186,7 +194,7 @@ async fn client_credentials_need_no_person() {
         .await;
 
     rig.configure(json!({}), json!({"oauth": oauth("mistyped-s3cr3t")}));
-    rig.books().access.clear();
+    rig.state().access.clear();
     for command in [&["doctor"][..], &["login", "vault"]] {
         let complaint = rig.command(command).failure().await;
         assert_mentions(&complaint, "the issuer said invalid_grant");

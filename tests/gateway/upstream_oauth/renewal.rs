@@ -22,17 +22,17 @@ async fn signed_in() -> (Rig, Gateway, Client) {
 async fn calls_at_two_gateways_share_one_refresh_which_is_stored_before_use() {
     let (rig, first, one) = signed_in().await;
     let (second, other) = rig.command(&["serve"]).connect(Profile::MODERN).await;
-    let brake = rig.issuer.brake.write().await;
-    rig.books().access.clear();
+    let response_gate = rig.issuer.response_gate.write().await;
+    rig.state().access.clear();
     let calls = join_all([&one, &other].repeat(5).into_iter().map(|client| client.call("vault__run")));
     tokio::join!(calls, async {
-        rig.upstream.gets(10, "tools/call").await;
-        drop(brake);
+        rig.upstream.wait_for(10, "tools/call").await;
+        drop(response_gate);
     });
     assert_eq!((rig.refreshes(), rig.upstream.got("tools/call").len()), (1, 20));
 
     [first, second].iter().for_each(|gateway| gateway.signal(Signal::KILL));
-    rig.books().access.clear();
+    rig.state().access.clear();
     rig.command(&["call", "vault__run"]).success().await;
     assert_eq!(rig.refreshes(), 2);
 }
@@ -40,9 +40,9 @@ async fn calls_at_two_gateways_share_one_refresh_which_is_stored_before_use() {
 #[tokio::test]
 async fn a_token_whose_time_is_up_is_renewed_once_without_a_refusal() {
     let rig = Rig::start().await;
-    rig.books().extras = json!({"expires_in": "1"});
+    rig.state().extras = json!({"expires_in": "1"});
     rig.sign_in().await;
-    rig.books().extras = json!({});
+    rig.state().extras = json!({});
     let (_gateway, client) = rig.command(&["serve"]).connect(Profile::LEGACY).await;
     // The upstream would take the first token for ever, so only the clock can cause this.
     until("a refresh", async || {
@@ -50,7 +50,7 @@ async fn a_token_whose_time_is_up_is_renewed_once_without_a_refusal() {
         rig.refreshes() > 0
     })
     .await;
-    let newest = format!("Bearer {}", rig.books().access.keys().max().unwrap());
+    let newest = format!("Bearer {}", rig.state().access.keys().max().unwrap());
     until("the new token to be used", async || {
         client.call("vault__run").await;
         rig.upstream.got("tools/call").pop().unwrap().headers["authorization"] == newest
@@ -62,15 +62,15 @@ async fn a_token_whose_time_is_up_is_renewed_once_without_a_refusal() {
 #[tokio::test]
 async fn neither_a_cancelled_call_nor_a_shutdown_abandons_a_refresh() {
     let (rig, mut gateway, client) = signed_in().await;
-    let brake = rig.issuer.brake.write().await;
-    rig.books().access.clear();
+    let response_gate = rig.issuer.response_gate.write().await;
+    rig.state().access.clear();
     let call = client.run("vault__run", &[]).await;
     until("the refresh", async || rig.refreshes() == 1).await;
     call.cancel().await;
     gateway.journaled(1).await;
     gateway.signal(Signal::TERM);
     gateway.logged("stopping").await;
-    drop(brake);
+    drop(response_gate);
     assert!(gateway.exited().await.success());
     rig.command(&["call", "vault__run"]).success().await;
     assert_eq!(rig.refreshes(), 1);
@@ -79,14 +79,14 @@ async fn neither_a_cancelled_call_nor_a_shutdown_abandons_a_refresh() {
 #[tokio::test]
 async fn tokens_that_the_store_will_not_take_are_used_and_stored_later() {
     let (rig, gateway, client) = signed_in().await;
-    let brake = rig.issuer.brake.write().await;
-    rig.books().access.clear();
+    let response_gate = rig.issuer.response_gate.write().await;
+    rig.state().access.clear();
     // SQLite cannot write while a folder has the name of its journal.
     let obstacle = rig.portico.path("state/state.db-journal");
     tokio::join!(client.call("vault__run"), async {
         until("the refresh", async || rig.refreshes() == 1).await;
         fs::create_dir(&obstacle).unwrap();
-        drop(brake);
+        drop(response_gate);
     });
     gateway.logged("in memory alone").await;
     client.call("vault__run").await;
@@ -102,25 +102,25 @@ async fn tokens_that_the_store_will_not_take_are_used_and_stored_later() {
 #[tokio::test]
 async fn an_issuer_in_trouble_signs_nobody_out() {
     let (rig, gateway, client) = signed_in().await;
-    rig.books().trouble = Some(|| StatusCode::BAD_GATEWAY.into_response());
-    rig.books().access.clear();
+    rig.state().token_override = Some(|| StatusCode::BAD_GATEWAY.into_response());
+    rig.state().access.clear();
     let error = failure(&client).await;
     assert_mentions(&error["message"], "cannot get a token: the issuer said HTTP 502");
     assert_eq!(error["data"], json!({"reason": "upstream_unavailable", "retryable": true}));
     gateway.reported("issuer_unavailable", "HTTP 502").await;
 
-    // Followed, it would lead to a 404.
-    rig.books().trouble = Some(|| Redirect::temporary("/elsewhere").into_response());
+    // If the redirect were followed, it would lead to a 404.
+    rig.state().token_override = Some(|| Redirect::temporary("/elsewhere").into_response());
     assert_mentions(rig.command(&["doctor"]).failure().await, "the issuer said HTTP 307");
-    rig.books().trouble = None;
+    rig.state().token_override = None;
     until("the recovery", async || client.invoke("vault__run", json!({})).await["result"].is_object()).await;
 }
 
 #[tokio::test]
 async fn a_dead_refresh_token_is_tried_once_and_then_asks_for_a_login() {
     let (rig, gateway, client) = signed_in().await;
-    rig.books().access.clear();
-    rig.books().refresh.clear();
+    rig.state().access.clear();
+    rig.state().refresh.clear();
     assert_needs_sign_in(&client).await;
     gateway.reported("upstream_needs_sign_in", "invalid_grant").await;
     assert_needs_sign_in(&client).await;
@@ -133,11 +133,11 @@ async fn a_dead_refresh_token_is_tried_once_and_then_asks_for_a_login() {
 #[tokio::test]
 async fn a_refresh_token_that_is_not_replaced_is_kept() {
     let (rig, _gateway, client) = signed_in().await;
-    let lasting = rig.books().refresh.clone();
-    rig.books().extras = json!({"refresh_token": null});
+    let refresh_tokens = rig.state().refresh.clone();
+    rig.state().extras = json!({"refresh_token": null});
     for _ in 0..2 {
-        rig.books().access.clear();
-        rig.books().refresh = lasting.clone();
+        rig.state().access.clear();
+        rig.state().refresh = refresh_tokens.clone();
         client.call("vault__run").await;
     }
     assert_eq!(rig.refreshes(), 2);
@@ -146,20 +146,20 @@ async fn a_refresh_token_that_is_not_replaced_is_kept() {
 #[tokio::test]
 async fn without_a_refresh_token_a_refusal_asks_for_a_login_and_loses_nothing() {
     let rig = Rig::start().await;
-    rig.books().extras = json!({"refresh_token": null, "expires_in": null});
+    rig.state().extras = json!({"refresh_token": null, "expires_in": null});
     rig.sign_in().await;
     let (gateway, client) = rig.command(&["serve"]).connect(Profile::LEGACY).await;
-    rig.books().refuses_all = true;
+    rig.state().refuses_all = true;
     assert_needs_sign_in(&client).await;
     gateway.reported("upstream_needs_sign_in", "no refresh token").await;
-    rig.books().refuses_all = false;
+    rig.state().refuses_all = false;
     client.call("vault__run").await;
 }
 
 #[tokio::test]
 async fn an_upstream_that_refuses_new_tokens_does_not_cause_a_refresh_for_each_call() {
     let (rig, _gateway, client) = signed_in().await;
-    rig.books().refuses_all = true;
+    rig.state().refuses_all = true;
     for _ in 0..20 {
         assert_mentions(failure(&client).await, "refused the gateway's token (HTTP 401");
     }

@@ -26,7 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     fixture::{Fixture, Received, Script, host},
-    harness::{Launch, Record, merged, web, within},
+    harness::{Launch, Record, http_client, merged, within},
 };
 
 /// Every token and secret has this in it.
@@ -38,21 +38,21 @@ pub type Parameters = HashMap<String, String>;
 
 /// What the issuer and the upstream know. A test may change it while they run.
 #[derive(Default)]
-pub struct Books {
+pub struct IssuerState {
     pub metadata: Value,
     pub resource: Value,
     /// More members for each token response.
     pub extras: Value,
     /// What the token endpoint answers instead.
-    pub trouble: Option<fn() -> Response>,
-    /// What a tool call needs.
+    pub token_override: Option<fn() -> Response>,
+    /// The scope that a tool call needs.
     pub scope: Option<&'static str>,
     pub refuses_all: bool,
     /// The only `resource` that the issuer takes, if it is not the upstream's own. An empty one is none.
     pub audience: Option<&'static str>,
     /// What the challenge says instead of where the upstream's metadata is.
     pub named_metadata: Option<String>,
-    /// The living tokens, with their scopes.
+    /// The valid tokens, with their scopes.
     pub access: HashMap<String, String>,
     pub refresh: HashMap<String, String>,
     codes: HashMap<String, Parameters>,
@@ -61,17 +61,17 @@ pub struct Books {
 
 #[derive(Default)]
 pub struct Issuer {
-    pub books: Mutex<Books>,
+    pub state: Mutex<IssuerState>,
     /// Each request to the token endpoint, with `basic` for its credentials.
     pub requests: Record<Parameters>,
     pub registrations: Record<Value>,
     /// The token endpoint does its work, and then waits for this before it answers.
-    pub brake: RwLock<()>,
+    pub response_gate: RwLock<()>,
 }
 
 type Shared = State<Arc<Issuer>>;
 
-impl Books {
+impl IssuerState {
     fn next(&mut self, kind: &str) -> String {
         self.serial += 1;
         format!("{kind}-{MARK}-{:04}", self.serial)
@@ -93,8 +93,8 @@ impl Books {
     }
 
     fn token(&mut self, form: &Parameters) -> Response {
-        if let Some(trouble) = self.trouble {
-            return trouble();
+        if let Some(token_override) = self.token_override {
+            return token_override();
         }
         let resource = form.get("resource").map_or("", String::as_str);
         if self.audience.or(self.resource["resource"].as_str()) != Some(resource) {
@@ -105,7 +105,8 @@ impl Books {
             let error = json!({"error": "invalid_grant", "error_description": echo});
             return (StatusCode::BAD_REQUEST, Json(error)).into_response();
         };
-        let (access, refresh) = (self.next("access"), self.next("refresh"));
+        let access = self.next("access");
+        let refresh = self.next("refresh");
         self.access.insert(access.clone(), scope.clone());
         self.refresh.insert(refresh.clone(), scope);
         let tokens = json!({"access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600});
@@ -136,12 +137,12 @@ impl Books {
 }
 
 async fn authorize(State(issuer): Shared, Query(asked): Query<Parameters>) -> Redirect {
-    let mut books = issuer.books.lock();
-    let (code, name) =
-        (books.next("code"), books.metadata["issuer"].as_str().unwrap().replace("{tenantid}", "t-1"));
+    let mut state = issuer.state.lock();
+    let code = state.next("code");
+    let name = state.metadata["issuer"].as_str().unwrap().replace("{tenantid}", "t-1");
     let answer = [("code", &code), ("state", &asked["state"]), ("iss", &name)];
     let back = Url::parse_with_params(&asked["redirect_uri"], answer).unwrap();
-    books.codes.insert(code, asked);
+    state.codes.insert(code, asked);
     Redirect::to(back.as_str())
 }
 
@@ -150,9 +151,9 @@ async fn token(State(issuer): Shared, headers: HeaderMap, Form(mut form): Form<P
         let pair = BASE64_STANDARD.decode(&basic.as_bytes()["Basic ".len()..]).unwrap();
         form.insert("basic".into(), String::from_utf8(pair).unwrap());
     }
-    let response = issuer.books.lock().token(&form);
+    let response = issuer.state.lock().token(&form);
     issuer.requests.push(form);
-    drop(issuer.brake.read().await);
+    drop(issuer.response_gate.read().await);
     response
 }
 
@@ -165,9 +166,9 @@ async fn register(State(issuer): Shared, Json(application): Json<Value>) -> impl
 }
 
 async fn revoke(State(issuer): Shared, Form(form): Form<Parameters>) {
-    let mut books = issuer.books.lock();
-    books.access.remove(&form["token"]);
-    books.refresh.remove(&form["token"]);
+    let mut state = issuer.state.lock();
+    state.access.remove(&form["token"]);
+    state.refresh.remove(&form["token"]);
 }
 
 pub struct Rig {
@@ -185,18 +186,19 @@ impl Rig {
 
     pub async fn with(script: Script, oauth: Value) -> Self {
         let issuer = Arc::<Issuer>::default();
-        let metadata = async |State(issuer): Shared| Json(issuer.books.lock().metadata.clone());
+        let metadata = async |State(issuer): Shared| Json(issuer.state.lock().metadata.clone());
         let router = Router::new()
             .route("/tenant/.well-known/openid-configuration", get(metadata))
             .route("/authorize", get(authorize))
             .route("/token", post(token))
             .route("/register", post(register))
             .route("/revoke", post(revoke));
-        let ((url, _serving), guard) =
-            (host(router.with_state(Arc::clone(&issuer))).await, Arc::clone(&issuer));
-        let upstream = script.intercepting(move |uri, received| guard.books.lock().guard(uri, received));
-        let (upstream, name) = (upstream.start().await, format!("{url}/tenant"));
-        *issuer.books.lock() = Books {
+        let (url, _serving) = host(router.with_state(Arc::clone(&issuer))).await;
+        let guard = Arc::clone(&issuer);
+        let upstream = script.intercepting(move |uri, received| guard.state.lock().guard(uri, received));
+        let upstream = upstream.start().await;
+        let name = format!("{url}/tenant");
+        *issuer.state.lock() = IssuerState {
             resource: json!({"resource": upstream.upstream()["url"], "authorization_servers": [name]}),
             metadata: json!({
                 "issuer": name,
@@ -208,7 +210,7 @@ impl Rig {
                 "authorization_response_iss_parameter_supported": true,
             }),
             extras: json!({}),
-            ..Books::default()
+            ..IssuerState::default()
         };
         let rig = Self { issuer, upstream, portico: Launch::command(&[]), _serving };
         rig.configure(json!({}), json!({"oauth": oauth}));
@@ -233,13 +235,13 @@ impl Rig {
     pub async fn sign_in(&self) -> Parameters {
         let login = self.begin().await;
         let asked = login.page.query_pairs().into_owned().collect();
-        assert_eq!(web().get(login.answer().await).send().await.unwrap().status(), 200);
+        assert_eq!(http_client().get(login.answer().await).send().await.unwrap().status(), 200);
         login.ended(0).await;
         asked
     }
 
-    pub fn books(&self) -> parking_lot::MutexGuard<'_, Books> {
-        self.issuer.books.lock()
+    pub fn state(&self) -> parking_lot::MutexGuard<'_, IssuerState> {
+        self.issuer.state.lock()
     }
 
     pub fn refreshes(&self) -> usize {
@@ -247,7 +249,7 @@ impl Rig {
     }
 }
 
-/// `portico login`, waiting for its person.
+/// A running `portico login`, which waits for the user to sign in.
 pub struct Login {
     process: Child,
     pub page: Url,
@@ -265,7 +267,7 @@ impl Login {
 
     /// Where the issuer sends the browser.
     pub async fn answer(&self) -> String {
-        let response = web().get(self.page.clone()).send().await.unwrap();
+        let response = http_client().get(self.page.clone()).send().await.unwrap();
         response.headers()["location"].to_str().unwrap().to_owned()
     }
 

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use super::rig::{Login, Rig, SECRET};
 use crate::{
     fixture::Script,
-    harness::{assert_has, assert_mentions, assert_omits, merged, until, web},
+    harness::{assert_has, assert_mentions, assert_omits, http_client, merged, until},
 };
 
 #[tokio::test]
 async fn it_registers_and_asks_with_pkce_for_the_resource_and_the_challenges_scope() {
     let rig = Rig::start().await;
-    rig.books().resource["scopes_supported"] = json!(["read", "admin"]);
-    rig.books().metadata["scopes_supported"] = json!(["offline_access"]);
+    rig.state().resource["scopes_supported"] = json!(["read", "admin"]);
+    rig.state().metadata["scopes_supported"] = json!(["offline_access"]);
     let asked = json!(rig.sign_in().await);
     let expected = json!({
         "client_id": "registered",
@@ -33,19 +33,19 @@ async fn a_configured_client_goes_before_a_metadata_document_and_that_before_reg
     const DOCUMENT: &str = "https://gw.example.com/client.json";
     let rig = Rig::with(Script::remote("vault"), json!({"client_metadata_url": DOCUMENT})).await;
     assert_eq!(rig.sign_in().await["client_id"], "registered");
-    rig.books().metadata["client_id_metadata_document_supported"] = json!(true);
+    rig.state().metadata["client_id_metadata_document_supported"] = json!(true);
     assert_eq!(rig.sign_in().await["client_id"], DOCUMENT);
 
     let oauth = json!({"client_metadata_url": DOCUMENT, "client_id": "ours", "client_secret": SECRET});
     rig.configure(json!({}), json!({"oauth": oauth}));
-    rig.books().metadata["token_endpoint_auth_methods_supported"] = json!(["client_secret_post"]);
+    rig.state().metadata["token_endpoint_auth_methods_supported"] = json!(["client_secret_post"]);
     assert_eq!(rig.sign_in().await["client_id"], "ours");
     assert_has(&json!(rig.issuer.requests.all()[2]), json!({"client_secret": SECRET, "basic": null}));
     assert_eq!(rig.issuer.registrations.all().len(), 1);
 
     // The client's secret is not for another issuer.
     let other = Rig::start().await;
-    rig.books().resource["authorization_servers"] = json!([other.books().metadata["issuer"]]);
+    rig.state().resource["authorization_servers"] = json!([other.state().metadata["issuer"]]);
     assert_mentions(rig.command(&["login", "vault"]).failure().await, "now names the issuer");
 }
 
@@ -53,8 +53,8 @@ async fn a_configured_client_goes_before_a_metadata_document_and_that_before_reg
 async fn metadata_that_is_wrong_or_unsafe_stops_it_before_any_page_is_shown() {
     let rig = Rig::start().await;
     let (resource, metadata) = {
-        let books = rig.books();
-        (books.resource.clone(), books.metadata.clone())
+        let state = rig.state();
+        (state.resource.clone(), state.metadata.clone())
     };
     let misnamed = format!("{}/other", metadata["issuer"].as_str().unwrap());
     let elsewhere = format!("http://{}/other", rig.upstream.address);
@@ -70,8 +70,8 @@ async fn metadata_that_is_wrong_or_unsafe_stops_it_before_any_page_is_shown() {
         (json!({}), json!({"registration_endpoint": null}), "set the upstream's `oauth.client_id`"),
     ];
     for (of_resource, of_issuer, cause) in faults {
-        rig.books().resource = merged(resource.clone(), of_resource);
-        rig.books().metadata = merged(metadata.clone(), of_issuer);
+        rig.state().resource = merged(resource.clone(), of_resource);
+        rig.state().metadata = merged(metadata.clone(), of_issuer);
         let complaint = rig.command(&["login", "vault"]).failure().await;
         assert_mentions(&complaint, cause);
         assert_omits(&complaint, "Open this address");
@@ -90,7 +90,7 @@ async fn an_answer_from_another_issuer_or_a_refusal_ends_it_and_no_code_is_sent(
         ("code=", "code=another&code=", "has no `code`"),
     ] {
         let login = rig.begin().await;
-        let page = web().get(login.answer().await.replace(from, to)).send().await.unwrap();
+        let page = http_client().get(login.answer().await.replace(from, to)).send().await.unwrap();
         assert_mentions(page.text().await.unwrap(), "Not signed in");
         assert_mentions(login.ended(1).await, cause);
     }
@@ -103,11 +103,11 @@ async fn the_address_can_be_pasted_and_a_wrong_one_ends_nothing() {
     let mut login = rig.begin().await;
     let answer = login.answer().await;
     let forged = answer.replace("state=", "state=x");
-    assert_eq!(web().get(&forged).send().await.unwrap().status(), 404);
+    assert_eq!(http_client().get(&forged).send().await.unwrap().status(), 404);
     login.paste(&format!("\n{}\n{forged}\n  \"{answer}#_\"\r\n", login.page)).await;
-    let remarks = login.ended(0).await;
-    assert_mentions(&remarks, "that is the address to open");
-    assert_mentions(&remarks, "not the answer to this sign-in");
+    let login_output = login.ended(0).await;
+    assert_mentions(&login_output, "that is the address to open");
+    assert_mentions(&login_output, "not the answer to this sign-in");
     rig.command(&["call", "vault__run"]).success().await;
 
     // Nothing listens for a redirect URI that is elsewhere.
@@ -122,7 +122,8 @@ async fn the_address_can_be_pasted_and_a_wrong_one_ends_nothing() {
 async fn the_page_is_opened_in_the_browser() {
     let rig = Rig::start().await;
     let launch = rig.command(&["login", "vault"]).file("browser", "#!/bin/sh\necho \"$1\" > opened\n");
-    let (browser, opened) = (launch.path("browser"), launch.path("opened"));
+    let browser = launch.path("browser");
+    let opened = launch.path("opened");
     fs::set_permissions(&browser, fs::Permissions::from_mode(0o700)).unwrap();
     let login = Login::begin(&launch.env("BROWSER", browser)).await;
     until("the browser", async || {

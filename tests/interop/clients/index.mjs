@@ -14,7 +14,7 @@
 // `signIn` connects any of them to a URL that needs OAuth. That client also has:
 //
 //   tokens()            the `access_token` and `refresh_token` that it holds
-//   spoilToken()        makes its access token one that is refused, as an expired one is
+//   invalidateToken()        makes its access token one that is refused, as an expired one is
 
 import { defer } from "../harness/lifetime.mjs";
 import { hostProvider } from "./oauth-provider.mjs";
@@ -36,13 +36,13 @@ async function signInTypeScript(t, url, host) {
   return {
     ...(await this.connect(t, { url, authProvider })),
     tokens: () => ({ ...authProvider.saved.tokens }),
-    spoilToken() {
+    invalidateToken() {
       authProvider.saved.tokens.access_token = "spoilt";
     },
   };
 }
 
-/** It listens for the callback itself. */
+/** Signs a Python client in. That client listens for the callback itself. */
 function signInPython(t, url, { browse, clientMetadataUrl, caFile }) {
   return this.connect(t, { url, oauth: { browse, clientMetadataUrl, caFile } });
 }

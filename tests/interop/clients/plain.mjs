@@ -4,7 +4,8 @@
 import assert from "node:assert/strict";
 import { bearer } from "../harness/replicas.mjs";
 
-const [LEGACY, MODERN] = ["2025-11-25", "2026-07-28"];
+const LEGACY = "2025-11-25";
+const MODERN = "2026-07-28";
 const capabilities = { elicitation: { form: {} }, roots: { listChanged: true } };
 let lastId = 0;
 

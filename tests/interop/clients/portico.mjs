@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { commandsFor } from "../harness/commands.mjs";
 
-const MOST_SIGN_INS = 3;
+const MAX_SIGN_INS = 3;
 
 const { client_id, client_secret } = JSON.parse(process.env.MCP_CONFORMANCE_CONTEXT ?? "{}");
 const oauth = {
@@ -28,7 +28,7 @@ async function consent(page) {
 }
 
 let outcome = await portico.run("call", "up__test-tool");
-for (let count = 0; count < MOST_SIGN_INS && outcome.stderr.includes("run `portico login up`"); count++) {
+for (let count = 0; count < MAX_SIGN_INS && outcome.stderr.includes("run `portico login up`"); count++) {
   outcome = await portico.login("up", consent);
   if (outcome.status !== 0) break;
   outcome = await portico.run("call", "up__test-tool");

@@ -37,7 +37,7 @@ export async function connectPython(endpoint, { record, ...settings }) {
     return result;
   }
 
-  const commands = [...requestMethods, "subscribe", "enableLogs", "setRoots", "tokens", "spoilToken"];
+  const commands = [...requestMethods, "subscribe", "enableLogs", "setRoots", "tokens", "invalidateToken"];
   return {
     ...Object.fromEntries(commands.map((command) => [command, (params) => send(command, params)])),
     revision: await send("revision"),

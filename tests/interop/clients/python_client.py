@@ -119,7 +119,7 @@ class Driver:
                 await client.send_roots_list_changed()
             case "tokens":
                 return await self.account.get_tokens()
-            case "spoilToken":
+            case "invalidateToken":
                 tokens = await self.account.get_tokens()
                 await self.account.set_tokens(tokens.model_copy(update={"access_token": "spoilt"}))
             case _:

@@ -5,7 +5,7 @@ import { readFile } from "node:fs/promises";
 import { chromium } from "playwright-core";
 import { defer } from "./lifetime.mjs";
 
-const PATIENCE_MS = 60_000;
+const WAIT_TIMEOUT_MS = 60_000;
 
 // Playwright adds the flags against background networking, updates and sync.
 const flags = [
@@ -37,7 +37,7 @@ export async function startBrowser(t, { certFile } = {}) {
     async newPage(t, options) {
       const context = await browser.newContext(options);
       defer(t, () => context.close());
-      context.setDefaultTimeout(PATIENCE_MS);
+      context.setDefaultTimeout(WAIT_TIMEOUT_MS);
 
       const page = Object.assign(await context.newPage(), { faults: [] });
       page.on("pageerror", (error) => page.faults.push(error.message));

@@ -7,14 +7,12 @@ import { runTool } from "./chart.mjs";
 import { eventually } from "./eventually.mjs";
 import { temporaryFolder } from "./lifetime.mjs";
 import { clusterTool } from "./peers.mjs";
-import { lastingPort } from "./ports.mjs";
+import { stablePort } from "./ports.mjs";
 import { startServer } from "./server.mjs";
 
 async function startEtcd(t, folder) {
-  const [client, peer] = [
-    `http://127.0.0.1:${await lastingPort()}`,
-    `http://127.0.0.1:${await lastingPort()}`,
-  ];
+  const client = `http://127.0.0.1:${await stablePort()}`;
+  const peer = `http://127.0.0.1:${await stablePort()}`;
   const args = [
     `--data-dir=${join(folder, "etcd")}`,
     ...[`--listen-client-urls=${client}`, `--advertise-client-urls=${client}`],
@@ -37,7 +35,7 @@ export async function startCluster(t) {
   const args = [
     `--etcd-servers=${await startEtcd(t, folder)}`,
     ...["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"],
-    ...[`--secure-port=${await lastingPort()}`, `--cert-dir=${folder}`, `--token-auth-file=${tokens}`],
+    ...[`--secure-port=${await stablePort()}`, `--cert-dir=${folder}`, `--token-auth-file=${tokens}`],
     ...[`--service-account-key-file=${key}`, `--service-account-signing-key-file=${key}`],
     ...["--service-account-issuer=https://127.0.0.1", "--service-cluster-ip-range=10.0.0.0/24"],
   ];

@@ -1,10 +1,10 @@
 import { setTimeout } from "node:timers/promises";
 
-const PATIENCE_MS = 30_000;
+const WAIT_TIMEOUT_MS = 30_000;
 
 /** Repeats `check` until it stops throwing, and returns its value. Past the deadline its error stands. */
 export async function eventually(check) {
-  const deadline = Date.now() + PATIENCE_MS;
+  const deadline = Date.now() + WAIT_TIMEOUT_MS;
   for (;;) {
     try {
       return await check();

@@ -7,7 +7,7 @@ import { promisify } from "node:util";
 import { eventually } from "./eventually.mjs";
 import { defer, temporaryFolder } from "./lifetime.mjs";
 import { forgeTools } from "./peers.mjs";
-import { lastingPort } from "./ports.mjs";
+import { stablePort } from "./ports.mjs";
 import { transcribe } from "./transcript.mjs";
 
 /** `PATH` with the installed `gitea`, `git` and `git-lfs` first. */
@@ -53,7 +53,7 @@ LEVEL = warn
  */
 export async function startGitea(t, rootUrl) {
   const folder = await temporaryFolder(t);
-  const port = await lastingPort();
+  const port = await stablePort();
   const config = join(folder, "app.ini");
   await writeFile(config, settings(port, rootUrl ?? `http://127.0.0.1:${port}/`));
   const gitea = join(forgeTools, "gitea");

@@ -2,13 +2,13 @@
 
 import { join } from "node:path";
 import { startBrowser } from "./browser.mjs";
+import { startHosts } from "./browser-sign-in.mjs";
 import { trustedCertificate } from "./certificates.mjs";
 import { startForwarder } from "./forwarder.mjs";
 import { gatewayStarter } from "./gateway.mjs";
 import { temporaryFolder } from "./lifetime.mjs";
 import { ada } from "./password.mjs";
 import { everything, issuer } from "./peers.mjs";
-import { startHosts } from "./person.mjs";
 import { startServer } from "./server.mjs";
 
 const people = {

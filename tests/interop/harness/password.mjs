@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
 
-/** That of the user `ada`, and of the admin. */
+/** The password of the user `ada`, and of the admin. */
 export const PASSWORD = "correct horse battery";
 
-/** Her entry in `login.users`. */
+/** The entry for `ada` in `login.users`. */
 export function ada() {
   const options = { input: PASSWORD, encoding: "utf8", stdio: "pipe" };
   const hash = execFileSync(process.env.PORTICO_BIN, ["hash-password"], options);

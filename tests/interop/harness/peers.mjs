@@ -46,8 +46,8 @@ export const everything = (transport = "stdio") => ({
   args: [packageFile("server-everything/dist/index.js"), transport],
 });
 
-/** servers/desk.mjs. `transport` is `stdio` or `http`. */
-export const desk = (transport = "stdio") => ownServer("desk", transport);
+/** servers/controllable.mjs. `transport` is `stdio` or `http`. */
+export const controllable = (transport = "stdio") => ownServer("controllable", transport);
 
 /** The gateway's own demo server. */
 export const demo = () => ({ command: process.env.PORTICO_BIN, args: ["demo-upstream"] });

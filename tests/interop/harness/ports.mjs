@@ -16,7 +16,7 @@ export async function listen(t, server) {
  * A free loopback port, for a server that cannot pick its own or has to come back on the same one. It is
  * below those that the system hands out, so nothing that asks for port 0 takes it meanwhile.
  */
-export async function lastingPort() {
+export async function stablePort() {
   for (;;) {
     const port = randomInt(10_000, 32_000);
     if (given.has(port)) continue;

@@ -9,7 +9,7 @@ import { trustedCertificate } from "./certificates.mjs";
 import { eventually } from "./eventually.mjs";
 import { temporaryFolder } from "./lifetime.mjs";
 import { startNginx } from "./nginx.mjs";
-import { lastingPort } from "./ports.mjs";
+import { stablePort } from "./ports.mjs";
 import { runServer } from "./server.mjs";
 import { valkey } from "./valkey.mjs";
 
@@ -58,7 +58,7 @@ export async function startReplicas(t, settings, { storeless } = {}) {
   if (!storeless) await store.start();
 
   const folder = await temporaryFolder(t);
-  const port = await lastingPort();
+  const port = await stablePort();
   const publicUrl = `https://127.0.0.1:${port}/gateway`;
   const own = await settings({ ...certificate, publicUrl });
   const clients = [
@@ -75,7 +75,7 @@ export async function startReplicas(t, settings, { storeless } = {}) {
     SSL_CERT_FILE: certificate.caFile,
   };
   const replicas = [];
-  for (const name of ["a", "b", "c"]) replicas.push(await replica(t, name, await lastingPort(), file, env));
+  for (const name of ["a", "b", "c"]) replicas.push(await replica(t, name, await stablePort(), file, env));
   await Promise.all(replicas.map((it) => it.start()));
   await startNginx(
     t,
@@ -93,7 +93,7 @@ export async function startReplicas(t, settings, { storeless } = {}) {
     store,
     replicas,
     seeStore: (value) => Promise.all(replicas.map((it) => it.seesStore(value))),
-    /** A gate at which servers/desk.mjs holds a call. */
+    /** A gate at which servers/controllable.mjs holds a call. */
     gate() {
       const gate = join(folder, randomUUID());
       const reached = (state) => () =>

@@ -10,7 +10,7 @@ export async function startServer(t, label, command, announcement) {
   return (await runServer(t, label, command, announcement)).address;
 }
 
-/** The same, but returns `{ address, signal(name), stop(signal) }`. `stop` gives the exit status or signal. */
+/** Like `startServer`, but returns `{ address, signal(name), stop(signal) }`. `stop` gives the exit status or signal. */
 export function runServer(t, label, { command, args, env }, announcement = /listening on (http\S+)/) {
   const child = spawn(command, args, {
     env: { PATH: process.env.PATH, ...env },
@@ -24,11 +24,11 @@ export function runServer(t, label, { command, args, env }, announcement = /list
 
   defer(t, async () => {
     // The gateway waits for parked calls after one signal, and stops at the second.
-    const insist = setInterval(() => child.kill(), 250);
+    const killTimer = setInterval(() => child.kill(), 250);
     const force = setTimeout(() => child.kill("SIGKILL"), 30_000);
     child.kill();
     await ended;
-    clearInterval(insist);
+    clearInterval(killTimer);
     clearTimeout(force);
   });
 

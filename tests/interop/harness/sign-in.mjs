@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 
-const MOST_PAGES = 10;
+const MAX_PAGES = 10;
 
 /** Signs in as `login` and consents. Returns the parameters that the issuer sends back to the client. */
 export async function signIn(authorizationUrl, login) {
@@ -11,7 +11,7 @@ export async function signIn(authorizationUrl, login) {
   let url = authorizationUrl;
   let form;
 
-  for (let pages = 0; pages < MOST_PAGES; pages++) {
+  for (let pages = 0; pages < MAX_PAGES; pages++) {
     const response = await fetch(url, {
       redirect: "manual",
       headers: { cookie: [...cookies.values()].join("; ") },

@@ -3,7 +3,7 @@ import { readFile } from "node:fs/promises";
 import { promisify } from "node:util";
 import { defer, temporaryFolder } from "./lifetime.mjs";
 import { replicaTool } from "./peers.mjs";
-import { lastingPort } from "./ports.mjs";
+import { stablePort } from "./ports.mjs";
 import { runServer } from "./server.mjs";
 
 export const STORE_PASSWORD = "a store's p@ss/word";
@@ -20,9 +20,9 @@ export const STORE_RIGHTS = /^valkey-cli ACL SETUSER portico on ">\$VALKEY_PASSW
  * Its `url` is that of a user with exactly the manual's rights.
  */
 export async function valkey(t, { caFile, certFile, keyFile }, { folder, env } = {}) {
-  const port = String(await lastingPort());
+  const port = String(await stablePort());
   const args = [
-    // It logs to standard output.
+    // Valkey logs to standard output.
     ...["-c", 'exec "$0" "$@" >&2', replicaTool("valkey-server")],
     ...["--bind", "127.0.0.1", "--port", "0", "--tls-port", port, "--tls-auth-clients", "no"],
     ...["--tls-cert-file", certFile, "--tls-key-file", keyFile, "--requirepass", STORE_PASSWORD],
@@ -55,7 +55,7 @@ export async function valkey(t, { caFile, certFile, keyFile }, { folder, env } =
     stop: () => server.stop("SIGKILL"),
     freeze: () => server.signal("SIGSTOP"),
     thaw: () => server.signal("SIGCONT"),
-    /** How many commands it has had, but for this harness's own and the replicas' pulses. */
+    /** How many commands Valkey has run, apart from this harness's own and the replicas' heartbeats. */
     async commandCount() {
       const counts = [...(await command("INFO", "commandstats")).matchAll(/^cmdstat_([^:]+):calls=(\d+)/gm)];
       return counts

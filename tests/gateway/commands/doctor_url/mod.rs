@@ -1,6 +1,6 @@
-//! `doctor --url`, against a real gateway behind a proxy in which faults are planted.
+//! `doctor --url`, against a real gateway behind an ingress into which faults are injected.
 
-mod front;
+mod ingress;
 mod sign_in;
 mod tokens;
 
@@ -14,9 +14,9 @@ fn doctor(url: &str) -> Launch {
 }
 
 /// The `--json` report. On loopback the address is always at fault, so the status is always 1.
-struct Walk(Value);
+struct Report(Value);
 
-impl Walk {
+impl Report {
     async fn of(launch: Launch) -> Self {
         let printed = Printed::by(&launch.args(&["--json"])).await;
         assert_eq!(printed.code, 1, "{printed}");
@@ -34,8 +34,8 @@ impl Walk {
             .unwrap_or_else(|| panic!("no {check} in {:#}", self.0))
     }
 
-    /// The steps that fail, but for the gateway's address.
-    fn faults(&self) -> Vec<&str> {
+    /// The steps that fail, apart from the check of the gateway's address.
+    fn failed_checks(&self) -> Vec<&str> {
         let failed = self.steps().filter(|step| step["status"] == "fail");
         failed.map(|step| step["check"].as_str().unwrap()).filter(|check| *check != "address").collect()
     }
@@ -57,7 +57,7 @@ impl Walk {
 
     #[track_caller]
     fn assert_blames_only(&self, check: &str, detail: &str, fix: &str) {
-        assert_eq!(self.faults(), [check], "{:#}", self.0);
+        assert_eq!(self.failed_checks(), [check], "{:#}", self.0);
         self.assert_says("fail", check, detail, fix);
     }
 }

@@ -15,9 +15,10 @@ use tempfile::TempDir;
 
 use crate::{
     client::Era,
-    echo, issuer,
+    echo,
+    http_upstream::{HttpUpstream, MANY_TOOLS_PATH, PORTS},
+    issuer,
     process::Process,
-    site::{CROWD, PORTS, Site},
 };
 
 const TOKEN: &str = "portico_0123456789abcdefghijklmnopqrstuv";
@@ -27,9 +28,9 @@ pub enum Upstream {
     Stdio,
     /// Streamable HTTP that answers in JSON.
     Http,
-    /// The same, but each answer is an event stream, as is the default of the official SDKs.
+    /// Streamable HTTP that answers with an event stream, as the official SDKs do by default.
     Sse,
-    /// It answers in JSON over TLS.
+    /// Streamable HTTP that answers in JSON over TLS.
     Tls,
 }
 
@@ -47,19 +48,19 @@ impl Upstream {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Contestant {
-    /// With its defaults and a static token.
+pub enum GatewayKind {
+    /// Portico with its defaults and a static token.
     Portico,
     PorticoWithJwt,
-    /// With a hundred HTTP upstreams of a hundred tools, on one host. Each call goes to one at random.
-    PorticoCrowded,
-    /// The same on a hundred ports, so that each needs connections of its own.
-    PorticoScattered,
-    /// The crowded one in `lazy` mode, for its search.
+    /// Portico with 100 HTTP upstreams of 100 tools each, on one port. Each call goes to one at random.
+    PorticoManyTools,
+    /// Portico with those 100 upstreams on 100 ports, so that each needs connections of its own.
+    PorticoManyPorts,
+    /// `PorticoManyTools` in `lazy` mode, to measure its search.
     PorticoSearching,
     Nginx,
-    /// Before the same hundred ports, to show what those cost any proxy.
-    NginxScattered,
+    /// nginx in front of the same 100 ports, to show what those cost any proxy.
+    NginxManyPorts,
     McpProxy,
     Mcpstead,
 }
@@ -68,32 +69,32 @@ fn target(folder: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(folder)
 }
 
-impl Contestant {
+impl GatewayKind {
     pub const PEERS: [Self; 3] = [Self::Nginx, Self::McpProxy, Self::Mcpstead];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Portico => "Portico",
             Self::PorticoWithJwt => "Portico, JWT",
-            Self::PorticoCrowded | Self::PorticoSearching => "Portico, 10,000 tools",
-            Self::PorticoScattered => "Portico, 100 ports",
+            Self::PorticoManyTools | Self::PorticoSearching => "Portico, 10,000 tools",
+            Self::PorticoManyPorts => "Portico, 100 ports",
             Self::Nginx => "nginx",
-            Self::NginxScattered => "nginx, 100 ports",
+            Self::NginxManyPorts => "nginx, 100 ports",
             Self::McpProxy => "mcp-proxy@0.6.0",
             Self::Mcpstead => "mcpstead@0.1.13",
         }
     }
 
     pub fn is_portico(self) -> bool {
-        !Self::PEERS.contains(&self) && self != Self::NginxScattered
+        !Self::PEERS.contains(&self) && self != Self::NginxManyPorts
     }
 
-    /// The clients that it is measured with. nginx cannot translate, and mcpstead has only the legacy era.
-    /// SSE and TLS change only the upstream's side, so one era does for them.
+    /// The client eras to measure. nginx cannot translate, and mcpstead has only the legacy era.
+    /// SSE and TLS change only the upstream's side, so one era is enough for them.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
             (Self::Portico | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
-            (Self::Nginx | Self::NginxScattered | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
+            (Self::Nginx | Self::NginxManyPorts | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
             (_, Upstream::Http) => &Era::BOTH,
             (
                 Self::Portico | Self::Nginx | Self::McpProxy | Self::Mcpstead,
@@ -120,30 +121,32 @@ impl Contestant {
         Ok(())
     }
 
-    pub fn start(self, upstream: Upstream, site: &Site) -> Result<Running> {
-        self.start_with(upstream, site, Command::new)
+    pub fn start(self, upstream: Upstream, http_upstream: &HttpUpstream) -> Result<Running> {
+        self.start_with(upstream, http_upstream, Command::new)
     }
 
-    /// `launch` is given the contestant's program, and says what to run.
+    /// Starts the gateway with the command that `launch` makes from the path of its program.
     pub fn start_with(
         self,
         upstream: Upstream,
-        site: &Site,
+        http_upstream: &HttpUpstream,
         launch: impl FnOnce(PathBuf) -> Command,
     ) -> Result<Running> {
-        // Not every contestant can report a port that it picked itself.
+        // Not every gateway can report a port that it picked itself.
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let (folder, port, echo) = (TempDir::new()?, address.port(), json!(env::current_exe()?));
-        let (scheme, origin) = site.origin(upstream);
+        let folder = TempDir::new()?;
+        let port = address.port();
+        let echo = json!(env::current_exe()?);
+        let (scheme, origin) = http_upstream.origin(upstream);
         let url = format!("{scheme}://{origin}/mcp");
         let (program, arguments, config): (_, &[_], _) = match self {
-            Self::Nginx | Self::NginxScattered => (
+            Self::Nginx | Self::NginxManyPorts => (
                 target("interop/nginx/usr/sbin/nginx"),
                 &["-p", ".", "-e", "stderr", "-c", "nginx.conf"],
                 nginx(
                     address,
                     scheme,
-                    if self == Self::Nginx { slice::from_ref(&origin) } else { &site.addresses },
+                    if self == Self::Nginx { slice::from_ref(&origin) } else { &http_upstream.addresses },
                 ),
             ),
             Self::McpProxy => {
@@ -172,45 +175,48 @@ impl Contestant {
                 (
                     program.into(),
                     &["serve", "--config", "portico.yaml"],
-                    self.portico(address, upstream, site, &echo, &url).to_string(),
+                    self.portico(address, upstream, http_upstream, &echo, &url).to_string(),
                 )
             }
         };
         fs::write(folder.path().join(arguments[arguments.len() - 1]), config)?;
         let token = match self {
-            Self::PorticoWithJwt => Some(issuer::token(&site.url(""))?),
+            Self::PorticoWithJwt => Some(issuer::token(&http_upstream.url(""))?),
             _ => self.is_portico().then(|| TOKEN.to_owned()),
         };
-        let (path, started) = (if self == Self::McpProxy { "/" } else { "/mcp" }, Instant::now());
+        let path = if self == Self::McpProxy { "/" } else { "/mcp" };
+        let started = Instant::now();
         let process = launch(program)
             .args(arguments)
-            .envs((upstream == Upstream::Tls).then(|| ("SSL_CERT_FILE", site.certificate())))
+            .envs((upstream == Upstream::Tls).then(|| ("SSL_CERT_FILE", http_upstream.certificate())))
             .current_dir(&folder)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Running {
-            contestant: self,
-            address,
-            path,
-            token,
-            started,
-            process: Process(process),
-            _folder: folder,
-        })
+        Ok(Running { kind: self, address, path, token, started, process: Process(process), _folder: folder })
     }
 
-    fn portico(self, address: SocketAddr, upstream: Upstream, site: &Site, echo: &Value, url: &str) -> Value {
+    fn portico(
+        self,
+        address: SocketAddr,
+        upstream: Upstream,
+        http_upstream: &HttpUpstream,
+        echo: &Value,
+        url: &str,
+    ) -> Value {
         let upstreams = match (self, upstream) {
-            (Self::PorticoCrowded | Self::PorticoSearching, _) => crowd(&[site.addresses[0]; PORTS]),
-            (Self::PorticoScattered, _) => crowd(&site.addresses),
+            (Self::PorticoManyTools | Self::PorticoSearching, _) => {
+                many_tools_upstreams(&[http_upstream.addresses[0]; PORTS])
+            }
+            (Self::PorticoManyPorts, _) => many_tools_upstreams(&http_upstream.addresses),
             (_, Upstream::Stdio) => json!([{"name": "bench", "command": echo, "args": [echo::STDIO]}]),
-            _ => json!([{"name": "bench", "url": url, "relay_url": site.url("/")}]),
+            _ => json!([{"name": "bench", "url": url, "relay_url": http_upstream.url("/")}]),
         };
         let mut config = json!({"listen_addr": address, "state_dir": "state", "auth_token": TOKEN, "upstreams": upstreams});
         if self == Self::PorticoWithJwt {
             config["public_url"] = issuer::RESOURCE.into();
-            config["oauth"] = json!({"issuer": site.url(""), "jwks_uri": site.url("/keys")});
+            config["oauth"] =
+                json!({"issuer": http_upstream.url(""), "jwks_uri": http_upstream.url("/keys")});
         }
         if self == Self::PorticoSearching {
             config["catalog_mode"] = "lazy".into();
@@ -219,8 +225,8 @@ impl Contestant {
     }
 }
 
-fn crowd(addresses: &[SocketAddr]) -> Value {
-    let upstream = |(number, address)| json!({"name": format!("bench{number}"), "url": format!("http://{address}{CROWD}")});
+fn many_tools_upstreams(addresses: &[SocketAddr]) -> Value {
+    let upstream = |(number, address)| json!({"name": format!("bench{number}"), "url": format!("http://{address}{MANY_TOOLS_PATH}")});
     addresses.iter().enumerate().map(upstream).collect()
 }
 
@@ -248,7 +254,7 @@ fn nginx(address: SocketAddr, scheme: &str, upstreams: &[SocketAddr]) -> String 
 }
 
 pub struct Running {
-    pub contestant: Contestant,
+    pub kind: GatewayKind,
     pub address: SocketAddr,
     pub path: &'static str,
     pub token: Option<String>,

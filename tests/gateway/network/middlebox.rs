@@ -1,4 +1,4 @@
-//! A server that stands before another, and sees the bytes of each connection.
+//! A server in front of another, which sees the bytes of each connection.
 
 use std::{io, net::SocketAddr, sync::Arc};
 
@@ -12,13 +12,13 @@ use tokio_util::{either::Either, task::AbortOnDropHandle};
 
 pub type Socket = BufReader<Either<TlsStream<TcpStream>, TcpStream>>;
 
-pub struct Front {
+pub struct Middlebox {
     pub address: SocketAddr,
     scheme: &'static str,
     _serving: AbortOnDropHandle<()>,
 }
 
-impl Front {
+impl Middlebox {
     /// Hands each connection to `serve`. Dropping a socket closes it without TLS's close_notify.
     pub async fn start<F: Future<Output = io::Result<()>> + Send>(
         tls: Option<TlsAcceptor>,
@@ -31,7 +31,8 @@ impl Front {
         let serving = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
-                let (tls, serve) = (tls.clone(), Arc::clone(&serve));
+                let tls = tls.clone();
+                let serve = Arc::clone(&serve);
                 connections.spawn(async move {
                     socket.set_nodelay(true)?;
                     let socket = match tls {
@@ -45,8 +46,8 @@ impl Front {
         Self { address, scheme, _serving: AbortOnDropHandle::new(serving) }
     }
 
-    /// Ends TLS for a plain server.
-    pub async fn ending_tls(tls: TlsAcceptor, target: SocketAddr) -> Self {
+    /// Terminates TLS for a plain HTTP server.
+    pub async fn terminating_tls(tls: TlsAcceptor, target: SocketAddr) -> Self {
         Self::start(Some(tls), move |socket| pass_on(socket, String::new(), target)).await
     }
 

@@ -44,7 +44,7 @@ async fn colour_stays_out_of_a_pipe_unless_it_is_forced() {
 async fn a_failure_exits_with_1_and_wrong_usage_with_2_and_each_says_why() {
     let occupant = Gateway::of(&[]).await;
     let misspelt = Launch::new(json!({"secret_kee": "hunter2-hunter2-hunter2"}));
-    // On a port in use, so that a guard which failed would still open nothing.
+    // The port is already in use, so that nothing would be opened even if the check failed.
     let occupied = occupant.address.replace("127.0.0.1", "0.0.0.0");
     for (launch, code, words) in [
         (Launch::command(&[]), 2, "Usage"),

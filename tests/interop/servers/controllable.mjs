@@ -51,7 +51,7 @@ const tools = {
   "root-changes": (_, __, state) => String(state.rootChanges),
 };
 
-function desk() {
+function controllable() {
   const capabilities = { tools: {}, logging: {}, resources: { subscribe: true } };
   const server = new Server({ name: "desk", version: "1" }, { capabilities });
   const state = { rootChanges: 0 };
@@ -86,7 +86,7 @@ async function serveHttp() {
         sessionIdGenerator: randomUUID,
         onsessioninitialized: (id) => sessions.set(id, transport),
       });
-      await desk().connect(transport);
+      await controllable().connect(transport);
     }
     await transport.handleRequest(request, response);
   });
@@ -96,4 +96,4 @@ async function serveHttp() {
 }
 
 if (process.argv[2] === "http") await serveHttp();
-else await desk().connect(new StdioServerTransport());
+else await controllable().connect(new StdioServerTransport());

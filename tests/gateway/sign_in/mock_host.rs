@@ -13,13 +13,13 @@ use crate::{
     harness::Launch,
 };
 
-pub struct StandIn {
+pub struct MockHost {
     authority: Authority,
     proxy: String,
     _serving: [AbortOnDropHandle<()>; 2],
 }
 
-impl StandIn {
+impl MockHost {
     /// Serves `router` with a certificate for `name`, behind a proxy whose every tunnel leads to it.
     pub async fn start(name: &str, router: Router) -> Self {
         let authority = Authority::new();

@@ -1,4 +1,4 @@
-//! What the gateway's process holds.
+//! Measures the memory, descriptors, tasks and children of the gateway's process.
 
 use std::{fs, time::Duration};
 
@@ -7,13 +7,13 @@ use tokio::time::{Instant, sleep};
 use super::CALLERS;
 use crate::harness::{Gateway, sample, token, within};
 
-/// Longer than the gateway keeps an idle connection to an upstream, or waits for a child to go.
-const QUIET: Duration = Duration::from_secs(6);
-/// What the allocator may keep of freed memory, and the gateway of ended sessions.
-const SLACK: usize = 12 << 20;
+/// This is longer than the gateway keeps an idle connection to an upstream, or waits for a child to exit.
+const SETTLE_DELAY: Duration = Duration::from_secs(6);
+/// Allows for freed memory that the allocator keeps, and for the gateway's records of ended sessions.
+const MEMORY_ALLOWANCE: usize = 12 << 20;
 
 #[derive(Debug)]
-pub struct Vitals {
+pub struct ResourceUsage {
     memory: usize,
     counts: Counts,
 }
@@ -39,10 +39,10 @@ pub fn children(gateway: &Gateway) -> Vec<i32> {
     pids.filter(is_child).collect()
 }
 
-impl Vitals {
+impl ResourceUsage {
     /// Waits until the counts have stopped changing.
     pub async fn at_rest(gateway: &Gateway) -> Self {
-        let endpoint = gateway.endpoint("/metrics").bearing(&token(CALLERS[0]));
+        let endpoint = gateway.endpoint("/metrics").with_bearer(&token(CALLERS[0]));
         let measure = async || {
             let metrics = endpoint.page().await;
             let figure = |series: &str| sample(&metrics, series) as usize;
@@ -57,9 +57,10 @@ impl Vitals {
             Self { memory: figure("process_resident_memory_bytes"), counts }
         };
         let settling = async {
-            let (mut last, mut since) = (measure().await, Instant::now());
-            while since.elapsed() < QUIET {
-                sleep(QUIET / 20).await;
+            let mut last = measure().await;
+            let mut since = Instant::now();
+            while since.elapsed() < SETTLE_DELAY {
+                sleep(SETTLE_DELAY / 20).await;
                 let earlier = std::mem::replace(&mut last, measure().await);
                 if earlier.counts != last.counts {
                     since = Instant::now();
@@ -71,9 +72,10 @@ impl Vitals {
     }
 
     pub fn excess_over(&self, baseline: &Self) -> impl Iterator<Item = String> {
-        let (now, then) = (&self.counts, &baseline.counts);
+        let now = &self.counts;
+        let then = &baseline.counts;
         let figures = [
-            ("bytes of memory", self.memory, baseline.memory + SLACK),
+            ("bytes of memory", self.memory, baseline.memory + MEMORY_ALLOWANCE),
             ("descriptors", now.descriptors, then.descriptors),
             ("tasks", now.tasks, then.tasks),
             ("processes", now.processes, then.processes),

@@ -1,4 +1,4 @@
-//! What is done to the upstreams and the configuration.
+//! Injects faults into the upstreams and the configuration.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,14 +7,14 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{CALLERS, UPSTREAMS, ledger::Ledger, reloads::Reloads, vitals::children};
+use super::{CALLERS, UPSTREAMS, call_log::CallLog, reloads::Reloads, usage::children};
 use crate::{
-    fixture::{Fixture, Wire},
+    fixture::{Fixture, ServerTransport},
     harness::{Gateway, entry, merged},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
+pub enum FaultKind {
     KillChild,
     StopChild,
     DropConnections,
@@ -22,15 +22,20 @@ pub enum Fault {
     BrokenReload,
 }
 
-const FAULTS: [Fault; 5] =
-    [Fault::KillChild, Fault::StopChild, Fault::DropConnections, Fault::Reload, Fault::BrokenReload];
+const FAULTS: [FaultKind; 5] = [
+    FaultKind::KillChild,
+    FaultKind::StopChild,
+    FaultKind::DropConnections,
+    FaultKind::Reload,
+    FaultKind::BrokenReload,
+];
 
-pub struct Havoc {
+pub struct FaultInjector {
     fixtures: Vec<Fixture>,
-    /// Children that have been stopped, and when each is to go on.
+    /// The children that were sent SIGSTOP, each with the time when it is to be resumed.
     stopped: Vec<(i32, Instant)>,
     pub reloads: Reloads,
-    pub done: BTreeMap<Fault, u32>,
+    pub injected: BTreeMap<FaultKind, u32>,
 }
 
 /// Signals a process only while it is the gateway's child, since its id may have been reused.
@@ -40,7 +45,7 @@ fn signal(gateway: &Gateway, pid: i32, signal: Signal) {
     }
 }
 
-fn calm_config(fixtures: &[Fixture]) -> Value {
+fn base_config(fixtures: &[Fixture]) -> Value {
     json!({
         "clients": CALLERS.map(|name| entry(name, json!({}))),
         "call_timeout": "1500ms",
@@ -52,19 +57,19 @@ fn calm_config(fixtures: &[Fixture]) -> Value {
     })
 }
 
-impl Havoc {
+impl FaultInjector {
     pub fn new(fixtures: Vec<Fixture>) -> Self {
-        let reloads = Reloads::new(calm_config(&fixtures));
-        Self { fixtures, stopped: Vec::new(), reloads, done: BTreeMap::new() }
+        let reloads = Reloads::new(base_config(&fixtures));
+        Self { fixtures, stopped: Vec::new(), reloads, injected: BTreeMap::new() }
     }
 
-    pub fn calm_config(&self) -> Value {
-        calm_config(&self.fixtures)
+    pub fn base_config(&self) -> Value {
+        base_config(&self.fixtures)
     }
 
     /// Relaunches one upstream, limits another, and adds one that nobody calls.
     fn altered_config(&self, rng: &mut Rng) -> Value {
-        let mut config = self.calm_config();
+        let mut config = self.base_config();
         let upstreams = config["upstreams"].as_array_mut().unwrap();
         let relaunched = rng.choice(upstreams.iter_mut()).unwrap();
         let key = if relaunched["url"].is_null() { "env" } else { "headers" };
@@ -75,48 +80,50 @@ impl Havoc {
         config
     }
 
-    pub async fn strike(&mut self, gateway: &Gateway, ledger: &Ledger, rng: &mut Rng) {
+    pub async fn inject_fault(&mut self, gateway: &Gateway, call_log: &CallLog, rng: &mut Rng) {
         for (pid, _) in self.stopped.extract_if(.., |(_, until)| *until < Instant::now()) {
             signal(gateway, pid, Signal::CONT);
         }
-        let (fault, child, pause) = (rng.choice(FAULTS).unwrap(), rng.usize(..), rng.u64(..2000));
+        let fault = rng.choice(FAULTS).unwrap();
+        let child = rng.usize(..);
+        let pause = rng.u64(..2000);
         let running = children(gateway);
         match (fault, child.checked_rem(running.len()).map(|index| running[index])) {
-            (Fault::KillChild, Some(pid)) => signal(gateway, pid, Signal::KILL),
-            (Fault::StopChild, Some(pid)) => {
+            (FaultKind::KillChild, Some(pid)) => signal(gateway, pid, Signal::KILL),
+            (FaultKind::StopChild, Some(pid)) => {
                 signal(gateway, pid, Signal::STOP);
                 self.stopped.push((pid, Instant::now() + Duration::from_millis(pause)));
             }
-            (Fault::KillChild | Fault::StopChild, None) => return,
-            (Fault::DropConnections, _) => {
+            (FaultKind::KillChild | FaultKind::StopChild, None) => return,
+            (FaultKind::DropConnections, _) => {
                 let remotes = UPSTREAMS
                     .iter()
                     .zip(&mut self.fixtures)
-                    .filter(|((_, wire, ..), _)| *wire != Wire::Stdio);
+                    .filter(|((_, server_transport, ..), _)| *server_transport != ServerTransport::Stdio);
                 rng.choice(remotes.collect::<Vec<_>>()).unwrap().1.restart().await;
             }
-            (Fault::Reload, _) => self.reloads.apply(gateway, self.altered_config(rng), ledger).await,
-            (Fault::BrokenReload, _) => self.reloads.offer_broken(gateway, ledger).await,
+            (FaultKind::Reload, _) => self.reloads.apply(gateway, self.altered_config(rng), call_log).await,
+            (FaultKind::BrokenReload, _) => self.reloads.apply_broken(gateway, call_log).await,
         }
-        *self.done.entry(fault).or_default() += 1;
+        *self.injected.entry(fault).or_default() += 1;
     }
 
-    /// Undoes all that lasts.
-    pub async fn relent(&mut self, gateway: &Gateway, ledger: &Ledger) {
+    /// Resumes the stopped children and restores the base configuration.
+    pub async fn stop_faults(&mut self, gateway: &Gateway, call_log: &CallLog) {
         self.stopped.drain(..).for_each(|(pid, _)| signal(gateway, pid, Signal::CONT));
-        self.reloads.apply(gateway, self.calm_config(), ledger).await;
+        self.reloads.apply(gateway, self.base_config(), call_log).await;
     }
 
-    /// Takes what the upstreams have run into the ledger, and has them forget the rest.
-    pub fn collect_runs(&self, ledger: &Ledger) {
+    /// Records the calls that the upstreams have run, and clears the fixtures' records to bound their memory.
+    pub fn collect_runs(&self, call_log: &CallLog) {
         for fixture in &self.fixtures {
-            fixture.notes.drain().into_iter().for_each(|note| ledger.ran(note));
+            fixture.notes.drain().into_iter().for_each(|note| call_log.record_run(note));
             drop((fixture.received.drain(), fixture.abandoned.drain(), fixture.processes.drain()));
         }
     }
 
-    pub fn omissions(&self) -> impl Iterator<Item = String> {
-        let omitted = FAULTS.into_iter().filter(|fault| !self.done.contains_key(fault));
+    pub fn missing_cases(&self) -> impl Iterator<Item = String> {
+        let omitted = FAULTS.into_iter().filter(|fault| !self.injected.contains_key(fault));
         omitted.map(|fault| format!("the run was too short for {fault:?}"))
     }
 }

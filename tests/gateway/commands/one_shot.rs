@@ -33,10 +33,10 @@ async fn they_write_no_file_and_leave_no_child_and_call_declares_no_capabilities
 }
 
 #[tokio::test]
-async fn a_child_that_fails_is_started_once_and_its_last_words_are_redacted_and_inert() {
+async fn a_child_that_fails_is_started_once_and_its_stderr_is_redacted_and_escaped() {
     for command in COMMANDS {
-        let last_words = Step::Stderr("\x1b[2Jbad key hunter2-hunter2".into(), 1);
-        let up = Script::child("up").before("initialize", &[last_words, Step::Crash]).start().await;
+        let final_stderr = Step::Stderr("\x1b[2Jbad key hunter2-hunter2".into(), 1);
+        let up = Script::child("up").before("initialize", &[final_stderr, Step::Crash]).start().await;
         let upstream = up.with(json!({"env": {"API_KEY": "hunter2-hunter2"}}));
         let config = json!({"restart": {"initial_backoff": "1ms"}, "upstreams": [upstream]});
         let printed = Printed::by(&configured(command, config)).await;
@@ -49,11 +49,11 @@ async fn a_child_that_fails_is_started_once_and_its_last_words_are_redacted_and_
 #[tokio::test]
 async fn ctrl_c_leaves_no_child_even_one_that_ignores_the_end_of_its_input() {
     let interrupt = async |command| {
-        let script = Script { lingers: true, ..Script::child("up") };
+        let script = Script { ignores_end_of_input: true, ..Script::child("up") };
         let up = script.before("initialize", &[Step::hang()]).start().await;
         let launch = configured(command, json!({"upstreams": [up.upstream()]}));
         let process = launch.process();
-        up.gets(1, "initialize").await;
+        up.wait_for(1, "initialize").await;
         kill_process(Pid::from_raw(process.id().unwrap().cast_signed()).unwrap(), Signal::INT).unwrap();
         let output = within("the command to end", process.wait_with_output()).await.unwrap();
         assert_eq!((output.status.code(), &*output.stderr), (Some(1), &b"error: interrupted\n"[..]));

@@ -26,18 +26,18 @@ use tokio::{io::AsyncWriteExt, net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::io::ReaderStream;
 
-use crate::{contestant::Upstream, echo, issuer, process::Process, relay};
+use crate::{echo, gateway::Upstream, issuer, process::Process, relay};
 
 pub const SERVE: &str = "--serve-http";
 /// The path of an upstream that has many tools.
-pub const CROWD: &str = "/crowd";
-/// It listens on so many ports, each of which looks like a server of its own.
+pub const MANY_TOOLS_PATH: &str = "/crowd";
+/// How many ports the process listens on. Each looks like a server of its own.
 pub const PORTS: usize = 100;
 pub const REPOSITORY: &str = "repository";
 const CERTIFICATE: &str = "certificate.pem";
 
-pub struct Site {
-    /// Those that answer in JSON and have no TLS.
+pub struct HttpUpstream {
+    /// The addresses that answer in JSON and have no TLS.
     pub addresses: Vec<SocketAddr>,
     sse: SocketAddr,
     tls: SocketAddr,
@@ -45,7 +45,7 @@ pub struct Site {
     folder: TempDir,
 }
 
-impl Site {
+impl HttpUpstream {
     pub fn start() -> Result<Self> {
         let folder = TempDir::new()?;
         let mut process = Process(
@@ -57,12 +57,13 @@ impl Site {
         );
         let mut lines = BufReader::new(process.0.stdout.take().context("no output")?).lines();
         let mut next = || Ok(lines.next().context("the upstream did not start")??.parse()?);
-        let (sse, tls) = (next()?, next()?);
+        let sse = next()?;
+        let tls = next()?;
         let addresses = (0..PORTS).map(|_| next()).collect::<Result<_>>()?;
         Ok(Self { addresses, sse, tls, _process: process, folder })
     }
 
-    /// The scheme and the address at which it is this kind of upstream.
+    /// The scheme and the address that serve this kind of upstream.
     pub fn origin(&self, upstream: Upstream) -> (&'static str, SocketAddr) {
         match upstream {
             Upstream::Sse => ("http", self.sse),
@@ -86,7 +87,8 @@ impl Site {
 }
 
 pub async fn serve() -> Result<()> {
-    let (tls, mut ports) = (acceptor()?, JoinSet::new());
+    let tls = acceptor()?;
+    let mut ports = JoinSet::new();
     for upstream in [Upstream::Sse, Upstream::Tls].into_iter().chain([Upstream::Http; PORTS]) {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         println!("{}", listener.local_addr()?);
@@ -95,7 +97,7 @@ pub async fn serve() -> Result<()> {
     ports.join_next().await.context("no ports")??
 }
 
-/// It offers HTTP/2, as hosted servers do.
+/// Makes a TLS acceptor that offers HTTP/2, as hosted servers do.
 fn acceptor() -> Result<TlsAcceptor> {
     let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
     fs::write(CERTIFICATE, own.cert.pem())?;
@@ -112,7 +114,8 @@ async fn listen(listener: TcpListener, upstream: Upstream, tls: TlsAcceptor) -> 
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
         if upstream == Upstream::Tls {
-            let (handshake, builder) = (tls.accept(stream), auto::Builder::new(TokioExecutor::new()));
+            let handshake = tls.accept(stream);
+            let builder = auto::Builder::new(TokioExecutor::new());
             tokio::spawn(
                 async move { builder.serve_connection(TokioIo::new(handshake.await?), service).await },
             );
@@ -127,12 +130,13 @@ async fn respond(request: Request<Incoming>, upstream: Upstream) -> Result<Respo
         return relay::respond(request).await;
     }
     let (head, body) = request.into_parts();
-    let (body, response) = (body.collect().await?.to_bytes(), Response::builder());
+    let body = body.collect().await?.to_bytes();
+    let response = Response::builder();
     let json = || Response::builder().header(header::CONTENT_TYPE, "application/json");
     Ok(match (head.method, head.uri.path()) {
         (_, "/keys") => json().body(issuer::keys()?.to_string().into())?,
         (method, path) if path.contains(REPOSITORY) => upload_pack(method == Method::GET, &body).await?,
-        (Method::POST, path) => match echo::answer(&body, path == CROWD)? {
+        (Method::POST, path) => match echo::answer(&body, path == MANY_TOOLS_PATH)? {
             pieces if pieces.is_empty() => response.status(StatusCode::ACCEPTED).body(Body::empty())?,
             pieces if upstream == Upstream::Sse => {
                 response.header(header::CONTENT_TYPE, "text/event-stream").body(streamed(
@@ -152,16 +156,18 @@ fn streamed(pieces: Vec<Bytes>) -> Body {
 }
 
 /// Version 2 of git's protocol, which needs no more of a server than this.
-async fn upload_pack(is_greeting: bool, request: &[u8]) -> Result<Response<Body>> {
+async fn upload_pack(is_advertisement: bool, request: &[u8]) -> Result<Response<Body>> {
     let mut git = tokio::process::Command::new("git");
     git.args(["upload-pack", "--stateless-rpc"])
-        .args(is_greeting.then_some("--advertise-refs"))
+        .args(is_advertisement.then_some("--advertise-refs"))
         .arg(REPOSITORY);
     let mut git =
         git.env("GIT_PROTOCOL", "version=2").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     git.stdin.take().context("no input")?.write_all(request).await?;
-    let kind =
-        format!("application/x-git-upload-pack-{}", if is_greeting { "advertisement" } else { "result" });
+    let kind = format!(
+        "application/x-git-upload-pack-{}",
+        if is_advertisement { "advertisement" } else { "result" }
+    );
     let output = ReaderStream::with_capacity(git.stdout.take().context("no output")?, 1 << 16);
     Ok(Response::builder().header(header::CONTENT_TYPE, kind).body(Body::from_stream(output))?)
 }
