@@ -45,7 +45,7 @@ struct UnrenewablePage {
 }
 
 fn table(admin: &Admin) -> Table<PendingSignIn> {
-    admin.gateway.store.sealed_shelf("admin_sign_ins")
+    admin.gateway.store.encrypted_table("admin_sign_ins")
 }
 
 /// Only the login that began a sign-in can finish it.
