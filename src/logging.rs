@@ -13,8 +13,9 @@ use std::{
 };
 
 use portico_config::{Config, LogFormat, LogLevel};
-use portico_protocol::{Incident, printable, redact::Redactor};
+use portico_protocol::{printable, redact::Redactor};
 use portico_telemetry::{
+    Incident,
     journal::{Events, Occurrence},
     stderr,
 };

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use portico_config::{Config, Input, Loaded, Secrets, Sources, Supplied, Warning};
-use portico_protocol::Incident;
 use portico_routes::{Admin, ReloadCommand, ReloadReply};
+use portico_telemetry::Incident;
 use portico_upstream::ReloadDiff;
 use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 

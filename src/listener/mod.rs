@@ -11,8 +11,8 @@ use anyhow::Context;
 use axum::body::Body;
 use http::{Request, Response};
 use portico_config::Tls;
-use portico_protocol::Incident;
 use portico_routes::Drain;
+use portico_telemetry::Incident;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},

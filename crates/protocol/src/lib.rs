@@ -12,7 +12,6 @@ mod error;
 pub mod framing;
 pub mod glob;
 pub mod headers;
-mod incident;
 mod json;
 mod list;
 mod message;
@@ -40,7 +39,6 @@ pub use caller::{Caller, Credential, RequestId};
 pub use capabilities::{Capabilities, QuestionKind};
 pub use client::{Client, LogLevel};
 pub use error::{CallError, FailureReason, Limit, LimitExceeded, RpcError, UpstreamFailure, code};
-pub use incident::Incident;
 pub use json::{Json, Object};
 pub use list::ListKind;
 pub use message::{

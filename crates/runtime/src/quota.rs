@@ -21,7 +21,8 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use portico_protocol::{Caller, Incident, Limit, LimitExceeded};
+use portico_protocol::{Caller, Limit, LimitExceeded};
+use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep};
 
 /// When there will be room is unknown, so this only keeps retries at a harmless rate.

@@ -2,5 +2,8 @@
 //! statistics behind the admin UI's charts.
 
 pub mod call_stats;
+mod incident;
 pub mod journal;
 pub mod stderr;
+
+pub use incident::Incident;

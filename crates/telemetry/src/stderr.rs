@@ -138,7 +138,8 @@ mod tests {
 
     #[test]
     fn the_notice_of_a_loss_stands_where_the_lines_would_have() {
-        let (writer, mut written) = (QueuedWriter::default(), Vec::new());
+        let writer = QueuedWriter::default();
+        let mut written = Vec::new();
         let long = "x".repeat(MAX_QUEUED_BYTES - 5) + "\n";
         for lines in [&long, "too\nlong\n", "a\n"] {
             writer.push(writer.queue.lock(), lines.as_bytes());
@@ -175,7 +176,8 @@ mod tests {
 
     #[test]
     fn a_blocking_write_loses_nothing_to_a_reader_who_keeps_reading() {
-        let (writer, mut written) = (QueuedWriter::default(), Vec::new());
+        let writer = QueuedWriter::default();
+        let mut written = Vec::new();
         let batch = "x".repeat(MAX_QUEUED_BYTES) + "\n";
         std::thread::scope(|scope| {
             scope.spawn(|| {

@@ -3,7 +3,7 @@
 use http::{HeaderValue, Response, StatusCode, header};
 use portico_config::{Area, OAuth};
 use portico_oauth::token::TokenError;
-use portico_protocol::Incident;
+use portico_telemetry::Incident;
 
 use crate::common::rejection::ErrorFormat;
 

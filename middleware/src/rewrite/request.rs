@@ -84,7 +84,8 @@ mod tests {
 
     #[test]
     fn a_path_is_put_below_the_base_as_it_is_unless_it_could_escape() {
-        let (root, below) = (mount("http://h"), mount("http://h/repos/"));
+        let root = mount("http://h");
+        let below = mount("http://h/repos/");
         let path = |mount, path| rewritten(mount, path, &[]).map(|request| request.path);
         assert_eq!(path(&below, "/a%2Fb//c..d/./?x=../y").unwrap(), "/repos/a%2Fb//c..d/./?x=../y");
         assert_eq!([path(&root, "?q").unwrap(), path(&below, "").unwrap()], ["/?q", "/repos"]);

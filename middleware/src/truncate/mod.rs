@@ -23,9 +23,10 @@ mod store;
 
 use std::sync::Arc;
 
-use portico_protocol::{Call, Caller, Incident, Object, Reply, Target, translate};
+use portico_protocol::{Call, Caller, Object, Reply, Target, translate};
 use portico_runtime::offload;
 use portico_store::Replicas;
+use portico_telemetry::Incident;
 
 use self::{cut::Cutter, store::ResultStore};
 use crate::{
@@ -169,8 +170,9 @@ mod tests {
 
     /// Follows the markers, checking the size of each page, and returns all the text.
     async fn read_whole(limit: usize, result: &Value) -> String {
-        let (service, mut call, mut whole) =
-            (service(limit, result), Call::example("up", "tool"), String::new());
+        let service = service(limit, result);
+        let mut call = Call::example("up", "tool");
+        let mut whole = String::new();
         loop {
             let page = send(&service, call).await.unwrap();
             assert!(page.to_string().len() <= limit, "{page}");
@@ -196,10 +198,8 @@ mod tests {
     #[tokio::test]
     async fn a_result_that_fits_exactly_is_untouched() {
         let result = json!({"content": [text(&"x".repeat(600))]});
-        let (size, legacy) = (
-            result.to_string().len(),
-            Call { client: Client::bare(Revision::LAST_LEGACY), ..Call::example("up", "tool") },
-        );
+        let size = result.to_string().len();
+        let legacy = Call { client: Client::bare(Revision::LAST_LEGACY), ..Call::example("up", "tool") };
         assert_eq!(
             send(&service(size, &result), legacy.clone()).await.unwrap()["content"],
             result["content"]

@@ -102,7 +102,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_result_lasts_while_it_is_read_and_then_frees_its_memory() {
-        let (store, ada) = (Arc::<ResultStore>::default(), Caller::new("ada"));
+        let store = Arc::<ResultStore>::default();
+        let ada = Caller::new("ada");
         store.put("h".into(), ada.clone(), "text".into(), 512);
         for _ in 0..3 {
             tokio::time::sleep(RESULT_LIFETIME - SWEEP_INTERVAL).await;
@@ -114,7 +115,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_caller_that_fills_the_store_loses_its_own_results() {
-        let (store, ada, flood) = (Arc::<ResultStore>::default(), Caller::new("ada"), Caller::new("flood"));
+        let store = Arc::<ResultStore>::default();
+        let ada = Caller::new("ada");
+        let flood = Caller::new("flood");
         store.put("hers".into(), ada.clone(), "text".into(), 512);
         (0..6)
             .for_each(|number| store.put(number.to_string(), flood.clone(), "x".repeat(MAX_BYTES / 4), 512));
@@ -124,7 +127,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn past_4096_results_the_heaviest_callers_oldest_goes() {
-        let (store, ada, flood) = (Arc::<ResultStore>::default(), Caller::new("ada"), Caller::new("flood"));
+        let store = Arc::<ResultStore>::default();
+        let ada = Caller::new("ada");
+        let flood = Caller::new("flood");
         let put = |handle: &str, caller: &Caller| store.put(handle.into(), caller.clone(), "x".into(), 512);
         for (handle, caller) in [("hers", &ada), ("oldest", &flood)] {
             put(handle, caller);

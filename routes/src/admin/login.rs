@@ -13,7 +13,8 @@ use axum::{
 use cookie::{Cookie, SameSite};
 use http::{HeaderMap, HeaderName, StatusCode, header};
 use portico_config::Password;
-use portico_protocol::{Incident, random_id};
+use portico_protocol::random_id;
+use portico_telemetry::Incident;
 use serde::Deserialize;
 use tokio::{sync::Mutex, task::spawn_blocking};
 

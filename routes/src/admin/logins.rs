@@ -9,8 +9,9 @@ use std::{
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::extract::FromRequestParts;
 use http::{HeaderMap, StatusCode, request::Parts};
-use portico_protocol::{Incident, random_id};
+use portico_protocol::random_id;
 use portico_store::Table;
+use portico_telemetry::Incident;
 use tokio::{
     sync::watch,
     time::{Instant, timeout},

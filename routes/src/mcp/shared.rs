@@ -13,10 +13,11 @@ use std::{
 use async_stream::stream;
 use futures_util::{Stream, StreamExt, stream};
 use portico_protocol::{
-    Id, Incident, Json, Message, Method, Object, Packet, Via,
+    Id, Json, Message, Method, Object, Packet, Via,
     server::{ClientRequest, Outbound, cancelled_id},
 };
 use portico_store::{Change, ReplicaError, Replicas, Table, Topic};
+use portico_telemetry::Incident;
 use serde::{Deserialize, Serialize};
 use tracing::debug;
 

@@ -6,7 +6,8 @@ use axum::{
 };
 use http::{HeaderMap, StatusCode};
 use portico_oauth::hashed;
-use portico_protocol::{Incident, random_id};
+use portico_protocol::random_id;
+use portico_telemetry::Incident;
 
 use super::{
     AuthServer, Person, Shared,

@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 use portico_config::is_public;
 use portico_net::{Proxy, tls};
 use portico_oauth::{FetchError, Metadata, client_builder, read_json};
-use portico_protocol::{Incident, headers::JSON, printable};
+use portico_protocol::{headers::JSON, printable};
+use portico_telemetry::Incident;
 use tokio::{net::lookup_host, time::timeout};
 use url::Url;
 

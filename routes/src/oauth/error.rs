@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
-use portico_protocol::Incident;
+use portico_telemetry::Incident;
 use serde_json::{Value, json};
 
 use crate::{error::Rejection, response::json};

@@ -14,8 +14,9 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use portico_oauth::{hashed, token::revoke_tokens};
-use portico_protocol::{Incident, random_id};
+use portico_protocol::random_id;
 use portico_store::{Change, Result, Store, Table};
+use portico_telemetry::Incident;
 use serde::{Deserialize, Serialize};
 
 use super::{

@@ -9,7 +9,8 @@ use portico_oauth::{
     read_json,
     token::{Claims, Issuer},
 };
-use portico_protocol::{Incident, headers::JSON, printable};
+use portico_protocol::{headers::JSON, printable};
+use portico_telemetry::Incident;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::OnceCell;

@@ -5,7 +5,8 @@ use std::time::SystemTime;
 use axum::{extract::State, response::Response};
 use http::{HeaderMap, StatusCode};
 use portico_oauth::token::{AccessToken, TokenKey, revoke_tokens};
-use portico_protocol::{Incident, random_id};
+use portico_protocol::random_id;
+use portico_telemetry::Incident;
 use serde_json::json;
 
 use super::{

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt, sync::mpsc};
 
-use portico_protocol::Incident;
+use portico_telemetry::Incident;
 use tracing::{Metadata, Subscriber, field::Field};
 use tracing_subscriber::{Layer, layer::Context, prelude::*};
 

@@ -3,7 +3,8 @@
 use std::{borrow::Cow, sync::Arc};
 
 use portico_config::Rules;
-use portico_protocol::{CallSettings, Era, Incident, Json, ListKind, Object, Target};
+use portico_protocol::{CallSettings, Era, Json, ListKind, Object, Target};
+use portico_telemetry::Incident;
 
 use super::{
     Listed, Source, apps, names,

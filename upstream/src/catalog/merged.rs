@@ -8,9 +8,10 @@ use std::{
 
 use portico_config::{Config, UpstreamConfig};
 use portico_protocol::{
-    Capabilities, CatalogMode, Era, Incident, Json, ListKind, Object, RpcError, Target, View, meta, translate,
+    Capabilities, CatalogMode, Era, Json, ListKind, Object, RpcError, Target, View, meta, translate,
 };
 use portico_runtime::offload;
+use portico_telemetry::Incident;
 use url::Url;
 
 use super::{

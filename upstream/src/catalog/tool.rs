@@ -3,7 +3,8 @@
 use std::{borrow::Cow, cell::LazyCell, sync::Arc};
 
 use portico_config::{ToolRules, glob};
-use portico_protocol::{Incident, Json, Object, ToolHints, headers::Mirror, translate::is_object_schema};
+use portico_protocol::{Json, Object, ToolHints, headers::Mirror, translate::is_object_schema};
+use portico_telemetry::Incident;
 
 use super::{
     Entry, Source, apps,

@@ -5,8 +5,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use portico_protocol::{FailureReason, Incident};
+use portico_protocol::FailureReason;
 use portico_store::Lease;
+use portico_telemetry::Incident;
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{

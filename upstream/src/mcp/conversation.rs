@@ -6,9 +6,10 @@ use std::{sync::Arc, time::Duration};
 use async_stream::stream;
 use futures_util::Stream;
 use portico_protocol::{
-    Call, CallError, Capabilities, Era, Event, FailureReason, Incident, Object, Outcome, Question, RpcError,
-    Target, UpstreamFailure, code, printable, translate,
+    Call, CallError, Capabilities, Era, Event, FailureReason, Object, Outcome, Question, RpcError, Target,
+    UpstreamFailure, code, printable, translate,
 };
+use portico_telemetry::Incident;
 
 use super::{
     errors,

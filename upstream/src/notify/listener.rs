@@ -8,9 +8,10 @@ use std::{
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 use portico_protocol::{
-    Caller, Client, Era, Event, Incident, ListKind, ListenerId, LogLevel, Message, Object, RpcError,
+    Caller, Client, Era, Event, ListKind, ListenerId, LogLevel, Message, Object, RpcError,
 };
 use portico_runtime::{Backlog, Charge};
+use portico_telemetry::Incident;
 use tokio::sync::Notify;
 
 use super::Subscriptions;

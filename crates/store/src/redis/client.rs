@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use portico_protocol::Incident;
+use portico_telemetry::Incident;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, FromRedisValue, IntoConnectionInfo, Msg, ProtocolVersion, PushInfo,
     RedisResult, Script, ScriptInvocation, aio::MultiplexedConnection, io::tcp::TcpSettings,

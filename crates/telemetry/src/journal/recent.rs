@@ -31,7 +31,8 @@ mod tests {
 
     #[test]
     fn a_reader_gets_each_byte_once_unless_it_has_fallen_too_far_behind() {
-        let (mut recent, mut position) = (Recent::default(), 0);
+        let mut recent = Recent::default();
+        let mut position = 0;
         recent.push(b"one\n");
         assert_eq!(recent.since(&mut position), b"one\n");
         recent.push(b"two\n");

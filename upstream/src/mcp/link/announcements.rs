@@ -6,8 +6,9 @@ use std::{
 };
 
 use portico_protocol::{
-    CallError, Era, Event, FailureReason, Incident, Json, ListKind, Object, RpcError, framing::SseEvent,
+    CallError, Era, Event, FailureReason, Json, ListKind, Object, RpcError, framing::SseEvent,
 };
+use portico_telemetry::Incident;
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},

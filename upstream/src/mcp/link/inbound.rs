@@ -7,10 +7,11 @@ use std::{
 
 use bytes::Bytes;
 use portico_protocol::{
-    CallError, Era, Event, FailureReason, Id, Incident, ListKind, Message, Object, QuestionKind, Request,
-    RpcError, framing::Frame, meta, printable,
+    CallError, Era, Event, FailureReason, Id, ListKind, Message, Object, QuestionKind, Request, RpcError,
+    framing::Frame, meta, printable,
 };
 use portico_runtime::{Budget, Charge};
+use portico_telemetry::Incident;
 
 use super::{Link, pending::Attribution, questions};
 use crate::transport::{TransportError, Unreadable, unpack};

@@ -24,10 +24,11 @@ use futures_util::StreamExt;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use portico_protocol::{
-    CallError, Caller, Capabilities, Era, Event, FailureReason, Incident, Json, ListKind, LogLevel, Message,
-    Object, Outcome, Revision,
+    CallError, Caller, Capabilities, Era, Event, FailureReason, Json, ListKind, LogLevel, Message, Object,
+    Outcome, Revision,
 };
 use portico_runtime::Budget;
+use portico_telemetry::Incident;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

@@ -4,8 +4,9 @@ use std::{collections::HashMap, sync::Arc};
 
 use futures_util::future::{AbortHandle, abortable};
 use parking_lot::Mutex;
-use portico_protocol::{Caller, Event, Id, Incident, Message, Object, Question, QuestionKind};
+use portico_protocol::{Caller, Event, Id, Message, Object, Question, QuestionKind};
 use portico_runtime::Quota;
+use portico_telemetry::Incident;
 
 use super::{Link, inbound::UNCERTAIN_CALLER, pending::Attribution};
 

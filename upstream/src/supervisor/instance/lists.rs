@@ -7,8 +7,9 @@ use std::{
 };
 
 use futures_util::future::{join_all, try_join};
-use portico_protocol::{CallError, Era, FailureReason, Incident, Json, ListKind, Object, code};
+use portico_protocol::{CallError, Era, FailureReason, Json, ListKind, Object, code};
 use portico_runtime::offload;
+use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Instance, freshness::Freshness};

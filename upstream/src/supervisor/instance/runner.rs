@@ -7,7 +7,8 @@ use std::{
 
 use futures_util::future::OptionFuture;
 use portico_config::{Instancing, Launch};
-use portico_protocol::{CallError, Era, FailureReason, Incident, ListKind};
+use portico_protocol::{CallError, Era, FailureReason, ListKind};
+use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

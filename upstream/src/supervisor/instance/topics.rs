@@ -7,8 +7,9 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use portico_protocol::{Call, CallError, Caller, Era, FailureReason, Incident, Object, meta, translate};
+use portico_protocol::{Call, CallError, Caller, Era, FailureReason, Object, meta, translate};
 use portico_runtime::{Charge, Quota};
+use portico_telemetry::Incident;
 use tokio::{sync::OwnedMutexGuard, time::timeout};
 
 use super::Instance;
