@@ -121,7 +121,7 @@ impl Account {
     }
 
     /// Resolves once a person has signed in or out, or their session has ended.
-    pub(crate) fn turn(self: Arc<Self>) -> impl Future<Output = ()> {
+    pub(crate) fn session_change(self: Arc<Self>) -> impl Future<Output = ()> {
         let mut session_changes = self.session_changes.subscribe();
         async move {
             if !self.is_interactive() {

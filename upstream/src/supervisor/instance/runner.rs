@@ -66,7 +66,7 @@ pub async fn run(instance: Arc<Instance>) {
             () = instance.stopping.cancelled() => {}
             _ = changes.wait_for(|state| state.relaunches != relaunches) => {}
             // Whoever is signed in now may be shown other tools, and must not inherit a session.
-            Some(()) = OptionFuture::from(account.clone().map(Account::turn)) => {}
+            Some(()) = OptionFuture::from(account.clone().map(Account::session_change)) => {}
             () = Box::pin(runner.keep_running()) => {}
         }
         instance.state.send_modify(State::begin_start);
