@@ -212,7 +212,7 @@ async fn serve(
     }
     supervisor.stop().await;
     if let Some(replicas) = store.replicas() {
-        replicas.part().await;
+        replicas.leave().await;
     }
     Ok(())
 }

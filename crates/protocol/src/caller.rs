@@ -89,11 +89,6 @@ impl Credential {
         Self { caller, expires: None, revoked: CancellationToken::new(), ticket: None }
     }
 
-    #[doc(hidden)]
-    pub fn lasting(caller: Caller) -> Self {
-        Self::without_expiry(caller)
-    }
-
     /// Whether it has neither expired nor been revoked.
     pub fn is_valid(&self) -> bool {
         self.expires.is_none_or(|expiry| SystemTime::now() < expiry) && !self.revoked.is_cancelled()

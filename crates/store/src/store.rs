@@ -89,16 +89,6 @@ impl Store {
         Table::new(self.backend.clone(), name, Some(Arc::clone(&self.secret_key)))
     }
 
-    #[doc(hidden)]
-    pub fn shelf<T>(&self, name: &'static str) -> Table<T> {
-        self.table(name)
-    }
-
-    #[doc(hidden)]
-    pub fn sealed_shelf<T>(&self, name: &'static str) -> Table<T> {
-        self.encrypted_table(name)
-    }
-
     /// Takes a lease for at most `lifetime`, unless someone holds it.
     pub async fn lease(&self, name: &str, lifetime: Duration) -> Result<Option<Lease>> {
         Lease::take(self.table("leases"), name, lifetime).await

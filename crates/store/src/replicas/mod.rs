@@ -97,11 +97,6 @@ impl Replicas {
         drop(tokio::time::timeout(LEAVE_TIMEOUT, self.0.tasks.wait()).await);
     }
 
-    #[doc(hidden)]
-    pub async fn part(&self) {
-        self.leave().await;
-    }
-
     /// Whether the store can be used at this moment.
     pub fn is_connected(&self) -> bool {
         self.0.redis.is_up()

@@ -89,7 +89,7 @@ pub async fn run(
 ) -> Result<Response> {
     let tool = find(&admin, &upstream, fields.get("tool")).await?;
     let arguments = arguments::read(&redacted(&admin, tool.original), &fields)?;
-    let credential = Arc::new(Credential::lasting(Caller::new(&format!("admin:{}", login.user))));
+    let credential = Arc::new(Credential::without_expiry(Caller::new(&format!("admin:{}", login.user))));
     let context = RequestContext {
         scope: Some(upstream.into()),
         ..RequestContext::new(Arc::clone(&admin.gateway), credential, Via::Admin, None)
