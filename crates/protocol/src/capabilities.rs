@@ -37,52 +37,42 @@ impl QuestionKind {
     }
 }
 
-/// The client capabilities that the gateway relays. It passes no other on, since it could not honour it.
-///
-/// Session ids hold these bits and outlive an upgrade, so a capability never changes its bit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Capabilities(u32);
+bitflags::bitflags! {
+    /// The client capabilities that the gateway relays. It passes no other on, since it could not honour it.
+    ///
+    /// Session ids hold these bits and outlive an upgrade, so a capability never changes its bit.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Capabilities: u32 {
+        /// Elicitation with a form.
+        const FORM = 1;
+        /// Elicitation that sends a person to a URL.
+        const URL = 1 << 1;
+        /// Sampling without tools or context.
+        const PLAIN_SAMPLING = 1 << 2;
+        /// Sampling with tools.
+        const SAMPLING_TOOLS = 1 << 3;
+        /// Sampling with context from servers.
+        const SAMPLING_CONTEXT = 1 << 4;
+        /// Listing roots.
+        const LIST_ROOTS = 1 << 5;
+        /// Announcing changes to roots.
+        const ROOTS_CHANGE = 1 << 6;
+        /// Showing MCP Apps.
+        const APPS = 1 << 7;
+    }
+}
 
 impl Capabilities {
-    /// Nothing.
-    pub const NONE: Self = Self(0);
-    const FORM: Self = Self(1);
-    const URL: Self = Self(1 << 1);
-    const PLAIN_SAMPLING: Self = Self(1 << 2);
-    const SAMPLING_TOOLS: Self = Self(1 << 3);
-    const SAMPLING_CONTEXT: Self = Self(1 << 4);
-    const LIST_ROOTS: Self = Self(1 << 5);
-    const ROOTS_CHANGE: Self = Self(1 << 6);
-    /// Showing MCP Apps.
-    pub const APPS: Self = Self(1 << 7);
     /// Every kind of elicitation.
-    pub const ELICITATION: Self = Self::FORM.or(Self::URL);
+    pub const ELICITATION: Self = Self::FORM.union(Self::URL);
     /// Every kind of sampling.
-    pub const SAMPLING: Self = Self::PLAIN_SAMPLING.or(Self::SAMPLING_TOOLS).or(Self::SAMPLING_CONTEXT);
+    pub const SAMPLING: Self = Self::PLAIN_SAMPLING.union(Self::SAMPLING_TOOLS).union(Self::SAMPLING_CONTEXT);
     /// Listing roots, and announcing changes to them.
-    pub const ROOTS: Self = Self::LIST_ROOTS.or(Self::ROOTS_CHANGE);
+    pub const ROOTS: Self = Self::LIST_ROOTS.union(Self::ROOTS_CHANGE);
 
-    /// The union of two sets.
-    #[must_use]
-    pub const fn or(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    /// The intersection of two sets.
-    #[must_use]
-    pub const fn and(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-
-    /// These capabilities if the condition holds, else none.
-    #[must_use]
-    pub const fn when(self, condition: bool) -> Self {
-        if condition { self } else { Self::NONE }
-    }
-
-    /// Whether it has all of `other`.
-    pub fn has(self, other: Self) -> bool {
-        self.and(other) == other
+    #[doc(hidden)]
+    pub fn and(self, other: Self) -> Self {
+        self & other
     }
 
     /// What a client needs in order to answer this question.
@@ -90,54 +80,56 @@ impl Capabilities {
         match kind {
             QuestionKind::Elicitation if params.string("mode").as_deref() == Some("url") => Self::URL,
             QuestionKind::Elicitation => Self::FORM,
-            QuestionKind::Sampling => {
-                Self::PLAIN_SAMPLING.or(Self::SAMPLING_TOOLS.when(params.get("tools").is_some()))
+            QuestionKind::Sampling if params.get("tools").is_some() => {
+                Self::PLAIN_SAMPLING | Self::SAMPLING_TOOLS
             }
+            QuestionKind::Sampling => Self::PLAIN_SAMPLING,
             QuestionKind::Roots => Self::LIST_ROOTS,
         }
     }
 
     /// Reads a `ClientCapabilities` object.
     pub fn parse(declared: &Object) -> Self {
-        let mut found = Self::NONE;
+        let mut found = Self::empty();
         if let Some(modes) = declared.object("elicitation") {
+            found.set(Self::URL, modes.get("url").is_some());
             // Before there were modes, the capability meant forms.
-            let url = modes.get("url").is_some();
-            found = found.or(Self::URL.when(url)).or(Self::FORM.when(!url || modes.get("form").is_some()));
+            found.set(Self::FORM, modes.get("form").is_some() || modes.get("url").is_none());
         }
         if let Some(sampling) = declared.object("sampling") {
-            found = found
-                .or(Self::PLAIN_SAMPLING)
-                .or(Self::SAMPLING_TOOLS.when(sampling.get("tools").is_some()))
-                .or(Self::SAMPLING_CONTEXT.when(sampling.get("context").is_some()));
+            found.insert(Self::PLAIN_SAMPLING);
+            found.set(Self::SAMPLING_TOOLS, sampling.get("tools").is_some());
+            found.set(Self::SAMPLING_CONTEXT, sampling.get("context").is_some());
         }
         if let Some(roots) = declared.object("roots") {
-            found = found.or(Self::LIST_ROOTS).or(Self::ROOTS_CHANGE.when(roots.flag("listChanged")));
+            found.insert(Self::LIST_ROOTS);
+            found.set(Self::ROOTS_CHANGE, roots.flag("listChanged"));
         }
         let extensions = declared.object("extensions").unwrap_or_default();
-        found.or(Self::APPS.when(extensions.get(meta::APPS_EXTENSION).is_some()))
+        found.set(Self::APPS, extensions.get(meta::APPS_EXTENSION).is_some());
+        found
     }
 
     /// Writes a `ClientCapabilities` object.
     pub fn to_json(self) -> Json {
-        if self == Self::NONE {
+        if self.is_empty() {
             return Json::EMPTY;
         }
         let group = |parts: &[(&'static str, Self, Json)]| {
-            let present = parts.iter().filter(|(_, part, _)| self.has(*part));
+            let present = parts.iter().filter(|(_, part, _)| self.contains(*part));
             present.fold(Object::new(), |group, (key, _, value)| group.with(key, value.clone()))
         };
         let mut declared = Object::new();
         let modes = group(&[("form", Self::FORM, Json::EMPTY), ("url", Self::URL, Json::EMPTY)]);
         declared.set_unless_empty("elicitation", modes);
-        if self.has(Self::PLAIN_SAMPLING) {
+        if self.contains(Self::PLAIN_SAMPLING) {
             let parts = [
                 ("tools", Self::SAMPLING_TOOLS, Json::EMPTY),
                 ("context", Self::SAMPLING_CONTEXT, Json::EMPTY),
             ];
             declared.set("sampling", group(&parts));
         }
-        if self.has(Self::LIST_ROOTS) {
+        if self.contains(Self::LIST_ROOTS) {
             declared.set("roots", group(&[("listChanged", Self::ROOTS_CHANGE, Json::TRUE)]));
         }
         let apps = Json::literal(r#"{"mimeTypes":["text/html;profile=mcp-app"]}"#);
@@ -147,22 +139,12 @@ impl Capabilities {
 
     /// Writes them as revision 2025-06-18 has them, for a server that rejects members which it does not know.
     pub fn to_basic_json(self) -> Json {
-        let basic = self.and(Self::PLAIN_SAMPLING.or(Self::ROOTS));
+        let basic = self & (Self::PLAIN_SAMPLING | Self::ROOTS);
         let mut declared = basic.to_json().object().unwrap_or_default();
-        if self.has(Self::FORM) {
+        if self.contains(Self::FORM) {
             declared.set("elicitation", Json::EMPTY);
         }
         declared.into()
-    }
-
-    /// The compact form, for a session id.
-    pub fn bits(self) -> u32 {
-        self.0
-    }
-
-    /// Reads the compact form.
-    pub fn from_bits(bits: u32) -> Self {
-        Self(bits)
     }
 }
 
@@ -190,7 +172,7 @@ mod tests {
 
     #[test]
     fn every_capability_survives_being_written_and_read() {
-        let all = Capabilities::from_bits(0xff);
+        let all = Capabilities::all();
         assert_eq!(Capabilities::parse(&all.to_json().object().unwrap()), all);
     }
 }

@@ -18,7 +18,7 @@ pub struct Client {
 impl Client {
     /// A client that has declared nothing but its revision.
     pub fn bare(revision: Revision) -> Self {
-        Self { revision, capabilities: Capabilities::NONE, info: None, log_level: None }
+        Self { revision, capabilities: Capabilities::empty(), info: None, log_level: None }
     }
 
     /// Its `name/version`, if it gave a name.

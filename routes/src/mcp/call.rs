@@ -124,7 +124,7 @@ fn new_call(
         context.trace_context.iter().for_each(|(key, value)| call.meta.push(key, value.clone()));
     }
     if request.era() == Era::Modern && !method.takes_input() {
-        call.client.capabilities = call.client.capabilities.and(Capabilities::APPS);
+        call.client.capabilities &= Capabilities::APPS;
     }
     call
 }

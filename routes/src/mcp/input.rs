@@ -153,7 +153,7 @@ impl Rounds<'_> {
         let visits: Vec<_> = visits.map(|visit| visit.with("mode", "url")).collect();
         let Some(first) = visits.first() else { return Err(error) };
         let needs = Capabilities::needed_for(QuestionKind::Elicitation, first);
-        if !client.has(needs) {
+        if !client.contains(needs) {
             let data = Object::new().with("requiredCapabilities", needs.to_json());
             return Err(error.with_code(code::MISSING_CAPABILITY).with_data(data));
         }

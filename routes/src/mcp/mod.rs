@@ -91,7 +91,7 @@ pub fn read(context: &RequestContext, request: Request) -> Result<ClientRequest,
         }
         if !context.takes_streams {
             // There is no way to put a question to this client.
-            request.client.capabilities = request.client.capabilities.and(Capabilities::APPS);
+            request.client.capabilities &= Capabilities::APPS;
         }
     }
     Ok(request)

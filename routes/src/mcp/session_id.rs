@@ -54,7 +54,7 @@ pub fn find(context: &RequestContext, id: &str) -> Result<Arc<Session>, SessionE
     let revision = Revision::parse(&claims.revision).ok_or(SessionError::Unknown)?;
     context.gateway.sessions.revive(id, owner, |key, log_level| {
         tracing::debug!(request_id = %context.request_id, "rebuilding the session from its id");
-        let capabilities = Capabilities::from_bits(claims.capabilities);
+        let capabilities = Capabilities::from_bits_retain(claims.capabilities);
         let info = claims.info.as_ref().map(Json::of);
         new_session(context, Client { revision, capabilities, info, log_level }, Some(key.into()))
     })

@@ -249,7 +249,7 @@ impl Catalog {
         cursor: Option<&Json>,
         client: Capabilities,
     ) -> Result<Object, RpcError> {
-        let shows_apps = client.has(Capabilities::APPS);
+        let shows_apps = client.contains(Capabilities::APPS);
         let table = &self.tables[kind as usize];
         if table.pages[usize::from(shows_apps)].get().is_none() && table.entries.len() > LONG_LIST {
             let catalog = Arc::clone(self);

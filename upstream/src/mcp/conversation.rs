@@ -52,7 +52,7 @@ pub fn converse(
     target: Arc<Target>,
 ) -> impl Stream<Item = Event> + Send {
     let mut conversation = Conversation {
-        capabilities: instance.permitted().and(call.client.capabilities),
+        capabilities: instance.permitted().intersection(call.client.capabilities),
         instance,
         call,
         target,
@@ -148,7 +148,9 @@ impl<S: LinkSource> Conversation<S> {
                 self.call.wants_progress.then(|| Event::Progress(self.progress.adjust(params)))
             }
             Event::Log(params) if !self.call.client.wants_log(&params) => None,
-            Event::Question(question) if self.capabilities.has(question.needs()) => Some(self.ask(question)),
+            Event::Question(question) if self.capabilities.contains(question.needs()) => {
+                Some(self.ask(question))
+            }
             Event::Question(question) => {
                 self.report_refused(question.kind.method(), CLIENT_LACKS_CAPABILITY);
                 let undeclared = undeclared_capability(question.kind, &question.params, &self.call);
@@ -234,7 +236,7 @@ impl<S: LinkSource> Conversation<S> {
     async fn gather_input(&mut self) -> Step {
         let Stage::GatheringInput(input) = &mut self.stage else { return Ok(None) };
         match input.next_question().await {
-            Ok(Some(question)) if self.capabilities.has(question.needs()) => {
+            Ok(Some(question)) if self.capabilities.contains(question.needs()) => {
                 return Ok(Some(self.ask(question)));
             }
             Ok(Some(question)) => {

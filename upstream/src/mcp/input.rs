@@ -24,7 +24,7 @@ impl HeldQuestions {
     pub fn take(link: &Arc<Link>, call: &Call, capabilities: Capabilities) -> Option<Box<Self>> {
         let mut questions =
             (link.has_owner() && call.method.takes_input()).then(|| link.questions.take_held())?;
-        questions.retain(|question| capabilities.has(question.needs()));
+        questions.retain(|question| capabilities.contains(question.needs()));
         (!questions.is_empty()).then(|| {
             Box::new(Self { link: Arc::clone(link), questions: questions.into_iter(), last_settled: None })
         })
@@ -75,13 +75,13 @@ impl InputRequired {
     pub fn is_within(&self, capabilities: Capabilities) -> bool {
         self.requests
             .iter()
-            .all(|(_, kind, params)| capabilities.has(Capabilities::needed_for(*kind, params)))
+            .all(|(_, kind, params)| capabilities.contains(Capabilities::needed_for(*kind, params)))
     }
 
     pub fn undeclared_capabilities(&self, call: &Call) -> Option<Capabilities> {
         let each =
             self.requests.iter().filter_map(|(_, kind, params)| undeclared_capability(*kind, params, call));
-        each.reduce(Capabilities::or)
+        each.reduce(Capabilities::union)
     }
 
     /// Waits for the last question's answer, and returns the next question. The error says what the client refused.
@@ -117,5 +117,6 @@ impl InputRequired {
 pub fn undeclared_capability(kind: QuestionKind, params: &Object, call: &Call) -> Option<Capabilities> {
     let needed = Capabilities::needed_for(kind, params);
     let could_be_asked = call.client.revision.era() == Era::Modern && call.method.takes_input();
-    (could_be_asked && kind.refusal().is_err() && !call.client.capabilities.has(needed)).then_some(needed)
+    (could_be_asked && kind.refusal().is_err() && !call.client.capabilities.contains(needed))
+        .then_some(needed)
 }

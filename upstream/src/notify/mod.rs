@@ -122,7 +122,7 @@ impl Subscriptions {
         for listener in self.listeners_of(upstream, Some(caller)) {
             let Some(client) = listener.legacy_reader() else { continue };
             let copy = match &event {
-                Event::Question(question) if client.capabilities.has(question.needs()) => {
+                Event::Question(question) if client.capabilities.contains(question.needs()) => {
                     listener.push(upstream, Notice::Event(event));
                     return None;
                 }

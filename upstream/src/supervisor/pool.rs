@@ -227,7 +227,7 @@ impl UpstreamNotifier for Pool {
     fn roots_changed(&self, caller: &Caller) {
         let instance = self.listing_for(caller);
         if instance.owner().is_some()
-            && instance.permitted().has(Capabilities::ROOTS)
+            && instance.permitted().contains(Capabilities::ROOTS)
             && let Some(link) = instance.open_link(Era::Legacy).filter(|link| link.era() == Era::Legacy)
         {
             link.send_detached(&Message::notification("notifications/roots/list_changed", Object::new()));

@@ -113,7 +113,7 @@ async fn a_deleted_id_works_again_once_65536_later_ones_are_deleted() {
 #[tokio::test]
 async fn an_id_keeps_capabilities_beyond_the_eighth() {
     let context = context();
-    let capabilities = Capabilities::from_bits(1 << 31 | 1 << 8 | 1);
+    let capabilities = Capabilities::from_bits_retain(1 << 31 | 1 << 8 | 1);
     let id = session_id::issue(&context, &Client { capabilities, ..Client::bare(Revision::LAST_LEGACY) });
     assert_eq!(find(&context, &id).unwrap().listener.client().capabilities.bits(), 0x8000_0101);
 }

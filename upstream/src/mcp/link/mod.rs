@@ -291,7 +291,7 @@ mod tests {
         let context = Arc::new(LinkContext {
             upstream: "up".into(),
             owner: None,
-            offer: Capabilities::NONE,
+            offer: Capabilities::empty(),
             message_limit: 1024,
             budget: Budget::new(1, 1),
             observer: Weak::<NoObserver>::new(),

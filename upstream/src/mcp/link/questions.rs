@@ -88,7 +88,7 @@ pub fn receive(link: &Arc<Link>, id: Id, kind: QuestionKind, params: Object, wit
 /// Sends a question towards its client, and returns the call that it travels with, if any. On an error the question
 /// has been dropped, which refuses it.
 fn pass_on(link: &Link, question: Question, attribution: Attribution) -> Result<Option<u64>, &'static str> {
-    if !link.context.offer.has(question.needs()) {
+    if !link.context.offer.contains(question.needs()) {
         return Err("it was not offered this capability; see `client_capabilities`");
     }
     match attribution {

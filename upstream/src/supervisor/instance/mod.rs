@@ -170,10 +170,11 @@ impl Instance {
     /// What the configuration lets this upstream ask of clients.
     pub fn permitted(&self) -> Capabilities {
         let allowed = self.settings.load().upstream.client_capabilities;
-        Capabilities::APPS
-            .or(Capabilities::ELICITATION.when(allowed.elicitation))
-            .or(Capabilities::SAMPLING.when(allowed.sampling))
-            .or(Capabilities::ROOTS.when(allowed.roots))
+        let mut permitted = Capabilities::APPS;
+        permitted.set(Capabilities::ELICITATION, allowed.elicitation);
+        permitted.set(Capabilities::SAMPLING, allowed.sampling);
+        permitted.set(Capabilities::ROOTS, allowed.roots);
+        permitted
     }
 
     pub fn status(&self) -> UpstreamStatus {
