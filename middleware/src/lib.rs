@@ -25,5 +25,5 @@ pub mod truncate;
 
 pub use common::{
     layer::{CallFuture, CallLayer, Concern, Inner},
-    limiter::LimitScope,
+    limiter::{LimitScope, Limiters},
 };

@@ -1,10 +1,8 @@
-//! Services and settings for the layers' tests.
+//! Services for the layers' tests to wrap.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use http::HeaderMap;
-use portico_config::Relay;
 use portico_protocol::{
     Call, CallError, CallService, CallSettings, Caller, Event, Limits, Object, Outcome, Reply,
 };
@@ -15,7 +13,6 @@ use super::{
     layer::Concern,
     limiter::{Capacity, LimitScope, Limiters, ScopedLimiters},
 };
-use crate::rewrite::Mount;
 
 /// A service that answers each call with what `answer` makes of it.
 pub fn answering(answer: impl Fn(Call) -> Outcome + Clone + Send + Sync + 'static) -> CallService {
@@ -79,15 +76,4 @@ pub async fn recorded<F: Future<Output = ()>>(act: impl FnOnce(Journal) -> F) ->
     drop(writer);
     let text = std::fs::read_to_string(folder.path().join("calls.jsonl")).unwrap();
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-/// A relay at `/gw/git/http` that leads to `url`.
-pub fn mount(url: &str) -> Mount {
-    let relay = Relay {
-        url: url.parse().unwrap(),
-        headers: HeaderMap::new(),
-        idle_timeout: Duration::MAX,
-        is_port: false,
-    };
-    Mount { path: "/gw/git/http".into(), relay, owns_credentials: true, public_url: None, has_tls: false }
 }

@@ -189,3 +189,19 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
     HOP_BY_HOP_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A relay at `/gw/git/http` that leads to `url`.
+    pub fn mount(url: &str) -> Mount {
+        let relay = Relay {
+            url: url.parse().unwrap(),
+            headers: HeaderMap::new(),
+            idle_timeout: std::time::Duration::MAX,
+            is_port: false,
+        };
+        Mount { path: "/gw/git/http".into(), relay, owns_credentials: true, public_url: None, has_tls: false }
+    }
+}

@@ -66,7 +66,7 @@ mod tests {
     use portico_protocol::Transfer;
 
     use super::*;
-    use crate::common::stub::mount;
+    use crate::rewrite::tests::mount;
 
     fn rewritten(mount: &Mount, path: &str, headers: &[(&'static str, &'static str)]) -> Option<Relayed> {
         let headers = headers

@@ -115,7 +115,7 @@ fn scoped_cookie(cookie: &HeaderValue, mount: &Mount) -> Option<HeaderValue> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::common::stub::mount;
+    use crate::rewrite::tests::mount;
 
     fn after(status: u16, name: &'static str, value: &'static str) -> Result<Option<String>, FailureReason> {
         let mut headers =
