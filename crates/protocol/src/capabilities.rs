@@ -70,11 +70,6 @@ impl Capabilities {
     /// Listing roots, and announcing changes to them.
     pub const ROOTS: Self = Self::LIST_ROOTS.union(Self::ROOTS_CHANGE);
 
-    #[doc(hidden)]
-    pub fn and(self, other: Self) -> Self {
-        self & other
-    }
-
     /// What a client needs in order to answer this question.
     pub fn needed_for(kind: QuestionKind, params: &Object) -> Self {
         match kind {

@@ -135,7 +135,7 @@ impl Runner<'_> {
         Arc::new(LinkContext {
             upstream: Arc::clone(&instance.name),
             owner: instance.owner().map(|(caller, client)| (caller.clone(), client.revision.era())),
-            offer: instance.owner().map_or(permitted, |(_, client)| permitted.and(client.capabilities)),
+            offer: instance.owner().map_or(permitted, |(_, client)| permitted & client.capabilities),
             message_limit: instance.settings.load().gateway.message_limit,
             budget: instance.shared.budget.clone(),
             observer: Arc::downgrade(instance) as Weak<_>,
