@@ -124,7 +124,7 @@ pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, 
             Ok(Some(chunk)) => chunk,
             Ok(None) => return Ok(body),
             // Many servers close without TLS's close_notify. JSON that was cut short does not parse.
-            Err(error) if ends_by_closing && is_abrupt_close(&error) => return Ok(body),
+            Err(error) if ends_by_closing && causes(&error).any(is_abrupt_close) => return Ok(body),
             Err(error) => return Err(FetchError::of_request(&url, error)),
         };
         if body.len() + chunk.len() > limit {
@@ -134,9 +134,8 @@ pub async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, 
     }
 }
 
-fn is_abrupt_close(error: &reqwest::Error) -> bool {
-    let mut kinds = causes(error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
-    kinds.any(|kind| kind == io::ErrorKind::UnexpectedEof)
+fn is_abrupt_close(cause: &(dyn Error + 'static)) -> bool {
+    cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::UnexpectedEof)
 }
 
 /// Reads a successful response of at most `limit` bytes as a JSON object.

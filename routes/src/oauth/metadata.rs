@@ -24,13 +24,14 @@ pub async fn document(State(server): Shared, uri: Uri) -> Response {
     if !["", server.gateway.current().config.path_prefix()].contains(&issuer_path) {
         return Rejection::not_found().into_response();
     }
+    let url = |endpoint| format!("{}/oauth/{endpoint}", server.oauth.issuer);
     let mut metadata = json!({
         "issuer": server.oauth.issuer,
-        "authorization_endpoint": server.url("authorize"),
-        "token_endpoint": server.url("token"),
-        "registration_endpoint": server.url("register"),
-        "revocation_endpoint": server.url("revoke"),
-        "jwks_uri": server.url("jwks"),
+        "authorization_endpoint": url("authorize"),
+        "token_endpoint": url("token"),
+        "registration_endpoint": url("register"),
+        "revocation_endpoint": url("revoke"),
+        "jwks_uri": url("jwks"),
         "response_types_supported": ["code"],
         "response_modes_supported": ["query"],
         "grant_types_supported": GRANT_TYPES,

@@ -52,12 +52,6 @@ struct AuthServer {
 
 type Shared = axum::extract::State<Arc<AuthServer>>;
 
-impl AuthServer {
-    fn url(&self, endpoint: &str) -> String {
-        format!("{}/oauth/{endpoint}", self.oauth.issuer)
-    }
-}
-
 /// The authorization server's handlers, for the route table. There are none unless `login` is set.
 pub fn handlers(gateway: &Arc<Gateway>) -> Option<impl Fn(OAuthHandler) -> MethodRouter<Arc<Gateway>>> {
     let access = gateway.current().config.access.clone();
