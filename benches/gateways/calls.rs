@@ -21,7 +21,8 @@ const CONNECTIONS: usize = 32;
 const ROUNDS: usize = 21;
 const WARM_UP_DURATION: Duration = Duration::from_millis(300);
 const LOADED_ROUND_DURATION: Duration = Duration::from_millis(500);
-/// A lone call's time is mostly that of waking cores, which varies quickly, so these rounds are many and short.
+/// A lone call's time is mostly that of waking cores, which varies quickly, so these rounds are many
+/// and short.
 const ROUNDS_ALONE: usize = 101;
 const ALONE_ROUND_DURATION: Duration = Duration::from_millis(20);
 

@@ -31,7 +31,8 @@ let noun = NOUNS[number / 10];
         .collect()
 }
 
-/// The pieces of the response, if there is one. A call gets its `text` back, and then the `large` that it names.
+/// The pieces of the response, if there is one. A call gets its `text` back, and then the `large` that
+/// it names.
 pub fn answer(request: &[u8], has_many_tools: bool) -> Result<Vec<Bytes>> {
     static RESTS: LazyLock<[Bytes; LargeResult::ALL.len()]> =
         LazyLock::new(|| LargeResult::ALL.map(|large| large.rest().into()));

@@ -25,7 +25,8 @@ impl CpuTimes {
 }
 
 impl Process {
-    /// The user and kernel time that each of its threads has had. The sum in `stat` counts only hundredths of a second.
+    /// The user and kernel time that each of its threads has had. The sum in `stat` counts only
+    /// hundredths of a second.
     pub fn cpu_times(&self) -> Result<CpuTimes> {
         let mut times = HashMap::new();
         for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {

@@ -1,4 +1,5 @@
-//! Whatever an upstream lists, what the gateway lists is valid. `tests/interop/lists.test.mjs` asks the other SDKs.
+//! Whatever an upstream lists, what the gateway lists is valid. `tests/interop/lists.test.mjs` asks the
+//! other SDKs.
 
 use axum::response::IntoResponse;
 use http::StatusCode;

@@ -126,7 +126,8 @@ async fn a_steady_flow_of_calls_does_not_keep_a_silent_upstream_up() {
 
 #[tokio::test]
 async fn a_server_that_answers_nothing_while_it_works_on_a_call_is_left_alone() {
-    // A remote server is as busy for its other links, and for other callers' sessions, as for the one with the call.
+    // A remote server is as busy for its other links, and for other callers' sessions, as for the one
+    // with the call.
     let both = Script::new("up", ServerTransport::Json, &[Era::Legacy, Era::Modern]);
     for script in [Script::child("up"), both] {
         let up = script.start().await;

@@ -26,7 +26,8 @@ async fn a_challenge_leads_to_metadata_that_any_origin_may_read() {
         for resource in ["/mcp", "/mcp/up"] {
             let expected = format!(r#"Bearer resource_metadata="{base}{METADATA}{resource}", scope="mcp""#);
             assert_eq!(challenge(&gateway, &format!("{prefix}{resource}"), None).await, (401, expected));
-            // The paths are the challenge's, that one after an ingress has stripped the prefix, and RFC 9728's.
+            // The paths are the challenge's, that one after an ingress has stripped the prefix, and RFC
+            // 9728's.
             for (before, after) in [(prefix, ""), ("", ""), ("", prefix)] {
                 let page = gateway.endpoint(&format!("{before}{METADATA}{after}{resource}"));
                 let response = page.with("origin", "https://claude.example").send(Method::GET).await;

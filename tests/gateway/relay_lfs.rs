@@ -1,4 +1,5 @@
-//! Git LFS's batch replies through the relay. `tests/interop/lfs.test.mjs` has the real client and a real forge.
+//! Git LFS's batch replies through the relay. `tests/interop/lfs.test.mjs` has the real client and a
+//! real forge.
 
 use http::{Response, request};
 use serde_json::{Value, json};

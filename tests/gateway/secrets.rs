@@ -165,7 +165,8 @@ impl LeakyUpstreams {
             .file("mcp.json", json!({"mcpServers": servers, "proxy": proxy}).to_string())
     }
 
-    /// Has the secrets come back in every kind of message. All of it ends up in the inbox or the return value.
+    /// Has the secrets come back in every kind of message. All of it ends up in the inbox or the return
+    /// value.
     async fn exercise(&self, client: &Client, stranger: &Client) -> Value {
         let leaked_text = &self.leaked_text;
         for list in ["tools/list", "prompts/list", "resources/list", "resources/templates/list"] {

@@ -61,7 +61,8 @@ impl UnreadLogGateway {
         sample(&metrics, "portico_stderr_lines_dropped_total") as usize
     }
 
-    /// Has the children write more than the pipe and the queue hold, and returns a client that is still served.
+    /// Has the children write more than the pipe and the queue hold, and returns a client that is still
+    /// served.
     async fn overflow(&self) -> Client {
         let client = Client::over_http(Endpoint::new(format!("{}/mcp", self.origin)), Profile::MODERN).await;
         let noise = [Step::Stderr("noise ".repeat(680), LINES)];

@@ -1,4 +1,5 @@
-//! Every entry point for a tool call: a row in [`ENTRY_POINTS`], with a [`Form`] of its own if its requests differ.
+//! Every entry point for a tool call: a row in [`ENTRY_POINTS`], with a [`Form`] of its own if its
+//! requests differ.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -130,7 +131,8 @@ pub async fn on_every_entry_point(
     join_all(ENTRY_POINTS.iter().map(async |entry_point| {
         let mut scenario = Scenario::begin(entry_point, script(), settings.clone()).await;
         check(&mut scenario).await;
-        // A failing test prints these lines, and the entry points missing from them may be the ones that failed.
+        // A failing test prints these lines, and the entry points missing from them may be the ones
+        // that failed.
         eprintln!("passed: {entry_point:?}");
     }))
     .await;

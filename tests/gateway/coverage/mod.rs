@@ -1,7 +1,7 @@
 //! No route is unguarded, and no way in goes around a layer.
 //!
-//! A new route is a row in [`GUARDED`] or [`OPEN`], and a new way in is a row in [`entry_points`]. The relay carries
-//! no tool calls, so it meets the policy and the limits in `relay` and `relay_streams`.
+//! A new route is a row in [`GUARDED`] or [`OPEN`], and a new way in is a row in [`entry_points`]. The
+//! relay carries no tool calls, so it meets the policy and the limits in `relay` and `relay_streams`.
 
 mod entry_points;
 

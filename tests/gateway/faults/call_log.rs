@@ -30,7 +30,8 @@ struct CallRecord {
     caller: &'static str,
     may_repeat: bool,
     asks: bool,
-    /// A modern upstream takes a client's retry as a new call. At a legacy one the retry resumes the first call.
+    /// A modern upstream takes a client's retry as a new call. At a legacy one the retry resumes the
+    /// first call.
     is_each_retry_a_call: bool,
     /// How often a modern client called again with an answer.
     retries: usize,

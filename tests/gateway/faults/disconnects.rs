@@ -94,7 +94,8 @@ impl Disconnects {
         call_log: &CallLog,
         rng: &mut Rng,
     ) {
-        // Only these upstreams tie a question to its call, so only they can park calls while several callers are busy.
+        // Only these upstreams tie a question to its call, so only they can park calls while several
+        // callers are busy.
         let parking = UPSTREAMS.iter().filter(|(_, server_transport, era, _)| {
             *era == Era::Legacy && matches!(server_transport, ServerTransport::Json | ServerTransport::Events)
         });

@@ -26,7 +26,8 @@ const GARBAGE: &[&str] = &[
 ];
 
 pub struct Plan {
-    /// Identifies the call, as its request id, progress token, note at the upstream and first word of its result.
+    /// Identifies the call, as its request id, progress token, note at the upstream and first word of
+    /// its result.
     pub tag: String,
     pub caller: &'static str,
     pub upstream: &'static str,

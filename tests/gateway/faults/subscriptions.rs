@@ -17,7 +17,8 @@ pub struct Subscription {
 /// Which resource to subscribe to.
 #[derive(Clone, Copy)]
 pub enum Topic {
-    /// A resource that no other client wants, so the gateway must free all state for it when this client leaves.
+    /// A resource that no other client wants, so the gateway must free all state for it when this
+    /// client leaves.
     Own,
     /// The upstream's one listed resource. It is for abandoned sessions, whose subscriptions outlast the run.
     Common,

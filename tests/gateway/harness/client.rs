@@ -238,7 +238,8 @@ impl Pending<'_> {
         self.member("error").await
     }
 
-    /// What a fixture reports of the call: its `upstream`, `tool`, `era`, `pid` and the `answers` that it got.
+    /// What a fixture reports of the call: its `upstream`, `tool`, `era`, `pid` and the `answers` that
+    /// it got.
     pub async fn call_info(&self) -> Value {
         let result = self.result().await;
         result.get("structuredContent").cloned().unwrap_or_else(|| panic!("no account in {result}"))

@@ -165,7 +165,8 @@ async fn a_redirect_that_cannot_be_followed_says_where_it_leads_without_its_quer
     }
 }
 
-/// Passes HTTP/2 on, but answers the first tool call with the frame that `refusal` makes from its stream's id.
+/// Passes HTTP/2 on, but answers the first tool call with the frame that `refusal` makes from its
+/// stream's id.
 async fn refuse_one_call(
     socket: Socket,
     target: TcpStream,

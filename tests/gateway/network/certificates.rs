@@ -64,7 +64,8 @@ fn name_constrained(common_name: &str) -> CertificateParams {
     changed(like_openssl(common_name), |it| it.name_constraints = Some(constraints))
 }
 
-/// The certificate as `openssl x509 -req` makes it, with no version and no extensions, and signed by this key.
+/// The certificate as `openssl x509 -req` makes it, with no version and no extensions, and signed by
+/// this key.
 fn as_version_1(certified: &Certified, signer: &Certified) -> CertificateDer<'static> {
     let mut parts = Vec::<Any>::from_der(certified.der()).unwrap();
     let mut fields: Vec<Any> = parts[0].decode_as().unwrap();

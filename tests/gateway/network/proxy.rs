@@ -1,4 +1,5 @@
-//! A proxy that wants a password, allows CONNECT to port 443 alone, and leads to fixed servers whatever the host.
+//! A proxy that wants a password, allows CONNECT to port 443 alone, and leads to fixed servers whatever
+//! the host.
 
 use std::{io, net::SocketAddr};
 
