@@ -16,7 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use report::{ConfigError, Result, Warning};
+pub use report::{Result, Warning};
 use variables::{Variables, escape};
 
 /// As much of the config crate's `Process` as the included files use.
