@@ -41,9 +41,7 @@ impl UpstreamStatus {
     pub fn transport_name(&self) -> Option<&'static str> {
         self.transport.or(match &self.upstream.launch {
             Launch::Command(_) => Some("stdio"),
-            Launch::Remote(remote) => {
-                remote.kind.map(|kind| if kind == RemoteKind::Sse { "sse" } else { "http" })
-            }
+            Launch::Remote(remote) => remote.kind.map(RemoteKind::name),
             Launch::Blocked(_) => None,
         })
     }

@@ -83,6 +83,13 @@ pub enum RemoteKind {
     Sse,
 }
 
+impl RemoteKind {
+    /// The word for it in an upstream's `kind`.
+    pub fn name(self) -> &'static str {
+        KINDS.iter().find(|(_, kind)| *kind == Some(self)).map_or("", |(name, _)| name)
+    }
+}
+
 /// An upstream's own HTTP server.
 #[derive(Clone, Debug)]
 pub struct Relay {
