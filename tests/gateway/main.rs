@@ -22,6 +22,7 @@ mod commands;
 mod config_files;
 mod connecting;
 mod coverage;
+mod debug_log;
 mod edge;
 mod eras;
 #[cfg(target_os = "linux")]
@@ -69,6 +70,5 @@ mod tls;
 mod tokens;
 mod translation;
 mod truncation;
-mod upstream_log;
 mod upstream_oauth;
 mod write_back;
