@@ -27,3 +27,8 @@ pub use common::{
     layer::{CallFuture, CallLayer, Concern, Inner},
     limiter::{LimitScope, Limiters},
 };
+
+// This has `cargo test` run the example of a layer that the guide gives.
+#[cfg(doctest)]
+#[doc = include_str!("../../CONTRIBUTING.md")]
+mod contributing {}
