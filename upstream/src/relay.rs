@@ -130,15 +130,13 @@ impl Destination {
         mut body: Incoming,
         transfer: Arc<Transfer>,
     ) -> impl Stream<Item = Event> {
-        let result = move || {
-            let status = u64::from(status.as_u16());
-            Object::new().with("status", status).with("isError", status >= 400)
-        };
+        let status = u64::from(status.as_u16());
+        let result = Object::new().with("status", status).with("isError", status >= 400);
         stream! {
             loop {
                 match self.next_frame(&mut body, &transfer).await {
                     Ok(Some(frame)) => yield Event::Relayed(Box::new(RelayPart::Body(frame))),
-                    end => return yield Event::Done(end.map(|_| result())),
+                    end => return yield Event::Done(end.map(|_| result)),
                 }
             }
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
-use portico_protocol::{Call, CallError, Json, Method, Object, Reply, RpcError, Target};
+use portico_protocol::{Call, CallError, Json, Method, Object, Reply, RpcError};
 use tower::Service;
 
 use crate::{
@@ -44,8 +44,8 @@ impl Router {
 
     /// This is not `async`, or every call's future would have room for the call twice more.
     fn route(&self, call: Call) -> Result<ReplyFuture, CallError> {
-        let target = call.target.clone()?;
-        if let Some(tool) = MetaTool::behind(&target) {
+        let target = call.target.as_ref().map_err(CallError::clone)?;
+        if let Some(tool) = MetaTool::behind(target) {
             tracing::debug!(request_id = %call.request_id, "the catalog answers a meta-tool");
             let catalogs = Arc::clone(&self.0.catalogs);
             return Ok(Box::pin(async move {
@@ -55,9 +55,9 @@ impl Router {
         let instance = self.0.supervisor.lease(&target.upstream, &call)?;
         if call.method == Method::Subscribe {
             let listener = call.listener.and_then(|id| self.0.subscriptions.listener(id));
-            return Ok(subscribe(instance, listener, call, target).boxed());
+            return Ok(subscribe(instance, listener, call).boxed());
         }
-        let mut events = converse(instance, call, target).boxed();
+        let mut events = converse(instance, call).boxed();
         Ok(Box::pin(async move {
             match events.next().await {
                 Some(first) => Reply::starting_with(first, || events),
@@ -81,12 +81,8 @@ impl Service<Call> for Router {
     }
 }
 
-async fn subscribe(
-    instance: Lease,
-    listener: Option<Arc<Listener>>,
-    call: Call,
-    target: Arc<Target>,
-) -> Result<Reply, CallError> {
+async fn subscribe(instance: Lease, listener: Option<Arc<Listener>>, call: Call) -> Result<Reply, CallError> {
+    let target = call.target.clone()?;
     let listener = listener.ok_or_else(|| {
         CallError::Invalid(RpcError::invalid_request("Subscribing needs a session, for the updates to go to"))
     })?;
@@ -97,9 +93,8 @@ async fn subscribe(
     }
     let asked_for = call.asked_for.as_ref().and_then(Json::string).unwrap_or(target.name.as_str().into());
     if !listener.is_subscribed(&asked_for) {
-        let uses_alias = asked_for != target.name;
-        let subscription = Subscription::open(instance, &listener, &call, &target.name, uses_alias).await?;
-        listener.keep_subscription(&asked_for, subscription).map_err(CallError::Invalid)?;
+        let subscription = Subscription::open(instance, &listener, &call).await?;
+        listener.keep_subscription(&asked_for, Box::new(subscription)).map_err(CallError::Invalid)?;
     }
     Ok(Reply::Result(Object::new()))
 }

@@ -1,7 +1,5 @@
 //! What the verifier reads from a certificate itself, where rustls does not.
 
-use std::time::Duration;
-
 use rustls::{
     CertificateError, Error,
     pki_types::{
@@ -51,21 +49,13 @@ impl Certificate {
     /// Checks that the certificate is in date and is meant for a server.
     pub fn verify_usable(&self, time: UnixTime) -> Result<(), Error> {
         let validity = self.fields().validity();
-        let [not_before, not_after] =
-            [validity.not_before, validity.not_after].map(|it| it.to_unix_duration());
-        let now = Duration::from_secs(time.as_secs());
+        let not_before = UnixTime::since_unix_epoch(validity.not_before.to_unix_duration());
+        let not_after = UnixTime::since_unix_epoch(validity.not_after.to_unix_duration());
         let error = match self.fields().get_extension::<ExtendedKeyUsage>() {
-            _ if now < not_before => CertificateError::NotValidYetContext {
-                time,
-                not_before: UnixTime::since_unix_epoch(not_before),
-            },
-            _ if now > not_after => {
-                CertificateError::ExpiredContext { time, not_after: UnixTime::since_unix_epoch(not_after) }
-            }
+            _ if time < not_before => CertificateError::NotValidYetContext { time, not_before },
+            _ if time > not_after => CertificateError::ExpiredContext { time, not_after },
             Err(_) => CertificateError::BadEncoding,
-            Ok(Some((_, purposes))) if !purposes.0.contains(&ID_KP_SERVER_AUTH) => {
-                CertificateError::InvalidPurpose
-            }
+            Ok(Some((_, usage))) if !usage.0.contains(&ID_KP_SERVER_AUTH) => CertificateError::InvalidPurpose,
             Ok(_) => return Ok(()),
         };
         Err(error.into())

@@ -78,7 +78,7 @@ impl Budget {
         permit: CallPermit,
     ) -> Result<CallPermit, LimitExceeded> {
         let decide = |held| {
-            let fits = held == 0 || held + bytes <= self.requests.capacity() / 2;
+            let fits = held == 0 || held + bytes <= self.requests.capacity / 2;
             if fits { Ok(()) } else { Err(self.requests.refuse()) }
         };
         let ((), guard) = self.request_bytes.add((caller.clone(), Arc::clone(upstream)), bytes, decide)?;
@@ -87,7 +87,7 @@ impl Budget {
 
     /// Admits a call to an upstream at which its caller has few calls. The last eighth stays for other callers.
     fn admit_beyond_share(&self, caller: &Caller, held_at_upstream: usize) -> Option<CallPermit> {
-        let capacity = self.calls.capacity();
+        let capacity = self.calls.capacity;
         let left = (capacity - capacity / 8).checked_sub(self.calls.used() + 1)?;
         let is_modest = held_at_upstream == 0 || held_at_upstream < left;
         (is_modest && self.replies.has_room(caller, 1)).then(|| {

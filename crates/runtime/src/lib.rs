@@ -1,7 +1,6 @@
 //! What the gateway needs from the machine: caps on what it holds, threads for slow work, and child processes
 //! that leave nothing behind.
 
-mod backlog;
 mod batched;
 mod budget;
 mod offload;
@@ -9,10 +8,9 @@ mod per_thread;
 mod process_group;
 mod quota;
 
-pub use backlog::Backlog;
 pub use batched::BatchedStream;
 pub use budget::{Budget, CallPermit};
 pub use offload::{in_own_task, offload};
 pub use per_thread::{PerThread, PerThreadFuture};
 pub use process_group::{ProcessGroup, ShellJobs};
-pub use quota::{Charge, Quota};
+pub use quota::{Backlog, Charge, Quota};

@@ -18,7 +18,7 @@ pub fn render(directory: &[Section], RestCaller { base_url, needs_token, .. }: &
         if let Some(description) = description {
             text += &format!("{}\n\n", printable(&description.replace('\n', " "), MAX_LINE));
         }
-        text.extend(section.status().map(|status| format!("Status: {}.\n\n", status.replace('_', " "))));
+        text.extend(section.status.map(|status| format!("Status: {}.\n\n", status.replace('_', " "))));
         let list = curl(&format!("{route}/tools"));
         text += &format!("Route: `{route}`. Tools: {}.\n\n    {list}\n", section.tools.len());
         // The block is indented rather than fenced, so that an upstream's text cannot end it.

@@ -41,12 +41,12 @@ pub fn run(Arguments { name, no_browser, redirect_uri, source }: Arguments) -> a
     let signed_in = with_account(source, &name, async |account| {
         let signed_in = match account.is_interactive() {
             true => sign_in_with_browser(account, redirect_uri, !no_browser).await,
-            false => account.sign_in_as_client().await.map(|()| SignedIn::Renewable).map_err(Into::into),
+            false => account.sign_in_as_client().await.map(|()| SignedIn::default()).map_err(Into::into),
         };
         signed_in.with_context(|| format!("cannot sign in to {name}"))
     })?;
     output::remark(format_args!("Signed in to {name}."));
-    if let Some(warning) = signed_in.warning() {
+    if let Some(warning) = signed_in.warning {
         output::warn(warning);
     }
     Ok(())

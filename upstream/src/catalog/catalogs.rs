@@ -26,7 +26,7 @@ impl Catalogs {
     /// The catalogs of a configuration whose upstreams have listed nothing yet.
     pub fn new(config: Arc<Config>) -> Arc<Self> {
         Arc::new(Self {
-            common: ArcSwap::new(Snapshot::take(&Arc::new(Views::new(config)), &Arc::default(), None)),
+            common: ArcSwap::new(Snapshot::take(&Arc::new(Views::new(config, Vec::new())), None)),
             personal: DashMap::default(),
             warm: SetOnce::new(),
             resource_owners: Arc::default(),
@@ -76,7 +76,7 @@ impl Catalogs {
 
     /// Has lists wait for the upstreams' first starts, but for no longer than `limit` from now.
     pub(crate) fn warm_up(self: Arc<Self>, limit: Duration) {
-        let upstreams = Arc::clone(&self.common.load().upstreams);
+        let upstreams = self.common.load().views.started.clone();
         tokio::spawn(async move {
             drop(timeout(limit, starts_ended(&upstreams)).await);
             drop(self.warm.set(()));
@@ -84,13 +84,13 @@ impl Catalogs {
     }
 
     /// Takes on another configuration. This and [`Self::update`] must not run at the same time.
-    pub(crate) fn reconfigure(&self, config: Arc<Config>, upstreams: &Arc<[Arc<Upstream>]>) {
-        self.replace_snapshots(&Arc::new(Views::new(config)), upstreams);
+    pub(crate) fn reconfigure(&self, config: Arc<Config>, started: Vec<Arc<Upstream>>) {
+        self.replace_snapshots(&Arc::new(Views::new(config, started)));
     }
 
-    fn replace_snapshots(&self, views: &Arc<Views>, upstreams: &Arc<[Arc<Upstream>]>) -> Arc<Snapshot> {
-        self.personal.alter_all(|caller, _| Snapshot::take(views, upstreams, Some(caller)));
-        let current = Snapshot::take(views, upstreams, None);
+    fn replace_snapshots(&self, views: &Arc<Views>) -> Arc<Snapshot> {
+        self.personal.alter_all(|caller, _| Snapshot::take(views, Some(caller)));
+        let current = Snapshot::take(views, None);
         self.common.store(Arc::clone(&current));
         current
     }
@@ -105,10 +105,10 @@ impl Catalogs {
         let common = self.common.load_full();
         common.views.positions.get(upstream)?;
         let Some(caller) = owner else {
-            let current = self.replace_snapshots(&common.views, &common.upstreams);
+            let current = self.replace_snapshots(&common.views);
             return Some((common, current));
         };
-        let current = Snapshot::take(&common.views, &common.upstreams, owner);
+        let current = Snapshot::take(&common.views, owner);
         let previous = match current.is_personal {
             true => self.personal.insert(caller.clone(), Arc::clone(&current)),
             false => self.personal.remove(caller).map(|(_, snapshot)| snapshot),
@@ -174,7 +174,10 @@ impl Lookup<'_> {
         let snapshot = self.catalogs.common.load();
         let view = snapshot.views.current(&self.view, self.caller);
         let permitted = view.upstreams.iter().filter(|name| view.permits(name, kind));
-        permitted.filter_map(|name| snapshot.upstreams.get(snapshot.views.positions[name])).cloned().collect()
+        permitted
+            .filter_map(|name| snapshot.views.started.get(snapshot.views.positions[name]))
+            .cloned()
+            .collect()
     }
 
     /// The same request at one upstream's endpoint.
@@ -214,7 +217,7 @@ mod tests {
 
         let rules = Rules { allow: None, deny: vec!["up".into()] };
         config.access.policies.insert("team".into(), Arc::new(Policy { rules, ..Policy::default() }));
-        catalogs.reconfigure(Arc::new(config), &Arc::default());
+        catalogs.reconfigure(Arc::new(config), Vec::new());
         assert!(!lookup.into_view().permits("up", ListKind::Tools));
     }
 }

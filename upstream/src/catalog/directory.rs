@@ -6,7 +6,6 @@ use portico_config::UpstreamConfig;
 use portico_protocol::{CallError, Json, ListKind, Object};
 
 use super::{Lookup, Upstream};
-use crate::status::UpstreamState;
 
 /// One upstream, with the tools that a caller may use there.
 #[derive(Clone, Debug)]
@@ -15,15 +14,16 @@ pub struct Section {
     pub upstream: Arc<UpstreamConfig>,
     /// Each tool's definition.
     pub tools: Vec<Json>,
-    /// Only the state is shown of the upstream's status, since the cause of a failure may quote a child's output.
-    state: UpstreamState,
+    /// Why the upstream cannot take calls, if it cannot. The cause is left out, since it may quote a child's output.
+    pub status: Option<&'static str>,
 }
 
 /// Every upstream that the caller knows of, as it is at this moment. One that has never started has no tools.
 pub fn sections(lookup: &Lookup<'_>) -> Vec<Section> {
     let section = |upstream: Arc<Upstream>| {
         let status = upstream.provider.status(lookup.caller);
-        Section { upstream: status.upstream, tools: tools_now(lookup, &upstream), state: status.state }
+        let tools = tools_now(lookup, &upstream);
+        Section { upstream: status.upstream, tools, status: status.state.names().code }
     };
     lookup.upstreams(ListKind::Tools).into_iter().map(section).collect()
 }
@@ -55,11 +55,6 @@ pub async fn exposed_tools(lookup: &Lookup<'_>) -> Json {
 }
 
 impl Section {
-    /// Why the upstream cannot take calls, if it cannot.
-    pub fn status(&self) -> Option<&'static str> {
-        self.state.names().code
-    }
-
     /// The upstream's name, route and description, and its status unless it is up.
     pub fn heading(&self) -> Object {
         let UpstreamConfig { name, route, description, .. } = &*self.upstream;
@@ -67,7 +62,7 @@ impl Section {
             .with("name", name.as_str())
             .with("route", route.as_str())
             .with("description", description.as_deref().unwrap_or_default());
-        if let Some(status) = self.status() {
+        if let Some(status) = self.status {
             heading.set("status", status);
         }
         heading

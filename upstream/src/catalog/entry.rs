@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use portico_config::Rules;
-use portico_protocol::{CallSettings, Era, Json, ListKind, Object, Target};
+use portico_protocol::{Era, Json, ListKind, Object, Target};
 use portico_telemetry::Incident;
 
 use super::{
@@ -105,12 +105,8 @@ impl Entry {
         Ok(entry)
     }
 
-    /// One of the gateway's own tools.
-    pub fn of_gateway(name: &str, definition: Object, settings: Arc<CallSettings>) -> Self {
-        Self::unchecked(ListKind::Tools, Target::new(Target::GATEWAY.into(), name, settings), definition)
-    }
-
-    fn unchecked(kind: ListKind, target: Target, definition: Object) -> Self {
+    /// An entry with its definition as it stands, which is all that the gateway's own tools need.
+    pub(super) fn unchecked(kind: ListKind, target: Target, definition: Object) -> Self {
         Self {
             kind,
             merged_name: target.name.clone(),

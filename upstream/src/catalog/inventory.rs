@@ -73,9 +73,8 @@ pub fn usable(snapshot: &Snapshot, view: &Arc<View>) -> Vec<ToolStatus> {
         is_listed: true,
         is_app_only: false,
     });
-    own.chain(of_upstreams(snapshot, view, None))
-        .filter(|tool| tool.shown.is_ok() && !tool.is_app_only)
-        .collect()
+    let all = own.chain(of_upstreams(snapshot, view, None));
+    all.filter(|tool| tool.shown.is_ok() && !tool.is_app_only).collect()
 }
 
 /// All that the upstreams of a merged view list as tools, or all that one of them does.

@@ -19,7 +19,8 @@ pub struct Listing {
     declares_resources: bool,
     /// Its settings for the MCP Apps extension, if it declares that.
     pub apps: Option<Json>,
-    lists: [List; 4],
+    /// Indexed by `kind as usize`.
+    pub lists: [List; 4],
 }
 
 impl Listing {
@@ -43,7 +44,7 @@ impl Listing {
                 let list = first.take().unwrap_or_else(|| listing.list(kind).rebuilt(listed, source));
                 first = is_shared.then(|| list.clone());
                 let listing = Arc::make_mut(listing);
-                listing.set(kind, list);
+                listing.lists[kind as usize] = list;
                 listing.instructions = redacted(listing.instructions.as_deref(), source.redactor);
             }
         }
@@ -58,11 +59,7 @@ impl Listing {
     }
 
     pub fn entries(&self, kind: ListKind) -> &[Arc<Entry>] {
-        self.list(kind).entries()
-    }
-
-    pub fn set(&mut self, kind: ListKind, list: List) {
-        self.lists[kind as usize] = list;
+        &self.list(kind).entries
     }
 }
 
@@ -75,7 +72,7 @@ fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Option<String> {
 /// One of an upstream's lists. Its clones share their entries and their search index.
 #[derive(Clone, Default)]
 pub struct List {
-    entries: Arc<[Arc<Entry>]>,
+    pub entries: Arc<[Arc<Entry>]>,
     index: Arc<OnceLock<Arc<Index>>>,
     /// How long the list may be kept, or `None` if the upstream has no such list.
     pub ttl: Option<Duration>,
@@ -146,10 +143,6 @@ impl List {
             list.index = Arc::clone(&self.index);
         }
         list.indexed(source)
-    }
-
-    pub fn entries(&self) -> &[Arc<Entry>] {
-        &self.entries
     }
 
     pub(super) fn index(&self) -> &Arc<Index> {

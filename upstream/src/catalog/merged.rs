@@ -78,7 +78,8 @@ impl Catalog {
         let truncates = upstreams.iter().any(|(upstream, _)| upstream.calls.max_result_bytes.is_some());
         let own = MetaTool::of(catalog.view.mode).iter().chain(truncates.then_some(&MetaTool::ReadResult));
         let entry = |tool: &MetaTool| {
-            Entry::of_gateway(tool.name(), tool.definition(), config.gateway_call_settings())
+            let target = Target::new(Target::GATEWAY.into(), tool.name(), config.gateway_call_settings());
+            Entry::unchecked(ListKind::Tools, target, tool.definition())
         };
         let own: Vec<_> = own.map(entry).map(Arc::new).collect();
         catalog.tables =
@@ -229,13 +230,13 @@ impl Catalog {
         let tools = &self.tables[ListKind::Tools as usize].entries;
         let search = self.search.get_or_init(|| {
             let mut shown = tools.iter().enumerate().filter(|(_, tool)| tool.is_for_models()).peekable();
-            let mut search = SearchScope::new();
+            let mut search = SearchScope::default();
             for list in self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools)) {
                 // The table has an upstream's tools in the order of that upstream's list.
                 let position = |entry: &Arc<Entry>| {
                     Some(shown.next_if(|(_, tool)| Arc::ptr_eq(&tool.target, &entry.target))?.0)
                 };
-                search.add(list.index(), list.entries().iter().map(position));
+                search.add(list.index(), list.entries.iter().map(position));
             }
             search
         });
@@ -266,12 +267,8 @@ impl Catalog {
                 |entry: &&Arc<Entry>| (lists_all || entry.is_exposed) && (shows_apps || !entry.is_app_only);
             let listed = table.entries.iter().filter(is_listed).map(|entry| (self.name_of(entry), entry));
             let ttl = (self.era == Era::Modern).then(|| self.ttl(kind));
-            Pages::new(
-                kind,
-                self.page_size,
-                ttl,
-                listed.map(|(name, entry)| (name, entry.shown_as(name, self.era))),
-            )
+            let shown = listed.map(|(name, entry)| (name, entry.shown_as(name, self.era)));
+            Pages::new(kind, self.page_size, ttl, shown)
         })
     }
 
@@ -307,11 +304,8 @@ impl Catalog {
     pub fn instructions(&self) -> Option<String> {
         let sections = self.sources.iter().filter_map(|(config, listing)| {
             let text = listing.instructions.as_deref()?;
-            Some(if self.view.is_merged() {
-                format!("## {}\n\n{text}", config.name)
-            } else {
-                text.to_owned()
-            })
+            let under_name = || format!("## {}\n\n{text}", config.name);
+            Some(if self.view.is_merged() { under_name() } else { text.to_owned() })
         });
         sections.reduce(|all, section| all + "\n\n" + &section)
     }

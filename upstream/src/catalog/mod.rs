@@ -14,7 +14,6 @@ mod merged;
 mod meta_tools;
 pub(crate) mod names;
 mod page;
-mod provider;
 mod resolve;
 mod resource_owners;
 mod search;
@@ -24,6 +23,12 @@ mod tool;
 mod validity;
 mod views;
 
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use portico_config::{Config, UpstreamConfig};
+use portico_protocol::{CallError, Caller, Era, ListKind};
+
 pub use self::{
     catalogs::{Catalogs, Lookup},
     entry::Entry,
@@ -31,8 +36,55 @@ pub use self::{
     listing::{List, Listed, Listing, Source},
     merged::Catalog,
     meta_tools::MetaTool,
-    provider::{ByEra, ListProvider, PublishedLists, Settings, Upstream},
     resolve::{Resolved, candidates, rename_apps, resolve},
     resource_owners::ResourceOwners,
     validity::has_dangling_reference,
 };
+use crate::status::UpstreamStatus;
+
+/// One value for the clients of each era, indexed by `era as usize`.
+pub type ByEra<T> = [T; 2];
+
+/// An upstream's settings, with those of the gateway that they came with.
+pub struct Settings {
+    pub gateway: Arc<Config>,
+    pub upstream: Arc<UpstreamConfig>,
+}
+
+/// An upstream that has been started.
+pub struct Upstream {
+    pub name: Arc<str>,
+    pub config: Arc<UpstreamConfig>,
+    pub provider: Arc<dyn ListProvider>,
+}
+
+/// Hands over one upstream's lists, and waits until they are there.
+pub trait ListProvider: Send + Sync {
+    /// The lists that all callers share, or those that only `owner` sees. `None` if there are none of the latter.
+    fn lists(&self, owner: Option<&Caller>) -> Option<PublishedLists>;
+    /// How the upstream is doing for this caller.
+    fn status(&self, caller: &Caller) -> UpstreamStatus;
+    /// Resolves once the upstream is up or down, or at once if any start has failed before.
+    fn start_ended(&self) -> BoxFuture<'_, ()>;
+    /// Resolves once the upstream has lists for this caller, after one attempt to start it if need be.
+    fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>>;
+    /// Gives a list that may be out of date a moment to be reread.
+    fn refresh(&self, caller: &Caller, kind: ListKind, era: Era) -> BoxFuture<'static, ()>;
+}
+
+/// What an upstream contributes to the catalog.
+#[derive(Clone, Default)]
+pub struct PublishedLists {
+    /// `None` until the upstream has started once.
+    pub listings: Option<ByEra<Arc<Listing>>>,
+    /// Whether a start has failed, so that nothing is to be gained by waiting for the lists.
+    pub has_failed: bool,
+    /// Whether the upstream has been given up on, which takes its lists out of the catalog.
+    pub is_withdrawn: bool,
+}
+
+impl PublishedLists {
+    pub fn listing(&self, era: Era) -> Option<&Arc<Listing>> {
+        self.listings.as_ref().filter(|_| !self.is_withdrawn).map(|listings| &listings[era as usize])
+    }
+}

@@ -47,10 +47,8 @@ fn is_allowed(character: char) -> bool {
 }
 
 fn stem(text: &str) -> String {
-    text.chars()
-        .map(|character| if is_allowed(character) { character } else { '_' })
-        .take(MAX_STEM_LENGTH)
-        .collect()
+    let allowed = text.chars().map(|character| if is_allowed(character) { character } else { '_' });
+    allowed.take(MAX_STEM_LENGTH).collect()
 }
 
 /// Joins a prefix and a name. A name that has to be altered ends in a fingerprint of the original, so that it

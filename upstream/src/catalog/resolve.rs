@@ -8,7 +8,7 @@ use portico_config::{Config, UpstreamConfig};
 use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
 use tracing::debug;
 
-use super::{Catalog, Lookup, MetaTool, apps, catalogs::starts_ended, names};
+use super::{Catalog, Lookup, MetaTool, Upstream, apps, catalogs::starts_ended, names};
 
 /// What a request turned out to mean.
 #[derive(Debug)]
@@ -30,20 +30,20 @@ pub async fn resolve(lookup: &Lookup<'_>, method: Method, params: &mut Object) -
     if method == Method::Complete {
         return Box::pin(resolve_reference(lookup, params)).await;
     }
-    let asked_for = params.get(method.subject()).cloned();
+    let subject = method.subject();
+    let asked_for = params.get(subject).cloned();
     let target = match (method.listed_kind(), asked_for.as_ref().and_then(Json::string)) {
-        (_, None) => Err(CallError::invalid_params(format_args!(
-            "{} needs the string parameter \"{}\"",
-            method.name(),
-            method.subject()
-        ))),
+        (_, None) => {
+            let detail = format_args!("{} needs the string parameter \"{subject}\"", method.name());
+            Err(CallError::invalid_params(detail))
+        }
         (Some(kind), Some(name)) => find_named(lookup, kind, &name).await,
         (None, Some(uri)) => Box::pin(find_resource(lookup, ListKind::Resources, &uri)).await,
     };
     if let Ok(target) = &target {
         match MetaTool::behind(target).filter(|tool| tool.wraps_a_call()) {
             Some(tool) => return Box::pin(tool.unwrap_call(lookup, params)).await,
-            None => params.set_ignoring_case(method.subject(), target.name_json.clone()),
+            None => params.set_ignoring_case(subject, target.name_json.clone()),
         }
     }
     with_own_name(lookup, Resolved { target, asked_for, direct: true })
@@ -71,16 +71,14 @@ fn own_name(config: &Config, upstream: &str, name: &Json) -> Option<Json> {
 async fn resolve_reference(lookup: &Lookup<'_>, params: &mut Object) -> Resolved {
     const NO_REFERENCE: &str = "completion/complete needs a \"ref\" to a prompt or a resource";
     let mut reference = params.object("ref").unwrap_or_default();
-    let (key, target) =
-        match (reference.string("type").as_deref(), reference.string("name"), reference.string("uri")) {
-            (Some("ref/prompt"), Some(name), _) => {
-                ("name", find_named(lookup, ListKind::Prompts, &name).await)
-            }
-            (Some("ref/resource"), _, Some(uri)) => {
-                ("uri", find_resource(lookup, ListKind::Templates, &uri).await)
-            }
-            _ => ("name", Err(CallError::invalid_params(NO_REFERENCE))),
-        };
+    let kind = reference.string("type");
+    let (key, target) = match (kind.as_deref(), reference.string("name"), reference.string("uri")) {
+        (Some("ref/prompt"), Some(name), _) => ("name", find_named(lookup, ListKind::Prompts, &name).await),
+        (Some("ref/resource"), _, Some(uri)) => {
+            ("uri", find_resource(lookup, ListKind::Templates, &uri).await)
+        }
+        _ => ("name", Err(CallError::invalid_params(NO_REFERENCE))),
+    };
     let asked_for = reference.get(key).cloned();
     if let Ok(target) = &target {
         reference.set_ignoring_case(key, target.name_json.clone());
@@ -100,16 +98,10 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
     let find_now = || lookup.catalog_now().find(kind, name);
     let config = lookup.config();
     let mut candidates = lookup.upstreams(kind);
-    candidates.retain(|upstream| {
-        !lookup.view.is_merged()
-            || names::could_have(
-                &upstream.config,
-                lookup.view.rules.as_deref(),
-                &config.separator,
-                kind,
-                name,
-            )
-    });
+    if lookup.view.is_merged() {
+        let rules = lookup.view.rules.as_deref();
+        candidates.retain(|known| names::could_have(&known.config, rules, &config.separator, kind, name));
+    }
     debug!(
         request_id = lookup.request_id.map(display),
         candidates = candidates.len(),
@@ -177,11 +169,9 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
     }
     if owner.is_none() {
         // A URI does not say whose it is, so any upstream that is still on its first start may have it.
-        let mut starting: FuturesUnordered<_> = upstreams
-            .iter()
-            .filter(|upstream| upstream.provider.start_ended().now_or_never().is_none())
-            .map(|upstream| upstream.provider.start_ended())
-            .collect();
+        let has_ended = |upstream: &Upstream| upstream.provider.start_ended().now_or_never().is_some();
+        let starting = upstreams.iter().filter(|upstream| !has_ended(upstream));
+        let mut starting: FuturesUnordered<_> = starting.map(|known| known.provider.start_ended()).collect();
         debug!(
             request_id = lookup.request_id.map(display),
             starting = starting.len(),

@@ -50,6 +50,7 @@ impl Index {
 }
 
 /// The tools that a caller's searches look through. Those that are left out have no effect on the results.
+#[derive(Default)]
 pub struct SearchScope<T> {
     /// Each index, with the slot in `tools` of each of its tools that is not left out.
     indexes: Vec<(Arc<Index>, Vec<Option<usize>>)>,
@@ -57,10 +58,6 @@ pub struct SearchScope<T> {
 }
 
 impl<T: Copy> SearchScope<T> {
-    pub fn new() -> Self {
-        Self { indexes: Vec::new(), tools: Vec::new() }
-    }
-
     /// Adds an index. `shown` has, for each of its tools that is not left out, what a search returns for it.
     pub fn add(&mut self, index: &Arc<Index>, shown: impl Iterator<Item = Option<T>>) {
         let slots = index.tools.iter().zip(shown).map(|(indexed, tool)| {
@@ -72,12 +69,11 @@ impl<T: Copy> SearchScope<T> {
 
     /// Each word that is or begins with `wanted`, with the slots of the tools that have it and how often.
     fn postings(&self, wanted: &str) -> BTreeMap<&str, Vec<(usize, f32)>> {
+        let matches = |word: &str| word == wanted || wanted.len() >= MIN_PREFIX && word.starts_with(wanted);
         let mut found = BTreeMap::<_, Vec<_>>::new();
         for (index, slots) in &self.indexes {
             let candidates = index.postings.range::<str, _>((Bound::Included(wanted), Bound::Unbounded));
-            for (word, postings) in candidates.take_while(|(word, _)| {
-                *word == wanted || wanted.len() >= MIN_PREFIX && word.starts_with(wanted)
-            }) {
+            for (word, postings) in candidates.take_while(|(word, _)| matches(word)) {
                 let shown = postings.iter().filter_map(|&(position, count)| Some((slots[position]?, count)));
                 found.entry(word.as_str()).or_default().extend(shown);
             }
@@ -186,7 +182,7 @@ mod tests {
             .iter()
             .map(|tools| Arc::new(Index::new(tools.iter().map(|(name, text)| (*name, text.to_string())))))
             .collect();
-        let mut scope = SearchScope::new();
+        let mut scope = SearchScope::default();
         for (index, tools) in indexes.iter().zip(upstreams) {
             scope.add(index, tools.iter().map(|(name, _)| is_shown(name).then_some(*name)));
         }

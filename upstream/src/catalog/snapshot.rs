@@ -14,8 +14,6 @@ type Row = Vec<ByEra<OnceLock<Arc<Catalog>>>>;
 
 pub struct Snapshot {
     pub views: Arc<Views>,
-    /// In the order of the configuration, and empty until the upstreams are started.
-    pub upstreams: Arc<[Arc<Upstream>]>,
     /// In the order of the configuration.
     pub lists: Vec<PublishedLists>,
     /// Whether any of the lists are one caller's own.
@@ -25,23 +23,17 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// The lists as they are now for `owner`, or for the callers who have none of their own.
-    pub fn take(views: &Arc<Views>, upstreams: &Arc<[Arc<Upstream>]>, owner: Option<&Caller>) -> Arc<Self> {
+    pub fn take(views: &Arc<Views>, owner: Option<&Caller>) -> Arc<Self> {
         let mut is_personal = false;
         let mut lists = Vec::new();
-        for Upstream { provider, .. } in upstreams.iter().map(Arc::as_ref) {
+        for Upstream { provider, .. } in views.started.iter().map(Arc::as_ref) {
             let own = owner.and_then(|_| provider.lists(owner));
             is_personal |= own.is_some();
             lists.push(own.or_else(|| provider.lists(None)).unwrap_or_default());
         }
         lists.resize_with(views.positions.len(), PublishedLists::default);
         let catalogs = vec![OnceLock::new(); views.rows.len()];
-        Arc::new(Self {
-            views: Arc::clone(views),
-            upstreams: Arc::clone(upstreams),
-            lists,
-            is_personal,
-            catalogs,
-        })
+        Arc::new(Self { views: Arc::clone(views), lists, is_personal, catalogs })
     }
 
     /// The catalog of a view, which must be one of this snapshot's `views`.
@@ -60,12 +52,11 @@ impl Snapshot {
     pub fn changes_since(&self, earlier: &Self, upstream: &str) -> Vec<(Era, ListKind)> {
         let lists = Era::BOTH.into_iter().flat_map(|era| ListKind::ALL.map(|kind| (era, kind)));
         let moves_aliases = Era::BOTH.map(|era| self.moves_aliases(earlier, upstream, era));
-        lists
-            .filter(|&(era, kind)| {
-                self.entries(upstream, era, kind) != earlier.entries(upstream, era, kind)
-                    || moves_aliases[era as usize] && kind != ListKind::Prompts
-            })
-            .collect()
+        let has_changed = |&(era, kind): &(Era, ListKind)| {
+            self.entries(upstream, era, kind) != earlier.entries(upstream, era, kind)
+                || moves_aliases[era as usize] && kind != ListKind::Prompts
+        };
+        lists.filter(has_changed).collect()
     }
 
     /// Whether an upstream has gained or lost an App's URI that another has too, whose entries may then change.

@@ -5,6 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 use portico_config::Config;
 use portico_protocol::{Caller, CatalogMode, Naming, Rules, View};
 
+use super::Upstream;
+
 /// The row of the callers who may use everything.
 const UNRESTRICTED: usize = 0;
 /// The row of the callers whose `clients` entry is gone, and who may use nothing.
@@ -12,6 +14,8 @@ const FORBIDDEN: usize = 1;
 
 pub struct Views {
     pub config: Arc<Config>,
+    /// In the order of the configuration, and empty until the upstreams are started.
+    pub started: Vec<Arc<Upstream>>,
     /// Where each upstream is in the configuration.
     pub positions: foldhash::HashMap<Arc<str>, usize>,
     /// There is a row for each distinct set of rules. It has the view of each upstream's own endpoint, then that of
@@ -22,7 +26,7 @@ pub struct Views {
 }
 
 impl Views {
-    pub fn new(config: Arc<Config>) -> Self {
+    pub fn new(config: Arc<Config>, started: Vec<Arc<Upstream>>) -> Self {
         let names: Vec<Arc<str>> = config.upstreams.iter().map(|known| known.name.as_str().into()).collect();
         let mut rows = Vec::new();
         let mut by_rules = HashMap::new();
@@ -38,7 +42,7 @@ impl Views {
         let entries = config.access.policies.keys();
         let by_entry =
             entries.map(|name| (name.clone(), row_of(config.access.restriction(Some(name))))).collect();
-        Self { positions: names.into_iter().zip(0..).collect(), rows, by_entry, config }
+        Self { positions: names.into_iter().zip(0..).collect(), rows, by_entry, config, started }
     }
 
     /// A caller's view at the endpoint of the upstream `scope`, or at the merged one.
@@ -94,7 +98,7 @@ mod tests {
             let rules = Rules { allow: None, deny: vec![denied.into()] };
             config.access.policies.insert(entry.into(), Arc::new(Policy { rules, ..Policy::default() }));
         }
-        Views::new(Arc::new(config))
+        Views::new(Arc::new(config), Vec::new())
     }
 
     #[test]

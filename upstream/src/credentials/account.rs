@@ -1,9 +1,13 @@
-//! The gateway's tokens for one upstream, kept in step with the store.
+//! The gateway's tokens for each upstream, kept in step with the store.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{
+    fmt::Display,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use arc_swap::ArcSwapOption;
-use portico_config::{GrantType, Remote, UpstreamOAuth};
+use portico_config::{Config, GrantType, Launch, Remote, UpstreamOAuth};
 use portico_oauth::hashed;
 use portico_protocol::{FailureReason, printable, redact::Redactor};
 use portico_store::{Change, Lease, Store, Table};
@@ -15,7 +19,7 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::{
-    AccountError, Accounts,
+    AccountError,
     bearer::Bearer,
     discovery::ProtectedResource,
     session::Session,
@@ -75,21 +79,6 @@ fn key(name: &str, remote: &Remote, settings: &UpstreamOAuth) -> String {
 }
 
 impl Account {
-    pub(super) fn new(name: &str, remote: &Remote, settings: &UpstreamOAuth, shared: &Accounts) -> Self {
-        Self {
-            name: name.to_owned(),
-            key: key(name, remote, settings),
-            resource: ProtectedResource { remote: remote.clone(), settings: settings.clone() },
-            sessions: shared.store.encrypted_table("upstream_sessions"),
-            store: shared.store.clone(),
-            redactor: Arc::clone(&shared.redactor),
-            tasks: shared.tasks.clone(),
-            bearer: ArcSwapOption::empty(),
-            state: Arc::default(),
-            session_changes: watch::Sender::new(()),
-        }
-    }
-
     /// Whether signing in takes a person.
     pub fn is_interactive(&self) -> bool {
         self.resource.settings.grant == GrantType::AuthorizationCode
@@ -216,7 +205,6 @@ impl Account {
         Err(TransportError::unsent(FailureReason::Unavailable, detail))
     }
 
-    /// Tells the redactor of a session's secrets.
     pub(super) fn redact_secrets(&self, session: &Session) {
         let tokens = session.tokens.iter().flat_map(|tokens| tokens.refresh.iter().chain([&tokens.access]));
         self.redactor.learn(&self.name, tokens.chain(&session.client.secret).map(String::as_str));
@@ -237,4 +225,67 @@ impl Account {
 fn store_unavailable(error: portico_store::Error) -> TransportError {
     let detail = format_args!("has no token while the gateway's state is out of reach: {error}");
     TransportError::unsent(FailureReason::Unavailable, detail)
+}
+
+/// The accounts that are in use, so that all instances of an upstream share one.
+pub struct Accounts {
+    store: Store,
+    redactor: Arc<Redactor>,
+    tasks: TaskTracker,
+    in_use: parking_lot::Mutex<Vec<Weak<Account>>>,
+}
+
+impl Accounts {
+    /// The accounts whose sessions are kept in this store.
+    pub fn new(store: Store, redactor: Arc<Redactor>) -> Self {
+        Self { store, redactor, tasks: TaskTracker::new(), in_use: Default::default() }
+    }
+
+    /// Waits for the renewals that are under way, so that no new token is lost.
+    pub(crate) async fn finish_renewals(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    /// The account for exactly these settings, if they have `oauth`.
+    pub fn of(&self, name: &str, launch: &Launch) -> Option<Arc<Account>> {
+        let Launch::Remote(remote @ Remote { oauth: Some(settings), .. }) = launch else { return None };
+        let mut in_use = self.in_use.lock();
+        in_use.retain(|account| account.strong_count() > 0);
+        let mut accounts = in_use.iter().filter_map(Weak::upgrade);
+        accounts.find(|account| account.name == name && account.resource.remote == *remote).or_else(|| {
+            self.redactor.learn(name, []);
+            let account = Arc::new(Account {
+                name: name.to_owned(),
+                key: key(name, remote, settings),
+                resource: ProtectedResource {
+                    remote: remote.clone(),
+                    settings: UpstreamOAuth::clone(settings),
+                },
+                sessions: self.store.encrypted_table("upstream_sessions"),
+                store: self.store.clone(),
+                redactor: Arc::clone(&self.redactor),
+                tasks: self.tasks.clone(),
+                bearer: ArcSwapOption::empty(),
+                state: Arc::default(),
+                session_changes: watch::Sender::new(()),
+            });
+            in_use.push(Arc::downgrade(&account));
+            Some(account)
+        })
+    }
+
+    /// The account at one of a configuration's upstreams, or why that upstream has none.
+    pub fn named(&self, config: &Config, upstream: &str) -> Result<Arc<Account>, AccountError> {
+        let name = printable(upstream, 100);
+        let found = config.upstreams.iter().find(|known| known.name == upstream);
+        let found =
+            found.ok_or_else(|| AccountError(format!("there is no enabled upstream named `{name}`")))?;
+        let why = match &found.launch {
+            Launch::Remote(_) => "has no `oauth`; add `oauth: {}` to it",
+            Launch::Command(_) => "is a command, and OAuth is for one with a `url`",
+            Launch::Blocked(why) => &format!("cannot be used: {why}"),
+        };
+        self.of(upstream, &found.launch).ok_or_else(|| AccountError(format!("upstream `{name}` {why}")))
+    }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use portico_oauth::Challenge;
 use portico_protocol::{FailureReason, printable};
@@ -43,16 +43,12 @@ impl Bearer {
 
 impl Credentials for Arc<Account> {
     fn send_authorized<'a>(&'a self, request: PreparedRequest<'a>) -> BoxFuture<'a, HttpResult> {
-        Box::pin(authorize(self, move |token| request.send(token)))
+        Box::pin(authorize(self, request))
     }
 }
 
-/// Has `send` make a request with an `Authorization` header. One that gets a 401 did not run, so it is
-/// made once more with a new token.
-async fn authorize<B, F: Future<Output = Result<Response<B>, TransportError>>>(
-    account: &Arc<Account>,
-    send: impl Fn(HeaderValue) -> F,
-) -> Result<Response<B>, TransportError> {
+/// A request that gets a 401 did not run, so it is made once more with a new token.
+async fn authorize(account: &Arc<Account>, request: PreparedRequest<'_>) -> HttpResult {
     let bearer = match account.bearer.load_full().filter(|bearer| !bearer.life.has_expired()) {
         Some(bearer) => bearer,
         None => Box::pin(renew(account, None)).await?,
@@ -60,13 +56,13 @@ async fn authorize<B, F: Future<Output = Result<Response<B>, TransportError>>>(
     if bearer.life.is_due() {
         renew_ahead(account, &bearer);
     }
-    let mut response = send(bearer.header.clone()).await?;
+    let mut response = request.send(bearer.header.clone()).await?;
     let is_backing_off =
         || bearer.refused_when_new.lock().is_some_and(|at| at.elapsed() < RENEWAL_BACKOFF_INTERVAL);
     if response.status() == StatusCode::UNAUTHORIZED && !is_backing_off() {
         tracing::debug!(upstream = %account.name, "the upstream refused its token, so a new one is tried");
         let renewed = Box::pin(renew(account, Some(bearer))).await?;
-        response = send(renewed.header.clone()).await?;
+        response = request.send(renewed.header.clone()).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             *renewed.refused_when_new.lock() = Some(Instant::now());
         }

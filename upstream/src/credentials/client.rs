@@ -71,7 +71,7 @@ impl Client {
         let (endpoint, redirect_uri) = resource.endpoint(metadata, "registration_endpoint")?.zip(redirect_uri).ok_or(
             "the issuer does not let clients register themselves; register one there, and set the upstream's \
              `oauth.client_id`",
-)?;
+        )?;
         client.register(&endpoint, registration_request(metadata, redirect_uri, scopes)).await
     }
 

@@ -55,12 +55,8 @@ impl ProtectedResource {
             Some(scope) => scope.split(' ').collect(),
             None => listed("scopes_supported"),
         };
-        Ok(Discovery {
-            issuer: metadata.text("issuer").unwrap_or_default().to_owned(),
-            metadata,
-            resource,
-            scopes: Scopes::default().with(suggested),
-        })
+        let issuer = metadata.text("issuer").unwrap_or_default().to_owned();
+        Ok(Discovery { issuer, metadata, resource, scopes: Scopes::default().with(suggested) })
     }
 
     fn resource<'a>(&'a self, described: Option<&'a Metadata>) -> Result<&'a str, SignInError> {
@@ -92,14 +88,8 @@ impl ProtectedResource {
         let headers =
             HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
         for (method, body) in [(Method::POST, PROBE), (Method::GET, &[][..])] {
-            let (head, _) = endpoint
-                .send(
-                    &Cookies::default(),
-                    method,
-                    || headers.clone(),
-                    Payload::repeatable(Bytes::from_static(body)),
-                )
-                .await?;
+            let body = Payload { bytes: Bytes::from_static(body), is_repeatable: true };
+            let (head, _) = endpoint.send(&Cookies::default(), method, || headers.clone(), body).await?;
             if matches!(head.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
                 return Ok(Challenge::of(&head.headers).unwrap_or_default());
             }

@@ -6,7 +6,6 @@
 //! A request reads its token from memory.
 
 mod account;
-mod accounts;
 mod bearer;
 mod client;
 mod discovery;
@@ -18,8 +17,7 @@ mod sign_in;
 mod token_endpoint;
 
 pub use self::{
-    account::Account,
-    accounts::Accounts,
+    account::{Account, Accounts},
     error::AccountError,
     sign_in::{Pending, SignedIn, SignedOut},
 };

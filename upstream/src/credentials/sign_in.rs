@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::SystemTime};
 
 use portico_config::{GOOGLE, UpstreamOAuth};
-use portico_oauth::{authorization_url, hashed, is_confidential};
+use portico_oauth::{authorization_url, code_grant, hashed, is_confidential};
 use portico_protocol::{printable, random_id};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
@@ -77,28 +77,22 @@ impl Pending {
 }
 
 /// What came of signing in.
-#[derive(Debug)]
-pub enum SignedIn {
-    /// The gateway can renew its token.
-    Renewable,
-    /// There is no refresh token, so the sign-in ends with its token: at this time, if the issuer said.
-    Until(Option<SystemTime>),
+#[derive(Debug, Default)]
+pub struct SignedIn {
+    /// What the person should be told, if the sign-in will not last.
+    pub warning: Option<String>,
 }
 
-impl SignedIn {
-    /// What the person should be told, if the sign-in will not last.
-    pub fn warning(&self) -> Option<String> {
-        let Self::Until(end) = self else { return None };
-        let minutes = |end: SystemTime| {
-            end.duration_since(SystemTime::now()).unwrap_or_default().as_secs().div_ceil(60)
-        };
-        let end = end.map_or("when its token does".into(), |end| format!("in {} minutes", minutes(end)));
-        Some(format!(
-            "this sign-in cannot be renewed, since the issuer gave no refresh token, and it ends {end}. Some \
-             issuers give one for `offline_access` in `oauth.scopes`, or for `access_type: offline` or the like \
-             in `oauth.authorize_params`"
-        ))
-    }
+/// The warning for a sign-in with no refresh token. It ends with its token: at `end`, if the issuer said.
+fn unrenewable_warning(end: Option<SystemTime>) -> String {
+    let minutes =
+        |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or_default().as_secs().div_ceil(60);
+    let end = end.map_or("when its token does".into(), |end| format!("in {} minutes", minutes(end)));
+    format!(
+        "this sign-in cannot be renewed, since the issuer gave no refresh token, and it ends {end}. Some \
+         issuers give one for `offline_access` in `oauth.scopes`, or for `access_type: offline` or the like \
+         in `oauth.authorize_params`"
+    )
 }
 
 /// What came of signing out. In every case the gateway has no tokens left.
@@ -174,7 +168,6 @@ fn extra_parameters<'a>(
         parameters.extend([("access_type", "offline"), ("prompt", "consent")]);
     }
     parameters.extend(settings.authorize_params.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-
     parameters
 }
 
@@ -213,9 +206,8 @@ pub async fn finish(account: &Account, pending: Pending, query: &str) -> Result<
     let Pending { verifier, redirect_uri, client, scopes, .. } = pending;
     account.redactor.learn(&account.name, client.secret.as_deref());
     let endpoint = TokenEndpoint { resource: &account.resource, client: &client };
-    let tokens = endpoint.redeem(&code, &verifier, &redirect_uri).await?;
-    let signed_in =
-        if tokens.refresh.is_some() { SignedIn::Renewable } else { SignedIn::Until(tokens.life.end()) };
+    let tokens = endpoint.request_tokens(&code_grant(&code, &verifier, redirect_uri.as_str())).await?;
+    let warning = tokens.refresh.is_none().then(|| unrenewable_warning(tokens.life.end()));
     let session = Session { id: random_id(), client, scopes, tokens: Ok(tokens) };
     let mut state = account.state.lock().await;
     let replaced = account.sessions.read(&account.key).await.ok().flatten().and_then(Result::ok);
@@ -226,7 +218,7 @@ pub async fn finish(account: &Account, pending: Pending, query: &str) -> Result<
     if let Some(replaced) = replaced.filter(|replaced| replaced.client.id != session.client.id) {
         drop(revoke(account, &replaced).await);
     }
-    Ok(signed_in)
+    Ok(SignedIn { warning })
 }
 
 /// Begins a session with `grant: client_credentials`.

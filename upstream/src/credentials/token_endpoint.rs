@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use portico_oauth::{ClientAuth, code_grant, read_answer};
+use portico_oauth::{ClientAuth, read_answer};
 use serde_json::Value;
 use url::Url;
 
@@ -20,15 +20,6 @@ pub struct TokenEndpoint<'a> {
 }
 
 impl TokenEndpoint<'_> {
-    pub async fn redeem(
-        &self,
-        code: &str,
-        verifier: &str,
-        redirect_uri: &Url,
-    ) -> Result<Tokens, SignInError> {
-        self.request_tokens(&code_grant(code, verifier, redirect_uri.as_str())).await
-    }
-
     pub async fn refresh(&self, token: &str) -> Result<Tokens, SignInError> {
         let scope = self.client.refresh_scopes.joined();
         let form = |scope| [("grant_type", "refresh_token"), ("refresh_token", token), ("scope", scope)];
@@ -58,7 +49,7 @@ impl TokenEndpoint<'_> {
         }
     }
 
-    async fn request_tokens(&self, form: &[(&str, &str)]) -> Result<Tokens, SignInError> {
+    pub async fn request_tokens(&self, form: &[(&str, &str)]) -> Result<Tokens, SignInError> {
         // A token's lifetime is counted from before it was asked for, which errs on the safe side.
         let asked = SystemTime::now();
         let form = [form, &[("resource", &self.client.resource)]].concat();

@@ -67,10 +67,6 @@ impl<'a> InstallLock<'a> {
         Ok(Some(lock))
     }
 
-    pub fn parent(&self) -> &'a Path {
-        self.directory.parent().unwrap_or(self.directory)
-    }
-
     /// Moves what an earlier try left, and returns its new path. It is not deleted, because a command may have moved
     /// something into it, or a person may have worked in it since.
     pub fn move_leftovers_aside(&self) -> io::Result<Option<PathBuf>> {

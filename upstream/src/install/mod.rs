@@ -66,7 +66,7 @@ pub async fn run(
     for (script, number) in commands.iter().zip(1..) {
         report(Progress::Command(shown(script, redactor)));
         let mut command = shell(script);
-        command.current_dir(lock.parent()).env_clear().envs(env);
+        command.current_dir(directory.parent().unwrap_or(directory)).env_clear().envs(env);
         execute(command, |line| report(Progress::Output(shown(line, redactor))))
             .await
             .map_err(|reason| fail(&format!("command {number} of {} {reason}", commands.len())))?;

@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 use async_stream::stream;
 use futures_util::Stream;
 use portico_protocol::{
-    Call, CallError, Capabilities, Era, Event, FailureReason, Object, Outcome, Question, RpcError, Target,
-    UpstreamFailure, code, printable, translate,
+    Call, CallError, Capabilities, Era, Event, FailureReason, Json, ListKind, Method, Object, Outcome,
+    Question, RpcError, UpstreamFailure, code, printable, translate,
 };
 use portico_telemetry::Incident;
 
@@ -15,7 +15,6 @@ use super::{
     errors,
     input::{HeldQuestions, InputRequired, undeclared_capability},
     link::{Exchange, Link, Outgoing},
-    progress::RisingProgress,
 };
 
 /// How often a modern upstream may come back for more input during one legacy call.
@@ -34,28 +33,20 @@ macro_rules! debug_call {
 
 /// What a conversation needs of the running upstream that it is held with.
 pub trait LinkSource: Send + Sync {
-    /// The upstream's name.
     fn name(&self) -> &Arc<str>;
     /// What the configuration lets the upstream ask of clients.
     fn permitted(&self) -> Capabilities;
     /// The link for a call, after one attempt to start the upstream if that is what it takes.
     fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send;
-    /// Notes that the upstream's tools are no longer as they were listed.
-    fn tools_are_stale(&self);
     fn call_ended(&self, call: &Call, outcome: &Outcome);
 }
 
 /// The events of a call, ending in [`Event::Done`]. Dropping the stream cancels the call.
-pub fn converse(
-    instance: impl LinkSource,
-    call: Call,
-    target: Arc<Target>,
-) -> impl Stream<Item = Event> + Send {
+pub fn converse(instance: impl LinkSource, call: Call) -> impl Stream<Item = Event> + Send {
     let mut conversation = Conversation {
         capabilities: instance.permitted().intersection(call.client.capabilities),
         instance,
         call,
-        target,
         stage: Stage::NeedsLink,
         progress: RisingProgress::default(),
         rounds: 0,
@@ -77,7 +68,6 @@ struct Conversation<S: LinkSource> {
     stage: Stage,
     instance: S,
     call: Call,
-    target: Arc<Target>,
     /// What the upstream may ask of this call's client.
     capabilities: Capabilities,
     progress: RisingProgress,
@@ -133,7 +123,7 @@ impl<S: LinkSource> Conversation<S> {
             InputRequired::clear(&mut self.call.params);
         }
         self.missing_capability = None;
-        let outgoing = Outgoing::for_call(link.era(), &self.call, &self.target, self.capabilities);
+        let outgoing = Outgoing::for_call(link.era(), &self.call, self.capabilities);
         match Exchange::start(link, outgoing) {
             Ok(exchange) => self.stage = Stage::InFlight(exchange),
             Err(error) => return self.handle_error(error, link),
@@ -188,14 +178,18 @@ impl<S: LinkSource> Conversation<S> {
             }
             CallError::Upstream(error) => {
                 if error.code() == code::HEADER_MISMATCH && link.era() == Era::Modern {
-                    self.instance.tools_are_stale();
+                    link.observe(|observer| observer.list_changed(ListKind::Tools, None));
                 }
-                // A server that cannot do without an answer fails in general terms, or repeats the refusal.
                 match (self.missing_capability, error.code()) {
+                    // A server that cannot do without an answer fails in general terms, or repeats the refusal.
                     (Some(needed), code::INTERNAL_ERROR | code::METHOD_NOT_FOUND) => {
                         Err(missing_capability(needed))
                     }
-                    _ => Ok(self.end(errors::outcome(error, link.server(), &self.call))),
+                    // The gateway declares completions whether or not its upstreams have any.
+                    (_, code::METHOD_NOT_FOUND) if self.call.method == Method::Complete => {
+                        Ok(self.end(Ok(Object::new().with("completion", Json::literal(r#"{"values":[]}"#)))))
+                    }
+                    _ => Err(errors::translate(error, link.server(), &self.call)),
                 }
             }
             error => Err(error),
@@ -228,7 +222,7 @@ impl<S: LinkSource> Conversation<S> {
         }
         self.rounds += 1;
         debug_call!(self, round = self.rounds, "the upstream needs more input");
-        self.progress.begin_round();
+        self.progress.offset = None;
         self.stage = Stage::GatheringInput(Box::new(input));
         Ok(None)
     }
@@ -292,4 +286,35 @@ fn missing_capability(needed: Capabilities) -> CallError {
     let message = "This request needs a capability that the client did not declare";
     let data = Object::new().with("requiredCapabilities", needed.to_json());
     CallError::Upstream(RpcError::new(code::MISSING_CAPABILITY, message).with_data(data))
+}
+
+/// An upstream counts each round from the start, but a client that made one request must see its progress rise.
+#[derive(Default)]
+struct RisingProgress {
+    /// The last value that the client was given.
+    reached: Option<f64>,
+    /// What is added to this round's values. Its first notification decides that.
+    offset: Option<f64>,
+}
+
+impl RisingProgress {
+    /// Moves a notification's `progress` and `total` past those of earlier rounds.
+    fn adjust(&mut self, mut params: Object) -> Object {
+        let number = |params: &Object, key| params.get(key).and_then(Json::read::<f64>);
+        let Some(progress) = number(&params, "progress") else { return params };
+        let offset = *self.offset.get_or_insert(match self.reached {
+            Some(reached) if progress <= 0.0 && progress <= reached => reached - progress + 1.0,
+            Some(reached) if progress <= reached => reached,
+            _ => 0.0,
+        });
+        self.reached = Some(progress + offset);
+        for key in ["progress", "total"].into_iter().filter(|_| offset != 0.0) {
+            // Rust writes a whole number without a fraction, as the upstream most likely did.
+            let moved = number(&params, key).and_then(|value| Json::parse(&(value + offset).to_string()));
+            if let Some(moved) = moved {
+                params.set(key, moved);
+            }
+        }
+        params
+    }
 }

@@ -3,21 +3,12 @@
 //! Some codes describe the connection on which they arrive. Passed on, they would tell a client that the gateway
 //! lacks a method that it has, or that the client's own request was malformed.
 
-use portico_protocol::{Call, CallError, Era, Json, ListKind, Method, Object, Outcome, RpcError, code};
+use portico_protocol::{Call, CallError, Era, Json, ListKind, Method, RpcError, code};
 
 use crate::mcp::link::Server;
 
 /// The codes that the modern era keeps for its specification. A legacy server may mean anything by them.
 const RESERVED: std::ops::RangeInclusive<i64> = -32099..=-32020;
-
-/// The outcome of a call whose upstream answers with this error.
-pub fn outcome(error: RpcError, server: &Server, call: &Call) -> Outcome {
-    if call.method == Method::Complete && error.code() == code::METHOD_NOT_FOUND {
-        // The gateway declares completions whether or not its upstreams have any.
-        return Ok(Object::new().with("completion", Json::literal(r#"{"values":[]}"#)));
-    }
-    Err(translate(error, server, call))
-}
 
 /// The error with the code that means the same coming from the gateway.
 pub fn translate(error: RpcError, server: &Server, call: &Call) -> CallError {

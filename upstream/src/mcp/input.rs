@@ -64,12 +64,8 @@ impl InputRequired {
             Some((key.to_owned(), kind, request.object("params").unwrap_or_default()))
         });
         let state = result.get("requestState").filter(|state| **state != Json::NULL).cloned();
-        Some(Self {
-            requests: requests.collect::<Option<_>>()?,
-            awaited: None,
-            answers: Object::new(),
-            state,
-        })
+        let requests = requests.collect::<Option<_>>()?;
+        Some(Self { requests, awaited: None, answers: Object::new(), state })
     }
 
     pub fn is_within(&self, capabilities: Capabilities) -> bool {

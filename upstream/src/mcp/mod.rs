@@ -4,4 +4,3 @@ pub mod conversation;
 pub mod errors;
 mod input;
 pub mod link;
-mod progress;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
 };
 
 use futures_util::{Stream, stream};
@@ -55,19 +55,20 @@ impl Notice {
 /// One client's notices and resource subscriptions: a legacy session's, or one `subscriptions/listen`'s.
 /// Dropping it ends the subscriptions.
 pub struct Listener {
-    id: ListenerId,
+    pub(super) id: ListenerId,
     pub(super) caller: Caller,
     pub(super) era: Era,
     /// A listener outlives reloads, so it keeps its endpoint and looks its view up anew each time.
-    scope: Option<Arc<str>>,
-    registry: Arc<Subscriptions>,
-    state: Mutex<State>,
-    arrival: Notify,
-    _charge: Charge,
+    pub(super) scope: Option<Arc<str>>,
+    pub(super) registry: Arc<Subscriptions>,
+    pub(super) client: Mutex<Client>,
+    pub(super) state: Mutex<State>,
+    pub(super) arrival: Notify,
+    pub(super) _charge: Charge,
 }
 
-struct State {
-    client: Client,
+#[derive(Default)]
+pub(super) struct State {
     queue: VecDeque<Notice>,
     backlog: Backlog,
     /// How many streams are reading the queue.
@@ -84,36 +85,6 @@ impl State {
 }
 
 impl Listener {
-    pub(super) fn new(
-        registry: Arc<Subscriptions>,
-        caller: Caller,
-        scope: Option<Arc<str>>,
-        era: Era,
-        client: Client,
-    ) -> Self {
-        let state = State {
-            client,
-            queue: VecDeque::new(),
-            backlog: Backlog::default(),
-            streams: 0,
-            subscriptions: HashMap::new(),
-        };
-        // Whoever opens a stream has asked for room before, and sessions have a cap of their own.
-        let mut charge = registry.listener_quota.open();
-        charge.force(&caller, 1);
-        let id = ListenerId(registry.last_id.fetch_add(1, Relaxed));
-        Self {
-            id,
-            caller,
-            era,
-            scope,
-            registry,
-            state: Mutex::new(state),
-            arrival: Notify::new(),
-            _charge: charge,
-        }
-    }
-
     /// The id by which a [`Call`](portico_protocol::Call) names this listener.
     pub fn id(&self) -> ListenerId {
         self.id
@@ -121,17 +92,17 @@ impl Listener {
 
     /// The client, with the log level that it last set.
     pub fn client(&self) -> Client {
-        self.state.lock().client.clone()
+        self.client.lock().clone()
     }
 
     /// Replaces the client, once it has introduced itself.
     pub fn set_client(&self, client: Client) {
-        self.state.lock().client = client;
+        *self.client.lock() = client;
     }
 
     /// Sets the least severe log message that the client wants.
     pub fn set_log_level(&self, level: LogLevel) {
-        self.state.lock().client.log_level = Some(level);
+        self.client.lock().log_level = Some(level);
     }
 
     /// Forgets list changes from before the client could have read a list.
@@ -209,12 +180,6 @@ impl Listener {
             && self.registry.catalogs.view(&self.caller, None).permits(upstream, kind)
     }
 
-    /// The client, if it is a legacy one with a stream open.
-    pub(super) fn legacy_reader(&self) -> Option<Client> {
-        let state = self.state.lock();
-        (state.streams > 0 && self.era == Era::Legacy).then(|| state.client.clone())
-    }
-
     pub(crate) fn list_changed(&self, kind: ListKind) {
         self.push("", Notice::ListChanged(kind.announced_as()));
     }
@@ -241,14 +206,10 @@ impl Listener {
         Ok(())
     }
 
-    pub(crate) fn keep_subscription(
-        &self,
-        uri: &str,
-        subscription: impl Send + 'static,
-    ) -> Result<(), RpcError> {
+    pub(crate) fn keep_subscription(&self, uri: &str, subscription: Box<dyn Send>) -> Result<(), RpcError> {
         let mut state = self.state.lock();
         Self::admit_subscriptions(state.subscriptions.len() + 1)?;
-        state.subscriptions.insert(uri.to_owned(), Box::new(subscription));
+        state.subscriptions.insert(uri.to_owned(), subscription);
         Ok(())
     }
 }

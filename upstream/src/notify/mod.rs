@@ -5,24 +5,27 @@ mod listener;
 use std::{
     cmp::Reverse,
     collections::HashMap,
-    sync::{Arc, Weak, atomic::AtomicU64},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use arc_swap::ArcSwap;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Client, Era, Event, ListKind, ListenerId, LogLevel, View};
 use portico_runtime::{Budget, Quota};
 
 pub use self::listener::{Listener, Notice};
-use crate::catalog::Catalogs;
+use crate::{catalog::Catalogs, mcp::link::Link};
 
 const MAX_LISTENERS: usize = 65_536;
 
 /// Passes on to one upstream what a client says outside any call.
 pub trait UpstreamNotifier: Send + Sync {
-    /// Has the upstream send log messages down to this level.
-    fn lower_log_level(&self, caller: &Caller, era: Era, level: LogLevel) -> BoxFuture<'static, ()>;
+    /// The link that this caller's requests of this era would take, if the upstream is up.
+    fn open_link(&self, caller: &Caller, era: Era) -> Option<Arc<Link>>;
     /// Tells the upstream that the caller's roots have changed, if it serves that caller alone.
     fn roots_changed(&self, caller: &Caller);
 }
@@ -60,7 +63,20 @@ impl Subscriptions {
         era: Era,
         client: Client,
     ) -> Arc<Listener> {
-        let listener = Arc::new(Listener::new(Arc::clone(self), caller, scope, era, client));
+        // Whoever opens a stream has asked for room before, and sessions have a cap of their own.
+        let mut charge = self.listener_quota.open();
+        charge.force(&caller, 1);
+        let listener = Arc::new(Listener {
+            id: ListenerId(self.last_id.fetch_add(1, Relaxed)),
+            caller,
+            era,
+            scope,
+            registry: Arc::clone(self),
+            client: Mutex::new(client),
+            state: Mutex::default(),
+            arrival: Default::default(),
+            _charge: charge,
+        });
         self.listeners.lock().insert(listener.id(), Arc::downgrade(&listener));
         listener
     }
@@ -74,8 +90,8 @@ impl Subscriptions {
     pub async fn lower_log_level(&self, view: &View, caller: &Caller, era: Era, level: LogLevel) {
         let upstreams = self.upstreams.load_full();
         let shown = view.upstreams.iter().filter_map(|name| upstreams.get(name));
-        let requests: Vec<_> = shown.map(|upstream| upstream.lower_log_level(caller, era, level)).collect();
-        join_all(requests).await;
+        let links: Vec<_> = shown.filter_map(|upstream| upstream.open_link(caller, era)).collect();
+        join_all(links.iter().map(|link| link.lower_log_level(level))).await;
     }
 
     /// Tells the upstreams of a view that serve this caller alone that its roots have changed.
@@ -119,8 +135,11 @@ impl Subscriptions {
     /// Gives a notification to each of a caller's open legacy streams, or a question to the newest that can answer
     /// it. A question that none can answer is returned. The modern era has no place for either outside a request.
     pub(crate) fn offer(&self, upstream: &str, caller: &Caller, event: Event) -> Option<Event> {
-        for listener in self.listeners_of(upstream, Some(caller)) {
-            let Some(client) = listener.legacy_reader() else { continue };
+        let listeners = self.listeners_of(upstream, Some(caller));
+        for listener in
+            listeners.iter().filter(|listener| listener.era == Era::Legacy && listener.has_stream())
+        {
+            let client = listener.client();
             let copy = match &event {
                 Event::Question(question) if client.capabilities.contains(question.needs()) => {
                     listener.push(upstream, Notice::Event(event));

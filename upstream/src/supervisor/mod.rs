@@ -216,13 +216,18 @@ impl Supervisor {
     /// The last lines that an upstream's children wrote to standard error, oldest first and not redacted.
     pub fn stderr(&self, upstream: &str) -> Vec<(SystemTime, String)> {
         let instances = self.pool(upstream).map(|pool| pool.instances()).unwrap_or_default();
-        let mut lines: Vec<_> = instances.iter().flat_map(|instance| instance.stderr.lines()).collect();
+        let mut lines: Vec<_> =
+            instances.iter().flat_map(|instance| instance.stderr.lock().clone()).collect();
         lines.sort_by_key(|(time, _)| *time);
         lines
     }
 
     /// The instance that takes a call to this upstream, started if need be.
     pub(crate) fn lease(&self, upstream: &Arc<str>, call: &Call) -> Result<Lease, CallError> {
+        // A pool that is configured is used in place, which spares every call a contended reference count.
+        if let Some(pool) = self.pools.load().by_name.get(upstream) {
+            return pool.lease(call);
+        }
         let missing =
             || UpstreamFailure::new(upstream, FailureReason::Unavailable, "has not been started", false);
         self.pool(upstream).ok_or_else(missing)?.lease(call)

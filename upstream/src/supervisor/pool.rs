@@ -10,8 +10,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use portico_config::{Instancing, UpstreamConfig};
 use portico_protocol::{
-    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, LogLevel, Message, Object,
-    Outcome,
+    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, Message, Object, Outcome,
 };
 use tokio::{sync::watch, time::timeout};
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
@@ -19,10 +18,7 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use super::instance::{Instance, Role, Shared};
 use crate::{
     catalog::{ListProvider, PublishedLists, Settings},
-    mcp::{
-        conversation::LinkSource,
-        link::{Link, Observer},
-    },
+    mcp::{conversation::LinkSource, link::Link},
     notify::UpstreamNotifier,
     status::UpstreamStatus,
 };
@@ -67,10 +63,6 @@ impl LinkSource for Lease {
 
     fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send {
         self.instance.link(call)
-    }
-
-    fn tools_are_stale(&self) {
-        self.instance.list_changed(ListKind::Tools, None);
     }
 
     fn call_ended(&self, call: &Call, outcome: &Outcome) {
@@ -215,13 +207,8 @@ impl ListProvider for Pool {
 }
 
 impl UpstreamNotifier for Pool {
-    fn lower_log_level(&self, caller: &Caller, era: Era, level: LogLevel) -> BoxFuture<'static, ()> {
-        let link = self.listing_for(caller).open_link(era);
-        Box::pin(async move {
-            if let Some(link) = link {
-                link.lower_log_level(level).await;
-            }
-        })
+    fn open_link(&self, caller: &Caller, era: Era) -> Option<Arc<Link>> {
+        self.listing_for(caller).open_link(era)
     }
 
     fn roots_changed(&self, caller: &Caller) {

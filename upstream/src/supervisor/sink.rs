@@ -36,7 +36,7 @@ impl Sink {
             let name = Arc::clone(&pool.common.name);
             Arc::new(Upstream { name, config: pool.common.config(), provider: Arc::clone(pool) as _ })
         };
-        self.catalogs.reconfigure(Arc::clone(&pools.config), &pools.in_order.iter().map(upstream).collect());
+        self.catalogs.reconfigure(Arc::clone(&pools.config), pools.in_order.iter().map(upstream).collect());
         let notifiers = pools.by_name.iter().map(|(name, pool)| (Arc::clone(name), Arc::clone(pool) as _));
         self.subscriptions.upstreams.store(Arc::new(notifiers.collect()));
         drop(publishing);

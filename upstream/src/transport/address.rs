@@ -16,11 +16,10 @@ impl Address {
     pub fn new(mut url: Url) -> Result<Self, TransportError> {
         url.set_fragment(None);
         _ = (url.set_username(""), url.set_password(None));
-        let uri = url
-            .as_str()
-            .parse::<Uri>()
-            .map_err(|error| unusable(format!("has an unusable URL: {error}")).caused_by(error))?;
-        Ok(Self { url, uri })
+        match url.as_str().parse() {
+            Ok(uri) => Ok(Self { url, uri }),
+            Err(error) => Err(unusable(format!("has an unusable URL: {error}")).caused_by(error)),
+        }
     }
 
     /// Resolves a URL that the upstream gave. One on another origin is refused, since it would be sent the

@@ -1,6 +1,6 @@
 //! The child process behind the stdio transport.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use portico_config::Command;
 use portico_protocol::FailureReason;
@@ -11,10 +11,12 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{StderrTail, TransportError, program, stderr::log_stderr};
+use super::{StderrTail, TransportError, stderr::log_stderr};
 
 /// A dying child's exit and the ends of its pipes come in any order. This is how long the rest gets after the first.
 pub const EXIT_DELAY: Duration = Duration::from_millis(250);
+/// The extensions that Windows can start. The standard library tries only the first, and `npx` is `npx.cmd`.
+const WINDOWS_EXTENSIONS: [&str; 3] = ["exe", "bat", "cmd"];
 
 pub struct Child {
     pub group: ProcessGroup,
@@ -28,20 +30,20 @@ impl Child {
         command: &Command,
         tail: Arc<StderrTail>,
     ) -> Result<(Self, ChildStdin, ChildStdout), TransportError> {
-        let mut launcher = tokio::process::Command::new(program::find(command));
+        let found = cfg!(windows).then(|| with_extension(command)).flatten();
+        let mut launcher = tokio::process::Command::new(found.as_ref().unwrap_or(&command.program));
         launcher.args(&command.args).env_clear().envs(&command.env);
         if let Some(cwd) = &command.cwd {
             launcher.current_dir(cwd);
         }
         let (group, stdin, stdout, stderr) = ProcessGroup::spawn_server(launcher).map_err(|error| {
             // The error is the same for a missing folder as for a missing program.
-            let detail = match &command.cwd {
-                Some(cwd) if !cwd.is_dir() => {
-                    format!("could not enter the folder {}: {error}", cwd.display())
-                }
-                _ => format!("could not run {}: {error}", command.program.display()),
+            let step = match &command.cwd {
+                Some(cwd) if !cwd.is_dir() => format!("enter the folder {}", cwd.display()),
+                _ => format!("run {}", command.program.display()),
             };
-            TransportError::unsent(FailureReason::Unavailable, detail).caused_by(error)
+            TransportError::unsent(FailureReason::Unavailable, format!("could not {step}: {error}"))
+                .caused_by(error)
         })?;
         let logging = tokio::spawn(log_stderr(upstream, stderr, Arc::clone(&tail)));
         Ok((Self { group, stderr_logger: AbortOnDropHandle::new(logging), tail }, stdin, stdout))
@@ -57,5 +59,40 @@ impl Child {
             Ok(Ok(status)) => format!("exited ({status}){}", self.tail.stderr_suffix()),
             _ => format!("closed its pipes{}", self.tail.stderr_suffix()),
         }
+    }
+}
+
+/// The first file on the child's own `PATH` that is the program's name and an extension, as a Windows shell finds it.
+fn with_extension(Command { program, env, .. }: &Command) -> Option<PathBuf> {
+    let path = env.iter().find(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+    let folders = path.into_iter().flat_map(|(_, folders)| std::env::split_paths(folders));
+    // An empty or relative entry would let the working directory supply the program.
+    let candidates = std::iter::once(program.clone()).chain(folders.map(|folder| folder.join(program)));
+    candidates
+        .filter(|candidate| candidate.is_absolute())
+        .flat_map(|candidate| WINDOWS_EXTENSIONS.map(|extension| candidate.with_added_extension(extension)))
+        .find(|file| file.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_is_found_beside_its_unix_twin_and_the_first_folder_wins() {
+        let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (first, second) = (first.path(), second.path());
+        for file in [first.join("npx"), first.join("npx.cmd"), second.join("npx.exe"), second.join("a.b.exe")]
+        {
+            std::fs::write(file, "").unwrap();
+        }
+        let find = |program: PathBuf| {
+            let env = [("Path".into(), std::env::join_paths([first, second]).unwrap())].into();
+            with_extension(&Command { program, args: Vec::new(), env, cwd: None })
+        };
+        assert_eq!(find("npx".into()), Some(first.join("npx.cmd")));
+        assert_eq!(find("a.b".into()), Some(second.join("a.b.exe")));
+        assert_eq!(find(second.join("npx")), Some(second.join("npx.exe")));
+        assert_eq!(find("npx.cmd".into()), None);
     }
 }

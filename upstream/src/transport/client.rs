@@ -21,8 +21,7 @@ use url::{Origin, Url};
 
 use super::{
     TransportError,
-    dial::{Connector, Dialer},
-    socket::ReuseMarker,
+    dial::{Connector, Dialer, ReuseMarker, authorization},
 };
 
 /// Node and uvicorn close a connection that is idle for five seconds. A request that crosses that close cannot be
@@ -36,6 +35,7 @@ pub struct HttpClient<B> {
     pool: legacy::Client<Connector, B>,
     /// Replaces `pool` once the server's `Keep-Alive` has said that it closes idle connections sooner.
     short_lived_pool: OnceLock<legacy::Client<Connector, B>>,
+    /// This goes on each request, where a proxy reads the requests themselves.
     proxy_authorization: Option<HeaderValue>,
 }
 
@@ -53,9 +53,8 @@ impl HttpClient<Full<Bytes>> {
         let origin = url.origin();
         let mut shared = SHARED.lock();
         shared.retain(|(_, client)| client.strong_count() > 0);
-        let found =
-            shared.iter().filter(|(other, _)| *other == origin).find_map(|(_, client)| client.upgrade());
-        found.unwrap_or_else(|| {
+        let mut same_origin = shared.iter().filter(|(other, _)| *other == origin);
+        same_origin.find_map(|(_, client)| client.upgrade()).unwrap_or_else(|| {
             let client = Arc::new(Self::new(url, headers));
             shared.push((origin, Arc::downgrade(&client)));
             client
@@ -73,7 +72,7 @@ impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static> HttpCl
         Self {
             pool: Self::pool(&dialer, IDLE_TIMEOUT),
             short_lived_pool: OnceLock::new(),
-            proxy_authorization: dialer.request_authorization(),
+            proxy_authorization: dialer.forwarding_proxy().and_then(authorization),
             dialer,
         }
     }

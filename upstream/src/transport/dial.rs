@@ -1,30 +1,39 @@
 //! Opening a connection to an origin, through TLS and a proxy where they apply.
 
 use std::{
-    sync::Arc,
+    io::{self, ErrorKind, IoSlice},
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::{Context, Poll},
     time::Duration,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{FutureExt, future::BoxFuture};
-use http::{HeaderMap, HeaderValue, Uri, header, uri::Scheme};
+use http::{Extensions, HeaderMap, HeaderValue, Uri, header, uri::Scheme};
 use hyper_util::{
-    client::legacy::connect::{
-        HttpConnector,
-        proxy::{SocksV5, Tunnel},
+    client::legacy::{
+        self,
+        connect::{
+            Connected, Connection, HttpConnector,
+            proxy::{SocksV5, Tunnel},
+        },
     },
     rt::TokioIo,
 };
 use portico_net::{Proxy, ProxyError, USER_AGENT, explain, tls};
 use portico_runtime::BatchedStream;
 use rustls::pki_types::ServerName;
-use tokio::{io::BufReader, time::timeout};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, BufReader, ReadBuf},
+    time::timeout,
+};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::{BoxError, Service, ServiceExt, service_fn};
 use url::Url;
-
-use super::socket::{ByteStream, Socket};
 
 /// The limit on all that comes before a request: DNS, TCP, a proxy's answer and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,7 +64,6 @@ impl Service<Uri> for Connector {
     }
 }
 
-/// Opens connections to one origin.
 pub struct Dialer {
     proxy: Result<Option<Proxy>, ProxyError>,
     /// This is `None` for an `http` origin.
@@ -69,14 +77,9 @@ impl Dialer {
         Self { proxy: Proxy::for_url(origin), tls }
     }
 
-    /// The `Proxy-Authorization` for each request, where a proxy reads the requests themselves.
-    pub fn request_authorization(&self) -> Option<HeaderValue> {
-        authorization(self.forwarding_proxy()?)
-    }
-
     /// The proxy that forwards each request, if one does. Plain HTTP is not tunnelled, since most proxies allow
     /// CONNECT to port 443 alone.
-    fn forwarding_proxy(&self) -> Option<&Proxy> {
+    pub fn forwarding_proxy(&self) -> Option<&Proxy> {
         self.proxy.as_ref().ok()?.as_ref().filter(|proxy| self.tls.is_none() && !proxy.is_socks())
     }
 
@@ -100,8 +103,8 @@ impl Dialer {
         let address: Uri = proxy.origin().parse()?;
         let mut stream: Box<dyn ByteStream> = Box::new(tcp(address.clone()).await?);
         if address.scheme() == Some(&Scheme::HTTPS) {
-            stream =
-                Box::new(start_tls(stream, &Arc::new(tls::config(&["http/1.1"])).into(), &address).await?);
+            let tls = Arc::new(tls::config(&["http/1.1"])).into();
+            stream = Box::new(start_tls(stream, &tls, &address).await?);
         }
         if self.forwarding_proxy().is_some() {
             return Ok(stream);
@@ -150,10 +153,90 @@ async fn start_tls(
     Ok(tls.connect(name, BufReader::with_capacity(TLS_READ_BUFFER, stream)).await?)
 }
 
-fn authorization(proxy: &Proxy) -> Option<HeaderValue> {
+pub fn authorization(proxy: &Proxy) -> Option<HeaderValue> {
     let (user, password) = proxy.credentials()?;
     let mut value: HeaderValue =
         format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).try_into().ok()?;
     value.set_sensitive(true);
     Some(value)
+}
+
+trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
+
+/// A connection for hyper's pool, whatever layers of TLS and proxying it is made of.
+pub struct Socket {
+    stream: Box<dyn ByteStream>,
+    is_http2: bool,
+    /// Whether it ends at an HTTP proxy, which needs the whole URL in each request.
+    ends_at_proxy: bool,
+}
+
+/// Marks a connection that has carried a response. hyper's pool does not say which of its connections it has reused,
+/// but it hands this back with each response and each error.
+#[derive(Clone, Default)]
+pub struct ReuseMarker(Arc<AtomicBool>);
+
+impl ReuseMarker {
+    /// Marks the connection of the response that has these extensions, and says whether that was its first.
+    pub fn set(extensions: &Extensions) -> bool {
+        extensions.get().is_some_and(|Self(flag)| !flag.swap(true, Relaxed))
+    }
+
+    /// Whether the connection that failed was marked.
+    pub fn is_set(error: &legacy::Error) -> bool {
+        let mut extensions = Extensions::new();
+        if let Some(connection) = error.connect_info() {
+            connection.get_extras(&mut extensions);
+        }
+        extensions.get().is_some_and(|Self(flag)| flag.load(Relaxed))
+    }
+}
+
+impl Connection for Socket {
+    fn connected(&self) -> Connected {
+        let connected = Connected::new().proxy(self.ends_at_proxy).extra(ReuseMarker::default());
+        if self.is_http2 { connected.negotiated_h2() } else { connected }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match Pin::new(&mut self.stream).poll_read(cx, buffer) {
+            // Many servers close without TLS's close_notify. hyper knows whether a body was cut short by that.
+            Poll::Ready(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            other => other,
+        }
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
 }

@@ -7,9 +7,13 @@ use std::sync::{
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use futures_util::{FutureExt, TryFutureExt, future::Either};
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header, response::Parts};
+use futures_util::{
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, Either},
+};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use portico_config::Remote;
 use portico_net::USER_AGENT;
 use portico_protocol::{
@@ -22,10 +26,8 @@ use portico_runtime::Budget;
 use super::{
     HttpClient, TransportError,
     address::Address,
-    body::{EventStream, WholeBody},
-    content::DecodedBody,
+    body::{DecodedBody, EventStream, WholeBody},
     cookies::Cookies,
-    credentials::{Credentials, HttpResult, PreparedRequest},
     reply_limiter::ReplyLimiter,
     status,
 };
@@ -33,19 +35,14 @@ use super::{
 /// How many requests one message may take, counting redirects and connections that turn it away.
 const MAX_REQUESTS: usize = 10;
 
-/// A request's body.
 pub struct Payload {
-    bytes: Bytes,
+    pub bytes: Bytes,
     /// Whether it does no harm if the upstream gets it twice.
-    is_repeatable: bool,
+    pub is_repeatable: bool,
 }
 
 impl Payload {
-    pub const EMPTY: Self = Self::repeatable(Bytes::new());
-
-    pub const fn repeatable(bytes: Bytes) -> Self {
-        Self { bytes, is_repeatable: true }
-    }
+    pub const EMPTY: Self = Self { bytes: Bytes::new(), is_repeatable: true };
 
     /// A tool call is not repeatable here. Only the retry layer, which knows the tool's hints, may send it twice.
     pub fn of(message: &Message) -> Self {
@@ -65,9 +62,10 @@ pub struct Endpoint {
     clients: [OnceLock<Arc<HttpClient<Full<Bytes>>>>; 2],
     headers: HeaderMap,
     credentials: Option<Box<dyn Credentials>>,
-    message_limit: usize,
+    pub(super) message_limit: usize,
     pub(super) reply_limiter: Arc<ReplyLimiter>,
-    reachable: AtomicBool,
+    /// Whether the last request found a server.
+    pub is_reachable: AtomicBool,
 }
 
 impl Endpoint {
@@ -77,23 +75,17 @@ impl Endpoint {
         message_limit: usize,
         budget: &Budget,
     ) -> Result<Self, TransportError> {
-        let address = Address::new(remote.url.clone())?;
         let mut headers = remote.headers.clone();
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
         Ok(Self {
             clients: Default::default(),
-            location: ArcSwap::from_pointee(address),
+            location: ArcSwap::from_pointee(Address::new(remote.url.clone())?),
             headers,
             credentials,
             message_limit,
             reply_limiter: ReplyLimiter::new(Arc::clone(&budget.replies)),
-            reachable: AtomicBool::new(true),
+            is_reachable: AtomicBool::new(true),
         })
-    }
-
-    /// Whether the last request found a server.
-    pub fn is_reachable(&self) -> bool {
-        self.reachable.load(Relaxed)
     }
 
     /// Sends a request to the upstream's own URL.
@@ -145,8 +137,7 @@ impl Endpoint {
                 location.store(Arc::clone(&address));
             }
         }
-        Err(last_error
-            .unwrap_or_else(|| TransportError::unsent(FailureReason::Unavailable, "redirects in a loop")))
+        Err(last_error.unwrap_or(TransportError::unsent(FailureReason::Unavailable, "redirects in a loop")))
     }
 
     /// Sends one request, with the configured headers, the cookies, and a token if there are credentials.
@@ -172,7 +163,7 @@ impl Endpoint {
         Either::Right(credentials.send_authorized(PreparedRequest { endpoint: self, address, request }))
     }
 
-    pub(super) fn round_trip(
+    fn round_trip(
         &self,
         address: &Address,
         request: Request<Full<Bytes>>,
@@ -182,7 +173,7 @@ impl Endpoint {
         client.request(request).inspect(|response| {
             let found_no_server =
                 |error: &TransportError| !error.sent && error.reason == FailureReason::Unavailable;
-            self.reachable.store(!response.as_ref().is_err_and(found_no_server), Relaxed);
+            self.is_reachable.store(!response.as_ref().is_err_and(found_no_server), Relaxed);
         })
     }
 
@@ -223,5 +214,28 @@ fn redirect(from: &Address, method: &Method, head: &Parts) -> Result<Option<Addr
         // sign-in page, so it is not followed, and is reported by its status.
         301..=303 if method == Method::GET => Ok(next().and_then(Result::ok)),
         _ => Ok(None),
+    }
+}
+
+pub type HttpResult = Result<Response<Incoming>, TransportError>;
+
+/// A source of `Authorization` headers for one upstream, so that a transport need not know where tokens come from.
+pub trait Credentials: Send + Sync {
+    /// Sends the request with a token, and again with a new token if the upstream refuses the first.
+    fn send_authorized<'a>(&'a self, request: PreparedRequest<'a>) -> BoxFuture<'a, HttpResult>;
+}
+
+/// A request that lacks only its `Authorization` header.
+pub struct PreparedRequest<'a> {
+    endpoint: &'a Endpoint,
+    address: &'a Address,
+    request: Request<Full<Bytes>>,
+}
+
+impl<'a> PreparedRequest<'a> {
+    pub fn send(&self, authorization: HeaderValue) -> impl Future<Output = HttpResult> + use<'a> {
+        let mut request = self.request.clone();
+        request.headers_mut().insert(header::AUTHORIZATION, authorization);
+        self.endpoint.round_trip(self.address, request)
     }
 }

@@ -5,16 +5,12 @@ mod address;
 mod body;
 mod child;
 mod client;
-mod content;
 mod cookies;
-mod credentials;
 mod dial;
 mod endpoint;
 mod error;
 mod pipe;
-mod program;
 mod reply_limiter;
-mod socket;
 mod sse;
 mod status;
 mod stderr;
@@ -33,8 +29,7 @@ pub use self::{
     child::{Child, EXIT_DELAY},
     client::HttpClient,
     cookies::Cookies,
-    credentials::{Credentials, HttpResult, PreparedRequest},
-    endpoint::{Endpoint, Payload},
+    endpoint::{Credentials, Endpoint, HttpResult, Payload, PreparedRequest},
     error::{Extent, TransportError},
     pipe::Pipe,
     sse::Sse,
@@ -62,9 +57,7 @@ impl Transport {
     ) -> Result<Option<Delivery>, TransportError> {
         match self {
             Self::Pipe(pipe) => pipe.send(message).map(|()| None),
-            Self::Streamable(streamable) => {
-                Ok(Some(Arc::clone(streamable).post(message, headers, caller.cloned())))
-            }
+            Self::Streamable(http) => Ok(Some(Arc::clone(http).post(message, headers, caller.cloned()))),
             Self::Sse(sse) => Ok(Some(Arc::clone(sse).post(message))),
         }
     }
@@ -96,10 +89,9 @@ pub fn unpack(frame: Frame) -> impl Iterator<Item = Result<Message, Unreadable>>
         let detail = format_args!("sent something that is not MCP: {error}");
         Unreadable { summary, error: TransportError::sent(FailureReason::BadResponse, detail) }
     };
+    let oversized = |summary| Unreadable { summary, error: TransportError::too_large() };
     let (only, batch) = match frame {
-        Frame::Oversized(summary) => {
-            (Some(Err(Unreadable { summary, error: TransportError::too_large() })), Vec::new())
-        }
+        Frame::Oversized(summary) => (Some(Err(oversized(summary))), Vec::new()),
         Frame::Whole(bytes) => match bytes.parse() {
             Ok(Packet::One(message)) => (Some(Ok(message)), Vec::new()),
             Ok(Packet::Batch(messages)) => (None, messages),

@@ -39,11 +39,8 @@ pub struct ReplyLimiter {
 
 impl ReplyLimiter {
     pub fn new(replies: Arc<Quota>) -> Arc<Self> {
-        Arc::new(Self {
-            partial_bytes: Semaphore::new(MAX_PARTIAL_BYTES),
-            exemption: Semaphore::new(1),
-            replies,
-        })
+        let partial_bytes = Semaphore::new(MAX_PARTIAL_BYTES);
+        Arc::new(Self { partial_bytes, exemption: Semaphore::new(1), replies })
     }
 
     /// Gives the reader back with its next frame. A large frame is charged to the caller, if there is one.

@@ -11,9 +11,7 @@ use portico_protocol::{
     headers::{EVENT_STREAM, JSON},
 };
 
-use super::{
-    Delivery, Endpoint, EventStream, Extent, Payload, TransportError, address::Address, cookies::Cookies,
-};
+use super::{Cookies, Delivery, Endpoint, EventStream, Extent, Payload, TransportError, address::Address};
 
 pub struct Sse {
     endpoint: Arc<Endpoint>,
@@ -28,7 +26,6 @@ impl Sse {
         let cookies = Cookies::default();
         let (head, body, address) =
             endpoint.send_to(&endpoint.location, &cookies, Method::GET, accept, Payload::EMPTY).await?;
-
         if !head.status.is_success() {
             return Err(endpoint.status_error(&head, &[]));
         }
@@ -50,7 +47,6 @@ impl Sse {
             let headers = || HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(JSON))]);
             let (head, body, _) =
                 self.endpoint.send_to(&self.post_address, &self.cookies, Method::POST, headers, body).await?;
-
             let body = self.endpoint.read(body, None).await.unwrap_or_default();
             if head.status.is_success() {
                 return Ok(());

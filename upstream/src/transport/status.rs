@@ -77,9 +77,8 @@ pub fn summary(body: &[u8]) -> String {
 
 /// Fails if a successful response is a page for people, such as a sign-in page or a site's front page.
 pub fn reject_web_page(headers: &HeaderMap, body: &[u8]) -> Result<(), TransportError> {
-    if !body.trim_ascii_start().starts_with(b"<")
-        || !is_media_type(headers.get(header::CONTENT_TYPE), "text/html")
-    {
+    let is_markup = body.trim_ascii_start().starts_with(b"<");
+    if !is_markup || !is_media_type(headers.get(header::CONTENT_TYPE), "text/html") {
         return Ok(());
     }
     let title = title(body);

@@ -29,14 +29,7 @@ const TAIL_WIDTH: usize = 300;
 const LOGGED_LINES_PER_SECOND: u32 = 200;
 
 /// What an instance's children have written to standard error, across restarts.
-#[derive(Default)]
-pub struct StderrHistory(Mutex<VecDeque<(SystemTime, String)>>);
-
-impl StderrHistory {
-    pub fn lines(&self) -> Vec<(SystemTime, String)> {
-        self.0.lock().iter().cloned().collect()
-    }
-}
+pub type StderrHistory = Mutex<VecDeque<(SystemTime, String)>>;
 
 /// What a child writes besides MCP during one start. It goes to the log, and the last lines of stderr explain a
 /// failure.
@@ -76,7 +69,7 @@ impl StderrTail {
             push_bounded(&mut self.lines.lock(), TAIL_LINES, excerpt(line, TAIL_WIDTH));
         }
         let entry = (SystemTime::now(), excerpt(line, HISTORY_WIDTH));
-        push_bounded(&mut self.history.0.lock(), HISTORY_LINES, entry);
+        push_bounded(&mut self.history.lock(), HISTORY_LINES, entry);
     }
 
     /// The lines as the end of a failure message, or nothing if there are none.

@@ -9,14 +9,14 @@ use async_stream::try_stream;
 use futures_util::StreamExt;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, response::Parts};
 use portico_protocol::{
-    Caller, FailureReason, Message, Revision, code,
+    Caller, FailureReason, Message, code,
     framing::Frame,
     headers::{self, EVENT_STREAM, JSON, is_media_type},
 };
 
 use super::{
-    Delivery, Endpoint, EventStream, Extent, Payload, TransportError, Unreadable, content::DecodedBody,
-    cookies::Cookies, is_transient, status, unpack,
+    Cookies, Delivery, Endpoint, EventStream, Extent, Payload, TransportError, Unreadable, body::DecodedBody,
+    is_transient, status, unpack,
 };
 
 const ACCEPT_BOTH: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
@@ -28,18 +28,24 @@ const RESUME_ATTEMPTS: u32 = 3;
 pub struct Streamable {
     pub endpoint: Arc<Endpoint>,
     session: OnceLock<HeaderValue>,
-    revision: OnceLock<HeaderValue>,
+    /// Once the handshake has set this, every request names it.
+    pub revision: OnceLock<HeaderValue>,
     cookies: Cookies,
+}
+
+/// What the response to a POST holds.
+enum PostResponse {
+    /// A notification or a response has been accepted.
+    Accepted,
+    /// An error status came with the upstream's own JSON-RPC error.
+    Error(Message),
+    Whole(Frame),
+    Events(EventStream),
 }
 
 impl Streamable {
     pub fn new(endpoint: Arc<Endpoint>) -> Self {
         Self { endpoint, session: OnceLock::new(), revision: OnceLock::new(), cookies: Cookies::default() }
-    }
-
-    /// Names this revision on every later request.
-    pub fn set_revision(&self, revision: Revision) {
-        self.revision.get_or_init(|| HeaderValue::from_static(revision.name()));
     }
 
     fn headers(&self, mut headers: HeaderMap, accept: HeaderValue) -> HeaderMap {
@@ -58,47 +64,57 @@ impl Streamable {
         let is_request = matches!(message, Message::Request(_));
         let opens_session = matches!(message, Message::Request(request) if request.method == "initialize");
         try_stream! {
-            let headers = || self.post_headers(&extra);
-            let (head, body) = self.endpoint.send(&self.cookies, Method::POST, headers, body).await?;
-            if !head.status.is_success() {
-                yield Box::pin(self.read_error_response(&head, body)).await?;
-                return;
-            }
-            if let Some(id) = head.headers.get(headers::SESSION_ID).filter(|_| opens_session) {
-                self.session.get_or_init(|| id.clone());
-            }
-            if !is_request {
-                return;
-            }
-            if !is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
-                let body = self.endpoint.read(body, caller.as_ref()).await?;
-                status::reject_web_page(&head.headers, &body)?;
-                for message in unpack(Frame::Whole(body)) {
+            match self.send_post(body, &extra, is_request, opens_session, caller.as_ref()).await? {
+                PostResponse::Accepted => {}
+                PostResponse::Error(response) => yield response,
+                PostResponse::Whole(frame) => for message in unpack(frame) {
                     yield message.map_err(|unreadable| unreadable.error)?;
-                }
-                return;
-            }
-            let mut events = self.endpoint.events(&head, body)?;
-            loop {
-                let frame;
-                (events, frame) = self.next_frame(events, caller.as_ref()).await?;
-                for message in event_messages(frame) {
-                    if let Ok(response @ Message::Response { .. }) = message {
-                        events.finish();
-                        yield response;
-                        return;
+                },
+                PostResponse::Events(mut events) => loop {
+                    let frame;
+                    (events, frame) = self.next_frame(events, caller.as_ref()).await?;
+                    for message in event_messages(frame) {
+                        if let Ok(response @ Message::Response { .. }) = message {
+                            events.finish();
+                            return yield response;
+                        }
+                        yield message?;
                     }
-                    yield message?;
-                }
+                },
             }
         }
         .boxed()
     }
 
-    fn post_headers(&self, extra: &HeaderMap) -> HeaderMap {
-        let mut headers = self.headers(extra.clone(), ACCEPT_BOTH);
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
-        headers
+    async fn send_post(
+        &self,
+        body: Payload,
+        extra: &HeaderMap,
+        is_request: bool,
+        opens_session: bool,
+        caller: Option<&Caller>,
+    ) -> Result<PostResponse, TransportError> {
+        let headers = || {
+            let mut headers = self.headers(extra.clone(), ACCEPT_BOTH);
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
+            headers
+        };
+        let (head, body) = self.endpoint.send(&self.cookies, Method::POST, headers, body).await?;
+        if !head.status.is_success() {
+            return Box::pin(self.read_error_response(&head, body)).await.map(PostResponse::Error);
+        }
+        if let Some(id) = head.headers.get(headers::SESSION_ID).filter(|_| opens_session) {
+            self.session.get_or_init(|| id.clone());
+        }
+        if !is_request {
+            return Ok(PostResponse::Accepted);
+        }
+        if is_media_type(head.headers.get(header::CONTENT_TYPE), EVENT_STREAM) {
+            return Ok(PostResponse::Events(EventStream::new(body, self.endpoint.message_limit)));
+        }
+        let body = self.endpoint.read(body, caller).await?;
+        status::reject_web_page(&head.headers, &body)?;
+        Ok(PostResponse::Whole(Frame::Whole(body)))
     }
 
     /// The next message of a reply. A legacy server may end the stream early and have it resumed.

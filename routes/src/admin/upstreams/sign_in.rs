@@ -97,7 +97,7 @@ pub async fn finish(
     let signed_in = account.finish(pending, &query.unwrap_or_default()).await.map_err(failed)?;
     login.record(&upstream, "signed in");
     let path = admin.base() + &super::path(&upstream);
-    Ok(match signed_in.warning() {
+    Ok(match signed_in.warning {
         Some(warning) => html(&UnrenewablePage { page, upstream, path, warning: words::sentence(&warning) }),
         None => Redirect::to(&path).into_response(),
     })

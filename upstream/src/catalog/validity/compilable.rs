@@ -198,12 +198,12 @@ impl<'a> Document<'a> {
     /// What a schema's `$ref` refers to, if it has one. Clients fetch no other documents.
     fn target_of(&self, schema: &Value) -> Result<Option<&'a Value>, String> {
         let Some(reference) = schema["$ref"].as_str() else { return Ok(None) };
-        let target = self.resolve(schema, reference);
-        let target = target
-            .filter(|target| target.is_boolean() || self.base_of.contains_key(&(*target as NodeAddress)));
-        target
-            .map(Some)
-            .ok_or_else(|| format!("refers to {}, which it does not hold", printable(reference, 100)))
+        match self.resolve(schema, reference) {
+            Some(target) if target.is_boolean() || self.base_of.contains_key(&(target as NodeAddress)) => {
+                Ok(Some(target))
+            }
+            _ => Err(format!("refers to {}, which it does not hold", printable(reference, 100))),
+        }
     }
 
     fn resolve(&self, from: &Value, reference: &str) -> Option<&'a Value> {
@@ -329,9 +329,8 @@ fn is_type(value: &Value) -> bool {
 
 fn is_set_of_names(value: &Value) -> bool {
     let mut seen = HashSet::new();
-    value
-        .as_array()
-        .is_some_and(|names| names.iter().all(|name| name.as_str().is_some_and(|name| seen.insert(name))))
+    let Some(names) = value.as_array() else { return false };
+    names.iter().all(|name| name.as_str().is_some_and(|name| seen.insert(name)))
 }
 
 fn invalid(keyword: &str) -> String {

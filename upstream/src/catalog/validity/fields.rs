@@ -203,9 +203,6 @@ pub fn extension_settings(declared: Json) -> Option<Json> {
         return None;
     }
     let settings = super::readable(&declared, &mut Repairs::default()).ok().filter(Json::is_object);
-    Some(
-        settings
-            .filter(|settings| settings.read().is_some_and(|value| is_allowed(&value)))
-            .unwrap_or(Json::EMPTY),
-    )
+    let allowed = settings.filter(|settings| settings.read().is_some_and(|value| is_allowed(&value)));
+    Some(allowed.unwrap_or(Json::EMPTY))
 }

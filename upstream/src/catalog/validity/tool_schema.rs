@@ -111,9 +111,8 @@ fn repair_top_level(schema: &Json, repairs: &mut Repairs) -> Result<Json, String
 
 fn properties(value: &Json) -> Result<Option<Json>, String> {
     let Some(given) = value.object() else {
-        return is_null_or_empty(value)
-            .then_some(None)
-            .ok_or("has `properties` that are not an object".into());
+        let error = "has `properties` that are not an object";
+        return if is_null_or_empty(value) { Ok(None) } else { Err(error.into()) };
     };
     let mut properties = given.clone();
     for (name, schema) in properties.iter_mut() {

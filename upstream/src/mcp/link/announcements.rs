@@ -85,9 +85,8 @@ impl ChangeListener {
 
     fn report_no_stream(&self, why: impl std::fmt::Display) {
         if self.announced_kinds().next().is_some() {
-            let detail = format_args!(
-                "it offers no stream for announcements, so its lists are reread on demand: {why}"
-            );
+            let detail =
+                format!("it offers no stream for announcements, so its lists are reread on demand: {why}");
             Incident::SseStreamUnavailable.report(&self.link.context.upstream, "", detail);
         }
     }
@@ -137,9 +136,8 @@ impl ChangeListener {
         let mut reopen_delay = ReopenDelay::new();
         while !filter.is_empty() {
             let subscribed = subscribe(&self.link, filter.clone()).await;
-            if subscribed
-                .as_ref()
-                .is_ok_and(|(_, honoured)| filter.iter().all(|(kind, _)| honoured.flag(kind)))
+            if let Ok((_, honoured)) = &subscribed
+                && filter.iter().all(|(kind, _)| honoured.flag(kind))
             {
                 self.opened();
             }

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use http::{HeaderMap, HeaderValue};
 use portico_protocol::{
     Call, CallError, CallRecord, Capabilities, Era, Event, FailureReason, Json, ListKind, LogLevel, Message,
-    Object, Outcome, Revision, Target, Via, headers, meta,
+    Object, Outcome, Revision, Via, headers, meta,
 };
 
 use super::{Link, inbound::Inbound};
@@ -24,22 +24,24 @@ pub struct Outgoing<'a> {
     era: Era,
     method: &'static str,
     params: Object,
-    /// The call behind the request, and what its client may be asked.
-    call: Option<(&'a Call, &'a Target, Capabilities)>,
+    /// The call behind the request, unless the request is the gateway's own.
+    call: Option<&'a Call>,
+    /// What the call's client may be asked.
+    capabilities: Option<Capabilities>,
 }
 
 impl<'a> Outgoing<'a> {
     pub fn own(era: Era, method: &'static str, params: Object) -> Self {
-        Self { era, method, params, call: None }
+        Self { era, method, params, call: None, capabilities: None }
     }
 
-    pub fn for_call(era: Era, call: &'a Call, target: &'a Target, capabilities: Capabilities) -> Self {
+    pub fn for_call(era: Era, call: &'a Call, capabilities: Capabilities) -> Self {
         let own = Self::own(era, call.method.name(), call.params.clone());
-        Self { call: Some((call, target, capabilities)), ..own }
+        Self { call: Some(call), capabilities: Some(capabilities), ..own }
     }
 
     fn meta(&self, id: u64, context: &super::LinkContext) -> Object {
-        let call = self.call.map(|(call, ..)| call);
+        let call = self.call;
         let mut own = call.map(|call| call.meta.clone()).unwrap_or_default();
         if call.is_some_and(|call| call.wants_progress) {
             // Two clients may choose the same token, so the request's id is used instead.
@@ -47,8 +49,7 @@ impl<'a> Outgoing<'a> {
         }
         if self.era == Era::Modern {
             own.set(meta::REVISION, Revision::MODERN.name());
-            let capabilities = self.call.map_or(context.offer, |(.., capabilities)| capabilities);
-            own.set(meta::CLIENT_CAPABILITIES, capabilities.to_json());
+            own.set(meta::CLIENT_CAPABILITIES, self.capabilities.unwrap_or(context.offer).to_json());
             let info = call.and_then(|call| call.client.info.clone());
             own.set(meta::CLIENT_INFO, info.unwrap_or(meta::IDENTITY));
             // A legacy client gets log messages without asking.
@@ -65,7 +66,9 @@ impl<'a> Outgoing<'a> {
         let mut mirrored = HeaderMap::new();
         mirrored.insert(headers::REVISION, HeaderValue::from_static(Revision::MODERN.name()));
         mirrored.insert(headers::METHOD, HeaderValue::from_static(self.method));
-        if let Some((call, target, _)) = self.call.filter(|(call, ..)| call.method.takes_input()) {
+        if let Some(call @ Call { target: Ok(target), .. }) =
+            self.call.filter(|call| call.method.takes_input())
+        {
             mirrored.insert(headers::NAME, headers::encode(&target.name));
             mirrored.extend(call.param_headers.iter().cloned());
             for mirror in &target.mirrors {
@@ -92,9 +95,8 @@ pub struct Exchange {
     /// The request's JSON-RPC id on the link.
     pub id: u64,
     delivery: Option<Delivery>,
-    /// Where the request is counted as sent, if it is for a call.
+    /// Where the request is counted as sent. The gateway's own requests have none.
     record: Option<CallRecord>,
-    is_own: bool,
     /// Whether a server that turns this request away has stopped speaking the link's era.
     settles_era_doubt: bool,
     cancels_by_message: bool,
@@ -103,7 +105,7 @@ pub struct Exchange {
 impl Exchange {
     /// Registers a request on a link and sends it. Over HTTP, it leaves when the exchange is first polled.
     pub fn start(link: &Arc<Link>, outgoing: Outgoing<'_>) -> Result<Self, CallError> {
-        let call = outgoing.call.map(|(call, ..)| call);
+        let call = outgoing.call;
         let is_admin = call.is_some_and(|call| call.via == Via::Admin) && !link.has_owner();
         let unsent = |reason, detail: &str| link.error(TransportError::unsent(reason, detail));
         let id = link.pending.lock().open(call.map(|call| call.caller.clone()), is_admin);
@@ -113,7 +115,6 @@ impl Exchange {
             id,
             delivery: None,
             record: None,
-            is_own: call.is_none(),
             // A server that declares only other lists may refuse to list tools in any way that it likes.
             settles_era_doubt: outgoing.method == ListKind::Tools.method()
                 && (link.server().declares("tools", None) || !link.server().declares_any_list()),
@@ -121,7 +122,7 @@ impl Exchange {
         };
         // This check follows the registration, so a link that closes meanwhile either refuses the request or fails it.
         if link.is_closed() {
-            let detail = link.cause().map_or("has stopped", |cause| &cause.detail);
+            let detail = link.cause.get().map_or("has stopped", |cause| &cause.detail);
             return Err(unsent(FailureReason::Disconnected, detail));
         }
         let is_modern_http = outgoing.era == Era::Modern && link.transport.is_streamable();
@@ -146,11 +147,6 @@ impl Exchange {
         Ok(exchange)
     }
 
-    /// The next event. There is none after [`Event::Done`].
-    pub async fn next(&mut self) -> Event {
-        poll_fn(|cx| self.poll_next(cx)).await
-    }
-
     /// Waits for the outcome, and discards the events before it.
     pub async fn outcome(mut self) -> Outcome {
         loop {
@@ -158,6 +154,11 @@ impl Exchange {
                 return outcome;
             }
         }
+    }
+
+    /// The next event. There is none after [`Event::Done`].
+    pub fn next(&mut self) -> impl Future<Output = Event> {
+        poll_fn(|cx| self.poll_next(cx))
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
@@ -186,7 +187,7 @@ impl Exchange {
         if error.sent {
             self.link.pending.lock().abandon(self.id);
             self.give_up();
-        } else if let Some(record) = self.record.take() {
+        } else if let Some(record) = &self.record {
             record.retract_sent();
         }
         self.link.pending.lock().deliver(self.id, Event::Done(Err(self.link.error(error.clone()))));
@@ -194,7 +195,7 @@ impl Exchange {
             Extent::Message => {}
             // One client's odd request must not cost everyone the link. Rereading the tools shows whether the era
             // has changed.
-            Extent::EraInDoubt if !self.is_own => {
+            Extent::EraInDoubt if self.record.is_some() => {
                 self.link.observe(|observer| observer.list_changed(ListKind::Tools, None))
             }
             Extent::EraInDoubt if !self.settles_era_doubt => {}

@@ -6,7 +6,7 @@ use futures_util::{
     StreamExt,
     future::{Either, select},
 };
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use portico_protocol::{
     CallError, Era, FailureReason, Json, Message, Object, Outcome, Revision, code, meta, printable,
 };
@@ -119,7 +119,7 @@ impl Handshake {
                     (modern, legacy) => modern.or(legacy),
                 },
                 Either::Right((Err(error @ CallError::Upstream(_)), discover)) => {
-                    discover.await.map_err(|_| error)
+                    discover.await.or(Err(error))
                 }
                 Either::Right((legacy, _)) => legacy,
             },
@@ -134,11 +134,16 @@ impl Handshake {
     pub async fn finish(&self, server: Server) -> Result<Arc<Link>, CallError> {
         let link = &self.link;
         if let Transport::Streamable(streamable) = &link.transport {
-            streamable.set_revision(server.revision);
+            streamable.revision.get_or_init(|| HeaderValue::from_static(server.revision.name()));
         }
         let revision = link.server.get_or_init(|| server).revision;
         if revision.era() == Era::Legacy {
-            self.send_initialized().await.map_err(|error| link.error(error))?;
+            let initialized = Message::notification("notifications/initialized", Object::new());
+            let sending = link.transport.send(&initialized, HeaderMap::new(), None);
+            // No request may overtake the notification, so the handshake waits until the upstream has it.
+            if let Some(mut delivery) = sending.map_err(|error| link.error(error))? {
+                delivery.next().await.transpose().map_err(|error| link.error(error))?;
+            }
         }
         announcements::listen_for_changes(link).await;
         tracing::debug!(
@@ -146,15 +151,6 @@ impl Handshake {
             "the handshake is done"
         );
         Ok(Arc::clone(link))
-    }
-
-    /// Waits until the upstream has the notification, so that no request overtakes it.
-    async fn send_initialized(&self) -> Result<(), TransportError> {
-        let initialized = Message::notification("notifications/initialized", Object::new());
-        match self.link.transport.send(&initialized, HeaderMap::new(), None)? {
-            Some(mut delivery) => delivery.next().await.transpose().map(drop),
-            None => Ok(()),
-        }
     }
 }
 

@@ -157,10 +157,8 @@ impl<'a> Inbound<'a> {
             Era::Legacy => self.link.questions.withdraw(&id),
             // A modern server sends no requests, so it is ending one of the gateway's, most often a subscription.
             Era::Modern => {
-                self.fail(
-                    id.number(),
-                    TransportError::sent(FailureReason::BadResponse, "cancelled the request"),
-                );
+                let error = TransportError::sent(FailureReason::BadResponse, "cancelled the request");
+                self.fail(id.number(), error);
             }
         }
     }

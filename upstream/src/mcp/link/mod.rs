@@ -6,7 +6,7 @@
 mod announcements;
 mod exchange;
 mod handshake;
-mod health;
+pub mod health;
 mod inbound;
 mod open;
 mod pending;
@@ -36,9 +36,8 @@ pub use self::{
     announcements::Feed,
     exchange::{Exchange, Outgoing},
     open::{connect, start_timeout},
-    pending::Workload,
 };
-use self::{health::Health, pending::PendingRequests, questions::Questions};
+use self::{pending::PendingRequests, questions::Questions};
 use crate::transport::{StderrTail, Transport, TransportError};
 
 /// How long a message of the gateway's own may take, where no client's deadline applies.
@@ -100,11 +99,12 @@ impl Server {
 pub struct Link {
     context: Arc<LinkContext>,
     pub transport: Transport,
-    pending: Mutex<PendingRequests>,
+    pub pending: Mutex<PendingRequests>,
     pub questions: Questions,
     server: OnceLock<Server>,
     closed: CancellationToken,
-    cause: OnceLock<TransportError>,
+    /// Why the link closed by itself, if it did.
+    pub cause: OnceLock<TransportError>,
     /// Whether announcements of changes can arrive at present.
     hears_changes: AtomicBool,
     /// The level last sent with `logging/setLevel`.
@@ -119,14 +119,11 @@ impl Link {
     fn new(context: &Arc<LinkContext>, transport: Transport) -> Arc<Self> {
         let owner = context.owner.as_ref().map(|(caller, _)| caller.clone());
         let notifications = Arc::clone(&context.budget.notifications);
+        let pending = PendingRequests::new(owner, notifications, Arc::clone(&context.answered_calls));
         Arc::new(Self {
             context: Arc::clone(context),
             transport,
-            pending: Mutex::new(PendingRequests::new(
-                owner,
-                notifications,
-                Arc::clone(&context.answered_calls),
-            )),
+            pending: Mutex::new(pending),
             questions: Questions::new(),
             server: OnceLock::new(),
             closed: context.closing.child_token(),
@@ -154,15 +151,6 @@ impl Link {
         self.context.owner.is_some()
     }
 
-    pub fn health(self: &Arc<Self>) -> Health<'_> {
-        Health(self)
-    }
-
-    /// Whether requests carry the modern era's HTTP headers.
-    pub fn mirrors_headers(&self) -> bool {
-        self.transport.is_streamable() && self.era() == Era::Modern
-    }
-
     /// Whether the upstream will say when this list changes.
     pub fn announces(&self, kind: ListKind) -> bool {
         self.hears_changes.load(Relaxed) && self.server().announces(kind)
@@ -175,21 +163,11 @@ impl Link {
     /// A session outlasts an outage of its server, so an open link is not always a working one.
     pub fn is_reachable(&self) -> bool {
         !self.is_closed()
-            && !matches!(&self.transport, Transport::Streamable(http) if !http.endpoint.is_reachable())
-    }
-
-    /// Whether any client is waiting on the link.
-    pub fn has_calls(&self) -> bool {
-        self.pending.lock().has_calls_up_to(u64::MAX)
+            && !matches!(&self.transport, Transport::Streamable(http) if !http.endpoint.is_reachable.load(Relaxed))
     }
 
     pub async fn closed(&self) {
         self.closed.cancelled().await;
-    }
-
-    /// Why the link closed by itself, if it did.
-    pub fn cause(&self) -> Option<&TransportError> {
-        self.cause.get()
     }
 
     /// Takes no more requests. Those in flight end as their transport allows.
@@ -207,7 +185,7 @@ impl Link {
 
     /// Fails every request in flight, and withdraws every question.
     fn fail_all(&self) {
-        let detail = self.cause().map_or("was stopped", |cause| &cause.detail);
+        let detail = self.cause.get().map_or("was stopped", |cause| &cause.detail);
         self.pending.lock().fail_all(&self.error(TransportError::sent(FailureReason::Disconnected, detail)));
         self.questions.withdraw_all();
     }
@@ -216,7 +194,7 @@ impl Link {
         error.at(&self.context.upstream)
     }
 
-    fn observe(&self, act: impl FnOnce(&dyn Observer)) {
+    pub(super) fn observe(&self, act: impl FnOnce(&dyn Observer)) {
         if let Some(observer) = self.context.observer.upgrade() {
             act(&*observer);
         }

@@ -28,16 +28,16 @@ struct PendingRequest {
     /// When it was sent, last reported progress or had a question answered. Its `call_timeout` counts from then.
     active_at: Instant,
     open_questions: usize,
-    queue: VecDeque<(Event, usize)>,
+    queue: VecDeque<Event>,
     backlog: Backlog,
     finished: bool,
     waker: Option<Waker>,
 }
 
 impl PendingRequest {
-    fn push(&mut self, event: Event, size: usize) {
+    fn push(&mut self, event: Event) {
         self.finished = matches!(event, Event::Done(_));
-        self.queue.push_back((event, size));
+        self.queue.push_back(event);
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 }
@@ -62,17 +62,10 @@ pub enum Attribution {
     Uncertain,
 }
 
-/// The clients' calls that an upstream may be working on at one moment.
-pub struct Workload {
-    pub(super) last_id: u64,
-    /// When the latest of them was sent or last reported progress, counting those that their clients have left.
-    pub last_active: Option<Instant>,
-}
-
 pub struct PendingRequests {
     /// Ids rise, so the last entry is the latest request.
     requests: BTreeMap<u64, PendingRequest>,
-    last_id: u64,
+    pub last_id: u64,
     notifications: Arc<Quota>,
     /// The only caller that the link will ever serve, if there is one.
     owner: Option<Caller>,
@@ -144,8 +137,7 @@ impl PendingRequests {
     /// Notes that a call is over for its client, although the upstream may not know that yet.
     pub fn abandon(&mut self, id: u64) {
         if let Some(PendingRequest { caller: Some(_), active_at, .. }) = self.requests.get(&id) {
-            self.first_abandoned =
-                Some(self.first_abandoned.map_or(*active_at, |first| first.min(*active_at)));
+            self.first_abandoned = Some(self.first_abandoned.unwrap_or(*active_at).min(*active_at));
             self.last_abandoned = self.last_abandoned.max(Some(*active_at));
         }
     }
@@ -157,14 +149,16 @@ impl PendingRequests {
         if request.caller.is_some() && matches!(outcome, Ok(_) | Err(CallError::Upstream(_))) {
             self.answered_calls.fetch_add(1, Relaxed);
         }
-        request.push(Event::Done(outcome), 0);
+        request.push(Event::Done(outcome));
     }
 
     /// Queues an event for a call. Returns `false` if it was dropped because the client is too far behind.
     pub fn deliver(&mut self, id: u64, event: Event) -> bool {
         let Some(call) = self.requests.get_mut(&id).filter(|call| !call.finished) else { return true };
-        if matches!(event, Event::Progress(_)) {
-            call.active_at = Instant::now();
+        match event {
+            Event::Progress(_) => call.active_at = Instant::now(),
+            Event::Question(_) => call.open_questions += 1,
+            _ => {}
         }
         let size = event.notification_size();
         if size > 0 {
@@ -176,13 +170,13 @@ impl PendingRequests {
                 return false;
             }
         }
-        call.push(event, size);
+        call.push(event);
         true
     }
 
     pub fn fail_all(&mut self, error: &CallError) {
         for request in self.requests.values_mut().filter(|request| !request.finished) {
-            request.push(Event::Done(Err(error.clone())), 0);
+            request.push(Event::Done(Err(error.clone())));
         }
     }
 
@@ -190,8 +184,8 @@ impl PendingRequests {
     pub fn take(&mut self, id: u64) -> Option<Event> {
         let call = self.requests.get_mut(&id)?;
         call.waker = None;
-        let (event, size) = call.queue.pop_front()?;
-        call.backlog.remove(size);
+        let event = call.queue.pop_front()?;
+        call.backlog.remove(event.notification_size());
         Some(event)
     }
 
@@ -208,13 +202,14 @@ impl PendingRequests {
         self.requests.range(..=last_id).filter(|(_, call)| !call.finished && call.caller.is_some())
     }
 
+    /// Whether a client still waits for any call up to this id.
     pub fn has_calls_up_to(&self, last_id: u64) -> bool {
         self.client_calls(last_id).next().is_some()
     }
 
-    pub fn workload(&self) -> Workload {
-        let in_flight = self.client_calls(self.last_id).map(|(_, call)| call.active_at).max();
-        Workload { last_id: self.last_id, last_active: in_flight.max(self.last_abandoned) }
+    /// When the latest call was sent or last reported progress, counting those that their clients have left.
+    pub fn last_active(&self) -> Option<Instant> {
+        self.client_calls(self.last_id).map(|(_, call)| call.active_at).max().max(self.last_abandoned)
     }
 
     /// The caller who is waiting for a request, unless that is the gateway's own or has been closed.
@@ -222,15 +217,9 @@ impl PendingRequests {
         self.requests.get(&id)?.caller.as_ref()
     }
 
-    pub fn question_asked(&mut self, id: u64) {
-        if let Some(call) = self.requests.get_mut(&id) {
-            call.open_questions += 1;
-        }
-    }
-
     pub fn question_settled(&mut self, id: u64) {
         if let Some(call) = self.requests.get_mut(&id) {
-            call.open_questions -= 1;
+            call.open_questions = call.open_questions.saturating_sub(1);
             call.active_at = Instant::now();
         }
     }

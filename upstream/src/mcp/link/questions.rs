@@ -94,9 +94,7 @@ fn pass_on(link: &Link, question: Question, attribution: Attribution) -> Result<
     match attribution {
         // The call itself refuses what its client cannot answer, since its error depends on that.
         Attribution::Call(call) => {
-            let mut pending = link.pending.lock();
-            pending.question_asked(call);
-            pending.deliver(call, Event::Question(question));
+            link.pending.lock().deliver(call, Event::Question(question));
             Ok(Some(call))
         }
         Attribution::Caller(caller) if link.has_owner() => {

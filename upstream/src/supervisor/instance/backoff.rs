@@ -3,9 +3,6 @@
 use std::time::Duration;
 
 use portico_config::{Launch, Restart};
-use tokio::time::Instant;
-
-use super::state::Phase;
 
 /// The least time between attempts to reach a remote upstream, however many calls ask.
 pub const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
@@ -31,11 +28,6 @@ impl Backoff {
             Launch::Command(_) | Launch::Blocked(_) => (None, None),
         };
         Self { on_demand, unasked }
-    }
-
-    /// The phase of an instance that goes down now, for this cause.
-    pub fn phase(self, cause: String) -> Phase {
-        Phase::Down { cause, next_start: self.on_demand.map(|delay| Instant::now() + delay) }
     }
 }
 

@@ -19,7 +19,10 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::Instance;
 use crate::{
     catalog::ByEra,
-    mcp::link::{Link, Workload},
+    mcp::link::{
+        Link,
+        health::{call_timed_out, probe},
+    },
 };
 
 /// How often checks that have had no answer look at the calls that are in flight.
@@ -41,8 +44,8 @@ struct Sample {
     taken_at: Instant,
     /// When the latest of them was sent or last reported progress, counting those that their clients have left.
     last_active: Option<Instant>,
-    /// The links on which a client was waiting.
-    busy: Vec<(Weak<Link>, Workload)>,
+    /// The links on which a client was waiting, each with the id of its latest request.
+    busy: Vec<(Weak<Link>, u64)>,
 }
 
 impl ServerLoad {
@@ -58,11 +61,11 @@ impl ServerLoad {
         Arc::clone(latest.get_or_insert_with(|| {
             let mut sample = Sample { taken_at: Instant::now(), last_active: None, busy: Vec::new() };
             for link in self.links.lock().values().filter(|link| !link.is_closed()) {
-                let workload = link.health().workload();
-                sample.last_active = sample.last_active.max(workload.last_active);
-                sample
-                    .busy
-                    .extend(link.health().has_calls_of(&workload).then(|| (Arc::downgrade(link), workload)));
+                let pending = link.pending.lock();
+                sample.last_active = sample.last_active.max(pending.last_active());
+                if pending.has_calls_up_to(pending.last_id) {
+                    sample.busy.push((Arc::downgrade(link), pending.last_id));
+                }
             }
             Arc::new(sample)
         }))
@@ -72,7 +75,7 @@ impl ServerLoad {
 /// Resolves once the upstream has stopped answering, with a phrase that follows its name.
 pub async fn until_unresponsive(instance: &Instance, links: &ByEra<Arc<Link>>, load: &ServerLoad) -> String {
     let distinct = if Arc::ptr_eq(&links[0], &links[1]) { &links[..1] } else { links };
-    select_all(distinct.iter().map(|link| HealthCheck::new(instance, link, load).run().boxed())).await.0
+    select_all(distinct.iter().map(|link| HealthCheck { instance, link, load }.run().boxed())).await.0
 }
 
 /// The checks of one link, which counts towards its server's load for as long as they run.
@@ -88,13 +91,9 @@ impl Drop for HealthCheck<'_> {
     }
 }
 
-impl<'a> HealthCheck<'a> {
-    fn new(instance: &'a Instance, link: &'a Arc<Link>, load: &'a ServerLoad) -> Self {
-        load.links.lock().insert(Arc::as_ptr(link).addr(), Arc::clone(link));
-        Self { instance, link, load }
-    }
-
+impl HealthCheck<'_> {
     async fn run(self) -> String {
+        self.load.links.lock().insert(Arc::as_ptr(self.link).addr(), Arc::clone(self.link));
         let mut changes = self.instance.state.subscribe();
         loop {
             let config = self.instance.config();
@@ -104,17 +103,18 @@ impl<'a> HealthCheck<'a> {
             };
             tokio::select! {
                 () = sleep(config.health.interval) => {}
-                () = self.link.health().call_timed_out(config.calls.call_timeout) => {}
+                () = call_timed_out(self.link, config.calls.call_timeout) => {}
                 _ = changes.wait_for(is_reconfigured).map(drop) => continue,
             }
-            let responses = self.link.health().response_count();
+            let responses = self.link.pending.lock().responses;
             let answered_calls = self.load.answered_calls.load(Relaxed);
             let Err(cause) = self.check().await else { continue };
             // A server that has answered another request meanwhile is working through a queue, and calls on its
             // other links can overtake the check too. Those do not excuse a link whose own calls go unanswered.
-            let is_working = self.link.health().response_count() != responses
+            let pending = self.link.pending.lock();
+            let is_working = pending.responses != responses
                 || self.load.answered_calls.load(Relaxed) != answered_calls
-                    && !self.link.health().has_abandoned_calls();
+                    && pending.last_abandoned.is_none();
             if !is_working {
                 return cause;
             }
@@ -131,7 +131,7 @@ impl<'a> HealthCheck<'a> {
         };
         let outcome = tokio::select! {
             biased;
-            outcome = self.link.health().probe(limit / 2) => outcome,
+            outcome = probe(self.link, limit / 2) => outcome,
             () = silence => return Err(format!("did not answer a health check within health.timeout ({limit:?})")),
         };
         let Err(failure) = outcome else { return Ok(()) };
@@ -154,8 +154,8 @@ impl<'a> HealthCheck<'a> {
             sleep_until(last_active + self.instance.config().calls.call_timeout).await;
         }
         // A call's clock stands still while a person is being asked, so it can outlast that.
-        for (link, workload) in &sample.busy {
-            while link.upgrade().is_some_and(|link| link.health().has_calls_of(workload)) {
+        for (link, last_id) in &sample.busy {
+            while link.upgrade().is_some_and(|link| link.pending.lock().has_calls_up_to(*last_id)) {
                 sleep(CALL_POLL_INTERVAL).await;
             }
         }

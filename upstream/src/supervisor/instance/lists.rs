@@ -12,7 +12,7 @@ use portico_runtime::offload;
 use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Instance, freshness::Freshness};
+use super::{Instance, state::Freshness};
 use crate::{
     catalog::{ByEra, List, Listed, Listing, Source},
     mcp::link::Link,
@@ -139,9 +139,8 @@ impl ListReader<'_> {
 
     async fn read(&self, kind: ListKind) -> Result<ByEra<List>, CallError> {
         let began = Instant::now();
-        self.update(kind, |freshness| {
-            freshness.read_at = Some((began, self.instance.tool_calls.load(Relaxed)))
-        });
+        let tool_calls = self.instance.tool_calls.load(Relaxed);
+        self.update(kind, |freshness| freshness.read_at = Some((began, tool_calls)));
         let read = |era| self.read_if_offered(era, kind);
         let lists = if self.has_one_link() {
             read(Era::Legacy).await.map(|list| [list.clone(), list])?
@@ -197,14 +196,13 @@ impl ListReader<'_> {
             ttl = Some(ttl.map_or(page_ttl, |ttl| page_ttl.min(ttl)));
             pages.extend(page.get(kind.member()).cloned());
             let is_new = |cursor: &&Json| cursor.string().is_some() && cursors.insert(Json::clone(cursor));
-            next = page
-                .get("nextCursor")
-                .filter(is_new)
-                .map(|cursor| Object::new().with("cursor", cursor.clone()));
+            let cursor = page.get("nextCursor").filter(is_new);
+            next = cursor.map(|cursor| Object::new().with("cursor", cursor.clone()));
         }
-        let listed = Listed { kind, pages: pages.into(), needs_headers: link.mirrors_headers() };
-        if let Some(same) = self.instance.list(era, kind).and_then(|old| old.renewed(&listed, ttl, &settings))
-        {
+        let needs_headers = link.transport.is_streamable() && link.era() == Era::Modern;
+        let listed = Listed { kind, pages: pages.into(), needs_headers };
+        let old = self.instance.list(era, kind);
+        if let Some(same) = old.and_then(|old| old.renewed(&listed, ttl, &settings)) {
             return Ok(same);
         }
         let name = Arc::clone(&self.instance.name);
@@ -218,5 +216,5 @@ impl ListReader<'_> {
 }
 
 fn store(listings: &mut ByEra<Listing>, kind: ListKind, lists: ByEra<List>) {
-    listings.iter_mut().zip(lists).for_each(|(listing, list)| listing.set(kind, list));
+    listings.iter_mut().zip(lists).for_each(|(listing, list)| listing.lists[kind as usize] = list);
 }

@@ -4,7 +4,6 @@
 //! while it is up also checks its [`health`], reads its [`lists`] and renews its [`topics`].
 
 mod backoff;
-mod freshness;
 mod health;
 mod lists;
 mod runner;
@@ -143,10 +142,8 @@ impl Instance {
     fn reshape(&self, lists: &mut PublishedLists) {
         if let Some(listings) = &mut lists.listings {
             let settings = &self.settings.load_full();
-            Listing::reshape(
-                listings,
-                &Source { upstream: &self.name, settings, redactor: &self.shared.redactor },
-            );
+            let source = Source { upstream: &self.name, settings, redactor: &self.shared.redactor };
+            Listing::reshape(listings, &source);
         }
     }
 
@@ -307,7 +304,8 @@ impl Instance {
         let mut changes = self.state.subscribe();
         let deadline = changes.borrow().freshness[kind as usize].deadline();
         let is_settled = |state: &State| {
-            state.freshness[kind as usize].is_settled() || !matches!(state.phase, Phase::Up(_))
+            let freshness = &state.freshness[kind as usize];
+            !(freshness.is_stale || freshness.is_being_read) || !matches!(state.phase, Phase::Up(_))
         };
         drop(timeout_at(deadline, changes.wait_for(is_settled)).await);
     }

@@ -42,10 +42,10 @@ enum Ended {
     TimedOut(String),
     /// It cannot come up until someone signs in.
     NeedsSignIn(String),
-    /// It was up from this moment on, and stopped answering.
-    Unresponsive(Instant, String),
-    /// It was up from this moment on, and one of its links closed.
-    Lost(Instant, ByEra<Arc<Link>>),
+    /// It was up, and stopped answering.
+    Unresponsive(String),
+    /// It was up, and one of its links closed.
+    Lost,
     /// A probe has read the lists.
     Probed,
 }
@@ -76,13 +76,12 @@ pub async fn run(instance: Arc<Instance>) {
             drop(timeout(HANDOVER_TIMEOUT, instance.shared.tasks.spawn(closing)).await);
         }
     }
-    let stopped = Phase::Down { cause: "has been stopped".into(), next_start: None };
-    instance.state.send_modify(|state| state.phase = stopped);
+    instance.state.send_modify(|state| state.phase = Phase::down(None, "has been stopped".into()));
 }
 
 /// Closes links once their calls are done, or at once if the instance is stopping.
 async fn close_when_drained(context: Arc<LinkContext>, links: Vec<Arc<Link>>, stopping: CancellationToken) {
-    while links.iter().any(|link| link.has_calls())
+    while links.iter().any(|link| link.pending.lock().has_calls_up_to(u64::MAX))
         && stopping.run_until_cancelled(sleep(DRAIN_POLL_INTERVAL)).await.is_some()
     {}
     context.closing.cancel();
@@ -114,7 +113,7 @@ impl Runner<'_> {
             context.closing.cancel();
             context.tasks.close();
             // Callers hear of any other end at once, while the child may take seconds to go.
-            if matches!(ended, Ended::Lost(..) | Ended::Probed) {
+            if matches!(ended, Ended::Lost | Ended::Probed) {
                 context.tasks.wait().await;
             }
             let ended_at = Instant::now();
@@ -158,10 +157,8 @@ impl Runner<'_> {
             Ok(Err(error)) => return Ended::Failed(format!("refused to start: {error}{}", stderr())),
             Err(_) => {
                 let limit = instance.config().startup_timeout;
-                return Ended::TimedOut(format!(
-                    "did not start within startup_timeout ({limit:?}){}",
-                    stderr()
-                ));
+                let cause = format!("did not start within startup_timeout ({limit:?}){}", stderr());
+                return Ended::TimedOut(cause);
             }
         };
         if matches!(instance.role, Role::Probe) {
@@ -171,16 +168,19 @@ impl Runner<'_> {
         self.links.extend(links.clone());
         self.enter(Phase::Up(links.clone()), |_| {});
         let lists = ListReader { instance, links: &links };
-        tokio::select! {
-            () = links[0].closed() => {}
-            () = links[1].closed() => {}
+        let ended = tokio::select! {
+            () = links[0].closed() => Ended::Lost,
+            () = links[1].closed() => Ended::Lost,
             cause = health::until_unresponsive(instance, &links, load) => {
                 links.iter().for_each(|link| link.close_as_unresponsive(&cause));
-                return Ended::Unresponsive(since, cause);
+                Ended::Unresponsive(cause)
             }
-            _ = async { tokio::join!(lists.keep_fresh(), instance.topics.renew(instance)) } => {}
+            _ = async { tokio::join!(lists.keep_fresh(), instance.topics.renew(instance)) } => Ended::Lost,
+        };
+        if since.elapsed() >= FAILURE_COUNT_LIFETIME {
+            self.failures = 0;
         }
-        Ended::Lost(since, links)
+        ended
     }
 
     /// Connects, and publishes the lists.
@@ -234,16 +234,12 @@ impl Runner<'_> {
         let config = self.instance.config();
         let failed_to_start = matches!(ended, Ended::Failed(_) | Ended::TimedOut(_));
         let is_silent = matches!(ended, Ended::TimedOut(_) | Ended::Unresponsive(..));
-        if let Ended::Lost(since, _) | Ended::Unresponsive(since, _) = ended
-            && since.elapsed() >= FAILURE_COUNT_LIFETIME
-        {
-            self.failures = 0;
-        }
         let (incident, cause) = match ended {
             Ended::Failed(cause) | Ended::TimedOut(cause) => (Incident::UpstreamStartFailed, cause),
-            Ended::Unresponsive(_, cause) => (Incident::UpstreamUnresponsive, cause),
-            Ended::Lost(_, links) => {
-                let cause = links.iter().find_map(|link| link.cause()).map(|cause| cause.detail.clone());
+            Ended::Unresponsive(cause) => (Incident::UpstreamUnresponsive, cause),
+            Ended::Lost => {
+                let cause =
+                    self.links.iter().find_map(|link| link.cause.get()).map(|cause| cause.detail.clone());
                 (Incident::UpstreamLost, cause.unwrap_or(FailureReason::Disconnected.name().into()))
             }
             Ended::NeedsSignIn(cause) => return self.record_missing_sign_in(cause),
@@ -253,7 +249,7 @@ impl Runner<'_> {
                 };
                 self.failures = 0;
                 let backoff = Backoff { on_demand: Some(idle_timeout), unasked: None };
-                self.enter(backoff.phase("is idle".into()), |_| {});
+                self.enter(Phase::down(backoff.on_demand, "is idle".into()), |_| {});
                 return backoff;
             }
         };
@@ -261,21 +257,20 @@ impl Runner<'_> {
         let failures = self.failures;
         let backoff = Backoff::after(failures, config.restart, &config.launch);
         incident.report(name, "", format_args!("{name} {cause}"));
-        if backoff.unasked.is_none() {
-            if backoff.on_demand.is_some() {
-                let detail = format_args!(
+        if backoff.unasked.is_none() && !matches!(config.launch, Launch::Blocked(_)) {
+            let detail = match backoff.on_demand {
+                Some(_) => &format!(
                     "gave up after {failures} failures in a row; a request after max_backoff tries again"
-                );
-                Incident::UpstreamGaveUp.report(name, "", detail);
-            } else if !matches!(config.launch, Launch::Blocked(_)) {
-                Incident::UpstreamGaveUp.report(name, "", "restart.enabled is false, so it stays down");
-            }
+                ),
+                None => "restart.enabled is false, so it stays down",
+            };
+            Incident::UpstreamGaveUp.report(name, "", detail);
         }
         self.instance.publish(&[], |lists| {
             lists.has_failed = true;
             lists.is_withdrawn = backoff.unasked.is_none();
         });
-        self.enter(backoff.phase(cause.clone()), |state| {
+        self.enter(Phase::down(backoff.on_demand, cause.clone()), |state| {
             state.last_failure = Some((SystemTime::now(), cause));
             state.failed_starts += u64::from(failed_to_start);
             state.unresponsive_since = is_silent.then(Instant::now);
@@ -293,7 +288,7 @@ impl Runner<'_> {
         }
         self.instance.publish(&[], |lists| lists.has_failed = true);
         let backoff = Backoff { on_demand: Some(RECONNECT_INTERVAL), unasked: None };
-        self.enter(backoff.phase(cause), |state| {
+        self.enter(Phase::down(backoff.on_demand, cause), |state| {
             state.failed_starts += 1;
             state.unresponsive_since = None;
             state.has_failed = true;

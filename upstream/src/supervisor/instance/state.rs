@@ -5,10 +5,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use portico_protocol::Revision;
+use portico_protocol::{Era, Revision};
 use tokio::time::Instant;
 
-use super::freshness::Freshness;
 use crate::{
     catalog::{ByEra, PublishedLists},
     mcp::link::Link,
@@ -17,6 +16,10 @@ use crate::{
 
 /// How long a call waits for an upstream that has stopped answering to come back.
 const UNRESPONSIVE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a client waits for a list that is being reread, before it gets the previous one.
+const REREAD_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a list is trusted when its upstream neither announces changes nor gives a lifetime.
+const UNANNOUNCED_LIFETIME: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub enum Phase {
@@ -29,6 +32,13 @@ pub enum Phase {
         /// When the instance can next be started, if ever.
         next_start: Option<Instant>,
     },
+}
+
+impl Phase {
+    /// The phase of an instance that goes down now, and can be started again after `delay`, if ever.
+    pub fn down(delay: Option<Duration>, cause: String) -> Self {
+        Self::Down { cause, next_start: delay.map(|delay| Instant::now() + delay) }
+    }
 }
 
 #[derive(Default)]
@@ -92,5 +102,36 @@ impl State {
             _ if self.lists.is_withdrawn => UpstreamState::GivenUp,
             _ => UpstreamState::Down,
         }
+    }
+}
+
+/// What decides when one of an upstream's lists has to be read again.
+#[derive(Default)]
+pub struct Freshness {
+    pub is_stale: bool,
+    pub is_being_read: bool,
+    /// Whether the last attempt to read the list failed.
+    pub has_failed: bool,
+    /// The eras in which the upstream has announced a change, which clients hear of even if the list looks the same.
+    pub announced: Vec<Era>,
+    /// When the last reading began, and the instance's count of tool calls at that time.
+    pub read_at: Option<(Instant, u64)>,
+    /// How long the last reading took.
+    pub read_duration: Duration,
+}
+
+impl Freshness {
+    /// `is_announced` says whether the upstream can be relied on to announce a change.
+    pub fn has_expired(&self, ttl: Duration, is_announced: bool, tool_calls: u64) -> bool {
+        self.read_at.is_some_and(|(read_at, calls_before)| match read_at.elapsed() {
+            age if self.has_failed => age >= REREAD_TIMEOUT,
+            age if is_announced => !ttl.is_zero() && age >= ttl,
+            age => age >= ttl && (age >= UNANNOUNCED_LIFETIME || calls_before != tool_calls),
+        })
+    }
+
+    /// When a client stops waiting for the list. Once one has waited in vain for a reading, no other does.
+    pub fn deadline(&self) -> Instant {
+        self.read_at.filter(|_| self.is_being_read).map_or_else(Instant::now, |(at, _)| at) + REREAD_TIMEOUT
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use portico_protocol::{Call, CallError, Caller, Era, FailureReason, Object, meta, translate};
+use portico_protocol::{Call, CallError, Caller, Era, FailureReason, Json, Object, meta, translate};
 use portico_runtime::{Charge, Quota};
 use portico_telemetry::Incident;
 use tokio::{sync::OwnedMutexGuard, time::timeout};
@@ -61,13 +61,9 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub async fn open(
-        lease: Lease,
-        listener: &Arc<Listener>,
-        call: &Call,
-        uri: &str,
-        uses_alias: bool,
-    ) -> Result<Self, CallError> {
+    pub async fn open(lease: Lease, listener: &Arc<Listener>, call: &Call) -> Result<Self, CallError> {
+        let uri = &call.target.clone()?.name;
+        let uses_alias = call.asked_for.as_ref().and_then(Json::string).is_some_and(|asked| asked != *uri);
         let link = lease.instance.link(call).await?;
         let subscriber = Arc::new(Subscriber { listener: Arc::downgrade(listener), uses_alias });
         let mut subscription = Self { lease, key: (link.era(), uri.to_owned()), subscriber };
@@ -119,12 +115,8 @@ impl Topics {
                 if !charge.grow(caller, 1) {
                     return false;
                 }
-                free.insert(Topic {
-                    _charge: charge,
-                    subscribers: Vec::new(),
-                    feed: None,
-                    upstream_lock: Arc::default(),
-                })
+                let upstream_lock = Arc::default();
+                free.insert(Topic { _charge: charge, subscribers: Vec::new(), feed: None, upstream_lock })
             }
         };
         topic.subscribers.push(Arc::clone(subscriber));
@@ -199,9 +191,8 @@ impl Topics {
 
 /// An update may name a part of the resource that was subscribed to.
 fn covers(subscribed: &str, updated: &str) -> bool {
-    updated
-        .strip_prefix(subscribed)
-        .is_some_and(|rest| rest.is_empty() || subscribed.ends_with('/') || rest.starts_with(['/', '#', '?']))
+    let Some(rest) = updated.strip_prefix(subscribed) else { return false };
+    rest.is_empty() || subscribed.ends_with('/') || rest.starts_with(['/', '#', '?'])
 }
 
 #[cfg(test)]

@@ -64,10 +64,10 @@ impl RemoteOpener<'_> {
         match (era, self.kind) {
             (Era::Legacy, Some(RemoteKind::Sse)) => self.sse().await,
             (Era::Legacy, None) => match self.streamable(era).await {
-                Err(first) if is_wrong_transport(&first) => self
-                    .sse()
-                    .await
-                    .map_err(|second| if is_wrong_transport(&second) { first } else { second }),
+                Err(first) if is_wrong_transport(&first) => match self.sse().await {
+                    Err(second) if is_wrong_transport(&second) => Err(first),
+                    opened => opened,
+                },
                 opened => opened,
             },
             _ => self.streamable(era).await,
