@@ -11,7 +11,6 @@ mod reload;
 mod render;
 mod signals;
 mod stack;
-mod swap;
 mod telemetry;
 
 use std::process::ExitCode;
@@ -42,7 +41,7 @@ enum Command {
     /// Sign in to an upstream that needs OAuth
     Login(commands::login::Arguments),
     /// Forget the sign-in to an upstream, and revoke its tokens
-    Logout(commands::logout::Arguments),
+    Logout(commands::login::LogoutArgs),
     /// Read the journal of calls and events
     Logs(commands::logs::Arguments),
     /// Serve a gateway's tools to an agent on this machine, over standard input and output
@@ -50,7 +49,7 @@ enum Command {
     Bridge(commands::bridge::Arguments),
     /// Print the events of a watch that the bridge has prepared
     #[command(long_flag = "watch")]
-    Watch(commands::watch::Arguments),
+    Watch(commands::bridge::WatchArgs),
     /// Write a config from the servers that your MCP clients already have
     Import(commands::import::Arguments),
     /// Run an upstream's install commands
@@ -64,15 +63,15 @@ enum Command {
     /// Print the argon2id hash of a password from a prompt or standard input
     HashPassword(commands::hash_password::Arguments),
     /// Print a SKILL.md that teaches an agent to use the gateway
-    Skill(commands::skill::Arguments),
+    Skill(commands::about::SkillArgs),
     /// Print the YAML config's JSON Schema, for editors
-    Schema(commands::schema::Arguments),
+    Schema(commands::about::SchemaArgs),
     /// Print a completion script for a shell
-    Completion(commands::completion::Arguments),
+    Completion(commands::about::CompletionArgs),
     /// Print the manual page
-    Man(commands::man::Arguments),
+    Man(commands::about::ManArgs),
     /// Print the version, and the MCP revisions that it speaks
-    Version(commands::version::Arguments),
+    Version(commands::about::VersionArgs),
     /// The upstream that `serve --demo` starts
     #[command(hide = true)]
     DemoUpstream,
@@ -85,21 +84,21 @@ fn main() -> ExitCode {
         Command::Call(arguments) => commands::call::run(arguments),
         Command::Catalog(arguments) => commands::catalog::run(arguments),
         Command::Login(arguments) => commands::login::run(arguments),
-        Command::Logout(arguments) => commands::logout::run(arguments),
+        Command::Logout(arguments) => commands::login::logout(arguments),
         Command::Logs(arguments) => commands::logs::run(arguments),
         Command::Bridge(arguments) => commands::bridge::run(arguments),
-        Command::Watch(arguments) => commands::watch::run(arguments),
+        Command::Watch(arguments) => commands::bridge::watch(arguments),
         Command::Import(arguments) => commands::import::run(arguments),
         Command::Install(arguments) => commands::install::run(arguments),
         Command::ClientConfig(arguments) => commands::client_config::run(arguments),
         Command::Token(arguments) => commands::token::run(arguments),
         Command::Grants(arguments) => commands::grants::run(arguments),
         Command::HashPassword(arguments) => commands::hash_password::run(arguments),
-        Command::Skill(arguments) => commands::skill::run(arguments),
-        Command::Schema(arguments) => commands::schema::run(arguments),
-        Command::Completion(arguments) => commands::completion::run(arguments, Cli::command()),
-        Command::Man(arguments) => commands::man::run(arguments, Cli::command()),
-        Command::Version(arguments) => commands::version::run(arguments),
+        Command::Skill(arguments) => commands::about::skill(arguments),
+        Command::Schema(arguments) => commands::about::schema(arguments),
+        Command::Completion(arguments) => commands::about::completion(arguments, Cli::command()),
+        Command::Man(arguments) => commands::about::man(arguments, Cli::command()),
+        Command::Version(arguments) => commands::about::version(arguments),
         Command::DemoUpstream => commands::demo_upstream::run(),
     };
     output::conclude(outcome)

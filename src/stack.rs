@@ -7,7 +7,7 @@ use portico_config::{Config, Paths};
 // Every layer's module, so that adding a layer takes one line below.
 use portico_middleware::*;
 use portico_protocol::{CallService, redact::Redactor};
-use portico_routes::{Admin, Gateway, GatewayParts, Signer};
+use portico_routes::{Admin, Gateway, GatewayParts, Signer, Supervised};
 use portico_runtime::Budget;
 use portico_store::Store;
 use portico_telemetry::call_stats::CallStats;
@@ -17,7 +17,11 @@ use portico_upstream::{
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
-use crate::{listener::HttpService, redaction, swap::Swap, telemetry::Telemetry};
+use crate::{
+    listener::{HttpService, LatestService},
+    redaction,
+    telemetry::Telemetry,
+};
 
 /// The parts of a gateway, with its call stack and its HTTP stack.
 pub struct Stacks {
@@ -26,7 +30,7 @@ pub struct Stacks {
     pub supervisor: Arc<Supervisor>,
     pub accounts: Arc<Accounts>,
     pub budget: Budget,
-    pub http: Swap<HttpService>,
+    pub http: LatestService,
     admin: Option<Arc<Admin>>,
     router: Router,
     layers: Layers,
@@ -63,29 +67,18 @@ impl Stacks {
             request_id: request_id::RequestIdLayer::new(),
             auth: auth::AuthLayer::new(&config.access, Paths::of(config), store.clone()),
         };
-        let budget = Budget::new(config.max_calls, config.buffer_limit);
-        let accounts = Arc::new(Accounts::new(store.clone(), redactor()));
-        let catalogs = Catalogs::new(Arc::clone(config));
-        let subscriptions = Subscriptions::new(Arc::clone(&catalogs), &budget);
-        let sink = Sink::new(Arc::clone(&catalogs), Arc::clone(&subscriptions));
-        let supervisor =
-            Supervisor::new(Arc::clone(config), sink, budget.clone(), redactor(), Arc::clone(&accounts));
-        let router = Router::new(Arc::clone(&supervisor), Arc::clone(&catalogs), Arc::clone(&subscriptions));
-        let parts = GatewayParts {
-            catalogs: Arc::clone(&catalogs),
-            subscriptions,
-            budget: budget.clone(),
-            redactor: redactor(),
-            store,
-            signer,
-        };
+        let (supervisor, accounts, parts) = supervise(config, store, redactor());
+        let catalogs = Arc::clone(&parts.catalogs);
+        let budget = parts.budget.clone();
+        let router =
+            Router::new(Arc::clone(&supervisor), Arc::clone(&catalogs), Arc::clone(&parts.subscriptions));
         let recorder = telemetry.metrics.clone();
         let series = layers.metrics.series();
+        let scrape = move || recorder.render() + &series.to_string();
         let stack = calls(config, &supervisor, &router, &layers);
-        let gateway =
-            Gateway::new(Arc::clone(config), parts, stack, move || recorder.render() + &series.to_string());
+        let gateway = Gateway::new(Arc::clone(config), parts, signer, stack, scrape);
         portico_routes::serve_replicas(&gateway);
-        let http = Swap::new(http(config, &gateway, &supervisor, None, &layers));
+        let http = LatestService::new(http(config, &gateway, &supervisor, None, &layers));
         Self { gateway, catalogs, supervisor, accounts, budget, http, admin: None, router, layers }
     }
 
@@ -118,6 +111,23 @@ impl Stacks {
         layers.concurrency.forget_changed(config);
         Ok(diff)
     }
+}
+
+/// Builds a supervisor and all that it needs. The admin UI tests unsaved settings under a second one.
+pub fn supervise(config: &Arc<Config>, store: Store, redactor: Arc<Redactor>) -> Supervised {
+    let budget = Budget::new(config.max_calls, config.buffer_limit);
+    let accounts = Arc::new(Accounts::new(store.clone(), Arc::clone(&redactor)));
+    let catalogs = Catalogs::new(Arc::clone(config));
+    let subscriptions = Subscriptions::new(Arc::clone(&catalogs), &budget);
+    let sink = Sink::new(Arc::clone(&catalogs), Arc::clone(&subscriptions));
+    let supervisor = Supervisor::new(
+        Arc::clone(config),
+        sink,
+        budget.clone(),
+        Arc::clone(&redactor),
+        Arc::clone(&accounts),
+    );
+    (supervisor, accounts, GatewayParts { catalogs, subscriptions, budget, redactor, store })
 }
 
 /// What every call passes through, whichever way it came in. Replies travel back up the list.
@@ -179,20 +189,14 @@ fn http(
 
 /// What a request to `metrics.listen_addr` passes through. It has no authentication, so the Host and Origin checks
 /// are what keeps web pages out.
-pub fn operations(
-    config: &Config,
-    gateway: &Arc<Gateway>,
-    supervisor: &Arc<Supervisor>,
-) -> Swap<HttpService> {
+pub fn operations(config: &Config, gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>) -> LatestService {
     let is_local = config.metrics.listen_addr.is_some_and(|address| address.ip().is_loopback());
+    let trusted = origin::Trusted { any_host: !is_local, ..origin::Trusted::of(config) };
     let stack = ServiceBuilder::new()
         .layer(request_id::RequestIdLayer::new())
-        .layer(origin::OriginLayer::new(origin::Trusted {
-            any_host: !is_local,
-            ..origin::Trusted::of(config)
-        }))
+        .layer(origin::OriginLayer::new(trusted))
         .service(portico_routes::operations_router(gateway, supervisor));
-    Swap::new(HttpService::new(stack))
+    LatestService::new(HttpService::new(stack))
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@ pub struct Telemetry {
     pub journal: Journal,
     pub payloads: Option<Journal>,
     pub metrics: PrometheusHandle,
-    events: Arc<Events>,
+    pub events: Arc<Events>,
     spans: Option<SdkTracerProvider>,
     _writers: [Option<Writer>; 2],
 }
@@ -38,15 +38,9 @@ impl Telemetry {
             config.debug_payload_log.clone().map(|path| open(Some(path))).transpose()?.unzip();
         let events = Arc::new(Events::new(journal.clone()));
         logging::start(config, Arc::clone(&redactor), Arc::clone(&events))?;
-        Ok(Self {
-            redactor,
-            journal,
-            payloads,
-            metrics,
-            events,
-            spans: span_export()?,
-            _writers: [Some(writer), payload_writer],
-        })
+        let spans = span_export()?;
+        let _writers = [Some(writer), payload_writer];
+        Ok(Self { redactor, journal, payloads, metrics, events, spans, _writers })
     }
 
     /// Telemetry that records nothing.
@@ -60,12 +54,6 @@ impl Telemetry {
             spans: None,
             _writers: [None, None],
         }
-    }
-
-    /// The task that writes the counts of repeated events, for as long as the gateway runs.
-    pub fn upkeep(&self) -> impl Future<Output = ()> + use<> {
-        let events = Arc::clone(&self.events);
-        async move { events.keep_folding().await }
     }
 
     pub fn tracer(&self) -> Option<BoxedTracer> {
@@ -121,7 +109,6 @@ pub fn span_export() -> anyhow::Result<Option<SdkTracerProvider>> {
         || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|list| list.contains("service.name="));
     let resource =
         if is_named { Resource::builder() } else { Resource::builder().with_service_name("portico") };
-    Ok(Some(
-        SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build()).build(),
-    ))
+    let provider = SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build());
+    Ok(Some(provider.build()))
 }

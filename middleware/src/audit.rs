@@ -111,10 +111,9 @@ impl Audit {
     fn bounded<'a>(&self, text: &'a str, limit: usize) -> Cow<'a, str> {
         let text = self.redactor.text(text);
         if text.len() <= limit {
-            text
-        } else {
-            format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
+            return text;
         }
+        format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
     }
 
     fn record(&self, call: &Call, [request_bytes, result_bytes]: [u64; 2], outcome: &Outcome) {

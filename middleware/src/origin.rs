@@ -34,7 +34,7 @@ use portico_config::{Area, Config, Paths};
 use portico_protocol::{headers::REQUEST_ID, printable};
 use tower::{Layer, Service};
 
-use crate::common::rejection::ErrorFormat;
+use crate::common::rejection::reject;
 
 /// Who may use the gateway, besides IP addresses, `localhost` and `host.docker.internal` as the host.
 #[derive(Clone, Debug, Default)]
@@ -106,10 +106,8 @@ impl Trusted {
             Area::Admin => Some("The admin UI takes requests only from its own pages".into()),
             _ => {
                 let origin = values(request, header::ORIGIN).find(|origin| !self.trusts_origin(origin))?;
-                Some(format!(
-                    "The origin {} is not allowed; add it to allowed_origins",
-                    printable(&origin, 200)
-                ))
+                let origin = printable(&origin, 200);
+                Some(format!("The origin {origin} is not allowed; add it to allowed_origins"))
             }
         }
     }
@@ -190,8 +188,8 @@ where
             request_id = %values(&request, REQUEST_ID).next().unwrap_or_default(),
             "rejected the request: its {check} is not allowed"
         );
-        let format = ErrorFormat::of(self.trusted.paths.area(request.uri().path()));
-        Either::Right(ready(Ok(format.rejection(StatusCode::FORBIDDEN, why))))
+        let area = self.trusted.paths.area(request.uri().path());
+        Either::Right(ready(Ok(reject(area, StatusCode::FORBIDDEN, why))))
     }
 }
 

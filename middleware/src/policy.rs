@@ -57,10 +57,8 @@ fn is_forbidden(call: &Call) -> bool {
 /// The kind of thing that a call is about. A completion is about a prompt if its reference has a name.
 fn subject_kind(call: &Call) -> ListKind {
     let reference = call.params.object(call.method.subject()).unwrap_or_default();
-    call.method
-        .listed_kind()
-        .or(reference.get("name").map(|_| ListKind::Prompts))
-        .unwrap_or(ListKind::Resources)
+    let referred = if reference.get("name").is_some() { ListKind::Prompts } else { ListKind::Resources };
+    call.method.listed_kind().unwrap_or(referred)
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ use portico_protocol::{Call, CallError, CallRecord, Event, FailureReason, Reply,
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::WaitForCancellationFutureOwned;
 
-use crate::{CallFuture, CallLayer, Concern, Inner, common::logged_id::LoggedId};
+use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::LoggedId};
 
 /// How many times its limit a call may take in all, however much progress it reports.
 const MAX_EXTENSION: u32 = 10;

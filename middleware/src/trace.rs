@@ -135,12 +135,8 @@ impl Trace {
     fn end(&self, span: &SpanRef<'_>, outcome: &Outcome, era: Option<Era>) {
         let kind = OutcomeKind::of(outcome);
         span.set_attribute(KeyValue::new("portico.outcome", kind.name()));
-        let response = match (outcome, era) {
-            (Err(error), Some(era)) if !matches!(error, CallError::Cancelled) => {
-                Some(error.clone().into_rpc(era))
-            }
-            _ => None,
-        };
+        let error = outcome.as_ref().err().filter(|error| !matches!(error, CallError::Cancelled));
+        let response = error.zip(era).map(|(error, era)| error.clone().into_rpc(era));
         let failure = match response {
             Some(error) => {
                 let code = error.code().to_string();

@@ -118,7 +118,7 @@ impl RequestContext {
 
     /// Cancelled once the client can send nothing more.
     pub fn ended(&self) -> CancellationToken {
-        self.session.as_ref().map_or(self.gateway.drain.closing(), |session| &session.ended).clone()
+        self.session.as_ref().map_or(&self.gateway.drain.closing, |session| &session.ended).clone()
     }
 
     /// Resolves when open streams must end: the client can send nothing more, or its credential expires or is revoked.

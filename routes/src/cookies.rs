@@ -7,7 +7,6 @@ use http::{HeaderMap, header};
 pub fn read(headers: &HeaderMap, name: &str) -> Option<String> {
     let lists = headers.get_all(header::COOKIE).iter().map(|list| String::from_utf8_lossy(list.as_bytes()));
     let mut cookies = lists.flat_map(Cookie::split_parse).flatten();
-    cookies
-        .find(|cookie| cookie.name() == name && !cookie.value().is_empty())
-        .map(|cookie| cookie.value().to_owned())
+    let found = cookies.find(|cookie| cookie.name() == name && !cookie.value().is_empty());
+    found.map(|cookie| cookie.value().to_owned())
 }

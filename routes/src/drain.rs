@@ -19,8 +19,9 @@ pub struct Drain {
     is_leaving: Arc<AtomicBool>,
     earlier_calls: TaskTracker,
     later_calls: TaskTracker,
-    stop_accepting: CancellationToken,
-    closing: CancellationToken,
+    /// Cancelled when the listener is to stop. That happens at the close, unless someone cancels it sooner.
+    pub stop_accepting: CancellationToken,
+    pub(crate) closing: CancellationToken,
 }
 
 impl Drain {
@@ -32,11 +33,6 @@ impl Drain {
     /// Whether clients should go elsewhere.
     pub fn is_leaving(&self) -> bool {
         self.is_leaving.load(Relaxed)
-    }
-
-    /// Cancelled when the listener is to stop. That happens at the close, unless someone cancels it sooner.
-    pub fn stop_accepting(&self) -> &CancellationToken {
-        &self.stop_accepting
     }
 
     /// Drains, and returns once the calls that were in flight are done.
@@ -52,11 +48,6 @@ impl Drain {
         self.stop_accepting.cancel();
         self.later_calls.close();
         self.later_calls.wait().await;
-    }
-
-    /// Cancelled when the gateway closes.
-    pub fn closing(&self) -> &CancellationToken {
-        &self.closing
     }
 
     /// Counts a call as in flight until the token is dropped.

@@ -28,7 +28,8 @@ pub struct Gateway {
     pub(crate) redactor: Arc<Redactor>,
     pub(crate) store: Store,
     pub(crate) signer: Signer,
-    pub(crate) drain: Drain,
+    /// The gateway's shutdown.
+    pub drain: Drain,
     pub(crate) sessions: Arc<SessionTable>,
     pub(crate) parked: Arc<ParkedCalls>,
     /// The open HTTP+SSE connections, by the id that their clients post with.
@@ -48,8 +49,6 @@ pub struct GatewayParts {
     pub redactor: Arc<Redactor>,
     /// Keeps what outlives the process.
     pub store: Store,
-    /// Signs the ids and handles that clients hold.
-    pub signer: Signer,
 }
 
 /// The part that a reload replaces.
@@ -72,11 +71,11 @@ impl Gateway {
     /// A gateway that sends every call through `stack`. `metrics` gives the text of a scrape.
     pub fn new(
         config: Arc<Config>,
-        parts: GatewayParts,
+        GatewayParts { catalogs, subscriptions, budget, redactor, store }: GatewayParts,
+        signer: Signer,
         stack: CallService,
         metrics: impl Fn() -> String + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let GatewayParts { catalogs, subscriptions, budget, redactor, store, signer } = parts;
         let sessions = SessionTable::start(store.replicas());
         Arc::new(Self {
             current: ArcSwap::from_pointee(Current::new(config, stack, None)),
@@ -121,10 +120,5 @@ impl Gateway {
             return Err(Rejection::new(StatusCode::UNAUTHORIZED, "A token is needed"));
         }
         Ok(Arc::clone(&current.anonymous))
-    }
-
-    /// The gateway's shutdown.
-    pub fn drain(&self) -> &Drain {
-        &self.drain
     }
 }

@@ -31,7 +31,7 @@ use std::sync::Arc;
 
 pub use self::{
     admin::{
-        Admin, AdminParts, ReloadCommand, ReloadReply, Snippet,
+        Admin, AdminParts, ReloadCommand, ReloadReply, Snippet, Supervised,
         words::{counted, latency},
     },
     context::ConnectionPermit,

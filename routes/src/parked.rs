@@ -48,10 +48,8 @@ impl ParkedCalls {
         let handle = random_id();
         let parked = Arc::new(Mutex::new(Some(parked)));
         let task = tokio::spawn(Arc::clone(self).advance(handle.clone(), Arc::clone(&parked), ending));
-        slots.insert(
-            handle.clone(),
-            Slot { caller: caller.clone(), parked, _task: AbortOnDropHandle::new(task) },
-        );
+        let slot = Slot { caller: caller.clone(), parked, _task: AbortOnDropHandle::new(task) };
+        slots.insert(handle.clone(), slot);
         Ok(handle)
     }
 

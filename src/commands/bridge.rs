@@ -1,4 +1,4 @@
-//! `portico bridge`.
+//! `portico bridge`, and `portico watch`, which follows a file that the bridge writes.
 
 use std::path::PathBuf;
 
@@ -50,4 +50,16 @@ pub fn run(Arguments { env_file }: Arguments) -> anyhow::Result<()> {
             served = portico_bridge::serve(settings) => served,
         }
     })
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  portico watch FILE   # the bridge gives the agent this line, with its file")]
+pub struct WatchArgs {
+    /// The watch file that the bridge named
+    file: PathBuf,
+}
+
+pub fn watch(WatchArgs { file }: WatchArgs) -> anyhow::Result<()> {
+    executor::block_on_threads(1, portico_bridge::follow(&file))
 }

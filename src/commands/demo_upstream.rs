@@ -19,14 +19,12 @@ pub fn run() -> anyhow::Result<()> {
 }
 
 fn answer(method: &str, params: &Object) -> Result<Object, RpcError> {
+    let identity = json!({"name": "portico-demo", "version": env!("CARGO_PKG_VERSION")});
     match method {
         "initialize" => Ok(Object::new()
             .with("protocolVersion", Revision::LAST_LEGACY.name())
             .with("capabilities", Json::literal(r#"{"tools":{}}"#))
-            .with(
-                "serverInfo",
-                Json::of(&json!({"name": "portico-demo", "version": env!("CARGO_PKG_VERSION")})),
-            )),
+            .with("serverInfo", Json::of(&identity))),
         "ping" => Ok(Object::new()),
         "tools/list" => Ok(Object::new().with("tools", tools())),
         "tools/call" => {
@@ -55,12 +53,10 @@ fn tools() -> Json {
 
 fn call(tool: &str, arguments: &Object) -> Result<Object, RpcError> {
     let number = |name| arguments.get(name).and_then(Json::read::<f64>);
+    let sum = number("a").zip(number("b")).map(|(a, b)| a + b);
     let text = match tool {
         "echo" => arguments.string("text").map(String::from).ok_or("echo needs the string \"text\""),
-        "add" => number("a")
-            .zip(number("b"))
-            .map(|(a, b)| (a + b).to_string())
-            .ok_or("add needs the numbers \"a\" and \"b\""),
+        "add" => sum.map(|sum| sum.to_string()).ok_or("add needs the numbers \"a\" and \"b\""),
         _ => return Err(RpcError::invalid_params(format_args!("Unknown tool: {tool}"))),
     };
     Ok(text.map_or_else(|problem| text_result(problem).with("isError", true), |text| text_result(&text)))

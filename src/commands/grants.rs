@@ -91,10 +91,8 @@ pub fn run(Arguments { revoke, json, source }: Arguments) -> anyhow::Result<()> 
         })
     })?;
     let rows: Vec<_> = found.into_iter().map(|grant| Row::new(grant, &config.access)).collect();
-    ensure!(
-        revoke.is_none() || !rows.is_empty(),
-        "no grant has that id or caller; `portico grants` lists them"
-    );
+    let is_unknown = revoke.is_some() && rows.is_empty();
+    ensure!(!is_unknown, "no grant has that id or caller; `portico grants` lists them");
     match revoke {
         _ if json => output::line(render::json(&rows)?),
         Some(_) => output::line(format_args!("Revoked {}.", render::counted(rows.len(), "grant"))),

@@ -1,10 +1,10 @@
-//! One module for each command.
+//! The commands. Most have a module of their own.
 
+pub mod about;
 pub mod bridge;
 pub mod call;
 pub mod catalog;
 pub mod client_config;
-pub mod completion;
 pub mod demo_upstream;
 pub mod doctor;
 pub mod grants;
@@ -12,13 +12,7 @@ pub mod hash_password;
 pub mod import;
 pub mod install;
 pub mod login;
-pub mod logout;
 pub mod logs;
-pub mod man;
-pub mod schema;
 pub mod serve;
-pub mod skill;
 pub mod source;
 pub mod token;
-pub mod version;
-pub mod watch;

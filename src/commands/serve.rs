@@ -114,7 +114,8 @@ async fn serve(
     let mut stops = signals::to_stop()?;
     let hangups = signals::to_reload()?;
     signals::survive_file_size_limit()?;
-    tokio::spawn(telemetry.upkeep());
+    let events = Arc::clone(&telemetry.events);
+    tokio::spawn(async move { events.keep_folding().await });
     let contents = Contents::of(&loaded);
     let is_demo = loaded.path.is_none();
     let config = Arc::new(loaded.config);
@@ -135,6 +136,7 @@ async fn serve(
         journal: telemetry.journal.clone(),
         call_stats: stacks.call_stats(),
         snippets: client_config::snippets,
+        supervise: stack::supervise,
     };
     let admin = Admin::new(Arc::clone(&gateway), parts);
     let stacks = stacks.with_admin(&config, Arc::clone(&admin));
@@ -147,7 +149,7 @@ async fn serve(
     let reloading =
         (!is_demo).then(|| AbortOnDropHandle::new(tokio::spawn(reloader.run(hangups, commands, watch))));
 
-    let drain = gateway.drain();
+    let drain = &gateway.drain;
     let delay = if config.transport == Transport::Http { config.drain_delay } else { Duration::ZERO };
     let grace = delay.min(LAST_REQUESTS_TIMEOUT);
     if let Some(address) = config.metrics.listen_addr {
@@ -164,17 +166,17 @@ async fn serve(
     let mut listener_closing = None;
     match config.transport {
         Transport::Http => {
-            let limiter = ConnectionLimiter::new(config.max_connections, open_files, &budget);
-            let listener =
-                Listener::bind(config.listen_addr, config.tls.as_ref()).await?.with_limiter(limiter);
+            let mut listener = Listener::bind(config.listen_addr, config.tls.as_ref()).await?;
+            listener.limiter = ConnectionLimiter::new(config.max_connections, open_files, &budget);
+            listener.drain = drain.clone();
+            listener.grace = grace;
             announce(&listener.url()?, is_demo);
             if config.admin.is_some() {
                 tracing::info!("the admin UI is at {}{}/admin", listener.url()?, config.path_prefix());
             }
             supervisor.start(None);
             listener_closing = Some(listener.closing.clone());
-            writing
-                .spawn(listener.draining(drain.clone(), grace).serve(http, drain.stop_accepting().clone()));
+            writing.spawn(listener.serve(http, drain.stop_accepting.clone()));
         }
         Transport::Stdio => {
             let supervisor = Arc::clone(&supervisor);
@@ -197,7 +199,7 @@ async fn serve(
         if let Some((replicas, closing)) = store.replicas().zip(listener_closing)
             && replicas.others().await.is_ok_and(|others| others > 0)
         {
-            drain.stop_accepting().cancel();
+            drain.stop_accepting.cancel();
             // A call that began after the drain would lose its questions, so the drain waits for the last requests.
             closing.cancelled().await;
             sleep(grace).await;

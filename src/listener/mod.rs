@@ -8,10 +8,12 @@ mod watchdog;
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use arc_swap::ArcSwap;
 use axum::body::Body;
 use http::{Request, Response};
 use portico_config::Tls;
 use portico_routes::Drain;
+use portico_runtime::PerThread;
 use portico_telemetry::Incident;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -22,7 +24,6 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::util::BoxCloneSyncService;
 
 pub use self::{limiter::ConnectionLimiter, tls::load as load_certificate};
-use crate::swap::Swap;
 
 /// The wait after `accept` fails, which usually means that descriptors have run out.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -32,23 +33,40 @@ const LAST_HANDSHAKES_TIMEOUT: Duration = Duration::from_millis(50);
 /// What a listener serves. It is boxed, since a generic would compile a whole server for each kind of service.
 pub type HttpService = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
+/// Gives each request to the latest service. A request that has begun keeps the service that it began with.
+#[derive(Clone)]
+pub struct LatestService(Arc<ArcSwap<PerThread<HttpService>>>);
+
+impl LatestService {
+    pub fn new(service: HttpService) -> Self {
+        Self(Arc::new(ArcSwap::from_pointee(PerThread::new(service))))
+    }
+
+    pub fn replace(&self, service: HttpService) {
+        self.0.store(Arc::new(PerThread::new(service)));
+    }
+}
+
 pub struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
-    drain: Drain,
-    grace: Duration,
+    /// Keep-alive is off once this has begun.
+    pub drain: Drain,
+    /// How long after the stop requests are still served.
+    pub grace: Duration,
     /// Cancelled once the listener has stopped, and its connections begin no further request.
     pub closing: CancellationToken,
-    limiter: Arc<ConnectionLimiter>,
+    /// The default has no room for callers.
+    pub limiter: Arc<ConnectionLimiter>,
 }
 
 impl Listener {
     pub async fn bind(address: SocketAddr, tls: Option<&Tls>) -> anyhow::Result<Self> {
         let tls = tls.map(tls::acceptor).transpose()?;
+        let socket =
+            TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         Ok(Self {
-            socket: TcpListener::bind(address)
-                .await
-                .with_context(|| format!("cannot listen on {address}"))?,
+            socket,
             tls,
             limiter: ConnectionLimiter::anonymous_only(),
             drain: Drain::default(),
@@ -57,22 +75,12 @@ impl Listener {
         })
     }
 
-    /// Turns keep-alive off once `drain` has begun, and serves requests that arrive up to `grace` after the stop.
-    pub fn draining(self, drain: Drain, grace: Duration) -> Self {
-        Self { drain, grace, ..self }
-    }
-
-    /// Replaces the default limiter, which has no room for callers.
-    pub fn with_limiter(self, limiter: Arc<ConnectionLimiter>) -> Self {
-        Self { limiter, ..self }
-    }
-
     pub fn url(&self) -> io::Result<String> {
         Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.socket.local_addr()?))
     }
 
     /// Serves until `stop` is cancelled, and returns once every connection has finished its requests.
-    pub async fn serve(self, service: Swap<HttpService>, stop: CancellationToken) -> io::Result<()> {
+    pub async fn serve(self, service: LatestService, stop: CancellationToken) -> io::Result<()> {
         let connections = TaskTracker::new();
         let stopping = async {
             stop.cancelled().await;
@@ -94,20 +102,15 @@ impl Listener {
         Ok(())
     }
 
-    async fn accept(&self, service: Swap<HttpService>, connections: &TaskTracker) {
+    async fn accept(&self, service: LatestService, connections: &TaskTracker) {
         loop {
             match self.socket.accept().await {
                 Ok((stream, _)) => {
                     let guard = self.limiter.admit(self.closing.child_token()).await;
                     tune(&stream);
                     let tls = self.tls.clone();
-                    connections.spawn(serve::connection(
-                        stream,
-                        tls,
-                        service.clone(),
-                        self.drain.clone(),
-                        guard,
-                    ));
+                    let drain = self.drain.clone();
+                    connections.spawn(serve::connection(stream, tls, service.clone(), drain, guard));
                 }
                 Err(error) => {
                     let detail = format!("cannot accept a connection: {error}");
@@ -176,10 +179,13 @@ mod tests {
         });
         // Anonymous connections may have twenty streams.
         let limiter = ConnectionLimiter::new(100, 200, &Budget::new(1, 1));
-        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), None).await.unwrap().with_limiter(limiter);
+        let listener =
+            Listener { limiter, ..Listener::bind(([127, 0, 0, 1], 0).into(), None).await.unwrap() };
         let (url, socket) =
             (listener.url().unwrap(), TcpStream::connect(listener.socket.local_addr().unwrap()));
-        tokio::spawn(listener.serve(Swap::new(HttpService::new(identifying)), CancellationToken::new()));
+        tokio::spawn(
+            listener.serve(LatestService::new(HttpService::new(identifying)), CancellationToken::new()),
+        );
         let (mut sender, connection) =
             http2::handshake(TokioExecutor::new(), TokioIo::new(socket.await.unwrap())).await.unwrap();
         let flight: Vec<_> =

@@ -29,11 +29,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    HttpService,
+    LatestService,
     limiter::{Connection, ConnectionGuard, RequestPermit},
     watchdog::OpenRequest,
 };
-use crate::swap::Swap;
 
 /// A request's head that is unfinished at this size is refused. Anyone can send one, and hyper allows 400 KiB.
 const MAX_HTTP1_HEAD: usize = 64 << 10;
@@ -47,7 +46,7 @@ const STREAMS_PER_CONNECTION: u32 = 200;
 pub async fn connection(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
-    service: Swap<HttpService>,
+    service: LatestService,
     drain: Drain,
     guard: ConnectionGuard,
 ) {
@@ -88,7 +87,7 @@ pub async fn connection(
 /// Serves a connection's requests. Once `closing` resolves, it begins no more.
 async fn requests(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    service: Swap<HttpService>,
+    service: LatestService,
     connection: Arc<Connection>,
     drain: Drain,
     closing: oneshot::Receiver<Infallible>,
@@ -103,7 +102,8 @@ async fn requests(
             // This is inside the future, since HTTP/2 accepts a burst of streams before the first can be identified.
             let permit = connection.begin_request(open.is_concurrent);
             request.extensions_mut().insert::<Arc<dyn ConnectionPermit>>(permit.clone());
-            let mut response = service.call(request.map(Body::new)).await?;
+            let responding = service.0.load().call(request.map(Body::new));
+            let mut response = responding.await?;
             if is_last {
                 response.headers_mut().entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
             }

@@ -65,11 +65,8 @@ impl Watchdog {
         self.requests_begun.fetch_add(1, Relaxed);
         self.has_been_idle.store(false, Relaxed);
         let others = self.requests_open.fetch_add(1, Relaxed);
-        OpenRequest {
-            watchdog: Arc::clone(self),
-            is_concurrent: is_multiplexed && others > 0,
-            is_body_blocked: false,
-        }
+        let is_concurrent = is_multiplexed && others > 0;
+        OpenRequest { watchdog: Arc::clone(self), is_concurrent, is_body_blocked: false }
     }
 
     /// Whether the connection has been idle for so long that no request is likely to be on its way.

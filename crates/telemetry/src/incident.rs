@@ -47,13 +47,13 @@ impl Incident {
     #[cold]
     pub fn report(self, upstream: &str, subject: &str, detail: impl Display) {
         let name = serde_json::to_value(self).unwrap_or_default();
-        let event = name.as_str();
+        let event = name.as_str().unwrap_or_default();
         // A person caused these and is waiting to hear, so they are never folded into earlier ones.
         if matches!(self, Self::AdminAction | Self::ConfigReloaded | Self::GrantRevoked | Self::SignedIn) {
-            tracing::info!(target: Incident::TARGET, event, awaited = true, upstream, subject, "{detail}");
+            tracing::info!(target: Incident::TARGET, %event, awaited = true, %upstream, %subject, "{detail}");
         } else {
             let awaited = (self == Self::ConfigRejected).then_some(true);
-            tracing::warn!(target: Incident::TARGET, event, awaited, upstream, subject, "{detail}");
+            tracing::warn!(target: Incident::TARGET, %event, awaited, %upstream, %subject, "{detail}");
         }
     }
 }

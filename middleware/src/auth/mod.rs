@@ -32,17 +32,17 @@
 //! # }
 //! ```
 
-mod presented;
 mod rejection;
 mod tickets;
 
 use std::{
+    borrow::Cow,
     sync::Arc,
     task::{Context, Poll},
 };
 
 use futures_util::future::{BoxFuture, Either};
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, Uri, header::AUTHORIZATION};
 use portico_config::{Access, Area, Paths, StaticToken};
 use portico_oauth::{
     Digest, sha256,
@@ -192,7 +192,7 @@ impl Authenticator {
             Verdict::Rejected(error) => error,
             verdict => return verdict,
         };
-        let in_query = |name| presented::in_query(request.uri(), name);
+        let in_query = |name| query_parameter(request.uri(), name);
         match area {
             // A browser's EventSource cannot set a header. A JWT is never accepted here: URLs get logged.
             Area::SseStream if let Some(key) = in_query("key") => match self.static_token(&sha256(&key)) {
@@ -214,7 +214,7 @@ impl Authenticator {
     /// A proxy in front may use `Authorization` for itself, so any one good token will do.
     fn check_headers(&self, headers: &HeaderMap, area: Area<'_>) -> Verdict {
         let mut verdict = Verdict::Rejected(TokenError::Missing);
-        for token in presented::in_headers(headers) {
+        for token in tokens_in(headers) {
             let digest = sha256(&token);
             if let Some(credential) = self.static_token(&digest) {
                 return Verdict::Admitted(Arc::clone(credential), "static token");
@@ -251,6 +251,25 @@ impl Authenticator {
             }
         })
     }
+}
+
+/// The bearer token or Basic password, then the API key.
+fn tokens_in(headers: &HeaderMap) -> impl Iterator<Item = Cow<'_, [u8]>> {
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| {
+        let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii().into())
+    });
+    let password = || {
+        let mut pair = portico_oauth::decode_basic(headers)?;
+        Some(pair.split_off(memchr::memchr(b':', &pair)? + 1).into())
+    };
+    bearer.or_else(password).into_iter().chain(headers.get("x-api-key").map(|key| key.as_bytes().into()))
+}
+
+/// A query parameter. A `+` is not read as a space, since tokens in base64 are pasted into URLs as they are.
+fn query_parameter<'a>(uri: &'a Uri, name: &str) -> Option<Cow<'a, [u8]>> {
+    let value = uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
+    Some(percent_encoding::percent_decode_str(value).into())
 }
 
 fn unknown_token(accepts_jwts: bool) -> Verdict {

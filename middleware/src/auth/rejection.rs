@@ -5,7 +5,7 @@ use portico_config::{Area, OAuth};
 use portico_oauth::token::TokenError;
 use portico_telemetry::Incident;
 
-use crate::common::rejection::ErrorFormat;
+use crate::common::rejection::reject;
 
 pub fn respond<B: From<Vec<u8>>>(
     error: &TokenError,
@@ -37,7 +37,7 @@ pub fn respond<B: From<Vec<u8>>>(
     let reason = if status == StatusCode::FORBIDDEN { "forbidden" } else { "unauthenticated" };
     metrics::counter!("portico_refusals_total", "reason" => reason).increment(1);
 
-    let mut response = ErrorFormat::of(area).rejection(status, message);
+    let mut response = reject(area, status, message);
     let headers = response.headers_mut();
     let challenge = |code| challenge(code, oauth, area).map(|value| (header::WWW_AUTHENTICATE, value));
     match error {

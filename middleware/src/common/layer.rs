@@ -1,13 +1,15 @@
 //! What every layer of the call stack has in common.
 
 use std::{
+    fmt,
     sync::Arc,
     task::{Context, Poll},
 };
 
 use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
-use portico_protocol::{Call, CallError, Event, Outcome, Reply};
+use portico_protocol::{Call, CallError, Event, Outcome, Reply, RequestId};
 use tower::{Layer, Service};
+use tracing::{Level, level_filters::LevelFilter};
 
 /// The future of a call. Every layer has this one type, so a layer with nothing to do for a call can
 /// return the inner service's as it is.
@@ -130,4 +132,20 @@ pub fn observed(
             outcome
         })
     })
+}
+
+/// A copy of a call's request id, for a layer that logs after it has handed the call on. The copy is made
+/// only if the debug log is on.
+pub struct LoggedId(Option<Box<RequestId>>);
+
+impl LoggedId {
+    pub fn of(call: &Call) -> Self {
+        Self((Level::DEBUG <= LevelFilter::current()).then(|| call.request_id.clone().into()))
+    }
+}
+
+impl fmt::Display for LoggedId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_deref().map_or("", RequestId::as_str))
+    }
 }

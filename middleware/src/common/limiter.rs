@@ -142,10 +142,8 @@ impl<C: Capacity> ScopedLimiters<C> {
         };
         let (entry, limits) = by_entry.get_key_value(call.caller.entry()?)?;
         let setting = C::setting(limits)?;
-        Some(
-            self.limiters
-                .get(Holder::Caller { caller: call.caller.clone(), entry: Arc::clone(entry) }, setting),
-        )
+        let holder = Holder::Caller { caller: call.caller.clone(), entry: Arc::clone(entry) };
+        Some(self.limiters.get(holder, setting))
     }
 
     /// When a call must stop waiting. All its waits, in every layer, come out of one `queue_timeout`.

@@ -2,7 +2,6 @@
 
 pub mod layer;
 pub mod limiter;
-pub mod logged_id;
 pub mod outcome;
 mod queue;
 pub mod rejection;

@@ -53,13 +53,8 @@ impl MetricsLayer {
         describe_counter!("portico_refusals_total", "Calls and requests that were turned away.");
         let refusals = [Limit::Rate, Limit::Concurrency]
             .map(|limit| counter!("portico_refusals_total", "reason" => limit.name()));
-        Metrics {
-            in_flight: gauge!("portico_calls_in_flight"),
-            refusals,
-            stats: Arc::default(),
-            series: Arc::default(),
-        }
-        .into()
+        let in_flight = gauge!("portico_calls_in_flight");
+        Metrics { in_flight, refusals, stats: Arc::default(), series: Arc::default() }.into()
     }
 
     /// Its counts by upstream and tool, which belong in a scrape beside the recorder's.

@@ -77,12 +77,8 @@ impl CallSeries {
         let mut methods = self.0.entry(call.upstream_label().into()).or_default();
         let MethodSeries { by_name, durations } = &mut methods[call.method as usize];
         let tool = if by_name.len() < MAX_TOOLS { tool } else { "(other)" };
-        let new = || {
-            Arc::new(ToolSeries {
-                calls: Default::default(),
-                durations: Arc::clone(durations.get_or_insert_default()),
-            })
-        };
+        let durations = Arc::clone(durations.get_or_insert_default());
+        let new = || Arc::new(ToolSeries { calls: Default::default(), durations });
         Arc::clone(by_name.entry(tool.to_owned()).or_insert_with(new))
     }
 

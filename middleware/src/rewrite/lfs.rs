@@ -57,9 +57,8 @@ impl Batch {
         refuse: impl Fn(&str) -> CallError,
     ) -> Result<Reply, CallError> {
         if headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
-            return Err(refuse(
-                "compressed a Git LFS reply unasked, so it cannot be checked for credentials",
-            ));
+            let why = "compressed a Git LFS reply unasked, so it cannot be checked for credentials";
+            return Err(refuse(why));
         }
         let mut body = Vec::new();
         let outcome = loop {
@@ -73,9 +72,8 @@ impl Batch {
                 _ => {}
             }
             if body.len() > MAX_REPLY_BYTES {
-                return Err(refuse(
-                    "sent a Git LFS reply of more than 4 MiB; lower git's lfs.transfer.batchSize",
-                ));
+                let why = "sent a Git LFS reply of more than 4 MiB; lower git's lfs.transfer.batchSize";
+                return Err(refuse(why));
             }
         };
         let body = self.rewrite(&body, request_path, mount).unwrap_or(body);

@@ -175,13 +175,16 @@ fn is_own_cookie(pair: &[u8]) -> bool {
     pair.starts_with(b"portico_") || pair.starts_with(b"__Host-portico_")
 }
 
+/// The items of a header that holds a list, and may be repeated.
+fn list_items(headers: &HeaderMap, name: HeaderName, separator: u8) -> impl Iterator<Item = &[u8]> {
+    let lists = headers.get_all(name).into_iter();
+    lists.flat_map(move |list| list.as_bytes().split(move |&byte| byte == separator)).map(<[u8]>::trim_ascii)
+}
+
 /// Removes the headers that are about one connection (RFC 9110, section 7.6.1).
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let listed = headers
-        .get_all(header::CONNECTION)
-        .iter()
-        .flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
-    let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).collect();
+    let listed = list_items(headers, header::CONNECTION, b',');
+    let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
     listed.iter().for_each(|name| drop(headers.remove(name)));
     // `Transfer-Encoding` overrides `Content-Length`, which must not take effect once the other is removed.
     if headers.contains_key(header::TRANSFER_ENCODING) {

@@ -6,7 +6,7 @@ use http::{HeaderValue, Method, header};
 use percent_encoding::percent_decode;
 use portico_protocol::{CallError, Relayed};
 
-use super::{CREDENTIAL_HEADERS, Mount, is_own_cookie, remove_hop_by_hop};
+use super::{CREDENTIAL_HEADERS, Mount, is_own_cookie, list_items, remove_hop_by_hop};
 
 /// How many layers of percent-encoding are looked through. A path with more is refused.
 const MAX_DECODINGS: usize = 4;
@@ -30,11 +30,7 @@ pub fn rewrite(request: &mut Relayed, mount: &Mount) -> Result<(), CallError> {
     // The listener answers `Expect` when the body is first read, and the HTTP client sets the target's `Host`.
     let credentials = CREDENTIAL_HEADERS.into_iter().filter(|_| mount.owns_credentials);
     credentials.chain(["expect", "host"]).for_each(|name| drop(headers.remove(name)));
-    let cookies = headers
-        .get_all(header::COOKIE)
-        .iter()
-        .flat_map(|list| list.as_bytes().split(|&byte| byte == b';'))
-        .map(<[u8]>::trim_ascii);
+    let cookies = list_items(headers, header::COOKIE, b';');
     let kept = cookies.filter(|cookie| !is_own_cookie(cookie)).collect::<Vec<_>>().join(&b"; "[..]);
     headers.remove(header::COOKIE);
     if let Some(kept) = HeaderValue::from_bytes(&kept).ok().filter(|kept| !kept.is_empty()) {

@@ -26,17 +26,13 @@ pub fn rewrite(
     mount: &Mount,
 ) -> Result<(), (FailureReason, &'static str)> {
     if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-        return Err((
-            FailureReason::Unauthorized,
-            "is behind a proxy that wants credentials; check those in HTTP_PROXY",
-        ));
+        let why = "is behind a proxy that wants credentials; check those in HTTP_PROXY";
+        return Err((FailureReason::Unauthorized, why));
     }
     // git takes a 401 to mean that the token it sent is wrong, and erases it.
     if status == StatusCode::UNAUTHORIZED && mount.owns_credentials {
-        return Err((
-            FailureReason::Unauthorized,
-            "refused the relay's credentials; check its relay_headers",
-        ));
+        let why = "refused the relay's credentials; check its relay_headers";
+        return Err((FailureReason::Unauthorized, why));
     }
     remove_hop_by_hop(headers);
     if let Some(location) = headers.remove(header::LOCATION) {
@@ -52,11 +48,8 @@ pub fn rewrite(
         }
     }
     remove_where(headers, |_, value| mount.is_credential_in(value.as_bytes()));
-    let cookies: Vec<_> = headers
-        .get_all(header::SET_COOKIE)
-        .iter()
-        .filter_map(|cookie| scoped_cookie(cookie, mount))
-        .collect();
+    let cookies = headers.get_all(header::SET_COOKIE).iter();
+    let cookies: Vec<_> = cookies.filter_map(|cookie| scoped_cookie(cookie, mount)).collect();
     remove_where(headers, |name, _| {
         name == "set-cookie" || name.starts_with("access-control-") || ORIGIN_WIDE.contains(&name)
     });

@@ -31,7 +31,7 @@ use portico_telemetry::Incident;
 use self::{cut::Cutter, store::ResultStore};
 use crate::{
     CallFuture, CallLayer, Concern, Inner,
-    common::{layer::finish_stream, logged_id::LoggedId},
+    common::layer::{LoggedId, finish_stream},
 };
 
 /// A larger result is cut on another thread, because that may take milliseconds.

@@ -42,9 +42,8 @@ impl PageRequest {
             return Page::Outside(text.len());
         };
         let cutter = Cutter { limit, revision: Revision::parse(&self.revision).unwrap_or(Revision::MODERN) };
-        Page::Found(
-            cutter.page(&self.handle, &text, text.floor_char_boundary(offset)).to_json().text().into(),
-        )
+        let page = cutter.page(&self.handle, &text, text.floor_char_boundary(offset));
+        Page::Found(page.to_json().text().into())
     }
 }
 
@@ -84,11 +83,10 @@ pub fn read_page(store: &ResultStore, call: &Call) -> CallFuture {
         caller: call.caller.name().into(),
         revision: call.client.revision.name().into(),
     };
-    let elsewhere = store
-        .replicas
-        .as_ref()
-        .and_then(|replicas| Some((replicas, replicas.remote_owner(&request.handle)?)));
-    let Some((replicas, replica)) = elsewhere else { return ended(request.page(store).into_outcome()) };
+    let owner = store.replicas.as_ref().and_then(|replicas| replicas.remote_owner(&request.handle));
+    let Some((replicas, replica)) = store.replicas.as_ref().zip(owner) else {
+        return ended(request.page(store).into_outcome());
+    };
     let mut pages = replicas.ask(replica, &PAGES, &request);
     Box::pin(async move {
         match pages.next().await {

@@ -81,11 +81,8 @@ fn next_to_evict(results: &HashMap<String, StoredResult>) -> Option<String> {
     let mut weights = HashMap::<&Caller, usize>::new();
     results.values().for_each(|stored| *weights.entry(&stored.caller).or_default() += stored.weight());
     let (heaviest, _) = weights.into_iter().max_by_key(|(_, weight)| *weight)?;
-    results
-        .iter()
-        .filter(|(_, stored)| stored.caller == *heaviest)
-        .min_by_key(|(_, stored)| stored.last_read)
-        .map(|(handle, _)| handle.clone())
+    let theirs = results.iter().filter(|(_, stored)| stored.caller == *heaviest);
+    theirs.min_by_key(|(_, stored)| stored.last_read).map(|(handle, _)| handle.clone())
 }
 
 async fn sweep(store: Weak<ResultStore>) {

@@ -8,7 +8,7 @@
 import { base, find, notice, parse, post, ResponseError, reason, toast } from "./api.js";
 import { refresh } from "./live.js";
 
-const PENDING_TOAST_KEY = "portico-said";
+const PENDING_TOAST_KEY = "portico-toast";
 
 /** Changes are sent in turn, so that each names the version of the file that the last one left. */
 let queue = Promise.resolve();
@@ -60,18 +60,18 @@ function send(form, button, signal) {
 async function change(form, button) {
   try {
     const sent = JSON.stringify(fieldsOf(form));
-    /** @type {{said: string, go: string | null}} */
-    const { said, go } = await (await send(form, button)).json();
-    if (go !== null) {
+    /** @type {{message: string, redirect: string | null}} */
+    const { message, redirect } = await (await send(form, button)).json();
+    if (redirect !== null) {
       isLeaving = true;
-      sessionStorage.setItem(PENDING_TOAST_KEY, said);
-      location.assign(/^https?:/.test(go) ? go : base + go);
+      sessionStorage.setItem(PENDING_TOAST_KEY, message);
+      location.assign(/^https?:/.test(redirect) ? redirect : base + redirect);
       return;
     }
     await refresh();
     // Only a field that has not been typed in follows later refreshes.
     if (JSON.stringify(fieldsOf(form)) === sent) form.reset();
-    if (said) toast(said);
+    if (message) toast(message);
   } catch (error) {
     // The person is being told of the conflict, so sending the form again means to overrule it.
     if (error instanceof ResponseError && error.version) {
@@ -134,7 +134,7 @@ function confirmed(question, verb) {
 
 /** Shows the message of the action that led to this page. */
 export function showPendingToast() {
-  const said = sessionStorage.getItem(PENDING_TOAST_KEY);
+  const message = sessionStorage.getItem(PENDING_TOAST_KEY);
   sessionStorage.removeItem(PENDING_TOAST_KEY);
-  if (said) toast(said);
+  if (message) toast(message);
 }

@@ -60,9 +60,9 @@ impl FilterForm {
         let since = given(&self.since).map(|text| Filter::moment(&text)).transpose();
         let gateway = Arc::clone(&admin.gateway);
         Ok(Filter {
-            upstream: given(&self.upstream).map(Name::from),
-            tool: given(&self.tool).map(Name::from),
-            caller: given(&self.caller).map(Name::from),
+            upstream: given(&self.upstream).map(Name::Whole),
+            tool: given(&self.tool).map(Name::Whole),
+            caller: given(&self.caller).map(Name::Whole),
             merged_name: Box::new(move |upstream, tool| {
                 merged_tool_name_in(&gateway.current().config, upstream, tool)
             }),

@@ -120,12 +120,12 @@ fn durations(samples: &[CallSample], whole: &CallSample) -> Chart {
 }
 
 /// Gives each sample its bar's position, with the latest at the right edge.
-fn placed(samples: &[CallSample]) -> impl Iterator<Item = (usize, &CallSample)> {
+fn positioned(samples: &[CallSample]) -> impl Iterator<Item = (usize, &CallSample)> {
     (BARS - samples.len()..).zip(samples)
 }
 
 fn bars(samples: &[CallSample], peak: f64, value: impl Fn(&CallSample) -> f64) -> String {
-    let values = placed(samples).map(|(position, sample)| (position, value(sample)));
+    let values = positioned(samples).map(|(position, sample)| (position, value(sample)));
     let bars = values.filter(|(_, value)| *value > 0.0).map(|(position, value)| {
         // The least height keeps a small value visible beside a high peak.
         format!("M{position}.15 100v-{:.1}h.7V100z", (100.0 * value / peak).max(2.5))
@@ -134,8 +134,6 @@ fn bars(samples: &[CallSample], peak: f64, value: impl Fn(&CallSample) -> f64) -
 }
 
 fn hints(samples: &[CallSample], describe: impl Fn(&CallSample) -> String) -> Vec<(usize, String)> {
-    placed(samples)
-        .filter(|(_, sample)| sample.calls() > 0)
-        .map(|(at, sample)| (at, describe(sample)))
-        .collect()
+    let with_calls = positioned(samples).filter(|(_, sample)| sample.calls() > 0);
+    with_calls.map(|(at, sample)| (at, describe(sample))).collect()
 }

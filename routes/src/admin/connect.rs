@@ -9,7 +9,7 @@ use portico_config::{Access, Config, Policy};
 use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
-use super::{Admin, AdminError, AdminState, Done, Login, Page, Result, Snippet, html, words};
+use super::{Admin, AdminError, AdminState, Done, Login, Page, Result, html, words};
 use crate::{Grant, Grants};
 
 const MAX_GRANTS: usize = 500;
@@ -26,6 +26,16 @@ struct ConnectPage {
     /// `None` unless the gateway signs people in itself.
     grants: Option<Vec<GrantRow>>,
     more_grants: usize,
+}
+
+/// What to paste into one kind of client to connect it.
+pub struct Snippet {
+    /// The client's name.
+    pub title: &'static str,
+    /// Where the text goes.
+    pub location: &'static str,
+    /// The text, or why this client cannot connect.
+    pub text: Result<String, &'static str>,
 }
 
 struct ClientRow {

@@ -10,22 +10,37 @@ use std::{
 use http::StatusCode;
 use parking_lot::Mutex;
 use portico_config::{
-    Sources, UpstreamConfig,
+    Secrets, Sources, UpstreamConfig,
     edit::{Draft, Edit, EditError, Files, Form, NO_FILE},
 };
 use tokio::{
-    sync::{RwLock, oneshot},
+    sync::{RwLock, mpsc, oneshot},
     task::spawn_blocking,
     time::timeout,
 };
 
-use super::{AdminError, Done, Login, ReloadCommand, Result, parts::ReloadSender, words};
+use super::{AdminError, Done, Login, Result, words};
 use crate::Gateway;
 
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The files behind a configuration, each with its contents if it exists.
 pub type Inputs = [(PathBuf, Option<Vec<u8>>)];
+
+/// Work for the task that reloads, which does one thing at a time.
+pub enum ReloadCommand {
+    /// Reads the files again.
+    Reload,
+    /// Reads the files that the UI has just written. They are complete, so they may have no upstreams.
+    ApplyEdit,
+    /// Redacts these secrets from now on, though the configuration does not have them.
+    AddSecrets(Secrets),
+}
+
+pub type ReloadSender = mpsc::Sender<(ReloadCommand, ReloadReply)>;
+
+/// Takes the outcome of a [`ReloadCommand`], as a phrase that is fit to show.
+pub type ReloadReply = oneshot::Sender<Result<String, String>>;
 
 /// The config file as a page needs it.
 #[derive(Default)]
@@ -125,11 +140,8 @@ impl Editor {
             outcome.await.ok()
         };
         let outcome = timeout(RELOAD_TIMEOUT, running).await.ok().flatten();
-        outcome
-            .ok_or_else(|| {
-                AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "The gateway cannot reload now.")
-            })?
-            .map_err(|reason| AdminError::invalid(words::sentence(&reason)))
+        let busy = || AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "The gateway cannot reload now.");
+        outcome.ok_or_else(busy)?.map_err(|reason| AdminError::invalid(words::sentence(&reason)))
     }
 
     fn open(&self) -> Result<Files, EditError> {

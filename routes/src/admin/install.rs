@@ -174,7 +174,7 @@ fn updates(admin: &Admin, sent: &mut HashMap<String, (u64, usize)>) -> Vec<Value
         let stage = run.stage;
         // The status looks at the disk, which an install must not wait for.
         drop(runs);
-        update["standing"] = json!(CardStatus::of(Some(stage), install));
+        update["status"] = json!(CardStatus::of(Some(stage), install));
         Some(update)
     };
     admin.config().upstreams.iter().filter_map(update).collect()
@@ -186,7 +186,7 @@ async fn start(admin: AdminState, login: Login, Path(name): Path<String>) -> Res
         |name: &str| config.upstreams.iter().find(|upstream| upstream.name == name)?.install.as_ref();
     let install =
         install_of(&name).ok_or_else(|| AdminError::not_found("No such upstream has install commands."))?;
-    let cancel = admin.gateway.drain.closing().child_token();
+    let cancel = admin.gateway.drain.closing.child_token();
     let mut outcome = Ok(());
     admin.installs.send_modify(|runs| {
         runs.retain(|name, run| run.stage == Stage::Running || install_of(name).is_some());

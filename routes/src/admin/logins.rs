@@ -49,12 +49,8 @@ pub struct Login {
 impl Logins {
     pub fn new(gateway: Arc<Gateway>) -> Self {
         let generation = Generation::new(Arc::clone(&gateway));
-        Self {
-            table: gateway.store.table("admin_logins"),
-            generation,
-            gateway,
-            logouts: watch::Sender::new(()),
-        }
+        let table = gateway.store.table("admin_logins");
+        Self { gateway, table, generation, logouts: watch::Sender::new(()) }
     }
 
     /// The settings are part of the key, so a replica that has not yet reloaded lets nobody in at one that has.
@@ -135,7 +131,7 @@ impl Login {
                     drop(timeout(RECHECK_INTERVAL, logouts.changed()).await);
                 }
             };
-            logins.gateway.drain.closing().run_until_cancelled(watching).await;
+            logins.gateway.drain.closing.run_until_cancelled(watching).await;
         }
     }
 }

@@ -16,7 +16,6 @@ mod login;
 mod logins;
 mod overview;
 mod page;
-mod parts;
 mod response;
 mod terminal;
 mod tools;
@@ -32,8 +31,10 @@ use axum::{
     routing::{any, get, post},
 };
 use http::{HeaderMap, StatusCode, Uri};
-use portico_config::{Config, Transport};
-use portico_telemetry::journal::Journal;
+use portico_config::{Config, Sources, Transport};
+use portico_protocol::redact::Redactor;
+use portico_store::Store;
+use portico_telemetry::{call_stats::CallStats, journal::Journal};
 use portico_upstream::{
     Supervisor,
     credentials::{Account, Accounts},
@@ -41,17 +42,43 @@ use portico_upstream::{
 use tokio::task::spawn_blocking;
 use url::Url;
 
-pub use self::parts::{AdminParts, ReloadCommand, ReloadReply, Snippet};
+pub use self::{
+    connect::Snippet,
+    editor::{ReloadCommand, ReloadReply},
+};
 use self::{
-    editor::{Editor, Inputs},
+    editor::{Editor, Inputs, ReloadSender},
     logins::{Login, Logins},
     page::{Page, html},
     response::{AdminError, Done, Result},
 };
-use crate::Gateway;
+use crate::{Gateway, GatewayParts};
 
 /// How a handler gets the [`Admin`].
 type AdminState = State<Arc<Admin>>;
+
+/// The parts of a running gateway that the UI needs, and that lie outside the routes.
+pub struct AdminParts {
+    /// Where the configuration comes from, unless it has no file.
+    pub sources: Option<Sources>,
+    /// The channel to the task that reloads the gateway.
+    pub reloads: ReloadSender,
+    /// What runs the upstreams.
+    pub supervisor: Arc<Supervisor>,
+    /// The gateway's OAuth sessions at the upstreams.
+    pub accounts: Arc<Accounts>,
+    /// The journal that the Activity page reads.
+    pub journal: Journal,
+    /// The counts that the charts are drawn from.
+    pub call_stats: Arc<CallStats>,
+    /// Makes each kind of client's snippet for a gateway that serves this configuration over HTTP.
+    pub snippets: fn(&Config) -> Vec<Snippet>,
+    /// Builds a supervisor under which an upstream can be tested.
+    pub supervise: fn(&Arc<Config>, Store, Arc<Redactor>) -> Supervised,
+}
+
+/// A supervisor, with what it was built from.
+pub type Supervised = (Arc<Supervisor>, Arc<Accounts>, GatewayParts);
 
 /// The state behind the pages. It outlives a configuration, which may switch the UI on or off.
 pub struct Admin {
@@ -61,6 +88,7 @@ pub struct Admin {
     editor: Arc<Editor>,
     journal: Journal,
     snippets: fn(&Config) -> Vec<Snippet>,
+    supervise: fn(&Arc<Config>, Store, Arc<Redactor>) -> Supervised,
     history: Arc<charts::History>,
     logins: Logins,
     password_hash: login::HashCache,
@@ -76,6 +104,7 @@ impl Admin {
             accounts: parts.accounts,
             journal: parts.journal,
             snippets: parts.snippets,
+            supervise: parts.supervise,
             history: charts::History::start(parts.call_stats),
             logins: Logins::new(Arc::clone(&gateway)),
             password_hash: login::HashCache::default(),

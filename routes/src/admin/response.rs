@@ -27,19 +27,18 @@ pub fn event_response(login: &Login, messages: impl Stream<Item = Value> + Send 
 /// An action that worked. The page shows the message, and then refreshes itself or goes to the path.
 #[derive(Serialize)]
 pub struct Done {
-    /// The message.
-    said: String,
+    message: String,
     /// A path below `/admin`, or a URL.
-    go: Option<String>,
+    redirect: Option<String>,
 }
 
 impl Done {
     pub fn new(message: impl Display) -> Self {
-        Self { said: message.to_string(), go: None }
+        Self { message: message.to_string(), redirect: None }
     }
 
     pub fn redirect_to(self, path: impl Display) -> Self {
-        Self { go: Some(path.to_string()), ..self }
+        Self { redirect: Some(path.to_string()), ..self }
     }
 }
 

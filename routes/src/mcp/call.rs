@@ -295,9 +295,8 @@ impl Follower<'_> {
         let response = match event {
             Some(Event::Question(question)) => return self.ask(question),
             Some(Event::Done(outcome)) => {
-                if let Some(session) =
-                    self.call.context.session.clone().filter(|_| !self.questions.is_empty())
-                {
+                let session = self.call.context.session.clone();
+                if let Some(session) = session.filter(|_| !self.questions.is_empty()) {
                     // That this call raised the questions was only a guess, so they stay open.
                     let questions = std::mem::take(&mut self.questions);
                     tokio::spawn(questions.map(move |message| session.listener.notify(message)).count());

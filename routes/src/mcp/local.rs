@@ -25,10 +25,8 @@ pub async fn answer(context: &RequestContext, request: &ClientRequest) -> Result
             let level = log_level(request.params.get("level"))?;
             if let Some(session) = session {
                 gateway.sessions.set_log_level(session, level).await;
-                gateway
-                    .subscriptions
-                    .lower_log_level(&context.view(), context.caller(), Era::Legacy, level)
-                    .await;
+                let view = context.view();
+                gateway.subscriptions.lower_log_level(&view, context.caller(), Era::Legacy, level).await;
             }
         }
         (Era::Legacy, "resources/unsubscribe") => {

@@ -38,7 +38,7 @@ fn new_listener(context: &RequestContext, era: Era, client: Client) -> Arc<Liste
 }
 
 pub fn new_session(context: &RequestContext, client: Client, key: Option<Arc<str>>) -> Arc<Session> {
-    let ended = context.gateway.drain.closing().child_token();
+    let ended = context.gateway.drain.closing.child_token();
     Session::new(new_listener(context, Era::Legacy, client), key, ended)
 }
 
@@ -161,7 +161,11 @@ pub mod tests {
     pub fn context() -> RequestContext {
         let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
         let loaded = portico_config::load_single(&sources, "up", "unused".into(), Vec::new()).unwrap();
-        let config = Arc::new(loaded.config);
+        RequestContext::of_stdio(&gateway(loaded.config))
+    }
+
+    pub fn gateway(config: portico_config::Config) -> Arc<Gateway> {
+        let config = Arc::new(config);
         let catalogs = Catalogs::new(Arc::clone(&config));
         let budget = Budget::new(config.max_calls, config.buffer_limit);
         let parts = GatewayParts {
@@ -170,11 +174,9 @@ pub mod tests {
             budget,
             redactor: Arc::default(),
             store: portico_store::Store::of(&config),
-            signer: Signer::new(b"key"),
         };
         let stack = CallService::new(tower::service_fn(|_| async { Err(CallError::Cancelled) }));
-        let gateway = Gateway::new(config, parts, stack, String::new);
-        RequestContext::of_stdio(&gateway)
+        Gateway::new(config, parts, Signer::new(b"key"), stack, String::new)
     }
 
     /// Another caller's context at the same gateway.

@@ -31,15 +31,11 @@ pub async fn register(State(server): Shared, headers: HeaderMap, body: Body) -> 
     let body = read_body(&headers, require_json(&headers, body)?, MAX_BODY).await?;
     let metadata = serde_json::from_slice(&body).ok().filter(Value::is_object);
     let metadata = metadata.ok_or_else(|| invalid("The body must be a JSON object"))?;
+    let methods = AUTH_METHODS.join(", ");
     let method = match &metadata["token_endpoint_auth_method"] {
         Value::Null => "client_secret_basic",
         Value::String(asked) if AUTH_METHODS.contains(&asked.as_str()) => asked,
-        _ => {
-            return Err(invalid(&format!(
-                "token_endpoint_auth_method must be one of {}",
-                AUTH_METHODS.join(", ")
-            )));
-        }
+        _ => return Err(invalid(&format!("token_endpoint_auth_method must be one of {methods}"))),
     };
     let secret = (method != "none").then(random_id);
     let client = Client { secret_hash: secret.as_deref().map(hashed), ..Client::from_metadata(&metadata)? };

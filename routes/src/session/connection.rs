@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use async_stream::stream;
 use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, Fuse},
-    stream::SelectAll,
+    stream::{self, SelectAll},
 };
 use portico_protocol::{Caller, server::Outbound};
 use tokio::sync::mpsc;
@@ -34,12 +33,8 @@ impl Connection {
     ) -> (Self, Replies) {
         let (queue, queued) = mpsc::channel(backlog);
         let ended = session.ended.clone();
-        let mut writer = Writer { queued, is_open: true, running: SelectAll::new(), end: end.fuse(), ended };
-        let output = stream! {
-            while let Some(reply) = writer.next().await {
-                yield reply;
-            }
-        };
+        let writer = Writer { queued, is_open: true, running: SelectAll::new(), end: end.fuse(), ended };
+        let output = stream::unfold(writer, async |mut writer| Some((writer.next().await?, writer))).fuse();
         (Self { caller, session, queue }, output.boxed())
     }
 

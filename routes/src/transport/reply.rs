@@ -54,9 +54,7 @@ impl Exchange {
             first.is_response() && (accepts.json || rpc_status(era, first) != StatusCode::OK)
         };
         let first = match tokio::time::timeout(STREAM_DELAY, self.next()).await {
-            Ok(Some(first)) if fits_json(&first) => {
-                return as_json(era, &first);
-            }
+            Ok(Some(first)) if fits_json(&first) => return as_json(era, &first),
             Ok(Some(first)) => first.encode(Framing::Sse),
             Ok(None) | Err(_) => Framing::HEARTBEAT,
         };

@@ -45,12 +45,8 @@ impl Endpoint {
             Some(base) => (format!("{base}mcp"), base.host_str().is_some_and(is_loopback)),
             None => (format!("{scheme}://{address}/mcp"), address.ip().is_loopback()),
         };
-        Self::Http {
-            url,
-            is_local,
-            has_tokens: !config.access.tokens.is_empty(),
-            has_oauth: config.access.oauth.is_some(),
-        }
+        let has_tokens = !config.access.tokens.is_empty();
+        Self::Http { url, is_local, has_tokens, has_oauth: config.access.oauth.is_some() }
     }
 
     /// Prints what must be done besides pasting the snippet.

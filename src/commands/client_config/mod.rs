@@ -77,15 +77,15 @@ pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Resu
 pub fn snippets(config: &Config) -> Vec<Snippet> {
     let endpoint = Endpoint::http(config);
     let snippets = Client::value_variants().iter().map(|client| {
-        let (title, place) = client.title_and_location();
-        Snippet { title, place, text: client.snippet(&endpoint) }
+        let (title, location) = client.title_and_location();
+        Snippet { title, location, text: client.snippet(&endpoint) }
     });
     snippets.collect()
 }
 
 fn heading(client: Client) -> String {
-    let (title, place) = client.title_and_location();
-    format!("{}: {place}", styled(STRONG, title))
+    let (title, location) = client.title_and_location();
+    format!("{}: {location}", styled(STRONG, title))
 }
 
 fn record(client: Client, endpoint: &Endpoint) -> Value {

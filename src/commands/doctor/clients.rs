@@ -37,11 +37,8 @@ pub fn check(config: &Config, tools: &[ToolStatus]) -> Vec<Finding> {
 
     let message = "a name may pass 64 characters once a client adds its own prefix; set `tools.rename` or a \
                    shorter `prefix` for:";
-    warn(
-        "long_name",
-        message,
-        &mut listed().filter(|tool| tool.merged_name.chars().count() > MAX_NAME_CHARS),
-    );
+    let is_long = |tool: &&ToolStatus| tool.merged_name.chars().count() > MAX_NAME_CHARS;
+    warn("long_name", message, &mut listed().filter(is_long));
 
     let message = "clients are reported to drop a tool whose input schema is over 16 KiB; set \
                    `catalog_mode: lazy`, without `expose`, to reach:";

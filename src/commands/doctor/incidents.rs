@@ -33,26 +33,15 @@ impl<S: Subscriber> Layer<S> for Collector {
     }
 
     fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
-        let mut fields = Fields::default();
-        event.record(&mut fields);
+        let mut fields = HashMap::new();
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            _ = fields.insert(field.name(), format!("{value:?}"))
+        });
         let [event, upstream, subject, detail] =
-            ["event", "upstream", "subject", "message"].map(|name| fields.0.remove(name).unwrap_or_default());
+            ["event", "upstream", "subject", "message"].map(|name| fields.remove(name).unwrap_or_default());
         if let Some(check) = WANTED.into_iter().find(|wanted| *wanted == event) {
             let message = format!("upstream `{upstream}`: {check} `{subject}`: {detail}");
             drop(self.0.send(Finding::new(check, message)));
         }
-    }
-}
-
-#[derive(Default)]
-struct Fields(HashMap<&'static str, String>);
-
-impl tracing::field::Visit for Fields {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.0.insert(field.name(), value.to_owned());
-    }
-
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.0.insert(field.name(), format!("{value:?}"));
     }
 }

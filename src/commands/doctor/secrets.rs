@@ -33,19 +33,17 @@ fn others_can_read(_: &Path) -> bool {
 fn too_short(config: &Config) -> impl Iterator<Item = Finding> {
     let secrets = config.secrets.values.iter().filter(|_| config.secrets.in_results);
     secrets.filter(|secret| !is_distinctive(secret)).map(|secret| {
-        let place = place_of(secret, config).unwrap_or_else(|| "the config".into());
-        Finding::new(
-            "short_secret",
-            format_args!(
-                "a secret in {place} has under {MIN_IN_RESULTS} characters, so results have it redacted at most \
-                 after its name or as a URL's password; use a longer one"
-            ),
-        )
+        let setting = setting_of(secret, config).unwrap_or_else(|| "the config".into());
+        let message = format!(
+            "a secret in {setting} has under {MIN_IN_RESULTS} characters, so results have it redacted at most \
+             after its name or as a URL's password; use a longer one"
+        );
+        Finding::new("short_secret", message)
     })
 }
 
 /// Names the setting that holds a secret, since the secret itself cannot be quoted.
-fn place_of(secret: &str, config: &Config) -> Option<String> {
+fn setting_of(secret: &str, config: &Config) -> Option<String> {
     let holds = |value: Option<&str>| value.is_some_and(|value| value.contains(secret));
     config.upstreams.iter().find_map(|upstream| {
         let key = match &upstream.launch {

@@ -20,10 +20,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    listener::{HttpService, Listener},
-    swap::Swap,
-};
+use crate::listener::{HttpService, LatestService, Listener};
 
 /// How long the last page gets to reach the browser.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -60,7 +57,7 @@ impl Callback {
                     Ok::<_, Infallible>(page(outcome.await.ok()))
                 }
             });
-            let service = Swap::new(HttpService::new(service));
+            let service = LatestService::new(HttpService::new(service));
             callback.serving.spawn(listener.serve(service, callback.closing.clone()));
         }
         Ok(callback)

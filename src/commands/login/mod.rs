@@ -1,4 +1,4 @@
-//! `portico login`.
+//! `portico login` and `portico logout`.
 
 mod browser;
 mod callback;
@@ -7,7 +7,7 @@ use std::{io, sync::Arc, thread, time::Duration};
 
 use anyhow::{Context, bail};
 use portico_store::Store;
-use portico_upstream::credentials::{Account, Accounts, Pending, SignedIn};
+use portico_upstream::credentials::{Account, Accounts, Pending, SignedIn, SignedOut};
 use reqwest::Url;
 use tokio::{sync::mpsc, time::timeout};
 
@@ -52,8 +52,34 @@ pub fn run(Arguments { name, no_browser, redirect_uri, source }: Arguments) -> a
     Ok(())
 }
 
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  portico logout notion
+  portico logout notion -c portico.yaml")]
+pub struct LogoutArgs {
+    /// The upstream
+    name: String,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn logout(LogoutArgs { name, source }: LogoutArgs) -> anyhow::Result<()> {
+    let outcome = with_account(source, &name, async |account| {
+        account.sign_out().await.with_context(|| format!("cannot sign out of {name}"))
+    })?;
+    match outcome {
+        SignedOut::Already => output::remark(format_args!("Nobody is signed in to {name}.")),
+        SignedOut::Revoked => output::remark(format_args!("Signed out of {name}, and revoked its tokens.")),
+        SignedOut::Forgotten(why) => {
+            output::remark(format_args!("Signed out of {name}."));
+            output::warn(format_args!("its tokens are forgotten, but not revoked: {why}"));
+        }
+    }
+    Ok(())
+}
+
 /// Does `work` with an upstream's account, and starts no upstream.
-pub fn with_account<T>(
+fn with_account<T>(
     source: Source,
     name: &str,
     work: impl AsyncFnOnce(&Account) -> anyhow::Result<T>,

@@ -1,15 +1,21 @@
 //! `portico logs`.
 
-mod flags;
 mod line;
 mod stats;
 
-use std::{ops::ControlFlow, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    ops::ControlFlow,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, ensure};
-use portico_telemetry::journal::{Entry, Filter, Reader};
+use portico_config::Config;
+use portico_telemetry::journal::{Entry, Filter, Name, Reader};
+use portico_upstream::merged_tool_name_in;
 
-use self::{flags::Flags, stats::Stats};
+use self::stats::Stats;
 use super::source::Source;
 use crate::{output, render};
 
@@ -41,14 +47,54 @@ pub struct Arguments {
     #[command(flatten)]
     source: Source,
     #[command(flatten)]
-    filter: Flags,
+    filter: FilterFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+struct FilterFlags {
+    /// Only this upstream's lines; here and in --tool and --caller, part of a name or a pattern with * will do
+    #[arg(long, value_name = "NAME")]
+    upstream: Option<String>,
+    /// Only calls of this tool, by the name that clients see or by its upstream's own
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// Only this caller's calls, and the events about them
+    #[arg(long, value_name = "NAME")]
+    caller: Option<String>,
+    /// Only calls that ended this way
+    #[arg(long, value_parser = ["ok", "err"])]
+    status: Option<String>,
+    /// Only lines this recent: a duration such as 15m, or a date or time in UTC
+    #[arg(long, value_name = "WHEN", value_parser = Filter::moment)]
+    since: Option<SystemTime>,
+    /// Only events
+    #[arg(long, conflicts_with_all = ["tool", "status"])]
+    events: bool,
+}
+
+impl FilterFlags {
+    /// With no `config` to say otherwise, tools are taken to have their default names.
+    fn into_filter(self, config: Option<Arc<Config>>) -> Filter {
+        Filter {
+            upstream: self.upstream.map(Name::Whole),
+            tool: self.tool.map(Name::Whole),
+            caller: self.caller.map(Name::Whole),
+            ok: self.status.map(|status| status == "ok"),
+            since: self.since,
+            events: self.events,
+            merged_name: Box::new(move |upstream, tool| match &config {
+                Some(config) => merged_tool_name_in(config, upstream, tool),
+                None => format!("{upstream}__{tool}"),
+            }),
+        }
+    }
 }
 
 pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Arguments) -> anyhow::Result<()> {
-    let advice = if file.is_some() {
-        "check the path"
-    } else {
-        "`portico serve` begins one at its first call or event"
+    let advice = match file {
+        Some(_) => "check the path",
+        None => "`portico serve` begins one at its first call or event",
     };
     let config = if file.is_none() { Some(Arc::new(source.load_unserved()?.config)) } else { None };
     let path = file.or_else(|| config.as_ref()?.log_file.clone()).context(
@@ -98,10 +144,7 @@ fn latest(
             visit(entry);
             count -= 1;
         }
-        if count == 0 || filter.admits_nothing_before(entry) {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        let is_done = count == 0 || filter.admits_nothing_before(entry);
+        if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })
 }

@@ -108,10 +108,8 @@ impl fmt::Display for Summary {
             let errors = format!("{:.1}%", 100.0 * tool.error_rate);
             [tool.upstream.clone(), tool.tool.clone(), tool.calls.to_string(), errors, p50, p95, p99]
         });
-        let events = self
-            .events
-            .iter()
-            .map(|event| [event.upstream.clone(), event.event.clone(), event.count.to_string()]);
+        let cells = |row: &Event| [row.upstream.clone(), row.event.clone(), row.count.to_string()];
+        let events = self.events.iter().map(cells);
         let tools = render::table(["UPSTREAM", "TOOL", "CALLS", "ERRORS", "P50", "P95", "P99"], 2.., tools);
         let events = render::table(["UPSTREAM", "EVENT", "COUNT"], 2.., events);
         match (self.tools.is_empty(), self.events.is_empty()) {

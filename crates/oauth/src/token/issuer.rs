@@ -51,7 +51,6 @@ impl Issuer {
         let fetcher = Arc::new(KeyFetcher {
             issuer,
             jwks_uri,
-
             state: Mutex::new(KeyState { refresh_interval: MAX_REFRESH_INTERVAL, ..KeyState::default() }),
             fetching: tokio::sync::Mutex::new(()),
             on_demand: RateLimiter::direct(on_demand),
@@ -143,7 +142,6 @@ impl JwksSource for FetchedKeys {
 struct KeyFetcher {
     issuer: String,
     jwks_uri: Option<Url>,
-
     state: Mutex<KeyState>,
     fetching: tokio::sync::Mutex<()>,
     on_demand: DefaultDirectRateLimiter,

@@ -44,12 +44,6 @@ pub enum Name {
     Part(String),
 }
 
-impl From<String> for Name {
-    fn from(text: String) -> Self {
-        Self::Whole(text)
-    }
-}
-
 impl Name {
     fn matches(&self, name: Option<&str>) -> bool {
         name.is_some_and(|name| match self {
@@ -99,9 +93,8 @@ impl Filter {
                 !is_unmatched.contains(&true) || self.admits_nothing_before(entry) || began.elapsed() > limit;
             if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
-        for (name, is_partial) in
-            [&mut self.upstream, &mut self.tool, &mut self.caller].into_iter().zip(is_unmatched)
-        {
+        let names = [&mut self.upstream, &mut self.tool, &mut self.caller];
+        for (name, is_partial) in names.into_iter().zip(is_unmatched) {
             if let Some(text) = name.as_ref().and_then(Name::plain).filter(|_| is_partial) {
                 *name = Some(Name::Part(text.to_lowercase()));
             }
@@ -132,9 +125,8 @@ impl Filter {
             let upstream = entry.upstream.as_deref().filter(|upstream| !upstream.starts_with('('))?;
             Some((self.merged_name)(upstream, entry.tool.as_deref()?))
         };
-        self.tool
-            .as_ref()
-            .is_none_or(|name| name.matches(entry.tool.as_deref()) || name.matches(merged().as_deref()))
+        let Some(name) = &self.tool else { return true };
+        name.matches(entry.tool.as_deref()) || name.matches(merged().as_deref())
     }
 
     fn has_caller(&self, entry: &Entry) -> bool {

@@ -75,17 +75,16 @@ async fn socket(
     upgrade: WebSocketUpgrade,
 ) -> Response {
     // A page cannot see why a handshake failed, so it is told of a refusal afterwards.
-    upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES).on_upgrade(
-        async move |mut socket| {
-            let reason = serve(&admin, &login, size, &mut socket).await;
-            let closing = async {
-                let ended = serde_json::to_string(&ToPage::Ended(reason)).ok()?;
-                socket.send(Message::text(ended)).await.ok()?;
-                socket.send(Message::Close(None)).await.ok()
-            };
-            _ = timeout(CLOSE_TIMEOUT, closing).await;
-        },
-    )
+    let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
+    upgrade.on_upgrade(async move |mut socket| {
+        let reason = serve(&admin, &login, size, &mut socket).await;
+        let closing = async {
+            let ended = serde_json::to_string(&ToPage::Ended(reason)).ok()?;
+            socket.send(Message::text(ended)).await.ok()?;
+            socket.send(Message::Close(None)).await.ok()
+        };
+        _ = timeout(CLOSE_TIMEOUT, closing).await;
+    })
 }
 
 /// Runs one terminal, and returns why it ended. Its shell is being killed by then.

@@ -2,7 +2,7 @@
 
 use portico_protocol::{Json, Object};
 
-use crate::admin::{AdminError, Result, fields::Fields};
+use crate::admin::{AdminError, Result, fields::FieldList};
 
 /// How many `$ref`s and `anyOf`s are looked through.
 const MAX_INDIRECTIONS: usize = 4;
@@ -108,7 +108,7 @@ impl Argument {
 }
 
 /// The arguments in either of a tool's two forms: one field of JSON, or a field `arg.NAME` for each.
-pub fn read(tool: &Object, fields: &Fields) -> Result<Json> {
+pub fn read(tool: &Object, fields: &FieldList) -> Result<Json> {
     if let Some(json) = fields.all("json").next() {
         let json = Json::check(json.trim())
             .map_err(|why| AdminError::invalid(format_args!("That is not JSON: {why}")))?;
@@ -141,7 +141,7 @@ mod tests {
     }
 
     fn sent(fields: &[(&str, &str)]) -> Result<String, String> {
-        let fields = Fields(fields.iter().map(|&(name, value)| (name.into(), value.into())).collect());
+        let fields = FieldList(fields.iter().map(|&(name, value)| (name.into(), value.into())).collect());
         read(&tool(), &fields).map(|json| json.text().to_owned()).map_err(|error| error.text)
     }
 

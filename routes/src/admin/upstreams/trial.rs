@@ -9,8 +9,6 @@ use portico_config::{
     Restart,
     edit::{Draft, Edit},
 };
-use portico_runtime::Budget;
-use portico_upstream::{Catalogs, Sink, Subscriptions, Supervisor, credentials::Accounts};
 use tokio::sync::Semaphore;
 
 use super::{Row, change::Submitted, form};
@@ -63,13 +61,8 @@ async fn run(admin: &Admin, login: &Login, Draft { loaded, names, notes, .. }: D
         login.record(&upstream.name, "tested settings that are not saved");
         Arc::make_mut(upstream).restart = ONE_START;
     }
-    let config = Arc::new(config);
     let redactor = Arc::clone(&admin.gateway.redactor);
-    let accounts = Arc::new(Accounts::new(admin.gateway.store.clone(), Arc::clone(&redactor)));
-    let budget = Budget::new(config.max_calls, config.buffer_limit);
-    let catalogs = Catalogs::new(Arc::clone(&config));
-    let sink = Sink::new(Arc::clone(&catalogs), Subscriptions::new(Arc::clone(&catalogs), &budget));
-    let supervisor = Supervisor::new(config, sink, budget, redactor, accounts);
+    let (supervisor, _, parts) = (admin.supervise)(&Arc::new(config), admin.gateway.store.clone(), redactor);
     supervisor.start(None);
     // However this ends, the browser's leaving included, no child is left.
     let (_running, ended) = tokio::sync::oneshot::channel::<()>();
@@ -82,7 +75,7 @@ async fn run(admin: &Admin, login: &Login, Draft { loaded, names, notes, .. }: D
     let status = login.unless_ended(supervisor.first_starts()).await?.pop();
     let status = status
         .ok_or_else(|| AdminError::invalid(format_args!("It would not be started. {}", notes.join(" "))))?;
-    let tools = catalogs.upstream_tools(None).into_iter().filter(|tool| tool.shown.is_ok());
+    let tools = parts.catalogs.upstream_tools(None).into_iter().filter(|tool| tool.shown.is_ok());
     let stderr = supervisor.stderr(&status.upstream.name).into_iter();
     Ok(html(&TrialResult {
         stderr: stderr.map(|(_, line)| admin.redacted(&line) + "\n").collect(),

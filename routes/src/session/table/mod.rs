@@ -107,19 +107,11 @@ impl SessionTable {
         let table = Arc::new(Self::default());
         if let Some(replicas) = replicas {
             let this = Arc::clone(&table);
-            let ended =
-                ReplicatedLog::start(replicas, "ended sessions", MAX_REMEMBERED, move |key: String| {
-                    this.end_here(&key)
-                });
+            let end = move |key: String| this.end_here(&key);
+            let ended = ReplicatedLog::start(replicas, "ended sessions", MAX_REMEMBERED, end);
             let this = Arc::clone(&table);
-            let levels = ReplicatedLog::start(
-                replicas,
-                "log levels",
-                MAX_REMEMBERED,
-                move |(key, level): (String, _)| {
-                    this.remember_level(&key, level);
-                },
-            );
+            let set_level = move |(key, level): (String, _)| this.remember_level(&key, level);
+            let levels = ReplicatedLog::start(replicas, "log levels", MAX_REMEMBERED, set_level);
             table.logs.get_or_init(|| SharedLogs { ended, levels });
         }
         let weak = Arc::downgrade(&table);

@@ -74,7 +74,7 @@ impl Probe {
         let mut report = Report::new(&self.url, self.token.as_ref().map(Token::redactor).transpose()?);
         executor::block_on(self.take_steps(&mut report).map(Ok))?;
         let printed = render::print_report(&report, json);
-        if let Some(check) = report.first_failure() {
+        if let Some(check) = report.failures().next() {
             bail!("the first step that fails is {check}");
         }
         printed

@@ -68,14 +68,8 @@ pub struct Report {
 impl Report {
     pub fn new(url: &Url, redactor: Option<Redactor>) -> Self {
         let redactor = redactor.unwrap_or_default();
-        Self {
-            url: redactor.text(url.as_str()).into(),
-            ok: true,
-            stopped: false,
-            needs_static_token: false,
-            steps: Vec::new(),
-            redactor,
-        }
+        let url = redactor.text(url.as_str()).into();
+        Self { url, ok: true, stopped: false, needs_static_token: false, steps: Vec::new(), redactor }
     }
 
     pub fn add(&mut self, mut step: Step) {
@@ -98,12 +92,8 @@ impl Report {
         }
     }
 
-    fn failures(&self) -> impl Iterator<Item = &'static str> {
+    pub fn failures(&self) -> impl Iterator<Item = &'static str> {
         self.steps.iter().filter(|step| step.status == Status::Fail).map(|step| step.check)
-    }
-
-    pub fn first_failure(&self) -> Option<&'static str> {
-        self.failures().next()
     }
 
     fn conclusion(&self) -> &'static str {
@@ -152,11 +142,11 @@ mod tests {
         let mut report = Report::new(&"https://gw.example.com/mcp".parse().unwrap(), None);
         report.add(Step::ok("tls", "fine"));
         report.add(Step::warn("refresh", "doubtful", "Look."));
-        assert_eq!((report.ok, report.first_failure()), (true, None));
+        assert_eq!((report.ok, report.failures().next()), (true, None));
         assert!(report.to_string().ends_with("nothing keeps Claude.ai from signing in."));
 
         report.add(Step::fail("pkce", "wrong", "Mend."));
         report.add(Step::fail("registration", "wrong", "Mend."));
-        assert_eq!((report.ok, report.first_failure()), (false, Some("pkce")));
+        assert_eq!((report.ok, report.failures().next()), (false, Some("pkce")));
     }
 }
