@@ -15,7 +15,7 @@ use http::{StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use portico_config::Routed;
 use portico_protocol::{
-    Call, CallError, Event, Method, RelayPart, Relayed, Reply, RpcError, Target, Transfer, code,
+    CallError, Event, Method, RelayPart, Relayed, Reply, RpcError, Target, Transfer, code,
 };
 use portico_upstream::unless_idle;
 use tokio::sync::mpsc;
@@ -41,8 +41,9 @@ pub async fn serve(
     let request_id = &context.request_id;
     debug!(%request_id, via = context.via.name(), upstream = routed.map(|routed| routed.upstream), "read a request for a relay");
     let config = &context.gateway.current().config;
-    let view = context.view();
-    let is_open = |name: &str| view.rules.as_ref().is_none_or(|rules| rules.allows_relay(name));
+    // During a reload the view changes last, so its rules may not yet cover a relay that this configuration adds.
+    let rules = config.access.restriction(context.caller().entry());
+    let is_open = |name: &str| rules.is_none_or(|rules| rules.allows_relay(name));
     let upstream =
         routed.and_then(|routed| config.upstreams.iter().find(|upstream| upstream.name == routed.upstream));
     let relay = upstream.and_then(|upstream| upstream.relay.as_ref());
@@ -71,7 +72,8 @@ pub async fn serve(
         transfer: Arc::clone(&transfer),
     };
     let in_flight = context.gateway.drain.count_call();
-    let call = Call { relayed: Some(Box::new(relayed)), ..context.new_call(view, Method::Relay, target) };
+    let mut call = context.new_call(context.view(), Method::Relay, target);
+    call.relayed = Some(Box::new(relayed));
     let events = match context.gateway.call(call).await {
         Ok(Reply::Stream(events)) => events.inspect(move |_| _ = &admission).boxed(),
         Ok(Reply::Result(_)) => stream::empty().boxed(),
@@ -143,5 +145,36 @@ fn while_read<T: Send + 'static>(
         if !is_whole {
             yield Err(CallError::Cancelled);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_config::{Config, Policy, Relay};
+    use portico_protocol::{Call, CallService, Caller, Rules};
+
+    use super::*;
+    use crate::mcp::tests::{context, context_of, gateway};
+
+    #[tokio::test]
+    async fn a_relay_that_a_reload_adds_and_forbids_is_closed_before_the_views_have_followed() {
+        let mut config = Config::clone(&context().gateway.current().config);
+        config.access.policies.insert("team".into(), Arc::default());
+        let gateway = gateway(config.clone());
+        let operator = RequestContext::of_stdio(&gateway);
+
+        let url = "http://127.0.0.1:0".parse().unwrap();
+        let relay = Relay { url, headers: Default::default(), idle_timeout: Duration::MAX, is_port: false };
+        Arc::make_mut(&mut config.upstreams[0]).relay = Some(relay);
+        let rules = Rules { allow: None, deny: vec!["up".into()] };
+        config.access.policies.insert("team".into(), Arc::new(Policy { rules, ..Policy::default() }));
+        let stack = tower::service_fn(async |call: Call| call.target.and(Err(CallError::Cancelled)));
+        gateway.reconfigure(Arc::new(config), CallService::new(stack));
+
+        let (head, ()) = http::Request::new(()).into_parts();
+        let routed = Some(Routed { upstream: "up", rest: "" });
+        let restricted = context_of(Caller::with_entry("ada", Some("team")), &operator);
+        assert_eq!(serve(restricted, routed, &head, Body::empty()).await.status(), StatusCode::NOT_FOUND);
+        assert_eq!(serve(operator, routed, &head, Body::empty()).await.status(), StatusCode::BAD_REQUEST);
     }
 }
