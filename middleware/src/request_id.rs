@@ -23,7 +23,7 @@ use std::{
 
 use http::{Request, Response};
 use metrics::{Counter, counter, describe_counter};
-use portico_protocol::{RequestId, headers::REQUEST_ID};
+use portico_protocol::{RequestId, RpcError, headers::REQUEST_ID};
 use tower::{Layer, Service};
 
 /// The count of responses, indexed by status code.
@@ -74,11 +74,8 @@ impl<S: Service<Request<In>, Response = Response<Out>>, In, Out> Service<Request
         // The path and the query stay out of the log, since either may hold a key.
         tracing::debug!(request_id = %id, method = %request.method(), "a request arrived");
         request.headers_mut().insert(REQUEST_ID, id.clone().into_header());
-        ResponseFuture {
-            response: self.inner.call(request),
-            id: Some(id),
-            counters: Arc::clone(&self.counters),
-        }
+        let counters = Arc::clone(&self.counters);
+        ResponseFuture { response: self.inner.call(request), id: Some(id), counters }
     }
 }
 
@@ -100,7 +97,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ResponseFuture
         let mut response = ready!(this.response.poll(cx))?;
         let status = response.status().as_u16();
         if let Some(id) = this.id.take() {
-            tracing::debug!(request_id = %id, status, "the response began");
+            tracing::debug!(request_id = %id, status, reason = rejection_reason(&response), "the response began");
             response.headers_mut().insert(REQUEST_ID, id.into_header());
         }
         if let Some(counter) = this.counters.get(usize::from(status)) {
@@ -110,6 +107,11 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ResponseFuture
         }
         Poll::Ready(Ok(response))
     }
+}
+
+/// Why a route rejected the request, if it did. What follows a colon may quote the request, so it is left out.
+fn rejection_reason<B>(response: &Response<B>) -> Option<String> {
+    response.extensions().get::<RpcError>()?.message().split(':').next().map(str::to_owned)
 }
 
 #[cfg(test)]

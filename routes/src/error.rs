@@ -66,7 +66,12 @@ impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
         let Self(status, message) = self;
         let retry_after = (status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "1")]);
-        (retry_after, json(status, message.encode())).into_response()
+        let mut response = (retry_after, json(status, message.encode())).into_response();
+        if let Message::Response { outcome: Err(error), .. } = *message {
+            // The request id layer logs the message up to its first colon, so outside text must come after one.
+            response.extensions_mut().insert(error);
+        }
+        response
     }
 }
 

@@ -302,3 +302,12 @@ async fn a_spans_error_is_its_code_unless_the_caller_is_at_fault() {
     assert!(spans.has(b"no key like") && !spans.has(b"hunter2"));
     assert!(!spans.has_attribute("error.type", "-32602") && !spans.has_attribute("error.type", "invalid"));
 }
+
+#[tokio::test]
+async fn the_debug_log_says_why_a_request_was_rejected_without_quoting_it() {
+    let up = Script::child("up").start().await;
+    let gateway = Gateway::start(json!({"log_level": "debug", "upstreams": [up.upstream()]})).await;
+    assert_eq!(gateway.status_of("/mcp/private-name").await, 404);
+    let line = gateway.logged("reason=Unknown upstream").await;
+    assert!(line.contains("request_id=") && !line.contains("private-name"), "{line}");
+}
