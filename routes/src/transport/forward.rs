@@ -70,14 +70,14 @@ async fn deliver(gateway: Arc<Gateway>, Post { context, connection, body }: Post
 }
 
 /// If a request resumes a call that another replica has parked, sends it there and returns its replies.
-pub fn retry(context: &RequestContext, request: &Request) -> Option<Replies> {
+pub fn retry(context: &RequestContext, request: Request) -> Option<Replies> {
     let replicas = context.gateway.store.replicas()?;
     let replica = replicas.remote_owner(&request.params.string("requestState")?)?;
     debug!(request_id = %context.request_id, "passing the request to the replica that parked its call");
     let id = request.id.clone();
     let in_flight = context.gateway.drain.count_call();
     let is_sent = replicas.is_connected();
-    let request = text(&Message::Request(request.clone()).encode());
+    let request = text(&Message::Request(request).encode());
     let replies = replicas.ask(replica, &RETRIES, &(ForwardedContext::of(context), request));
     let replies = stream::unfold(Some((replies, in_flight, id)), move |state| async move {
         let (mut replies, in_flight, id) = state?;

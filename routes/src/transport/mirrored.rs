@@ -2,7 +2,7 @@
 //! with the body.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use portico_protocol::{Method, Request, Revision, RpcError, code, headers, meta, server::ClientRequest};
+use portico_protocol::{Json, Method, Revision, RpcError, code, headers, meta, server::ClientRequest};
 
 fn require_header(
     map: &HeaderMap,
@@ -19,8 +19,8 @@ fn require_header(
 }
 
 /// Compares the revision in a request's `_meta`, if it has one, with the header's.
-pub fn check_revision(map: &HeaderMap, request: &Request) -> Result<(), RpcError> {
-    let own = request.params.object("_meta").unwrap_or_default();
+pub fn check_revision(map: &HeaderMap, meta: Option<Json>) -> Result<(), RpcError> {
+    let own = meta.as_ref().and_then(Json::object).unwrap_or_default();
     let Some(declared) = own.string(meta::REVISION) else { return Ok(()) };
     let is_legacy = Revision::parse(&declared).is_some_and(|revision| revision != Revision::MODERN);
     if is_legacy && !map.contains_key(headers::REVISION) {

@@ -133,18 +133,20 @@ fn answer(
     map: &HeaderMap,
     request: portico_protocol::Request,
 ) -> Result<(Exchange, Option<HeaderValue>), Rejection> {
-    let original = request.clone();
-    let refuse = |error| Rejection::bad_request(Message::response(original.id.clone(), Err(error)));
+    let rpc_id = request.id.clone();
+    let meta = request.params.get("_meta").cloned();
+    let for_another_replica = context.gateway.store.replicas().map(|_| request.clone());
+    let refuse = |error| Rejection::bad_request(Message::response(rpc_id.clone(), Err(error)));
     // A client may initialize with any version in the header, and with the id of a session that is gone.
     let joined = if request.method == "initialize" { Ok(()) } else { join(&mut context, map) };
     let request = mcp::read(&context, request);
     let is_legacy = request.as_ref().is_ok_and(|request| request.era() == Era::Legacy);
     // If the headers and the body disagree on the revision, that is the error to report.
     let request = request.map_err(|response| {
-        mirrored::check_revision(map, &original).map_or_else(refuse, |()| Rejection::bad_request(response))
+        mirrored::check_revision(map, meta).map_or_else(refuse, |()| Rejection::bad_request(response))
     })?;
     if is_legacy {
-        joined.map_err(|rejection| rejection.answering(original.id.clone()))?;
+        joined.map_err(|rejection| rejection.answering(rpc_id.clone()))?;
     } else {
         context.param_headers = Some(mirrored::check(map, &request).map_err(refuse)?);
         context.session = None;
@@ -153,7 +155,7 @@ fn answer(
     let id = opens_session.then(|| session_id::issue(&context, &request.client).try_into().ok()).flatten();
     let era = request.era();
     let session = context.session.clone();
-    let forwarded = if is_legacy { None } else { forward::retry(&context, &original) };
+    let forwarded = for_another_replica.filter(|_| !is_legacy).and_then(|it| forward::retry(&context, it));
     let replies = forwarded.unwrap_or_else(|| mcp::answer(context, request));
     Ok((Exchange::new(replies, era, session), id))
 }
