@@ -44,36 +44,41 @@ pub fn parse_json(path: &Path, text: &str, warnings: &mut Vec<Warning>) -> Resul
     Ok(root)
 }
 
-/// Leaves only the last copy of each key, and calls `on_harmless` with each copy that replaces another.
-pub fn resolve(root: &mut Node, on_harmless: &mut dyn FnMut(&Entry)) -> Result<()> {
-    resolve_in(Section::Outside, root, on_harmless)
+/// Leaves only the last copy of each key, and calls `on_repeat` with each copy that replaces another.
+pub fn resolve(root: &mut Node, on_repeat: &mut dyn FnMut(&Entry)) -> Result<()> {
+    resolve_in(Section::Outside, root, on_repeat)
 }
 
-fn resolve_in(section: Section, node: &mut Node, on_harmless: &mut dyn FnMut(&Entry)) -> Result<()> {
+fn resolve_in(section: Section, node: &mut Node, on_repeat: &mut dyn FnMut(&Entry)) -> Result<()> {
     let entries = match &mut node.value {
         Value::Map(entries) => entries,
         Value::List(items) => {
-            return items.iter_mut().try_for_each(|item| resolve_in(section, item, on_harmless));
+            return items.iter_mut().try_for_each(|item| resolve_in(section, item, on_repeat));
         }
         Value::Text(_) | Value::Null(_) => return Ok(()),
     };
     let mut positions = HashMap::new();
+    let mut dropped = Vec::new();
     for mut entry in std::mem::take(entries) {
-        resolve_in(section.inside(&entry, None), &mut entry.node, on_harmless)?;
+        resolve_in(section.inside(&entry, None), &mut entry.node, on_repeat)?;
         let position = *positions.entry(entry.key.clone()).or_insert(entries.len());
-        let Some(earlier) = entries.get_mut(position) else {
+        if let Some(earlier) = entries.get_mut(position) {
+            on_repeat(&entry);
+            dropped.push((std::mem::replace(earlier, entry), position));
+        } else {
             entries.push(entry);
-            continue;
-        };
-        if loses_restriction(section, earlier, Some(&entry.node)) {
-            return Err(entry.node.location.error(format_args!(
+        }
+    }
+    // Each copy is compared with the last, since one in between may lack a server that the last has again.
+    for (earlier, position) in dropped {
+        let last = &entries[position].node;
+        if loses_restriction(section, &earlier, Some(last)) {
+            return Err(last.location.error(format_args!(
                 "{} is repeated, and dropping the one at {} could widen access; merge the two",
-                quoted(&entry.key),
+                quoted(&earlier.key),
                 earlier.node.location
             )));
         }
-        on_harmless(&entry);
-        *earlier = entry;
     }
     Ok(())
 }

@@ -45,6 +45,10 @@ fn a_repeat_that_could_widen_access_is_refused_when_served_imported_or_pasted() 
         (r#""mcpServers": {"a": {"command": "x", "disabled": true}"#, r#""a": {"command": "x"}}"#),
         (r#""mcpServers": {"a": {"includeTools": ["b"]}"#, r#""a": {"command": "x"}}"#),
         (r#""mcpServers": {"a": {"command": "x", "tools": []}}"#, r#""mcpServers": {"a": {"command": "x"}}"#),
+        (
+            r#""mcpServers": {"a": {"command": "x", "tools": []}}, "mcpServers": {}"#,
+            r#""mcpServers": {"a": {"command": "x"}}"#,
+        ),
         (r#""mcp": {"excluded": ["z"]}"#, r#""mcp": {}"#),
         (r#""allowedMcpServers": []"#, r#""allowedMcpServers": ["z"]"#),
         (r#""permissions": {"deny": ["mcp__z"]"#, r#""deny": []}"#),
