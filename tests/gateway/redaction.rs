@@ -158,6 +158,19 @@ async fn a_secret_in_the_blob_of_a_resource_that_is_read_becomes_the_marker() {
 }
 
 #[tokio::test]
+async fn a_secret_in_a_blob_is_found_in_a_data_url_and_despite_stray_bits_at_the_end() {
+    let (client, _up, _gateway) = redacting(json!({})).await;
+    let url = |key: &str| format!("data:image/svg+xml;base64,{}", BASE64_STANDARD.encode(key));
+    assert_eq!(echo(&client, &with_file(&url(SECRET))).await["content"], with_file(&url(MARKER))["content"]);
+
+    // The last byte is alone in its group, so `eA==` and `eB==` both stand for it.
+    let spaces = " ".repeat(3 - SECRET.len() % 3);
+    let file = |key: &str| BASE64_STANDARD.encode(format!("{key}{spaces}x"));
+    let result = echo(&client, &with_file(&file(SECRET).replace("eA==", "eB=="))).await;
+    assert_eq!(result["content"], with_file(&file(MARKER))["content"]);
+}
+
+#[tokio::test]
 async fn a_blob_without_a_secret_keeps_every_byte() {
     let (client, _up, _gateway) = redacting(json!({"patterns": ["AKIA[A-Z]{4}"]})).await;
     let file = b"\xfb\xff\xfe AKIAABCD hunter2 sk/live 0123456789";

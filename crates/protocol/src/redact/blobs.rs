@@ -17,9 +17,7 @@ pub fn redact(object: &mut Object, matcher: &Matcher) -> bool {
     let mut replacements = HashMap::new();
     for (_, value) in object.iter().filter(|(key, _)| is_content(key)) {
         for blob in blobs(value.text()) {
-            if let Some(redacted) = decode(blob).and_then(|file| matcher.replace_in_bytes(&file)) {
-                replacements.insert(blob.to_owned(), Json::from(BASE64_STANDARD.encode(redacted)));
-            }
+            replacements.extend(redacted(blob, matcher).map(|new| (blob.to_owned(), new)));
         }
     }
     if replacements.is_empty() {
@@ -33,6 +31,15 @@ pub fn redact(object: &mut Object, matcher: &Matcher) -> bool {
             value.spliced(ranges.filter_map(|range| Some((range.clone(), replacements.get(&text[range])?))));
     }
     true
+}
+
+/// A JSON string of base64 with the secrets in its file replaced, or `None` if it has none.
+fn redacted(quoted: &str, matcher: &Matcher) -> Option<Json> {
+    // Some servers send a `data:` URL in place of bare base64.
+    let start = if quoted.starts_with("\"data:") { quoted.find(',')? + 1 } else { 1 };
+    let (prefix, encoded) = quoted.strip_suffix('"')?.split_at(start);
+    let file = matcher.replace_in_bytes(&decode(encoded)?)?;
+    Some(Json::from_valid_text(format!("{prefix}{}\"", BASE64_STANDARD.encode(file))))
 }
 
 /// The strings in JSON text, with their quotes, that are the value of a member named `blob` or `data`.
@@ -52,15 +59,16 @@ fn next_string(json: &str, from: usize) -> Option<Range<usize>> {
     Some(start..strings::end(json.as_bytes(), start)?.at)
 }
 
-/// The file in a JSON string, or `None` if the string is not base64.
-fn decode(quoted: &str) -> Option<Vec<u8>> {
+/// The file in the text between a JSON string's quotes, or `None` if that is not base64.
+fn decode(encoded: &str) -> Option<Vec<u8>> {
+    let lenient = PAD_INDIFFERENT.with_decode_allow_trailing_bits(true);
     let engine = cfg_select! {
-        any(target_arch = "x86_64", target_arch = "aarch64") => base64::engine::Simd::standard(PAD_INDIFFERENT),
-        _ => base64::engine::GeneralPurpose::new(&base64::alphabet::STANDARD, PAD_INDIFFERENT),
+        any(target_arch = "x86_64", target_arch = "aarch64") => base64::engine::Simd::standard(lenient),
+        _ => base64::engine::GeneralPurpose::new(&base64::alphabet::STANDARD, lenient),
     };
-    engine.decode(quoted.trim_matches('"')).ok().or_else(|| {
+    engine.decode(encoded).ok().or_else(|| {
         // Some encoders wrap lines or use the alphabet for URLs, and some writers of JSON escape `/`, `+` or `=`.
-        let mut text = serde_json::from_str::<String>(quoted).ok()?.into_bytes();
+        let mut text = serde_json::from_str::<String>(&format!("\"{encoded}\"")).ok()?.into_bytes();
         text.retain_mut(|byte| {
             match byte {
                 b'-' => *byte = b'+',
