@@ -11,6 +11,7 @@ use std::{
 
 use anstream::AutoStream;
 use anstyle::{AnsiColor, Style};
+use portico_config::ConfigError;
 use portico_telemetry::stderr;
 
 pub const STRONG: Style = Style::new().bold();
@@ -83,15 +84,19 @@ pub fn styled(style: Style, text: impl Display) -> impl Display {
     })
 }
 
+/// An error and its causes on one line. The message of a store's or a config's error already includes its causes.
+pub fn with_causes(error: &anyhow::Error) -> String {
+    let last =
+        error.chain().position(|cause| cause.is::<portico_store::Error>() || cause.is::<ConfigError>());
+    let shown = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
+    shown.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
 /// Prints a command's error, if it had one, and returns its exit code.
 pub fn conclude(outcome: anyhow::Result<()>) -> ExitCode {
     let code = match outcome {
         Err(error) if !error.is::<StdoutClosedError>() => {
-            // The message of a store's error already includes those of its causes.
-            let last = error.chain().position(|cause| cause.is::<portico_store::Error>());
-            let shown = error.chain().take(last.map_or(usize::MAX, |last| last + 1));
-            let shown: Vec<_> = shown.map(ToString::to_string).collect();
-            remark(format_args!("{} {}", styled(BAD, "error:"), shown.join(": ")));
+            remark(format_args!("{} {}", styled(BAD, "error:"), with_causes(&error)));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -9,7 +9,7 @@ use portico_telemetry::Incident;
 use portico_upstream::ReloadDiff;
 use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 
-use crate::{redaction, stack::Stacks};
+use crate::{output, redaction, stack::Stacks};
 
 /// How long changed files must stay as they are, since an editor empties a file before it fills it.
 const SETTLE_DELAY: Duration = Duration::from_millis(100);
@@ -96,7 +96,7 @@ impl Reloader {
         self.contents = self.contents.reread().await;
         let outcome = self.reload(may_be_empty).await;
         outcome
-            .map_err(|error| format!("the running configuration stays: {error:#}"))
+            .map_err(|error| format!("the running configuration stays: {}", output::with_causes(&error)))
             .inspect(|summary| Incident::ConfigReloaded.report("", "", summary))
             .inspect_err(|problem| Incident::ConfigRejected.report("", "", problem))
     }

@@ -72,8 +72,8 @@ pub fn without_config(sources: &Sources) -> Result<Vec<PathBuf>> {
     }
     let existing = |path: PathBuf| match path.metadata() {
         Ok(found) if !found.is_dir() => Ok(path),
-        Ok(_) => Err(ConfigError::new(format_args!("cannot read {}: it is a folder", path.display()))),
-        Err(error) => Err(ConfigError::new(format_args!("cannot read {}: {error}", path.display()))),
+        Ok(_) => Err(document::unreadable(&path, std::io::Error::other("it is a folder"))),
+        Err(error) => Err(document::unreadable(&path, error)),
     };
     sources.env_file.iter().map(|path| existing(sources.process.resolve(path))).collect()
 }

@@ -1,21 +1,34 @@
 //! What the operator is told. No message holds a configured value, since any of them may be a secret.
 
-use std::{fmt, path::Path, rc::Rc};
+use std::{fmt, io, path::Path, rc::Rc, sync::Arc};
 
-/// Why there is no usable configuration. Its text is complete and safe to print.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// Why there is no usable configuration. Its text is safe to print, and includes that of its source.
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{}{problem}", .line.as_ref().map_or_else(String::new, |(file, line)| format!("{file}:{line}: ")))]
 pub struct ConfigError {
     /// The file and the line at fault, if there is one.
     line: Option<(String, usize)>,
     problem: String,
+    source: Option<Arc<io::Error>>,
+}
+
+impl PartialEq for ConfigError {
+    fn eq(&self, other: &Self) -> bool {
+        self.line == other.line && self.problem == other.problem
+    }
 }
 
 pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
 
 impl ConfigError {
     pub(crate) fn new(problem: impl fmt::Display) -> Self {
-        Self { line: None, problem: printable(problem) }
+        Self { line: None, problem: printable(problem), source: None }
+    }
+
+    /// An operation on a file that failed. `what` is a phrase such as "cannot read portico.yaml".
+    pub(crate) fn io(what: impl fmt::Display, source: io::Error) -> Self {
+        let error = Self::new(format_args!("{what}: {source}"));
+        Self { source: Some(source.into()), ..error }
     }
 
     /// Leaves the line out if it is in `path`.
@@ -25,7 +38,7 @@ impl ConfigError {
 }
 
 /// Something that the operator should know, though the gateway can run. Its text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Warning {
     /// The upstream that it concerns.
     pub upstream: Option<String>,
@@ -84,7 +97,7 @@ impl Location {
     pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
         match self {
             Self::Line(file, line) => {
-                ConfigError { line: Some((printable(file.display()), *line)), problem: printable(problem) }
+                ConfigError { line: Some((printable(file.display()), *line)), ..ConfigError::new(problem) }
             }
             Self::Setting(name) => ConfigError::new(format_args!("{name}: {problem}")),
         }

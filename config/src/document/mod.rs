@@ -10,7 +10,7 @@ pub mod yaml;
 
 use std::{
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -110,19 +110,25 @@ impl Node {
 
 /// A file's text, with every line ending in `\n`.
 pub fn read(path: &Path) -> Result<String> {
-    let unreadable = |why: String| ConfigError::new(format_args!("cannot read {}: {why}", path.display()));
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| unreadable(error.to_string()))?;
+        .map_err(|error| unreadable(path, error))?;
     if bytes.len() > MAX_FILE_BYTES {
-        return Err(unreadable(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+        return Err(unreadable(
+            path,
+            io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)),
+        ));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed || text.contains('\0') {
-        return Err(unreadable("it is not UTF-8 text; save it as UTF-8".into()));
+        return Err(unreadable(path, io::Error::other("it is not UTF-8 text; save it as UTF-8")));
     }
     Ok(with_line_feeds(&text))
+}
+
+pub fn unreadable(path: &Path, source: io::Error) -> ConfigError {
+    ConfigError::io(format_args!("cannot read {}", path.display()), source)
 }
 
 /// A file that a configuration depends on, with its contents if it could be read.

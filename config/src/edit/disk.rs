@@ -10,7 +10,7 @@ use std::{
 use tempfile::NamedTempFile;
 
 use super::EditError;
-use crate::locate::real_path;
+use crate::{ConfigError, locate::real_path};
 
 /// A change to one file.
 pub struct Replacement {
@@ -26,8 +26,9 @@ pub fn replace(replacements: &[Replacement]) -> Result<(), EditError> {
     static SAVING: Mutex<()> = Mutex::new(());
     let _saving = SAVING.lock().unwrap_or_else(PoisonError::into_inner);
 
-    let failed =
-        |path: &Path, error| EditError::Failed(format!("{} could not be written: {error}", path.display()));
+    let failed = |path: &Path, error| {
+        EditError::Failed(ConfigError::io(format_args!("{} could not be written", path.display()), error))
+    };
     let mut staged = Vec::new();
     for replacement @ Replacement { path, new, .. } in replacements {
         let Some(new) = new else { continue };

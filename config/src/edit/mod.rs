@@ -40,7 +40,7 @@ pub use self::form::{Form, FormKind, SignIn};
 use self::{disk::Replacement, editor::Editor, file::EditedFile, mask::SecretMask};
 use crate::{
     ConfigError, Loaded, Result, Sources, document::Drafts, env_files, load, mcp_servers::tool_config,
-    report::printable, variables::Variables,
+    variables::Variables,
 };
 
 /// Why a gateway that was started without a config file cannot be edited.
@@ -67,7 +67,7 @@ pub enum Edit {
 }
 
 /// Why nothing was changed. Its text is safe to show.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum EditError {
     /// The files are no longer those that the edit was meant for.
     #[error("The config file has changed since this page was loaded, so nothing was saved. Try again.")]
@@ -76,28 +76,22 @@ pub enum EditError {
     #[error("{0}")]
     ReadOnly(String),
     /// The edit is mistaken, or cannot be made to this file.
-    #[error("{0}")]
-    Invalid(String),
+    #[error(transparent)]
+    Invalid(#[from] ConfigError),
     /// Writing failed.
-    #[error("{0}")]
-    Failed(String),
+    #[error(transparent)]
+    Failed(ConfigError),
 }
 
 impl EditError {
     fn invalid(problem: impl Display) -> Self {
-        Self::Invalid(printable(problem))
+        Self::Invalid(ConfigError::new(problem))
     }
 }
 
 /// Fails an edit as [`EditError::Invalid`].
 fn refuse<T>(problem: impl Display) -> Result<T, EditError> {
     Err(EditError::invalid(problem))
-}
-
-impl From<ConfigError> for EditError {
-    fn from(error: ConfigError) -> Self {
-        Self::Invalid(error.to_string())
-    }
 }
 
 /// The config file, and the `tool_config.json` beside a JSON one, as they were when they were opened.

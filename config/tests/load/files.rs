@@ -1,3 +1,5 @@
+use std::{error::Error, io, sync::Arc};
+
 use crate::{Machine, command};
 
 #[test]
@@ -71,4 +73,12 @@ fn another_encoding_is_named_as_the_cause() {
     for bytes in [&b"# caf\xe9"[..], b"{\0}\0"] {
         Machine::new().file("portico.yaml", bytes).fails_with("save it as UTF-8");
     }
+}
+
+#[test]
+fn an_unreadable_file_keeps_its_cause() {
+    let error = portico_config::load(&Machine::new().config("absent.yaml").sources).unwrap_err();
+    let cause = error.source().unwrap().downcast_ref::<Arc<io::Error>>().unwrap();
+    assert_eq!(cause.kind(), io::ErrorKind::NotFound);
+    assert!(error.to_string().ends_with(&format!("absent.yaml: {cause}")), "{error}");
 }
