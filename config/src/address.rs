@@ -1,44 +1,37 @@
 //! Where an address leads: to this machine, to the internet, or to neither.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
+use ipnet::IpNet;
 use url::Url;
 
-/// IANA's special-purpose blocks, and multicast, as a first address and a prefix length.
-const SPECIAL_V4: [([u8; 4], u32); 15] = [
-    ([0, 0, 0, 0], 8),       // "this network", which reaches this machine
-    ([10, 0, 0, 0], 8),      // private
-    ([100, 64, 0, 0], 10),   // carrier-grade NAT, and overlay networks
-    ([127, 0, 0, 0], 8),     // loopback
-    ([169, 254, 0, 0], 16),  // link-local, where clouds keep their metadata services
-    ([172, 16, 0, 0], 12),   // private
-    ([192, 0, 0, 0], 24),    // protocol assignments
-    ([192, 0, 2, 0], 24),    // documentation
-    ([192, 88, 99, 0], 24),  // 6to4 relays
-    ([192, 168, 0, 0], 16),  // private
-    ([198, 18, 0, 0], 15),   // benchmarking
-    ([198, 51, 100, 0], 24), // documentation
-    ([203, 0, 113, 0], 24),  // documentation
-    ([224, 0, 0, 0], 4),     // multicast
-    ([240, 0, 0, 0], 4),     // reserved, and broadcast
+/// IANA's special-purpose blocks and multicast. Those of IPv6 are listed only if they are within [`GLOBAL_V6`].
+const SPECIAL: &[&str] = &[
+    "0.0.0.0/8",        // "this network", which reaches this machine
+    "10.0.0.0/8",       // private
+    "100.64.0.0/10",    // carrier-grade NAT, and overlay networks
+    "127.0.0.0/8",      // loopback
+    "168.63.129.16/32", // Azure serves its virtual machines from this address, which no registry marks
+    "169.254.0.0/16",   // link-local, where clouds keep their metadata services
+    "172.16.0.0/12",    // private
+    "192.0.0.0/24",     // protocol assignments
+    "192.0.2.0/24",     // documentation
+    "192.88.99.0/24",   // 6to4 relays
+    "192.168.0.0/16",   // private
+    "198.18.0.0/15",    // benchmarking
+    "198.51.100.0/24",  // documentation
+    "203.0.113.0/24",   // documentation
+    "224.0.0.0/4",      // multicast
+    "240.0.0.0/4",      // reserved, and broadcast
+    "2001::/23",        // protocol assignments, Teredo among them
+    "2001:db8::/32",    // documentation
+    "2002::/16",        // 6to4, a tunnel to any IPv4 address
+    "3fff::/20",        // documentation
 ];
-
-/// Azure serves its virtual machines from this one address, which no registry marks.
-const AZURE_PLATFORM: Ipv4Addr = Ipv4Addr::new(168, 63, 129, 16);
-
-/// All that has been given out for use on the internet.
-const GLOBAL_V6: (Ipv6Addr, u32) = (Ipv6Addr::new(0x2000, 0, 0, 0, 0, 0, 0, 0), 3);
-
-/// The special-purpose blocks within [`GLOBAL_V6`].
-const SPECIAL_V6: [(Ipv6Addr, u32); 4] = [
-    (Ipv6Addr::new(0x2001, 0, 0, 0, 0, 0, 0, 0), 23), // protocol assignments, Teredo among them
-    (Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0), 32), // documentation
-    (Ipv6Addr::new(0x2002, 0, 0, 0, 0, 0, 0, 0), 16), // 6to4, a tunnel to any IPv4 address
-    (Ipv6Addr::new(0x3fff, 0, 0, 0, 0, 0, 0, 0), 20), // documentation
-];
-
+/// All of IPv6 that has been given out for use on the internet.
+const GLOBAL_V6: &str = "2000::/3";
 /// How a network with only IPv6 reaches an IPv4 address, which follows this prefix.
-const NAT64: (Ipv6Addr, u32) = (Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0), 96);
+const NAT64: &str = "64:ff9b::/96";
 
 /// Whether a host, as a URL spells it, is this machine.
 pub fn is_loopback(host: &str) -> bool {
@@ -58,22 +51,11 @@ pub(crate) fn is_cleartext(url: &Url) -> bool {
 ///
 /// An IPv4 address in IPv6 form, mapped or behind NAT64, is judged as itself. Tunnels are never public.
 pub fn is_public(address: IpAddr) -> bool {
-    match address.to_canonical() {
-        IpAddr::V4(address) => {
-            let within =
-                |(first, length)| (address.to_bits() ^ u32::from_be_bytes(first)).leading_zeros() >= length;
-            address != AZURE_PLATFORM && !SPECIAL_V4.into_iter().any(within)
-        }
-        IpAddr::V6(address) => {
-            let within = |(first, length): (Ipv6Addr, u32)| {
-                (address.to_bits() ^ first.to_bits()).leading_zeros() >= length
-            };
-            if within(NAT64) {
-                let [.., a, b, c, d] = address.octets();
-                return is_public([a, b, c, d].into());
-            }
-            within(GLOBAL_V6) && !SPECIAL_V6.into_iter().any(within)
-        }
+    let address = address.to_canonical();
+    let is_within = |block: &str| block.parse::<IpNet>().expect("the block is valid").contains(&address);
+    match address {
+        IpAddr::V6(address) if is_within(NAT64) => is_public((address.to_bits() as u32).to_be_bytes().into()),
+        _ => (address.is_ipv4() || is_within(GLOBAL_V6)) && !SPECIAL.iter().copied().any(is_within),
     }
 }
 

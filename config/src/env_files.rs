@@ -85,12 +85,12 @@ pub fn read<'a>(
     warnings: &mut Vec<Warning>,
 ) -> Result<Variables<'a>> {
     let mut variables = BTreeMap::new();
-    for path in files.iter().filter(|path| is_present(path)) {
+    // A folder called `.env` is a Python virtual environment. A broken link counts, so that reading it fails.
+    for path in files.iter().filter(|path| path.symlink_metadata().is_ok() && !path.is_dir()) {
         for (name, value) in dotenv::parse(path, &document::read(path)?, warnings)? {
             if variables.get(&name).is_some_and(|weaker| *weaker != value) {
-                let path = path.display();
-                warnings
-                    .push(Warning::new(format_args!("two .env files set {name}; the one in {path} counts")));
+                let problem = format!("two .env files set {name}; the one in {} counts", path.display());
+                warnings.push(Warning::new(problem));
             }
             variables.insert(name, value);
         }
@@ -115,11 +115,6 @@ pub fn refuse_unread_authentication(process: &Process, inputs: &[Input]) -> Resu
          name it with --env-file, or start from another folder if it is not meant for the gateway",
         path.display()
     )))
-}
-
-/// A folder called `.env` is a Python virtual environment. A broken link counts, so that reading it fails.
-fn is_present(path: &Path) -> bool {
-    path.symlink_metadata().is_ok() && !path.is_dir()
 }
 
 /// Adds the variables of an `--env-file` to those of a process, which win unless they are blank.

@@ -28,7 +28,7 @@ const BASE: [&str; 9] = [
 ];
 
 /// Which of the gateway's variables a child inherits. It never gets the gateway's own credentials.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
     /// Only those that are needed to find, fetch and run a server.
     Strict,
@@ -45,20 +45,15 @@ impl Isolation {
         own: Vec<(&str, String)>,
     ) -> BTreeMap<OsString, OsString> {
         let withheld = credentials.iter().map(String::as_str).chain(own.iter().map(|(name, _)| *name));
+        let is_withheld = |name: &OsStr| withheld.clone().any(|other| same_name(name, other));
         let mut environment = process.variables.clone();
-        environment
-            .retain(|name, _| self.passes(name) && !withheld.clone().any(|other| same_name(name, other)));
+        environment.retain(|name, _| (self == Self::Inherit || is_in_base(name)) && !is_withheld(name));
         environment.extend(own.into_iter().map(|(name, value)| (name.into(), value.into())));
         environment
     }
+}
 
-    fn passes(self, name: &OsStr) -> bool {
-        match self {
-            Self::Inherit => true,
-            Self::Strict => {
-                let name = name.to_string_lossy().to_ascii_uppercase();
-                BASE.iter().flat_map(|group| group.split(' ')).any(|pattern| glob::matches(pattern, &name))
-            }
-        }
-    }
+fn is_in_base(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_ascii_uppercase();
+    BASE.iter().flat_map(|group| group.split(' ')).any(|pattern| glob::matches(pattern, &name))
 }

@@ -55,6 +55,6 @@ pub use settings::{
     Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind, Restart, Sessions, StaticToken, Tls,
     ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User, json_schema,
 };
-pub use sources::{Process, Sources, create_private_folder};
+pub use sources::{Process, Sources, check_folder, create_private_folder};
 pub use value::is_scope;
 pub use widening::widenings;

@@ -65,7 +65,8 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     }
     include_unused(&mut scope.secrets(), &scope.variables, env_inputs, &root);
     let has_transport = sets_transport(&overrides) || is_own && root.get("transport").is_some();
-    let lists_none = lists_none(&root, is_own);
+    let lists = if is_own { Vec::from_iter(root.get("upstreams")) } else { client_file::wrappers(&root) };
+    let lists_none = !lists.is_empty() && lists.iter().all(|list| list.is_empty());
     let supplied = Supplied::new(&inputs, &scope.variables);
     Ok(Loaded { path: Some(path), inputs, supplied, has_transport, lists_none, ..finish(config, scope)? })
 }
@@ -85,11 +86,6 @@ fn read_own_form(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<
         }
     }
     Ok(config)
-}
-
-fn lists_none(root: &Node, is_own: bool) -> bool {
-    let lists = if is_own { Vec::from_iter(root.get("upstreams")) } else { client_file::wrappers(root) };
-    !lists.is_empty() && lists.iter().all(|list| list.is_empty())
 }
 
 fn sets_transport(overrides: &[Entry]) -> bool {

@@ -198,8 +198,8 @@ impl Paths {
 
 /// Adds an upstream unless its name or its route is taken.
 pub(crate) fn add_upstream(config: &mut Config, upstream: UpstreamConfig) -> Result<(), String> {
-    if is_reserved(&upstream.route, config.path_prefix()) {
-        let route = &upstream.route;
+    let route = &upstream.route;
+    if is_reserved(route, config.path_prefix()) {
         return Err(format!(
             "the route {route} would shadow one of the gateway's own paths; set another `route`"
         ));
@@ -209,7 +209,7 @@ pub(crate) fn add_upstream(config: &mut Config, upstream: UpstreamConfig) -> Res
         if *name == upstream.name {
             return Err(format!("there is already an upstream named `{name}`"));
         }
-        if overlap(&other.route, &upstream.route) {
+        if overlap(&other.route, route) {
             return Err(format!("upstream `{name}` already has this route, or one that would shadow it"));
         }
     }

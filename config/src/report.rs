@@ -48,7 +48,7 @@ pub struct Warning {
     pub loses_upstream: bool,
     /// Why the upstream was left out, if it was.
     pub(crate) skipped_for: Option<ConfigError>,
-    message: String,
+    pub(crate) message: String,
 }
 
 impl Warning {

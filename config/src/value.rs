@@ -161,11 +161,7 @@ pub fn separator(text: &str) -> Parsed<String> {
 }
 
 pub fn pattern(text: &str) -> Parsed<String> {
-    if text.is_empty() {
-        Err("a list of tool names or patterns, none of them empty")
-    } else {
-        Ok(text.into())
-    }
+    non_empty(text).or(Err("a list of tool names or patterns, none of them empty"))
 }
 
 /// The result has a leading `/` and no trailing one.

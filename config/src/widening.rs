@@ -8,23 +8,18 @@ use crate::{Access, Config, Instancing, Login, OAuth, Rules, UpstreamConfig, glo
 pub fn widenings(old: &Config, new: &Config) -> Vec<String> {
     let mut found = callers(&old.access, &new.access);
     for upstream in &new.upstreams {
-        let name = &upstream.name;
-        match old.upstreams.iter().find(|other| other.name == *name) {
-            Some(before) => {
-                found.extend(of_upstream(before, upstream).map(|how| format!("upstream `{name}` {how}")));
-            }
-            None => found.push(format!("upstream `{name}` is new")),
-        }
+        let before = old.upstreams.iter().find(|other| other.name == upstream.name);
+        let ways = before.map_or(vec!["is new".into()], |before| of_upstream(before, upstream));
+        found.extend(ways.iter().map(|how| format!("upstream `{}` {how}", upstream.name)));
     }
     let has_terminal = |config: &Config| config.admin.as_ref().is_some_and(|admin| admin.terminal);
-    let changes = [
+    found.extend(those_that_hold([
         (old.admin.is_none() && new.admin.is_some(), "the admin UI is on"),
         (!has_terminal(old) && has_terminal(new), "the admin UI's terminal is on"),
         (gains(&old.allowed_hosts, &new.allowed_hosts), "`allowed_hosts` has more names"),
         (gains(&old.allowed_origins, &new.allowed_origins), "`allowed_origins` has more origins"),
         (old.secrets.in_results && !new.secrets.in_results, "results are no longer redacted"),
-    ];
-    found.extend(those_that_hold(changes).map(String::from));
+    ]));
     found
 }
 
@@ -81,12 +76,11 @@ fn callers(old: &Access, new: &Access) -> Vec<String> {
 }
 
 fn of_issuer(old: &OAuth, new: &OAuth) -> Vec<String> {
-    let changes = [
+    let mut found = those_that_hold([
         (old.issuer != new.issuer || old.jwks_uri != new.jwks_uri, "another issuer's tokens are accepted"),
         (gains(&old.audiences, &new.audiences), "more audiences are accepted"),
         (gains(&new.scopes, &old.scopes), "tokens need fewer scopes"),
-    ];
-    let mut found: Vec<_> = those_that_hold(changes).map(String::from).collect();
+    ]);
     if let (Some(old), Some(new)) = (&old.login, &new.login) {
         found.extend(of_login(old, new));
     }
@@ -116,7 +110,7 @@ fn of_login(old: &Login, new: &Login) -> Vec<String> {
     found
 }
 
-fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> impl Iterator<Item = &'static str> {
+fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> Vec<String> {
     fn allowed(upstream: &UpstreamConfig) -> Option<&[String]> {
         Some(&upstream.tools.allow[..]).filter(|patterns| !patterns.is_empty())
     }
@@ -160,6 +154,6 @@ fn gains(old: &[String], new: &[String]) -> bool {
     new.iter().any(|item| !old.contains(item))
 }
 
-fn those_that_hold<const N: usize>(changes: [(bool, &'static str); N]) -> impl Iterator<Item = &'static str> {
-    changes.into_iter().filter_map(|(holds, phrase)| holds.then_some(phrase))
+fn those_that_hold<const N: usize>(changes: [(bool, &'static str); N]) -> Vec<String> {
+    changes.into_iter().filter(|(holds, _)| *holds).map(|(_, phrase)| phrase.into()).collect()
 }

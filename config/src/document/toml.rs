@@ -39,12 +39,10 @@ fn value(toml: &DeValue<'_>, location: &impl Fn(usize) -> Location) -> Value {
             Value::List(items.iter().map(node).collect())
         }
         DeValue::Table(table) => {
-            let members = table.iter().map(|(key, member)| (key, value(member.get_ref(), location)));
-            Value::Map(
-                members
-                    .map(|(key, value)| Entry::new(key.get_ref(), &location(key.span().start), value))
-                    .collect(),
-            )
+            let entries = table.iter().map(|(key, member)| {
+                Entry::new(key.get_ref(), &location(key.span().start), value(member.get_ref(), location))
+            });
+            Value::Map(entries.collect())
         }
     }
 }

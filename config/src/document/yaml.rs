@@ -103,9 +103,8 @@ impl TreeBuilder<'_> {
             if &*key == "<<" {
                 let maps = if let Value::List(maps) = &node.value { maps } else { slice::from_ref(&node) };
                 for map in maps {
-                    merged.extend_from_slice(
-                        map.as_map().ok_or_else(|| location.error("`<<` merges only maps"))?,
-                    );
+                    let members = map.as_map().ok_or_else(|| location.error("`<<` merges only maps"))?;
+                    merged.extend_from_slice(members);
                 }
             } else if keys.insert(key.clone()) {
                 entries.push(Entry::new(&key, &location, node.value));

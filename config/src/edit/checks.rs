@@ -75,10 +75,8 @@ pub fn check(
 fn why_absent(name: &str, loaded: &Loaded) -> EditError {
     let own = loaded.warnings.iter().filter(|warning| warning.upstream.as_deref() == Some(name));
     let cause = own.filter_map(|warning| warning.skipped_for.clone()).next_back();
-    match cause.zip(loaded.path.as_ref()) {
-        Some((cause, path)) => {
-            EditError::invalid(format_args!("upstream `{name}`: {}", cause.without_line_in(path)))
-        }
+    match cause.zip(loaded.path.as_ref()).map(|(cause, path)| cause.without_line_in(path)) {
+        Some(cause) => EditError::invalid(format_args!("upstream `{name}`: {cause}")),
         None => EditError::invalid(format_args!("`{name}` would not start")),
     }
 }

@@ -10,13 +10,6 @@ use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 /// Finds where the comments of a text are.
 pub type Find = fn(&str) -> Vec<Range<usize>>;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Indent {
-    AsWritten,
-    None,
-}
-
-/// A comment of the old text.
 struct Comment<'a> {
     /// The number of its first line.
     line: usize,
@@ -50,8 +43,8 @@ fn key(line: &str) -> Option<&str> {
     line.split_once(':').map(|(key, _)| key).filter(|key| !key.trim_start().starts_with(['#', '/', '*']))
 }
 
-/// `new`, with the comments of `old` that it lacks.
-pub fn restore(old: &str, new: &str, find: Find, indent: Indent) -> String {
+/// `new`, with the comments of `old` that it lacks. Without `keeps_indent`, they begin their lines.
+pub fn restore(old: &str, new: &str, find: Find, keeps_indent: bool) -> String {
     let [old_lines, new_lines] = [old, new].map(|text| text.split('\n').collect::<Vec<_>>());
     let changes = capture_diff_slices(Algorithm::Myers, &old_lines, &new_lines);
     // What goes above each new line, and at its end.
@@ -62,7 +55,7 @@ pub fn restore(old: &str, new: &str, find: Find, indent: Indent) -> String {
         if before.trim().is_empty() {
             let is_first = old_lines[replaced.start..line].iter().all(|above| key(above).is_none());
             let above = &mut additions[if is_first { replacement.start } else { replacement.end }].0;
-            above.extend([if indent == Indent::AsWritten { before } else { "" }, text, "\n"]);
+            above.extend([if keeps_indent { before } else { "" }, text, "\n"]);
         } else if let Some(same_key) =
             replacement.find(|&at| key(before).is_some() && key(new_lines[at]) == key(before))
         {

@@ -12,7 +12,6 @@ use tempfile::NamedTempFile;
 use super::EditError;
 use crate::{ConfigError, locate::real_path};
 
-/// A change to one file.
 pub struct Replacement {
     pub path: PathBuf,
     /// What it must still hold, or `None` if it must still be absent.

@@ -60,8 +60,8 @@ pub fn servers<'a>(root: &'a Value, working_dir: &Path) -> Vec<(String, &'a Stri
         servers.extend(members(&parent).map(|(key, _)| (parent.clone(), key)));
     }
     if !WRAPPERS.into_iter().any(|parent| root.pointer(parent).is_some_and(Value::is_object)) {
-        servers
-            .extend(members("").filter(|(_, entry)| is_server(entry)).map(|(key, _)| (String::new(), key)));
+        let at_top = members("").filter(|(_, entry)| is_server(entry));
+        servers.extend(at_top.map(|(key, _)| (String::new(), key)));
     }
     servers
 }
@@ -143,7 +143,7 @@ impl Editor<'_> {
             let upstreams = others.chain([entry]).collect();
             tree::put(&mut self.root, &["upstreams"], Some(upstreams));
         }
-        self.find_route(&name)?;
+        self.add_spare_route(&name)?;
         self.enable(&name, enabled)?;
         Ok(name)
     }
@@ -165,7 +165,7 @@ impl Editor<'_> {
         let new = self.unused_name(new)?;
         if !self.is_json {
             tree::put(self.entry_mut(old)?, &["name"], Some(new.as_str().into()));
-            return self.find_route(&new);
+            return self.add_spare_route(&new);
         }
         for (key, tool) in tools::keys_of(self, old) {
             tree::rename(tree::map(&mut self.tool_config["tools"]), &key, &format!("{new}__{tool}"));
@@ -179,7 +179,7 @@ impl Editor<'_> {
     }
 
     /// Gives a name such as `metrics` the route that it needs, since a form has no field for it. JSON needs none.
-    fn find_route(&mut self, name: &str) -> Result<(), EditError> {
+    fn add_spare_route(&mut self, name: &str) -> Result<(), EditError> {
         let route = paths::spare_route(name, self.path_prefix).filter(|_| !self.is_json);
         let entry = self.entry_mut(name)?;
         if let Some(route) = route.filter(|_| entry["route"].is_null()) {

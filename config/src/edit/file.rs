@@ -8,12 +8,7 @@ use std::{
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
-use super::{
-    EditError,
-    comments::{self, Indent},
-    disk::Replacement,
-    json, tree, yaml,
-};
+use super::{EditError, comments, disk::Replacement, json, tree, yaml};
 use crate::{
     Result, document, load,
     mcp_servers::{Dialect, client_file},
@@ -48,10 +43,9 @@ impl EditedFile {
         };
         let finished = |new: String, find_comments| {
             // Below a block of text, a comment that is indented as deeply would become a part of it.
-            [Indent::AsWritten, Indent::None]
-                .into_iter()
-                .map(|indent| comments::restore(&self.text, &new, find_comments, indent))
-                .find(is_exact)
+            let restored =
+                |keeps_indent| Some(comments::restore(&self.text, &new, find_comments, keeps_indent));
+            restored(true).filter(is_exact).or_else(|| restored(false).filter(is_exact))
         };
         let text = if self.is_json {
             json::rewrite(&self.text, &self.tree, intended)
@@ -98,7 +92,8 @@ fn parse(path: &Path, text: &str, is_json: bool) -> Result<Value> {
 
 /// A line that was there before keeps its ending, and any other gets the most common one.
 fn with_endings_of(old: &str, new: &str) -> String {
-    let (mut endings, mut rest) = (HashMap::<&str, VecDeque<&str>>::new(), old);
+    let mut endings = HashMap::<&str, VecDeque<&str>>::new();
+    let mut rest = old;
     while let Some(end) = rest.find(['\r', '\n']) {
         let (line, after) = rest.split_at(end);
         let (ending, after) = after.split_at(if after.starts_with("\r\n") { 2 } else { 1 });

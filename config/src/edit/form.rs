@@ -93,8 +93,8 @@ struct KeySpellings {
     url: &'static [&'static str],
     directory: &'static [&'static str],
     commands: &'static [&'static str],
-    client_id: &'static [&'static str],
-    client_secret: &'static [&'static str],
+    client_id: &'static str,
+    client_secret: &'static str,
 }
 
 impl KeySpellings {
@@ -107,16 +107,8 @@ impl KeySpellings {
             url: URLS.iter().find(|key| is_filled(key)).map_or(&["url"], std::slice::from_ref),
             directory: if is_json { &["installDirectory"] } else { &["install", "directory"] },
             commands: if is_json { &["installCommands"] } else { &["install", "commands"] },
-            client_id: if is_camel_case("client_id") {
-                &["oauth", "clientId"]
-            } else {
-                &["oauth", "client_id"]
-            },
-            client_secret: if is_camel_case("client_secret") {
-                &["oauth", "clientSecret"]
-            } else {
-                &["oauth", "client_secret"]
-            },
+            client_id: if is_camel_case("client_id") { "clientId" } else { "client_id" },
+            client_secret: if is_camel_case("client_secret") { "clientSecret" } else { "client_secret" },
         }
     }
 }
@@ -168,8 +160,8 @@ impl Form {
             bearer_token: text(&["bearerToken"]),
             prefix: owned(&entry["prefix"]).filter(|_| !is_json),
             oauth: (entry["oauth"].is_object() && text(&["oauth", "enabled"]) != "false").then(|| SignIn {
-                client_id: text(keys.client_id),
-                client_secret: text(keys.client_secret),
+                client_id: text(&["oauth", keys.client_id]),
+                client_secret: text(&["oauth", keys.client_secret]),
                 scopes: list(&["oauth", "scopes"]),
             }),
             ..Self::default()
@@ -215,7 +207,7 @@ impl Form {
         }
         for ((path, new), (_, old)) in self.fields(&keys, entry).into_iter().zip(old.fields(&keys, entry)) {
             if new != old {
-                tree::put(entry, path, new);
+                tree::put(entry, &path, new);
             }
         }
         // An empty `oauth` still means to sign in.
@@ -235,7 +227,7 @@ impl Form {
         Ok(())
     }
 
-    fn fields(&self, keys: &KeySpellings, entry: &Value) -> Vec<(&'static [&'static str], Option<Value>)> {
+    fn fields(&self, keys: &KeySpellings, entry: &Value) -> Vec<(Vec<&'static str>, Option<Value>)> {
         let text = |text: &str| (!text.is_empty()).then(|| Value::from(text));
         let list = |items: &[String]| (!items.is_empty()).then(|| Value::from(items));
         // A form does not show the members that are null, so it cannot mean to remove them.
@@ -250,22 +242,22 @@ impl Form {
         };
         let oauth = self.oauth.clone().unwrap_or_default();
         vec![
-            (&["name"], text(&self.title)),
-            (&["description"], text(&self.description)),
-            (&["command"], text(&self.command)),
-            (&["args"], list(&self.args)),
-            (&["env"], pairs("env", &self.env)),
-            (&["cwd"], text(&self.cwd)),
-            (keys.directory, text(&self.install_directory)),
-            (keys.commands, list(&self.install_commands)),
-            (keys.url, text(&self.url)),
-            (&["headers"], pairs("headers", &self.headers)),
-            (&["apiKey"], text(&self.api_key)),
-            (&["bearerToken"], text(&self.bearer_token)),
-            (&["prefix"], self.prefix.as_deref().map(Value::from)),
-            (keys.client_id, text(&oauth.client_id)),
-            (keys.client_secret, text(&oauth.client_secret)),
-            (&["oauth", "scopes"], list(&oauth.scopes)),
+            (vec!["name"], text(&self.title)),
+            (vec!["description"], text(&self.description)),
+            (vec!["command"], text(&self.command)),
+            (vec!["args"], list(&self.args)),
+            (vec!["env"], pairs("env", &self.env)),
+            (vec!["cwd"], text(&self.cwd)),
+            (keys.directory.to_vec(), text(&self.install_directory)),
+            (keys.commands.to_vec(), list(&self.install_commands)),
+            (keys.url.to_vec(), text(&self.url)),
+            (vec!["headers"], pairs("headers", &self.headers)),
+            (vec!["apiKey"], text(&self.api_key)),
+            (vec!["bearerToken"], text(&self.bearer_token)),
+            (vec!["prefix"], self.prefix.as_deref().map(Value::from)),
+            (vec!["oauth", keys.client_id], text(&oauth.client_id)),
+            (vec!["oauth", keys.client_secret], text(&oauth.client_secret)),
+            (vec!["oauth", "scopes"], list(&oauth.scopes)),
         ]
     }
 

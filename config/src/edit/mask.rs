@@ -24,7 +24,6 @@ enum FormField {
     Argument,
     Variable,
     Header,
-    Script,
     Credential(&'static str),
 }
 
@@ -87,7 +86,6 @@ impl SecretMask {
             Some(FormField::Argument) => "an argument",
             Some(FormField::Variable) => "a variable",
             Some(FormField::Header) => "a header",
-            Some(FormField::Script) => "an install command",
         };
         refuse(format_args!(
             "The hidden secret in {holder} is kept only while that value stays unchanged and in its place. Type the secret again, or use a ${{VARIABLE}}."
@@ -132,12 +130,10 @@ impl SecretMask {
             spans.extend(is_lost.then_some(0..value.len()));
             spans.extend(found);
         }
-        spans.extend(
-            self.known.iter().filter(|secret| secret.len() <= value.len()).flat_map(|s| occurrences(s)),
-        );
-        spans.extend(
-            self.patterns.iter().flat_map(|pattern| pattern.find_iter(value)).map(|found| found.range()),
-        );
+        let known = self.known.iter().filter(|secret| secret.len() <= value.len());
+        spans.extend(known.flat_map(|secret| occurrences(secret)));
+        let matches = self.patterns.iter().flat_map(|pattern| pattern.find_iter(value));
+        spans.extend(matches.map(|found| found.range()));
         spans.sort_by_key(|span| span.start);
         spans
     }
@@ -186,7 +182,9 @@ fn visit(form: &mut Form, mut visitor: impl FnMut(FormField, &str, &mut String))
     form.env.iter_mut().for_each(|(name, value)| visitor(FormField::Variable, name, value));
     visitor(FormField::Other("the working directory"), "", &mut form.cwd);
     visitor(FormField::Other("the install directory"), "", &mut form.install_directory);
-    form.install_commands.iter_mut().for_each(|command| visitor(FormField::Script, "", command));
+    form.install_commands
+        .iter_mut()
+        .for_each(|line| visitor(FormField::Other("an install command"), "", line));
     visitor(FormField::Other("the URL"), "", &mut form.url);
     form.headers.iter_mut().for_each(|(name, value)| visitor(FormField::Header, name, value));
     visitor(FormField::Credential("the API key"), "", &mut form.api_key);

@@ -31,7 +31,7 @@ use std::{
     collections::BTreeMap,
     fmt::Display,
     hash::{DefaultHasher, Hash, Hasher},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde_json::Value;
@@ -120,14 +120,10 @@ impl Files {
     /// Reads the files that `sources` lead to.
     /// They must load, since it is otherwise unknown what in them is secret.
     pub fn open(sources: &Sources) -> Result<Self> {
-        let flags = sources.config.iter().chain(&sources.env_file).map(|path| sources.process.resolve(path));
-        for path in flags {
-            if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-                return Err(ConfigError::new(format_args!(
-                    "{} is a pipe, and cannot be edited",
-                    path.display()
-                )));
-            }
+        let flags = sources.config.iter().chain(&sources.env_file);
+        let is_pipe = |path: &PathBuf| path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+        if let Some(path) = flags.map(|path| sources.process.resolve(path)).find(is_pipe) {
+            return Err(ConfigError::new(format_args!("{} is a pipe, and cannot be edited", path.display())));
         }
         let loaded = load::load(sources)?;
         let read = |path: &Path| {
@@ -138,7 +134,7 @@ impl Files {
         let main = read(path)?.ok_or_else(|| ConfigError::new(NO_FILE))?;
         let tool_config = read(&path.with_file_name(tool_config::FILE))?.filter(|_| main.is_json);
         let mut hasher = DefaultHasher::new();
-        (&main.bytes, tool_config.as_ref().map(|document| &document.bytes)).hash(&mut hasher);
+        (&main.bytes, tool_config.as_ref().map(|file| &file.bytes)).hash(&mut hasher);
         let mut files = Self {
             dotenv: env_files::locate(sources, &mut Vec::new())?.variables.dotenv,
             sources: sources.clone(),
@@ -220,25 +216,23 @@ impl Files {
         // A tool that is renamed here has been checked against the tools that are running.
         if !matches!(edit, Edit::PresentTool { .. }) {
             let known = checks::contested_names(&self.loaded.config);
-            notes.extend(
-                checks::contested_names(&loaded.config).into_iter().filter(|note| !known.contains(note)),
-            );
+            let contested = checks::contested_names(&loaded.config);
+            notes.extend(contested.into_iter().filter(|note| !known.contains(note)));
         }
-        let replacements =
-            texts.iter().map(|(document, text)| document.replacement(text.as_deref())).collect();
+        let replacements = texts.iter().map(|(file, text)| file.replacement(text.as_deref())).collect();
         Ok(Draft { loaded, names, notes, replacements })
     }
 
     /// What each file would hold, or `None` for one that stays as it is.
     fn texts(&self, editor: &Editor<'_>) -> Result<Vec<(&EditedFile, Option<String>)>, EditError> {
         // The rules for a renamed server's tools must be in place before the server is.
-        let trees = self.tool_config.iter().map(|document| (document, &editor.tool_config));
+        let trees = self.tool_config.iter().map(|file| (file, &editor.tool_config));
         let trees = trees.chain([(&self.main, &editor.root)]);
-        trees.map(|(document, tree)| Ok((document, document.rewritten(tree)?))).collect()
+        trees.map(|(file, tree)| Ok((file, file.rewritten(tree)?))).collect()
     }
 
     fn load(&self, texts: &[(&EditedFile, Option<String>)]) -> Result<Loaded, EditError> {
-        let drafts = texts.iter().filter_map(|(document, text)| Some((&*document.path, text.as_deref()?)));
+        let drafts = texts.iter().filter_map(|(file, text)| Some((&*file.path, text.as_deref()?)));
         // A line of a draft is not in the file, so its number would only mislead.
         load::load_drafts(&self.sources, Drafts(&drafts.collect::<Vec<_>>()))
             .map_err(|error| error.without_line_in(self.path()).into())
@@ -280,7 +274,7 @@ impl Files {
     fn editor(&self) -> Editor<'_> {
         Editor {
             root: self.main.tree.clone(),
-            tool_config: self.tool_config.as_ref().map_or(Value::Null, |document| document.tree.clone()),
+            tool_config: self.tool_config.as_ref().map_or(Value::Null, |file| file.tree.clone()),
             is_json: self.main.is_json,
             variables: Variables { process: &self.sources.process, dotenv: self.dotenv.clone() },
             folder: self.path().parent().unwrap_or(self.path()),

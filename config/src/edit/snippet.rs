@@ -44,11 +44,8 @@ pub fn paste(text: &str, editor: &mut Editor<'_>, mask: &SecretMask) -> Result<V
         let added = mask.restore(&form, Form::default()).and_then(|form| editor.add(form));
         let name = added.map_err(|error| blame(&form.name, &error))?;
         for (path, value) in extras {
-            tree::put(
-                editor.entry_mut(&name)?,
-                &Vec::from_iter(path.iter().map(String::as_str)),
-                Some(value),
-            );
+            let path: Vec<_> = path.iter().map(String::as_str).collect();
+            tree::put(editor.entry_mut(&name)?, &path, Some(value));
         }
         names.push(name);
     }

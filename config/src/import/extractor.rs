@@ -1,6 +1,6 @@
 //! Moving literal secrets out of an upstream's values, into variables.
 
-use std::{collections::BTreeMap, ffi::OsStr};
+use std::ffi::OsStr;
 
 use crate::{
     Process,
@@ -16,8 +16,9 @@ const MAX_CUTS: usize = 16;
 
 /// Gathers the variables of the new `.env` file.
 pub struct SecretExtractor<'a> {
-    process: &'a Process,
-    variables: Vec<(String, String)>,
+    pub process: &'a Process,
+    /// It begins with the variables that the new file has under their old names.
+    pub variables: Vec<(String, String)>,
 }
 
 /// Where a value stands, which says much about whether it is a secret.
@@ -31,16 +32,7 @@ struct ValueContext<'a> {
     is_script: bool,
 }
 
-impl<'a> SecretExtractor<'a> {
-    /// `carried` are the variables that the new file has under their old names.
-    pub fn new(process: &'a Process, carried: BTreeMap<String, String>) -> Self {
-        Self { process, variables: carried.into_iter().collect() }
-    }
-
-    pub fn names(&self) -> Vec<String> {
-        self.variables.iter().map(|(name, _)| name.clone()).collect()
-    }
-
+impl SecretExtractor<'_> {
     pub fn file(&self) -> String {
         let lines: String = self.variables.iter().map(|(name, value)| dotenv::line(name, value)).collect();
         format!(

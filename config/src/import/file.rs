@@ -20,10 +20,9 @@ use crate::{
     },
     report::quoted,
     settings::{self, Defaults, Field, Scope, environment},
-    variables::{Part, Variables, parts},
+    variables::Variables,
 };
 
-/// What is imported from one client's file.
 pub struct ImportedFile {
     pub path: PathBuf,
     pub servers: Vec<Candidate>,
@@ -79,7 +78,7 @@ pub fn read(
     }
     let mut mentioned = Vec::new();
     for candidate in &servers {
-        note_variables(&candidate.server.upstream(Vec::new(), &scope.variables), &mut mentioned);
+        collect_variables(&scope, &candidate.server.upstream(Vec::new(), &scope.variables), &mut mentioned);
     }
     let present = read_all(&[destination.join(".env")]);
     let mut variables = scope.variables.dotenv.clone();
@@ -158,20 +157,11 @@ fn retry(scope: &Scope<'_>, upstream: &Node, proxy: &Node, usual: Retry) -> Resu
     Ok((retry != usual).then(|| Entry::new("retry", &proxy.location, Value::Map(members))))
 }
 
-fn note_variables(node: &Node, names: &mut Vec<String>) {
+fn collect_variables(scope: &Scope<'_>, node: &Node, names: &mut Vec<String>) {
     match &node.value {
-        Value::Text(text) | Value::Null(text) => note_references(text, names),
-        Value::List(items) => items.iter().for_each(|item| note_variables(item, names)),
-        Value::Map(entries) => entries.iter().for_each(|entry| note_variables(&entry.node, names)),
-    }
-}
-
-fn note_references(template: &str, names: &mut Vec<String>) {
-    for part in parts(template) {
-        if let Part::Reference(reference) = part {
-            note_references(reference.default.unwrap_or_default(), names);
-            names.push(reference.name);
-        }
+        Value::Text(text) | Value::Null(text) => names.extend(scope.expand(text).mentioned),
+        Value::List(items) => items.iter().for_each(|item| collect_variables(scope, item, names)),
+        Value::Map(entries) => entries.iter().for_each(|entry| collect_variables(scope, &entry.node, names)),
     }
 }
 

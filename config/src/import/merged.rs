@@ -56,7 +56,8 @@ impl MergedServers {
             ))];
         }
         first.project = first.project.take().or(new.project);
-        let (kept, Server { location, settings, tools, .. }) = (&mut first.server, new.server);
+        let kept = &mut first.server;
+        let Server { location, settings, tools, .. } = new.server;
         let differs = |one: &Entry, other: &Entry| one.node.to_json() != other.node.to_json();
         let repeats = format!("{} repeats the server at {}", quoted(&new.key), kept.location);
         let mut warnings = Vec::new();
@@ -70,9 +71,8 @@ impl MergedServers {
             match kept.settings.iter().find(|known| known.key == setting.key) {
                 None => kept.settings.push(setting),
                 Some(known) if differs(known, &setting) => {
-                    warnings.push(
-                        location.warning(format_args!("{repeats}, whose {} is kept", quoted(&setting.key))),
-                    );
+                    let problem = format!("{repeats}, whose {} is kept", quoted(&setting.key));
+                    warnings.push(location.warning(problem));
                 }
                 Some(_) => {}
             }

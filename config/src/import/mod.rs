@@ -83,10 +83,9 @@ impl<'a> Importer<'a> {
         self.is_routed |= found.is_routed;
         for (name, value) in found.variables {
             if *self.carried.entry(name.clone()).or_insert_with(|| value.clone()) != value {
-                let path = found.path.display();
-                self.warnings.push(Warning::new(format_args!(
-                    "{path}: its .env has another {name}; the first is kept"
-                )));
+                let problem =
+                    format!("{}: its .env has another {name}; the first is kept", found.path.display());
+                self.warnings.push(Warning::new(problem));
             }
         }
         Ok(())
@@ -95,7 +94,8 @@ impl<'a> Importer<'a> {
     /// The files for all that was read.
     pub fn finish(self) -> Import {
         let variables = Variables { process: self.process, dotenv: self.carried.clone() };
-        let mut extractor = SecretExtractor::new(self.process, self.carried);
+        let mut extractor =
+            SecretExtractor { process: self.process, variables: Vec::from_iter(self.carried) };
         let mut items = Vec::new();
         let mut upstreams = Vec::new();
         for (imported, mut node) in self.servers.named(&variables) {
@@ -105,6 +105,7 @@ impl<'a> Importer<'a> {
         }
         let mode = if self.is_routed { "catalog_mode: discovery\n" } else { "" };
         let yaml = format!("{HEADING}{mode}upstreams:\n{}", items.join("\n"));
-        Import { yaml, dotenv: extractor.file(), variables: extractor.names(), upstreams }
+        let variables = extractor.variables.iter().map(|(name, _)| name.clone()).collect();
+        Import { yaml, dotenv: extractor.file(), variables, upstreams }
     }
 }

@@ -37,7 +37,6 @@ pub const PROTECTING_KEYS: [&str; 11] = [
     "mcpProxy/options/authTokens",
 ];
 
-/// A client's file, parsed.
 pub struct ClientFile<'a> {
     pub scope: &'a Scope<'a>,
     pub path: &'a Path,
@@ -106,17 +105,10 @@ impl<'a> ClientFile<'a> {
     /// A file whose name tells its dialect, and whose children start in the working directory.
     pub fn new(scope: &'a Scope<'a>, path: &'a Path, root: &'a Node) -> Self {
         let default_folder = &scope.variables.process.working_dir;
-        Self {
-            scope,
-            path,
-            root,
-            dialect: Dialect::of_path(path),
-            default_folder,
-            inputs: RefCell::default(),
-        }
+        let dialect = Dialect::of_path(path);
+        Self { scope, path, root, dialect, default_folder, inputs: RefCell::default() }
     }
 
-    /// The project that the file belongs to.
     pub fn project(&self) -> Option<&'a Path> {
         usual_paths::project_of(self.path, self.scope.variables.process)
     }
@@ -189,11 +181,8 @@ impl<'a> ClientFile<'a> {
         let wrappers = wrappers(root);
         let mut servers = Vec::new();
         for wrapper in &wrappers {
-            let entries = wrapper.as_map();
-            servers.extend(
-                entries
-                    .ok_or_else(|| wrapper.location.error("the servers must be an object, keyed by name"))?,
-            );
+            let misshapen = || wrapper.location.error("the servers must be an object, keyed by name");
+            servers.extend(wrapper.as_map().ok_or_else(misshapen)?);
         }
         for path in PROTECTING_KEYS {
             let outer = path.split('/').next().and_then(|key| root.get(key));

@@ -59,19 +59,17 @@ impl<'a> ClientRules<'a> {
         };
         let is_of = |dialect| super::Dialect::of_path(path) == Some(dialect);
 
-        let mut others = Vec::new();
+        let mut others = Vec::from_iter(section(source.root, project));
         let mut files = Vec::new();
         let mut enablement = None;
-        others.extend(section(source.root, project));
         if path.ends_with(".mcp.json") || path.ends_with(".claude.json") {
             // Claude Code rewrites this file all the time, so a change to it is no reason to reload.
             if let Some(file) = in_home(".claude.json").filter(|file| file != path) {
                 others.extend(read_if_present(&file)?.and_then(|user| section(&user, project)));
             }
             files.extend(in_home(".claude/settings.json"));
-            files.extend(
-                [".claude/settings.json", ".claude/settings.local.json"].map(|name| project.join(name)),
-            );
+            files.push(project.join(".claude/settings.json"));
+            files.push(project.join(".claude/settings.local.json"));
         } else if is_of(&GEMINI) {
             files.extend(in_home(".gemini/settings.json"));
             enablement = in_home(".gemini/mcp-server-enablement.json").map(watched).transpose()?.flatten();

@@ -57,9 +57,7 @@ pub fn read(source: &ClientFile<'_>, overrides: &[Entry], drafts: Drafts<'_>) ->
         } else if is_routed && !listed.has_route() {
             scope.warn(Warning::skipped(&listed.name, listed.field.location().error(UNROUTED)));
         } else if let Err(error) = add(source, listed, &mut config) {
-            let mut warning = Warning::skipped(&listed.name, error);
-            warning.loses_upstream = true;
-            scope.warn(warning);
+            scope.warn(Warning { loses_upstream: true, ..Warning::skipped(&listed.name, error) });
         }
     }
     Ok(config)

@@ -261,9 +261,8 @@ impl EntryReader<'_> {
         let copies = [copy("MCP_SERVER_ROUTE", "route"), copy("MCP_HTTP_RELAY_PORT", "relay_port")];
         let mut entries: Vec<_> = copies.into_iter().flatten().collect();
         let name = "EXPOSE_AT_AGENT_STARTUP";
-        if let Some(field) =
-            directive(server.field.node, name).map(|node| Field::new(self.table.scope, name, node))
-        {
+        if let Some(node) = directive(server.field.node, name) {
+            let field = Field::new(self.table.scope, name, node);
             let text = field.expand()?.text;
             if is_affirmative(&text) {
                 entries.push(Entry::text("expose", field.location(), "true"));
@@ -284,7 +283,7 @@ impl EntryReader<'_> {
         let is_unknown =
             |field: &&Field<'_>| !known.contains(&field.key) && !tool_lists::is_tool_list(field.key);
         let checked = |field: &Field<'_>| {
-            tool_lists::refuse_restriction(*field)?;
+            tool_lists::refuse_restriction(*field, true)?;
             Ok(Entry { key: field.key.into(), node: field.node.clone() })
         };
         self.table.fields.iter().filter(is_unknown).map(checked).collect()

@@ -17,18 +17,15 @@ use crate::{
 
 pub const FILE: &str = "tool_config.json";
 
-/// The rules of each upstream, by name.
-type RulesByUpstream = HashMap<String, ToolLists>;
-
-/// Reads the file, if there is one. A file that cannot be understood is an error, since going on would show
-/// the tools that it hides. `servers` has each server's key and name.
+/// Each upstream's rules by its name, if there is such a file. One that cannot be understood is an error, since going
+/// on would show the tools that it hides. `servers` has each server's key and name.
 pub fn read(
     scope: &Scope<'_>,
     path: &Path,
     servers: &[(&str, &str)],
     separator: &str,
     drafts: Drafts<'_>,
-) -> Result<RulesByUpstream> {
+) -> Result<HashMap<String, ToolLists>> {
     let mut config = HashMap::new();
     if !drafts.exists(path) && !path.is_symlink() {
         return Ok(config);
@@ -40,7 +37,7 @@ pub fn read(
     for &field in table.fields.iter().filter(|field| field.key != "tools") {
         let members = field.table().map(|table| table.fields).unwrap_or_default();
         let hides = members.into_iter().chain([field]).any(|field| is_off(field) == Ok(true));
-        if hides || tool_lists::refuse_restriction(field).is_err() {
+        if hides || tool_lists::refuse_restriction(field, true).is_err() {
             return Err(field.error("would hide nothing here; tools go under `tools`"));
         }
         scope.warn(field.warning("is ignored; tools go under `tools`"));

@@ -84,7 +84,7 @@ impl ToolLists {
                 }
                 tool if is_switched_off(field.node) => self.deny.push(tool.to_owned()),
                 _ if field.node.as_text() == Some("true") => {}
-                _ => field.table()?.fields.into_iter().try_for_each(|member| refuse(member, false))?,
+                _ => field.table()?.fields.into_iter().try_for_each(|key| refuse_restriction(key, false))?,
             }
         }
         Ok(())
@@ -170,11 +170,7 @@ pub fn names_in(field: Field<'_>) -> Result<Vec<String>> {
 }
 
 /// Refuses a key that Portico does not know, if it or a key inside it seems to restrict what a server may do.
-pub fn refuse_restriction(field: Field<'_>) -> Result<()> {
-    refuse(field, true)
-}
-
-fn refuse(field: Field<'_>, is_top: bool) -> Result<()> {
+pub fn refuse_restriction(field: Field<'_>, is_top: bool) -> Result<()> {
     if seems_to_restrict(field.key, field.node, is_top) {
         return Err(field.error(
             "seems to restrict this server in a way that Portico cannot keep; remove it, and use \
@@ -182,7 +178,7 @@ fn refuse(field: Field<'_>, is_top: bool) -> Result<()> {
         ));
     }
     let members = field.table().ok().filter(|_| !is_inert(field.key)).map(|table| table.fields);
-    members.into_iter().flatten().try_for_each(|member| refuse(member, false))
+    members.into_iter().flatten().try_for_each(|member| refuse_restriction(member, false))
 }
 
 /// Whether a key says nothing about access. Keys such as `_comment` stand in for the comments that JSON lacks.

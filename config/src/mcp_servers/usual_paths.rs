@@ -24,9 +24,8 @@ const IN_PROJECT: [&str; 5] =
 /// The project whose file this is. In the home folder, the same names are the user's for all projects.
 pub fn project_of<'a>(path: &'a Path, process: &Process) -> Option<&'a Path> {
     let name = IN_PROJECT.iter().find(|name| path.ends_with(name))?;
-    path.ancestors()
-        .nth(name.split('/').count())
-        .filter(|folder| Some(*folder) != process.home_dir.as_deref())
+    let folder = path.ancestors().nth(name.split('/').count());
+    folder.filter(|folder| Some(*folder) != process.home_dir.as_deref())
 }
 
 /// The files that clients may have: the project's, which they prefer, and then the user's.

@@ -32,14 +32,8 @@ pub struct Secrets {
     pub patterns: Vec<String>,
     /// Whether content for clients is redacted, and not only logs and errors.
     pub in_results: bool,
-    named: Vec<Named>,
-}
-
-/// A secret, with the variable, header or flag that holds it. The name is empty where there is none.
-#[derive(Clone, PartialEq, Eq)]
-struct Named {
-    name: String,
-    value: String,
+    /// Each secret, after the name of the variable, header or flag that holds it. The name is empty where there is none.
+    named: Vec<(String, String)>,
 }
 
 debug_only!(Secrets {});
@@ -54,19 +48,19 @@ impl Secrets {
 
     /// The names of the variables, headers and flags whose values count as secrets, in order.
     pub fn names(&self) -> BTreeSet<&str> {
-        self.named.iter().map(|named| named.name.as_str()).filter(|name| !name.is_empty()).collect()
+        self.by_name().map(|(name, _)| name).filter(|name| !name.is_empty()).collect()
     }
 
     /// Each name with its secret.
     pub fn by_name(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.named.iter().map(|named| (named.name.as_str(), named.value.as_str()))
+        self.named.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// Refuses a credential that anyone could guess, because redaction has left it in the place of the real one.
     pub(crate) fn refuse_redacted(&self) -> Result<()> {
         let Some(value) = self.values.iter().find(|value| is_redacted(value)) else { return Ok(()) };
-        let named = self.named.iter().find(|named| named.value == *value && !named.name.is_empty());
-        let holder = named.map_or("a token, a password or a key".into(), |named| quoted(&named.name));
+        let named = self.by_name().find(|(name, secret)| secret == value && !name.is_empty());
+        let holder = named.map_or("a token, a password or a key".into(), |(name, _)| quoted(name));
         Err(ConfigError::new(format_args!(
             "{holder} holds what redaction leaves in the place of a secret; put the real value back"
         )))
@@ -74,7 +68,7 @@ impl Secrets {
 
     fn add_named(&mut self, name: &str, value: &str) {
         if !value.trim().is_empty() {
-            push_new(&mut self.named, Named { name: name.to_owned(), value: value.trim().to_owned() });
+            push_new(&mut self.named, (name.to_owned(), value.trim().to_owned()));
         }
         self.add(value);
     }
@@ -144,8 +138,8 @@ impl Secrets {
 
     fn suspect(&mut self, found: impl IntoIterator<Item = String>) {
         for text in found.into_iter().filter(|text| text.len() >= literal::MIN_DISTINCTIVE) {
-            if !self.values.contains(&text) && !self.suspects.contains(&text) {
-                self.suspects.push(text);
+            if !self.values.contains(&text) {
+                push_new(&mut self.suspects, text);
             }
         }
     }
@@ -173,12 +167,10 @@ impl Secrets {
     /// `holder` names the variable that the text is in, if any.
     pub(crate) fn consider_text(&mut self, holder: &str, text: &str) {
         for word in text.split(|c: char| c.is_whitespace() || c == '"' || c == '\'') {
-            let user = user_of(word);
             // A token often stands in the user's place, with no password.
-            let password = user.and_then(|user| {
-                user.split_once(':')
-                    .map(|(_, password)| password)
-                    .or(Some(user).filter(|user| user.len() >= LONG_VALUE))
+            let password = user_of(word).and_then(|user| match user.split_once(':') {
+                Some((_, password)) => Some(password),
+                None => (user.len() >= LONG_VALUE).then_some(user),
             });
             let pairs = word.split(['?', '&', ';']).filter_map(|pair| pair.split_once('='));
             let named = pairs.filter(|(name, value)| is_secret(name, value));

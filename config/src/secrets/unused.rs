@@ -2,7 +2,7 @@
 
 use portico_protocol::redact::is_distinctive;
 
-use super::{Named, Secrets, is_redacted, values::is_placeholder};
+use super::{Secrets, is_redacted, values::is_placeholder};
 use crate::{
     document::{Input, Node, Value},
     dotenv,
@@ -26,14 +26,14 @@ pub fn include_unused(secrets: &mut Secrets, variables: &Variables<'_>, env_file
         dotenv::as_written(&text).for_each(|(name, value)| unused.consider(name, value));
     }
     consider_document(&mut unused, root, false);
-    for Named { name, value } in &unused.named {
-        let is_real = !value.contains("${") && !is_redacted(value) && !is_placeholder(value);
+    for (name, value) in unused.named {
+        let is_real = !value.contains("${") && !is_redacted(&value) && !is_placeholder(&value);
         // A short one would be masked in the log wherever the same letters stand, though nothing sends it there.
         // So it is known only by its name.
-        if is_real && is_distinctive(value) {
-            secrets.add_named(name, value);
+        if is_real && is_distinctive(&value) {
+            secrets.add_named(&name, &value);
         } else if is_real {
-            secrets.named.push(Named { name: name.clone(), value: value.clone() });
+            secrets.named.push((name, value));
         }
     }
 }

@@ -62,15 +62,15 @@ pub struct StaticToken {
 declare! {
     /// The issuer of the JWTs that are accepted.
     #[derive(Clone, Debug, PartialEq, Eq)]
-    pub struct OAuth, read from (table, variables: IssuerVariables<'_>, public_url: Option<&Url>) {
+    pub struct OAuth, read from (table, issuer: Override<'_>, jwks_uri: Override<'_>, public_url: Option<&Url>) {
         /// Exactly as its tokens spell it.
         issuer: String {
             shape: Text;
-            read: issuer_url(table, "issuer", variables.issuer)?.ok_or_else(|| ConfigError::new(NO_ISSUER))?.0;
+            read: issuer_url(table, "issuer", issuer)?.ok_or_else(|| ConfigError::new(NO_ISSUER))?.0;
         }
         /// Its keys, which are otherwise found from its metadata.
         jwks_uri: Option<Url> {
-            shape: Text; read: issuer_url(table, "jwks_uri", variables.jwks_uri)?.map(|(_, url)| url);
+            shape: Text; read: issuer_url(table, "jwks_uri", jwks_uri)?.map(|(_, url)| url);
         }
         /// `<public_url>/mcp`.
         resource: Url {
@@ -140,13 +140,18 @@ declare! {
 }
 
 pub(super) fn read(table: &Table<'_>, transport: Transport, public_url: Option<&Url>) -> Result<Access> {
+    let mut access = Access::default();
+    // A command needs only what each `clients` entry allows, and no means to authenticate as it.
     if !table.scope.serves {
-        return policies(table);
+        for field in table.items("clients")? {
+            let client = field.table()?;
+            add_policy(&mut access, &client, client_name(&client)?)?;
+        }
     }
-    if transport == Transport::Stdio {
-        return Ok(Access::default());
+    if !table.scope.serves || transport == Transport::Stdio {
+        return Ok(access);
     }
-    let oauth = match (oauth(table, public_url)?, table.written("login")) {
+    access.oauth = match (oauth(table, public_url)?, table.written("login")) {
         (Some(_), Some(field)) => {
             return Err(field
                 .error("cannot be used together with `oauth`; to sign in at that issuer, use `login.oidc`"));
@@ -154,16 +159,12 @@ pub(super) fn read(table: &Table<'_>, transport: Transport, public_url: Option<&
         (None, Some(field)) => Some(login::read(field, public_url)?),
         (oauth, None) => oauth,
     };
-    let mut access = Access { oauth, ..Access::default() };
     // The environment's token and the file's both count.
-    for field in table.fields.iter().filter(|field| field.key == "auth_token") {
+    for field in table.every("auth_token") {
         let caller =
             if access.tokens.is_empty() { DEFAULT_CALLER.into() } else { format!("{DEFAULT_CALLER}-file") };
-        add_token(
-            &mut access,
-            field.location(),
-            StaticToken { caller, entry: None, sha256: token(*field)? },
-        )?;
+        let token = StaticToken { caller, entry: None, sha256: token(field)? };
+        add_token(&mut access, field.location(), token)?;
     }
     for field in table.items("clients")? {
         client(&mut access, &field.table()?)?;
@@ -174,16 +175,6 @@ pub(super) fn read(table: &Table<'_>, transport: Transport, public_url: Option<&
         && table.parse("allow_unauthenticated", value::boolean)? != Some(true)
     {
         return Err(field.error("is empty, so there is no authentication; add a client, or remove the key"));
-    }
-    Ok(access)
-}
-
-/// What each `clients` entry allows, with no means to authenticate as it.
-fn policies(table: &Table<'_>) -> Result<Access> {
-    let mut access = Access::default();
-    for field in table.items("clients")? {
-        let client = field.table()?;
-        add_policy(&mut access, &client, client_name(&client)?)?;
     }
     Ok(access)
 }
@@ -203,28 +194,23 @@ fn token(field: Field<'_>) -> Result<[u8; 32]> {
 }
 
 fn hex_digest(text: &str) -> Result<[u8; 32], &'static str> {
-    const EXPECTED: &str = "the 64 hexadecimal digits of a token's SHA-256";
-    let digits: Vec<_> =
-        text.chars().map(|digit| digit.to_digit(16)).collect::<Option<_>>().ok_or(EXPECTED)?;
-    let bytes: Vec<_> =
-        digits.chunks(2).map(|pair| pair.iter().fold(0, |byte, digit| byte * 16 + *digit as u8)).collect();
-    bytes.try_into().ok().filter(|bytes| digits.len() == 64 && *bytes != sha256("")).ok_or(EXPECTED)
+    let digest = hex::FromHex::from_hex(text).ok().filter(|digest| *digest != sha256(""));
+    digest.ok_or("the 64 hexadecimal digits of a token's SHA-256")
 }
 
 fn add_token(access: &mut Access, location: &Location, token: StaticToken) -> Result<()> {
-    match access.tokens.iter().find(|other| other.sha256 == token.sha256 || other.caller == token.caller) {
-        None => access.tokens.push(token),
-        Some(other) if other.sha256 != token.sha256 => {
-            return Err(location.error(format_args!("there is already a caller named `{}`", other.caller)));
-        }
-        Some(other) if other.entry.is_none() && token.entry.is_none() => {}
-        Some(other) => {
-            return Err(
-                location.error(format_args!("`{}` has the same token as `{}`", token.caller, other.caller))
-            );
-        }
+    let clashes = |other: &&StaticToken| other.sha256 == token.sha256 || other.caller == token.caller;
+    let Some(other) = access.tokens.iter().find(clashes) else {
+        access.tokens.push(token);
+        return Ok(());
+    };
+    if other.sha256 != token.sha256 {
+        Err(location.error(format_args!("there is already a caller named `{}`", other.caller)))
+    } else if other.entry.is_some() || token.entry.is_some() {
+        Err(location.error(format_args!("`{}` has the same token as `{}`", token.caller, other.caller)))
+    } else {
+        Ok(())
     }
-    Ok(())
 }
 
 fn token_lists(scope: &Scope<'_>, access: &mut Access) -> Result<()> {
@@ -240,15 +226,12 @@ fn token_lists(scope: &Scope<'_>, access: &mut Access) -> Result<()> {
             add_token(access, &Location::Setting(name), token)?;
         }
     }
-    match empty {
-        Some(name) if !access.is_required() => {
-            return Err(ConfigError::new(format_args!(
-                "{name} is set but holds no token; give it one, or unset it"
-            )));
-        }
-        Some(name) => scope.warn(Warning::new(format_args!("{name} is set but holds no token"))),
-        None => {}
+    let Some(name) = empty else { return Ok(()) };
+    let problem = format!("{name} is set but holds no token");
+    if !access.is_required() {
+        return Err(ConfigError::new(format_args!("{problem}; give it one, or unset it")));
     }
+    scope.warn(Warning::new(problem));
     Ok(())
 }
 
@@ -295,11 +278,8 @@ fn rule(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("a list of `upstream` or `upstream/tool` patterns")
 }
 
-/// The variables that override the keys of `oauth`, each as its name and its value.
-pub(super) struct IssuerVariables<'a> {
-    issuer: Option<(&'static str, &'a str)>,
-    jwks_uri: Option<(&'static str, &'a str)>,
-}
+/// A variable that overrides a key of `oauth`, as its name and its value, if it is set.
+type Override<'a> = Option<(&'static str, &'a str)>;
 
 fn oauth(gateway: &Table<'_>, public_url: Option<&Url>) -> Result<Option<OAuth>> {
     let variable = |name| gateway.scope.variables.non_empty(name).map(|text| (name, text.trim()));
@@ -310,22 +290,17 @@ fn oauth(gateway: &Table<'_>, public_url: Option<&Url>) -> Result<Option<OAuth>>
     if gateway.written("oauth").is_none() && switch != Some(true) && issuer.is_none() && jwks_uri.is_none() {
         return Ok(None);
     }
-    OAuth::read(&gateway.table("oauth")?, IssuerVariables { issuer, jwks_uri }, public_url).map(Some)
+    OAuth::read(&gateway.table("oauth")?, issuer, jwks_uri, public_url).map(Some)
 }
 
 /// One of the issuer's URLs, both as it was written and parsed, since an issuer is compared as text.
-fn issuer_url(
-    table: &Table<'_>,
-    key: &str,
-    variable: Option<(&'static str, &str)>,
-) -> Result<Option<(String, Url)>> {
+fn issuer_url(table: &Table<'_>, key: &str, variable: Override<'_>) -> Result<Option<(String, Url)>> {
     let checked = |text: &str| {
         let url = value::http_url(text)?;
         table.scope.secrets().consider_text("", url.as_str());
         Ok::<_, &str>((text.to_owned(), url))
     };
     let Some((name, text)) = variable else { return table.parse(key, checked) };
-    checked(text)
-        .map(Some)
-        .map_err(|expected| Location::Setting(name).error(format_args!("must be {expected}")))
+    let refuse = |expected| Location::Setting(name).error(format_args!("must be {expected}"));
+    checked(text).map(Some).map_err(refuse)
 }

@@ -11,11 +11,11 @@ use crate::{Policy, Result};
 /// Records the credentials in the top-level keys and in the environment. `admin` records its own.
 pub fn collect(table: &Table<'_>) -> Result<()> {
     let scope = table.scope;
-    for field in every(table, "redis_url") {
+    for field in table.every("redis_url") {
         let url = withhold(field)?;
         scope.secrets().consider_text("", &url);
     }
-    every(table, "secret_key").into_iter().try_for_each(conceal)?;
+    table.every("secret_key").try_for_each(conceal)?;
 
     let set = |name| Some((name, scope.variables.get(name)?));
     for (name, value) in environment::credentials().filter_map(set) {
@@ -28,7 +28,7 @@ pub fn collect(table: &Table<'_>) -> Result<()> {
         }
     }
 
-    let mut tokens = every(table, "auth_token");
+    let mut tokens: Vec<_> = table.every("auth_token").collect();
     for field in table.items("clients")? {
         let client = field.table()?;
         client.refuse_unknown(Policy::KEYS)?;
@@ -53,9 +53,4 @@ fn withhold(field: Field<'_>) -> Result<String> {
     let expanded = field.expand()?;
     field.scope.credentials.borrow_mut().extend(expanded.mentioned);
     Ok(expanded.text)
-}
-
-/// The environment's value of a key, and the file's.
-fn every<'a>(table: &Table<'a>, key: &str) -> Vec<Field<'a>> {
-    table.fields.iter().copied().filter(|field| field.key == key).collect()
 }

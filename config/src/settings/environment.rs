@@ -141,10 +141,8 @@ pub fn port(variables: &Variables<'_>) -> Result<Option<u16>> {
         Some((name, [Some(value), in_dotenv()].into_iter().flatten().find(|value| !is_link(value))?))
     };
     let Some((name, port)) = PORTS.into_iter().find_map(chosen) else { return Ok(None) };
-    port.trim()
-        .parse()
-        .map(Some)
-        .map_err(|_| Location::Setting(name).error("must be a port, from 0 to 65535"))
+    let port = port.trim().parse().map(Some);
+    port.map_err(|_| Location::Setting(name).error("must be a port, from 0 to 65535"))
 }
 
 /// Refuses a credential that still names a variable, as `TOKEN=$OTHER` in a `.env` does. Anyone could guess it.

@@ -33,11 +33,10 @@ pub struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(variables: Variables<'a>, folder: &Path, warnings: Vec<Warning>) -> Self {
-        let credentials = RefCell::new(environment::credentials().map(String::from).collect());
         Self {
             variables,
             folder: folder.to_owned(),
-            credentials,
+            credentials: RefCell::new(environment::credentials().map(String::from).collect()),
             disabled: Cell::new(0),
             serves: true,
             uses_store: true,
@@ -51,7 +50,6 @@ impl<'a> Scope<'a> {
         self.variables.expand(template, &self.folder)
     }
 
-    /// The secrets met so far.
     pub fn secrets(&self) -> RefMut<'_, Secrets> {
         self.secrets.borrow_mut()
     }
@@ -142,10 +140,7 @@ impl<'a> Field<'a> {
     /// Anchors a path that this field holds: a file's at its folder, a variable's at the working directory.
     pub fn resolve(self, path: &str) -> PathBuf {
         let process = self.scope.variables.process;
-        let base = match self.location() {
-            Location::Line(..) => &self.scope.folder,
-            Location::Setting(_) => &process.working_dir,
-        };
+        let base = if self.location().is_literal() { &process.working_dir } else { &self.scope.folder };
         process.resolve_from(base, path.as_ref())
     }
 
@@ -198,9 +193,14 @@ impl<'a> Table<'a> {
         Err(field.location().error(format_args!("unknown key {key}; the nearest valid key is `{nearest}`")))
     }
 
+    /// The environment's value of a key, and the file's.
+    pub fn every(&self, key: &str) -> impl Iterator<Item = Field<'a>> {
+        self.fields.iter().copied().filter(move |field| field.key == key)
+    }
+
     /// The field, even if it is null.
     pub fn written(&self, key: &str) -> Option<Field<'a>> {
-        self.fields.iter().copied().find(|field| field.key == key)
+        self.every(key).next()
     }
 
     pub fn get(&self, key: &str) -> Option<Field<'a>> {

@@ -4,17 +4,13 @@ use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
 use super::{
     Field, Table,
-    declare::{Key, Shape},
+    declare::{Key, Shape::*},
 };
 use crate::{Config, Launch, Result, debug::debug_only, secrets::literal};
 
 pub(super) const KEYS: &[Key] = &[
-    Key::new("directory", Shape::Text, "What the commands make; <tools_dir>/<name> by default"),
-    Key::new(
-        "commands",
-        Shape::List(&Shape::Text),
-        "Shell commands, run in order in the parent of that directory",
-    ),
+    Key::new("directory", Text, "What the commands make; <tools_dir>/<name> by default"),
+    Key::new("commands", List(&Text), "Shell commands, run in order in the parent of that directory"),
 ];
 
 /// How a child's program is installed.

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    fmt,
     num::NonZeroU16,
     path::{self, Path, PathBuf},
     time::Duration,
@@ -68,11 +67,7 @@ pub struct Remote {
     pub oauth: Option<Box<UpstreamOAuth>>,
 }
 
-impl fmt::Debug for Remote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Remote").field("host", &self.url.host_str()).finish_non_exhaustive()
-    }
-}
+debug_only!(Remote { kind });
 
 /// The transport of a remote upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -75,10 +75,8 @@ pub fn result_size(text: &str) -> Result<Option<usize>, String> {
 }
 
 fn retries(text: &str) -> Result<u32, String> {
-    value::count(text)
-        .ok()
-        .filter(|count| *count <= MAX_RETRIES)
-        .ok_or_else(|| format!("a whole number from 0 to {MAX_RETRIES}"))
+    let count = value::count(text).ok().filter(|count| *count <= MAX_RETRIES);
+    count.ok_or_else(|| format!("a whole number from 0 to {MAX_RETRIES}"))
 }
 
 pub fn retry(table: &Table<'_>, inherited: Retry) -> Result<Retry> {

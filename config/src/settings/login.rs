@@ -155,12 +155,11 @@ fn provider(table: &Table<'_>) -> Result<Provider> {
 fn users(login: &Table<'_>) -> Result<Vec<User>> {
     let mut users: Vec<User> = Vec::new();
     for field in login.items("users")? {
-        let user = User::read(&field.table()?)?;
+        let table = field.table()?;
+        let user = User::read(&table)?;
         login.scope.secrets().add(&user.password_hash);
         if users.iter().any(|other| other.name.eq_ignore_ascii_case(&user.name)) {
-            return Err(field
-                .location()
-                .error(format_args!("there is already a user named `{}`", user.name)));
+            return Err(table.error(format_args!("there is already a user named `{}`", user.name)));
         }
         users.push(user);
     }

@@ -45,11 +45,9 @@ pub fn payload_file(table: &Table<'_>, log_file: Option<&Path>) -> Result<Option
 pub fn redaction(gateway: &Table<'_>) -> Result<()> {
     let table = gateway.table("redact")?;
     table.refuse_unknown(REDACT)?;
-    let pattern = |text: &str| match regex::Regex::new(text) {
-        Ok(pattern) if pattern.is_match("") => {
-            Err("a list of regular expressions that do not match empty text")
-        }
-        Ok(_) => Ok(text.to_owned()),
+    let pattern = |text: &str| match regex::Regex::new(text).map(|pattern| pattern.is_match("")) {
+        Ok(false) => Ok(text.to_owned()),
+        Ok(true) => Err("a list of regular expressions that do not match empty text"),
         Err(_) => Err("a list of valid regular expressions, without look-around or back-references"),
     };
     let in_results = table.parse("results", value::boolean)?.unwrap_or(true);

@@ -160,10 +160,7 @@ fn restart_upstream<T: PartialEq>(new: &T, running: &T) -> bool {
 impl UpstreamConfig {
     /// How the gateway signs in to it, if it does.
     pub fn oauth(&self) -> Option<&UpstreamOAuth> {
-        match &self.launch {
-            Launch::Remote(remote) => remote.oauth.as_deref(),
-            Launch::Command(_) | Launch::Blocked(_) => None,
-        }
+        if let Launch::Remote(remote) = &self.launch { remote.oauth.as_deref() } else { None }
     }
 }
 
@@ -244,12 +241,12 @@ fn instancing(table: &Table<'_>, upstream: &str) -> Result<Instancing> {
 }
 
 fn client_capabilities(table: &Table<'_>, gateway: &Config) -> Result<ClientCapabilities> {
-    if let Some(field) = table.written("client_capabilities").filter(|field| field.node.is_null()) {
-        return Err(field.error("is empty; write `[]` for none, or remove the key for the default"));
-    }
-    if table.get("client_capabilities").is_none() {
+    let Some(field) = table.written("client_capabilities") else {
         let roots = gateway.transport == Transport::Stdio;
         return Ok(ClientCapabilities { elicitation: true, sampling: true, roots });
+    };
+    if field.node.is_null() {
+        return Err(field.error("is empty; write `[]` for none, or remove the key for the default"));
     }
     let listed = table.list("client_capabilities", one_of(&CAPABILITIES.map(|name| (name, name))))?;
     let [elicitation, sampling, roots] = CAPABILITIES.map(|name| listed.contains(&name));

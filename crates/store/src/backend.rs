@@ -1,8 +1,11 @@
 //! What SQLite and Redis both provide: named tables of bytes, which change only by compare-and-swap.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use crate::Result;
+
+/// A backend that could not be set up fails only the operations that need it.
+pub type SharedBackend = Result<Arc<dyn Backend>>;
 
 /// A change that is made only if the key still has the `expected` value. `None` stands for no value.
 pub struct Swap {

@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
+use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// The result of an operation on the store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,7 +18,7 @@ pub enum Kind {
     #[error("cannot keep a key in {}: {source}; set state_dir or secret_key", path.display())]
     KeyFile { path: PathBuf, source: io::Error },
     #[error("cannot use {}: {source}", path.display())]
-    Sqlite { path: PathBuf, source: BoxError, is_damage: bool },
+    Sqlite { path: PathBuf, source: BoxError },
     #[error("redis_url: {0}")]
     RedisUrl(#[source] redis::RedisError),
     #[error("cannot use the store at {address}: {source}")]
@@ -24,6 +26,11 @@ pub enum Kind {
     #[error("{0}")]
     Other(#[source] BoxError),
 }
+
+/// A file that SQLite opens, but whose contents are no use.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DamageError(pub String);
 
 impl Error {
     pub(crate) fn new(kind: Kind) -> Self {
@@ -38,7 +45,11 @@ impl Error {
     pub fn is_damage(&self) -> bool {
         match &*self.0 {
             Kind::KeyFile { source, .. } => source.kind() == io::ErrorKind::InvalidData,
-            kind => matches!(kind, Kind::Sqlite { is_damage: true, .. }),
+            Kind::Sqlite { source, .. } => {
+                let code = source.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+                source.is::<DamageError>() || matches!(code, Some(NotADatabase | DatabaseCorrupt))
+            }
+            _ => false,
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A [`Store`] hands out typed [`Table`]s, which may be encrypted, and [`Lease`]s. One gateway keeps them in SQLite.
 //! Several keep them in Valkey or Redis, through which they also exchange messages and share limits: see [`Replicas`].
+//! Words such as `shelf`, `board` and `mail` in keys and labels are part of the stored format, and must not change.
 //!
 //! ```
 //! # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
@@ -17,8 +18,6 @@
 mod backend;
 mod cipher;
 mod error;
-mod folder;
-mod lease;
 mod redis;
 mod replicas;
 mod secret;
@@ -28,9 +27,7 @@ mod table;
 
 pub use self::{
     error::{Error, Result},
-    folder::check_folder,
-    lease::Lease,
     replicas::{ReplicaError, ReplicaId, Replicas, ReplicatedLog, Slot, Topic},
-    store::Store,
+    store::{Lease, Store},
     table::{Change, Table},
 };

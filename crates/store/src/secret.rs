@@ -8,10 +8,11 @@ use std::{
 };
 
 use aws_lc_rs::hmac;
+use portico_config::{check_folder, create_private_folder};
 use portico_protocol::random_id;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{Error, Result, check_folder, error::Kind};
+use crate::{Error, Result, error::Kind};
 
 const FILE_NAME: &str = "secret_key";
 const MIN_LENGTH: usize = 16;
@@ -48,13 +49,10 @@ impl SecretKey {
     }
 
     pub fn derive(&self, purpose: &str) -> Result<[u8; 32]> {
-        let key = match self.key.get() {
-            Some(key) => key,
-            None => {
-                let secret =
-                    read_or_generate(&self.folder, &self.path()).map_err(|error| self.error(error))?;
-                self.key.get_or_init(|| hmac_key(&secret))
-            }
+        let Some(key) = self.key.get() else {
+            let secret = read_or_generate(&self.folder, &self.path()).map_err(|error| self.error(error))?;
+            self.key.get_or_init(|| hmac_key(&secret));
+            return self.derive(purpose);
         };
         let tag = hmac::sign(key, purpose.as_bytes());
         Ok(std::array::from_fn(|position| tag.as_ref()[position]))
@@ -63,7 +61,7 @@ impl SecretKey {
 
 fn read_or_generate(folder: &Path, path: &Path) -> io::Result<String> {
     if !path.try_exists()? {
-        portico_config::create_private_folder(folder)?;
+        create_private_folder(folder)?;
         // The file is private, and appears whole. If two gateways race, the first one's file stays.
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         writeln!(file, "{}", random_id())?;

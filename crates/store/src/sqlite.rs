@@ -8,14 +8,14 @@ use std::{
 };
 
 use async_trait::async_trait;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use portico_config::{check_folder, create_private_folder};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::Mutex;
 
 use crate::{
     Error, Result,
     backend::{Backend, Swap},
-    check_folder,
-    error::{BoxError, Kind},
+    error::{BoxError, DamageError, Kind},
 };
 
 const FILE_NAME: &str = "state.db";
@@ -69,41 +69,27 @@ impl Sqlite {
                 *cached = Some(connection);
                 Ok(outcome)
             };
-            attempt().map_err(|error| file_error(&path, error))
+            attempt().map_err(|source| Error::new(Kind::Sqlite { path, source }))
         });
         blocking.await.map_err(Error::other)?
     }
 
     /// Reads the whole file and writes to it. If there is none yet, it finds out whether one could be written.
     pub async fn check(&self) -> Result<()> {
-        let path = self.folder.join(FILE_NAME);
-        let integrity: Option<String> = self
-            .run(false, |connection, _| {
-                connection.pragma_query_value(None, "integrity_check", |row| row.get(0))
-            })
-            .await?;
+        let error = |source| Error::new(Kind::Sqlite { path: self.folder.join(FILE_NAME), source });
+        let query = "PRAGMA integrity_check";
+        let integrity: Option<String> =
+            self.run(false, |connection, _| connection.query_row(query, [], |row| row.get(0))).await?;
         match integrity.as_deref() {
-            None => check_folder(&self.folder).map_err(|error| file_error(&path, error.into())),
+            None => check_folder(&self.folder).map_err(|source| error(source.into())),
             Some("ok") => {
                 let expired =
                     Swap { expected: None, new: Some(Vec::new()), expires: Some(SystemTime::UNIX_EPOCH) };
                 self.swap("probes", "probe", expired).await.map(drop)
             }
-            Some(_) => Err(file_error(&path, DamageError("it is damaged".into()).into())),
+            Some(_) => Err(error(DamageError("it is damaged".into()).into())),
         }
     }
-}
-
-/// A file that SQLite opens, but whose contents are no use.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct DamageError(String);
-
-fn file_error(path: &Path, source: BoxError) -> Error {
-    let code = source.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-    let is_damage = source.is::<DamageError>()
-        || matches!(code, Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt));
-    Error::new(Kind::Sqlite { path: path.to_owned(), source, is_damage })
 }
 
 /// A full disk can leave a file with nothing in it.
@@ -112,7 +98,7 @@ fn is_empty(path: &Path) -> std::io::Result<bool> {
 }
 
 fn open(folder: &Path, path: &Path) -> Result<Connection, BoxError> {
-    portico_config::create_private_folder(folder)?;
+    create_private_folder(folder)?;
     // SQLite would create it readable by all. Its journal takes the mode of this file.
     let mut options = OpenOptions::new();
     #[cfg(unix)]

@@ -1,4 +1,4 @@
-//! Choosing the backend that a configuration names.
+//! The store that a configuration names, and the leases in it.
 
 use std::{
     path::Path,
@@ -7,11 +7,12 @@ use std::{
 };
 
 use portico_config::Config;
+use portico_protocol::random_id;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    Lease, Replicas, Result, Table,
-    backend::Backend,
+    Change, Replicas, Result, Table,
+    backend::SharedBackend,
     cipher::Cipher,
     redis::{self, Redis},
     secret::SecretKey,
@@ -21,8 +22,7 @@ use crate::{
 /// The gateway's state and its secret key. Nothing is opened or created until it is needed.
 #[derive(Clone)]
 pub struct Store {
-    /// A backend that could not be set up fails only the operations that need it.
-    backend: Result<Arc<dyn Backend>>,
+    backend: SharedBackend,
     secret_key: Arc<SecretKey>,
     replicas: Option<Replicas>,
 }
@@ -58,11 +58,8 @@ impl Store {
         }
         // Damage is reported first, so that a full disk does not hide it.
         let outcomes = [Sqlite::new(&config.state_dir).check().await, local.secret_key.check()];
-        outcomes
-            .into_iter()
-            .filter_map(Result::err)
-            .min_by_key(|error| !error.is_damage())
-            .map_or(Ok(()), Err)
+        let errors = outcomes.into_iter().filter_map(Result::err);
+        errors.min_by_key(|error| !error.is_damage()).map_or(Ok(()), Err)
     }
 
     fn redis(&self, url: &SecretString) -> Result<Arc<Redis>> {
@@ -91,7 +88,9 @@ impl Store {
 
     /// Takes a lease for at most `lifetime`, unless someone holds it.
     pub async fn lease(&self, name: &str, lifetime: Duration) -> Result<Option<Lease>> {
-        Lease::take(self.table("leases"), name, lifetime).await
+        let lease = Lease { leases: self.table("leases"), name: name.to_owned(), holder: random_id() };
+        let is_taken = lease.leases.insert(name, &lease.holder, Some(SystemTime::now() + lifetime)).await?;
+        Ok(is_taken.then_some(lease))
     }
 
     /// Finds out whether the store and the secret key can be read and written.
@@ -102,5 +101,23 @@ impl Store {
     /// A key for one purpose, which reveals nothing of the secret key or of any other purpose's key.
     pub fn key(&self, purpose: &str) -> Result<[u8; 32]> {
         self.secret_key.derive(purpose)
+    }
+}
+
+/// A lock that is held until it is released or expires, so a holder that dies blocks nobody for long.
+#[must_use = "unless it is released, others wait for it to expire"]
+pub struct Lease {
+    leases: Table<String>,
+    name: String,
+    holder: String,
+}
+
+impl Lease {
+    /// Gives the lease up, unless it has expired and someone else has taken it.
+    pub async fn release(self) -> Result<()> {
+        let release = |found: Option<String>| {
+            (if found.as_ref() == Some(&self.holder) { Change::Remove } else { Change::Keep }, ())
+        };
+        self.leases.update(&self.name, release).await
     }
 }

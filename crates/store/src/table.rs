@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, Result,
-    backend::{Backend, Swap},
+    backend::{SharedBackend, Swap},
     cipher::Cipher,
     secret::SecretKey,
 };
@@ -26,7 +26,7 @@ pub enum Change<T> {
 
 /// Values of one type, by key.
 pub struct Table<T> {
-    backend: Result<Arc<dyn Backend>>,
+    backend: SharedBackend,
     name: &'static str,
     /// The key of an encrypted table.
     secret_key: Option<Arc<SecretKey>>,
@@ -41,7 +41,7 @@ impl<T> Clone for Table<T> {
 
 impl<T> Table<T> {
     pub(crate) fn new(
-        backend: Result<Arc<dyn Backend>>,
+        backend: SharedBackend,
         name: &'static str,
         secret_key: Option<Arc<SecretKey>>,
     ) -> Self {

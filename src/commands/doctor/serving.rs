@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use portico_config::{Config, GrantType, OAuth, Transport};
+use portico_config::{Config, GrantType, OAuth, Transport, check_folder};
 use portico_oauth::token::Issuer;
-use portico_store::{Store, check_folder};
+use portico_store::Store;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},

@@ -1,6 +1,6 @@
 //! One end of a request and its answers. It notices when the replica at the other end has gone.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -38,13 +38,13 @@ pub struct Inboxes(Mutex<HashMap<u64, Inbox>>);
 
 struct Inbox {
     messages: mpsc::Sender<Message>,
-    last_received: Arc<Mutex<Instant>>,
+    last_received: Instant,
 }
 
 impl Inboxes {
     pub fn deliver(&self, exchange: u64, message: Message) {
-        if let Some(inbox) = self.0.lock().get(&exchange) {
-            *inbox.last_received.lock() = Instant::now();
+        if let Some(inbox) = self.0.lock().get_mut(&exchange) {
+            inbox.last_received = Instant::now();
             if !matches!(message, Message::Heartbeat) {
                 drop(inbox.messages.try_send(message));
             }
@@ -58,7 +58,6 @@ pub struct Exchange {
     /// The other end, or `None` for all replicas.
     peer: Option<ReplicaId>,
     messages: mpsc::Receiver<Message>,
-    last_received: Arc<Mutex<Instant>>,
     next_heartbeat: Instant,
     /// Whether the other end has to be told when this one is dropped.
     is_open: bool,
@@ -67,26 +66,21 @@ pub struct Exchange {
 impl Exchange {
     pub fn open(replicas: &Replicas, id: u64, peer: Option<ReplicaId>) -> Result<Self, ReplicaError> {
         let (sender, messages) = mpsc::channel(MAX_UNREAD);
-        let last_received = Arc::new(Mutex::new(Instant::now()));
         let mut inboxes = replicas.0.inboxes.0.lock();
         if inboxes.len() >= MAX_EXCHANGES || inboxes.contains_key(&id) {
             return Err(ReplicaError::busy());
         }
-        inboxes.insert(id, Inbox { messages: sender, last_received: Arc::clone(&last_received) });
+        inboxes.insert(id, Inbox { messages: sender, last_received: Instant::now() });
         let next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
         let is_open = peer.is_some();
-        Ok(Self { replicas: replicas.clone(), id, peer, messages, last_received, next_heartbeat, is_open })
+        Ok(Self { replicas: replicas.clone(), id, peer, messages, next_heartbeat, is_open })
     }
 
     /// Returns how many replicas it went to, which is one at least.
     pub async fn send(&mut self, message: Message) -> Result<usize, ReplicaError> {
-        match self.replicas.0.pubsub.send(self.peer, self.id, message).await? {
-            0 => {
-                self.is_open = false;
-                Err(ReplicaError::Gone)
-            }
-            receivers => Ok(receivers),
-        }
+        let receivers = self.replicas.0.pubsub.send(self.peer, self.id, message).await?;
+        self.is_open &= receivers > 0;
+        if receivers == 0 { Err(ReplicaError::Gone) } else { Ok(receivers) }
     }
 
     pub async fn send_last(mut self, message: Message) -> Result<(), ReplicaError> {
@@ -108,7 +102,7 @@ impl Exchange {
             if let Some(message) = self.receive_until(self.next_heartbeat).await {
                 return Ok(message);
             }
-            if self.last_received.lock().elapsed() > silence_timeout {
+            if self.replicas.0.inboxes.0.lock()[&self.id].last_received.elapsed() > silence_timeout {
                 return Err(crate::Error::other("the replica that holds it does not answer").into());
             }
             self.next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;

@@ -105,7 +105,7 @@ impl Slot {
         // The guard is made first, so that a call which is cancelled while the script runs leaves nothing behind.
         let mut slot = Self { replicas: replicas.clone(), number, key: Some(key.clone()) };
         let mut script = TAKE_SLOT.key(&key);
-        script.arg(SLOT_LIFETIME_MS).arg(holder(replicas, number)).arg(cap);
+        script.arg(SLOT_LIFETIME_MS).arg(replicas.label(number)).arg(cap);
         let taken = replicas.0.redis.script(&script).await;
         if let Ok(false) = taken {
             slot.key = None;
@@ -135,12 +135,8 @@ impl Drop for Slot {
     }
 }
 
-fn holder(replicas: &Replicas, number: u64) -> String {
-    replicas.label(&number.to_string())
-}
-
 async fn remove_from_server(replicas: &Replicas, key: &str, number: u64) {
-    drop(replicas.0.redis.command::<()>(cmd("ZREM").arg(key).arg(holder(replicas, number))).await);
+    drop(replicas.0.redis.command::<()>(cmd("ZREM").arg(key).arg(replicas.label(number))).await);
 }
 
 pub async fn keep_slots_renewed(replicas: Replicas) {
@@ -158,7 +154,7 @@ async fn renew_periodically(replicas: &Replicas) {
             let mut script = RENEW_SLOTS.arg(SLOT_LIFETIME_MS);
             for number in numbers {
                 if let Some(Held { key, is_known }) = replicas.0.slots.held.lock().get_mut(number) {
-                    script.key(&*key).arg(holder(replicas, *number)).arg(std::mem::replace(is_known, true));
+                    script.key(&*key).arg(replicas.label(number)).arg(std::mem::replace(is_known, true));
                 }
             }
             drop(replicas.0.redis.script::<()>(&script).await);

@@ -10,8 +10,9 @@ use futures_util::stream;
 use redis::{Script, cmd};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::debug;
 
-use super::{ReplicaError, Replicas, Topic, pubsub::to_json};
+use super::{ReplicaError, Replicas, Shared, Topic, pubsub::to_json};
 use crate::Result;
 
 /// The most entries that wait for the store to come back.
@@ -76,12 +77,9 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> ReplicatedLog<T> {
     }
 
     async fn send(&self, entry: &T) -> Result<(), ReplicaError> {
-        let encrypted = self.replicas.0.pubsub.cipher.encrypt(&self.key, to_json(entry)?.into())?;
-        self.replicas
-            .0
-            .redis
-            .script::<()>(APPEND.key(&self.key).arg(&encrypted[..]).arg(self.capacity))
-            .await?;
+        let Shared { redis, pubsub, .. } = &*self.replicas.0;
+        let encrypted = pubsub.cipher.encrypt(&self.key, to_json(entry)?.into())?;
+        redis.script::<()>(APPEND.key(&self.key).arg(&encrypted[..]).arg(self.capacity)).await?;
         self.replicas.broadcast(&self.topic, entry).await.map(drop)
     }
 
@@ -106,9 +104,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> ReplicatedLog<T> {
         loop {
             if !is_read || !self.unsent.lock().is_empty() {
                 let read = self.catch_up().await;
-                is_read = read
-                    .inspect_err(|error| tracing::debug!("cannot read {}: {error}", self.topic.0))
-                    .is_ok();
+                is_read = read.inspect_err(|error| debug!("cannot read {}: {error}", self.topic.0)).is_ok();
             }
             drop(unread.take());
             tokio::time::sleep(RETRY_INTERVAL).await;
@@ -122,10 +118,9 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> ReplicatedLog<T> {
             self.append(entry).await;
         }
         let _reading = self.reading.lock().await;
-        let entries: Vec<Vec<u8>> =
-            self.replicas.0.redis.command(cmd("LRANGE").arg(&self.key).arg(0).arg(-1)).await?;
-        let plain =
-            entries.into_iter().filter_map(|entry| self.replicas.0.pubsub.cipher.decrypt(&self.key, entry));
+        let Shared { redis, pubsub, .. } = &*self.replicas.0;
+        let entries: Vec<Vec<u8>> = redis.command(cmd("LRANGE").arg(&self.key).arg(0).arg(-1)).await?;
+        let plain = entries.into_iter().filter_map(|entry| pubsub.cipher.decrypt(&self.key, entry));
         plain.filter_map(|json| serde_json::from_slice(&json).ok()).for_each(&self.apply);
         Ok(())
     }

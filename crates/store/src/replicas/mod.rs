@@ -48,7 +48,6 @@ impl<Q, A> Topic<Q, A> {
 pub struct Replicas(Arc<Shared>);
 
 struct Shared {
-    id: ReplicaId,
     redis: Arc<Redis>,
     pubsub: PubSub,
     handlers: Handlers,
@@ -62,16 +61,14 @@ struct Shared {
 
 impl fmt::Debug for Replicas {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Replicas").field(&self.0.id).finish()
+        f.debug_tuple("Replicas").field(&self.0.pubsub.id).finish()
     }
 }
 
 impl Replicas {
     pub(crate) fn join(redis: Arc<Redis>, cipher: Cipher) -> Self {
-        let id = ReplicaId::random();
         let replicas = Self(Arc::new(Shared {
-            id,
-            pubsub: PubSub { redis: Arc::clone(&redis), cipher: Arc::new(cipher), id },
+            pubsub: PubSub { redis: Arc::clone(&redis), cipher: Arc::new(cipher), id: ReplicaId::random() },
             redis,
             handlers: Handlers::default(),
             inboxes: Inboxes::default(),
@@ -108,18 +105,20 @@ impl Replicas {
     }
 
     /// Puts this replica's id before the id of something that lives in this process.
-    pub fn label(&self, id: &str) -> String {
-        format!("{}-{id}", self.0.id)
+    pub fn label(&self, id: impl fmt::Display) -> String {
+        format!("{}-{id}", self.0.pubsub.id)
     }
 
     /// The replica that made a label, unless it was this one.
     pub fn remote_owner(&self, label: &str) -> Option<ReplicaId> {
-        ReplicaId::split_label(label).map(|(owner, _)| owner).filter(|owner| *owner != self.0.id)
+        ReplicaId::split_label(label).map(|(owner, _)| owner).filter(|owner| *owner != self.0.pubsub.id)
     }
 
     /// The id in a label that this replica made. Anything else stays as it is.
     pub fn unlabelled<'a>(&self, label: &'a str) -> &'a str {
-        ReplicaId::split_label(label).filter(|(owner, _)| *owner == self.0.id).map_or(label, |(_, id)| id)
+        ReplicaId::split_label(label)
+            .filter(|(owner, _)| *owner == self.0.pubsub.id)
+            .map_or(label, |(_, id)| id)
     }
 
     /// Answers the other replicas' requests on a topic. The stream is dropped when its asker goes away.

@@ -137,10 +137,8 @@ impl PubSub {
                 None => tracing::debug!("a message from the store cannot be read"),
             }
         });
-        self.redis.start(Some(Subscription {
-            channels: vec![self.channel(None), self.channel(Some(id))],
-            receive,
-        }));
+        let channels = vec![self.channel(None), self.channel(Some(id))];
+        self.redis.start(Some(Subscription { channels, receive }));
     }
 
     pub async fn subscribers(&self) -> Result<usize> {
@@ -170,10 +168,9 @@ impl PubSub {
         for (number, chunk) in json.as_bytes().chunks(CHUNK_BYTES).enumerate() {
             let key = self.chunk_key(&name, number);
             let chunk = self.cipher.encrypt(&key, chunk.to_vec())?;
-            chunks.keys.push(key.clone());
-            self.redis
-                .command::<()>(cmd("SETEX").arg(&key).arg(CHUNK_LIFETIME_SECONDS).arg(&chunk[..]))
-                .await?;
+            let command = cmd("SETEX").arg(&key).arg(CHUNK_LIFETIME_SECONDS).arg(&chunk[..]).take();
+            chunks.keys.push(key);
+            self.redis.command::<()>(&command).await?;
         }
         Ok((Payload::Chunked { name, pieces: chunks.keys.len() }, chunks))
     }

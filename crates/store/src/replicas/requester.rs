@@ -33,9 +33,7 @@ pub async fn ask<A: DeserializeOwned>(
             exchange.send(Message::More).await?;
         }
         match exchange.receive(RESPONDER_SILENCE_TIMEOUT).await? {
-            Message::Answer(payload) => {
-                Ok(Some((read(&exchange.replicas, payload).await?, (exchange, None))))
-            }
+            Message::Answer(json) => Ok(Some((read(&exchange.replicas, json).await?, (exchange, None)))),
             Message::End => Ok(None),
             _ => Err(ReplicaError::busy()),
         }
