@@ -39,18 +39,10 @@ impl RestClient {
         Ok(Self { http: builder.build().context("cannot set up the HTTP client")?, access })
     }
 
-    pub async fn upstreams(&self) -> Outcome {
-        self.get("/mcps").await
-    }
-
     async fn routes(&self) -> Result<Vec<Route>, ToolError> {
-        let upstreams = self.upstreams().await?.get("mcps").and_then(Json::items).unwrap_or_default();
+        let upstreams = self.get("/mcps").await?.get("mcps").and_then(Json::items).unwrap_or_default();
         let route = |upstream: &Json| Route::parse(&upstream.object()?.string("route")?);
         Ok(upstreams.iter().filter_map(route).collect())
-    }
-
-    pub async fn exposed_tools(&self) -> Outcome {
-        self.get("/startup-exposition").await
     }
 
     pub async fn tools(&self, route: &Route) -> Result<Vec<Tool>, ToolError> {
@@ -66,17 +58,13 @@ impl RestClient {
         Ok(definitions.filter_map(tool).collect())
     }
 
-    pub async fn page(&self, handle: &str, offset: u64) -> Outcome {
-        self.get(&format!("/results/{}?offset={offset}", segment(handle)?)).await
-    }
-
     pub async fn call(&self, route: &Route, tool: &str, arguments: &Object) -> Outcome {
         let request = self.http.post(format!("{}{route}/tools/{}", self.access.url(), segment(tool)?));
         let request = request.header(header::CONTENT_TYPE, "application/json").timeout(CALL_TIMEOUT);
         self.send(request.body(arguments.to_json().text().to_owned())).await
     }
 
-    async fn get(&self, path: &str) -> Outcome {
+    pub async fn get(&self, path: &str) -> Outcome {
         self.send(self.http.get(format!("{}{path}", self.access.url())).timeout(LIST_TIMEOUT)).await
     }
 
@@ -84,10 +72,14 @@ impl RestClient {
         if let Some(token) = self.access.token() {
             request = request.bearer_auth(token);
         }
+        let transport_error = |error: reqwest::Error| {
+            let kind = if error.is_connect() { ToolError::Unreachable } else { ToolError::Interrupted };
+            kind(self.access.url().to_owned(), error)
+        };
         let sent = request.header(header::ACCEPT, "application/json").send().await;
-        let mut response = sent.map_err(|error| self.transport_error(error))?;
+        let mut response = sent.map_err(transport_error)?;
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.transport_error(error))? {
+        while let Some(chunk) = response.chunk().await.map_err(transport_error)? {
             if body.len() + chunk.len() > MAX_BODY {
                 return Err(failed!("The gateway's answer is larger than {MAX_BODY} bytes."));
             }
@@ -99,24 +91,13 @@ impl RestClient {
             (StatusCode::OK, None) => {
                 Err(failed!("The answer is no JSON object. Is GATEWAY_URL a gateway's URL?"))
             }
-            (status, answer) => {
-                Err(self.status_error(status, answer.and_then(|answer| answer.object("error"))))
-            }
+            (status, answer) => Err(self.status_error(status, answer.unwrap_or_default())),
         }
     }
 
-    fn transport_error(&self, error: reqwest::Error) -> ToolError {
-        let url = self.access.url().to_owned();
-        if error.is_connect() {
-            ToolError::Unreachable(url, error)
-        } else {
-            ToolError::Interrupted(url, error)
-        }
-    }
-
-    fn status_error(&self, status: StatusCode, error: Option<Object>) -> ToolError {
-        let cause =
-            error.and_then(|error| Some(format!(": {}", error.string("message")?))).unwrap_or_default();
+    fn status_error(&self, status: StatusCode, answer: Object) -> ToolError {
+        let error = answer.object("error").unwrap_or_default();
+        let cause = error.string("message").map(|message| format!(": {message}")).unwrap_or_default();
         let answer = format!("It answered {status}{cause}");
         match (status.as_u16(), self.access.token()) {
             // A token may not help: it is also the answer to a host name that is not allowed.
@@ -145,7 +126,8 @@ pub fn definitions(listing: &Object) -> Result<impl Iterator<Item = Object> + us
     Ok(tools.into_iter().filter_map(|tool| tool.object()))
 }
 
-fn segment(name: &str) -> Result<impl Display, ToolError> {
+/// Escapes a name as one segment of a URL's path.
+pub fn segment(name: &str) -> Result<impl Display, ToolError> {
     match name {
         // No escape keeps a URL parser from resolving these.
         "" | "." | ".." => Err(failed!("{name:?} cannot be part of a URL.")),

@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use portico_config::Process;
 
-use super::{access::Access, exec, files::Confinement, tool::Route};
+use super::{access::Access, exec::Commands, files::Confinement, tool::Route};
 
 const MAX_FILE: ByteSize = ByteSize::mib(8);
 const STEP_TIMEOUT: Duration = Duration::from_mins(10);
@@ -23,7 +23,7 @@ pub struct Settings {
     pub access: Arc<Access>,
     pub(super) reading: Confinement,
     pub(super) writing: Confinement,
-    pub(super) commands: exec::CommandSettings,
+    pub(super) commands: Commands,
     /// This is `None` if the user has no home folder.
     pub(super) watch_dir: Option<PathBuf>,
 }
@@ -38,14 +38,15 @@ impl Settings {
             (variables.text("GATEWAY_WATCH_DIR")?.map(|folder| variables.0.resolve(folder.as_ref())))
                 .or_else(|| Some(variables.0.state_dir.as_ref()?.join("portico").join("watch")));
         let reserved = env_file.map(|path| variables.0.resolve(path)).into_iter().chain(watch_dir.clone());
+        let access = Arc::new(Access::new(without_endpoint(url), variables.text("GATEWAY_TOKEN")?)?);
         Ok(Self {
-            access: Arc::new(Access::new(without_endpoint(url), variables.text("GATEWAY_TOKEN")?)?),
             reading: variables.confinement("GATEWAY_INLINE_ROOTS", "GATEWAY_INLINE_EXTENSIONS")?,
             writing: Confinement {
                 reserved: reserved.collect(),
                 ..variables.confinement("GATEWAY_INLINE_WRITE_ROOTS", "GATEWAY_INLINE_WRITE_EXTENSIONS")?
             },
-            commands: variables.command_settings()?,
+            commands: variables.commands(Arc::clone(&access))?,
+            access,
             watch_dir,
         })
     }
@@ -98,7 +99,7 @@ impl Variables {
         })
     }
 
-    fn command_settings(&self) -> anyhow::Result<exec::CommandSettings> {
+    fn commands(&self, access: Arc<Access>) -> anyhow::Result<Commands> {
         let routes = self.list("GATEWAY_EXEC_ROUTES")?.zip(1..).map(|(entry, position)| {
             Route::parse(entry).filter(|_| entry.starts_with('/')).with_context(|| {
                 format!(
@@ -113,11 +114,12 @@ impl Variables {
             "GATEWAY_EXEC_TIMEOUT must be a duration above zero, such as 90s or 30m"
         );
         let allow_http = self.text("GATEWAY_EXEC_ALLOW_HTTP")?.map_or(Ok(false), str::parse);
-        Ok(exec::CommandSettings {
+        Ok(Commands {
             routes: routes.collect::<Result<_, _>>()?,
             allow_http: allow_http.ok().context("GATEWAY_EXEC_ALLOW_HTTP must be true or false")?,
             step_timeout,
             launch_dir: self.0.working_dir.clone(),
+            access,
         })
     }
 }

@@ -29,9 +29,9 @@ pub fn calls(settings: Settings, rest: RestClient) -> ToolService {
         // Outside every layer that calls the tool, so that a folder is refused before the tool has done anything.
         .layer(Downloads { allowed: writing, access: Arc::clone(&access) }.into_layer())
         // Outside the commands, so that a tool may run some and then ask to be watched.
-        .layer(Watching::new(watch_dir, Arc::clone(&access)).into_layer())
+        .layer(Watching::new(watch_dir, access).into_layer())
         // Last, because it turns one call into many. The other layers see one call and its final result.
-        .layer(Commands { settings: commands, access }.into_layer())
+        .layer(commands.into_layer())
         .service(ToolService::new(post))
 }
 

@@ -136,18 +136,12 @@ impl Call {
     /// An [example](Self::example) whose upstream has these settings.
     pub fn example_with(upstream: &str, tool: &str, settings: CallSettings) -> Self {
         let target = Ok(Arc::new(Target::new(upstream.into(), tool, Arc::new(settings))));
+        let id = RequestId::generate();
         Self {
             asked_for: Some(tool.into()),
             params: Object::new().with("name", tool),
             client: Client::bare(Revision::MODERN),
-            ..Self::new(
-                Method::CallTool,
-                target,
-                Caller::anonymous(),
-                Arc::default(),
-                Via::Mcp,
-                RequestId::generate(),
-            )
+            ..Self::new(Method::CallTool, target, Caller::anonymous(), Arc::default(), Via::Mcp, id)
         }
     }
 }

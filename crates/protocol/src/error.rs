@@ -263,14 +263,12 @@ impl CallError {
     #[cold]
     pub fn into_rpc(self, era: Era) -> RpcError {
         match self {
-            Self::Invalid(error) | Self::Unknown(error) | Self::Upstream(error) => {
-                match (era, error.code()) {
-                    // The modern era retired both codes.
-                    (Era::Modern, code::RESOURCE_NOT_FOUND) => error.with_code(code::INVALID_PARAMS),
-                    (Era::Modern, code::URL_ELICITATION_REQUIRED) => error.with_code(code::INTERNAL_ERROR),
-                    _ => error,
-                }
-            }
+            Self::Invalid(error) | Self::Unknown(error) | Self::Upstream(error) => match error.code() {
+                // The modern era retired both codes.
+                code::RESOURCE_NOT_FOUND if era == Era::Modern => error.with_code(code::INVALID_PARAMS),
+                code::URL_ELICITATION_REQUIRED if era == Era::Modern => error.with_code(code::INTERNAL_ERROR),
+                _ => error,
+            },
             Self::Cancelled => RpcError::new(code::INTERNAL_ERROR, Self::Cancelled),
             Self::Limited(exceeded) => {
                 let data = Object::new()

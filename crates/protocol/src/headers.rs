@@ -42,11 +42,8 @@ pub fn encode(text: &str) -> HeaderValue {
     let plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
         && text.trim() == text
         && base64_part(text).is_none();
-    let value = if plain {
-        HeaderValue::from_str(text)
-    } else {
-        format!("=?base64?{}?=", BASE64_STANDARD.encode(text)).try_into()
-    };
+    let encoded = || format!("=?base64?{}?=", BASE64_STANDARD.encode(text));
+    let value = if plain { HeaderValue::from_str(text) } else { encoded().try_into() };
     value.expect("both forms are printable ASCII")
 }
 
@@ -89,7 +86,7 @@ impl Mirror {
         };
         for (keyword, value) in keywords {
             match (keyword.as_str(), value) {
-                (ANNOTATION, _) => mirrors.push(Self::annotated(value, &schema["type"], path, mirrors)?),
+                (ANNOTATION, _) => mirrors.push(Self::annotated(schema, path, mirrors)?),
                 ("properties", Value::Object(properties)) => {
                     for (name, property) in properties {
                         let path = path.map(|path| [path, std::slice::from_ref(name)].concat());
@@ -103,12 +100,8 @@ impl Mirror {
         Ok(())
     }
 
-    fn annotated(
-        label: &Value,
-        kind: &Value,
-        path: Option<&[String]>,
-        others: &[Self],
-    ) -> Result<Self, String> {
+    fn annotated(schema: &Value, path: Option<&[String]>, others: &[Self]) -> Result<Self, String> {
+        let label = &schema[ANNOTATION];
         let broken = |rule: &str| format!("{ANNOTATION} {} {rule}", printable(&label.to_string(), 64));
         let path =
             path.filter(|path| !path.is_empty()).ok_or_else(|| broken("is not on a plain property"))?;
@@ -117,7 +110,7 @@ impl Mirror {
             .filter(|label| !label.is_empty())
             .and_then(|label| HeaderName::try_from(format!("{PARAM_PREFIX}{label}")).ok())
             .ok_or_else(|| broken("is not a header name"))?;
-        if !matches!(kind.as_str(), Some("string" | "integer" | "boolean")) {
+        if !matches!(schema["type"].as_str(), Some("string" | "integer" | "boolean")) {
             return Err(broken("is not on a string, an integer or a boolean"));
         }
         if others.iter().any(|other| other.header == header) {

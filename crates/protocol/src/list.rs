@@ -2,14 +2,11 @@
 
 /// The four lists that a server has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names are those of MCP")]
 pub enum ListKind {
-    /// Tools.
     Tools,
-    /// Prompts.
     Prompts,
-    /// Resources.
     Resources,
-    /// Resource templates.
     Templates,
 }
 

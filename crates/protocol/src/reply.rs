@@ -43,10 +43,7 @@ impl Reply {
         };
         let mut last = Some(last);
         let events = events.map(move |event| match event {
-            Event::Done(outcome) => Event::Done(match last.take() {
-                Some(last) => last(outcome),
-                None => outcome,
-            }),
+            Event::Done(outcome) if let Some(last) = last.take() => Event::Done(last(outcome)),
             event => event,
         });
         Ok(Self::Stream(events.boxed()))
@@ -87,15 +84,6 @@ impl Event {
                 params.size() + size_of::<Self>()
             }
             _ => 0,
-        }
-    }
-
-    /// The parameters of a notification or a question.
-    pub fn params_mut(&mut self) -> Option<&mut Object> {
-        match self {
-            Self::Progress(params) | Self::Log(params) | Self::Other(_, params) => Some(params),
-            Self::Question(question) => Some(&mut question.params),
-            Self::Relayed(_) | Self::Done(_) => None,
         }
     }
 }

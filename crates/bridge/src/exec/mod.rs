@@ -23,15 +23,11 @@ const MAX_ROUNDS: usize = 50;
 /// The most steps in one round, which bounds the output that it gathers.
 const MAX_STEPS: usize = 100;
 
-pub struct CommandSettings {
+pub struct Commands {
     pub routes: Vec<Route>,
     pub allow_http: bool,
     pub step_timeout: Duration,
     pub launch_dir: PathBuf,
-}
-
-pub struct Commands {
-    pub settings: CommandSettings,
     pub access: Arc<Access>,
 }
 
@@ -52,9 +48,9 @@ impl Commands {
     async fn run_rounds(&self, mut call: Call, inner: ToolService, ran: &mut usize) -> Outcome {
         let offer = Object::new()
             .with("version", 1)
-            .with("cwd", &*self.settings.launch_dir.to_string_lossy())
+            .with("cwd", &*self.launch_dir.to_string_lossy())
             .with("gatewayToken", self.access.token().is_some());
-        if self.settings.routes.contains(&call.tool.route) {
+        if self.routes.contains(&call.tool.route) {
             call.arguments.set(PARAMETER, offer.clone());
         }
         let mut rounds = 0..MAX_ROUNDS;
@@ -73,9 +69,9 @@ impl Commands {
     fn check_allowed(&self, route: &Route) -> Result<(), ToolError> {
         let refused =
             |reason| failed!("{route} asked to run commands on this machine, and none was run: {reason}.");
-        if !self.settings.routes.contains(route) {
+        if !self.routes.contains(route) {
             Err(refused("the route is not in GATEWAY_EXEC_ROUTES"))
-        } else if self.access.is_secure() || self.settings.allow_http {
+        } else if self.access.is_secure() || self.allow_http {
             Ok(())
         } else {
             Err(refused(
@@ -93,9 +89,10 @@ impl Commands {
             return Err(broken(format!("a round has at most {MAX_STEPS} steps")));
         }
         // Every step is checked before the first runs, so that a bad one leaves nothing half done.
-        let prepare = |step| {
-            let step = Step::parse(step)?;
-            Ok((step.command(&self.settings.launch_dir, &self.access)?, step))
+        let prepare = |step: &Json| {
+            let misshapen = r#"a step needs a "command", and its "args", "cwd" and "env" hold only strings"#;
+            let step: Step = step.read().ok_or_else(|| broken(misshapen.into()))?;
+            Ok((step.command(&self.launch_dir, &self.access)?, step))
         };
         let prepared: Vec<_> = steps.iter().map(prepare).collect::<Result<_, ToolError>>()?;
 
@@ -103,7 +100,7 @@ impl Commands {
         let mut budget = OutputBudget::PER_ROUND;
         for (command, step) in prepared {
             self.access.log(format_args!("running {step} for {tool}"));
-            let report = process::run(command, self.settings.step_timeout, &self.access, &mut budget).await;
+            let report = process::run(command, self.step_timeout, &self.access, &mut budget).await;
             *ran += usize::from(report.has_run);
             results.push(Json::of(&report));
             if report.code != 0 {

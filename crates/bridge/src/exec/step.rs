@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, fmt, path::Path};
 
-use portico_protocol::Json;
 use serde::Deserialize;
 use tokio::process::Command;
 
@@ -25,14 +24,6 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn parse(step: &Json) -> Result<Self, ToolError> {
-        step.read().ok_or_else(|| {
-            broken(
-                "a step needs a \"command\", and its \"args\", \"cwd\" and \"env\" hold only strings".into(),
-            )
-        })
-    }
-
     pub fn command(&self, launch_dir: &Path, access: &Access) -> Result<Command, ToolError> {
         let folder = launch_dir.join(self.cwd.as_deref().unwrap_or_default());
         // A tool may build on the `cwd` that it was offered. Any other absolute path is meant for another machine.

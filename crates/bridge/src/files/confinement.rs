@@ -98,11 +98,8 @@ impl Confinement {
         if self.extensions.is_empty() || self.extensions.iter().any(|extension| name.ends_with(extension)) {
             return Ok(());
         }
-        Err(io::Error::other(format!(
-            "{} allows only {}",
-            self.extensions_variable,
-            self.extensions.join(", ")
-        )))
+        let why = format!("{} allows only {}", self.extensions_variable, self.extensions.join(", "));
+        Err(io::Error::other(why))
     }
 
     pub fn check_size(&self, contents: &[u8]) -> io::Result<()> {

@@ -97,27 +97,22 @@ impl Downloads {
     }
 
     /// Writes a blob to a file, and returns a phrase on what the file holds.
-    fn save(
-        &self,
-        name: &str,
-        blob: &Json,
-        is_redacted: bool,
-        destination: &Destination,
-    ) -> io::Result<String> {
+    fn save(&self, name: &str, blob: &Json, is_redacted: bool, to: &Destination) -> io::Result<String> {
+        let Destination { folder, overwrite } = to;
         self.allowed.check_extension(name.as_ref())?;
-        self.allowed.check_unreserved(&destination.folder.path.join(name))?;
+        self.allowed.check_unreserved(&folder.path.join(name))?;
         let contents = decoded(blob).ok_or_else(|| io::Error::other("its blob is not base64"))?;
         self.allowed.check_size(&contents)?;
         if !is_redacted || !is_marked(&String::from_utf8_lossy(&contents)) {
-            destination.folder.save(name, &contents, destination.overwrite)?;
+            folder.save(name, &contents, *overwrite)?;
             return Ok(format!("{} bytes", contents.len()));
         }
         // The file that is there may be the only one that holds the secret.
-        if destination.folder.path.join(name).exists() {
+        if folder.path.join(name).exists() {
             let why = "it exists already, and the gateway took a secret out of the new one";
             return Err(io::Error::other(why));
         }
-        destination.folder.save(name, &contents, false)?;
+        folder.save(name, &contents, false)?;
         Ok(format!("{} bytes, with {MARKER} in the place of a secret", contents.len()))
     }
 }

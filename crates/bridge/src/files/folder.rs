@@ -28,19 +28,19 @@ impl Folder {
 
         let draft = format!(".portico-{}.tmp", random_id());
         let mut file = folder.open_with(&draft, OpenOptions::new().write(true).create_new(true))?;
-        let saved = replaced
+        let mut publish = || {
             // A private file stays private.
-            .map_or(Ok(()), |replaced| file.set_permissions(replaced.permissions()))
-            .and_then(|()| file.write_all(contents))
-            .and_then(|()| file.sync_all())
+            replaced.iter().try_for_each(|replaced| file.set_permissions(replaced.permissions()))?;
+            file.write_all(contents)?;
+            file.sync_all()?;
             // A link, unlike a rename, fails if the name was taken in the meantime.
-            .and_then(|()| {
-                if overwrite {
-                    folder.rename(&draft, folder, name)
-                } else {
-                    folder.hard_link(&draft, folder, name)
-                }
-            });
+            if overwrite {
+                folder.rename(&draft, folder, name)
+            } else {
+                folder.hard_link(&draft, folder, name)
+            }
+        };
+        let saved = publish();
         drop(folder.remove_file(&draft));
         saved.map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => {

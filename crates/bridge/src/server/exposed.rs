@@ -80,7 +80,7 @@ impl ExposedTools {
     }
 
     async fn fetch(&self) -> Result<Vec<(String, Tool)>, ToolError> {
-        let fetched = self.rest.exposed_tools().await.and_then(|answer| {
+        let fetched = self.rest.get("/startup-exposition").await.and_then(|answer| {
             let exposed: Vec<_> = definitions(&answer)?.filter_map(exposed).collect();
             Ok((listing(&exposed, answer.flag("truncates")), exposed))
         });

@@ -47,7 +47,8 @@ impl Session {
         let reply = match packet {
             Ok(Packet::Batch(messages)) if self.negotiated.lock().is_none_or(Revision::allows_batches) => {
                 let responses = join_all(messages.into_iter().map(|message| self.respond(message)));
-                responses.map(batch).boxed()
+                let responses = responses.map(|all| all.into_iter().flatten().collect::<Vec<_>>());
+                responses.map(|all| (!all.is_empty()).then_some(Outbound::Batch(all))).boxed()
             }
             Ok(Packet::Batch(_)) => {
                 let error = RpcError::invalid_request("This revision of MCP has no batches");
@@ -166,9 +167,4 @@ impl Session {
         // Sending fails only once the agent has gone.
         drop(self.output.send(outbound.encode(Framing::Lines)).await);
     }
-}
-
-fn batch(responses: Vec<Option<Message>>) -> Option<Outbound> {
-    let responses: Vec<_> = responses.into_iter().flatten().collect();
-    (!responses.is_empty()).then_some(Outbound::Batch(responses))
 }

@@ -9,7 +9,7 @@ use super::{builtin::BuiltinTool, exposed::ExposedTools};
 use crate::{
     convention::{Call, ToolService},
     error::{Outcome, ToolError, failed},
-    rest::RestClient,
+    rest::{RestClient, segment},
     settings::Settings,
     stack,
     tool::{Route, Tool},
@@ -24,11 +24,8 @@ pub struct Toolbox {
 impl Toolbox {
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
         let rest = RestClient::new(Arc::clone(&settings.access))?;
-        Ok(Self {
-            exposed: ExposedTools::new(rest.clone()),
-            calls: stack::calls(settings, rest.clone()),
-            rest,
-        })
+        let calls = stack::calls(settings, rest.clone());
+        Ok(Self { exposed: ExposedTools::new(rest.clone()), calls, rest })
     }
 
     /// A [`ToolError`] becomes a result, because agents show results to the model and may hide errors from it.
@@ -50,7 +47,7 @@ impl Toolbox {
 
     async fn call_builtin(&self, builtin: BuiltinTool, given: &Object) -> Outcome {
         match builtin {
-            BuiltinTool::ListUpstreams => Ok(text_result(self.rest.upstreams().await?.to_json().text())),
+            BuiltinTool::ListUpstreams => Ok(text_result(self.rest.get("/mcps").await?.to_json().text())),
             BuiltinTool::ListTools => {
                 let tools = self.rest.tools(&route(given)?).await?;
                 let tools = Json::array(tools.iter().map(|tool| stack::visible_definition(tool).into()));
@@ -71,7 +68,8 @@ impl Toolbox {
                 let offset = given.get("offset").map_or(Some(None), Json::read::<Option<u64>>);
                 let offset =
                     offset.ok_or_else(|| failed!("\"offset\" must be a whole number, zero or more."))?;
-                self.rest.page(&text(given, "handle")?, offset.unwrap_or_default()).await
+                let handle = text(given, "handle")?;
+                self.rest.get(&format!("/results/{}?offset={}", segment(&handle)?, offset.unwrap_or(0))).await
             }
         }
     }

@@ -46,11 +46,8 @@ impl Watch {
         let parse = || {
             let saved = Json::parse(&text)?.object()?;
             let access = Access::new(&saved.string("url")?, saved.string("token").as_deref()).ok()?;
-            Some(Self {
-                access: access.into(),
-                route: Route::parse(&saved.string("route")?)?,
-                spec: PollSpec::parse(&saved)?,
-            })
+            let route = Route::parse(&saved.string("route")?)?;
+            Some(Self { access: access.into(), route, spec: PollSpec::parse(&saved)? })
         };
         parse().context("it is not a watch file")
     }
@@ -75,21 +72,16 @@ impl Watch {
     }
 }
 
-/// An exclusive lock on a file, which the system releases however its holder ends. The lock is on a second
-/// file beside it, so that it survives when the first is replaced.
-pub struct FileLock(#[expect(dead_code, reason = "closing it is what releases the lock")] File);
-
-impl FileLock {
-    /// Returns `None` if the lock is held already.
-    pub fn try_acquire(path: &Path) -> io::Result<Option<Self>> {
-        let mut options = File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let lock = options.create(true).append(true).read(true).open(path.with_added_extension("lock"))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Some(Self(lock))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+/// Locks a file until the result is closed, unless it is locked already. The system releases the lock however its
+/// holder ends. It is on a second file beside the first, so that it survives when the first is replaced.
+pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let lock = options.create(true).append(true).read(true).open(path.with_added_extension("lock"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(Some(lock)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }

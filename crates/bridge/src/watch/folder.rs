@@ -11,7 +11,7 @@ use std::{
 
 use portico_protocol::{Json, Object, random_id};
 
-use super::file::{FileLock, Watch};
+use super::file::{Watch, try_lock};
 use crate::tool::Route;
 
 const PREFIX: &str = "portico-watch-";
@@ -20,7 +20,7 @@ const MAX_WATCHES: usize = 256;
 pub struct WatchFolder {
     folder: PathBuf,
     /// This bridge's prefix and its lock. They are made for the first watch, since most bridges have none.
-    owner: Option<(String, FileLock)>,
+    owner: Option<(String, fs::File)>,
     /// What each file polls, by its number.
     polls: Vec<(Route, String, Json)>,
 }
@@ -28,7 +28,7 @@ pub struct WatchFolder {
 impl WatchFolder {
     pub fn new(folder: PathBuf) -> Self {
         for (owner, _) in files(&folder) {
-            if let Ok(Some(_lock)) = FileLock::try_acquire(&folder.join(&owner)) {
+            if let Ok(Some(_lock)) = try_lock(&folder.join(&owner)) {
                 remove(&folder, &owner);
             }
         }
@@ -42,8 +42,7 @@ impl WatchFolder {
             Some(owner) => owner,
             None => {
                 let owner = format!("{PREFIX}{}", random_id());
-                let lock =
-                    FileLock::try_acquire(&self.folder.join(&owner))?.ok_or(io::ErrorKind::ResourceBusy)?;
+                let lock = try_lock(&self.folder.join(&owner))?.ok_or(io::ErrorKind::ResourceBusy)?;
                 self.owner.insert((owner, lock))
             }
         };

@@ -15,7 +15,7 @@ use portico_protocol::{Json, Object, printable, translate::text_block};
 use tower::ServiceExt;
 
 use self::{
-    file::{FileLock, PollSpec, Watch},
+    file::{PollSpec, Watch, try_lock},
     folder::WatchFolder,
 };
 pub use self::{folder::is_watch_file, watcher::follow};
@@ -79,7 +79,7 @@ impl Watching {
         let mut folder = self.folder.as_ref().ok_or_else(unset)?.lock();
         let path = folder.path_for(&watch)?;
         let description = printable(&watch.spec.description, MAX_DESCRIPTION).to_string();
-        let Some(_lock) = FileLock::try_acquire(&path)? else {
+        let Some(_lock) = try_lock(&path)? else {
             return Ok(format!(
                 "A watcher is already running for this, and keeps its place. Do not start another.\n\ndescription: {description}"
             ));
@@ -105,14 +105,9 @@ impl Watching {
 
 /// Quotes a path as one word of a shell command.
 fn quoted(path: &Path) -> String {
-    let mut word = String::from('"');
-    for character in path.to_string_lossy().chars() {
-        if cfg!(unix) && matches!(character, '"' | '$' | '`' | '\\') {
-            word.push('\\');
-        }
-        word.push(character);
-    }
-    word + "\""
+    let special: &[_] = if cfg!(unix) { &['\\', '"', '$', '`'] } else { &[] };
+    let escape = |text: String, &symbol: &char| text.replace(symbol, &format!("\\{symbol}"));
+    format!("\"{}\"", special.iter().fold(path.to_string_lossy().into(), escape))
 }
 
 fn broken(problem: String) -> ToolError {

@@ -4,6 +4,7 @@
 
 use std::{
     fmt::Display,
+    fs::File,
     io::{self, Write},
     mem::{Discriminant, discriminant},
     path::Path,
@@ -17,13 +18,14 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
     broken,
-    file::{FileLock, Watch},
+    file::{PollSpec, Watch, try_lock},
 };
 use crate::{
     access::Access,
     convention::meta_member,
     error::{ToolError, failed},
     rest::RestClient,
+    tool::Route,
 };
 
 const EVENTS: &str = "gateway/events";
@@ -51,10 +53,10 @@ pub async fn follow(path: &Path) -> anyhow::Result<()> {
     }
 }
 
-async fn lock(path: &Path) -> anyhow::Result<FileLock> {
+async fn lock(path: &Path) -> anyhow::Result<File> {
     // The bridge holds the lock for a moment whenever the watch is activated.
     for _ in 0..10 {
-        if let Some(lock) = FileLock::try_acquire(path).context("cannot lock the watch file")? {
+        if let Some(lock) = try_lock(path).context("cannot lock the watch file")? {
             return Ok(lock);
         }
         sleep(MIN_DELAY / 10).await;
@@ -71,14 +73,12 @@ async fn poll_forever(mut watch: Watch, path: &Path) -> anyhow::Result<()> {
     let mut outage = Outage::default();
     loop {
         let began = Instant::now();
-        let (lines, cursor) = match poll(&rest, &watch).await {
+        let (lines, cursor) = match poll(&rest, &watch.route, &watch.spec).await {
             Ok(events) => events,
             Err(error) => {
                 if outage.should_announce(&error) {
-                    announce(
-                        &watch.access,
-                        format_args!("The watch is failing, and will keep trying. {error}"),
-                    )?;
+                    let text = format!("The watch is failing, and will keep trying. {error}");
+                    announce(&watch.access, text)?;
                 }
                 sleep(outage.retry_delay()).await;
                 continue;
@@ -103,10 +103,7 @@ async fn poll_forever(mut watch: Watch, path: &Path) -> anyhow::Result<()> {
     }
 }
 
-async fn poll(
-    rest: &RestClient,
-    Watch { route, spec, .. }: &Watch,
-) -> Result<(Vec<String>, Json), ToolError> {
+async fn poll(rest: &RestClient, route: &Route, spec: &PollSpec) -> Result<(Vec<String>, Json), ToolError> {
     let mut arguments = spec.arguments.clone();
     if let Some(cursor) = &spec.cursor {
         arguments.set("cursor", cursor.clone());

@@ -9,7 +9,7 @@ pub struct LineDecoder(Collector);
 impl LineDecoder {
     /// A decoder that keeps no line longer than `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self(Collector::new(limit))
+        Self(Collector { limit, ..Collector::default() })
     }
 
     /// Consumes `input` up to the next frame, or all of it if there is none yet.

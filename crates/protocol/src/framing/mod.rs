@@ -78,10 +78,6 @@ impl Default for Collected {
 }
 
 impl Collector {
-    fn new(limit: usize) -> Self {
-        Self { limit, state: Collected::default() }
-    }
-
     /// Returns the frame early if it is oversized and known to answer a request: its end may never come.
     fn push(&mut self, bytes: &[u8]) -> Option<Frame> {
         if let Collected::Keeping(kept) = &mut self.state {
@@ -108,13 +104,5 @@ impl Collector {
             Collected::Skipping(summary) => Some(Frame::Oversized(summary)),
             Collected::Reported => None,
         }
-    }
-
-    fn kept(&self) -> usize {
-        if let Collected::Keeping(kept) = &self.state { kept.len() } else { 0 }
-    }
-
-    fn is_over_limit(&self) -> bool {
-        !matches!(self.state, Collected::Keeping(_))
     }
 }

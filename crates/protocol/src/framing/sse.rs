@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Collector, Frame};
+use super::{Collected, Collector, Frame};
 
 /// The longest `event`, `id` or `retry` value that is kept.
 const MAX_VALUE: usize = 4096;
@@ -53,7 +53,7 @@ enum Kind {
 impl SseDecoder {
     /// A decoder that keeps no event with more than `limit` bytes of data.
     pub fn new(limit: usize) -> Self {
-        Self { data: Collector::new(limit), ..Self::default() }
+        Self { data: Collector { limit, ..Collector::default() }, ..Self::default() }
     }
 
     /// Consumes `input` up to the next event, or all of it if there is none yet.
@@ -143,12 +143,12 @@ impl SseDecoder {
 
     /// The bytes that it holds of the event being read.
     pub fn kept(&self) -> usize {
-        self.data.kept()
+        if let Collected::Keeping(kept) = &self.data.state { kept.len() } else { 0 }
     }
 
     /// Whether the event being read has passed the limit.
     pub fn is_over_limit(&self) -> bool {
-        self.data.is_over_limit()
+        !matches!(self.data.state, Collected::Keeping(_))
     }
 
     /// The id from which the stream can be resumed.

@@ -6,6 +6,7 @@ use std::{
     borrow::Cow,
     fmt,
     hash::{Hash, Hasher},
+    ops::Range,
 };
 
 use bytestring::ByteString;
@@ -90,10 +91,7 @@ impl Json {
     }
 
     /// The value with some of the values inside it replaced. The ranges are in order.
-    pub(crate) fn spliced<'a>(
-        &self,
-        edits: impl Iterator<Item = (std::ops::Range<usize>, &'a Self)>,
-    ) -> Self {
+    pub(crate) fn spliced<'a>(&self, edits: impl Iterator<Item = (Range<usize>, &'a Self)>) -> Self {
         let mut text = String::with_capacity(self.text.len());
         let mut done = 0;
         for (range, value) in edits {

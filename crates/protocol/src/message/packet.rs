@@ -40,10 +40,9 @@ impl ParseError {
 
     #[cold]
     fn of(error: ScanError, input: &str) -> Self {
-        let (code, what) = if error == ScanError::Syntax {
-            (code::PARSE_ERROR, "JSON")
-        } else {
-            (code::INVALID_REQUEST, "message")
+        let (code, what) = match error {
+            ScanError::Syntax => (code::PARSE_ERROR, "JSON"),
+            _ => (code::INVALID_REQUEST, "message"),
         };
         Self::new(code, format_args!("Invalid {what}: {}", error.explain(input)), input.as_bytes())
     }

@@ -76,11 +76,8 @@ impl Unparsed {
         let (text, prescan) = self.checked.map_or((0, None), |checked| (checked.text, Some(checked.prescan)));
         // On an error all the bytes are checked again, so that its position counts from the start.
         if let Err(error) = from_utf8(&self.bytes[text..]).or_else(|_| from_utf8(&self.bytes)) {
-            return Err(ParseError::new(
-                code::PARSE_ERROR,
-                format_args!("Invalid JSON: {error}"),
-                &self.bytes,
-            ));
+            let reason = format_args!("Invalid JSON: {error}");
+            return Err(ParseError::new(code::PARSE_ERROR, reason, &self.bytes));
         }
         #[expect(
             unsafe_code,

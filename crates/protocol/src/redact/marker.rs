@@ -46,7 +46,8 @@ pub fn holds_marker(object: &Object) -> bool {
     let mut values = object.iter().filter(|(key, _)| *key != "requestState").map(|(_, value)| value);
     values.any(|value| {
         finder.is_literally_in(value)
-            || finder.may_be_escaped_in(value) && walk::redact(value, finder, Patterns::Nowhere).is_some()
+            || finder.alphabet.may_be_escaped_in(value)
+                && walk::redact(value, finder, Patterns::Nowhere).is_some()
     })
 }
 

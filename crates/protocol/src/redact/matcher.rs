@@ -18,7 +18,7 @@ pub struct Matcher {
     literals: AhoCorasick,
     /// Finds those spellings in a JSON string that has not been decoded, unless an optional escape hides one.
     undecoded: AhoCorasick,
-    alphabet: Alphabet,
+    pub alphabet: Alphabet,
     patterns: Vec<Regex>,
     replacement: &'static str,
     /// The names of the secrets that are not distinctive. If there are none, every match counts.
@@ -83,7 +83,8 @@ impl Matcher {
         if self.names.is_empty() || is_distinctive(&text[range.clone()]) {
             return true;
         }
-        let (before, after) = (&text[..range.start], &text[range.end..]);
+        let before = &text[..range.start];
+        let after = &text[range.end..];
         let name = before.trim_end_matches(['"', '\'', '\\', ' ', '=', ':']);
         let is_assigned =
             before[name.len()..].contains(['=', ':']) && !after.starts_with(char::is_alphanumeric);
@@ -95,16 +96,12 @@ impl Matcher {
     pub fn could_match(&self, json: &Json, with_patterns: bool) -> bool {
         with_patterns && !self.patterns.is_empty()
             || self.is_literally_in(json)
-            || self.may_be_escaped_in(json)
+            || self.alphabet.may_be_escaped_in(json)
     }
 
     /// Whether a secret stands anywhere in JSON text, with only the escapes that it needs.
     pub fn is_literally_in(&self, json: &Json) -> bool {
         self.undecoded.is_match(json.text())
-    }
-
-    pub fn may_be_escaped_in(&self, json: &Json) -> bool {
-        self.alphabet.may_be_escaped_in(json)
     }
 
     /// The text with every match replaced, or `None` if there is none.

@@ -173,13 +173,15 @@ impl Redactor {
 
     /// Redacts a notification or a question.
     pub fn event(&self, event: &mut Event) {
-        if let Some(params) = event.params_mut() {
-            self.content(params);
-        }
-        if let Event::Question(question) = event
-            && self.marks_content()
-        {
-            question.filter = marker::withhold_if_marked;
+        match event {
+            Event::Progress(params) | Event::Log(params) | Event::Other(_, params) => {
+                _ = self.content(params)
+            }
+            Event::Question(question) if self.marks_content() => {
+                self.content(&mut question.params);
+                question.filter = marker::withhold_if_marked;
+            }
+            Event::Question(_) | Event::Relayed(_) | Event::Done(_) => {}
         }
     }
 
