@@ -42,7 +42,7 @@ impl Router {
         Self(Arc::new(Destinations { supervisor, catalogs, subscriptions }))
     }
 
-    /// This is not `async`, or every call's future would have room for the call twice more.
+    /// This is not `async`, because every call's future would then hold two extra copies of the `Call`.
     fn route(&self, call: Call) -> Result<ReplyFuture, CallError> {
         let target = call.target.as_ref().map_err(CallError::clone)?;
         if let Some(tool) = MetaTool::behind(target) {

@@ -15,7 +15,8 @@ use super::{Catalog, Lookup, MetaTool, Upstream, apps, catalogs::starts_ended, n
 pub struct Resolved {
     /// Where it goes, or why it goes nowhere.
     pub target: Found,
-    /// What the client called the target, or its upstream's own name for it if that one is down.
+    /// What the client called the target. If the upstream is down there is no target to give the journal the upstream's
+    /// own name for the thing, so this holds that name instead.
     pub asked_for: Option<Json>,
     /// Whether the client named the target itself, rather than through a meta-tool.
     pub direct: bool,
@@ -107,7 +108,7 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
         candidates = candidates.len(),
         "waiting for the upstreams that could have the name"
     );
-    // The first upstream that could have a name wins it, so only that one can settle it early.
+    // A name that several upstreams have goes to the first in the configuration, so a match there is final.
     if let Some(first) = candidates.first() {
         tokio::select! {
             () = first.provider.start_ended() => {}
@@ -148,17 +149,20 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
         return target_at(Some(upstream), &own_uri);
     }
     let owner_in = |catalog: Arc<Catalog>| {
-        let listed = catalog.find(kind, uri).map(|target| Arc::clone(&target.upstream));
-        let linked = lookup.catalogs.resource_owners.upstream_of(lookup.caller, uri);
-        let linked = linked.filter(|upstream| permitted(upstream).is_some());
-        // An App whose URI the catalog gives to another upstream has reached the client as an alias.
-        let own_link =
-            || linked.clone().filter(|upstream| !apps::is_app(uri) && catalog.could_serve(upstream, uri));
-        // Of two upstreams that list one URI, the caller means the one that has linked to it.
-        let listed_link = linked.clone().filter(|upstream| {
-            !apps::is_app(uri) && listed.as_ref() != Some(upstream) && catalog.lists(upstream, kind, uri)
-        });
-        listed_link.or(listed).or_else(own_link).or_else(|| catalog.upstream_of(uri)).or(linked)
+        let lister = catalog.find(kind, uri).map(|target| Arc::clone(&target.upstream));
+        // The sender is the upstream that has named this URI in a result to this caller.
+        let sender = lookup.catalogs.resource_owners.upstream_of(lookup.caller, uri);
+        let sender = sender.filter(|upstream| permitted(upstream).is_some());
+        // The sender of an MCP App (a `ui://` page) has no precedence. If another upstream had the same URI, the client
+        // was given an alias that names the sender, and that was dealt with above.
+        let favoured = sender.clone().filter(|_| !apps::is_app(uri));
+        // The order is: a sender that lists the URI, the first upstream that lists it, a sender that could serve it,
+        // an upstream whose App or template it is, and any sender.
+        let lists_it =
+            |upstream: &Arc<str>| lister.as_ref() != Some(upstream) && catalog.lists(upstream, kind, uri);
+        let listed = favoured.clone().filter(lists_it).or(lister);
+        let served = || favoured.filter(|upstream| catalog.could_serve(upstream, uri));
+        listed.or_else(served).or_else(|| catalog.upstream_of(uri)).or(sender)
     };
     let mut owner = match &upstreams[..] {
         [only] => Some(Arc::clone(&only.name)),
@@ -196,8 +200,8 @@ pub fn rename_apps(lookup: &Lookup<'_>, target: &Target, asked_for: Option<&Json
         if uri == target.name {
             return asked_for?.string().map(Into::into).filter(|asked_for| asked_for != uri);
         }
-        let linked = || lookup.catalogs.resource_owners.upstream_of(lookup.caller, uri);
-        let owner = catalog.upstream_of(uri).or_else(linked);
+        let sender = || lookup.catalogs.resource_owners.upstream_of(lookup.caller, uri);
+        let owner = catalog.upstream_of(uri).or_else(sender);
         apps::alias_unless_owned(&target.upstream, uri, owner.as_deref()).filter(|_| lookup.view.is_merged())
     };
     apps::rewrite_result(result, &rename);

@@ -216,7 +216,6 @@ impl Account {
         TransportError::unsent(FailureReason::NeedsSignIn, detail)
     }
 
-    /// Makes an error safe to show.
     pub(super) fn redact(&self, error: impl Display) -> AccountError {
         AccountError(printable(&self.redactor.text(&error.to_string()), 2000).to_string())
     }

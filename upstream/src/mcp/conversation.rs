@@ -74,12 +74,13 @@ struct Conversation<S: LinkSource> {
     /// How many times a modern upstream has asked for more input.
     rounds: usize,
     was_resent: bool,
-    /// The capability for want of which a legacy upstream's question was refused during the present request.
+    /// Set if a legacy upstream's question was refused during this request, to the capability that the client lacked.
     missing_capability: Option<Capabilities>,
 }
 
 enum Stage {
     NeedsLink,
+    /// The client is being asked the questions that the upstream sent before any call could carry them.
     AskingHeld(Box<HeldQuestions>),
     InFlight(Exchange),
     /// The gateway is asking the client for the input that a modern upstream needs, and will then repeat the request.

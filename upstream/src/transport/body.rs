@@ -31,7 +31,6 @@ const MAX_RESERVE_FACTOR: usize = 8;
 /// huge one costs no more memory than a huge one would.
 const CHUNK_SIZE: usize = 32 << 10;
 
-/// A response body that is one frame.
 pub struct WholeBody {
     pub body: DecodedBody,
     pub gathered: MessageBuffer,

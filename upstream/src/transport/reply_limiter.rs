@@ -13,7 +13,6 @@ use super::TransportError;
 /// The most bytes that partly read replies may hold together, apart from the one that is exempt.
 const MAX_PARTIAL_BYTES: usize = 32 << 20;
 
-/// Reads a response body into frames.
 pub trait FrameReader: Send + 'static {
     /// Takes in at most one more chunk.
     fn advance(&mut self) -> impl Future<Output = Result<ReadStep, TransportError>> + Send;

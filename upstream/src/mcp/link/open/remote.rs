@@ -61,16 +61,16 @@ impl RemoteOpener<'_> {
     async fn open_in(&self, era: Era) -> Opened {
         // An unreachable server, a refused credential or a 5xx says nothing about the transport.
         let is_wrong_transport = |error: &CallError| reason(error) == Some(FailureReason::BadResponse);
-        match (era, self.kind) {
-            (Era::Legacy, Some(RemoteKind::Sse)) => self.sse().await,
-            (Era::Legacy, None) => match self.streamable(era).await {
-                Err(first) if is_wrong_transport(&first) => match self.sse().await {
+        match self.kind {
+            Some(RemoteKind::Sse) => self.sse().await,
+            Some(RemoteKind::Http) => self.streamable(era).await,
+            None => match self.streamable(era).await {
+                Err(first) if era == Era::Legacy && is_wrong_transport(&first) => match self.sse().await {
                     Err(second) if is_wrong_transport(&second) => Err(first),
                     opened => opened,
                 },
                 opened => opened,
             },
-            _ => self.streamable(era).await,
         }
     }
 
