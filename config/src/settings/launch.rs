@@ -79,6 +79,14 @@ pub enum RemoteKind {
 }
 
 impl RemoteKind {
+    /// Whether the transport exists only in the revisions before 2026-07-28.
+    pub fn is_legacy_only(self) -> bool {
+        match self {
+            Self::Http => false,
+            Self::Sse => true,
+        }
+    }
+
     /// The word for it in an upstream's `kind`.
     pub fn name(self) -> &'static str {
         KINDS.iter().find(|(_, kind)| *kind == Some(self)).map_or("", |(name, _)| name)

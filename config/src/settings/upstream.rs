@@ -213,7 +213,7 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
     }
     let upstream = UpstreamConfig::read(&table, defaults, defaults.gateway)?;
     if upstream.protocol == Protocol::Modern
-        && table.parse("kind", one_of(KINDS))? == Some(Some(RemoteKind::Sse))
+        && table.parse("kind", one_of(KINDS))?.flatten().is_some_and(RemoteKind::is_legacy_only)
     {
         return Err(table.error("`protocol: modern` cannot go with `kind: sse`, which that revision lacks"));
     }

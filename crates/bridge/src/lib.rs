@@ -1,7 +1,7 @@
 //! The agent's end of a gateway: a stdio MCP server that calls the REST API.
 //!
 //! It runs on the agent's machine, so it can do for a tool what the gateway cannot: read and write files, run
-//! commands, and leave a watcher behind. Each of those is a [`convention`], and [`stack`] orders them.
+//! commands, and leave a watcher behind. Each of those is a *convention*, and `stack.rs` orders them.
 
 mod access;
 mod convention;
