@@ -31,7 +31,9 @@ pub enum LimitScope {
     Caller {
         /// The limits of each entry.
         by_entry: HashMap<Arc<str>, Limits>,
-        /// The longest wait of a call that has no target.
+        /// Each upstream's `queue_timeout`, for a call that has no target because its upstream is down.
+        queue_timeouts: HashMap<Arc<str>, Duration>,
+        /// The longest wait of any other call that has no target.
         queue_timeout: Duration,
     },
 }
@@ -41,7 +43,9 @@ impl LimitScope {
     pub fn callers(config: &Config) -> Self {
         let entries =
             config.access.policies.iter().map(|(name, policy)| (name.as_str().into(), policy.limits));
-        Self::Caller { by_entry: entries.collect(), queue_timeout: config.queue_timeout }
+        let timeouts = config.upstreams.iter().map(|it| (it.name.as_str().into(), it.calls.queue_timeout));
+        let queue_timeouts = timeouts.collect();
+        Self::Caller { by_entry: entries.collect(), queue_timeouts, queue_timeout: config.queue_timeout }
     }
 }
 
@@ -150,7 +154,9 @@ impl<C: Capacity> ScopedLimiters<C> {
     pub(crate) fn deadline(&self, call: &mut Call) -> Instant {
         let timeout = match (&call.target, &self.scope) {
             (Ok(target), _) => target.settings.queue_timeout,
-            (Err(_), LimitScope::Caller { queue_timeout, .. }) => *queue_timeout,
+            (Err(_), LimitScope::Caller { queue_timeouts, queue_timeout, .. }) => {
+                *call.upstream().and_then(|name| queue_timeouts.get(name)).unwrap_or(queue_timeout)
+            }
             (Err(_), LimitScope::Upstream) => Duration::ZERO,
         };
         *call.queued_since.get_or_insert_with(Instant::now) + timeout
@@ -239,5 +245,22 @@ mod tests {
         };
         let _unfinished = [call(1).await.unwrap(), call(2).await.unwrap()];
         assert!(call(1).await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_to_an_upstream_that_is_down_waits_by_that_upstreams_queue_timeout() {
+        use portico_protocol::{FailureReason, UpstreamFailure};
+
+        let own = Duration::from_secs(7);
+        let queue_timeouts = [("up".into(), own)].into_iter().collect();
+        let scope = LimitScope::Caller {
+            by_entry: HashMap::default(),
+            queue_timeouts,
+            queue_timeout: Duration::ZERO,
+        };
+        let scoped = ScopedLimiters { limiters: crate::rate::RateLimiters::new(None), scope };
+        let down = UpstreamFailure::new(&"up".into(), FailureReason::Unavailable, "is down", false);
+        let mut call = Call { target: Err(down.into()), ..Call::example("up", "tool") };
+        assert_eq!(scoped.deadline(&mut call), Instant::now() + own);
     }
 }

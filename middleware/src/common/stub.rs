@@ -50,8 +50,11 @@ pub fn limited<C: Capacity>(
 where
     ScopedLimiters<C>: Concern,
 {
-    let callers =
-        LimitScope::Caller { by_entry: [("team".into(), caller)].into_iter().collect(), queue_timeout };
+    let callers = LimitScope::Caller {
+        by_entry: [("team".into(), caller)].into_iter().collect(),
+        queue_timeouts: Default::default(),
+        queue_timeout,
+    };
     let layers = (limiters.layer(callers), limiters.layer(LimitScope::Upstream));
     let settings = CallSettings { limits: upstream, queue_timeout, ..CallSettings::default() };
     let target = Call::example_with("up", "tool", settings).target;
