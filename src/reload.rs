@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::ensure;
-use portico_config::{Config, Input, Loaded, Secrets, Sources, Supplied, Warning};
+use portico_config::{Config, Input, Secrets, Sources, Supplied, Warning};
 use portico_routes::{Admin, ReloadCommand, ReloadReply};
 use portico_telemetry::Incident;
 use portico_upstream::ReloadDiff;
@@ -17,14 +17,9 @@ const SETTLE_DELAY: Duration = Duration::from_millis(100);
 /// The contents of the files behind a configuration. Times and inodes would miss changes, since Kubernetes
 /// swaps a link and some file systems count in whole seconds.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Contents(Vec<Input>);
+pub struct Contents(pub Vec<Input>);
 
 impl Contents {
-    /// The contents from which a configuration was loaded.
-    pub fn of(loaded: &Loaded) -> Self {
-        Self(loaded.inputs.clone())
-    }
-
     async fn reread(&self) -> Self {
         let paths: Vec<_> = self.0.iter().map(|(path, _)| path.clone()).collect();
         let read = || Self(paths.into_iter().map(portico_config::input).collect());
@@ -87,7 +82,7 @@ impl Reloader {
     /// Adds secrets to those of the running configuration, which every later one inherits.
     fn add_secrets(&mut self, secrets: &Secrets) -> anyhow::Result<String> {
         Arc::make_mut(&mut self.config).secrets.include(secrets);
-        self.stacks.redactor().replace(redaction::redactor(&self.config)?);
+        self.stacks.layers.redactor.replace(redaction::redactor(&self.config)?);
         Ok(String::new())
     }
 
@@ -104,7 +99,7 @@ impl Reloader {
     async fn reload(&mut self, may_be_empty: bool) -> anyhow::Result<String> {
         let sources = self.sources.clone();
         let mut loaded = spawn_blocking(move || portico_config::load(&sources)).await??;
-        self.contents = Contents::of(&loaded);
+        self.contents = Contents(loaded.inputs.clone());
         ensure!(may_be_empty || !loaded.is_empty(), "it has no upstreams; to stop the last one, disable it");
         loaded.refuse_incomplete(&self.supplied)?;
         let needing_restart = loaded.replace(&self.config)?;
@@ -123,10 +118,8 @@ impl Reloader {
             ("a restart is needed for", needing_restart),
             ("it widens access:", widened),
         ];
-        let parts = parts
-            .iter()
-            .filter(|(_, names)| !names.is_empty())
-            .map(|(verb, names)| format!("; {verb} {}", names.join(", ")));
+        let parts = parts.iter().filter(|(_, names)| !names.is_empty());
+        let parts = parts.map(|(verb, names)| format!("; {verb} {}", names.join(", ")));
         Ok(["the configuration is reloaded".to_owned()].into_iter().chain(parts).collect())
     }
 }
@@ -134,12 +127,9 @@ impl Reloader {
 /// Logs the warnings of a load. An unset variable is also an incident.
 pub fn report(warnings: &[Warning]) {
     for warning in warnings {
+        let upstream = warning.upstream.as_deref().unwrap_or_default();
         match &warning.variable {
-            Some(name) => Incident::UnresolvedSecretVar.report(
-                warning.upstream.as_deref().unwrap_or_default(),
-                name,
-                warning,
-            ),
+            Some(name) => Incident::UnresolvedSecretVar.report(upstream, name, warning),
             None => tracing::warn!("{warning}"),
         }
     }

@@ -10,7 +10,6 @@ use portico_protocol::{CallService, redact::Redactor};
 use portico_routes::{Admin, Gateway, GatewayParts, Signer, Supervised};
 use portico_runtime::Budget;
 use portico_store::Store;
-use portico_telemetry::call_stats::CallStats;
 use portico_upstream::{
     Catalogs, Forwarder, ReloadDiff, Router, Sink, Subscriptions, Supervisor, credentials::Accounts,
 };
@@ -33,14 +32,14 @@ pub struct Stacks {
     pub http: LatestService,
     admin: Option<Arc<Admin>>,
     router: Router,
-    layers: Layers,
+    pub layers: Layers,
 }
 
 /// The layers whose state outlives a configuration.
-struct Layers {
-    redactor: Arc<Redactor>,
+pub struct Layers {
+    pub redactor: Arc<Redactor>,
     audit: audit::AuditLayer,
-    metrics: metrics::MetricsLayer,
+    pub metrics: metrics::MetricsLayer,
     trace: trace::TraceLayer,
     payloads: payloads::PayloadLayer,
     rate: Arc<rate::RateLimiters>,
@@ -82,14 +81,6 @@ impl Stacks {
         Self { gateway, catalogs, supervisor, accounts, budget, http, admin: None, router, layers }
     }
 
-    pub fn redactor(&self) -> &Redactor {
-        &self.layers.redactor
-    }
-
-    pub fn call_stats(&self) -> Arc<CallStats> {
-        self.layers.metrics.stats()
-    }
-
     /// The same stacks with a web UI, for as long as the configuration has it on.
     pub fn with_admin(self, config: &Config, admin: Arc<Admin>) -> Self {
         self.http.replace(http(config, &self.gateway, &self.supervisor, Some(&admin), &self.layers));
@@ -99,13 +90,13 @@ impl Stacks {
     /// Builds both stacks anew around the same state. Calls in flight finish in the old ones.
     pub fn reconfigure(&mut self, config: &Arc<Config>) -> anyhow::Result<ReloadDiff> {
         let layers = &mut self.layers;
-        // First, since a new child may print its secret at once. Nothing after it can fail.
+        // The redactor is updated before any child starts, since one may print its secret at once. No later step fails.
         layers.redactor.replace(redaction::redactor(config)?);
         redaction::learn_key_files(config, &layers.redactor);
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
         self.gateway.reconfigure(Arc::clone(config), calls(config, &self.supervisor, &self.router, layers));
         self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));
-        // Last, so that a name leads to a new upstream only once the stack knows its relay.
+        // The supervisor comes last, so that no call resolves to a new upstream before the new stack is in place.
         let diff = self.supervisor.reconfigure(Arc::clone(config));
         layers.rate.forget_changed(config);
         layers.concurrency.forget_changed(config);
@@ -137,25 +128,25 @@ fn calls(config: &Config, supervisor: &Arc<Supervisor>, router: &Router, layers:
         .layer(rewrite::RewriteLayer::new(rewrite::Mount::all(config)))
         .service(Forwarder::new(config, Arc::new(move |upstream| supervisor.child_started(upstream))));
     let stack = ServiceBuilder::new()
-        // The observers come first, so that they see every call, and see it end as its client does.
+        // The observers are outermost, so that they see every call, and see it end as its client does.
         .layer(layers.audit.clone())
         .layer(layers.metrics.clone())
         .layer(layers.trace.clone())
         .layer(layers.payloads.clone())
-        // Before the limits, so that a forbidden call takes nothing from an upstream, nor learns of one.
+        // Outside the limits, so that a forbidden call neither uses up an upstream's limits nor is refused in its name.
         .layer(policy::PolicyLayer::default())
-        // The caller's own limits come first, so a call that they refuse uses none of the upstream's.
+        // The caller's own limits are outside the upstream's, so a call that they refuse uses none of the upstream's.
         .layer(layers.rate.layer(LimitScope::callers(config)))
         .layer(layers.concurrency.layer(LimitScope::callers(config)))
-        // Rate before concurrency, so that a call which waits for a token holds no slot meanwhile.
+        // Rate is outside concurrency, so that a call which waits for a token holds no slot meanwhile.
         .layer(layers.rate.layer(LimitScope::Upstream))
         .layer(layers.concurrency.layer(LimitScope::Upstream))
-        // Relayed exchanges leave here, once they are admitted. The layers below are about MCP messages.
-        .layer(branch::BranchLayer::new(CallService::new(relay)))
-        // A reply is redacted before it is cut, so no secret is split or kept for `gate_read_result`.
+        // Relayed exchanges leave here, once they are admitted. The layers further inside are about MCP messages.
+        .layer(branch::RelayBranchLayer::new(CallService::new(relay)))
+        // Outside redaction, so that no secret is split by a cut or kept for `gate_read_result`.
         .layer(layers.truncate.clone())
         .layer(redact::RedactLayer::new(Arc::clone(&layers.redactor)))
-        // Below the queues and above the retries: it times all the attempts, and no time in a queue.
+        // Inside the limits and outside the retries, so that it times all the attempts but no wait in a queue.
         .layer(timeout::TimeoutLayer::default())
         // Innermost, so that a call costs one token, one slot and one journal line however often it is tried.
         .layer(retry::RetryLayer::default())
@@ -177,7 +168,7 @@ fn http(
         .map_response(IntoResponse::into_response)
         // A bug anywhere inside costs one request a 500 and no more.
         .layer(CatchPanicLayer::new())
-        // Before anything reads a body or touches a session.
+        // Outside everything that reads a body or touches a session.
         .layer(origin::OriginLayer::new(origin::Trusted::of(config)))
         // Inside the origin check, so it can approve of every origin that it sees; outside authentication,
         // because a preflight has no token and a browser must be able to read a 401.
@@ -189,13 +180,13 @@ fn http(
 
 /// What a request to `metrics.listen_addr` passes through. It has no authentication, so the Host and Origin checks
 /// are what keeps web pages out.
-pub fn operations(config: &Config, gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>) -> LatestService {
+pub fn metrics_http(config: &Config, gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>) -> LatestService {
     let is_local = config.metrics.listen_addr.is_some_and(|address| address.ip().is_loopback());
     let trusted = origin::Trusted { any_host: !is_local, ..origin::Trusted::of(config) };
     let stack = ServiceBuilder::new()
         .layer(request_id::RequestIdLayer::new())
         .layer(origin::OriginLayer::new(trusted))
-        .service(portico_routes::operations_router(gateway, supervisor));
+        .service(portico_routes::metrics_router(gateway, supervisor));
     LatestService::new(HttpService::new(stack))
 }
 

@@ -1,7 +1,7 @@
 //! Sends relayed HTTP exchanges down a stack of their own, once the layers above have admitted them.
 //!
 //! ```
-//! use portico_middleware::branch::BranchLayer;
+//! use portico_middleware::branch::RelayBranchLayer;
 //! use portico_protocol::{Call, CallError, CallService, Method, Object, Reply};
 //! use tower::{Layer, ServiceExt, service_fn};
 //!
@@ -9,7 +9,7 @@
 //! # async fn main() {
 //! let relay = CallService::new(service_fn(async |_| Ok(Reply::Result(Object::new()))));
 //! let mcp = CallService::new(service_fn(async |_| Err(CallError::Cancelled)));
-//! let service = BranchLayer::new(relay).layer(mcp);
+//! let service = RelayBranchLayer::new(relay).layer(mcp);
 //! let call = Call::example("github", "search");
 //!
 //! assert!(service.clone().oneshot(Call { method: Method::Relay, ..call.clone() }).await.is_ok());
@@ -24,21 +24,21 @@ use tower::ServiceExt;
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
 
-/// Applies [`Branch`].
-pub type BranchLayer = CallLayer<Branch>;
+/// Applies [`RelayBranch`].
+pub type RelayBranchLayer = CallLayer<RelayBranch>;
 
 /// The relay's stack.
 #[derive(Debug)]
-pub struct Branch(CallService);
+pub struct RelayBranch(CallService);
 
-impl BranchLayer {
+impl RelayBranchLayer {
     /// A layer that gives relayed exchanges to `relay`, and every other call to the inner service.
     pub fn new(relay: CallService) -> Self {
-        Branch(relay).into()
+        RelayBranch(relay).into()
     }
 }
 
-impl Concern for Branch {
+impl Concern for RelayBranch {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
         if call.method.is_relayed() { Box::pin(self.0.clone().oneshot(call)) } else { inner.call(call) }
     }

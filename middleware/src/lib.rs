@@ -28,7 +28,7 @@ pub use common::{
     limiter::{LimitScope, Limiters},
 };
 
-// This has `cargo test` run the example of a layer that the guide gives.
+// Runs CONTRIBUTING.md's example as a doctest.
 #[cfg(doctest)]
 #[doc = include_str!("../../CONTRIBUTING.md")]
 mod contributing {}

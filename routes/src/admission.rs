@@ -1,4 +1,4 @@
-//! Admitting requests under the gateway's budget.
+//! Admits requests under the gateway's budget, and resolves a call's name to its target on the way.
 
 use std::{pin::pin, sync::Arc};
 
@@ -32,7 +32,7 @@ fn admit_to(
     let caller = context.caller();
     if let Some(upstream) = upstream {
         permit = gateway.budget.admit_to(upstream, caller, permit);
-        // Room has to be kept only if there is another upstream to use it.
+        // One upstream's large requests are limited so as to leave memory for the others, if there are any.
         if bytes > Budget::SMALL && gateway.current().config.upstreams.len() > 1 {
             permit = permit.and_then(|ok| gateway.budget.admit_large_request(upstream, caller, bytes, ok));
         }
@@ -44,8 +44,8 @@ fn admit_to(
 
 /// Resolves a call's name and admits it. Only an admitted call may wait for an upstream to start.
 ///
-/// A call that is not admitted is still resolved if that takes no waiting, since it may bring the answer that a
-/// parked call needs. If it does not, the caller of this function must refuse it.
+/// A call that is over the budget is still resolved if that takes no waiting, because it may carry the answer for a
+/// parked call, which is admitted already. Any other such call must be refused by the caller of this function.
 pub async fn resolve_and_admit(
     context: &RequestContext,
     era: Era,
@@ -79,7 +79,8 @@ pub fn unresolved(error: CallError, method: Method, params: &Object) -> Resolved
     Resolved { target: Err(error), asked_for: params.get(method.subject()).cloned(), direct: true }
 }
 
-/// Runs one of the gateway's own answers. It needs admission only if it waits, and room only if it is large.
+/// Computes a result that the gateway gives itself, such as a list. It counts against `max_calls` only if it has
+/// to wait, and is checked against `buffer_limit` only if it is large.
 pub async fn within_budget(
     context: &RequestContext,
     era: Era,

@@ -40,7 +40,7 @@ pub use self::{
     mcp::call_tool_as_operator,
     oauth::{Grant, Grants, Person, check_provider},
     relay::ReadTimeout,
-    router::{operations_router, router},
+    router::{metrics_router, router},
     signer::Signer,
     transport::{reply::AlreadyCharged, stdio::serve as serve_stdio},
 };

@@ -67,7 +67,7 @@ pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Optio
 }
 
 /// The routes of `metrics.listen_addr`, which are open to anyone who can reach it.
-pub fn operations_router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>) -> Router {
+pub fn metrics_router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>) -> Router {
     let router = ROUTE_TABLE.iter().fold(Router::new(), |router, route| match route.handler {
         Handler::Metrics => router.route(route.path, get(scrape::for_anyone)),
         Handler::Liveness => router.route(route.path, get(liveness)),

@@ -116,7 +116,7 @@ async fn serve(
     signals::survive_file_size_limit()?;
     let events = Arc::clone(&telemetry.events);
     tokio::spawn(async move { events.keep_folding().await });
-    let contents = Contents::of(&loaded);
+    let contents = Contents(loaded.inputs.clone());
     let is_demo = loaded.path.is_none();
     let config = Arc::new(loaded.config);
     let store = open_store(&config).await?;
@@ -134,7 +134,7 @@ async fn serve(
         supervisor: Arc::clone(&supervisor),
         accounts: Arc::clone(&stacks.accounts),
         journal: telemetry.journal.clone(),
-        call_stats: stacks.call_stats(),
+        call_stats: stacks.layers.metrics.stats(),
         snippets: client_config::snippets,
         supervise: stack::supervise,
     };
@@ -155,7 +155,7 @@ async fn serve(
     if let Some(address) = config.metrics.listen_addr {
         let listener = Listener::bind(address, None).await?;
         tracing::info!("metrics are at {}/metrics", listener.url()?);
-        let service = stack::operations(&config, &gateway, &supervisor);
+        let service = stack::metrics_http(&config, &gateway, &supervisor);
         // This listener is never stopped, so that the drain can be watched.
         tokio::spawn(listener.serve(service, CancellationToken::new()));
     }

@@ -56,7 +56,7 @@ pub struct Listener {
     pub grace: Duration,
     /// Cancelled once the listener has stopped, and its connections begin no further request.
     pub closing: CancellationToken,
-    /// The default has no room for callers.
+    /// The default allows only anonymous connections.
     pub limiter: Arc<ConnectionLimiter>,
 }
 
@@ -107,7 +107,7 @@ impl Listener {
             match self.socket.accept().await {
                 Ok((stream, _)) => {
                     let guard = self.limiter.admit(self.closing.child_token()).await;
-                    tune(&stream);
+                    set_socket_options(&stream);
                     let tls = self.tls.clone();
                     let drain = self.drain.clone();
                     connections.spawn(serve::connection(stream, tls, service.clone(), drain, guard));
@@ -138,7 +138,7 @@ fn ignore_new_connections(socket: &TcpListener) {
     let _ = socket;
 }
 
-fn tune(stream: &TcpStream) {
+fn set_socket_options(stream: &TcpStream) {
     drop(stream.set_nodelay(true));
     // Without this, megabytes must drain before the next write, and a slow reader looks like one that has stopped.
     // Under BBR, both twice and half this size are slower.
@@ -162,7 +162,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let _client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (stream, _) = listener.accept().await.unwrap();
-        tune(&stream);
+        set_socket_options(&stream);
         assert_eq!(socket2::SockRef::from(&stream).tcp_notsent_lowat().unwrap(), 65_536);
     }
 

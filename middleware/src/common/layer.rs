@@ -109,26 +109,10 @@ pub fn observed(
     reply: impl Future<Output = Result<Reply, CallError>> + Send + 'static,
     observe: impl FnOnce(&Outcome) + Send + 'static,
 ) -> CallFuture {
-    struct Observer<F: FnOnce(&Outcome)>(Option<F>);
-
-    impl<F: FnOnce(&Outcome)> Observer<F> {
-        fn show(&mut self, outcome: &Outcome) {
-            if let Some(observe) = self.0.take() {
-                observe(outcome);
-            }
-        }
-    }
-
-    impl<F: FnOnce(&Outcome)> Drop for Observer<F> {
-        fn drop(&mut self) {
-            self.show(&Err(CallError::Cancelled));
-        }
-    }
-
-    let mut observer = Observer(Some(observe));
+    let observe = scopeguard::guard(observe, |observe| observe(&Err(CallError::Cancelled)));
     Box::pin(async move {
         Reply::finally(reply.await, move |outcome| {
-            observer.show(&outcome);
+            scopeguard::ScopeGuard::into_inner(observe)(&outcome);
             outcome
         })
     })

@@ -41,40 +41,32 @@ impl Queue {
         deadline: Instant,
         acquire: impl Future<Output = T>,
     ) -> Option<T> {
-        let waiter = self.join(caller)?;
+        let callers_lock = self.join(caller)?;
+        scopeguard::defer!(self.leave(caller));
         let turn = async {
-            let _first_of_caller = waiter.callers_lock.lock().await;
+            let _first_of_caller = callers_lock.lock().await;
             let _front = self.front.lock().await;
             acquire.await
         };
         timeout_at(deadline, turn).await.ok()
     }
 
-    fn join<'a>(&'a self, caller: &'a Caller) -> Option<Waiter<'a>> {
+    fn join(&self, caller: &Caller) -> Option<Arc<Mutex<()>>> {
         let mut by_caller = self.by_caller.lock();
         let (count, lock) = by_caller.entry(caller.clone()).or_default();
         (*count < MAX_WAITING).then(|| {
             *count += 1;
             self.waiting.fetch_add(1, Relaxed);
-            Waiter { queue: self, caller, callers_lock: Arc::clone(lock) }
+            Arc::clone(lock)
         })
     }
-}
 
-/// A call in a queue, which it leaves when this is dropped.
-struct Waiter<'a> {
-    queue: &'a Queue,
-    caller: &'a Caller,
-    callers_lock: Arc<Mutex<()>>,
-}
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        self.queue.waiting.fetch_sub(1, Relaxed);
-        let mut by_caller = self.queue.by_caller.lock();
-        match by_caller.get_mut(self.caller) {
+    fn leave(&self, caller: &Caller) {
+        self.waiting.fetch_sub(1, Relaxed);
+        let mut by_caller = self.by_caller.lock();
+        match by_caller.get_mut(caller) {
             Some((count @ 2.., _)) => *count -= 1,
-            _ => drop(by_caller.remove(self.caller)),
+            _ => drop(by_caller.remove(caller)),
         }
     }
 }

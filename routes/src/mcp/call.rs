@@ -124,6 +124,7 @@ fn new_call(
         context.trace_context.iter().for_each(|(key, value)| call.meta.push(key, value.clone()));
     }
     if request.era() == Era::Modern && !method.takes_input() {
+        // A modern client cannot be asked questions during this method, so it must not seem able to answer any.
         call.client.capabilities &= Capabilities::APPS;
     }
     call
@@ -191,7 +192,7 @@ impl ClientCall {
         call.params.take("task");
 
         if let (Some(headers), Some(target)) = (headers, &self.target) {
-            match unexplained_headers(headers, target, &call.params) {
+            match check_param_headers(headers, target, &call.params) {
                 Ok(headers) => call.param_headers = headers,
                 Err(error) => call.target = Err(CallError::Invalid(error)),
             }
@@ -200,7 +201,7 @@ impl ClientCall {
             Some(Ok(None)) => {}
             Some(Ok(Some(started))) => return started,
             Some(Err(error)) => call.target = Err(CallError::Invalid(error)),
-            // State that has not been checked must not reach an upstream.
+            // A `requestState` whose signature has not been verified must not reach an upstream.
             None => drop((call.params.take("requestState"), call.params.take("inputResponses"))),
         }
         // This comes last, because the answer to a parked call continues under that call's admission.
@@ -209,6 +210,7 @@ impl ClientCall {
         }
         match self.context.gateway.call(call).await {
             Ok(Reply::Result(result)) => Started::Done(Ok(result)),
+            // The closure owns the admission, so the call counts against the budget until its events are dropped.
             Ok(Reply::Stream(events)) => {
                 Started::Running(RunningCall::new(events.inspect(move |_| _ = &admission).boxed(), in_flight))
             }
@@ -297,7 +299,7 @@ impl Follower<'_> {
             Some(Event::Done(outcome)) => {
                 let session = self.call.context.session.clone();
                 if let Some(session) = session.filter(|_| !self.questions.is_empty()) {
-                    // That this call raised the questions was only a guess, so they stay open.
+                    // A legacy upstream does not say which call a question is for, so another may still need these.
                     let questions = std::mem::take(&mut self.questions);
                     tokio::spawn(questions.map(move |message| session.listener.notify(message)).count());
                 }
@@ -325,8 +327,8 @@ impl Follower<'_> {
     }
 }
 
-/// Checks the headers that repeat arguments, and returns the ones that the tool's schema does not explain.
-fn unexplained_headers(
+/// Fails if an `Mcp-Param-*` header disagrees with its argument. Returns those that the tool's schema does not name.
+fn check_param_headers(
     headers: &HeaderMap,
     target: &Target,
     params: &Object,

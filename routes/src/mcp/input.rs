@@ -35,6 +35,7 @@ enum State {
 
 /// What has become of a call once it has been started.
 pub enum Started {
+    /// The stack's outcome, which has yet to be translated for the client.
     Done(Outcome),
     /// The gateway's own result, which needs no translation and whose `requestState` is signed already.
     Answered(Object),

@@ -57,15 +57,6 @@ struct State {
     stream: CancellationToken,
 }
 
-/// Forgets a request when the stream of its replies is dropped.
-struct InFlightGuard(Arc<Session>, u64);
-
-impl Drop for InFlightGuard {
-    fn drop(&mut self) {
-        self.0.state.lock().in_flight.remove(self.1);
-    }
-}
-
 /// A question that has been put to a legacy client.
 struct OpenQuestion {
     session: Arc<Session>,
@@ -116,7 +107,8 @@ impl Session {
     pub fn track(self: Arc<Self>, id: Id, replies: Replies) -> Replies {
         let (replies, abort) = abortable(replies);
         let inserted = self.state.lock().in_flight.insert(id, abort, MAX_IN_FLIGHT);
-        match inserted.map(|key| InFlightGuard(self, key)) {
+        // The request is forgotten when the stream of its replies is dropped.
+        match inserted.map(|key| scopeguard::guard(key, move |key| self.state.lock().in_flight.remove(key))) {
             Ok(guard) => replies.inspect(move |_| _ = &guard).boxed(),
             Err(id) => {
                 let why = format!("A client may have {MAX_IN_FLIGHT} requests in flight at most");

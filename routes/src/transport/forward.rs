@@ -70,7 +70,7 @@ async fn deliver(gateway: Arc<Gateway>, Post { context, connection, body }: Post
 }
 
 /// If a request resumes a call that another replica has parked, sends it there and returns its replies.
-pub fn retry(context: &RequestContext, request: Request) -> Option<Replies> {
+pub fn resume_on_owner(context: &RequestContext, request: Request) -> Option<Replies> {
     let replicas = context.gateway.store.replicas()?;
     let replica = replicas.remote_owner(&request.params.string("requestState")?)?;
     debug!(request_id = %context.request_id, "passing the request to the replica that parked its call");

@@ -17,15 +17,6 @@ use crate::{admission, body, context::RequestContext, error::Rejection, gateway:
 /// How many requests may wait for the writer. It is small, because a POST that waits counts as a connection.
 const BACKLOG: usize = 1;
 
-/// Forgets a connection when its stream closes.
-struct Registration(Arc<Gateway>, String);
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.0.sse.remove(&self.1);
-    }
-}
-
 pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Response, Rejection> {
     let context = RequestContext::of_http(Arc::clone(&gateway), &head, Via::Sse)?;
     admission::admit_stream(&context).map_err(Rejection::unavailable)?;
@@ -34,7 +25,8 @@ pub async fn open(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Re
     let prefix = gateway.current().paths.prefix.clone();
     let endpoint = format!("event: endpoint\ndata: {prefix}/message?sessionId={id}\n\n");
     gateway.sse.insert(id.clone(), Arc::new(connection));
-    let registration = Registration(gateway, id);
+    // The connection is forgotten when its stream closes.
+    let registration = scopeguard::guard(id, move |id| drop(gateway.sse.remove(&id)));
     let events = replies.inspect(move |_| _ = &registration).map(|reply| reply.encode(Framing::Sse));
     Ok(response::event_stream(stream::iter([endpoint.into()]).chain(events)))
 }

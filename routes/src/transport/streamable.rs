@@ -11,7 +11,10 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use portico_config::Sessions as Mode;
 use portico_protocol::{
-    Client, Era, Message, Packet, ParseError, Revision, Via, framing::Framing, headers, printable,
+    Client, Era, Message, Packet, ParseError, Revision, Via,
+    framing::Framing,
+    headers::{REVISION, SESSION_ID},
+    printable,
     server::unsupported_revision,
 };
 
@@ -50,7 +53,7 @@ async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) 
     }
     let has_sessions = || {
         context.gateway.current().config.sessions != Mode::Off
-            && head.headers.get(headers::REVISION).is_none_or(|name| name != Revision::MODERN.name())
+            && head.headers.get(REVISION).is_none_or(|name| name != Revision::MODERN.name())
     };
     match head.method {
         Method::POST => post(context, &head.headers, body).await,
@@ -60,45 +63,45 @@ async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) 
     }
 }
 
-async fn post(mut context: RequestContext, map: &HeaderMap, body: Body) -> Served {
-    let body = read_charged(&mut context, map, require_json(map, body)?).await?;
-    let accepts = Accepts::of(map);
+async fn post(mut context: RequestContext, headers: &HeaderMap, body: Body) -> Served {
+    let body = read_charged(&mut context, headers, require_json(headers, body)?).await?;
+    let accepts = Accepts::of(headers);
     if !accepts.json && !accepts.events {
         let why = "Accept must allow application/json or text/event-stream";
         return Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, why));
     }
     context.takes_streams = accepts.events;
     let (exchange, new_session) = match Packet::parse(body) {
-        Ok(Packet::One(Message::Request(request))) => answer(context, map, request)?,
+        Ok(Packet::One(Message::Request(request))) => answer(context, headers, request)?,
         // This future is boxed, so that it does not enlarge the future of every call.
-        other => match Box::pin(accept(context, map, other)).await? {
+        other => match Box::pin(handle_non_request(context, headers, other)).await? {
             Some(exchange) => (exchange, None),
             None => return Ok(StatusCode::ACCEPTED.into_response()),
         },
     };
     let mut response = exchange.respond(accepts).await;
-    response.headers_mut().extend(new_session.map(|id| (headers::SESSION_ID, id)));
+    response.headers_mut().extend(new_session.map(|id| (SESSION_ID, id)));
     Ok(response)
 }
 
 /// Takes any body other than a single request.
-async fn accept(
+async fn handle_non_request(
     mut context: RequestContext,
-    map: &HeaderMap,
+    headers: &HeaderMap,
     packet: Result<Packet, ParseError>,
 ) -> Result<Option<Exchange>, Rejection> {
     let replies = match packet {
         Ok(Packet::One(message)) => {
-            join(&mut context, map)?;
-            if is_for_here(&context, &message).await? { mcp::accept(&context, message) } else { None }
+            attach_session(&mut context, headers)?;
+            if share_with_replicas(&context, &message).await? { mcp::accept(&context, message) } else { None }
         }
         Ok(Packet::Batch(all)) => {
-            join(&mut context, map)?;
+            attach_session(&mut context, headers)?;
             batch::check(&context).map_err(|error| Rejection::of(StatusCode::BAD_REQUEST, error))?;
             let mut messages = Vec::new();
             for message in all {
                 match &message {
-                    Ok(message) if !is_for_here(&context, message).await? => continue,
+                    Ok(message) if !share_with_replicas(&context, message).await? => continue,
                     Ok(_) => {}
                     Err(malformed) => fail_question(&context, malformed).await,
                 }
@@ -107,7 +110,7 @@ async fn accept(
             batch::accept(&context, messages)
         }
         Err(malformed) => {
-            drop(join(&mut context, map));
+            drop(attach_session(&mut context, headers));
             fail_question(&context, &malformed).await;
             return Err(Rejection::bad_request(mcp::reject(&context, malformed)));
         }
@@ -115,22 +118,24 @@ async fn accept(
     Ok(replies.map(|replies| Exchange::new(replies, Era::Legacy, context.session)))
 }
 
-/// Passes a message on to any other replica that it may be for, and says whether this one should take it.
-async fn is_for_here(context: &RequestContext, message: &Message) -> Result<bool, Rejection> {
+/// Passes a message on to any other replica that it may be for, and returns whether this one should take it too.
+async fn share_with_replicas(context: &RequestContext, message: &Message) -> Result<bool, Rejection> {
     shared::pass_on(context, message).await.map_err(|error| forward::unreachable(context, &error))
 }
 
-/// Input that was meant as an answer fails its question, at whichever replica is waiting for it.
+/// If malformed input was the client's answer to a question, tells the replica that waits for it of the error.
 async fn fail_question(context: &RequestContext, malformed: &ParseError) {
     if let Some(id) = malformed.summary.response_id() {
-        drop(is_for_here(context, &Message::response(id.clone(), Err(malformed.error.clone()))).await);
+        drop(
+            share_with_replicas(context, &Message::response(id.clone(), Err(malformed.error.clone()))).await,
+        );
     }
 }
 
 /// Starts to answer a request. If the request opens a session, its id is returned too.
 fn answer(
     mut context: RequestContext,
-    map: &HeaderMap,
+    headers: &HeaderMap,
     request: portico_protocol::Request,
 ) -> Result<(Exchange, Option<HeaderValue>), Rejection> {
     let rpc_id = request.id.clone();
@@ -138,37 +143,39 @@ fn answer(
     let for_another_replica = context.gateway.store.replicas().map(|_| request.clone());
     let refuse = |error| Rejection::bad_request(Message::response(rpc_id.clone(), Err(error)));
     // A client may initialize with any version in the header, and with the id of a session that is gone.
-    let joined = if request.method == "initialize" { Ok(()) } else { join(&mut context, map) };
+    let attached =
+        if request.method == "initialize" { Ok(()) } else { attach_session(&mut context, headers) };
     let request = mcp::read(&context, request);
     let is_legacy = request.as_ref().is_ok_and(|request| request.era() == Era::Legacy);
     // If the headers and the body disagree on the revision, that is the error to report.
     let request = request.map_err(|response| {
-        mirrored::check_revision(map, meta).map_or_else(refuse, |()| Rejection::bad_request(response))
+        mirrored::check_revision(headers, meta).map_or_else(refuse, |()| Rejection::bad_request(response))
     })?;
     if is_legacy {
-        joined.map_err(|rejection| rejection.answering(rpc_id.clone()))?;
+        attached.map_err(|rejection| rejection.answering(rpc_id.clone()))?;
     } else {
-        context.param_headers = Some(mirrored::check(map, &request).map_err(refuse)?);
+        context.param_headers = Some(mirrored::check(headers, &request).map_err(refuse)?);
         context.session = None;
     }
     let opens_session = request.is_initialize() && context.gateway.current().config.sessions != Mode::Off;
     let id = opens_session.then(|| session_id::issue(&context, &request.client).try_into().ok()).flatten();
     let era = request.era();
     let session = context.session.clone();
-    let forwarded = for_another_replica.filter(|_| !is_legacy).and_then(|it| forward::retry(&context, it));
+    let forwarded =
+        for_another_replica.filter(|_| !is_legacy).and_then(|it| forward::resume_on_owner(&context, it));
     let replies = forwarded.unwrap_or_else(|| mcp::answer(context, request));
     Ok((Exchange::new(replies, era, session), id))
 }
 
 /// Puts the revision and the session that the headers name into the context.
-fn join(context: &mut RequestContext, map: &HeaderMap) -> Result<(), Rejection> {
-    if let Some(name) = map.get(headers::REVISION) {
+fn attach_session(context: &mut RequestContext, headers: &HeaderMap) -> Result<(), Rejection> {
+    if let Some(name) = headers.get(REVISION) {
         let name = String::from_utf8_lossy(name.as_bytes());
         context.assumed_revision = Revision::parse(&name).ok_or_else(|| {
             Rejection::of(StatusCode::BAD_REQUEST, unsupported_revision(&name, &Revision::ALL))
         })?;
     }
-    let id = match (context.gateway.current().config.sessions, map.get(headers::SESSION_ID)) {
+    let id = match (context.gateway.current().config.sessions, headers.get(SESSION_ID)) {
         _ if context.assumed_revision == Revision::MODERN => return Ok(()),
         (Mode::Off, _) | (Mode::Auto, None) => return Ok(()),
         (Mode::Required, None) => return Err(missing_session()),
@@ -187,11 +194,11 @@ fn missing_session() -> Rejection {
     Rejection::new(StatusCode::BAD_REQUEST, "The header Mcp-Session-Id is missing; send initialize first")
 }
 
-async fn get(mut context: RequestContext, map: &HeaderMap) -> Served {
-    if !Accepts::of(map).events {
+async fn get(mut context: RequestContext, headers: &HeaderMap) -> Served {
+    if !Accepts::of(headers).events {
         return Err(Rejection::new(StatusCode::NOT_ACCEPTABLE, "Accept must allow text/event-stream"));
     }
-    join(&mut context, map)?;
+    attach_session(&mut context, headers)?;
     if context.session.is_none() {
         admit_stream(&context).map_err(Rejection::unavailable)?;
     }
@@ -206,8 +213,8 @@ async fn get(mut context: RequestContext, map: &HeaderMap) -> Served {
     Ok(event_stream(stream::iter([Framing::HEARTBEAT]).chain(events)))
 }
 
-async fn delete(mut context: RequestContext, map: &HeaderMap) -> Served {
-    join(&mut context, map)?;
+async fn delete(mut context: RequestContext, headers: &HeaderMap) -> Served {
+    attach_session(&mut context, headers)?;
     context.gateway.sessions.end(context.session.as_ref().ok_or_else(missing_session)?).await;
     if let Some(shared) = SharedSession::of(&context) {
         shared.forget().await;

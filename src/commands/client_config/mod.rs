@@ -55,9 +55,8 @@ pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Resu
         }
         None => {
             for client in Client::value_variants() {
-                let text = client
-                    .snippet(&endpoint)
-                    .unwrap_or_else(|obstacle| format!("Not with this config: {obstacle}."));
+                let text =
+                    client.snippet(&endpoint).unwrap_or_else(|why| format!("Not with this config: {why}."));
                 output::line(format_args!("{}\n{text}\n", heading(*client)))?;
             }
         }

@@ -89,15 +89,6 @@ async fn socket(
 
 /// Runs one terminal, and returns why it ended. Its shell is being killed by then.
 async fn serve(admin: &Admin, login: &Login, size: Size, socket: &mut WebSocket) -> String {
-    /// Journals the end even if the task is dropped, as it is when the gateway stops.
-    struct Open<'a>(&'a Login);
-
-    impl Drop for Open<'_> {
-        fn drop(&mut self) {
-            self.0.record("", "closed a terminal");
-        }
-    }
-
     let Ok(_permit) = TERMINALS.try_acquire() else {
         return format!("There are already {MAX_TERMINALS} terminals open. Close one first.");
     };
@@ -106,7 +97,8 @@ async fn serve(admin: &Admin, login: &Login, size: Size, socket: &mut WebSocket)
         Err(error) => return admin.redacted(&format!("The shell could not be started: {error}")),
     };
     login.record("", "opened a terminal");
-    let _open = Open(login);
+    // This runs even if the task is dropped, as it is when the gateway stops.
+    scopeguard::defer!(login.record("", "closed a terminal"));
     tokio::select! {
         biased;
         () = login.ended() => "The login has ended, or the gateway is stopping.".to_owned(),

@@ -71,10 +71,6 @@ impl Tool {
         }
     }
 
-    fn is_renamed(&self) -> bool {
-        self.own.renamed_from.is_some()
-    }
-
     fn path(&self) -> String {
         format!("/tools/{}?tool={}", self.own.upstream, words::escaped(&self.own.name))
     }

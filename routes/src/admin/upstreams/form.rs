@@ -4,9 +4,10 @@ use std::{cmp::Reverse, sync::Arc};
 
 use askama::Template;
 use axum::{extract::Path, response::Response};
-use portico_config::edit::{Edit, Form, FormKind, SignIn};
+use http::StatusCode;
+use portico_config::edit::{Edit, EditError, Form, FormKind, SignIn};
 
-use super::{change::Submitted, path, unknown};
+use super::{path, unknown};
 use crate::admin::{
     Admin, AdminError, AdminState, Done, Login, Page, Result, editor::File, fields::Fields, html, words,
 };
@@ -137,6 +138,56 @@ pub fn read(fields: &Fields, given: &Form) -> Result<Form> {
         }),
         ..given.clone()
     })
+}
+
+/// An edit form as an edit, merged with any change that the file has had since the page was loaded.
+pub struct Submitted {
+    pub edit: Edit,
+    /// The version of the file that the edit was worked out for.
+    pub version: String,
+    /// How saving the edit would undo someone else's, unless the page has been told so already.
+    pub conflict: Option<AdminError>,
+}
+
+impl Submitted {
+    pub async fn read(admin: &Arc<Admin>, name: String, fields: &Fields) -> Result<Self> {
+        let file = admin.editor.file().await?;
+        if let Some(why) = &file.read_only {
+            return Err(EditError::ReadOnly(why.clone()).into());
+        }
+        let is_outdated = fields.get("version") != file.version;
+        let current = file.upstream(&name);
+        let shown = serde_json::from_str::<Form>(fields.get("shown")).ok();
+        let shown = shown.or_else(|| current.filter(|_| !is_outdated).cloned()).ok_or(EditError::Conflict)?;
+        let typed = read(fields, &shown)?;
+
+        let (edit, conflict) = match current {
+            Some(current) => {
+                let (form, clashes) = typed.merged(&shown, current);
+                let conflict = (!clashes.is_empty()).then(|| {
+                    format!(
+                        "Since this page was loaded, the file has changed in what you changed too: {}. Nothing was \
+                         saved. Save again to replace that with what you typed.",
+                        clashes.join(", ")
+                    )
+                });
+                (Edit::Change { name, form }, conflict)
+            }
+            None => {
+                let conflict = format!(
+                    "Since this page was loaded, {name} has been removed from the file or renamed. Nothing was saved. \
+                     Save again to add it as it is here."
+                );
+                (Edit::Add(typed), Some(conflict))
+            }
+        };
+        let conflict = conflict.filter(|_| is_outdated).map(|text| AdminError {
+            status: StatusCode::CONFLICT,
+            text,
+            version: Some(file.version.clone()),
+        });
+        Ok(Self { edit, version: file.version, conflict })
+    }
 }
 
 pub fn new() -> Form {

@@ -1,6 +1,5 @@
 //! The upstreams: the list, each one's page, and what can be done there.
 
-mod change;
 mod form;
 mod row;
 mod sign_in;

@@ -11,7 +11,7 @@ use portico_config::{
 };
 use tokio::sync::Semaphore;
 
-use super::{Row, change::Submitted, form};
+use super::{Row, form};
 use crate::admin::{
     Admin, AdminError, AdminState, Login, ReloadCommand, Result, fields::Fields, html, words,
 };
@@ -43,7 +43,7 @@ pub async fn of_changed(
     fields: Fields,
 ) -> Result<Response> {
     // Nothing is saved, so what was typed may overrule anybody's edit.
-    let Submitted { mut edit, version, .. } = Submitted::read(&admin, name, &fields).await?;
+    let form::Submitted { mut edit, version, .. } = form::Submitted::read(&admin, name, &fields).await?;
     if let Edit::Add(form) | Edit::Change { form, .. } = &mut edit {
         form.enabled = true;
     }

@@ -42,10 +42,8 @@ pub async fn find(
         let fix = if location.origin() == url.origin() {
             format!("Have the proxy pass {} to the gateway, with no login of its own.", location.path())
         } else {
-            format!(
-                "That is where `public_url` leads. Publish the gateway there, or set it to {}.",
-                base(url)
-            )
+            let base = base(url);
+            format!("That is where `public_url` leads. Publish the gateway there, or set it to {base}.")
         };
         Step::unanswered("resource", &error, fix)
     })?;
@@ -68,14 +66,10 @@ pub fn check(url: &Url, metadata: &Metadata) -> Step {
     if resource == *url {
         return Step::ok("resource", "the metadata's resource is this URL");
     }
-    let fix = if base(&resource) == base(url) {
-        format!("Use exactly {resource} as the connector's URL.")
-    } else {
-        format!(
-            "Use exactly {resource} as the connector's URL, or if {} is the public one, set `public_url` to it.",
-            base(url)
-        )
-    };
+    let own = base(url);
+    let otherwise = format!(", or if {own} is the public one, set `public_url` to it");
+    let otherwise = if base(&resource) == own { "" } else { &otherwise };
+    let fix = format!("Use exactly {resource} as the connector's URL{otherwise}.");
     Step::fail("resource", format_args!("the metadata's resource is {resource}, not {url}"), fix)
 }
 
