@@ -28,7 +28,9 @@ impl RemoteOpener<'_> {
     /// Tries both eras at once, unless the configuration settles the era.
     pub async fn open(&self, forced_era: Option<Era>) -> Result<[Arc<Link>; 2], CallError> {
         let open = |era| self.open_in(era).boxed();
-        if let Some(era) = forced_era.or((self.kind == Some(RemoteKind::Sse)).then_some(Era::Legacy)) {
+        if let Some(era) =
+            forced_era.or(self.kind.is_some_and(RemoteKind::is_legacy_only).then_some(Era::Legacy))
+        {
             return open(era).await.map(for_both_eras);
         }
         let started = Instant::now();
