@@ -60,8 +60,8 @@ function send(form, button, signal) {
 async function change(form, button) {
   try {
     const sent = JSON.stringify(fieldsOf(form));
-    /** @type {{message: string, redirect: string | null}} */
-    const { message, redirect } = await (await send(form, button)).json();
+    /** @type {{message: string, go: string | null}} */
+    const { message, go: redirect } = await (await send(form, button)).json();
     if (redirect !== null) {
       isLeaving = true;
       sessionStorage.setItem(PENDING_TOAST_KEY, message);

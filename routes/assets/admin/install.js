@@ -6,14 +6,14 @@ import { eventStream } from "./stream.js";
 /**
  * @typedef {object} InstallUpdate
  * @property {string} name
- * @property {{label: string, tone: string, button: string, action: string}} status
+ * @property {{label: string, tone: string, button: string, action: string}} standing
  * @property {boolean} fresh whether the lines replace those that are shown
  * @property {boolean} cut whether the gateway has dropped earlier lines
  * @property {[tone: string, text: string][]} lines
  */
 
 /** @param {InstallUpdate} update */
-function show({ name, status, fresh, cut, lines }) {
+function show({ name, standing: status, fresh, cut, lines }) {
   const card = document.getElementById(`install-${name}`);
   if (!card) return;
   setBadge(find(".badge", HTMLElement, card), status.tone, status.label);

@@ -174,7 +174,7 @@ fn updates(admin: &Admin, sent: &mut HashMap<String, (u64, usize)>) -> Vec<Value
         let stage = run.stage;
         // The status looks at the disk, which an install must not wait for.
         drop(runs);
-        update["status"] = json!(CardStatus::of(Some(stage), install));
+        update["standing"] = json!(CardStatus::of(Some(stage), install));
         Some(update)
     };
     admin.config().upstreams.iter().filter_map(update).collect()

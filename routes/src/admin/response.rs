@@ -29,6 +29,7 @@ pub fn event_response(login: &Login, messages: impl Stream<Item = Value> + Send 
 pub struct Done {
     message: String,
     /// A path below `/admin`, or a URL.
+    #[serde(rename = "go")]
     redirect: Option<String>,
 }
 

@@ -31,7 +31,7 @@ async fn an_upstream_is_added_switched_restarted_and_deleted_and_each_step_is_jo
     let client = gateway.client(Profile::LEGACY).await;
     let (program, args) = command(&up);
     let fields = [("name", "up"), ("kind", "stdio"), ("command", &program), ("args", &args)];
-    assert_mentions(browser.act("/upstreams/-/new", &fields).await, r#""redirect":"/upstreams/up""#);
+    assert_mentions(browser.act("/upstreams/-/new", &fields).await, r#""go":"/upstreams/up""#);
     until("the new tool", async || client.tools().await == ["up__run"]).await;
 
     browser.act("/upstreams/up/restart", &[]).await;

@@ -47,7 +47,7 @@ impl Watcher {
             self.output.extend(
                 update["lines"].as_array().unwrap().iter().map(|line| line[1].as_str().unwrap().to_owned()),
             );
-            self.label = update["status"]["label"].as_str().unwrap().to_owned();
+            self.label = update["standing"]["label"].as_str().unwrap().to_owned();
         }
     }
 }

@@ -126,7 +126,7 @@ async fn the_admin_ui_says_when_a_sign_in_cannot_be_renewed() {
     let gateway = rig.command(&["serve"]).start().await;
     let browser = Browser::logged_in(&gateway).await;
     let begun: Value = serde_json::from_str(&browser.act("/upstreams/vault/sign-in", &[]).await).unwrap();
-    let answer = http_client().get(begun["redirect"].as_str().unwrap()).send().await.unwrap();
+    let answer = http_client().get(begun["go"].as_str().unwrap()).send().await.unwrap();
     let (_, query) = answer.headers()["location"].to_str().unwrap().split_once('?').unwrap();
     assert_mentions(browser.page(&format!("/upstreams/-/signed-in?{query}")).await, "cannot be renewed");
 }
