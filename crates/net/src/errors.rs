@@ -27,8 +27,21 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     }
 }
 
-/// The innermost cause of an error, followed by the fix if TLS has failed.
+/// A connection through a proxy could not be made.
+#[derive(Debug, thiserror::Error)]
+#[error("the proxy in {variable} failed: {}", explain(&**source))]
+pub struct ProxyConnectError {
+    /// The environment variable that names the proxy.
+    pub variable: &'static str,
+    /// What went wrong at the proxy, or on the way to it.
+    pub source: Box<dyn Error + Send + Sync>,
+}
+
+/// The innermost cause of an error, followed by the fix if TLS has failed. If a proxy has failed, it is named too.
 pub fn explain(error: &(dyn Error + 'static)) -> String {
+    if let Some(at_proxy) = causes(error).find(|cause| cause.is::<ProxyConnectError>()) {
+        return at_proxy.to_string();
+    }
     root_cause(error) + &TlsErrorKind::of(error).map(|kind| format!("; {}", kind.fix())).unwrap_or_default()
 }
 

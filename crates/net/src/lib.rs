@@ -12,6 +12,6 @@ mod verifier;
 
 pub use self::{
     client::{MAX_HEADERS, USER_AGENT, client_builder},
-    errors::{TlsErrorKind, causes, explain, root_cause},
+    errors::{ProxyConnectError, TlsErrorKind, causes, explain, root_cause},
     proxy::{Proxy, ProxyError},
 };

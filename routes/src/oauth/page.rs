@@ -32,7 +32,10 @@ fn page(status: StatusCode, nonce: &str, template: &impl Template) -> Response {
         // With `no-referrer`, the form's own `Origin` would be `null`.
         (header::REFERRER_POLICY, "same-origin"),
     ];
-    let body = template.render().map(Html).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    let body = template.render().map(Html).map_err(|error| {
+        tracing::error!("a sign-in page cannot be rendered: {error}");
+        StatusCode::INTERNAL_SERVER_ERROR
+    });
     (status, headers, body).into_response()
 }
 

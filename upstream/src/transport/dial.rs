@@ -24,7 +24,7 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use portico_net::{Proxy, ProxyError, USER_AGENT, explain, tls};
+use portico_net::{Proxy, ProxyConnectError, ProxyError, USER_AGENT, tls};
 use portico_runtime::BatchedStream;
 use rustls::pki_types::ServerName;
 use tokio::{
@@ -85,9 +85,8 @@ impl Dialer {
 
     async fn connect(&self, origin: Uri) -> Result<Socket, BoxError> {
         let stream = match self.proxy.as_ref().map_err(Clone::clone)? {
-            // The cause is put in words here, since `explain` shows only the innermost error and would omit the proxy.
             Some(proxy) => (self.connect_through(proxy, origin.clone()).await)
-                .map_err(|error| format!("the proxy in {} failed: {}", proxy.variable, explain(&*error)))?,
+                .map_err(|error| ProxyConnectError { variable: proxy.variable, source: error })?,
             None => Box::new(tcp(origin.clone()).await?),
         };
         let Some(tls) = &self.tls else {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use jwks_client_rs::JsonWebKey;
 use portico_config::{ClaimRule, ClaimValues, GOOGLE, OAuth};
 use portico_protocol::{Caller, printable};
@@ -32,7 +32,7 @@ impl Claims {
             JsonWebKey::Ec(key) => DecodingKey::from_ec_components(key.x(), key.y()),
             JsonWebKey::Okp(key) => DecodingKey::from_ed_components(key.x()),
         };
-        let decoding = decoding.map_err(|_| "the issuer's key is malformed")?;
+        let decoding = decoding.map_err(|error| format!("the issuer's key is malformed: {error}"))?;
         if decoding.family() != algorithm.family()
             || key.alg().and_then(|name| Algorithm::from_str(name).ok()).is_some_and(|only| only != algorithm)
         {
@@ -43,7 +43,11 @@ impl Claims {
         validation.validate_exp = false;
         validation.validate_aud = false;
         let decoded = jsonwebtoken::decode(token, &decoding, &validation);
-        Ok(decoded.map_err(|_| "the token's signature is wrong")?.claims)
+        decoded.map(|token| token.claims).map_err(|error| match error.kind() {
+            ErrorKind::InvalidSignature => "the token's signature is wrong".into(),
+            // The decoder's own text may quote the token.
+            _ => "the token's signature or claims are malformed".into(),
+        })
     }
 
     pub(super) fn parse<T: DeserializeOwned>(self) -> Option<T> {

@@ -19,7 +19,7 @@ pub use self::{
     verifier::Verifier,
 };
 
-/// Why a token admits nobody. Its text may quote claims, so it is for the journal and not for the caller.
+/// Why a token admits nobody. Its text may quote claims, so it is for the operator and not for the caller.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum TokenError {
     /// The request has no token.
