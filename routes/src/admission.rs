@@ -67,7 +67,14 @@ pub async fn resolve_and_admit(
         Ok(target) => {
             debug!(%request_id, upstream = %target.upstream, name = method.listed_kind().map(|_| &*target.name), "resolved the name")
         }
-        Err(error) => debug!(%request_id, reason = reason(error), "the name does not resolve"),
+        Err(error) => {
+            let is_forbidden = || {
+                let name = resolved.asked_for.as_ref()?.string()?;
+                let exists = lookup.exists_without_policy(method.listed_kind()?, &name);
+                (exists && matches!(error, CallError::Unknown(_))).then_some(true)
+            };
+            debug!(%request_id, reason = reason(error), forbidden_by_policy = is_forbidden(), "the name does not resolve")
+        }
     }
     let upstream = resolved.target.as_ref().ok().map(|target| &target.upstream);
     let bytes = context.body_charge.as_ref().map_or(0, |_| params.size());

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     fixture::{Script, Step},
-    harness::{Launch, Profile, assert_mentions, assert_omits, entry, token},
+    harness::{Gateway, Launch, Profile, assert_mentions, assert_omits, entry, token},
 };
 
 #[tokio::test]
@@ -55,6 +55,24 @@ async fn a_request_id_leads_from_authentication_to_the_reply_and_shows_no_secret
     for hidden in ["private-", &token("ada"), "***"] {
         assert_omits(&log, hidden);
     }
+}
+
+#[tokio::test]
+async fn a_tool_that_the_policy_forbids_is_told_from_one_that_does_not_exist() {
+    let up = Script::child("up").start().await;
+    let clients = [entry("ada", json!({"deny": ["up/run"]}))];
+    let config = json!({"log_level": "debug", "clients": clients, "upstreams": [up.upstream()]});
+    let mut gateway = Gateway::start(config).await;
+    let ada = gateway.caller("ada", Profile::MODERN).await;
+    for tool in ["up__run", "up__typo"] {
+        ada.run(tool, &[]).await.error().await;
+    }
+    gateway.stop().await;
+
+    let log = gateway.whole_log().await;
+    let unresolved = log.lines().filter(|line| line.contains("the name does not resolve"));
+    let forbidden: Vec<_> = unresolved.map(|line| line.contains("forbidden_by_policy=true")).collect();
+    assert_eq!(forbidden, [true, false], "{log}");
 }
 
 #[tokio::test]

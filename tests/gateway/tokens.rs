@@ -209,7 +209,7 @@ async fn the_debug_log_says_who_was_authenticated_or_why_not_and_shows_no_token(
     }
     gateway.stop().await;
     let log = gateway.whole_log().await;
-    for (id, said) in [("first-id", "static token"), ("second-id", "The token was refused")] {
+    for (id, said) in [("first-id", "static token"), ("second-id", "not a configured one")] {
         assert!(log.lines().any(|line| line.contains(id) && line.contains(said)), "{log}");
     }
     assert_omits(&log, &good);

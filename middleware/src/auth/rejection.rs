@@ -24,8 +24,7 @@ pub fn respond<B: From<Vec<u8>>>(
             (StatusCode::SERVICE_UNAVAILABLE, "The token cannot be checked at present; try again later")
         }
     };
-    // The error's own text may quote claims, so it stays out of the debug log.
-    tracing::debug!(%request_id, status = status.as_u16(), reason = message, "the request is not admitted");
+    tracing::debug!(%request_id, status = status.as_u16(), reason = %error, "the request is not admitted");
     match error {
         // Every OAuth client begins with no token, so that is no incident.
         Missing => {}

@@ -155,6 +155,15 @@ impl Lookup<'_> {
         self.catalog_now()
     }
 
+    /// Whether a caller with no policy would find this name at the same endpoint. Only the operator may be told.
+    pub fn exists_without_policy(&self, kind: ListKind, name: &str) -> bool {
+        self.catalogs.with_snapshot(self.caller, |snapshot| {
+            let (_, column) = snapshot.views.current(&self.view, self.caller).index;
+            let view = &snapshot.views.rows[super::views::UNRESTRICTED][column];
+            snapshot.catalog(view, self.era).find(kind, name).is_some()
+        })
+    }
+
     pub(crate) fn catalog_now(&self) -> Arc<Catalog> {
         self.catalogs.with_snapshot(self.caller, |snapshot| {
             Arc::clone(snapshot.catalog(snapshot.views.current(&self.view, self.caller), self.era))

@@ -8,7 +8,7 @@ use portico_protocol::{Caller, CatalogMode, Naming, Rules, View};
 use super::Upstream;
 
 /// The row of the callers who may use everything.
-const UNRESTRICTED: usize = 0;
+pub const UNRESTRICTED: usize = 0;
 /// The row of the callers whose `clients` entry is gone, and who may use nothing.
 const FORBIDDEN: usize = 1;
 
