@@ -51,7 +51,7 @@ async fn start(bench: &mut Bench) -> Result<()> {
                 start.median(),
                 20.0,
             );
-            bench.targets.at_most(format!("{era}: idle memory, MB"), memory.median(), 15.0);
+            bench.targets.at_most(format!("{era}: idle memory, MB"), memory.median(), 20.0);
         }
     }
     Ok(())

@@ -30,7 +30,7 @@ use crate::{echo, gateway::Upstream, issuer, process::Process, relay};
 
 pub const SERVE: &str = "--serve-http";
 /// The path of an upstream that has many tools.
-pub const MANY_TOOLS_PATH: &str = "/crowd";
+pub const MANY_TOOLS_PATH: &str = "/many-tools";
 /// How many ports the process listens on. Each looks like a server of its own.
 pub const PORTS: usize = 100;
 pub const REPOSITORY: &str = "repository";

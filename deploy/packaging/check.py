@@ -21,7 +21,7 @@ from project import NAME, ROOT, VERSION, Target, host_target, output
 from registry import npm_registry
 
 UV = "uv==0.12.21"
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 def expect(condition, problem: str):
@@ -45,7 +45,7 @@ def call_a_tool(label: str, *command, signalled: bool = True):
     }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen([*command, "serve", "--demo", "--stdio"], **pipes) as gateway:
-        deadline = Timer(PATIENCE_SECONDS, gateway.kill)
+        deadline = Timer(TIMEOUT_SECONDS, gateway.kill)
         deadline.daemon = True
         deadline.start()
 

@@ -181,8 +181,8 @@ mod tests {
         let limiter = ConnectionLimiter::new(100, 200, &Budget::new(1, 1));
         let listener =
             Listener { limiter, ..Listener::bind(([127, 0, 0, 1], 0).into(), None).await.unwrap() };
-        let (url, socket) =
-            (listener.url().unwrap(), TcpStream::connect(listener.socket.local_addr().unwrap()));
+        let url = listener.url().unwrap();
+        let socket = TcpStream::connect(listener.socket.local_addr().unwrap());
         tokio::spawn(
             listener.serve(LatestService::new(HttpService::new(identifying)), CancellationToken::new()),
         );

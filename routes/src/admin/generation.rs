@@ -29,7 +29,7 @@ struct Record {
 
 /// The latest settings that this process has run with, and how many it has had.
 #[derive(Clone, Default)]
-struct Seen {
+struct SettingsHistory {
     latest: Option<String>,
     count: u64,
 }
@@ -37,8 +37,8 @@ struct Seen {
 pub struct Generation {
     gateway: Arc<Gateway>,
     table: Table<Record>,
-    seen: parking_lot::Mutex<Seen>,
-    /// The value of `Seen::count` when the store was last written.
+    seen: parking_lot::Mutex<SettingsHistory>,
+    /// The value of `SettingsHistory::count` when the store was last written.
     written: Mutex<u64>,
 }
 
@@ -62,7 +62,7 @@ impl Generation {
             if seen.count > 0 && seen.latest == latest {
                 return;
             }
-            *seen = Seen { latest, count: seen.count + 1 };
+            *seen = SettingsHistory { latest, count: seen.count + 1 };
             seen.count
         };
         if !matches!(timeout(WRITE_TIMEOUT, self.write_changes()).await, Ok(Ok(()))) {
@@ -82,7 +82,7 @@ impl Generation {
 
     async fn write_changes(&self) -> Result<()> {
         let mut written = self.written.lock().await;
-        let Seen { latest, count } = self.seen.lock().clone();
+        let SettingsHistory { latest, count } = self.seen.lock().clone();
         if count == *written {
             return Ok(());
         }

@@ -26,11 +26,11 @@ use crate::{
 pub struct Pool {
     /// Serves every caller, or only lists for them if the upstream is `per_caller`.
     pub common: Arc<Instance>,
-    personal: Mutex<HashMap<Caller, Personal>>,
+    personal: Mutex<HashMap<Caller, CallerInstance>>,
     calls: TaskTracker,
 }
 
-struct Personal {
+struct CallerInstance {
     instance: Arc<Instance>,
     /// How many leases it has.
     leases: watch::Sender<usize>,
@@ -144,12 +144,12 @@ impl Pool {
             let detail = format!("already runs its max_instances ({max_instances}) for other callers");
             return Err(self.common.failure(FailureReason::Overloaded, detail));
         }
-        let Personal { instance, leases } = personal.entry(call.caller.clone()).or_insert_with(|| {
+        let CallerInstance { instance, leases } = personal.entry(call.caller.clone()).or_insert_with(|| {
             tracing::debug!(request_id = %call.request_id, %upstream, "starting the caller's own instance");
             let (leases, count) = watch::channel(0);
             let stop_when_idle = Arc::clone(self).stop_when_idle(call.caller.clone(), count, idle_timeout);
             tokio::spawn(self.common.shared.stopping.clone().run_until_cancelled_owned(stop_when_idle));
-            Personal { instance: self.common.start_personal(call), leases }
+            CallerInstance { instance: self.common.start_personal(call), leases }
         });
         leases.send_modify(|count| *count += 1);
         Ok(Lease { instance: Arc::clone(instance), leases: Some(leases.clone()), call: token })
@@ -171,7 +171,7 @@ impl Pool {
                 }
             }
         };
-        if let Some(Personal { instance, .. }) = removed {
+        if let Some(CallerInstance { instance, .. }) = removed {
             tracing::info!(upstream = %instance.name, %caller, "stopping an idle instance");
             instance.stop();
             instance.report_lists(&[]);

@@ -59,7 +59,7 @@ impl Tool {
     }
 
     /// Why clients do not get the tool although it is on, as a label and a sentence.
-    fn obstacle(&self) -> Option<(&'static str, &'static str)> {
+    fn why_not_shown(&self) -> Option<(&'static str, &'static str)> {
         match self.own.shown {
             Err(Absence::Withheld) => {
                 Some(("Withheld", "Its definition would break clients. Activity has the reason."))

@@ -174,13 +174,13 @@ async fn subscribe(link: &Arc<Link>, filter: Object) -> Result<(Exchange, Object
 }
 
 /// The gateway's subscription to one resource at an upstream.
-pub enum Feed {
+pub enum UpstreamSubscription {
     Legacy(Arc<Link>, Object),
     Modern { _task: AbortOnDropHandle<Option<()>> },
 }
 
-impl Feed {
-    /// Has the upstream announce updates to a resource, until the feed is closed.
+impl UpstreamSubscription {
+    /// Has the upstream announce updates to a resource, until the subscription is closed.
     pub async fn open(link: &Arc<Link>, uri: &str) -> Result<Self, CallError> {
         let link = Arc::clone(link);
         if link.era() == Era::Legacy {

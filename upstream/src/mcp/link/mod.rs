@@ -33,7 +33,7 @@ use tokio::{sync::Notify, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
-    announcements::Feed,
+    announcements::UpstreamSubscription,
     exchange::{Exchange, Outgoing},
     open::{connect, start_timeout},
 };

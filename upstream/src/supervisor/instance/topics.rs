@@ -15,7 +15,7 @@ use tokio::{sync::OwnedMutexGuard, time::timeout};
 use super::Instance;
 use crate::{
     catalog::apps,
-    mcp::{errors, link::Feed},
+    mcp::{errors, link::UpstreamSubscription},
     notify::Listener,
     supervisor::pool::Lease,
 };
@@ -48,7 +48,7 @@ struct Topic {
     /// It counts against the caller who subscribed first.
     _charge: Charge,
     subscribers: Vec<Arc<Subscriber>>,
-    feed: Option<Feed>,
+    subscription: Option<UpstreamSubscription>,
     /// Held while the upstream is asked to subscribe or unsubscribe, so that it gets those requests in order.
     upstream_lock: Arc<tokio::sync::Mutex<()>>,
 }
@@ -75,13 +75,13 @@ impl Subscription {
             return Err(instance.failure(FailureReason::Overloaded, detail));
         }
         let upstream_lock = topics.upstream_lock(key).await;
-        if topics.table.lock().get(key).is_some_and(|topic| topic.feed.is_none()) {
+        if topics.table.lock().get(key).is_some_and(|topic| topic.subscription.is_none()) {
             tracing::debug!(request_id = %call.request_id, upstream = %instance.name, "subscribing at the upstream");
-            let feed = Feed::open(&link, uri).await.map_err(|error| match error {
+            let subscription = UpstreamSubscription::open(&link, uri).await.map_err(|error| match error {
                 CallError::Upstream(error) => errors::translate(error, link.server(), call),
                 error => error,
             })?;
-            topics.set_feed(key, Some(feed));
+            topics.set_subscription(key, Some(subscription));
         }
         drop(upstream_lock);
         // A subscription has no end, so an upstream that is being removed cannot wait for it.
@@ -116,16 +116,21 @@ impl Topics {
                     return false;
                 }
                 let upstream_lock = Arc::default();
-                free.insert(Topic { _charge: charge, subscribers: Vec::new(), feed: None, upstream_lock })
+                free.insert(Topic {
+                    _charge: charge,
+                    subscribers: Vec::new(),
+                    subscription: None,
+                    upstream_lock,
+                })
             }
         };
         topic.subscribers.push(Arc::clone(subscriber));
         true
     }
 
-    fn set_feed(&self, key: &Key, feed: Option<Feed>) {
+    fn set_subscription(&self, key: &Key, subscription: Option<UpstreamSubscription>) {
         if let Some(topic) = self.table.lock().get_mut(key) {
-            topic.feed = feed;
+            topic.subscription = subscription;
         }
     }
 
@@ -136,14 +141,14 @@ impl Topics {
 
     async fn close_if_unused(&self, key: &Key) {
         let _upstream_lock = self.upstream_lock(key).await;
-        let take_if_unused = |topic: &mut Topic| topic.feed.take_if(|_| topic.subscribers.is_empty());
-        let feed = self.table.lock().get_mut(key).and_then(take_if_unused);
-        if let Some(feed) = feed {
-            feed.close().await;
+        let take_if_unused = |topic: &mut Topic| topic.subscription.take_if(|_| topic.subscribers.is_empty());
+        let subscription = self.table.lock().get_mut(key).and_then(take_if_unused);
+        if let Some(subscription) = subscription {
+            subscription.close().await;
         }
         // Whoever has joined meanwhile is waiting for this topic's lock, so it must stay.
         let mut table = self.table.lock();
-        if table.get(key).is_some_and(|topic| topic.subscribers.is_empty() && topic.feed.is_none()) {
+        if table.get(key).is_some_and(|topic| topic.subscribers.is_empty() && topic.subscription.is_none()) {
             table.remove(key);
         }
     }
@@ -154,13 +159,14 @@ impl Topics {
         let renew = |key: Key| async move {
             let _upstream_lock = self.upstream_lock(&key).await;
             let Some(link) = instance.open_link(key.0) else { return };
-            let feed = timeout(instance.config().startup_timeout, Feed::open(&link, &key.1)).await;
-            let feed = feed.ok().and_then(Result::ok);
-            if feed.is_none() {
+            let subscription =
+                timeout(instance.config().startup_timeout, UpstreamSubscription::open(&link, &key.1)).await;
+            let subscription = subscription.ok().and_then(Result::ok);
+            if subscription.is_none() {
                 let detail = "a subscription could not be renewed after a restart";
                 Incident::NotificationDropped.report(&instance.name, "resources/subscribe", detail);
             }
-            self.set_feed(&key, feed);
+            self.set_subscription(&key, subscription);
         };
         stream::iter(keys).for_each_concurrent(PARALLEL_RENEWALS, renew).await;
     }
@@ -170,7 +176,8 @@ impl Topics {
         let uri = params.string("uri").unwrap_or_default();
         let table = self.table.lock();
         let topics = table.iter().filter(|((first_era, subscribed), topic)| {
-            topic.feed.as_ref().map_or(*first_era, Feed::era) == era && covers(subscribed, &uri)
+            topic.subscription.as_ref().map_or(*first_era, UpstreamSubscription::era) == era
+                && covers(subscribed, &uri)
         });
         let mut listeners: Vec<_> = topics
             .flat_map(|(_, topic)| &topic.subscribers)
