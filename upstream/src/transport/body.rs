@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use http::{HeaderMap, HeaderValue, header};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use portico_net::{causes, explain};
 use portico_protocol::{
     FailureReason, MessageBuffer,
@@ -20,7 +20,9 @@ use tokio::{
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{
-    TransportError, excerpt,
+    TransportError,
+    direct::ResponseBody,
+    excerpt,
     reply_limiter::{FrameReader, ReadStep},
 };
 
@@ -132,12 +134,12 @@ type Chunks = BoxStream<'static, Result<Bytes, TransportError>>;
 /// A response's body with its `Content-Encoding` taken off. The gateway does not ask for compression, because it costs
 /// time and makes some servers hold events back. But some CDNs and API gateways compress unasked, and `headers` may ask.
 pub enum DecodedBody {
-    Plain(Incoming),
+    Plain(ResponseBody),
     Compressed(Chunks),
 }
 
 impl DecodedBody {
-    pub fn new(headers: &HeaderMap, body: Incoming) -> Self {
+    pub fn new(headers: &HeaderMap, body: ResponseBody) -> Self {
         match headers.get(header::CONTENT_ENCODING) {
             Some(coding) if !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity") => {
                 Self::Compressed(stream::once(decompress(coding.clone(), body)).try_flatten().boxed())
@@ -166,7 +168,7 @@ impl DecodedBody {
     }
 }
 
-async fn decompress(coding: HeaderValue, body: Incoming) -> Result<Chunks, TransportError> {
+async fn decompress(coding: HeaderValue, body: ResponseBody) -> Result<Chunks, TransportError> {
     let mut input = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let Some(&first) = input.fill_buf().await.map_err(read_error)?.first() else {
         return Ok(stream::empty().boxed());

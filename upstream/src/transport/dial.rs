@@ -57,11 +57,14 @@ impl Service<Uri> for Connector {
 
     fn call(&mut self, origin: Uri) -> Self::Future {
         let dialer = Arc::clone(&self.0);
-        Box::pin(async move {
-            let socket = timeout(CONNECT_TIMEOUT, dialer.connect(origin)).await;
-            socket.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?.map(TokioIo::new)
-        })
+        Box::pin(async move { within_timeout(dialer.connect(origin)).await.map(TokioIo::new) })
     }
+}
+
+pub async fn within_timeout<T>(connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+    timeout(CONNECT_TIMEOUT, connecting)
+        .await
+        .map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))?
 }
 
 pub struct Dialer {
@@ -129,7 +132,7 @@ impl Dialer {
 }
 
 /// Opens the TCP connection under any TLS and proxy, so that all writes to it are batched.
-async fn tcp(address: Uri) -> Result<BatchedStream, BoxError> {
+pub async fn tcp(address: Uri) -> Result<BatchedStream, BoxError> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
@@ -178,9 +181,9 @@ pub struct Socket {
 pub struct ReuseMarker(Arc<AtomicBool>);
 
 impl ReuseMarker {
-    /// Marks the connection of the response that has these extensions, and says whether that was its first.
-    pub fn set(extensions: &Extensions) -> bool {
-        extensions.get().is_some_and(|Self(flag)| !flag.swap(true, Relaxed))
+    /// Marks the connection of the response that has these extensions.
+    pub fn set(extensions: &Extensions) {
+        extensions.get().inspect(|Self(flag)| flag.store(true, Relaxed));
     }
 
     /// Whether the connection that failed was marked.

@@ -13,9 +13,8 @@ use futures_util::{
 };
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
 use http_body_util::Full;
-use hyper::body::Incoming;
 use portico_config::Remote;
-use portico_net::USER_AGENT;
+use portico_net::{Proxy, USER_AGENT};
 use portico_protocol::{
     Caller, FailureReason, Message, Unparsed,
     framing::Frame,
@@ -28,6 +27,7 @@ use super::{
     address::Address,
     body::{DecodedBody, EventStream, WholeBody},
     cookies::Cookies,
+    direct::{DirectPool, ResponseBody},
     reply_limiter::ReplyLimiter,
     status,
 };
@@ -58,8 +58,10 @@ impl Payload {
 pub struct Endpoint {
     /// The configured URL, or where it has moved for good.
     pub location: ArcSwap<Address>,
-    /// The clients for `http` and for `https`, to which an `http` URL may redirect.
-    clients: [OnceLock<Arc<HttpClient<Full<Bytes>>>>; 2],
+    /// The pool for an `http` URL that needs no proxy.
+    direct: Option<Arc<DirectPool>>,
+    /// The clients for `http` through a proxy, and for `https`, to which an `http` URL may redirect.
+    clients: [OnceLock<Box<HttpClient<Full<Bytes>>>>; 2],
     headers: HeaderMap,
     credentials: Option<Box<dyn Credentials>>,
     pub(super) message_limit: usize,
@@ -77,9 +79,12 @@ impl Endpoint {
     ) -> Result<Self, TransportError> {
         let mut headers = remote.headers.clone();
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
+        let address = Address::new(remote.url.clone())?;
+        let is_direct = address.url.scheme() == "http" && matches!(Proxy::for_url(&address.url), Ok(None));
         Ok(Self {
+            direct: is_direct.then(|| DirectPool::of(&address.uri)),
             clients: Default::default(),
-            location: ArcSwap::from_pointee(Address::new(remote.url.clone())?),
+            location: ArcSwap::from_pointee(address),
             headers,
             credentials,
             message_limit,
@@ -168,9 +173,16 @@ impl Endpoint {
         address: &Address,
         request: Request<Full<Bytes>>,
     ) -> impl Future<Output = HttpResult> {
-        let client = self.clients[usize::from(address.url.scheme() == "https")]
-            .get_or_init(|| HttpClient::for_endpoint(&address.url, &self.headers));
-        client.request(request).inspect(|response| {
+        let is_https = address.url.scheme() == "https";
+        let response = match &self.direct {
+            Some(pool) if !is_https => Either::Left(pool.send(request)),
+            _ => {
+                let client = self.clients[usize::from(is_https)]
+                    .get_or_init(|| Box::new(HttpClient::new(&address.url, &self.headers)));
+                Either::Right(client.request(request).map_ok(|response| response.map(ResponseBody::from)))
+            }
+        };
+        response.inspect(|response| {
             let found_no_server =
                 |error: &TransportError| !error.sent && error.reason == FailureReason::Unavailable;
             self.is_reachable.store(!response.as_ref().is_err_and(found_no_server), Relaxed);
@@ -217,7 +229,7 @@ fn redirect(from: &Address, method: &Method, head: &Parts) -> Result<Option<Addr
     }
 }
 
-pub type HttpResult = Result<Response<Incoming>, TransportError>;
+pub type HttpResult = Result<Response<ResponseBody>, TransportError>;
 
 /// A source of `Authorization` headers for one upstream, so that a transport need not know where tokens come from.
 pub trait Credentials: Send + Sync {

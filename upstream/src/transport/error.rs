@@ -80,14 +80,19 @@ impl TransportError {
     /// A request got no response. It cannot have run if it found no connection, or if the connection turned it away.
     pub fn no_response(error: legacy::Error) -> Self {
         if error.is_connect() {
-            let detail = format!("cannot be reached: {}", explain(&error));
-            Self::unsent(FailureReason::Unavailable, detail).caused_by(error)
+            Self::unreachable(error)
         } else if causes(&error).any(was_not_processed) {
             let detail = format!("did not take the request: {}", explain(&error));
             Self::unsent(FailureReason::Disconnected, detail).caused_by(error)
         } else {
             Self { on_reused_connection: ReuseMarker::is_set(&error), ..Self::hung_up(error) }
         }
+    }
+
+    pub fn unreachable(error: impl Into<BoxError>) -> Self {
+        let error = error.into();
+        let detail = format!("cannot be reached: {}", explain(&*error));
+        Self::unsent(FailureReason::Unavailable, detail).caused_by(error)
     }
 
     pub fn hung_up(error: impl Error + Send + Sync + 'static) -> Self {

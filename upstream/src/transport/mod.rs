@@ -7,6 +7,7 @@ mod child;
 mod client;
 mod cookies;
 mod dial;
+mod direct;
 mod endpoint;
 mod error;
 mod pipe;
