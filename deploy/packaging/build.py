@@ -115,7 +115,9 @@ def write_npm_packages(out: Path, target: Target, payload: Files):
         "optionalDependencies": {f"{NAME}-{system}-{cpu}": VERSION for system, cpu in NPM_PLATFORMS},
     }
     files = {name: source(name) for name in ("LICENSE", "README.md")}
-    write_npm_package(out, NAME, launcher, files | {"portico.js": source("deploy/packaging/npm/portico.js", 0o755)})
+    write_npm_package(
+        out, NAME, launcher, files | {"portico.js": source("deploy/packaging/npm/portico.js", 0o755)}
+    )
 
 
 def write_wheel(out: Path, target: Target, binary: File, licences: Files):
