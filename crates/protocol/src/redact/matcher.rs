@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, Input, MatchKind};
+use aho_corasick::{AhoCorasick, Input, MatchKind, packed};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
@@ -18,6 +18,9 @@ pub struct Matcher {
     literals: AhoCorasick,
     /// Finds those spellings in a JSON string that has not been decoded, unless an optional escape hides one.
     undecoded: AhoCorasick,
+    /// The same search with SIMD, if there are few enough spellings. Left to itself, `AhoCorasick` may skip ahead
+    /// to a byte that it guesses is rare, which is several times slower on text in which that byte is common.
+    undecoded_simd: Option<packed::Searcher>,
     pub alphabet: Alphabet,
     patterns: Vec<Regex>,
     replacement: &'static str,
@@ -71,11 +74,21 @@ impl Matcher {
             return Ok(None);
         }
         let literals = finder(&spellings)?;
-        let undecoded = finder(spellings.iter().map(|spelling| escaped(spelling)))?;
+        let in_json: Vec<_> = spellings.iter().map(|spelling| escaped(spelling)).collect();
+        let undecoded = finder(&in_json)?;
+        let undecoded_simd = packed::Searcher::new(&in_json);
         let patterns = patterns.iter().map(|pattern| Regex::new(pattern).map_err(|_| RuleError));
         let patterns = patterns.collect::<Result<_, _>>()?;
         let alphabet = Alphabet::of(&spellings);
-        Ok(Some(Self { literals, undecoded, alphabet, patterns, replacement, names: Vec::new() }))
+        Ok(Some(Self {
+            literals,
+            undecoded,
+            undecoded_simd,
+            alphabet,
+            patterns,
+            replacement,
+            names: Vec::new(),
+        }))
     }
 
     /// Whether a match counts: a secret that could be ordinary text needs its name, or a URL, around it.
@@ -101,7 +114,10 @@ impl Matcher {
 
     /// Whether a secret stands anywhere in JSON text, with only the escapes that it needs.
     pub fn is_literally_in(&self, json: &Json) -> bool {
-        self.undecoded.is_match(json.text())
+        match &self.undecoded_simd {
+            Some(searcher) => searcher.find(json.text()).is_some(),
+            None => self.undecoded.is_match(json.text()),
+        }
     }
 
     /// The text with every match replaced, or `None` if there is none.
