@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, Input, MatchKind, packed};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
-use super::{MIN_IN_RESULTS, RuleError, alphabet::Alphabet, is_distinctive};
+use super::{MIN_IN_RESULTS, RuleError, alphabet::Alphabet, finder::Finder, is_distinctive};
 use crate::Json;
 
 /// A shorter secret counts only as a word of its own, or it would be found in every other line.
@@ -15,12 +14,9 @@ const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').rem
 
 pub struct Matcher {
     /// Finds the spellings of the secrets, and each as it stands in JSON within text.
-    literals: AhoCorasick,
+    literals: Finder,
     /// Finds those spellings in a JSON string that has not been decoded, unless an optional escape hides one.
-    undecoded: AhoCorasick,
-    /// The same search with SIMD, if there are few enough spellings. Left to itself, `AhoCorasick` may skip ahead
-    /// to a byte that it guesses is rare, which is several times slower on text in which that byte is common.
-    undecoded_simd: Option<packed::Searcher>,
+    undecoded: Finder,
     pub alphabet: Alphabet,
     patterns: Vec<Regex>,
     replacement: &'static str,
@@ -55,10 +51,6 @@ fn spellings(secret: &str) -> impl Iterator<Item = String> {
     whole.into_iter().chain(lines.map(str::to_owned))
 }
 
-fn finder(literals: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<AhoCorasick, RuleError> {
-    AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(literals).map_err(|_| RuleError)
-}
-
 impl Matcher {
     /// `None` if there is nothing to find.
     pub fn new<'a>(
@@ -73,22 +65,13 @@ impl Matcher {
         if spellings.is_empty() && patterns.is_empty() {
             return Ok(None);
         }
-        let literals = finder(&spellings)?;
+        let literals = Finder::new(&spellings)?;
         let in_json: Vec<_> = spellings.iter().map(|spelling| escaped(spelling)).collect();
-        let undecoded = finder(&in_json)?;
-        let undecoded_simd = packed::Searcher::new(&in_json);
+        let undecoded = Finder::new(&in_json)?;
         let patterns = patterns.iter().map(|pattern| Regex::new(pattern).map_err(|_| RuleError));
         let patterns = patterns.collect::<Result<_, _>>()?;
         let alphabet = Alphabet::of(&spellings);
-        Ok(Some(Self {
-            literals,
-            undecoded,
-            undecoded_simd,
-            alphabet,
-            patterns,
-            replacement,
-            names: Vec::new(),
-        }))
+        Ok(Some(Self { literals, undecoded, alphabet, patterns, replacement, names: Vec::new() }))
     }
 
     /// Whether a match counts: a secret that could be ordinary text needs its name, or a URL, around it.
@@ -114,10 +97,7 @@ impl Matcher {
 
     /// Whether a secret stands anywhere in JSON text, with only the escapes that it needs.
     pub fn is_literally_in(&self, json: &Json) -> bool {
-        match &self.undecoded_simd {
-            Some(searcher) => searcher.find(json.text()).is_some(),
-            None => self.undecoded.is_match(json.text()),
-        }
+        self.undecoded.find(json.text().as_bytes(), 0).is_some()
     }
 
     /// The text with every match replaced, or `None` if there is none.
@@ -140,7 +120,7 @@ impl Matcher {
 
     /// The bytes with every known secret replaced, or `None` if they hold none. They need not be text.
     pub fn replace_in_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        self.literals.find(bytes)?;
+        self.literals.find(bytes, 0)?;
         let mut redacted = Vec::with_capacity(bytes.len());
         for chunk in bytes.utf8_chunks() {
             let replaced = self.replace(chunk.valid(), false);
@@ -152,8 +132,7 @@ impl Matcher {
 
     /// Each search starts just inside the last match, because one secret may begin within another.
     fn literal_matches(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
-        let next =
-            move |from: usize| self.literals.find(Input::new(text).range(from..)).map(|found| found.range());
+        let next = move |from: usize| self.literals.find(text.as_bytes(), from);
         let is_word = move |range: &Range<usize>| {
             !text[..range.start].ends_with(char::is_alphanumeric)
                 && !text[range.end..].starts_with(char::is_alphanumeric)

@@ -11,6 +11,7 @@
 mod alphabet;
 mod blobs;
 mod bridge;
+mod finder;
 mod marker;
 mod matcher;
 mod rules;
