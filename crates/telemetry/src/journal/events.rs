@@ -107,26 +107,28 @@ impl Events {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::recorded;
 
     fn failure(detail: impl ToString) -> Occurrence {
         Occurrence { event: "auth_failed".into(), detail: detail.to_string(), ..Occurrence::default() }
     }
 
+    fn lines(journal: &Journal) -> Vec<serde_json::Value> {
+        let pending = journal.0.pending.lock();
+        serde_json::Deserializer::from_slice(&pending.lines).into_iter().map(Result::unwrap).collect()
+    }
+
     #[tokio::test(start_paused = true)]
     async fn repeats_fold_until_their_minute_ends_or_the_gateway_does() {
-        let lines = recorded(|journal| async {
-            let events = Events::new(journal);
-            assert_eq!(
-                ["a", "a", "a", "b"].map(|detail| events.record(&failure(detail))),
-                [true, false, false, true]
-            );
-            drop(tokio::time::timeout(FOLD_INTERVAL * 2, events.keep_folding()).await);
-            assert_eq!(["a", "a"].map(|detail| events.record(&failure(detail))), [true, false]);
-            events.flush();
-        });
-        let lines: Vec<_> = lines
-            .await
+        let journal = Journal::unwritten();
+        let events = Events::new(journal.clone());
+        assert_eq!(
+            ["a", "a", "a", "b"].map(|detail| events.record(&failure(detail))),
+            [true, false, false, true]
+        );
+        drop(tokio::time::timeout(FOLD_INTERVAL * 2, events.keep_folding()).await);
+        assert_eq!(["a", "a"].map(|detail| events.record(&failure(detail))), [true, false]);
+        events.flush();
+        let lines: Vec<_> = lines(&journal)
             .iter()
             .map(|line| format!("{}{}", line["detail"].as_str().unwrap(), line["count"]))
             .collect();
@@ -135,12 +137,11 @@ mod tests {
 
     #[tokio::test]
     async fn endless_variants_make_a_bounded_number_of_lines_and_are_all_counted() {
-        let lines = recorded(|journal| async {
-            let events = Events::new(journal);
-            (0..2000).for_each(|number| _ = events.record(&failure(number)));
-            events.flush();
-        });
-        let lines = lines.await;
+        let journal = Journal::unwritten();
+        let events = Events::new(journal.clone());
+        (0..2000).for_each(|number| _ = events.record(&failure(number)));
+        events.flush();
+        let lines = lines(&journal);
         assert_eq!(
             (lines.len(), lines.iter().filter_map(|line| line["count"].as_u64()).sum::<u64>()),
             (MAX_VARIANTS + 2, 2000)

@@ -194,19 +194,6 @@ impl Serialize for Time {
     }
 }
 
-/// The lines of a file, once its journal has been used and closed.
-#[cfg(test)]
-pub(crate) async fn recorded<F: Future<Output = ()>>(
-    act: impl FnOnce(Journal) -> F,
-) -> Vec<serde_json::Value> {
-    let folder = tempfile::tempdir().unwrap();
-    let (journal, writer) = Journal::open(Some(folder.path().join("calls.jsonl")), u64::MAX).unwrap();
-    act(journal).await;
-    drop(writer);
-    let text = std::fs::read_to_string(folder.path().join("calls.jsonl")).unwrap();
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
