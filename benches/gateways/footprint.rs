@@ -1,8 +1,9 @@
 //! How quickly a gateway starts, and how much memory it holds while nothing happens.
 
-use std::time::Duration;
+use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::Result;
+use rustix::fs::{Advice, fadvise};
 
 use crate::{
     Bench,
@@ -21,9 +22,18 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     streams(bench).await
 }
 
+/// Linux may cache a file that has just been written in larger pieces than one that it has read, and then counts more
+/// of a program as resident. Without this, the figure would depend on how lately the program was built.
+fn drop_from_page_cache(program: &Path) -> Result<()> {
+    let file = File::open(program)?;
+    file.sync_all()?;
+    Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
+}
+
 async fn start(bench: &mut Bench) -> Result<()> {
     let mut rows = Vec::new();
     for kind in bench.selected(&[Portico, Nginx, McpProxy, Mcpstead]) {
+        drop_from_page_cache(&kind.program())?;
         let eras = kind.eras(Upstream::Http).iter();
         rows.extend(eras.map(|&era| (kind, era, Samples::default(), Samples::default())));
     }

@@ -121,6 +121,15 @@ impl GatewayKind {
         Ok(())
     }
 
+    pub fn program(self) -> PathBuf {
+        match self {
+            Self::Nginx | Self::NginxManyPorts => target("interop/nginx/usr/sbin/nginx"),
+            Self::McpProxy => target("bench-peers/bin/mcp-proxy"),
+            Self::Mcpstead => target("bench-peers/bin/mcpstead"),
+            _ => env::var_os("PORTICO_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_portico").into()).into(),
+        }
+    }
+
     pub fn start(self, upstream: Upstream, http_upstream: &HttpUpstream) -> Result<Running> {
         self.start_with(upstream, http_upstream, Command::new)
     }
@@ -139,9 +148,8 @@ impl GatewayKind {
         let echo = json!(env::current_exe()?);
         let (scheme, origin) = http_upstream.origin(upstream);
         let url = format!("{scheme}://{origin}/mcp");
-        let (program, arguments, config): (_, &[_], _) = match self {
+        let (arguments, config): (&[_], _) = match self {
             Self::Nginx | Self::NginxManyPorts => (
-                target("interop/nginx/usr/sbin/nginx"),
                 &["-p", ".", "-e", "stderr", "-c", "nginx.conf"],
                 nginx(
                     address,
@@ -159,25 +167,19 @@ impl GatewayKind {
                 let config = format!(
                     "[proxy]\nname = \"bench\"\n[proxy.listen]\nhost = \"127.0.0.1\"\nport = {port}\n[[backends]]\nname = \"bench\"\n{backend}\n"
                 );
-                (target("bench-peers/bin/mcp-proxy"), &["--config", "config.toml"], config)
+                (&["--config", "config.toml"], config)
             }
             Self::Mcpstead => {
                 let server = json!({"name": "bench", "url": url, "protocol": "streamable", "auth": "none"});
                 (
-                    target("bench-peers/bin/mcpstead"),
                     &["--config", "config.yaml"],
                     format!("host: 127.0.0.1\nport: {port}\nservers: [{server}]\n"),
                 )
             }
-            _ => {
-                let program =
-                    env::var_os("PORTICO_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_portico").into());
-                (
-                    program.into(),
-                    &["serve", "--config", "portico.yaml"],
-                    self.portico(address, upstream, http_upstream, &echo, &url).to_string(),
-                )
-            }
+            _ => (
+                &["serve", "--config", "portico.yaml"],
+                self.portico(address, upstream, http_upstream, &echo, &url).to_string(),
+            ),
         };
         fs::write(folder.path().join(arguments[arguments.len() - 1]), config)?;
         let token = match self {
@@ -186,7 +188,7 @@ impl GatewayKind {
         };
         let path = if self == Self::McpProxy { "/" } else { "/mcp" };
         let started = Instant::now();
-        let process = launch(program)
+        let process = launch(self.program())
             .args(arguments)
             .envs((upstream == Upstream::Tls).then(|| ("SSL_CERT_FILE", http_upstream.certificate())))
             .current_dir(&folder)
