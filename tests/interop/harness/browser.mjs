@@ -1,9 +1,11 @@
 // Headless Chromium, which can reach nothing but this machine.
 
 import { createHash, X509Certificate } from "node:crypto";
-import { readFile } from "node:fs/promises";
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { chromium } from "playwright-core";
-import { defer } from "./lifetime.mjs";
+import { defer, temporaryFolder } from "./lifetime.mjs";
+import { playwright } from "./peers.mjs";
 
 const WAIT_TIMEOUT_MS = 60_000;
 
@@ -47,4 +49,13 @@ export async function startBrowser(t, { certFile } = {}) {
       return page;
     },
   };
+}
+
+/** The `mcpServers` entry of `@playwright/mcp` with this browser. It chooses its own profile and output folder. */
+export async function playwrightServer(t) {
+  const file = join(await temporaryFolder(t), "playwright.json");
+  // Chromium's own sandbox refuses to run as root.
+  const launchOptions = { executablePath: process.env.CHROMIUM_BIN, args: flags, chromiumSandbox: false };
+  await writeFile(file, JSON.stringify({ browser: { browserName: "chromium", launchOptions } }));
+  return playwright("--headless", "--config", file);
 }

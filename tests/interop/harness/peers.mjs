@@ -57,6 +57,16 @@ export const filesystem = (folder) => ({
   args: [packageFile("server-filesystem/dist/index.js"), folder],
 });
 
+export const memory = () => ({
+  command: process.execPath,
+  args: [packageFile("server-memory/dist/index.js")],
+});
+
+export const playwright = (...flags) => ({
+  command: process.execPath,
+  args: [join(npmFolder, "node_modules/@playwright/mcp/cli.js"), ...flags],
+});
+
 export const time = () => ({
   command: join(installs, "python/bin/mcp-server-time"),
   args: ["--local-timezone", "UTC"],
