@@ -23,6 +23,7 @@ mod dotenv;
 pub mod edit;
 mod env_files;
 mod exposure;
+mod host_pattern;
 pub mod import;
 mod isolation;
 mod load;
@@ -41,6 +42,7 @@ mod widening;
 pub use address::{is_loopback, is_public};
 pub use document::{Input, input};
 pub use env_files::read_env_file;
+pub use host_pattern::{HostPattern, Hosts, host_of, parse_host};
 pub use isolation::Isolation;
 pub use load::{load, load_single, skill_file};
 pub use loaded::{Loaded, Supplied};
@@ -50,10 +52,10 @@ use report::Result;
 pub use report::{ConfigError, Warning};
 pub use secrets::Secrets;
 pub use settings::{
-    Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Command, Config, GOOGLE, GrantType,
-    HealthChecks, Install, Instancing, Launch, LogFormat, LogLevel, Login, Metrics, OAuth, Password, Policy,
-    Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind, Restart, Sessions, StaticToken, Tls,
-    ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User, json_schema,
+    Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Command, Config, Confinement, GOOGLE,
+    GrantType, HealthChecks, Install, Instancing, Launch, LogFormat, LogLevel, Login, Metrics, OAuth,
+    Password, Policy, Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind, Restart, Sandbox,
+    Sessions, StaticToken, Tls, ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User, json_schema,
 };
 pub use sources::{Process, Sources, check_folder, create_private_folder};
 pub use value::is_scope;

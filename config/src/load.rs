@@ -7,7 +7,8 @@ use std::{
 };
 
 use crate::{
-    Command, Config, Launch, Loaded, Result, Sources, Supplied, Transport, Warning, bare_variables,
+    Command, Config, Confinement, Launch, Loaded, Result, Sources, Supplied, Transport, Warning,
+    bare_variables,
     document::{self, Drafts, Entry, Node, Value, input},
     env_files::{self, Located},
     exposure,
@@ -123,7 +124,8 @@ pub fn load_single(sources: &Sources, name: &str, program: PathBuf, args: Vec<St
     let mut config = settings::read_gateway(&scope, &[], &overrides)?;
 
     let env = config.env_isolation.environment(&sources.process, &scope.credentials.borrow(), Vec::new());
-    let launch = Launch::Command(Command { program, args, env, cwd: None });
+    let launch =
+        Launch::Command(Command { program, args, env, cwd: None, confinement: Confinement::Standard });
     let location = Location::Setting("the upstream");
     let node = Node { value: Value::Map(vec![Entry::text("name", &location, name)]), location };
     let defaults = Defaults { launch: Some(launch), ..Defaults::of(&config) };

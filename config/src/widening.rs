@@ -2,7 +2,12 @@
 //!
 //! Patterns are compared as text, so a change that may widen access is reported as if it did.
 
-use crate::{Access, Config, Instancing, Login, OAuth, Rules, UpstreamConfig, glob};
+use std::path::PathBuf;
+
+use crate::{
+    Access, Config, Confinement, HostPattern, Instancing, Launch, Login, OAuth, Rules, Sandbox,
+    UpstreamConfig, glob,
+};
 
 /// One phrase for each way in which `new` is more open than `old`. None holds a secret.
 pub fn widenings(old: &Config, new: &Config) -> Vec<String> {
@@ -123,11 +128,42 @@ fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> Vec<String> {
         || after.sampling && !before.sampling
         || after.roots && !before.roots;
     let is_newly_shared = old.instance != Instancing::Shared && new.instance == Instancing::Shared;
-    those_that_hold([
+    let mut found = those_that_hold([
         (shows_more && !hides_all, "shows more tools"),
         (old.relay.is_none() && new.relay.is_some(), "has a relay"),
         (is_newly_shared, "is shared by all callers"),
         (asks_more, "may ask more of clients"),
+    ]);
+    if let (Launch::Command(old), Launch::Command(new)) = (&old.launch, &new.launch) {
+        found.extend(of_confinement(&old.confinement, &new.confinement));
+    }
+    found
+}
+
+fn of_confinement(old: &Confinement, new: &Confinement) -> Vec<String> {
+    match (old, new) {
+        (Confinement::Sandbox(old), Confinement::Sandbox(new)) => of_sandbox(old, new),
+        (Confinement::Sandbox(_), _) => vec!["has no sandbox".into()],
+        (Confinement::Standard, Confinement::Off) => vec!["may read the gateway's files".into()],
+        _ => Vec::new(),
+    }
+}
+
+fn of_sandbox(old: &Sandbox, new: &Sandbox) -> Vec<String> {
+    let is_within = |path: &PathBuf, folders: &[PathBuf]| {
+        // A path with `..` can begin with a folder and still leave it.
+        let climbs = path.iter().any(|part| part == "..");
+        folders.iter().any(|folder| path == folder || path.starts_with(folder) && !climbs)
+    };
+    let was_readable = |path| is_within(path, &old.read) || is_within(path, &old.write);
+    let reaches_more = old.network.as_ref().is_some_and(|before| {
+        let was_reachable = |host: &HostPattern| before.iter().any(|wider| wider.covers(host));
+        new.network.as_ref().is_none_or(|after| !after.iter().all(was_reachable))
+    });
+    those_that_hold([
+        (!new.read.iter().all(was_readable), "may read more"),
+        (!new.write.iter().all(|path| is_within(path, &old.write)), "may write more"),
+        (reaches_more, "may reach more hosts"),
     ])
 }
 

@@ -18,7 +18,7 @@ use crate::{
     document::{self, Drafts, Node},
     mcp_servers::{
         client_file::{ClientFile, ListedServer},
-        repeats,
+        repeats, sandbox,
         server::{CREDENTIALS, KEYS, LIMITS, Server},
         tool_config,
     },
@@ -206,7 +206,7 @@ impl Pasted {
                 _ => add(&["tools", name], member),
             }),
             (_, Some((variable, _))) => add(&["env", variable], &entry["env"][variable]),
-            _ if !is_json || LIMITS.contains(&key) => add(&[key], &value),
+            _ if !is_json || LIMITS.contains(&key) || key == sandbox::KEY => add(&[key], &value),
             _ => return false,
         }
         true

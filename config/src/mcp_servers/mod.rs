@@ -10,6 +10,7 @@ mod dialect;
 pub mod names;
 mod oauth;
 pub mod repeats;
+pub mod sandbox;
 pub mod server;
 pub mod tool_config;
 pub mod tool_lists;

@@ -8,7 +8,7 @@ use std::{collections::HashMap, path::Path};
 use super::{
     client_file::PROTECTING_KEYS,
     client_rules::{allows_servers, denies},
-    oauth,
+    oauth, sandbox,
     server::{LIMITS, SWITCHES, is_server},
     tool_lists::{has_restricting_word, is_allow_list, seems_to_restrict},
 };
@@ -119,6 +119,7 @@ impl Section {
                 let mut known = LIMITS.iter().chain(&oauth::KEYS).chain(&ACCESS_KEYS);
                 let mut items = node.as_list().unwrap_or_default().iter().filter_map(Node::as_text);
                 known.any(|known| known.eq_ignore_ascii_case(key))
+                    || &**key == sandbox::KEY && node.as_map().is_some()
                     || is_allow_list(key)
                     || seems_to_restrict(key, node, true)
                     || &**key == "args"

@@ -5,7 +5,7 @@ use std::{path, time::Duration};
 use super::{
     client_file::{ClientFile, ListedServer},
     dialect::{CODEX, GEMINI},
-    oauth,
+    oauth, sandbox,
     tool_lists::{self, ToolLists},
     values::{Translator, filled, literal},
 };
@@ -115,6 +115,7 @@ impl Server {
         settings.extend(reader.timeouts()?);
         settings.extend(reader.directives()?);
         settings.extend(LIMITS.into_iter().filter_map(|key| reader.values.copy(key, key)));
+        settings.extend(sandbox::entry(reader.values));
         let mut tools = listed.tools.clone();
         tools.read(table)?;
         let ignored = reader.ignored(&settings)?;
@@ -280,6 +281,7 @@ impl EntryReader<'_> {
         if settings.iter().any(|entry| &*entry.key == "oauth") {
             known.extend(oauth::KEYS);
         }
+        known.extend(settings.iter().map(|entry| &*entry.key).filter(|key| *key == sandbox::KEY));
         let is_unknown =
             |field: &&Field<'_>| !known.contains(&field.key) && !tool_lists::is_tool_list(field.key);
         let checked = |field: &Field<'_>| {

@@ -30,6 +30,8 @@ pub enum Shape {
     Map(&'static Shape),
     /// A map with these keys.
     Nested(&'static [Key]),
+    /// A map with these keys, or the word `off`.
+    NestedOrOff(&'static [Key]),
 }
 
 /// Declares a struct of settings, with `KEYS`, which lists its keys, and `read`, which parses them in order.

@@ -19,8 +19,8 @@ use super::{
     environment, health, launch, limits, output,
 };
 use crate::{
-    Access, Admin, Command, ConfigError, HealthChecks, Login, OAuth, Policy, Restart, Result, Secrets,
-    StaticToken, UpstreamConfig,
+    Access, Admin, Command, ConfigError, Confinement, HealthChecks, Login, OAuth, Policy, Restart, Result,
+    Secrets, StaticToken, UpstreamConfig,
     document::{Entry, Value},
     isolation::Isolation,
     report::Location,
@@ -330,7 +330,7 @@ fn shell(scope: &Scope<'_>) -> Command {
     let chosen = scope.variables.non_empty(variable).map(PathBuf::from);
     let chosen = chosen.filter(|shell| !shell.ends_with("nologin") && !shell.ends_with("false"));
     let program = chosen.unwrap_or_else(|| usual.into());
-    Command { program, args: Vec::new(), env, cwd: Some(scope.folder.clone()) }
+    Command { program, args: Vec::new(), env, cwd: Some(scope.folder.clone()), confinement: Confinement::Off }
 }
 
 fn listen_addr(table: &Table<'_>) -> Result<SocketAddr> {

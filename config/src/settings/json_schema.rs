@@ -54,5 +54,11 @@ fn describe(shape: &Shape) -> Value {
         Shape::Nested(keys) => {
             json!({"type": ["object", "null"], "properties": properties(keys), "additionalProperties": false})
         }
+        Shape::NestedOrOff(keys) => {
+            let mut schema = describe(&Shape::Nested(keys));
+            schema["type"] = json!(["object", "string", "boolean"]);
+            schema["anyOf"] = json!([{"type": "object"}, or_deferred(json!({"enum": ["off", false]}))]);
+            schema
+        }
     }
 }

@@ -13,9 +13,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{Defaults, Field, Table, upstream_oauth};
+use super::{Defaults, Field, Table, sandbox, upstream_oauth};
 use crate::{
-    Result, UpstreamOAuth,
+    Confinement, Result, UpstreamOAuth,
     debug::debug_only,
     isolation::Isolation,
     value::{self, one_of},
@@ -49,6 +49,8 @@ pub struct Command {
     pub env: BTreeMap<OsString, OsString>,
     /// Its working directory, if not the gateway's.
     pub cwd: Option<PathBuf>,
+    /// What it is kept from.
+    pub confinement: Confinement,
 }
 
 // Arguments, variables and URLs hold secrets too often to be printed.
@@ -123,7 +125,7 @@ pub(super) fn read(table: &Table<'_>, upstream: &str, defaults: &Defaults<'_>) -
             command(table, program, upstream, isolation, defaults.cwd)
         }
         (None, Some(url), None | Some(Some(_))) => {
-            refuse(&["args", "env", "cwd", "install"], "command")?;
+            refuse(&["args", "env", "cwd", "install", "sandbox"], "command")?;
             remote(table, url, upstream, kind.flatten())
         }
         (Some(_), None, _) => Err(table.error("an upstream of kind `http` or `sse` needs a `url`")),
@@ -143,7 +145,8 @@ fn command(
     let cwd = table.path_field("cwd");
     let own = table.table("env")?.fields.into_iter().map(|field| variable(field, upstream));
     let own = own.collect::<Result<_>>()?;
-    if let Some(blocked) = blocked([program].into_iter().chain(args.iter().copied()).chain(cwd), upstream)? {
+    let needed = [program].into_iter().chain(args.iter().copied()).chain(cwd).chain(sandbox::values(table)?);
+    if let Some(blocked) = blocked(needed, upstream)? {
         return Ok(blocked);
     }
     let args: Vec<_> = args.into_iter().map(Field::text).collect::<Result<_>>()?;
@@ -164,6 +167,7 @@ fn command(
         args,
         env,
         cwd: cwd.or_else(|| default_cwd.map(PathBuf::from)),
+        confinement: sandbox::read(table)?,
     }))
 }
 

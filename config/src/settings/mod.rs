@@ -15,13 +15,14 @@ mod launch;
 mod limits;
 mod login;
 mod output;
+mod sandbox;
 mod tools;
 mod upstream;
 mod upstream_oauth;
 
 pub use self::{
     access::*, admin::*, gateway::*, health::*, install::*, json_schema::json_schema, launch::*, login::*,
-    tools::*, upstream::*, upstream_oauth::*,
+    sandbox::*, tools::*, upstream::*, upstream_oauth::*,
 };
 pub(crate) use self::{
     field::{Field, Scope, Table},

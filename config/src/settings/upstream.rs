@@ -9,7 +9,7 @@ use super::{
     declare::{declare, in_place},
     install,
     launch::{self, KINDS},
-    limits,
+    limits, sandbox,
 };
 use crate::{
     Config, HealthChecks, Install, Launch, Relay, RemoteKind, Restart, Result, ToolRules, Transport,
@@ -62,6 +62,8 @@ declare! {
         env { shape: Map(&Text); part_of: launch; }
         /// The program's working directory.
         cwd { shape: Text; part_of: launch; }
+        /// The files and hosts to which the program is confined; off lifts even the default protection.
+        sandbox { shape: NestedOrOff(sandbox::KEYS); part_of: launch; }
         /// How the program gets onto this machine.
         install: Option<Install> {
             shape: Nested(install::KEYS); read: install::read(table, &name, &launch, gateway)?;
@@ -207,6 +209,7 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
     table.table("tools")?.refuse_unknown(ToolRules::KEYS)?;
     table.table("oauth")?.refuse_unknown(UpstreamOAuth::KEYS)?;
     table.table("install")?.refuse_unknown(install::KEYS)?;
+    sandbox::table(&table)?;
     if table.parse("enabled", value::boolean)? == Some(false) {
         table.scope.disabled.update(|count| count + 1);
         return Ok(None);
@@ -216,6 +219,12 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
         && table.parse("kind", one_of(KINDS))?.flatten().is_some_and(RemoteKind::is_legacy_only)
     {
         return Err(table.error("`protocol: modern` cannot go with `kind: sse`, which that revision lacks"));
+    }
+    let has_own_network = sandbox::table(&table)?.is_some_and(|rules| rules.get("network").is_some());
+    if let Some(field) = table.get("relay_port").filter(|_| has_own_network && upstream.relay.is_some()) {
+        return Err(field.error(
+            "cannot go with `network` in `sandbox`, where the child's ports are out of the gateway's reach",
+        ));
     }
     Ok(Some(upstream))
 }

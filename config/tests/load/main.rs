@@ -21,6 +21,7 @@ mod output;
 mod reloading;
 mod repeats;
 mod routes;
+mod sandbox;
 mod saving;
 mod upstream_oauth;
 mod yaml;

@@ -88,7 +88,13 @@ mod tests {
         }
         let find = |program: PathBuf| {
             let env = [("Path".into(), std::env::join_paths([first, second]).unwrap())].into();
-            with_extension(&Command { program, args: Vec::new(), env, cwd: None })
+            with_extension(&Command {
+                program,
+                args: Vec::new(),
+                env,
+                cwd: None,
+                confinement: Default::default(),
+            })
         };
         assert_eq!(find("npx".into()), Some(first.join("npx.cmd")));
         assert_eq!(find("a.b".into()), Some(second.join("a.b.exe")));

@@ -55,6 +55,7 @@ mod tests {
             args: Vec::new(),
             env: Default::default(),
             cwd: None,
+            confinement: Default::default(),
         });
         let unasked = (1..=5).map(|failures| seconds(Backoff::after(failures, RESTART, &child)).1);
         assert_eq!(unasked.collect::<Vec<_>>(), [Some(1), Some(2), Some(4), Some(5), None]);
