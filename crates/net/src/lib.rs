@@ -1,8 +1,9 @@
 //! What every HTTP client in the program has in common, so that an address which one can reach, all can:
-//! which [`Proxy`] to use, which certificates [`tls`] trusts, and how to [`explain`] a failure.
+//! which [`Proxy`] to use, which certificates [`tls`] trusts, how to [`connect`], and how to [`explain`] a failure.
 
 mod certificate;
 mod client;
+pub mod connect;
 mod errors;
 mod no_proxy;
 mod p521;

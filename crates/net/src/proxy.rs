@@ -1,5 +1,7 @@
 //! Which proxy, if any, the environment names for a URL.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use portico_protocol::printable;
 use url::{Position, Url};
@@ -31,7 +33,8 @@ impl Proxy {
         Self::choose(target, |name| std::env::var(name).ok())
     }
 
-    fn choose(target: &Url, read: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, ProxyError> {
+    /// Like [`for_url`](Self::for_url), with the variables that `read` gives.
+    pub fn choose(target: &Url, read: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, ProxyError> {
         let first_set = |names: &[&'static str]| {
             names.iter().find_map(|&name| Some((name, read(name).filter(|value| !value.trim().is_empty())?)))
         };
@@ -82,6 +85,15 @@ impl Proxy {
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let has_any = !self.url.username().is_empty() || self.url.password().is_some();
         has_any.then(|| (decoded(self.url.username()), decoded(self.url.password().unwrap_or_default())))
+    }
+
+    /// The same as the value of a `Proxy-Authorization` header.
+    pub fn authorization(&self) -> Option<HeaderValue> {
+        let (user, password) = self.credentials()?;
+        let mut value: HeaderValue =
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))).try_into().ok()?;
+        value.set_sensitive(true);
+        Some(value)
     }
 }
 

@@ -9,6 +9,7 @@ mod caller;
 mod capabilities;
 mod client;
 mod error;
+pub mod forwarding;
 pub mod framing;
 pub mod glob;
 pub mod headers;

@@ -41,7 +41,6 @@ mod response;
 use std::{collections::HashMap, sync::Arc};
 
 use futures_util::StreamExt;
-use http::{HeaderMap, HeaderName, header};
 use portico_config::{Config, Relay};
 use portico_protocol::{Call, CallError, Event, FailureReason, ListKind, RelayPart, Reply, UpstreamFailure};
 use url::Url;
@@ -51,16 +50,6 @@ use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::ended};
 
 /// The headers in which a caller's token comes.
 const CREDENTIAL_HEADERS: [&str; 2] = ["authorization", "x-api-key"];
-const HOP_BY_HOP_HEADERS: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
 /// A shorter credential is not looked for in responses, since it could be there by chance.
 const MIN_CREDENTIAL_BYTES: usize = 8;
 
@@ -175,26 +164,10 @@ fn is_own_cookie(pair: &[u8]) -> bool {
     pair.starts_with(b"portico_") || pair.starts_with(b"__Host-portico_")
 }
 
-/// The items of a header that holds a list, and may be repeated.
-fn list_items(headers: &HeaderMap, name: HeaderName, separator: u8) -> impl Iterator<Item = &[u8]> {
-    let lists = headers.get_all(name).into_iter();
-    lists.flat_map(move |list| list.as_bytes().split(move |&byte| byte == separator)).map(<[u8]>::trim_ascii)
-}
-
-/// Removes the headers that are about one connection (RFC 9110, section 7.6.1).
-fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let listed = list_items(headers, header::CONNECTION, b',');
-    let listed: Vec<_> = listed.filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
-    listed.iter().for_each(|name| drop(headers.remove(name)));
-    // `Transfer-Encoding` overrides `Content-Length`, which must not take effect once the other is removed.
-    if headers.contains_key(header::TRANSFER_ENCODING) {
-        headers.remove(header::CONTENT_LENGTH);
-    }
-    HOP_BY_HOP_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
-}
-
 #[cfg(test)]
 mod tests {
+    use http::HeaderMap;
+
     use super::*;
 
     /// A relay at `/gw/git/http` that leads to `url`.

@@ -4,9 +4,12 @@ use std::borrow::Cow;
 
 use http::{HeaderValue, Method, header};
 use percent_encoding::percent_decode;
-use portico_protocol::{CallError, Relayed};
+use portico_protocol::{
+    CallError, Relayed,
+    forwarding::{list_items, remove_hop_by_hop},
+};
 
-use super::{CREDENTIAL_HEADERS, Mount, is_own_cookie, list_items, remove_hop_by_hop};
+use super::{CREDENTIAL_HEADERS, Mount, is_own_cookie};
 
 /// How many layers of percent-encoding are looked through. A path with more is refused.
 const MAX_DECODINGS: usize = 4;

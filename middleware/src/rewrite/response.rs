@@ -2,10 +2,10 @@
 
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use portico_config::is_loopback;
-use portico_protocol::FailureReason;
+use portico_protocol::{FailureReason, forwarding::remove_hop_by_hop};
 use url::{Position, Url};
 
-use super::{Mount, is_own_cookie, remove_hop_by_hop};
+use super::{Mount, is_own_cookie};
 
 /// Headers with which a response would speak for the gateway's whole origin.
 const ORIGIN_WIDE: &[&str] = &[

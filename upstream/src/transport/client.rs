@@ -9,13 +9,13 @@ use hyper_util::{
     client::legacy,
     rt::{TokioExecutor, TokioTimer},
 };
-use portico_net::MAX_HEADERS;
+use portico_net::{MAX_HEADERS, Proxy};
 use tower::BoxError;
 use url::Url;
 
 use super::{
     TransportError,
-    dial::{Connector, Dialer, ReuseMarker, authorization},
+    dial::{Connector, Dialer, ReuseMarker},
 };
 
 /// Node and uvicorn close a connection that is idle for five seconds. A request that crosses that close cannot be
@@ -37,7 +37,7 @@ impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static> HttpCl
         let protocols: &[&str] =
             if headers.contains_key(header::HOST) { &["http/1.1"] } else { &["h2", "http/1.1"] };
         let dialer = Arc::new(Dialer::new(origin, protocols));
-        let proxy_authorization = dialer.forwarding_proxy().and_then(authorization);
+        let proxy_authorization = dialer.forwarding_proxy().and_then(Proxy::authorization);
         let pool = legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)

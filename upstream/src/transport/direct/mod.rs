@@ -23,7 +23,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use portico_net::MAX_HEADERS;
+use portico_net::{MAX_HEADERS, connect};
 use portico_runtime::BatchedStream;
 use tokio::time::Instant;
 
@@ -31,7 +31,6 @@ use self::waker::ConnectionWaker;
 use super::{
     TransportError,
     client::{IDLE_TIMEOUT, READ_BUFFER},
-    dial,
 };
 
 /// The connections to one origin.
@@ -102,7 +101,7 @@ impl DirectPool {
     }
 
     async fn connect(&self) -> Result<Box<Connection>, tower::BoxError> {
-        let socket = dial::within_timeout(dial::tcp(self.origin.clone())).await?;
+        let socket = connect::within_timeout(connect::tcp(self.origin.clone())).await?;
         let (sender, driver) = http1::Builder::new()
             .max_buf_size(READ_BUFFER)
             .max_headers(MAX_HEADERS)
