@@ -78,6 +78,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = portico_sandbox::run_if_launcher() {
+        return status;
+    }
     let outcome = match Cli::parse().command {
         Command::Serve(arguments) => commands::serve::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(arguments),

@@ -69,7 +69,11 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     let lists = if is_own { Vec::from_iter(root.get("upstreams")) } else { client_file::wrappers(&root) };
     let lists_none = !lists.is_empty() && lists.iter().all(|list| list.is_empty());
     let supplied = Supplied::new(&inputs, &scope.variables);
-    Ok(Loaded { path: Some(path), inputs, supplied, has_transport, lists_none, ..finish(config, scope)? })
+    let mut loaded = finish(config, scope)?;
+    let Config { files, secrets, .. } = &mut loaded.config;
+    files.add_env_files(env_inputs.iter().map(|(path, _)| path));
+    files.add_settings(&inputs[env_file_count..], secrets);
+    Ok(Loaded { path: Some(path), inputs, supplied, has_transport, lists_none, ..loaded })
 }
 
 /// Reads a file in Portico's own form, where every mistake is an error.
@@ -98,6 +102,7 @@ fn finish(mut config: Config, scope: Scope<'_>) -> Result<Loaded> {
     exposure::refuse_unprotected(&config)?;
     config.secrets = scope.secrets().clone();
     config.secrets.refuse_redacted()?;
+    config.files.secret.extend(scope.secret_files.take());
     let disabled = scope.disabled.get();
     let warnings = [scope.into_warnings(), exposure::warnings(&config)].concat();
     Ok(Loaded {
@@ -118,7 +123,8 @@ fn finish(mut config: Config, scope: Scope<'_>) -> Result<Loaded> {
 pub fn load_single(sources: &Sources, name: &str, program: PathBuf, args: Vec<String>) -> Result<Loaded> {
     let mut warnings = Vec::new();
     let folder = &sources.process.working_dir;
-    let variables = env_files::read(&sources.process, &env_files::without_config(sources)?, &mut warnings)?;
+    let env_files = env_files::without_config(sources)?;
+    let variables = env_files::read(&sources.process, &env_files, &mut warnings)?;
     let scope = Scope::new(variables, folder, warnings);
     let overrides = environment::overrides(sources, &scope.variables);
     let mut config = settings::read_gateway(&scope, &[], &overrides)?;
@@ -131,6 +137,7 @@ pub fn load_single(sources: &Sources, name: &str, program: PathBuf, args: Vec<St
     let defaults = Defaults { launch: Some(launch), ..Defaults::of(&config) };
     let upstream = settings::read_upstream(Field::new(&scope, "upstreams", &node), &defaults)?;
     config.upstreams.extend(upstream.map(Arc::new));
+    config.files.add_env_files(&env_files);
     Ok(Loaded { has_transport: sets_transport(&overrides), ..finish(config, scope)? })
 }
 

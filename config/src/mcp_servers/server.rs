@@ -179,6 +179,7 @@ impl EntryReader<'_> {
         let field = Field::new(self.table.scope, &entry.key, &entry.node);
         let path = field.resolve(&field.text()?);
         self.values.source.depend_on(&path);
+        self.table.scope.secret_files.borrow_mut().push(path.clone());
         let variables = dotenv::parse(&path, &document::read(&path)?, &mut Vec::new())?;
         let location = Location::Setting("envFile");
         Ok(variables.iter().map(|(name, value)| Entry::text(name, &location, value)).collect())

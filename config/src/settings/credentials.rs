@@ -16,6 +16,9 @@ pub fn collect(table: &Table<'_>) -> Result<()> {
         scope.secrets().consider_text("", &url);
     }
     table.every("secret_key").try_for_each(conceal)?;
+    for tls in table.every("tls").filter_map(|field| field.table().ok()) {
+        scope.secret_files.borrow_mut().extend(tls.path("key_file").ok().flatten());
+    }
 
     let set = |name| Some((name, scope.variables.get(name)?));
     for (name, value) in environment::credentials().filter_map(set) {

@@ -21,6 +21,8 @@ pub struct Scope<'a> {
     pub folder: PathBuf,
     /// The variables that hold the gateway's own credentials, which no child inherits.
     pub credentials: RefCell<Vec<String>>,
+    /// The files that hold secrets, as far as the keys name them.
+    pub secret_files: RefCell<Vec<PathBuf>>,
     /// How many upstreams are switched off.
     pub disabled: Cell<usize>,
     /// Whether the settings that only serving needs are read.
@@ -37,6 +39,7 @@ impl<'a> Scope<'a> {
             variables,
             folder: folder.to_owned(),
             credentials: RefCell::new(environment::credentials().map(String::from).collect()),
+            secret_files: RefCell::default(),
             disabled: Cell::new(0),
             serves: true,
             uses_store: true,

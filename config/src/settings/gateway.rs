@@ -19,8 +19,8 @@ use super::{
     environment, health, launch, limits, output,
 };
 use crate::{
-    Access, Admin, Command, ConfigError, Confinement, HealthChecks, Login, OAuth, Policy, Restart, Result,
-    Secrets, StaticToken, UpstreamConfig,
+    Access, Admin, Command, ConfigError, Confinement, Files, HealthChecks, Login, OAuth, Policy, Restart,
+    Result, Secrets, StaticToken, UpstreamConfig,
     document::{Entry, Value},
     isolation::Isolation,
     report::Location,
@@ -159,6 +159,8 @@ declare! {
 
         /// What is kept out of all output. It is filled in once the upstreams have been read.
         secrets: Secrets { read: Secrets::default(); reload: in_place; }
+        /// The files that this was read from. It is filled in at the end too.
+        files: Files { read: Files::default(); reload: in_place; }
         /// What is kept out of all output.
         redact { shape: Nested(output::REDACT); part_of: secrets; }
         /// The least severe line that is logged.

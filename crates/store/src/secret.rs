@@ -14,7 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::{Error, Result, error::Kind};
 
-const FILE_NAME: &str = "secret_key";
+pub const FILE_NAME: &str = "secret_key";
 const MIN_LENGTH: usize = 16;
 
 pub struct SecretKey {

@@ -18,7 +18,7 @@ use crate::{
     error::{BoxError, DamageError, Kind},
 };
 
-const FILE_NAME: &str = "state.db";
+pub const FILE_NAME: &str = "state.db";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Migration `n` takes the schema from version `n` to the next, so none may change. `shelf` holds a table's name.

@@ -1,7 +1,7 @@
 //! The store that a configuration names, and the leases in it.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -15,8 +15,8 @@ use crate::{
     backend::SharedBackend,
     cipher::Cipher,
     redis::{self, Redis},
-    secret::SecretKey,
-    sqlite::Sqlite,
+    secret::{self, SecretKey},
+    sqlite::{self, Sqlite},
 };
 
 /// The gateway's state and its secret key. Nothing is opened or created until it is needed.
@@ -28,6 +28,13 @@ pub struct Store {
 }
 
 impl Store {
+    /// Every file that a store may keep in `state_dir`.
+    pub fn files(state_dir: &Path) -> Vec<PathBuf> {
+        let database = ["", "-wal", "-shm", "-journal"].map(|end| format!("{}{end}", sqlite::FILE_NAME));
+        let names = database.iter().map(String::as_str).chain([secret::FILE_NAME]);
+        names.map(|name| state_dir.join(name)).collect()
+    }
+
     /// A store in this folder. Without a `secret_key`, one is generated into it.
     pub fn local(folder: &Path, secret_key: Option<SecretString>) -> Self {
         let secret_key = Arc::new(SecretKey::new(folder, secret_key));

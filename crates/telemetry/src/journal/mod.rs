@@ -25,13 +25,11 @@ use tokio::sync::Notify;
 pub use self::{
     entry::Entry,
     events::{Events, Occurrence},
+    file::generations,
     filter::{Filter, Name},
     reader::Reader,
 };
-use self::{
-    file::{RotatingFile, generations},
-    recent::Recent,
-};
+use self::{file::RotatingFile, recent::Recent};
 
 /// How long lines gather before they are written.
 const BATCH_INTERVAL: Duration = Duration::from_millis(20);

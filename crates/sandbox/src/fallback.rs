@@ -1,0 +1,57 @@
+//! Outside Linux there is no way to confine a child.
+
+use std::{io, process::ExitCode};
+
+use tokio::process::Command;
+
+use crate::{
+    error::Result,
+    policy::{Access, Protected},
+    summary::Summary,
+};
+
+/// There is none on this system.
+pub enum Confiner {}
+
+impl Confiner {
+    pub fn new(_protected: Protected) -> Option<Self> {
+        None
+    }
+
+    pub fn reconfigure(&self, _protected: Protected) {
+        match *self {}
+    }
+
+    pub async fn spawn<T>(
+        &self,
+        _command: &std::process::Command,
+        _access: Access<'_>,
+        _start: impl FnOnce(Command) -> io::Result<T>,
+    ) -> Result<(T, Covers)> {
+        match *self {}
+    }
+
+    pub fn summary(&self) -> Option<Summary> {
+        match *self {}
+    }
+}
+
+/// The mounts that hide files from one child, of which there are none on this system.
+#[derive(Clone, Default)]
+pub struct Covers {}
+
+#[expect(missing_docs, reason = "each does nothing")]
+impl Covers {
+    pub async fn renew(&self) -> Result<()> {
+        Ok(())
+    }
+
+    pub async fn keep_renewing(&self) -> crate::error::LaunchError {
+        std::future::pending().await
+    }
+}
+
+/// No process is a launcher on this system.
+pub fn run_if_launcher() -> Option<ExitCode> {
+    None
+}

@@ -1,0 +1,128 @@
+//! Confinement by namespaces and Landlock. `setup` runs in the launcher, and the rest in the gateway.
+
+mod channel;
+mod covers;
+mod links;
+mod plan;
+mod planner;
+mod setup;
+mod support;
+mod watcher;
+
+use std::{
+    collections::BTreeSet,
+    io,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use parking_lot::Mutex;
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use tokio::{process::Command, sync::OnceCell};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{
+    channel::{GatewayEnd, OWN_BINARY, Reports},
+    covers::{Covered, Namespaces},
+    plan::{Report, Task},
+    planner::Planned,
+    support::Support,
+    watcher::Watcher,
+};
+pub use self::{covers::Covers, setup::run_if_launcher};
+use crate::{
+    error::{Result, Step},
+    policy::{Access, Protected},
+    summary::Summary,
+};
+
+/// Starts children through the launcher. It does nothing until the first one starts.
+pub struct Confiner {
+    state: Mutex<State>,
+    support: OnceCell<Support>,
+    has_sandbox: AtomicBool,
+}
+
+struct State {
+    protected: Arc<Protected>,
+    watching: Option<(Arc<Watcher>, AbortOnDropHandle<()>)>,
+    /// What could not be hidden from some child.
+    exposed: BTreeSet<PathBuf>,
+}
+
+impl Confiner {
+    pub fn new(protected: Protected) -> Option<Self> {
+        let state = State { protected: protected.into(), watching: None, exposed: BTreeSet::new() };
+        Path::new(OWN_BINARY).exists().then(|| Self {
+            state: state.into(),
+            support: OnceCell::new(),
+            has_sandbox: AtomicBool::new(false),
+        })
+    }
+
+    pub fn reconfigure(&self, protected: Protected) {
+        let mut state = self.state.lock();
+        state.protected = protected.into();
+        if let Some((watcher, _)) = &state.watching {
+            watcher.reconfigure(Arc::clone(&state.protected));
+        }
+    }
+
+    pub async fn spawn<T>(
+        &self,
+        command: &std::process::Command,
+        access: Access<'_>,
+        start: impl FnOnce(Command) -> io::Result<T>,
+    ) -> Result<(T, Covers)> {
+        let support = self.support.get_or_try_init(probe).await?;
+        // The count is taken first, so that no change goes unnoticed between the plan and the mounts.
+        let watcher = support.namespaces.is_ok().then(|| self.watcher());
+        let seen = watcher.as_ref().map_or(0, |watcher| watcher.changes());
+        let protected = Arc::clone(&self.state.lock().protected);
+        let Planned { plan, view, exposed } = planner::plan(command, access, &protected, support)?;
+        self.state.lock().exposed.extend(exposed);
+        self.has_sandbox.fetch_or(plan.is_sandbox, Relaxed);
+        let covered = plan.mounts.as_ref().map(|mounts| Covered::all(&mounts.covers)).unwrap_or_default();
+
+        let (channel, launcher) = GatewayEnd::new().step("start the launcher")?;
+        let process = start(launcher).step(format_args!("run {}", command.get_program().display()))?;
+        let mut said = channel.perform(&Task::Launch(plan)).await?;
+        said.check()?;
+        let covers = watcher.zip(namespaces(&mut said)?);
+        let covers =
+            covers.map(|(watcher, namespaces)| Covers::new(namespaces, view, covered, watcher, seen));
+        Ok((process, covers.unwrap_or_default()))
+    }
+
+    pub fn summary(&self) -> Option<Summary> {
+        Some(self.support.get()?.summary(&self.state.lock().exposed, self.has_sandbox.load(Relaxed)))
+    }
+
+    fn watcher(&self) -> Arc<Watcher> {
+        let State { protected, watching, .. } = &mut *self.state.lock();
+        let (watcher, _) = watching.get_or_insert_with(|| {
+            let watcher = Arc::new(Watcher::new(Arc::clone(protected)));
+            (Arc::clone(&watcher), AbortOnDropHandle::new(tokio::spawn(watcher.run())))
+        });
+        Arc::clone(watcher)
+    }
+}
+
+async fn probe() -> Result<Support> {
+    let support = Support::probe().await?;
+    // This also keeps out the user's own debuggers, so it is done only where no namespace keeps children out.
+    if support.namespaces.is_err() {
+        set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the gateway's memory")?;
+    }
+    Ok(support)
+}
+
+/// The namespaces that a launcher has entered, if any. Their report is its first.
+fn namespaces(said: &mut Reports) -> Result<Option<Namespaces>> {
+    let Some(&Report::Namespaces { has_user_namespace }) = said.reports.first() else { return Ok(None) };
+    let mount = said.take_descriptor()?;
+    Ok(Some(Namespaces { mount, user: has_user_namespace.then(|| said.take_descriptor()).transpose()? }))
+}

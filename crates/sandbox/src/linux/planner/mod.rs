@@ -1,0 +1,105 @@
+//! Deciding what one child may see, given what the system can enforce.
+
+mod child;
+mod runtime;
+mod sandbox;
+mod siblings;
+mod system;
+mod view;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use portico_config::create_private_folder;
+use rustix::fs::Access as Mode;
+
+use self::child::Child;
+pub use self::view::View;
+use super::{
+    links::{entries_on, real_paths},
+    plan::{Cover, Mounts, Plan, Right, Rule},
+    support::Support,
+};
+use crate::{
+    error::Result,
+    policy::{Access, Protected},
+};
+
+pub struct Planned {
+    pub plan: Plan,
+    pub view: View,
+    /// What the plan cannot hide.
+    pub exposed: Vec<PathBuf>,
+}
+
+pub fn plan(
+    command: &Command,
+    access: Access<'_>,
+    protected: &Protected,
+    support: &Support,
+) -> Result<Planned> {
+    let child = Child::new(command);
+    // Only what exists can be covered. If the gateway cannot make this folder, it keeps nothing there either.
+    drop(create_private_folder(&protected.children_dir));
+    let view = View::new(&child, access);
+    let covers = view.covers(protected);
+    let mut plan = Plan {
+        program: command.get_program().to_owned(),
+        args: command.get_args().map(OsString::from).collect(),
+        env: command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect(),
+        cwd: command.get_current_dir().map(OsString::from),
+        is_sandbox: access.confinement.sandbox().is_some(),
+        mounts: support.namespaces.is_ok().then(|| Mounts {
+            covers: covers.clone(),
+            pinned: pinned(protected),
+            links: Vec::new(),
+        }),
+        grants: None,
+    };
+    let mut exposed = Vec::new();
+    if let Some(rules) = access.confinement.sandbox() {
+        sandbox::confine(&mut plan, &child, rules, access, &covers, support)?;
+    } else if plan.mounts.is_some() {
+        plan.grants = support.has_landlock().then(|| vec![Rule::new("/", Right::Write)]);
+    } else {
+        let can_hide =
+            |cover: &Rule<Cover>| support.has_landlock() && siblings::breaks_nothing(cover, &child);
+        let (kept, given_up): (Vec<_>, Vec<_>) = covers.into_iter().partition(can_hide);
+        plan.grants = support.has_landlock().then(|| siblings::all_but(&kept));
+        exposed = names_of_hidden(given_up, protected);
+    }
+    Ok(Planned { plan, view, exposed })
+}
+
+/// The folders and links that lead to the gateway's files, and that a child could rename. The next child would find
+/// the files uncovered at their new path, and the gateway would read whatever took their place.
+fn pinned(protected: &Protected) -> Vec<OsString> {
+    let paths = protected.hidden.iter().chain(&protected.read_only).chain([&protected.children_dir]);
+    let mut entries: Vec<_> = paths.filter(|path| path.exists()).flat_map(|path| entries_on(path)).collect();
+    entries.sort();
+    entries.dedup();
+    // A log such as `/dev/stderr` leads through `/proc`.
+    entries.retain(|entry| !entry.starts_with("/proc"));
+    entries.retain(|entry| (entry.is_symlink() || entry.is_dir()) && entry.parent().is_some_and(is_writable));
+    entries.into_iter().map(OsString::from).collect()
+}
+
+/// The hidden paths among some covers, with `state_dir` for all that is in it.
+fn names_of_hidden(covers: Vec<Rule<Cover>>, protected: &Protected) -> Vec<PathBuf> {
+    let state_dir = real_paths([&protected.state_dir]).pop();
+    let name = |cover: Rule<Cover>| {
+        state_dir.clone().filter(|state_dir| cover.path.starts_with(state_dir)).unwrap_or(cover.path)
+    };
+    covers.into_iter().filter(|cover| cover.kind == Cover::Hidden).map(name).collect()
+}
+
+fn is_writable(path: &Path) -> bool {
+    rustix::fs::access(path, Mode::WRITE_OK).is_ok()
+}
+
+fn is_readable(path: &Path) -> bool {
+    rustix::fs::access(path, Mode::READ_OK).is_ok()
+}

@@ -1,0 +1,31 @@
+//! What is kept from children, and what one child is given.
+
+use std::path::{Path, PathBuf};
+
+use portico_config::Confinement;
+
+/// The gateway's own files. They need not exist, and their paths may hold symbolic links.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Protected {
+    /// This is hidden as a whole, unless a child works in it.
+    pub state_dir: PathBuf,
+    /// The folder in `state_dir` that holds the children's own folders.
+    pub children_dir: PathBuf,
+    /// What no child may read, including all that the gateway keeps in `state_dir`.
+    pub hidden: Vec<PathBuf>,
+    /// What a child may read but not change.
+    pub read_only: Vec<PathBuf>,
+}
+
+/// What one child may use.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    /// Its upstream's `sandbox` key.
+    pub confinement: &'a Confinement,
+    /// The folders that it may write, even under `state_dir`.
+    pub own_folders: &'a [PathBuf],
+    /// Toolchains and browsers, which it may read even in a sandbox.
+    pub runtime_folders: &'a [PathBuf],
+    /// Where `install` puts its program, which it may read even under `state_dir`.
+    pub installed: Option<&'a Path>,
+}
