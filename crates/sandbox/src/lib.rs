@@ -8,6 +8,7 @@ mod error;
 mod launcher;
 #[cfg_attr(not(target_os = "linux"), path = "fallback.rs")]
 mod linux;
+mod network;
 mod policy;
 mod summary;
 
@@ -15,6 +16,7 @@ pub use self::{
     error::LaunchError,
     launcher::Launcher,
     linux::{Covers, run_if_launcher},
+    network::{PreparedProxy, Proxy, prepare_network, protect_port},
     policy::{Access, Protected},
     summary::Summary,
 };

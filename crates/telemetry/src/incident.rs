@@ -24,6 +24,7 @@ pub enum Incident {
     NotificationDropped,
     Overloaded,
     ResultTruncationSkipped,
+    SandboxDenied,
     ServerRequestDropped,
     SignedIn,
     SseStreamUnavailable,

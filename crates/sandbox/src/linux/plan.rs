@@ -28,6 +28,8 @@ pub struct Plan {
     /// This is as it was configured. Without it, the child stays in the gateway's working folder.
     pub cwd: Option<OsString>,
     pub is_sandbox: bool,
+    /// Whether it gets a network namespace, in which it reaches only its proxy.
+    pub has_own_network: bool,
     /// This is `None` where namespaces are not available.
     pub mounts: Option<Mounts>,
     /// All that Landlock is to allow, or `None` where it is not available.
@@ -91,6 +93,8 @@ pub enum Report {
     Namespaces {
         has_user_namespace: bool,
     },
+    /// The launcher has entered a network namespace. With this comes the listener that it has opened there.
+    ProxyListener,
     Failed {
         step: String,
         os_error: Option<i32>,

@@ -52,6 +52,7 @@ pub fn plan(
         env: command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect(),
         cwd: command.get_current_dir().map(OsString::from),
         is_sandbox: access.confinement.sandbox().is_some(),
+        has_own_network: access.confinement.sandbox().is_some_and(|rules| rules.network.is_some()),
         mounts: support.namespaces.is_ok().then(|| Mounts {
             covers: covers.clone(),
             pinned: pinned(protected),

@@ -35,6 +35,10 @@ pub fn confine(
     if let Some(lack) = support.lack_for_sandbox() {
         return Err(LaunchError::unenforceable(lack));
     }
+    if let (Some(_), Err(reason)) = (&sandbox.network, &support.namespaces) {
+        let reason = format_args!("`network` needs namespaces, which are not available ({reason})");
+        return Err(LaunchError::unenforceable(reason));
+    }
     let wanted = wanted(child, sandbox, access)?;
     let grants = resolve(&wanted, covers);
     if let Some(mounts) = &mut plan.mounts {

@@ -5,6 +5,7 @@ mod domain;
 mod hide;
 mod mount;
 mod namespaces;
+mod network;
 mod root;
 mod ssh;
 
@@ -52,6 +53,9 @@ fn launch(plan: &Plan, channel: &LauncherEnd) -> Result<()> {
     if let Some(mounts) = &plan.mounts {
         let cwd = plan.cwd.clone().map(PathBuf::from).or(inherited_cwd.clone());
         has_user_namespace = set_up_namespaces(plan, mounts, cwd, channel)?;
+    }
+    if plan.has_own_network {
+        network::isolate(channel)?;
     }
     match (&plan.cwd, inherited_cwd) {
         (Some(cwd), _) => {
