@@ -27,7 +27,10 @@ mod table;
 
 pub use self::{
     error::{Error, Result},
-    replicas::{ReplicaError, ReplicaId, Replicas, ReplicatedLog, Slot, Topic},
+    replicas::{
+        Channel, ChannelError, Claim, Incoming, Place, ReplicaError, ReplicaId, Replicas, ReplicatedLog,
+        Slot, Topic,
+    },
     store::{Lease, Store},
     table::{Change, Table},
 };

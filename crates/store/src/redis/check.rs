@@ -39,7 +39,7 @@ pub async fn check(redis: &Redis) -> Result<()> {
     let broadcast_channel = redis.key("all");
     // If it subscribed to the broadcast channel, the replicas would count it as one of them and wait for its answers.
     let channels = vec![redis.key(format_args!("replica:{name}"))];
-    redis.start(Some(Subscription { channels, receive: Arc::new(drop) }));
+    redis.start(Some(Subscription { channels, heartbeat_key: None, receive: Arc::new(drop) }));
 
     let run = async |command: &Cmd| redis.command::<()>(command).await;
     run(&cmd("PING")).await?;

@@ -33,6 +33,8 @@ use crate::{
 /// A server that takes longer to connect or to answer counts as down.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a heartbeat lasts. A replica whose last one has expired counts as gone.
+pub const HEARTBEAT_SECONDS: u32 = 10;
 const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 /// How long after this process has found the server again the other replicas may still be reconnecting.
 const RECOVERY_DELAY: Duration = Duration::from_secs(2);
@@ -50,6 +52,8 @@ pub fn timed_script(body: &str) -> Script {
 /// The channels to subscribe to on every connection, and the function that takes their messages.
 pub struct Subscription {
     pub channels: Vec<String>,
+    /// The key that shows other processes that this one is running, if they need to know.
+    pub heartbeat_key: Option<String>,
     pub receive: Arc<dyn Fn(Msg) + Send + Sync>,
 }
 
@@ -206,7 +210,9 @@ impl Server {
             None => None,
         };
         // The check is a write, so that a server that is full or no longer the primary counts as down.
-        let health_check = redis::cmd("SETEX").arg(format!("{}:pulse", self.prefix)).arg(10).arg(1).clone();
+        let own_key = subscription.and_then(|subscription| subscription.heartbeat_key.clone());
+        let key = own_key.unwrap_or_else(|| format!("{}:pulse", self.prefix));
+        let health_check = redis::cmd("SETEX").arg(key).arg(HEARTBEAT_SECONDS).arg(1).clone();
         self.with_timeout(health_check.exec_async(&mut commands)).await?;
         let was_down = self.state.borrow().is_some();
         let recovery_end = was_down.then(|| Instant::now() + RECOVERY_DELAY);

@@ -5,10 +5,11 @@ use std::{collections::HashMap, time::Duration};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
-use super::{ReplicaId, Replicas, pubsub::Message};
+use super::{ReplicaId, Replicas, envelope::Message};
+use crate::redis::HEARTBEAT_SECONDS;
 
 const MAX_EXCHANGES: usize = 16_384;
 /// A broadcast gets one message from each replica. In any other exchange the two ends take turns.
@@ -61,6 +62,8 @@ pub struct Exchange {
     next_heartbeat: Instant,
     /// Whether the other end has to be told when this one is dropped.
     is_open: bool,
+    /// Whether it is told even if that has to wait for the store. It must be if it does not expect heartbeats.
+    pub ends_after_outage: bool,
 }
 
 impl Exchange {
@@ -73,7 +76,15 @@ impl Exchange {
         inboxes.insert(id, Inbox { messages: sender, last_received: Instant::now() });
         let next_heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
         let is_open = peer.is_some();
-        Ok(Self { replicas: replicas.clone(), id, peer, messages, next_heartbeat, is_open })
+        Ok(Self {
+            replicas: replicas.clone(),
+            id,
+            peer,
+            messages,
+            next_heartbeat,
+            is_open,
+            ends_after_outage: false,
+        })
     }
 
     /// Returns how many replicas it went to, which is one at least.
@@ -89,10 +100,14 @@ impl Exchange {
     }
 
     /// The next message, without a check that the other end is still there.
-    pub async fn receive_until(&mut self, deadline: Instant) -> Option<Message> {
-        let message = timeout_at(deadline, self.messages.recv()).await.ok()??;
-        self.is_open &= !matches!(message, Message::End | Message::Refused);
+    pub async fn next(&mut self) -> Option<Message> {
+        let message = self.messages.recv().await?;
+        self.is_open &= !matches!(message, Message::End | Message::Refused | Message::LastData(_));
         Some(message)
+    }
+
+    pub async fn receive_until(&mut self, deadline: Instant) -> Option<Message> {
+        timeout_at(deadline, self.next()).await.ok()?
     }
 
     /// The next message. A dead replica is noticed at the next heartbeat, and one that hangs after `silence_timeout`.
@@ -118,10 +133,20 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         self.replicas.0.inboxes.0.lock().remove(&self.id);
         if self.is_open {
-            let Self { peer, id, .. } = *self;
-            let replicas = self.replicas.clone();
-            self.replicas.spawn(async move { drop(replicas.0.pubsub.send(peer, id, Message::End).await) });
+            self.replicas.spawn(send_end(self.replicas.clone(), self.peer, self.id, self.ends_after_outage));
         }
+    }
+}
+
+async fn send_end(replicas: Replicas, peer: Option<ReplicaId>, id: u64, even_after_outage: bool) {
+    let send = || replicas.0.pubsub.send(peer, id, Message::End);
+    // After a longer outage the other end has seen this replica's heartbeat expire.
+    let longest_unnoticed = Duration::from_secs(2 * u64::from(HEARTBEAT_SECONDS));
+    if send().await.is_err()
+        && even_after_outage
+        && timeout(longest_unnoticed, replicas.0.redis.connected()).await.is_ok()
+    {
+        drop(send().await);
     }
 }
 

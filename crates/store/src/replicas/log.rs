@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::debug;
 
-use super::{ReplicaError, Replicas, Shared, Topic, pubsub::to_json};
+use super::{ReplicaError, Replicas, Shared, Topic, envelope::to_json};
 use crate::Result;
 
 /// The most entries that wait for the store to come back.

@@ -3,15 +3,27 @@
 //! The id of something that lives in one process has a [`label`](Replicas::label) that names that process. Any replica
 //! that is given the id can [`ask`](Replicas::ask) its owner. Without a label, a request is
 //! [`broadcast`](Replicas::broadcast). What every replica must know without asking is in a [`ReplicatedLog`].
+//!
+//! For something that must exist once among all replicas, each tries to [`claim`](Replicas::claim) its name. Those that
+//! lose reach the winner over a [`Channel`].
 
+mod channel;
+mod claims;
+mod envelope;
 mod exchange;
 mod limits;
 mod log;
+mod presence;
 mod pubsub;
 mod requester;
 mod responder;
 
-use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures_util::{
     Stream, StreamExt, TryStreamExt,
@@ -21,13 +33,23 @@ use portico_config::Rate;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::task::TaskTracker;
 
+pub use self::{
+    channel::{Channel, ChannelError, Incoming},
+    claims::{Claim, Place},
+    envelope::ReplicaId,
+    exchange::ReplicaError,
+    limits::Slot,
+    log::ReplicatedLog,
+};
 use self::{
+    claims::Claims,
+    envelope::to_json,
     exchange::Inboxes,
     limits::Slots,
-    pubsub::{PubSub, to_json},
-    responder::Handlers,
+    presence::Departures,
+    pubsub::PubSub,
+    responder::{Acceptor, Handlers},
 };
-pub use self::{exchange::ReplicaError, limits::Slot, log::ReplicatedLog, pubsub::ReplicaId};
 use crate::{Result, cipher::Cipher, redis::Redis};
 
 /// The longest wait, as a replica stops, for its last messages to reach the store.
@@ -52,6 +74,9 @@ struct Shared {
     pubsub: PubSub,
     handlers: Handlers,
     inboxes: Inboxes,
+    acceptor: OnceLock<Acceptor>,
+    departures: Departures,
+    claims: Claims,
     slots: Slots,
     /// Has a token for each log that has yet to be read for the first time.
     unread_logs: TaskTracker,
@@ -72,6 +97,9 @@ impl Replicas {
             redis,
             handlers: Handlers::default(),
             inboxes: Inboxes::default(),
+            acceptor: OnceLock::new(),
+            departures: Departures::default(),
+            claims: Claims::default(),
             slots: Slots::default(),
             unread_logs: TaskTracker::new(),
             tasks: TaskTracker::new(),
@@ -79,7 +107,13 @@ impl Replicas {
         let receiver = replicas.clone();
         replicas.0.pubsub.subscribe(move |envelope| responder::receive(&receiver, envelope));
         tokio::spawn(limits::keep_slots_renewed(replicas.clone()));
+        tokio::spawn(claims::keep_claims_recorded(replicas.clone()));
         replicas
+    }
+
+    /// This replica's id.
+    pub fn id(&self) -> ReplicaId {
+        self.0.pubsub.id
     }
 
     /// Resolves once the replicated logs have been read, or the store has proved to be down.
@@ -151,6 +185,35 @@ impl Replicas {
         request: &Q,
     ) -> Result<Vec<A>, ReplicaError> {
         requester::broadcast(self, topic.0, to_json(request)?).await
+    }
+
+    /// Opens a channel to another replica, with its first message.
+    pub async fn open_channel(&self, replica: ReplicaId, first: Vec<u8>) -> Result<Channel, ChannelError> {
+        Channel::open(self, replica, first).await
+    }
+
+    /// Serves each channel that another replica opens, in a task of its own. Only the first call has any effect.
+    pub fn accept_channels<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        serve: impl Fn(Channel) -> F + Send + Sync + 'static,
+    ) {
+        self.0.acceptor.get_or_init(|| Box::new(move |channel| Box::pin(serve(channel))));
+    }
+
+    /// Claims a name, unless a replica other than `ousted` holds it. While the store is down the claim always succeeds,
+    /// and may be [lost](Claim::lost) once the store is back.
+    pub async fn claim(&self, name: &str, ousted: Option<ReplicaId>) -> Place {
+        claims::claim(self, name, ousted).await
+    }
+
+    /// The other replica that holds a name, if one does.
+    pub async fn holder_of(&self, name: &str) -> Result<Option<ReplicaId>> {
+        claims::find(self, name).await
+    }
+
+    /// Gives up every claim, as a replica does before it stops. The others are not told of any later one.
+    pub async fn give_up_claims(&self) {
+        claims::give_up_all(self).await;
     }
 
     /// Takes a token from the shared bucket with this name, or says how long until there is one.

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::{
     ReplicaError, ReplicaId, Replicas,
+    envelope::{Message, Payload},
     exchange::Exchange,
-    pubsub::{Message, Payload},
 };
 use crate::{Error, Result};
 

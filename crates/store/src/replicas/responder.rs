@@ -2,13 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::RwLock;
 
 use super::{
-    ReplicaError, Replicas,
+    Channel, ReplicaError, ReplicaId, Replicas,
+    envelope::{Body, Envelope, Message},
     exchange::Exchange,
-    pubsub::{Envelope, Message},
 };
 
 /// This is long, because a requester sends nothing while its own client is slow to read.
@@ -18,12 +18,15 @@ const REQUESTER_SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 type Answers = BoxStream<'static, crate::Result<String>>;
 /// Each topic's handler, which returns `None` for a request that it cannot read.
 pub type Handlers = RwLock<HashMap<&'static str, Arc<dyn Fn(&str) -> Option<Answers> + Send + Sync>>>;
+/// Serves a channel that another replica has opened.
+pub type Acceptor = Box<dyn Fn(Channel) -> BoxFuture<'static, ()> + Send + Sync>;
 
-/// Starts to answer a request. Any other message goes to the exchange that it belongs to.
+/// Starts to answer a request, or to serve a channel. Any other message goes to the exchange that it belongs to.
 pub fn receive(replicas: &Replicas, Envelope { from, exchange: id, message }: Envelope) {
     let (topic, request, is_broadcast) = match message {
         Message::Ask(topic, request) => (topic, request, false),
         Message::Broadcast(topic, request) => (topic, request, true),
+        Message::Open(first) => return accept(replicas, from, id, first),
         message => return replicas.0.inboxes.deliver(id, message),
     };
     let exchange = Exchange::open(replicas, id, Some(from));
@@ -43,6 +46,18 @@ pub fn receive(replicas: &Replicas, Envelope { from, exchange: id, message }: En
             tracing::debug!("replica {from} did not get its answer about {topic}: {error}");
         }
     });
+}
+
+fn accept(replicas: &Replicas, from: ReplicaId, id: u64, first: Body) {
+    let accepted =
+        replicas.0.acceptor.get().and_then(|serve| Some(serve(Channel::new(replicas, id, from).ok()?)));
+    let Some(serving) = accepted else {
+        let shared = Arc::clone(&replicas.0);
+        return replicas
+            .spawn(async move { drop(shared.pubsub.send(Some(from), id, Message::Refused).await) });
+    };
+    replicas.0.inboxes.deliver(id, Message::Data(first));
+    replicas.spawn(serving);
 }
 
 async fn send_first(exchange: Exchange, mut answers: Answers) -> Result<(), ReplicaError> {
