@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use portico_protocol::{
-    Call, CallError, Event, Method, Object, Outcome, Reply, RpcError, code, meta,
+    Call, CallError, Method, Object, Outcome, Reply, meta,
     redact::{MARKER, Redactor, holds_marker},
     translate,
 };
@@ -57,9 +57,13 @@ impl Concern for Redact {
         Box::pin(async move {
             match reply.await {
                 Ok(Reply::Stream(events)) => {
-                    Ok(Reply::Stream(events.map(move |event| redact.event(event)).boxed()))
+                    let redacted = move |mut event| {
+                        redact.0.event(&mut event);
+                        event
+                    };
+                    Ok(Reply::Stream(events.map(redacted).boxed()))
                 }
-                Ok(Reply::Result(result)) => redact.outcome(Ok(result)).map(Reply::Result),
+                Ok(Reply::Result(result)) => redact.0.outcome(Ok(result)).map(Reply::Result),
                 Err(error) => Err(redact.0.error(error)),
             }
         })
@@ -82,31 +86,9 @@ fn refuse_marker(method: Method) -> Outcome {
     Ok(result)
 }
 
-impl Redact {
-    fn outcome(&self, outcome: Outcome) -> Outcome {
-        let mut result = outcome.map_err(|error| self.0.error(error))?;
-        if self.0.would_alter_bridge_action(&result) {
-            let cause = "The tool put one of the gateway's secrets in a command or a watch for the bridge, so its result is withheld";
-            return Err(CallError::Upstream(RpcError::new(code::INTERNAL_ERROR, cause)));
-        }
-        if self.0.content(&mut result) {
-            translate::set_meta(&mut result, meta::REDACTED, true);
-        }
-        Ok(result)
-    }
-
-    fn event(&self, mut event: Event) -> Event {
-        self.0.event(&mut event);
-        match event {
-            Event::Done(outcome) => Event::Done(self.outcome(outcome)),
-            event => event,
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{CallService, Question, QuestionKind};
+    use portico_protocol::{CallService, Event, Question, QuestionKind};
     use tower::{Layer, ServiceExt, service_fn};
 
     use super::*;

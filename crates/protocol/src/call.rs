@@ -158,7 +158,7 @@ pub struct RequestOrigin {
 }
 
 /// The way that a call came in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Via {
     /// Streamable HTTP.
     Mcp,

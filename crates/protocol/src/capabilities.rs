@@ -3,7 +3,7 @@
 use crate::{Json, Object, RpcError, meta};
 
 /// What an upstream can ask of a client.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum QuestionKind {
     /// Input from a person.
     Elicitation,

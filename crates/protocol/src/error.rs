@@ -131,7 +131,7 @@ pub enum CallError {
 }
 
 /// A limit kept a call from running.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("The {} of {holder} is reached; try again in {} ms", limit.name().replace('_', " "), self.millis())]
 pub struct LimitExceeded {
     /// Which kind of limit.
@@ -149,7 +149,7 @@ impl LimitExceeded {
 }
 
 /// The kinds of limit, as clients see them in `data.reason`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Limit {
     /// A limit on how often calls begin.
     Rate,
@@ -199,7 +199,7 @@ impl UpstreamFailure {
 }
 
 /// The kinds of [`UpstreamFailure`], as clients see them in `data.reason`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum FailureReason {
     /// It is not running, or cannot be reached.
     Unavailable,

@@ -1,7 +1,7 @@
 //! What a server lists, and the names that go with each list.
 
 /// The four lists that a server has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[expect(missing_docs, reason = "the names are those of MCP")]
 pub enum ListKind {
     Tools,

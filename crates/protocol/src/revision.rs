@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// One side of the break that 2026-07-28 made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Era {
     /// A handshake, sessions, and requests in both directions.
     Legacy,

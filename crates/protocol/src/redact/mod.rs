@@ -28,7 +28,7 @@ use self::{
     rules::{Matchers, RedactRules},
     walk::Patterns,
 };
-use crate::{CallError, Event, Object, RpcError};
+use crate::{CallError, Event, Object, Outcome, RpcError, code, meta, translate};
 
 /// A secret of this many characters is redacted in results, whatever it looks like.
 pub const MIN_IN_RESULTS: usize = 12;
@@ -172,7 +172,20 @@ impl Redactor {
         self.matchers.load().content.as_ref()?.replace(text, false)
     }
 
-    /// Redacts a notification or a question.
+    /// Redacts how a call has ended. A result that has lost anything says so.
+    pub fn outcome(&self, outcome: Outcome) -> Outcome {
+        let mut result = outcome.map_err(|error| self.error(error))?;
+        if self.would_alter_bridge_action(&result) {
+            let cause = "The tool put one of the gateway's secrets in a command or a watch for the bridge, so its result is withheld";
+            return Err(CallError::Upstream(RpcError::new(code::INTERNAL_ERROR, cause)));
+        }
+        if self.content(&mut result) {
+            translate::set_meta(&mut result, meta::REDACTED, true);
+        }
+        Ok(result)
+    }
+
+    /// Redacts a notification, a question or an outcome.
     pub fn event(&self, event: &mut Event) {
         match event {
             Event::Progress(params) | Event::Log(params) | Event::Other(_, params) => {
@@ -182,12 +195,13 @@ impl Redactor {
                 self.content(&mut question.params);
                 question.filter = marker::withhold_if_marked;
             }
-            Event::Question(_) | Event::Relayed(_) | Event::Done(_) => {}
+            Event::Done(outcome) => *outcome = self.outcome(std::mem::replace(outcome, Ok(Object::new()))),
+            Event::Question(_) | Event::Relayed(_) => {}
         }
     }
 
     /// Whether redacting this result would change a command or a watch that the bridge is to carry out.
-    pub fn would_alter_bridge_action(&self, result: &Object) -> bool {
+    fn would_alter_bridge_action(&self, result: &Object) -> bool {
         let Some(meta) = result.get("_meta") else { return false };
         self.matchers.load().content.as_ref().is_some_and(|matcher| bridge::action_has_secret(meta, matcher))
     }
