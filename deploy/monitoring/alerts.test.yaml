@@ -65,6 +65,19 @@ tests:
           - exp_labels: { severity: warning, upstream: db }
             exp_annotations: { summary: db has restarted more than three times in 15 minutes. }
 
+  - name: an eviction now and then is as it should be
+    interval: 1m
+    input_series:
+      - { series: 'portico_upstream_evictions_total{upstream="db"}', values: 0+1x15 }
+      - { series: 'portico_upstream_evictions_total{upstream="time"}', values: 0x7 5x7 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: PorticoInstancesEvicted
+        exp_alerts:
+          - exp_labels: { severity: info, upstream: db }
+            exp_annotations:
+              summary: Callers of db keep losing their instances to others. Raise its max_instances.
+
   - name: failures and timeouts count, and tools' errors and idleness do not
     interval: 1m
     input_series:

@@ -29,6 +29,12 @@ groups:
         annotations:
           summary: "{{ $labels.upstream }} has restarted more than three times in 15 minutes."
 
+      - alert: PorticoInstancesEvicted
+        expr: max by (namespace, service, upstream) (increase(portico_upstream_evictions_total[15m])) > 10
+        labels: { severity: info }
+        annotations:
+          summary: "Callers of {{ $labels.upstream }} keep losing their instances to others. Raise its max_instances."
+
       # A tool's own error is an answer, and a refusal or an invalid call is the caller's doing.
       - alert: PorticoCallsFailing
         expr: |

@@ -39,6 +39,11 @@ pub async fn for_anyone(
 ) -> impl IntoResponse {
     describe_gauge!("portico_upstream_up", "Whether an upstream could take a call.");
     describe_counter!("portico_upstream_restarts_total", "Starts of an upstream after a failure.");
+    describe_gauge!("portico_upstream_instances", "Callers' own children or sessions.");
+    describe_counter!(
+        "portico_upstream_evictions_total",
+        "Callers' instances that were stopped to make room."
+    );
     describe_gauge!("portico_buffered_bytes", "What counts against buffer_limit.");
     describe_gauge!("portico_tasks", "Tasks that are alive in the runtime.");
     let Budget { requests, replies, notifications, .. } = &gateway.budget;
@@ -50,6 +55,12 @@ pub async fn for_anyone(
         let name = &status.upstream.name;
         gauge!("portico_upstream_up", "upstream" => name.clone()).set(u8::from(status.is_up()));
         counter!("portico_upstream_restarts_total", "upstream" => name.clone()).absolute(status.restarts);
+        let instances = status.instances.unwrap_or_default();
+        for (state, count) in [("up", instances.up), ("failed", instances.failed)] {
+            gauge!("portico_upstream_instances", "upstream" => name.clone(), "state" => state)
+                .set(count as f64);
+        }
+        counter!("portico_upstream_evictions_total", "upstream" => name.clone()).absolute(instances.evicted);
     }
     if let Some(replicas) = gateway.store.replicas() {
         describe_gauge!("portico_store_up", "Whether the store that replicas share can be used.");

@@ -11,7 +11,7 @@ use crate::{
 async fn questions_and_log_messages_reach_only_their_caller() {
     // Messages on a reply's own stream belong to that call, even while other calls run.
     let up = Script::remote("up").start().await;
-    let gateway = Gateway::shared(up.upstream()).await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "shared"}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     let bobs = bob.run("up__run", &[Step::wait("end")]).await;
     up.wait_for(1, "tools/call").await;
@@ -30,7 +30,7 @@ async fn questions_and_log_messages_reach_only_their_caller() {
 #[tokio::test]
 async fn what_a_child_says_after_one_callers_result_does_not_reach_another_caller() {
     let up = Script::child("up").start().await;
-    let gateway = Gateway::shared(up.upstream()).await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "shared"}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     let late = [
         Step::raw_result(r#"{"content":[]}"#),
@@ -56,7 +56,7 @@ async fn what_a_child_says_after_one_callers_result_does_not_reach_another_calle
 #[tokio::test]
 async fn what_could_be_either_callers_reaches_neither_and_is_reported() {
     let up = Script::child("up").start().await;
-    let gateway = Gateway::shared(up.upstream()).await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "shared"}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     let bobs = bob.run("up__run", &[Step::wait("end")]).await;
     up.wait_for(1, "tools/call").await;
@@ -75,7 +75,7 @@ async fn what_could_be_either_callers_reaches_neither_and_is_reported() {
 #[tokio::test]
 async fn a_cancelled_calls_question_does_not_go_to_the_next_caller() {
     let up = Script::child("up").start().await;
-    let gateway = Gateway::shared(up.upstream()).await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "shared"}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     let abandoned = ada.run("up__run", &[Step::hang()]).await;
     up.wait_for(1, "tools/call").await;
@@ -123,7 +123,7 @@ async fn past_max_instances_a_caller_is_refused_until_one_is_idle() {
 #[tokio::test]
 async fn the_question_of_a_call_that_broke_on_the_wire_does_not_go_to_the_next_caller() {
     let up = Script::new("up", ServerTransport::Events, &[Era::Legacy]).start().await;
-    let gateway = Gateway::shared(up.upstream()).await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "shared"}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     ada.run("up__run", &[Step::Crash, Step::hang()]).await.error().await;
     let _bobs = bob.run("up__run", &[Step::hang()]).await;

@@ -42,6 +42,7 @@ mod network;
 mod oauth;
 mod oauth_keys;
 mod overload;
+mod own_instances;
 mod policy;
 mod questions;
 mod redaction;

@@ -27,5 +27,5 @@ pub use catalog::{
 pub use notify::{Listener, Notice, Subscriptions};
 pub use relay::{Forwarder, unless_idle};
 pub use router::Router;
-pub use status::{StateNames, UpstreamState, UpstreamStatus};
+pub use status::{InstanceCounts, StateNames, UpstreamState, UpstreamStatus};
 pub use supervisor::{ReloadDiff, Sink, Supervisor};

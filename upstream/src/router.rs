@@ -7,7 +7,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use portico_config::Config;
 use portico_protocol::{Call, CallError, Json, Method, Object, Reply, RpcError};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tower::Service;
 
 use crate::{
@@ -52,18 +55,74 @@ impl Router {
                 tool.answer(&catalogs.lookup_for(&call), &call.params).await.map(Reply::Result)
             }));
         }
-        let instance = self.0.supervisor.lease(&target.upstream, &call)?;
+        Ok(match self.0.supervisor.lease_running(&target.upstream, &call) {
+            Some(instance) => self.send(instance, call),
+            None => self.clone().lease_slowly(Arc::clone(&target.upstream), call).boxed(),
+        })
+    }
+
+    /// Routes a call whose instance has to be started, or is not known until a remote upstream is up.
+    async fn lease_slowly(self, upstream: Arc<str>, call: Call) -> Result<Reply, CallError> {
+        let is_own = self.0.supervisor.needs_own_instance(&upstream, &call).await?;
+        tracing::debug!(request_id = %call.request_id, %upstream, is_own, "chose the instance for the call");
+        let instance = self.0.supervisor.lease(&upstream, &call)?;
+        self.send(instance, call).await
+    }
+
+    fn send(&self, instance: Lease, call: Call) -> ReplyFuture {
         if call.method == Method::Subscribe {
-            let listener = call.listener.and_then(|id| self.0.subscriptions.listener(id));
-            return Ok(subscribe(instance, listener, call).boxed());
+            return self.clone().subscribe(instance, call).boxed();
         }
         let mut events = converse(instance, call).boxed();
-        Ok(Box::pin(async move {
+        Box::pin(async move {
             match events.next().await {
                 Some(first) => Reply::starting_with(first, || events),
                 None => Ok(Reply::Stream(events)),
             }
-        }))
+        })
+    }
+
+    async fn subscribe(self, instance: Lease, call: Call) -> Result<Reply, CallError> {
+        let target = call.target.clone()?;
+        let listener = self.listener_of(&call).ok_or_else(|| {
+            CallError::Invalid(RpcError::invalid_request(
+                "Subscribing needs a session, for the updates to go to",
+            ))
+        })?;
+        if target.name.len() > MAX_SUBSCRIBED_URI_BYTES {
+            return Err(CallError::invalid_params(format_args!(
+                "A URI to subscribe to may have {MAX_SUBSCRIBED_URI_BYTES} bytes at most"
+            )));
+        }
+        let uri = call.asked_for.as_ref().and_then(Json::string).map_or(target.name.clone(), String::from);
+        if !listener.is_subscribed(&uri) {
+            let unsubscribed = CancellationToken::new();
+            let instance_ended = unsubscribed.clone().run_until_cancelled_owned(instance.instance_ended());
+            let config = self.0.supervisor.config();
+            let subscription = Subscription::open(instance, &listener, &call).await?;
+            let kept = Box::new((subscription, unsubscribed.drop_guard()));
+            listener.keep_subscription(&uri, kept).map_err(CallError::Invalid)?;
+            tokio::spawn(async move {
+                instance_ended.await?;
+                self.subscribe_again(&uri, &config, call).await
+            });
+        }
+        Ok(Reply::Result(Object::new()))
+    }
+
+    /// Moves a subscription whose instance has been replaced, as it is when a reload admits a second caller.
+    async fn subscribe_again(&self, uri: &str, earlier: &Config, call: Call) -> Option<()> {
+        self.listener_of(&call)?.unsubscribe(uri);
+        if self.0.supervisor.config().access.dropped_since(&earlier.access)(&call.caller) {
+            return None;
+        }
+        tracing::debug!(request_id = %call.request_id, "subscribing again, since the instance has gone");
+        let limit = call.target.as_ref().ok()?.settings.call_timeout;
+        timeout(limit, self.route(call).ok()?).await.ok()?.ok().map(drop)
+    }
+
+    fn listener_of(&self, call: &Call) -> Option<Arc<Listener>> {
+        self.0.subscriptions.listener(call.listener?)
     }
 }
 
@@ -79,22 +138,4 @@ impl Service<Call> for Router {
     fn call(&mut self, call: Call) -> Self::Future {
         self.route(call).unwrap_or_else(|error| Box::pin(ready(Err(error))))
     }
-}
-
-async fn subscribe(instance: Lease, listener: Option<Arc<Listener>>, call: Call) -> Result<Reply, CallError> {
-    let target = call.target.clone()?;
-    let listener = listener.ok_or_else(|| {
-        CallError::Invalid(RpcError::invalid_request("Subscribing needs a session, for the updates to go to"))
-    })?;
-    if target.name.len() > MAX_SUBSCRIBED_URI_BYTES {
-        return Err(CallError::invalid_params(format_args!(
-            "A URI to subscribe to may have {MAX_SUBSCRIBED_URI_BYTES} bytes at most"
-        )));
-    }
-    let asked_for = call.asked_for.as_ref().and_then(Json::string).unwrap_or(target.name.as_str().into());
-    if !listener.is_subscribed(&asked_for) {
-        let subscription = Subscription::open(instance, &listener, &call).await?;
-        listener.keep_subscription(&asked_for, Box::new(subscription)).map_err(CallError::Invalid)?;
-    }
-    Ok(Reply::Result(Object::new()))
 }

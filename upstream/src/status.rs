@@ -25,7 +25,9 @@ pub struct UpstreamStatus {
     pub revisions: Vec<Revision>,
     /// How many tools, prompts, resources and templates it lists, after filtering.
     pub counts: [usize; 4],
-    /// How often it has been started again after a failure.
+    /// Its callers' own instances, if it keeps its callers apart.
+    pub instances: Option<InstanceCounts>,
+    /// How often it, or a caller's own child, has been started again after a failure.
     pub restarts: u64,
     /// When it last failed, and why, as a phrase that follows its name.
     pub last_failure: Option<(SystemTime, String)>,
@@ -58,6 +60,17 @@ impl UpstreamStatus {
         }
         self
     }
+}
+
+/// How many callers have an instance of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct InstanceCounts {
+    /// Those that can take a call.
+    pub up: usize,
+    /// Those whose last start or run ended badly.
+    pub failed: usize,
+    /// Those that have been stopped to make room for another, in all.
+    pub evicted: u64,
 }
 
 /// What an upstream is doing.

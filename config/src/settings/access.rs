@@ -1,9 +1,12 @@
 //! Who may call, and what each caller may use. Whatever is missing or unclear here stops the start.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use portico_protocol::{Limits, Rules};
+use portico_protocol::{Caller, Limits, Rules};
 use url::Url;
 
 use super::{Field, Scope, Table, declare::declare, environment, limits, login};
@@ -39,6 +42,58 @@ impl Access {
     /// Who may sign in, if the gateway is its own authorization server.
     pub fn login(&self) -> Option<&Login> {
         self.oauth.as_ref()?.login.as_ref()
+    }
+
+    /// The name of the only caller that is admitted, or `None` if there may be several.
+    pub fn sole_caller(&self) -> Option<String> {
+        let mut names: BTreeSet<_> = self.tokens.iter().take(2).map(|token| token.caller.clone()).collect();
+        match self.login() {
+            // The provider's `allow` names addresses, and an address may belong to more than one account.
+            Some(Login { oidc: Some(_), .. }) => return None,
+            Some(_) => names.extend(self.user_names().take(2)),
+            None if self.oauth.is_none() => {}
+            None if self.claim_rules.is_empty() => return None,
+            // An issuer's callers can be counted only if every entry names its subjects.
+            None => {
+                for rule in &self.claim_rules {
+                    let (_, subjects) = rule.claims.iter().find(|(claim, _)| claim == "sub")?;
+                    names.extend(subjects.iter().map(|subject| format!("oauth:{subject}")));
+                }
+            }
+        }
+        (names.len() <= 1).then(|| names.pop_first().unwrap_or_else(|| Caller::anonymous().to_string()))
+    }
+
+    /// Tells whether a caller who came in under `earlier` has lost its place, or its name now stands for someone else.
+    pub fn dropped_since(&self, earlier: &Self) -> impl Fn(&Caller) -> bool {
+        // The callers of a list of tokens are named by position, so removing one renames those after it.
+        let holders: BTreeMap<_, _> =
+            earlier.tokens.iter().map(|token| (token.sha256, &token.caller)).collect();
+        let was_anothers =
+            |token: &StaticToken| holders.get(&token.sha256).is_some_and(|name| **name != token.caller);
+        let mut kept: BTreeSet<_> = self.user_names().collect();
+        kept.extend(
+            self.tokens.iter().filter(|token| !was_anothers(token)).map(|token| token.caller.clone()),
+        );
+        let provider = |access: &Self| Some(access.login()?.oidc.as_ref()?.issuer.clone());
+        let issuer = |access: &Self| Some(access.oauth.as_ref()?.issuer.clone());
+        let has_other_provider = provider(self) != provider(earlier);
+        let has_other_issuer = issuer(self) != issuer(earlier);
+        move |caller| {
+            let has_lost_entry = caller.entry().is_some_and(|entry| !self.policies.contains_key(entry));
+            match caller.name().split_once(':') {
+                None | Some(("user", _)) => self.is_required() && !kept.contains(caller.name()),
+                Some(("oidc", _)) => has_other_provider || has_lost_entry,
+                Some(("oauth" | "oauth-client", _)) => has_other_issuer || has_lost_entry,
+                // The admin UI's callers are not admitted here.
+                Some(_) => false,
+            }
+        }
+    }
+
+    /// The names, as callers, of the people who have a password.
+    fn user_names(&self) -> impl Iterator<Item = String> {
+        self.login().into_iter().flat_map(|login| &login.users).map(|user| [Login::USER, &user.name].concat())
     }
 
     /// The rules of a `clients` entry, unless they allow everything. An entry that is not there allows nothing.

@@ -10,6 +10,7 @@ mod field;
 mod gateway;
 mod health;
 mod install;
+mod instancing;
 mod json_schema;
 mod launch;
 mod limits;
@@ -21,8 +22,8 @@ mod upstream;
 mod upstream_oauth;
 
 pub use self::{
-    access::*, admin::*, gateway::*, health::*, install::*, json_schema::json_schema, launch::*, login::*,
-    sandbox::*, tools::*, upstream::*, upstream_oauth::*,
+    access::*, admin::*, gateway::*, health::*, install::*, instancing::Instancing, json_schema::json_schema,
+    launch::*, login::*, sandbox::*, tools::*, upstream::*, upstream_oauth::*,
 };
 pub(crate) use self::{
     field::{Field, Scope, Table},

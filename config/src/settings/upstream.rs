@@ -8,18 +8,18 @@ use super::{
     Field, Table,
     declare::{declare, in_place},
     install,
+    instancing::{self, INSTANCES},
     launch::{self, KINDS},
     limits, sandbox,
 };
 use crate::{
-    Config, HealthChecks, Install, Launch, Relay, RemoteKind, Restart, Result, ToolRules, Transport,
-    UpstreamOAuth,
+    Config, HealthChecks, Install, Instancing, Launch, Relay, RemoteKind, Restart, Result, ToolRules,
+    Transport, UpstreamOAuth,
     document::Node,
     value::{self, one_of},
 };
 
 const CAPABILITIES: [&str; 3] = ["elicitation", "sampling", "roots"];
-const INSTANCES: [&str; 2] = ["shared", "per_caller"];
 const PROTOCOLS: &[(&str, Protocol)] =
     &[("auto", Protocol::Auto), ("legacy", Protocol::Legacy), ("modern", Protocol::Modern)];
 
@@ -99,15 +99,20 @@ declare! {
         /// List its tools directly in lazy and discovery modes.
         expose: bool { shape: Switch; parse: value::boolean; default: false; reload: in_place; }
 
-        // The supervisor itself replaces the pool when this changes between `shared` and `per_caller`.
+        // The supervisor itself replaces the pool when this changes.
         /// Whether callers share it.
         instance: Instancing {
-            shape: Choice(|| INSTANCES.into()); read: instancing(table, &name)?; reload: in_place;
+            shape: Choice(|| value::words(INSTANCES));
+            read: instancing::read(table, relay.as_ref(), &gateway.access)?; reload: in_place;
         }
-        /// How long an unused per_caller instance lives.
-        idle_timeout { shape: Text; part_of: instance; }
-        /// How many per_caller instances may exist.
-        max_instances { shape: Count; part_of: instance; }
+        /// How long an unused instance lives; a shared child that has this starts on demand.
+        idle_timeout: Option<Duration> {
+            shape: Text; read: instancing::idle_timeout(table, &name, instance)?; reload: in_place;
+        }
+        /// How many callers may have an instance at once.
+        max_instances: usize {
+            shape: Count; read: instancing::max_instances(table, &name, instance)?; reload: in_place;
+        }
         /// What it may ask of clients.
         client_capabilities: ClientCapabilities {
             shape: List(&Choice(|| CAPABILITIES.into())); read: client_capabilities(table, gateway)?;
@@ -166,20 +171,6 @@ impl UpstreamConfig {
     }
 }
 
-/// Whether callers share an upstream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Instancing {
-    /// One process or session serves everyone.
-    Shared,
-    /// Each caller gets its own.
-    PerCaller {
-        /// How long an unused one lives.
-        idle_timeout: Duration,
-        /// How many may exist at once.
-        max_instances: usize,
-    },
-}
-
 /// What an upstream may ask of clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClientCapabilities {
@@ -232,21 +223,6 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
 fn description(table: &Table<'_>, upstream: &str) -> Result<Option<String>> {
     let text = table.get("description").map(|field| field.lenient_text(upstream)).transpose()?;
     Ok(text.filter(|text| !text.is_empty()))
-}
-
-fn instancing(table: &Table<'_>, upstream: &str) -> Result<Instancing> {
-    let per_caller = Instancing::PerCaller {
-        idle_timeout: table.parse("idle_timeout", value::timeout)?.unwrap_or(Duration::from_secs(600)),
-        max_instances: table.parse("max_instances", value::positive)?.unwrap_or(32),
-    };
-    let choices = [(INSTANCES[0], Instancing::Shared), (INSTANCES[1], per_caller)];
-    let instancing = table.parse("instance", one_of(&choices))?.unwrap_or(Instancing::Shared);
-    if instancing == Instancing::Shared
-        && let Some(field) = table.get("idle_timeout").or(table.get("max_instances"))
-    {
-        field.scope.warn(field.warning("has no effect without `instance: per_caller`").about(upstream));
-    }
-    Ok(instancing)
 }
 
 fn client_capabilities(table: &Table<'_>, gateway: &Config) -> Result<ClientCapabilities> {

@@ -1,6 +1,6 @@
 use crate::Machine;
 
-const HASH: &str =
+pub const HASH: &str =
     "$argon2id$v=19$m=19456,t=2,p=1$c2FsdHNhbHRzYWx0$AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 const PROVIDER: &str = "issuer: 'https://id.example.com/', client_id: gw";
 

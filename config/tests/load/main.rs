@@ -14,6 +14,7 @@ mod examples;
 mod files;
 mod import;
 mod install;
+mod instancing;
 mod json;
 mod limits;
 mod login;

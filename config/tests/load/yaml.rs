@@ -17,7 +17,7 @@ fn what_is_left_out_gets_its_default() {
     assert_eq!((config.body_limit, config.message_limit, &*config.separator), (32 << 20, 64 << 20, "__"));
     assert_eq!(config.state_dir, machine.path("home/.state/portico"));
     let a = &config.upstreams[0];
-    assert_eq!((&*a.prefix, &*a.route, a.instance), ("a", "/a", Instancing::Shared));
+    assert_eq!((&*a.prefix, &*a.route, a.instance), ("a", "/a", Instancing::SoleCaller));
     assert_eq!(
         (a.calls.call_timeout.as_secs(), a.startup_timeout.as_secs(), a.restart.max_attempts),
         (120, 60, 5)
@@ -61,10 +61,7 @@ fn upstream_keys_are_read_and_normalised() {
     let a = &upstream(keys).load().config.upstreams[0];
     assert_eq!((remote(a).kind, a.protocol), (Some(RemoteKind::Sse), Protocol::Legacy));
     assert_eq!((&*a.prefix, &*a.route, a.tools.max_description), ("", "/x/y", None));
-    assert_eq!(
-        a.instance,
-        Instancing::PerCaller { idle_timeout: Duration::from_secs(600), max_instances: 32 }
-    );
+    assert_eq!((a.instance, a.idle_timeout), (Instancing::PerCaller, Some(Duration::from_secs(3600))));
     assert_eq!(["get_a", "get_secret", "put"].map(|tool| a.tools.shows(tool)), [true, false, false]);
 }
 

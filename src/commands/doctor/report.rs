@@ -60,6 +60,9 @@ struct Upstream {
     ok: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     needs_sign_in: bool,
+    /// Whether each caller gets an instance of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    per_caller: bool,
     transport: Option<&'static str>,
     revisions: Vec<&'static str>,
     #[serde(flatten)]
@@ -102,6 +105,7 @@ impl Upstream {
             state: status.state,
             ok: status.is_up(),
             needs_sign_in: status.state == UpstreamState::NeedsSignIn,
+            per_caller: status.is_up() && status.instances.is_some(),
             transport: status.transport_name().or(is_remote.then_some("http")),
             revisions: if status.is_up() { status.revision_names() } else { Vec::new() },
             counts: status.is_up().then_some(Counts { tools, prompts, resources, templates }),
@@ -136,6 +140,15 @@ impl Display for Report {
         let headings =
             ["UPSTREAM", "STATUS", "TRANSPORT", "REVISION", "TOOLS", "PROMPTS", "RESOURCES", "START"];
         writeln!(f, "{}\n", render::table(headings, 4.., self.upstreams.iter().map(Upstream::row)))?;
+        let separate = self.upstreams.iter().filter(|upstream| upstream.per_caller);
+        let separate: Vec<_> = separate.map(|upstream| upstream.name.as_str()).collect();
+        if !separate.is_empty() {
+            writeln!(
+                f,
+                "One instance for each caller, unless `instance: shared`: {}\n",
+                separate.join(", ")
+            )?;
+        }
         if !self.secrets.is_empty() {
             writeln!(f, "Redacted as secrets: {}\n", self.secrets.join(", "))?;
         }

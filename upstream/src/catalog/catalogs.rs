@@ -92,6 +92,8 @@ impl Catalogs {
         self.personal.alter_all(|caller, _| Snapshot::take(views, Some(caller)));
         let current = Snapshot::take(views, None);
         self.common.store(Arc::clone(&current));
+        // The common lists may have caught up with a caller's own.
+        self.personal.retain(|_, snapshot| snapshot.is_personal);
         current
     }
 

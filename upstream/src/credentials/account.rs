@@ -109,8 +109,9 @@ impl Account {
         sign_in::sign_out(self).await.map_err(|error| self.redact(error))
     }
 
-    /// Resolves once a person has signed in or out, or their session has ended.
-    pub(crate) fn session_change(self: Arc<Self>) -> impl Future<Output = ()> {
+    /// Resolves once a person has signed in or out, or their session has ended. Another process may do that, so
+    /// one of those who wait here `polls` the store.
+    pub(crate) fn session_change(self: Arc<Self>, polls: bool) -> impl Future<Output = ()> {
         let mut session_changes = self.session_changes.subscribe();
         async move {
             if !self.is_interactive() {
@@ -119,7 +120,6 @@ impl Account {
             let follow = async {
                 loop {
                     sleep(POLL_INTERVAL).await;
-                    // The instances of a `per_caller` upstream all wait here, and one read serves them all.
                     if let Ok(mut state) = self.state.try_lock()
                         && state.last_read.is_none_or(|read| read.elapsed() >= POLL_INTERVAL / 2)
                     {
@@ -130,7 +130,7 @@ impl Account {
             tokio::select! {
                 biased;
                 _ = session_changes.changed() => {}
-                () = follow => {}
+                () = follow, if polls => {}
             }
         }
     }

@@ -38,7 +38,7 @@ pub trait LinkSource: Send + Sync {
     fn permitted(&self) -> Capabilities;
     /// The link for a call, after one attempt to start the upstream if that is what it takes.
     fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send;
-    fn call_ended(&self, call: &Call, outcome: &Outcome);
+    fn call_ended(&self, call: &Call, outcome: &mut Outcome);
 }
 
 /// The events of a call, ending in [`Event::Done`]. Dropping the stream cancels the call.
@@ -270,7 +270,7 @@ impl<S: LinkSource> Conversation<S> {
             // Whatever became of the last request, an earlier round of the call has run.
             failure.sent |= self.rounds > 0;
         }
-        self.instance.call_ended(&self.call, &outcome);
+        self.instance.call_ended(&self.call, &mut outcome);
         Some(Event::Done(outcome))
     }
 }

@@ -132,6 +132,9 @@ impl Listener {
     /// The notices, as they come. Changes wait for a stream to open; log messages and questions do not.
     pub fn notices(self: &Arc<Self>) -> impl Stream<Item = Notice> + Send + use<> {
         self.state.lock().streams += 1;
+        for upstream in self.registry.upstreams.load().values() {
+            upstream.stream_opened(&self.caller, self.era);
+        }
         stream::unfold(Reader(Arc::clone(self)), |reader| async { Some((reader.0.next().await, reader)) })
     }
 
@@ -216,7 +219,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.registry.listeners.lock().remove(&self.id);
+        self.registry.listeners.lock().remove(self);
     }
 }
 

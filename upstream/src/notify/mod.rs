@@ -4,7 +4,7 @@ mod listener;
 
 use std::{
     cmp::Reverse,
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -28,12 +28,42 @@ pub trait UpstreamNotifier: Send + Sync {
     fn open_link(&self, caller: &Caller, era: Era) -> Option<Arc<Link>>;
     /// Tells the upstream that the caller's roots have changed, if it serves that caller alone.
     fn roots_changed(&self, caller: &Caller);
+    /// Notes that a client of this caller has begun to listen.
+    fn stream_opened(&self, caller: &Caller, era: Era);
+}
+
+#[derive(Default)]
+struct Listeners {
+    by_id: HashMap<ListenerId, Weak<Listener>>,
+    /// What is for one caller is delivered without a look at the listeners of the others.
+    by_caller: HashMap<Caller, HashSet<ListenerId>>,
+}
+
+impl Listeners {
+    fn insert(&mut self, listener: &Arc<Listener>) {
+        self.by_id.insert(listener.id, Arc::downgrade(listener));
+        self.by_caller.entry(listener.caller.clone()).or_default().insert(listener.id);
+    }
+
+    fn remove(&mut self, listener: &Listener) {
+        self.by_id.remove(&listener.id);
+        let Some(ids) = self.by_caller.get_mut(&listener.caller) else { return };
+        ids.remove(&listener.id);
+        if ids.is_empty() {
+            self.by_caller.remove(&listener.caller);
+        }
+    }
+
+    fn of(&self, caller: &Caller) -> Vec<Arc<Listener>> {
+        let ids = self.by_caller.get(caller).into_iter().flatten();
+        ids.filter_map(|id| self.by_id.get(id)?.upgrade()).collect()
+    }
 }
 
 /// Every client's [`Listener`], and the way from a client to the upstreams outside a call.
 pub struct Subscriptions {
     catalogs: Arc<Catalogs>,
-    listeners: Mutex<HashMap<ListenerId, Weak<Listener>>>,
+    listeners: Mutex<Listeners>,
     last_id: AtomicU64,
     /// Each listener counts against this, for its caller.
     listener_quota: Arc<Quota>,
@@ -77,7 +107,7 @@ impl Subscriptions {
             arrival: Default::default(),
             _charge: charge,
         });
-        self.listeners.lock().insert(listener.id(), Arc::downgrade(&listener));
+        self.listeners.lock().insert(&listener);
         listener
     }
 
@@ -103,22 +133,25 @@ impl Subscriptions {
     }
 
     pub(crate) fn listener(&self, id: ListenerId) -> Option<Arc<Listener>> {
-        self.listeners.lock().get(&id)?.upgrade()
+        self.listeners.lock().by_id.get(&id)?.upgrade()
     }
 
     pub(crate) fn listeners(&self) -> Vec<Arc<Listener>> {
-        self.listeners.lock().values().filter_map(Weak::upgrade).collect()
+        self.listeners.lock().by_id.values().filter_map(Weak::upgrade).collect()
     }
 
     /// The listeners that see an upstream, newest first: all of them, or one caller's.
     fn listeners_of(&self, upstream: &str, caller: Option<&Caller>) -> Vec<Arc<Listener>> {
         // They are filtered outside the lock, because dropping the last reference to a listener takes it.
-        let mut all = self.listeners();
-        all.retain(|listener| {
-            caller.is_none_or(|caller| *caller == listener.caller) && listener.sees(upstream, ListKind::Tools)
-        });
+        let mut all = caller.map_or_else(|| self.listeners(), |caller| self.listeners.lock().of(caller));
+        all.retain(|listener| listener.sees(upstream, ListKind::Tools));
         all.sort_unstable_by_key(|listener| Reverse(listener.id().0));
         all
+    }
+
+    /// Whether any client of this caller would hear what an upstream says outside a call.
+    pub(crate) fn has_stream(&self, upstream: &str, caller: &Caller) -> bool {
+        self.listeners_of(upstream, Some(caller)).iter().any(|listener| listener.has_stream())
     }
 
     /// Tells the clients that see these lists of an upstream, or only those of one caller.

@@ -1,6 +1,8 @@
 //! Starting upstreams, keeping them running, and changing them on a reload without failing a call.
 
+mod callers;
 mod instance;
+mod lease;
 mod pool;
 mod sink;
 
@@ -23,14 +25,14 @@ use portico_runtime::Budget;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{instance::Shared, pool::Pool};
-pub use self::{instance::Subscription, pool::Lease, sink::Sink};
+pub use self::{instance::Subscription, lease::Lease, sink::Sink};
 use crate::{catalog::Settings, credentials::Accounts, status::UpstreamStatus};
 
 /// How long after the start lists wait for upstreams that are still coming up.
 const WARM_UP_TIMEOUT: Duration = Duration::from_secs(3);
 /// Over stdio, upstreams start only once the client is waiting, and it asks for their instructions only once.
 const STDIO_WARM_UP_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long after its `queue_timeout` a removed upstream begins to drain.
+/// How long a pool that is leaving waits for calls that are about to take their leases.
 const DRAIN_DELAY: Duration = Duration::from_millis(100);
 
 /// Runs the upstreams of the current configuration.
@@ -134,35 +136,39 @@ impl Supervisor {
         let pools = config.upstreams.iter().map(|upstream| {
             let settings =
                 Arc::new(Settings { gateway: Arc::clone(&config), upstream: Arc::clone(upstream) });
-            match previous.by_name.get(&*upstream.name) {
-                Some(pool) if pool.fits(upstream) => {
+            let predecessor = previous.by_name.get(&*upstream.name);
+            match predecessor {
+                Some(pool) if pool.fits(&settings) => {
                     diff.restarted.extend(pool.reconfigure(&settings).then(|| upstream.name.clone()));
                     return Arc::clone(pool);
                 }
                 Some(_) => diff.restarted.push(upstream.name.clone()),
                 None => diff.started.push(upstream.name.clone()),
             }
-            Pool::start(&self.shared, settings, sole_client)
+            Pool::start(&self.shared, settings, sole_client, predecessor.map(Arc::as_ref))
         });
         let next = Pools::new(Arc::clone(&config), pools.collect());
         for pool in &previous.in_order {
-            let successor = next.by_name.get(&pool.common.name);
-            diff.stopped.extend(successor.is_none().then(|| pool.common.name.to_string()));
-            if successor.is_none_or(|successor| !Arc::ptr_eq(successor, pool)) {
-                self.stop_when_drained(Arc::clone(pool));
+            match next.by_name.get(&pool.common.name) {
+                Some(successor) if Arc::ptr_eq(successor, pool) => {}
+                Some(_) => self.stop_when_drained(Arc::clone(pool), Duration::ZERO),
+                None => {
+                    diff.stopped.push(pool.common.name.to_string());
+                    // A call that is waiting for a limit has yet to take its lease.
+                    self.stop_when_drained(Arc::clone(pool), pool.common.config().calls.queue_timeout);
+                }
             }
         }
         self.pools.store(next);
         diff
     }
 
-    /// Stops a pool once its calls are done. Until then the router can still find it.
-    fn stop_when_drained(&self, pool: Arc<Pool>) {
+    /// Stops a pool once `delay` has passed and its calls are done. Until then the router can still find it.
+    fn stop_when_drained(&self, pool: Arc<Pool>, delay: Duration) {
         let leaving = Arc::clone(&self.leaving);
         leaving.lock().push(Arc::clone(&pool));
         tokio::spawn(self.shared.stopping.clone().run_until_cancelled_owned(async move {
-            // A call that is waiting for a limit has yet to take its lease.
-            tokio::time::sleep(pool.common.config().calls.queue_timeout + DRAIN_DELAY).await;
+            tokio::time::sleep(delay + DRAIN_DELAY).await;
             pool.drain_and_stop().await;
             leaving.lock().retain(|other| !Arc::ptr_eq(other, &pool));
         }));
@@ -183,16 +189,20 @@ impl Supervisor {
         true
     }
 
+    pub(crate) fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.pools.load().config)
+    }
+
     /// Whether every upstream has had its first try.
     pub fn is_ready(&self) -> bool {
         self.was_ready.load(Relaxed)
             || self.sole_client.get().is_some()
-                && self.statuses().iter().all(|status| status.first_start.is_some())
+                && self.pools.load().in_order.iter().all(|pool| pool.common.status().first_start.is_some())
     }
 
     /// How each upstream is doing. Asking never starts one.
     pub fn statuses(&self) -> Vec<UpstreamStatus> {
-        self.pools.load().in_order.iter().map(|pool| pool.common.status()).collect()
+        self.pools.load().in_order.iter().map(|pool| pool.overall_status()).collect()
     }
 
     /// Each upstream's status at the end of its first start, which takes up to its `startup_timeout`.
@@ -200,7 +210,7 @@ impl Supervisor {
         let pools = self.pools.load_full();
         join_all(pools.in_order.iter().map(|pool| async move {
             pool.common.start_ended().await;
-            pool.common.status()
+            pool.overall_status()
         }))
         .await
     }
@@ -222,15 +232,42 @@ impl Supervisor {
         lines
     }
 
+    /// The instance that takes a call to this upstream, if that is known and it exists.
+    pub(crate) fn lease_running(&self, upstream: &str, call: &Call) -> Option<Lease> {
+        // The pool is used in place, which spares every call a contended reference count.
+        self.pools.load().by_name.get(upstream)?.lease_running(call)
+    }
+
+    /// Whether a call goes to its caller's own instance, after one attempt to reach a remote upstream if need be.
+    pub(crate) async fn needs_own_instance(
+        &self,
+        upstream: &Arc<str>,
+        call: &Call,
+    ) -> Result<bool, CallError> {
+        self.started_pool(upstream)?.needs_own_instance(call).await
+    }
+
     /// The instance that takes a call to this upstream, started if need be.
     pub(crate) fn lease(&self, upstream: &Arc<str>, call: &Call) -> Result<Lease, CallError> {
-        // A pool that is configured is used in place, which spares every call a contended reference count.
-        if let Some(pool) = self.pools.load().by_name.get(upstream) {
-            return pool.lease(call);
+        self.started_pool(upstream)?.lease(call)
+    }
+
+    /// Whether a caller has its own instance of an upstream in this process.
+    pub fn has_own_instance(&self, upstream: &str, caller: &Caller) -> bool {
+        self.pool(upstream).is_some_and(|pool| pool.callers.get(caller).is_some())
+    }
+
+    /// Stops a caller's own instance of an upstream, whatever it is doing.
+    pub fn stop_own_instance(&self, upstream: &str, caller: &Caller) {
+        if let Some(pool) = self.pool(upstream) {
+            pool.callers.stop(caller, "because another replica has one");
         }
+    }
+
+    fn started_pool(&self, upstream: &Arc<str>) -> Result<Arc<Pool>, CallError> {
         let missing =
             || UpstreamFailure::new(upstream, FailureReason::Unavailable, "has not been started", false);
-        self.pool(upstream).ok_or_else(missing)?.lease(call)
+        Ok(self.pool(upstream).ok_or_else(missing)?)
     }
 
     fn pool(&self, upstream: &str) -> Option<Arc<Pool>> {

@@ -1,194 +1,177 @@
-//! An upstream's instances: the common one, and one for each caller that needs its own.
+//! An upstream's instances, and which of them serves a call, a list or a status.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, FutureExt};
-use parking_lot::Mutex;
-use portico_config::{Instancing, UpstreamConfig};
-use portico_protocol::{
-    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, Message, Object, Outcome,
-};
-use tokio::{sync::watch, time::timeout};
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use portico_config::{Instancing, Launch};
+use portico_protocol::{Call, CallError, Caller, Capabilities, Client, Era, ListKind, Message, Object};
+use tokio_util::task::TaskTracker;
 
-use super::instance::{Instance, Role, Shared};
+use super::{
+    callers::CallerInstances,
+    instance::{Instance, Role, Shared, own_lists},
+    lease::Lease,
+};
 use crate::{
     catalog::{ListProvider, PublishedLists, Settings},
-    mcp::{conversation::LinkSource, link::Link},
+    mcp::link::Link,
     notify::UpstreamNotifier,
-    status::UpstreamStatus,
+    status::{UpstreamState, UpstreamStatus},
 };
 
 pub struct Pool {
-    /// Serves every caller, or only lists for them if the upstream is `per_caller`.
+    /// Serves every caller, or lists for them if they have instances of their own.
     pub common: Arc<Instance>,
-    personal: Mutex<HashMap<Caller, CallerInstance>>,
+    pub callers: Arc<CallerInstances>,
+    /// A pool keeps this for life. With a sole client there is nobody to keep apart, whatever the settings say.
+    instancing: Instancing,
     calls: TaskTracker,
 }
 
-struct CallerInstance {
-    instance: Arc<Instance>,
-    /// How many leases it has.
-    leases: watch::Sender<usize>,
-}
-
-/// An instance that is not stopped for idleness while this is held.
-pub struct Lease {
-    pub(super) instance: Arc<Instance>,
-    leases: Option<watch::Sender<usize>>,
-    /// While a lease has this, an upstream that is being removed waits for it.
-    pub(super) call: Option<TaskTrackerToken>,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if let Some(leases) = &self.leases {
-            leases.send_modify(|count| *count -= 1);
-        }
-    }
-}
-
-impl LinkSource for Lease {
-    fn name(&self) -> &Arc<str> {
-        &self.instance.name
-    }
-
-    fn permitted(&self) -> Capabilities {
-        self.instance.permitted()
-    }
-
-    fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send {
-        self.instance.link(call)
-    }
-
-    fn call_ended(&self, call: &Call, outcome: &Outcome) {
-        if call.method.has_tool_result() {
-            self.instance.tool_calls.fetch_add(1, Relaxed);
-        }
-        if let Ok(result) = outcome {
-            self.instance.shared.resource_owners.note(&call.caller, &self.instance.name, result);
-        }
-    }
-}
-
 impl Pool {
+    /// `predecessor` is the pool that it replaces, whose children may take a moment to go.
     pub fn start(
         shared: &Arc<Shared>,
         settings: Arc<Settings>,
         sole_client: Option<&(Caller, Client)>,
+        predecessor: Option<&Self>,
     ) -> Arc<Self> {
-        let role = match (sole_client, settings.upstream.instance) {
-            (Some((caller, client)), _) => Role::SoleClient(caller.clone(), client.clone()),
-            (None, Instancing::Shared) => Role::Shared,
-            (None, Instancing::PerCaller { .. }) => Role::Probe,
+        let instancing = if sole_client.is_some() { Instancing::Shared } else { settings.upstream.instance };
+        let role = match sole_client {
+            Some((caller, client)) => Role::SoleClient(caller.clone(), client.clone()),
+            None if needs_probe(&settings) => Role::Probe,
+            None => Role::Shared,
         };
-        let common = Instance::start(Arc::clone(shared), Arc::default(), settings, role);
-        Arc::new(Self { common, personal: Mutex::default(), calls: TaskTracker::new() })
+        let processes = predecessor.map(|pool| Arc::clone(&pool.common.processes)).unwrap_or_default();
+        let common = Instance::start(Arc::clone(shared), processes, settings, role);
+        Arc::new(Self { common, callers: Arc::default(), instancing, calls: TaskTracker::new() })
     }
 
-    /// Whether its instances have the roles that these settings call for.
-    pub fn fits(&self, config: &UpstreamConfig) -> bool {
-        matches!(
-            (&self.common.role, config.instance),
-            (Role::SoleClient(..), _)
-                | (Role::Shared, Instancing::Shared)
-                | (Role::Probe, Instancing::PerCaller { .. })
-        )
+    /// Whether its instances have the roles that these settings call for, and hold no other caller's state.
+    pub fn fits(&self, settings: &Settings) -> bool {
+        let has_same_caller =
+            || self.common.settings().gateway.access.sole_caller() == settings.gateway.access.sole_caller();
+        matches!(self.common.role, Role::SoleClient(..))
+            || self.instancing == settings.upstream.instance
+                && self.has_probe() == needs_probe(settings)
+                && (self.instancing != Instancing::SoleCaller || has_same_caller())
+    }
+
+    fn has_probe(&self) -> bool {
+        matches!(self.common.role, Role::Probe)
     }
 
     /// Gives every instance new settings, and returns whether they have to start again.
     pub fn reconfigure(&self, settings: &Arc<Settings>) -> bool {
-        // The lock is held throughout, so that no instance is started with the settings from before.
-        let personal = self.personal.lock();
-        personal.values().for_each(|own| _ = own.instance.reconfigure(settings));
-        self.common.reconfigure(settings)
+        if !self.instancing.separates_callers() {
+            return self.common.reconfigure(settings);
+        }
+        let earlier = self.common.settings();
+        let is_dropped = settings.gateway.access.dropped_since(&earlier.gateway.access);
+        for link in Era::BOTH.into_iter().filter_map(|era| self.common.open_link(era)) {
+            link.transport.forget_cookies(&is_dropped);
+        }
+        // The common instance comes first, since a session starts from what that one has.
+        let relaunches = self.common.reconfigure(settings);
+        self.callers.reconfigure(settings, is_dropped);
+        relaunches
     }
 
     pub async fn drain_and_stop(&self) {
         self.calls.close();
         self.calls.wait().await;
         self.common.stop();
-        self.personal.lock().drain().for_each(|(_, own)| own.instance.stop());
     }
 
+    /// Every instance, the common one first.
     pub fn instances(&self) -> Vec<Arc<Instance>> {
-        let personal = self.personal.lock();
-        [&self.common].into_iter().chain(personal.values().map(|own| &own.instance)).cloned().collect()
+        [vec![Arc::clone(&self.common)], self.callers.all()].concat()
     }
 
-    fn personal(&self, caller: &Caller) -> Option<Arc<Instance>> {
-        Some(Arc::clone(&self.personal.lock().get(caller)?.instance))
-    }
-
-    /// The instance whose lists this caller sees.
-    fn listing_for(&self, caller: &Caller) -> Arc<Instance> {
-        let own = self.personal(caller).filter(|own| own.lists().listings.is_some());
-        own.unwrap_or_else(|| Arc::clone(&self.common))
-    }
-
-    /// The instance that takes this call, started if need be.
-    pub fn lease(self: &Arc<Self>, call: &Call) -> Result<Lease, CallError> {
-        let token = Some(self.calls.token());
-        let upstream = &self.common.name;
-        let instancing = matches!(self.common.role, Role::Probe).then(|| self.common.config().instance);
-        let Some(Instancing::PerCaller { idle_timeout, max_instances }) = instancing else {
-            return Ok(Lease { instance: Arc::clone(&self.common), leases: None, call: token });
-        };
-        let mut personal = self.personal.lock();
-        if personal.len() >= max_instances && !personal.contains_key(&call.caller) {
-            tracing::debug!(request_id = %call.request_id, %upstream, "no instance is free for the caller");
-            let detail = format!("already runs its max_instances ({max_instances}) for other callers");
-            return Err(self.common.failure(FailureReason::Overloaded, detail));
-        }
-        let CallerInstance { instance, leases } = personal.entry(call.caller.clone()).or_insert_with(|| {
-            tracing::debug!(request_id = %call.request_id, %upstream, "starting the caller's own instance");
-            let (leases, count) = watch::channel(0);
-            let stop_when_idle = Arc::clone(self).stop_when_idle(call.caller.clone(), count, idle_timeout);
-            tokio::spawn(self.common.shared.stopping.clone().run_until_cancelled_owned(stop_when_idle));
-            CallerInstance { instance: self.common.start_personal(call), leases }
-        });
-        leases.send_modify(|count| *count += 1);
-        Ok(Lease { instance: Arc::clone(instance), leases: Some(leases.clone()), call: token })
-    }
-
-    async fn stop_when_idle(
-        self: Arc<Self>,
-        caller: Caller,
-        mut leases: watch::Receiver<usize>,
-        idle_timeout: Duration,
-    ) {
-        let removed = loop {
-            drop(leases.wait_for(|count| *count == 0).await);
-            if timeout(idle_timeout, leases.changed()).await.is_err() {
-                // Leases are taken under this lock, so none can slip in now.
-                let mut personal = self.personal.lock();
-                if *leases.borrow() == 0 {
-                    break personal.remove(&caller);
-                }
-            }
-        };
-        if let Some(CallerInstance { instance, .. }) = removed {
-            tracing::info!(upstream = %instance.name, %caller, "stopping an idle instance");
-            instance.stop();
-            instance.report_lists(&[]);
+    /// Whether calls of this era go to their caller's own instance. `None` while a remote upstream is not up, since it
+    /// has yet to show whether it keeps sessions.
+    fn separates(&self, era: Era) -> Option<bool> {
+        match self.instancing {
+            Instancing::Shared | Instancing::SoleCaller => Some(false),
+            _ if self.has_probe() => Some(true),
+            _ => self.common.open_link(era).map(|link| self.separates_at(&link)),
         }
     }
+
+    fn separates_at(&self, common_link: &Link) -> bool {
+        self.instancing == Instancing::PerCaller || common_link.has_session()
+    }
+
+    /// Whether a call goes to its caller's own instance, after one attempt to reach a remote upstream if need be.
+    pub async fn needs_own_instance(&self, call: &Call) -> Result<bool, CallError> {
+        let _call = self.calls.token();
+        match self.separates(call.client.revision.era()) {
+            Some(separates) => Ok(separates),
+            None => Ok(self.separates_at(&*self.common.link(call).await?)),
+        }
+    }
+
+    /// The instance that takes this call, if that is known and it exists.
+    pub fn lease_running(&self, call: &Call) -> Option<Lease> {
+        let lease = match self.separates(call.client.revision.era())? {
+            true => self.callers.lease(&call.caller)?,
+            false => Lease::new(&self.common, None),
+        };
+        Some(self.for_call(lease))
+    }
+
+    /// The instance that takes this call, started if need be. In doubt that is the caller's own.
+    pub fn lease(&self, call: &Call) -> Result<Lease, CallError> {
+        match self.lease_running(call) {
+            Some(lease) => Ok(lease),
+            None => Ok(self.for_call(self.callers.lease_or_start(&self.common, call)?)),
+        }
+    }
+
+    fn for_call(&self, mut lease: Lease) -> Lease {
+        lease.call = Some(self.calls.token());
+        lease.refuses_session = self.instancing.separates_callers() && lease.instance.role.caller().is_none();
+        lease
+    }
+
+    /// The caller's own instance, if it is up and takes that caller's calls of this era.
+    fn serving(&self, caller: &Caller, era: Era) -> Option<Arc<Instance>> {
+        self.separates(era)?.then(|| self.callers.get(caller))?.filter(|own| own.is_up())
+    }
+
+    /// How the upstream is doing as a whole. It may quote any caller's child, so it is for the operator alone.
+    pub fn overall_status(&self) -> UpstreamStatus {
+        let mut status = self.common.status();
+        if Era::BOTH.into_iter().all(|era| self.separates(era) == Some(false)) {
+            return status;
+        }
+        let counts = self.callers.counts();
+        // A child that serves a caller says more than a probe that has failed, or is starting.
+        if self.has_probe() && counts.up > 0 {
+            status.state = UpstreamState::Up;
+            status.error = None;
+        }
+        status.last_failure = status.last_failure.max(self.common.last_caller_failure());
+        UpstreamStatus { instances: Some(counts), ..status }
+    }
+}
+
+/// Whether the common instance is a child that no call will use.
+fn needs_probe(settings: &Settings) -> bool {
+    settings.upstream.instance.separates_callers() && !matches!(settings.upstream.launch, Launch::Remote(_))
 }
 
 impl ListProvider for Pool {
     fn lists(&self, owner: Option<&Caller>) -> Option<PublishedLists> {
         match owner {
-            Some(caller) => Some(self.personal(caller)?.lists()).filter(|own| own.listings.is_some()),
+            Some(caller) => own_lists::keep_if_different(&*self.callers.get(caller)?),
             None => Some(self.common.lists()),
         }
     }
 
     fn status(&self, caller: &Caller) -> UpstreamStatus {
-        self.personal(caller).as_ref().unwrap_or(&self.common).status()
+        // A session that has ended is opened again by the next call, so it is as well as its server.
+        self.callers.get(caller).filter(|_| self.has_probe()).as_ref().unwrap_or(&self.common).status()
     }
 
     fn start_ended(&self) -> BoxFuture<'_, ()> {
@@ -196,28 +179,45 @@ impl ListProvider for Pool {
     }
 
     fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>> {
-        let instance = self.listing_for(caller);
+        let own = self.callers.get(caller).filter(|own| self.has_probe() && own.lists().listings.is_some());
+        let instance = own.unwrap_or_else(|| Arc::clone(&self.common));
         Box::pin(async move { instance.listed().await })
     }
 
     fn refresh(&self, caller: &Caller, kind: ListKind, era: Era) -> BoxFuture<'static, ()> {
-        let instance = self.listing_for(caller);
-        Box::pin(async move { instance.refresh(kind, era).await })
+        let own = self.serving(caller, era);
+        // A change at a remote server may be for everyone. If the common list has it first, no caller needs a copy.
+        let common = (own.is_none() || !self.has_probe()).then(|| Arc::clone(&self.common));
+        Box::pin(async move {
+            for instance in [common, own].into_iter().flatten() {
+                instance.refresh(kind, era).await;
+            }
+        })
     }
 }
 
 impl UpstreamNotifier for Pool {
     fn open_link(&self, caller: &Caller, era: Era) -> Option<Arc<Link>> {
-        self.listing_for(caller).open_link(era)
+        match self.separates(era)? {
+            true => self.callers.get(caller)?.open_link(era),
+            false => self.common.open_link(era),
+        }
     }
 
     fn roots_changed(&self, caller: &Caller) {
-        let instance = self.listing_for(caller);
-        if instance.owner().is_some()
-            && instance.permitted().contains(Capabilities::ROOTS)
-            && let Some(link) = instance.open_link(Era::Legacy).filter(|link| link.era() == Era::Legacy)
+        if self.common.permitted().contains(Capabilities::ROOTS)
+            && let Some(link) = self.open_link(caller, Era::Legacy)
+            && link.has_owner()
+            && link.era() == Era::Legacy
         {
             link.send_detached(&Message::notification("notifications/roots/list_changed", Object::new()));
+        }
+    }
+
+    fn stream_opened(&self, caller: &Caller, era: Era) {
+        // A use has a session open its own stream again.
+        if let Some(session) = self.serving(caller, era).filter(|own| own.role.is_session()) {
+            drop(Lease::new(&session, None));
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The cookies of one session with an upstream, by which a balancer finds the server that holds the session.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use cookie_store::{CookieStore, RawCookie};
+use dashmap::DashMap;
 use http::{HeaderMap, HeaderValue, header};
 use parking_lot::Mutex;
+use portico_protocol::Caller;
 use url::Url;
 
 const MAX_COOKIES: usize = 50;
@@ -12,6 +14,7 @@ const MAX_COOKIES: usize = 50;
 const MAX_COOKIE_BYTES: usize = 4096;
 /// The limit on all names and values together. Servers commonly refuse a header of 8 KiB.
 const MAX_TOTAL_BYTES: usize = 7000;
+const MAX_CALLERS: usize = 16_384;
 
 /// A cookie jar, of which each transport has its own. An upstream's two handshakes run at once and may reach
 /// different servers, so in a shared jar the later cookie would lead the earlier session to the wrong server.
@@ -19,6 +22,11 @@ const MAX_TOTAL_BYTES: usize = 7000;
 pub struct Cookies(OnceLock<Mutex<CookieStore>>);
 
 impl Cookies {
+    /// Whether the upstream has never set a cookie.
+    pub fn is_unused(&self) -> bool {
+        self.0.get().is_none()
+    }
+
     /// Adds to a request's `Cookie` header. A cookie that the configuration has put there is not replaced.
     pub fn add_to(&self, headers: &mut HeaderMap, url: &Url) {
         let Some(store) = self.0.get() else { return };
@@ -52,6 +60,27 @@ impl Cookies {
                 *store = next;
             }
         }
+    }
+}
+
+/// A jar for each caller on a link that they share. A cookie may stand for a caller's state or its sign-in.
+#[derive(Default)]
+pub struct CallerCookies(DashMap<Caller, Arc<Cookies>, foldhash::fast::RandomState>);
+
+impl CallerCookies {
+    pub fn of(&self, caller: &Caller) -> Arc<Cookies> {
+        if let Some(jar) = self.0.get(caller) {
+            return Arc::clone(&jar);
+        }
+        if self.0.len() >= MAX_CALLERS {
+            let any = self.0.iter().next().map(|jar| jar.key().clone());
+            any.inspect(|evicted| _ = self.0.remove(evicted));
+        }
+        Arc::clone(&self.0.entry(caller.clone()).or_default())
+    }
+
+    pub fn forget(&self, is_dropped: impl Fn(&Caller) -> bool) {
+        self.0.retain(|caller, _| !is_dropped(caller));
     }
 }
 

@@ -21,6 +21,7 @@ use portico_protocol::{
     headers::{EVENT_STREAM, is_media_type},
 };
 use portico_runtime::Budget;
+use tokio::sync::Semaphore;
 
 use super::{
     HttpClient, TransportError,
@@ -34,6 +35,8 @@ use super::{
 
 /// How many requests one message may take, counting redirects and connections that turn it away.
 const MAX_REQUESTS: usize = 10;
+/// How many sessions are ended at once. Thousands may end together, and each request takes a connection.
+const MAX_ENDING_SESSIONS: usize = 64;
 
 pub struct Payload {
     pub bytes: Bytes,
@@ -68,6 +71,9 @@ pub struct Endpoint {
     pub(super) reply_limiter: Arc<ReplyLimiter>,
     /// Whether the last request found a server.
     pub is_reachable: AtomicBool,
+    /// Whether the server is known to have no stream for a session's unsolicited messages.
+    pub refuses_get: AtomicBool,
+    pub(super) ending_sessions: Semaphore,
 }
 
 impl Endpoint {
@@ -90,6 +96,8 @@ impl Endpoint {
             message_limit,
             reply_limiter: ReplyLimiter::new(Arc::clone(&budget.replies)),
             is_reachable: AtomicBool::new(true),
+            refuses_get: AtomicBool::new(false),
+            ending_sessions: Semaphore::new(MAX_ENDING_SESSIONS),
         })
     }
 

@@ -72,6 +72,15 @@ impl Transport {
         }
     }
 
+    /// Drops the cookies that it keeps for these callers.
+    pub fn forget_cookies(&self, is_dropped: impl Fn(&Caller) -> bool) {
+        if let Self::Streamable(http) = self
+            && let Some(cookies) = &http.caller_cookies
+        {
+            cookies.forget(is_dropped);
+        }
+    }
+
     /// Whether each reply comes in its request's own exchange, rather than on one stream that all share.
     pub fn is_streamable(&self) -> bool {
         matches!(self, Self::Streamable(_))

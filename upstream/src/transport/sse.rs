@@ -14,7 +14,7 @@ use portico_protocol::{
 use super::{Cookies, Delivery, Endpoint, EventStream, Extent, Payload, TransportError, address::Address};
 
 pub struct Sse {
-    endpoint: Arc<Endpoint>,
+    pub endpoint: Arc<Endpoint>,
     post_address: ArcSwap<Address>,
     cookies: Cookies,
 }

@@ -1,7 +1,10 @@
 //! The Streamable HTTP transport: each message is a POST, and its reply is that POST's body.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -16,7 +19,7 @@ use portico_protocol::{
 
 use super::{
     Cookies, Delivery, Endpoint, EventStream, Extent, Payload, TransportError, Unreadable, body::DecodedBody,
-    is_transient, status, unpack,
+    cookies::CallerCookies, is_transient, status, unpack,
 };
 
 const ACCEPT_BOTH: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
@@ -31,6 +34,10 @@ pub struct Streamable {
     /// Once the handshake has set this, every request names it.
     pub revision: OnceLock<HeaderValue>,
     cookies: Cookies,
+    /// If there are these, `cookies` is only for the gateway's own requests.
+    pub(super) caller_cookies: Option<CallerCookies>,
+    /// Whether the answer to `initialize` set a cookie, which may be all that names a session.
+    has_session_cookie: AtomicBool,
 }
 
 /// What the response to a POST holds.
@@ -44,8 +51,23 @@ enum PostResponse {
 }
 
 impl Streamable {
-    pub fn new(endpoint: Arc<Endpoint>) -> Self {
-        Self { endpoint, session: OnceLock::new(), revision: OnceLock::new(), cookies: Cookies::default() }
+    pub fn new(endpoint: Arc<Endpoint>, separates_cookies: bool) -> Self {
+        Self {
+            endpoint,
+            session: OnceLock::new(),
+            revision: OnceLock::new(),
+            cookies: Cookies::default(),
+            caller_cookies: separates_cookies.then(CallerCookies::default),
+            has_session_cookie: AtomicBool::new(false),
+        }
+    }
+
+    pub fn has_session(&self) -> bool {
+        self.session.get().is_some() || self.has_session_cookie.load(Relaxed)
+    }
+
+    fn cookies_of(&self, caller: Option<&Caller>) -> Option<Arc<Cookies>> {
+        Some(self.caller_cookies.as_ref()?.of(caller?))
     }
 
     fn headers(&self, mut headers: HeaderMap, accept: HeaderValue) -> HeaderMap {
@@ -99,12 +121,15 @@ impl Streamable {
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(JSON));
             headers
         };
-        let (head, body) = self.endpoint.send(&self.cookies, Method::POST, headers, body).await?;
+        let own = self.cookies_of(caller);
+        let cookies = own.as_deref().unwrap_or(&self.cookies);
+        let (head, body) = self.endpoint.send(cookies, Method::POST, headers, body).await?;
         if !head.status.is_success() {
             return Box::pin(self.read_error_response(&head, body)).await.map(PostResponse::Error);
         }
-        if let Some(id) = head.headers.get(headers::SESSION_ID).filter(|_| opens_session) {
-            self.session.get_or_init(|| id.clone());
+        if opens_session {
+            head.headers.get(headers::SESSION_ID).inspect(|&id| _ = self.session.set(id.clone()));
+            self.has_session_cookie.store(!self.cookies.is_unused(), Relaxed);
         }
         if !is_request {
             return Ok(PostResponse::Accepted);
@@ -140,14 +165,19 @@ impl Streamable {
                 return Err(error);
             }
             let delay = events.decoder.retry().unwrap_or(DEFAULT_RESUME_DELAY).max(MIN_RESUME_DELAY);
-            events = Box::pin(self.resume(&resume_from, delay)).await.ok_or(error)?;
+            events = Box::pin(self.resume(&resume_from, delay, caller)).await.ok_or(error)?;
         }
     }
 
-    async fn resume(&self, from: &Option<HeaderValue>, delay: Duration) -> Option<EventStream> {
+    async fn resume(
+        &self,
+        from: &Option<HeaderValue>,
+        delay: Duration,
+        caller: Option<&Caller>,
+    ) -> Option<EventStream> {
         for attempt in 1..=RESUME_ATTEMPTS {
             tokio::time::sleep(delay.saturating_mul(attempt)).await;
-            match self.listen(from.clone()).await {
+            match self.listen(from.clone(), caller).await {
                 Err(error) if is_transient(error.reason) && error.extent == Extent::Message => {}
                 outcome => return outcome.ok(),
             }
@@ -197,12 +227,18 @@ impl Streamable {
     }
 
     /// Opens a legacy session's stream for unsolicited messages, or resumes a stream.
-    pub async fn listen(&self, resume_from: Option<HeaderValue>) -> Result<EventStream, TransportError> {
+    pub async fn listen(
+        &self,
+        resume_from: Option<HeaderValue>,
+        caller: Option<&Caller>,
+    ) -> Result<EventStream, TransportError> {
         let headers = || {
             let resume = resume_from.clone().map(|id| (header::HeaderName::from_static("last-event-id"), id));
             self.headers(resume.into_iter().collect(), HeaderValue::from_static(EVENT_STREAM))
         };
-        let (head, body) = self.endpoint.send(&self.cookies, Method::GET, headers, Payload::EMPTY).await?;
+        let own = self.cookies_of(caller);
+        let cookies = own.as_deref().unwrap_or(&self.cookies);
+        let (head, body) = self.endpoint.send(cookies, Method::GET, headers, Payload::EMPTY).await?;
         if !head.status.is_success() {
             let error = self.read_error_response(&head, body).await.err();
             return Err(error.unwrap_or_else(|| self.endpoint.status_error(&head, &[])));
@@ -213,6 +249,7 @@ impl Streamable {
     /// Ends the session, if there is one. Servers may decline, so the answer does not matter.
     pub async fn end_session(&self) {
         if self.session.get().is_some() {
+            let _permit = self.endpoint.ending_sessions.acquire().await;
             let headers = || self.headers(HeaderMap::new(), ACCEPT_BOTH);
             drop(self.endpoint.send(&self.cookies, Method::DELETE, headers, Payload::EMPTY).await);
         }

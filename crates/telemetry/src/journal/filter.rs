@@ -13,7 +13,16 @@ use super::{Reader, entry::Entry};
 /// How far out of order lines may be, when several gateways share a journal.
 const MAX_DISORDER: Duration = Duration::from_secs(300);
 /// The events whose subject is a caller or the admin. Other events' subjects are tools, variables and the like.
-const EVENTS_OF_CALLERS: [&str; 4] = ["admin_action", "auth_failed", "grant_revoked", "signed_in"];
+const EVENTS_OF_CALLERS: &[&str] = &[
+    "admin_action",
+    "auth_failed",
+    "grant_revoked",
+    "signed_in",
+    "upstream_start_failed",
+    "upstream_lost",
+    "upstream_unresponsive",
+    "upstream_gave_up",
+];
 
 /// Gives the name that clients see, from an upstream's name and its own name for a tool.
 type MergedName = dyn Fn(&str, &str) -> String + Send;

@@ -108,6 +108,18 @@ impl Row {
         listed.map(|(count, noun)| words::counted(count, noun)).collect::<Vec<_>>().join(", ")
     }
 
+    /// Whether callers share it, and if not, how their instances are doing.
+    pub fn instances(&self) -> String {
+        match self.status.as_ref().and_then(|status| status.instances) {
+            Some(counts) => format!(
+                "One for each caller: {} up, {} failed",
+                words::grouped(counts.up),
+                words::grouped(counts.failed)
+            ),
+            None => "One for all callers".into(),
+        }
+    }
+
     pub fn restarts(&self) -> u64 {
         self.status.as_ref().map_or(0, |status| status.restarts)
     }

@@ -1,10 +1,14 @@
 //! The long-lived streams on which an upstream announces changes to its lists and resources.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use portico_protocol::{
     CallError, Era, Event, FailureReason, Json, ListKind, Object, RpcError, framing::SseEvent,
 };
@@ -43,20 +47,46 @@ impl ReopenDelay {
     }
 }
 
-/// Starts the task that follows a link's announcements, and waits briefly for its first attempt.
-pub async fn listen_for_changes(link: &Arc<Link>) {
-    let (handshake, first_attempt) = oneshot::channel();
-    let listener = ChangeListener { link: Arc::clone(link), handshake: Some(handshake) };
-    let closed = link.closed.clone();
-    match (link.era(), &link.transport) {
-        (Era::Modern, _) => tokio::spawn(closed.run_until_cancelled_owned(listener.follow_subscription())),
-        (Era::Legacy, Transport::Streamable(transport)) => {
-            tokio::spawn(closed.run_until_cancelled_owned(listener.follow_session(Arc::clone(transport))))
-        }
-        // Announcements come on the stream that carries everything else.
-        (Era::Legacy, _) => return link.hears_changes.store(true, Relaxed),
-    };
-    drop(timeout(FIRST_OPEN_TIMEOUT, first_attempt).await);
+/// The task that follows a link's announcements.
+#[derive(Default)]
+pub struct Listening {
+    task: Option<AbortOnDropHandle<Option<()>>>,
+    /// Whether a stream has worked on this link. A refusal is then taken to be a passing one.
+    has_worked: Arc<AtomicBool>,
+}
+
+impl Listening {
+    /// Starts the task and waits briefly for its first attempt, unless there is one or no need for one.
+    pub async fn start(&mut self, link: &Arc<Link>) -> bool {
+        let session = match (link.era(), &link.transport) {
+            _ if self.task.is_some() => return false,
+            (Era::Modern, _) => None,
+            (Era::Legacy, Transport::Streamable(http)) if http.endpoint.refuses_get.load(Relaxed) => {
+                return false;
+            }
+            (Era::Legacy, Transport::Streamable(http)) => Some(Arc::clone(http)),
+            // Announcements come on the stream that carries everything else.
+            (Era::Legacy, _) => {
+                link.hears_changes.store(true, Relaxed);
+                return false;
+            }
+        };
+        let (handshake, first_attempt) = oneshot::channel();
+        let listener = ChangeListener { link: Arc::clone(link), handshake: Some(handshake) };
+        let following = match session {
+            Some(transport) => listener.follow_session(transport, Arc::clone(&self.has_worked)).boxed(),
+            None => listener.follow_subscription().boxed(),
+        };
+        let task = tokio::spawn(link.closed.clone().run_until_cancelled_owned(following));
+        self.task = Some(AbortOnDropHandle::new(task));
+        drop(timeout(FIRST_OPEN_TIMEOUT, first_attempt).await);
+        true
+    }
+
+    /// Returns whether there was a task to stop.
+    pub fn stop(&mut self) -> bool {
+        self.task.take().is_some()
+    }
 }
 
 struct ChangeListener {
@@ -92,15 +122,14 @@ impl ChangeListener {
     }
 
     /// Keeps a legacy session's GET stream open.
-    async fn follow_session(mut self, transport: Arc<Streamable>) {
+    async fn follow_session(mut self, transport: Arc<Streamable>, has_worked: Arc<AtomicBool>) {
         let mut reopen_delay = ReopenDelay::new();
         let mut resume_from = None;
-        let mut has_worked = false;
         loop {
             let is_resuming = resume_from.is_some();
-            match transport.listen(resume_from.take()).await {
+            match transport.listen(resume_from.take(), None).await {
                 Ok(mut events) => {
-                    has_worked = true;
+                    has_worked.store(true, Relaxed);
                     self.opened();
                     while let Ok(Some(event)) = events.next().await {
                         if let SseEvent::Message(frame) = event {
@@ -112,7 +141,7 @@ impl ChangeListener {
                 }
                 // It may be only the event id that has expired, so the next attempt goes without one.
                 Err(_) if is_resuming => {}
-                Err(error) if has_worked => match error.extent {
+                Err(error) if has_worked.load(Relaxed) => match error.extent {
                     Extent::Session => return self.link.close(error),
                     Extent::EraInDoubt => self.reread_lists(),
                     Extent::Message => {}
@@ -121,6 +150,8 @@ impl ChangeListener {
                 Err(error)
                     if error.extent != Extent::Message || error.reason == FailureReason::BadResponse =>
                 {
+                    // What the common link learns spares every caller's session the attempt.
+                    transport.endpoint.refuses_get.fetch_or(!self.link.has_owner(), Relaxed);
                     return self.report_no_stream("GET was refused");
                 }
                 Err(_) => self.handshake = None,

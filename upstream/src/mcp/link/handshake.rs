@@ -12,7 +12,7 @@ use portico_protocol::{
 };
 use tokio::time::{Instant, timeout};
 
-use super::{Exchange, Link, Outgoing, Server, announcements};
+use super::{Exchange, Link, Outgoing, Server};
 use crate::{
     mcp::errors,
     transport::{Transport, TransportError},
@@ -145,7 +145,7 @@ impl Handshake {
                 delivery.next().await.transpose().map_err(|error| link.error(error))?;
             }
         }
-        announcements::listen_for_changes(link).await;
+        link.listen().await;
         tracing::debug!(
             upstream = %link.context.upstream, era = ?revision.era(), %revision, duration = ?self.started.elapsed(),
             "the handshake is done"

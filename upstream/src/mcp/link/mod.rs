@@ -32,12 +32,12 @@ use portico_telemetry::Incident;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::{announcements::Listening, pending::PendingRequests, questions::Questions};
 pub use self::{
     announcements::UpstreamSubscription,
     exchange::{Exchange, Outgoing},
-    open::{connect, start_timeout},
+    open::{connect, connect_beside, start_timeout},
 };
-use self::{pending::PendingRequests, questions::Questions};
 use crate::transport::{StderrTail, Transport, TransportError};
 
 /// How long a message of the gateway's own may take, where no client's deadline applies.
@@ -62,6 +62,8 @@ pub struct LinkContext {
     pub owner: Option<(Caller, Era)>,
     /// The client capabilities that the gateway declares when it speaks for itself.
     pub offer: Capabilities,
+    /// Whether callers who share a link must not get each other's cookies.
+    pub separates_cookies: bool,
     pub message_limit: usize,
     pub budget: Budget,
     pub observer: Weak<dyn Observer>,
@@ -107,6 +109,7 @@ pub struct Link {
     pub cause: OnceLock<TransportError>,
     /// Whether announcements of changes can arrive at present.
     hears_changes: AtomicBool,
+    listening: tokio::sync::Mutex<Listening>,
     /// The level last sent with `logging/setLevel`.
     log_level: tokio::sync::Mutex<Option<LogLevel>>,
     /// The messages on their way that nobody waits for.
@@ -129,6 +132,7 @@ impl Link {
             closed: context.closing.child_token(),
             cause: OnceLock::new(),
             hears_changes: AtomicBool::new(false),
+            listening: tokio::sync::Mutex::default(),
             log_level: tokio::sync::Mutex::new(None),
             detached: TaskTracker::new(),
             call_abandoned: Notify::new(),
@@ -149,6 +153,24 @@ impl Link {
     /// Whether the link will only ever serve one caller.
     pub fn has_owner(&self) -> bool {
         self.context.owner.is_some()
+    }
+
+    /// Whether the upstream can tell this link's requests from another link's, and so may keep state for it.
+    pub fn has_session(&self) -> bool {
+        !matches!(&self.transport, Transport::Streamable(http) if !http.has_session())
+    }
+
+    /// Opens the stream for what belongs to no call, and returns whether it was closed before.
+    pub async fn listen(self: &Arc<Self>) -> bool {
+        self.listening.lock().await.start(self).await
+    }
+
+    /// Closes that stream. Nobody can find it open while `is_needed` is asked.
+    pub async fn stop_listening_unless(&self, is_needed: impl FnOnce() -> bool) {
+        let mut listening = self.listening.lock().await;
+        if !is_needed() && listening.stop() {
+            self.hears_changes.store(false, Relaxed);
+        }
     }
 
     /// Whether the upstream will say when this list changes.
@@ -270,6 +292,7 @@ mod tests {
             upstream: "up".into(),
             owner: None,
             offer: Capabilities::empty(),
+            separates_cookies: false,
             message_limit: 1024,
             budget: Budget::new(1, 1),
             observer: Weak::<NoObserver>::new(),
@@ -281,7 +304,7 @@ mod tests {
         let url = "http://127.0.0.1:0".parse().unwrap();
         let remote = Remote { url, kind: None, headers: HeaderMap::new(), oauth: None };
         let endpoint = Arc::new(Endpoint::new(&remote, None, 1024, &context.budget).unwrap());
-        Link::new(&context, Transport::Streamable(Arc::new(Streamable::new(endpoint))))
+        Link::new(&context, Transport::Streamable(Arc::new(Streamable::new(endpoint, false))))
     }
 
     #[tokio::test]

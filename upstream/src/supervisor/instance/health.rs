@@ -14,7 +14,10 @@ use std::{
 
 use futures_util::future::{FutureExt, select_all};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::Instance;
 use crate::{
@@ -27,16 +30,29 @@ use crate::{
 
 /// How often checks that have had no answer look at the calls that are in flight.
 const CALL_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How many callers' sessions may keep a stream open that nothing needs at present.
+const MAX_LINGERING_STREAMS: usize = 128;
 
 /// The calls that one server has been given, on all the links to it. Each caller's session at a remote upstream leads
 /// to the same server, so there may be thousands of links, and no single check walks through them.
-#[derive(Default)]
 pub struct ServerLoad {
     /// The links count their answers to clients' calls in this.
     pub answered_calls: Arc<AtomicU64>,
     /// The links that are being checked, by address.
     links: Mutex<HashMap<usize, Arc<Link>>>,
     latest: Mutex<Option<Arc<Sample>>>,
+    pub lingering_streams: Semaphore,
+}
+
+impl Default for ServerLoad {
+    fn default() -> Self {
+        Self {
+            answered_calls: Arc::default(),
+            links: Mutex::default(),
+            latest: Mutex::default(),
+            lingering_streams: Semaphore::new(MAX_LINGERING_STREAMS),
+        }
+    }
 }
 
 /// The calls that a server may have been working on at one moment.
@@ -102,13 +118,14 @@ impl HealthCheck<'_> {
                 current.health != config.health || current.calls.call_timeout != config.calls.call_timeout
             };
             tokio::select! {
-                () = sleep(config.health.interval) => {}
+                // The common instance checks the server for all the sessions that are idle.
+                () = sleep(config.health.interval), if !self.instance.role.is_session() => {}
                 () = call_timed_out(self.link, config.calls.call_timeout) => {}
                 _ = changes.wait_for(is_reconfigured).map(drop) => continue,
             }
             let responses = self.link.pending.lock().responses;
             let answered_calls = self.load.answered_calls.load(Relaxed);
-            let Err(cause) = self.check().await else { continue };
+            let Err(cause) = Box::pin(self.check()).await else { continue };
             // A server that has answered another request meanwhile is working through a queue, and calls on its
             // other links can overtake the check too. Those do not excuse a link whose own calls go unanswered.
             let pending = self.link.pending.lock();

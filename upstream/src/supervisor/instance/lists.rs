@@ -77,7 +77,8 @@ impl ListReader<'_> {
             // One link may speak for the clients of both eras.
             let is_concerned = |era: &Era| announced.iter().any(|own| own == era || self.has_one_link());
             announced = Era::BOTH.into_iter().filter(is_concerned).collect();
-            if self.reread(kind, &announced).await {
+            // The box keeps an instance small while it reads nothing.
+            if Box::pin(self.reread(kind, &announced)).await {
                 failures = 0;
                 announced.clear();
             } else {

@@ -6,23 +6,28 @@
 mod backoff;
 mod health;
 mod lists;
+pub mod own_lists;
+mod processes;
+mod role;
 mod runner;
+mod session;
 mod state;
 mod topics;
+mod usage;
 
 use std::{
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use arc_swap::ArcSwap;
-use portico_config::{Launch, UpstreamConfig};
+use portico_config::{Instancing, Launch, UpstreamConfig};
 use portico_protocol::{
-    Call, CallError, Caller, Capabilities, Client, Era, Event, FailureReason, ListKind, Object,
-    UpstreamFailure, redact::Redactor,
+    Call, CallError, Caller, Capabilities, Era, Event, FailureReason, ListKind, Object, UpstreamFailure,
+    redact::Redactor,
 };
 use portico_runtime::Budget;
 use tokio::{
@@ -31,12 +36,14 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::topics::Subscription;
 use self::{
     health::ServerLoad,
+    processes::Processes,
     state::{Phase, State},
     topics::Topics,
+    usage::Usage,
 };
+pub use self::{role::Role, topics::Subscription};
 use super::Sink;
 use crate::{
     catalog::{List, Listing, PublishedLists, ResourceOwners, Settings, Source},
@@ -48,6 +55,8 @@ use crate::{
 
 /// A call waits for a restart that is no further off than this, rather than fail.
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(2);
+/// A child that exits this soon after its start may have found a port or a lock taken.
+const EARLY_EXIT: Duration = Duration::from_secs(10);
 
 /// What all the instances of one supervisor have in common.
 pub struct Shared {
@@ -61,18 +70,6 @@ pub struct Shared {
     pub tasks: TaskTracker,
 }
 
-/// Whom an instance serves. Where that is one caller, its client decides the era and the capabilities offered.
-pub enum Role {
-    /// Every caller.
-    Shared,
-    /// The only client that the gateway will ever have.
-    SoleClient(Caller, Client),
-    /// One of the callers of a `per_caller` upstream.
-    Personal(Caller, Client),
-    /// Nobody: it reads the lists of a `per_caller` upstream for those who have no instance yet, then stops.
-    Probe,
-}
-
 pub struct Instance {
     pub name: Arc<str>,
     pub role: Role,
@@ -80,6 +77,9 @@ pub struct Instance {
     pub stderr: Arc<StderrHistory>,
     /// Counts tool calls, any of which may have changed a list without an announcement.
     pub tool_calls: AtomicU64,
+    pub usage: Usage,
+    /// The children of its pool, and of the pool that it has replaced.
+    pub processes: Arc<Processes>,
     settings: ArcSwap<Settings>,
     state: watch::Sender<State>,
     topics: Topics,
@@ -89,23 +89,25 @@ pub struct Instance {
 }
 
 impl Instance {
-    /// Starts an instance, which runs until it or the supervisor is stopped.
+    /// Starts an instance, which runs until it, its common instance or the supervisor is stopped.
     pub fn start(
         shared: Arc<Shared>,
-        remote_load: Arc<ServerLoad>,
+        processes: Arc<Processes>,
         settings: Arc<Settings>,
         role: Role,
     ) -> Arc<Self> {
         let instance = Arc::new(Self {
             name: settings.upstream.name.as_str().into(),
-            role,
             stderr: Arc::default(),
             tool_calls: AtomicU64::new(0),
+            usage: Usage::default(),
+            processes,
             settings: ArcSwap::new(settings),
             state: watch::Sender::default(),
             topics: Topics::default(),
-            remote_load,
-            stopping: shared.stopping.child_token(),
+            remote_load: role.common().map(|common| Arc::clone(&common.remote_load)).unwrap_or_default(),
+            stopping: role.common().map_or(&shared.stopping, |common| &common.stopping).child_token(),
+            role,
             shared,
         });
         instance.shared.tasks.spawn(runner::run(Arc::clone(&instance)));
@@ -113,9 +115,15 @@ impl Instance {
     }
 
     /// Starts another instance of the same upstream, for the caller of this call alone.
-    pub fn start_personal(&self, call: &Call) -> Arc<Self> {
-        let role = Role::Personal(call.caller.clone(), call.client.clone());
-        Self::start(Arc::clone(&self.shared), Arc::clone(&self.remote_load), self.settings.load_full(), role)
+    pub fn start_personal(self: &Arc<Self>, call: &Call) -> Arc<Self> {
+        let settings = self.settings();
+        let client = (settings.upstream.instance == Instancing::PerCaller).then(|| call.client.clone());
+        let role = Role::Personal { caller: call.caller.clone(), client, common: Arc::clone(self) };
+        Self::start(Arc::clone(&self.shared), Arc::clone(&self.processes), settings, role)
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
     }
 
     pub fn config(&self) -> Arc<UpstreamConfig> {
@@ -156,11 +164,35 @@ impl Instance {
         self.stopping.cancel();
     }
 
-    /// The only caller that it serves, with that caller's client.
-    pub fn owner(&self) -> Option<(&Caller, &Client)> {
-        match &self.role {
-            Role::SoleClient(caller, client) | Role::Personal(caller, client) => Some((caller, client)),
-            Role::Shared | Role::Probe => None,
+    pub fn stopped(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.stopping.clone().cancelled_owned()
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(self.state.borrow().phase, Phase::Up(_))
+    }
+
+    /// Whether its last start or run ended badly.
+    pub fn has_failed(&self) -> bool {
+        self.state.borrow().has_failed
+    }
+
+    pub fn last_caller_failure(&self) -> Option<(SystemTime, String)> {
+        self.state.borrow().last_caller_failure.clone()
+    }
+
+    /// Adds the remedy to the cause of a failed start, if another instance may have been in the way.
+    fn explain_failed_start(&self, cause: &mut String) {
+        let Role::Personal { caller, common, .. } = &self.role else { return };
+        if common.is_up() || self.processes.has_other_than(caller) {
+            cause.insert_str(0, "may be unable to run twice (if so, set `instance: shared`): it ");
+        }
+    }
+
+    /// Does the same for a child that has exited, since many servers take their port only after the handshake.
+    pub fn explain_early_exit(&self, cause: &mut String) {
+        if self.state.borrow().started_at.is_some_and(|started| started.elapsed() < EARLY_EXIT) {
+            self.explain_failed_start(cause);
         }
     }
 
@@ -175,9 +207,10 @@ impl Instance {
     }
 
     pub fn status(&self) -> UpstreamStatus {
+        let listing = self.listing(Era::Legacy);
+        let listing = listing.as_ref();
         let state = self.state.borrow();
         let summary = state.summary(matches!(self.role, Role::Probe));
-        let listing = state.lists.listing(Era::Legacy);
         UpstreamStatus {
             upstream: self.config(),
             state: summary,
@@ -190,6 +223,7 @@ impl Instance {
             transport: state.transport,
             revisions: state.revisions.clone(),
             counts: ListKind::ALL.map(|kind| listing.map_or(0, |listing| listing.entries(kind).len())),
+            instances: None,
             restarts: state.restarts,
             last_failure: state.last_failure.clone(),
         }
@@ -211,19 +245,27 @@ impl Instance {
     /// The link for a call, after one attempt to start if that is what it takes.
     pub async fn link(&self, call: &Call) -> Result<Arc<Link>, CallError> {
         let era = call.client.revision.era();
-        if let Some(link) = self.open_link(era) {
-            return Ok(link);
+        let link = match self.open_link(era) {
+            Some(link) => link,
+            None => Box::pin(self.wait_for_link(call, era)).await?,
+        };
+        if self.role.is_session() {
+            session::listen(self, &link).await;
         }
+        Ok(link)
+    }
+
+    async fn wait_for_link(&self, call: &Call, era: Era) -> Result<Arc<Link>, CallError> {
         tracing::debug!(request_id = %call.request_id, upstream = %self.name, "waiting for the upstream to start");
-        let link = Box::pin(self.wait_for(move || self.open_link(era))).await;
+        let link = self.wait_for(move || self.open_link(era)).await;
         tracing::debug!(request_id = %call.request_id, upstream = %self.name, is_up = link.is_ok(), "the wait for the upstream has ended");
         link
     }
 
     /// Waits until it has lists to show.
     pub async fn listed(&self) -> Result<(), CallError> {
-        let is_listed = |state: &State| state.lists.listing(Era::Legacy).is_some() && !state.is_starting();
-        self.wait_for(|| is_listed(&self.state.borrow()).then_some(())).await
+        self.wait_for(|| self.listing(Era::Legacy).filter(|_| !self.state.borrow().is_starting()).map(drop))
+            .await
     }
 
     /// Waits until `ready` has a value, unless a start fails first or none is near.
@@ -276,8 +318,14 @@ impl Instance {
         self.state.borrow().lists.clone()
     }
 
+    /// What it shows, which for a caller's instance is mostly what the common one does.
+    fn listing(&self, era: Era) -> Option<Arc<Listing>> {
+        let own = self.state.borrow().lists.listing(era).cloned();
+        own.or_else(|| self.role.common()?.listing(era))
+    }
+
     fn list(&self, era: Era, kind: ListKind) -> Option<List> {
-        Some(self.state.borrow().lists.listing(era)?.list(kind).clone())
+        Some(self.listing(era)?.list(kind).clone())
     }
 
     /// Whether the upstream has declared a list, or has answered for it all the same.
@@ -292,9 +340,8 @@ impl Instance {
         // Servers declare that they announce changes to resources, then list them from a database.
         let is_announced = link.announces(kind) && kind != ListKind::Resources;
         if self.is_known_to_have(&link, era, kind) {
+            let ttl = self.listing(era).and_then(|listing| listing.list(kind).ttl).unwrap_or_default();
             self.state.send_if_modified(|state| {
-                let ttl =
-                    state.lists.listing(era).and_then(|listing| listing.list(kind).ttl).unwrap_or_default();
                 let freshness = &mut state.freshness[kind as usize];
                 let has_expired = freshness.has_expired(ttl, is_announced, self.tool_calls.load(Relaxed));
                 freshness.is_stale |= has_expired;
@@ -312,7 +359,9 @@ impl Instance {
 
     /// Changes what it contributes to the catalog, and reports that.
     fn publish(&self, announced: &[(Era, ListKind)], change: impl FnOnce(&mut PublishedLists)) {
+        let common = self.role.common().and_then(|common| common.lists().listings);
         self.state.send_modify(|state| {
+            state.lists.listings = state.lists.listings.take().or(common);
             change(&mut state.lists);
             // The settings may have changed while the lists were being read.
             self.reshape(&mut state.lists);
@@ -321,9 +370,8 @@ impl Instance {
     }
 
     pub fn report_lists(&self, announced: &[(Era, ListKind)]) {
-        let owner = if let Role::Personal(caller, _) = &self.role { Some(caller) } else { None };
         if let Some(sink) = self.shared.sink.upgrade() {
-            sink.lists_changed(&self.name, owner, announced);
+            sink.lists_changed(&self.name, self.role.caller(), announced);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures_util::future::OptionFuture;
-use portico_config::{Instancing, Launch};
-use portico_protocol::{CallError, Era, FailureReason, ListKind};
+use futures_util::future::{FutureExt, OptionFuture};
+use portico_config::Launch;
+use portico_protocol::{CallError, Caller, Era, FailureReason, ListKind};
 use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -17,11 +17,12 @@ use super::{
     backoff::{Backoff, RECONNECT_INTERVAL},
     health::{self, ServerLoad},
     lists::ListReader,
+    processes::{HANDOVER_TIMEOUT, ProcessPermit, Purpose},
+    session,
     state::{Phase, State},
 };
 use crate::{
-    catalog::ByEra,
-    credentials::Account,
+    catalog::{ByEra, Listing},
     mcp::link::{Link, LinkContext, connect, start_timeout},
     transport::StderrTail,
 };
@@ -30,8 +31,6 @@ use crate::{
 const FAILURE_COUNT_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a start waits on lists while the upstream waits on a question that nobody can be asked yet.
 const HELD_QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a start under new settings waits for the process from before to finish its calls.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// How one start, and the run that followed it, ended. Each `String` is a phrase that follows the upstream's name.
@@ -58,15 +57,17 @@ pub async fn run(instance: Arc<Instance>) {
     while !instance.stopping.is_cancelled() {
         let mut changes = instance.state.subscribe();
         let relaunches = changes.borrow().relaunches;
-        let mut runner =
-            Runner { instance: &instance, created, failures: 0, context: None, links: Vec::new() };
+        let mut runner = Runner::new(&instance, created);
         account = instance.shared.accounts.of(&instance.name, &instance.config().launch);
+        // The common instance watches the store on behalf of all the callers' sessions.
+        let session_change =
+            account.clone().map(|account| Box::pin(account.session_change(!instance.role.is_session())));
         tokio::select! {
             biased;
             () = instance.stopping.cancelled() => {}
             _ = changes.wait_for(|state| state.relaunches != relaunches) => {}
             // Whoever is signed in now may be shown other tools, and must not inherit a session.
-            Some(()) = OptionFuture::from(account.clone().map(Account::session_change)) => {}
+            Some(()) = OptionFuture::from(session_change) => {}
             () = Box::pin(runner.keep_running()) => {}
         }
         instance.state.send_modify(State::begin_start);
@@ -95,20 +96,42 @@ struct Runner<'a> {
     created: Instant,
     /// How many starts or runs in a row have failed.
     failures: u32,
+    /// Whether the latest start succeeded, or `None` before the first.
+    came_up: Option<bool>,
+    /// Whether it is a probe that has read the lists.
+    has_probed: bool,
     /// This and `links` belong to the latest start, and have to be closed when the runner is interrupted.
     context: Option<Arc<LinkContext>>,
     links: Vec<Arc<Link>>,
 }
 
-impl Runner<'_> {
+impl<'a> Runner<'a> {
+    fn new(instance: &'a Arc<Instance>, created: Instant) -> Self {
+        Self {
+            instance,
+            created,
+            failures: 0,
+            came_up: None,
+            has_probed: false,
+            context: None,
+            links: Vec::new(),
+        }
+    }
+
     async fn keep_running(&mut self) {
         loop {
+            let permit = Box::pin(self.wait_for_turn()).await;
             // All the instances of a remote upstream lead to the same server, while each child is its own.
             let is_remote = matches!(self.instance.config().launch, Launch::Remote(_));
             let load = if is_remote { Arc::clone(&self.instance.remote_load) } else { Arc::default() };
             let context = self.new_context(&load);
             self.context = Some(Arc::clone(&context));
             self.links.clear();
+            if let Some(permit) = permit {
+                // The child may outlive this runner, while it finishes its calls.
+                let tasks = context.tasks.clone();
+                tokio::spawn(async move { tasks.wait().map(|()| drop(permit)).await });
+            }
             let ended = self.run_once(&context, &load).await;
             context.closing.cancel();
             context.tasks.close();
@@ -120,21 +143,58 @@ impl Runner<'_> {
             let backoff = self.record_end(ended);
             context.tasks.wait().await;
             self.wait_for_next_start(ended_at, backoff).await;
+            let mut is_restart = false;
             self.instance.state.send_modify(|state| {
                 state.begin_start();
                 state.unresponsive_since = state.unresponsive_since.map(|_| Instant::now());
-                state.restarts += u64::from(state.has_failed && !state.needs_sign_in);
+                is_restart = state.has_failed && !state.needs_sign_in && !self.instance.role.is_session();
             });
+            // The common instance keeps the count, since callers' instances come and go.
+            let common = self.instance.role.common().unwrap_or(self.instance);
+            common.state.send_modify(|state| state.restarts += u64::from(is_restart));
         }
+    }
+
+    /// Waits until a child may be started, or until a caller's session is needed.
+    async fn wait_for_turn(&self) -> Option<ProcessPermit> {
+        let instance = self.instance;
+        if instance.role.is_session() {
+            if instance.lists().listings.is_some() {
+                instance.publish(&[], |lists| lists.listings = None);
+            }
+            instance.usage.next_use().await;
+        }
+        if !matches!(instance.config().launch, Launch::Command(_)) {
+            return None;
+        }
+        let processes = &instance.processes;
+        let is_first = instance.state.borrow().first_start.is_none();
+        Some(match &instance.role {
+            Role::Personal { caller, .. } => {
+                if is_first {
+                    processes.hand_over_for(caller).await;
+                }
+                let permit = processes.add_for_caller(caller, || instance.config().max_instances).await;
+                instance.state.send_modify(|state| state.started_at = Some(Instant::now()));
+                permit
+            }
+            Role::Probe => processes.add_after_handover(Purpose::Probe).await,
+            _ if is_first => processes.add_after_handover(Purpose::Shared).await,
+            _ => processes.add(Purpose::Shared),
+        })
     }
 
     fn new_context(&self, load: &ServerLoad) -> Arc<LinkContext> {
         let instance = self.instance;
         let permitted = instance.permitted();
+        let client = instance.role.client();
+        let era = client.map_or(Era::Legacy, |client| client.revision.era());
         Arc::new(LinkContext {
             upstream: Arc::clone(&instance.name),
-            owner: instance.owner().map(|(caller, client)| (caller.clone(), client.revision.era())),
-            offer: instance.owner().map_or(permitted, |(_, client)| permitted & client.capabilities),
+            owner: instance.role.owner().map(|caller| (caller.clone(), era)),
+            offer: client.map_or(permitted, |client| permitted & client.capabilities),
+            separates_cookies: instance.role.owner().is_none()
+                && instance.config().instance.separates_callers(),
             message_limit: instance.settings.load().gateway.message_limit,
             budget: instance.shared.budget.clone(),
             observer: Arc::downgrade(instance) as Weak<_>,
@@ -148,7 +208,7 @@ impl Runner<'_> {
     async fn run_once(&mut self, context: &Arc<LinkContext>, load: &ServerLoad) -> Ended {
         let instance = self.instance;
         let stderr = || context.stderr.stderr_suffix();
-        let links = match timeout(start_timeout(&instance.config()), self.start(context)).await {
+        let links = match timeout(start_timeout(&instance.config()), Box::pin(self.start(context))).await {
             Ok(Ok(links)) => links,
             Ok(Err(CallError::Failed(failure))) if failure.reason == FailureReason::NeedsSignIn => {
                 return Ended::NeedsSignIn(failure.detail);
@@ -161,6 +221,7 @@ impl Runner<'_> {
                 return Ended::TimedOut(cause);
             }
         };
+        self.came_up = Some(true);
         if matches!(instance.role, Role::Probe) {
             return Ended::Probed;
         }
@@ -175,6 +236,7 @@ impl Runner<'_> {
                 links.iter().for_each(|link| link.close_as_unresponsive(&cause));
                 Ended::Unresponsive(cause)
             }
+            () = session::listen_while_needed(instance, &links), if instance.role.is_session() => Ended::Lost,
             _ = async { tokio::join!(lists.keep_fresh(), instance.topics.renew(instance)) } => Ended::Lost,
         };
         if since.elapsed() >= FAILURE_COUNT_LIFETIME {
@@ -187,25 +249,30 @@ impl Runner<'_> {
     async fn start(&self, context: &Arc<LinkContext>) -> Result<ByEra<Arc<Link>>, CallError> {
         let instance = self.instance;
         let config = instance.config();
-        let credentials = instance.shared.accounts.of(&instance.name, &config.launch);
-        let links = connect(&config, credentials.map(|account| Box::new(account) as _), context).await?;
-        let reader = ListReader { instance, links: &links };
-        let mut reading = std::pin::pin!(reader.read_all());
-        let listings = loop {
-            match timeout(HELD_QUESTION_TIMEOUT, &mut reading).await {
-                Ok(listings) => break listings?,
-                Err(_) => drop(links[Era::Legacy as usize].questions.take_held()),
+        let links = match instance.role.common().filter(|_| instance.role.is_session()) {
+            Some(common) => session::open(common, context).await?,
+            None => {
+                let credentials = instance.shared.accounts.of(&instance.name, &config.launch);
+                connect(&config, credentials.map(|account| Box::new(account) as _), context).await?
             }
         };
         let mut revisions = links.each_ref().map(|link| link.server().revision).to_vec();
         revisions.dedup();
-        tracing::info!(
-            upstream = %instance.name,
-            caller = instance.owner().map(|(caller, _)| tracing::field::display(caller)),
-            tools = listings[0].entries(ListKind::Tools).len(),
-            "up, speaking {}",
-            revisions.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
-        );
+        // A session that is offered what the common one was has no reason to list anything else.
+        let listings = if instance.role.is_session() && instance.role.client().is_none() {
+            instance.state.send_modify(|state| state.freshness = Default::default());
+            None
+        } else {
+            let listings = self.read_lists(&links).await?;
+            tracing::info!(
+                upstream = %instance.name,
+                caller = instance.role.owner().map(tracing::field::display),
+                tools = listings[0].entries(ListKind::Tools).len(),
+                "up, speaking {}",
+                revisions.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+            );
+            Some(listings)
+        };
         instance.state.send_modify(|state| {
             state.has_failed = false;
             state.needs_sign_in = false;
@@ -213,11 +280,24 @@ impl Runner<'_> {
             state.transport = Some(links[0].transport.name());
             state.revisions = revisions;
         });
-        instance.publish(&[], |lists| {
-            lists.listings = Some(listings);
-            lists.is_withdrawn = false;
-        });
-        Ok(links.clone())
+        if listings.is_some() {
+            instance.publish(&[], |lists| {
+                lists.listings = listings;
+                lists.is_withdrawn = false;
+            });
+        }
+        Ok(links)
+    }
+
+    async fn read_lists(&self, links: &ByEra<Arc<Link>>) -> Result<ByEra<Arc<Listing>>, CallError> {
+        let reader = ListReader { instance: self.instance, links };
+        let mut reading = std::pin::pin!(reader.read_all());
+        loop {
+            match timeout(HELD_QUESTION_TIMEOUT, &mut reading).await {
+                Ok(listings) => return listings,
+                Err(_) => drop(links[Era::Legacy as usize].questions.take_held()),
+            }
+        }
     }
 
     /// Ends a start or a run, together with whatever else `change` does to the state.
@@ -234,7 +314,7 @@ impl Runner<'_> {
         let config = self.instance.config();
         let failed_to_start = matches!(ended, Ended::Failed(_) | Ended::TimedOut(_));
         let is_silent = matches!(ended, Ended::TimedOut(_) | Ended::Unresponsive(..));
-        let (incident, cause) = match ended {
+        let (incident, mut cause) = match ended {
             Ended::Failed(cause) | Ended::TimedOut(cause) => (Incident::UpstreamStartFailed, cause),
             Ended::Unresponsive(cause) => (Incident::UpstreamUnresponsive, cause),
             Ended::Lost => {
@@ -244,19 +324,36 @@ impl Runner<'_> {
             }
             Ended::NeedsSignIn(cause) => return self.record_missing_sign_in(cause),
             Ended::Probed => {
-                let Instancing::PerCaller { idle_timeout, .. } = config.instance else {
-                    unreachable!("only a per_caller upstream has a probe")
-                };
                 self.failures = 0;
-                let backoff = Backoff { on_demand: Some(idle_timeout), unasked: None };
+                self.has_probed = true;
+                let backoff = Backoff { on_demand: config.idle_timeout, unasked: None };
                 self.enter(Phase::down(backoff.on_demand, "is idle".into()), |_| {});
                 return backoff;
             }
         };
+        if incident == Incident::UpstreamLost && self.instance.role.is_session() {
+            return self.record_ended_session(cause);
+        }
+        match failed_to_start {
+            true => self.instance.explain_failed_start(&mut cause),
+            false if is_silent => {}
+            false => self.instance.explain_early_exit(&mut cause),
+        }
+        let whose =
+            self.instance.role.caller().map(|caller| format!("failed for {caller}: it ")).unwrap_or_default();
+        if let Some(common) = self.instance.role.common() {
+            let is_newly_failing = failed_to_start && self.came_up.replace(false) != Some(false);
+            common.state.send_modify(|state| {
+                state.last_caller_failure = Some((SystemTime::now(), format!("{whose}{cause}")));
+                state.needs_check |=
+                    is_newly_failing && !self.instance.role.is_session() && !state.has_failed;
+            });
+        }
         self.failures = self.failures.saturating_add(1);
         let failures = self.failures;
         let backoff = Backoff::after(failures, config.restart, &config.launch);
-        incident.report(name, "", format_args!("{name} {cause}"));
+        let subject = self.instance.role.caller().map_or("", Caller::name);
+        incident.report(name, subject, format_args!("{name} {whose}{cause}"));
         if backoff.unasked.is_none() && !matches!(config.launch, Launch::Blocked(_)) {
             let detail = match backoff.on_demand {
                 Some(_) => &format!(
@@ -264,11 +361,14 @@ impl Runner<'_> {
                 ),
                 None => "restart.enabled is false, so it stays down",
             };
-            Incident::UpstreamGaveUp.report(name, "", detail);
+            let whose =
+                self.instance.role.caller().map(|caller| format!("for {caller} alone: ")).unwrap_or_default();
+            Incident::UpstreamGaveUp.report(name, subject, format_args!("{whose}{detail}"));
         }
         self.instance.publish(&[], |lists| {
             lists.has_failed = true;
-            lists.is_withdrawn = backoff.unasked.is_none();
+            // These settings have worked, so what stops a later probe may be no more than one caller's leavings.
+            lists.is_withdrawn = backoff.unasked.is_none() && !self.has_probed;
         });
         self.enter(Phase::down(backoff.on_demand, cause.clone()), |state| {
             state.last_failure = Some((SystemTime::now(), cause));
@@ -277,6 +377,17 @@ impl Runner<'_> {
             state.has_failed = true;
             state.needs_sign_in = false;
         });
+        backoff
+    }
+
+    /// Servers end the sessions that are idle, so this is no failure. The caller's next call opens another.
+    fn record_ended_session(&mut self, cause: String) -> Backoff {
+        let caller = self.instance.role.caller().map(tracing::field::display);
+        tracing::info!(upstream = %self.instance.name, caller, "a caller's session is over: the upstream {cause}");
+        let config = self.instance.config();
+        self.failures = self.failures.saturating_add(1);
+        let backoff = Backoff::after(self.failures, config.restart, &config.launch);
+        self.enter(Phase::down(backoff.on_demand, cause), |_| {});
         backoff
     }
 
@@ -308,9 +419,15 @@ impl Runner<'_> {
             after(backoff.on_demand).await;
             drop(self.instance.state.subscribe().wait_for(|state| state.is_wanted).await);
         };
+        let mut changes = self.instance.state.subscribe();
         tokio::select! {
             () = asked => {}
             () = after(backoff.unasked) => {}
+            () = changes.wait_for(|state| state.needs_check).map(drop) => {}
+        }
+        // Once there are lists to show, a probe is not worth getting in the way of a caller's child.
+        if matches!(self.instance.role, Role::Probe) && self.instance.listing(Era::Legacy).is_some() {
+            self.instance.processes.all_gone().await;
         }
     }
 }

@@ -58,11 +58,17 @@ pub struct State {
     pub unresponsive_since: Option<Instant>,
     /// Whether anyone has asked for the instance since it went down.
     pub is_wanted: bool,
+    /// Set on a probe when a caller's child has failed to start, to find out whether anyone's would.
+    pub needs_check: bool,
+    /// When a caller's child was last let start.
+    pub started_at: Option<Instant>,
     /// The transport of the last good start.
     pub transport: Option<&'static str>,
     /// The revisions of the last good start.
     pub revisions: Vec<Revision>,
     pub last_failure: Option<(SystemTime, String)>,
+    /// Kept by the common instance: the last failure of a caller's own. No other caller may be shown it.
+    pub last_caller_failure: Option<(SystemTime, String)>,
     pub lists: PublishedLists,
     /// Indexed by `kind as usize`.
     pub freshness: [Freshness; 4],
@@ -76,6 +82,7 @@ impl State {
     pub fn begin_start(&mut self) {
         self.phase = Phase::Starting;
         self.is_wanted = false;
+        self.needs_check = false;
     }
 
     /// From this moment calls wait for the new process, whenever the instance's task gets to starting it.
@@ -114,7 +121,8 @@ pub struct Freshness {
     pub has_failed: bool,
     /// The eras in which the upstream has announced a change, which clients hear of even if the list looks the same.
     pub announced: Vec<Era>,
-    /// When the last reading began, and the instance's count of tool calls at that time.
+    /// When the last reading began, and the instance's count of tool calls at that time. A caller's session has none
+    /// until it is first asked for the list, nor after a time in which it could not hear of changes.
     pub read_at: Option<(Instant, u64)>,
     /// How long the last reading took.
     pub read_duration: Duration,
@@ -123,7 +131,7 @@ pub struct Freshness {
 impl Freshness {
     /// `is_announced` says whether the upstream can be relied on to announce a change.
     pub fn has_expired(&self, ttl: Duration, is_announced: bool, tool_calls: u64) -> bool {
-        self.read_at.is_some_and(|(read_at, calls_before)| match read_at.elapsed() {
+        self.read_at.is_none_or(|(read_at, calls_before)| match read_at.elapsed() {
             age if self.has_failed => age >= REREAD_TIMEOUT,
             age if is_announced => !ttl.is_zero() && age >= ttl,
             age => age >= ttl && (age >= UNANNOUNCED_LIFETIME || calls_before != tool_calls),

@@ -17,7 +17,7 @@ use crate::{
     catalog::apps,
     mcp::{errors, link::UpstreamSubscription},
     notify::Listener,
-    supervisor::pool::Lease,
+    supervisor::lease::Lease,
 };
 
 /// One caller can take three quarters of a quota, which is 4,096 of these.

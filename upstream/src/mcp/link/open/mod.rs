@@ -8,6 +8,7 @@ use std::{sync::Arc, time::Duration};
 use portico_config::{Launch, Protocol, UpstreamConfig};
 use portico_protocol::{CallError, Era, FailureReason};
 
+pub use self::remote::connect_beside;
 use super::{Link, LinkContext};
 use crate::transport::{Credentials, Endpoint, TransportError};
 

@@ -77,12 +77,12 @@ impl RemoteOpener<'_> {
     }
 
     async fn streamable(&self, era: Era) -> Opened {
-        let transport = Arc::new(Streamable::new(Arc::clone(&self.endpoint)));
+        let transport = Arc::new(Streamable::new(Arc::clone(&self.endpoint), self.context.separates_cookies));
         let link = Link::new(self.context, Transport::Streamable(Arc::clone(&transport)));
         let closed = link.closed.clone();
         self.context.tasks.spawn(async move {
             closed.cancelled().await;
-            drop(timeout(END_SESSION_TIMEOUT, transport.end_session()).await);
+            drop(timeout(END_SESSION_TIMEOUT, Box::pin(transport.end_session())).await);
         });
         shake_hands(link, era).await
     }
@@ -94,6 +94,20 @@ impl RemoteOpener<'_> {
         self.context.tasks.spawn(read_events(ReaderGuard(Arc::clone(&link)), events));
         shake_hands(link, Era::Legacy).await
     }
+}
+
+/// Opens another link like `model`, in the same era and over the same connections.
+pub async fn connect_beside(model: &Link, context: &Arc<LinkContext>) -> Opened {
+    let (kind, endpoint) = match &model.transport {
+        Transport::Streamable(http) => (RemoteKind::Http, &http.endpoint),
+        Transport::Sse(sse) => (RemoteKind::Sse, &sse.endpoint),
+        Transport::Pipe(_) => {
+            return Err(
+                model.error(TransportError::unsent(FailureReason::Unavailable, "is no remote server"))
+            );
+        }
+    };
+    RemoteOpener { kind: Some(kind), endpoint: Arc::clone(endpoint), context }.open_in(model.era()).await
 }
 
 async fn read_events(guard: ReaderGuard, mut events: EventStream) {

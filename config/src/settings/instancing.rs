@@ -1,0 +1,78 @@
+//! The keys that say whether callers share an upstream.
+
+use std::time::Duration;
+
+use super::Table;
+use crate::{Access, Relay, Result, value};
+
+pub(super) const INSTANCES: &[(&str, Instancing)] =
+    &[("auto", Instancing::Auto), ("shared", Instancing::Shared), ("per_caller", Instancing::PerCaller)];
+
+const CALLER_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
+const MAX_CHILDREN: usize = 32;
+/// A session costs no process, so there is room for a large organisation.
+const MAX_SESSIONS: usize = 16_384;
+
+/// Whether callers share an upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Instancing {
+    /// One process or session serves everyone.
+    Shared,
+    /// `auto` with one caller, who gets one process or session as if it were shared.
+    SoleCaller,
+    /// `auto` with several callers. Each gets its own process or session, which serves all of that caller's clients.
+    /// A remote link that has no session is shared.
+    Auto,
+    /// Each caller gets its own, which takes the era and the capabilities of the client that starts it.
+    PerCaller,
+}
+
+impl Instancing {
+    /// Whether callers get instances of their own.
+    pub fn separates_callers(self) -> bool {
+        matches!(self, Self::Auto | Self::PerCaller)
+    }
+}
+
+pub(super) fn read(table: &Table<'_>, relay: Option<&Relay>, access: &Access) -> Result<Instancing> {
+    Ok(match table.parse("instance", value::one_of(INSTANCES))?.unwrap_or(Instancing::Auto) {
+        // Only one process can listen on the port.
+        Instancing::Auto if is_child(table) && relay.is_some_and(|relay| relay.is_port) => Instancing::Shared,
+        Instancing::Auto if access.sole_caller().is_some() => Instancing::SoleCaller,
+        written => written,
+    })
+}
+
+pub(super) fn idle_timeout(
+    table: &Table<'_>,
+    upstream: &str,
+    instance: Instancing,
+) -> Result<Option<Duration>> {
+    let written = table.parse("idle_timeout", value::timeout)?;
+    if instance.separates_callers() {
+        return Ok(written.or(Some(CALLER_IDLE_TIMEOUT)));
+    }
+    if instance == Instancing::Shared && !is_child(table) {
+        warn_if_written(table, "idle_timeout", upstream, "has no effect on a remote upstream that is shared");
+    }
+    Ok(written.filter(|_| is_child(table)))
+}
+
+pub(super) fn max_instances(table: &Table<'_>, upstream: &str, instance: Instancing) -> Result<usize> {
+    if instance == Instancing::Shared {
+        warn_if_written(table, "max_instances", upstream, "has no effect on an upstream that is shared");
+    }
+    let default = if is_child(table) { MAX_CHILDREN } else { MAX_SESSIONS };
+    Ok(table.parse("max_instances", value::positive)?.unwrap_or(default))
+}
+
+/// This goes by the keys, since the launch of an upstream that lacks a variable does not say what it would be.
+fn is_child(table: &Table<'_>) -> bool {
+    table.get("url").is_none()
+}
+
+fn warn_if_written(table: &Table<'_>, key: &str, upstream: &str, problem: &str) {
+    if let Some(field) = table.get(key) {
+        field.scope.warn(field.warning(problem).about(upstream));
+    }
+}

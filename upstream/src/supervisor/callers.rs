@@ -1,0 +1,139 @@
+//! The instances that callers have of their own at one upstream: starting them, and making room.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use portico_protocol::{Call, CallError, Caller, FailureReason};
+use tokio::sync::Notify;
+
+use super::{instance::Instance, lease::Lease};
+use crate::{catalog::Settings, status::InstanceCounts};
+
+#[derive(Default)]
+pub struct CallerInstances {
+    /// A lease is taken under the lock of its entry, so none can slip in while an idle instance is removed.
+    by_caller: DashMap<Caller, Arc<Instance>, foldhash::fast::RandomState>,
+    /// Held while an instance is added, so that there are never too many and none gets the settings from before a
+    /// reload. A call to an instance that exists does not take it.
+    adding: Mutex<()>,
+    reconfigured: Notify,
+    evictions: AtomicU64,
+}
+
+impl CallerInstances {
+    pub fn get(&self, caller: &Caller) -> Option<Arc<Instance>> {
+        Some(Arc::clone(&*self.by_caller.get(caller)?))
+    }
+
+    pub fn all(&self) -> Vec<Arc<Instance>> {
+        self.by_caller.iter().map(|entry| Arc::clone(entry.value())).collect()
+    }
+
+    pub fn counts(&self) -> InstanceCounts {
+        let instances = self.all();
+        InstanceCounts {
+            up: instances.iter().filter(|instance| instance.is_up()).count(),
+            failed: instances.iter().filter(|instance| instance.has_failed()).count(),
+            evicted: self.evictions.load(Relaxed),
+        }
+    }
+
+    pub fn lease(&self, caller: &Caller) -> Option<Lease> {
+        Some(Lease::new(&*self.by_caller.get(caller)?, None))
+    }
+
+    /// Leases the caller's instance, which is started beside `common` if there is none.
+    pub fn lease_or_start(self: &Arc<Self>, common: &Arc<Instance>, call: &Call) -> Result<Lease, CallError> {
+        let _adding = self.adding.lock();
+        if let Some(lease) = self.lease(&call.caller) {
+            return Ok(lease);
+        }
+        let upstream = &common.name;
+        let limit = common.config().max_instances;
+        while self.by_caller.len() >= limit {
+            let Some(evicted) = self.first_to_evict() else {
+                tracing::debug!(request_id = %call.request_id, %upstream, "no instance is free for the caller");
+                let detail = format!("has all of its max_instances ({limit}) busy for other callers");
+                return Err(common.failure(FailureReason::Overloaded, detail));
+            };
+            if self.stop_if_idle(&evicted, "to stay within max_instances") {
+                self.evictions.fetch_add(1, Relaxed);
+            }
+        }
+        tracing::debug!(request_id = %call.request_id, %upstream, "starting the caller's own instance");
+        let instance = common.start_personal(call);
+        let lease = Lease::new(&instance, None);
+        self.by_caller.insert(call.caller.clone(), Arc::clone(&instance));
+        tokio::spawn(Arc::clone(self).stop_when_idle(instance));
+        Ok(lease)
+    }
+
+    /// The instance that has been idle for longest. One that is down goes first, since it has no state to lose.
+    fn first_to_evict(&self) -> Option<Arc<Instance>> {
+        let idle = self.by_caller.iter().filter_map(|entry| {
+            let since = entry.usage.idle_since()?;
+            Some(((entry.is_up(), since), Arc::clone(entry.value())))
+        });
+        idle.min_by_key(|(rank, _)| *rank).map(|(_, instance)| instance)
+    }
+
+    async fn stop_when_idle(self: Arc<Self>, instance: Arc<Instance>) {
+        loop {
+            let reconfigured = self.reconfigured.notified();
+            let idle_timeout = instance.config().idle_timeout.unwrap_or(Duration::MAX);
+            tokio::select! {
+                biased;
+                () = instance.stopped() => break,
+                () = reconfigured => {}
+                () = instance.usage.idle_for(idle_timeout) => {
+                    self.stop_if_idle(&instance, "after idle_timeout");
+                }
+            }
+        }
+        if instance.lists().listings.is_some() {
+            instance.report_lists(&[]);
+        }
+    }
+
+    fn stop_if_idle(&self, instance: &Arc<Instance>, why: &str) -> bool {
+        let is_this_and_idle =
+            |current: &Arc<Instance>| Arc::ptr_eq(current, instance) && !current.usage.is_busy();
+        instance.role.caller().is_some_and(|caller| self.stop_if(caller, why, is_this_and_idle))
+    }
+
+    /// Stops a caller's instance, whatever it is doing.
+    pub fn stop(&self, caller: &Caller, why: &str) {
+        self.stop_if(caller, why, |_| true);
+    }
+
+    fn stop_if(&self, caller: &Caller, why: &str, holds: impl FnOnce(&Arc<Instance>) -> bool) -> bool {
+        let Some((_, instance)) = self.by_caller.remove_if(caller, |_, instance| holds(instance)) else {
+            return false;
+        };
+        tracing::info!(upstream = %instance.name, %caller, "stopping a caller's instance {why}");
+        instance.stop();
+        true
+    }
+
+    /// Gives every instance new settings, which the common one has taken on already. Those of dropped callers stop.
+    pub fn reconfigure(&self, settings: &Arc<Settings>, is_dropped: impl Fn(&Caller) -> bool) {
+        let instances = {
+            let _adding = self.adding.lock();
+            self.all()
+        };
+        for instance in instances {
+            match instance.role.caller().filter(|caller| is_dropped(caller)) {
+                Some(caller) => self.stop(caller, "because the caller is no longer configured"),
+                None => _ = instance.reconfigure(settings),
+            }
+        }
+        self.reconfigured.notify_waiters();
+    }
+}

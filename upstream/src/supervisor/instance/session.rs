@@ -1,0 +1,73 @@
+//! A caller's own session at a remote upstream.
+//!
+//! There may be thousands, so one that is idle does nothing. The common instance checks the server's health and lends
+//! its connections, and a session has a stream open only while something may come on it that anyone would hear.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::try_join;
+use portico_config::Instancing;
+use portico_protocol::{CallError, Era};
+use tokio::time::sleep;
+
+use super::Instance;
+use crate::{
+    catalog::ByEra,
+    mcp::link::{Link, LinkContext, connect_beside},
+};
+
+/// How long every stream stays open after a call, for what the server says just after its result.
+const MIN_STREAM_LINGER: Duration = Duration::from_millis(500);
+/// How long a stream stays open if few others do, which saves opening it for each call.
+const MAX_STREAM_LINGER: Duration = Duration::from_secs(60);
+
+/// Opens a session on the transports, and over the connections, that the common instance has found to work.
+pub async fn open(common: &Instance, context: &Arc<LinkContext>) -> Result<ByEra<Arc<Link>>, CallError> {
+    let both = || Some([common.open_link(Era::Legacy)?, common.open_link(Era::Modern)?]);
+    let [legacy, modern] = common.wait_for(both).await?;
+    // The modern era has no sessions, so `auto` leaves its calls to the common instance.
+    if Arc::ptr_eq(&legacy, &modern) || common.config().instance == Instancing::Auto {
+        let link = connect_beside(&legacy, context).await?;
+        return Ok([Arc::clone(&link), link]);
+    }
+    Ok(try_join(connect_beside(&legacy, context), connect_beside(&modern, context)).await?.into())
+}
+
+/// Opens a link's stream if it is closed. A server may ask its questions there, so a call waits for this.
+pub async fn listen(session: &Instance, link: &Arc<Link>) {
+    if link.listen().await {
+        // A change to a list may have gone unheard.
+        session.state.send_modify(|state| state.freshness.iter_mut().for_each(|list| list.read_at = None));
+    }
+}
+
+/// Closes a session's streams whenever nothing needs them, and opens them again when something does.
+pub async fn listen_while_needed(session: &Instance, links: &ByEra<Arc<Link>>) {
+    loop {
+        until_unneeded(session).await;
+        let used = session.usage.next_use();
+        for link in links {
+            link.stop_listening_unless(|| session.usage.is_busy()).await;
+        }
+        used.await;
+        for link in links {
+            Box::pin(listen(session, link)).await;
+        }
+    }
+}
+
+async fn until_unneeded(session: &Instance) {
+    session.usage.idle_for(MIN_STREAM_LINGER).await;
+    if let Ok(_permit) = session.remote_load.lingering_streams.try_acquire() {
+        session.usage.idle_for(MAX_STREAM_LINGER).await;
+    }
+    while has_listening_client(session) {
+        sleep(MAX_STREAM_LINGER).await;
+    }
+}
+
+fn has_listening_client(session: &Instance) -> bool {
+    let sink = session.shared.sink.upgrade();
+    sink.zip(session.role.caller())
+        .is_some_and(|(sink, caller)| sink.subscriptions.has_stream(&session.name, caller))
+}

@@ -1,0 +1,70 @@
+//! A call's, or a subscription's, hold on an instance.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use portico_protocol::{Call, CallError, Capabilities, FailureReason, Outcome};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::instance::Instance;
+use crate::mcp::{conversation::LinkSource, link::Link};
+
+/// An instance that is neither stopped for idleness nor evicted while this is held.
+pub struct Lease {
+    pub(super) instance: Arc<Instance>,
+    /// While a lease has this, an upstream that is being removed waits for it.
+    pub(super) call: Option<TaskTrackerToken>,
+    /// Whether the caller may share this instance only because its link has no session.
+    pub(super) refuses_session: bool,
+}
+
+impl Lease {
+    pub(super) fn new(instance: &Arc<Instance>, call: Option<TaskTrackerToken>) -> Self {
+        instance.usage.begin();
+        Self { instance: Arc::clone(instance), call, refuses_session: false }
+    }
+
+    /// Resolves once the instance has been stopped for good. It does not keep the instance in use.
+    pub fn instance_ended(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.instance.stopped()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.instance.usage.end();
+    }
+}
+
+impl LinkSource for Lease {
+    fn name(&self) -> &Arc<str> {
+        &self.instance.name
+    }
+
+    fn permitted(&self) -> Capabilities {
+        self.instance.permitted()
+    }
+
+    async fn link(&self, call: &Call) -> Result<Arc<Link>, CallError> {
+        let link = self.instance.link(call).await?;
+        if self.refuses_session && link.has_session() {
+            let detail = "began to keep sessions while the call was on its way".into();
+            return Err(self.instance.failure(FailureReason::Unavailable, detail));
+        }
+        Ok(link)
+    }
+
+    fn call_ended(&self, call: &Call, outcome: &mut Outcome) {
+        if call.method.has_tool_result() {
+            self.instance.tool_calls.fetch_add(1, Relaxed);
+        }
+        match outcome {
+            Ok(result) => {
+                self.instance.shared.resource_owners.note(&call.caller, &self.instance.name, result)
+            }
+            Err(CallError::Failed(failure)) if failure.reason == FailureReason::Disconnected => {
+                self.instance.explain_early_exit(&mut failure.detail);
+            }
+            Err(_) => {}
+        }
+    }
+}
