@@ -37,18 +37,17 @@ pub enum Isolation {
 }
 
 impl Isolation {
-    /// A child's whole environment: what passes from `process`, never `credentials`, and then its `own`.
-    pub(crate) fn environment(
+    /// What a child inherits from `process`: never `credentials`, nor a variable that it has as its `own`.
+    pub(crate) fn inherited(
         self,
         process: &Process,
         credentials: &[String],
-        own: Vec<(&str, String)>,
+        own: Vec<&str>,
     ) -> BTreeMap<OsString, OsString> {
-        let withheld = credentials.iter().map(String::as_str).chain(own.iter().map(|(name, _)| *name));
+        let withheld = credentials.iter().map(String::as_str).chain(own);
         let is_withheld = |name: &OsStr| withheld.clone().any(|other| same_name(name, other));
         let mut environment = process.variables.clone();
         environment.retain(|name, _| (self == Self::Inherit || is_in_base(name)) && !is_withheld(name));
-        environment.extend(own.into_iter().map(|(name, value)| (name.into(), value.into())));
         environment
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    Command, Config, Confinement, Launch, Loaded, Result, Sources, Supplied, Transport, Warning,
+    CommandTemplate, Config, Launch, Loaded, Result, Sources, Supplied, Template, Transport, Warning,
     bare_variables,
     document::{self, Drafts, Entry, Node, Value, input},
     env_files::{self, Located},
@@ -129,9 +129,9 @@ pub fn load_single(sources: &Sources, name: &str, program: PathBuf, args: Vec<St
     let overrides = environment::overrides(sources, &scope.variables);
     let mut config = settings::read_gateway(&scope, &[], &overrides)?;
 
-    let env = config.env_isolation.environment(&sources.process, &scope.credentials.borrow(), Vec::new());
-    let launch =
-        Launch::Command(Command { program, args, env, cwd: None, confinement: Confinement::Standard });
+    let inherited = config.env_isolation.inherited(&sources.process, &scope.credentials.borrow(), Vec::new());
+    let args = args.into_iter().map(Template::literal).collect();
+    let launch = Launch::Command(CommandTemplate { program, args, inherited, ..CommandTemplate::default() });
     let location = Location::Setting("the upstream");
     let node = Node { value: Value::Map(vec![Entry::text("name", &location, name)]), location };
     let defaults = Defaults { launch: Some(launch), ..Defaults::of(&config) };

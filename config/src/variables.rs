@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
+    ops::Range,
     path::{MAIN_SEPARATOR_STR, Path},
 };
 
@@ -26,6 +27,24 @@ pub struct Expanded {
     pub unset: Vec<String>,
     /// Every variable that it mentions.
     pub mentioned: Vec<String>,
+    /// Where in `text` the file's own `${caller.*}` variables stand, still as they were written.
+    pub caller_variables: Vec<Range<usize>>,
+}
+
+impl Expanded {
+    fn append(&mut self, other: Self) {
+        let start = self.text.len();
+        let places = other.caller_variables.iter().map(|place| start + place.start..start + place.end);
+        self.caller_variables.extend(places);
+        self.text.push_str(&other.text);
+        self.unset.extend(other.unset);
+    }
+
+    fn append_caller_variable(&mut self, Reference { name, default }: Reference<'_>) {
+        let start = self.text.len();
+        self.text.extend(["${", &name, default.map_or("", |_| ":-"), default.unwrap_or_default(), "}"]);
+        self.caller_variables.push(start..self.text.len());
+    }
 }
 
 impl Variables<'_> {
@@ -47,6 +66,9 @@ impl Variables<'_> {
         for part in parts(template) {
             match part {
                 Part::Text(text) => expanded.text.push_str(&text),
+                Part::Reference(reference) if is_about_caller(&reference.name) => {
+                    expanded.append_caller_variable(reference);
+                }
                 Part::Reference(reference) => self.substitute(reference, folder, &mut expanded),
             }
         }
@@ -58,10 +80,7 @@ impl Variables<'_> {
         let default = default.map(|default| self.expand(default, folder));
         into.mentioned.extend(default.iter().flat_map(|default| default.mentioned.clone()));
         match (value, default) {
-            (None | Some(""), Some(default)) => {
-                into.text.push_str(&default.text);
-                into.unset.extend(default.unset);
-            }
+            (None | Some(""), Some(default)) => into.append(default),
             (Some(value), _) => into.text.push_str(value),
             (None, None) => into.unset.push(name.clone()),
         }
@@ -126,6 +145,9 @@ pub struct Reference<'a> {
 impl<'a> Reference<'a> {
     fn parse(body: &'a str) -> Option<Self> {
         let (name, default) = body.split_once(":-").map_or((body, None), |(name, rest)| (name, Some(rest)));
+        if is_about_caller(name) {
+            return Some(Self { name: name.to_owned(), default });
+        }
         let name = match name.split_once(':') {
             Some(("env", name)) => name.to_owned(),
             // An editor would prompt for it, but a gateway has nobody to ask.
@@ -144,6 +166,11 @@ impl<'a> Reference<'a> {
         let setting = name.strip_prefix("user_config.").map(|setting| setting.replace(['.', '-'], "_"));
         (is_name(setting.as_ref().unwrap_or(&name)) || name == "/").then_some(Self { name, default })
     }
+}
+
+/// Misspellings count too, so that they are refused. As text they would name one file for all callers.
+fn is_about_caller(name: &str) -> bool {
+    name.split_once('.').is_some_and(|(scope, _)| scope.trim().eq_ignore_ascii_case("caller"))
 }
 
 fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {

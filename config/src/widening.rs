@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use crate::{
-    Access, Config, Confinement, HostPattern, Instancing, Launch, Login, OAuth, Rules, Sandbox,
+    Access, CallerValues, Config, Confinement, HostPattern, Instancing, Launch, Login, OAuth, Rules, Sandbox,
     UpstreamConfig, glob,
 };
 
@@ -135,7 +135,8 @@ fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> Vec<String> {
         (asks_more, "may ask more of clients"),
     ]);
     if let (Launch::Command(old), Launch::Command(new)) = (&old.launch, &new.launch) {
-        found.extend(of_confinement(&old.confinement, &new.confinement));
+        let values = CallerValues::as_written();
+        found.extend(of_confinement(&old.confinement.fill(values), &new.confinement.fill(values)));
     }
     found
 }

@@ -29,6 +29,7 @@ mod eras;
 mod exhaustion;
 #[cfg(target_os = "linux")]
 mod faults;
+mod folders;
 mod git;
 mod health;
 mod journal;

@@ -11,6 +11,7 @@
 
 mod catalog;
 pub mod credentials;
+pub mod folders;
 pub mod install;
 mod mcp;
 mod notify;

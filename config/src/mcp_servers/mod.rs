@@ -25,7 +25,7 @@ use self::{
 };
 pub use self::{dialect::Dialect, oauth::has_upstream_oauth};
 use crate::{
-    CatalogMode, Command, Config, Launch, Result, Transport, Warning,
+    CatalogMode, CommandTemplate, Config, Launch, Result, Transport, Warning,
     document::{Drafts, Entry},
     is_loopback, paths,
     report::{Location, quoted},
@@ -106,7 +106,8 @@ fn is_this_gateway(launch: &Launch, source: &ClientFile<'_>, config: &Config) ->
     };
     match launch {
         Launch::Remote(remote) => is_own_url(&remote.url),
-        Launch::Command(Command { program, args, .. }) => {
+        Launch::Command(CommandTemplate { program, args, .. }) => {
+            let args: Vec<_> = args.iter().map(ToString::to_string).collect();
             let process = source.scope.variables.process;
             let file = source.path.canonicalize().ok();
             let is_file =

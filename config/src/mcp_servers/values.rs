@@ -76,12 +76,12 @@ impl Translator<'_> {
     /// Whether only the server's own `env` sets an argument's variables. mcp-remote fills those in by itself.
     fn is_for_child(self, written: &str) -> bool {
         let scope = self.source.scope;
-        let Expanded { unset, mentioned, .. } = scope.expand(written);
+        let Expanded { unset, mentioned, caller_variables, .. } = scope.expand(written);
         let is_own = |name: &String| {
             let value = self.server.field.node.get("env").and_then(|env| env.get(name)?.as_text());
             value.is_some_and(|value| !scope.expand(value).mentioned.contains(name))
         };
-        !unset.is_empty() && unset == mentioned && unset.iter().all(is_own)
+        !unset.is_empty() && unset == mentioned && unset.iter().all(is_own) && caller_variables.is_empty()
     }
 
     /// Whether the `${...}` in a value are variables. A placeholder is never a credential, in any dialect.
@@ -89,12 +89,14 @@ impl Translator<'_> {
         let expansion = self.server.dialect.expansion;
         let last_word = written.strip_prefix("Bearer ").unwrap_or(written);
         let is_one_reference = matches!(&parts(last_word)[..], [Part::Text(a), _, Part::Text(b)] if a.is_empty() && b.is_empty());
-        let Expanded { unset, mentioned, .. } = self.source.scope.expand(written);
+        let Expanded { unset, mentioned, caller_variables, .. } = self.source.scope.expand(written);
         let is_credential = is_one_reference && (says_secret(key) || last_word != written)
             || !written.contains(' ') && mentioned.iter().any(|name| says_secret(name));
         match expansion {
             Expansion::Braced | Expansion::BracedAndBare => true,
             _ if is_credential || written.contains("${user_config.") => true,
+            // Only someone who has Portico in mind writes these.
+            _ if !caller_variables.is_empty() => true,
             Expansion::BracedIfSet => {
                 unset.is_empty() || written.contains("${env:") || written.contains("${input:")
             }

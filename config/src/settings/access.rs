@@ -64,6 +64,21 @@ impl Access {
         (names.len() <= 1).then(|| names.pop_first().unwrap_or_else(|| Caller::anonymous().to_string()))
     }
 
+    /// The name under which a caller's files are kept.
+    ///
+    /// A caller from a list of tokens is named by its position, which another takes over when the list changes. Its
+    /// files go by its token instead.
+    pub fn lasting_name(&self, caller: &str) -> String {
+        let list = caller.rsplit_once('-').map(|(list, _)| list);
+        let list =
+            list.filter(|list| environment::TOKEN_LISTS.iter().any(|name| name.eq_ignore_ascii_case(list)));
+        let token = self.tokens.iter().find(|token| token.caller == caller && token.entry.is_none());
+        match list.zip(token) {
+            Some((list, token)) => format!("{list}:{}", hex::encode(&token.sha256[..8])),
+            None => caller.to_owned(),
+        }
+    }
+
     /// Tells whether a caller who came in under `earlier` has lost its place, or its name now stands for someone else.
     pub fn dropped_since(&self, earlier: &Self) -> impl Fn(&Caller) -> bool {
         // The callers of a list of tokens are named by position, so removing one renames those after it.

@@ -8,7 +8,7 @@ use std::{
 
 use super::{declare::Key, environment};
 use crate::{
-    ConfigError, Result, Secrets, Warning,
+    ConfigError, Result, Secrets, Template, Warning,
     document::{Entry, Node, Value},
     report::{Location, quoted},
     variables::{Expanded, Variables},
@@ -94,7 +94,19 @@ impl<'a> Field<'a> {
         self.location().warning(format_args!("{} {problem}", quoted(self.key)))
     }
 
+    /// Fills in the variables of a value that has to be the same for every caller.
     pub fn expand(self) -> Result<Expanded> {
+        let expanded = self.expand_but_caller()?;
+        if !expanded.caller_variables.is_empty() {
+            return Err(self.error(
+                "cannot hold `${caller.*}`; `${caller.dir}` is for a child's `env`, `args` and `cwd`, and the paths of its `sandbox`",
+            ));
+        }
+        Ok(expanded)
+    }
+
+    /// Fills in all variables but those of the caller.
+    pub fn expand_but_caller(self) -> Result<Expanded> {
         let (Value::Text(text) | Value::Null(text)) = &self.node.value else {
             return Err(
                 self.error("must be a single value; quote one that begins with a bracket or holds `: `")
@@ -128,12 +140,34 @@ impl<'a> Field<'a> {
     /// The text, in which an unset variable is empty and causes a warning about `upstream`.
     pub fn lenient_text(self, upstream: &str) -> Result<String> {
         let Expanded { text, unset, .. } = self.expand()?;
+        self.warn_of_unset(&unset, upstream);
+        Ok(text)
+    }
+
+    pub fn warn_of_unset(self, unset: &[String], upstream: &str) {
         for name in unset {
             let warning =
                 self.warning(format_args!("uses the variable {name}, which is not set and reads as empty"));
-            self.scope.warn(warning.about(upstream).for_unset(&name));
+            self.scope.warn(warning.about(upstream).for_unset(name));
         }
-        Ok(text)
+    }
+
+    /// A value that may differ from caller to caller. An unset variable is empty.
+    pub fn template(self) -> Result<Template> {
+        Template::parse(&self.expand_but_caller()?).ok_or_else(|| {
+            self.error(
+                "has an unknown `${caller.*}`; the only one is `${caller.dir}`, which takes no default",
+            )
+        })
+    }
+
+    /// An absolute path, which may be in the caller's folder. An unset variable is empty.
+    pub fn path_template(self) -> Result<Template> {
+        match self.template()? {
+            path if !path.varies() => Ok(Template::literal(self.resolve(&path.to_string()))),
+            path if path.is_in_caller_dir() => Ok(path),
+            _ => Err(self.error("must begin with its `${caller.dir}`, and stay inside that folder")),
+        }
     }
 
     pub fn parse<T, E: Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T> {

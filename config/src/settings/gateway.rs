@@ -326,7 +326,7 @@ fn with_members_of(file: &[Entry], overriding: &Entry) -> Entry {
 
 /// The shell gets the strict environment whatever `env_isolation` says, since that key is about upstreams.
 fn shell(scope: &Scope<'_>) -> Command {
-    let env = Isolation::Strict.environment(scope.variables.process, &scope.credentials.borrow(), Vec::new());
+    let env = Isolation::Strict.inherited(scope.variables.process, &scope.credentials.borrow(), Vec::new());
     let (variable, usual) = if cfg!(windows) { ("COMSPEC", "cmd.exe") } else { ("SHELL", "/bin/sh") };
     // The accounts of services have a shell that only turns people away.
     let chosen = scope.variables.non_empty(variable).map(PathBuf::from);

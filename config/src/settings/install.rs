@@ -20,7 +20,7 @@ pub struct Install {
     pub directory: PathBuf,
     /// Shell commands, of which there is at least one.
     pub commands: Vec<String>,
-    /// Their whole environment, which is the child's; or why they cannot run.
+    /// Their whole environment, which is the child's but for what differs by caller; or why they cannot run.
     pub env: Result<BTreeMap<OsString, OsString>, String>,
 }
 
@@ -55,7 +55,7 @@ pub(super) fn read(
     }
     let env = match (unset.first(), launch) {
         (Some(variable), _) => Err(format!("`install` needs the variable {variable}, which is not set")),
-        (None, Launch::Command(command)) => Ok(command.env.clone()),
+        (None, Launch::Command(command)) => Ok(command.common_env()),
         (None, Launch::Blocked(reason)) => Err(reason.clone()),
         (None, Launch::Remote(_)) => return Ok(None),
     };

@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::OsString,
     num::NonZeroU16,
     path::{self, Path, PathBuf},
     time::Duration,
@@ -15,7 +14,7 @@ use url::Url;
 
 use super::{Defaults, Field, Table, sandbox, upstream_oauth};
 use crate::{
-    Confinement, Result, UpstreamOAuth,
+    CallerValues, CommandTemplate, Result, Secrets, Template, UpstreamOAuth,
     debug::debug_only,
     isolation::Isolation,
     value::{self, one_of},
@@ -31,30 +30,12 @@ pub(super) const ISOLATIONS: &[(&str, Isolation)] =
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Launch {
     /// A child process, spoken to over stdio.
-    Command(Command),
+    Command(CommandTemplate),
     /// A server at a URL.
     Remote(Remote),
     /// It cannot start, for this reason: a variable that it needs is unset, say.
     Blocked(String),
 }
-
-/// A child process.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Command {
-    /// A path, or a bare name to look up in the child's `PATH`.
-    pub program: PathBuf,
-    /// Its arguments.
-    pub args: Vec<String>,
-    /// Its whole environment: what `env_isolation` lets through, then its own `env`.
-    pub env: BTreeMap<OsString, OsString>,
-    /// Its working directory, if not the gateway's.
-    pub cwd: Option<PathBuf>,
-    /// What it is kept from.
-    pub confinement: Confinement,
-}
-
-// Arguments, variables and URLs hold secrets too often to be printed.
-debug_only!(Command { program });
 
 /// A server at a URL.
 #[derive(Clone, PartialEq, Eq)]
@@ -69,6 +50,7 @@ pub struct Remote {
     pub oauth: Option<Box<UpstreamOAuth>>,
 }
 
+// URLs hold secrets too often to be printed.
 debug_only!(Remote { kind });
 
 /// The transport of a remote upstream.
@@ -144,40 +126,50 @@ fn command(
     let args = table.items("args")?;
     let cwd = table.path_field("cwd");
     let own = table.table("env")?.fields.into_iter().map(|field| variable(field, upstream));
-    let own = own.collect::<Result<_>>()?;
+    let env: BTreeMap<_, _> = own.collect::<Result<_>>()?;
     let needed = [program].into_iter().chain(args.iter().copied()).chain(cwd).chain(sandbox::values(table)?);
     if let Some(blocked) = blocked(needed, upstream)? {
         return Ok(blocked);
     }
-    let args: Vec<_> = args.into_iter().map(Field::text).collect::<Result<_>>()?;
-    let env = isolation.environment(table.scope.variables.process, &table.scope.credentials.borrow(), own);
-    let mut secrets = table.scope.secrets();
-    secrets.consider_arguments(&args);
-    args.iter().for_each(|argument| secrets.consider_appearance(argument));
-    // What it inherits is as likely to come out in its output as what it is given.
-    env.iter().for_each(|(name, value)| secrets.consider(&name.to_string_lossy(), &value.to_string_lossy()));
-    drop(secrets);
-    let cwd = cwd.map(|field| field.text().map(|path| field.resolve(&path))).transpose()?;
-    Ok(Launch::Command(Command {
+    let own_names = env.keys().map(String::as_str).collect();
+    let command = CommandTemplate {
         program: program.parse(|text| match text {
             "" => Err("a program's name or path"),
             _ if text.contains(path::is_separator) => Ok(program.resolve(text)),
             _ => Ok(PathBuf::from(text)),
         })?,
-        args,
+        args: args.into_iter().map(Field::template).collect::<Result<_>>()?,
+        inherited: isolation.inherited(
+            table.scope.variables.process,
+            &table.scope.credentials.borrow(),
+            own_names,
+        ),
         env,
-        cwd: cwd.or_else(|| default_cwd.map(PathBuf::from)),
+        cwd: cwd.map(Field::path_template).transpose()?.or(default_cwd.map(Template::literal)),
         confinement: sandbox::read(table)?,
-    }))
+    };
+    find_secrets(&command, &mut table.scope.secrets());
+    Ok(Launch::Command(command))
 }
 
-fn variable<'a>(field: Field<'a>, upstream: &str) -> Result<(&'a str, String)> {
+fn find_secrets(command: &CommandTemplate, secrets: &mut Secrets) {
+    let args: Vec<_> = command.args.iter().map(Template::to_string).collect();
+    secrets.consider_arguments(&args);
+    args.iter().for_each(|argument| secrets.consider_appearance(argument));
+    // What it inherits is as likely to come out in its output as what it is given.
+    for (name, value) in command.fill(CallerValues::as_written()).env {
+        secrets.consider(&name.to_string_lossy(), &value.to_string_lossy());
+    }
+}
+
+fn variable(field: Field<'_>, upstream: &str) -> Result<(String, Template)> {
     if field.key.is_empty() || field.key.contains(['=', '\0']) {
         return Err(field.error("is not a variable's name; write `NAME: value`"));
     }
-    let value = field.lenient_text(upstream)?;
-    field.scope.secrets().consider_value_appearance(&value);
-    Ok((field.key, value))
+    field.warn_of_unset(&field.expand_but_caller()?.unset, upstream);
+    let value = field.template()?;
+    field.scope.secrets().consider_value_appearance(&value.to_string());
+    Ok((field.key.to_owned(), value))
 }
 
 fn remote(table: &Table<'_>, url: Field<'_>, upstream: &str, kind: Option<RemoteKind>) -> Result<Launch> {
@@ -277,7 +269,7 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
 fn blocked<'a>(fields: impl IntoIterator<Item = Field<'a>>, upstream: &str) -> Result<Option<Launch>> {
     let mut reasons = Vec::new();
     for field in fields {
-        for name in field.expand()?.unset {
+        for name in field.expand_but_caller()?.unset {
             let problem = format!("needs the variable {name}, which is not set");
             let warning = field.warning(format_args!("{problem}, so the upstream will not start"));
             field.scope.warn(warning.about(upstream).for_unset(&name));

@@ -3,6 +3,7 @@
 
 mod access;
 mod admin;
+mod caller_dir;
 mod credentials;
 mod declare;
 pub mod environment;

@@ -6,7 +6,7 @@ use super::{
     Field, Table,
     declare::{Key, Shape::*},
 };
-use crate::{HostPattern, Result, debug::debug_only};
+use crate::{CallerValues, HostPattern, Result, Template};
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("read", List(&Text), "Files and folders that it may read, besides the system and its runtime"),
@@ -16,35 +16,49 @@ pub(super) const KEYS: &[Key] = &[
 
 /// What a child is kept from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Confinement {
+pub enum Confinement<Path = PathBuf> {
     /// The gateway's own files, as far as the system allows. This is a child without the `sandbox` key.
     #[default]
     Standard,
     /// Nothing.
     Off,
     /// All that its sandbox does not name.
-    Sandbox(Sandbox),
+    Sandbox(Sandbox<Path>),
 }
 
-impl Confinement {
+impl<Path> Confinement<Path> {
     /// The sandbox, if there is one.
-    pub fn sandbox(&self) -> Option<&Sandbox> {
+    pub fn sandbox(&self) -> Option<&Sandbox<Path>> {
         if let Self::Sandbox(sandbox) = self { Some(sandbox) } else { None }
     }
 }
 
+impl Confinement<Template> {
+    /// The same, with the paths of one caller.
+    pub fn fill(&self, values: CallerValues<'_>) -> Confinement {
+        let fill = |paths: &[Template]| paths.iter().map(|path| path.fill_path(values)).collect();
+        match self {
+            Self::Standard => Confinement::Standard,
+            Self::Off => Confinement::Off,
+            Self::Sandbox(Sandbox { read, write, network }) => Confinement::Sandbox(Sandbox {
+                read: fill(read),
+                write: fill(write),
+                network: network.clone(),
+            }),
+        }
+    }
+}
+
 /// What a child in a sandbox may use.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Sandbox {
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sandbox<Path = PathBuf> {
     /// What it may read, besides the system and its runtime.
-    pub read: Vec<PathBuf>,
+    pub read: Vec<Path>,
     /// What it may read and write, besides its own folders.
-    pub write: Vec<PathBuf>,
+    pub write: Vec<Path>,
     /// The only hosts that it may reach. With `None`, its network is the gateway's.
     pub network: Option<Vec<HostPattern>>,
 }
-
-debug_only!(Sandbox { network });
 
 /// The map under an upstream's `sandbox`, if the key holds one.
 pub(super) fn table<'a>(upstream: &Table<'a>) -> Result<Option<Table<'a>>> {
@@ -61,7 +75,7 @@ pub(super) fn values<'a>(upstream: &Table<'a>) -> Result<Vec<Field<'a>>> {
     Ok(lists.collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub(super) fn read(upstream: &Table<'_>) -> Result<Confinement> {
+pub(super) fn read(upstream: &Table<'_>) -> Result<Confinement<Template>> {
     let Some(field) = upstream.written("sandbox") else { return Ok(Confinement::Standard) };
     if let Some(table) = table(upstream)? {
         let read = paths(&table, "read")?;
@@ -77,14 +91,13 @@ pub(super) fn read(upstream: &Table<'_>) -> Result<Confinement> {
     }
 }
 
-fn paths(sandbox: &Table<'_>, key: &str) -> Result<Vec<PathBuf>> {
+fn paths(sandbox: &Table<'_>, key: &str) -> Result<Vec<Template>> {
     let path = |field: Field<'_>| {
-        let path = field.text()?;
         // An empty one would stand for the config file's whole folder.
-        if path.trim().is_empty() {
+        if field.expand_but_caller()?.text.trim().is_empty() {
             return Err(field.error("must be a list of paths, none of them empty"));
         }
-        Ok(field.resolve(&path))
+        field.path_template()
     };
     sandbox.items(key)?.into_iter().map(path).collect()
 }

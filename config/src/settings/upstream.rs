@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use portico_protocol::CallSettings;
 
 use super::{
-    Field, Table,
+    Field, Table, caller_dir,
     declare::{declare, in_place},
     install,
     instancing::{self, INSTANCES},
@@ -112,6 +112,10 @@ declare! {
         /// How many callers may have an instance at once.
         max_instances: usize {
             shape: Count; read: instancing::max_instances(table, &name, instance)?; reload: in_place;
+        }
+        /// The caller whose folders its one child has, if the gateway has only one and the child needs them.
+        folder_owner: Option<String> {
+            read: caller_dir::folder_owner(table, &launch, instance, gateway)?; reload: restart_upstream;
         }
         /// What it may ask of clients.
         client_capabilities: ClientCapabilities {

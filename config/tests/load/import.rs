@@ -3,8 +3,8 @@ use serde_json::json;
 
 use crate::{Machine, child_env, command, headers, names, remote};
 
-struct Outcome {
-    config: Config,
+pub struct Outcome {
+    pub config: Config,
     yaml: String,
     warnings: String,
 }
@@ -22,7 +22,7 @@ fn import(machine: Machine, files: &[&str]) -> Outcome {
     Outcome { config: machine.load().config, yaml: import.yaml, warnings }
 }
 
-fn one(file: &str, server: serde_json::Value) -> Outcome {
+pub fn one(file: &str, server: serde_json::Value) -> Outcome {
     import(
         Machine::new().var("SET", "set").file(file, json!({"mcpServers": {"a": server}}).to_string()),
         &[file],
@@ -109,10 +109,7 @@ fn a_server_of_a_project_keeps_its_folder_and_its_env_file() {
     let app = machine.path("app");
     let Outcome { config, yaml, .. } = import(machine, &["app/.vscode/mcp.json"]);
     let a = command(&config.upstreams[0]);
-    assert_eq!(
-        (&a.program, a.cwd.as_ref(), &*a.args[0]),
-        (&app.join("bin/x"), Some(&app), app.to_str().unwrap())
-    );
+    assert_eq!((&a.program, a.cwd.as_ref(), &*a.args[0]), (&app.join("bin/x"), Some(&app), app.as_os_str()));
     assert_eq!(child_env(&config.upstreams[0]), ["TOKEN=hunter"]);
     assert!(!yaml.contains("hunter"));
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a fixture that fails should fail its test")]
 
 mod access;
+mod caller_dir;
 mod children;
 mod editing;
 mod editing_at_random;
@@ -107,9 +108,9 @@ fn names(config: &Config) -> Vec<&str> {
 }
 
 #[track_caller]
-fn command(upstream: &UpstreamConfig) -> &Command {
+fn command(upstream: &UpstreamConfig) -> Command {
     let Launch::Command(command) = &upstream.launch else { panic!("{:?}", upstream.launch) };
-    command
+    command.fill(portico_config::CallerValues::as_written())
 }
 
 #[track_caller]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use portico_config::{Config, Launch, Loaded};
+use portico_config::{CallerValues, Command, Config, Launch, Loaded};
 use portico_protocol::redact::{MIN_IN_RESULTS, is_distinctive};
 
 use super::Finding;
@@ -47,12 +47,15 @@ fn setting_of(secret: &str, config: &Config) -> Option<String> {
     let holds = |value: Option<&str>| value.is_some_and(|value| value.contains(secret));
     config.upstreams.iter().find_map(|upstream| {
         let key = match &upstream.launch {
-            Launch::Command(command) => match command.env.iter().find(|(_, value)| *value == secret) {
-                Some((name, _)) => format!("env.{}", name.display()),
-                None => {
-                    command.args.iter().any(|argument| holds(Some(argument))).then(|| "args".to_owned())?
+            Launch::Command(command) => {
+                let Command { env, args, .. } = command.fill(CallerValues::as_written());
+                match env.iter().find(|(_, value)| *value == secret) {
+                    Some((name, _)) => format!("env.{}", name.display()),
+                    None => {
+                        args.iter().any(|argument| holds(argument.to_str())).then(|| "args".to_owned())?
+                    }
                 }
-            },
+            }
             Launch::Remote(remote) => {
                 format!("headers.{}", remote.headers.iter().find(|(_, value)| holds(value.to_str().ok()))?.0)
             }

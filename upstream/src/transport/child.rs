@@ -12,6 +12,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{StderrTail, TransportError, stderr::log_stderr};
+use crate::folders::InstanceCommand;
 
 /// A dying child's exit and the ends of its pipes come in any order. This is how long the rest gets after the first.
 pub const EXIT_DELAY: Duration = Duration::from_millis(250);
@@ -27,7 +28,7 @@ pub struct Child {
 impl Child {
     pub fn spawn(
         upstream: Arc<str>,
-        command: &Command,
+        InstanceCommand { command, .. }: &InstanceCommand,
         tail: Arc<StderrTail>,
     ) -> Result<(Self, ChildStdin, ChildStdout), TransportError> {
         let found = cfg!(windows).then(|| with_extension(command)).flatten();

@@ -33,7 +33,7 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
-    use portico_config::{Command, Remote};
+    use portico_config::{CommandTemplate, Remote};
 
     use super::*;
 
@@ -50,13 +50,7 @@ mod tests {
 
     #[test]
     fn a_child_backs_off_then_waits_to_be_asked() {
-        let child = Launch::Command(Command {
-            program: "x".into(),
-            args: Vec::new(),
-            env: Default::default(),
-            cwd: None,
-            confinement: Default::default(),
-        });
+        let child = Launch::Command(CommandTemplate::default());
         let unasked = (1..=5).map(|failures| seconds(Backoff::after(failures, RESTART, &child)).1);
         assert_eq!(unasked.collect::<Vec<_>>(), [Some(1), Some(2), Some(4), Some(5), None]);
         assert_eq!(seconds(Backoff::after(5, RESTART, &child)), (Some(5), None));

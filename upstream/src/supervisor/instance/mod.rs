@@ -48,6 +48,7 @@ use super::Sink;
 use crate::{
     catalog::{List, Listing, PublishedLists, ResourceOwners, Settings, Source},
     credentials::Accounts,
+    folders::{FolderKey, Owner},
     mcp::link::{Link, Observer},
     status::{UpstreamState, UpstreamStatus},
     transport::StderrHistory,
@@ -193,6 +194,25 @@ impl Instance {
     pub fn explain_early_exit(&self, cause: &mut String) {
         if self.state.borrow().started_at.is_some_and(|started| started.elapsed() < EARLY_EXIT) {
             self.explain_failed_start(cause);
+        }
+    }
+
+    /// What decides where the folders of its child are.
+    fn folder_key(&self) -> FolderKey {
+        let settings = self.settings.load();
+        let owner = match &self.role {
+            Role::Personal { caller, .. } => {
+                Owner::Caller(settings.gateway.access.lasting_name(caller.name()))
+            }
+            Role::Probe => Owner::Nobody,
+            Role::Shared | Role::SoleClient(..) => {
+                Owner::Shared { sole_caller: settings.upstream.folder_owner.clone() }
+            }
+        };
+        FolderKey {
+            state_dir: settings.gateway.state_dir.clone(),
+            upstream: settings.upstream.name.clone(),
+            owner,
         }
     }
 

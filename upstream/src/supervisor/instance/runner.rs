@@ -253,7 +253,13 @@ impl<'a> Runner<'a> {
             Some(common) => session::open(common, context).await?,
             None => {
                 let credentials = instance.shared.accounts.of(&instance.name, &config.launch);
-                connect(&config, credentials.map(|account| Box::new(account) as _), context).await?
+                connect(
+                    &config,
+                    &instance.folder_key(),
+                    credentials.map(|account| Box::new(account) as _),
+                    context,
+                )
+                .await?
             }
         };
         let mut revisions = links.each_ref().map(|link| link.server().revision).to_vec();

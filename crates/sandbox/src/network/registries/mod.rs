@@ -22,7 +22,7 @@ impl Registries {
     /// A file in `writable` is not read, since the child could use it to choose the hosts of its next start.
     pub fn of(command: &Command, writable: &[PathBuf]) -> Self {
         let program = command.program.file_name().unwrap_or_default().to_string_lossy();
-        let words: Vec<_> = command.args.iter().map(String::as_str).collect();
+        let words: Vec<_> = command.args.iter().map(|word| word.to_str().unwrap_or_default()).collect();
         let settings = |arguments| Settings::new(command, arguments, writable);
         Self(match (&*program, &words[..]) {
             ("npx", rest) | ("npm", ["exec" | "x", rest @ ..]) => npm::registries(&settings(rest)),
@@ -82,7 +82,7 @@ mod tests {
             words.next();
         }
         let program = words.next().unwrap().into();
-        let args = words.map(String::from).collect();
+        let args = words.map(Into::into).collect();
         Command { program, args, env, cwd: Some(home.path().join("project")), confinement: Confinement::Off }
     }
 

@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use portico_config::Command;
+use portico_config::CommandTemplate;
 use portico_protocol::{CallError, Era, FailureReason};
 use tokio::{process::ChildStdout, time::sleep};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{Opened, ReaderGuard};
 use crate::{
+    folders::{FolderKey, InstanceCommand},
     mcp::link::{
         Link, LinkContext,
         handshake::{Handshake, ModernFirst},
@@ -23,12 +24,13 @@ use crate::{
 /// A child that logs that it cannot read the client capabilities answers nothing afterwards. It is started once more
 /// and offered the basic ones. Java servers often log to a file, so with those a silence or an exit is enough.
 pub async fn open(
-    command: &Command,
+    command: &CommandTemplate,
+    folder_key: &FolderKey,
     startup_timeout: Duration,
     forced_era: Option<Era>,
     context: &Arc<LinkContext>,
 ) -> Opened {
-    let mut child = StartingChild::spawn(command, context)?;
+    let mut child = StartingChild::spawn(command, folder_key, context).await?;
     let rejected = &context.stderr.rejected_capabilities;
     let may_reject_silently = runs_on_java(command)
         && forced_era != Some(Era::Modern)
@@ -48,28 +50,37 @@ pub async fn open(
     child.shake_hands(forced_era).await
 }
 
-pub fn runs_on_java(command: &Command) -> bool {
+pub fn runs_on_java(command: &CommandTemplate) -> bool {
     command.program.file_stem().is_some_and(|name| name == "java" || name == "jbang")
-        || command.args.iter().any(|argument| argument.ends_with(".jar"))
+        || command.args.iter().any(|argument| argument.to_string().ends_with(".jar"))
 }
 
 struct StartingChild<'a> {
-    command: &'a Command,
+    command: &'a CommandTemplate,
+    folder_key: &'a FolderKey,
     handshake: Handshake,
     /// This is empty once the child's process group is gone.
     running: TaskTracker,
 }
 
 impl<'a> StartingChild<'a> {
-    fn spawn(command: &'a Command, context: &Arc<LinkContext>) -> Result<Self, CallError> {
-        let spawned = Child::spawn(Arc::clone(&context.upstream), command, Arc::clone(&context.stderr));
+    async fn spawn(
+        command: &'a CommandTemplate,
+        folder_key: &'a FolderKey,
+        context: &Arc<LinkContext>,
+    ) -> Result<Self, CallError> {
+        let prepared = InstanceCommand::prepare(command, folder_key).await.map_err(|error| {
+            TransportError::unsent(FailureReason::Unavailable, &error).caused_by(error).at(&context.upstream)
+        })?;
+        let spawned = Child::spawn(Arc::clone(&context.upstream), &prepared, Arc::clone(&context.stderr));
         let (child, stdin, stdout) = spawned.map_err(|error| error.at(&context.upstream))?;
         let (pipe, writer) = Pipe::new(stdin);
         let link = Link::new(context, Transport::Pipe(pipe));
         let running = TaskTracker::new();
-        context.tasks.spawn(running.track_future(run(ReaderGuard(Arc::clone(&link)), child, stdout, writer)));
+        let life = run(ReaderGuard(Arc::clone(&link)), child, stdout, writer).then(|()| prepared.clean_up());
+        context.tasks.spawn(running.track_future(life));
         running.close();
-        Ok(Self { command, handshake: Handshake::new(link), running })
+        Ok(Self { command, folder_key, handshake: Handshake::new(link), running })
     }
 
     async fn respawn(&mut self) -> Result<(), CallError> {
@@ -77,7 +88,7 @@ impl<'a> StartingChild<'a> {
         tracing::debug!(upstream = %link.context.upstream, "starting the child again for another handshake");
         link.closed.cancel();
         self.running.wait().await;
-        *self = Self::spawn(self.command, &link.context)?;
+        *self = Self::spawn(self.command, self.folder_key, &link.context).await?;
         Ok(())
     }
 

@@ -10,13 +10,17 @@ use portico_protocol::{CallError, Era, FailureReason};
 
 pub use self::remote::connect_beside;
 use super::{Link, LinkContext};
-use crate::transport::{Credentials, Endpoint, TransportError};
+use crate::{
+    folders::FolderKey,
+    transport::{Credentials, Endpoint, TransportError},
+};
 
 type Opened = Result<Arc<Link>, CallError>;
 
 /// Connects, and returns the link to use for clients of each era. The two are often the same.
 pub async fn connect(
     config: &UpstreamConfig,
+    folder_key: &FolderKey,
     credentials: Option<Box<dyn Credentials>>,
     context: &Arc<LinkContext>,
 ) -> Result<[Arc<Link>; 2], CallError> {
@@ -27,7 +31,9 @@ pub async fn connect(
     };
     match &config.launch {
         Launch::Command(command) => {
-            child::open(command, config.startup_timeout, forced_era, context).await.map(for_both_eras)
+            child::open(command, folder_key, config.startup_timeout, forced_era, context)
+                .await
+                .map(for_both_eras)
         }
         Launch::Remote(settings) => {
             let endpoint = Endpoint::new(settings, credentials, context.message_limit, &context.budget);

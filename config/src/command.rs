@@ -1,0 +1,69 @@
+//! A child process: as the config describes it for every caller, and as one instance runs it.
+
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
+
+use crate::{CallerValues, Confinement, Template, debug::debug_only};
+
+/// A child process as it is configured.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct CommandTemplate {
+    /// A path, or a bare name to look up in the child's `PATH`.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<Template>,
+    /// The variables of its own `env`.
+    pub env: BTreeMap<String, Template>,
+    /// The gateway's variables that `env_isolation` lets through, and that `env` does not replace.
+    pub inherited: BTreeMap<OsString, OsString>,
+    /// Its working directory, if not the gateway's.
+    pub cwd: Option<Template>,
+    /// What it is kept from.
+    pub confinement: Confinement<Template>,
+}
+
+/// A child process that is ready to start.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Command {
+    /// A path, or a bare name to look up in the child's `PATH`.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<OsString>,
+    /// Its whole environment.
+    pub env: BTreeMap<OsString, OsString>,
+    /// Its working directory, if not the gateway's.
+    pub cwd: Option<PathBuf>,
+    /// What it is kept from.
+    pub confinement: Confinement,
+}
+
+// Arguments and variables hold secrets too often to be printed.
+debug_only!(CommandTemplate { program });
+debug_only!(Command { program });
+
+impl CommandTemplate {
+    /// Whether any of its values differs from caller to caller.
+    pub fn varies(&self) -> bool {
+        let sandbox = self.confinement.sandbox().into_iter();
+        let paths = sandbox.flat_map(|sandbox| sandbox.read.iter().chain(&sandbox.write));
+        self.args.iter().chain(self.env.values()).chain(&self.cwd).chain(paths).any(Template::varies)
+    }
+
+    /// The command for one caller.
+    pub fn fill(&self, values: CallerValues<'_>) -> Command {
+        let own = self.env.iter().map(|(name, value)| (name.into(), value.fill(values)));
+        Command {
+            program: self.program.clone(),
+            args: self.args.iter().map(|argument| argument.fill(values)).collect(),
+            env: self.inherited.clone().into_iter().chain(own).collect(),
+            cwd: self.cwd.as_ref().map(|cwd| cwd.fill_path(values)),
+            confinement: self.confinement.fill(values),
+        }
+    }
+
+    /// Its environment without the variables that differ from caller to caller.
+    pub(crate) fn common_env(&self) -> BTreeMap<OsString, OsString> {
+        let mut common = self.clone();
+        common.env.retain(|_, value| !value.varies());
+        common.fill(CallerValues::as_written()).env
+    }
+}
