@@ -1,6 +1,7 @@
 //! The `portico` command.
 
 mod commands;
+mod confinement;
 mod executor;
 mod listener;
 mod logging;

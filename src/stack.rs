@@ -9,6 +9,7 @@ use portico_middleware::*;
 use portico_protocol::{CallService, redact::Redactor};
 use portico_routes::{Admin, Gateway, GatewayParts, Signer, Supervised};
 use portico_runtime::Budget;
+use portico_sandbox::Launcher;
 use portico_store::Store;
 use portico_upstream::{
     Catalogs, Forwarder, ReloadDiff, Router, Sink, Subscriptions, Supervisor, credentials::Accounts,
@@ -17,6 +18,7 @@ use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::{
+    confinement,
     listener::{HttpService, LatestService},
     redaction,
     telemetry::Telemetry,
@@ -96,6 +98,7 @@ impl Stacks {
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
         self.gateway.reconfigure(Arc::clone(config), calls(config, &self.supervisor, &self.router, layers));
         self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));
+        self.supervisor.launcher().reconfigure(confinement::protected(config));
         // The supervisor comes last, so that no call resolves to a new upstream before the new stack is in place.
         let diff = self.supervisor.reconfigure(Arc::clone(config));
         layers.rate.forget_changed(config);
@@ -117,8 +120,14 @@ pub fn supervise(config: &Arc<Config>, store: Store, redactor: Arc<Redactor>) ->
         budget.clone(),
         Arc::clone(&redactor),
         Arc::clone(&accounts),
+        launcher(config),
     );
     (supervisor, accounts, GatewayParts { catalogs, subscriptions, budget, redactor, store })
+}
+
+/// The binary of the unit tests cannot act as the launcher.
+fn launcher(config: &Config) -> Arc<Launcher> {
+    if cfg!(test) { Launcher::unconfined() } else { Launcher::new(confinement::protected(config)) }
 }
 
 /// What every call passes through, whichever way it came in. Replies travel back up the list.

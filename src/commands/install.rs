@@ -1,10 +1,11 @@
 //! `portico install`.
 
 use anyhow::{Context, bail};
+use portico_sandbox::Launcher;
 use portico_upstream::install::{self, Outcome, Progress};
 
 use super::source::Source;
-use crate::{executor, output, signals};
+use crate::{confinement, executor, output, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -34,7 +35,8 @@ pub fn run(Arguments { name, source }: Arguments) -> anyhow::Result<()> {
         Progress::Output(line) => drop(output::line(line)),
         Progress::Remark(remark) => output::remark(remark),
     };
-    let installing = async { Ok(install::run(install, &redactor, show).await?) };
+    let launcher = Launcher::new(confinement::protected(&config));
+    let installing = async { Ok(install::run(install, &launcher, &redactor, show).await?) };
     let outcome = executor::block_on(signals::unless_stopped(installing))?;
     let directory = install::shown(&install.directory.to_string_lossy(), &redactor);
     output::remark(match outcome {

@@ -6,7 +6,7 @@ use super::{
     Field, Table,
     declare::{Key, Shape::*},
 };
-use crate::{Config, Launch, Result, debug::debug_only, secrets::literal};
+use crate::{Config, Confinement, Launch, Result, debug::debug_only, secrets::literal};
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("directory", Text, "What the commands make; <tools_dir>/<name> by default"),
@@ -22,6 +22,8 @@ pub struct Install {
     pub commands: Vec<String>,
     /// Their whole environment, which is the child's but for what differs by caller; or why they cannot run.
     pub env: Result<BTreeMap<OsString, OsString>, String>,
+    /// Whether the gateway's files are hidden from them. They have no sandbox, since they must write the program.
+    pub is_confined: bool,
 }
 
 debug_only!(Install { directory });
@@ -59,5 +61,7 @@ pub(super) fn read(
         (None, Launch::Blocked(reason)) => Err(reason.clone()),
         (None, Launch::Remote(_)) => return Ok(None),
     };
-    Ok(Some(Install { directory: directory.unwrap_or_else(|| gateway.tools_dir.join(name)), commands, env }))
+    let directory = directory.unwrap_or_else(|| gateway.tools_dir.join(name));
+    let is_off = matches!(launch, Launch::Command(command) if command.confinement == Confinement::Off);
+    Ok(Some(Install { directory, commands, env, is_confined: !is_off }))
 }

@@ -221,7 +221,7 @@ async fn run_task(
             Progress::Remark(remark) => run.write(Tone::Remark, remark),
         });
     };
-    let running = install::run(&install, &admin.gateway.redactor, report);
+    let running = install::run(&install, admin.supervisor.launcher(), &admin.gateway.redactor, report);
     let (stage, tone, outcome) = match cancel.run_until_cancelled(running).await {
         Some(Ok(Outcome::Installed)) => {
             admin.supervisor.restart(&name);

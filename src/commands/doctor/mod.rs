@@ -62,16 +62,17 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
 
     let gateway = OneShotGateway::new(loaded.config)?;
     let incidents = incidents::collect();
-    let (statuses, listed, tools) = gateway.run("Starting the upstreams", async |stacks| {
+    let (statuses, listed, tools, confinement) = gateway.run("Starting the upstreams", async |stacks| {
         let statuses = gateway.first_starts(stacks).await;
-        (statuses, stacks.catalogs.upstream_tools(None), stacks.catalogs.inventory(&Caller::anonymous()))
+        let tools = stacks.catalogs.inventory(&Caller::anonymous());
+        (statuses, stacks.catalogs.upstream_tools(None), tools, stacks.supervisor.launcher().summary())
     })?;
     // The set drops repeats, and gives an order that does not depend on which upstream was quickest.
     findings.extend(BTreeSet::from_iter(incidents.try_iter()));
     findings.extend(rules::check(&gateway.config, &statuses, &listed));
     findings.extend(clients::check(&gateway.config, &tools));
 
-    let report = Report::new(&gateway, &statuses, findings);
+    let report = Report::new(&gateway, &statuses, findings, confinement);
     let printed = render::print_report(&report, json);
     let failed = report.failed_starts.len();
     ensure!(failed == 0, "{failed} of {} did not start", render::counted(statuses.len(), "upstream"));

@@ -6,6 +6,7 @@ use std::{
 };
 
 use portico_config::Launch;
+use portico_sandbox::Summary;
 use portico_upstream::{UpstreamState, UpstreamStatus};
 use serde::Serialize;
 
@@ -48,6 +49,9 @@ pub struct Report {
     warnings: Vec<Finding>,
     /// The names whose values are redacted.
     secrets: Vec<String>,
+    /// What children are kept from, unless a warning says it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    confinement: Option<String>,
     #[serde(skip)]
     pub failed_starts: Vec<String>,
 }
@@ -80,7 +84,14 @@ struct Counts {
 }
 
 impl Report {
-    pub fn new(gateway: &OneShotGateway, statuses: &[UpstreamStatus], mut findings: Vec<Finding>) -> Self {
+    pub fn new(
+        gateway: &OneShotGateway,
+        statuses: &[UpstreamStatus],
+        mut findings: Vec<Finding>,
+        mut confinement: Option<Summary>,
+    ) -> Self {
+        let gaps = confinement.take_if(|summary| summary.is_warning);
+        findings.extend(gaps.map(|summary| Finding::new("confinement", summary.message)));
         for Finding { message, tools, .. } in &mut findings {
             tools.iter_mut().chain([message]).for_each(|text| *text = gateway.shown(text));
         }
@@ -90,6 +101,7 @@ impl Report {
             failed_starts: failed_starts(statuses),
             failures,
             warnings,
+            confinement: confinement.map(|summary| gateway.shown(&summary.message)),
             secrets: gateway.config.secrets.names().into_iter().map(|name| gateway.shown(name)).collect(),
         }
     }
@@ -151,6 +163,9 @@ impl Display for Report {
         }
         if !self.secrets.is_empty() {
             writeln!(f, "Redacted as secrets: {}\n", self.secrets.join(", "))?;
+        }
+        if let Some(confinement) = &self.confinement {
+            writeln!(f, "Confinement: {confinement}\n")?;
         }
         for message in self.failed_starts.iter().chain(self.failures.iter().map(|finding| &finding.message)) {
             writeln!(f, "{} {message}", styled(BAD, "FAIL"))?;

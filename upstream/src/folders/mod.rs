@@ -22,8 +22,8 @@ use portico_config::{CallerValues, Command, CommandTemplate, Confinement, Templa
 use self::{environment::Environment, layout::OwnFolder, temporary::TempFolder};
 
 /// The folders below which every child's own are. Either may not exist.
-pub fn roots(state_dir: &Path) -> Vec<PathBuf> {
-    vec![layout::root(state_dir), temporary::spare_root()]
+pub fn roots(state_dir: &Path) -> [PathBuf; 2] {
+    [layout::root(state_dir), temporary::spare_root()]
 }
 
 /// Whose state a child keeps.

@@ -6,9 +6,10 @@ mod lock;
 use std::{io, pin::pin, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use portico_config::Install;
+use portico_config::{Confinement, Install};
 use portico_protocol::redact::Redactor;
 use portico_runtime::ProcessGroup;
+use portico_sandbox::{Access, Launcher};
 use tokio::process::Command;
 
 use self::lock::InstallLock;
@@ -45,10 +46,11 @@ pub struct InstallError(String);
 /// fails if another process is installing the same directory.
 pub async fn run(
     install: &Install,
+    launcher: &Launcher,
     redactor: &Redactor,
     mut report: impl FnMut(Progress) + Send,
 ) -> Result<Outcome, InstallError> {
-    let Install { directory, commands, env } = install;
+    let Install { directory, commands, env, is_confined } = install;
     let fail = |reason: &str| InstallError(shown(reason, redactor));
     if Presence::of(directory) == Presence::Present {
         return Ok(Outcome::AlreadyThere);
@@ -63,11 +65,18 @@ pub async fn run(
         let remark = format!("What the last try left is now in {}.", aside.display());
         report(Progress::Remark(shown(&remark, redactor)));
     }
+    let parent = directory.parent().unwrap_or(directory);
+    let access = Access {
+        confinement: if *is_confined { &Confinement::Standard } else { &Confinement::Off },
+        own_folders: &[parent.to_owned()],
+        runtime_folders: &[],
+        installed: None,
+    };
     for (script, number) in commands.iter().zip(1..) {
         report(Progress::Command(shown(script, redactor)));
         let mut command = shell(script);
-        command.current_dir(directory.parent().unwrap_or(directory)).env_clear().envs(env);
-        execute(command, |line| report(Progress::Output(shown(line, redactor))))
+        command.current_dir(parent).env_clear().envs(env);
+        execute(command, launcher, access, |line| report(Progress::Output(shown(line, redactor))))
             .await
             .map_err(|reason| fail(&format!("command {number} of {} {reason}", commands.len())))?;
     }
@@ -80,16 +89,25 @@ pub async fn run(
 }
 
 /// Runs one command. The error is a phrase that follows the command's number.
-async fn execute(command: Command, mut output: impl FnMut(&str)) -> Result<(), String> {
+async fn execute(
+    command: Command,
+    launcher: &Launcher,
+    access: Access<'_>,
+    mut output: impl FnMut(&str),
+) -> Result<(), String> {
     let cannot_run = |error: io::Error| format!("could not be run: {error}");
-    let (group, stdout, stderr) = ProcessGroup::spawn(command).map_err(cannot_run)?;
+    let spawned = launcher.spawn(command, access, ProcessGroup::spawn).await;
+    let ((group, stdout, stderr), covers) = spawned.map_err(|error| error.to_string())?;
     let reading = async {
         let mut lines = pin!(stream::select(lines::read(stdout), lines::read(stderr)));
         while let Some(line) = lines.next().await {
             output(&line);
         }
     };
-    let exit = group.run(COMMAND_TIMEOUT, reading).await.ok_or("was stopped after an hour")?;
+    let exit = tokio::select! {
+        exit = group.run(COMMAND_TIMEOUT, reading) => exit.ok_or("was stopped after an hour")?,
+        error = covers.keep_renewing() => return Err(format!("was stopped, since Portico {error}")),
+    };
     let status = exit.map_err(cannot_run)?;
     if status.success() { Ok(()) } else { Err(format!("failed ({status})")) }
 }

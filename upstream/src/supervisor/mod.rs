@@ -22,6 +22,7 @@ use portico_protocol::{
     Call, CallError, Caller, Client, Era, FailureReason, UpstreamFailure, redact::Redactor,
 };
 use portico_runtime::Budget;
+use portico_sandbox::Launcher;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{instance::Shared, pool::Pool};
@@ -82,11 +83,13 @@ impl Supervisor {
         budget: Budget,
         redactor: Arc<Redactor>,
         accounts: Arc<Accounts>,
+        launcher: Arc<Launcher>,
     ) -> Arc<Self> {
         let shared = Arc::new(Shared {
             budget,
             redactor,
             accounts,
+            launcher,
             resource_owners: Arc::clone(&sink.catalogs.resource_owners),
             sink: Arc::downgrade(&sink),
             stopping: CancellationToken::new(),
@@ -191,6 +194,11 @@ impl Supervisor {
 
     pub(crate) fn config(&self) -> Arc<Config> {
         Arc::clone(&self.pools.load().config)
+    }
+
+    /// What starts its children.
+    pub fn launcher(&self) -> &Launcher {
+        &self.shared.launcher
     }
 
     /// Whether every upstream has had its first try.

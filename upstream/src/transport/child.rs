@@ -1,10 +1,15 @@
 //! The child process behind the stdio transport.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use portico_config::Command;
 use portico_protocol::FailureReason;
 use portico_runtime::ProcessGroup;
+use portico_sandbox::{Access, Covers, Launcher};
 use tokio::{
     process::{ChildStdin, ChildStdout},
     time::timeout,
@@ -21,33 +26,31 @@ const WINDOWS_EXTENSIONS: [&str; 3] = ["exe", "bat", "cmd"];
 
 pub struct Child {
     pub group: ProcessGroup,
+    pub covers: Covers,
     stderr_logger: AbortOnDropHandle<()>,
     tail: Arc<StderrTail>,
 }
 
 impl Child {
-    pub fn spawn(
+    pub async fn spawn(
         upstream: Arc<str>,
-        InstanceCommand { command, .. }: &InstanceCommand,
+        launcher: &Launcher,
+        InstanceCommand { command, own_folders, runtime_folders, .. }: &InstanceCommand,
+        installed: Option<&Path>,
         tail: Arc<StderrTail>,
     ) -> Result<(Self, ChildStdin, ChildStdout), TransportError> {
         let found = cfg!(windows).then(|| with_extension(command)).flatten();
-        let mut launcher = tokio::process::Command::new(found.as_ref().unwrap_or(&command.program));
-        launcher.args(&command.args).env_clear().envs(&command.env);
+        let mut process = tokio::process::Command::new(found.as_ref().unwrap_or(&command.program));
+        process.args(&command.args).env_clear().envs(&command.env);
         if let Some(cwd) = &command.cwd {
-            launcher.current_dir(cwd);
+            process.current_dir(cwd);
         }
-        let (group, stdin, stdout, stderr) = ProcessGroup::spawn_server(launcher).map_err(|error| {
-            // The error is the same for a missing folder as for a missing program.
-            let step = match &command.cwd {
-                Some(cwd) if !cwd.is_dir() => format!("enter the folder {}", cwd.display()),
-                _ => format!("run {}", command.program.display()),
-            };
-            TransportError::unsent(FailureReason::Unavailable, format!("could not {step}: {error}"))
-                .caused_by(error)
-        })?;
+        let access = Access { confinement: &command.confinement, own_folders, runtime_folders, installed };
+        let spawned = launcher.spawn(process, access, ProcessGroup::spawn_server).await;
+        let ((group, stdin, stdout, stderr), covers) = spawned
+            .map_err(|error| TransportError::unsent(FailureReason::Unavailable, &error).caused_by(error))?;
         let logging = tokio::spawn(log_stderr(upstream, stderr, Arc::clone(&tail)));
-        Ok((Self { group, stderr_logger: AbortOnDropHandle::new(logging), tail }, stdin, stdout))
+        Ok((Self { group, covers, stderr_logger: AbortOnDropHandle::new(logging), tail }, stdin, stdout))
     }
 
     /// Says how the child went away, with the last lines that it wrote.

@@ -1,8 +1,11 @@
 //! The stdio transport.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    io, iter,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
@@ -10,6 +13,7 @@ use portico_protocol::{
     FailureReason, Message,
     framing::{Frame, Framing, LineDecoder},
 };
+use portico_sandbox::{Covers, LaunchError};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, BufWriter},
     process::{ChildStdin, ChildStdout},
@@ -30,25 +34,18 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    /// Returns the queue, and the writer that empties it. The writer ends when the child closes its input.
-    pub fn new(stdin: ChildStdin) -> (Self, impl Future<Output = std::io::Result<()>>) {
-        let (lines, mut queue) = mpsc::unbounded_channel::<Bytes>();
+    /// Returns the queue, and the writer that empties it. The writer ends when the child closes its input, or when one
+    /// of the gateway's files can no longer be hidden from the child.
+    pub fn new(stdin: ChildStdin, covers: Covers) -> (Self, impl Future<Output = io::Result<()>>) {
+        let (lines, queue) = mpsc::unbounded_channel();
         let backlog = Arc::<AtomicUsize>::default();
         let pipe = Self { lines, backlog: Arc::clone(&backlog) };
         let writer = async move {
-            let mut stdin = BufWriter::with_capacity(PIPE_CAPACITY, stdin);
-            while let Some(first) = queue.recv().await {
-                // Calls that are ready to run get to queue their lines, which then share one write.
-                tokio::task::yield_now().await;
-                let mut next = Some(first);
-                while let Some(line) = next {
-                    stdin.write_all(&line).await?;
-                    backlog.fetch_sub(line.len(), Relaxed);
-                    next = queue.try_recv().ok();
-                }
-                stdin.flush().await?;
+            tokio::select! {
+                biased;
+                written = write_lines(queue, stdin, &backlog, &covers) => written,
+                failure = covers.keep_renewing() => Err(uncovered(failure)),
             }
-            Ok(())
         };
         (pipe, writer)
     }
@@ -91,6 +88,33 @@ impl Pipe {
     }
 }
 
+async fn write_lines(
+    mut queue: mpsc::UnboundedReceiver<Bytes>,
+    stdin: ChildStdin,
+    backlog: &AtomicUsize,
+    covers: &Covers,
+) -> io::Result<()> {
+    let mut stdin = BufWriter::with_capacity(PIPE_CAPACITY, stdin);
+    while let Some(first) = queue.recv().await {
+        // Calls that are ready to run get to queue their lines, which then share one write.
+        tokio::task::yield_now().await;
+        let waiting = queue.len();
+        // A call that comes after one of the gateway's files has been replaced must find the new one hidden.
+        covers.renew().await.map_err(uncovered)?;
+        for line in iter::once(first).chain(iter::from_fn(|| queue.try_recv().ok()).take(waiting)) {
+            stdin.write_all(&line).await?;
+            backlog.fetch_sub(line.len(), Relaxed);
+        }
+        stdin.flush().await?;
+    }
+    Ok(())
+}
+
+fn uncovered(error: LaunchError) -> io::Error {
+    tracing::warn!("stopping a child that could read one of the gateway's files: {error}");
+    io::Error::other(error)
+}
+
 /// Doubles a pipe's capacity, so that the child can write one chunk while another is read. All of a user's pipes
 /// share a quota, so this is done only for a pipe that has filled up, and the kernel may refuse.
 #[cfg(target_os = "linux")]
@@ -120,7 +144,7 @@ mod tests {
             .kill_on_drop(true)
             .spawn()
             .unwrap();
-        let (pipe, writer) = Pipe::new(child.stdin.take().unwrap());
+        let (pipe, writer) = Pipe::new(child.stdin.take().unwrap(), Covers::default());
         let message = Message::notification("large", Object::new().with("data", "x".repeat(1 << 20)));
         // Until the writer runs, all of it waits.
         assert_eq!((0..200).take_while(|_| pipe.send(&message).is_ok()).count(), 128);

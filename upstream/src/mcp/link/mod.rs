@@ -13,6 +13,7 @@ mod pending;
 mod questions;
 
 use std::{
+    path::PathBuf,
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -28,6 +29,7 @@ use portico_protocol::{
     Outcome, Revision,
 };
 use portico_runtime::Budget;
+use portico_sandbox::Launcher;
 use portico_telemetry::Incident;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -66,6 +68,9 @@ pub struct LinkContext {
     pub separates_cookies: bool,
     pub message_limit: usize,
     pub budget: Budget,
+    pub launcher: Arc<Launcher>,
+    /// Where `install` puts the upstream's program.
+    pub installed: Option<PathBuf>,
     pub observer: Weak<dyn Observer>,
     pub stderr: Arc<StderrTail>,
     /// Counts the responses to clients' calls, on all the links to the same server.
@@ -295,6 +300,8 @@ mod tests {
             separates_cookies: false,
             message_limit: 1024,
             budget: Budget::new(1, 1),
+            launcher: Launcher::unconfined(),
+            installed: None,
             observer: Weak::<NoObserver>::new(),
             stderr: Arc::default(),
             answered_calls: Arc::default(),

@@ -30,6 +30,7 @@ use portico_protocol::{
     redact::Redactor,
 };
 use portico_runtime::Budget;
+use portico_sandbox::Launcher;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
@@ -64,6 +65,7 @@ pub struct Shared {
     pub budget: Budget,
     pub redactor: Arc<Redactor>,
     pub accounts: Arc<Accounts>,
+    pub launcher: Arc<Launcher>,
     pub resource_owners: Arc<ResourceOwners>,
     /// This is weak because the sink's catalogs lead back to the instances.
     pub sink: Weak<Sink>,

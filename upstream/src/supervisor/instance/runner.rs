@@ -197,6 +197,8 @@ impl<'a> Runner<'a> {
                 && instance.config().instance.separates_callers(),
             message_limit: instance.settings.load().gateway.message_limit,
             budget: instance.shared.budget.clone(),
+            launcher: Arc::clone(&instance.shared.launcher),
+            installed: instance.config().install.as_ref().map(|install| install.directory.clone()),
             observer: Arc::downgrade(instance) as Weak<_>,
             stderr: Arc::new(StderrTail::new(Arc::clone(&instance.stderr))),
             answered_calls: Arc::clone(&load.answered_calls),
@@ -467,7 +469,14 @@ mod tests {
         let catalogs = Catalogs::new(Arc::clone(&config));
         let sink = Sink::new(Arc::clone(&catalogs), Subscriptions::new(catalogs, &budget));
         let accounts = Arc::new(Accounts::new(portico_store::Store::of(&config), Arc::default()));
-        let supervisor = Supervisor::new(config, sink, budget, Arc::default(), accounts);
+        let supervisor = Supervisor::new(
+            config,
+            sink,
+            budget,
+            Arc::default(),
+            accounts,
+            portico_sandbox::Launcher::unconfined(),
+        );
         supervisor.start(None);
         supervisor
     }

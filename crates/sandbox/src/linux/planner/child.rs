@@ -49,6 +49,15 @@ impl<'a> Child<'a> {
         self.command.get_args().map(move |argument| value(argument).map_or(Path::new(argument), Path::new))
     }
 
+    /// Whether its command counts on its working folder, for a relative path, a Python module or a project.
+    pub fn needs_cwd(&self) -> bool {
+        let values = self.command.get_envs().filter_map(|(_, value)| value.map(Path::new));
+        let named = self.arguments().chain(values).chain([Path::new("pyproject.toml")]);
+        let forms = |path: &Path| [path.to_owned(), path.with_extension("py"), path.with_extension("")];
+        let mut relative = named.filter(|path| path.is_relative() && *path != "").flat_map(forms);
+        relative.any(|path| self.cwd.join(path).exists())
+    }
+
     /// The file that the child would run under this name.
     pub fn find_program(&self, name: impl AsRef<Path>) -> Option<PathBuf> {
         let name = name.as_ref();

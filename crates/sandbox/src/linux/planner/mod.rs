@@ -70,6 +70,9 @@ pub fn plan(
             |cover: &Rule<Cover>| support.has_landlock() && siblings::breaks_nothing(cover, &child);
         let (kept, given_up): (Vec<_>, Vec<_>) = covers.into_iter().partition(can_hide);
         plan.grants = support.has_landlock().then(|| siblings::all_but(&kept));
+        if siblings::trips_over(&kept, &child) {
+            plan.cwd = Some("/".into());
+        }
         exposed = names_of_hidden(given_up, protected);
     }
     Ok(Planned { plan, view, exposed })

@@ -51,7 +51,10 @@ pub fn confine(
     }
     refuse_covers_in_writable(&grants, covers)?;
     // Many programs fail on a settings file in their working folder that they can see but not open.
-    if child.cwd.is_dir() && !needs_cwd(child, &grants) {
+    let is_withheld = |cwd: &PathBuf| !grants.iter().any(|grant| grant.contains(cwd));
+    if (real_paths([&child.cwd]).iter().any(is_withheld) || siblings::trips_over(covers, child))
+        && !child.needs_cwd()
+    {
         plan.cwd = Some("/".into());
     }
     plan.grants = Some(grants.into_iter().flat_map(|grant| siblings::around(grant, covers)).collect());
@@ -116,11 +119,4 @@ fn refuse_covers_in_writable(grants: &[Rule<Right>], covers: &[Rule<Cover>]) -> 
         }
     }
     Ok(())
-}
-
-/// Whether the child may read its working folder, or names something by a path from there.
-fn needs_cwd(child: &Child<'_>, grants: &[Rule<Right>]) -> bool {
-    let is_relative = |path: &Path| path.is_relative() && path != "" && child.cwd.join(path).exists();
-    child.arguments().any(is_relative)
-        || real_paths([&child.cwd]).iter().any(|cwd| grants.iter().any(|grant| grant.contains(cwd)))
 }

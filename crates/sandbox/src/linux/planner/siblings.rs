@@ -5,6 +5,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    slice,
 };
 
 use super::{child::Child, is_readable, is_writable, runtime};
@@ -22,8 +23,7 @@ pub fn breaks_nothing(cover: &Rule<Cover>, child: &Child<'_>) -> bool {
         Cover::ReadOnly if !cover.path.ancestors().take(2).any(is_writable) => return false,
         Cover::ReadOnly | Cover::Hidden => {}
     }
-    // Python's MCP SDK reads the `.env` in its working folder, and fails if it may not.
-    if real_paths([child.cwd.join(".env")]).contains(&cover.path) && runtime::is_python(child) {
+    if trips_over(slice::from_ref(cover), child) && child.needs_cwd() {
         return false;
     }
     let values = child.command.get_envs().filter_map(|(_, value)| value.map(Path::new));
@@ -37,6 +37,13 @@ pub fn breaks_nothing(cover: &Rule<Cover>, child: &Child<'_>) -> bool {
         trees.iter().any(is_in) || folder.parent().is_some() && parents.iter().any(|parent| parent == folder)
     };
     above.into_iter().all(|folder| is_readable(folder) && !(is_used(folder) && is_writable(folder)))
+}
+
+/// Whether the child would have to start in another folder under these covers. Python's MCP SDK reads the `.env` in its
+/// working folder, and fails if it may not.
+pub fn trips_over(covers: &[Rule<Cover>], child: &Child<'_>) -> bool {
+    let is_covered = |file: &PathBuf| covers.contains(&Rule::new(file, Cover::Hidden));
+    real_paths([child.cwd.join(".env")]).iter().any(is_covered) && runtime::is_python(child)
 }
 
 /// Grants everything, except what the covers withhold.

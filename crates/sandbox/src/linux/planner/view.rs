@@ -1,6 +1,7 @@
 //! Which of the gateway's paths are hidden from one child, and which are given back.
 
 use std::{
+    fs,
     os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
 };
@@ -39,6 +40,7 @@ impl View {
     pub fn covers(&self, protected: &Protected) -> Vec<Rule<Cover>> {
         let mut hidden =
             real_paths(protected.hidden.iter().chain([&protected.children_dir]).chain(&self.also_hidden));
+        hidden.extend(hidden.iter().flat_map(|key| other_versions(key)).collect::<Vec<_>>());
         // A log may go to a terminal or to `/dev/null`.
         hidden.retain(|path| path.metadata().is_ok_and(|found| !found.file_type().is_char_device()));
         let needed = self.needed.iter().filter(|path| !hidden.iter().any(|secret| path.starts_with(secret)));
@@ -66,4 +68,15 @@ impl View {
 /// Whether the innermost cover over a path hides it.
 pub fn is_hidden(path: &Path, covers: &[Rule<Cover>]) -> bool {
     covers.iter().rfind(|cover| cover.contains(path)).is_some_and(|cover| cover.kind == Cover::Hidden)
+}
+
+/// Certbot keeps a certificate's keys side by side in its archive, and an earlier one may be the same or still valid.
+fn other_versions(key: &Path) -> Vec<PathBuf> {
+    let is_key =
+        |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"privkey"));
+    let folder = key
+        .parent()
+        .filter(|folder| is_key(key) && folder.parent().is_some_and(|above| above.ends_with("archive")));
+    let entries = folder.and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+    real_paths(entries.map(|entry| entry.path()).filter(|path| is_key(path)))
 }

@@ -72,9 +72,15 @@ impl<'a> StartingChild<'a> {
         let prepared = InstanceCommand::prepare(command, folder_key).await.map_err(|error| {
             TransportError::unsent(FailureReason::Unavailable, &error).caused_by(error).at(&context.upstream)
         })?;
-        let spawned = Child::spawn(Arc::clone(&context.upstream), &prepared, Arc::clone(&context.stderr));
-        let (child, stdin, stdout) = spawned.map_err(|error| error.at(&context.upstream))?;
-        let (pipe, writer) = Pipe::new(stdin);
+        let spawned = Child::spawn(
+            Arc::clone(&context.upstream),
+            &context.launcher,
+            &prepared,
+            context.installed.as_deref(),
+            Arc::clone(&context.stderr),
+        );
+        let (child, stdin, stdout) = spawned.await.map_err(|error| error.at(&context.upstream))?;
+        let (pipe, writer) = Pipe::new(stdin, child.covers.clone());
         let link = Link::new(context, Transport::Pipe(pipe));
         let running = TaskTracker::new();
         let life = run(ReaderGuard(Arc::clone(&link)), child, stdout, writer).then(|()| prepared.clean_up());
