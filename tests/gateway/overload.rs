@@ -17,7 +17,9 @@ const MIB: usize = 1 << 20;
 
 fn launch(up: &Fixture, settings: Value) -> Launch {
     let clients = ["ada", "bob"].map(|name| entry(name, json!({})));
-    Launch::new(merged(json!({"clients": clients, "upstreams": [up.upstream()]}), settings))
+    // On one link, a caller's flood has the most ways to harm the other.
+    let upstream = up.with(json!({"instance": "shared"}));
+    Launch::new(merged(json!({"clients": clients, "upstreams": [upstream]}), settings))
 }
 
 fn endpoint(gateway: &Gateway, caller: &str) -> Endpoint {

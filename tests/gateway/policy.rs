@@ -28,9 +28,9 @@ impl Setup {
             "catalog_mode": mode,
             "clients": [entry("ada", rules), entry("bob", json!({}))],
             "upstreams": [
-                open.upstream(),
+                open.with(json!({"instance": "shared"})),
                 git.with(json!({"tools": {"rename": {"drop_hidden": "get_renamed_hidden", "get_issue": "issue"}}})),
-                hidden.upstream(),
+                hidden.with(json!({"instance": "shared"})),
                 {"name": "hidden-down", "command": "./absent"},
             ],
         }))

@@ -11,7 +11,7 @@ use crate::{
 #[tokio::test]
 async fn one_callers_subscriptions_leave_room_for_anothers() {
     let up = Script::child("up").start().await;
-    let gateway = Gateway::shared(up.upstream()).await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "shared"}))).await;
     let ada = gateway.caller("ada", Profile::MODERN).await;
     let uris: Vec<_> = (0..5000).map(|id| format!("up://items/{id}")).collect();
     let uris: Vec<_> = uris.iter().map(String::as_str).collect();
@@ -45,7 +45,7 @@ async fn one_callers_links_push_out_only_its_own() {
 #[tokio::test]
 async fn one_callers_open_questions_leave_room_for_anothers() {
     let up = Script::new("up", ServerTransport::Events, &[Era::Legacy]).start().await;
-    let gateway = Gateway::shared(up.upstream()).await;
+    let gateway = Gateway::shared(up.with(json!({"instance": "shared"}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     let ask = |id: usize| Step::send(json!({"id": id, "method": "sampling/createMessage", "params": {}}));
     let steps: Vec<_> = (0..=1024).map(ask).chain([Step::hang()]).collect();

@@ -70,6 +70,7 @@ pub async fn run_clients(
         check_for_strays(&client, caller, call_log);
         if will_disconnect {
             if subscription.as_ref().is_some_and(|subscription| subscription.is_granted) {
+                disconnects.lasting_subscriptions.update(|count| count + usize::from(abandons_session));
                 disconnects.count(if profile.era() == Era::Legacy {
                     Leftover::Subscription
                 } else {
@@ -107,8 +108,13 @@ fn at(root: &Endpoint, path: &str) -> Endpoint {
     endpoint
 }
 
-pub async fn is_served(client: &Client, call_log: &CallLog, upstream: &'static str) -> bool {
-    let mut call = Conversation::new(Plan::of(CALLERS[0], upstream, |_| Vec::new()), 1);
+pub async fn is_served(
+    client: &Client,
+    caller: &'static str,
+    call_log: &CallLog,
+    upstream: &'static str,
+) -> bool {
+    let mut call = Conversation::new(Plan::of(caller, upstream, |_| Vec::new()), 1);
     let responses = call.finish(client, call_log).await;
     call.record_outcome(call_log, ClientAction::Awaited, &responses);
     responses.iter().any(|response| response["result"].is_object())

@@ -1,6 +1,11 @@
 //! Clients that disconnect and leave something behind: calls, a session, a question or a subscription.
 
-use std::{cell::RefCell, collections::BTreeMap, ops::RangeFrom, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    ops::RangeFrom,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -44,6 +49,8 @@ const LEFTOVERS: [Leftover; 6] = [
 #[derive(Default)]
 pub struct Disconnects {
     pub left: RefCell<BTreeMap<Leftover, u32>>,
+    /// How many subscriptions belong to abandoned sessions, which outlast the run.
+    pub lasting_subscriptions: Cell<usize>,
     /// The parked calls that no closing connection will cancel, each with the time when it was parked.
     parked: RefCell<Vec<(Conversation, Instant)>>,
 }

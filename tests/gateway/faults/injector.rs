@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{CALLERS, UPSTREAMS, call_log::CallLog, reloads::Reloads, usage::children};
+use super::{CALLERS, SHARED, UPSTREAMS, call_log::CallLog, reloads::Reloads, usage::children};
 use crate::{
     fixture::{Fixture, ServerTransport},
     harness::{Gateway, entry, merged},
@@ -46,6 +46,10 @@ fn signal(gateway: &Gateway, pid: i32, signal: Signal) {
 }
 
 fn base_config(fixtures: &[Fixture]) -> Value {
+    let upstream = |fixture: &Fixture| {
+        let is_shared = fixture.script.lock().name == SHARED;
+        fixture.with(json!({"instance": if is_shared { "shared" } else { "auto" }}))
+    };
     json!({
         "clients": CALLERS.map(|name| entry(name, json!({}))),
         "call_timeout": "1500ms",
@@ -53,7 +57,7 @@ fn base_config(fixtures: &[Fixture]) -> Value {
         "restart": {"initial_backoff": "20ms", "max_backoff": "200ms", "max_attempts": 0},
         "retry": {"base_delay": "20ms"},
         "log_max_bytes": "1GiB",
-        "upstreams": fixtures.iter().map(Fixture::upstream).collect::<Vec<_>>(),
+        "upstreams": fixtures.iter().map(upstream).collect::<Vec<_>>(),
     })
 }
 

@@ -35,8 +35,11 @@ use crate::{
 
 const CLIENTS: usize = 12;
 const CALLERS: [&str; 3] = ["ada", "bob", "eve"];
+/// The one upstream that callers share by its settings.
+const SHARED: &str = "shared-child";
 /// Each upstream's name, transport and era, and the HTTP version that it offers if it has TLS.
-const UPSTREAMS: [(&str, ServerTransport, Era, Option<&str>); 8] = [
+const UPSTREAMS: [(&str, ServerTransport, Era, Option<&str>); 9] = [
+    (SHARED, ServerTransport::Stdio, Era::Legacy, None),
     ("old-child", ServerTransport::Stdio, Era::Legacy, None),
     ("new-child", ServerTransport::Stdio, Era::Modern, None),
     ("old-json", ServerTransport::Json, Era::Legacy, None),
@@ -74,9 +77,9 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
     // The baseline is taken after a first phase, since pools and buffers are only allocated on use.
     let whole = Duration::from_secs(seconds);
     run_phase(&gateway, &mut injector, &disconnects, &call_log, &mut rng, whole / 5).await;
-    let baseline = ResourceUsage::at_rest(&gateway).await;
+    let baseline = ResourceUsage::at_rest(&gateway, disconnects.lasting_subscriptions.get()).await;
     run_phase(&gateway, &mut injector, &disconnects, &call_log, &mut rng, whole - whole / 5).await;
-    let last = ResourceUsage::at_rest(&gateway).await;
+    let last = ResourceUsage::at_rest(&gateway, disconnects.lasting_subscriptions.get()).await;
     println!(
         "{:?}\n{:?}\nbaseline {baseline:?}\nat last  {last:?}",
         injector.injected,
@@ -128,17 +131,30 @@ async fn run_phase(
     };
     tokio::join!(clients, faults);
     disconnects.finish_parked_calls(gateway, call_log).await;
-    let client = gateway.caller(CALLERS[0], Profile::MODERN).await;
-    let session = gateway.caller(CALLERS[0], Profile::LEGACY).await;
+    join_all(CALLERS.map(|caller| use_every_upstream(gateway, caller, disconnects, call_log))).await;
+}
+
+/// Leaves each of a caller's instances up, and in the same state after every phase.
+async fn use_every_upstream(
+    gateway: &Gateway,
+    caller: &'static str,
+    disconnects: &Disconnects,
+    call_log: &CallLog,
+) {
+    let client = gateway.caller(caller, Profile::MODERN).await;
+    let session = gateway.caller(caller, Profile::LEGACY).await;
     for (name, ..) in UPSTREAMS {
-        until(&format!("{name} to serve again"), async || clients::is_served(&client, call_log, name).await)
-            .await;
-        // An abandoned session keeps its subscriptions for 30 minutes, and an upstream has one for each URI.
+        until(&format!("{name} to serve again"), async || {
+            clients::is_served(&client, caller, call_log, name).await
+        })
+        .await;
+        // An abandoned session keeps its subscriptions for 30 minutes, and an instance has one for each URI.
         // Subscribing to all of those URIs makes the gateway hold the same amount after each phase.
         until(&format!("{name} to take a subscription"), async || {
-            let plan = Plan::of(CALLERS[0], name, |_| Vec::new());
+            let plan = Plan::of(caller, name, |_| Vec::new());
             subscribe(&session, &plan, Topic::Common, call_log).await.is_granted
         })
         .await;
+        disconnects.lasting_subscriptions.update(|count| count + 1);
     }
 }

@@ -40,8 +40,9 @@ pub fn children(gateway: &Gateway) -> Vec<i32> {
 }
 
 impl ResourceUsage {
-    /// Waits until the counts have stopped changing.
-    pub async fn at_rest(gateway: &Gateway) -> Self {
+    /// Waits until the counts have stopped changing. Each of the `subscriptions` that are still open has a task, which
+    /// is not counted.
+    pub async fn at_rest(gateway: &Gateway, subscriptions: usize) -> Self {
         let endpoint = gateway.endpoint("/metrics").with_bearer(&token(CALLERS[0]));
         let measure = async || {
             let metrics = endpoint.page().await;
@@ -49,7 +50,7 @@ impl ResourceUsage {
             let buffered = |kind| figure(&format!("portico_buffered_bytes{{kind=\"{kind}\"}}"));
             let counts = Counts {
                 descriptors: figure("process_open_fds"),
-                tasks: figure("portico_tasks"),
+                tasks: figure("portico_tasks").saturating_sub(subscriptions),
                 processes: children(gateway).len(),
                 calls: figure("portico_calls_in_flight"),
                 buffered_bytes: ["requests", "replies", "notifications"].map(buffered).iter().sum(),
