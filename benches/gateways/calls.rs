@@ -11,12 +11,21 @@ use crate::{
     chart::Bar,
     client::{Client, Era},
     figures::{Samples, heading, millis, percentile},
-    gateway::{GatewayKind, GatewayKind::*, Running, Upstream},
+    gateway::{GatewayKind, GatewayKind::*, Running, SECOND_TOKEN, Upstream},
     http_upstream::PORTS,
 };
 
-const GATEWAYS: [GatewayKind; 8] =
-    [Portico, PorticoWithJwt, PorticoManyTools, PorticoManyPorts, Nginx, NginxManyPorts, McpProxy, Mcpstead];
+const GATEWAYS: [GatewayKind; 9] = [
+    Portico,
+    PorticoWithJwt,
+    PorticoTwoCallers,
+    PorticoManyTools,
+    PorticoManyPorts,
+    Nginx,
+    NginxManyPorts,
+    McpProxy,
+    Mcpstead,
+];
 const CONNECTIONS: usize = 32;
 const ROUNDS: usize = 21;
 const WARM_UP_DURATION: Duration = Duration::from_millis(300);
@@ -44,7 +53,10 @@ impl Row {
         let (_, tools) = Client::when_ready(&gateway, era, "echo").await?;
         let has_many_upstreams = [PorticoManyTools, PorticoManyPorts].contains(&gateway.kind);
         ensure!(!has_many_upstreams || tools.len() == PORTS, "only {} upstreams have started", tools.len());
-        let clients = try_join_all((0..CONNECTIONS).map(|_| Client::connect(&gateway, era))).await?;
+        let second_token = (gateway.kind == PorticoTwoCallers).then_some(SECOND_TOKEN);
+        let token = |number: usize| second_token.filter(|_| number % 2 == 1).or(gateway.token.as_deref());
+        let clients = (0..CONNECTIONS).map(|number| Client::connect_with(&gateway, era, token(number)));
+        let clients = try_join_all(clients).await?;
         let [cpu, rate, p99, p50_alone] = Default::default();
         Ok(Self { gateway, era, clients, tools, random: Rng::with_seed(0), cpu, rate, p99, p50_alone })
     }
@@ -169,7 +181,8 @@ fn check_targets(bench: &mut Bench, upstream: Upstream, rows: &[Row]) {
         }
         for variant in rows.iter().filter(|row| {
             row.era == ours.era
-                && [PorticoWithJwt, PorticoManyTools, PorticoManyPorts].contains(&row.gateway.kind)
+                && [PorticoWithJwt, PorticoTwoCallers, PorticoManyTools, PorticoManyPorts]
+                    .contains(&row.gateway.kind)
         }) {
             add_target(
                 &format!("CPU of \"{}\" over Portico's", variant.gateway.kind.name()),

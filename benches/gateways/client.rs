@@ -48,6 +48,10 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(gateway: &Running, era: Era) -> Result<Self> {
+        Self::connect_with(gateway, era, gateway.token.as_deref()).await
+    }
+
+    pub async fn connect_with(gateway: &Running, era: Era, token: Option<&str>) -> Result<Self> {
         let stream = TcpStream::connect(gateway.address).await?;
         stream.set_nodelay(true)?;
         let port = stream.local_addr()?.port();
@@ -58,10 +62,8 @@ impl Client {
         headers.insert(header::CONTENT_TYPE, "application/json".try_into()?);
         headers.insert(header::ACCEPT, "application/json, text/event-stream".try_into()?);
         headers.insert("mcp-protocol-version", era.revision().try_into()?);
-        if let Some(token) = &gateway.token {
-            headers.insert(header::AUTHORIZATION, format!("Bearer {token}").try_into()?);
-        }
         let mut client = Self { sender, path: gateway.path, era, headers, port, last_id: 0 };
+        token.map(|token| client.sign_in(token)).transpose()?;
         if era == Era::Legacy {
             let info = json!({"name": "bench", "version": "1"});
             client
@@ -73,6 +75,12 @@ impl Client {
             client.post(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await?;
         }
         Ok(client)
+    }
+
+    /// Sends this token from now on.
+    pub fn sign_in(&mut self, token: &str) -> Result<()> {
+        self.headers.insert(header::AUTHORIZATION, format!("Bearer {token}").try_into()?);
+        Ok(())
     }
 
     /// Waits for a gateway that is starting, and returns a client with the names of its echo tools.

@@ -16,12 +16,13 @@ use tempfile::TempDir;
 use crate::{
     client::Era,
     echo,
-    http_upstream::{HttpUpstream, MANY_TOOLS_PATH, PORTS},
+    http_upstream::{HttpUpstream, MANY_TOOLS_PATH, PORTS, SESSIONS_PATH},
     issuer,
     process::Process,
 };
 
 const TOKEN: &str = "portico_0123456789abcdefghijklmnopqrstuv";
+pub const SECOND_TOKEN: &str = "portico_vutsrqponmlkjihgfedcba9876543210";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Upstream {
@@ -52,6 +53,10 @@ pub enum GatewayKind {
     /// Portico with its defaults and a static token.
     Portico,
     PorticoWithJwt,
+    /// Portico with two static tokens, so that each caller has its own child or its own session.
+    PorticoTwoCallers,
+    /// `PorticoWithJwt` in front of an upstream that keeps sessions.
+    PorticoManyCallers,
     /// Portico with 100 HTTP upstreams of 100 tools each, on one port. Each call goes to one at random.
     PorticoManyTools,
     /// Portico with those 100 upstreams on 100 ports, so that each needs connections of its own.
@@ -77,6 +82,8 @@ impl GatewayKind {
             Self::Portico => "Portico",
             Self::PorticoWithJwt => "Portico, JWT",
             Self::PorticoManyTools | Self::PorticoSearching => "Portico, 10,000 tools",
+            Self::PorticoTwoCallers => "Portico, two callers",
+            Self::PorticoManyCallers => "Portico, many callers",
             Self::PorticoManyPorts => "Portico, 100 ports",
             Self::Nginx => "nginx",
             Self::NginxManyPorts => "nginx, 100 ports",
@@ -93,7 +100,7 @@ impl GatewayKind {
     /// SSE and TLS change only the upstream's side, so one era is enough for them.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
-            (Self::Portico | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
+            (Self::Portico | Self::PorticoTwoCallers | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
             (Self::Nginx | Self::NginxManyPorts | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
             (_, Upstream::Http) => &Era::BOTH,
             (
@@ -183,7 +190,9 @@ impl GatewayKind {
         };
         fs::write(folder.path().join(arguments[arguments.len() - 1]), config)?;
         let token = match self {
-            Self::PorticoWithJwt => Some(issuer::token(&http_upstream.url(""))?),
+            Self::PorticoWithJwt | Self::PorticoManyCallers => {
+                Some(issuer::token(&http_upstream.url(""), "bench")?)
+            }
             _ => self.is_portico().then(|| TOKEN.to_owned()),
         };
         let path = if self == Self::McpProxy { "/" } else { "/mcp" };
@@ -212,10 +221,16 @@ impl GatewayKind {
             }
             (Self::PorticoManyPorts, _) => many_tools_upstreams(&http_upstream.addresses),
             (_, Upstream::Stdio) => json!([{"name": "bench", "command": echo, "args": [echo::STDIO]}]),
+            (Self::PorticoTwoCallers | Self::PorticoManyCallers, _) => {
+                json!([{"name": "bench", "url": http_upstream.url(SESSIONS_PATH)}])
+            }
             _ => json!([{"name": "bench", "url": url, "relay_url": http_upstream.url("/")}]),
         };
         let mut config = json!({"listen_addr": address, "state_dir": "state", "auth_token": TOKEN, "upstreams": upstreams});
-        if self == Self::PorticoWithJwt {
+        if self == Self::PorticoTwoCallers {
+            config["clients"] = json!([{"name": "second", "token": SECOND_TOKEN}]);
+        }
+        if matches!(self, Self::PorticoWithJwt | Self::PorticoManyCallers) {
             config["public_url"] = issuer::RESOURCE.into();
             config["oauth"] =
                 json!({"issuer": http_upstream.url(""), "jwks_uri": http_upstream.url("/keys")});

@@ -31,6 +31,8 @@ use crate::{echo, gateway::Upstream, issuer, process::Process, relay};
 pub const SERVE: &str = "--serve-http";
 /// The path of an upstream that has many tools.
 pub const MANY_TOOLS_PATH: &str = "/many-tools";
+/// The path of an upstream that keeps sessions.
+pub const SESSIONS_PATH: &str = "/sessions";
 /// How many ports the process listens on. Each looks like a server of its own.
 pub const PORTS: usize = 100;
 pub const REPOSITORY: &str = "repository";
@@ -132,7 +134,11 @@ async fn respond(request: Request<Incoming>, upstream: Upstream) -> Result<Respo
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let response = Response::builder();
-    let json = || Response::builder().header(header::CONTENT_TYPE, "application/json");
+    let json = || {
+        let json = Response::builder().header(header::CONTENT_TYPE, "application/json");
+        let opens_session = head.uri.path() == SESSIONS_PATH && !head.headers.contains_key("mcp-session-id");
+        if opens_session { json.header("mcp-session-id", fastrand::u64(..)) } else { json }
+    };
     Ok(match (head.method, head.uri.path()) {
         (_, "/keys") => json().body(issuer::keys()?.to_string().into())?,
         (method, path) if path.contains(REPOSITORY) => upload_pack(method == Method::GET, &body).await?,

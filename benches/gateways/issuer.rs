@@ -20,10 +20,10 @@ pub fn keys() -> Result<Value> {
 }
 
 /// Signs a token that is about as long as a real issuer's.
-pub fn token(issuer: &str) -> Result<String> {
+pub fn token(issuer: &str, subject: &str) -> Result<String> {
     let expiry = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?.as_secs() + 3600;
     let groups: Vec<_> = (0..24).map(|number| format!("group-number-{number}")).collect();
-    let claims = json!({"iss": issuer, "aud": RESOURCE, "sub": "bench", "exp": expiry, "groups": groups});
+    let claims = json!({"iss": issuer, "aud": RESOURCE, "sub": subject, "exp": expiry, "groups": groups});
     let signed = [json!({"alg": "EdDSA", "kid": "k"}), claims]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
         .join(".");

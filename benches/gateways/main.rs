@@ -23,6 +23,7 @@ mod payload;
 mod process;
 mod relay;
 mod search;
+mod sessions;
 
 use std::env;
 
@@ -82,6 +83,7 @@ async fn main() -> Result<()> {
     }
     if is_whole || has("footprint") {
         footprint::run(&mut bench).await?;
+        sessions::run(&mut bench).await?;
     }
     if is_whole || has("clone") {
         clone::run(&mut bench).await?;
