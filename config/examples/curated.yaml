@@ -29,6 +29,5 @@ upstreams:
     name: browser
     command: npx
     args: [-y, "@playwright/mcp", --headless]
-    instance: per_caller # a browser has state that callers should not share
     idle_timeout: 5m
-    max_instances: 4
+    max_instances: 4 # each caller gets its own browser, and the longest idle one makes room
