@@ -65,6 +65,7 @@ impl Listener {
         let tls = tls.map(tls::acceptor).transpose()?;
         let socket =
             TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        portico_sandbox::protect_port(socket.local_addr()?.port());
         Ok(Self {
             socket,
             tls,

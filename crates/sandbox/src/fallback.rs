@@ -1,6 +1,6 @@
 //! Outside Linux there is no way to confine a child.
 
-use std::{io, process::ExitCode};
+use std::{io, net::TcpListener, process::ExitCode};
 
 use tokio::process::Command;
 
@@ -27,7 +27,7 @@ impl Confiner {
         _command: &std::process::Command,
         _access: Access<'_>,
         _start: impl FnOnce(Command) -> io::Result<T>,
-    ) -> Result<(T, Covers)> {
+    ) -> Result<(T, Covers, Option<TcpListener>)> {
         match *self {}
     }
 

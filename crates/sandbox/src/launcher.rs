@@ -1,6 +1,6 @@
 //! Starting a child, confined or not.
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, net::TcpListener, path::Path, sync::Arc};
 
 use portico_config::Confinement;
 use tokio::{process::Command, sync::watch};
@@ -39,13 +39,14 @@ impl Launcher {
     }
 
     /// Runs a command, whose environment must be complete, and returns once its program has been executed.
-    /// `start` spawns the process, and chooses its standard streams.
+    /// `start` spawns the process, and chooses its standard streams. The listener is for the proxy of a sandbox that
+    /// has a `network` rule.
     pub async fn spawn<T>(
         &self,
         command: Command,
         access: Access<'_>,
         start: impl FnOnce(Command) -> io::Result<T>,
-    ) -> Result<(T, Covers)> {
+    ) -> Result<(T, Covers, Option<TcpListener>)> {
         match (access.confinement, &self.confiner) {
             (Confinement::Off, _) => spawn_directly(command, start),
             (_, Some(confiner)) => {
@@ -83,11 +84,14 @@ impl Launcher {
     }
 }
 
-fn spawn_directly<T>(command: Command, start: impl FnOnce(Command) -> io::Result<T>) -> Result<(T, Covers)> {
+fn spawn_directly<T>(
+    command: Command,
+    start: impl FnOnce(Command) -> io::Result<T>,
+) -> Result<(T, Covers, Option<TcpListener>)> {
     // The error is the same for a missing folder as for a missing program.
     let step = match command.as_std().get_current_dir() {
         Some(cwd) if !cwd.is_dir() => format!("enter the folder {}", cwd.display()),
         _ => format!("run {}", Path::new(command.as_std().get_program()).display()),
     };
-    Ok((start(command).step(step)?, Covers::default()))
+    Ok((start(command).step(step)?, Covers::default(), None))
 }

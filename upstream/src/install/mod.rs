@@ -97,7 +97,7 @@ async fn execute(
 ) -> Result<(), String> {
     let cannot_run = |error: io::Error| format!("could not be run: {error}");
     let spawned = launcher.spawn(command, access, ProcessGroup::spawn).await;
-    let ((group, stdout, stderr), covers) = spawned.map_err(|error| error.to_string())?;
+    let ((group, stdout, stderr), covers, _) = spawned.map_err(|error| error.to_string())?;
     let reading = async {
         let mut lines = pin!(stream::select(lines::read(stdout), lines::read(stderr)));
         while let Some(line) = lines.next().await {

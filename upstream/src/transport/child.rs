@@ -9,7 +9,7 @@ use std::{
 use portico_config::Command;
 use portico_protocol::FailureReason;
 use portico_runtime::ProcessGroup;
-use portico_sandbox::{Access, Covers, Launcher};
+use portico_sandbox::{Access, Covers, LaunchError, Launcher, Proxy, prepare_network};
 use tokio::{
     process::{ChildStdin, ChildStdout},
     time::timeout,
@@ -27,6 +27,8 @@ const WINDOWS_EXTENSIONS: [&str; 3] = ["exe", "bat", "cmd"];
 pub struct Child {
     pub group: ProcessGroup,
     pub covers: Covers,
+    /// Its only way to other hosts, if its sandbox has a `network` rule.
+    pub proxy: Option<Proxy>,
     stderr_logger: AbortOnDropHandle<()>,
     tail: Arc<StderrTail>,
 }
@@ -34,12 +36,15 @@ pub struct Child {
 impl Child {
     pub async fn spawn(
         upstream: Arc<str>,
+        caller: Option<&str>,
         launcher: &Launcher,
         InstanceCommand { command, own_folders, runtime_folders, .. }: &InstanceCommand,
         installed: Option<&Path>,
         tail: Arc<StderrTail>,
     ) -> Result<(Self, ChildStdin, ChildStdout), TransportError> {
-        let found = cfg!(windows).then(|| with_extension(command)).flatten();
+        let mut command = command.clone();
+        let proxy = prepare_network(&mut command, own_folders, &upstream, caller);
+        let found = cfg!(windows).then(|| with_extension(&command)).flatten();
         let mut process = tokio::process::Command::new(found.as_ref().unwrap_or(&command.program));
         process.args(&command.args).env_clear().envs(&command.env);
         if let Some(cwd) = &command.cwd {
@@ -47,10 +52,17 @@ impl Child {
         }
         let access = Access { confinement: &command.confinement, own_folders, runtime_folders, installed };
         let spawned = launcher.spawn(process, access, ProcessGroup::spawn_server).await;
-        let ((group, stdin, stdout, stderr), covers) = spawned
-            .map_err(|error| TransportError::unsent(FailureReason::Unavailable, &error).caused_by(error))?;
+        let failed =
+            |error: LaunchError| TransportError::unsent(FailureReason::Unavailable, &error).caused_by(error);
+        let ((group, stdin, stdout, stderr), covers, listener) = spawned.map_err(failed)?;
+        let proxy =
+            proxy.zip(listener).map(|(proxy, listener)| proxy.start(listener)).transpose().map_err(failed)?;
         let logging = tokio::spawn(log_stderr(upstream, stderr, Arc::clone(&tail)));
-        Ok((Self { group, covers, stderr_logger: AbortOnDropHandle::new(logging), tail }, stdin, stdout))
+        Ok((
+            Self { group, covers, proxy, stderr_logger: AbortOnDropHandle::new(logging), tail },
+            stdin,
+            stdout,
+        ))
     }
 
     /// Says how the child went away, with the last lines that it wrote.

@@ -12,6 +12,7 @@ mod watcher;
 use std::{
     collections::BTreeSet,
     io,
+    net::TcpListener,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -76,7 +77,7 @@ impl Confiner {
         command: &std::process::Command,
         access: Access<'_>,
         start: impl FnOnce(Command) -> io::Result<T>,
-    ) -> Result<(T, Covers)> {
+    ) -> Result<(T, Covers, Option<TcpListener>)> {
         let support = self.support.get_or_try_init(probe).await?;
         // The count is taken first, so that no change goes unnoticed between the plan and the mounts.
         let watcher = support.namespaces.is_ok().then(|| self.watcher());
@@ -94,7 +95,7 @@ impl Confiner {
         let covers = watcher.zip(namespaces(&mut said)?);
         let covers =
             covers.map(|(watcher, namespaces)| Covers::new(namespaces, view, covered, watcher, seen));
-        Ok((process, covers.unwrap_or_default()))
+        Ok((process, covers.unwrap_or_default(), proxy_listener(&mut said)?))
     }
 
     pub fn summary(&self) -> Option<Summary> {
@@ -125,4 +126,10 @@ fn namespaces(said: &mut Reports) -> Result<Option<Namespaces>> {
     let Some(&Report::Namespaces { has_user_namespace }) = said.reports.first() else { return Ok(None) };
     let mount = said.take_descriptor()?;
     Ok(Some(Namespaces { mount, user: has_user_namespace.then(|| said.take_descriptor()).transpose()? }))
+}
+
+/// The listener that a launcher has opened, if any. Its descriptor follows those of the namespaces.
+fn proxy_listener(said: &mut Reports) -> Result<Option<TcpListener>> {
+    let has_one = said.reports.iter().any(|report| matches!(report, Report::ProxyListener));
+    has_one.then(|| said.take_descriptor().map(TcpListener::from)).transpose()
 }

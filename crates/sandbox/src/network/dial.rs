@@ -61,14 +61,17 @@ impl Dialer {
         let outer_proxy =
             if is_localhost(&destination.host) { None } else { self.outer_proxy.for_url(&url)? };
         let is_gateways_port = own_ports::is_protected(destination.port);
-        let found = match (&outer_proxy, &destination.host) {
+        let mut found = match (&outer_proxy, &destination.host) {
             // A network that needs a proxy often cannot resolve outside names, so they are left to that proxy.
             (Some(_), Host::Domain(_)) if !is_gateways_port => Vec::new(),
             (Some(_), _) => resolve(&destination.host).await.unwrap_or_default(),
             (None, _) => resolve(&destination.host).await?,
         };
-        if is_gateways_port && found.iter().copied().any(own_ports::may_be_this_machine) {
-            return Err(DeniedError::Gateway.into());
+        if is_gateways_port && !found.is_empty() {
+            found.retain(|&address| !own_ports::may_be_this_machine(address));
+            if found.is_empty() {
+                return Err(DeniedError::Gateway.into());
+            }
         }
         let (addresses, is_for_install) = match self.listed.filter(destination, &found) {
             Ok(addresses) => (addresses, false),

@@ -5,8 +5,12 @@ use std::{sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use portico_config::CommandTemplate;
 use portico_protocol::{CallError, Era, FailureReason};
+use portico_sandbox::Proxy;
 use tokio::{process::ChildStdout, time::sleep};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::{
+    sync::DropGuard,
+    task::{AbortOnDropHandle, TaskTracker},
+};
 
 use super::{Opened, ReaderGuard};
 use crate::{
@@ -61,6 +65,8 @@ struct StartingChild<'a> {
     handshake: Handshake,
     /// This is empty once the child's process group is gone.
     running: TaskTracker,
+    /// A child in a sandbox reaches its package registries only until the handshake is over.
+    _installing: Option<DropGuard>,
 }
 
 impl<'a> StartingChild<'a> {
@@ -74,19 +80,21 @@ impl<'a> StartingChild<'a> {
         })?;
         let spawned = Child::spawn(
             Arc::clone(&context.upstream),
+            context.owner.as_ref().map(|(caller, _)| caller.name()),
             &context.launcher,
             &prepared,
             context.installed.as_deref(),
             Arc::clone(&context.stderr),
         );
         let (child, stdin, stdout) = spawned.await.map_err(|error| error.at(&context.upstream))?;
+        let installing = child.proxy.as_ref().map(Proxy::install_guard);
         let (pipe, writer) = Pipe::new(stdin, child.covers.clone());
         let link = Link::new(context, Transport::Pipe(pipe));
         let running = TaskTracker::new();
         let life = run(ReaderGuard(Arc::clone(&link)), child, stdout, writer).then(|()| prepared.clean_up());
         context.tasks.spawn(running.track_future(life));
         running.close();
-        Ok(Self { command, folder_key, handshake: Handshake::new(link), running })
+        Ok(Self { command, folder_key, handshake: Handshake::new(link), running, _installing: installing })
     }
 
     async fn respawn(&mut self) -> Result<(), CallError> {
