@@ -101,32 +101,35 @@ impl InstanceCommand {
         }
         let temporary = TempFolder::create(&key.state_dir)?;
         let own = own_folder(template, key, &temporary)?;
-        let mut command = fill(template, &own)?;
-        let mut own_folders = vec![own.root.clone(), temporary.path().to_owned()];
-
-        let mut environment = Environment::new(template, &mut command.env);
-        let mut runtime_folders = if template.confinement.sandbox().is_some() {
-            // What a confined child downloads must not be run by one that is confined less.
-            let packages = layout::packages(key).unwrap_or_else(|_| own.cache());
-            let runtime_folders = tools::confine(&mut environment, &packages);
-            own_folders.extend((!packages.starts_with(&own.root)).then_some(packages));
-            runtime_folders
+        let mut made = Self::without_folders(fill(template, &own)?);
+        made.add_own_folder(&own.root);
+        made.add_own_folder(temporary.path());
+        if template.confinement.sandbox().is_some() {
+            made.fit_into_sandbox(template, &layout::packages(key).unwrap_or_else(|_| own.cache()));
         } else {
-            tools::keep_shared(&mut environment);
-            Vec::new()
-        };
-        environment.point_at(&own, temporary.path());
-        own_folders.dedup();
-        if let Confinement::Sandbox(sandbox) = &mut command.confinement {
-            // A child could replace a path inside a writable folder with a link, and so choose what its next start
-            // may use. Such a path needs no rule of its own.
-            let is_in =
-                |path: &Path, folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
-            sandbox.read.retain(|path| !is_in(path, &own_folders));
-            sandbox.write.retain(|path| !is_in(path, &own_folders));
-            runtime_folders.retain(|path| !is_in(path, &own_folders) && !is_in(path, &sandbox.write));
+            tools::keep_shared(&mut Environment::new(template, &mut made.command.env));
         }
-        Ok(Self { command, own_folders, runtime_folders, temporary: Some(temporary) })
+        Environment::new(template, &mut made.command.env).point_at(&own, temporary.path());
+        Ok(Self { temporary: Some(temporary), ..made })
+    }
+
+    fn add_own_folder(&mut self, folder: &Path) {
+        if !is_in(folder, &self.own_folders) {
+            self.own_folders.push(folder.to_owned());
+        }
+    }
+
+    /// Has the child download to `packages`, since what it downloads must not be run by one that is confined less.
+    fn fit_into_sandbox(&mut self, template: &CommandTemplate, packages: &Path) {
+        self.add_own_folder(packages);
+        self.runtime_folders =
+            tools::confine(&mut Environment::new(template, &mut self.command.env), packages);
+        let Confinement::Sandbox(sandbox) = &mut self.command.confinement else { return };
+        // A child could replace a path inside a writable folder with a link, and so choose what its next start may
+        // use. Such a path needs no rule of its own.
+        sandbox.read.retain(|path| !is_in(path, &self.own_folders));
+        sandbox.write.retain(|path| !is_in(path, &self.own_folders));
+        self.runtime_folders.retain(|path| !is_in(path, &self.own_folders) && !is_in(path, &sandbox.write));
     }
 
     /// Removes the temporary folder, once the process has gone. Dropping this does so too, but blocks the thread.
@@ -135,6 +138,10 @@ impl InstanceCommand {
             drop(tokio::task::spawn_blocking(|| drop(temporary)).await);
         }
     }
+}
+
+fn is_in(path: &Path, folders: &[PathBuf]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
 }
 
 /// A shared child uses the folders of the gateway's user, unless a sandbox forbids it those.

@@ -1,4 +1,4 @@
-//! What a sandbox is given. Whether it then holds is tested with the real binary.
+//! What children are given that cannot be started on every machine: those in a sandbox or a container.
 
 use std::fs;
 
@@ -56,4 +56,18 @@ async fn no_rule_names_a_path_that_the_child_could_turn_into_a_link() {
     let prepared = prepare(home.path(), Owner::Caller("ada".into())).await;
     assert_eq!(prepared.command.confinement.sandbox().unwrap().write, [Path::new("/out")]);
     assert!(prepared.own_folders.contains(&home.path().join("state/children/callers/ada/up")));
+}
+
+#[tokio::test]
+async fn a_container_engine_still_finds_its_images() {
+    let state = tempfile::tempdir().unwrap();
+    let template = CommandTemplate { program: "/usr/bin/podman".into(), ..CommandTemplate::default() };
+    let key = FolderKey {
+        state_dir: state.path().into(),
+        upstream: "up".into(),
+        owner: Owner::Caller("ada".into()),
+    };
+    let prepared = InstanceCommand::prepare(&template, &key).await.unwrap();
+    assert_eq!(variable(&prepared, "XDG_DATA_HOME"), None);
+    assert!(variable(&prepared, "XDG_CACHE_HOME").unwrap().starts_with(state.path()));
 }
