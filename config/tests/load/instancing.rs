@@ -11,7 +11,7 @@ const PROVIDER: &str =
 fn machine(access: &str, upstream: &str) -> Machine {
     let access = access.replace("HASH", HASH);
     Machine::yaml(&format!(
-        "public_url: https://gw.example.com\n{access}\nupstreams: [{{name: a, {upstream}}}]"
+        "public_url: http://localhost\n{access}\nupstreams: [{{name: a, {upstream}}}]"
     ))
 }
 
