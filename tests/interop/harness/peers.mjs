@@ -6,6 +6,8 @@ const installs = join(import.meta.dirname, "../../../target/interop");
 
 export const npmFolder = join(installs, "npm");
 export const python = join(installs, "python/bin/python");
+/** The folder that has `env/bin/uvx` and `wheels`. */
+export const uvFolder = join(installs, "uv");
 export const busybox = join(installs, "busybox/busybox");
 export const prometheus = join(installs, "prometheus/usr/bin/prometheus");
 export const promtool = join(installs, "prometheus/usr/bin/promtool");
