@@ -7,15 +7,15 @@ use portico_telemetry::journal;
 use portico_upstream::folders;
 
 pub fn protected(config: &Config) -> Protected {
-    let [children_dir, spare_temp_root] = folders::roots(&config.state_dir);
+    let [children_dir, spare_temp_dir] = folders::roots(&config.state_dir);
     let logs = config.log_file.iter().chain(&config.debug_payload_log);
     let mut hidden = config.files.secret.clone();
     hidden.extend(Store::files(&config.state_dir));
     hidden.extend(logs.flat_map(|log| journal::generations(log)));
-    hidden.push(spare_temp_root);
     Protected {
         state_dir: config.state_dir.clone(),
         children_dir,
+        spare_temp_dir,
         hidden,
         read_only: config.files.plain.clone(),
     }

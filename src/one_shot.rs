@@ -1,13 +1,13 @@
 //! A gateway that lasts for one command. It listens nowhere, records nothing and restarts nothing.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use indicatif::ProgressBar;
 use portico_config::{Config, Restart, Transport};
 use portico_protocol::{Caller, Client, Revision, random_id, redact::Redactor};
 use portico_routes::Signer;
 use portico_store::Store;
-use portico_upstream::UpstreamStatus;
+use portico_upstream::{UpstreamStatus, folders};
 
 use crate::{executor, output, redaction, signals, stack::Stacks, telemetry::Telemetry};
 
@@ -37,6 +37,7 @@ impl OneShotGateway {
             let spinner = ProgressBar::new_spinner().with_message(activity);
             spinner.enable_steady_tick(Duration::from_millis(80));
 
+            let had_state_dir = self.config.state_dir.exists();
             let telemetry = Telemetry::silent(Arc::clone(&self.redactor));
             let signer = Signer::new(random_id().as_bytes());
             let stacks = Stacks::new(&self.config, &telemetry, Store::of(&self.config), signer);
@@ -48,6 +49,9 @@ impl OneShotGateway {
             let outcome = signals::unless_stopped(working).await;
             spinner.set_message("Stopping");
             stacks.supervisor.stop().await;
+            if !had_state_dir {
+                remove_if_unused(&self.config.state_dir);
+            }
             spinner.finish_and_clear();
             outcome
         })
@@ -63,6 +67,13 @@ impl OneShotGateway {
         let statuses = stacks.supervisor.first_starts().await;
         statuses.into_iter().map(|status| status.redacted(|cause| self.shown(cause))).collect()
     }
+}
+
+/// Removes a `state_dir` that was made only for the children's sake. A folder that holds anything stays.
+fn remove_if_unused(state_dir: &Path) {
+    let [children_dir, _] = folders::roots(state_dir);
+    let inner = fs::read_dir(&children_dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    inner.chain([children_dir, state_dir.to_owned()]).for_each(|folder| drop(fs::remove_dir(folder)));
 }
 
 /// A line for each upstream that did not start, with its name and the cause.

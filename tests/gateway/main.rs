@@ -20,6 +20,8 @@ mod catalog;
 mod cli;
 mod commands;
 mod config_files;
+#[cfg(target_os = "linux")]
+mod confinement;
 mod connecting;
 mod coverage;
 mod debug_log;

@@ -10,9 +10,7 @@ const PROVIDER: &str =
 
 fn machine(access: &str, upstream: &str) -> Machine {
     let access = access.replace("HASH", HASH);
-    Machine::yaml(&format!(
-        "public_url: http://localhost\n{access}\nupstreams: [{{name: a, {upstream}}}]"
-    ))
+    Machine::yaml(&format!("public_url: http://localhost\n{access}\nupstreams: [{{name: a, {upstream}}}]"))
 }
 
 fn access(access: &str) -> Access {

@@ -11,10 +11,19 @@ pub struct Protected {
     pub state_dir: PathBuf,
     /// The folder in `state_dir` that holds the children's own folders.
     pub children_dir: PathBuf,
+    /// Where their temporary folders go if `state_dir` cannot take them.
+    pub spare_temp_dir: PathBuf,
     /// What no child may read, including all that the gateway keeps in `state_dir`.
     pub hidden: Vec<PathBuf>,
     /// What a child may read but not change.
     pub read_only: Vec<PathBuf>,
+}
+
+impl Protected {
+    /// All that is hidden, apart from `state_dir` itself.
+    pub fn all_hidden(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hidden.iter().chain([&self.children_dir, &self.spare_temp_dir])
+    }
 }
 
 /// What one child may use.

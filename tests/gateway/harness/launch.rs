@@ -26,6 +26,8 @@ pub fn binary() -> PathBuf {
 #[derive(Clone)]
 pub struct Launch {
     folder: Arc<TempDir>,
+    /// The command that stands for the binary, if it is not started directly.
+    wrapper: Vec<String>,
     arguments: Vec<String>,
     variables: BTreeMap<String, OsString>,
 }
@@ -35,7 +37,7 @@ impl Launch {
     pub fn command(arguments: &[&str]) -> Self {
         // The path has its symbolic links resolved, so that the binary prints the same path.
         let folder = TempDir::new_in(std::env::temp_dir().canonicalize().unwrap()).unwrap().into();
-        let launch = Self { folder, arguments: Vec::new(), variables: BTreeMap::new() };
+        let launch = Self { folder, wrapper: Vec::new(), arguments: Vec::new(), variables: BTreeMap::new() };
         let home = launch.path("");
         let state = launch.path("state");
         launch
@@ -54,6 +56,11 @@ impl Launch {
     pub fn args(mut self, arguments: &[&str]) -> Self {
         self.arguments.extend(arguments.iter().map(ToString::to_string));
         self
+    }
+
+    /// Starts the binary through this command, which gets its arguments.
+    pub fn under(self, wrapper: &[&str]) -> Self {
+        Self { wrapper: wrapper.iter().map(ToString::to_string).collect(), ..self }
     }
 
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
@@ -89,8 +96,16 @@ impl Launch {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    fn prepare(&self, program: impl AsRef<OsStr>) -> Command {
+    fn prepare_binary(&self) -> Command {
+        let Some((program, arguments)) = self.wrapper.split_first() else {
+            return self.prepare(Command::new(binary()));
+        };
         let mut command = Command::new(program);
+        command.args(arguments);
+        self.prepare(command)
+    }
+
+    fn prepare(&self, mut command: Command) -> Command {
         command.args(&self.arguments).current_dir(self.folder()).env_clear().envs(&self.variables);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         command
@@ -98,17 +113,17 @@ impl Launch {
 
     /// Starts the binary, and leaves all three standard streams to the caller.
     pub fn process(&self) -> Child {
-        self.prepare(binary()).spawn().unwrap()
+        self.prepare_binary().spawn().unwrap()
     }
 
     /// Starts another program with this folder and environment.
     pub fn run(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Running {
-        Running::new(self.prepare(program).args(arguments).spawn().unwrap(), self)
+        Running::new(self.prepare(Command::new(program)).args(arguments).spawn().unwrap(), self)
     }
 
     /// Starts the binary with more arguments.
     pub fn portico(&self, arguments: &[&str]) -> Running {
-        self.run(binary(), arguments)
+        Running::new(self.prepare_binary().args(arguments).spawn().unwrap(), self)
     }
 
     /// Runs a command that ends by itself.
@@ -147,8 +162,7 @@ impl Launch {
     /// Like [`start`](Self::start), but standard error goes to this file instead of [`Running::log`].
     #[cfg(target_os = "linux")]
     pub async fn start_logging_to(&self, name: &str) -> Gateway {
-        let child =
-            self.prepare(binary()).stderr(fs::File::create(self.path(name)).unwrap()).spawn().unwrap();
+        let child = self.prepare_binary().stderr(fs::File::create(self.path(name)).unwrap()).spawn().unwrap();
         let address = || {
             let log = self.read(name);
             assert!(!log.starts_with("error"), "{log}");

@@ -88,8 +88,8 @@ impl Confiner {
         self.has_sandbox.fetch_or(plan.is_sandbox, Relaxed);
         let covered = plan.mounts.as_ref().map(|mounts| Covered::all(&mounts.covers)).unwrap_or_default();
 
-        let (channel, launcher) = GatewayEnd::new().step("start the launcher")?;
-        let process = start(launcher).step(format_args!("run {}", command.get_program().display()))?;
+        let started = GatewayEnd::new().and_then(|(channel, launcher)| Ok((channel, start(launcher)?)));
+        let (channel, process) = started.step(format_args!("run {}", command.get_program().display()))?;
         let mut said = channel.perform(&Task::Launch(plan)).await?;
         said.check()?;
         let covers = watcher.zip(namespaces(&mut said)?);

@@ -75,13 +75,13 @@ impl Support {
         let mut gaps = Vec::new();
         if !exposed.is_empty() {
             gaps.push(match self.has_landlock() {
-                true => "to hide the rest, allow user namespaces, or move it out of the home, temporary and working folders",
-                false => "to hide the rest, allow user namespaces",
+                true => "to hide the rest, allow namespaces, or move it out of the home, temporary and working folders",
+                false => "to hide the rest, allow namespaces",
             });
         }
         if !self.has_user_namespace && !self.has_landlock() {
             gaps.push(
-                "children can read each other's /proc entries without Landlock, of Linux 5.19 or later",
+                "without Landlock, of Linux 5.19 or later, children can read each other's /proc entries and those of what started the gateway",
             );
         }
         if has_sandbox && self.landlock_abi < ABI_WITH_SCOPES {

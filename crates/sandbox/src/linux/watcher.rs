@@ -136,7 +136,7 @@ impl Watcher {
 
 /// Watches for each entry on the way to a protected path to be made anew.
 fn watch_all(inotify: &OwnedFd, protected: &Protected) -> HashSet<(i32, OsString)> {
-    let paths = protected.hidden.iter().chain(&protected.read_only).chain([&protected.children_dir]);
+    let paths = protected.all_hidden().chain(&protected.read_only);
     let entries: HashSet<_> = paths.flat_map(|path| entries_on(path)).collect();
     let watch = |entry: &std::path::PathBuf| {
         let watch = inotify::add_watch(inotify, entry.parent()?, WatchFlags::CREATE | WatchFlags::MOVED_TO)

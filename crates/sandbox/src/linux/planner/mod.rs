@@ -74,6 +74,10 @@ pub fn plan(
             plan.cwd = Some("/".into());
         }
         exposed = names_of_hidden(given_up, protected);
+        // The user's other gateways have the same spare folder, so it may be there without being this one's concern.
+        if !access.own_folders.iter().any(|folder| folder.starts_with(&protected.spare_temp_dir)) {
+            exposed.retain(|path| *path != protected.spare_temp_dir);
+        }
     }
     Ok(Planned { plan, view, exposed })
 }
@@ -81,7 +85,7 @@ pub fn plan(
 /// The folders and links that lead to the gateway's files, and that a child could rename. The next child would find
 /// the files uncovered at their new path, and the gateway would read whatever took their place.
 fn pinned(protected: &Protected) -> Vec<OsString> {
-    let paths = protected.hidden.iter().chain(&protected.read_only).chain([&protected.children_dir]);
+    let paths = protected.all_hidden().chain(&protected.read_only);
     let mut entries: Vec<_> = paths.filter(|path| path.exists()).flat_map(|path| entries_on(path)).collect();
     entries.sort();
     entries.dedup();

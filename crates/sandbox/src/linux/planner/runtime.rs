@@ -46,12 +46,13 @@ pub fn paths(child: &Child<'_>) -> BTreeSet<PathBuf> {
 pub fn is_python(child: &Child<'_>) -> bool {
     let program = PathBuf::from(child.command.get_program());
     let interpreter = child.find_program(&program).and_then(|file| interpreter(&file));
-    [program].iter().chain(&interpreter).any(|path| is_named(path, &["python", "uv", "pipx"]))
+    [program].iter().chain(&interpreter).any(|path| is_named(path, &["python", "uv", "uvx", "pipx"]))
 }
 
-fn is_named(program: &Path, prefixes: &[&str]) -> bool {
+/// Whether a program has one of these names, perhaps with a version, as `python3.13` has.
+fn is_named(program: &Path, names: &[&str]) -> bool {
     let name = program.file_name().unwrap_or_default().to_string_lossy();
-    prefixes.iter().any(|prefix| name.starts_with(prefix))
+    names.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
 /// The file that an interpreter is given to run, with the packages that Node would find for it.

@@ -38,8 +38,7 @@ impl View {
 
     /// The covers for the files as they are at present. A folder comes before what is in it.
     pub fn covers(&self, protected: &Protected) -> Vec<Rule<Cover>> {
-        let mut hidden =
-            real_paths(protected.hidden.iter().chain([&protected.children_dir]).chain(&self.also_hidden));
+        let mut hidden = real_paths(protected.all_hidden().chain(&self.also_hidden));
         hidden.extend(hidden.iter().flat_map(|key| other_versions(key)).collect::<Vec<_>>());
         // A log may go to a terminal or to `/dev/null`.
         hidden.retain(|path| path.metadata().is_ok_and(|found| !found.file_type().is_char_device()));

@@ -1,0 +1,9 @@
+//! What a child can reach of the gateway and the machine. Each test runs as root and as another user.
+
+mod hiding;
+mod launching;
+mod reduced;
+mod replacing;
+mod rig;
+mod sandbox;
+mod usual_work;
