@@ -8,9 +8,12 @@ use std::{
     path::Path,
 };
 
-use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::{
+    fs::{StatVfsMountFlags, statvfs},
+    mount::MountFlags,
+};
 
-use super::mount::{NULL_DEVICE, Tree, seal, tmpfs};
+use super::mount::{NULL_DEVICE, Tree, seal, seal_with, tmpfs};
 use crate::{
     error::{Result, Step},
     linux::plan::{Cover, Rule},
@@ -70,7 +73,7 @@ fn put(Rule { path, kind }: &Rule<Cover>) -> io::Result<()> {
 
 fn put_sealed(source: &Path, path: &Path) -> io::Result<()> {
     Tree::copy(source)?.attach(path)?;
-    seal(path)
+    seal_with(path, MountFlags::NODEV)
 }
 
 fn is_read_only(path: &Path) -> bool {

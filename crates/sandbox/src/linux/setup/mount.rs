@@ -60,12 +60,23 @@ pub fn tmpfs(path: &Path, options: &CStr) -> io::Result<()> {
     Ok(mount("tmpfs", path, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, options)?)
 }
 
-/// Makes the mount at a path read-only, and any device in it useless.
+/// Makes the mount at a path read-only. A device in it can still be written, but its mode cannot be changed.
 pub fn seal(path: &Path) -> io::Result<()> {
-    let mut flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    seal_with(path, MountFlags::empty())
+}
+
+/// Like [`seal`], with further restrictions.
+pub fn seal_with(path: &Path, mut flags: MountFlags) -> io::Result<()> {
     // In a user namespace, a mount must keep the restrictions that it has.
-    flags.set(MountFlags::NOEXEC, statvfs(path)?.f_flag.contains(StatVfsMountFlags::NOEXEC));
-    Ok(mount_remount(path, flags, "")?)
+    let present = statvfs(path)?.f_flag;
+    for (has, keeps) in
+        [(StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC), (StatVfsMountFlags::NODEV, MountFlags::NODEV)]
+    {
+        if present.contains(has) {
+            flags |= keeps;
+        }
+    }
+    Ok(mount_remount(path, flags | MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID, "")?)
 }
 
 /// Makes each kind of mount once, in a namespace that is about to be thrown away.

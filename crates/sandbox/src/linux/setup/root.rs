@@ -7,7 +7,7 @@ use std::{
     env,
     ffi::OsString,
     fs, io,
-    os::unix::fs::symlink,
+    os::unix::fs::{FileTypeExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -70,7 +70,11 @@ fn attach(tree: Tree, grant: &Rule<Right>) -> io::Result<()> {
     let path = assembled(&grant.path);
     tree.make_mount_point(&path)?;
     tree.attach(&path)?;
-    if grant.kind == Right::Write { Ok(()) } else { seal(&path) }
+    if grant.kind == Right::Write && !path.metadata()?.file_type().is_char_device() {
+        Ok(())
+    } else {
+        seal(&path)
+    }
 }
 
 fn enter() -> io::Result<()> {
