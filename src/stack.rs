@@ -135,7 +135,7 @@ fn calls(config: &Config, supervisor: &Arc<Supervisor>, router: &Router, layers:
     let supervisor = Arc::clone(supervisor);
     let relay = ServiceBuilder::new()
         .layer(rewrite::RewriteLayer::new(rewrite::Mount::all(config)))
-        .service(Forwarder::new(config, Arc::new(move |upstream| supervisor.child_started(upstream))));
+        .service(Forwarder::new(config, Arc::new(move |upstream| supervisor.hold_child(upstream))));
     let stack = ServiceBuilder::new()
         // The observers are outermost, so that they see every call, and see it end as its client does.
         .layer(layers.audit.clone())

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::payload::LargeResult;
 
 pub const STDIO: &str = "--echo-stdio";
+pub const WITH_MANY_TOOLS: &str = "--many-tools";
 pub const MANY_TOOLS: usize = 100;
 
 fn tools(has_many_tools: bool) -> Value {
@@ -67,12 +68,12 @@ pub fn answer(request: &[u8], has_many_tools: bool) -> Result<Vec<Bytes>> {
     Ok(vec![json!({"jsonrpc": "2.0", "id": id, outcome.0: outcome.1}).to_string().into()])
 }
 
-pub fn serve_stdio() -> Result<()> {
+pub fn serve_stdio(has_many_tools: bool) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 16, io::stdin());
     let mut output = BufWriter::new(stdout()?);
     let mut line = Vec::new();
     while input.read_until(b'\n', &mut line)? > 0 {
-        let pieces = answer(&line, false)?;
+        let pieces = answer(&line, has_many_tools)?;
         pieces
             .iter()
             .map(Bytes::as_ref)

@@ -10,6 +10,7 @@ use crate::{
     client::{Client, Era},
     figures::{Samples, heading, millis},
     gateway::{GatewayKind::*, Upstream},
+    sleeping,
 };
 
 const ROUNDS: usize = 11;
@@ -19,6 +20,7 @@ const STREAM_ROUNDS: usize = 3;
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
     start(bench).await?;
+    sleeping::run(bench).await?;
     streams(bench).await
 }
 

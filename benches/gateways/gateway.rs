@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Command, Stdio},
     slice,
+    sync::Arc,
     time::Instant,
 };
 
@@ -204,7 +205,15 @@ impl GatewayKind {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        Ok(Running { kind: self, address, path, token, started, process: Process(process), _folder: folder })
+        Ok(Running {
+            kind: self,
+            address,
+            path,
+            token,
+            started,
+            process: Process(process),
+            _folder: Arc::new(folder),
+        })
     }
 
     fn portico(
@@ -277,5 +286,5 @@ pub struct Running {
     pub token: Option<String>,
     pub started: Instant,
     pub process: Process,
-    _folder: TempDir,
+    pub _folder: Arc<TempDir>,
 }

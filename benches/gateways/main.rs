@@ -24,6 +24,7 @@ mod process;
 mod relay;
 mod search;
 mod sessions;
+mod sleeping;
 
 use std::env;
 
@@ -52,7 +53,7 @@ async fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let has = |word: &str| arguments.iter().any(|argument| argument == word);
     if has(echo::STDIO) {
-        return echo::serve_stdio();
+        return echo::serve_stdio(has(echo::WITH_MANY_TOOLS));
     }
     if has(http_upstream::SERVE) {
         return http_upstream::serve().await;

@@ -39,6 +39,14 @@ impl Process {
         Ok(CpuTimes(times))
     }
 
+    pub fn has_children(&self) -> Result<bool> {
+        let parent = format!("\nPPid:\t{}\n", self.0.id());
+        let is_child = |entry: fs::DirEntry| {
+            fs::read_to_string(entry.path().join("status")).is_ok_and(|status| status.contains(&parent))
+        };
+        Ok(fs::read_dir("/proc")?.flatten().any(is_child))
+    }
+
     /// The resident memory, in bytes.
     pub fn memory(&self) -> Result<f64> {
         self.bytes("VmRSS:")

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 use crate::{CallerValues, Confinement, Template, debug::debug_only};
 
 /// A child process as it is configured.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct CommandTemplate {
     /// A path, or a bare name to look up in the child's `PATH`.
     pub program: PathBuf,

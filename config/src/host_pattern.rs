@@ -18,7 +18,7 @@ const BAD_PORT: &str = "a list of hosts whose ports are from 1 to 65535";
 const BAD_WILDCARD: &str = "a list of hosts in which `*` stands alone or first, as in \"*.example.org\"";
 
 /// Hosts that a child may reach.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPattern {
     /// Which hosts.
     pub hosts: Hosts,
@@ -27,7 +27,7 @@ pub struct HostPattern {
 }
 
 /// The part of a [`HostPattern`] before its port. Names are in the form that [`parse_host`] gives.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Hosts {
     /// One name or address.
     One(Host),

@@ -124,6 +124,7 @@ async fn serve(
     let stacks = Stacks::new(&config, telemetry, store.clone(), signer(&store));
     let gateway = Arc::clone(&stacks.gateway);
     let supervisor = Arc::clone(&stacks.supervisor);
+    supervisor.save_lists_in(store.clone());
     let budget = stacks.budget.clone();
     let http = stacks.http.clone();
 

@@ -59,6 +59,7 @@ mod retries;
 mod revisions;
 mod routing;
 mod rust_sdk;
+mod saved_lists;
 mod secret_sources;
 mod secrets;
 mod sessions;

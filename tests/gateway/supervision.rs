@@ -33,10 +33,10 @@ async fn a_missing_or_silent_upstream_is_reported_and_does_not_hide_the_rest() {
 }
 
 #[tokio::test]
-async fn a_slow_starting_upstream_is_waited_for_by_calls_but_not_by_lists_and_is_announced() {
+async fn a_slow_starting_upstream_is_waited_for_by_calls_after_lists_have_given_up_and_is_announced() {
     let late = Script::child("late").before("initialize", &[Step::wait("go")]).start().await;
     let upstream = late.with(json!({"startup_timeout": "10m"}));
-    let gateway = Launch::new(json!({"upstreams": [upstream]})).listening().await;
+    let gateway = Launch::new(json!({"startup_wait": "100ms", "upstreams": [upstream]})).listening().await;
     let (legacy, modern) = tokio::join!(gateway.client(Profile::LEGACY), gateway.client(Profile::MODERN));
     let _watching = modern.watch(&[]).await;
     let calls = [legacy.run("late__run", &[]).await, modern.run("late__run", &[]).await];

@@ -9,7 +9,10 @@ use std::{
 
 use async_stream::stream;
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, future::BoxFuture};
+use futures_util::{
+    Stream, StreamExt,
+    future::{BoxFuture, OptionFuture},
+};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
@@ -22,13 +25,14 @@ use tower::Service;
 
 use crate::transport::{HttpClient, TransportError};
 
-/// Given an upstream's name, returns a wait until that upstream can have opened its port, if one is needed.
-type WaitForStart = dyn Fn(&str) -> Option<BoxFuture<'static, ()>> + Send + Sync;
+/// Given the name of an upstream that is a child, returns a wait until it can have opened its port. The wait ends with
+/// a guard that keeps the child running.
+type HoldChild = dyn Fn(&str) -> Option<BoxFuture<'static, Box<dyn Send>>> + Send + Sync;
 
 /// Sends each relayed request to its upstream's `relay_url`. Both bodies move only as fast as they are read.
 #[derive(Clone)]
 pub struct Forwarder {
-    wait_for_start: Arc<WaitForStart>,
+    hold_child: Arc<HoldChild>,
     destinations: Arc<HashMap<Arc<str>, Arc<Destination>>>,
 }
 
@@ -43,15 +47,15 @@ struct Destination {
 }
 
 impl Forwarder {
-    /// A forwarder for those of a configuration's upstreams that have a relay. A child that is still starting has
-    /// not opened its port yet, so each exchange first awaits what `wait_for_start` gives for its upstream.
-    pub fn new(config: &Config, wait_for_start: Arc<WaitForStart>) -> Self {
+    /// A forwarder for those of a configuration's upstreams that have a relay. A child that is starting or asleep has
+    /// not opened its port yet, so each exchange first awaits what `hold_child` gives for its upstream.
+    pub fn new(config: &Config, hold_child: Arc<HoldChild>) -> Self {
         describe_counter!("portico_relay_bytes_total", "Body bytes that have passed through the relay.");
         let destinations = config.upstreams.iter().filter_map(|config| {
             let destination = Destination::new(&config.name, config.relay.clone()?);
             Some((Arc::clone(&destination.upstream), Arc::new(destination)))
         });
-        Self { destinations: Arc::new(destinations.collect()), wait_for_start }
+        Self { destinations: Arc::new(destinations.collect()), hold_child }
     }
 
     async fn forward(self, call: Call) -> Result<Reply, CallError> {
@@ -59,15 +63,13 @@ impl Forwarder {
         let (destination, relayed) = found.ok_or_else(|| CallError::unknown(ListKind::Resources, ""))?;
         let request_id = &call.request_id;
         let upstream = &destination.upstream;
-        if let Some(start) = (self.wait_for_start)(upstream) {
-            start.await;
-        }
+        let child = OptionFuture::from((self.hold_child)(upstream)).await;
         tracing::debug!(%request_id, %upstream, method = %relayed.method, "relaying a request to the upstream");
         let transfer = Arc::clone(&relayed.transfer);
         let (head, body) = destination.wait(&transfer, destination.send(*relayed)).await?.into_parts();
         tracing::debug!(%request_id, %upstream, status = head.status.as_u16(), "the relayed response has begun");
         Reply::starting_with(Event::Relayed(Box::new(RelayPart::Head(head.status, head.headers))), || {
-            destination.download(head.status, body, transfer).boxed()
+            destination.download(head.status, body, transfer, child).boxed()
         })
     }
 }
@@ -129,10 +131,12 @@ impl Destination {
         status: StatusCode,
         mut body: Incoming,
         transfer: Arc<Transfer>,
+        child: Option<Box<dyn Send>>,
     ) -> impl Stream<Item = Event> {
         let status = u64::from(status.as_u16());
         let result = Object::new().with("status", status).with("isError", status >= 400);
         stream! {
+            let _awake = child;
             loop {
                 match self.next_frame(&mut body, &transfer).await {
                     Ok(Some(frame)) => yield Event::Relayed(Box::new(RelayPart::Body(frame))),

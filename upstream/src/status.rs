@@ -36,7 +36,7 @@ pub struct UpstreamStatus {
 impl UpstreamStatus {
     /// Whether it could take a call, as far as is known.
     pub fn is_up(&self) -> bool {
-        self.state == UpstreamState::Up
+        self.state.is_up()
     }
 
     /// The transport of its last good start, or else the one that its settings name, if they do.
@@ -80,6 +80,8 @@ pub enum UpstreamState {
     Starting,
     /// It can take calls.
     Up,
+    /// It is stopped for want of use, and a call starts it.
+    Asleep,
     /// It waits for someone to sign in to it.
     NeedsSignIn,
     /// It has failed, and will be tried again.
@@ -99,10 +101,16 @@ pub struct StateNames {
 }
 
 impl UpstreamState {
+    /// Whether an upstream in this state could take a call.
+    pub fn is_up(self) -> bool {
+        matches!(self, Self::Up | Self::Asleep)
+    }
+
     /// What each view calls this state.
     pub fn names(self) -> StateNames {
         let (code, label, verdict) = match self {
             Self::Up => (None, "Up", "OK"),
+            Self::Asleep => (None, "Asleep", "OK"),
             Self::Starting => (Some("starting"), "Starting", "FAIL"),
             Self::NeedsSignIn => (Some("needs_sign_in"), "Needs sign-in", "needs sign-in"),
             Self::Down => (Some("down"), "Down", "FAIL"),

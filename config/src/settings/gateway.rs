@@ -131,6 +131,8 @@ declare! {
         startup_timeout: Duration {
             shape: Text; parse: value::timeout; default: seconds(60); reload: in_place;
         }
+        /// How long a list waits for an upstream that has no saved list.
+        startup_wait: Duration { shape: Text; parse: value::wait; default: seconds(20); reload: in_place; }
         /// How an upstream is checked for silence.
         health: HealthChecks {
             shape: Nested(HealthChecks::KEYS); read: HealthChecks::read(&table.table("health")?, None)?;

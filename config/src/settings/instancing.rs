@@ -58,6 +58,10 @@ pub(super) fn idle_timeout(
     Ok(written.filter(|_| is_child(table)))
 }
 
+pub(super) fn starts_on_demand(table: &Table<'_>) -> bool {
+    is_child(table) && table.get("idle_timeout").is_some()
+}
+
 pub(super) fn max_instances(table: &Table<'_>, upstream: &str, instance: Instancing) -> Result<usize> {
     if instance == Instancing::Shared {
         warn_if_written(table, "max_instances", upstream, "has no effect on an upstream that is shared");

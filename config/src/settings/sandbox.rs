@@ -15,7 +15,7 @@ pub(super) const KEYS: &[Key] = &[
 ];
 
 /// What a child is kept from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Confinement<Path = PathBuf> {
     /// The gateway's own files, as far as the system allows. This is a child without the `sandbox` key.
     #[default]
@@ -50,7 +50,7 @@ impl Confinement<Template> {
 }
 
 /// What a child in a sandbox may use.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Sandbox<Path = PathBuf> {
     /// What it may read, besides the system and its runtime.
     pub read: Vec<Path>,

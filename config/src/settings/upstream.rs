@@ -109,6 +109,8 @@ declare! {
         idle_timeout: Option<Duration> {
             shape: Text; read: instancing::idle_timeout(table, &name, instance)?; reload: in_place;
         }
+        /// Whether it is a child with an `idle_timeout` of its own, and so does not start while it has saved lists.
+        starts_on_demand: bool { read: instancing::starts_on_demand(table); reload: in_place; }
         /// How many callers may have an instance at once.
         max_instances: usize {
             shape: Count; read: instancing::max_instances(table, &name, instance)?; reload: in_place;

@@ -8,12 +8,12 @@ use crate::context::RequestContext;
 pub async fn answer(context: &RequestContext, request: &ClientRequest) -> Result<Object, RpcError> {
     let RequestContext { gateway, session, .. } = context;
     if let Some(kind) = ListKind::ALL.into_iter().find(|kind| request.method == kind.method()) {
-        let catalog = context.lookup(request.era()).catalog(Some(kind)).await;
+        let catalog = context.lookup(request.era()).catalog(kind).await;
         return catalog.page(kind, request.params.get("cursor"), request.client.capabilities).await;
     }
     match (request.era(), &*request.method) {
         (Era::Legacy, "initialize") | (Era::Modern, "server/discover") => {
-            let catalog = context.lookup(request.era()).catalog(None).await;
+            let catalog = context.lookup(request.era()).catalog_soon().await;
             let mut result = request.introduction(catalog.capabilities());
             if let Some(instructions) = catalog.instructions() {
                 result.set("instructions", instructions);

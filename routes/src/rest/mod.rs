@@ -74,7 +74,7 @@ impl RestCaller {
         // No limit counts these requests, so they take turns, or a flood would delay all other offloaded work.
         static TURN: Semaphore = Semaphore::const_new(1);
 
-        self.context.lookup(Era::Legacy).catalog(Some(ListKind::Tools)).await;
+        self.context.lookup(Era::Legacy).catalog(ListKind::Tools).await;
         let _turn = TURN.acquire().await;
         offload(move || {
             // The requests ahead of this one may have used up the budget.

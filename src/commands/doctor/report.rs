@@ -130,7 +130,7 @@ impl Upstream {
         let count =
             |of: fn(&Counts) -> usize| self.counts.as_ref().map_or("-".into(), |all| of(all).to_string());
         let style = match self.state {
-            UpstreamState::Up => GOOD,
+            state if state.is_up() => GOOD,
             UpstreamState::NeedsSignIn => DOUBTFUL,
             _ => BAD,
         };

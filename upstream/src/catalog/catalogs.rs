@@ -6,19 +6,23 @@ use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use futures_util::future::join_all;
 use portico_config::Config;
-use portico_protocol::{Call, CallError, Caller, Era, ListKind, RequestId, View};
-use tokio::{sync::SetOnce, time::timeout};
+use portico_protocol::{
+    Call, CallError, Caller, Era, FailureReason, ListKind, RequestId, UpstreamFailure, View,
+};
+use tokio::time::timeout;
 use tracing::debug;
 
 use super::{Catalog, ResourceOwners, ToolStatus, Upstream, inventory, snapshot::Snapshot, views::Views};
+
+/// The longest wait of a request that can be answered without the upstreams that are starting. Some clients give
+/// `initialize` only five seconds, which include the gateway's own start.
+pub(super) const BRIEF_WAIT: Duration = Duration::from_millis(1500);
 
 /// What all the upstreams list, as each caller sees it at each endpoint.
 pub struct Catalogs {
     common: ArcSwap<Snapshot>,
     /// The snapshots of the callers who have lists of their own.
     personal: DashMap<Caller, Arc<Snapshot>, foldhash::fast::RandomState>,
-    /// Set once lists no longer wait for the upstreams that are still on their first start.
-    warm: SetOnce<()>,
     pub(crate) resource_owners: Arc<ResourceOwners>,
 }
 
@@ -28,7 +32,6 @@ impl Catalogs {
         Arc::new(Self {
             common: ArcSwap::new(Snapshot::take(&Arc::new(Views::new(config, Vec::new())), None)),
             personal: DashMap::default(),
-            warm: SetOnce::new(),
             resource_owners: Arc::default(),
         })
     }
@@ -72,15 +75,6 @@ impl Catalogs {
             Some(own) => read(&own),
             None => read(&self.common.load()),
         }
-    }
-
-    /// Has lists wait for the upstreams' first starts, but for no longer than `limit` from now.
-    pub(crate) fn warm_up(self: Arc<Self>, limit: Duration) {
-        let upstreams = self.common.load().views.started.clone();
-        tokio::spawn(async move {
-            drop(timeout(limit, starts_ended(&upstreams)).await);
-            drop(self.warm.set(()));
-        });
     }
 
     /// Takes on another configuration. This and [`Self::update`] must not run at the same time.
@@ -137,24 +131,34 @@ impl Lookup<'_> {
         if Arc::ptr_eq(current, &self.view) { self.view } else { Arc::clone(current) }
     }
 
-    /// The catalog, once the upstreams that are starting, or that are rereading `kind`, have had a moment.
-    pub async fn catalog(&self, kind: Option<ListKind>) -> Arc<Catalog> {
-        if !self.is_warm() {
+    /// The catalog for a list, once the upstreams that have no lists yet have had their `startup_wait`, and those that
+    /// are rereading `kind` a moment.
+    pub async fn catalog(&self, kind: ListKind) -> Arc<Catalog> {
+        self.await_lists().await;
+        self.refresh(kind).await;
+        self.catalog_now()
+    }
+
+    /// The catalog for a handshake, which gives the upstreams only a moment to bring their instructions.
+    pub async fn catalog_soon(&self) -> Arc<Catalog> {
+        drop(timeout(BRIEF_WAIT, self.await_lists()).await);
+        self.catalog_now()
+    }
+
+    async fn await_lists(&self) {
+        if self.catalog_now().awaits_lists {
             debug!(
                 request_id = self.request_id.map(display),
-                "giving the upstreams a moment for their first start"
+                "waiting for the upstreams that have no lists yet"
             );
-            let upstreams = self.upstreams(ListKind::Tools);
-            tokio::select! {
-                _ = self.catalogs.warm.wait() => {}
-                () = starts_ended(&upstreams) => {}
-            }
+            waits_ended(&self.upstreams(ListKind::Tools)).await;
         }
-        if let Some(kind) = kind {
-            let upstreams = self.upstreams(ListKind::Tools);
-            join_all(upstreams.iter().map(|known| known.provider.refresh(self.caller, kind, self.era))).await;
-        }
-        self.catalog_now()
+    }
+
+    /// Gives the lists of this kind that may be out of date a moment to be reread.
+    pub(super) async fn refresh(&self, kind: ListKind) {
+        let upstreams = self.upstreams(ListKind::Tools);
+        join_all(upstreams.iter().map(|known| known.provider.refresh(self.caller, kind, self.era))).await;
     }
 
     /// Whether a caller with no policy would find this name at the same endpoint. Only the operator may be told.
@@ -170,10 +174,6 @@ impl Lookup<'_> {
         self.catalogs.with_snapshot(self.caller, |snapshot| {
             Arc::clone(snapshot.catalog(snapshot.views.current(&self.view, self.caller), self.era))
         })
-    }
-
-    pub(super) fn is_warm(&self) -> bool {
-        self.catalogs.warm.initialized()
     }
 
     pub(super) fn config(&self) -> Arc<Config> {
@@ -196,13 +196,27 @@ impl Lookup<'_> {
         Self { view: self.catalogs.view(self.caller, Some(&upstream.name)), ..*self }
     }
 
-    /// Waits until an upstream's list is as current as it can be had.
+    /// Waits for one upstream's list as [`Self::catalog`] would, and says why if it has none to show.
+    pub(super) async fn await_list_of(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
+        if self.at(upstream).catalog(kind).await.source(&upstream.name).is_some() {
+            return Ok(());
+        }
+        let is_starting =
+            |_| UpstreamFailure::new(&upstream.name, FailureReason::Unavailable, "is still starting", false);
+        timeout(BRIEF_WAIT, upstream.provider.listed(self.caller)).await.map_err(is_starting)?
+    }
+
+    /// Waits until an upstream's list is as current as it can be had, which may take a whole start.
     pub(super) async fn wait_for_list(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
         debug!(request_id = self.request_id.map(display), upstream = %upstream.name, "waiting for the upstream's list");
         upstream.provider.listed(self.caller).await?;
         upstream.provider.refresh(self.caller, kind, self.era).await;
         Ok(())
     }
+}
+
+pub(super) async fn waits_ended(upstreams: &[Arc<Upstream>]) {
+    join_all(upstreams.iter().map(|upstream| upstream.provider.wait_ended())).await;
 }
 
 pub(super) async fn starts_ended(upstreams: &[Arc<Upstream>]) {

@@ -32,7 +32,7 @@ pub fn sections(lookup: &Lookup<'_>) -> Vec<Section> {
 pub async fn tools(lookup: &Lookup<'_>) -> Result<Json, CallError> {
     let mut tools = Vec::new();
     for upstream in lookup.upstreams(ListKind::Tools) {
-        lookup.wait_for_list(&upstream, ListKind::Tools).await?;
+        lookup.await_list_of(&upstream, ListKind::Tools).await?;
         tools.extend(tools_now(lookup, &upstream));
     }
     Ok(Json::array(tools))
@@ -45,7 +45,7 @@ fn tools_now(lookup: &Lookup<'_>, upstream: &Upstream) -> Vec<Json> {
 
 /// The tools of upstreams with `expose: true`, under their merged names, each with its route and its own name.
 pub async fn exposed_tools(lookup: &Lookup<'_>) -> Json {
-    let catalog = lookup.catalog(Some(ListKind::Tools)).await;
+    let catalog = lookup.catalog(ListKind::Tools).await;
     let exposed = catalog.tools_for_models().filter(|(_, tool)| tool.is_exposed);
     Json::array(exposed.filter_map(|(name, tool)| {
         let (upstream, _) = catalog.source(&tool.target.upstream)?;

@@ -15,21 +15,37 @@ use crate::mcp::link::Server;
 /// All that an upstream shows in one era.
 #[derive(Clone)]
 pub struct Listing {
+    pub(super) introduction: Arc<Introduction>,
+    /// The instructions as clients get them.
     pub instructions: Option<String>,
-    declares_resources: bool,
-    /// Its settings for the MCP Apps extension, if it declares that.
-    pub apps: Option<Json>,
     /// Indexed by `kind as usize`.
     pub lists: [List; 4],
 }
 
-impl Listing {
-    pub fn new(server: &Server, redactor: &Redactor) -> Self {
+/// What an upstream said of itself in the handshake, as far as clients hear of it. It has not been redacted.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Introduction {
+    pub(super) instructions: Option<String>,
+    pub(super) declares_resources: bool,
+    pub(super) apps: Option<Json>,
+}
+
+impl Introduction {
+    pub fn of(server: &Server) -> Self {
         let mut extensions = server.capabilities.object("extensions").unwrap_or_default();
         Self {
-            instructions: redacted(server.instructions.as_deref(), redactor),
+            instructions: server.instructions.clone(),
             declares_resources: server.declares("resources", None),
             apps: extensions.take(meta::APPS_EXTENSION).and_then(validity::extension_settings),
+        }
+    }
+}
+
+impl Listing {
+    pub fn new(introduction: Introduction, redactor: &Redactor) -> Self {
+        Self {
+            instructions: redacted(introduction.instructions.as_deref(), redactor),
+            introduction: Arc::new(introduction),
             lists: Default::default(),
         }
     }
@@ -45,13 +61,19 @@ impl Listing {
                 first = is_shared.then(|| list.clone());
                 let listing = Arc::make_mut(listing);
                 listing.lists[kind as usize] = list;
-                listing.instructions = redacted(listing.instructions.as_deref(), source.redactor);
+                listing.instructions =
+                    redacted(listing.introduction.instructions.as_deref(), source.redactor);
             }
         }
     }
 
+    /// Its settings for the MCP Apps extension, if it declares that.
+    pub fn apps(&self) -> Option<&Json> {
+        self.introduction.apps.as_ref()
+    }
+
     pub fn has_resources(&self) -> bool {
-        self.declares_resources || !self.entries(ListKind::Resources).is_empty()
+        self.introduction.declares_resources || !self.entries(ListKind::Resources).is_empty()
     }
 
     pub fn list(&self, kind: ListKind) -> &List {
@@ -118,7 +140,7 @@ impl List {
 
     /// This list with a new lifetime, if neither what the upstream listed nor the settings have changed.
     pub fn renewed(&self, listed: &Listed, ttl: Option<Duration>, settings: &Arc<Settings>) -> Option<Self> {
-        let (earlier, _) = self.origin.as_ref()?;
+        let earlier = self.listed()?;
         (self.outdated(settings).is_none() && earlier == listed).then(|| Self { ttl, ..self.clone() })
     }
 
@@ -154,7 +176,7 @@ impl List {
     /// Each name that the upstream listed, with the definition that it gave, and the entry unless that is hidden or
     /// withheld.
     pub fn originals(&self) -> Vec<(String, Object, Option<&Entry>)> {
-        let Some((listed, _)) = &self.origin else { return Vec::new() };
+        let Some(listed) = self.listed() else { return Vec::new() };
         let by_name: HashMap<_, _> =
             self.entries.iter().map(|entry| (&*entry.target.name, &**entry)).collect();
         let mut seen = HashSet::new();
@@ -165,6 +187,10 @@ impl List {
             seen.insert(name.clone()).then_some((name, original, entry))
         });
         originals.collect()
+    }
+
+    pub(super) fn listed(&self) -> Option<&Listed> {
+        self.origin.as_ref().map(|(listed, _)| listed)
     }
 
     /// What the upstream listed, if the entries were made under other settings than these.

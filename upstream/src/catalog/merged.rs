@@ -34,6 +34,10 @@ pub struct Catalog {
     page_size: usize,
     /// Whether every upstream of the view has its lists in it.
     is_complete: bool,
+    /// Whether clients wait for the lists of any upstream of the view.
+    pub(super) awaits_lists: bool,
+    /// Whether any upstream of the view has yet to say what it can do, and has not failed either.
+    has_latecomers: bool,
     sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
     app_owners: AppOwners,
     /// Indexed by `kind as usize`.
@@ -66,6 +70,8 @@ impl Catalog {
             era,
             page_size: config.page_size,
             is_complete: sources.len() == upstreams.len(),
+            awaits_lists: upstreams.iter().any(|(_, lists)| lists.is_awaited()),
+            has_latecomers: upstreams.iter().any(|(_, lists)| lists.listings.is_none() && !lists.has_failed),
             sources,
             app_owners: AppOwners::default(),
             tables: Default::default(),
@@ -139,13 +145,12 @@ impl Catalog {
     /// tools by those names. A withdrawn upstream still counts, and so does any that is still on its
     /// first start, or their calls would go to a namesake.
     fn add_original_names(&mut self, kind: ListKind, upstreams: &[UpstreamLists<'_>]) {
-        let is_settled = upstreams.iter().all(|(_, lists)| lists.listings.is_some() || lists.has_failed);
         let mut originals = HashMap::<&str, Option<Arc<Target>>>::new();
         for (_, lists) in upstreams {
             let entries =
                 lists.listings.iter().flat_map(|listings| listings[self.era as usize].entries(kind));
             for entry in entries.filter(|entry| entry.is_allowed_by(self.view.rules.as_deref())) {
-                let target = (is_settled && !lists.is_withdrawn).then(|| Arc::clone(&entry.target));
+                let target = (!self.has_latecomers && !lists.is_withdrawn).then(|| Arc::clone(&entry.target));
                 originals.entry(&entry.target.name).and_modify(|first| *first = None).or_insert(target);
             }
         }
@@ -294,7 +299,9 @@ impl Catalog {
             .with("resources", Json::literal(r#"{"subscribe":true,"listChanged":true}"#))
             .with("completions", Json::EMPTY)
             .with("logging", Json::EMPTY);
-        if let Some(settings) = self.sources.iter().find_map(|(_, listing)| listing.apps.clone()) {
+        let declared = self.sources.iter().find_map(|(_, listing)| listing.apps().cloned());
+        // An upstream that is still starting may turn out to have Apps.
+        if let Some(settings) = declared.or(self.has_latecomers.then_some(Json::EMPTY)) {
             capabilities.set("extensions", Object::new().with(meta::APPS_EXTENSION, settings));
         }
         capabilities

@@ -134,7 +134,7 @@ impl MetaTool {
                 found.map_or(Json::NULL, |(name, tool)| tool.shown_as(name, lookup.era))
             }
             Self::ListUpstreams => {
-                lookup.catalog(Some(ListKind::Tools)).await;
+                lookup.catalog(ListKind::Tools).await;
                 Section::summary(&directory::sections(lookup)).into()
             }
             Self::ListTools => {
@@ -188,7 +188,7 @@ impl MetaTool {
 }
 
 async fn search(lookup: &Lookup<'_>, query: &str) -> Json {
-    let catalog = lookup.catalog(Some(ListKind::Tools)).await;
+    let catalog = lookup.catalog(ListKind::Tools).await;
     if query.trim().is_empty() {
         let names: Vec<_> = catalog.tools_for_models().map(|(name, _)| name).collect();
         return Json::of(&json!({"tools": names}));

@@ -16,6 +16,7 @@ pub(crate) mod names;
 mod page;
 mod resolve;
 mod resource_owners;
+mod saved;
 mod search;
 mod snapshot;
 mod template;
@@ -33,11 +34,12 @@ pub use self::{
     catalogs::{Catalogs, Lookup},
     entry::Entry,
     inventory::{Absence, ToolStatus, estimated_tokens},
-    listing::{List, Listed, Listing, Source},
+    listing::{Introduction, List, Listed, Listing, Source},
     merged::Catalog,
     meta_tools::MetaTool,
     resolve::{Resolved, candidates, rename_apps, resolve},
     resource_owners::ResourceOwners,
+    saved::SavedLists,
     validity::has_dangling_reference,
 };
 use crate::status::UpstreamStatus;
@@ -66,6 +68,8 @@ pub trait ListProvider: Send + Sync {
     fn status(&self, caller: &Caller) -> UpstreamStatus;
     /// Resolves once the upstream is up or down, or at once if any start has failed before.
     fn start_ended(&self) -> BoxFuture<'_, ()>;
+    /// Resolves once the shared lists are no longer [awaited](PublishedLists::is_awaited).
+    fn wait_ended(&self) -> BoxFuture<'_, ()>;
     /// Resolves once the upstream has lists for this caller, after one attempt to start it if need be.
     fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>>;
     /// Gives a list that may be out of date a moment to be reread.
@@ -75,15 +79,22 @@ pub trait ListProvider: Send + Sync {
 /// What an upstream contributes to the catalog.
 #[derive(Clone, Default)]
 pub struct PublishedLists {
-    /// `None` until the upstream has started once.
+    /// `None` until the upstream has started once, or its saved lists have been read.
     pub listings: Option<ByEra<Arc<Listing>>>,
-    /// Whether a start has failed, so that nothing is to be gained by waiting for the lists.
+    /// Whether a start has failed in this process.
     pub has_failed: bool,
+    /// Whether clients have stopped waiting for the lists: the last start failed, or `startup_wait` has passed.
+    pub wait_has_ended: bool,
     /// Whether the upstream has been given up on, which takes its lists out of the catalog.
     pub is_withdrawn: bool,
 }
 
 impl PublishedLists {
+    /// Whether a client's list waits for this upstream.
+    pub fn is_awaited(&self) -> bool {
+        self.listings.is_none() && !self.wait_has_ended
+    }
+
     pub fn listing(&self, era: Era) -> Option<&Arc<Listing>> {
         self.listings.as_ref().filter(|_| !self.is_withdrawn).map(|listings| &listings[era as usize])
     }

@@ -6,9 +6,14 @@ use std::sync::Arc;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use portico_config::{Config, UpstreamConfig};
 use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
+use tokio::time::timeout;
 use tracing::debug;
 
-use super::{Catalog, Lookup, MetaTool, Upstream, apps, catalogs::starts_ended, names};
+use super::{
+    Catalog, Lookup, MetaTool, Upstream, apps,
+    catalogs::{BRIEF_WAIT, starts_ended, waits_ended},
+    names,
+};
 
 /// What a request turned out to mean.
 #[derive(Debug)]
@@ -89,7 +94,9 @@ async fn resolve_reference(lookup: &Lookup<'_>, params: &mut Object) -> Resolved
 }
 
 pub async fn find_named(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found {
-    match lookup.is_warm().then(|| lookup.catalog_now().find(kind, name)).flatten() {
+    let is_final = |catalog: &Arc<Catalog>| !catalog.awaits_lists;
+    let found = Some(lookup.catalog_now()).filter(is_final).and_then(|catalog| catalog.find(kind, name));
+    match found {
         Some(target) => Ok(target),
         None => Box::pin(wait_for_name(lookup, kind, name)).await,
     }
@@ -108,17 +115,23 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
         candidates = candidates.len(),
         "waiting for the upstreams that could have the name"
     );
-    // A name that several upstreams have goes to the first in the configuration, so a match there is final.
-    if let Some(first) = candidates.first() {
-        tokio::select! {
-            () = first.provider.start_ended() => {}
-            _ = lookup.catalog(None) => {}
+    // A name goes to the gateway's own tool, or else to the first upstream that has it. So a match waits only for
+    // the upstreams before its own.
+    for candidate in &candidates {
+        if find_now().is_some_and(|target| target.is_gateways()) {
+            break;
         }
-        if let Some(target) = find_now().filter(|target| target.upstream == first.name) {
-            return Ok(target);
+        candidate.provider.wait_ended().await;
+        if find_now().is_some_and(|target| target.upstream == candidate.name) {
+            break;
         }
     }
-    if let Some(target) = lookup.catalog(candidates.is_empty().then_some(kind)).await.find(kind, name) {
+    if let Some(target) = find_now() {
+        return Ok(target);
+    }
+    if candidates.is_empty()
+        && let Some(target) = lookup.catalog(kind).await.find(kind, name)
+    {
         return Ok(target);
     }
     if candidates.is_empty() && lookup.catalog_now().is_ambiguous(kind, name) {
@@ -166,10 +179,18 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
     };
     let mut owner = match &upstreams[..] {
         [only] => Some(Arc::clone(&only.name)),
-        _ => owner_in(lookup.catalog(None).await),
+        _ => {
+            // Of the upstreams that list a URI the first has it, so only those before its lister can still take it.
+            let lister = lookup.catalog_now().find(kind, uri);
+            let position =
+                lister.and_then(|lister| upstreams.iter().position(|it| it.name == lister.upstream));
+            drop(timeout(BRIEF_WAIT, waits_ended(&upstreams[..position.unwrap_or(upstreams.len())])).await);
+            owner_in(lookup.catalog_now())
+        }
     };
     if owner.is_none() {
-        owner = owner_in(lookup.catalog(Some(kind)).await);
+        lookup.refresh(kind).await;
+        owner = owner_in(lookup.catalog_now());
     }
     if owner.is_none() {
         // A URI does not say whose it is, so any upstream that is still on its first start may have it.

@@ -109,6 +109,14 @@ impl Account {
         sign_in::sign_out(self).await.map_err(|error| self.redact(error))
     }
 
+    /// Tells this account, with whoever is signed in to it, from any other. It is `None` if that takes a person and
+    /// nobody is known to be. The session's secrets are redacted from here on, since saved lists may hold them.
+    pub(crate) async fn identity(&self) -> Option<String> {
+        let session = self.sessions.get(&self.key).await.ok().flatten();
+        session.as_ref().inspect(|session| self.redact_secrets(session));
+        Some(if self.is_interactive() { format!("{} {}", self.key, session?.id) } else { self.key.clone() })
+    }
+
     /// Resolves once a person has signed in or out, or their session has ended. Another process may do that, so
     /// one of those who wait here `polls` the store.
     pub(crate) fn session_change(self: Arc<Self>, polls: bool) -> impl Future<Output = ()> {

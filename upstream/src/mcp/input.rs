@@ -101,6 +101,11 @@ impl InputRequired {
         }
     }
 
+    /// Whether a request's parameters hold the input of an earlier round.
+    pub fn is_answered_in(params: &Object) -> bool {
+        params.get("inputResponses").or(params.get("requestState")).is_some()
+    }
+
     /// Removes the input of an earlier round from a request's parameters.
     pub fn clear(params: &mut Object) {
         params.take("inputResponses");

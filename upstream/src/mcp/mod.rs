@@ -2,5 +2,5 @@
 
 pub mod conversation;
 pub mod errors;
-mod input;
+pub mod input;
 pub mod link;

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use portico_protocol::{Call, CallError, Capabilities, FailureReason, Outcome};
+use portico_protocol::{Call, CallError, Capabilities, Era, FailureReason, Outcome};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::instance::Instance;
-use crate::mcp::{conversation::LinkSource, link::Link};
+use crate::mcp::{conversation::LinkSource, input::InputRequired, link::Link};
 
 /// An instance that is neither stopped for idleness nor evicted while this is held.
 pub struct Lease {
@@ -21,6 +21,19 @@ impl Lease {
     pub(super) fn new(instance: &Arc<Instance>, call: Option<TaskTrackerToken>) -> Self {
         instance.usage.begin();
         Self { instance: Arc::clone(instance), call, refuses_session: false }
+    }
+
+    /// A modern client answers a question in a second call, which may need what the first left in the process.
+    fn count_questions(&self, call: &Call, outcome: &Outcome) {
+        if InputRequired::is_answered_in(&call.params) {
+            self.instance.usage.note_answer();
+        }
+        if outcome
+            .as_ref()
+            .is_ok_and(|result| result.string("resultType").is_some_and(|kind| kind == "input_required"))
+        {
+            self.instance.usage.expect_answer();
+        }
     }
 
     /// Resolves once the instance has been stopped for good. It does not keep the instance in use.
@@ -56,6 +69,9 @@ impl LinkSource for Lease {
     fn call_ended(&self, call: &Call, outcome: &mut Outcome) {
         if call.method.has_tool_result() {
             self.instance.tool_calls.fetch_add(1, Relaxed);
+        }
+        if call.client.revision.era() == Era::Modern {
+            self.count_questions(call, outcome);
         }
         match outcome {
             Ok(result) => {

@@ -3,6 +3,7 @@
 mod callers;
 mod instance;
 mod lease;
+mod list_store;
 mod pool;
 mod sink;
 
@@ -15,24 +16,19 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use futures_util::future::{BoxFuture, FutureExt, join_all};
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use portico_config::{Config, Launch};
-use portico_protocol::{
-    Call, CallError, Caller, Client, Era, FailureReason, UpstreamFailure, redact::Redactor,
-};
+use portico_protocol::{Call, CallError, Caller, Client, FailureReason, UpstreamFailure, redact::Redactor};
 use portico_runtime::Budget;
 use portico_sandbox::Launcher;
+use portico_store::Store;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{instance::Shared, pool::Pool};
+use self::{instance::Shared, list_store::ListStore, pool::Pool};
 pub use self::{instance::Subscription, lease::Lease, sink::Sink};
 use crate::{catalog::Settings, credentials::Accounts, status::UpstreamStatus};
 
-/// How long after the start lists wait for upstreams that are still coming up.
-const WARM_UP_TIMEOUT: Duration = Duration::from_secs(3);
-/// Over stdio, upstreams start only once the client is waiting, and it asks for their instructions only once.
-const STDIO_WARM_UP_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a pool that is leaving waits for calls that are about to take their leases.
 const DRAIN_DELAY: Duration = Duration::from_millis(100);
 
@@ -91,6 +87,7 @@ impl Supervisor {
             accounts,
             launcher,
             resource_owners: Arc::clone(&sink.catalogs.resource_owners),
+            list_store: OnceLock::new(),
             sink: Arc::downgrade(&sink),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -105,17 +102,21 @@ impl Supervisor {
         })
     }
 
+    /// Has the upstreams' lists saved in this store, and shown from it until they have started. It is called before
+    /// [`Self::start`], and not by a command that is to report what the upstreams really do.
+    pub fn save_lists_in(&self, store: Store) {
+        self.shared.list_store.get_or_init(|| ListStore::new(store));
+    }
+
     /// Starts every upstream at once, and is called only once. `sole_client` is the gateway's one client when it
     /// serves stdio: upstreams are then spoken to in that client's era, and offered what it declared.
     pub fn start(&self, sole_client: Option<(Caller, Client)>) {
-        let limit = if sole_client.is_some() { STDIO_WARM_UP_TIMEOUT } else { WARM_UP_TIMEOUT };
         self.sink.replace_upstreams(|| {
             let config = Arc::clone(&self.pools.load().config);
             self.replace_pools(config, sole_client.as_ref());
             self.sole_client.get_or_init(|| sole_client);
             self.pools.load_full()
         });
-        Arc::clone(&self.sink.catalogs).warm_up(limit);
     }
 
     /// Takes on a new configuration with the least change.
@@ -201,7 +202,7 @@ impl Supervisor {
         &self.shared.launcher
     }
 
-    /// Whether every upstream has had its first try.
+    /// Whether every upstream has had its first try, or is asleep.
     pub fn is_ready(&self) -> bool {
         self.was_ready.load(Relaxed)
             || self.sole_client.get().is_some()
@@ -223,12 +224,16 @@ impl Supervisor {
         .await
     }
 
-    /// Resolves once an upstream that is a child process is no longer starting. `None` if there is no need to wait.
-    pub fn child_started(&self, upstream: &str) -> Option<BoxFuture<'static, ()>> {
-        let instance = Arc::clone(&self.pool(upstream)?.common);
-        let is_child = matches!(instance.config().launch, Launch::Command(_));
-        let may_be_starting = is_child && instance.open_link(Era::Legacy).is_none();
-        may_be_starting.then(|| async move { instance.start_ended().await }.boxed())
+    /// Resolves once an upstream's child can have opened its port, with a guard that keeps the child awake. `None` if
+    /// the upstream is no child.
+    pub fn hold_child(&self, upstream: &str) -> Option<BoxFuture<'static, Box<dyn Send>>> {
+        let pool =
+            self.pool(upstream).filter(|pool| matches!(pool.common.config().launch, Launch::Command(_)))?;
+        let lease = Lease::new(&pool.common, None);
+        Some(Box::pin(async move {
+            lease.instance.prepare_for_relay().await;
+            Box::new(lease) as _
+        }))
     }
 
     /// The last lines that an upstream's children wrote to standard error, oldest first and not redacted.

@@ -61,7 +61,7 @@ impl Row {
     }
 
     pub fn is_up(&self) -> bool {
-        self.state() == Some(UpstreamState::Up)
+        self.state().is_some_and(UpstreamState::is_up)
     }
 
     pub fn needs_attention(&self) -> bool {
@@ -72,7 +72,7 @@ impl Row {
     /// The class and the text of its badge.
     pub fn badge(&self) -> (&'static str, &'static str) {
         match self.state() {
-            Some(state @ UpstreamState::Up) => ("good", state.names().label),
+            Some(state) if state.is_up() => ("good", state.names().label),
             Some(state @ UpstreamState::Starting) => ("busy", state.names().label),
             Some(state @ UpstreamState::NeedsSignIn) => ("warn", state.names().label),
             Some(state) => ("bad", state.names().label),

@@ -21,7 +21,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::BoxFuture};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use portico_protocol::{
@@ -53,6 +53,8 @@ pub trait Observer: Send + Sync {
     /// A list may differ from when it was read. `announced` is the era in which the upstream said so, if it did.
     fn list_changed(&self, kind: ListKind, announced: Option<Era>);
     fn resource_updated(&self, era: Era, params: Object);
+    /// A question has its answer, which is sent to the upstream once this resolves.
+    fn before_answer(&self) -> BoxFuture<'_, ()>;
     /// Offers an event to a caller's open streams, and gives it back if none will take it.
     fn offer(&self, caller: &Caller, event: Event) -> Option<Event>;
 }
@@ -285,6 +287,10 @@ mod tests {
         fn list_changed(&self, _: ListKind, _: Option<Era>) {}
 
         fn resource_updated(&self, _: Era, _: Object) {}
+
+        fn before_answer(&self) -> BoxFuture<'_, ()> {
+            Box::pin(async {})
+        }
 
         fn offer(&self, _: &Caller, event: Event) -> Option<Event> {
             Some(event)

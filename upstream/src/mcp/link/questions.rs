@@ -32,6 +32,12 @@ impl Questions {
         std::mem::take(&mut self.held.lock())
     }
 
+    /// Whether any question is with a client.
+    pub fn awaits_answers(&self) -> bool {
+        let held = self.held.lock().len();
+        self.open.lock().len() > held
+    }
+
     pub(super) fn withdraw(&self, id: &Id) {
         self.open.lock().remove(id).inspect(|question| question.abort());
     }
@@ -79,6 +85,11 @@ pub fn receive(link: &Arc<Link>, id: Id, kind: QuestionKind, params: Object, wit
             link.pending.lock().question_settled(call);
         }
         if let Ok(answer) = answer {
+            if let Some(observer) =
+                link.context.observer.upgrade().filter(|_| answer.is_ok() && link.has_owner())
+            {
+                observer.before_answer().await;
+            }
             link.questions.open.lock().remove(&id);
             link.send_detached(&Message::response(id, answer));
         }

@@ -12,9 +12,9 @@ use portico_runtime::offload;
 use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Instance, state::Freshness};
+use super::{Instance, saving::ListSaver, state::Freshness};
 use crate::{
-    catalog::{ByEra, List, Listed, Listing, Source},
+    catalog::{ByEra, Introduction, List, Listed, Listing, Source},
     mcp::link::Link,
 };
 
@@ -35,6 +35,7 @@ const LARGE_LIST_BYTES: usize = 128 << 10;
 pub struct ListReader<'a> {
     pub instance: &'a Instance,
     pub links: &'a ByEra<Arc<Link>>,
+    pub saver: Option<&'a ListSaver<'a>>,
 }
 
 impl ListReader<'_> {
@@ -42,7 +43,8 @@ impl ListReader<'_> {
     pub async fn read_all(&self) -> Result<ByEra<Arc<Listing>>, CallError> {
         self.instance.state.send_modify(|state| state.freshness = Default::default());
         let redactor = &self.instance.shared.redactor;
-        let mut listings = self.links.each_ref().map(|link| Listing::new(link.server(), redactor));
+        let mut listings =
+            self.links.each_ref().map(|link| Listing::new(Introduction::of(link.server()), redactor));
         let read_other = |&kind| async move { (kind, timeout(OTHER_LISTS_TIMEOUT, self.read(kind)).await) };
         let others = join_all(ListKind::ALL[1..].iter().map(read_other));
         let (tools, others) = try_join(self.read(ListKind::Tools), async { Ok(others.await) }).await?;
@@ -53,6 +55,8 @@ impl ListReader<'_> {
                 _ => self.update(kind, |freshness| freshness.is_stale = true),
             }
         }
+        // Many servers announce their lists as they start. Clients that have the saved ones hear only of a difference.
+        ListKind::ALL.into_iter().for_each(|kind| self.update(kind, |freshness| freshness.announced.clear()));
         Ok(listings.map(Arc::new))
     }
 
@@ -126,6 +130,7 @@ impl ListReader<'_> {
                     *listings = next.map(Arc::new);
                 }
             });
+            self.saver.inspect(|saver| saver.save_if_unused());
         }
         true
     }

@@ -1,7 +1,8 @@
 //! One running copy of an upstream: a process, or a session at a remote server.
 //!
 //! An [`Instance`] is what calls and the catalog use. Its own task, in [`runner`], starts it and starts it again, and
-//! while it is up also checks its [`health`], reads its [`lists`] and renews its [`topics`].
+//! while it is up also checks its [`health`], reads its [`lists`] and renews its [`topics`]. A common
+//! instance also does the [`saving`] of its lists, and may [`sleep`].
 
 mod backoff;
 mod health;
@@ -10,20 +11,23 @@ pub mod own_lists;
 mod processes;
 mod role;
 mod runner;
+mod saving;
 mod session;
+mod sleep;
 mod state;
 mod topics;
 mod usage;
 
 use std::{
     sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, SystemTime},
 };
 
 use arc_swap::ArcSwap;
+use futures_util::future::BoxFuture;
 use portico_config::{Instancing, Launch, UpstreamConfig};
 use portico_protocol::{
     Call, CallError, Caller, Capabilities, Era, Event, FailureReason, ListKind, Object, UpstreamFailure,
@@ -33,7 +37,7 @@ use portico_runtime::Budget;
 use portico_sandbox::Launcher;
 use tokio::{
     sync::watch,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -45,13 +49,13 @@ use self::{
     usage::Usage,
 };
 pub use self::{role::Role, topics::Subscription};
-use super::Sink;
+use super::{Sink, list_store::ListStore};
 use crate::{
     catalog::{List, Listing, PublishedLists, ResourceOwners, Settings, Source},
     credentials::Accounts,
     folders::{FolderKey, Owner},
     mcp::link::{Link, Observer},
-    status::{UpstreamState, UpstreamStatus},
+    status::UpstreamStatus,
     transport::StderrHistory,
 };
 
@@ -59,6 +63,8 @@ use crate::{
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(2);
 /// A child that exits this soon after its start may have found a port or a lock taken.
 const EARLY_EXIT: Duration = Duration::from_secs(10);
+/// How long a client's answer is held back from an upstream that is reading its first lists.
+const ANSWER_DELAY: Duration = Duration::from_millis(500);
 
 /// What all the instances of one supervisor have in common.
 pub struct Shared {
@@ -67,6 +73,8 @@ pub struct Shared {
     pub accounts: Arc<Accounts>,
     pub launcher: Arc<Launcher>,
     pub resource_owners: Arc<ResourceOwners>,
+    /// Only a gateway that serves has one.
+    pub list_store: OnceLock<Arc<ListStore>>,
     /// This is weak because the sink's catalogs lead back to the instances.
     pub sink: Weak<Sink>,
     pub stopping: CancellationToken,
@@ -81,6 +89,8 @@ pub struct Instance {
     /// Counts tool calls, any of which may have changed a list without an announcement.
     pub tool_calls: AtomicU64,
     pub usage: Usage,
+    /// Whether a caller has sent it a call, an answer or a relayed request since it last started.
+    is_used: AtomicBool,
     /// The children of its pool, and of the pool that it has replaced.
     pub processes: Arc<Processes>,
     settings: ArcSwap<Settings>,
@@ -104,6 +114,7 @@ impl Instance {
             stderr: Arc::default(),
             tool_calls: AtomicU64::new(0),
             usage: Usage::default(),
+            is_used: AtomicBool::new(false),
             processes,
             settings: ArcSwap::new(settings),
             state: watch::Sender::default(),
@@ -138,10 +149,13 @@ impl Instance {
         // Whoever reloads may just have mended what made it fail.
         let deserves_another_try =
             self.state.borrow().lists.is_withdrawn && !matches!(settings.upstream.launch, Launch::Blocked(_));
-        let relaunches = deserves_another_try || !settings.upstream.launches_like(&self.config());
+        let is_new_launch = !settings.upstream.launches_like(&self.config());
+        let relaunches = deserves_another_try || is_new_launch;
         self.state.send_modify(|state| {
             self.settings.store(Arc::clone(settings));
             self.reshape(&mut state.lists);
+            state.is_wanted |= state.is_asleep() && !settings.upstream.starts_on_demand;
+            state.lists.wait_has_ended &= !is_new_launch;
             if relaunches {
                 state.relaunch();
             }
@@ -228,6 +242,22 @@ impl Instance {
         permitted
     }
 
+    /// The client capabilities that the gateway declares to it.
+    fn offered(&self) -> Capabilities {
+        self.role.client().map_or(self.permitted(), |client| self.permitted() & client.capabilities)
+    }
+
+    fn is_used(&self) -> bool {
+        self.is_used.load(Relaxed)
+    }
+
+    fn note_use(&self) {
+        // Every call comes here, and only reading keeps the flag in each core's cache.
+        if !self.is_used() {
+            self.is_used.store(true, Relaxed);
+        }
+    }
+
     pub fn status(&self) -> UpstreamStatus {
         let listing = self.listing(Era::Legacy);
         let listing = listing.as_ref();
@@ -237,7 +267,7 @@ impl Instance {
             upstream: self.config(),
             state: summary,
             error: match &state.phase {
-                _ if summary == UpstreamState::Up => None,
+                _ if summary.is_up() => None,
                 Phase::Down { cause, .. } => Some(cause.clone()),
                 _ => Some("is not up".into()),
             },
@@ -256,6 +286,23 @@ impl Instance {
         drop(self.state.subscribe().wait_for(|state| !state.is_starting() || state.failed_starts > 0).await);
     }
 
+    /// Resolves once clients' lists have no reason to wait for it.
+    pub async fn wait_ended(&self) {
+        drop(self.state.subscribe().wait_for(|state| !state.lists.is_awaited()).await);
+    }
+
+    /// Resolves once its child can have opened its port, which a sleeping one is woken for. It must be leased.
+    pub async fn prepare_for_relay(&self) {
+        if sleep::idle_timeout(self).is_some() {
+            drop(self.wait_until_up(Era::Legacy).await);
+        } else {
+            self.start_ended().await;
+        }
+        if sleep::may_sleep(self) {
+            self.note_use();
+        }
+    }
+
     /// The link for a client of this era, if the instance is up.
     pub fn open_link(&self, era: Era) -> Option<Arc<Link>> {
         match &self.state.borrow().phase {
@@ -271,6 +318,7 @@ impl Instance {
             Some(link) => link,
             None => Box::pin(self.wait_for_link(call, era)).await?,
         };
+        self.note_use();
         if self.role.is_session() {
             session::listen(self, &link).await;
         }
@@ -279,9 +327,17 @@ impl Instance {
 
     async fn wait_for_link(&self, call: &Call, era: Era) -> Result<Arc<Link>, CallError> {
         tracing::debug!(request_id = %call.request_id, upstream = %self.name, "waiting for the upstream to start");
-        let link = self.wait_for(move || self.open_link(era)).await;
+        let link = self.wait_until_up(era).await;
         tracing::debug!(request_id = %call.request_id, upstream = %self.name, is_up = link.is_ok(), "the wait for the upstream has ended");
         link
+    }
+
+    async fn wait_until_up(&self, era: Era) -> Result<Arc<Link>, CallError> {
+        self.wait_for(move || {
+            sleep::wake(self);
+            self.open_link(era)
+        })
+        .await
     }
 
     /// Waits until it has lists to show.
@@ -414,6 +470,16 @@ impl Observer for Instance {
     fn resource_updated(&self, era: Era, mut params: Object) {
         self.shared.redactor.content(&mut params);
         self.topics.publish(&self.name, era, params);
+    }
+
+    fn before_answer(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            // Servers ask for roots as they start, and lists that were read after the answer could not be saved.
+            if matches!(self.role, Role::SoleClient(..)) {
+                drop(timeout(ANSWER_DELAY, self.start_ended()).await);
+            }
+            self.note_use();
+        })
     }
 
     fn offer(&self, caller: &Caller, mut event: Event) -> Option<Event> {

@@ -43,7 +43,7 @@ fn look_alike(one: &Listing, other: &Listing) -> bool {
         std::ptr::eq(one.entries(kind), other.entries(kind)) || one.entries(kind) == other.entries(kind)
     };
     one.instructions == other.instructions
-        && one.apps == other.apps
+        && one.apps() == other.apps()
         && one.has_resources() == other.has_resources()
         && ListKind::ALL.into_iter().all(has_same)
 }

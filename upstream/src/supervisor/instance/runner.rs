@@ -1,11 +1,11 @@
 //! The task that starts an instance, and starts it again.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::{Duration, SystemTime},
 };
 
-use futures_util::future::{FutureExt, OptionFuture};
+use futures_util::future::{FutureExt, OptionFuture, join};
 use portico_config::Launch;
 use portico_protocol::{CallError, Caller, Era, FailureReason, ListKind};
 use portico_telemetry::Incident;
@@ -18,7 +18,9 @@ use super::{
     health::{self, ServerLoad},
     lists::ListReader,
     processes::{HANDOVER_TIMEOUT, ProcessPermit, Purpose},
+    saving::ListSaver,
     session,
+    sleep::{fall_asleep, may_sleep, until_asleep},
     state::{Phase, State},
 };
 use crate::{
@@ -31,6 +33,8 @@ use crate::{
 const FAILURE_COUNT_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a start waits on lists while the upstream waits on a question that nobody can be asked yet.
 const HELD_QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
+/// A list starts a probe again once its lists are this old.
+const PROBED_LISTS_LIFETIME: Duration = Duration::from_secs(86_400);
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// How one start, and the run that followed it, ended. Each `String` is a phrase that follows the upstream's name.
@@ -45,8 +49,10 @@ enum Ended {
     Unresponsive(String),
     /// It was up, and one of its links closed.
     Lost,
-    /// A probe has read the lists.
-    Probed,
+    /// A probe has the lists, which were read this long ago.
+    Probed(Duration),
+    /// Nobody is using it, and it starts on demand.
+    Asleep,
 }
 
 /// Runs an instance until it is stopped.
@@ -54,21 +60,26 @@ pub async fn run(instance: Arc<Instance>) {
     let created = Instant::now();
     // The account is held from one start to the next, so that what it has in memory lasts.
     let mut account;
+    let mut last_config = None;
     while !instance.stopping.is_cancelled() {
         let mut changes = instance.state.subscribe();
         let relaunches = changes.borrow().relaunches;
-        let mut runner = Runner::new(&instance, created);
+        let is_new_launch =
+            last_config.replace(instance.config()).is_none_or(|last| !instance.config().launches_like(&last));
+        let saver = ListSaver::of(&instance, is_new_launch);
+        let mut runner = Runner::new(&instance, saver.as_deref(), created);
         account = instance.shared.accounts.of(&instance.name, &instance.config().launch);
         // The common instance watches the store on behalf of all the callers' sessions.
         let session_change =
             account.clone().map(|account| Box::pin(account.session_change(!instance.role.is_session())));
+        let restoring = saver.as_ref().map(|saver| Box::pin(saver.run(account.as_deref())));
         tokio::select! {
             biased;
             () = instance.stopping.cancelled() => {}
             _ = changes.wait_for(|state| state.relaunches != relaunches) => {}
             // Whoever is signed in now may be shown other tools, and must not inherit a session.
             Some(()) = OptionFuture::from(session_change) => {}
-            () = Box::pin(runner.keep_running()) => {}
+            _ = join(OptionFuture::from(restoring), Box::pin(runner.keep_running())) => {}
         }
         instance.state.send_modify(State::begin_start);
         if let Some(context) = runner.context {
@@ -93,6 +104,7 @@ async fn close_when_drained(context: Arc<LinkContext>, links: Vec<Arc<Link>>, st
 /// Starts an instance again and again under one set of launch settings.
 struct Runner<'a> {
     instance: &'a Arc<Instance>,
+    saver: Option<&'a ListSaver<'a>>,
     created: Instant,
     /// How many starts or runs in a row have failed.
     failures: u32,
@@ -106,9 +118,10 @@ struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    fn new(instance: &'a Arc<Instance>, created: Instant) -> Self {
+    fn new(instance: &'a Arc<Instance>, saver: Option<&'a ListSaver<'a>>, created: Instant) -> Self {
         Self {
             instance,
+            saver,
             created,
             failures: 0,
             came_up: None,
@@ -119,6 +132,11 @@ impl<'a> Runner<'a> {
     }
 
     async fn keep_running(&mut self) {
+        if let Some(ended) = self.skip_first_start().await {
+            let backoff = self.record_end(ended);
+            self.wait_for_next_start(Instant::now(), backoff).await;
+            self.instance.state.send_modify(State::begin_start);
+        }
         loop {
             let permit = Box::pin(self.wait_for_turn()).await;
             // All the instances of a remote upstream lead to the same server, while each child is its own.
@@ -136,7 +154,7 @@ impl<'a> Runner<'a> {
             context.closing.cancel();
             context.tasks.close();
             // Callers hear of any other end at once, while the child may take seconds to go.
-            if matches!(ended, Ended::Lost | Ended::Probed) {
+            if matches!(ended, Ended::Lost | Ended::Probed(_)) {
                 context.tasks.wait().await;
             }
             let ended_at = Instant::now();
@@ -152,6 +170,17 @@ impl<'a> Runner<'a> {
             // The common instance keeps the count, since callers' instances come and go.
             let common = self.instance.role.common().unwrap_or(self.instance);
             common.state.send_modify(|state| state.restarts += u64::from(is_restart));
+        }
+    }
+
+    /// A child that starts on demand and has saved lists goes on as if it had just run.
+    async fn skip_first_start(&self) -> Option<Ended> {
+        let age = self.saver.filter(|_| self.instance.config().starts_on_demand)?.restored().await?;
+        match self.instance.role {
+            // A reload may have taken `idle_timeout` away meanwhile.
+            _ if !self.instance.config().starts_on_demand => None,
+            Role::Probe => Some(Ended::Probed(age)),
+            _ => fall_asleep(self.instance).then_some(Ended::Asleep),
         }
     }
 
@@ -186,13 +215,11 @@ impl<'a> Runner<'a> {
 
     fn new_context(&self, load: &ServerLoad) -> Arc<LinkContext> {
         let instance = self.instance;
-        let permitted = instance.permitted();
-        let client = instance.role.client();
-        let era = client.map_or(Era::Legacy, |client| client.revision.era());
+        let era = instance.role.client().map_or(Era::Legacy, |client| client.revision.era());
         Arc::new(LinkContext {
             upstream: Arc::clone(&instance.name),
             owner: instance.role.owner().map(|caller| (caller.clone(), era)),
-            offer: client.map_or(permitted, |client| permitted & client.capabilities),
+            offer: instance.offered(),
             separates_cookies: instance.role.owner().is_none()
                 && instance.config().instance.separates_callers(),
             message_limit: instance.settings.load().gateway.message_limit,
@@ -209,6 +236,7 @@ impl<'a> Runner<'a> {
 
     async fn run_once(&mut self, context: &Arc<LinkContext>, load: &ServerLoad) -> Ended {
         let instance = self.instance;
+        instance.is_used.store(false, Relaxed);
         let stderr = || context.stderr.stderr_suffix();
         let links = match timeout(start_timeout(&instance.config()), Box::pin(self.start(context))).await {
             Ok(Ok(links)) => links,
@@ -224,13 +252,15 @@ impl<'a> Runner<'a> {
             }
         };
         self.came_up = Some(true);
+        self.saver.inspect(|saver| saver.save_if_unused());
         if matches!(instance.role, Role::Probe) {
-            return Ended::Probed;
+            return Ended::Probed(Duration::ZERO);
         }
         let since = Instant::now();
         self.links.extend(links.clone());
         self.enter(Phase::Up(links.clone()), |_| {});
-        let lists = ListReader { instance, links: &links };
+        let lists = ListReader { instance, links: &links, saver: self.saver };
+        let falling_asleep = may_sleep(instance).then(|| Box::pin(until_asleep(instance, &links)));
         let ended = tokio::select! {
             () = links[0].closed() => Ended::Lost,
             () = links[1].closed() => Ended::Lost,
@@ -238,6 +268,7 @@ impl<'a> Runner<'a> {
                 links.iter().for_each(|link| link.close_as_unresponsive(&cause));
                 Ended::Unresponsive(cause)
             }
+            Some(()) = OptionFuture::from(falling_asleep) => Ended::Asleep,
             () = session::listen_while_needed(instance, &links), if instance.role.is_session() => Ended::Lost,
             _ = async { tokio::join!(lists.keep_fresh(), instance.topics.renew(instance)) } => Ended::Lost,
         };
@@ -298,7 +329,7 @@ impl<'a> Runner<'a> {
     }
 
     async fn read_lists(&self, links: &ByEra<Arc<Link>>) -> Result<ByEra<Arc<Listing>>, CallError> {
-        let reader = ListReader { instance: self.instance, links };
+        let reader = ListReader { instance: self.instance, links, saver: None };
         let mut reading = std::pin::pin!(reader.read_all());
         loop {
             match timeout(HELD_QUESTION_TIMEOUT, &mut reading).await {
@@ -331,13 +362,8 @@ impl<'a> Runner<'a> {
                 (Incident::UpstreamLost, cause.unwrap_or(FailureReason::Disconnected.name().into()))
             }
             Ended::NeedsSignIn(cause) => return self.record_missing_sign_in(cause),
-            Ended::Probed => {
-                self.failures = 0;
-                self.has_probed = true;
-                let backoff = Backoff { on_demand: config.idle_timeout, unasked: None };
-                self.enter(Phase::down(backoff.on_demand, "is idle".into()), |_| {});
-                return backoff;
-            }
+            Ended::Probed(age) => return self.record_probe(age),
+            Ended::Asleep => return self.record_sleep(),
         };
         if incident == Incident::UpstreamLost && self.instance.role.is_session() {
             return self.record_ended_session(cause);
@@ -386,6 +412,22 @@ impl<'a> Runner<'a> {
             state.needs_sign_in = false;
         });
         backoff
+    }
+
+    fn record_probe(&mut self, age: Duration) -> Backoff {
+        self.failures = 0;
+        self.has_probed = true;
+        let backoff = Backoff { on_demand: Some(PROBED_LISTS_LIFETIME.saturating_sub(age)), unasked: None };
+        self.enter(Phase::down(backoff.on_demand, "is idle".into()), |state| state.has_failed = false);
+        backoff
+    }
+
+    fn record_sleep(&mut self) -> Backoff {
+        tracing::info!(upstream = %self.instance.name, "asleep until a call needs it");
+        self.failures = 0;
+        self.saver.inspect(|saver| saver.show_unused());
+        self.enter(Phase::Asleep, |state| state.has_failed = false);
+        Backoff { on_demand: Some(Duration::ZERO), unasked: None }
     }
 
     /// Servers end the sessions that are idle, so this is no failure. The caller's next call opens another.

@@ -26,6 +26,8 @@ pub enum Phase {
     #[default]
     Starting,
     Up(ByEra<Arc<Link>>),
+    /// It is stopped for want of use, and a call starts it.
+    Asleep,
     Down {
         /// A phrase that follows the upstream's name.
         cause: String,
@@ -56,8 +58,10 @@ pub struct State {
     pub needs_sign_in: bool,
     /// Set while the last start or run ended in silence: when that was, or when the present attempt to start began.
     pub unresponsive_since: Option<Instant>,
-    /// Whether anyone has asked for the instance since it went down.
+    /// Whether anyone has asked for the instance since it went down or fell asleep.
     pub is_wanted: bool,
+    /// Whether the latest start began with the instance asleep.
+    pub is_waking: bool,
     /// Set on a probe when a caller's child has failed to start, to find out whether anyone's would.
     pub needs_check: bool,
     /// When a caller's child was last let start.
@@ -79,7 +83,12 @@ impl State {
         matches!(self.phase, Phase::Starting)
     }
 
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.phase, Phase::Asleep)
+    }
+
     pub fn begin_start(&mut self) {
+        self.is_waking = self.is_asleep();
         self.phase = Phase::Starting;
         self.is_wanted = false;
         self.needs_check = false;
@@ -88,6 +97,7 @@ impl State {
     /// From this moment calls wait for the new process, whenever the instance's task gets to starting it.
     pub fn relaunch(&mut self) {
         self.relaunches += 1;
+        self.is_waking = false;
         self.phase = Phase::Starting;
         self.unresponsive_since = None;
     }
@@ -102,8 +112,11 @@ impl State {
         match &self.phase {
             _ if self.needs_sign_in => UpstreamState::NeedsSignIn,
             Phase::Up(links) if links.iter().all(|link| link.is_reachable()) => UpstreamState::Up,
+            Phase::Asleep => UpstreamState::Asleep,
+            // Waking is part of a call, and no reason for an alert.
+            Phase::Starting if self.is_waking => UpstreamState::Up,
             // A probe is stopped on purpose, so all that counts is how its last start went.
-            _ if is_probe && !self.has_failed && self.lists.listings.is_some() => UpstreamState::Up,
+            _ if is_probe && !self.has_failed && self.first_start.is_some() => UpstreamState::Up,
             // An attempt to reach a silent server hangs for all of its time, and is unlikely to succeed.
             Phase::Starting if self.unresponsive_since.is_none() => UpstreamState::Starting,
             _ if self.lists.is_withdrawn => UpstreamState::GivenUp,

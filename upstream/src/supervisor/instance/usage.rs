@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use portico_protocol::Question;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep},
@@ -16,13 +17,24 @@ pub struct Usage {
     created: Instant,
     /// When a lease last ended, in microseconds since `created`.
     last_used: AtomicU64,
+    /// How many `input_required` results wait for their clients to call again. No lease stands for those questions.
+    unanswered: AtomicUsize,
+    /// When the latest of them counts as abandoned, in microseconds since `created`.
+    answers_due: AtomicU64,
     /// Notified when the first lease begins, and when the last one ends.
     changed: Notify,
 }
 
 impl Default for Usage {
     fn default() -> Self {
-        Self { leases: 0.into(), created: Instant::now(), last_used: 0.into(), changed: Notify::new() }
+        Self {
+            leases: 0.into(),
+            created: Instant::now(),
+            last_used: 0.into(),
+            unanswered: 0.into(),
+            answers_due: 0.into(),
+            changed: Notify::new(),
+        }
     }
 }
 
@@ -35,7 +47,7 @@ impl Usage {
 
     pub fn end(&self) {
         // The time comes first, so that whoever finds no lease finds the time at which the last one ended.
-        self.last_used.fetch_max(self.created.elapsed().as_micros() as u64, SeqCst);
+        self.last_used.fetch_max(self.now(), SeqCst);
         if self.leases.fetch_sub(1, SeqCst) == 1 {
             self.changed.notify_waiters();
         }
@@ -45,9 +57,29 @@ impl Usage {
         self.leases.load(SeqCst) > 0
     }
 
-    /// When the last lease ended, unless there is one.
+    /// Notes that a call has ended in a question, which its client will answer in another call.
+    pub fn expect_answer(&self) {
+        let now = self.now();
+        if self.answers_due.swap(now + Question::ANSWER_TIMEOUT.as_micros() as u64, SeqCst) < now {
+            self.unanswered.store(0, SeqCst);
+        }
+        self.unanswered.fetch_add(1, SeqCst);
+    }
+
+    pub fn note_answer(&self) {
+        self.unanswered.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).ok();
+    }
+
+    /// When the last lease ended, unless there is one. While an answer is expected, it is the time when that is due.
     pub fn idle_since(&self) -> Option<Instant> {
-        (!self.is_busy()).then(|| self.created + Duration::from_micros(self.last_used.load(SeqCst)))
+        (!self.is_busy()).then(|| {
+            let due = if self.unanswered.load(SeqCst) > 0 { self.answers_due.load(SeqCst) } else { 0 };
+            self.created + Duration::from_micros(self.last_used.load(SeqCst).max(due))
+        })
+    }
+
+    fn now(&self) -> u64 {
+        self.created.elapsed().as_micros() as u64
     }
 
     /// Resolves once there has been no lease for this long.
@@ -94,6 +126,15 @@ mod tests {
         };
         tokio::join!(usage.idle_for(MINUTE), calls);
         assert_eq!(began.elapsed().as_secs(), 210);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_question_that_is_never_answered_counts_as_use_for_ten_minutes() {
+        let usage = Usage::default();
+        let began = Instant::now();
+        usage.expect_answer();
+        usage.idle_for(MINUTE).await;
+        assert_eq!(began.elapsed(), MINUTE * 11);
     }
 
     #[tokio::test]

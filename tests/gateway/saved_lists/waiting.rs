@@ -1,0 +1,128 @@
+//! Who waits for an upstream that has no saved list, and for how long.
+
+use serde_json::{Value, json};
+
+use super::{STDIO, TOOLS_CHANGED, connect, hold_starts, reconfigured, run_once};
+use crate::{
+    fixture::{Fixture, Script, Step},
+    harness::{Gateway, Launch, Profile, Transport, assert_mentions, merged, text_of},
+};
+
+async fn held(name: &str) -> Fixture {
+    let server = Script::child(name).start().await;
+    hold_starts(&server, "go");
+    server
+}
+
+/// A config under which a request that waits for a held upstream outlasts the test.
+fn patient(upstreams: &[&Fixture]) -> Value {
+    let upstreams: Vec<_> = upstreams.iter().map(|server| server.upstream()).collect();
+    json!({"startup_wait": "1h", "startup_timeout": "1h", "upstreams": upstreams})
+}
+
+#[tokio::test]
+async fn the_handshake_does_not_wait_for_a_slow_upstream_and_the_list_does() {
+    let sse = Profile::LEGACY.over(Transport::Sse);
+    let profiles = [Profile::LEGACY, Profile::MODERN, sse, STDIO, Profile::MODERN.over(Transport::Stdio)];
+    futures_util::future::join_all(profiles.map(async |profile| {
+        let slow = held("slow").await;
+        let (_gateway, client) = connect(&Launch::new(patient(&[&slow])), profile).await;
+        let capabilities = &client.server["capabilities"];
+        for capability in ["tools", "prompts", "resources"] {
+            assert_eq!(capabilities[capability]["listChanged"], true);
+        }
+        assert_eq!(capabilities["extensions"], json!({"io.modelcontextprotocol/ui": {}}));
+
+        let list = client.begin("tools/list", json!({})).await;
+        client.begin("ping", json!({})).await.response().await;
+        slow.open("go");
+        assert_eq!(list.result().await["tools"][0]["name"], "slow__run");
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn searches_and_rest_wait_too_and_a_call_to_another_upstream_does_not() {
+    let slow = held("slow").await;
+    let quick = Script::child("quick").start().await;
+    let config = merged(patient(&[&slow, &quick]), json!({"catalog_mode": "lazy"}));
+    let (gateway, client) = connect(&Launch::new(config), Profile::LEGACY).await;
+    let page = async |path| gateway.endpoint(path).page().await;
+    let search = async { text_of(&client.invoke("gate_search_tools", json!({})).await["result"]).to_owned() };
+    let meanwhile = async {
+        client.call("quick__run").await;
+        client.result("tools/call", json!({"name": "gate_call", "arguments": {"name": "quick__run"}})).await;
+        client.result("resources/read", json!({"uri": "quick://readme"})).await;
+        slow.open("go");
+    };
+    let (found, own, openapi, ()) =
+        tokio::join!(search, page("/slow/tools"), page("/openapi.json"), meanwhile);
+    assert_mentions(found, "slow__run");
+    assert_mentions(own, "\"run\"");
+    assert_mentions(openapi, "/slow/tools/run");
+}
+
+#[tokio::test]
+async fn a_list_waits_for_an_upstream_that_a_reload_adds() {
+    let gateway = Gateway::start(patient(&[&Script::child("first").start().await])).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let added = held("added").await;
+    gateway.reload(patient(&[&added])).await;
+    let list = client.begin("tools/list", json!({})).await;
+    client.result("ping", json!({})).await;
+    added.open("go");
+    assert_eq!(list.result().await["tools"][0]["name"], "added__run");
+}
+
+#[tokio::test]
+async fn after_startup_wait_every_list_goes_on_without_the_upstream() {
+    let slow = held("slow").await;
+    let config = merged(patient(&[&slow]), json!({"startup_wait": "200ms"}));
+    let (gateway, client) = connect(&Launch::new(config), Profile::LEGACY).await;
+    assert!(client.tools().await.is_empty());
+    assert_eq!(gateway.status_of("/slow/tools").await, 503);
+    slow.open("go");
+    client.notified(TOOLS_CHANGED).await;
+    assert_eq!(client.tools().await, ["slow__run"]);
+}
+
+#[tokio::test]
+async fn no_list_waits_for_an_upstream_whose_last_start_failed_even_in_another_process() {
+    let up = Script::child("up").before("initialize", &[Step::Crash]).start().await;
+    let launch = Launch::new(patient(&[&up]));
+    assert!(run_once(&launch, STDIO).await.is_empty());
+
+    hold_starts(&up, "go");
+    let (mut gateway, client) = connect(&launch, STDIO).await;
+    assert!(client.tools().await.is_empty());
+    up.open("go");
+    client.notified(TOOLS_CHANGED).await;
+    gateway.stop().await;
+
+    hold_starts(&up, "never");
+    assert_eq!(run_once(&launch, STDIO).await, ["up__run"]);
+}
+
+#[tokio::test]
+async fn a_start_that_outlasts_startup_wait_counts_as_failed_until_that_is_raised() {
+    let slow = held("slow").await;
+    let launch = Launch::new(merged(patient(&[&slow]), json!({"startup_wait": "200ms"})));
+    assert!(run_once(&launch, STDIO).await.is_empty());
+    let (mut gateway, _client) = connect(&launch, STDIO).await;
+    gateway.logged("its last start failed, so lists do not wait for it").await;
+    gateway.stop().await;
+
+    let (_gateway, client) = connect(&reconfigured(&launch, patient(&[&slow])), STDIO).await;
+    let list = client.begin("tools/list", json!({})).await;
+    client.result("ping", json!({})).await;
+    slow.open("go");
+    assert_eq!(list.result().await["tools"][0]["name"], "slow__run");
+}
+
+#[tokio::test]
+async fn no_list_waits_for_an_upstream_that_cannot_start() {
+    let upstreams =
+        [json!({"name": "unset", "command": "${UNSET}"}), json!({"name": "missing", "command": "./missing"})];
+    let launch = Launch::new(json!({"startup_wait": "1h", "upstreams": upstreams}));
+    assert!(run_once(&launch, STDIO).await.is_empty());
+}

@@ -1,0 +1,167 @@
+//! An instance's lists from one process to the next: it shows the saved ones until it has read its own, and saves
+//! those for as long as nobody has used it.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use portico_runtime::offload;
+use tokio::{
+    sync::{SetOnce, watch},
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use super::{Instance, Role, state::State};
+use crate::{
+    catalog::{ByEra, Listing, SavedLists, Source},
+    credentials::Account,
+    supervisor::list_store::{LaunchIdentity, ListStore, Record, StartOutcome},
+};
+
+/// A store that takes longer than this counts as having nothing.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
+/// A gateway that is stopping waits for a save, so each has a limit.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The least time between two saves, for an upstream whose lists never stop changing.
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// A start that fails sooner than this has cost the clients little.
+const QUICK_FAILURE: Duration = Duration::from_secs(2);
+
+/// Restores and saves the lists of a common instance, under one set of launch settings.
+pub struct ListSaver<'a> {
+    instance: &'a Arc<Instance>,
+    /// Whether the lists that the instance shows, if any, are from other launch settings than these.
+    is_new_launch: bool,
+    /// The latest outcome, on its way to the task that saves it.
+    outcomes: watch::Sender<Option<StartOutcome>>,
+    /// The lists that were saved last.
+    unused: Mutex<Option<ByEra<Arc<Listing>>>>,
+    /// Set once the store has been asked: to the age of the saved lists, if they are being shown.
+    restored: SetOnce<Option<Duration>>,
+}
+
+impl<'a> ListSaver<'a> {
+    /// There is none for a caller's own instance, whose lists are never saved or shown to another.
+    pub fn of(instance: &'a Arc<Instance>, is_new_launch: bool) -> Option<Box<Self>> {
+        let saver = || Self {
+            instance,
+            is_new_launch,
+            outcomes: watch::Sender::new(None),
+            unused: Mutex::default(),
+            restored: SetOnce::new(),
+        };
+        instance.role.common().is_none().then(saver).map(Box::new)
+    }
+
+    /// Shows the saved lists if there are any, and otherwise decides how long clients wait for the start.
+    pub async fn run(&self, account: Option<&Account>) {
+        let began = Instant::now();
+        let failed_before = self.instance.state.borrow().failed_starts;
+        let startup_wait = self.instance.settings().gateway.startup_wait;
+        let record = self.open(account).await;
+        let mut restored = None;
+        match record.map(|record| (record.age(), record.outcome)) {
+            Some((age, StartOutcome::Listed(lists))) if self.is_new_launch => {
+                restored = self.restore(*lists, failed_before).await.then_some(age);
+            }
+            // An operator who has raised `startup_wait` wants the upstream to have another chance.
+            Some((_, StartOutcome::Failed { startup_wait: waited, .. })) if waited >= startup_wait => {
+                tracing::info!(upstream = %self.instance.name, "its last start failed, so lists do not wait for it");
+                self.end_wait();
+            }
+            _ => {}
+        }
+        self.restored.set(restored).ok();
+
+        let mut changes = self.instance.state.subscribe();
+        let has_ended = |state: &State| state.lists.listings.is_some() || state.failed_starts > failed_before;
+        let is_overdue = timeout_at(began + startup_wait, changes.wait_for(has_ended)).await.is_err();
+        if changes.borrow().lists.listings.is_none() {
+            // A process that a client starts for one list never sees `startup_timeout` pass, so overdue has to count.
+            let was_slow = is_overdue || began.elapsed() > QUICK_FAILURE;
+            self.outcomes.send_replace(Some(StartOutcome::Failed { startup_wait, was_slow }));
+            self.end_wait();
+        }
+    }
+
+    /// Resolves once the store has been asked, with the age of the saved lists if they are being shown.
+    pub async fn restored(&self) -> Option<Duration> {
+        *self.restored.wait().await
+    }
+
+    /// Saves the lists that the instance has just published, unless a caller may have had a hand in them.
+    pub fn save_if_unused(&self) {
+        let Some(listings) = self.instance.lists().listings.filter(|_| !self.instance.is_used()) else {
+            return;
+        };
+        self.outcomes.send_replace(Some(StartOutcome::Listed(Box::new(SavedLists::of(&listings)))));
+        *self.unused.lock() = Some(listings);
+    }
+
+    /// Goes back to the lists that were saved last, since what callers added to them has gone with the process.
+    pub fn show_unused(&self) {
+        let unused = self.unused.lock().clone();
+        if unused.is_some() && self.instance.is_used() {
+            self.instance.publish(&[], |lists| lists.listings = unused);
+        }
+    }
+
+    /// Starts the task that saves, and reads what has been saved before.
+    async fn open(&self, account: Option<&Account>) -> Option<Record> {
+        let instance = self.instance;
+        let store = instance.shared.list_store.get()?;
+        let identity = LaunchIdentity {
+            upstream: instance.config(),
+            only_lists: matches!(instance.role, Role::Probe),
+            client_era: instance.role.client().map(|client| client.revision.era()),
+            offer: instance.offered(),
+            account: match account {
+                Some(account) => Some(timeout(LOAD_TIMEOUT, account.identity()).await.ok()??),
+                None => None,
+            },
+        };
+        let key = store.key(identity).await?;
+        let saving =
+            save_each(Arc::clone(instance), Arc::clone(store), key.clone(), self.outcomes.subscribe());
+        instance.shared.tasks.spawn(saving);
+        timeout(LOAD_TIMEOUT, store.load(&instance.name, &key)).await.ok()?
+    }
+
+    /// Returns whether it was in time to show them, before the instance had read its own.
+    async fn restore(&self, lists: SavedLists, failed_before: u64) -> bool {
+        let instance = Arc::clone(self.instance);
+        let shape = move || {
+            let settings = &instance.settings();
+            lists.restore(&Source { upstream: &instance.name, settings, redactor: &instance.shared.redactor })
+        };
+        let listings = offload(shape).await;
+        if self.outcomes.borrow().is_some() || self.instance.is_up() {
+            return false;
+        }
+        tracing::debug!(upstream = %self.instance.name, "showing its saved lists");
+        let has_failed = self.instance.state.borrow().failed_starts > failed_before;
+        self.instance.publish(&[], |lists| {
+            lists.listings = Some(listings);
+            lists.is_withdrawn &= has_failed;
+        });
+        true
+    }
+
+    fn end_wait(&self) {
+        self.instance.publish(&[], |lists| lists.wait_has_ended = true);
+    }
+}
+
+/// Saves each outcome that comes, the last one too, even if the instance has stopped by then.
+async fn save_each(
+    instance: Arc<Instance>,
+    store: Arc<ListStore>,
+    key: String,
+    mut outcomes: watch::Receiver<Option<StartOutcome>>,
+) {
+    outcomes.mark_changed();
+    while outcomes.changed().await.is_ok() {
+        let Some(outcome) = outcomes.borrow_and_update().clone() else { continue };
+        drop(timeout(SAVE_TIMEOUT, store.save(&instance.name, &key, outcome)).await);
+        instance.stopping.run_until_cancelled(sleep(SAVE_INTERVAL)).await;
+    }
+}

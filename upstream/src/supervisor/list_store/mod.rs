@@ -1,0 +1,213 @@
+//! What each upstream's last start came to, kept in the store for the next process.
+//!
+//! It is only a cache. Whatever goes wrong with it, the upstream is started and lists wait for it.
+
+mod key;
+
+use std::{
+    sync::{Arc, Once},
+    time::{Duration, SystemTime},
+};
+
+use portico_runtime::offload;
+use portico_store::{Change, Store, Table};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+pub use self::key::LaunchIdentity;
+use crate::catalog::SavedLists;
+
+const MAX_RECORDS: usize = 1024;
+const MAX_RECORD_BYTES: usize = 8 << 20;
+const MAX_TOTAL_BYTES: usize = 64 << 20;
+
+const DAY: Duration = Duration::from_secs(86_400);
+const LISTS_LIFETIME: Duration = DAY.saturating_mul(30);
+const SLOW_FAILURE_LIFETIME: Duration = DAY.saturating_mul(7);
+/// To wait for a quick failure again costs little. To skip the wait for a server that has been mended hides its tools.
+const QUICK_FAILURE_LIFETIME: Duration = Duration::from_secs(60);
+/// A record that has not changed is written again once it has lived for one of this many parts of its lifetime.
+const RENEWALS_PER_LIFETIME: u32 = 30;
+
+const INDEX_KEY: &str = "all";
+
+/// What a start came to.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StartOutcome {
+    Listed(Box<SavedLists>),
+    /// It failed, or it had not ended when `startup_wait` had passed.
+    Failed {
+        startup_wait: Duration,
+        was_slow: bool,
+    },
+}
+
+impl StartOutcome {
+    fn lifetime(&self) -> Duration {
+        match self {
+            Self::Listed(_) => LISTS_LIFETIME,
+            Self::Failed { was_slow: true, .. } => SLOW_FAILURE_LIFETIME,
+            Self::Failed { was_slow: false, .. } => QUICK_FAILURE_LIFETIME,
+        }
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Self::Listed(lists) => lists.size(),
+            Self::Failed { .. } => 0,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub outcome: StartOutcome,
+    saved_at: SystemTime,
+}
+
+impl Record {
+    pub fn age(&self) -> Duration {
+        self.saved_at.elapsed().unwrap_or_default()
+    }
+
+    /// Whether saving this outcome in its place would add nothing. Lists stay through any failure.
+    fn makes_needless(&self, outcome: &StartOutcome) -> bool {
+        matches!((&self.outcome, outcome), (StartOutcome::Listed(_), StartOutcome::Failed { .. }))
+            || self.outcome == *outcome && self.age() < outcome.lifetime() / RENEWALS_PER_LIFETIME
+    }
+}
+
+/// The key and the size of each record, from the one that was written longest ago.
+type Index = Vec<(String, usize)>;
+
+pub struct ListStore {
+    store: Store,
+    /// These are encrypted, because lists are saved before they are redacted.
+    records: Table<Record>,
+    /// The lock spares this process's own writers from retrying against each other.
+    index: Mutex<Table<Index>>,
+    warning: Once,
+}
+
+impl ListStore {
+    pub fn new(store: Store) -> Arc<Self> {
+        let index = Mutex::new(store.table("lists_index"));
+        Arc::new(Self { records: store.encrypted_table("lists"), index, store, warning: Once::new() })
+    }
+
+    /// The key of an upstream's record. There is none without the gateway's secret key.
+    pub async fn key(&self, identity: LaunchIdentity) -> Option<String> {
+        let store = self.store.clone();
+        offload(move || identity.digest(&store)).await
+    }
+
+    pub async fn load(&self, upstream: &str, key: &str) -> Option<Record> {
+        let record = self.records.get(key).await;
+        record.inspect_err(|error| tracing::debug!(%upstream, %error, "cannot read its saved lists")).ok()?
+    }
+
+    pub async fn save(&self, upstream: &str, key: &str, outcome: StartOutcome) {
+        if self.load(upstream, key).await.is_some_and(|record| record.makes_needless(&outcome)) {
+            return;
+        }
+        match self.write(key, outcome).await {
+            Ok(()) => tracing::debug!(%upstream, "saved the outcome of its start"),
+            Err(error) => self.warning.call_once(|| {
+                tracing::warn!("lists cannot be saved, so the next start will wait for them: {error}");
+            }),
+        }
+    }
+
+    async fn write(&self, key: &str, outcome: StartOutcome) -> portico_store::Result<()> {
+        if outcome.size() > MAX_RECORD_BYTES {
+            // The lists that were saved before are out of date.
+            return self.records.remove(key).await.map(drop);
+        }
+        let size = outcome.size();
+        let expires = SystemTime::now() + outcome.lifetime();
+        self.records.put(key, &Record { outcome, saved_at: SystemTime::now() }, Some(expires)).await?;
+        for evicted in self.add_to_index(key, size).await? {
+            self.records.remove(&evicted).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the keys of the records that have to make room.
+    async fn add_to_index(&self, key: &str, size: usize) -> portico_store::Result<Vec<String>> {
+        let table = self.index.lock().await;
+        if let Some(Err(_damaged)) = table.read(INDEX_KEY).await? {
+            table.remove(INDEX_KEY).await?;
+        }
+        let add = |index: Option<Index>| {
+            let mut index = index.unwrap_or_default();
+            let evicted = make_newest(&mut index, key, size);
+            (Change::Put(index, Some(SystemTime::now() + LISTS_LIFETIME)), evicted)
+        };
+        table.update(INDEX_KEY, add).await
+    }
+}
+
+/// Puts a record last, and takes out the oldest until the rest are within the bounds.
+fn make_newest(index: &mut Index, key: &str, size: usize) -> Vec<String> {
+    index.retain(|(other, _)| other != key);
+    index.push((key.to_owned(), size));
+    let mut total = 0_usize;
+    let fits = |(_, size): &&(String, usize)| {
+        total = total.saturating_add(*size);
+        total <= MAX_TOTAL_BYTES
+    };
+    let kept = index.iter().rev().take(MAX_RECORDS).take_while(fits).count();
+    index.drain(..index.len() - kept).map(|(key, _)| key).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FAILURE: StartOutcome = StartOutcome::Failed { startup_wait: Duration::ZERO, was_slow: true };
+
+    #[test]
+    fn the_records_that_were_written_longest_ago_make_room() {
+        let mut index: Index = (0..1024).map(|number| (number.to_string(), 1)).collect();
+        assert!(make_newest(&mut index, "0", 1).is_empty());
+        assert_eq!(make_newest(&mut index, "new", 1), ["1"]);
+
+        let mut index: Index = (0..8).map(|number| (number.to_string(), 8 << 20)).collect();
+        assert_eq!(make_newest(&mut index, "new", 1), ["0"]);
+    }
+
+    #[tokio::test]
+    async fn an_evicted_record_leaves_the_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let lists = ListStore::new(Store::local(folder.path(), None));
+        lists.save("up", "old", FAILURE).await;
+        let full = vec![("old".to_owned(), MAX_TOTAL_BYTES), ("other".to_owned(), 1)];
+        lists.index.lock().await.put(INDEX_KEY, &full, None).await.unwrap();
+        assert!(lists.load("up", "old").await.is_some());
+
+        lists.save("up", "new", FAILURE).await;
+        assert!(lists.load("up", "old").await.is_none());
+        assert!(lists.load("up", "new").await.is_some());
+    }
+
+    #[tokio::test]
+    async fn a_damaged_record_and_a_damaged_index_are_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::local(folder.path(), None);
+        store.table("lists").put("key", &0, None).await.unwrap();
+        store.table("lists_index").put(INDEX_KEY, &0, None).await.unwrap();
+        let lists = ListStore::new(store);
+        assert!(lists.load("up", "key").await.is_none());
+
+        lists.save("up", "key", FAILURE).await;
+        assert!(lists.load("up", "key").await.is_some());
+        assert_eq!(lists.index.lock().await.get(INDEX_KEY).await.unwrap(), Some(vec![("key".into(), 0)]));
+    }
+
+    #[test]
+    fn a_record_that_has_not_changed_is_renewed_only_once_it_has_aged() {
+        let aged = |age| Record { outcome: FAILURE, saved_at: SystemTime::now() - age };
+        assert!(aged(Duration::from_secs(60)).makes_needless(&FAILURE));
+        assert!(!aged(DAY).makes_needless(&FAILURE));
+    }
+}
