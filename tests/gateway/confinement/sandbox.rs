@@ -42,7 +42,7 @@ async fn it_reads_the_system_and_read_and_writes_write_and_its_own_folders() {
         ])
         .await;
         if host.has_namespaces {
-            rig.assert_cannot(&["chmod 777 ~/docs/a", "chmod 777 ~/.ssh"]).await;
+            rig.assert_cannot(&["chmod 777 ~/docs/a", "chmod 777 ~/.ssh", "chmod 666 /dev/null"]).await;
             rig.assert_can(&["rm $(mktemp -p /dev/shm)"]).await;
         }
     }
