@@ -2,6 +2,7 @@
 
 mod hiding;
 mod launching;
+mod network;
 mod reduced;
 mod replacing;
 mod rig;

@@ -6,9 +6,9 @@
 mod balancers;
 mod certificates;
 mod connections;
-mod middlebox;
+pub mod middlebox;
 mod proxies;
-mod proxy;
+pub mod proxy;
 mod responses;
 
 use serde_json::{Value, json};
