@@ -10,7 +10,7 @@ mod root;
 mod ssh;
 
 use std::{
-    env, io,
+    env,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, ExitCode},
@@ -32,11 +32,9 @@ pub fn run_if_launcher() -> Option<ExitCode> {
             namespaces::join_inherited(has_user_namespace).and_then(|()| hide::renew(&covers))
         }
     });
-    Some(
-        outcome
-            .map_err(|error| channel.report_failure(error))
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
-    )
+    let Err(error) = outcome else { return Some(ExitCode::SUCCESS) };
+    channel.report_failure(error);
+    Some(ExitCode::FAILURE)
 }
 
 fn probe(channel: &LauncherEnd) -> Result<()> {
@@ -73,8 +71,7 @@ fn launch(plan: &Plan, channel: &LauncherEnd) -> Result<()> {
     }
     capabilities::reduce(plan.is_sandbox).step("drop capabilities")?;
 
-    let error: io::Error =
-        Command::new(&plan.program).args(&plan.args).env_clear().envs(plan.env.clone()).exec();
+    let error = Command::new(&plan.program).args(&plan.args).env_clear().envs(plan.env.clone()).exec();
     Err(error).step(format_args!("run {}", plan.program.display()))
 }
 

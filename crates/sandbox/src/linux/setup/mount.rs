@@ -50,7 +50,7 @@ pub fn open_exactly(path: &Path) -> io::Result<OwnedFd> {
     let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     // `openat2` would check this by itself, but systemd's `RestrictSUIDSGID` forbids that call.
     if fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd()))? != path {
-        return Err(io::Error::other("it has been moved"));
+        return Err(io::Error::new(io::ErrorKind::NotFound, "it has been moved or removed"));
     }
     Ok(opened)
 }
