@@ -182,6 +182,11 @@ impl Session {
         messages.filter_map(ready).map(Outbound::One).take_until(replaced.cancelled_owned()).boxed()
     }
 
+    /// The notifications of the list changes that its stream has yet to send, which that then leaves out.
+    pub fn take_list_changes(&self) -> impl Iterator<Item = Outbound> + use<> {
+        self.listener.take_list_changes().into_iter().filter_map(notification).map(Outbound::One)
+    }
+
     pub fn close_stream(&self) {
         self.state.lock().stream.cancel();
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use portico_protocol::{Client, Message, Packet, ParseError, Revision, server::ClientRequest};
+use futures_util::{StreamExt, stream};
+use portico_protocol::{Client, Era, ListKind, Message, Packet, ParseError, Revision, server::ClientRequest};
 
 use crate::{
     context::RequestContext,
@@ -56,8 +56,20 @@ fn answer(
         connection.session.open_stream()
     });
     on_request(&request);
+    let is_list = ListKind::ALL.iter().any(|kind| request.method == kind.method());
+    let follows_list_changes =
+        is_list && request.era() == Era::Legacy && connection.session.listener.has_stream();
     let replies = mcp::answer(context, request);
+    if follows_list_changes {
+        // A list that has waited for an upstream is ready just as that upstream is announced. Clients may hang up once
+        // they have the list, and version 1 of the Python SDK then fails over any message that comes after it.
+        let session = Arc::clone(&connection.session);
+        return replies
+            .flat_map(move |reply| stream::iter(session.take_list_changes().chain([reply])))
+            .boxed();
+    }
     let Some(notifications) = notifications else { return replies };
     let session = Arc::clone(&connection.session);
-    replies.inspect(move |_| session.listener.catch_up()).chain(notifications).boxed()
+    // The client cannot have read a list yet, so it need not hear of the changes so far.
+    replies.inspect(move |_| drop(session.take_list_changes())).chain(notifications).boxed()
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{STDIO, TOOLS_CHANGED, reconfigured, resources, run_once};
 use crate::{
+    admin::{Browser, with_admin},
     fixture::{BodyWriter, Fixture, RelayTarget, Script, ServerTransport, Step, tool},
     harness::{
         Client, Era, Gateway, Launch, Profile, assert_mentions, assert_omits, http_client, is_running,
@@ -217,4 +218,16 @@ async fn a_child_that_only_lists_runs_once_for_each_gateway_or_with_idle_timeout
         gateway.stop().await;
         assert_eq!(pair.up.processes.all().len(), starts);
     }
+}
+
+#[tokio::test]
+async fn the_admin_ui_shows_it_as_asleep_and_its_restart_wakes_it() {
+    let up = Script::child("up").start().await;
+    let gateway =
+        Gateway::start(with_admin(json!({"upstreams": [up.with(json!({"idle_timeout": "50ms"}))]}))).await;
+    asleep(&up).await;
+    let browser = Browser::logged_in(&gateway).await;
+    assert_mentions(browser.page("/upstreams/up").await, "Asleep");
+    browser.act("/upstreams/up/restart", &[]).await;
+    up.process(2).await;
 }

@@ -42,6 +42,30 @@ async fn the_handshake_does_not_wait_for_a_slow_upstream_and_the_list_does() {
 }
 
 #[tokio::test]
+async fn over_stdio_no_notification_trails_the_list_that_waited() {
+    let slow = held("slow").await;
+    let (_gateway, client) = connect(&Launch::new(patient(&[&slow])), STDIO).await;
+    let list = client.begin("tools/list", json!({})).await;
+    client.result("ping", json!({})).await;
+    slow.open("go");
+    let response = list.response().await;
+    client.result("ping", json!({})).await;
+    let messages = client.inbox.all();
+    assert_eq!(messages[messages.len() - 2], response);
+}
+
+#[tokio::test]
+async fn a_list_stops_waiting_for_an_upstream_that_a_reload_removes() {
+    let slow = held("slow").await;
+    let quick = Script::child("quick").start().await;
+    let (gateway, client) = connect(&Launch::new(patient(&[&slow, &quick])), Profile::LEGACY).await;
+    let list = client.begin("tools/list", json!({})).await;
+    client.call("quick__run").await;
+    gateway.reload(patient(&[&quick])).await;
+    assert_eq!(list.result().await["tools"][0]["name"], "quick__run");
+}
+
+#[tokio::test]
 async fn searches_and_rest_wait_too_and_a_call_to_another_upstream_does_not() {
     let slow = held("slow").await;
     let quick = Script::child("quick").start().await;

@@ -29,6 +29,27 @@ async fn assert_needs_sign_in(client: &Client) {
 }
 
 #[tokio::test]
+async fn saved_lists_belong_to_one_sign_in() {
+    let rig = Rig::start().await;
+    let list = async || {
+        let mut gateway = rig.command(&["serve"]).listening().await;
+        let tools = gateway.client(Profile::LEGACY).await.tools().await;
+        gateway.stop().await;
+        tools
+    };
+    rig.sign_in().await;
+    assert_eq!(list().await, ["vault__run"]);
+    rig.upstream.script.lock().preludes.insert("initialize", vec![Step::hang()]);
+    rig.configure(json!({"startup_wait": "0s"}), json!({"oauth": {}}));
+    assert_eq!(list().await, ["vault__run"]);
+
+    rig.command(&["logout", "vault"]).success().await;
+    assert!(list().await.is_empty());
+    rig.sign_in().await;
+    assert!(list().await.is_empty());
+}
+
+#[tokio::test]
 async fn a_running_gateway_notices_a_login_and_a_logout_on_every_transport() {
     for (server_transport, era) in [
         (ServerTransport::Json, Era::Legacy),

@@ -9,7 +9,7 @@ use portico_config::Config;
 use portico_protocol::{
     Call, CallError, Caller, Era, FailureReason, ListKind, RequestId, UpstreamFailure, View,
 };
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 use tracing::debug;
 
 use super::{Catalog, ResourceOwners, ToolStatus, Upstream, inventory, snapshot::Snapshot, views::Views};
@@ -23,6 +23,8 @@ pub struct Catalogs {
     common: ArcSwap<Snapshot>,
     /// The snapshots of the callers who have lists of their own.
     personal: DashMap<Caller, Arc<Snapshot>, foldhash::fast::RandomState>,
+    /// Notified once any lists have changed, and the notices of that are in the clients' queues.
+    pub(crate) changed: Notify,
     pub(crate) resource_owners: Arc<ResourceOwners>,
 }
 
@@ -32,6 +34,7 @@ impl Catalogs {
         Arc::new(Self {
             common: ArcSwap::new(Snapshot::take(&Arc::new(Views::new(config, Vec::new())), None)),
             personal: DashMap::default(),
+            changed: Notify::new(),
             resource_owners: Arc::default(),
         })
     }
@@ -68,6 +71,11 @@ impl Catalogs {
     /// The tools that a caller's model can use at the merged endpoint, the gateway's own first.
     pub fn inventory(&self, caller: &Caller) -> Vec<ToolStatus> {
         self.with_snapshot(caller, |snapshot| inventory::usable(snapshot, snapshot.views.get(caller, None)))
+    }
+
+    fn is_awaited(&self, upstream: &str) -> bool {
+        let snapshot = self.common.load();
+        snapshot.views.positions.get(upstream).is_some_and(|at| snapshot.lists[*at].is_awaited())
     }
 
     fn with_snapshot<T>(&self, caller: &Caller, read: impl FnOnce(&Snapshot) -> T) -> T {
@@ -151,8 +159,23 @@ impl Lookup<'_> {
                 request_id = self.request_id.map(display),
                 "waiting for the upstreams that have no lists yet"
             );
-            waits_ended(&self.upstreams(ListKind::Tools)).await;
+            self.await_lists_of(&self.upstreams(ListKind::Tools)).await;
         }
+    }
+
+    /// Waits until none of these upstreams is [awaited](super::PublishedLists::is_awaited) any longer.
+    pub(super) async fn await_lists_of(&self, upstreams: &[Arc<Upstream>]) {
+        let waiting = async {
+            loop {
+                let changed = self.catalogs.changed.notified();
+                if !upstreams.iter().any(|upstream| self.catalogs.is_awaited(&upstream.name)) {
+                    return;
+                }
+                changed.await;
+            }
+        };
+        // Even with no `startup_wait`, saved lists get the moment that it takes to read them.
+        drop(timeout(self.config().startup_wait.max(BRIEF_WAIT), waiting).await);
     }
 
     /// Gives the lists of this kind that may be out of date a moment to be reread.
@@ -197,7 +220,7 @@ impl Lookup<'_> {
     }
 
     /// Waits for one upstream's list as [`Self::catalog`] would, and says why if it has none to show.
-    pub(super) async fn await_list_of(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
+    pub(super) async fn require_list(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
         if self.at(upstream).catalog(kind).await.source(&upstream.name).is_some() {
             return Ok(());
         }
@@ -213,10 +236,6 @@ impl Lookup<'_> {
         upstream.provider.refresh(self.caller, kind, self.era).await;
         Ok(())
     }
-}
-
-pub(super) async fn waits_ended(upstreams: &[Arc<Upstream>]) {
-    join_all(upstreams.iter().map(|upstream| upstream.provider.wait_ended())).await;
 }
 
 pub(super) async fn starts_ended(upstreams: &[Arc<Upstream>]) {

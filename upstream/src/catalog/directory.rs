@@ -32,7 +32,7 @@ pub fn sections(lookup: &Lookup<'_>) -> Vec<Section> {
 pub async fn tools(lookup: &Lookup<'_>) -> Result<Json, CallError> {
     let mut tools = Vec::new();
     for upstream in lookup.upstreams(ListKind::Tools) {
-        lookup.await_list_of(&upstream, ListKind::Tools).await?;
+        lookup.require_list(&upstream, ListKind::Tools).await?;
         tools.extend(tools_now(lookup, &upstream));
     }
     Ok(Json::array(tools))

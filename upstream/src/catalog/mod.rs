@@ -68,8 +68,6 @@ pub trait ListProvider: Send + Sync {
     fn status(&self, caller: &Caller) -> UpstreamStatus;
     /// Resolves once the upstream is up or down, or at once if any start has failed before.
     fn start_ended(&self) -> BoxFuture<'_, ()>;
-    /// Resolves once the shared lists are no longer [awaited](PublishedLists::is_awaited).
-    fn wait_ended(&self) -> BoxFuture<'_, ()>;
     /// Resolves once the upstream has lists for this caller, after one attempt to start it if need be.
     fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>>;
     /// Gives a list that may be out of date a moment to be reread.

@@ -1,7 +1,7 @@
 //! From the name that a client used to the upstream that has the thing. This happens once, before the
 //! layers, so that they all judge the same target.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use portico_config::{Config, UpstreamConfig};
@@ -11,7 +11,7 @@ use tracing::debug;
 
 use super::{
     Catalog, Lookup, MetaTool, Upstream, apps,
-    catalogs::{BRIEF_WAIT, starts_ended, waits_ended},
+    catalogs::{BRIEF_WAIT, starts_ended},
     names,
 };
 
@@ -121,7 +121,7 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
         if find_now().is_some_and(|target| target.is_gateways()) {
             break;
         }
-        candidate.provider.wait_ended().await;
+        lookup.await_lists_of(slice::from_ref(candidate)).await;
         if find_now().is_some_and(|target| target.upstream == candidate.name) {
             break;
         }
@@ -184,7 +184,8 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
             let lister = lookup.catalog_now().find(kind, uri);
             let position =
                 lister.and_then(|lister| upstreams.iter().position(|it| it.name == lister.upstream));
-            drop(timeout(BRIEF_WAIT, waits_ended(&upstreams[..position.unwrap_or(upstreams.len())])).await);
+            let rivals = &upstreams[..position.unwrap_or(upstreams.len())];
+            drop(timeout(BRIEF_WAIT, lookup.await_lists_of(rivals)).await);
             owner_in(lookup.catalog_now())
         }
     };

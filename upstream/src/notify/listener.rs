@@ -105,9 +105,13 @@ impl Listener {
         self.client.lock().log_level = Some(level);
     }
 
-    /// Forgets list changes from before the client could have read a list.
-    pub fn catch_up(&self) {
-        self.state.lock().discard(|notice| matches!(notice, Notice::ListChanged(_)));
+    /// Takes the list changes out of the queue.
+    pub fn take_list_changes(&self) -> Vec<Notice> {
+        let mut state = self.state.lock();
+        let is_list_change = |notice: &Notice| matches!(notice, Notice::ListChanged(_));
+        let (changes, others): (VecDeque<_>, _) = state.queue.drain(..).partition(is_list_change);
+        state.queue = others;
+        changes.into()
     }
 
     /// Whether a stream is reading the notices.

@@ -178,10 +178,6 @@ impl ListProvider for Pool {
         self.common.start_ended().boxed()
     }
 
-    fn wait_ended(&self) -> BoxFuture<'_, ()> {
-        self.common.wait_ended().boxed()
-    }
-
     fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>> {
         let own = self.callers.get(caller).filter(|own| self.has_probe() && own.lists().listings.is_some());
         let instance = own.unwrap_or_else(|| Arc::clone(&self.common));

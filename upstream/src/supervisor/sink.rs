@@ -49,6 +49,7 @@ impl Sink {
             let (kinds, _) = differences.entry(key).or_insert_with(|| (after.differences(before), after));
             kinds.iter().for_each(|kind| listener.list_changed(*kind));
         }
+        self.catalogs.changed.notify_waiters();
     }
 
     /// Reports that an upstream's lists may have changed, for all callers or for `owner` alone. Clients hear of the
@@ -63,13 +64,15 @@ impl Sink {
         let Some((previous, current)) = self.catalogs.update(upstream, owner) else { return };
         drop(publishing);
         let mut changes = current.changes_since(&previous, upstream);
-        if !changes.is_empty() {
-            // Building it reports collisions, whether or not a client ever asks.
-            current.catalog(current.views.unrestricted(), Era::Legacy);
-        }
+        let has_changed = !changes.is_empty();
         changes.extend(announced);
         if !changes.is_empty() {
             self.subscriptions.lists_changed(upstream, owner, &changes);
+        }
+        self.catalogs.changed.notify_waiters();
+        if has_changed {
+            // Building it reports collisions, whether or not a client ever asks.
+            current.catalog(current.views.unrestricted(), Era::Legacy);
         }
     }
 }

@@ -286,11 +286,6 @@ impl Instance {
         drop(self.state.subscribe().wait_for(|state| !state.is_starting() || state.failed_starts > 0).await);
     }
 
-    /// Resolves once clients' lists have no reason to wait for it.
-    pub async fn wait_ended(&self) {
-        drop(self.state.subscribe().wait_for(|state| !state.lists.is_awaited()).await);
-    }
-
     /// Resolves once its child can have opened its port, which a sleeping one is woken for. It must be leased.
     pub async fn prepare_for_relay(&self) {
         if sleep::idle_timeout(self).is_some() {
