@@ -8,6 +8,8 @@ export const npmFolder = join(installs, "npm");
 export const python = join(installs, "python/bin/python");
 /** The folder that has `env/bin/uvx` and `wheels`. */
 export const uvFolder = join(installs, "uv");
+/** The Python that has the agent frameworks. */
+export const agentsPython = join(installs, "agents/bin/python");
 export const busybox = join(installs, "busybox/busybox");
 export const prometheus = join(installs, "prometheus/usr/bin/prometheus");
 export const promtool = join(installs, "prometheus/usr/bin/promtool");
@@ -67,6 +69,18 @@ export const memory = () => ({
 export const playwright = (...flags) => ({
   command: process.execPath,
   args: [join(npmFolder, "node_modules/@playwright/mcp/cli.js"), ...flags],
+});
+
+export const sequentialThinking = () => ({
+  command: process.execPath,
+  args: [packageFile("server-sequential-thinking/dist/index.js")],
+});
+
+export const git = () => ({ command: join(installs, "python/bin/mcp-server-git"), args: [] });
+
+export const sqlite = (file) => ({
+  command: join(installs, "agents/bin/mcp-server-sqlite"),
+  args: ["--db-path", file],
 });
 
 export const time = () => ({
