@@ -42,7 +42,7 @@ const users = {
 
 /** Runs a gateway as `user`, with a home folder that has `files`. Returns a client and the journal's path. */
 async function serve(t, user, folder, files, upstreams) {
-  const config = { startup_timeout: "200s", log_file: "journal.jsonl", upstreams };
+  const config = { startup_timeout: "200s", startup_wait: "200s", log_file: "journal.jsonl", upstreams };
   for (const [name, text] of Object.entries({ ...files, "portico.yaml": JSON.stringify(config) })) {
     await mkdir(dirname(join(folder, name)), { recursive: true });
     await writeFile(join(folder, name), text);

@@ -235,6 +235,18 @@ async fn a_request_that_cannot_be_served_is_answered_and_is_no_event() {
 }
 
 #[tokio::test]
+async fn a_connection_past_the_cap_waits_until_another_closes() {
+    let (_gateway, client) = reaching(&[]).connect(Profile::LEGACY).await;
+    let script = format!(
+        r"for _ in $(seq 256); do {OPEN_PROXY}; exec {{held}}<&3; done
+        {OPEN_PROXY}; printf 'GET / HTTP/1.1\r\n\r\n' >&3
+        read -r -t 0.2 <&3 || echo waiting
+        exec {{held}}<&-; head -n 1 <&3"
+    );
+    assert_eq!(bash(&client, &script).await, "waiting\nHTTP/1.1 400 Bad Request");
+}
+
+#[tokio::test]
 async fn a_changed_rule_restarts_the_child_and_ends_its_connections() {
     let site = Site::start().await;
     let (gateway, client) = reaching(&[&site.at("127.0.0.1")]).connect(Profile::LEGACY).await;

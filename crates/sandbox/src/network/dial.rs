@@ -9,7 +9,7 @@ use portico_net::{
 use tokio::{sync::Semaphore, task::spawn_blocking};
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
-use url::{Host, Url};
+use url::Host;
 
 use super::{
     own_ports,
@@ -57,22 +57,10 @@ impl Dialer {
 
     async fn connect(&self, destination: &Destination, purpose: Purpose) -> Result<Outbound, BoxError> {
         let scheme = if purpose == Purpose::Tunnel { "https" } else { "http" };
-        let url = Url::parse(&format!("{scheme}://{destination}"))?;
+        let origin = format!("{scheme}://{destination}");
         let outer_proxy =
-            if is_localhost(&destination.host) { None } else { self.outer_proxy.for_url(&url)? };
-        let is_gateways_port = own_ports::is_protected(destination.port);
-        let mut found = match (&outer_proxy, &destination.host) {
-            // A network that needs a proxy often cannot resolve outside names, so they are left to that proxy.
-            (Some(_), Host::Domain(_)) if !is_gateways_port => Vec::new(),
-            (Some(_), _) => resolve(&destination.host).await.unwrap_or_default(),
-            (None, _) => resolve(&destination.host).await?,
-        };
-        if is_gateways_port && !found.is_empty() {
-            found.retain(|&address| !own_ports::may_be_this_machine(address));
-            if found.is_empty() {
-                return Err(DeniedError::Gateway.into());
-            }
-        }
+            self.outer_proxy.for_url(&origin.parse()?)?.filter(|_| !is_localhost(&destination.host));
+        let found = addresses_of(destination, outer_proxy.is_some()).await?;
         let (addresses, is_for_install) = match self.listed.filter(destination, &found) {
             Ok(addresses) => (addresses, false),
             Err(_) => (self.allowlist().filter(destination, &found)?, true),
@@ -85,14 +73,31 @@ impl Dialer {
             return Ok(Outbound { stream, ends_at: None, is_for_install });
         };
         let ends_at_proxy = purpose == Purpose::Request && !proxy.is_socks();
-        let origin = format!("{scheme}://{destination}").parse()?;
-        let stream = connect::through(&proxy, (!ends_at_proxy).then_some(origin)).await?;
+        let stream = connect::through(&proxy, (!ends_at_proxy).then_some(origin.parse()?)).await?;
         Ok(Outbound { stream, ends_at: ends_at_proxy.then_some(proxy), is_for_install })
     }
 
     fn allowlist(&self) -> &Allowlist {
         if self.installed.is_cancelled() { &self.listed } else { &self.while_installing }
     }
+}
+
+/// The addresses behind a destination, without the gateway's own. There are none if the operator's proxy is to find them.
+async fn addresses_of(destination: &Destination, has_outer_proxy: bool) -> Result<Vec<IpAddr>, BoxError> {
+    let is_gateways_port = own_ports::is_protected(destination.port);
+    let mut found = match &destination.host {
+        host if !has_outer_proxy => resolve(host).await?,
+        // A network that needs a proxy often cannot resolve outside names, so that is tried only for the gateway's sake.
+        Host::Domain(_) if !is_gateways_port => Vec::new(),
+        host => resolve(host).await.unwrap_or_default(),
+    };
+    if is_gateways_port && !found.is_empty() {
+        found.retain(|&address| !own_ports::may_be_this_machine(address));
+        if found.is_empty() {
+            return Err(DeniedError::Gateway.into());
+        }
+    }
+    Ok(found)
 }
 
 async fn resolve(host: &Host) -> Result<Vec<IpAddr>, BoxError> {

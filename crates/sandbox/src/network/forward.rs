@@ -4,15 +4,19 @@ use http::{HeaderValue, Request, Response, Version, header, uri::PathAndQuery};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use portico_protocol::forwarding::remove_hop_by_hop;
+use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 
 use super::{BUFFER_SIZE, dial::Outbound};
 
-/// Sends the request over a connection of its own, which closes when the response has ended or is dropped.
+/// The task that moves the bytes of one request and its response.
+pub type Exchange = AbortOnDropHandle<hyper::Result<()>>;
+
+/// Sends the request over a connection of its own, which closes when the response has ended or the task is dropped.
 pub async fn forward(
     mut request: Request<Incoming>,
     Outbound { stream, ends_at, .. }: Outbound,
-) -> Result<Response<Incoming>, BoxError> {
+) -> Result<(Response<Incoming>, Exchange), BoxError> {
     let authority = request.uri().authority().ok_or("the URL has no host")?.as_str();
     // The URL was checked, so `Host` must not name another site at the same address.
     let host = HeaderValue::from_str(authority.rsplit('@').next().unwrap_or_default())?;
@@ -34,8 +38,8 @@ pub async fn forward(
     let mut client = http1::Builder::new();
     client.preserve_header_case(true).max_buf_size(BUFFER_SIZE);
     let (mut sender, connection) = client.handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
+    let exchange = AbortOnDropHandle::new(tokio::spawn(connection));
     let mut response = sender.send_request(request).await?;
     remove_hop_by_hop(response.headers_mut());
-    Ok(response)
+    Ok((response, exchange))
 }

@@ -31,7 +31,7 @@ use tower::BoxError;
 use super::{
     BUFFER_SIZE,
     dial::{Dialer, Purpose},
-    forward::forward,
+    forward::{Exchange, forward},
     policy::{DeniedError, Destination},
 };
 
@@ -94,6 +94,8 @@ struct Connection {
     server: Arc<Server>,
     /// The two ends of a tunnel, from a CONNECT until hyper has sent the answer and let go of the connection.
     tunnel: Mutex<Option<(OnUpgrade, Box<dyn ByteStream>)>>,
+    /// The latest plain request, which must not outlast the connection even if its host has stopped reading.
+    exchange: Mutex<Option<Exchange>>,
     /// Whether a byte has moved in this [`IDLE_INTERVAL`].
     is_active: AtomicBool,
     /// Whether its last request was allowed only because the child was installing.
@@ -105,6 +107,7 @@ impl Connection {
         Arc::new(Self {
             server: Arc::clone(server),
             tunnel: Mutex::default(),
+            exchange: Mutex::default(),
             is_active: AtomicBool::default(),
             is_for_install: AtomicBool::default(),
         })
@@ -165,7 +168,9 @@ impl Connection {
         }
         tracing::debug!(upstream = %self.server.upstream, %destination, "connected a child to a host");
         if purpose == Purpose::Request {
-            return Ok(forward(request, outbound).await?.map(Either::Left));
+            let (response, exchange) = forward(request, outbound).await?;
+            *self.exchange.lock() = Some(exchange);
+            return Ok(response.map(Either::Left));
         }
         *self.tunnel.lock() = Some((hyper::upgrade::on(request), outbound.stream));
         Ok(Response::new(Either::Right(Full::default())))
