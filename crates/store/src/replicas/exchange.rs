@@ -102,6 +102,9 @@ impl Exchange {
     /// The next message, without a check that the other end is still there.
     pub async fn next(&mut self) -> Option<Message> {
         let message = self.messages.recv().await?;
+        if matches!(message, Message::LastData(_)) {
+            self.messages.close();
+        }
         self.is_open &= !matches!(message, Message::End | Message::Refused | Message::LastData(_));
         Some(message)
     }
