@@ -12,7 +12,8 @@ use portico_runtime::Budget;
 use portico_sandbox::Launcher;
 use portico_store::Store;
 use portico_upstream::{
-    Catalogs, Forwarder, ReloadDiff, Router, Sink, Subscriptions, Supervisor, credentials::Accounts,
+    Catalogs, Forwarder, Placement, ReloadDiff, Router, Sink, Subscriptions, Supervisor,
+    credentials::Accounts,
 };
 use tower::ServiceBuilder;
 use tower_http::catch_panic::CatchPanicLayer;
@@ -29,6 +30,7 @@ pub struct Stacks {
     pub gateway: Arc<Gateway>,
     pub catalogs: Arc<Catalogs>,
     pub supervisor: Arc<Supervisor>,
+    pub placement: Option<Arc<Placement>>,
     pub accounts: Arc<Accounts>,
     pub budget: Budget,
     pub http: LatestService,
@@ -68,11 +70,15 @@ impl Stacks {
             request_id: request_id::RequestIdLayer::new(),
             auth: auth::AuthLayer::new(&config.access, Paths::of(config), store.clone()),
         };
+        let replicas = replicas();
         let (supervisor, accounts, parts) = supervise(config, store, redactor());
         let catalogs = Arc::clone(&parts.catalogs);
         let budget = parts.budget.clone();
+        let placement = replicas
+            .map(|replicas| Placement::start(replicas, Arc::clone(&supervisor), budget.clone(), redactor()));
+        let subscriptions = Arc::clone(&parts.subscriptions);
         let router =
-            Router::new(Arc::clone(&supervisor), Arc::clone(&catalogs), Arc::clone(&parts.subscriptions));
+            Router::new(Arc::clone(&supervisor), Arc::clone(&catalogs), subscriptions, placement.clone());
         let recorder = telemetry.metrics.clone();
         let series = layers.metrics.series();
         let scrape = move || recorder.render() + &series.to_string();
@@ -80,7 +86,7 @@ impl Stacks {
         let gateway = Gateway::new(Arc::clone(config), parts, signer, stack, scrape);
         portico_routes::serve_replicas(&gateway);
         let http = LatestService::new(http(config, &gateway, &supervisor, None, &layers));
-        Self { gateway, catalogs, supervisor, accounts, budget, http, admin: None, router, layers }
+        Self { gateway, catalogs, supervisor, placement, accounts, budget, http, admin: None, router, layers }
     }
 
     /// The same stacks with a web UI, for as long as the configuration has it on.

@@ -125,6 +125,7 @@ async fn serve(
     let gateway = Arc::clone(&stacks.gateway);
     let supervisor = Arc::clone(&stacks.supervisor);
     supervisor.save_lists_in(store.clone());
+    let placement = stacks.placement.clone();
     let budget = stacks.budget.clone();
     let http = stacks.http.clone();
 
@@ -205,8 +206,18 @@ async fn serve(
             closing.cancelled().await;
             sleep(grace).await;
         }
-        drain.begin().await;
-        tokio::join!(drain.close(), writing.join_next());
+        let own_calls = async {
+            drain.begin().await;
+            tokio::join!(drain.close(), writing.join_next());
+        };
+        let passed_calls = async {
+            // Its callers' instances stay here for as long as their calls may still come.
+            drain.stop_accepting.cancelled().await;
+            if let Some(placement) = &placement {
+                placement.hand_over().await;
+            }
+        };
+        tokio::join!(own_calls, passed_calls);
     };
     tokio::select! {
         () = drained => {}

@@ -3,7 +3,8 @@
 //! - [`Catalogs`] merges what the upstreams list, and names are [resolved](resolve) in it.
 //! - [`Subscriptions`] carries the messages that belong to no call.
 //! - The [`Supervisor`] keeps the upstreams running, and reports to the first two through a [`Sink`].
-//! - The [`Router`] is the service that takes a call to its upstream.
+//! - The [`Router`] is the service that takes a call to its upstream. With replicas, [`Placement`] finds the one
+//!   that has the caller's instance.
 //!
 //! The supervisor has a *pool* for each upstream. A pool has one *instance*, which is a process or a remote
 //! session, or one for each caller. An instance is reached over a *link*, which is a *transport* (stdio,
@@ -15,6 +16,7 @@ pub mod folders;
 pub mod install;
 mod mcp;
 mod notify;
+mod placement;
 mod relay;
 mod router;
 mod status;
@@ -26,6 +28,7 @@ pub use catalog::{
     has_dangling_reference, names::merged_tool_name_in, rename_apps, resolve,
 };
 pub use notify::{Listener, Notice, Subscriptions};
+pub use placement::Placement;
 pub use relay::{Forwarder, unless_idle};
 pub use router::Router;
 pub use status::{InstanceCounts, StateNames, UpstreamState, UpstreamStatus};

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use portico_config::Rules;
-use portico_protocol::{Era, Json, ListKind, Object, Target};
+use portico_protocol::{Era, Json, ListKind, Object, Target, redact::Redactor};
 use portico_telemetry::Incident;
 
 use super::{
@@ -72,16 +72,7 @@ impl Entry {
         repairs: &mut Repairs,
     ) -> Result<Self, String> {
         validity::repair_fields(kind, &mut definition, repairs)?;
-        if matches!(kind, ListKind::Resources | ListKind::Templates) {
-            // A redacted URI would lead nowhere, while a resource's name is only shown.
-            if source.redactor.identifier(name).is_some() {
-                return Err("left out, because its URI holds a secret".into());
-            }
-            if let Some(shown) = definition.string("name").and_then(|name| source.redactor.identifier(&name))
-            {
-                definition.set("name", shown);
-            }
-        }
+        redact_names(kind, name, &mut definition, source.redactor)?;
         apps::rewrite_meta(&mut definition, &|_| None);
         let settings = source.settings;
         let target = Target::new(Arc::clone(source.upstream), name, Arc::clone(&settings.upstream.calls));
@@ -156,4 +147,23 @@ impl Entry {
         texts.extend(properties.iter().map(|(name, _)| name.into()));
         texts.join(" ")
     }
+}
+
+/// Redacts the name of a resource or a template, which is only shown. The error says why the entry is withheld.
+pub(super) fn redact_names(
+    kind: ListKind,
+    key: &str,
+    definition: &mut Object,
+    redactor: &Redactor,
+) -> Result<(), String> {
+    if matches!(kind, ListKind::Resources | ListKind::Templates) {
+        // A redacted URI would lead nowhere.
+        if redactor.identifier(key).is_some() {
+            return Err("left out, because its URI holds a secret".into());
+        }
+        if let Some(shown) = definition.string("name").and_then(|name| redactor.identifier(&name)) {
+            definition.set("name", shown);
+        }
+    }
+    Ok(())
 }

@@ -85,7 +85,7 @@ impl Listing {
     }
 }
 
-fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Option<String> {
+pub(super) fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Option<String> {
     let mut introduction = Object::new().with("instructions", instructions?);
     redactor.content(&mut introduction);
     introduction.string("instructions").map(Cow::into_owned)

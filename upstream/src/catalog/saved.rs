@@ -2,20 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use portico_protocol::{Json, ListKind};
+use portico_protocol::{Json, ListKind, redact::Redactor};
 use serde::{Deserialize, Serialize};
 
-use super::{ByEra, List, Listed, Listing, Source, listing::Introduction};
+use super::{
+    ByEra, List, Listed, Listing, Source,
+    entry::redact_names,
+    listing::{Introduction, redacted},
+};
 
 /// What an upstream listed and said of itself, before any rule or redaction. So it may hold secrets.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SavedLists {
     legacy: SavedListing,
     /// This is left out if it is the same, as it is wherever one link serves both eras.
     modern: Option<SavedListing>,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct SavedListing {
     instructions: Option<String>,
     declares_resources: bool,
@@ -24,14 +28,14 @@ struct SavedListing {
     lists: [Option<SavedList>; 4],
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct SavedList {
     pages: Vec<JsonText>,
     needs_headers: bool,
 }
 
 /// JSON that is stored as a string, so that it comes back byte for byte and is checked as a message would be.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 struct JsonText(Json);
 
@@ -61,6 +65,17 @@ impl SavedLists {
         let legacy = self.legacy.restore(source);
         let modern = self.modern.as_ref().map_or_else(|| Arc::clone(&legacy), |own| own.restore(source));
         [legacy, modern]
+    }
+
+    /// The same lists without the secrets that this redactor knows, for a process that may not know them.
+    pub fn redacted(mut self, redactor: &Redactor) -> Self {
+        if redactor.marks_content() {
+            [&mut self.legacy]
+                .into_iter()
+                .chain(&mut self.modern)
+                .for_each(|listing| listing.redact(redactor));
+        }
+        self
     }
 
     /// About how many bytes they take.
@@ -93,6 +108,21 @@ impl SavedListing {
             self.lists[kind as usize].as_ref().map(|list| list.restore(kind, source)).unwrap_or_default()
         });
         Arc::new(listing)
+    }
+
+    fn redact(&mut self, redactor: &Redactor) {
+        self.instructions = redacted(self.instructions.as_deref(), redactor);
+        for (kind, list) in ListKind::ALL.into_iter().zip(&mut self.lists) {
+            let redact_entry = |entry: Json| {
+                let mut definition = entry.object()?;
+                redactor.content(&mut definition);
+                let key = definition.string(kind.key())?.into_owned();
+                redact_names(kind, &key, &mut definition, redactor).ok().map(|()| definition.to_json())
+            };
+            for JsonText(page) in list.iter_mut().flat_map(|list| &mut list.pages) {
+                *page = Json::array(page.items().into_iter().flatten().filter_map(redact_entry));
+            }
+        }
     }
 
     fn size(&self) -> usize {

@@ -1,12 +1,13 @@
 //! Which client is subscribed to what, for the messages that belong to no call.
 
 mod listener;
+mod other_replicas;
 
 use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet},
     sync::{
-        Arc, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -14,10 +15,13 @@ use std::{
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use portico_protocol::{Caller, Client, Era, Event, ListKind, ListenerId, LogLevel, View};
+use portico_protocol::{Caller, Capabilities, Client, Era, Event, ListKind, ListenerId, LogLevel, View};
 use portico_runtime::{Budget, Quota};
 
-pub use self::listener::{Listener, Notice};
+pub use self::{
+    listener::{Listener, Notice},
+    other_replicas::OtherReplicas,
+};
 use crate::{catalog::Catalogs, mcp::link::Link};
 
 const MAX_LISTENERS: usize = 65_536;
@@ -70,6 +74,8 @@ pub struct Subscriptions {
     /// The bytes in the listeners' queues count against this.
     queue_quota: Arc<Quota>,
     pub(crate) upstreams: ArcSwap<HashMap<Arc<str>, Arc<dyn UpstreamNotifier>>>,
+    /// This is set only at a gateway that is one of several replicas.
+    pub(crate) other_replicas: OnceLock<Arc<dyn OtherReplicas>>,
 }
 
 impl Subscriptions {
@@ -82,6 +88,7 @@ impl Subscriptions {
             listener_quota: Quota::new("streams", MAX_LISTENERS),
             queue_quota: Arc::clone(&budget.notifications),
             upstreams: ArcSwap::default(),
+            other_replicas: OnceLock::new(),
         })
     }
 
@@ -122,6 +129,9 @@ impl Subscriptions {
         let shown = view.upstreams.iter().filter_map(|name| upstreams.get(name));
         let links: Vec<_> = shown.filter_map(|upstream| upstream.open_link(caller, era)).collect();
         join_all(links.iter().map(|link| link.lower_log_level(level))).await;
+        if let Some(others) = self.other_replicas.get() {
+            others.lower_log_level(view, caller, era, level).await;
+        }
     }
 
     /// Tells the upstreams of a view that serve this caller alone that its roots have changed.
@@ -154,6 +164,22 @@ impl Subscriptions {
         self.listeners_of(upstream, Some(caller)).iter().any(|listener| listener.has_stream())
     }
 
+    /// The callers who have a stream open.
+    pub(crate) fn callers_with_streams(&self) -> HashSet<Caller> {
+        let listeners = self.listeners().into_iter();
+        listeners.filter(|listener| listener.has_stream()).map(|listener| listener.caller.clone()).collect()
+    }
+
+    /// Whether [`offer`](Self::offer) would find a stream for a question that needs these capabilities.
+    pub(crate) fn can_ask(&self, upstream: &str, caller: &Caller, needs: Capabilities) -> bool {
+        self.legacy_streams(upstream, caller).any(|listener| listener.client().capabilities.contains(needs))
+    }
+
+    fn legacy_streams(&self, upstream: &str, caller: &Caller) -> impl Iterator<Item = Arc<Listener>> {
+        let listeners = self.listeners_of(upstream, Some(caller)).into_iter();
+        listeners.filter(|listener| listener.era == Era::Legacy && listener.has_stream())
+    }
+
     /// Tells the clients that see these lists of an upstream, or only those of one caller.
     pub(crate) fn lists_changed(&self, upstream: &str, caller: Option<&Caller>, changes: &[(Era, ListKind)]) {
         for listener in self.listeners_of(upstream, caller) {
@@ -168,10 +194,7 @@ impl Subscriptions {
     /// Gives a notification to each of a caller's open legacy streams, or a question to the newest that can answer
     /// it. A question that none can answer is returned. The modern era has no place for either outside a request.
     pub(crate) fn offer(&self, upstream: &str, caller: &Caller, event: Event) -> Option<Event> {
-        let listeners = self.listeners_of(upstream, Some(caller));
-        for listener in
-            listeners.iter().filter(|listener| listener.era == Era::Legacy && listener.has_stream())
-        {
+        for listener in self.legacy_streams(upstream, caller) {
             let client = listener.client();
             let copy = match &event {
                 Event::Question(question) if client.capabilities.contains(question.needs()) => {

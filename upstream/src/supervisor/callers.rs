@@ -90,7 +90,7 @@ impl CallerInstances {
             let idle_timeout = instance.config().idle_timeout.unwrap_or(Duration::MAX);
             tokio::select! {
                 biased;
-                () = instance.stopped() => break,
+                () = instance.retired() => break,
                 () = reconfigured => {}
                 () = instance.usage.idle_for(idle_timeout) => {
                     self.stop_if_idle(&instance, "after idle_timeout");
@@ -111,6 +111,17 @@ impl CallerInstances {
     /// Stops a caller's instance, whatever it is doing.
     pub fn stop(&self, caller: &Caller, why: &str) {
         self.stop_if(caller, why, |_| true);
+    }
+
+    /// Takes a caller's instance out of use, and stops it once its calls are done.
+    pub fn retire(&self, caller: &Caller) {
+        let Some((_, instance)) = self.by_caller.remove(caller) else { return };
+        tracing::info!(upstream = %instance.name, %caller, "leaving a caller's instance to the other replicas");
+        instance.retire();
+        tokio::spawn(async move {
+            instance.usage.idle_for(Duration::ZERO).await;
+            instance.stop();
+        });
     }
 
     fn stop_if(&self, caller: &Caller, why: &str, holds: impl FnOnce(&Arc<Instance>) -> bool) -> bool {

@@ -36,9 +36,14 @@ impl Lease {
         }
     }
 
-    /// Resolves once the instance has been stopped for good. It does not keep the instance in use.
+    /// Resolves once the instance takes no more calls. It does not keep the instance in use.
     pub fn instance_ended(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.instance.stopped()
+        self.instance.retired()
+    }
+
+    /// Whether a call would be sent at once, rather than wait for a start.
+    pub fn is_up(&self) -> bool {
+        self.instance.is_up()
     }
 }
 

@@ -25,8 +25,8 @@ use portico_sandbox::Launcher;
 use portico_store::Store;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{instance::Shared, list_store::ListStore, pool::Pool};
-pub use self::{instance::Subscription, lease::Lease, sink::Sink};
+use self::{instance::Shared, list_store::ListStore};
+pub use self::{instance::Subscription, lease::Lease, pool::Pool, sink::Sink};
 use crate::{catalog::Settings, credentials::Accounts, status::UpstreamStatus};
 
 /// How long a pool that is leaving waits for calls that are about to take their leases.
@@ -41,7 +41,7 @@ pub struct Supervisor {
     sole_client: OnceLock<Option<(Caller, Client)>>,
     /// Once the gateway has been ready, an upstream that a reload adds must not take it out of service.
     was_ready: AtomicBool,
-    sink: Arc<Sink>,
+    pub(crate) sink: Arc<Sink>,
     shared: Arc<Shared>,
 }
 
@@ -265,15 +265,10 @@ impl Supervisor {
         self.started_pool(upstream)?.lease(call)
     }
 
-    /// Whether a caller has its own instance of an upstream in this process.
-    pub fn has_own_instance(&self, upstream: &str, caller: &Caller) -> bool {
-        self.pool(upstream).is_some_and(|pool| pool.callers.get(caller).is_some())
-    }
-
-    /// Stops a caller's own instance of an upstream, whatever it is doing.
-    pub fn stop_own_instance(&self, upstream: &str, caller: &Caller) {
+    /// Takes a caller's own instance out of use, and stops it once its calls are done.
+    pub(crate) fn retire_own_instance(&self, upstream: &str, caller: &Caller) {
         if let Some(pool) = self.pool(upstream) {
-            pool.callers.stop(caller, "because another replica has one");
+            pool.callers.retire(caller);
         }
     }
 
@@ -283,7 +278,7 @@ impl Supervisor {
         Ok(self.pool(upstream).ok_or_else(missing)?)
     }
 
-    fn pool(&self, upstream: &str) -> Option<Arc<Pool>> {
+    pub(crate) fn pool(&self, upstream: &str) -> Option<Arc<Pool>> {
         let leaving = || self.leaving.lock().iter().rfind(|pool| &*pool.common.name == upstream).cloned();
         self.pools.load().by_name.get(upstream).cloned().or_else(leaving)
     }

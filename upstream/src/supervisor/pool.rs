@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use portico_config::{Instancing, Launch};
 use portico_protocol::{Call, CallError, Caller, Capabilities, Client, Era, ListKind, Message, Object};
 use tokio_util::task::TaskTracker;
@@ -13,9 +13,9 @@ use super::{
     lease::Lease,
 };
 use crate::{
-    catalog::{ListProvider, PublishedLists, Settings},
+    catalog::{ListProvider, PublishedLists, Settings, Source},
     mcp::link::Link,
-    notify::UpstreamNotifier,
+    notify::{OtherReplicas, UpstreamNotifier},
     status::{UpstreamState, UpstreamStatus},
 };
 
@@ -139,6 +139,24 @@ impl Pool {
         self.separates(era)?.then(|| self.callers.get(caller))?.filter(|own| own.is_up())
     }
 
+    /// The other replicas, if the caller's calls of this era may go to an instance at one of them.
+    pub fn elsewhere(&self, caller: &Caller, era: Era) -> Option<Arc<dyn OtherReplicas>> {
+        (self.separates(era)? && self.callers.get(caller).is_none())
+            .then(|| self.common.shared.other_replicas())?
+    }
+
+    fn own_lists(&self, caller: &Caller) -> Option<PublishedLists> {
+        if let Some(own) = self.callers.get(caller) {
+            return own_lists::keep_if_different(&own);
+        }
+        let Instance { name, shared, .. } = &*self.common;
+        let others = shared.other_replicas().filter(|_| self.instancing.separates_callers())?;
+        others.lists(
+            &Source { upstream: name, settings: &self.common.settings(), redactor: &shared.redactor },
+            caller,
+        )
+    }
+
     /// How the upstream is doing as a whole. It may quote any caller's child, so it is for the operator alone.
     pub fn overall_status(&self) -> UpstreamStatus {
         let mut status = self.common.status();
@@ -164,7 +182,7 @@ fn needs_probe(settings: &Settings) -> bool {
 impl ListProvider for Pool {
     fn lists(&self, owner: Option<&Caller>) -> Option<PublishedLists> {
         match owner {
-            Some(caller) => own_lists::keep_if_different(&*self.callers.get(caller)?),
+            Some(caller) => self.own_lists(caller),
             None => Some(self.common.lists()),
         }
     }
@@ -188,7 +206,10 @@ impl ListProvider for Pool {
         let own = self.serving(caller, era);
         // A change at a remote server may be for everyone. If the common list has it first, no caller needs a copy.
         let common = (own.is_none() || !self.has_probe()).then(|| Arc::clone(&self.common));
+        let elsewhere =
+            self.elsewhere(caller, era).map(|others| others.refresh(&self.common.name, caller, kind, era));
         Box::pin(async move {
+            OptionFuture::from(elsewhere).await;
             for instance in [common, own].into_iter().flatten() {
                 instance.refresh(kind, era).await;
             }
@@ -218,6 +239,8 @@ impl UpstreamNotifier for Pool {
         // A use has a session open its own stream again.
         if let Some(session) = self.serving(caller, era).filter(|own| own.role.is_session()) {
             drop(Lease::new(&session, None));
+        } else if let Some(others) = self.elsewhere(caller, era).filter(|_| !self.has_probe()) {
+            others.stream_opened(&self.common.name, caller, era);
         }
     }
 }

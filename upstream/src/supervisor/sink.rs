@@ -13,8 +13,8 @@ use crate::{
 
 /// Hands the upstreams' lists to the catalogs, and has the clients told that see a difference.
 pub struct Sink {
-    pub(super) catalogs: Arc<Catalogs>,
-    pub(super) subscriptions: Arc<Subscriptions>,
+    pub(crate) catalogs: Arc<Catalogs>,
+    pub(crate) subscriptions: Arc<Subscriptions>,
     /// Held while the catalogs change, so that older lists never replace newer ones.
     publishing: Mutex<()>,
 }
@@ -53,15 +53,15 @@ impl Sink {
     }
 
     /// Reports that an upstream's lists may have changed, for all callers or for `owner` alone. Clients hear of the
-    /// changes that the upstream `announced` even if those lists look the same.
-    pub(super) fn lists_changed(
+    /// changes that the upstream `announced` even if those lists look the same. Returns what they hear of.
+    pub(crate) fn lists_changed(
         &self,
         upstream: &str,
         owner: Option<&Caller>,
         announced: &[(Era, ListKind)],
-    ) {
+    ) -> Vec<(Era, ListKind)> {
         let publishing = self.publishing.lock();
-        let Some((previous, current)) = self.catalogs.update(upstream, owner) else { return };
+        let Some((previous, current)) = self.catalogs.update(upstream, owner) else { return Vec::new() };
         drop(publishing);
         let mut changes = current.changes_since(&previous, upstream);
         let has_changed = !changes.is_empty();
@@ -74,5 +74,12 @@ impl Sink {
             // Building it reports collisions, whether or not a client ever asks.
             current.catalog(current.views.unrestricted(), Era::Legacy);
         }
+        changes
+    }
+
+    /// Takes a caller's lists anew and tells no client, for a change that a client could not see by listing.
+    pub(crate) fn reread_lists(&self, upstream: &str, caller: &Caller) {
+        let _publishing = self.publishing.lock();
+        self.catalogs.update(upstream, Some(caller));
     }
 }

@@ -28,6 +28,17 @@ impl Questions {
         Self { quota: Quota::new("questions", MAX_OPEN), open: Mutex::default(), held: Mutex::default() }
     }
 
+    /// Keeps a question that no stream has taken, or says why it is refused. Servers ask for roots as they start, when
+    /// a modern client has no way to be asked yet.
+    pub fn hold(&self, question: Question) -> Result<(), &'static str> {
+        let mut held = self.held.lock();
+        if question.kind != QuestionKind::Roots || held.len() == MAX_HELD {
+            return Err("its client has no stream open");
+        }
+        held.push(question);
+        Ok(())
+    }
+
     pub fn take_held(&self) -> Vec<Question> {
         std::mem::take(&mut self.held.lock())
     }
@@ -112,13 +123,7 @@ fn pass_on(link: &Link, question: Question, attribution: Attribution) -> Result<
             let observer = link.context.observer.upgrade();
             let returned = observer.and_then(|observer| observer.offer(&caller, Event::Question(question)));
             let Some(Event::Question(question)) = returned else { return Ok(None) };
-            // Servers ask for roots as they start, when a modern client has no way to be asked yet.
-            let mut held = link.questions.held.lock();
-            if question.kind != QuestionKind::Roots || held.len() == MAX_HELD {
-                return Err("its client has no stream open");
-            }
-            held.push(question);
-            Ok(None)
+            link.questions.hold(question).map(|()| None)
         }
         Attribution::Caller(_) | Attribution::Nobody => {
             Err("it asked outside any call; set `instance: per_caller`")

@@ -55,6 +55,7 @@ use crate::{
     credentials::Accounts,
     folders::{FolderKey, Owner},
     mcp::link::{Link, Observer},
+    notify::OtherReplicas,
     status::UpstreamStatus,
     transport::StderrHistory,
 };
@@ -81,6 +82,12 @@ pub struct Shared {
     pub tasks: TaskTracker,
 }
 
+impl Shared {
+    pub fn other_replicas(&self) -> Option<Arc<dyn OtherReplicas>> {
+        self.sink.upgrade()?.subscriptions.other_replicas.get().cloned()
+    }
+}
+
 pub struct Instance {
     pub name: Arc<str>,
     pub role: Role,
@@ -99,6 +106,8 @@ pub struct Instance {
     /// What the instances of its pool have asked of their server, if that is a remote one.
     remote_load: Arc<ServerLoad>,
     stopping: CancellationToken,
+    /// Cancelled when it stops, or earlier if it is left to finish its calls.
+    retiring: CancellationToken,
 }
 
 impl Instance {
@@ -109,6 +118,7 @@ impl Instance {
         settings: Arc<Settings>,
         role: Role,
     ) -> Arc<Self> {
+        let stopping = role.common().map_or(&shared.stopping, |common| &common.stopping).child_token();
         let instance = Arc::new(Self {
             name: settings.upstream.name.as_str().into(),
             stderr: Arc::default(),
@@ -120,7 +130,8 @@ impl Instance {
             state: watch::Sender::default(),
             topics: Topics::default(),
             remote_load: role.common().map(|common| Arc::clone(&common.remote_load)).unwrap_or_default(),
-            stopping: role.common().map_or(&shared.stopping, |common| &common.stopping).child_token(),
+            retiring: stopping.child_token(),
+            stopping,
             role,
             shared,
         });
@@ -181,8 +192,14 @@ impl Instance {
         self.stopping.cancel();
     }
 
-    pub fn stopped(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.stopping.clone().cancelled_owned()
+    /// Lets go of whatever would keep it in use for ever, so that only its calls do.
+    pub fn retire(&self) {
+        self.retiring.cancel();
+    }
+
+    /// Resolves once it has been retired or stopped.
+    pub fn retired(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.retiring.clone().cancelled_owned()
     }
 
     pub fn is_up(&self) -> bool {
@@ -443,8 +460,12 @@ impl Instance {
     }
 
     pub fn report_lists(&self, announced: &[(Era, ListKind)]) {
-        if let Some(sink) = self.shared.sink.upgrade() {
-            sink.lists_changed(&self.name, self.role.caller(), announced);
+        let Some(sink) = self.shared.sink.upgrade() else { return };
+        let changes = sink.lists_changed(&self.name, self.role.caller(), announced);
+        if let Some((caller, others)) = self.role.caller().zip(self.shared.other_replicas())
+            && !changes.is_empty()
+        {
+            others.lists_changed(&self.name, caller, changes);
         }
     }
 }
@@ -479,6 +500,9 @@ impl Observer for Instance {
 
     fn offer(&self, caller: &Caller, mut event: Event) -> Option<Event> {
         self.shared.redactor.event(&mut event);
-        self.shared.sink.upgrade()?.subscriptions.offer(&self.name, caller, event)
+        match self.role.caller().and(self.shared.other_replicas()) {
+            Some(others) => others.offer(&self.name, caller, event, self.open_link(Era::Legacy)),
+            None => self.shared.sink.upgrade()?.subscriptions.offer(&self.name, caller, event),
+        }
     }
 }

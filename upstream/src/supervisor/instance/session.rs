@@ -61,13 +61,16 @@ async fn until_unneeded(session: &Instance) {
     if let Ok(_permit) = session.remote_load.lingering_streams.try_acquire() {
         session.usage.idle_for(MAX_STREAM_LINGER).await;
     }
-    while has_listening_client(session) {
+    while has_listening_client(session).await {
         sleep(MAX_STREAM_LINGER).await;
     }
 }
 
-fn has_listening_client(session: &Instance) -> bool {
-    let sink = session.shared.sink.upgrade();
-    sink.zip(session.role.caller())
-        .is_some_and(|(sink, caller)| sink.subscriptions.has_stream(&session.name, caller))
+async fn has_listening_client(session: &Instance) -> bool {
+    let Some((sink, caller)) = session.shared.sink.upgrade().zip(session.role.caller()) else { return false };
+    match session.shared.other_replicas() {
+        _ if sink.subscriptions.has_stream(&session.name, caller) => true,
+        Some(others) => others.has_stream(caller).await,
+        None => false,
+    }
 }

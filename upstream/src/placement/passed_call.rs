@@ -1,0 +1,78 @@
+//! A call without its parameters, as far as anything behind the router reads it.
+
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue};
+use portico_protocol::{
+    Call, CallSettings, Capabilities, Client, Json, LogLevel, Method, Object, RequestId, Revision, Target,
+    Via,
+};
+use serde::{Deserialize, Serialize};
+
+use super::key::InstanceKey;
+
+#[derive(Serialize, Deserialize)]
+pub struct PassedCall {
+    pub key: InstanceKey,
+    method: String,
+    name: String,
+    /// This, `meta` and `client_info` are JSON.
+    asked_for: Option<String>,
+    meta: String,
+    client_info: Option<String>,
+    revision: String,
+    capabilities: u32,
+    log_level: Option<LogLevel>,
+    via: Via,
+    request_id: String,
+    wants_progress: bool,
+    param_headers: Vec<(String, Vec<u8>)>,
+}
+
+impl PassedCall {
+    pub fn new(call: &Call, target: &Target) -> Self {
+        let text = |json: &Json| json.text().to_owned();
+        // The other replica is not given the tool's schema, so the headers that it asks for are made here.
+        let mirrored =
+            target.mirrors.iter().filter_map(|it| Some((it.header.clone(), it.value(&call.params)?)));
+        let headers = call.param_headers.iter().cloned().chain(mirrored);
+        Self {
+            key: InstanceKey::new(&target.upstream, &call.caller),
+            method: call.method.name().into(),
+            name: target.name.clone(),
+            asked_for: call.asked_for.as_ref().map(text),
+            meta: text(&call.meta.to_json()),
+            client_info: call.client.info.as_ref().map(text),
+            revision: call.client.revision.name().into(),
+            capabilities: call.client.capabilities.bits(),
+            log_level: call.client.log_level,
+            via: call.via,
+            request_id: call.request_id.to_string(),
+            wants_progress: call.wants_progress,
+            param_headers: headers.map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
+        }
+    }
+
+    /// Returns `None` for a call that only a later release would understand.
+    pub fn into_call(self, params: Object, settings: Arc<CallSettings>) -> Option<Call> {
+        let InstanceKey { upstream, caller } = self.key;
+        let target = Ok(Arc::new(Target::new(upstream, &self.name, settings)));
+        let request_id = RequestId::given(&self.request_id.parse().ok()?)?;
+        let header = |(name, value)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+        Some(Call {
+            asked_for: self.asked_for.as_deref().and_then(Json::parse),
+            params,
+            meta: Json::parse(&self.meta)?.object()?,
+            client: Client {
+                revision: Revision::parse(&self.revision)?,
+                capabilities: Capabilities::from_bits_truncate(self.capabilities),
+                info: self.client_info.as_deref().and_then(Json::parse),
+                log_level: self.log_level,
+            },
+            wants_progress: self.wants_progress,
+            param_headers: self.param_headers.into_iter().filter_map(header).collect(),
+            // The name was resolved and the policy applied where the call came in, so it needs no view.
+            ..Call::new(Method::parse(&self.method)?, target, caller, Arc::default(), self.via, request_id)
+        })
+    }
+}
