@@ -17,7 +17,6 @@
 
 mod address;
 mod bare_variables;
-mod command;
 mod debug;
 mod document;
 mod dotenv;
@@ -43,7 +42,6 @@ mod variables;
 mod widening;
 
 pub use address::{is_loopback, is_public};
-pub use command::{Command, CommandTemplate};
 pub use document::{Input, input};
 pub use env_files::read_env_file;
 pub use files::Files;
@@ -57,10 +55,11 @@ use report::Result;
 pub use report::{ConfigError, Warning};
 pub use secrets::Secrets;
 pub use settings::{
-    Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Config, Confinement, GOOGLE, GrantType,
-    HealthChecks, Install, Instancing, Launch, LogFormat, LogLevel, Login, Metrics, OAuth, Password, Policy,
-    Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind, Restart, Sandbox, Sessions,
-    StaticToken, Tls, ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User, json_schema,
+    Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Command, CommandTemplate, Config,
+    Confinement, GOOGLE, GrantType, HealthChecks, Install, Instancing, Launch, LogFormat, LogLevel, Login,
+    Metrics, OAuth, Password, Policy, Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind,
+    Restart, Sandbox, Sessions, StaticToken, Tls, ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User,
+    json_schema,
 };
 pub use sources::{Process, Sources, check_folder, create_private_folder};
 pub use template::{CallerValues, Template};

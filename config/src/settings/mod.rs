@@ -4,6 +4,7 @@
 mod access;
 mod admin;
 mod caller_dir;
+mod command;
 mod credentials;
 mod declare;
 pub mod environment;
@@ -23,8 +24,8 @@ mod upstream;
 mod upstream_oauth;
 
 pub use self::{
-    access::*, admin::*, gateway::*, health::*, install::*, instancing::Instancing, json_schema::json_schema,
-    launch::*, login::*, sandbox::*, tools::*, upstream::*, upstream_oauth::*,
+    access::*, admin::*, command::*, gateway::*, health::*, install::*, instancing::Instancing,
+    json_schema::json_schema, launch::*, login::*, sandbox::*, tools::*, upstream::*, upstream_oauth::*,
 };
 pub(crate) use self::{
     field::{Field, Scope, Table},
