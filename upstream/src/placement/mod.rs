@@ -194,7 +194,10 @@ impl OtherReplicas for Placement {
     }
 
     fn stream_opened(&self, upstream: &Arc<str>, caller: &Caller, era: Era) {
-        self.announcer.announce(InstanceKey::new(upstream, caller), Announcement::StreamOpened(era));
+        let key = InstanceKey::new(upstream, caller);
+        if self.replicas.may_be_held(&key.claim_name()) {
+            self.announcer.announce(key, Announcement::StreamOpened(era));
+        }
     }
 
     fn has_stream<'a>(&'a self, caller: &'a Caller) -> BoxFuture<'a, bool> {
@@ -202,15 +205,12 @@ impl OtherReplicas for Placement {
     }
 
     fn lower_log_level(&self, view: &View, caller: &Caller, era: Era, level: LogLevel) -> BoxFuture<'_, ()> {
-        let may_be_elsewhere = |upstream: &&Arc<str>| {
-            self.supervisor.pool(upstream).is_some_and(|pool| pool.elsewhere(caller, era).is_some())
-        };
-        let keys: Vec<_> = view
-            .upstreams
-            .iter()
-            .filter(may_be_elsewhere)
-            .map(|upstream| InstanceKey::new(upstream, caller))
-            .collect();
+        let mut keys: Vec<_> =
+            view.upstreams.iter().map(|upstream| InstanceKey::new(upstream, caller)).collect();
+        keys.retain(|key| {
+            self.supervisor.pool(&key.upstream).is_some_and(|pool| pool.elsewhere(caller, era).is_some())
+                && self.replicas.may_be_held(&key.claim_name())
+        });
         Box::pin(async move {
             if !keys.is_empty() {
                 drop(self.replicas.broadcast(&LOG_LEVELS, &(keys, era, level)).await);

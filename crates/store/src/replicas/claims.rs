@@ -17,7 +17,7 @@ use redis::{Script, ScriptInvocation, cmd};
 use tokio::{sync::OnceCell, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::{ReplicaId, Replicas, presence::presence_script};
+use super::{ReplicaId, Replicas, envelope::Message, presence::presence_script};
 use crate::{Result, redis::HEARTBEAT_SECONDS};
 
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ const HASH_LIFETIME_MS: u32 = 60_000;
 const RECORDS_AT_ONCE: usize = 512;
 
 /// A script that can call `holder(name)`, which looks at the other replicas. The key lists those that have claims.
-fn holder_script(body: &str) -> Script {
+pub fn holder_script(body: &str) -> Script {
     const HOLDER: &str = "
         local me, others = ARGV[2], {}
         local function claims(id) return prefix .. 'claims:' .. id end
@@ -169,13 +169,16 @@ fn own_hash(replicas: &Replicas) -> String {
     replicas.0.redis.key(format_args!("claims:{}", replicas.id()))
 }
 
-fn invocation(replicas: &Replicas, script: &'static Script) -> ScriptInvocation<'static> {
+pub fn invocation(replicas: &Replicas, script: &'static Script) -> ScriptInvocation<'static> {
     let mut invocation = script.key(replicas.0.redis.key("claimants"));
     invocation.arg(replicas.0.redis.key("")).arg(replicas.id().to_string());
     invocation
 }
 
 pub async fn find(replicas: &Replicas, name: &str) -> Result<Option<ReplicaId>> {
+    if !replicas.0.claimed.may_have(name) {
+        return Ok(None);
+    }
     let holder: String = replicas.0.redis.script(invocation(replicas, &FIND).arg(name)).await?;
     Ok(ReplicaId::parse(&holder))
 }
@@ -222,6 +225,11 @@ async fn record(
     // This has made the hash anew, so the next renewal would not notice that it had been lost.
     are_in_doubt.fetch_or(records_before == 0 && by_name.lock().len() > claims.len(), Relaxed);
     claims.iter().for_each(|claim| claim.was_recorded.store(true, Relaxed));
+    let won = claims.iter().zip(&holders).filter(|(_, holder)| holder.is_empty());
+    let names: Vec<_> = won.map(|(claim, _)| claim.name.clone()).collect();
+    if !names.is_empty() {
+        drop(replicas.0.pubsub.send(None, 0, Message::Claimed(names)).await);
+    }
     Ok(holders.iter().map(|holder| ReplicaId::parse(holder)).collect())
 }
 

@@ -89,6 +89,8 @@ pub enum Message {
     Data(Body),
     /// A message that also closes its channel.
     LastData(Body),
+    /// Tells all replicas of names that the sender holds. It is part of no exchange.
+    Claimed(Vec<String>),
 }
 
 impl Message {

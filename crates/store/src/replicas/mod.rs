@@ -8,6 +8,7 @@
 //! lose reach the winner over a [`Channel`].
 
 mod channel;
+mod claimed;
 mod claims;
 mod envelope;
 mod exchange;
@@ -42,6 +43,7 @@ pub use self::{
     log::ReplicatedLog,
 };
 use self::{
+    claimed::ClaimedNames,
     claims::Claims,
     envelope::to_json,
     exchange::Inboxes,
@@ -77,6 +79,7 @@ struct Shared {
     acceptor: OnceLock<Acceptor>,
     departures: Departures,
     claims: Claims,
+    claimed: ClaimedNames,
     slots: Slots,
     /// Has a token for each log that has yet to be read for the first time.
     unread_logs: TaskTracker,
@@ -100,6 +103,7 @@ impl Replicas {
             acceptor: OnceLock::new(),
             departures: Departures::default(),
             claims: Claims::default(),
+            claimed: ClaimedNames::default(),
             slots: Slots::default(),
             unread_logs: TaskTracker::new(),
             tasks: TaskTracker::new(),
@@ -108,6 +112,7 @@ impl Replicas {
         replicas.0.pubsub.subscribe(move |envelope| responder::receive(&receiver, envelope));
         tokio::spawn(limits::keep_slots_renewed(replicas.clone()));
         tokio::spawn(claims::keep_claims_recorded(replicas.clone()));
+        tokio::spawn(claimed::follow_claims(replicas.clone()));
         replicas
     }
 
@@ -204,6 +209,11 @@ impl Replicas {
     /// and may be [lost](Claim::lost) once the store is back.
     pub async fn claim(&self, name: &str, ousted: Option<ReplicaId>) -> Place {
         claims::claim(self, name, ousted).await
+    }
+
+    /// Whether another replica may hold a name, as far as this one knows without asking.
+    pub fn may_be_held(&self, name: &str) -> bool {
+        self.0.claimed.may_have(name)
     }
 
     /// The other replica that holds a name, if one does.

@@ -27,6 +27,7 @@ pub fn receive(replicas: &Replicas, Envelope { from, exchange: id, message }: En
         Message::Ask(topic, request) => (topic, request, false),
         Message::Broadcast(topic, request) => (topic, request, true),
         Message::Open(first) => return accept(replicas, from, id, first),
+        Message::Claimed(names) => return replicas.0.claimed.add(&names),
         message => return replicas.0.inboxes.deliver(id, message),
     };
     let exchange = Exchange::open(replicas, id, Some(from));
