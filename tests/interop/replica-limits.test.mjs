@@ -26,7 +26,7 @@ async function start(t, options) {
     ...Object.fromEntries(
       [1, 2, 3, 4].map((it) => [`scarce${it}`, { rate_limit: { rps: NEVER, burst: 1 } }]),
     ),
-  }).map(([name, limits]) => ({ name, url, protocol: "legacy", ...limits }));
+  }).map(([name, limits]) => ({ name, url, protocol: "legacy", instance: "shared", ...limits }));
   const clients = [
     { name: "slow", token: own.slow, rate_limit: { rps: NEVER, burst: 2 } },
     { name: "single", token: own.single, max_concurrent: 1 },

@@ -13,7 +13,7 @@ const HUGE = 3 << 20;
 
 const config = {
   upstreams: [
-    { name: "desk", ...controllable() },
+    { name: "desk", ...controllable(), instance: "shared" },
     {
       name: "cut",
       ...controllable(),
@@ -191,7 +191,7 @@ test("three replicas", async (t) => {
     assert.deepEqual([await rest(0), await rest(9999), await rest(0, tokens.bob)], [200, 400, 404]);
   });
 
-  await t.test("a change of roots reaches the caller's instance at every replica", async () => {
+  await t.test("a change of roots reaches the caller's instance from any replica", async () => {
     // Ada's instances are those of a modern client by now.
     const as = bearer(tokens.bob);
     const changes = async ({ url }) =>

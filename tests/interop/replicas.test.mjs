@@ -42,7 +42,12 @@ test("three replicas behind nginx", async (t) => {
     max_concurrent: 100,
     upstreams: [
       { name: "child", ...controllable(), relay_url: await startServer(t, "forge", forge(repositories)) },
-      { name: "remote", url: await startServer(t, "controllable", controllable("http")), protocol: "legacy" },
+      {
+        name: "remote",
+        url: await startServer(t, "controllable", controllable("http")),
+        protocol: "legacy",
+        instance: "shared",
+      },
     ],
   }));
   const { publicUrl, caFile, store, replicas, gate, seeStore } = deployment;
@@ -256,7 +261,9 @@ test("a replica that is leaving serves new calls until the balancer has noticed"
 
 test("an upstream's token is shared, and one replica at a time refreshes it", async (t) => {
   const { replicas, store, config, env } = await startReplicas(t, async (certificate) => ({
-    upstreams: [{ name: "sdk", url: await startProtectedServer(t, certificate), oauth: {} }],
+    upstreams: [
+      { name: "sdk", url: await startProtectedServer(t, certificate), oauth: {}, instance: "shared" },
+    ],
   }));
   const portico = await commandsFor(await temporaryFolder(t), config, env);
   const login = await portico.login("sdk", (page) => signIn(page, "ada"));

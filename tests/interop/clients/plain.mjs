@@ -1,5 +1,5 @@
 // MCP with nothing but `fetch`, for a test that chooses which replica gets each message. A target is
-// anything with a `url`.
+// anything with a `url`. For a session it may also have an `endpoint` other than `/mcp`.
 
 import assert from "node:assert/strict";
 import { bearer } from "../harness/replicas.mjs";
@@ -71,21 +71,23 @@ export const answering = ({ result }, name) => ({
   inputResponses: { question: accepted(name) },
 });
 
+const endpointOf = ({ url, endpoint = "/mcp" }) => url + endpoint;
+
 /** Opens a legacy session. Its streams are closed when the test ends. */
 export async function openSession(t, target, revision = LEGACY, credential = bearer()) {
-  const greeted = await post(`${target.url}/mcp`, greeting(revision), credential);
+  const greeted = await post(endpointOf(target), greeting(revision), credential);
   await greeted.text();
   const headers = {
     ...credential,
     "mcp-session-id": greeted.headers.get("mcp-session-id"),
     "mcp-protocol-version": revision,
   };
-  const send = async ({ url }, message) => messages(await post(`${url}/mcp`, message, headers));
+  const send = async (target, message) => messages(await post(endpointOf(target), message, headers));
   return {
     send,
     ask: async (target, message) => (await send(target, message)).last(),
-    listen: async ({ url }) => messages(await fetch(`${url}/mcp`, { headers, signal: closing(t) })),
-    end: async ({ url }) => (await fetch(`${url}/mcp`, { method: "DELETE", headers })).status,
+    listen: async (target) => messages(await fetch(endpointOf(target), { headers, signal: closing(t) })),
+    end: async (target) => (await fetch(endpointOf(target), { method: "DELETE", headers })).status,
   };
 }
 

@@ -51,8 +51,11 @@ async function replica(t, name, port, file, env) {
   };
 }
 
-/** `settings` is given the certificate's files and `publicUrl`. With `storeless`, Valkey is not started. */
-export async function startReplicas(t, settings, { storeless } = {}) {
+/**
+ * `settings` is given the certificate's files and `publicUrl`. With `storeless`, Valkey is not started. `callers` are
+ * those of `tokens` that the replicas admit.
+ */
+export async function startReplicas(t, settings, { storeless, callers = Object.keys(tokens) } = {}) {
   const certificate = await trustedCertificate(t);
   const store = await valkey(t, certificate);
   if (!storeless) await store.start();
@@ -61,10 +64,7 @@ export async function startReplicas(t, settings, { storeless } = {}) {
   const port = await stablePort();
   const publicUrl = `https://127.0.0.1:${port}/gateway`;
   const own = await settings({ ...certificate, publicUrl });
-  const clients = [
-    ...(own.clients ?? []),
-    ...Object.entries(tokens).map(([name, token]) => ({ name, token })),
-  ];
+  const clients = [...(own.clients ?? []), ...callers.map((name) => ({ name, token: tokens[name] }))];
   const config = { public_url: publicUrl, drain_delay: "300ms", ...own, clients };
   const file = join(folder, "portico.yaml");
   await writeFile(file, JSON.stringify(config));

@@ -12,6 +12,11 @@ import * as types from "@modelcontextprotocol/sdk/types.js";
 
 const CLOCK = "desk://clock";
 
+const nameQuestion = {
+  method: "elicitation/create",
+  params: { message: "Name?", requestedSchema: { type: "object", properties: { name: { type: "string" } } } },
+};
+
 const tools = {
   echo: ({ text }) => text,
 
@@ -25,10 +30,8 @@ const tools = {
 
   /** Asks for a name in `rounds`, reports progress, holds at any `gate`, and says the last answer `times`. */
   async ask({ rounds = 1, times = 1, gate }, extra) {
-    const requestedSchema = { type: "object", properties: { name: { type: "string" } } };
-    const question = { method: "elicitation/create", params: { message: "Name?", requestedSchema } };
     let answer;
-    while (rounds-- > 0) answer = await extra.sendRequest(question, types.ElicitResultSchema);
+    while (rounds-- > 0) answer = await extra.sendRequest(nameQuestion, types.ElicitResultSchema);
     const progressToken = extra._meta?.progressToken;
     if (progressToken !== undefined) {
       await extra.sendNotification({
@@ -47,23 +50,67 @@ const tools = {
     return "logged";
   },
 
+  /** Reports progress `times`, as fast as it can. */
+  async count({ times }, { sendNotification, _meta: { progressToken } }) {
+    for (let progress = 1; progress <= times; progress++) {
+      await sendNotification({ method: "notifications/progress", params: { progressToken, progress } });
+    }
+    return "counted";
+  },
+
+  /** Asks for a name, and withdraws the question when `gate` exists. */
+  async withdraw({ gate }, extra) {
+    const withdrawal = new AbortController();
+    extra.sendRequest(nameQuestion, types.ElicitResultSchema, { signal: withdrawal.signal }).catch(() => {});
+    await tools.hold({ gate }, extra);
+    withdrawal.abort();
+    await tools.hold({ gate: `${gate}.end` }, extra);
+    return "withdrawn";
+  },
+
+  /** Once `gate` exists, and so outside any call, it logs `text`, or without one asks for a name. */
+  later({ gate, text }, _, state, server) {
+    tools.hold({ gate }, new AbortController()).then(async () => {
+      if (text) return server.sendLoggingMessage({ level: "info", data: text });
+      state.name = (await server.request(nameQuestion, types.ElicitResultSchema)).content?.name;
+    });
+    return "later";
+  },
+
+  /** Lists one more resource, whose text is its description. */
+  async add({ uri, description, quietly }, _, state, server) {
+    state.resources.push({ uri, name: "added", description });
+    if (!quietly) await server.sendResourceListChanged();
+    return "added";
+  },
+
+  /** What tells this process or session from any other. */
+  identity: (_, __, state) => `${process.pid} ${state.id}`,
+  name: (_, __, state) => String(state.name),
+  level: (_, __, state) => String(state.level),
+  exit: () => process.exit(1),
   ticking: (_, __, state) => String(Boolean(state.ticking)),
   "root-changes": (_, __, state) => String(state.rootChanges),
 };
 
 function controllable() {
-  const capabilities = { tools: {}, logging: {}, resources: { subscribe: true } };
+  const capabilities = { tools: {}, logging: {}, resources: { subscribe: true, listChanged: true } };
   const server = new Server({ name: "desk", version: "1" }, { capabilities });
-  const state = { rootChanges: 0 };
+  const state = { id: randomUUID(), rootChanges: 0, resources: [{ uri: CLOCK, name: "clock" }] };
   server.setRequestHandler(types.ListToolsRequestSchema, () => ({
     tools: Object.keys(tools).map((name) => ({ name, inputSchema: { type: "object" } })),
   }));
   server.setRequestHandler(types.CallToolRequestSchema, async ({ params }, extra) => ({
-    content: [{ type: "text", text: await tools[params.name](params.arguments ?? {}, extra, state) }],
+    content: [{ type: "text", text: await tools[params.name](params.arguments ?? {}, extra, state, server) }],
   }));
-  server.setRequestHandler(types.ListResourcesRequestSchema, () => ({
-    resources: [{ uri: CLOCK, name: "clock" }],
+  server.setRequestHandler(types.ListResourcesRequestSchema, () => ({ resources: state.resources }));
+  server.setRequestHandler(types.ReadResourceRequestSchema, ({ params: { uri } }) => ({
+    contents: state.resources.filter((it) => it.uri === uri).map((it) => ({ uri, text: it.description })),
   }));
+  server.setRequestHandler(types.SetLevelRequestSchema, ({ params }) => {
+    state.level = params.level;
+    return {};
+  });
   server.setRequestHandler(types.SubscribeRequestSchema, () => {
     state.ticking = setInterval(() => server.sendResourceUpdated({ uri: CLOCK }), 50).unref();
     return {};
