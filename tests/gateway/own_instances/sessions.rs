@@ -150,15 +150,21 @@ async fn a_question_on_a_sessions_own_stream_reaches_its_caller() {
 }
 
 #[tokio::test]
-async fn only_the_common_session_is_pinged_and_only_sessions_in_use_come_back_after_an_outage() {
+async fn only_the_sessions_that_are_in_use_are_pinged_and_come_back_after_an_outage() {
     let mut up = Script::remote("up").start().await;
     let gateway = Gateway::shared(up.with(json!({"health": {"interval": "50ms"}}))).await;
     let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
     ada.watch(&["up://readme"]).await;
-    bob.call("up__run").await;
-    up.wait_for(up.got("ping").len() + 5, "ping").await;
-    let pinged: HashSet<_> = up.got("ping").iter().map(|got| header(got, "mcp-session-id")).collect();
-    assert_eq!(pinged.len(), 1);
+    let adas = session_of(&ada, &up).await;
+    let bobs = session_of(&bob, &up).await;
+    let is_ping_in = |got: &Received, session: &str| {
+        got.message["method"] == "ping" && header(got, "mcp-session-id") == session
+    };
+    let pings_in = |session: &str| up.received.matching(|got| is_ping_in(got, session)).len();
+    // A check may have begun during bob's call.
+    let most = pings_in(&bobs) + 1;
+    up.received.nth(pings_in(&adas) + 5, "pings", |got| is_ping_in(got, &adas)).await;
+    assert!(pings_in(&bobs) <= most);
 
     up.restart().await;
     up.wait_for(2, "resources/subscribe").await;

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use portico_protocol::{Call, CallError, Capabilities, Era, FailureReason, Outcome};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::instance::Instance;
+use super::instance::{Instance, conflict};
 use crate::mcp::{conversation::LinkSource, input::InputRequired, link::Link};
 
 /// An instance that is neither stopped for idleness nor evicted while this is held.
@@ -83,7 +83,7 @@ impl LinkSource for Lease {
                 self.instance.shared.resource_owners.note(&call.caller, &self.instance.name, result)
             }
             Err(CallError::Failed(failure)) if failure.reason == FailureReason::Disconnected => {
-                self.instance.explain_early_exit(&mut failure.detail);
+                conflict::explain_early_exit(&self.instance, &mut failure.detail);
             }
             Err(_) => {}
         }

@@ -57,14 +57,16 @@ impl Payload {
     }
 }
 
+/// An upstream's clients for `http` through a proxy, and for `https`, to which an `http` URL may redirect.
+pub type HttpClients = [OnceLock<Box<HttpClient<Full<Bytes>>>>; 2];
+
 /// One upstream's URL, with its headers and its pools of connections.
 pub struct Endpoint {
     /// The configured URL, or where it has moved for good.
     pub location: ArcSwap<Address>,
     /// The pool for an `http` URL that needs no proxy.
     direct: Option<Arc<DirectPool>>,
-    /// The clients for `http` through a proxy, and for `https`, to which an `http` URL may redirect.
-    clients: [OnceLock<Box<HttpClient<Full<Bytes>>>>; 2],
+    clients: Arc<HttpClients>,
     headers: HeaderMap,
     credentials: Option<Box<dyn Credentials>>,
     pub(super) message_limit: usize,
@@ -80,6 +82,7 @@ impl Endpoint {
     pub fn new(
         remote: &Remote,
         credentials: Option<Box<dyn Credentials>>,
+        clients: Arc<HttpClients>,
         message_limit: usize,
         budget: &Budget,
     ) -> Result<Self, TransportError> {
@@ -89,7 +92,7 @@ impl Endpoint {
         let is_direct = address.url.scheme() == "http" && matches!(Proxy::for_url(&address.url), Ok(None));
         Ok(Self {
             direct: is_direct.then(|| DirectPool::of(&address.uri)),
-            clients: Default::default(),
+            clients,
             location: ArcSwap::from_pointee(address),
             headers,
             credentials,

@@ -30,7 +30,7 @@ pub use self::{
     child::{Child, EXIT_DELAY},
     client::HttpClient,
     cookies::Cookies,
-    endpoint::{Credentials, Endpoint, HttpResult, Payload, PreparedRequest},
+    endpoint::{Credentials, Endpoint, HttpClients, HttpResult, Payload, PreparedRequest},
     error::{Extent, TransportError},
     pipe::Pipe,
     sse::Sse,

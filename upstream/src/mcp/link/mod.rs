@@ -40,7 +40,7 @@ pub use self::{
     exchange::{Exchange, Outgoing},
     open::{connect, connect_beside, start_timeout},
 };
-use crate::transport::{StderrTail, Transport, TransportError};
+use crate::transport::{HttpClients, StderrTail, Transport, TransportError};
 
 /// How long a message of the gateway's own may take, where no client's deadline applies.
 pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,6 +68,7 @@ pub struct LinkContext {
     pub offer: Capabilities,
     /// Whether callers who share a link must not get each other's cookies.
     pub separates_cookies: bool,
+    pub http_clients: Arc<HttpClients>,
     pub message_limit: usize,
     pub budget: Budget,
     pub launcher: Arc<Launcher>,
@@ -304,6 +305,7 @@ mod tests {
             owner: None,
             offer: Capabilities::empty(),
             separates_cookies: false,
+            http_clients: Arc::default(),
             message_limit: 1024,
             budget: Budget::new(1, 1),
             launcher: Launcher::unconfined(),
@@ -316,7 +318,7 @@ mod tests {
         });
         let url = "http://127.0.0.1:0".parse().unwrap();
         let remote = Remote { url, kind: None, headers: HeaderMap::new(), oauth: None };
-        let endpoint = Arc::new(Endpoint::new(&remote, None, 1024, &context.budget).unwrap());
+        let endpoint = Arc::new(Endpoint::new(&remote, None, Arc::default(), 1024, &context.budget).unwrap());
         Link::new(&context, Transport::Streamable(Arc::new(Streamable::new(endpoint, false))))
     }
 

@@ -118,8 +118,7 @@ impl HealthCheck<'_> {
                 current.health != config.health || current.calls.call_timeout != config.calls.call_timeout
             };
             tokio::select! {
-                // The common instance checks the server for all the sessions that are idle.
-                () = sleep(config.health.interval), if !self.instance.role.is_session() => {}
+                () = self.next_due(config.health.interval) => {}
                 () = call_timed_out(self.link, config.calls.call_timeout) => {}
                 _ = changes.wait_for(is_reconfigured).map(drop) => continue,
             }
@@ -135,6 +134,17 @@ impl HealthCheck<'_> {
             if !is_working {
                 return cause;
             }
+        }
+    }
+
+    /// The common instance checks the server for all the sessions that are idle. One that is in use may have a
+    /// subscription, whose stream could break without a sound.
+    async fn next_due(&self, interval: Duration) {
+        let Instance { role, usage, .. } = self.instance;
+        sleep(interval).await;
+        while role.is_session() && !usage.is_busy() {
+            usage.next_use().await;
+            sleep(interval).await;
         }
     }
 

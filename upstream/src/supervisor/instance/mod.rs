@@ -5,8 +5,11 @@
 //! instance also does the [`saving`] of its lists, and may [`sleep`].
 
 mod backoff;
+pub mod conflict;
 mod health;
+mod history;
 mod lists;
+mod observer;
 pub mod own_lists;
 mod processes;
 mod role;
@@ -14,6 +17,7 @@ mod runner;
 mod saving;
 mod session;
 mod sleep;
+mod start;
 mod state;
 mod topics;
 mod usage;
@@ -27,17 +31,15 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use futures_util::future::BoxFuture;
 use portico_config::{Instancing, Launch, UpstreamConfig};
 use portico_protocol::{
-    Call, CallError, Caller, Capabilities, Era, Event, FailureReason, ListKind, Object, UpstreamFailure,
-    redact::Redactor,
+    Call, CallError, Capabilities, Era, FailureReason, ListKind, UpstreamFailure, redact::Redactor,
 };
 use portico_runtime::Budget;
 use portico_sandbox::Launcher;
 use tokio::{
     sync::watch,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, timeout_at},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -53,8 +55,7 @@ use super::{Sink, list_store::ListStore};
 use crate::{
     catalog::{List, Listing, PublishedLists, ResourceOwners, Settings, Source},
     credentials::Accounts,
-    folders::{FolderKey, Owner},
-    mcp::link::{Link, Observer},
+    mcp::link::Link,
     notify::OtherReplicas,
     status::UpstreamStatus,
     transport::StderrHistory,
@@ -62,10 +63,6 @@ use crate::{
 
 /// A call waits for a restart that is no further off than this, rather than fail.
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(2);
-/// A child that exits this soon after its start may have found a port or a lock taken.
-const EARLY_EXIT: Duration = Duration::from_secs(10);
-/// How long a client's answer is held back from an upstream that is reading its first lists.
-const ANSWER_DELAY: Duration = Duration::from_millis(500);
 
 /// What all the instances of one supervisor have in common.
 pub struct Shared {
@@ -213,40 +210,6 @@ impl Instance {
 
     pub fn last_caller_failure(&self) -> Option<(SystemTime, String)> {
         self.state.borrow().last_caller_failure.clone()
-    }
-
-    /// Adds the remedy to the cause of a failed start, if another instance may have been in the way.
-    fn explain_failed_start(&self, cause: &mut String) {
-        let Role::Personal { caller, common, .. } = &self.role else { return };
-        if common.is_up() || self.processes.has_other_than(caller) {
-            cause.insert_str(0, "may be unable to run twice (if so, set `instance: shared`): it ");
-        }
-    }
-
-    /// Does the same for a child that has exited, since many servers take their port only after the handshake.
-    pub fn explain_early_exit(&self, cause: &mut String) {
-        if self.state.borrow().started_at.is_some_and(|started| started.elapsed() < EARLY_EXIT) {
-            self.explain_failed_start(cause);
-        }
-    }
-
-    /// What decides where the folders of its child are.
-    fn folder_key(&self) -> FolderKey {
-        let settings = self.settings.load();
-        let owner = match &self.role {
-            Role::Personal { caller, .. } => {
-                Owner::Caller(settings.gateway.access.lasting_name(caller.name()))
-            }
-            Role::Probe => Owner::Nobody,
-            Role::Shared | Role::SoleClient(..) => {
-                Owner::Shared { sole_caller: settings.upstream.folder_owner.clone() }
-            }
-        };
-        FolderKey {
-            state_dir: settings.gateway.state_dir.clone(),
-            upstream: settings.upstream.name.clone(),
-            owner,
-        }
     }
 
     /// What the configuration lets this upstream ask of clients.
@@ -466,43 +429,6 @@ impl Instance {
             && !changes.is_empty()
         {
             others.lists_changed(&self.name, caller, changes);
-        }
-    }
-}
-
-impl Observer for Instance {
-    fn list_changed(&self, kind: ListKind, announced: Option<Era>) {
-        self.state.send_modify(|state| {
-            let freshness = &mut state.freshness[kind as usize];
-            freshness.is_stale = true;
-            if let Some(era) = announced.filter(|era| !freshness.announced.contains(era)) {
-                freshness.announced.push(era);
-                // One announcement covers both resources and templates.
-                state.freshness[ListKind::Templates as usize].is_stale |= kind == ListKind::Resources;
-            }
-        });
-    }
-
-    fn resource_updated(&self, era: Era, mut params: Object) {
-        self.shared.redactor.content(&mut params);
-        self.topics.publish(&self.name, era, params);
-    }
-
-    fn before_answer(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async {
-            // Servers ask for roots as they start, and lists that were read after the answer could not be saved.
-            if matches!(self.role, Role::SoleClient(..)) {
-                drop(timeout(ANSWER_DELAY, self.start_ended()).await);
-            }
-            self.note_use();
-        })
-    }
-
-    fn offer(&self, caller: &Caller, mut event: Event) -> Option<Event> {
-        self.shared.redactor.event(&mut event);
-        match self.role.caller().and(self.shared.other_replicas()) {
-            Some(others) => others.offer(&self.name, caller, event, self.open_link(Era::Legacy)),
-            None => self.shared.sink.upgrade()?.subscriptions.offer(&self.name, caller, event),
         }
     }
 }

@@ -57,23 +57,34 @@ impl Processes {
         caller: &Caller,
         limit: impl Fn() -> usize,
     ) -> ProcessPermit {
-        let purpose = Purpose::Caller(caller.clone());
+        let has_room = |running: &[Purpose]| {
+            let others = running.iter().filter(|other| matches!(other, Purpose::Caller(_)));
+            others.count() < limit() && !running.contains(&Purpose::Probe)
+        };
+        self.add_when(Purpose::Caller(caller.clone()), has_room).await
+    }
+
+    /// Counts a child once there is no other.
+    pub async fn add_when_alone(self: &Arc<Self>, purpose: Purpose) -> ProcessPermit {
+        self.add_when(purpose, <[_]>::is_empty).await
+    }
+
+    async fn add_when(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        has_room: impl Fn(&[Purpose]) -> bool,
+    ) -> ProcessPermit {
         let mut changes = self.0.subscribe();
         let try_to_add = |running: &mut Vec<Purpose>| {
-            let others = running.iter().filter(|other| matches!(other, Purpose::Caller(_)));
-            let has_room = others.count() < limit() && !running.contains(&Purpose::Probe);
-            running.extend(has_room.then(|| purpose.clone()));
-            has_room
+            let is_added = has_room(running);
+            running.extend(is_added.then(|| purpose.clone()));
+            is_added
         };
         while !self.0.send_if_modified(try_to_add) {
             // `self` holds the sender, so waiting for a change cannot fail.
             drop(changes.changed().await);
         }
         ProcessPermit { processes: Arc::clone(self), purpose }
-    }
-
-    pub async fn all_gone(&self) {
-        drop(self.0.subscribe().wait_for(Vec::is_empty).await);
     }
 
     /// Whether a child runs that is not this caller's.

@@ -36,7 +36,9 @@ pub async fn connect(
                 .map(for_both_eras)
         }
         Launch::Remote(settings) => {
-            let endpoint = Endpoint::new(settings, credentials, context.message_limit, &context.budget);
+            let clients = Arc::clone(&context.http_clients);
+            let endpoint =
+                Endpoint::new(settings, credentials, clients, context.message_limit, &context.budget);
             let endpoint = Arc::new(endpoint.map_err(|error| error.at(&context.upstream))?);
             remote::RemoteOpener { kind: settings.kind, endpoint, context }.open(forced_era).await
         }

@@ -1,0 +1,157 @@
+//! The steps of one start of an instance, from waiting for its turn to publishing its lists.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use portico_config::Launch;
+use portico_protocol::{CallError, Era, ListKind};
+use tokio::time::{Instant, timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    Instance, Role,
+    health::ServerLoad,
+    lists::ListReader,
+    processes::{ProcessPermit, Purpose},
+    session,
+};
+use crate::{
+    catalog::{ByEra, Listing},
+    folders::{FolderKey, Owner},
+    mcp::link::{Link, LinkContext, connect},
+    transport::{HttpClients, StderrTail},
+};
+
+/// How long a start waits on lists while the upstream waits on a question that nobody can be asked yet.
+const HELD_QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Waits until a child may be started, or until a caller's session is needed.
+pub async fn wait_for_turn(instance: &Instance) -> Option<ProcessPermit> {
+    if instance.role.is_session() {
+        if instance.lists().listings.is_some() {
+            instance.publish(&[], |lists| lists.listings = None);
+        }
+        instance.usage.next_use().await;
+    }
+    if !matches!(instance.config().launch, Launch::Command(_)) {
+        return None;
+    }
+    let processes = &instance.processes;
+    let is_first = instance.state.borrow().first_start.is_none();
+    Some(match &instance.role {
+        Role::Personal { caller, .. } => {
+            if is_first {
+                processes.hand_over_for(caller).await;
+            }
+            let permit = processes.add_for_caller(caller, || instance.config().max_instances).await;
+            instance.state.send_modify(|state| state.started_at = Some(Instant::now()));
+            permit
+        }
+        Role::Probe => processes.add_after_handover(Purpose::Probe).await,
+        _ if is_first => processes.add_after_handover(Purpose::Shared).await,
+        _ => processes.add(Purpose::Shared),
+    })
+}
+
+pub fn new_context(
+    instance: &Arc<Instance>,
+    load: &ServerLoad,
+    clients: &Arc<HttpClients>,
+) -> Arc<LinkContext> {
+    let era = instance.role.client().map_or(Era::Legacy, |client| client.revision.era());
+    Arc::new(LinkContext {
+        upstream: Arc::clone(&instance.name),
+        owner: instance.role.owner().map(|caller| (caller.clone(), era)),
+        offer: instance.offered(),
+        separates_cookies: instance.role.owner().is_none() && instance.config().instance.separates_callers(),
+        http_clients: Arc::clone(clients),
+        message_limit: instance.settings.load().gateway.message_limit,
+        budget: instance.shared.budget.clone(),
+        launcher: Arc::clone(&instance.shared.launcher),
+        installed: instance.config().install.as_ref().map(|install| install.directory.clone()),
+        observer: Arc::downgrade(instance) as Weak<_>,
+        stderr: Arc::new(StderrTail::new(Arc::clone(&instance.stderr))),
+        answered_calls: Arc::clone(&load.answered_calls),
+        closing: CancellationToken::new(),
+        tasks: TaskTracker::new(),
+    })
+}
+
+/// Connects, and publishes the lists.
+pub async fn start(instance: &Instance, context: &Arc<LinkContext>) -> Result<ByEra<Arc<Link>>, CallError> {
+    let config = instance.config();
+    let links = match instance.role.common().filter(|_| instance.role.is_session()) {
+        Some(common) => session::open(common, context).await?,
+        None => {
+            let credentials = instance.shared.accounts.of(&instance.name, &config.launch);
+            connect(
+                &config,
+                &folder_key(instance),
+                credentials.map(|account| Box::new(account) as _),
+                context,
+            )
+            .await?
+        }
+    };
+    let mut revisions = links.each_ref().map(|link| link.server().revision).to_vec();
+    revisions.dedup();
+    // A session that is offered what the common one was has no reason to list anything else.
+    let listings = if instance.role.is_session() && instance.role.client().is_none() {
+        instance.state.send_modify(|state| state.freshness = Default::default());
+        None
+    } else {
+        let listings = read_lists(instance, &links).await?;
+        tracing::info!(
+            upstream = %instance.name,
+            caller = instance.role.owner().map(tracing::field::display),
+            tools = listings[0].entries(ListKind::Tools).len(),
+            "up, speaking {}",
+            revisions.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+        );
+        Some(listings)
+    };
+    instance.state.send_modify(|state| {
+        state.has_failed = false;
+        state.needs_sign_in = false;
+        state.unresponsive_since = None;
+        state.transport = Some(links[0].transport.name());
+        state.revisions = revisions;
+    });
+    if listings.is_some() {
+        instance.publish(&[], |lists| {
+            lists.listings = listings;
+            lists.is_withdrawn = false;
+        });
+    }
+    Ok(links)
+}
+
+async fn read_lists(instance: &Instance, links: &ByEra<Arc<Link>>) -> Result<ByEra<Arc<Listing>>, CallError> {
+    let reader = ListReader { instance, links, saver: None };
+    let mut reading = std::pin::pin!(reader.read_all());
+    loop {
+        match timeout(HELD_QUESTION_TIMEOUT, &mut reading).await {
+            Ok(listings) => return listings,
+            Err(_) => drop(links[Era::Legacy as usize].questions.take_held()),
+        }
+    }
+}
+
+/// What decides where the folders of its child are.
+fn folder_key(instance: &Instance) -> FolderKey {
+    let settings = instance.settings.load();
+    let owner = match &instance.role {
+        Role::Personal { caller, .. } => Owner::Caller(settings.gateway.access.lasting_name(caller.name())),
+        Role::Probe => Owner::Nobody,
+        Role::Shared | Role::SoleClient(..) => {
+            Owner::Shared { sole_caller: settings.upstream.folder_owner.clone() }
+        }
+    };
+    FolderKey {
+        state_dir: settings.gateway.state_dir.clone(),
+        upstream: settings.upstream.name.clone(),
+        owner,
+    }
+}
