@@ -5,8 +5,9 @@ import { test } from "node:test";
 import { usesEverything } from "./behaviours/everything.mjs";
 import { sdks } from "./clients/index.mjs";
 import { eventually } from "./harness/eventually.mjs";
-import { gatewayEndpoint } from "./harness/gateway.mjs";
+import { gatewayEndpoint, startGateway } from "./harness/gateway.mjs";
 import { everything, fixture } from "./harness/peers.mjs";
+import { bearer, tokens } from "./harness/replicas.mjs";
 import { startServer } from "./harness/server.mjs";
 
 const remotes = [
@@ -14,12 +15,30 @@ const remotes = [
   { transport: "HTTP+SSE", mode: "sse", path: "/sse" },
 ];
 
+function startEverything(t, mode) {
+  const { command, args } = everything(mode);
+  const preload = ["--import", import.meta.resolve("./servers/loopback.mjs")];
+  return startServer(t, "everything", { command, args: [...preload, ...args] });
+}
+
 for (const { transport, mode, path } of remotes) {
+  test(`a second caller has all of server-everything on ${transport}, and nothing of the first's`, async (t) => {
+    const upstreams = [{ name: "everything", url: (await startEverything(t, mode)) + path }];
+    const clients = Object.entries(tokens).map(([name, token]) => ({ name, token }));
+    const url = await startGateway(t, { clients, upstreams });
+    const ada = await sdks.typeScriptV2Modern.connect(t, { url, headers: bearer(tokens.ada) });
+    const bob = await sdks.typeScriptV1.connect(t, { url, headers: bearer(tokens.bob) });
+    const file = { name: "diary.gz", data: "data:text/plain,dear" };
+    await ada.callTool({ name: "everything__gzip-file-as-resource", arguments: file });
+    const diary = { uri: "demo://resource/session/diary.gz" };
+    assert.equal((await ada.readResource(diary)).contents[0].uri, diary.uri);
+    await assert.rejects(bob.readResource(diary), /not found/i);
+    await usesEverything(t, bob);
+  });
+
   for (const sdk of [sdks.typeScriptV1, sdks.typeScriptV2Modern]) {
     test(`${sdk.name} with server-everything on ${transport}`, async (t) => {
-      const { command, args } = everything(mode);
-      const preload = ["--import", import.meta.resolve("./servers/loopback.mjs")];
-      const origin = await startServer(t, "everything", { command, args: [...preload, ...args] });
+      const origin = await startEverything(t, mode);
       // With no `type`, the gateway has to find out the transport.
       const mcpServers = { everything: { url: origin + path } };
       await usesEverything(t, await sdk.connect(t, await gatewayEndpoint(t, { mcpServers }, "http")));

@@ -32,6 +32,7 @@ const MAX_LINGERING_STREAMS: usize = 128;
 struct Counts {
     sessions: AtomicUsize,
     lists: AtomicUsize,
+    gets: AtomicUsize,
     /// Each open stream holds a reference.
     streams: Arc<()>,
 }
@@ -44,6 +45,7 @@ async fn serve(
     body: String,
 ) -> Response {
     if verb == Method::GET {
+        counts.gets.fetch_add(1, Relaxed);
         let open = Arc::clone(&counts.streams);
         let silence = stream::pending::<Result<String, Infallible>>().inspect(move |_| _ = &open);
         return ([("content-type", "text/event-stream")], Body::from_stream(silence)).into_response();
@@ -85,8 +87,11 @@ async fn ten_thousand_callers_each_keep_a_session_and_few_keep_a_connection() {
         stream::iter(0..CALLERS).map(&session_of).buffered(PARALLEL_CALLS).collect().await;
     let open_streams = || Arc::strong_count(&counts.streams) - 1;
     until("idle sessions to close their streams", async || open_streams() <= MAX_LINGERING_STREAMS + 1).await;
-    assert_eq!(session_of(CALLERS / 2).await, sessions[CALLERS / 2]);
-    assert_eq!(session_of(0).await, sessions[0]);
+    let gets = counts.gets.load(Relaxed);
+    for caller in (0..CALLERS).step_by(CALLERS / MAX_LINGERING_STREAMS) {
+        assert_eq!(session_of(caller).await, sessions[caller]);
+    }
+    until("a call to open its stream again", async || counts.gets.load(Relaxed) > gets).await;
 
     let metrics = signed_in(&gateway.endpoint("/metrics"), 0).page().await;
     assert_eq!(sample(&metrics, r#"portico_upstream_instances{upstream="up",state="up"}"#), CALLERS as f64);
