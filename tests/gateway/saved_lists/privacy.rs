@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{STDIO, TOOLS_CHANGED, hold_starts, reconfigured, run_once};
 use crate::{
     fixture::{Fixture, Script, Step, tool},
-    harness::{Client, Launch, Profile, assert_omits, merged, until},
+    harness::{Client, Launch, Profile, assert_omits, entry, merged, until},
 };
 
 /// Has a server add a tool, as if for this client, and waits until the client sees it.
@@ -64,6 +64,23 @@ async fn a_first_list_that_waited_for_the_clients_roots_is_not_saved() {
 
     hold_starts(&up, "never");
     assert!(run_once(&launch, STDIO).await.is_empty());
+}
+
+#[tokio::test]
+async fn the_lists_of_a_gateways_only_caller_are_not_shown_to_the_next() {
+    let up = Script::child("up").start().await;
+    let launch = Launch::new(json!({}));
+    let list = async |caller, wait| {
+        let config = json!({"startup_wait": wait, "clients": [entry(caller, json!({}))], "upstreams": [up.upstream()]});
+        let mut gateway = reconfigured(&launch, config).listening().await;
+        let tools = gateway.caller(caller, Profile::LEGACY).await.tools().await;
+        gateway.stop().await;
+        tools
+    };
+    list("ada", "1m").await;
+    hold_starts(&up, "never");
+    assert!(list("bob", "0s").await.is_empty());
+    assert_eq!(list("ada", "0s").await, ["up__run"]);
 }
 
 async fn answer_roots(client: &Client) {

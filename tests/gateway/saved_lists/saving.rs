@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::{STDIO, TOOLS_CHANGED, connect, hold_starts, reconfigured, resources, run_once};
 use crate::{
+    admin::{Browser, with_admin},
     fixture::{Fixture, Script, ServerTransport, Step, tool},
-    harness::{Era, Launch, Profile, assert_mentions, column, merged, until},
+    harness::{Era, Launch, MARKER, Profile, assert_mentions, column, merged, until},
 };
 
 /// A config under which a list has only what was saved, so long as the upstream's start is held.
@@ -160,8 +161,8 @@ async fn tool_rules_and_redaction_are_those_of_the_present_config() {
     let (_gateway, client) = connect(&reconfigured(&launch, config), Profile::LEGACY).await;
     let tools = client.result("tools/list", json!({})).await["tools"].take();
     assert_eq!(column(&tools, "name"), ["go"]);
-    assert_mentions(&tools[0]["description"], crate::harness::MARKER);
-    assert_mentions(&client.server["instructions"], crate::harness::MARKER);
+    assert_mentions(&tools[0]["description"], MARKER);
+    assert_mentions(&client.server["instructions"], MARKER);
 }
 
 #[tokio::test]
@@ -181,10 +182,9 @@ async fn a_store_that_cannot_be_used_costs_only_the_wait() {
 }
 
 #[tokio::test]
-async fn readiness_and_the_commands_go_by_a_real_start_and_an_upstream_that_gives_up_is_withdrawn() {
+async fn readiness_goes_by_a_real_start_and_an_upstream_that_gives_up_is_withdrawn() {
     let up = Script::child("up").start().await;
-    let config = json!({"restart": {"enabled": false}, "upstreams": [up.upstream()]});
-    let launch = Launch::new(config);
+    let launch = Launch::new(json!({"restart": {"enabled": false}, "upstreams": [up.upstream()]}));
     run_once(&launch, Profile::LEGACY).await;
 
     up.script.lock().preludes.insert("initialize", vec![Step::wait("go"), Step::Crash]);
@@ -195,15 +195,36 @@ async fn readiness_and_the_commands_go_by_a_real_start_and_an_upstream_that_give
     client.notified(TOOLS_CHANGED).await;
     assert!(client.tools().await.is_empty());
     until("readiness", async || gateway.status_of("/readyz").await == 200).await;
+}
 
-    let sleeping = json!({"upstreams": [up.with(json!({"idle_timeout": "1h"}))]});
+#[tokio::test]
+async fn the_commands_and_the_admin_uis_test_start_a_server_that_has_saved_lists() {
+    let up = Script::child("up").start().await;
+    let config = with_admin(json!({"upstreams": [up.with(json!({"idle_timeout": "1h"}))]}));
+    let portico = reconfigured(&Launch::command(&[]), config);
+    let serve = portico.clone().args(&["serve"]);
+    run_once(&serve, Profile::LEGACY).await;
+
+    up.script.lock().preludes.insert("initialize", vec![Step::Crash]);
     for command in ["doctor", "catalog"] {
-        let run =
-            Launch::command(&[command, "-c", "portico.yaml"]).env("PORTICO_STATE_DIR", launch.path("state"));
-        let output = reconfigured(&run, sleeping.clone()).output().await;
+        let output = portico.clone().args(&[command]).output().await;
         assert_mentions(
             String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
             "exit status: 3",
         );
     }
+    let gateway = serve.start().await;
+    let browser = Browser::logged_in(&gateway).await;
+    let version = browser.version().await;
+    let program = Fixture::program().display().to_string();
+    let address = up.address.to_string();
+    let fields = [
+        ("version", &*version),
+        ("name", "up"),
+        ("kind", "stdio"),
+        ("command", &program),
+        ("args", &address),
+    ];
+    assert_mentions(browser.act("/upstreams/up/test", &fields).await, "exit status: 3");
+    assert_eq!(gateway.client(Profile::LEGACY).await.tools().await, ["up__run"]);
 }

@@ -231,3 +231,13 @@ async fn the_admin_ui_shows_it_as_asleep_and_its_restart_wakes_it() {
     browser.act("/upstreams/up/restart", &[]).await;
     up.process(2).await;
 }
+
+#[tokio::test]
+async fn an_entry_of_mcp_servers_can_sleep() {
+    let up = Script::child("up").start().await;
+    let servers = json!({"mcpServers": {"up": {"command": Fixture::program(), "args": [up.address], "idle_timeout": "50ms"}}});
+    let _gateway =
+        Launch::command(&["serve", "-c", "mcp.json"]).file("mcp.json", servers.to_string()).start().await;
+    up.process(1).await;
+    asleep(&up).await;
+}

@@ -109,9 +109,11 @@ impl<'a> ListSaver<'a> {
     async fn open(&self, account: Option<&Account>) -> Option<Record> {
         let instance = self.instance;
         let store = instance.shared.list_store.get()?;
+        let access = &instance.settings().gateway.access;
         let identity = LaunchIdentity {
             upstream: instance.config(),
             only_lists: matches!(instance.role, Role::Probe),
+            sole_caller: access.sole_caller().map(|caller| access.lasting_name(&caller)),
             client_era: instance.role.client().map(|client| client.revision.era()),
             offer: instance.offered(),
             account: match account {

@@ -37,6 +37,8 @@ pub struct LaunchIdentity {
     pub upstream: Arc<UpstreamConfig>,
     /// Whether it only lists for callers who get instances of their own, and so does not see a shared one's files.
     pub only_lists: bool,
+    /// The gateway's only caller, if it has just one. The instance may list what that caller has left in its folders.
+    pub sole_caller: Option<String>,
     /// The era of its client, if it has only one.
     pub client_era: Option<Era>,
     pub offer: Capabilities,
@@ -48,9 +50,9 @@ impl LaunchIdentity {
     /// The digest is keyed with the gateway's secret key, so a reader of the store cannot test guesses of a secret
     /// against it. It reads the file system.
     pub(super) fn digest(&self, store: &Store) -> Option<String> {
-        let Self { upstream, only_lists, client_era, offer, account } = self;
+        let Self { upstream, only_lists, sole_caller, client_era, offer, account } = self;
         let mut input = DigestInput::default();
-        (&upstream.name, upstream.protocol as u8, only_lists, client_era, offer.bits(), account)
+        (&upstream.name, upstream.protocol as u8, only_lists, sole_caller, client_era, offer.bits(), account)
             .hash(&mut input);
         match &upstream.launch {
             Launch::Command(command) => {
