@@ -40,8 +40,9 @@ async fn a_line_says_who_called_what_and_holds_neither_arguments_nor_result() {
     assert_has(call, json!({"caller": "ada", "ok": true, "result_bytes": result.to_string().len()}));
     humantime::parse_rfc3339(call["time"].as_str().unwrap()).unwrap();
     assert_has(read, json!({"method": "resources/read", "upstream": "up", "tool": null}));
-    for file in fs::read_dir(gateway.launch.path("state")).unwrap() {
-        assert_omits(String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()), "confidential");
+    let entries = walkdir::WalkDir::new(gateway.launch.path("state")).into_iter().map(Result::unwrap);
+    for file in entries.filter(|entry| entry.file_type().is_file()) {
+        assert_omits(String::from_utf8_lossy(&fs::read(file.path()).unwrap()), "confidential");
     }
     assert_omits(gateway.whole_log().await, "confidential");
 }
