@@ -1,6 +1,7 @@
-//! Ten thousand callers at one remote upstream, with default settings.
+//! Many callers at one remote upstream, with default settings.
 
 use std::{
+    collections::HashSet,
     convert::Infallible,
     sync::{
         Arc,
@@ -17,19 +18,20 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     fixture::{Issuer, host, tool},
-    harness::{Endpoint, Profile, sample, text_of, until},
+    harness::{Endpoint, Gateway, Profile, sample, text_of, until},
 };
 
-const CALLERS: usize = 10_000;
 const PARALLEL_CALLS: usize = 32;
 const MAX_LINGERING_STREAMS: usize = 128;
 
 /// What the server has seen. It records no more than this, since the scripted fixture is too slow for so many.
 #[derive(Default)]
 struct Counts {
+    has_streams: bool,
     sessions: AtomicUsize,
     lists: AtomicUsize,
     gets: AtomicUsize,
@@ -46,6 +48,9 @@ async fn serve(
 ) -> Response {
     if verb == Method::GET {
         counts.gets.fetch_add(1, Relaxed);
+        if !counts.has_streams {
+            return StatusCode::METHOD_NOT_ALLOWED.into_response();
+        }
         let open = Arc::clone(&counts.streams);
         let silence = stream::pending::<Result<String, Infallible>>().inspect(move |_| _ = &open);
         return ([("content-type", "text/event-stream")], Body::from_stream(silence)).into_response();
@@ -69,35 +74,66 @@ async fn serve(
     ([("content-type", "application/json"), ("mcp-session-id", &session)], reply.to_string()).into_response()
 }
 
-#[tokio::test]
-async fn ten_thousand_callers_each_keep_a_session_and_few_keep_a_connection() {
-    let counts = Arc::<Counts>::default();
-    let (url, _serving) = host(Router::new().fallback(serve).with_state(Arc::clone(&counts))).await;
-    let issuer = Issuer::start().await;
-    let gateway = issuer.trusted(json!({}), json!({"upstreams": [{"name": "up", "url": url}]})).start().await;
-    let request = Profile::MODERN.request(1, "tools/call", json!({"name": "up__run"}));
-    let signed_in = |endpoint: &Endpoint, caller: usize| {
-        endpoint.with_bearer(&issuer.token(json!({"sub": caller.to_string()})))
-    };
-    let endpoint = gateway.endpoint("/mcp").mirroring(&request);
-    let session_of =
-        async |caller| text_of(&signed_in(&endpoint, caller).exchange(&request).await.1["result"]).to_owned();
+struct Setup {
+    gateway: Gateway,
+    endpoint: Endpoint,
+    issuer: Issuer,
+    counts: Arc<Counts>,
+    _serving: AbortOnDropHandle<()>,
+}
 
-    let mut sessions: Vec<_> =
-        stream::iter(0..CALLERS).map(&session_of).buffered(PARALLEL_CALLS).collect().await;
-    let open_streams = || Arc::strong_count(&counts.streams) - 1;
-    until("idle sessions to close their streams", async || open_streams() <= MAX_LINGERING_STREAMS + 1).await;
-    let gets = counts.gets.load(Relaxed);
-    for caller in (0..CALLERS).step_by(CALLERS / MAX_LINGERING_STREAMS) {
-        assert_eq!(session_of(caller).await, sessions[caller]);
+impl Setup {
+    async fn start(has_streams: bool) -> Self {
+        let counts = Arc::new(Counts { has_streams, ..Counts::default() });
+        let (url, _serving) = host(Router::new().fallback(serve).with_state(Arc::clone(&counts))).await;
+        let issuer = Issuer::start().await;
+        let gateway =
+            issuer.trusted(json!({}), json!({"upstreams": [{"name": "up", "url": url}]})).start().await;
+        Self { endpoint: gateway.endpoint("/mcp"), gateway, issuer, counts, _serving }
     }
-    until("a call to open its stream again", async || counts.gets.load(Relaxed) > gets).await;
 
-    let metrics = signed_in(&gateway.endpoint("/metrics"), 0).page().await;
+    fn token(&self, caller: usize) -> String {
+        self.issuer.token(json!({"sub": caller.to_string()}))
+    }
+
+    /// Makes a call as each of the first so many callers, and returns the sessions in which those arrived.
+    async fn sessions(&self, callers: usize) -> Vec<String> {
+        let request = Profile::MODERN.request(1, "tools/call", json!({"name": "up__run"}));
+        let endpoint = self.endpoint.mirroring(&request);
+        let session_of = async |caller| {
+            let (_, response) = endpoint.with_bearer(&self.token(caller)).exchange(&request).await;
+            text_of(&response["result"]).to_owned()
+        };
+        stream::iter(0..callers).map(&session_of).buffered(PARALLEL_CALLS).collect().await
+    }
+}
+
+#[tokio::test]
+async fn ten_thousand_callers_each_keep_a_session_that_costs_only_its_handshake() {
+    const CALLERS: usize = 10_000;
+    let setup = Setup::start(false).await;
+    let sessions = setup.sessions(CALLERS).await;
+    assert_eq!(HashSet::<_>::from_iter(&sessions).len(), CALLERS);
+    assert_eq!(setup.sessions(10).await, sessions[..10]);
+
+    let metrics = setup.gateway.endpoint("/metrics").with_bearer(&setup.token(0)).page().await;
     assert_eq!(sample(&metrics, r#"portico_upstream_instances{upstream="up",state="up"}"#), CALLERS as f64);
-    assert_eq!(counts.sessions.load(Relaxed), CALLERS + 1);
-    assert!(counts.lists.load(Relaxed) < CALLERS / 10, "only a stream that opens late has lists read again");
-    sessions.sort();
-    sessions.dedup();
-    assert_eq!(sessions.len(), CALLERS);
+    let Counts { sessions, lists, .. } = &*setup.counts;
+    assert_eq!([sessions, lists].map(|count| count.load(Relaxed)), [CALLERS + 1, 1]);
+}
+
+#[tokio::test]
+async fn few_idle_sessions_keep_their_streams_and_a_call_opens_one_again() {
+    const CALLERS: usize = 2 * MAX_LINGERING_STREAMS;
+    let setup = Setup::start(true).await;
+    let sessions = setup.sessions(CALLERS).await;
+    let Counts { gets, streams, .. } = &*setup.counts;
+    // The common session has a stream too, and `Counts` itself holds a reference.
+    until("idle sessions to close their streams", async || {
+        Arc::strong_count(streams) <= MAX_LINGERING_STREAMS + 2
+    })
+    .await;
+    let earlier = gets.load(Relaxed);
+    assert_eq!(setup.sessions(CALLERS).await, sessions);
+    until("the streams to open again", async || gets.load(Relaxed) > earlier).await;
 }
