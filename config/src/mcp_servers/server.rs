@@ -57,8 +57,15 @@ pub const KINDS: [&str; 2] = ["type", "transportType"];
 pub const CREDENTIALS: [&str; 5] =
     ["envFile", "env_vars", "http_headers", "env_http_headers", "bearer_token_env_var"];
 /// Portico's own keys that limit a server. They hold in an entry too.
-pub const LIMITS: [&str; 6] =
-    ["instance", "idle_timeout", "client_capabilities", "env_isolation", "rate_limit", "max_concurrent"];
+pub const LIMITS: [&str; 7] = [
+    "instance",
+    "idle_timeout",
+    "max_instances",
+    "client_capabilities",
+    "env_isolation",
+    "rate_limit",
+    "max_concurrent",
+];
 
 /// A server's entry in Portico's keys.
 pub struct Server {

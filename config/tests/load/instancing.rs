@@ -71,6 +71,13 @@ fn defaults_depend_on_the_kind_of_upstream_and_on_who_shares_it() {
 }
 
 #[test]
+fn a_json_file_with_two_tokens_keeps_its_callers_apart() {
+    let machine = Machine::json(r#"{"mcpServers": {"a": {"command": "x", "max_instances": 50}}}"#);
+    let a = &machine.var("ALLOWED_TOKENS", "token-number-one,token-number-two").load().config.upstreams[0];
+    assert_eq!((a.instance, a.max_instances), (Instancing::Auto, 50));
+}
+
+#[test]
 fn keys_that_do_nothing_on_a_shared_upstream_are_warned_of() {
     machine(TWO, "command: x, instance: shared, idle_timeout: 5s").warns_of(&[]);
     let keys = "url: 'https://h/', instance: shared, idle_timeout: 5s, max_instances: 2";
