@@ -31,7 +31,7 @@ test("the median time of a call, in milliseconds", async (t) => {
   const [holder, other] = replicas;
   const table = {};
   for (const [name, bytes, rounds] of [
-    ["5 bytes each way", 5, 3000],
+    ["5 bytes each way", 5, 2000],
     ["1 MiB each way", 1 << 20, 100],
   ]) {
     const body = Buffer.from(JSON.stringify(toolCall("demo__echo", { text: "x".repeat(bytes) })));

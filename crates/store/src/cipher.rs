@@ -17,6 +17,13 @@ impl Cipher {
         Ok(bytes)
     }
 
+    /// Encrypts a copy that has room for the tag and the nonce, so that a large one is not copied again as it grows.
+    pub fn encrypt_copy(&self, context: &str, bytes: &[u8]) -> Result<Vec<u8>> {
+        let mut copy = Vec::with_capacity(bytes.len() + AES_256_GCM.tag_len() + NONCE_LEN);
+        copy.extend_from_slice(bytes);
+        self.encrypt(context, copy)
+    }
+
     pub fn decrypt(&self, context: &str, mut bytes: Vec<u8>) -> Option<Vec<u8>> {
         let (encrypted, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
         let plain = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(context), encrypted);

@@ -151,7 +151,7 @@ impl PubSub {
     }
 
     async fn store_chunk(&self, key: &str, chunk: &[u8]) -> Result<()> {
-        let encrypted = self.cipher.encrypt(key, chunk.to_vec())?;
+        let encrypted = self.cipher.encrypt_copy(key, chunk)?;
         self.redis.command(cmd("SETEX").arg(key).arg(CHUNK_LIFETIME_SECONDS).arg(&encrypted[..])).await
     }
 
