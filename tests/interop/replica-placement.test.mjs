@@ -2,11 +2,13 @@
 // caller's first call has its instance, which in these tests is `a`.
 
 import assert from "node:assert/strict";
+import { rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
 import { sdks } from "./clients/index.mjs";
 import * as plain from "./clients/plain.mjs";
 import { eventually } from "./harness/eventually.mjs";
+import { temporaryFolder } from "./harness/lifetime.mjs";
 import { controllable, demo, fixture } from "./harness/peers.mjs";
 import { exited, KINDS, nextOf, startPlacement } from "./harness/placement.mjs";
 import { bearer, startReplicas } from "./harness/replicas.mjs";
@@ -35,13 +37,16 @@ async function commandsDuring(store, work) {
 
 test("a caller's instance among three replicas", async (t) => {
   const fixtureUrl = await startServer(t, "fixture", fixture("http"));
+  const pause = join(await temporaryFolder(t), "pause");
+  const { command, args } = controllable();
+  const unlessPaused = ["-c", 'while [ -e "$0" ]; do sleep 0.1; done; exec "$@"', pause, command, ...args];
   const deployment = await startPlacement(t, [
     {
       name: "verbatim",
       command: process.execPath,
       args: [join(import.meta.dirname, "servers/verbatim.mjs")],
     },
-    { name: "hasty", ...controllable(), call_timeout: "4s", client_capabilities: ["roots"] },
+    { name: "hasty", command: "sh", args: unlessPaused, call_timeout: "4s", client_capabilities: ["roots"] },
     { name: "brief", ...controllable(), idle_timeout: "1s" },
     { name: "shared", ...demo(), instance: "shared" },
     { name: "sessionless", url: fixtureUrl, protocol: "modern" },
@@ -250,6 +255,15 @@ test("a caller's instance among three replicas", async (t) => {
       (await replica.journal()).filter((it) => it.upstream === "hasty" && it.tool === "hold");
     await eventually(async () => assert.equal((await lines(b)).length, 1));
     assert.deepEqual(await lines(a), []);
+  });
+
+  await t.test("a call that times out while its instance starts says that it has not run", async () => {
+    await writeFile(pause, "");
+    const eve = newCaller();
+    for (const { error } of await Promise.all(replicas.map((it) => eve.call(it, "hasty__identity")))) {
+      assert.deepEqual(error.data, { reason: "timeout", retryable: true });
+    }
+    await rm(pause);
   });
 
   await t.test("an error keeps its blame, and a call that may have run is not repeated", async () => {

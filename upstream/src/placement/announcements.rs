@@ -118,8 +118,9 @@ async fn receive(
                 placement.holding_pool(&key).inspect(|pool| pool.stream_opened(&key.caller, era));
             }
             notification => {
-                let offer = |event| placement.subscriptions.offer(&key.upstream, &key.caller, event);
-                drop(notification.into_event().and_then(offer));
+                if let Some(event) = notification.into_event() {
+                    placement.offer_here(&key, event);
+                }
             }
         }
     }

@@ -129,6 +129,12 @@ impl Placement {
         self.supervisor.pool(&key.upstream).filter(|pool| pool.callers.get(&key.caller).is_some())
     }
 
+    /// Offers this replica's streams an event from an instance at another, which may not know every secret.
+    fn offer_here(&self, key: &InstanceKey, mut event: Event) {
+        self.redactor.event(&mut event);
+        drop(self.subscriptions.offer(&key.upstream, &key.caller, event));
+    }
+
     async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;

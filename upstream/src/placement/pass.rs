@@ -120,25 +120,21 @@ async fn attempt(
     };
     loop {
         let frame = channel.receive().await.map_err(|error| failed(error, key, call))?;
-        if !matches!(frame.header, Header::Moved | Header::Declined | Header::Starting) {
-            return Ok(Attempt::Taken(channel, Box::new(frame)));
-        }
+        let not_taken = match frame.header {
+            Header::Starting => None,
+            Header::Moved => Some(Attempt::Moved),
+            Header::Declined => Some(Attempt::Declined),
+            _ => return Ok(Attempt::Taken(channel, Box::new(frame))),
+        };
         call.record.retract_sent();
-        match frame.header {
-            Header::Starting => debug!(request_id = %call.request_id, "the instance is starting there"),
-            Header::Declined => return Ok(Attempt::Declined),
-            _ => return Ok(Attempt::Moved),
+        if let Some(attempt) = not_taken {
+            return Ok(attempt);
         }
-        match channel.receive().await {
-            Ok(Frame { header: Header::Started, .. }) => call.record.add_sent(),
-            Ok(frame) => {
-                return frame
-                    .into_outcome(&key.upstream)
-                    .and_then(Result::err)
-                    .map_or(Ok(Attempt::Moved), Err);
-            }
-            Err(_) => return Ok(Attempt::Moved),
-        }
+        debug!(request_id = %call.request_id, "waiting for the instance to start there");
+        let Ok(started) = channel.receive().await else { return Ok(Attempt::Moved) };
+        // A start that has failed ends the call.
+        started.into_outcome(&key.upstream).transpose()?;
+        call.record.add_sent();
         channel.send(Header::Proceed).await.map_err(|error| failed(error, key, call))?;
     }
 }

@@ -59,9 +59,9 @@ async fn channel_to_stream(
 
 /// Puts the question that comes over a channel to the caller's stream. If that has closed since, it is refused.
 pub async fn take_offer(placement: &Placement, channel: FrameChannel) {
-    let InstanceKey { upstream, caller } = channel.key.clone();
+    let key = channel.key.clone();
     let mut events = events::receive(channel);
     while let Some(question @ Event::Question(_)) = events.next().await {
-        drop(placement.subscriptions.offer(&upstream, &caller, question));
+        placement.offer_here(&key, question);
     }
 }

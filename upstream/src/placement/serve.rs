@@ -2,7 +2,7 @@
 
 use std::{future::ready, sync::Arc};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use portico_protocol::{Call, CallError, Era, Event, FailureReason, Method};
 use portico_runtime::Budget;
 use portico_store::{Channel, Place};
@@ -65,6 +65,10 @@ async fn serve(placement: Arc<Placement>, mut channel: Channel) -> Result<(), Pa
         Ok(lease) => lease,
         Err(refusal) => return channel.close_with(refusal).await,
     };
+    // A replica that has hung finds calls that their clients have long given up.
+    if let Some(error) = channel.closed().now_or_never() {
+        return Err(error);
+    }
     if call.method == Method::Subscribe {
         return subscribe(&placement, channel, lease, call, (in_flight, admission)).await;
     }

@@ -42,7 +42,9 @@ impl TakenCall {
         self.first.into_outcome(&upstream).transpose()?;
         let charge = self.placement.passed_subscriptions.take(&caller, 1)?;
         let listener = Arc::downgrade(listener);
-        let deliver = move |event| {
+        let redactor = Arc::clone(&self.placement.redactor);
+        let deliver = move |mut event| {
+            redactor.event(&mut event);
             if let (Event::Other(_, params), Some(listener)) = (event, listener.upgrade()) {
                 listener.resource_updated(&upstream, params);
             }
