@@ -47,7 +47,7 @@ pub use message::{
 };
 pub use method::Method;
 pub use question::{Answer, Question};
-pub use random::random_id;
+pub use random::{random_bytes, random_id};
 pub use record::CallRecord;
 pub use relayed::{RelayPart, Relayed, Transfer, Upload};
 pub use reply::{Event, Outcome, Reply};
