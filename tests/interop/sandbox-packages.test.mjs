@@ -12,6 +12,7 @@ import { journalLine } from "./harness/journal.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
 import { uvFolder } from "./harness/peers.mjs";
 import { startNpmRegistry, startPythonIndex, startSite } from "./harness/registries.mjs";
+import { bearer, tokens } from "./harness/replicas.mjs";
 import { startServer } from "./harness/server.mjs";
 
 const NOBODY = "65534";
@@ -40,9 +41,11 @@ const users = {
   "another user": isRoot ? asNobody : asThisUser,
 };
 
-/** Runs a gateway as `user`, with a home folder that has `files`. Returns a client and the journal's path. */
+/** Runs a gateway as `user`, with a home folder that has `files`. It has two callers, and `call` is Ada's. */
 async function serve(t, user, folder, files, upstreams) {
-  const config = { startup_timeout: "200s", startup_wait: "200s", log_file: "journal.jsonl", upstreams };
+  const clients = Object.entries(tokens).map(([name, token]) => ({ name, token }));
+  const waits = { startup_timeout: "200s", startup_wait: "200s" };
+  const config = { ...waits, log_file: "journal.jsonl", clients, upstreams };
   for (const [name, text] of Object.entries({ ...files, "portico.yaml": JSON.stringify(config) })) {
     await mkdir(dirname(join(folder, name)), { recursive: true });
     await writeFile(join(folder, name), text);
@@ -60,14 +63,16 @@ async function serve(t, user, folder, files, upstreams) {
     PORTICO_LISTEN_ADDR: "127.0.0.1:0",
   };
   const url = await startServer(t, "portico", { command, args, env });
-  const client = await sdks.typeScriptV1.connect(t, { type: "http", url });
-  const call = (name, values) => client.callTool({ name, arguments: values });
+  async function caller(token) {
+    const client = await sdks.typeScriptV1.connect(t, { type: "http", url, headers: bearer(token) });
+    return (name, values) => client.callTool({ name, arguments: values });
+  }
   const denial = (upstream, host) =>
     journalLine(
       join(folder, "journal.jsonl"),
       (line) => line.event === "sandbox_denied" && line.upstream === upstream && line.detail.startsWith(host),
     );
-  return { call, denial, url };
+  return { call: await caller(tokens.ada), callAsBob: await caller(tokens.bob), denial, url };
 }
 
 const startPage = (t) => startSite(t, (path) => path === "/page" && { body: "a listed page" });
@@ -87,7 +92,7 @@ for (const [name, user] of Object.entries(users)) {
     // The server itself is told that it may use the whole home folder.
     const roots = ["docs", "out", folder];
     const sandbox = { read: ["docs"], write: ["out"], network: [page.host] };
-    const { call, denial, url } = await serve(t, user, folder, files, [
+    const { call, callAsBob, denial, url } = await serve(t, user, folder, files, [
       {
         name: "files",
         command: "npx",
@@ -118,13 +123,18 @@ for (const [name, user] of Object.entries(users)) {
       await denial("web", new URL(refused).host);
     }
     assert.ok(!registry.paths.includes("/after-the-install"));
+
+    // The registry opens again for a later start, at which npx asks it for a newer version.
+    const asked = registry.paths.length;
+    assert.match((await callAsBob("web__echo", { message: "later" })).content[0].text, /later/);
+    assert.ok(registry.paths.length > asked);
   });
 
   test(`uvx installs and runs a server in a sandbox, as ${name}`, async (t) => {
     const [folder, index, page] = await Promise.all([temporaryFolder(t), startPythonIndex(t), startPage(t)]);
     const files = { ".config/uv/uv.toml": `[[index]]\nurl = "${index.origin}/simple"\ndefault = true\n` };
     const args = ["mcp-server-fetch", "--allow-private-ips"];
-    const { call, denial, url } = await serve(t, user, folder, files, [
+    const { call, callAsBob, denial, url } = await serve(t, user, folder, files, [
       { name: "web", command: "uvx", args, sandbox: { network: [page.host] } },
     ]);
 
@@ -135,6 +145,8 @@ for (const [name, user] of Object.entries(users)) {
       await denial("web", new URL(refused).host);
     }
     assert.ok(!index.paths.includes("/after-the-install"));
+    const later = await callAsBob("web__fetch", { url: `${page.origin}/page`, raw: true });
+    assert.match(later.content[0].text, /a listed page/);
     assert.ok(!existsSync(join(folder, ".cache")), "uv wrote to the user's own cache");
   });
 }

@@ -5,7 +5,7 @@ use std::{io, net::TcpListener, process::ExitCode};
 use tokio::process::Command;
 
 use crate::{
-    error::Result,
+    error::{LaunchError, Result},
     policy::{Access, Protected},
     summary::Summary,
 };
@@ -24,8 +24,8 @@ impl Confiner {
 
     pub async fn spawn<T>(
         &self,
-        _command: &std::process::Command,
-        _access: Access<'_>,
+        _command: std::process::Command,
+        _access: Access,
         _start: impl FnOnce(Command) -> io::Result<T>,
     ) -> Result<(T, Covers, Option<TcpListener>)> {
         match *self {}
@@ -40,13 +40,14 @@ impl Confiner {
 #[derive(Clone, Default)]
 pub struct Covers {}
 
-#[expect(missing_docs, reason = "each does nothing")]
 impl Covers {
+    /// There is nothing to hide again.
     pub async fn renew(&self) -> Result<()> {
         Ok(())
     }
 
-    pub async fn keep_renewing(&self) -> crate::error::LaunchError {
+    /// Never returns, since nothing can fail.
+    pub async fn keep_renewing(&self) -> LaunchError {
         std::future::pending().await
     }
 }

@@ -2,12 +2,13 @@
 
 use std::{io, net::TcpListener, path::Path, sync::Arc};
 
+use parking_lot::Mutex;
 use portico_config::Confinement;
-use tokio::{process::Command, sync::watch};
+use tokio::process::Command;
 
 use crate::{
     error::{LaunchError, Result, Step},
-    linux::{Confiner, Covers},
+    platform::{Confiner, Covers},
     policy::{Access, Protected},
     summary::Summary,
 };
@@ -16,19 +17,19 @@ use crate::{
 pub struct Launcher {
     /// This is `None` where the system cannot confine a process at all.
     confiner: Option<Confiner>,
-    summary: watch::Sender<Option<Summary>>,
+    summary: Mutex<Option<Summary>>,
 }
 
 impl Launcher {
     /// A launcher that keeps these files from children. The running binary must call
     /// [`run_if_launcher`](crate::run_if_launcher).
     pub fn new(protected: Protected) -> Arc<Self> {
-        Arc::new(Self { confiner: Confiner::new(protected), summary: watch::Sender::default() })
+        Arc::new(Self { confiner: Confiner::new(protected), summary: Mutex::default() })
     }
 
     /// A launcher that confines nothing, for a binary that cannot act as one, such as a test.
     pub fn unconfined() -> Arc<Self> {
-        Arc::new(Self { confiner: None, summary: watch::Sender::default() })
+        Arc::new(Self { confiner: None, summary: Mutex::default() })
     }
 
     /// Protects these files from here on, from running children too where the system allows that.
@@ -44,13 +45,13 @@ impl Launcher {
     pub async fn spawn<T>(
         &self,
         command: Command,
-        access: Access<'_>,
+        access: Access,
         start: impl FnOnce(Command) -> io::Result<T>,
     ) -> Result<(T, Covers, Option<TcpListener>)> {
-        match (access.confinement, &self.confiner) {
+        match (&access.confinement, &self.confiner) {
             (Confinement::Off, _) => spawn_directly(command, start),
             (_, Some(confiner)) => {
-                let spawned = confiner.spawn(command.as_std(), access, start).await;
+                let spawned = confiner.spawn(command.into_std(), access, start).await;
                 self.announce(confiner.summary());
                 spawned
             }
@@ -67,13 +68,13 @@ impl Launcher {
 
     /// What holds for the children that have been started so far, if any was to be confined.
     pub fn summary(&self) -> Option<Summary> {
-        self.summary.borrow().clone()
+        self.summary.lock().clone()
     }
 
     /// Logs a summary, unless it is the same as the last.
     fn announce(&self, summary: Option<Summary>) {
         let Some(summary) = summary else { return };
-        if self.summary.send_replace(Some(summary.clone())).as_ref() == Some(&summary) {
+        if self.summary.lock().replace(summary.clone()).as_ref() == Some(&summary) {
             return;
         }
         if summary.is_warning {

@@ -5,18 +5,24 @@
 //! keeps its process id, its pipes and its process group.
 
 mod error;
+#[cfg(not(target_os = "linux"))]
+mod fallback;
 mod launcher;
-#[cfg_attr(not(target_os = "linux"), path = "fallback.rs")]
+#[cfg(target_os = "linux")]
 mod linux;
 mod network;
 mod policy;
 mod summary;
 
+#[cfg(not(target_os = "linux"))]
+use self::fallback as platform;
+#[cfg(target_os = "linux")]
+use self::linux as platform;
 pub use self::{
     error::LaunchError,
     launcher::Launcher,
-    linux::{Covers, run_if_launcher},
     network::{PreparedProxy, Proxy, prepare_network, protect_port},
+    platform::{Covers, run_if_launcher},
     policy::{Access, Protected},
     summary::Summary,
 };

@@ -1,6 +1,6 @@
 //! What is kept from children, and what one child is given.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use portico_config::Confinement;
 
@@ -22,19 +22,22 @@ pub struct Protected {
 impl Protected {
     /// All that is hidden, apart from `state_dir` itself.
     pub fn all_hidden(&self) -> impl Iterator<Item = &PathBuf> {
-        self.hidden.iter().chain([&self.children_dir, &self.spare_temp_dir])
+        // Any user can put a link at this path, which the gateway then refuses to use. Hiding what it leads to would let
+        // that user keep every child from starting.
+        let spare = Some(&self.spare_temp_dir).filter(|folder| !folder.is_symlink());
+        self.hidden.iter().chain([&self.children_dir]).chain(spare)
     }
 }
 
 /// What one child may use.
-#[derive(Clone, Copy)]
-pub struct Access<'a> {
+#[derive(Clone)]
+pub struct Access {
     /// Its upstream's `sandbox` key.
-    pub confinement: &'a Confinement,
+    pub confinement: Confinement,
     /// The folders that it may write, even under `state_dir`.
-    pub own_folders: &'a [PathBuf],
+    pub own_folders: Vec<PathBuf>,
     /// Toolchains and browsers, which it may read even in a sandbox.
-    pub runtime_folders: &'a [PathBuf],
+    pub runtime_folders: Vec<PathBuf>,
     /// Where `install` puts its program, which it may read even under `state_dir`.
-    pub installed: Option<&'a Path>,
+    pub installed: Option<PathBuf>,
 }

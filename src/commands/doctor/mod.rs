@@ -1,6 +1,7 @@
 //! `portico doctor`.
 
 mod clients;
+mod confinement;
 mod incidents;
 mod report;
 mod rules;
@@ -72,6 +73,7 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(rules::check(&gateway.config, &statuses, &listed));
     findings.extend(clients::check(&gateway.config, &tools));
 
+    let confinement = confinement.map(|summary| confinement::with_exceptions(summary, &gateway.config));
     let report = Report::new(&gateway, &statuses, findings, confinement);
     let printed = render::print_report(&report, json);
     let failed = report.failed_starts.len();

@@ -101,6 +101,15 @@ async fn links_are_followed_and_nothing_on_the_way_can_be_moved() {
 }
 
 #[tokio::test]
+async fn a_link_in_the_place_of_the_spare_temporary_folder_hides_nothing() {
+    let temporary = tempfile::tempdir_in("/tmp").unwrap();
+    // The gateway is root, if only in a namespace.
+    symlink("/usr", temporary.path().join("portico-0")).unwrap();
+    let rig = Host::FULL[0].start(serving(&[shell("up", json!({}))]).env("TMPDIR", temporary.path())).await;
+    rig.assert_can(&["test -d /usr/bin"]).await;
+}
+
+#[tokio::test]
 async fn a_child_can_work_in_the_state_folder_or_below_it() {
     for host in Host::FULL {
         let below = serving(&[shell("up", json!({"cwd": "state/work"}))]);

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -170,13 +171,29 @@ async fn nothing_leaves_but_through_the_proxy() {
 #[tokio::test]
 async fn the_gateways_own_ports_are_refused_whatever_is_listed() {
     let site = Site::start().await;
-    let launch = reaching(&["localhost", "127.0.0.1"]).env("PORTICO_METRICS_LISTEN_ADDR", "127.0.0.1:0");
+    let launch = reaching(&["*", "*.localhost", "localhost", "127.0.0.1", "0.0.0.0", "::"])
+        .env("PORTICO_METRICS_LISTEN_ADDR", "127.0.0.1:0");
     let (gateway, client) = launch.connect(Profile::LEGACY).await;
     assert_eq!(curl(&client, &site.at("localhost")).await, "got 0[000 200]");
     for url in [gateway.url("/readyz"), gateway.metrics_endpoint("/metrics").await.url] {
-        for host in ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"] {
+        for host in
+            "127.0.0.1 127.0.0.2 0.0.0.0 localhost a.localhost. [::ffff:127.0.0.1] [::ffff:7f00:1]".split(' ')
+        {
             assert_mentions(curl(&client, &url.replace("127.0.0.1", host)).await, "is the gateway itself");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_lone_star_opens_no_loopback_service_however_it_is_spelled() {
+    let site = Site::start().await;
+    let (_gateway, client) = reaching(&["*"]).connect(Profile::LEGACY).await;
+    for host in
+        "127.0.0.1 127.1 2130706433 0x7f.1 0.0.0.0 [::1] [::] [::ffff:127.0.0.1] LOCALHOST.".split(' ')
+    {
+        let script =
+            format!(r"{OPEN_PROXY}; printf 'CONNECT {} HTTP/1.1\r\n\r\n' >&3; head -n 1 <&3", site.at(host));
+        assert_eq!(bash(&client, &script).await, "HTTP/1.1 403 Forbidden", "{host}");
     }
 }
 
@@ -270,6 +287,11 @@ async fn a_registry_is_open_only_until_the_server_has_started() {
     gateway.logged("HTTP/1.1 200 OK").await;
     registry.closed.nth(0, "the tunnel to close", |()| true).await;
     assert_mentions(curl(&client, &url).await, "[000 403]");
+
+    // It opens again for the process that follows a crash.
+    let pid = bash(&client, "echo $SERVER").await.parse().unwrap();
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+    registry.closed.nth(1, "the next start's tunnel to close", |()| true).await;
 }
 
 #[tokio::test]

@@ -54,16 +54,43 @@ async fn landlock_alone_hides_what_is_outside_the_folders_that_children_use() {
 async fn a_python_server_starts_elsewhere_than_beside_an_env_file_that_it_may_not_open() {
     // Root could write to the folder, so nothing in it is hidden from root's children.
     let host = Host::REDUCED[1];
+    let upstreams = json!([
+        {"name": "up", "command": "~/uvx"},
+        {"name": "wrapped", "command": "sh", "args": ["-c", "exec ${HOME}/uvx package"]},
+        {"name": "relative", "command": "sh", "args": ["-c", "exec ${HOME}/uvx server.py"]},
+        {"name": "script", "command": "~/uvx", "args": ["/srv/server.py"]},
+    ]);
     let launch = with_server(Launch::command(&["serve", "-c", "/srv/portico.yaml"]))
         .file("volume/.env", env_text())
-        .file("volume/portico.yaml", json!({"upstreams": [{"name": "up", "command": "~/uvx"}]}).to_string());
+        .file("volume/server.py", "")
+        .file("volume/portico.yaml", json!({"upstreams": upstreams}).to_string());
     let launch = with_program(launch, "uvx", "#!/bin/sh\nexec sh ~/server.sh");
     let set_mode = |mode| fs::set_permissions(launch.path("volume"), fs::Permissions::from_mode(mode));
     set_mode(0o555).unwrap();
     let rig = host.start(launch.clone()).await;
+    assert_eq!(rig.client.tools().await.len(), 4);
     set_mode(0o755).unwrap();
     assert_eq!(rig.output("pwd").await, "/");
+    assert_eq!(rig.output_of("wrapped", "pwd").await, "/");
+    assert_eq!(rig.output_of("relative", "pwd").await, "/srv");
     rig.assert_cannot(&["cat /srv/.env"]).await;
+    // python-dotenv would find the file from the script, so it stays readable, and the log says so.
+    assert_mentions(rig.output_of("script", "cat /srv/.env").await, SECRET);
+    rig.gateway.logged("children can read /srv/.env").await;
+}
+
+#[tokio::test]
+async fn the_doctor_names_what_the_config_leaves_open() {
+    let upstreams = [
+        shell("up", json!({})),
+        shell("free", json!({"sandbox": "off"})),
+        shell("open", json!({"args": ["server.sh", "--token=${SOME_TOKEN}"]})),
+    ];
+    let launch = with_server(Launch::command(&["doctor", "-c", "portico.yaml"]))
+        .file("portico.yaml", json!({"upstreams": upstreams}).to_string());
+    let report = doctors_report(Host::FULL[0], launch).await;
+    assert_mentions(&report["confinement"], "with `sandbox: off`, nothing is kept from free;");
+    assert_mentions(&report["confinement"], "the secret in the `args` of open");
 }
 
 #[tokio::test]

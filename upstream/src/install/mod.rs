@@ -67,16 +67,16 @@ pub async fn run(
     }
     let parent = directory.parent().unwrap_or(directory);
     let access = Access {
-        confinement: if *is_confined { &Confinement::Standard } else { &Confinement::Off },
-        own_folders: &[parent.to_owned()],
-        runtime_folders: &[],
+        confinement: if *is_confined { Confinement::Standard } else { Confinement::Off },
+        own_folders: vec![parent.to_owned()],
+        runtime_folders: Vec::new(),
         installed: None,
     };
     for (script, number) in commands.iter().zip(1..) {
         report(Progress::Command(shown(script, redactor)));
         let mut command = shell(script);
         command.current_dir(parent).env_clear().envs(env);
-        execute(command, launcher, access, |line| report(Progress::Output(shown(line, redactor))))
+        execute(command, launcher, access.clone(), |line| report(Progress::Output(shown(line, redactor))))
             .await
             .map_err(|reason| fail(&format!("command {number} of {} {reason}", commands.len())))?;
     }
@@ -92,7 +92,7 @@ pub async fn run(
 async fn execute(
     command: Command,
     launcher: &Launcher,
-    access: Access<'_>,
+    access: Access,
     mut output: impl FnMut(&str),
 ) -> Result<(), String> {
     let cannot_run = |error: io::Error| format!("could not be run: {error}");

@@ -42,18 +42,23 @@ impl Child {
         installed: Option<&Path>,
         tail: Arc<StderrTail>,
     ) -> Result<(Self, ChildStdin, ChildStdout), TransportError> {
+        let failed =
+            |error: LaunchError| TransportError::unsent(FailureReason::Unavailable, &error).caused_by(error);
         let mut command = command.clone();
-        let proxy = prepare_network(&mut command, own_folders, &upstream, caller);
+        let proxy = prepare_network(&mut command, own_folders, &upstream, caller).await.map_err(failed)?;
         let found = cfg!(windows).then(|| with_extension(&command)).flatten();
         let mut process = tokio::process::Command::new(found.as_ref().unwrap_or(&command.program));
         process.args(&command.args).env_clear().envs(&command.env);
         if let Some(cwd) = &command.cwd {
             process.current_dir(cwd);
         }
-        let access = Access { confinement: &command.confinement, own_folders, runtime_folders, installed };
+        let access = Access {
+            confinement: command.confinement,
+            own_folders: own_folders.clone(),
+            runtime_folders: runtime_folders.clone(),
+            installed: installed.map(PathBuf::from),
+        };
         let spawned = launcher.spawn(process, access, ProcessGroup::spawn_server).await;
-        let failed =
-            |error: LaunchError| TransportError::unsent(FailureReason::Unavailable, &error).caused_by(error);
         let ((group, stdin, stdout, stderr), covers, listener) = spawned.map_err(failed)?;
         let proxy =
             proxy.zip(listener).map(|(proxy, listener)| proxy.start(listener)).transpose().map_err(failed)?;

@@ -41,7 +41,7 @@ pub struct GatewayEnd(tokio::net::UnixStream);
 
 /// All that a launcher has said, and the descriptors that came with it, each in order.
 pub struct Reports {
-    pub reports: Vec<Report>,
+    pub all: Vec<Report>,
     pub descriptors: VecDeque<OwnedFd>,
 }
 
@@ -77,7 +77,7 @@ impl GatewayEnd {
         let mut descriptors = VecDeque::new();
         while self.0.async_io(Interest::READABLE, || self.receive(&mut bytes, &mut descriptors)).await? > 0 {}
         let reports = serde_json::Deserializer::from_slice(&bytes).into_iter();
-        Ok(Reports { reports: reports.collect::<serde_json::Result<_>>()?, descriptors })
+        Ok(Reports { all: reports.collect::<serde_json::Result<_>>()?, descriptors })
     }
 
     fn receive(&self, bytes: &mut Vec<u8>, descriptors: &mut VecDeque<OwnedFd>) -> io::Result<usize> {
@@ -99,7 +99,7 @@ impl GatewayEnd {
 impl Reports {
     /// Fails as the launcher did, if it did.
     pub fn check(&self) -> Result<()> {
-        let Some(Report::Failed { step, os_error, message }) = self.reports.last() else { return Ok(()) };
+        let Some(Report::Failed { step, os_error, message }) = self.all.last() else { return Ok(()) };
         let source = os_error.map_or_else(|| io::Error::other(message.clone()), io::Error::from_raw_os_error);
         Err(LaunchError { step: step.clone(), source })
     }

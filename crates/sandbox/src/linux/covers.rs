@@ -1,20 +1,19 @@
 //! Keeping the gateway's files hidden from a running child when they are replaced.
 
 use std::{
-    fs,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    os::fd::OwnedFd,
     process::Stdio,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
-    time::SystemTime,
 };
 
 use tokio::sync::Mutex;
 
 use super::{
     channel::GatewayEnd,
+    covered::Covered,
     plan::{Cover, Rule, Task},
     planner::View,
     watcher::Watcher,
@@ -38,28 +37,6 @@ struct Mounted {
     /// The watcher's count of changes when `covered` was last brought up to date.
     seen: AtomicU64,
     covered: Mutex<Vec<Covered>>,
-}
-
-/// A cover, and which file or folder was under it.
-#[derive(PartialEq, Eq)]
-pub struct Covered {
-    cover: Rule<Cover>,
-    inode: u64,
-    /// This tells a new file from an old one whose inode number it has taken over.
-    made: Option<SystemTime>,
-    file_changed: Option<(i64, i64)>,
-}
-
-impl Covered {
-    /// Notes what is at the path of each cover now.
-    pub fn all(covers: &[Rule<Cover>]) -> Vec<Self> {
-        let note = |cover: &Rule<Cover>| {
-            let found = fs::metadata(&cover.path).ok()?;
-            let file_changed = (!found.is_dir()).then(|| (found.ctime(), found.ctime_nsec()));
-            Some(Self { cover: cover.clone(), inode: found.ino(), made: found.created().ok(), file_changed })
-        };
-        covers.iter().filter(|cover| cover.kind != Cover::Restored).filter_map(note).collect()
-    }
 }
 
 impl Covers {

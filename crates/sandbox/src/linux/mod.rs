@@ -1,6 +1,7 @@
 //! Confinement by namespaces and Landlock. `setup` runs in the launcher, and the rest in the gateway.
 
 mod channel;
+mod covered;
 mod covers;
 mod links;
 mod plan;
@@ -22,12 +23,12 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-use tokio::{process::Command, sync::OnceCell};
+use tokio::{process::Command, sync::OnceCell, task::spawn_blocking};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{
     channel::{GatewayEnd, OWN_BINARY, Reports},
-    covers::{Covered, Namespaces},
+    covers::Namespaces,
     plan::{Report, Task},
     planner::Planned,
     support::Support,
@@ -74,8 +75,8 @@ impl Confiner {
 
     pub async fn spawn<T>(
         &self,
-        command: &std::process::Command,
-        access: Access<'_>,
+        command: std::process::Command,
+        access: Access,
         start: impl FnOnce(Command) -> io::Result<T>,
     ) -> Result<(T, Covers, Option<TcpListener>)> {
         let support = self.support.get_or_try_init(probe).await?;
@@ -83,19 +84,23 @@ impl Confiner {
         let watcher = support.namespaces.is_ok().then(|| self.watcher());
         let seen = watcher.as_ref().map_or(0, |watcher| watcher.changes());
         let protected = Arc::clone(&self.state.lock().protected);
-        let Planned { plan, view, exposed } = planner::plan(command, access, &protected, support)?;
+        // Planning looks at hundreds of paths, and any of them may be on a file system that is slow or hangs.
+        let planning = spawn_blocking({
+            let support = support.clone();
+            move || planner::plan(&command, &access, &protected, &support)
+        });
+        let Planned { plan, view, covered, exposed } = planning.await.step("plan its confinement")??;
         self.state.lock().exposed.extend(exposed);
         self.has_sandbox.fetch_or(plan.is_sandbox, Relaxed);
-        let covered = plan.mounts.as_ref().map(|mounts| Covered::all(&mounts.covers)).unwrap_or_default();
 
         let started = GatewayEnd::new().and_then(|(channel, launcher)| Ok((channel, start(launcher)?)));
-        let (channel, process) = started.step(format_args!("run {}", command.get_program().display()))?;
-        let mut said = channel.perform(&Task::Launch(plan)).await?;
-        said.check()?;
-        let covers = watcher.zip(namespaces(&mut said)?);
+        let (channel, process) = started.step(format_args!("run {}", plan.program.display()))?;
+        let mut reports = channel.perform(&Task::Launch(plan)).await?;
+        reports.check()?;
+        let covers = watcher.zip(namespaces(&mut reports)?);
         let covers =
             covers.map(|(watcher, namespaces)| Covers::new(namespaces, view, covered, watcher, seen));
-        Ok((process, covers.unwrap_or_default(), proxy_listener(&mut said)?))
+        Ok((process, covers.unwrap_or_default(), proxy_listener(&mut reports)?))
     }
 
     pub fn summary(&self) -> Option<Summary> {
@@ -122,14 +127,14 @@ async fn probe() -> Result<Support> {
 }
 
 /// The namespaces that a launcher has entered, if any. Their report is its first.
-fn namespaces(said: &mut Reports) -> Result<Option<Namespaces>> {
-    let Some(&Report::Namespaces { has_user_namespace }) = said.reports.first() else { return Ok(None) };
-    let mount = said.take_descriptor()?;
-    Ok(Some(Namespaces { mount, user: has_user_namespace.then(|| said.take_descriptor()).transpose()? }))
+fn namespaces(reports: &mut Reports) -> Result<Option<Namespaces>> {
+    let Some(&Report::Namespaces { has_user_namespace }) = reports.all.first() else { return Ok(None) };
+    let mount = reports.take_descriptor()?;
+    Ok(Some(Namespaces { mount, user: has_user_namespace.then(|| reports.take_descriptor()).transpose()? }))
 }
 
 /// The listener that a launcher has opened, if any. Its descriptor follows those of the namespaces.
-fn proxy_listener(said: &mut Reports) -> Result<Option<TcpListener>> {
-    let has_one = said.reports.iter().any(|report| matches!(report, Report::ProxyListener));
-    has_one.then(|| said.take_descriptor().map(TcpListener::from)).transpose()
+fn proxy_listener(reports: &mut Reports) -> Result<Option<TcpListener>> {
+    let has_one = reports.all.iter().any(|report| matches!(report, Report::ProxyListener));
+    has_one.then(|| reports.take_descriptor().map(TcpListener::from)).transpose()
 }

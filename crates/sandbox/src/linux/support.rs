@@ -17,6 +17,7 @@ const ABI_WITH_TRUNCATION: u8 = 3;
 const ABI_WITH_SCOPES: u8 = 6;
 const ABI_WITH_UNIX_SOCKETS: u8 = 9;
 
+#[derive(Clone)]
 pub struct Support {
     /// Why a child cannot have a mount namespace, if it cannot.
     pub namespaces: std::result::Result<(), String>,
@@ -31,12 +32,12 @@ impl Support {
         command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
         let _launcher = command.spawn().step("start the launcher")?;
         drop(command);
-        let said = channel.perform(&Task::Probe).await?;
+        let reports = channel.perform(&Task::Probe).await?;
         // A seccomp filter may answer a system call with a signal.
         let failure =
-            said.check().map_or_else(|error| error.to_string(), |()| "the attempt was killed".into());
+            reports.check().map_or_else(|error| error.to_string(), |()| "the attempt was killed".into());
         let mut support = Self { namespaces: Err(failure), has_user_namespace: false, landlock_abi: 0 };
-        for report in &said.reports {
+        for report in &reports.all {
             if let Report::Landlock(abi) = report {
                 support.landlock_abi = *abi;
             } else if let Report::Namespaces { has_user_namespace } = report {

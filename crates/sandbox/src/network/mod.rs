@@ -13,10 +13,11 @@ mod registries;
 mod server;
 mod variables;
 
+#[cfg(target_os = "linux")]
+pub use self::variables::PROXY_ADDRESS;
 pub use self::{
     own_ports::protect_port,
     proxy::{PreparedProxy, Proxy, prepare_network},
-    variables::PROXY_ADDRESS,
 };
 
 /// What one connection holds in each direction. It is also the limit on the head of a request or a response.

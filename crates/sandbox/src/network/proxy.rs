@@ -3,6 +3,7 @@
 use std::{net::TcpListener, path::PathBuf, sync::Arc};
 
 use portico_config::Command;
+use tokio::task::spawn_blocking;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::AbortOnDropHandle,
@@ -19,17 +20,22 @@ use crate::error::{Result, Step};
 
 /// Sets the variables with which a child in a sandbox finds its package registries and, if it has a `network` rule, its
 /// proxy. `upstream` and `caller` are the names under which that proxy reports refusals.
-pub fn prepare_network(
+pub async fn prepare_network(
     command: &mut Command,
     own_folders: &[PathBuf],
     upstream: &Arc<str>,
     caller: Option<&str>,
-) -> Option<PreparedProxy> {
-    let sandbox = command.confinement.sandbox()?.clone();
-    let registries = Registries::of(command, &[&sandbox.write, own_folders].concat());
+) -> Result<Option<PreparedProxy>> {
+    let Some(sandbox) = command.confinement.sandbox().cloned() else { return Ok(None) };
+    let reading = spawn_blocking({
+        let command = command.clone();
+        let writable = [&sandbox.write, own_folders].concat();
+        move || Registries::of(&command, &writable)
+    });
+    let registries = reading.await.step("find its package registries")?;
     registries.hand_to(command, &sandbox.read);
 
-    let listed = sandbox.network?;
+    let Some(listed) = sandbox.network else { return Ok(None) };
     let dialer = Dialer {
         while_installing: Allowlist([listed.clone(), registries.hosts()].concat()),
         listed: Allowlist(listed),
@@ -37,7 +43,8 @@ pub fn prepare_network(
         outer_proxy: OuterProxy::take_from(&mut command.env),
     };
     point_at_proxy(&mut command.env, dialer.while_installing.has_loopback());
-    Some(PreparedProxy(Server { upstream: Arc::clone(upstream), caller: caller.map(String::from), dialer }))
+    let server = Server { upstream: Arc::clone(upstream), caller: caller.map(String::from), dialer };
+    Ok(Some(PreparedProxy(server)))
 }
 
 /// A proxy whose child has yet to be launched.

@@ -49,10 +49,15 @@ impl<'a> Child<'a> {
         self.command.get_args().map(move |argument| value(argument).map_or(Path::new(argument), Path::new))
     }
 
+    /// Each word in its arguments, one of which may be a whole command for a shell.
+    pub fn words(&self) -> impl Iterator<Item = &'a Path> {
+        self.command.get_args().filter_map(OsStr::to_str).flat_map(str::split_whitespace).map(Path::new)
+    }
+
     /// Whether its command counts on its working folder, for a relative path, a Python module or a project.
     pub fn needs_cwd(&self) -> bool {
         let values = self.command.get_envs().filter_map(|(_, value)| value.map(Path::new));
-        let named = self.arguments().chain(values).chain([Path::new("pyproject.toml")]);
+        let named = self.arguments().chain(self.words()).chain(values).chain([Path::new("pyproject.toml")]);
         let forms = |path: &Path| [path.to_owned(), path.with_extension("py"), path.with_extension("")];
         let mut relative = named.filter(|path| path.is_relative() && *path != "").flat_map(forms);
         relative.any(|path| self.cwd.join(path).exists())

@@ -19,6 +19,7 @@ use rustix::fs::Access as Mode;
 use self::child::Child;
 pub use self::view::View;
 use super::{
+    covered::Covered,
     links::{entries_on, real_paths},
     plan::{Cover, Mounts, Plan, Right, Rule},
     support::Support,
@@ -31,16 +32,13 @@ use crate::{
 pub struct Planned {
     pub plan: Plan,
     pub view: View,
+    /// The files that its mounts will cover.
+    pub covered: Vec<Covered>,
     /// What the plan cannot hide.
     pub exposed: Vec<PathBuf>,
 }
 
-pub fn plan(
-    command: &Command,
-    access: Access<'_>,
-    protected: &Protected,
-    support: &Support,
-) -> Result<Planned> {
+pub fn plan(command: &Command, access: &Access, protected: &Protected, support: &Support) -> Result<Planned> {
     let child = Child::new(command);
     // Only what exists can be covered. If the gateway cannot make this folder, it keeps nothing there either.
     drop(create_private_folder(&protected.children_dir));
@@ -66,20 +64,34 @@ pub fn plan(
     } else if plan.mounts.is_some() {
         plan.grants = support.has_landlock().then(|| vec![Rule::new("/", Right::Write)]);
     } else {
-        let can_hide =
-            |cover: &Rule<Cover>| support.has_landlock() && siblings::breaks_nothing(cover, &child);
-        let (kept, given_up): (Vec<_>, Vec<_>) = covers.into_iter().partition(can_hide);
-        plan.grants = support.has_landlock().then(|| siblings::all_but(&kept));
-        if siblings::trips_over(&kept, &child) {
-            plan.cwd = Some("/".into());
-        }
+        let given_up = hide_with_landlock(&mut plan, &child, covers, support);
         exposed = names_of_hidden(given_up, protected);
         // The user's other gateways have the same spare folder, so it may be there without being this one's concern.
         if !access.own_folders.iter().any(|folder| folder.starts_with(&protected.spare_temp_dir)) {
             exposed.retain(|path| *path != protected.spare_temp_dir);
         }
     }
-    Ok(Planned { plan, view, exposed })
+    let covered = plan.mounts.as_ref().map(|mounts| Covered::all(&mounts.covers)).unwrap_or_default();
+    Ok(Planned { plan, view, covered, exposed })
+}
+
+/// Completes the plan of a child that has neither a sandbox nor namespaces. Returns the covers that it goes without.
+fn hide_with_landlock(
+    plan: &mut Plan,
+    child: &Child<'_>,
+    covers: Vec<Rule<Cover>>,
+    support: &Support,
+) -> Vec<Rule<Cover>> {
+    if !support.has_landlock() {
+        return covers;
+    }
+    let (kept, given_up): (Vec<_>, Vec<_>) =
+        covers.into_iter().partition(|cover| siblings::breaks_nothing(cover, child));
+    plan.grants = Some(siblings::all_but(&kept));
+    if siblings::fails_on_hidden_env(&kept, child) {
+        plan.cwd = Some("/".into());
+    }
+    given_up
 }
 
 /// The folders and links that lead to the gateway's files, and that a child could rename. The next child would find

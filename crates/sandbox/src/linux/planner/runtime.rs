@@ -42,11 +42,14 @@ pub fn paths(child: &Child<'_>) -> BTreeSet<PathBuf> {
     paths
 }
 
-/// Whether the child's program is Python, is written in it, or starts it.
+/// Whether the child's command names a program that is Python, is written in it, or starts it.
 pub fn is_python(child: &Child<'_>) -> bool {
-    let program = PathBuf::from(child.command.get_program());
-    let interpreter = child.find_program(&program).and_then(|file| interpreter(&file));
-    [program].iter().chain(&interpreter).any(|path| is_named(path, &["python", "uv", "uvx", "pipx"]))
+    let is_python = |program: &Path| is_named(program, &["python", "uv", "uvx", "pipx"]);
+    let mut programs = child.words().chain([Path::new(child.command.get_program())]);
+    programs.any(|program| {
+        let interpreter = child.find_program(program).and_then(|file| interpreter(&file));
+        is_python(program) || interpreter.as_deref().is_some_and(is_python)
+    })
 }
 
 /// Whether a program has one of these names, perhaps with a version, as `python3.13` has.

@@ -28,7 +28,7 @@ pub fn confine(
     plan: &mut Plan,
     child: &Child<'_>,
     sandbox: &Sandbox,
-    access: Access<'_>,
+    access: &Access,
     covers: &[Rule<Cover>],
     support: &Support,
 ) -> Result<()> {
@@ -52,7 +52,7 @@ pub fn confine(
     refuse_covers_in_writable(&grants, covers)?;
     // Many programs fail on a settings file in their working folder that they can see but not open.
     let is_withheld = |cwd: &PathBuf| !grants.iter().any(|grant| grant.contains(cwd));
-    if (real_paths([&child.cwd]).iter().any(is_withheld) || siblings::trips_over(covers, child))
+    if (real_paths([&child.cwd]).iter().any(is_withheld) || siblings::fails_on_hidden_env(covers, child))
         && !child.needs_cwd()
     {
         plan.cwd = Some("/".into());
@@ -62,8 +62,8 @@ pub fn confine(
 }
 
 /// All that the child is to be granted, by the paths that it would use.
-fn wanted(child: &Child<'_>, sandbox: &Sandbox, access: Access<'_>) -> Result<Vec<Rule<Right>>> {
-    let written = sandbox.write.iter().chain(access.own_folders);
+fn wanted(child: &Child<'_>, sandbox: &Sandbox, access: &Access) -> Result<Vec<Rule<Right>>> {
+    let written = sandbox.write.iter().chain(&access.own_folders);
     let writable = real_paths(written.clone());
     // The child may have put a link there on an earlier run, to be granted whatever it leads to.
     let may_be_planted = |path: &Path| {
@@ -79,7 +79,7 @@ fn wanted(child: &Child<'_>, sandbox: &Sandbox, access: Access<'_>) -> Result<Ve
     }
     let mut implied = system::readable(child);
     implied.extend(runtime::paths(child));
-    implied.extend(access.runtime_folders.iter().cloned().chain(access.installed.map(PathBuf::from)));
+    implied.extend(access.runtime_folders.iter().chain(&access.installed).cloned());
     // A virtual environment links to its interpreter.
     implied.retain(|path| path.exists() && (is_executable(path) || !may_be_planted(path)));
 

@@ -23,7 +23,8 @@ pub fn breaks_nothing(cover: &Rule<Cover>, child: &Child<'_>) -> bool {
         Cover::ReadOnly if !cover.path.ancestors().take(2).any(is_writable) => return false,
         Cover::ReadOnly | Cover::Hidden => {}
     }
-    if trips_over(slice::from_ref(cover), child) && child.needs_cwd() {
+    let fails_in_cwd = fails_on_hidden_env(slice::from_ref(cover), child) && child.needs_cwd();
+    if fails_in_cwd || is_env_above_python_code(cover, child) {
         return false;
     }
     let values = child.command.get_envs().filter_map(|(_, value)| value.map(Path::new));
@@ -41,9 +42,25 @@ pub fn breaks_nothing(cover: &Rule<Cover>, child: &Child<'_>) -> bool {
 
 /// Whether the child would have to start in another folder under these covers. Python's MCP SDK reads the `.env` in its
 /// working folder, and fails if it may not.
-pub fn trips_over(covers: &[Rule<Cover>], child: &Child<'_>) -> bool {
-    let is_covered = |file: &PathBuf| covers.contains(&Rule::new(file, Cover::Hidden));
-    real_paths([child.cwd.join(".env")]).iter().any(is_covered) && runtime::is_python(child)
+pub fn fails_on_hidden_env(covers: &[Rule<Cover>], child: &Child<'_>) -> bool {
+    hides_env_in(&child.cwd, covers) && runtime::is_python(child)
+}
+
+/// Whether a cover hides a `.env` that python-dotenv would fail on wherever the child starts. It looks in the folder of
+/// the code that calls it, and in every folder above.
+fn is_env_above_python_code(cover: &Rule<Cover>, child: &Child<'_>) -> bool {
+    let program = Path::new(child.command.get_program());
+    let scripts =
+        child.arguments().chain(child.words()).filter(|word| word.extension() == Some("py".as_ref()));
+    let programs = child.words().chain([program]).filter_map(|word| child.find_program(word));
+    let mut code = scripts.map(|script| child.cwd.join(script)).chain(programs);
+    let is_below_env =
+        |file: PathBuf| file.ancestors().any(|folder| hides_env_in(folder, slice::from_ref(cover)));
+    runtime::is_python(child) && code.any(is_below_env)
+}
+
+fn hides_env_in(folder: &Path, covers: &[Rule<Cover>]) -> bool {
+    folder.join(".env").canonicalize().is_ok_and(|file| covers.contains(&Rule::new(file, Cover::Hidden)))
 }
 
 /// Grants everything, except what the covers withhold.

@@ -24,14 +24,14 @@ pub struct View {
 }
 
 impl View {
-    pub(super) fn new(child: &Child<'_>, access: Access<'_>) -> Self {
-        let own = access.own_folders;
+    pub(super) fn new(child: &Child<'_>, access: &Access) -> Self {
+        let own = &access.own_folders;
         // A child could have put a link in the place of a folder that is inside another of its own.
         let is_outermost =
             |folder: &&PathBuf| own.iter().all(|other| other == *folder || !folder.starts_with(other));
         Self {
             own_folders: real_paths(own.iter().filter(is_outermost)),
-            needed: [child.working_folders(), real_paths(access.installed), vec!["/".into()]].concat(),
+            needed: [child.working_folders(), real_paths(&access.installed), vec!["/".into()]].concat(),
             also_hidden: access.confinement.sandbox().map(|_| system::credentials()).unwrap_or_default(),
         }
     }

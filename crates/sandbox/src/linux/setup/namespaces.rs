@@ -6,7 +6,10 @@ use std::{
     os::fd::AsFd,
 };
 
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::{
+    errno::Errno,
+    sched::{CloneFlags, setns, unshare},
+};
 use rustix::{
     mount::{MountPropagationFlags, mount_change},
     process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior},
@@ -60,7 +63,11 @@ fn enter_user_namespace() -> io::Result<()> {
     let group = getegid().as_raw();
     // A binary with file capabilities starts out unable to write its own maps.
     set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-    unshare(CloneFlags::CLONE_NEWUSER)?;
+    unshare(CloneFlags::CLONE_NEWUSER).map_err(|errno| match errno {
+        // The usual text for this error speaks of a full disk.
+        Errno::ENOSPC => io::Error::other("the limit user.max_user_namespaces allows no more"),
+        errno => errno.into(),
+    })?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
     fs::write("/proc/self/gid_map", format!("{group} {group} 1"))

@@ -1,5 +1,8 @@
 //! The HTTP proxy that one child talks to.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     convert::Infallible,
     fmt::Display,
