@@ -240,3 +240,22 @@ async fn stdio_and_the_call_command_have_the_folder_of_the_anonymous_caller() {
     call.success().await;
     assert_eq!(folder(&up.process(2).await, "DIR"), call.path(anonymous));
 }
+
+#[tokio::test]
+async fn whoever_adds_a_first_token_is_told_where_their_files_are() {
+    let up = Script::child("up").start().await;
+    let files = "state/children/callers/anonymous/up/files";
+    let launch = Launch::new(config(&["ada"], with_dir(&up))).file(&format!("{files}/memory.jsonl"), "");
+    launch.start().await.logged(&format!("copy it from {}", launch.path(files).display())).await;
+}
+
+#[tokio::test]
+async fn the_spare_temporary_folder_is_there_to_be_hidden_before_a_shared_child_starts() {
+    let up = Script::child("up").start().await;
+    let temporary = tempfile::tempdir_in("/tmp").unwrap();
+    let launch = two_callers(up.with(json!({"instance": "shared"})));
+    let deep = launch.path(&"deep/".repeat(30));
+    fs::create_dir_all(&deep).unwrap();
+    let _gateway = launch.env("PORTICO_STATE_DIR", deep).env("TMPDIR", temporary.path()).start().await;
+    assert!(is_private(&temporary.path().join(format!("portico-{}", rustix::process::geteuid().as_raw()))));
+}

@@ -23,6 +23,12 @@ const eightServers = (folder) => ({
   sqlite: peers.sqlite(join(folder, "test.db")),
 });
 
+/** The same server, too slow for one request of the OpenAI Agents SDK, as one is that has yet to be downloaded. */
+const slowly = ({ command, args }) => ({
+  command: "sh",
+  args: ["-c", 'sleep 7; exec "$0" "$@"', command, ...args],
+});
+
 /** The names that the servers list to a client of their own. Like the frameworks, it declares no capability. */
 async function listedDirectly(servers) {
   const namesOf = async ([server, entry]) => {
@@ -32,7 +38,7 @@ async function listedDirectly(servers) {
     assert.ok(tools.length > 0, server);
     return tools.map(({ name }) => `${server}__${name}`);
   };
-  return (await Promise.all(Object.entries(servers).map(namesOf))).flat();
+  return (await Promise.all(Object.entries(servers).map(namesOf))).flat().sort();
 }
 
 async function use(framework, server) {
@@ -43,8 +49,9 @@ async function use(framework, server) {
 }
 
 test("eight real servers over stdio", async (t) => {
-  const mcpServers = eightServers(await temporaryFolder(t));
-  const expected = { tools: await listedDirectly(mcpServers), text: "Echo: hello" };
+  const servers = eightServers(await temporaryFolder(t));
+  const expected = { tools: await listedDirectly(servers), text: "Echo: hello" };
+  const mcpServers = { ...servers, time: slowly(servers.time) };
 
   for (const framework of ["langchain", "openai-agents"]) {
     const gateway = await gatewayEndpoint(t, { mcpServers }, "stdio");

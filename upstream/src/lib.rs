@@ -25,7 +25,7 @@ mod transport;
 
 pub use catalog::{
     Absence, Catalog, Catalogs, Lookup, Resolved, ToolStatus, candidates, directory, estimated_tokens,
-    has_dangling_reference, names::merged_tool_name_in, rename_apps, resolve,
+    has_dangling_reference, list_page, names::merged_tool_name_in, rename_apps, resolve,
 };
 pub use notify::{Listener, Notice, Subscriptions};
 pub use placement::Placement;

@@ -1,6 +1,7 @@
 //! The requests that the gateway answers without an upstream.
 
 use portico_protocol::{Era, Json, ListKind, LogLevel, Object, RpcError, server::ClientRequest};
+use portico_upstream::list_page;
 
 use super::shared::SharedSession;
 use crate::context::RequestContext;
@@ -8,8 +9,8 @@ use crate::context::RequestContext;
 pub async fn answer(context: &RequestContext, request: &ClientRequest) -> Result<Object, RpcError> {
     let RequestContext { gateway, session, .. } = context;
     if let Some(kind) = ListKind::ALL.into_iter().find(|kind| request.method == kind.method()) {
-        let catalog = context.lookup(request.era()).catalog(kind).await;
-        return catalog.page(kind, request.params.get("cursor"), request.client.capabilities).await;
+        let lookup = context.lookup(request.era());
+        return list_page(&lookup, kind, request.params.get("cursor"), &request.client).await;
     }
     match (request.era(), &*request.method) {
         (Era::Legacy, "initialize") | (Era::Modern, "server/discover") => {

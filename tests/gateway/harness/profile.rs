@@ -31,6 +31,8 @@ pub struct Profile {
     pub revision: &'static str,
     /// The capabilities that the client declares, as JSON.
     pub capabilities: &'static str,
+    /// The name in a legacy client's `clientInfo`.
+    pub name: &'static str,
 }
 
 impl Profile {
@@ -38,6 +40,7 @@ impl Profile {
         transport: Transport::Http,
         revision: "2025-11-25",
         capabilities: r#"{"elicitation":{"form":{},"url":{}},"sampling":{},"roots":{"listChanged":true}}"#,
+        name: "tests",
     };
     pub const MODERN: Self = Self { revision: "2026-07-28", ..Self::LEGACY };
     pub const BOTH: [Self; 2] = [Self::LEGACY, Self::MODERN];
@@ -65,7 +68,7 @@ impl Profile {
 
     /// The request with which such a client begins.
     pub fn opening_request(self) -> Value {
-        let info = json!({"name": "tests", "version": "1"});
+        let info = json!({"name": self.name, "version": "1"});
         let params =
             json!({"protocolVersion": self.revision, "capabilities": self.declared(), "clientInfo": info});
         match self.era() {

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{STDIO, TOOLS_CHANGED, connect, hold_starts, reconfigured, run_once};
 use crate::{
-    fixture::{Fixture, Script, Step},
-    harness::{Gateway, Launch, Profile, Transport, assert_mentions, merged, text_of},
+    fixture::{Fixture, Script, Step, tool},
+    harness::{Gateway, Launch, Profile, Transport, assert_mentions, column, merged, text_of},
 };
 
 async fn held(name: &str) -> Fixture {
@@ -149,4 +149,40 @@ async fn no_list_waits_for_an_upstream_that_cannot_start() {
         [json!({"name": "unset", "command": "${UNSET}"}), json!({"name": "missing", "command": "./missing"})];
     let launch = Launch::new(json!({"startup_wait": "1h", "upstreams": upstreams}));
     assert!(run_once(&launch, STDIO).await.is_empty());
+}
+
+#[tokio::test]
+async fn the_python_sdk_gets_what_is_ready_and_a_cursor_for_the_rest() {
+    let slow = held("slow").await;
+    let quick = Script::child("quick").start().await;
+    let launch = Launch::new(patient(&[&slow, &quick]));
+    let (_gateway, client) = connect(&launch, Profile { name: "mcp", ..STDIO }).await;
+    client.call("quick__run").await;
+    let page_after =
+        async |page: &Value| client.result("tools/list", json!({"cursor": page["nextCursor"]})).await;
+    let first = client.result("tools/list", json!({})).await;
+    assert_eq!(column(&first["tools"], "name"), ["quick__run"]);
+    let second = page_after(&first).await;
+    assert_eq!(second["tools"], json!([]));
+    assert_ne!(second["nextCursor"], first["nextCursor"]);
+
+    slow.open("go");
+    client.call("slow__run").await;
+    let last = page_after(&second).await;
+    assert_eq!(column(&last["tools"], "name"), ["slow__run"]);
+    assert_eq!(last["nextCursor"], Value::Null);
+}
+
+#[tokio::test]
+async fn after_a_reload_a_list_waits_for_the_server_that_replaces_another() {
+    let gateway = Gateway::start(patient(&[&Script::child("up").start().await])).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    let other = Script { tools: vec![tool("other")], ..Script::child("up") }.start().await;
+    hold_starts(&other, "go");
+    gateway.reload(patient(&[&other])).await;
+    let list = client.begin("tools/list", json!({})).await;
+    other.process(1).await;
+    client.result("ping", json!({})).await;
+    other.open("go");
+    assert_eq!(column(&list.result().await["tools"], "name"), ["up__other"]);
 }

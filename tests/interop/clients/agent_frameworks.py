@@ -1,7 +1,7 @@
-"""Lists a stdio server's tools through an agent framework, with its default timeouts, and calls one. No model is used.
+"""Lists a stdio server's tools through an agent framework, with its default timeouts, and calls one.
 
-The argument is JSON: `framework`, the `server` as an `mcpServers` entry, and the `tool` to call with its `arguments`.
-It prints JSON: the names of the `tools`, and the `text` of the result.
+No model is used. The argument is JSON: `framework`, the `server` as an `mcpServers` entry, and the `tool` to
+call with its `arguments`. It prints JSON: the sorted names of the `tools`, and the `text` of the result.
 """
 
 import asyncio
@@ -26,6 +26,8 @@ async def openai_agents(server, tool, arguments):
     set_tracing_disabled(True)
     async with MCPServerStdio(server) as connection:
         tools = await connection.list_tools()
+        # With no model to wait for, the call may come over five seconds before its server is up.
+        connection.max_retry_attempts = 3
         result = await connection.call_tool(tool, arguments)
     return [each.name for each in tools], result.content[0].text
 
@@ -33,4 +35,4 @@ async def openai_agents(server, tool, arguments):
 request = json.loads(sys.argv[1])
 framework = {"langchain": langchain, "openai-agents": openai_agents}[request.pop("framework")]
 names, text = asyncio.run(framework(**request))
-print(json.dumps({"tools": names, "text": text}))
+print(json.dumps({"tools": sorted(names), "text": text}))

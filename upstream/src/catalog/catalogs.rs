@@ -154,7 +154,7 @@ impl Lookup<'_> {
     }
 
     async fn await_lists(&self) {
-        if self.catalog_now().awaits_lists {
+        if self.catalog_now().awaits_lists() {
             debug!(
                 request_id = self.request_id.map(display),
                 "waiting for the upstreams that have no lists yet"

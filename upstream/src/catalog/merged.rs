@@ -34,8 +34,8 @@ pub struct Catalog {
     page_size: usize,
     /// Whether every upstream of the view has its lists in it.
     is_complete: bool,
-    /// Whether clients wait for the lists of any upstream of the view.
-    pub(super) awaits_lists: bool,
+    /// The upstreams of the view whose lists clients wait for.
+    pub(super) awaited: Vec<Arc<str>>,
     /// Whether any upstream of the view has yet to say what it can do, and has not failed either.
     has_latecomers: bool,
     sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
@@ -65,12 +65,13 @@ impl Catalog {
             Some((Arc::clone(config), Arc::clone(lists.listing(era)?)))
         };
         let sources: Vec<_> = upstreams.iter().filter_map(source).collect();
+        let awaited = upstreams.iter().filter(|(_, lists)| lists.is_awaited());
         let mut catalog = Self {
             view,
             era,
             page_size: config.page_size,
             is_complete: sources.len() == upstreams.len(),
-            awaits_lists: upstreams.iter().any(|(_, lists)| lists.is_awaited()),
+            awaited: awaited.map(|(upstream, _)| upstream.name.as_str().into()).collect(),
             has_latecomers: upstreams.iter().any(|(_, lists)| lists.listings.is_none() && !lists.has_failed),
             sources,
             app_owners: AppOwners::default(),
@@ -95,6 +96,10 @@ impl Catalog {
             catalog.add_original_names(ListKind::Prompts, upstreams);
         }
         catalog
+    }
+
+    pub(super) fn awaits_lists(&self) -> bool {
+        !self.awaited.is_empty()
     }
 
     fn name_of<'a>(&self, entry: &'a Entry) -> &'a str {
@@ -248,7 +253,7 @@ impl Catalog {
         search.search(query).map(|position| (self.name_of(&tools[position]), &*tools[position]))
     }
 
-    /// The result of a list request.
+    /// The page of a list that a cursor leads to.
     pub async fn page(
         self: &Arc<Self>,
         kind: ListKind,
@@ -264,17 +269,41 @@ impl Catalog {
         self.pages(kind, shows_apps).get(cursor)
     }
 
+    /// One page with all the entries of some upstreams, which no client may keep.
+    pub(super) fn partial_page(
+        &self,
+        kind: ListKind,
+        client: Capabilities,
+        includes: impl Fn(&Arc<str>) -> bool,
+    ) -> Object {
+        let listed = self.listed(kind, client.contains(Capabilities::APPS));
+        let included = listed.filter(|entry| includes(&entry.target.upstream));
+        let ttl = (self.era == Era::Modern).then_some(Duration::ZERO);
+        Pages::new(kind, 0, ttl, included.map(|entry| self.shown(entry))).first
+    }
+
     fn pages(&self, kind: ListKind, shows_apps: bool) -> &Pages {
-        let table = &self.tables[kind as usize];
-        table.pages[usize::from(shows_apps)].get_or_init(|| {
-            let lists_all = kind != ListKind::Tools || self.view.mode == CatalogMode::Normal;
-            let is_listed =
-                |entry: &&Arc<Entry>| (lists_all || entry.is_exposed) && (shows_apps || !entry.is_app_only);
-            let listed = table.entries.iter().filter(is_listed).map(|entry| (self.name_of(entry), entry));
+        self.tables[kind as usize].pages[usize::from(shows_apps)].get_or_init(|| {
             let ttl = (self.era == Era::Modern).then(|| self.ttl(kind));
-            let shown = listed.map(|(name, entry)| (name, entry.shown_as(name, self.era)));
-            Pages::new(kind, self.page_size, ttl, shown)
+            Pages::new(
+                kind,
+                self.page_size,
+                ttl,
+                self.listed(kind, shows_apps).map(|entry| self.shown(entry)),
+            )
         })
+    }
+
+    fn listed(&self, kind: ListKind, shows_apps: bool) -> impl Iterator<Item = &Arc<Entry>> {
+        let lists_all = kind != ListKind::Tools || self.view.mode == CatalogMode::Normal;
+        let entries = self.tables[kind as usize].entries.iter();
+        entries.filter(move |entry| (lists_all || entry.is_exposed) && (shows_apps || !entry.is_app_only))
+    }
+
+    /// An entry's name and definition, as clients get them.
+    fn shown<'a>(&self, entry: &'a Entry) -> (&'a str, Json) {
+        let name = self.name_of(entry);
+        (name, entry.shown_as(name, self.era))
     }
 
     /// How long a client may keep a list: no longer than any upstream allows, and not while one is missing.

@@ -9,6 +9,7 @@ mod conflicts;
 pub mod directory;
 mod entry;
 mod inventory;
+mod latecomers;
 mod listing;
 mod merged;
 mod meta_tools;
@@ -34,6 +35,7 @@ pub use self::{
     catalogs::{Catalogs, Lookup},
     entry::Entry,
     inventory::{Absence, ToolStatus, estimated_tokens},
+    latecomers::list_page,
     listing::{Introduction, List, Listed, Listing, Source},
     merged::Catalog,
     meta_tools::MetaTool,
@@ -79,6 +81,8 @@ pub trait ListProvider: Send + Sync {
 pub struct PublishedLists {
     /// `None` until the upstream has started once, or its saved lists have been read.
     pub listings: Option<ByEra<Arc<Listing>>>,
+    /// Whether `listings` are from before a reload changed the launch settings.
+    pub is_outdated: bool,
     /// Whether a start has failed in this process.
     pub has_failed: bool,
     /// Whether clients have stopped waiting for the lists: the last start failed, or `startup_wait` has passed.
@@ -90,7 +94,12 @@ pub struct PublishedLists {
 impl PublishedLists {
     /// Whether a client's list waits for this upstream.
     pub fn is_awaited(&self) -> bool {
-        self.listings.is_none() && !self.wait_has_ended
+        !self.is_current() && !self.wait_has_ended
+    }
+
+    /// Whether there are lists from the present launch settings.
+    pub fn is_current(&self) -> bool {
+        self.listings.is_some() && !self.is_outdated
     }
 
     pub fn listing(&self, era: Era) -> Option<&Arc<Listing>> {

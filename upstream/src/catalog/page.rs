@@ -16,7 +16,7 @@ pub struct Pages {
     /// finds its place after the list has changed, and on another replica.
     pub entries: Vec<(String, Json)>,
     positions: HashMap<String, usize>,
-    first: Object,
+    pub first: Object,
 }
 
 impl Pages {

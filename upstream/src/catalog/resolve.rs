@@ -94,7 +94,7 @@ async fn resolve_reference(lookup: &Lookup<'_>, params: &mut Object) -> Resolved
 }
 
 pub async fn find_named(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found {
-    let is_final = |catalog: &Arc<Catalog>| !catalog.awaits_lists;
+    let is_final = |catalog: &Arc<Catalog>| !catalog.awaits_lists();
     let found = Some(lookup.catalog_now()).filter(is_final).and_then(|catalog| catalog.find(kind, name));
     match found {
         Some(target) => Ok(target),

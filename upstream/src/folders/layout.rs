@@ -13,6 +13,7 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 use portico_config::create_private_folder;
+use portico_protocol::Caller;
 
 use super::{FolderError, FolderKey, Owner};
 
@@ -48,7 +49,11 @@ impl OwnFolder {
             return Self::create(root(state_dir).join("shared").join(folder_name(upstream)));
         };
         let callers_folder = root(state_dir).join("callers").join(folder_name(caller));
-        let own = Self::create(callers_folder.join(folder_name(upstream)))?;
+        let own = Self { root: callers_folder.join(folder_name(upstream)) };
+        if !own.root.exists() {
+            mention_anonymous_files(state_dir, upstream, &own);
+        }
+        let own = Self::create(own.root)?;
         let name_file = callers_folder.join(NAME_FILE);
         if !name_file.exists() {
             fs::write(name_file, format!("{caller}\n")).map_err(FolderError::at(&callers_folder))?;
@@ -70,6 +75,21 @@ impl OwnFolder {
 
     pub fn cache(&self) -> PathBuf {
         self.root.join("cache")
+    }
+}
+
+/// Whoever adds a first token would otherwise take the empty folder for lost data. The files are not moved, because
+/// the token may be someone else's, and `--stdio` goes on using them.
+fn mention_anonymous_files(state_dir: &Path, upstream: &str, new: &OwnFolder) {
+    let anonymous = root(state_dir).join("callers").join(folder_name(Caller::anonymous().name()));
+    let files = OwnFolder { root: anonymous.join(folder_name(upstream)) }.caller_dir();
+    if fs::read_dir(&files).is_ok_and(|mut entries| entries.next().is_some()) {
+        tracing::warn!(
+            %upstream,
+            "{} starts empty; to keep what was stored without a token, copy it from {}",
+            new.caller_dir().display(),
+            files.display()
+        );
     }
 }
 

@@ -74,9 +74,6 @@ impl FolderError {
 impl InstanceCommand {
     /// Fills in the command, and makes its folders.
     pub async fn prepare(template: &CommandTemplate, key: &FolderKey) -> Result<Self, FolderError> {
-        if !has_own_environment(template, key) && !template.varies() {
-            return Ok(Self::without_folders(template.fill(CallerValues::as_written())));
-        }
         let making = tokio::task::spawn_blocking({
             let template = template.clone();
             let key = key.clone();
@@ -93,6 +90,10 @@ impl InstanceCommand {
 
     fn with_folders(template: &CommandTemplate, key: &FolderKey) -> Result<Self, FolderError> {
         if !has_own_environment(template, key) {
+            temporary::prepare_root(&key.state_dir);
+            if !template.varies() {
+                return Ok(Self::without_folders(template.fill(CallerValues::as_written())));
+            }
             let own = OwnFolder::lasting(key)?;
             return Ok(Self {
                 own_folders: vec![own.root.clone()],

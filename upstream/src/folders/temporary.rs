@@ -28,10 +28,7 @@ pub struct TempFolder {
 impl TempFolder {
     /// Makes an empty folder: in `state_dir`, which other children cannot read, unless that is too deep or read-only.
     pub fn create(state_dir: &Path) -> Result<Self, FolderError> {
-        let usual = layout::root(state_dir).join("tmp");
-        if is_short(&usual)
-            && let Ok(folder) = create_private_folder(&usual).and_then(|()| Self::create_in(&usual))
-        {
+        if let Some(Ok(folder)) = usual_root(state_dir).map(|usual| Self::create_in(&usual)) {
             return Ok(folder);
         }
         let spare = spare_root();
@@ -70,6 +67,20 @@ impl Drop for TempFolder {
         if let Err(error) = removed {
             tracing::debug!(path = %self.path.display(), %error, "could not remove a temporary folder");
         }
+    }
+}
+
+/// Makes the folder in `state_dir` that holds the temporary ones, unless that is too deep or read-only.
+fn usual_root(state_dir: &Path) -> Option<PathBuf> {
+    let root = layout::root(state_dir).join("tmp");
+    (is_short(&root) && create_private_folder(&root).is_ok()).then_some(root)
+}
+
+/// Makes the spare root if later children will use it, since only a folder that exists can be hidden from a child.
+pub fn prepare_root(state_dir: &Path) {
+    if usual_root(state_dir).is_none() {
+        // The child that needs the folder reports why there is none.
+        drop(create_among_others(&spare_root()));
     }
 }
 

@@ -44,7 +44,7 @@ enum Base {
     Cache,
     /// As `Cache`, but `~/Library/Caches` on macOS.
     SystemCache,
-    /// The home folder, for as long as no XDG variable is set.
+    /// The home folder. The tool would leave it once a child's XDG variables are set.
     Home,
     /// The home folder, whatever the XDG variables say.
     AlwaysHome,

@@ -12,7 +12,7 @@ use portico_runtime::offload;
 use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Instance, saving::ListSaver, state::Freshness};
+use super::{Instance, refresh::is_known_to_have, saving::ListSaver, state::Freshness};
 use crate::{
     catalog::{ByEra, Introduction, List, Listed, Listing, Source},
     mcp::link::Link,
@@ -160,7 +160,7 @@ impl ListReader<'_> {
     /// Some servers forget to declare their tools, or anything at all, so those lists are asked for in any case.
     async fn read_if_offered(&self, era: Era, kind: ListKind) -> Result<List, CallError> {
         let link = &self.links[era as usize];
-        if self.instance.is_known_to_have(link, era, kind) {
+        if is_known_to_have(self.instance, link, era, kind) {
             return self.read_pages(era, kind).await;
         }
         let declared = link.server().capabilities.get(kind.capability());

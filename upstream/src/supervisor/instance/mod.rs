@@ -12,36 +12,32 @@ mod lists;
 mod observer;
 pub mod own_lists;
 mod processes;
+mod refresh;
 mod role;
 mod runner;
 mod saving;
 mod session;
+mod shared;
 mod sleep;
 mod start;
 mod state;
 mod topics;
 mod usage;
+mod waiting;
 
 use std::{
     sync::{
-        Arc, OnceLock, Weak,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use arc_swap::ArcSwap;
 use portico_config::{Instancing, Launch, UpstreamConfig};
-use portico_protocol::{
-    Call, CallError, Capabilities, Era, FailureReason, ListKind, UpstreamFailure, redact::Redactor,
-};
-use portico_runtime::Budget;
-use portico_sandbox::Launcher;
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout_at},
-};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use portico_protocol::{Call, CallError, Capabilities, Era, FailureReason, ListKind, UpstreamFailure};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use self::{
     health::ServerLoad,
@@ -50,40 +46,13 @@ use self::{
     topics::Topics,
     usage::Usage,
 };
-pub use self::{role::Role, topics::Subscription};
-use super::{Sink, list_store::ListStore};
+pub use self::{role::Role, shared::Shared, topics::Subscription};
 use crate::{
-    catalog::{List, Listing, PublishedLists, ResourceOwners, Settings, Source},
-    credentials::Accounts,
+    catalog::{List, Listing, PublishedLists, Settings, Source},
     mcp::link::Link,
-    notify::OtherReplicas,
     status::UpstreamStatus,
     transport::StderrHistory,
 };
-
-/// A call waits for a restart that is no further off than this, rather than fail.
-const MAX_RESTART_DELAY: Duration = Duration::from_secs(2);
-
-/// What all the instances of one supervisor have in common.
-pub struct Shared {
-    pub budget: Budget,
-    pub redactor: Arc<Redactor>,
-    pub accounts: Arc<Accounts>,
-    pub launcher: Arc<Launcher>,
-    pub resource_owners: Arc<ResourceOwners>,
-    /// Only a gateway that serves has one.
-    pub list_store: OnceLock<Arc<ListStore>>,
-    /// This is weak because the sink's catalogs lead back to the instances.
-    pub sink: Weak<Sink>,
-    pub stopping: CancellationToken,
-    pub tasks: TaskTracker,
-}
-
-impl Shared {
-    pub fn other_replicas(&self) -> Option<Arc<dyn OtherReplicas>> {
-        self.sink.upgrade()?.subscriptions.other_replicas.get().cloned()
-    }
-}
 
 pub struct Instance {
     pub name: Arc<str>,
@@ -163,7 +132,10 @@ impl Instance {
             self.settings.store(Arc::clone(settings));
             self.reshape(&mut state.lists);
             state.is_wanted |= state.is_asleep() && !settings.upstream.starts_on_demand;
-            state.lists.wait_has_ended &= !is_new_launch;
+            if is_new_launch && self.role.common().is_none() {
+                state.lists.is_outdated = true;
+                state.lists.wait_has_ended = false;
+            }
             if relaunches {
                 state.relaunch();
             }
@@ -269,7 +241,7 @@ impl Instance {
     /// Resolves once its child can have opened its port, which a sleeping one is woken for. It must be leased.
     pub async fn prepare_for_relay(&self) {
         if sleep::idle_timeout(self).is_some() {
-            drop(self.wait_until_up(Era::Legacy).await);
+            drop(waiting::until_up(self, Era::Legacy).await);
         } else {
             self.start_ended().await;
         }
@@ -291,7 +263,7 @@ impl Instance {
         let era = call.client.revision.era();
         let link = match self.open_link(era) {
             Some(link) => link,
-            None => Box::pin(self.wait_for_link(call, era)).await?,
+            None => Box::pin(waiting::for_link(self, call, era)).await?,
         };
         self.note_use();
         if self.role.is_session() {
@@ -300,67 +272,12 @@ impl Instance {
         Ok(link)
     }
 
-    async fn wait_for_link(&self, call: &Call, era: Era) -> Result<Arc<Link>, CallError> {
-        tracing::debug!(request_id = %call.request_id, upstream = %self.name, "waiting for the upstream to start");
-        let link = self.wait_until_up(era).await;
-        tracing::debug!(request_id = %call.request_id, upstream = %self.name, is_up = link.is_ok(), "the wait for the upstream has ended");
-        link
-    }
-
-    async fn wait_until_up(&self, era: Era) -> Result<Arc<Link>, CallError> {
-        self.wait_for(move || {
-            sleep::wake(self);
-            self.open_link(era)
-        })
-        .await
-    }
-
     /// Waits until it has lists to show.
     pub async fn listed(&self) -> Result<(), CallError> {
-        self.wait_for(|| self.listing(Era::Legacy).filter(|_| !self.state.borrow().is_starting()).map(drop))
-            .await
-    }
-
-    /// Waits until `ready` has a value, unless a start fails first or none is near.
-    async fn wait_for<T>(&self, ready: impl Fn() -> Option<T>) -> Result<T, CallError> {
-        let mut changes = self.state.subscribe();
-        let failed_before = changes.borrow().failed_starts;
-        let asked = Instant::now();
-        loop {
-            if let Some(value) = ready() {
-                return Ok(value);
-            }
-            if let State { phase: Phase::Down { cause, next_start }, failed_starts, needs_sign_in, .. } =
-                &*self.state.borrow()
-                && (*failed_starts > failed_before
-                    || next_start.is_none_or(|at| at > Instant::now() + MAX_RESTART_DELAY))
-            {
-                let reason =
-                    if *needs_sign_in { FailureReason::NeedsSignIn } else { FailureReason::Unavailable };
-                return Err(self.failure(reason, cause.clone()));
-            }
-            self.request_start(MAX_RESTART_DELAY);
-            let give_up_at = self.state.borrow().give_up_at(asked);
-            // `self` holds the sender, so waiting for a change cannot fail.
-            match give_up_at {
-                None => drop(changes.changed().await),
-                Some(deadline) if timeout_at(deadline, changes.changed()).await.is_ok() => {}
-                Some(_) => {
-                    let last_failure = self.state.borrow().last_failure.clone();
-                    let cause = last_failure.map_or("does not answer".into(), |(_, cause)| cause);
-                    return Err(self.failure(FailureReason::Unavailable, cause));
-                }
-            }
-        }
-    }
-
-    /// Asks for another start, if the instance is down and can be started within `delay`.
-    fn request_start(&self, delay: Duration) {
-        let is_near = |start: Instant| start <= Instant::now() + delay;
-        self.state.send_if_modified(|state| {
-            matches!(state.phase, Phase::Down { next_start: Some(at), .. } if is_near(at))
-                && !std::mem::replace(&mut state.is_wanted, true)
-        });
+        waiting::until(self, || {
+            self.listing(Era::Legacy).filter(|_| !self.state.borrow().is_starting()).map(drop)
+        })
+        .await
     }
 
     pub fn failure(&self, reason: FailureReason, detail: String) -> CallError {
@@ -381,33 +298,9 @@ impl Instance {
         Some(self.listing(era)?.list(kind).clone())
     }
 
-    /// Whether the upstream has declared a list, or has answered for it all the same.
-    fn is_known_to_have(&self, link: &Link, era: Era, kind: ListKind) -> bool {
-        link.server().declares(kind.capability(), None)
-            || self.list(era, kind).is_some_and(|list| list.ttl.is_some())
-    }
-
     /// Gives a list that is, or may be, out of date a moment to be reread.
     pub async fn refresh(&self, kind: ListKind, era: Era) {
-        let Some(link) = self.open_link(era) else { return self.request_start(Duration::ZERO) };
-        // Servers declare that they announce changes to resources, then list them from a database.
-        let is_announced = link.announces(kind) && kind != ListKind::Resources;
-        if self.is_known_to_have(&link, era, kind) {
-            let ttl = self.listing(era).and_then(|listing| listing.list(kind).ttl).unwrap_or_default();
-            self.state.send_if_modified(|state| {
-                let freshness = &mut state.freshness[kind as usize];
-                let has_expired = freshness.has_expired(ttl, is_announced, self.tool_calls.load(Relaxed));
-                freshness.is_stale |= has_expired;
-                has_expired
-            });
-        }
-        let mut changes = self.state.subscribe();
-        let deadline = changes.borrow().freshness[kind as usize].deadline();
-        let is_settled = |state: &State| {
-            let freshness = &state.freshness[kind as usize];
-            !(freshness.is_stale || freshness.is_being_read) || !matches!(state.phase, Phase::Up(_))
-        };
-        drop(timeout_at(deadline, changes.wait_for(is_settled)).await);
+        refresh::if_stale(self, kind, era).await;
     }
 
     /// Changes what it contributes to the catalog, and reports that.

@@ -36,13 +36,10 @@ pub async fn run(instance: Arc<Instance>) {
     let created = Instant::now();
     // The account is held from one start to the next, so that what it has in memory lasts.
     let mut account;
-    let mut last_config = None;
     while !instance.stopping.is_cancelled() {
         let mut changes = instance.state.subscribe();
         let relaunches = changes.borrow().relaunches;
-        let is_new_launch =
-            last_config.replace(instance.config()).is_none_or(|last| !instance.config().launches_like(&last));
-        let saver = ListSaver::of(&instance, is_new_launch);
+        let saver = ListSaver::of(&instance);
         let mut runner = Runner::new(&instance, saver.as_deref(), created);
         account = instance.shared.accounts.of(&instance.name, &instance.config().launch);
         // The common instance watches the store on behalf of all the callers' sessions.

@@ -14,7 +14,7 @@ use super::{Instance, Role, state::State};
 use crate::{
     catalog::{ByEra, Listing, SavedLists, Source},
     credentials::Account,
-    supervisor::list_store::{LaunchIdentity, ListStore, Record, StartOutcome},
+    supervisor::list_store::{Failure, LaunchIdentity, ListStore, Record, StartOutcome},
 };
 
 /// A store that takes longer than this counts as having nothing.
@@ -23,14 +23,10 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
 const SAVE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The least time between two saves, for an upstream whose lists never stop changing.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
-/// A start that fails sooner than this has cost the clients little.
-const QUICK_FAILURE: Duration = Duration::from_secs(2);
 
 /// Restores and saves the lists of a common instance, under one set of launch settings.
 pub struct ListSaver<'a> {
     instance: &'a Arc<Instance>,
-    /// Whether the lists that the instance shows, if any, are from other launch settings than these.
-    is_new_launch: bool,
     /// The latest outcome, on its way to the task that saves it.
     outcomes: watch::Sender<Option<StartOutcome>>,
     /// The lists that were saved last.
@@ -41,10 +37,9 @@ pub struct ListSaver<'a> {
 
 impl<'a> ListSaver<'a> {
     /// There is none for a caller's own instance, whose lists are never saved or shown to another.
-    pub fn of(instance: &'a Arc<Instance>, is_new_launch: bool) -> Option<Box<Self>> {
+    pub fn of(instance: &'a Arc<Instance>) -> Option<Box<Self>> {
         let saver = || Self {
             instance,
-            is_new_launch,
             outcomes: watch::Sender::new(None),
             unused: Mutex::default(),
             restored: SetOnce::new(),
@@ -59,28 +54,37 @@ impl<'a> ListSaver<'a> {
         let startup_wait = self.instance.settings().gateway.startup_wait;
         let record = self.open(account).await;
         let mut restored = None;
+        let mut last_failure = None;
         match record.map(|record| (record.age(), record.outcome)) {
-            Some((age, StartOutcome::Listed(lists))) if self.is_new_launch => {
+            Some((age, StartOutcome::Listed(lists))) => {
                 restored = self.restore(*lists, failed_before).await.then_some(age);
             }
-            // An operator who has raised `startup_wait` wants the upstream to have another chance.
-            Some((_, StartOutcome::Failed { startup_wait: waited, .. })) if waited >= startup_wait => {
-                tracing::info!(upstream = %self.instance.name, "its last start failed, so lists do not wait for it");
-                self.end_wait();
+            Some((age, StartOutcome::Failed(failure))) => {
+                if failure.ends_wait(age, startup_wait) {
+                    tracing::info!(upstream = %self.instance.name, "its last start failed, so lists do not wait for it");
+                    self.end_wait();
+                }
+                last_failure = Some(failure);
             }
-            _ => {}
+            None => {}
         }
         self.restored.set(restored).ok();
 
         let mut changes = self.instance.state.subscribe();
-        let has_ended = |state: &State| state.lists.listings.is_some() || state.failed_starts > failed_before;
-        let is_overdue = timeout_at(began + startup_wait, changes.wait_for(has_ended)).await.is_err();
-        if changes.borrow().lists.listings.is_none() {
-            // A process that a client starts for one list never sees `startup_timeout` pass, so overdue has to count.
-            let was_slow = is_overdue || began.elapsed() > QUICK_FAILURE;
-            self.outcomes.send_replace(Some(StartOutcome::Failed { startup_wait, was_slow }));
-            self.end_wait();
+        let has_ended = |state: &State| state.lists.is_current() || state.failed_starts > failed_before;
+        // A process that a client starts for one list never sees `startup_timeout` pass, so being late counts as failing.
+        let is_late = timeout_at(began + startup_wait, changes.wait_for(has_ended)).await.is_err();
+        let lists = self.instance.lists();
+        if lists.is_current() {
+            return;
         }
+        if is_late && lists.is_awaited() && !startup_wait.is_zero() {
+            tracing::warn!(upstream = %self.instance.name, "not up within startup_wait ({startup_wait:?}), so lists go on without it");
+        }
+        let waited = lists.is_awaited().then(|| began.elapsed());
+        let failure = Failure::after(last_failure, waited, startup_wait);
+        self.outcomes.send_replace(Some(StartOutcome::Failed(failure)));
+        self.end_wait();
     }
 
     /// Resolves once the store has been asked, with the age of the saved lists if they are being shown.
@@ -128,7 +132,7 @@ impl<'a> ListSaver<'a> {
         timeout(LOAD_TIMEOUT, store.load(&instance.name, &key)).await.ok()?
     }
 
-    /// Returns whether it was in time to show them, before the instance had read its own.
+    /// Returns whether it was in time to show them, before the instance had any from the same launch settings.
     async fn restore(&self, lists: SavedLists, failed_before: u64) -> bool {
         let instance = Arc::clone(self.instance);
         let shape = move || {
@@ -136,13 +140,14 @@ impl<'a> ListSaver<'a> {
             lists.restore(&Source { upstream: &instance.name, settings, redactor: &instance.shared.redactor })
         };
         let listings = offload(shape).await;
-        if self.outcomes.borrow().is_some() || self.instance.is_up() {
+        if self.instance.lists().is_current() {
             return false;
         }
         tracing::debug!(upstream = %self.instance.name, "showing its saved lists");
         let has_failed = self.instance.state.borrow().failed_starts > failed_before;
         self.instance.publish(&[], |lists| {
             lists.listings = Some(listings);
+            lists.is_outdated = false;
             lists.is_withdrawn &= has_failed;
         });
         true

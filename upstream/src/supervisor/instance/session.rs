@@ -10,7 +10,7 @@ use portico_config::Instancing;
 use portico_protocol::{CallError, Era};
 use tokio::time::sleep;
 
-use super::Instance;
+use super::{Instance, waiting};
 use crate::{
     catalog::ByEra,
     mcp::link::{Link, LinkContext, connect_beside},
@@ -24,7 +24,7 @@ const MAX_STREAM_LINGER: Duration = Duration::from_secs(60);
 /// Opens a session on the transports, and over the connections, that the common instance has found to work.
 pub async fn open(common: &Instance, context: &Arc<LinkContext>) -> Result<ByEra<Arc<Link>>, CallError> {
     let both = || Some([common.open_link(Era::Legacy)?, common.open_link(Era::Modern)?]);
-    let [legacy, modern] = common.wait_for(both).await?;
+    let [legacy, modern] = waiting::until(common, both).await?;
     // The modern era has no sessions, so `auto` leaves its calls to the common instance.
     if Arc::ptr_eq(&legacy, &modern) || common.config().instance == Instancing::Auto {
         let link = connect_beside(&legacy, context).await?;

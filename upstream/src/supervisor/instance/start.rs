@@ -122,6 +122,7 @@ pub async fn start(instance: &Instance, context: &Arc<LinkContext>) -> Result<By
     if listings.is_some() {
         instance.publish(&[], |lists| {
             lists.listings = listings;
+            lists.is_outdated = false;
             lists.is_withdrawn = false;
         });
     }

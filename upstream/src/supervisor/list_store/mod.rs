@@ -2,6 +2,7 @@
 //!
 //! It is only a cache. Whatever goes wrong with it, the upstream is started and lists wait for it.
 
+mod failure;
 mod key;
 
 use std::{
@@ -14,47 +15,31 @@ use portico_store::{Change, Store, Table};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-pub use self::key::LaunchIdentity;
+pub use self::{failure::Failure, key::LaunchIdentity};
 use crate::catalog::SavedLists;
 
 const MAX_RECORDS: usize = 1024;
 const MAX_RECORD_BYTES: usize = 8 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 
-const DAY: Duration = Duration::from_secs(86_400);
-const LISTS_LIFETIME: Duration = DAY.saturating_mul(30);
-const SLOW_FAILURE_LIFETIME: Duration = DAY.saturating_mul(7);
-/// To wait for a quick failure again costs little. To skip the wait for a server that has been mended hides its tools.
-const QUICK_FAILURE_LIFETIME: Duration = Duration::from_secs(60);
-/// A record that has not changed is written again once it has lived for one of this many parts of its lifetime.
-const RENEWALS_PER_LIFETIME: u32 = 30;
+const RECORD_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
+/// Lists that have not changed are written again at this age, so that they do not expire.
+const RENEWAL_AGE: Duration = Duration::from_secs(86_400);
 
 const INDEX_KEY: &str = "all";
 
 /// What a start came to.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum StartOutcome {
     Listed(Box<SavedLists>),
-    /// It failed, or it had not ended when `startup_wait` had passed.
-    Failed {
-        startup_wait: Duration,
-        was_slow: bool,
-    },
+    Failed(Failure),
 }
 
 impl StartOutcome {
-    fn lifetime(&self) -> Duration {
-        match self {
-            Self::Listed(_) => LISTS_LIFETIME,
-            Self::Failed { was_slow: true, .. } => SLOW_FAILURE_LIFETIME,
-            Self::Failed { was_slow: false, .. } => QUICK_FAILURE_LIFETIME,
-        }
-    }
-
     fn size(&self) -> usize {
         match self {
             Self::Listed(lists) => lists.size(),
-            Self::Failed { .. } => 0,
+            Self::Failed(_) => 0,
         }
     }
 }
@@ -72,8 +57,11 @@ impl Record {
 
     /// Whether saving this outcome in its place would add nothing. Lists stay through any failure.
     fn makes_needless(&self, outcome: &StartOutcome) -> bool {
-        matches!((&self.outcome, outcome), (StartOutcome::Listed(_), StartOutcome::Failed { .. }))
-            || self.outcome == *outcome && self.age() < outcome.lifetime() / RENEWALS_PER_LIFETIME
+        match (&self.outcome, outcome) {
+            (StartOutcome::Listed(old), StartOutcome::Listed(new)) => old == new && self.age() < RENEWAL_AGE,
+            (StartOutcome::Listed(_), StartOutcome::Failed(_)) => true,
+            (StartOutcome::Failed(_), _) => false,
+        }
     }
 }
 
@@ -124,7 +112,7 @@ impl ListStore {
             return self.records.remove(key).await.map(drop);
         }
         let size = outcome.size();
-        let expires = SystemTime::now() + outcome.lifetime();
+        let expires = SystemTime::now() + RECORD_LIFETIME;
         self.records.put(key, &Record { outcome, saved_at: SystemTime::now() }, Some(expires)).await?;
         for evicted in self.add_to_index(key, size).await? {
             self.records.remove(&evicted).await?;
@@ -141,7 +129,7 @@ impl ListStore {
         let add = |index: Option<Index>| {
             let mut index = index.unwrap_or_default();
             let evicted = make_newest(&mut index, key, size);
-            (Change::Put(index, Some(SystemTime::now() + LISTS_LIFETIME)), evicted)
+            (Change::Put(index, Some(SystemTime::now() + RECORD_LIFETIME)), evicted)
         };
         table.update(INDEX_KEY, add).await
     }
@@ -164,7 +152,9 @@ fn make_newest(index: &mut Index, key: &str, size: usize) -> Vec<String> {
 mod tests {
     use super::*;
 
-    const FAILURE: StartOutcome = StartOutcome::Failed { startup_wait: Duration::ZERO, was_slow: true };
+    fn failure() -> StartOutcome {
+        StartOutcome::Failed(Failure::after(None, None, Duration::ZERO))
+    }
 
     #[test]
     fn the_records_that_were_written_longest_ago_make_room() {
@@ -180,12 +170,12 @@ mod tests {
     async fn an_evicted_record_leaves_the_store() {
         let folder = tempfile::tempdir().unwrap();
         let lists = ListStore::new(Store::local(folder.path(), None));
-        lists.save("up", "old", FAILURE).await;
+        lists.save("up", "old", failure()).await;
         let full = vec![("old".to_owned(), MAX_TOTAL_BYTES), ("other".to_owned(), 1)];
         lists.index.lock().await.put(INDEX_KEY, &full, None).await.unwrap();
         assert!(lists.load("up", "old").await.is_some());
 
-        lists.save("up", "new", FAILURE).await;
+        lists.save("up", "new", failure()).await;
         assert!(lists.load("up", "old").await.is_none());
         assert!(lists.load("up", "new").await.is_some());
     }
@@ -199,15 +189,18 @@ mod tests {
         let lists = ListStore::new(store);
         assert!(lists.load("up", "key").await.is_none());
 
-        lists.save("up", "key", FAILURE).await;
+        lists.save("up", "key", failure()).await;
         assert!(lists.load("up", "key").await.is_some());
         assert_eq!(lists.index.lock().await.get(INDEX_KEY).await.unwrap(), Some(vec![("key".into(), 0)]));
     }
 
     #[test]
-    fn a_record_that_has_not_changed_is_renewed_only_once_it_has_aged() {
-        let aged = |age| Record { outcome: FAILURE, saved_at: SystemTime::now() - age };
-        assert!(aged(Duration::from_secs(60)).makes_needless(&FAILURE));
-        assert!(!aged(DAY).makes_needless(&FAILURE));
+    fn lists_that_have_not_changed_are_renewed_only_once_they_have_aged() {
+        let empty = r#"{"legacy": {"declares_resources": false, "lists": [null, null, null, null]}}"#;
+        let listed = StartOutcome::Listed(serde_json::from_str(empty).unwrap());
+        let aged = |age| Record { outcome: listed.clone(), saved_at: SystemTime::now() - age };
+        assert!(aged(Duration::from_secs(60)).makes_needless(&listed));
+        assert!(!aged(RENEWAL_AGE).makes_needless(&listed));
+        assert!(aged(RENEWAL_AGE).makes_needless(&failure()));
     }
 }
