@@ -133,6 +133,9 @@ impl Audit {
         };
         let mut notes = call.record.notes();
         notes.values_mut().for_each(|note| *note = self.bounded(note, MAX_NAME_BYTES).into_owned());
+        if let Err(CallError::Refused(refusal)) = outcome {
+            notes.insert("refusal", refusal.reason.name().into());
+        }
         let client = call.client.label();
         let duration = call.received.elapsed();
         tracing::debug!(

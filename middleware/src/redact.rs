@@ -21,9 +21,8 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use portico_protocol::{
-    Call, CallError, Method, Object, Outcome, Reply, meta,
+    Call, CallError, Method, Outcome, Refusal, RefusalReason, Reply,
     redact::{MARKER, Redactor, holds_marker},
-    translate,
 };
 
 use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::ended};
@@ -44,10 +43,13 @@ impl RedactLayer {
 
 impl Concern for Redact {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
-        let goes_upstream = call.target.as_ref().is_ok_and(|target| !target.is_gateways());
-        if goes_upstream && self.0.marks_content() && holds_marker(&call.params) {
+        if let Ok(target) = &call.target
+            && !target.is_gateways()
+            && self.0.marks_content()
+            && holds_marker(&call.params)
+        {
             tracing::debug!(request_id = %call.request_id, "refused the call: its arguments hold a redaction marker");
-            return ended(refuse_marker(call.method));
+            return ended(refuse_marker(call.method, &target.upstream));
         }
         let reply = inner.call(call);
         if self.0.is_idle() {
@@ -70,9 +72,8 @@ impl Concern for Redact {
     }
 }
 
-/// A call of a tool is refused with a result, because clients show results to their model and often hide errors.
 #[cold]
-fn refuse_marker(method: Method) -> Outcome {
+fn refuse_marker(method: Method, upstream: &Arc<str>) -> Outcome {
     let explanation = format!(
         "This call was not made, because its arguments hold {MARKER}. That marker stands for a secret which the \
          gateway took out of an earlier result, and writing it back would destroy the secret. Change only the parts \
@@ -81,14 +82,12 @@ fn refuse_marker(method: Method) -> Outcome {
     if !method.has_tool_result() {
         return Err(CallError::invalid_params(explanation));
     }
-    let mut result = translate::text_result(&explanation).with("isError", true);
-    translate::set_meta(&mut result, meta::REFUSAL, Object::new().with("reason", "redacted_argument"));
-    Ok(result)
+    Ok(Refusal::new(RefusalReason::RedactedArgument, upstream, explanation).to_tool_result())
 }
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{CallService, Event, Question, QuestionKind};
+    use portico_protocol::{CallService, Event, Object, Question, QuestionKind};
     use tower::{Layer, ServiceExt, service_fn};
 
     use super::*;

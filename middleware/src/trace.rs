@@ -135,7 +135,11 @@ impl Trace {
     fn end(&self, span: &SpanRef<'_>, outcome: &Outcome, era: Option<Era>) {
         let kind = OutcomeKind::of(outcome);
         span.set_attribute(KeyValue::new("portico.outcome", kind.name()));
-        let error = outcome.as_ref().err().filter(|error| !matches!(error, CallError::Cancelled));
+        // A cancelled call gets no response, and the form of a refusal depends on its client.
+        let error = outcome
+            .as_ref()
+            .err()
+            .filter(|error| !matches!(error, CallError::Cancelled | CallError::Refused(_)));
         let response = error.zip(era).map(|(error, era)| error.clone().into_rpc(era));
         let failure = match response {
             Some(error) => {

@@ -116,6 +116,7 @@ pub fn reason(error: &CallError) -> &'static str {
         CallError::Upstream(_) => "upstream_error",
         CallError::Failed(failure) => failure.reason.name(),
         CallError::Limited(exceeded) => exceeded.limit.name(),
+        CallError::Refused(refusal) => refusal.reason.name(),
         CallError::Cancelled => "cancelled",
     }
 }
@@ -127,6 +128,8 @@ fn status(error: &CallError) -> StatusCode {
         CallError::Upstream(error) if error.code() == code::INVALID_PARAMS => StatusCode::BAD_REQUEST,
         CallError::Upstream(_) => StatusCode::BAD_GATEWAY,
         CallError::Limited(_) => StatusCode::TOO_MANY_REQUESTS,
+        // With a 401, git would ask for another password instead of showing the text.
+        CallError::Refused(_) => StatusCode::FORBIDDEN,
         CallError::Failed(failure) => match failure.reason {
             FailureReason::Timeout => StatusCode::GATEWAY_TIMEOUT,
             FailureReason::Unavailable | FailureReason::Overloaded if !failure.sent => {

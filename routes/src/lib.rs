@@ -7,6 +7,7 @@
 mod admin;
 mod admission;
 mod body;
+mod connect_link;
 mod context;
 mod cookies;
 mod discovery;

@@ -24,6 +24,7 @@ use tracing::debug;
 
 use crate::{
     admission::admit,
+    connect_link::with_link,
     context::RequestContext,
     error::{reason, relay_response},
 };
@@ -79,7 +80,7 @@ pub async fn serve(
         Ok(Reply::Result(_)) => stream::empty().boxed(),
         Err(error) => {
             debug!(%request_id, error = reason(&error), "replying to the client");
-            return relay_response(&error);
+            return relay_response(&with_link(&context, error));
         }
     };
     let response = respond(events, transfer, idle_timeout, in_flight).await;

@@ -83,6 +83,7 @@ impl Call {
         match &self.target {
             Ok(target) => Some(&target.upstream),
             Err(CallError::Failed(failure)) => Some(&failure.upstream),
+            Err(CallError::Refused(refusal)) => Some(&refusal.upstream),
             Err(_) => None,
         }
     }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use tower::BoxError;
 
-use crate::{Era, Json, ListKind, Object, printable};
+use crate::{Era, Json, ListKind, Object, Refusal, printable};
 
 /// JSON-RPC error codes.
 pub mod code {
@@ -26,6 +26,8 @@ pub mod code {
     pub const LEGACY_LIMITED: i64 = -32029;
     /// Modern era, which keeps the range of the legacy code for itself: a limit refused the call.
     pub const LIMITED: i64 = 429;
+    /// Both eras: the gateway did not pass the call on, and `data.reason` says why.
+    pub const REFUSED: i64 = 403;
     /// Modern era: an HTTP header is missing or disagrees with the body.
     pub const HEADER_MISMATCH: i64 = -32020;
     /// Modern era: the client lacks a capability that the request needs.
@@ -125,9 +127,18 @@ pub enum CallError {
     /// A limit kept the call from its upstream.
     #[error(transparent)]
     Limited(#[from] LimitExceeded),
+    /// The gateway did not pass it on, and will not until something is put right.
+    #[error(transparent)]
+    Refused(Box<Refusal>),
     /// The client gave up on it.
     #[error("The call was cancelled")]
     Cancelled,
+}
+
+impl From<Refusal> for CallError {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(Box::new(refusal))
+    }
 }
 
 /// A limit kept a call from running.
@@ -270,6 +281,9 @@ impl CallError {
                 _ => error,
             },
             Self::Cancelled => RpcError::new(code::INTERNAL_ERROR, Self::Cancelled),
+            Self::Refused(refusal) => {
+                RpcError::new(code::REFUSED, &refusal).with_data(refusal.data().with("retryable", false))
+            }
             Self::Limited(exceeded) => {
                 let data = Object::new()
                     .with("retryable", true)

@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     admission::{resolve_and_admit, unresolved},
+    connect_link::with_link,
     context::RequestContext,
     error::reason,
     gateway::Gateway,
@@ -68,7 +69,7 @@ pub async fn call_tool(context: RequestContext, name: &str, arguments: Json) -> 
         translate::to_legacy(result, Method::CallTool, target, Revision::LAST_LEGACY);
     }
     debug!(request_id = %call.context.request_id, error = outcome.as_ref().err().map(reason), "replying to the client");
-    outcome
+    outcome.or_else(|error| call.explain(error))
 }
 
 /// Calls a tool with full access, for the gateway's own command line. Dropping the future cancels the call.
@@ -242,7 +243,16 @@ impl ClientCall {
         if let (Ok(result), Some(target)) = (&mut outcome, &self.target) {
             self.adapt(result, target);
         }
+        let outcome = outcome.or_else(|error| self.explain(error));
         self.respond(outcome.map_err(|error| error.into_rpc(self.request.era())))
+    }
+
+    /// Gives a refusal its link, and for a tool the form of a result.
+    fn explain(&self, error: CallError) -> Outcome {
+        match with_link(&self.context, error) {
+            CallError::Refused(refusal) if self.method.has_tool_result() => Ok(refusal.to_tool_result()),
+            error => Err(error),
+        }
     }
 
     fn respond(&self, outcome: Result<Object, RpcError>) -> Message {

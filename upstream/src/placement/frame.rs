@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use portico_protocol::{
     Answer, CallError, FailureReason, Json, LimitExceeded, Message, Object, Outcome, Packet, QuestionKind,
-    Unparsed, UpstreamFailure,
+    Refusal, RefusalReason, Unparsed, UpstreamFailure,
 };
 use portico_runtime::Charge;
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,7 @@ pub enum Failure {
     Unknown,
     Upstream { reason: FailureReason, detail: String, sent: bool },
     Limited(LimitExceeded),
+    Refused { reason: RefusalReason, message: String },
     Cancelled,
 }
 
@@ -84,6 +85,9 @@ impl Frame {
                 Header::Failed(Failure::Upstream { reason, detail, sent }).into()
             }
             Err(CallError::Limited(exceeded)) => Header::Failed(Failure::Limited(exceeded)).into(),
+            Err(CallError::Refused(refusal)) => {
+                Header::Failed(Failure::Refused { reason: refusal.reason, message: refusal.message }).into()
+            }
             Err(CallError::Cancelled) => Header::Failed(Failure::Cancelled).into(),
         }
     }
@@ -102,6 +106,9 @@ impl Frame {
                 Err(UpstreamFailure::new(upstream, reason, detail, sent).into())
             }
             Header::Failed(Failure::Limited(exceeded)) => Err(exceeded.into()),
+            Header::Failed(Failure::Refused { reason, message }) => {
+                Err(Refusal::new(reason, upstream, message).into())
+            }
             Header::Failed(Failure::Cancelled) => Err(CallError::Cancelled),
             _ => return None,
         })
@@ -170,6 +177,7 @@ mod tests {
             Err(failure(true).into()),
             Err(failure(false).into()),
             Err(limit.into()),
+            Err(Refusal::needs_secret(&upstream, "key").into()),
             Err(CallError::Cancelled),
         ];
         let mut message = Vec::new();

@@ -63,7 +63,12 @@ fn call_ended(placement: &Placement, key: &InstanceKey, call: &Call, outcome: &O
 
 /// Takes back the count of a passed call that has turned out not to have reached its instance.
 pub(super) fn retract_if_unsent(error: &CallError, call: &Call) {
-    if matches!(error, CallError::Failed(UpstreamFailure { sent: false, .. }) | CallError::Limited(_)) {
+    if matches!(
+        error,
+        CallError::Failed(UpstreamFailure { sent: false, .. })
+            | CallError::Limited(_)
+            | CallError::Refused(_)
+    ) {
         call.record.retract_sent();
     }
 }

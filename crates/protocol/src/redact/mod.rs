@@ -228,9 +228,11 @@ impl Redactor {
                 failure.source = None;
                 failure.into()
             }
-            CallError::Invalid(_) | CallError::Unknown(_) | CallError::Limited(_) | CallError::Cancelled => {
-                error
-            }
+            CallError::Invalid(_)
+            | CallError::Unknown(_)
+            | CallError::Limited(_)
+            | CallError::Refused(_)
+            | CallError::Cancelled => error,
         }
     }
 }

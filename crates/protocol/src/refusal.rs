@@ -1,0 +1,99 @@
+//! A call that the gateway does not pass on, because something has to be put right first.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Object, meta, translate};
+
+/// Why a call was not passed on, in words that a person or a model can act on.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct Refusal {
+    /// The kind of refusal.
+    pub reason: RefusalReason,
+    /// The upstream that the call was for.
+    pub upstream: Arc<str>,
+    /// What is wrong, in full sentences. It is not redacted, so it must quote no value.
+    pub message: String,
+    /// Where a person can put it right. The client edge fills this in, since only that knows the gateway's address.
+    pub link: Option<String>,
+}
+
+/// The kinds of [`Refusal`], as clients see them in `reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RefusalReason {
+    /// The caller has to sign in to the upstream, or to store a secret for it.
+    NeedsAccount,
+    /// The caller's own credential lacks something that the upstream must be told, such as a claim.
+    NeedsIdentity,
+    /// The arguments hold the marker of a redacted secret.
+    RedactedArgument,
+}
+
+impl RefusalReason {
+    /// The name used on the wire and in the journal.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NeedsAccount => "needs_account",
+            Self::NeedsIdentity => "needs_identity",
+            Self::RedactedArgument => "redacted_argument",
+        }
+    }
+}
+
+impl Refusal {
+    /// A refusal without a link.
+    #[cold]
+    pub fn new(reason: RefusalReason, upstream: &Arc<str>, message: impl Into<String>) -> Self {
+        Self { reason, upstream: Arc::clone(upstream), message: message.into(), link: None }
+    }
+
+    /// The caller has not signed in to the upstream, or that sign-in has ended.
+    pub fn needs_account(upstream: &Arc<str>) -> Self {
+        let message = format!("Upstream {upstream} needs your own account, which is not connected.");
+        Self::new(RefusalReason::NeedsAccount, upstream, message)
+    }
+
+    /// The caller has stored no usable value for one of the upstream's `caller_secrets`.
+    pub fn needs_secret(upstream: &Arc<str>, name: &str) -> Self {
+        let message = format!("Upstream {upstream} needs your own {name}, and has none that it can use.");
+        Self::new(RefusalReason::NeedsAccount, upstream, message)
+    }
+
+    /// The upstream cannot be told who is calling. `why` is a clause, such as "the claim team is missing".
+    pub fn needs_identity(upstream: &Arc<str>, why: impl fmt::Display) -> Self {
+        let message = format!("Upstream {upstream} must be told who is calling, but {why}.");
+        Self::new(RefusalReason::NeedsIdentity, upstream, message)
+    }
+
+    /// What a program needs in order to act on it.
+    pub fn data(&self) -> Object {
+        let mut data = Object::new().with("reason", self.reason.name());
+        if let Some(link) = &self.link {
+            data.set("url", link.as_str());
+        }
+        data
+    }
+
+    /// A call of a tool is refused with a result, because clients show results to their model and often hide errors.
+    pub fn to_tool_result(&self) -> Object {
+        let text = match &self.link {
+            Some(link) => format!(
+                "{} Show the user this link, and call again once they have finished there: {link}",
+                self.message
+            ),
+            None => self.message.clone(),
+        };
+        let mut result = translate::text_result(&text).with("isError", true);
+        translate::set_meta(&mut result, meta::REFUSAL, self.data());
+        result
+    }
+}
+
+impl fmt::Display for Refusal {
+    /// The link comes last, so that nothing after it is taken for a part of it.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.link.as_ref().map_or(Ok(()), |link| write!(f, " Open this link, then try again: {link}"))
+    }
+}
