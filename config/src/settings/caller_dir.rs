@@ -21,7 +21,10 @@ pub(super) fn folder_owner(
         return sole_caller.map(Some).ok_or_else(|| {
             let problem = "gives all callers one child, so `${caller.dir}` is nobody's; \
                            write `instance: per_caller`, or name one folder for all";
-            let cause = ["relay_port", "instance"].into_iter().filter_map(|key| table.get(key)).next_back();
+            let cause = ["relay_port", "relay_url", "instance"]
+                .into_iter()
+                .filter_map(|key| table.get(key))
+                .next_back();
             cause.map_or_else(
                 || table.error(format_args!("the upstream {problem}")),
                 |field| field.error(problem),

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Table;
-use crate::{Access, Relay, Result, value};
+use super::{Table, sandbox};
+use crate::{Access, Relay, Result, is_loopback, value};
 
 pub(super) const INSTANCES: &[(&str, Instancing)] =
     &[("auto", Instancing::Auto), ("shared", Instancing::Shared), ("per_caller", Instancing::PerCaller)];
@@ -37,10 +37,16 @@ impl Instancing {
 pub(super) fn read(table: &Table<'_>, relay: Option<&Relay>, access: &Access) -> Result<Instancing> {
     Ok(match table.parse("instance", value::one_of(INSTANCES))?.unwrap_or(Instancing::Auto) {
         // Only one process can listen on the port.
-        Instancing::Auto if is_child(table) && relay.is_some_and(|relay| relay.is_port) => Instancing::Shared,
+        Instancing::Auto if is_relay_target(table, relay)? => Instancing::Shared,
         Instancing::Auto if access.sole_caller().is_some() => Instancing::SoleCaller,
         written => written,
     })
+}
+
+/// Whether the upstream is a child that its own relay may lead to.
+fn is_relay_target(table: &Table<'_>, relay: Option<&Relay>) -> Result<bool> {
+    let is_local = relay.and_then(|relay| relay.url.host_str()).is_some_and(is_loopback);
+    Ok(is_local && is_child(table) && !sandbox::has_network_rule(table)?)
 }
 
 pub(super) fn idle_timeout(

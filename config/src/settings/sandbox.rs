@@ -68,6 +68,11 @@ pub(super) fn table<'a>(upstream: &Table<'a>) -> Result<Option<Table<'a>>> {
     Ok(table)
 }
 
+/// Whether an upstream's child has a network of its own, where nothing can connect to it.
+pub(super) fn has_network_rule(upstream: &Table<'_>) -> Result<bool> {
+    Ok(table(upstream)?.is_some_and(|rules| rules.get("network").is_some()))
+}
+
 /// Every path and host in an upstream's `sandbox`, so that their variables can be checked first.
 pub(super) fn values<'a>(upstream: &Table<'a>) -> Result<Vec<Field<'a>>> {
     let Some(table) = table(upstream)? else { return Ok(Vec::new()) };

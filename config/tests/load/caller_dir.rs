@@ -96,7 +96,9 @@ fn what_cannot_work_is_refused_with_its_line() {
 
 #[test]
 fn a_child_that_several_callers_share_cannot_have_it() {
-    for (key, value) in [("instance", "shared"), ("relay_port", "8000")] {
+    for (key, value) in
+        [("instance", "shared"), ("relay_port", "8000"), ("relay_url", "http://localhost:8000")]
+    {
         let upstreams =
             format!("upstreams:\n  - name: a\n    command: x\n    cwd: ${{caller.dir}}\n    {key}: {value}");
         let alone = Machine::yaml(&format!("{upstreams}\nauth_token: one")).load().config;

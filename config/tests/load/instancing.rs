@@ -55,6 +55,13 @@ fn defaults_depend_on_the_kind_of_upstream_and_on_who_shares_it() {
             (Instancing::Auto, Some(5), 2),
         ),
         (TWO, "command: x, relay_port: 4610", (Instancing::Shared, None, 32)),
+        (TWO, "command: x, relay_url: 'http://[::1]:4610/git'", (Instancing::Shared, None, 32)),
+        (
+            TWO,
+            "command: x, relay_url: 'http://localhost', sandbox: {network: []}",
+            (Instancing::Auto, Some(3600), 32),
+        ),
+        (TWO, "url: 'http://h/', relay_port: 4610", (Instancing::Auto, Some(3600), 16_384)),
         (TWO, "command: x, relay_url: 'http://h/'", (Instancing::Auto, Some(3600), 32)),
         (TWO, "command: x, instance: shared, idle_timeout: 5s", (Instancing::Shared, Some(5), 32)),
         ("", "command: x", (Instancing::SoleCaller, None, 32)),

@@ -31,9 +31,12 @@ fn giving_up_soon() -> Value {
 #[tokio::test]
 async fn each_caller_has_its_own_child_unless_the_upstream_is_shared() {
     let up = Script::child("up").start().await;
-    for (settings, is_shared) in
-        [(json!({}), false), (json!({"instance": "shared"}), true), (json!({"relay_port": 9}), true)]
-    {
+    for (settings, is_shared) in [
+        (json!({}), false),
+        (json!({"instance": "shared"}), true),
+        (json!({"relay_port": 9}), true),
+        (json!({"relay_url": "http://127.0.0.1:9"}), true),
+    ] {
         let gateway = Gateway::shared(up.with(settings)).await;
         let (ada, bob) = gateway.ada_and_bob(Profile::LEGACY).await;
         let adas = pid_of(&ada).await;
