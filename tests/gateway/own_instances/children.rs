@@ -133,6 +133,22 @@ async fn a_child_with_a_call_or_a_subscription_is_not_evicted() {
 }
 
 #[tokio::test]
+async fn a_child_whose_question_awaits_its_answer_is_not_evicted() {
+    for era in [Era::Legacy, Era::Modern] {
+        let up = Script::new("up", ServerTransport::Stdio, &[era]).start().await;
+        let gateway = Gateway::shared(up.with(json!({"max_instances": 1}))).await;
+        let (ada, bob) = gateway.ada_and_bob(Profile::MODERN).await;
+        let adas = pid_of(&ada).await;
+        let mut call = ada.run("up__run", &[Step::form()]).await;
+        let question = call.question().await;
+        assert_mentions(&bob.run("up__run", &[]).await.error().await["message"], "max_instances");
+        call.answer(&question, &json!({"action": "accept"})).await;
+        assert_eq!(call.call_info().await["pid"], adas);
+        until("room for another", async || bob.invoke("up__run", json!({})).await["error"].is_null()).await;
+    }
+}
+
+#[tokio::test]
 async fn one_callers_crashes_are_shown_to_the_operator_and_cost_others_nothing() {
     let up = Script::child("up").start().await;
     let config = merged(team(&["ada", "bob", "eve"], up.upstream()), giving_up_soon());

@@ -1,4 +1,4 @@
-//! Many callers at one remote upstream, with default settings.
+//! Many callers at one remote upstream.
 
 use std::{
     collections::HashSet,
@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     fixture::{Issuer, host, tool},
-    harness::{Endpoint, Gateway, Profile, sample, text_of, until},
+    harness::{Endpoint, Gateway, Profile, merged, sample, text_of, until},
 };
 
 const PARALLEL_CALLS: usize = 32;
@@ -83,12 +83,12 @@ struct Setup {
 }
 
 impl Setup {
-    async fn start(has_streams: bool) -> Self {
+    async fn start(has_streams: bool, settings: Value) -> Self {
         let counts = Arc::new(Counts { has_streams, ..Counts::default() });
         let (url, _serving) = host(Router::new().fallback(serve).with_state(Arc::clone(&counts))).await;
         let issuer = Issuer::start().await;
-        let gateway =
-            issuer.trusted(json!({}), json!({"upstreams": [{"name": "up", "url": url}]})).start().await;
+        let upstream = merged(json!({"name": "up", "url": url}), settings);
+        let gateway = issuer.trusted(json!({}), json!({"upstreams": [upstream]})).start().await;
         Self { endpoint: gateway.endpoint("/mcp"), gateway, issuer, counts, _serving }
     }
 
@@ -96,22 +96,23 @@ impl Setup {
         self.issuer.token(json!({"sub": caller.to_string()}))
     }
 
-    /// Makes a call as each of the first so many callers, and returns the sessions in which those arrived.
-    async fn sessions(&self, callers: usize) -> Vec<String> {
+    /// Makes a call as this caller, and returns the session in which it arrived.
+    async fn session(&self, caller: usize) -> String {
         let request = Profile::MODERN.request(1, "tools/call", json!({"name": "up__run"}));
-        let endpoint = self.endpoint.mirroring(&request);
-        let session_of = async |caller| {
-            let (_, response) = endpoint.with_bearer(&self.token(caller)).exchange(&request).await;
-            text_of(&response["result"]).to_owned()
-        };
-        stream::iter(0..callers).map(&session_of).buffered(PARALLEL_CALLS).collect().await
+        let endpoint = self.endpoint.mirroring(&request).with_bearer(&self.token(caller));
+        text_of(&endpoint.exchange(&request).await.1["result"]).to_owned()
+    }
+
+    /// The sessions of the first so many callers.
+    async fn sessions(&self, callers: usize) -> Vec<String> {
+        stream::iter(0..callers).map(|caller| self.session(caller)).buffered(PARALLEL_CALLS).collect().await
     }
 }
 
 #[tokio::test]
 async fn ten_thousand_callers_each_keep_a_session_that_costs_only_its_handshake() {
     const CALLERS: usize = 10_000;
-    let setup = Setup::start(false).await;
+    let setup = Setup::start(false, json!({})).await;
     let sessions = setup.sessions(CALLERS).await;
     assert_eq!(HashSet::<_>::from_iter(&sessions).len(), CALLERS);
     assert_eq!(setup.sessions(10).await, sessions[..10]);
@@ -125,7 +126,7 @@ async fn ten_thousand_callers_each_keep_a_session_that_costs_only_its_handshake(
 #[tokio::test]
 async fn few_idle_sessions_keep_their_streams_and_a_call_opens_one_again() {
     const CALLERS: usize = 2 * MAX_LINGERING_STREAMS;
-    let setup = Setup::start(true).await;
+    let setup = Setup::start(true, json!({})).await;
     let sessions = setup.sessions(CALLERS).await;
     let Counts { gets, streams, .. } = &*setup.counts;
     // The common session has a stream too, and `Counts` itself holds a reference.
@@ -136,4 +137,17 @@ async fn few_idle_sessions_keep_their_streams_and_a_call_opens_one_again() {
     let earlier = gets.load(Relaxed);
     assert_eq!(setup.sessions(CALLERS).await, sessions);
     until("the streams to open again", async || gets.load(Relaxed) > earlier).await;
+}
+
+#[tokio::test]
+async fn among_many_sessions_one_that_is_used_just_before_its_turn_is_not_evicted() {
+    const CALLERS: usize = 200;
+    let setup = Setup::start(false, json!({"max_instances": CALLERS})).await;
+    let sessions: Vec<_> = stream::iter(0..CALLERS).then(|caller| setup.session(caller)).collect().await;
+    setup.session(CALLERS).await;
+    setup.session(1).await;
+    setup.session(CALLERS + 1).await;
+    for (caller, is_kept) in [(1, true), (3, true), (0, false), (2, false)] {
+        assert_eq!(setup.session(caller).await == sessions[caller], is_kept, "caller {caller}");
+    }
 }

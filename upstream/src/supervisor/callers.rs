@@ -11,18 +11,28 @@ use std::{
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use portico_protocol::{Call, CallError, Caller, FailureReason};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{instance::Instance, lease::Lease};
 use crate::{catalog::Settings, status::InstanceCounts};
+
+/// One search for an instance to evict finds a candidate for every so many instances. Among thousands it takes
+/// milliseconds, which is too long to spend on each new caller.
+const INSTANCES_PER_CANDIDATE: usize = 64;
+
+/// An instance that is evicted in its turn, unless it has been used since it was found.
+struct Candidate {
+    caller: Caller,
+    idle_since: Instant,
+}
 
 #[derive(Default)]
 pub struct CallerInstances {
     /// A lease is taken under the lock of its entry, so none can slip in while an idle instance is removed.
     by_caller: DashMap<Caller, Arc<Instance>, foldhash::fast::RandomState>,
     /// Held while an instance is added, so that there are never too many and none gets the settings from before a
-    /// reload. A call to an instance that exists does not take it.
-    adding: Mutex<()>,
+    /// reload. A call to an instance that exists does not take it. It holds the candidates for eviction, the next last.
+    adding: Mutex<Vec<Candidate>>,
     reconfigured: Notify,
     evictions: AtomicU64,
 }
@@ -51,14 +61,14 @@ impl CallerInstances {
 
     /// Leases the caller's instance, which is started beside `common` if there is none.
     pub fn lease_or_start(self: &Arc<Self>, common: &Arc<Instance>, call: &Call) -> Result<Lease, CallError> {
-        let _adding = self.adding.lock();
+        let mut candidates = self.adding.lock();
         if let Some(lease) = self.lease(&call.caller) {
             return Ok(lease);
         }
         let upstream = &common.name;
         let limit = common.config().max_instances;
         while self.by_caller.len() >= limit {
-            let Some(evicted) = self.first_to_evict() else {
+            let Some(evicted) = self.next_to_evict(&mut candidates) else {
                 tracing::debug!(request_id = %call.request_id, %upstream, "no instance is free for the caller");
                 let detail = format!("has all of its max_instances ({limit}) busy for other callers");
                 return Err(common.failure(FailureReason::Overloaded, detail));
@@ -75,13 +85,30 @@ impl CallerInstances {
         Ok(lease)
     }
 
-    /// The instance that has been idle for longest. One that is down goes first, since it has no state to lose.
-    fn first_to_evict(&self) -> Option<Arc<Instance>> {
+    fn next_to_evict(&self, candidates: &mut Vec<Candidate>) -> Option<Arc<Instance>> {
+        loop {
+            if candidates.is_empty() {
+                *candidates = self.find_candidates();
+            }
+            let Candidate { caller, idle_since } = candidates.pop()?;
+            if let Some(instance) = self.get(&caller)
+                && instance.usage.idle_since() == Some(idle_since)
+            {
+                return Some(instance);
+            }
+        }
+    }
+
+    /// The instances that have been idle for longest. One that is down goes first, since it has no state to lose.
+    fn find_candidates(&self) -> Vec<Candidate> {
         let idle = self.by_caller.iter().filter_map(|entry| {
-            let since = entry.usage.idle_since()?;
-            Some(((entry.is_up(), since), Arc::clone(entry.value())))
+            let idle_since = entry.usage.idle_since().filter(|_| !entry.usage.awaits_answer())?;
+            Some((entry.is_up(), Candidate { caller: entry.key().clone(), idle_since }))
         });
-        idle.min_by_key(|(rank, _)| *rank).map(|(_, instance)| instance)
+        let mut idle: Vec<_> = idle.collect();
+        idle.sort_unstable_by_key(|(is_up, candidate)| (*is_up, candidate.idle_since));
+        idle.truncate(idle.len().div_ceil(INSTANCES_PER_CANDIDATE));
+        idle.into_iter().rev().map(|(_, candidate)| candidate).collect()
     }
 
     async fn stop_when_idle(self: Arc<Self>, instance: Arc<Instance>) {

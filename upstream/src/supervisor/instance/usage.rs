@@ -70,6 +70,11 @@ impl Usage {
         self.unanswered.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).ok();
     }
 
+    /// Whether a client may still come back with the answer to a question.
+    pub fn awaits_answer(&self) -> bool {
+        self.unanswered.load(SeqCst) > 0 && self.now() < self.answers_due.load(SeqCst)
+    }
+
     /// When the last lease ended, unless there is one. While an answer is expected, it is the time when that is due.
     pub fn idle_since(&self) -> Option<Instant> {
         (!self.is_busy()).then(|| {
