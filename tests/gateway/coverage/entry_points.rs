@@ -58,6 +58,7 @@ pub struct Scenario {
     pub entry_point: &'static EntryPoint,
     pub up: Fixture,
     pub gateway: Gateway,
+    config: Value,
     client: Client,
     pub collector: Collector,
     batches: AtomicU64,
@@ -80,7 +81,7 @@ impl Scenario {
             "queue_timeout": "0s",
             "upstreams": [up.with(settings)],
         });
-        let launch = Launch::new(config).env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+        let launch = Launch::new(config.clone()).env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
         let (gateway, client) = match entry_point.path {
             None => launch.connect(entry_point.profile.over(Transport::Stdio)).await,
             Some(path) => {
@@ -90,7 +91,13 @@ impl Scenario {
                 (gateway, Client::over_http(endpoint, entry_point.profile.over(transport)).await)
             }
         };
-        Self { entry_point, up, gateway, client, collector, batches: AtomicU64::new(1000) }
+        Self { entry_point, up, gateway, config, client, collector, batches: AtomicU64::new(1000) }
+    }
+
+    /// Reloads the gateway with a second caller, `bob`.
+    pub async fn admit_bob(&mut self) {
+        self.config["clients"].as_array_mut().unwrap().push(entry("bob", json!({})));
+        self.gateway.reload(self.config.clone()).await;
     }
 
     /// The result or the error of a call that takes these steps.

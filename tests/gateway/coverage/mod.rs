@@ -122,6 +122,24 @@ async fn every_way_in_meets_the_policy() {
 }
 
 #[tokio::test]
+async fn every_way_in_reaches_the_callers_own_child() {
+    on_every_entry_point(plain, json!({}), async |scenario| {
+        // Whoever starts the process is its only caller.
+        if scenario.entry_point.path.is_none() {
+            return;
+        }
+        scenario.admit_bob().await;
+        let reached = scenario.call("run", &[]).await.unwrap()["structuredContent"]["pid"].take();
+        for (caller, is_same) in [("ada", true), ("bob", false)] {
+            let endpoint = scenario.gateway.endpoint("/up/tools/run").with_bearer(&token(caller));
+            let pid = endpoint.exchange(json!({})).await.1["structuredContent"]["pid"].take();
+            assert!(pid.is_number() && (pid == reached) == is_same, "{caller}: {pid} and {reached}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn every_way_in_meets_the_rate_limit() {
     on_every_entry_point(plain, json!({"rate_limit": {"rps": 0.0001}}), async |scenario| {
         scenario.call("run", &[]).await.unwrap();

@@ -1,15 +1,17 @@
-//! Connections that a server closes just as they are used again.
+//! Connections that are used again, and that a server closes just then.
 
+use axum::response::IntoResponse;
+use http::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
 };
 
-use super::middlebox::{Middlebox, header, read_head};
+use super::middlebox::{Middlebox, header, pass_on, read_head};
 use crate::{
     fixture::{Authority, Issuer, Script},
-    harness::{Launch, Profile, Record},
+    harness::{Launch, Profile, Record, entry},
 };
 
 /// A middlebox that closes a connection on reading its second request, and records those requests.
@@ -53,6 +55,39 @@ async fn closing_on_reuse(
     })
     .await;
     (middlebox, dropped)
+}
+
+#[tokio::test]
+async fn callers_sessions_share_one_pool_of_connections() {
+    const CALLERS: usize = 24;
+    let names: Vec<_> = (0..CALLERS).map(|number| format!("caller{number}")).collect();
+    let clients: Vec<_> = names.iter().map(|name| entry(name, json!({}))).collect();
+    for is_secure in [false, true] {
+        // A session's stream would hold a connection of its own.
+        let script = Script::remote("up").intercepting(|_, got| {
+            (got.verb == Method::GET).then(|| StatusCode::METHOD_NOT_ALLOWED.into_response())
+        });
+        let up = script.start().await;
+        let authority = Authority::new();
+        let tls = is_secure.then(|| authority.acceptor("127.0.0.1", "http/1.1"));
+        let connections = Record::default();
+        let record = connections.clone();
+        let target = up.address;
+        let middlebox = Middlebox::start(tls, move |socket| {
+            record.push(());
+            pass_on(socket, String::new(), target)
+        })
+        .await;
+        let config = json!({"clients": clients, "upstreams": [{"name": "up", "url": middlebox.url("/mcp")}]});
+        let gateway = Launch::new(config).trusting(&authority).start().await;
+        for name in &names {
+            gateway.caller(name, Profile::LEGACY).await.call("up__run").await;
+        }
+        assert_eq!(up.got("initialize").len(), CALLERS + 1);
+        // A request may leave just before the last one's connection is back in the pool.
+        let opened = connections.all().len();
+        assert!(opened <= CALLERS / 2, "{opened} connections");
+    }
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{metric, team, tools_changed};
 use crate::{
+    admin::{Browser, with_admin},
     fixture::{Fixture, Received, Script, ServerTransport, Step, tool},
     harness::{Client, Era, Gateway, Profile, assert_mentions, text_of, until},
 };
@@ -58,6 +59,36 @@ async fn each_caller_has_one_session_for_all_of_its_clients_and_none_has_the_com
     assert_eq!(session_of(&gateway.caller("ada", Profile::MODERN).await, &up).await, adas);
     assert_eq!(up.got("tools/list").len(), 1);
     assert_eq!(up.got("server/discover").len(), 1);
+}
+
+#[tokio::test]
+async fn prompts_resources_and_completions_are_asked_for_in_the_callers_session() {
+    let up = Script::remote("up").start().await;
+    let gateway = Gateway::shared(up.upstream()).await;
+    for client in <[_; 2]>::from(gateway.ada_and_bob(Profile::LEGACY).await) {
+        let mut sessions = HashSet::new();
+        for (method, params) in [
+            ("prompts/get", json!({"name": "up__greet"})),
+            ("resources/read", json!({"uri": "up://readme"})),
+            ("resources/subscribe", json!({"uri": "up://readme"})),
+            ("completion/complete", json!({"ref": {"type": "ref/prompt", "name": "up__greet"}})),
+        ] {
+            client.result(method, params).await;
+            sessions.insert(header(up.got(method).last().unwrap(), "mcp-session-id"));
+        }
+        assert_eq!(sessions, HashSet::from([session_of(&client, &up).await]));
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_is_tried_in_the_admin_ui_runs_in_a_session_of_its_own() {
+    let up = Script::remote("up").start().await;
+    let gateway = Gateway::start(with_admin(team(&["ada", "bob"], up.upstream()))).await;
+    gateway.caller("ada", Profile::LEGACY).await.call("up__run").await;
+    Browser::logged_in(&gateway).await.act("/tools/up/call", &[("tool", "run"), ("json", "{}")]).await;
+    let requests = [up.got("tools/list"), up.got("tools/call")].concat();
+    let sessions: HashSet<_> = requests.iter().map(|got| header(got, "mcp-session-id")).collect();
+    assert_eq!(sessions.len(), 3, "the gateway's, ada's and the admin's");
 }
 
 #[tokio::test]
