@@ -77,6 +77,50 @@ async fn a_tool_that_a_server_adds_by_itself_after_its_start_is_saved() {
     assert_eq!(run_once(&launch, Profile::LEGACY).await, ["up__run", "up__late"]);
 }
 
+#[tokio::test]
+async fn a_tool_that_a_server_adds_by_itself_stays_saved_when_a_call_comes_before_it() {
+    let up = Script::child("up").tools(&["run", "late"]).start().await;
+    let launch = Launch::new(json!({"upstreams": [up.with(json!({"idle_timeout": "1h"}))]}));
+    run_once(&launch, STDIO).await;
+
+    up.script.lock().tools.pop();
+    let (mut gateway, client) = connect(&launch, STDIO).await;
+    client.call("up__run").await;
+    up.script.lock().tools.push(tool("late"));
+    up.announce(TOOLS_CHANGED, json!({}));
+    until("the late tool", async || client.tools().await.len() == 2).await;
+    gateway.stop().await;
+    assert_eq!(run_once(&launch, STDIO).await, ["up__run", "up__late"]);
+}
+
+#[tokio::test]
+async fn a_list_that_is_late_at_a_start_keeps_its_saved_entries() {
+    let up = Script::child("up").start().await;
+    let launch = Launch::new(json!({"upstreams": [up.with(json!({"idle_timeout": "1h"}))]}));
+    run_once(&launch, STDIO).await;
+
+    up.script.lock().preludes.insert("resources/list", vec![Step::wait("never")]);
+    let (mut gateway, client) = connect(&launch, STDIO).await;
+    client.call("up__run").await;
+    assert_eq!(resources(&client).await, ["up://readme"]);
+    gateway.stop().await;
+    let (_gateway, client) = connect(&launch, STDIO).await;
+    assert_eq!(resources(&client).await, ["up://readme"]);
+}
+
+#[tokio::test]
+async fn gateways_that_start_together_on_one_state_dir_each_save_their_lists() {
+    let up = Script::child("up").start().await;
+    let launch = Launch::new(json!({"upstreams": [up.with(json!({"idle_timeout": "1h"}))]}));
+    // The first two write the same record, and the third one of its own.
+    let profiles = [STDIO, STDIO, STDIO.declaring("{}")];
+    let run_all = || futures_util::future::join_all(profiles.map(|profile| run_once(&launch, profile)));
+    assert_eq!(run_all().await, [["up__run"]; 3]);
+    let starts = up.processes.all().len();
+    assert_eq!(run_all().await, [["up__run"]; 3]);
+    assert_eq!(up.processes.all().len(), starts);
+}
+
 /// Saves a server's lists, and checks that none of these changes to its settings finds them.
 async fn assert_not_found_with(up: &Fixture, changes: &[Value]) {
     let launch = Launch::new(json!({"upstreams": [up.upstream()]})).file("other/file", "");

@@ -50,9 +50,13 @@ impl ListReader<'_> {
         let (tools, others) = try_join(self.read(ListKind::Tools), async { Ok(others.await) }).await?;
         store(&mut listings, ListKind::Tools, tools);
         for (kind, lists) in others {
-            match lists {
-                Ok(Ok(lists)) => store(&mut listings, kind, lists),
-                _ => self.update(kind, |freshness| freshness.is_stale = true),
+            // A list that is late keeps its saved entries until it has been reread.
+            let lists = lists.ok().and_then(Result::ok).or_else(|| {
+                self.update(kind, |freshness| freshness.is_stale = true);
+                self.saver?.saved_list(kind)
+            });
+            if let Some(lists) = lists {
+                store(&mut listings, kind, lists);
             }
         }
         // Many servers announce their lists as they start. Clients that have the saved ones hear only of a difference.

@@ -164,21 +164,23 @@ impl<'a> Runner<'a> {
         let instance = self.instance;
         instance.is_used.store(false, Relaxed);
         let stderr = || context.stderr.stderr_suffix();
-        let links = match timeout(start_timeout(&instance.config()), Box::pin(start(instance, context))).await
-        {
-            Ok(Ok(links)) => links,
-            Ok(Err(CallError::Failed(failure))) if failure.reason == FailureReason::NeedsSignIn => {
-                return Ended::NeedsSignIn(failure.detail);
-            }
-            Ok(Err(CallError::Failed(failure))) => return Ended::Failed(failure.detail),
-            Ok(Err(error)) => return Ended::Failed(format!("refused to start: {error}{}", stderr())),
-            Err(_) => {
-                let limit = instance.config().startup_timeout;
-                let cause = format!("did not start within startup_timeout ({limit:?}){}", stderr());
-                return Ended::TimedOut(cause);
-            }
-        };
-        self.saver.inspect(|saver| saver.save_if_unused());
+        let links =
+            match timeout(start_timeout(&instance.config()), Box::pin(start(instance, context, self.saver)))
+                .await
+            {
+                Ok(Ok(links)) => links,
+                Ok(Err(CallError::Failed(failure))) if failure.reason == FailureReason::NeedsSignIn => {
+                    return Ended::NeedsSignIn(failure.detail);
+                }
+                Ok(Err(CallError::Failed(failure))) => return Ended::Failed(failure.detail),
+                Ok(Err(error)) => return Ended::Failed(format!("refused to start: {error}{}", stderr())),
+                Err(_) => {
+                    let limit = instance.config().startup_timeout;
+                    let cause = format!("did not start within startup_timeout ({limit:?}){}", stderr());
+                    return Ended::TimedOut(cause);
+                }
+            };
+        self.saver.inspect(|saver| saver.save_first_lists());
         if matches!(instance.role, Role::Probe) {
             return Ended::Probed(Duration::ZERO);
         }
@@ -204,7 +206,7 @@ impl<'a> Runner<'a> {
 
     fn record_end(&mut self, ended: Ended) -> Backoff {
         match ended {
-            Ended::Asleep => _ = self.saver.inspect(|saver| saver.show_unused()),
+            Ended::Asleep => _ = self.saver.inspect(|saver| saver.show_saved()),
             // Callers' sessions go on using the same connections.
             Ended::Lost => {}
             // The connections may be what failed.

@@ -4,6 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use portico_protocol::ListKind;
 use portico_runtime::offload;
 use tokio::{
     sync::{SetOnce, watch},
@@ -12,7 +13,7 @@ use tokio::{
 
 use super::{Instance, Role, state::State};
 use crate::{
-    catalog::{ByEra, Listing, SavedLists, Source},
+    catalog::{ByEra, List, Listing, SavedLists, Source},
     credentials::Account,
     supervisor::list_store::{Failure, LaunchIdentity, ListStore, Record, StartOutcome},
 };
@@ -29,8 +30,10 @@ pub struct ListSaver<'a> {
     instance: &'a Arc<Instance>,
     /// The latest outcome, on its way to the task that saves it.
     outcomes: watch::Sender<Option<StartOutcome>>,
-    /// The lists that were saved last.
-    unused: Mutex<Option<ByEra<Arc<Listing>>>>,
+    /// The lists that were saved last, by this process or an earlier one.
+    saved: Mutex<Option<ByEra<Arc<Listing>>>>,
+    /// What `saved` held until the latest start.
+    saved_before_start: Mutex<Option<ByEra<Arc<Listing>>>>,
     /// Set once the store has been asked: to the age of the saved lists, if they are being shown.
     restored: SetOnce<Option<Duration>>,
 }
@@ -41,7 +44,8 @@ impl<'a> ListSaver<'a> {
         let saver = || Self {
             instance,
             outcomes: watch::Sender::new(None),
-            unused: Mutex::default(),
+            saved: Mutex::default(),
+            saved_before_start: Mutex::default(),
             restored: SetOnce::new(),
         };
         instance.role.common().is_none().then(saver).map(Box::new)
@@ -92,20 +96,36 @@ impl<'a> ListSaver<'a> {
         *self.restored.wait().await
     }
 
+    /// One of the lists that were saved last.
+    pub fn saved_list(&self, kind: ListKind) -> Option<ByEra<List>> {
+        Some(self.saved.lock().as_ref()?.each_ref().map(|listing| listing.list(kind).clone()))
+    }
+
+    /// Saves the lists that a start has just published, as [`Self::save_if_unused`] does.
+    pub fn save_first_lists(&self) {
+        *self.saved_before_start.lock() = self.saved.lock().clone();
+        self.save_if_unused();
+    }
+
     /// Saves the lists that the instance has just published, unless a caller may have had a hand in them.
     pub fn save_if_unused(&self) {
-        let Some(listings) = self.instance.lists().listings.filter(|_| !self.instance.is_used()) else {
+        let Some(listings) = self.instance.lists().listings else { return };
+        let lists = SavedLists::of(&listings);
+        // Some servers add tools a moment after they start, and by then the call that woke one has used it. Lists that
+        // were saved before that call can hold nothing of it.
+        let were_saved = |earlier: &ByEra<Arc<Listing>>| SavedLists::of(earlier) == lists;
+        if self.instance.is_used() && !self.saved_before_start.lock().as_ref().is_some_and(were_saved) {
             return;
-        };
-        self.outcomes.send_replace(Some(StartOutcome::Listed(Box::new(SavedLists::of(&listings)))));
-        *self.unused.lock() = Some(listings);
+        }
+        self.outcomes.send_replace(Some(StartOutcome::Listed(Box::new(lists))));
+        *self.saved.lock() = Some(listings);
     }
 
     /// Goes back to the lists that were saved last, since what callers added to them has gone with the process.
-    pub fn show_unused(&self) {
-        let unused = self.unused.lock().clone();
-        if unused.is_some() && self.instance.is_used() {
-            self.instance.publish(&[], |lists| lists.listings = unused);
+    pub fn show_saved(&self) {
+        let saved = self.saved.lock().clone();
+        if saved.is_some() && self.instance.is_used() {
+            self.instance.publish(&[], |lists| lists.listings = saved);
         }
     }
 
@@ -144,6 +164,7 @@ impl<'a> ListSaver<'a> {
             return false;
         }
         tracing::debug!(upstream = %self.instance.name, "showing its saved lists");
+        *self.saved.lock() = Some(listings.clone());
         let has_failed = self.instance.state.borrow().failed_starts > failed_before;
         self.instance.publish(&[], |lists| {
             lists.listings = Some(listings);

@@ -15,6 +15,7 @@ use super::{
     health::ServerLoad,
     lists::ListReader,
     processes::{ProcessPermit, Purpose},
+    saving::ListSaver,
     session,
 };
 use crate::{
@@ -80,7 +81,11 @@ pub fn new_context(
 }
 
 /// Connects, and publishes the lists.
-pub async fn start(instance: &Instance, context: &Arc<LinkContext>) -> Result<ByEra<Arc<Link>>, CallError> {
+pub async fn start(
+    instance: &Instance,
+    context: &Arc<LinkContext>,
+    saver: Option<&ListSaver<'_>>,
+) -> Result<ByEra<Arc<Link>>, CallError> {
     let config = instance.config();
     let links = match instance.role.common().filter(|_| instance.role.is_session()) {
         Some(common) => session::open(common, context).await?,
@@ -102,7 +107,7 @@ pub async fn start(instance: &Instance, context: &Arc<LinkContext>) -> Result<By
         instance.state.send_modify(|state| state.freshness = Default::default());
         None
     } else {
-        let listings = read_lists(instance, &links).await?;
+        let listings = read_lists(ListReader { instance, links: &links, saver }).await?;
         tracing::info!(
             upstream = %instance.name,
             caller = instance.role.owner().map(tracing::field::display),
@@ -129,13 +134,12 @@ pub async fn start(instance: &Instance, context: &Arc<LinkContext>) -> Result<By
     Ok(links)
 }
 
-async fn read_lists(instance: &Instance, links: &ByEra<Arc<Link>>) -> Result<ByEra<Arc<Listing>>, CallError> {
-    let reader = ListReader { instance, links, saver: None };
+async fn read_lists(reader: ListReader<'_>) -> Result<ByEra<Arc<Listing>>, CallError> {
     let mut reading = std::pin::pin!(reader.read_all());
     loop {
         match timeout(HELD_QUESTION_TIMEOUT, &mut reading).await {
             Ok(listings) => return listings,
-            Err(_) => drop(links[Era::Legacy as usize].questions.take_held()),
+            Err(_) => drop(reader.links[Era::Legacy as usize].questions.take_held()),
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use portico_runtime::offload;
 use portico_store::{Change, Store, Table};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::Mutex;
 
 pub use self::{failure::Failure, key::LaunchIdentity};
@@ -95,11 +95,8 @@ impl ListStore {
     }
 
     pub async fn save(&self, upstream: &str, key: &str, outcome: StartOutcome) {
-        if self.load(upstream, key).await.is_some_and(|record| record.makes_needless(&outcome)) {
-            return;
-        }
         match self.write(key, outcome).await {
-            Ok(()) => tracing::debug!(%upstream, "saved the outcome of its start"),
+            Ok(()) => tracing::debug!(%upstream, "the store has the outcome of its start"),
             Err(error) => self.warning.call_once(|| {
                 tracing::warn!("lists cannot be saved, so the next start will wait for them: {error}");
             }),
@@ -107,13 +104,26 @@ impl ListStore {
     }
 
     async fn write(&self, key: &str, outcome: StartOutcome) -> portico_store::Result<()> {
-        if outcome.size() > MAX_RECORD_BYTES {
+        let size = outcome.size();
+        if size > MAX_RECORD_BYTES {
             // The lists that were saved before are out of date.
             return self.records.remove(key).await.map(drop);
         }
-        let size = outcome.size();
-        let expires = SystemTime::now() + RECORD_LIFETIME;
-        self.records.put(key, &Record { outcome, saved_at: SystemTime::now() }, Some(expires)).await?;
+        remove_if_damaged(&self.records, key).await?;
+        // This is one step, or a failure could replace the lists that another gateway has just saved.
+        let replace = |old: Option<Record>| {
+            if old.is_some_and(|old| old.makes_needless(&outcome)) {
+                return (Change::Keep, false);
+            }
+            let saved_at = SystemTime::now();
+            (
+                Change::Put(Record { outcome: outcome.clone(), saved_at }, Some(saved_at + RECORD_LIFETIME)),
+                true,
+            )
+        };
+        if !self.records.update(key, replace).await? {
+            return Ok(());
+        }
         for evicted in self.add_to_index(key, size).await? {
             self.records.remove(&evicted).await?;
         }
@@ -123,9 +133,7 @@ impl ListStore {
     /// Returns the keys of the records that have to make room.
     async fn add_to_index(&self, key: &str, size: usize) -> portico_store::Result<Vec<String>> {
         let table = self.index.lock().await;
-        if let Some(Err(_damaged)) = table.read(INDEX_KEY).await? {
-            table.remove(INDEX_KEY).await?;
-        }
+        remove_if_damaged(&table, INDEX_KEY).await?;
         let add = |index: Option<Index>| {
             let mut index = index.unwrap_or_default();
             let evicted = make_newest(&mut index, key, size);
@@ -133,6 +141,16 @@ impl ListStore {
         };
         table.update(INDEX_KEY, add).await
     }
+}
+
+async fn remove_if_damaged<T: Serialize + DeserializeOwned>(
+    table: &Table<T>,
+    key: &str,
+) -> portico_store::Result<()> {
+    if let Some(Err(_damaged)) = table.read(key).await? {
+        table.remove(key).await?;
+    }
+    Ok(())
 }
 
 /// Puts a record last, and takes out the oldest until the rest are within the bounds.
@@ -154,6 +172,21 @@ mod tests {
 
     fn failure() -> StartOutcome {
         StartOutcome::Failed(Failure::after(None, None, Duration::ZERO))
+    }
+
+    fn listed() -> StartOutcome {
+        let empty = r#"{"legacy": {"declares_resources": false, "lists": [null, null, null, null]}}"#;
+        StartOutcome::Listed(serde_json::from_str(empty).unwrap())
+    }
+
+    #[tokio::test]
+    async fn one_gateways_failure_never_replaces_the_lists_that_another_saves_meanwhile() {
+        let folder = tempfile::tempdir().unwrap();
+        let [one, other] = [(); 2].map(|()| ListStore::new(Store::local(folder.path(), None)));
+        for key in (0..10).map(|number| number.to_string()) {
+            tokio::join!(one.save("up", &key, listed()), other.save("up", &key, failure()));
+            assert!(matches!(other.load("up", &key).await.unwrap().outcome, StartOutcome::Listed(_)));
+        }
     }
 
     #[test]
@@ -196,8 +229,7 @@ mod tests {
 
     #[test]
     fn lists_that_have_not_changed_are_renewed_only_once_they_have_aged() {
-        let empty = r#"{"legacy": {"declares_resources": false, "lists": [null, null, null, null]}}"#;
-        let listed = StartOutcome::Listed(serde_json::from_str(empty).unwrap());
+        let listed = listed();
         let aged = |age| Record { outcome: listed.clone(), saved_at: SystemTime::now() - age };
         assert!(aged(Duration::from_secs(60)).makes_needless(&listed));
         assert!(!aged(RENEWAL_AGE).makes_needless(&listed));
