@@ -9,12 +9,12 @@ mod conflicts;
 pub mod directory;
 mod entry;
 mod inventory;
-mod latecomers;
 mod listing;
 mod merged;
 mod meta_tools;
 pub(crate) mod names;
 mod page;
+mod partial_lists;
 mod resolve;
 mod resource_owners;
 mod saved;
@@ -35,10 +35,10 @@ pub use self::{
     catalogs::{Catalogs, Lookup},
     entry::Entry,
     inventory::{Absence, ToolStatus, estimated_tokens},
-    latecomers::list_page,
     listing::{Introduction, List, Listed, Listing, Source},
     merged::Catalog,
     meta_tools::MetaTool,
+    partial_lists::list_page,
     resolve::{Resolved, candidates, rename_apps, resolve},
     resource_owners::ResourceOwners,
     saved::SavedLists,

@@ -11,8 +11,10 @@ use tokio::time::timeout;
 
 use super::Lookup;
 
-/// How long each page waits, which leaves a busy machine time to deliver it within the five seconds.
-const PAGE_WAIT: Duration = Duration::from_millis(3500);
+/// The first page waits for as much of the five seconds as is safe, since the client may ask for no other.
+const FIRST_PAGE_WAIT: Duration = Duration::from_millis(3500);
+/// A client that follows cursors loses nothing by a short wait, which leaves a busy machine more time to deliver the page.
+const LATER_PAGE_WAIT: Duration = Duration::from_millis(1500);
 /// A client can send any cursor, and each entry of a list is compared with each name in it.
 const MAX_UPSTREAMS: usize = 4096;
 
@@ -28,7 +30,8 @@ pub async fn list_page(
     if previous.is_none() && (cursor.is_some() || !may_time_out(lookup, client)) {
         return lookup.catalog(kind).await.page(kind, cursor, client.capabilities).await;
     }
-    let catalog = timeout(PAGE_WAIT, lookup.catalog(kind)).await.unwrap_or_else(|_| lookup.catalog_now());
+    let wait = if previous.is_none() { FIRST_PAGE_WAIT } else { LATER_PAGE_WAIT };
+    let catalog = timeout(wait, lookup.catalog(kind)).await.unwrap_or_else(|_| lookup.catalog_now());
     let is_unsent =
         |upstream: &Arc<str>| previous.as_ref().is_none_or(|cursor| cursor.upstreams.contains(upstream));
     let upstreams: Vec<_> = catalog.awaited.iter().filter(|name| is_unsent(name)).cloned().collect();
