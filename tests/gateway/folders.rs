@@ -62,6 +62,7 @@ async fn each_caller_has_private_folders_of_which_all_but_the_temporary_one_last
         assert_eq!(fs::read_dir(folder(&bob, variable)).unwrap().count(), 0, "{variable}");
     }
     assert_eq!(folder(&ada, "XDG_DATA_HOME"), launch.path("state/children/callers/ada/up/data"));
+    assert_eq!(folder(&ada, "YARN_GLOBAL_FOLDER"), Path::new("/the/users/yarn/berry"));
     assert_eq!(launch.read("state/children/callers/ada/caller.txt"), "ada\n");
 
     gateway.stop().await;
@@ -154,10 +155,12 @@ async fn downloads_stay_where_they_were_and_the_upstreams_own_variables_win() {
         ("UV_TOOL_DIR", "/users/tools"),
         ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
         ("MISE_DATA_DIR", ".local/share/mise"),
+        ("BUN_INSTALL", "/users/cache/.bun"),
+        ("YARN_GLOBAL_FOLDER", ".yarn/berry"),
     ] {
         assert_eq!(folder(&ada, variable), launch.path(expected), "{variable}");
     }
-    for variable in ["COREPACK_HOME", "FNM_DIR", "NPM_CONFIG_CACHE"] {
+    for variable in ["COREPACK_HOME", "FNM_DIR", "NPM_CONFIG_CACHE", "BUN_INSTALL_CACHE_DIR"] {
         assert_eq!(ada.env[variable], Value::Null, "{variable}");
     }
 }
@@ -258,4 +261,18 @@ async fn the_spare_temporary_folder_is_there_to_be_hidden_before_a_shared_child_
     fs::create_dir_all(&deep).unwrap();
     let _gateway = launch.env("PORTICO_STATE_DIR", deep).env("TMPDIR", temporary.path()).start().await;
     assert!(is_private(&temporary.path().join(format!("portico-{}", rustix::process::geteuid().as_raw()))));
+}
+
+#[tokio::test]
+async fn a_link_in_the_place_of_the_spare_temporary_folder_is_not_followed_and_stops_no_child() {
+    let up = Script::child("up").start().await;
+    let temporary = tempfile::tempdir_in("/tmp").unwrap();
+    let spare = temporary.path().join(format!("portico-{}", rustix::process::geteuid().as_raw()));
+    std::os::unix::fs::symlink(temporary.path(), spare).unwrap();
+    let launch = two_callers(up.upstream());
+    let deep = launch.path(&"deep/".repeat(30));
+    fs::create_dir_all(&deep).unwrap();
+    let gateway = launch.env("PORTICO_STATE_DIR", &deep).env("TMPDIR", temporary.path()).start().await;
+    assert!(folder(&child_of("ada", &gateway, &up).await, "TMPDIR").starts_with(deep));
+    gateway.logged("another user controls it").await;
 }

@@ -2,15 +2,15 @@
 //!
 //! Two processes of one server would otherwise meet in its files, such as a browser's profile. `layout` says where
 //! the folders that last are, and `temporary` keeps those that do not. `environment` points a child at them, while
-//! the `tools` that fetch and run it go on sharing what they download.
+//! the `downloads` of the programs that fetch and run it stay shared.
 
+mod downloads;
 mod environment;
 mod layout;
 mod temporary;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
-mod tools;
 
 use std::{
     io,
@@ -108,7 +108,7 @@ impl InstanceCommand {
         if template.confinement.sandbox().is_some() {
             made.fit_into_sandbox(template, &layout::packages(key).unwrap_or_else(|_| own.cache()));
         } else {
-            tools::keep_shared(&mut Environment::new(template, &mut made.command.env));
+            downloads::keep_shared(&mut Environment::new(template, &mut made.command.env));
         }
         Environment::new(template, &mut made.command.env).point_at(&own, temporary.path());
         Ok(Self { temporary: Some(temporary), ..made })
@@ -124,7 +124,7 @@ impl InstanceCommand {
     fn fit_into_sandbox(&mut self, template: &CommandTemplate, packages: &Path) {
         self.add_own_folder(packages);
         self.runtime_folders =
-            tools::confine(&mut Environment::new(template, &mut self.command.env), packages);
+            downloads::confine(&mut Environment::new(template, &mut self.command.env), packages);
         let Confinement::Sandbox(sandbox) = &mut self.command.confinement else { return };
         // A child could replace a path inside a writable folder with a link, and so choose what its next start may
         // use. Such a path needs no rule of its own.

@@ -32,7 +32,19 @@ impl TempFolder {
             return Ok(folder);
         }
         let spare = spare_root();
-        create_among_others(&spare).and_then(|()| Self::create_in(&spare)).map_err(FolderError::at(&spare))
+        let made = create_among_others(&spare).and_then(|()| Self::create_in(&spare));
+        // Any user can take the spare root's name first, and most servers have no need of a short path.
+        made.map_err(FolderError::at(&spare)).or_else(|error| {
+            let deep = root_in(state_dir);
+            let Ok(folder) = create_private_folder(&deep).and_then(|()| Self::create_in(&deep)) else {
+                return Err(error);
+            };
+            tracing::warn!(
+                "a child {error}; it gets one in {}, which may be too deep for a Unix socket",
+                deep.display()
+            );
+            Ok(folder)
+        })
     }
 
     fn create_in(root: &Path) -> io::Result<Self> {
@@ -70,9 +82,13 @@ impl Drop for TempFolder {
     }
 }
 
+fn root_in(state_dir: &Path) -> PathBuf {
+    layout::root(state_dir).join("tmp")
+}
+
 /// Makes the folder in `state_dir` that holds the temporary ones, unless that is too deep or read-only.
 fn usual_root(state_dir: &Path) -> Option<PathBuf> {
-    let root = layout::root(state_dir).join("tmp");
+    let root = root_in(state_dir);
     (is_short(&root) && create_private_folder(&root).is_ok()).then_some(root)
 }
 
@@ -87,13 +103,20 @@ pub fn prepare_root(state_dir: &Path) {
 /// Removes the folders of gateways that were killed.
 fn remove_leftovers(root: &Path) {
     let entries = fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
-    for lock_path in entries.filter(|path| path.extension().is_some_and(|it| it == LOCK_EXTENSION)) {
+    for lock_path in entries.filter(|path| is_lock_file(path)) {
         if let Ok(lock) = File::options().write(true).open(&lock_path)
             && lock.try_lock().is_ok()
         {
             drop(TempFolder { path: lock_path.with_extension(""), _lock: lock });
         }
     }
+}
+
+/// Only a name that a gateway could have chosen counts, since the folder beside `...lock` would be `..`.
+fn is_lock_file(path: &Path) -> bool {
+    let is_random = |name: &str| name.len() == NAME_LENGTH && name.chars().all(|c| c.is_ascii_alphanumeric());
+    path.extension().is_some_and(|it| it == LOCK_EXTENSION)
+        && path.file_stem().and_then(|name| name.to_str()).is_some_and(is_random)
 }
 
 fn is_short(root: &Path) -> bool {
@@ -134,6 +157,19 @@ fn create_among_others(folder: &Path) -> io::Result<()> {
 #[cfg(unix)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stray_lock_file_has_nothing_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().join("children/tmp");
+        fs::create_dir_all(root.join("my-notes")).unwrap();
+        fs::create_dir(root.join("aB3dE9")).unwrap();
+        for name in ["..lock", "...lock", "my-notes.lock", "aB3dE9.lock"] {
+            fs::write(root.join(name), "").unwrap();
+        }
+        remove_leftovers(&root);
+        assert!(root.join("my-notes").exists() && !root.join("aB3dE9").exists());
+    }
 
     #[test]
     fn a_link_in_the_place_of_the_spare_root_is_refused() {

@@ -12,10 +12,11 @@ use super::environment::{CACHE_HOME, DATA_HOME, Environment, STATE_HOME};
 ///
 /// Deno is left out, since `DENO_DIR` also holds what its programs store.
 const FOLDERS: &[(&str, Base, &str, Content)] = &[
-    ("NPM_CONFIG_CACHE", AlwaysHome, ".npm", Packages),
-    ("PNPM_HOME", Data, "pnpm", Packages),
-    ("pnpm_config_cache_dir", SystemCache, "pnpm", Packages),
-    ("YARN_GLOBAL_FOLDER", Home, ".yarn/berry", Packages),
+    ("NPM_CONFIG_CACHE", Home, ".npm", Packages),
+    ("PNPM_HOME", DataOr(on_macos_or("Library/pnpm", ".local/share/pnpm")), "pnpm", Packages),
+    ("pnpm_config_cache_dir", CacheOr(on_macos_or("Library/Caches/pnpm", ".cache/pnpm")), "pnpm", Packages),
+    ("YARN_GLOBAL_FOLDER", DataOr(".yarn/berry"), "yarn/berry", Packages),
+    ("BUN_INSTALL", CacheOr(".bun"), ".bun", Packages),
     ("BUN_INSTALL_CACHE_DIR", Home, ".bun/install/cache", Packages),
     ("COREPACK_HOME", Cache, "node/corepack", Packages),
     ("PIP_CACHE_DIR", SystemCache, "pip", Packages),
@@ -26,13 +27,13 @@ const FOLDERS: &[(&str, Base, &str, Content)] = &[
     ("UV_CREDENTIALS_DIR", Data, "uv/credentials", Packages),
     ("UV_PYTHON_INSTALL_DIR", Data, "uv/python", Runtimes),
     ("GOCACHE", SystemCache, "go-build", Packages),
-    ("GOMODCACHE", AlwaysHome, "go/pkg/mod", Packages),
+    ("GOMODCACHE", Home, "go/pkg/mod", Packages),
     ("MISE_DATA_DIR", Data, "mise", Installed),
     ("MISE_STATE_DIR", State, "mise", Installed),
     ("MISE_CACHE_DIR", SystemCache, "mise", Packages),
     ("FNM_DIR", Data, "fnm", Installed),
     ("PLAYWRIGHT_BROWSERS_PATH", SystemCache, "ms-playwright", Runtimes),
-    ("PUPPETEER_CACHE_DIR", AlwaysHome, ".cache/puppeteer", Runtimes),
+    ("PUPPETEER_CACHE_DIR", Home, ".cache/puppeteer", Runtimes),
     ("HF_HOME", Cache, "huggingface", Packages),
 ];
 
@@ -44,10 +45,12 @@ enum Base {
     Cache,
     /// As `Cache`, but `~/Library/Caches` on macOS.
     SystemCache,
-    /// The home folder. The tool would leave it once a child's XDG variables are set.
+    /// As `Data` if its variable is set. Otherwise the tool's folder has this path in the home folder.
+    DataOr(&'static str),
+    /// The same for `Cache`.
+    CacheOr(&'static str),
+    /// The home folder. Such a tool needs its variable only in a sandbox.
     Home,
-    /// The home folder, whatever the XDG variables say.
-    AlwaysHome,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,27 +63,35 @@ enum Content {
     Installed,
 }
 
+const fn on_macos_or(macos: &'static str, elsewhere: &'static str) -> &'static str {
+    if cfg!(target_os = "macos") { macos } else { elsewhere }
+}
+
 impl Base {
     fn variable(self) -> Option<&'static str> {
         match self {
-            Data => Some(DATA_HOME),
+            Data | DataOr(_) => Some(DATA_HOME),
             State => Some(STATE_HOME),
             SystemCache if cfg!(target_os = "macos") => None,
-            Cache | SystemCache => Some(CACHE_HOME),
-            Home | AlwaysHome => None,
+            Cache | SystemCache | CacheOr(_) => Some(CACHE_HOME),
+            Home => None,
         }
     }
 
-    fn path(self, environment: &Environment<'_>) -> Option<PathBuf> {
+    /// The folder of a tool that has `path` in this base.
+    fn folder(self, path: &str, environment: &Environment<'_>) -> Option<PathBuf> {
         let in_home = match self {
-            Data => ".local/share",
-            State => ".local/state",
-            SystemCache if cfg!(target_os = "macos") => "Library/Caches",
-            Cache | SystemCache => ".cache",
-            Home | AlwaysHome => "",
+            Data => Path::new(".local/share").join(path),
+            State => Path::new(".local/state").join(path),
+            Cache => Path::new(".cache").join(path),
+            SystemCache => Path::new(on_macos_or("Library/Caches", ".cache")).join(path),
+            DataOr(own) | CacheOr(own) => own.into(),
+            Home => path.into(),
         };
         let named = self.variable().and_then(|name| environment.get(name)).filter(|path| path.is_absolute());
-        named.or_else(|| Some(environment.get("HOME").or_else(std::env::home_dir)?.join(in_home)))
+        named
+            .map(|base| base.join(path))
+            .or_else(|| Some(environment.get("HOME").or_else(std::env::home_dir)?.join(in_home)))
     }
 }
 
@@ -91,9 +102,9 @@ pub fn keep_shared(environment: &mut Environment<'_>) {
         return;
     }
     for &(variable, base, path, content) in FOLDERS {
-        if base != AlwaysHome
+        if base != Home
             && environment.get(variable).is_none()
-            && let Some(folder) = base.path(environment).map(|base| base.join(path))
+            && let Some(folder) = base.folder(path, environment)
             && (content != Installed || folder.is_dir())
         {
             environment.set(variable, &folder);
@@ -107,7 +118,7 @@ pub fn keep_shared(environment: &mut Environment<'_>) {
 pub fn confine(environment: &mut Environment<'_>, packages: &Path) -> Vec<PathBuf> {
     let mut readable = Vec::new();
     for &(variable, base, path, content) in FOLDERS {
-        let usual = environment.get(variable).or_else(|| Some(base.path(environment)?.join(path)));
+        let usual = environment.get(variable).or_else(|| base.folder(path, environment));
         match (content, usual.filter(|folder| folder.is_absolute() && folder.is_dir())) {
             (Runtimes | Installed, Some(folder)) => {
                 environment.set(variable, &folder);
