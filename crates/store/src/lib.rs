@@ -28,7 +28,7 @@ mod table;
 pub use self::{
     error::{Error, Result},
     replicas::{
-        Channel, ChannelError, Claim, Incoming, Place, ReplicaError, ReplicaId, Replicas, ReplicatedLog,
+        Channel, ChannelError, Claim, Holder, Incoming, ReplicaError, ReplicaId, Replicas, ReplicatedLog,
         Slot, Topic,
     },
     store::{Lease, Store},

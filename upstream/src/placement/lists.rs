@@ -121,13 +121,13 @@ async fn respond(placement: Arc<Placement>, Request { key, wanted, known }: Requ
 /// Brings the copy up to date for a client that lists. If the other replica is slow, the client gets it as it is.
 pub async fn refresh(placement: Arc<Placement>, key: InstanceKey, era: Era, kind: ListKind) {
     let refreshing = async {
-        let remembered = placement.places.get(&key);
+        let remembered = placement.holders.get(&key);
         if let Some(holder) = remembered
             && let Ok(Some(has_changed)) = fetch(&placement, holder, &key, Some((era, kind))).await
         {
             return has_changed;
         }
-        placement.places.forget(&key);
+        placement.holders.forget(&key);
         // Without the store, the caller's next call starts a new instance here, which has the common lists.
         let fetched = match placement.replicas.holder_of(&key.claim_name()).await {
             Ok(Some(holder)) => {
@@ -180,7 +180,7 @@ async fn fetch(
     let Some(response) = placement.replicas.ask(holder, &LISTS, &request).next().await.transpose()? else {
         return Ok(None);
     };
-    placement.places.confirm(key, holder);
+    placement.holders.confirm(key, holder);
     Ok(Some(keep(placement, holder, key, response)))
 }
 

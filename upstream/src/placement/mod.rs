@@ -2,17 +2,17 @@
 //!
 //! The replica that gets a caller's first call claims the instance in the store, and is its *holder* until the instance
 //! ends. Another replica passes a call to the holder over a channel, after every layer (`pass`), and the holder runs it
-//! (`serve`). What belongs to no call has its own ways: `lists`, `announcements`, `questions` and `streams`.
+//! (`serve`). What happens outside any call is in `lists`, `announcements`, `questions` and `streams`.
 
 mod announcements;
 mod channel;
 mod events;
 mod frame;
+mod holders;
 mod key;
 mod lists;
 mod pass;
 mod passed_call;
-mod places;
 mod questions;
 mod serve;
 mod streams;
@@ -33,9 +33,9 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::pass::{Destination, reach};
 use self::{
     announcements::{Announcement, Announcer},
+    holders::RecentHolders,
     key::InstanceKey,
     lists::ListCopies,
-    places::Places,
     streams::StreamsElsewhere,
 };
 use crate::{
@@ -62,7 +62,7 @@ pub struct Placement {
     subscriptions: Arc<Subscriptions>,
     budget: Budget,
     redactor: Arc<Redactor>,
-    places: Places,
+    holders: RecentHolders,
     lists: ListCopies,
     streams: StreamsElsewhere,
     announcer: Announcer,
@@ -90,7 +90,7 @@ impl Placement {
             sink,
             budget,
             redactor,
-            places: Places::default(),
+            holders: RecentHolders::default(),
             lists: ListCopies::default(),
             streams: StreamsElsewhere::default(),
             passed_calls: TaskTracker::new(),
@@ -111,7 +111,7 @@ impl Placement {
         self.replicas.accept_channels(move |channel| serve::accept(Arc::clone(&here), channel));
         let here = Arc::clone(self);
         self.replicas.serve(&LEAVING, move |replica| {
-            here.places.forget_replica(replica);
+            here.holders.forget_replica(replica);
             stream::empty()
         });
         let here = Arc::clone(self);
@@ -138,7 +138,7 @@ impl Placement {
     async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
-            self.places.remove_expired();
+            self.holders.remove_expired();
             for InstanceKey { upstream, caller } in self.lists.remove_expired() {
                 self.sink.reread_lists(&upstream, &caller);
             }

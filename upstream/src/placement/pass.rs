@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use portico_protocol::{Call, CallError, FailureReason, Target, UpstreamFailure};
-use portico_store::{ChannelError, Claim, Place, ReplicaId};
+use portico_store::{ChannelError, Claim, Holder, ReplicaId};
 use tracing::debug;
 
 use super::{
@@ -45,31 +45,31 @@ pub async fn reach(
     let key = InstanceKey::new(&target.upstream, &call.caller);
     let mut ousted = None;
     for _ in 0..MAX_ATTEMPTS {
-        let place = match placement.places.get(&key).filter(|_| placement.replicas.is_connected()) {
-            Some(replica) => Place::At(replica),
+        let holder = match placement.holders.get(&key).filter(|_| placement.replicas.is_connected()) {
+            Some(replica) => Holder::Other(replica),
             None => placement.replicas.claim(&key.claim_name(), ousted).await,
         };
-        let replica = match place {
-            Place::Here(claim) => return lease_here(placement, key, claim, call).map(Destination::Here),
-            Place::At(replica) => replica,
+        let replica = match holder {
+            Holder::This(claim) => return lease_here(placement, key, claim, call).map(Destination::Here),
+            Holder::Other(replica) => replica,
         };
         debug!(request_id = %call.request_id, upstream = %key.upstream, %replica, "passing the call to the replica that has the caller's instance");
         let header = Header::Call(Box::new(PassedCall::new(call, target)));
         match attempt(placement, &key, replica, Frame::new(header, call.params.clone()), call).await {
             Ok(Attempt::Taken(channel, first)) => {
-                placement.places.confirm(&key, replica);
+                placement.holders.confirm(&key, replica);
                 let taken = TakenCall { placement: Arc::clone(placement), channel: *channel, first: *first };
                 return Ok(Destination::Elsewhere(Box::new(taken)));
             }
             Ok(Attempt::Moved) => {}
             Ok(Attempt::Declined) => ousted = Some(replica),
             Err(error) => {
-                placement.places.forget(&key);
+                placement.holders.forget(&key);
                 return Err(error);
             }
         }
         debug!(request_id = %call.request_id, upstream = %key.upstream, %replica, "that replica did not take the call");
-        placement.places.forget(&key);
+        placement.holders.forget(&key);
     }
     let detail = "is moving between replicas";
     Err(UpstreamFailure::new(&key.upstream, FailureReason::Unavailable, detail, false).into())
@@ -87,7 +87,7 @@ pub fn lease_here(
     }
     debug!(request_id = %call.request_id, upstream = %key.upstream, "this replica has claimed the caller's instance");
     let lease = placement.supervisor.lease(&key.upstream, call)?;
-    placement.places.forget(&key);
+    placement.holders.forget(&key);
     lists::moved_here(placement, &key);
     let ended = lease.instance_ended();
     let supervisor = Arc::clone(&placement.supervisor);

@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc};
 use futures_util::{FutureExt, StreamExt};
 use portico_protocol::{Call, CallError, Era, Event, FailureReason, Method};
 use portico_runtime::Budget;
-use portico_store::{Channel, Place};
+use portico_store::{Channel, Holder};
 use tracing::debug;
 
 use super::{
@@ -128,9 +128,9 @@ async fn own_instance(placement: &Arc<Placement>, key: InstanceKey, call: &Call)
         return Ok(lease);
     }
     match placement.replicas.claim(&key.claim_name(), None).await {
-        Place::Here(_) if placement.is_leaving() => Err(Header::Declined.into()),
-        Place::Here(claim) => pass::lease_here(placement, key, claim, call).map_err(failed),
-        Place::At(_) => Err(Header::Moved.into()),
+        Holder::This(_) if placement.is_leaving() => Err(Header::Declined.into()),
+        Holder::This(claim) => pass::lease_here(placement, key, claim, call).map_err(failed),
+        Holder::Other(_) => Err(Header::Moved.into()),
     }
 }
 

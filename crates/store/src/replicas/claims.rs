@@ -80,11 +80,11 @@ static RELEASE: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// Which replica holds a name.
-pub enum Place {
+pub enum Holder {
     /// This one does, until the last reference to the claim is dropped.
-    Here(Arc<Claim>),
+    This(Arc<Claim>),
     /// Another one does.
-    At(ReplicaId),
+    Other(ReplicaId),
 }
 
 /// The claims of this replica, by name.
@@ -183,14 +183,14 @@ pub async fn find(replicas: &Replicas, name: &str) -> Result<Option<ReplicaId>> 
     Ok(ReplicaId::parse(&holder))
 }
 
-pub async fn claim(replicas: &Replicas, name: &str, ousted: Option<ReplicaId>) -> Place {
+pub async fn claim(replicas: &Replicas, name: &str, ousted: Option<ReplicaId>) -> Holder {
     let claim = Claim::of(replicas, name);
     match *claim.other_holder.get_or_init(|| first_try(&claim, ousted)).await {
         Some(holder) => {
             claim.give_up();
-            Place::At(holder)
+            Holder::Other(holder)
         }
-        None => Place::Here(claim),
+        None => Holder::This(claim),
     }
 }
 
@@ -288,8 +288,8 @@ mod tests {
     #[tokio::test]
     async fn without_the_store_a_name_is_held_here_by_one_claim_until_that_is_dropped() {
         let (replicas, _port) = disconnected();
-        let places = tokio::join!(replicas.claim("name", None), replicas.claim("name", None));
-        let (Place::Here(first), Place::Here(second)) = places else { panic!("it is held elsewhere") };
+        let holders = tokio::join!(replicas.claim("name", None), replicas.claim("name", None));
+        let (Holder::This(first), Holder::This(second)) = holders else { panic!("it is held elsewhere") };
         assert!(Arc::ptr_eq(&first, &second));
         drop((first, second));
         assert!(replicas.0.claims.by_name.lock().is_empty());

@@ -36,7 +36,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::{
     channel::{Channel, ChannelError, Incoming},
-    claims::{Claim, Place},
+    claims::{Claim, Holder},
     envelope::ReplicaId,
     exchange::ReplicaError,
     limits::Slot,
@@ -207,7 +207,7 @@ impl Replicas {
 
     /// Claims a name, unless a replica other than `ousted` holds it. While the store is down the claim always succeeds,
     /// and may be [lost](Claim::lost) once the store is back.
-    pub async fn claim(&self, name: &str, ousted: Option<ReplicaId>) -> Place {
+    pub async fn claim(&self, name: &str, ousted: Option<ReplicaId>) -> Holder {
         claims::claim(self, name, ousted).await
     }
 

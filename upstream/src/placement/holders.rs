@@ -1,4 +1,4 @@
-//! Where the instances were that this replica has lately passed calls to.
+//! The holders of the instances that this replica has lately passed calls to, which saves asking the store each time.
 
 use std::time::Duration;
 
@@ -11,12 +11,12 @@ use super::key::InstanceKey;
 /// After this long without a reply the store is asked again. By then it knows if that replica hangs, and a call that
 /// was passed to it would fail without anyone knowing whether it ran.
 const LIFETIME: Duration = Duration::from_secs(10);
-const MAX_PLACES: usize = 65_536;
+const MAX_ENTRIES: usize = 65_536;
 
 #[derive(Default)]
-pub struct Places(DashMap<InstanceKey, (ReplicaId, Instant), foldhash::fast::RandomState>);
+pub struct RecentHolders(DashMap<InstanceKey, (ReplicaId, Instant), foldhash::fast::RandomState>);
 
-impl Places {
+impl RecentHolders {
     pub fn get(&self, key: &InstanceKey) -> Option<ReplicaId> {
         let (replica, confirmed) = *self.0.get(key)?;
         (confirmed.elapsed() < LIFETIME).then_some(replica)
@@ -24,10 +24,10 @@ impl Places {
 
     /// Notes that a replica has just answered for an instance.
     pub fn confirm(&self, key: &InstanceKey, replica: ReplicaId) {
-        let place = (replica, Instant::now());
-        let is_known = self.0.get_mut(key).map(|mut known| *known = place).is_some();
-        if !is_known && self.0.len() < MAX_PLACES {
-            self.0.insert(key.clone(), place);
+        let entry = (replica, Instant::now());
+        let is_known = self.0.get_mut(key).map(|mut known| *known = entry).is_some();
+        if !is_known && self.0.len() < MAX_ENTRIES {
+            self.0.insert(key.clone(), entry);
         }
     }
 
