@@ -31,11 +31,8 @@ fn admit_to(
     let RequestContext { gateway, request_id, .. } = context;
     let caller = context.caller();
     if let Some(upstream) = upstream {
-        permit = gateway.budget.admit_to(upstream, caller, permit);
-        // One upstream's large requests are limited so as to leave memory for the others, if there are any.
-        if bytes > Budget::SMALL && gateway.current().config.upstreams.len() > 1 {
-            permit = permit.and_then(|ok| gateway.budget.admit_large_request(upstream, caller, bytes, ok));
-        }
+        let has_others = || gateway.current().config.upstreams.len() > 1;
+        permit = gateway.budget.admit_to(upstream, caller, permit, bytes, has_others);
     }
     let refused_by = || permit.as_ref().err().map(|exceeded| &*exceeded.holder);
     debug!(%request_id, admitted = permit.is_ok(), refused_by = refused_by(), "checked the budget");

@@ -53,8 +53,25 @@ impl Budget {
         Ok(CallPermit { charge: self.calls.take(caller, 1)?, _call: None, _bytes: None })
     }
 
-    /// Reconsiders the outcome of [`admit`](Self::admit), now that the call's upstream is known.
+    /// Reconsiders the outcome of [`admit`](Self::admit), now that the call's upstream and size are known.
     pub fn admit_to(
+        &self,
+        upstream: &Arc<str>,
+        caller: &Caller,
+        admission: Result<CallPermit, LimitExceeded>,
+        bytes: usize,
+        has_other_upstreams: impl FnOnce() -> bool,
+    ) -> Result<CallPermit, LimitExceeded> {
+        let permit = self.count_call(upstream, caller, admission)?;
+        // One upstream's large requests are limited so as to leave memory for the others, if there are any.
+        if bytes > Self::SMALL && has_other_upstreams() {
+            return self.admit_large_request(upstream, caller, bytes, permit);
+        }
+        Ok(permit)
+    }
+
+    /// Counts a call among its caller's at one upstream. That may admit one which is beyond the caller's share.
+    fn count_call(
         &self,
         upstream: &Arc<str>,
         caller: &Caller,
@@ -70,7 +87,7 @@ impl Budget {
     }
 
     /// Keeps a caller's large requests to one upstream within half of `buffer_limit`, unless there is just one.
-    pub fn admit_large_request(
+    fn admit_large_request(
         &self,
         upstream: &Arc<str>,
         caller: &Caller,
@@ -156,7 +173,7 @@ mod tests {
         let flood = |caller: &str, upstream: &str| {
             let caller = Caller::new(caller);
             let upstream = upstream.into();
-            let admit = || budget.admit_to(&upstream, &caller, budget.admit(&caller)).ok();
+            let admit = || budget.admit_to(&upstream, &caller, budget.admit(&caller), 0, || true).ok();
             std::iter::from_fn(admit).collect::<Vec<_>>()
         };
         let (stuck, healthy) = (flood("ada", "stuck"), flood("ada", "healthy"));

@@ -3,8 +3,8 @@
 use std::{future::ready, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt};
-use portico_protocol::{Call, CallError, Era, Event, FailureReason, Method};
-use portico_runtime::Budget;
+use portico_protocol::{Call, CallError, Era, Event, FailureReason, LimitExceeded, Method};
+use portico_runtime::{Budget, CallPermit, Charge};
 use portico_store::{Channel, Holder};
 use tracing::debug;
 
@@ -53,11 +53,7 @@ async fn serve(placement: Arc<Placement>, mut channel: Channel) -> Result<(), Pa
         return channel.close_with(unreadable()).await;
     };
     debug!(request_id = %call.request_id, upstream = %channel.key.upstream, "another replica has passed a call here");
-    let admission = placement.budget.admit(&call.caller).and_then(|permit| {
-        let charge = (size > Budget::SMALL).then(|| placement.budget.requests.take(&call.caller, size));
-        Ok((permit, charge.transpose()?))
-    });
-    let admission = match admission {
+    let admission = match admit(&placement, &channel.key, size) {
         Ok(admission) => admission,
         Err(exceeded) => return channel.close_with(failure(&placement, exceeded.into())).await,
     };
@@ -80,6 +76,19 @@ async fn serve(placement: Arc<Placement>, mut channel: Channel) -> Result<(), Pa
         event
     };
     events::send(channel, converse(lease, call).map(redact).boxed()).await
+}
+
+/// Admits a call of this size by the same rules as one that a client has sent to this replica.
+fn admit(
+    placement: &Placement,
+    InstanceKey { upstream, caller }: &InstanceKey,
+    size: usize,
+) -> Result<(CallPermit, Option<Charge>), LimitExceeded> {
+    let budget = &placement.budget;
+    let has_others = || placement.supervisor.config().upstreams.len() > 1;
+    let permit = budget.admit_to(upstream, caller, budget.admit(caller), size, has_others)?;
+    let charge = (size > Budget::SMALL).then(|| budget.requests.take(caller, size));
+    Ok((permit, charge.transpose()?))
 }
 
 fn unreadable() -> Frame {
