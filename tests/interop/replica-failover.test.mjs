@@ -12,7 +12,7 @@ const MAY_HAVE_RUN = { reason: "upstream_disconnected", retryable: false };
 
 test("a caller's instance when things fail", async (t) => {
   const deployment = await startPlacement(t);
-  const { store, replicas, gate, newCaller, placed, seeStore } = deployment;
+  const { store, replicas, gate, newCaller, claimCount, seeStore } = deployment;
   const [a, b, c] = replicas;
 
   await t.test(
@@ -36,7 +36,7 @@ test("a caller's instance when things fail", async (t) => {
       assert.ok(after.every((identity) => !before.includes(identity)));
       await a.start();
       assert.deepEqual(await Promise.all(KINDS.map((kind) => ada.oneIdentity(replicas, kind))), after);
-      assert.equal(await placed(), 2);
+      assert.equal(await claimCount(), 2);
     },
   );
 
@@ -164,9 +164,9 @@ test("a caller's instance when things fail", async (t) => {
   await t.test("a store that is emptied is told again where the instances are", async () => {
     const ada = newCaller();
     const identity = await ada.identity(a, "remote");
-    const before = await placed();
+    const before = await claimCount();
     await store.command("FLUSHALL");
-    await eventually(async () => assert.equal(await placed(), before));
+    await eventually(async () => assert.equal(await claimCount(), before));
     assert.equal(await ada.oneIdentity(replicas, "remote"), identity);
   });
 

@@ -52,7 +52,7 @@ test("a caller's instance among three replicas", async (t) => {
     { name: "sessionless", url: fixtureUrl, protocol: "modern" },
     { name: "modern", url: fixtureUrl, protocol: "modern", instance: "per_caller" },
   ]);
-  const { store, replicas, gate, newCaller, placed } = deployment;
+  const { store, replicas, gate, newCaller, claimCount } = deployment;
   const [a, b, c] = replicas;
   const [ada, bob] = [newCaller(), newCaller()];
 
@@ -72,13 +72,13 @@ test("a caller's instance among three replicas", async (t) => {
 
   await t.test("first calls that come to all replicas at once start one instance", async () => {
     for (const kind of KINDS) {
-      const before = await placed();
+      const before = await claimCount();
       const callers = [newCaller(), newCaller()];
       const identities = await Promise.all(
         callers.map((it) => it.oneIdentity([...replicas, ...replicas], kind)),
       );
       assert.notEqual(identities[0], identities[1]);
-      assert.equal(await placed(), before + 2);
+      assert.equal(await claimCount(), before + 2);
     }
   });
 
@@ -210,7 +210,8 @@ test("a caller's instance among three replicas", async (t) => {
   }
 
   await t.test("a change of roots reaches its caller's instance alone", async () => {
-    for (const caller of [ada, bob]) await caller.identity(a, "hasty");
+    // On a busy machine a start may outlast this upstream's call_timeout.
+    for (const caller of [ada, bob]) await eventually(() => caller.identity(a, "hasty"));
     await ada.ask(b, notification("notifications/roots/list_changed"));
     await eventually(async () => assert.equal(await ada.says(c, "hasty__root-changes"), "1"));
     assert.equal(await bob.says(c, "hasty__root-changes"), "0");
@@ -233,6 +234,15 @@ test("a caller's instance among three replicas", async (t) => {
       }
     }
     assert.equal(await store.command("KEYS", "*:parcel:*"), "");
+  });
+
+  await t.test("parameters may have line breaks between their members", async () => {
+    const headers = { ...bearer(ada.token), "content-type": "application/json" };
+    for (const text of ["short", "long".repeat(HUGE / 16)]) {
+      const body = JSON.stringify(toolCall("child__echo", { text, more: [1] }), null, 2);
+      const response = await fetch(`${b.url}/mcp`, { method: "POST", headers, body });
+      assert.ok((await response.text()).includes(`"text":"${text}"`));
+    }
   });
 
   await t.test("a modern upstream gets its headers, and asks clients of both eras for input", async (t) => {
@@ -278,12 +288,12 @@ test("a caller's instance among three replicas", async (t) => {
     await bob.oneIdentity(replicas, "child");
   });
 
-  await t.test("an instance that ends gives up its place and its lists", async () => {
-    const before = await placed();
+  await t.test("an instance that ends gives up its claim and its lists", async () => {
+    const before = await claimCount();
     const identity = await ada.identity(a, "brief");
     await ada.says(b, "brief__add", { uri: "brief://note" });
     await exited(identity);
-    await eventually(async () => assert.equal(await placed(), before));
+    await eventually(async () => assert.equal(await claimCount(), before));
     assert.ok((await ada.resources(b)).every(({ uri }) => uri !== "brief://note"));
     assert.notEqual(await ada.oneIdentity(replicas, "brief"), identity);
   });

@@ -1,6 +1,6 @@
 import { setTimeout } from "node:timers/promises";
 
-const WAIT_TIMEOUT_MS = 30_000;
+export const WAIT_TIMEOUT_MS = 30_000;
 
 /** Repeats `check` until it stops throwing, and returns its value. Past the deadline its error stands. */
 export async function eventually(check) {

@@ -3,13 +3,14 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
+import { setTimeout } from "node:timers/promises";
 import * as plain from "../clients/plain.mjs";
-import { eventually } from "./eventually.mjs";
+import { eventually, WAIT_TIMEOUT_MS } from "./eventually.mjs";
 import { controllable } from "./peers.mjs";
 import { bearer, startReplicas } from "./replicas.mjs";
 import { startServer } from "./server.mjs";
 
-const clients = Array.from({ length: 64 }, (_, number) => ({
+const clients = Array.from({ length: 160 }, (_, number) => ({
   name: `caller${number}`,
   token: `caller${number}-0123456789abcdefghij`,
 }));
@@ -49,23 +50,24 @@ export const exited = (identity) =>
 
 /** The next message of a stream with this method. */
 export async function nextOf(stream, method) {
+  const deadline = setTimeout(WAIT_TIMEOUT_MS, undefined, { ref: false });
   for (;;) {
-    const message = (await stream.next()) ?? assert.fail(`the stream ended without ${method}`);
+    const message = (await Promise.race([stream.next(), deadline])) ?? assert.fail(`no ${method} came`);
     if (message.method === method) return message;
   }
 }
 
-/** Starts the replicas with the upstreams of `KINDS` on default settings, and those of `more`. */
-export async function startPlacement(t, more = []) {
+/** Starts replicas with these `settings`, the upstreams of `KINDS` on default ones, and those of `more`. */
+export async function startPlacement(t, more = [], settings = {}) {
   const url = await startServer(t, "controllable", controllable("http"));
   const upstreams = [{ name: "child", ...controllable() }, { name: "remote", url }, ...more];
-  const deployment = await startReplicas(t, () => ({ upstreams, clients }));
+  const deployment = await startReplicas(t, () => ({ ...settings, upstreams, clients }));
   const unused = clients.values();
   return {
     ...deployment,
     newCaller: () => caller(unused.next().value),
-    /** How many instances have a place in the store. */
-    async placed() {
+    /** How many claims the store has. */
+    async claimCount() {
       const sum = `local n = 0
         for _, key in ipairs(redis.call('KEYS', '*:claims:*')) do n = n + redis.call('HLEN', key) end
         return n`;

@@ -126,7 +126,10 @@ function controllable() {
 
 async function serveHttp() {
   const sessions = new Map();
+  const streams = new Set();
   const listener = createServer(async (request, response) => {
+    if (request.url === "/open-streams") return response.end(String(streams.size));
+    if (request.method === "GET") streams.add(response.once("close", () => streams.delete(response)));
     let transport = sessions.get(request.headers["mcp-session-id"]);
     if (!transport) {
       transport = new StreamableHTTPServerTransport({
