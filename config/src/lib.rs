@@ -56,12 +56,14 @@ pub use report::{ConfigError, Warning};
 pub use secrets::Secrets;
 pub use settings::{
     Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Command, CommandTemplate, Config,
-    Confinement, GOOGLE, GrantType, HealthChecks, Install, Instancing, Launch, LogFormat, LogLevel, Login,
-    Metrics, OAuth, Password, Policy, Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind,
-    Restart, Sandbox, Sessions, StaticToken, Tls, ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User,
-    json_schema,
+    Confinement, GOOGLE, GrantType, HealthChecks, Install, Instancing, Kept, Launch, LogFormat, LogLevel,
+    Login, Metrics, OAuth, Password, Policy, Protocol, Provider, RESOURCE_METADATA, Relay, Remote,
+    RemoteKind, Restart, Sandbox, Sessions, StaticToken, Tls, ToolRules, Transport, UpstreamConfig,
+    UpstreamOAuth, User, json_schema,
 };
 pub use sources::{Process, Sources, check_folder, create_private_folder};
-pub use template::{CallerValues, Template};
+pub use template::{
+    CALLER_JWT_PREFIX, CallerValues, FillError, HeaderTemplates, JwtParties, SecretValues, Template,
+};
 pub use value::is_scope;
 pub use widening::widenings;

@@ -102,6 +102,7 @@ fn finish(mut config: Config, scope: Scope<'_>) -> Result<Loaded> {
     exposure::refuse_unprotected(&config)?;
     config.secrets = scope.secrets().clone();
     config.secrets.refuse_redacted()?;
+    settings::apply_needs(&mut config);
     config.files.secret.extend(scope.secret_files.take());
     let disabled = scope.disabled.get();
     let warnings = [scope.into_warnings(), exposure::warnings(&config)].concat();

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::SystemTime};
 use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue, Version, request::Parts};
 use portico_protocol::{
-    Call, CallError, Caller, Credential, Era, Json, LimitExceeded, Method, Object, RequestId, Revision,
-    Target, Via, View, headers, meta,
+    Call, CallError, Caller, CallerDetails, Credential, Era, Json, LimitExceeded, Method, Object, RequestId,
+    Revision, Target, Via, View, headers, meta,
 };
 use portico_runtime::Charge;
 use portico_upstream::Lookup;
@@ -132,6 +132,8 @@ impl RequestContext {
 pub struct ForwardedContext {
     caller: String,
     entry: Option<String>,
+    #[serde(default, skip_serializing_if = "CallerDetails::is_empty")]
+    details: CallerDetails,
     expires: Option<SystemTime>,
     request_id: Option<String>,
     /// A JSON object, as text.
@@ -150,6 +152,7 @@ impl ForwardedContext {
         Self {
             caller: context.caller().name().into(),
             entry: context.caller().entry().map(String::from),
+            details: context.caller().details().clone(),
             expires: context.credential.expires,
             request_id: Some(context.request_id.as_str().into()),
             trace_context: context.trace_context.to_json().text().into(),
@@ -162,7 +165,7 @@ impl ForwardedContext {
 
     /// The context at this replica, whose own policy then applies to the request.
     pub fn restore(self, gateway: Arc<Gateway>, via: Via) -> RequestContext {
-        let caller = Caller::with_entry(&self.caller, self.entry.as_deref());
+        let caller = Caller::with_entry(&self.caller, self.entry.as_deref()).with_details(self.details);
         let credential = Credential { expires: self.expires, ..Credential::without_expiry(caller) };
         let id = self.request_id.and_then(|id| RequestId::given(&id.try_into().ok()?));
         let trace_context = Json::parse(&self.trace_context).and_then(|json| json.object());

@@ -165,7 +165,13 @@ mod tests {
         let operator = RequestContext::of_stdio(&gateway);
 
         let url = "http://127.0.0.1:0".parse().unwrap();
-        let relay = Relay { url, headers: Default::default(), idle_timeout: Duration::MAX, is_port: false };
+        let relay = Relay {
+            url,
+            headers: Default::default(),
+            caller_headers: Default::default(),
+            idle_timeout: Duration::MAX,
+            is_port: false,
+        };
         Arc::make_mut(&mut config.upstreams[0]).relay = Some(relay);
         let rules = Rules { allow: None, deny: vec!["up".into()] };
         config.access.policies.insert("team".into(), Arc::new(Policy { rules, ..Policy::default() }));

@@ -35,7 +35,13 @@ pub fn entry(server: &Table<'_>, headers: &[Entry], values: Translator<'_>) -> O
 
     let has_credential = headers.iter().any(|header| header.key.eq_ignore_ascii_case("authorization"));
     let is_off = |field: &Field<'_>| field.key == "enabled" && field.parse(value::boolean) == Ok(false);
-    if has_credential || fields.iter().any(is_off) {
+    // Dropping these would have every caller use that one credential. The upstream is refused instead.
+    let is_personal = |field: &Field<'_>| match &*plain(field.key) {
+        "percaller" => field.parse(value::boolean) != Ok(false),
+        "grant" => field.text().is_ok_and(|grant| grant.trim() == "token_exchange"),
+        _ => false,
+    };
+    if has_credential && !fields.iter().any(is_personal) || fields.iter().any(is_off) {
         return None;
     }
     let mut members = Vec::<Entry>::new();
@@ -52,8 +58,12 @@ pub fn entry(server: &Table<'_>, headers: &[Entry], values: Translator<'_>) -> O
     Some(Entry::new("oauth", location, Value::Map(members)))
 }
 
+/// A key without the differences between `client_id`, `clientId` and `CLIENT_ID`.
+fn plain(key: &str) -> String {
+    key.replace('_', "").to_ascii_lowercase()
+}
+
 fn member(field: Field<'_>, values: Translator<'_>) -> Option<Entry> {
-    let plain = |key: &str| key.replace('_', "").to_ascii_lowercase();
     match (&*plain(field.key), field.node.as_text()) {
         // The client was registered at its issuer with this address.
         ("callbackport", Some(port)) => {

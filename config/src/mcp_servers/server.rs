@@ -57,7 +57,8 @@ pub const KINDS: [&str; 2] = ["type", "transportType"];
 pub const CREDENTIALS: [&str; 5] =
     ["envFile", "env_vars", "http_headers", "env_http_headers", "bearer_token_env_var"];
 /// Portico's own keys that limit a server. They hold in an entry too.
-pub const LIMITS: [&str; 7] = [
+pub const LIMITS: [&str; 8] = [
+    "caller_secrets",
     "instance",
     "idle_timeout",
     "max_instances",
@@ -233,7 +234,7 @@ impl EntryReader<'_> {
             let written = node.as_text().ok_or_else(|| field.error("must be a string"))?;
             set(header, &node.location, &format!("{scheme}{written}"));
             // An empty one is never sent, so it does not displace the next.
-            if !field.expand()?.text.trim().is_empty() {
+            if !field.expand_but_caller()?.text.trim().is_empty() {
                 break;
             }
         }

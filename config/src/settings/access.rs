@@ -10,7 +10,10 @@ use portico_protocol::{Caller, Limits, Rules};
 use url::Url;
 
 use super::{Field, Scope, Table, declare::declare, environment, limits, login};
-use crate::{ClaimValues, ConfigError, Login, Result, Transport, Warning, report::Location, value};
+use crate::{
+    ClaimValues, ConfigError, Kept, Login, Result, SecretValues, Transport, Warning, debug::debug_only,
+    report::Location, value,
+};
 
 /// Where RFC 9728 puts a protected resource's metadata, before the resource's own path.
 pub const RESOURCE_METADATA: &str = "/.well-known/oauth-protected-resource";
@@ -106,6 +109,13 @@ impl Access {
         }
     }
 
+    /// The secrets that the config gives a caller, if it is a `clients` entry's token.
+    pub fn secrets_of(&self, caller: &Caller) -> Option<&SecretValues> {
+        // Only the caller of an entry's token has the entry's name, since other names have a colon or no entry.
+        let entry = caller.entry().filter(|entry| *entry == caller.name())?;
+        Some(&self.policies.get(entry)?.secrets.0)
+    }
+
     /// The names, as callers, of the people who have a password.
     fn user_names(&self) -> impl Iterator<Item = String> {
         self.login().into_iter().flat_map(|login| &login.users).map(|user| [Login::USER, &user.name].concat())
@@ -152,6 +162,8 @@ declare! {
         scopes: Vec<String> { shape: List(&Text); each: value::scope_name; }
         /// Who may sign in, if the issuer is the gateway itself.
         login: Option<Login> { read: None; }
+        /// What upstreams need of a token once it has been checked.
+        kept: Kept { read: Kept::default(); }
     }
 }
 
@@ -206,7 +218,29 @@ declare! {
         max_concurrent { shape: Count; part_of: limits; }
         /// It may read /metrics although it is restricted.
         metrics: bool { shape: Switch; parse: value::boolean; default: false; }
+        /// Its values for ${caller.secrets.NAME}.
+        secrets: ClientSecrets { shape: Map(&Text); read: client_secrets(table)?; }
     }
+}
+
+/// The `secrets` of a `clients` entry.
+#[derive(Clone, Default, PartialEq)]
+pub struct ClientSecrets(pub SecretValues);
+
+debug_only!(ClientSecrets {});
+
+/// A command never calls as a client, and may lack the variables.
+fn client_secrets(client: &Table<'_>) -> Result<ClientSecrets> {
+    if let Some(field) = client.get("secrets").filter(|_| client.written("claims").is_some()) {
+        return Err(field.error("cannot go with `claims`, since everyone who matches would share them"));
+    }
+    let secret = |field: Field<'_>| {
+        let name =
+            value::name(field.key).map_err(|it| field.error(format_args!("must be named with {it}")))?;
+        Ok((name, field.parse(|text| value::non_empty(if field.node.is_null() { "" } else { text }))?))
+    };
+    let fields = client.table("secrets")?.fields.into_iter().filter(|_| client.scope.serves);
+    fields.map(secret).collect::<Result<_>>().map(ClientSecrets)
 }
 
 pub(super) fn read(table: &Table<'_>, transport: Transport, public_url: Option<&Url>) -> Result<Access> {

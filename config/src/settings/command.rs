@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
-use crate::{CallerValues, Confinement, Template, debug::debug_only};
+use portico_protocol::Caller;
+
+use crate::{
+    CallerValues, Confinement, FillError, SecretValues, Template,
+    debug::debug_only,
+    template::{PersonalValues, Setting},
+};
 
 /// A child process as it is configured.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -48,7 +54,35 @@ impl CommandTemplate {
         self.args.iter().chain(self.env.values()).chain(&self.cwd).chain(paths).any(Template::varies)
     }
 
-    /// The command for one caller.
+    /// The values that may hold personal variables.
+    pub(super) fn templates(&self) -> impl Iterator<Item = (&Template, Setting)> {
+        let args = self.args.iter().map(|argument| (argument, Setting::Argument));
+        args.chain(self.env.values().map(|value| (value, Setting::Environment)))
+    }
+
+    /// The same command with a caller's name, claims and secrets filled in. Only `${caller.dir}` is left.
+    pub fn for_caller(&self, caller: &Caller, secrets: &SecretValues) -> Result<Self, FillError> {
+        let values = PersonalValues { caller, secrets, jwt: None };
+        let mut command = self.clone();
+        for argument in &mut command.args {
+            *argument = argument.for_caller(values, Setting::Argument)?;
+        }
+        for value in command.env.values_mut() {
+            *value = value.for_caller(values, Setting::Environment)?;
+        }
+        Ok(command)
+    }
+
+    /// The same command with this text for every name, claim and secret, for a child that is nobody's.
+    pub fn with_placeholder(&self, text: &str) -> Self {
+        let mut command = self.clone();
+        for value in command.args.iter_mut().chain(command.env.values_mut()) {
+            *value = value.with_placeholder(text);
+        }
+        command
+    }
+
+    /// The command for the caller whose folder this is.
     pub fn fill(&self, values: CallerValues<'_>) -> Command {
         let own = self.env.iter().map(|(name, value)| (name.into(), value.fill(values)));
         Command {

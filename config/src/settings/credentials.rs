@@ -36,6 +36,7 @@ pub fn collect(table: &Table<'_>) -> Result<()> {
         let client = field.table()?;
         client.refuse_unknown(Policy::KEYS)?;
         tokens.extend(client.get("token"));
+        tokens.extend(client.table("secrets")?.fields);
     }
     tokens.extend(table.table("login")?.table("oidc")?.get("client_secret"));
     tokens.into_iter().try_for_each(conceal)?;

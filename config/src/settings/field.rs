@@ -99,7 +99,7 @@ impl<'a> Field<'a> {
         let expanded = self.expand_but_caller()?;
         if !expanded.caller_variables.is_empty() {
             return Err(self.error(
-                "cannot hold `${caller.*}`; `${caller.dir}` is for a child's `env`, `args` and `cwd`, and the paths of its `sandbox`",
+                "cannot hold `${caller.*}`, which is for `headers`, `relay_headers`, `env`, `args`, `cwd` and the paths of `sandbox`",
             ));
         }
         Ok(expanded)
@@ -156,7 +156,8 @@ impl<'a> Field<'a> {
     pub fn template(self) -> Result<Template> {
         Template::parse(&self.expand_but_caller()?).ok_or_else(|| {
             self.error(
-                "has an unknown `${caller.*}`; the only one is `${caller.dir}`, which takes no default",
+                "has an unknown `${caller.*}`; there are `name`, `email`, `claims.NAME`, `secrets.NAME`, `jwt` and `dir`, \
+                 and none takes a default",
             )
         })
     }
@@ -165,6 +166,9 @@ impl<'a> Field<'a> {
     pub fn path_template(self) -> Result<Template> {
         match self.template()? {
             path if !path.varies() => Ok(Template::literal(self.resolve(&path.to_string()))),
+            path if path.is_personal() => {
+                Err(self.error("cannot hold any `${caller.*}` but `${caller.dir}`, the caller's own folder"))
+            }
             path if path.is_in_caller_dir() => Ok(path),
             _ => Err(self.error("must begin with its `${caller.dir}`, and stay inside that folder")),
         }

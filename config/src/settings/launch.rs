@@ -8,15 +8,20 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
+use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::{Defaults, Field, Table, sandbox, upstream_oauth};
+use super::{
+    Defaults, Field, Table,
+    headers::{Headers, sensitive},
+    personal, sandbox, upstream_oauth,
+};
 use crate::{
-    CallerValues, CommandTemplate, Result, Secrets, Template, UpstreamOAuth,
+    CallerValues, CommandTemplate, Config, HeaderTemplates, Result, Secrets, Template, UpstreamOAuth,
     debug::debug_only,
     isolation::Isolation,
+    template::{Setting, Variable},
     value::{self, one_of},
 };
 
@@ -37,6 +42,24 @@ pub enum Launch {
     Blocked(String),
 }
 
+impl Launch {
+    /// Whether each caller reaches it with their own credential, or is named to it.
+    pub fn varies_by_caller(&self) -> bool {
+        let signs_each_in =
+            matches!(self, Self::Remote(Remote { oauth: Some(oauth), .. }) if oauth.varies_by_caller());
+        signs_each_in || self.templates().iter().any(|(template, _)| template.is_personal())
+    }
+
+    /// The values that may hold personal variables.
+    pub(super) fn templates(&self) -> Vec<(&Template, Setting)> {
+        match self {
+            Self::Command(command) => command.templates().collect(),
+            Self::Remote(remote) => remote.caller_headers.templates().collect(),
+            Self::Blocked(_) => Vec::new(),
+        }
+    }
+}
+
 /// A server at a URL.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Remote {
@@ -46,6 +69,8 @@ pub struct Remote {
     pub kind: Option<RemoteKind>,
     /// Sent with every request. The values are marked sensitive.
     pub headers: HeaderMap,
+    /// The other headers, which differ from caller to caller.
+    pub caller_headers: HeaderTemplates,
     /// How the gateway signs in to it, if it does.
     pub oauth: Option<Box<UpstreamOAuth>>,
 }
@@ -84,6 +109,8 @@ pub struct Relay {
     pub url: Url,
     /// Set on every request. The values are marked sensitive.
     pub headers: HeaderMap,
+    /// The other headers, which differ from caller to caller.
+    pub caller_headers: HeaderTemplates,
     /// Whether `relay_port` gave the URL, rather than `relay_url`.
     pub is_port: bool,
     /// How long an exchange may move no data.
@@ -108,7 +135,7 @@ pub(super) fn read(table: &Table<'_>, upstream: &str, defaults: &Defaults<'_>) -
         }
         (None, Some(url), None | Some(Some(_))) => {
             refuse(&["args", "env", "cwd", "install", "sandbox"], "command")?;
-            remote(table, url, upstream, kind.flatten())
+            remote(table, url, upstream, kind.flatten(), defaults.gateway)
         }
         (Some(_), None, _) => Err(table.error("an upstream of kind `http` or `sse` needs a `url`")),
         (None, Some(_), _) => Err(table.error("an upstream of kind `stdio` needs a `command`")),
@@ -125,7 +152,7 @@ fn command(
 ) -> Result<Launch> {
     let args = table.items("args")?;
     let cwd = table.path_field("cwd");
-    let own = table.table("env")?.fields.into_iter().map(|field| variable(field, upstream));
+    let own = table.table("env")?.fields.into_iter().map(|field| variable(table, field, upstream));
     let env: BTreeMap<_, _> = own.collect::<Result<_>>()?;
     let needed = [program].into_iter().chain(args.iter().copied()).chain(cwd).chain(sandbox::values(table)?);
     if let Some(blocked) = blocked(needed, upstream)? {
@@ -138,7 +165,7 @@ fn command(
             _ if text.contains(path::is_separator) => Ok(program.resolve(text)),
             _ => Ok(PathBuf::from(text)),
         })?,
-        args: args.into_iter().map(Field::template).collect::<Result<_>>()?,
+        args: args.into_iter().map(|field| child_value(table, field)).collect::<Result<_>>()?,
         inherited: isolation.inherited(
             table.scope.variables.process,
             &table.scope.credentials.borrow(),
@@ -153,6 +180,8 @@ fn command(
 }
 
 fn find_secrets(command: &CommandTemplate, secrets: &mut Secrets) {
+    // What each caller supplies is not in the config, and its variable must not pass for a secret.
+    let command = command.with_placeholder("");
     let args: Vec<_> = command.args.iter().map(Template::to_string).collect();
     secrets.consider_arguments(&args);
     args.iter().for_each(|argument| secrets.consider_appearance(argument));
@@ -162,30 +191,53 @@ fn find_secrets(command: &CommandTemplate, secrets: &mut Secrets) {
     }
 }
 
-fn variable(field: Field<'_>, upstream: &str) -> Result<(String, Template)> {
+/// An argument, or the value of an environment variable.
+fn child_value(upstream: &Table<'_>, field: Field<'_>) -> Result<Template> {
+    let value = field.template()?;
+    if value.variables().any(|variable| *variable == Variable::Jwt) {
+        return Err(
+            field.error("cannot hold `${caller.jwt}`, which expires while a child runs; it is for headers")
+        );
+    }
+    personal::refuse_undeclared(upstream, field, &value)?;
+    Ok(value)
+}
+
+fn variable(table: &Table<'_>, field: Field<'_>, upstream: &str) -> Result<(String, Template)> {
     if field.key.is_empty() || field.key.contains(['=', '\0']) {
         return Err(field.error("is not a variable's name; write `NAME: value`"));
     }
     field.warn_of_unset(&field.expand_but_caller()?.unset, upstream);
-    let value = field.template()?;
-    field.scope.secrets().consider_value_appearance(&value.to_string());
+    let value = child_value(table, field)?;
+    field.scope.secrets().consider_value_appearance(&value.with_placeholder("").to_string());
     Ok((field.key.to_owned(), value))
 }
 
-fn remote(table: &Table<'_>, url: Field<'_>, upstream: &str, kind: Option<RemoteKind>) -> Result<Launch> {
-    let mut headers = headers(&table.table("headers")?, upstream)?;
+fn remote(
+    table: &Table<'_>,
+    url: Field<'_>,
+    upstream: &str,
+    kind: Option<RemoteKind>,
+    gateway: &Config,
+) -> Result<Launch> {
+    let mut headers = Headers::read(table, "headers", upstream)?;
     if let Some(blocked) = blocked([url].into_iter().chain(upstream_oauth::credentials(table)?), upstream)? {
         return Ok(blocked);
     }
-    let remote = Remote { url: address(url, &mut headers)?, kind, headers, oauth: None };
-    Ok(Launch::Remote(Remote { oauth: upstream_oauth::read(table, &remote)?.map(Box::new), ..remote }))
+    let url = address(url, &mut headers)?;
+    let caller_headers = HeaderTemplates::new(headers.personal, &url, gateway.public_url.as_ref());
+    let remote = Remote { url, kind, headers: headers.common, caller_headers, oauth: None };
+    Ok(Launch::Remote(Remote {
+        oauth: upstream_oauth::read(table, &remote, gateway)?.map(Box::new),
+        ..remote
+    }))
 }
 
 /// The upstream's own HTTP server, if it has one.
-pub(super) fn relay(table: &Table<'_>, upstream: &str) -> Result<Option<Relay>> {
+pub(super) fn relay(table: &Table<'_>, upstream: &str, gateway: &Config) -> Result<Option<Relay>> {
     let port = table
         .parse("relay_port", |text| text.parse::<NonZeroU16>().map_err(|_| "a port, from 1 to 65535"))?;
-    let mut headers = headers(&table.table("relay_headers")?, upstream)?;
+    let mut headers = Headers::read(table, "relay_headers", upstream)?;
     let url = match (port, table.get("relay_url")) {
         (Some(port), None) => {
             Url::parse(&format!("http://127.0.0.1:{port}")).map_err(|error| table.error(error))?
@@ -200,51 +252,26 @@ pub(super) fn relay(table: &Table<'_>, upstream: &str) -> Result<Option<Relay>> 
         }
     };
     Ok(Some(Relay {
+        caller_headers: HeaderTemplates::new(headers.personal, &url, gateway.public_url.as_ref()),
         url,
-        headers,
+        headers: headers.common,
         is_port: port.is_some(),
         idle_timeout: table.parse("relay_idle_timeout", value::timeout)?.unwrap_or(Duration::from_secs(300)),
     }))
 }
 
-fn headers(table: &Table<'_>, upstream: &str) -> Result<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    for &field in &table.fields {
-        let name = HeaderName::try_from(field.key).map_err(|_| field.error("is not a header's name"))?;
-        if let Some(value) = header_value(field, upstream)? {
-            let text = String::from_utf8_lossy(value.as_bytes());
-            table.scope.secrets().consider(field.key, &text);
-            table.scope.secrets().consider_value_appearance(&text);
-            headers.try_insert(name, value).map_err(|_| field.error("is one header too many"))?;
-        }
-    }
-    Ok(headers)
-}
-
 /// A URL, whose user and password move to `headers`.
-fn address(url: Field<'_>, headers: &mut HeaderMap) -> Result<Url> {
+fn address(url: Field<'_>, headers: &mut Headers) -> Result<Url> {
     let mut address = url.parse(value::http_url)?;
     url.scope.secrets().consider_text("", address.as_str());
     url.scope.secrets().consider_appearance(address.as_str());
     if let Some(basic) = take_user(&mut address)
-        && !headers.contains_key(AUTHORIZATION)
+        && !headers.has(&AUTHORIZATION)
     {
         url.scope.secrets().consider(AUTHORIZATION.as_str(), basic.to_str().unwrap_or_default());
-        headers.try_insert(AUTHORIZATION, basic).map_err(|_| url.error("adds one header too many"))?;
+        headers.common.try_insert(AUTHORIZATION, basic).map_err(|_| url.error("adds one header too many"))?;
     }
     Ok(address)
-}
-
-/// Gives `None` if nothing but a scheme is left, since servers that allow anonymous use still refuse an empty token.
-fn header_value(field: Field<'_>, upstream: &str) -> Result<Option<HeaderValue>> {
-    let text = field.lenient_text(upstream)?;
-    let text = text.trim();
-    let scheme = field.node.as_text().and_then(|written| written.split_once(" ${")).map(|(scheme, _)| scheme);
-    let bare = ["", "bearer", "basic"].into_iter().chain(scheme).any(|word| word.eq_ignore_ascii_case(text));
-    if bare || field.node.is_null() {
-        return Ok(None);
-    }
-    sensitive(text).map(Some).ok_or_else(|| field.error("must not hold line breaks or control characters"))
 }
 
 /// Moves a URL's user and password into a `Basic` credential.
@@ -255,12 +282,6 @@ fn take_user(url: &mut Url) -> Option<HeaderValue> {
     let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     url.set_password(None).and_then(|()| url.set_username("")).ok()?;
     sensitive(&format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
-}
-
-fn sensitive(text: &str) -> Option<HeaderValue> {
-    let mut value = HeaderValue::from_str(text).ok()?;
-    value.set_sensitive(true);
-    Some(value)
 }
 
 /// Why the upstream cannot start, if any of these fields needs an unset variable.

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::{Field, Table, access::sha256, declare::declare};
 use crate::{
-    ClaimRule, ConfigError, OAuth, Result,
+    ClaimRule, ConfigError, Kept, OAuth, Result,
     address::is_cleartext,
     debug::debug_only,
     value::{self, Parsed},
@@ -50,8 +50,11 @@ impl Login {
     pub fn terms(&self, caller: &str, rules: &[ClaimRule]) -> Option<String> {
         let own = match (self.user(caller), &self.oidc) {
             (Some(user), _) => json!([user.password_hash, user.claims]),
-            (None, Some(Provider { issuer, allow, .. })) if caller.starts_with(Self::OIDC) => {
-                json!([issuer, allow.emails, allow.domains, allow.claims])
+            (None, Some(Provider { issuer, allow, kept, .. })) if caller.starts_with(Self::OIDC) => {
+                let own = json!([issuer, allow.emails, allow.domains, allow.claims]);
+                // A token without a claim that is now needed has to be refreshed. With no needs, the digest is that
+                // of earlier releases, whose tokens stay valid.
+                if *kept == Kept::default() { own } else { json!([own, kept.claims, kept.email]) }
             }
             _ => return None,
         };
@@ -93,6 +96,8 @@ declare! {
         scopes: Vec<String> { shape: List(&Text); read: scopes(table)?; }
         /// Which of its accounts may sign in.
         allow: Allow { shape: Nested(Allow::KEYS); read: allow(&table.table("allow")?)?; }
+        /// What upstreams need of its claims, and so what access tokens carry.
+        kept: Kept { read: Kept::default(); }
     }
 }
 
@@ -143,6 +148,7 @@ pub(super) fn read(field: Field<'_>, public_url: Option<&Url>) -> Result<OAuth> 
         audiences: Vec::new(),
         scopes: Vec::new(),
         login: Some(login),
+        kept: Kept::default(),
     })
 }
 

@@ -10,6 +10,7 @@ mod declare;
 pub mod environment;
 mod field;
 mod gateway;
+mod headers;
 mod health;
 mod install;
 mod instancing;
@@ -18,6 +19,7 @@ mod launch;
 mod limits;
 mod login;
 mod output;
+mod personal;
 mod sandbox;
 mod tools;
 mod upstream;
@@ -25,9 +27,11 @@ mod upstream_oauth;
 
 pub use self::{
     access::*, admin::*, command::*, gateway::*, health::*, install::*, instancing::Instancing,
-    json_schema::json_schema, launch::*, login::*, sandbox::*, tools::*, upstream::*, upstream_oauth::*,
+    json_schema::json_schema, launch::*, login::*, personal::Kept, sandbox::*, tools::*, upstream::*,
+    upstream_oauth::*,
 };
 pub(crate) use self::{
     field::{Field, Scope, Table},
     limits::retry_of_kind,
+    personal::apply_needs,
 };

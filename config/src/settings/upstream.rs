@@ -1,6 +1,11 @@
 //! The keys of one upstream.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use portico_protocol::CallSettings;
 
@@ -10,12 +15,13 @@ use super::{
     install,
     instancing::{self, INSTANCES},
     launch::{self, KINDS},
-    limits, sandbox,
+    limits, personal, sandbox,
 };
 use crate::{
-    Config, HealthChecks, Install, Instancing, Launch, Relay, RemoteKind, Restart, Result, ToolRules,
-    Transport, UpstreamOAuth,
+    Config, FillError, HealthChecks, Install, Instancing, Launch, Relay, RemoteKind, Restart, Result,
+    Template, ToolRules, Transport, UpstreamOAuth,
     document::Node,
+    template::{Setting, Variable},
     value::{self, one_of},
 };
 
@@ -77,6 +83,10 @@ declare! {
         headers { shape: Map(&Text); part_of: launch; }
         /// Sign in to it with OAuth; {} is enough for most.
         oauth { shape: Nested(UpstreamOAuth::KEYS); part_of: launch; }
+        /// The keys that each caller stores for ${caller.secrets.NAME}, and what people are told about each.
+        caller_secrets: BTreeMap<String, String> {
+            shape: Map(&Text); read: personal::caller_secrets(table, &name)?; reload: in_place;
+        }
 
         /// Goes before its tool and prompt names; the name by default.
         prefix: String {
@@ -87,7 +97,7 @@ declare! {
         /// Its address in REST, the relay and discovery mode.
         route: String { shape: Text; parse: value::route; default: format!("/{name}"); reload: in_place; }
         /// Where `{route}/http` leads, if anywhere.
-        relay: Option<Relay> { read: launch::relay(table, &name)?; reload: in_place; }
+        relay: Option<Relay> { read: launch::relay(table, &name, gateway)?; reload: in_place; }
         /// The loopback port of its own HTTP server.
         relay_port { shape: Count; part_of: relay; }
         /// The URL of its own HTTP server.
@@ -103,7 +113,10 @@ declare! {
         /// Whether callers share it.
         instance: Instancing {
             shape: Choice(|| value::words(INSTANCES));
-            read: instancing::read(table, relay.as_ref(), &gateway.access)?; reload: in_place;
+            read: personal::instance(
+                table, &launch, relay.as_ref(), instancing::read(table, relay.as_ref(), &gateway.access)?,
+            )?;
+            reload: in_place;
         }
         /// How long an unused instance lives; a shared child that has this starts on demand.
         idle_timeout: Option<Duration> {
@@ -175,6 +188,33 @@ impl UpstreamConfig {
     pub fn oauth(&self) -> Option<&UpstreamOAuth> {
         if let Launch::Remote(remote) = &self.launch { remote.oauth.as_deref() } else { None }
     }
+
+    /// Whether each caller's MCP requests carry that caller's own credential or identity. Its relay does not count.
+    pub fn varies_by_caller(&self) -> bool {
+        self.launch.varies_by_caller()
+    }
+
+    /// Those of `caller_secrets` that its MCP requests need. The others are for its relay.
+    pub fn secrets_for_calls(&self) -> BTreeSet<&str> {
+        let variables = self.launch.templates().into_iter().flat_map(|(template, _)| template.variables());
+        variables.filter_map(Variable::secret).collect()
+    }
+
+    /// Fails if this value of a caller's secret could not stand everywhere that the config puts it.
+    pub fn check_secret(&self, name: &str, value: &str) -> Result<(), FillError> {
+        self.templates().try_for_each(|(template, setting)| template.check_secret(name, value, setting))
+    }
+
+    /// Whether it or its relay is sent `${caller.jwt}`.
+    pub fn sends_jwt(&self) -> bool {
+        self.templates().any(|(template, _)| template.variables().any(|it| *it == Variable::Jwt))
+    }
+
+    /// The values that may hold personal variables, those of its relay included.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = (&Template, Setting)> {
+        let relayed = self.relay.iter().flat_map(|relay| relay.caller_headers.templates());
+        self.launch.templates().into_iter().chain(relayed)
+    }
 }
 
 /// What an upstream may ask of clients.
@@ -212,6 +252,7 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
         return Ok(None);
     }
     let upstream = UpstreamConfig::read(&table, defaults, defaults.gateway)?;
+    personal::refuse_unused(&table, &upstream.launch, upstream.relay.as_ref())?;
     if upstream.protocol == Protocol::Modern
         && table.parse("kind", one_of(KINDS))?.flatten().is_some_and(RemoteKind::is_legacy_only)
     {

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::{Field, Table, declare::declare};
 use crate::{
-    Remote, Result,
+    Config, Remote, Result, Transport,
     address::is_cleartext,
     value::{self, Parsed},
 };
@@ -14,6 +14,7 @@ use crate::{
 const GRANTS: &[(&str, GrantType)] = &[
     ("authorization_code", GrantType::AuthorizationCode),
     ("client_credentials", GrantType::ClientCredentials),
+    ("token_exchange", GrantType::TokenExchange),
 ];
 
 /// The parameters that the gateway sets itself. A sign-in with other values would fail, or be unsafe.
@@ -24,8 +25,10 @@ declare! {
     /// The gateway as the OAuth client of an upstream. All that is left out is discovered.
     #[derive(Clone, PartialEq, Eq)]
     pub struct UpstreamOAuth, read from (table) {
-        /// Whether a person signs in, or a secret is enough.
+        /// Whether a person signs in, a secret is enough, or each caller's token is exchanged.
         grant: GrantType { one_of: GRANTS; default: GrantType::AuthorizationCode; }
+        /// Each caller signs in for themselves.
+        per_caller: bool { shape: Switch; parse: value::boolean; default: false; }
         /// A client that is registered at the issuer; otherwise Portico registers itself.
         client_id: Option<String> { shape: Text; parse: value::text; }
         /// That client's secret.
@@ -49,6 +52,18 @@ declare! {
     }
 }
 
+impl UpstreamOAuth {
+    /// Whether each caller has tokens of their own.
+    pub fn varies_by_caller(&self) -> bool {
+        self.per_caller || self.exchanges_tokens()
+    }
+
+    /// Whether a caller's token comes in exchange for the one that they called with.
+    pub fn exchanges_tokens(&self) -> bool {
+        self.grant == GrantType::TokenExchange
+    }
+}
+
 /// How the gateway gets an upstream's tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GrantType {
@@ -56,6 +71,8 @@ pub enum GrantType {
     AuthorizationCode,
     /// The client's secret is enough.
     ClientCredentials,
+    /// The caller's token from the outside issuer is traded for one to the upstream (RFC 8693).
+    TokenExchange,
 }
 
 /// The fields without whose variables the upstream cannot start.
@@ -65,18 +82,35 @@ pub(super) fn credentials<'a>(upstream: &Table<'a>) -> Result<Vec<Field<'a>>> {
 }
 
 /// A bare `oauth:` counts, as `oauth: {}` does.
-pub(super) fn read(upstream: &Table<'_>, remote: &Remote) -> Result<Option<UpstreamOAuth>> {
+pub(super) fn read(upstream: &Table<'_>, remote: &Remote, gateway: &Config) -> Result<Option<UpstreamOAuth>> {
     let Some(field) = upstream.written("oauth") else { return Ok(None) };
-    let oauth = UpstreamOAuth::read(&upstream.table("oauth")?)?;
+    let mut oauth = UpstreamOAuth::read(&upstream.table("oauth")?)?;
+    let outside = gateway.access.oauth.as_ref().filter(|oauth| oauth.login.is_none());
+    // A caller's token opens the gateway, so the upstream must not choose where it is sent.
+    if oauth.exchanges_tokens() && oauth.issuer.is_none() {
+        oauth.issuer = outside.map(|outside| outside.issuer.clone());
+    }
+    let authenticates = field.scope.serves && gateway.transport == Transport::Http;
+    let authorization = http::header::AUTHORIZATION;
     oauth.client_secret.iter().for_each(|secret| field.scope.secrets().add(secret));
     let problem = if is_cleartext(&remote.url) {
         "needs an https `url`, since a token must not cross the network in the clear"
-    } else if remote.headers.contains_key(http::header::AUTHORIZATION) {
+    } else if remote.headers.contains_key(&authorization)
+        || remote.caller_headers.names().any(|it| *it == authorization)
+    {
         "cannot go with an Authorization header, or with a user in the `url`"
     } else if oauth.client_secret.is_some() && oauth.client_id.is_none() {
         "has a `client_secret` but no `client_id`"
     } else if oauth.grant == GrantType::ClientCredentials && oauth.client_secret.is_none() {
         "needs a `client_id` and a `client_secret` for `grant: client_credentials`"
+    } else if oauth.grant == GrantType::ClientCredentials && oauth.per_caller {
+        "cannot have `per_caller` with `grant: client_credentials`, whose token is the same for all"
+    } else if oauth.exchanges_tokens() && oauth.client_id.is_none() {
+        "needs a `client_id` for `grant: token_exchange`"
+    } else if oauth.exchanges_tokens() && authenticates && outside.is_none() {
+        "has `grant: token_exchange`, which needs callers with an outside issuer's tokens; set the top-level `oauth`"
+    } else if oauth.exchanges_tokens() && oauth.issuer.as_deref().is_some_and(|text| issuer(text).is_err()) {
+        "needs an https `issuer` for `grant: token_exchange`"
     } else {
         return Ok(Some(oauth));
     };

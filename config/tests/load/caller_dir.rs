@@ -78,7 +78,7 @@ fn what_cannot_work_is_refused_with_its_line() {
         ("description: ${caller.dir}", "`description` cannot hold"),
         ("install: { commands: ['make -C ${caller.dir}'] }", "`commands` cannot hold"),
         ("sandbox: { network: ['${caller.dir}'] }", "`network` cannot hold"),
-        ("env: { A: '${caller.name}' }", "`A` has an unknown"),
+        ("env: { A: '${caller.home}' }", "`A` has an unknown"),
         ("args: ['${Caller.Dir}']", "`args` has an unknown"),
         ("args: ['${ caller.dir }']", "`args` has an unknown"),
         ("args: ['${caller.dir:-/tmp}']", "`args` has an unknown"),

@@ -20,6 +20,7 @@ mod json;
 mod limits;
 mod login;
 mod output;
+mod personal;
 mod reloading;
 mod repeats;
 mod routes;

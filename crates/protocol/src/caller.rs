@@ -1,6 +1,7 @@
 //! Who is calling, with which credential, and in which request.
 
 use std::{
+    collections::BTreeMap,
     fmt,
     sync::{
         Arc, LazyLock,
@@ -10,16 +11,51 @@ use std::{
 };
 
 use http::HeaderValue;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 /// One identity. Sessions, questions, instances and limits never cross from one caller to another.
 #[derive(Clone, Debug)]
 pub struct Caller(Arc<Identity>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Identity {
     name: String,
     entry: Option<String>,
+    details: CallerDetails,
+}
+
+/// What upstreams may be told of a caller. Authentication keeps only what the configuration needs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CallerDetails {
+    /// The name that stays this caller's, if its usual one may pass to another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lasting_name: Option<String>,
+    /// An e-mail address that has been verified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub email: Option<String>,
+    /// Claims, by the names under which the configuration asks for them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<String, Value>,
+    /// The outside issuer's token that the caller came with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+impl CallerDetails {
+    /// Whether nothing is known.
+    pub fn is_empty(&self) -> bool {
+        self.lasting_name.is_none() && self.email.is_none() && self.claims.is_empty() && self.token.is_none()
+    }
+}
+
+// The token is a secret, and a claim may be one.
+impl fmt::Debug for CallerDetails {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallerDetails").finish_non_exhaustive()
+    }
 }
 
 impl Caller {
@@ -30,7 +66,14 @@ impl Caller {
 
     /// The caller with this name, under the policy of a `clients` entry.
     pub fn with_entry(name: &str, entry: Option<&str>) -> Self {
-        Self(Arc::new(Identity { name: name.to_owned(), entry: entry.map(str::to_owned) }))
+        let details = CallerDetails::default();
+        Self(Arc::new(Identity { name: name.to_owned(), entry: entry.map(str::to_owned), details }))
+    }
+
+    /// The same caller with these details.
+    pub fn with_details(mut self, details: CallerDetails) -> Self {
+        Arc::make_mut(&mut self.0).details = details;
+        self
     }
 
     /// The one caller that there is without authentication.
@@ -46,6 +89,31 @@ impl Caller {
     /// The `clients` entry that supplies its policy.
     pub fn entry(&self) -> Option<&str> {
         self.0.entry.as_deref()
+    }
+
+    /// What its token said of it. Another request of the same caller may have other details.
+    pub fn details(&self) -> &CallerDetails {
+        &self.0.details
+    }
+
+    /// The name by which upstreams know it.
+    pub fn lasting_name(&self) -> &str {
+        self.0.details.lasting_name.as_deref().unwrap_or(self.name())
+    }
+
+    /// Its verified e-mail address.
+    pub fn email(&self) -> Option<&str> {
+        self.0.details.email.as_deref()
+    }
+
+    /// A claim that the configuration asks for.
+    pub fn claim(&self, name: &str) -> Option<&Value> {
+        self.0.details.claims.get(name)
+    }
+
+    /// The outside issuer's token that it came with, if an upstream has `grant: token_exchange`.
+    pub fn token(&self) -> Option<&str> {
+        self.0.details.token.as_deref()
     }
 }
 

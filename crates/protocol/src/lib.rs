@@ -37,7 +37,7 @@ pub mod translate;
 mod view;
 
 pub use call::{Call, CallService, ListenerId, RequestOrigin, Via};
-pub use caller::{Caller, Credential, RequestId};
+pub use caller::{Caller, CallerDetails, Credential, RequestId};
 pub use capabilities::{Capabilities, QuestionKind};
 pub use client::{Client, LogLevel};
 pub use error::{CallError, FailureReason, Limit, LimitExceeded, RpcError, UpstreamFailure, code};

@@ -48,7 +48,7 @@ use portico_oauth::{
     Digest, sha256,
     token::{TokenError, Verifier},
 };
-use portico_protocol::{Caller, Credential, headers::REQUEST_ID};
+use portico_protocol::{Caller, CallerDetails, Credential, headers::REQUEST_ID};
 use portico_store::{ReplicaId, Store};
 use subtle::ConstantTimeEq;
 use tower::{Layer, Service, ServiceExt};
@@ -76,7 +76,9 @@ impl AuthLayer {
         let previous = self.authenticator.as_deref();
         let earlier = previous.map_or(&[][..], |previous| &previous.tokens);
         let credential = |token: &StaticToken| {
-            let caller = Caller::with_entry(&token.caller, token.entry.as_deref());
+            let lasting_name = Some(access.lasting_name(&token.caller)).filter(|name| *name != token.caller);
+            let details = CallerDetails { lasting_name, ..CallerDetails::default() };
+            let caller = Caller::with_entry(&token.caller, token.entry.as_deref()).with_details(details);
             let same = earlier.iter().find(|(digest, known)| {
                 *digest == token.sha256 && known.caller == caller && known.caller.entry() == caller.entry()
             });
@@ -247,6 +249,10 @@ impl Authenticator {
             Verdict::UnverifiedJwt(jwt, token) => (jwt.verify(&token, area.upstream()).await?, "JWT"),
             Verdict::RemoteTicket(replica, ticket, error) => {
                 let caller = self.tickets.redeem_at(replica, ticket).await?.ok_or(error)?;
+                // Only static tokens get tickets, and this replica knows the details of their callers too.
+                let known = self.tokens.iter().find(|(_, known)| known.caller == caller);
+                let caller =
+                    caller.with_details(known.map(|(_, it)| it.caller.details().clone()).unwrap_or_default());
                 (Arc::new(Credential::without_expiry(caller)), "another replica's ticket")
             }
         })

@@ -12,6 +12,7 @@
 //! let relay = Relay {
 //!     url: "http://forge.internal/repos".parse().unwrap(),
 //!     headers: Default::default(),
+//!     caller_headers: Default::default(),
 //!     is_port: false,
 //!     idle_timeout: Default::default(),
 //! };
@@ -175,6 +176,7 @@ mod tests {
         let relay = Relay {
             url: url.parse().unwrap(),
             headers: HeaderMap::new(),
+            caller_headers: Default::default(),
             idle_timeout: std::time::Duration::MAX,
             is_port: false,
         };

@@ -1,7 +1,8 @@
 //! Who has signed in, and whether the configuration still lets them in.
 
-use portico_config::{Access, Allow, GOOGLE, Login, User};
+use portico_config::{Access, Allow, GOOGLE, Kept, Login, User};
 use portico_oauth::{hashed, token::Claims};
+use portico_protocol::CallerDetails;
 use serde::{Deserialize, Serialize};
 
 /// Someone who has proved who they are.
@@ -47,6 +48,14 @@ impl Person {
         matches!(self.proof, Proof::Provider { .. })
     }
 
+    /// What their access tokens carry for upstreams. For a user, the config has it.
+    pub(super) fn details(&self, kept: &Kept) -> CallerDetails {
+        match &self.proof {
+            Proof::Password(_) => CallerDetails::default(),
+            Proof::Provider { claims, .. } => claims.details(kept, true),
+        }
+    }
+
     /// The `clients` entry that applies to them, if there are any, or why they are not admitted.
     pub fn entry<'a>(&self, access: &'a Access) -> Result<Option<&'a str>, &'static str> {
         let login = access.login().ok_or("signing in is off")?;
@@ -56,8 +65,7 @@ impl Person {
                 if hashed(&user.password_hash) != *digest {
                     return Err("the password has changed");
                 }
-                let claims = user.claims.iter().map(|(claim, values)| (claim.clone(), values.clone().into()));
-                Claims(claims.collect()).entry(&access.claim_rules)
+                Claims::of_user(user).entry(&access.claim_rules)
             }
             Proof::Provider { issuer, claims } => {
                 let provider = login.oidc.as_ref().filter(|oidc| oidc.issuer == *issuer);

@@ -119,6 +119,7 @@ fn access_token(server: &AuthServer, id: String, grant: &Grant, audience: String
         sid: id,
         entry: entry.map(str::to_owned),
         terms: server.login.terms(name, &server.access.claim_rules).unwrap_or_default(),
+        caller: grant.person.details(&server.oauth.kept),
     };
     Ok(TokenKey::of(&server.gateway.store)?.sign(&claims))
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
 use portico_protocol::{
-    Call, CallSettings, Capabilities, Client, Json, LogLevel, Method, Object, RequestId, Revision, Target,
-    Via,
+    Call, CallSettings, CallerDetails, Capabilities, Client, Json, LogLevel, Method, Object, RequestId,
+    Revision, Target, Via,
 };
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,9 @@ use super::key::InstanceKey;
 #[derive(Serialize, Deserialize)]
 pub struct PassedCall {
     pub key: InstanceKey,
+    /// The key has only the caller's name and entry, since it is also sent to replicas that have no part in the call.
+    #[serde(default, skip_serializing_if = "CallerDetails::is_empty")]
+    details: CallerDetails,
     method: String,
     name: String,
     /// This, `meta` and `client_info` are JSON.
@@ -38,6 +41,7 @@ impl PassedCall {
         let headers = call.param_headers.iter().cloned().chain(mirrored);
         Self {
             key: InstanceKey::new(&target.upstream, &call.caller),
+            details: call.caller.details().clone(),
             method: call.method.name().into(),
             name: target.name.clone(),
             asked_for: call.asked_for.as_ref().map(text),
@@ -56,6 +60,7 @@ impl PassedCall {
     /// Returns `None` for a call that only a later release would understand.
     pub fn into_call(self, params: Object, settings: Arc<CallSettings>) -> Option<Call> {
         let InstanceKey { upstream, caller } = self.key;
+        let caller = caller.with_details(self.details);
         let target = Ok(Arc::new(Target::new(upstream, &self.name, settings)));
         let request_id = RequestId::given(&self.request_id.parse().ok()?)?;
         let header = |(name, value)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());

@@ -6,6 +6,7 @@ use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use jwks_client_rs::JsonWebKey;
+use portico_protocol::CallerDetails;
 use portico_store::Store;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -31,6 +32,9 @@ pub struct AccessToken {
     pub entry: Option<String>,
     /// [`portico_config::Login::terms`] when the token was issued.
     pub terms: String,
+    /// What upstreams are told of someone who signed in at the provider.
+    #[serde(default, skip_serializing_if = "CallerDetails::is_empty")]
+    pub caller: CallerDetails,
 }
 
 impl AccessToken {

@@ -7,8 +7,8 @@ use std::{
 
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use jwks_client_rs::JsonWebKey;
-use portico_config::{ClaimRule, ClaimValues, GOOGLE, OAuth};
-use portico_protocol::{Caller, printable};
+use portico_config::{ClaimRule, ClaimValues, GOOGLE, Kept, OAuth, User};
+use portico_protocol::{Caller, CallerDetails, printable};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -24,6 +24,31 @@ const MAX_SUBJECT_LENGTH: usize = 255;
 pub struct Claims(pub Map<String, Value>);
 
 impl Claims {
+    /// The claims that the config gives someone with a password.
+    pub fn of_user(user: &User) -> Self {
+        let claim = |(name, values): &(String, Vec<String>)| match &values[..] {
+            [value] => (name.clone(), Value::from(value.as_str())),
+            _ => (name.clone(), values.clone().into()),
+        };
+        Self(user.claims.iter().map(claim).collect())
+    }
+
+    /// Whether these claims say that their `email` is verified. Entra ID says so with `xms_edov`.
+    pub fn has_verified_email(&self) -> bool {
+        ["email_verified", "xms_edov"].iter().any(|claim| self.values(claim) == ["true"])
+    }
+
+    /// What upstreams need of these claims, with the address if that is known to be verified.
+    pub fn details(&self, kept: &Kept, is_email_verified: bool) -> CallerDetails {
+        let claims = kept.claims.iter().filter_map(|name| Some((name.clone(), self.get(name)?.clone())));
+        let email = self.identifier("email").filter(|_| kept.email && is_email_verified);
+        CallerDetails {
+            email: email.map(str::to_owned),
+            claims: claims.collect(),
+            ..CallerDetails::default()
+        }
+    }
+
     /// The claims of a token that `key` has signed. Only the signature is checked here, so that later checks can
     /// say what they found.
     pub(super) fn signed(token: &str, algorithm: Algorithm, key: &JsonWebKey) -> Result<Self, String> {

@@ -2,8 +2,10 @@
 //!
 //! A [`Verifier`] turns a JWT into a credential. The JWT is signed either by an outside [`Issuer`], or with the
 //! gateway's own [`TokenKey`], in which case it is an [`AccessToken`] and can be [revoked](revoke_tokens).
+//! A [`CallerSigner`] makes the JWTs that tell upstreams who is calling.
 
 mod access_token;
+mod caller_jwt;
 mod claims;
 mod issuer;
 mod revocation;
@@ -13,6 +15,7 @@ use std::{error::Error, sync::Arc};
 
 pub use self::{
     access_token::{AccessToken, TokenKey},
+    caller_jwt::{CallerKey, CallerSigner},
     claims::Claims,
     issuer::Issuer,
     revocation::revoke_tokens,

@@ -11,10 +11,11 @@ use std::{
 
 use parking_lot::Mutex;
 use portico_config::Access;
+use portico_protocol::CallerDetails;
 use portico_store::{Store, Table};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{AccessToken, TokenError};
+use super::{AccessToken, Claims, TokenError};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// The extra ten minutes cover a refresh that races a revocation, and clocks that differ between replicas.
@@ -119,6 +120,17 @@ impl Revocations {
         });
         watched.until = end.max(watched.until);
         Ok(watched.revoked.clone())
+    }
+
+    /// What the config says of a caller who has a password. It stays out of their tokens, which their clients can read.
+    ///
+    /// It has every claim, so that a cached token still serves when a reload makes an upstream need another.
+    pub fn user_details(&self, caller: &str) -> Option<CallerDetails> {
+        let state = self.state.lock();
+        let claims = Claims::of_user(state.access.login()?.user(caller)?);
+        let named = claims.identifier("sub").filter(|name| name.contains('@'));
+        let email = claims.identifier("email").or(named).map(str::to_owned);
+        Some(CallerDetails { email, claims: claims.0.into_iter().collect(), ..CallerDetails::default() })
     }
 
     /// Revokes the tokens that were issued under settings which have changed in `access`.

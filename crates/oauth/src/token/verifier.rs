@@ -95,8 +95,11 @@ impl Verifier {
 
     async fn verify_outside(&self, issuer: &Issuer, token: &str) -> Result<Verified, TokenError> {
         let (claims, expiry, revoked) = issuer.verify(token).await?;
+        let mut details = claims.details(&self.oauth.kept, claims.has_verified_email());
+        details.token = self.oauth.kept.token.then(|| token.to_owned());
         let credential = claims
             .caller(&self.oauth, &self.rules)
+            .map(|caller| caller.with_details(details))
             .map(|caller| Arc::new(Credential { caller, expires: Some(expiry), revoked, ticket: None }));
         Ok(Verified { audiences: claims.audiences(), credential })
     }
@@ -109,7 +112,8 @@ impl Verifier {
         let expiry = claims.validate(&self.oauth.issuer)?;
         let token: AccessToken = claims.parse().ok_or_else(foreign)?;
         let revoked = revocations.watch(&token, expiry).await?;
-        let caller = Caller::with_entry(&token.sub, token.entry.as_deref());
+        let details = revocations.user_details(&token.sub).unwrap_or(token.caller);
+        let caller = Caller::with_entry(&token.sub, token.entry.as_deref()).with_details(details);
         let credential = Credential { caller, expires: Some(expiry), revoked, ticket: None };
         Ok(Verified { audiences: vec![token.aud], credential: Ok(Arc::new(credential)) })
     }
@@ -160,6 +164,7 @@ mod tests {
                 audiences: Vec::new(),
                 scopes: Vec::new(),
                 login: None,
+                kept: Default::default(),
             },
             rules: Vec::new(),
             signer: Signer::Own(Revocations::start(&store, Access::default())),

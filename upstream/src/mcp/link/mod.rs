@@ -317,7 +317,13 @@ mod tests {
             tasks: TaskTracker::new(),
         });
         let url = "http://127.0.0.1:0".parse().unwrap();
-        let remote = Remote { url, kind: None, headers: HeaderMap::new(), oauth: None };
+        let remote = Remote {
+            url,
+            kind: None,
+            headers: HeaderMap::new(),
+            caller_headers: Default::default(),
+            oauth: None,
+        };
         let endpoint = Arc::new(Endpoint::new(&remote, None, Arc::default(), 1024, &context.budget).unwrap());
         Link::new(&context, Transport::Streamable(Arc::new(Streamable::new(endpoint, false))))
     }

@@ -67,6 +67,7 @@ mod tests {
             url: "http://localhost".parse().unwrap(),
             kind: None,
             headers: Default::default(),
+            caller_headers: Default::default(),
             oauth: None,
         });
         assert_eq!(

@@ -60,11 +60,11 @@ impl LaunchIdentity {
                 (without_volatile_parts(command), gateways_folder).hash(&mut input);
             }
             // `oauth` is part of the account.
-            Launch::Remote(Remote { url, kind, headers, oauth: _ }) => {
+            Launch::Remote(Remote { url, kind, headers, caller_headers, oauth: _ }) => {
                 let mut headers: Vec<_> =
                     headers.iter().map(|(name, value)| (name.as_str(), value)).collect();
                 headers.sort_unstable();
-                (url, kind.map(|kind| kind.name()), headers).hash(&mut input);
+                (url, kind.map(|kind| kind.name()), headers, caller_headers).hash(&mut input);
             }
             Launch::Blocked(_) => return None,
         }

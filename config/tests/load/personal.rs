@@ -1,0 +1,193 @@
+//! The keys and variables that give an upstream each caller's own credential or identity.
+
+use portico_config::{CallerValues, Instancing, Launch, SecretValues};
+use portico_protocol::{Caller, CallerDetails};
+use serde_json::{Value, json};
+
+use crate::{Machine, import::one, remote};
+
+const ISSUER: &str = "public_url: https://gw.example\noauth: { issuer: 'https://id.example' }";
+
+/// What a template becomes in `headers`, `env` or `args`, where the claim `c` and the secret `s` have this value.
+fn filled(key: &str, template: &str, value: Value) -> Result<String, String> {
+    let mut upstream = match key {
+        "headers" => json!({"name": "a", "url": "https://h/", "headers": {"X": template}}),
+        "env" => json!({"name": "a", "command": "x", "env": {"X": template}}),
+        _ => json!({"name": "a", "command": "x", "args": [template]}),
+    };
+    if template.contains("secrets.s") {
+        upstream["caller_secrets"] = json!({"s": ""});
+    }
+    let config = Machine::yaml(&format!("upstreams:\n  - {upstream}")).load().config;
+    let secrets = SecretValues::from([("s".into(), value.as_str().unwrap_or_default().into())]);
+    let details = CallerDetails { claims: [("c".into(), value)].into(), ..CallerDetails::default() };
+    let caller = Caller::new("user:ada").with_details(details);
+    let text = match &config.upstreams[0].launch {
+        Launch::Command(command) => command.for_caller(&caller, &secrets).map(|command| {
+            let command = command.fill(CallerValues { dir: "/d".as_ref() });
+            let value = command.args.first().or(command.env.get(std::ffi::OsStr::new("X")));
+            value.unwrap().to_str().unwrap().to_owned()
+        }),
+        _ => {
+            let headers = remote(&config.upstreams[0]).caller_headers.fill(&caller, &secrets, None);
+            headers.map(|headers| String::from_utf8_lossy(headers["x"].as_bytes()).into_owned())
+        }
+    };
+    text.map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_value_stays_one_piece_of_text_wherever_it_stands() {
+    for (key, template, value, expected) in [
+        ("headers", "${caller.name}", json!(null), "user:ada"),
+        ("headers", "${caller.claims.c}", json!("Zoë Li, 100%"), "Zo%C3%AB Li, 100%25"),
+        ("headers", "${caller.claims.c}", json!("ada "), "ada%20"),
+        ("headers", "${caller.claims.c}", json!(["a,admin", 7, true, null]), "a%2Cadmin,7,true"),
+        ("headers", "u=${caller.claims.c}; r=1", json!("a; r=\"2\""), "u=a%3B%20r=%222%22; r=1"),
+        ("headers", "Bearer ${caller.secrets.s}", json!("-a;b%é"), "Bearer -a;b%é"),
+        ("args", "${caller.claims.c}", json!("a --b ${caller.dir}"), "a --b ${caller.dir}"),
+        ("args", "--user=${caller.claims.c}", json!("-Zoë"), "--user=-Zoë"),
+        ("args", "run ${caller.claims.c}", json!("a --b;$(c)"), "run a%20--b%3B%24%28c%29"),
+        ("args", "a=${caller.claims.c},ro", json!("x,rw"), "a=x%2Crw,ro"),
+        ("args", "/data/${caller.claims.c}", json!("../b:c"), "/data/..%2Fb%3Ac"),
+        ("args", "${caller.dir}${caller.claims.c}", json!("/../b"), "/d%2F..%2Fb"),
+        ("env", "db://${caller.name}:${caller.secrets.s}@h/", json!("a@b/"), "db://user%3Aada:a%40b%2F@h/"),
+        ("env", "${caller.secrets.s}", json!("-a\nb"), "-a\nb"),
+        ("env", r#"{"a":"${caller.secrets.s}","b":"c/d"}"#, json!("x/+="), r#"{"a":"x/+=","b":"c/d"}"#),
+    ] {
+        assert_eq!(filled(key, template, value).as_deref(), Ok(expected), "{template}");
+    }
+}
+
+#[test]
+fn a_value_that_is_missing_or_cannot_stay_text_is_refused() {
+    for (key, template, value, expected) in [
+        ("headers", "${caller.email}", json!("a"), "has no verified address for `${caller.email}`"),
+        ("headers", "${caller.claims.d}", json!("a"), "has no claim for `${caller.claims.d}`"),
+        ("headers", "${caller.claims.c}", json!([" "]), "has no claim"),
+        ("headers", "${caller.claims.c}", json!({"a": 1}), "is not text"),
+        ("headers", "${caller.claims.c}", json!("a\r\nX-Admin: 1"), "line break"),
+        ("headers", "${caller.claims.c}", json!("a".repeat(16_385)), "16 KiB"),
+        ("headers", "${caller.secrets.s}", json!(""), "no value for the secret `s`"),
+        ("headers", "${caller.secrets.s}", json!("a\nb"), "line break"),
+        ("headers", "k=${caller.secrets.s}; u=${caller.name}", json!("a; u=b"), "change the text around"),
+        ("args", "${caller.claims.c}", json!("--admin"), "begins with"),
+        ("args", "-${caller.claims.c}", json!("-admin"), "begins with"),
+        ("args", "${caller.secrets.s}", json!("@/etc/passwd"), "begins with"),
+        ("args", "run ${caller.secrets.s}", json!("a b"), "change the text around"),
+        ("args", "${caller.claims.c}", json!("a/../../b"), "another folder"),
+        ("args", "/data/${caller.claims.c}", json!(".."), "another folder"),
+        ("args", "/data/${caller.secrets.s}", json!("../b"), "change the text around"),
+        ("env", "--user ${caller.claims.c}", json!("--inspect"), "begins with"),
+        ("env", "${caller.claims.c}", json!("a\0b"), "control character"),
+    ] {
+        let error = filled(key, template, value).unwrap_err();
+        assert!(error.contains(expected), "{template}: {error}");
+    }
+}
+
+#[test]
+fn what_cannot_work_is_refused() {
+    for (settings, problem) in [
+        ("command: x, args: ['${caller.jwt}']", "cannot hold `${caller.jwt}`"),
+        ("command: x, cwd: '/srv/${caller.name}'", "but `${caller.dir}`"),
+        ("command: x, args: ['${caller.claims.a:-b}']", "none takes a default"),
+        ("command: x, env: { K: '${caller.secrets.k}' }", "`caller_secrets` does not list"),
+        ("command: x, caller_secrets: { k: Your key }", "`k` is never used"),
+        ("command: x, args: ['${caller.name}'], instance: shared", "`instance` gives all callers one"),
+        (
+            "command: x, args: ['${caller.name}'], relay_port: 80, instance: per_caller",
+            "`relay_port` gives all",
+        ),
+        ("url: 'https://h/${caller.name}'", "`url` cannot hold"),
+        ("url: 'https://h', headers: { A: a, a: '${caller.name}' }", "written twice"),
+        (
+            "url: 'https://h', oauth: { per_caller: true }, instance: shared",
+            "`instance` gives all callers one",
+        ),
+        (
+            "url: 'https://h', oauth: {}, headers: { Authorization: '${caller.jwt}' }",
+            "an Authorization header",
+        ),
+        ("url: 'https://h', oauth: { grant: token_exchange }", "needs a `client_id`"),
+        ("url: 'https://h', oauth: { grant: token_exchange, client_id: c }", "set the top-level `oauth`"),
+        (
+            "url: 'https://h', oauth: { grant: client_credentials, client_id: c, client_secret: s, per_caller: true }",
+            "the same for all",
+        ),
+    ] {
+        Machine::yaml(&format!("upstreams: [{{ name: a, {settings} }}]")).fails_with(problem);
+    }
+    Machine::yaml(&format!("{ISSUER}\nclients: [{{ name: a, claims: {{ g: h }}, secrets: {{ k: v }} }}]"))
+        .fails_with("would share them");
+}
+
+#[test]
+fn an_upstream_that_varies_is_not_shared_even_with_one_caller() {
+    for (settings, expected) in [
+        ("command: x, args: ['${caller.name}']", Instancing::Auto),
+        ("url: 'https://h', oauth: { per_caller: true }", Instancing::Auto),
+        ("command: x, relay_port: 80, relay_headers: { A: '${caller.name}' }", Instancing::Shared),
+    ] {
+        let config = Machine::yaml(&format!("upstreams: [{{ name: a, {settings} }}]")).load().config;
+        assert_eq!(config.upstreams[0].instance, expected, "{settings}");
+        assert_eq!(config.upstreams[0].varies_by_caller(), expected == Instancing::Auto);
+    }
+}
+
+#[test]
+fn a_callers_token_goes_to_its_own_issuer_unless_another_is_named() {
+    let upstream = "{ name: a, url: 'https://h', oauth: { grant: token_exchange, client_id: c } }";
+    let config = Machine::yaml(&format!("{ISSUER}\nupstreams: [{upstream}]")).load().config;
+    assert_eq!(config.upstreams[0].oauth().unwrap().issuer.as_deref(), Some("https://id.example"));
+    assert!(config.access.oauth.unwrap().kept.token);
+    assert!(!Machine::yaml(ISSUER).load().config.access.oauth.unwrap().kept.token);
+}
+
+#[test]
+fn a_clients_secrets_are_its_own_and_no_child_inherits_them() {
+    let yaml = "env_isolation: inherit\nclients: [{ name: ci, token: t, secrets: { k: '${CRM}' } }]\n\
+                upstreams: [{ name: a, command: x, caller_secrets: { k: }, env: { API_KEY: '${caller.secrets.k}' } }]";
+    let config = Machine::yaml(yaml).var("CRM", "abcdefgh").load().config;
+    let secrets = |name| config.access.secrets_of(&Caller::with_entry(name, Some("ci")));
+    assert_eq!(secrets("ci").unwrap()["k"], "abcdefgh");
+    assert_eq!(secrets("oauth:ci"), None);
+    assert_eq!(crate::child_env(&config.upstreams[0]), ["API_KEY=${caller.secrets.k}"]);
+    assert!(config.secrets.values.contains(&"abcdefgh".into()));
+    assert!(!config.secrets.values.iter().any(|value| value.contains("caller.")));
+    assert!(!format!("{config:?}").contains("abcdefgh"));
+}
+
+#[test]
+fn a_user_in_the_url_gives_way_to_each_callers_own_header() {
+    let upstream = "{ name: a, url: 'https://u:p@h', headers: { Authorization: 'Bearer ${caller.jwt}' } }";
+    let config = Machine::yaml(&format!("upstreams: [{upstream}]")).load().config;
+    assert!(remote(&config.upstreams[0]).headers.is_empty());
+}
+
+#[test]
+fn a_clients_file_and_its_import_have_the_same_keys() {
+    let keyed =
+        json!({"url": "https://h/", "bearerToken": "${caller.secrets.k}", "caller_secrets": {"k": "Yours"}});
+    let signed_in = json!({"url": "https://h/", "oauth": {"perCaller": true}});
+    for file in ["mcp.json", "claude_desktop_config.json"] {
+        for server in [&keyed, &signed_in] {
+            let machine =
+                Machine::new().file(file, json!({"mcpServers": {"a": server}}).to_string()).config(file);
+            machine.warns_of(&[]);
+            for config in [machine.load().config, one(file, server.clone()).config] {
+                let upstream = &config.upstreams[0];
+                assert!(upstream.varies_by_caller());
+                assert_eq!(upstream.secrets_for_calls().contains("k"), *server == keyed);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_shared_token_in_a_clients_file_does_not_displace_each_callers_sign_in() {
+    let server = json!({"url": "https://h/", "bearerToken": "shared", "oauth": {"per_caller": true}});
+    let loaded = Machine::json(&json!({"mcpServers": {"a": server}}).to_string()).load();
+    assert!(loaded.config.upstreams.is_empty());
+    assert!(loaded.warnings[0].to_string().contains("an Authorization header"));
+}
