@@ -72,6 +72,7 @@ impl Stacks {
         };
         let replicas = replicas();
         let (supervisor, accounts, parts) = supervise(config, store, redactor());
+        accounts.reconfigure(config);
         let catalogs = Arc::clone(&parts.catalogs);
         let budget = parts.budget.clone();
         let placement = replicas
@@ -101,6 +102,7 @@ impl Stacks {
         // The redactor is updated before any child starts, since one may print its secret at once. No later step fails.
         layers.redactor.replace(redaction::redactor(config)?);
         redaction::learn_key_files(config, &layers.redactor);
+        self.accounts.reconfigure(config);
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
         self.gateway.reconfigure(Arc::clone(config), calls(config, &self.supervisor, &self.router, layers));
         self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));

@@ -48,7 +48,7 @@ impl PayloadLayer {
 impl Concern for Payloads {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
         let Some(log) = self.log.clone() else { return inner.call(call) };
-        let redactor = Arc::clone(&self.redactor);
+        let redactor = self.redactor.for_caller(&call.caller);
         let era = call.client.revision.era();
         let line = Object::new()
             .with("time", Json::of(&Time(SystemTime::now())))

@@ -43,9 +43,10 @@ impl RedactLayer {
 
 impl Concern for Redact {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
+        let redactor = self.0.for_caller(&call.caller);
         if let Ok(target) = &call.target
             && !target.is_gateways()
-            && self.0.marks_content()
+            && redactor.marks_content()
             && holds_marker(&call.params)
         {
             tracing::debug!(request_id = %call.request_id, "refused the call: its arguments hold a redaction marker");
@@ -55,18 +56,17 @@ impl Concern for Redact {
         if self.0.is_idle() {
             return reply;
         }
-        let redact = Arc::clone(self);
         Box::pin(async move {
             match reply.await {
                 Ok(Reply::Stream(events)) => {
                     let redacted = move |mut event| {
-                        redact.0.event(&mut event);
+                        redactor.event(&mut event);
                         event
                     };
                     Ok(Reply::Stream(events.map(redacted).boxed()))
                 }
-                Ok(Reply::Result(result)) => redact.0.outcome(Ok(result)).map(Reply::Result),
-                Err(error) => Err(redact.0.error(error)),
+                Ok(Reply::Result(result)) => redactor.outcome(Ok(result)).map(Reply::Result),
+                Err(error) => Err(redactor.error(error)),
             }
         })
     }

@@ -63,9 +63,16 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
     /// Every key with its value, in no order. One that cannot be decoded is passed over, so as not to hide the rest.
     pub async fn list(&self) -> Result<Vec<(String, T)>> {
         let records = self.backend.clone()?.list(self.name).await?;
-        let decoded =
-            records.into_iter().map(|(key, bytes)| self.decode(&key, bytes).map(|value| (key, value)));
-        Ok(decoded.filter_map(|record| record.inspect_err(|error| tracing::warn!("{error}")).ok()).collect())
+        let mut decoded = Vec::with_capacity(records.len());
+        for (key, bytes) in records {
+            // Decrypting tens of thousands in one go would hold up this thread's calls.
+            tokio::task::coop::consume_budget().await;
+            match self.decode(&key, bytes) {
+                Ok(value) => decoded.push((key, value)),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        Ok(decoded)
     }
 
     /// How many keys there are.

@@ -10,6 +10,8 @@ use serde::Serialize;
 #[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the manual describes each under its name")]
 pub enum Incident {
+    AccountConnected,
+    AccountDisconnected,
     AdminAction,
     AuthFailed,
     CatalogBadTemplate,
@@ -50,7 +52,15 @@ impl Incident {
         let name = serde_json::to_value(self).unwrap_or_default();
         let event = name.as_str().unwrap_or_default();
         // A person caused these and is waiting to hear, so they are never folded into earlier ones.
-        if matches!(self, Self::AdminAction | Self::ConfigReloaded | Self::GrantRevoked | Self::SignedIn) {
+        if matches!(
+            self,
+            Self::AccountConnected
+                | Self::AccountDisconnected
+                | Self::AdminAction
+                | Self::ConfigReloaded
+                | Self::GrantRevoked
+                | Self::SignedIn
+        ) {
             tracing::info!(target: Incident::TARGET, %event, awaited = true, %upstream, %subject, "{detail}");
         } else {
             let awaited = (self == Self::ConfigRejected).then_some(true);

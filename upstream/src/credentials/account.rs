@@ -1,4 +1,4 @@
-//! The gateway's tokens for each upstream, kept in step with the store.
+//! The tokens of the gateway, or of one caller, for one upstream, kept in step with the store.
 
 use std::{
     fmt::Display,
@@ -7,21 +7,22 @@ use std::{
 };
 
 use arc_swap::ArcSwapOption;
-use portico_config::{Config, GrantType, Launch, Remote, UpstreamOAuth};
-use portico_oauth::hashed;
-use portico_protocol::{FailureReason, printable, redact::Redactor};
+use portico_config::GrantType;
+use portico_protocol::{Caller, FailureReason, redact::Redactor};
 use portico_store::{Change, Lease, Store, Table};
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, sleep},
 };
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use url::Url;
 
 use super::{
     AccountError,
     bearer::Bearer,
+    callers::{Mirror, Owner},
     discovery::ProtectedResource,
+    error::shown,
     session::Session,
     sign_in::{self, Pending, SignedIn, SignedOut},
 };
@@ -34,13 +35,16 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const LEASE_LIFETIME: Duration = Duration::from_secs(20);
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The gateway's account at one upstream that needs OAuth.
+/// The account of the gateway, or of one caller, at one upstream that needs OAuth.
 pub struct Account {
     pub(super) name: String,
+    /// Its session's key in the store.
     pub(super) key: String,
-    pub(super) resource: ProtectedResource,
+    pub(super) resource: Arc<ProtectedResource>,
+    /// `None` for the gateway's own account.
+    pub(super) holder: Option<Holder>,
     pub(super) sessions: Table<Session>,
-    store: Store,
+    pub(super) store: Store,
     pub(super) redactor: Arc<Redactor>,
     /// The supervisor waits for these as it stops, so that no renewal is left halfway.
     pub(super) tasks: TaskTracker,
@@ -63,25 +67,122 @@ pub(super) struct SessionState {
     pub last_error: Option<(Instant, TransportError)>,
 }
 
-/// A session's key in the store. It changes with the URL and the client, so no token can go to another server.
-/// It is a digest because the URL may hold a secret, and keys are not encrypted.
-fn key(name: &str, remote: &Remote, settings: &UpstreamOAuth) -> String {
-    let own_scopes = (settings.grant == GrantType::ClientCredentials).then_some(&settings.scopes);
-    let mut binding =
-        serde_json::json!([remote.url, settings.issuer, settings.client_id, own_scopes]).to_string();
-    // These count only when they are set, so that a session which was stored without them keeps its key.
-    let parameters =
-        own_scopes.map(|_| &settings.authorize_params).filter(|parameters| !parameters.is_empty());
-    if settings.resource.is_some() || parameters.is_some() {
-        binding += &serde_json::json!([settings.resource, parameters]).to_string();
+/// The caller whose own an account is.
+pub(super) struct Holder {
+    pub owner: Owner,
+    /// The caller as of their latest call, whose token an exchange trades.
+    caller: parking_lot::Mutex<Caller>,
+    /// The one sign-in that the account serves. The next may be as another user of the upstream, who must not go on
+    /// in this one's MCP session. It is `None` for an account that exchanges tokens, or only signs in.
+    session_id: Option<String>,
+    /// Cancelled when that sign-in ends.
+    ended: CancellationToken,
+    mirror: Weak<Mirror>,
+}
+
+impl Holder {
+    pub fn new(
+        owner: Owner,
+        caller: &Caller,
+        session_id: Option<String>,
+        ended: CancellationToken,
+        mirror: &Arc<Mirror>,
+    ) -> Self {
+        Self { owner, caller: caller.clone().into(), session_id, ended, mirror: Arc::downgrade(mirror) }
     }
-    format!("{name} {}", hashed(&binding))
+
+    pub fn caller(&self) -> Caller {
+        self.caller.lock().clone()
+    }
 }
 
 impl Account {
-    /// Whether signing in takes a person.
+    pub(super) fn new(
+        name: &str,
+        resource: Arc<ProtectedResource>,
+        holder: Option<Holder>,
+        mirror: &Mirror,
+        tasks: &TaskTracker,
+    ) -> Self {
+        let (key, sessions) = match &holder {
+            Some(holder) => (holder.owner.key(), mirror.sessions.clone()),
+            None => {
+                (format!("{name} {}", resource.digest), mirror.store.encrypted_table("upstream_sessions"))
+            }
+        };
+        Self {
+            name: name.to_owned(),
+            key,
+            resource,
+            holder,
+            sessions,
+            store: mirror.store.clone(),
+            redactor: Arc::clone(&mirror.redactor),
+            tasks: tasks.clone(),
+            bearer: ArcSwapOption::empty(),
+            state: Arc::default(),
+            session_changes: watch::Sender::new(()),
+        }
+    }
+
+    /// Gives a new account the token of a session that is in memory, so that its first request asks no store.
+    pub(super) fn start_with(&self, session: Option<&Session>) {
+        self.bearer
+            .store(session.and_then(|session| Bearer::new(session.usable_tokens().ok()?)).map(Arc::new));
+    }
+
+    /// Has the next exchange trade this caller's token. That the issuer has refused another says nothing of this one.
+    pub(super) fn note_caller(&self, caller: &Caller) {
+        let Some(holder) = self.holder.as_ref().filter(|_| !self.is_interactive()) else { return };
+        let mut latest = holder.caller.lock();
+        if latest.token() != caller.token() {
+            *latest = caller.clone();
+            drop(self.state.try_lock().map(|mut state| state.last_error = None));
+        }
+    }
+
+    /// Whether signing in takes a person. The operator has no token to exchange, and so signs in.
     pub fn is_interactive(&self) -> bool {
-        self.resource.settings.grant == GrantType::AuthorizationCode
+        match self.resource.settings.grant {
+            GrantType::AuthorizationCode => true,
+            GrantType::ClientCredentials => false,
+            GrantType::TokenExchange => self.holder.is_none(),
+        }
+    }
+
+    /// Whether it is the operator's sign-in at an upstream where callers have their own.
+    pub fn is_for_lists_only(&self) -> bool {
+        self.holder.is_none() && self.resource.settings.varies_by_caller()
+    }
+
+    /// Whether it is a caller's, whose sign-in has ended.
+    pub(super) fn has_ended(&self) -> bool {
+        self.holder.as_ref().is_some_and(|holder| holder.ended.is_cancelled())
+    }
+
+    /// Whether a session that is stored under its key is its own.
+    pub(super) fn owns(&self, session: &Session) -> bool {
+        self.holder.as_ref().is_none_or(|holder| {
+            session.is_owned_by(&holder.owner)
+                && holder.session_id.as_ref().is_none_or(|id| *id == session.id)
+        })
+    }
+
+    /// Tells a sign-in that is begun here from one for any other caller, upstream or settings.
+    pub(super) fn binding(&self) -> String {
+        let Some(Holder { owner, .. }) = &self.holder else { return self.key.clone() };
+        serde_json::json!([self.key, owner.server, owner.issuer, owner.credential]).to_string()
+    }
+
+    /// Has every process see what a caller's account has just stored.
+    pub(super) async fn announce(&self) {
+        if let Some(mirror) = self.mirror() {
+            mirror.announce(&self.key).await;
+        }
+    }
+
+    pub(super) fn mirror(&self) -> Option<Arc<Mirror>> {
+        self.holder.as_ref()?.mirror.upgrade()
     }
 
     /// The redirect URI that the configuration gives `portico login`, if any.
@@ -112,16 +213,19 @@ impl Account {
     /// Tells this account, with whoever is signed in to it, from any other. It is `None` if that takes a person and
     /// nobody is known to be. The session's secrets are redacted from here on, since saved lists may hold them.
     pub(crate) async fn identity(&self) -> Option<String> {
-        let session = self.sessions.get(&self.key).await.ok().flatten();
+        let session = self.sessions.get(&self.key).await.ok().flatten().filter(|session| self.owns(session));
         session.as_ref().inspect(|session| self.redact_secrets(session));
         Some(if self.is_interactive() { format!("{} {}", self.key, session?.id) } else { self.key.clone() })
     }
 
     /// Resolves once a person has signed in or out, or their session has ended. Another process may do that, so
-    /// one of those who wait here `polls` the store.
+    /// one of those who wait here `polls` the store. For a caller's account nobody has to.
     pub(crate) fn session_change(self: Arc<Self>, polls: bool) -> impl Future<Output = ()> {
         let mut session_changes = self.session_changes.subscribe();
         async move {
+            if let Some(holder) = &self.holder {
+                return holder.ended.cancelled().await;
+            }
             if !self.is_interactive() {
                 return std::future::pending().await;
             }
@@ -151,7 +255,7 @@ impl Account {
             self.sessions.read(&self.key).await
         };
         let session = match found.await {
-            Ok(Some(Ok(session))) => Some(session),
+            Ok(Some(Ok(session))) => Some(session).filter(|session| self.owns(session)),
             Ok(Some(Err(unreadable))) => {
                 self.adopt(state, None);
                 return Err(self.needs_sign_in(Some(&unreadable.to_string())));
@@ -170,8 +274,8 @@ impl Account {
     pub(super) async fn save(&self, state: &mut SessionState) -> portico_store::Result<()> {
         if let Some(renewed) = &state.unsaved {
             let replace = |found: Option<Session>| match found.filter(|found| found.id == renewed.id) {
-                Some(Session { scopes, .. }) => {
-                    (Change::Put(Session { scopes, ..renewed.clone() }, None), ())
+                Some(Session { scopes, owner, .. }) => {
+                    (Change::Put(Session { scopes, owner, ..renewed.clone() }, None), ())
                 }
                 None => (Change::Keep, ()),
             };
@@ -179,6 +283,7 @@ impl Account {
                 self.sessions.update(&self.key, replace).await?;
             }
             state.unsaved = None;
+            self.announce().await;
         }
         Ok(())
     }
@@ -199,100 +304,47 @@ impl Account {
         }
     }
 
-    /// Waits for the right to use the refresh token. A holder that has died loses it when the lease expires.
-    pub(super) async fn lease(&self) -> Result<Lease, TransportError> {
-        let name = format!("upstream {}", self.key);
-        let deadline = Instant::now() + LEASE_LIFETIME + LEASE_LIFETIME / 4;
-        while Instant::now() < deadline {
-            if let Some(lease) = self.store.lease(&name, LEASE_LIFETIME).await.map_err(store_unavailable)? {
-                return Ok(lease);
-            }
-            sleep(LEASE_POLL_INTERVAL).await;
+    pub(super) fn redact_secrets(&self, session: &Session) {
+        match self.holder {
+            Some(_) => session.redact_as_callers(&self.key, &self.redactor),
+            None => self.redactor.learn(&self.name, session.tokens().chain(session.client.secret.as_deref())),
         }
-        let detail = "is having its token renewed by another process, which takes too long";
-        Err(TransportError::unsent(FailureReason::Unavailable, detail))
     }
 
-    pub(super) fn redact_secrets(&self, session: &Session) {
-        let tokens = session.tokens.iter().flat_map(|tokens| tokens.refresh.iter().chain([&tokens.access]));
-        self.redactor.learn(&self.name, tokens.chain(&session.client.secret).map(String::as_str));
+    /// What a person has to do for a new sign-in.
+    pub(super) fn how_to_sign_in(&self) -> String {
+        match self.holder {
+            Some(_) => "connect it again at the gateway's /account page".to_owned(),
+            None => format!("run `portico login {}`", self.name),
+        }
     }
 
     pub(super) fn needs_sign_in(&self, why: Option<&str>) -> TransportError {
         let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
-        let detail = format_args!("needs sign-in{why}: run `portico login {}`", self.name);
+        let detail = format_args!("needs sign-in{why}: {}", self.how_to_sign_in());
         TransportError::unsent(FailureReason::NeedsSignIn, detail)
     }
 
     pub(super) fn redact(&self, error: impl Display) -> AccountError {
-        AccountError(printable(&self.redactor.text(&error.to_string()), 2000).to_string())
+        shown(&self.redactor, error)
     }
+}
+
+/// Waits for the right to use the refresh token under a key. A holder that has died loses it when the lease expires.
+pub(super) async fn lease(store: &Store, key: &str) -> Result<Lease, TransportError> {
+    let name = format!("upstream {key}");
+    let deadline = Instant::now() + LEASE_LIFETIME + LEASE_LIFETIME / 4;
+    while Instant::now() < deadline {
+        if let Some(lease) = store.lease(&name, LEASE_LIFETIME).await.map_err(store_unavailable)? {
+            return Ok(lease);
+        }
+        sleep(LEASE_POLL_INTERVAL).await;
+    }
+    let detail = "is having its token renewed by another process, which takes too long";
+    Err(TransportError::unsent(FailureReason::Unavailable, detail))
 }
 
 fn store_unavailable(error: portico_store::Error) -> TransportError {
     let detail = format_args!("has no token while the gateway's state is out of reach: {error}");
     TransportError::unsent(FailureReason::Unavailable, detail)
-}
-
-/// The accounts that are in use, so that all instances of an upstream share one.
-pub struct Accounts {
-    store: Store,
-    redactor: Arc<Redactor>,
-    tasks: TaskTracker,
-    in_use: parking_lot::Mutex<Vec<Weak<Account>>>,
-}
-
-impl Accounts {
-    /// The accounts whose sessions are kept in this store.
-    pub fn new(store: Store, redactor: Arc<Redactor>) -> Self {
-        Self { store, redactor, tasks: TaskTracker::new(), in_use: Default::default() }
-    }
-
-    /// Waits for the renewals that are under way, so that no new token is lost.
-    pub(crate) async fn finish_renewals(&self) {
-        self.tasks.close();
-        self.tasks.wait().await;
-    }
-
-    /// The account for exactly these settings, if they have `oauth`.
-    pub fn of(&self, name: &str, launch: &Launch) -> Option<Arc<Account>> {
-        let Launch::Remote(remote @ Remote { oauth: Some(settings), .. }) = launch else { return None };
-        let mut in_use = self.in_use.lock();
-        in_use.retain(|account| account.strong_count() > 0);
-        let mut accounts = in_use.iter().filter_map(Weak::upgrade);
-        accounts.find(|account| account.name == name && account.resource.remote == *remote).or_else(|| {
-            self.redactor.learn(name, []);
-            let account = Arc::new(Account {
-                name: name.to_owned(),
-                key: key(name, remote, settings),
-                resource: ProtectedResource {
-                    remote: remote.clone(),
-                    settings: UpstreamOAuth::clone(settings),
-                },
-                sessions: self.store.encrypted_table("upstream_sessions"),
-                store: self.store.clone(),
-                redactor: Arc::clone(&self.redactor),
-                tasks: self.tasks.clone(),
-                bearer: ArcSwapOption::empty(),
-                state: Arc::default(),
-                session_changes: watch::Sender::new(()),
-            });
-            in_use.push(Arc::downgrade(&account));
-            Some(account)
-        })
-    }
-
-    /// The account at one of a configuration's upstreams, or why that upstream has none.
-    pub fn named(&self, config: &Config, upstream: &str) -> Result<Arc<Account>, AccountError> {
-        let name = printable(upstream, 100);
-        let found = config.upstreams.iter().find(|known| known.name == upstream);
-        let found =
-            found.ok_or_else(|| AccountError(format!("there is no enabled upstream named `{name}`")))?;
-        let why = match &found.launch {
-            Launch::Remote(_) => "has no `oauth`; add `oauth: {}` to it",
-            Launch::Command(_) => "is a command, and OAuth is for one with a `url`",
-            Launch::Blocked(why) => &format!("cannot be used: {why}"),
-        };
-        self.of(upstream, &found.launch).ok_or_else(|| AccountError(format!("upstream `{name}` {why}")))
-    }
 }

@@ -49,6 +49,10 @@ impl Credentials for Arc<Account> {
 
 /// A request that gets a 401 did not run, so it is made once more with a new token.
 async fn authorize(account: &Arc<Account>, request: PreparedRequest<'_>) -> HttpResult {
+    if account.has_ended() {
+        tracing::debug!(upstream = %account.name, "a request is not sent, since its caller's sign-in has ended");
+        return Err(account.needs_sign_in(None));
+    }
     let bearer = match account.bearer.load_full().filter(|bearer| !bearer.life.has_expired()) {
         Some(bearer) => bearer,
         None => Box::pin(renew(account, None)).await?,
@@ -72,18 +76,25 @@ async fn authorize(account: &Arc<Account>, request: PreparedRequest<'_>) -> Http
         return Ok(response);
     }
     let challenge = Challenge::of(response.headers()).unwrap_or_default();
-    let detail = Box::pin(describe_refusal(account, status, challenge)).await;
-    Err(TransportError::unsent(FailureReason::Unauthorized, detail))
+    Err(Box::pin(refusal(account, status, challenge)).await)
 }
 
-async fn describe_refusal(account: &Account, status: StatusCode, challenge: Challenge) -> String {
-    let login = format!("run `portico login {}`", account.name);
+async fn refusal(account: &Account, status: StatusCode, challenge: Challenge) -> TransportError {
+    let login = account.how_to_sign_in();
+    // A caller is led to a new sign-in only where that can help. It does not against a plain 403.
+    let error = |may_sign_in_help: bool, detail: String| {
+        let is_for_caller = may_sign_in_help && account.holder.is_some() && account.is_interactive();
+        let reason = if is_for_caller { FailureReason::NeedsSignIn } else { FailureReason::Unauthorized };
+        TransportError::unsent(reason, detail)
+    };
     let demanded = Scopes::default().with(challenge.scope.unwrap_or_default().split(' '));
     if challenge.error.as_deref() != Some("insufficient_scope") || demanded.is_empty() {
         let said = challenge.error_description.or(challenge.error);
         let said = said.map(|said| format!(": {}", printable(&said, 200))).unwrap_or_default();
         let advice = if account.is_interactive() { &login } else { "check its `oauth` settings" };
-        return format!("refused the gateway's token (HTTP {status}{said}); {advice}");
+        let whose = if account.holder.is_some() { "caller" } else { "gateway" };
+        let detail = format!("refused the {whose}'s token (HTTP {status}{said}); {advice}");
+        return error(status == StatusCode::UNAUTHORIZED, detail);
     }
     let advice = match (account.is_interactive(), account.resource.settings.scopes.is_empty()) {
         (false, _) => "add what is missing to its `oauth.scopes`".to_owned(),
@@ -93,13 +104,14 @@ async fn describe_refusal(account: &Account, status: StatusCode, challenge: Chal
             format!("{login} to grant it")
         }
     };
-    format!("needs the scope `{}` for this; {advice}", printable(&demanded.joined(), 500))
+    let detail = format!("needs the scope `{}` for this; {advice}", printable(&demanded.joined(), 500));
+    error(account.resource.settings.scopes.is_empty(), detail)
 }
 
 /// Has the next sign-in ask for these scopes too.
 async fn record_scopes(account: &Account, demanded: &Scopes) {
     let widen = |found: Option<Session>| {
-        let Some(session) = found else { return (Change::Keep, ()) };
+        let Some(session) = found.filter(|found| account.owns(found)) else { return (Change::Keep, ()) };
         let scopes = session.scopes.clone().with(demanded.iter());
         let is_wider = scopes != session.scopes;
         (if is_wider { Change::Put(Session { scopes, ..session }, None) } else { Change::Keep }, ())

@@ -18,6 +18,8 @@ pub const MAX_RESPONSE: usize = 64 << 10;
 const METHODS: &str = "token_endpoint_auth_methods_supported";
 const BASIC: &str = "client_secret_basic";
 const POST: &str = "client_secret_post";
+const NO_REGISTRATION: &str = "the issuer does not let clients register themselves; register one there, and set the \
+                               upstream's `oauth.client_id`";
 
 /// A client with the one issuer that it belongs to. Later metadata changes none of it, so a refresh token
 /// goes back only to where it came from.
@@ -40,11 +42,26 @@ pub struct Client {
 
 impl Client {
     /// The client that the config names, or else one that a metadata document describes, or else a new one.
-    /// `redirect_uri` is `None` where no person takes part.
+    /// `redirect_uri` is `None` where no person takes part. Each such sign-in registers anew: issuers forget clients,
+    /// and say so only to the browser.
     pub async fn obtain(
         resource: &ProtectedResource,
         found: &Discovery,
         redirect_uri: Option<&Url>,
+        scopes: &Scopes,
+    ) -> Result<Self, SignInError> {
+        let client = Self::unregistered(resource, found, scopes)?;
+        match redirect_uri {
+            _ if !client.id.is_empty() => Ok(client),
+            Some(redirect_uri) => client.register(resource, found, redirect_uri, scopes).await,
+            None => Err(NO_REGISTRATION.into()),
+        }
+    }
+
+    /// The client as far as the config and the metadata describe it. Its id is empty if it has to be registered.
+    pub fn unregistered(
+        resource: &ProtectedResource,
+        found: &Discovery,
         scopes: &Scopes,
     ) -> Result<Self, SignInError> {
         let settings = &resource.settings;
@@ -65,18 +82,19 @@ impl Client {
         };
         let document = settings.client_metadata_url.clone();
         let document = document.filter(|_| metadata.flag("client_id_metadata_document_supported"));
-        if let Some(id) = settings.client_id.clone().or(document) {
-            return Ok(Self { id, ..client });
-        }
-        let (endpoint, redirect_uri) = resource.endpoint(metadata, "registration_endpoint")?.zip(redirect_uri).ok_or(
-            "the issuer does not let clients register themselves; register one there, and set the upstream's \
-             `oauth.client_id`",
-        )?;
-        client.register(&endpoint, registration_request(metadata, redirect_uri, scopes)).await
+        Ok(Self { id: settings.client_id.clone().or(document).unwrap_or_default(), ..client })
     }
 
-    /// Each sign-in registers anew: issuers forget clients, and say so only to the browser.
-    async fn register(self, endpoint: &Url, mut request: Value) -> Result<Self, SignInError> {
+    pub async fn register(
+        self,
+        resource: &ProtectedResource,
+        found: &Discovery,
+        redirect_uri: &Url,
+        scopes: &Scopes,
+    ) -> Result<Self, SignInError> {
+        let endpoint =
+            &resource.endpoint(&found.metadata, "registration_endpoint")?.ok_or(NO_REGISTRATION)?;
+        let mut request = registration_request(&found.metadata, redirect_uri, scopes);
         let (mut status, mut answer) = post(endpoint, &request).await?;
         // Some issuers allow a client only the scopes that it registers, and others refuse a resource's there.
         if status == StatusCode::BAD_REQUEST

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use portico_config::{Remote, UpstreamOAuth};
-use portico_oauth::{Challenge, Metadata, is_confidential, is_local, resource_metadata_urls};
+use portico_config::{GrantType, Launch, Remote, UpstreamOAuth};
+use portico_oauth::{Challenge, Metadata, hashed, is_confidential, is_local, resource_metadata_urls};
 use portico_protocol::{headers::JSON, printable};
 use tokio::time::timeout;
 use url::{Position, Url};
 
-use super::{error::SignInError, issuer, session::Scopes};
+use super::{client::Client, error::SignInError, exchange::ExchangeClient, issuer, session::Scopes};
 use crate::transport::{Cookies, Endpoint, Payload};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -37,13 +37,57 @@ fn covers(resource: &str, upstream: &Url) -> bool {
     })
 }
 
+/// The address and the `oauth` settings of an upstream that has those.
+pub fn oauth_of(launch: &Launch) -> Option<(&Remote, &UpstreamOAuth)> {
+    let Launch::Remote(remote) = launch else { return None };
+    Some((remote, remote.oauth.as_ref()?))
+}
+
+/// What a stored session is bound to. It changes with the URL and the client, so no token can go to another server.
+/// It is a digest because the URL may hold a secret, and it is a part of keys, which are not encrypted.
+pub fn server_digest(remote: &Remote, settings: &UpstreamOAuth) -> String {
+    let own_scopes = (settings.grant != GrantType::AuthorizationCode).then_some(&settings.scopes);
+    let mut binding =
+        serde_json::json!([remote.url, settings.issuer, settings.client_id, own_scopes]).to_string();
+    // These count only when they are set, so that a session which was stored without them keeps its key.
+    let parameters =
+        own_scopes.map(|_| &settings.authorize_params).filter(|parameters| !parameters.is_empty());
+    if settings.resource.is_some() || parameters.is_some() {
+        binding += &serde_json::json!([settings.resource, parameters]).to_string();
+    }
+    if settings.grant == GrantType::TokenExchange {
+        binding += "token_exchange";
+    }
+    hashed(&binding)
+}
+
 /// An upstream that needs OAuth.
 pub struct ProtectedResource {
     pub remote: Remote,
     pub settings: UpstreamOAuth,
+    /// Its [`server_digest`].
+    pub digest: String,
+    pub exchange_client: parking_lot::Mutex<Option<ExchangeClient>>,
 }
 
 impl ProtectedResource {
+    pub fn new(remote: &Remote, settings: &UpstreamOAuth) -> Self {
+        let digest = server_digest(remote, settings);
+        Self { remote: remote.clone(), settings: settings.clone(), digest, exchange_client: None.into() }
+    }
+
+    /// Fails if the configured client, and so its secret, would go to another issuer than it did `earlier`.
+    pub fn check_same_issuer(&self, earlier: &Client, found: &Discovery) -> Result<(), SignInError> {
+        if earlier.issuer == found.issuer || self.settings.client_id.is_none() {
+            return Ok(());
+        }
+        Err(SignInError::Other(format!(
+            "the upstream now names the issuer {}, but its `oauth.client_id` is from {}; if that is as it \
+             should be, set `oauth.issuer`",
+            found.issuer, earlier.issuer
+        )))
+    }
+
     pub async fn discover(&self) -> Result<Discovery, SignInError> {
         let too_slow = |_| format!("the upstream did not answer within {PROBE_TIMEOUT:?}");
         let challenge = timeout(PROBE_TIMEOUT, self.challenge()).await.map_err(too_slow)??;

@@ -1,7 +1,9 @@
 //! Why the gateway could not sign in or out.
 
+use std::fmt::Display;
+
 use portico_oauth::{FetchError, IssuerError};
-use portico_protocol::printable;
+use portico_protocol::{printable, redact::Redactor};
 use serde_json::Value;
 
 use crate::transport::TransportError;
@@ -10,6 +12,10 @@ use crate::transport::TransportError;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct AccountError(pub(super) String);
+
+pub fn shown(redactor: &Redactor, error: impl Display) -> AccountError {
+    AccountError(printable(&redactor.text(&error.to_string()), 2000).to_string())
+}
 
 /// Why there is no token. An issuer may echo a secret in it, so it must be redacted before it is shown.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +36,13 @@ pub enum SignInError {
     Issuer { code: Option<String>, said: String },
     #[error("{0}")]
     Other(String),
+}
+
+impl SignInError {
+    /// Whether the issuer does not know the gateway's client, or does not accept its secret.
+    pub fn refuses_client(&self) -> bool {
+        matches!(self, Self::Issuer { code: Some(code), .. } if code == "invalid_client" || code == "unauthorized_client")
+    }
 }
 
 impl From<String> for SignInError {

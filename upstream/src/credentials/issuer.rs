@@ -36,7 +36,7 @@ fn have_one_origin(one: &str, other: &str) -> bool {
 /// The metadata of the configured issuer, or else of the first that the upstream has `named`, or else of the
 /// upstream itself.
 pub async fn metadata(resource: &ProtectedResource, named: &[&str]) -> Result<Metadata, SignInError> {
-    let ProtectedResource { remote, settings } = resource;
+    let ProtectedResource { remote, settings, .. } = resource;
     if let Some(configured) = &settings.issuer {
         return match tenant_metadata(configured, named).await {
             Some(metadata) => Ok(metadata),

@@ -12,9 +12,10 @@ use tokio::{sync::OwnedMutexGuard, time::Instant};
 
 use super::{
     Account,
-    account::SessionState,
+    account::{SessionState, lease},
     bearer::Bearer,
     error::SignInError,
+    exchange::exchange,
     session::{Session, Tokens},
     sign_in,
     token_endpoint::TokenEndpoint,
@@ -23,6 +24,8 @@ use crate::transport::{Extent, TransportError};
 
 /// For this long after a renewal fails, further attempts get the same error, which spares an issuer in trouble.
 const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// How long new tokens are offered to a store that is down. After that they wait for the next renewal.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// The codes with which issuers say that only a new sign-in will help.
 const DEAD_TOKEN_CODES: &[&str] = &[
     "invalid_grant",
@@ -65,6 +68,15 @@ pub fn renew_ahead(account: &Arc<Account>, due: &Arc<Bearer>) {
     }
 }
 
+/// Stores a caller's new tokens once the store is back, before another replica spends the old refresh token again.
+/// The gateway's own account needs no such task, since it is polled.
+async fn keep_trying_to_save(account: Arc<Account>) {
+    let deadline = Instant::now() + SAVE_TIMEOUT;
+    while Instant::now() < deadline && account.save(&mut *account.state.lock().await).await.is_err() {
+        tokio::time::sleep(RETRY_DELAY).await;
+    }
+}
+
 struct Renewal {
     account: Arc<Account>,
     state: OwnedMutexGuard<SessionState>,
@@ -88,7 +100,7 @@ impl Renewal {
     async fn run(mut self) -> Renewed {
         let renewed = match self.account.is_interactive() {
             true => self.with_refresh_token().await,
-            false => self.with_client_credentials().await,
+            false => self.without_person().await,
         };
         let upstream = &self.account.name;
         match &renewed {
@@ -126,25 +138,29 @@ impl Renewal {
             if self.lease.is_some() {
                 return self.refresh(session, token).await;
             }
-            self.lease = Some(account.lease().await?);
+            self.lease = Some(lease(&account.store, &account.key).await?);
         }
     }
 
-    /// Client credentials can be used any number of times, so this works without the store too.
-    async fn with_client_credentials(&mut self) -> Renewed {
-        self.lease = self.account.lease().await.ok();
+    /// Client credentials and a token to exchange can be used any number of times, so this works without the store too.
+    async fn without_person(&mut self) -> Renewed {
+        self.lease = lease(&self.account.store, &self.account.key).await.ok();
         drop(self.account.read(&mut self.state).await);
         if let Some(bearer) = self.successor() {
             return Ok(bearer);
         }
-        sign_in::as_client(&self.account, &mut self.state).await.map_err(|error| self.report(error))?;
+        let obtained = match &self.account.holder {
+            Some(holder) => exchange(&self.account, holder, &mut self.state).await,
+            None => sign_in::as_client(&self.account, &mut self.state).await,
+        };
+        obtained.map_err(|error| self.report(error))?;
         self.account.bearer.load_full().ok_or_else(|| self.report("it has expired already".into()))
     }
 
     async fn refresh(&mut self, session: Session, token: String) -> Renewed {
         let account = &self.account;
         tracing::debug!(upstream = %account.name, "the refresh token is sent to the issuer");
-        let endpoint = TokenEndpoint { resource: &account.resource, client: &session.client };
+        let endpoint = TokenEndpoint::new(&account.resource, &session.client);
         let tokens = match endpoint.refresh(&token).await {
             Ok(tokens) => Ok(Tokens { refresh: tokens.refresh.or(Some(token)), ..tokens }),
             Err(error) if self.ends_session(&error) => Err(account.redact(error).0),
@@ -155,6 +171,12 @@ impl Renewal {
         self.state.unsaved = Some(renewed.clone());
         if let Err(error) = account.save(&mut self.state).await {
             tracing::warn!(upstream = %account.name, "its new tokens are in memory alone until they can be stored: {error}");
+            if account.holder.is_some() {
+                tokio::spawn(keep_trying_to_save(Arc::clone(account)));
+            }
+        }
+        if let (Some(holder), Err(why)) = (&account.holder, &renewed.tokens) {
+            Incident::AccountDisconnected.report(&account.name, holder.caller().name(), why);
         }
         account.adopt(&mut self.state, Some(&renewed));
         account.bearer.load_full().ok_or_else(|| account.needs_sign_in(renewed.usable_tokens().err()))
@@ -169,7 +191,7 @@ impl Renewal {
         let is_registered = self.account.resource.settings.client_id.is_none();
         DEAD_TOKEN_CODES.contains(&code.as_str())
             || phrases.iter().any(|phrase| words.contains(phrase))
-            || is_registered && ["invalid_client", "unauthorized_client"].contains(&code.as_str())
+            || is_registered && error.refuses_client()
     }
 
     /// The error for the calls that wait. An issuer's outage also goes in the journal.
@@ -182,7 +204,7 @@ impl Renewal {
         }
         detail += "; check its `oauth` settings";
         if self.account.is_interactive() {
-            detail += &format!(", or run `portico login {name}`");
+            detail += &format!(", or {}", self.account.how_to_sign_in());
         }
         TransportError::unsent(FailureReason::Unauthorized, detail)
     }

@@ -1,14 +1,20 @@
-//! What the store holds for one upstream.
+//! What the store holds for one account.
 
 use std::time::{Duration, SystemTime};
 
+use portico_protocol::redact::Redactor;
+use portico_store::Change;
 use serde::{Deserialize, Serialize};
 
-use super::client::Client;
+use super::{callers::Owner, client::Client};
 
 /// A token is renewed this long before it expires, or a quarter of its life if that is less.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 const MAX_TOKEN_LIFETIME: Duration = Duration::from_secs(10 * 365 * 86_400);
+/// How long a token from an exchange is stored, if its issuer does not say when it expires.
+const MAX_EXCHANGED_AGE: Duration = Duration::from_secs(3600);
+/// The id of every session that an exchange began. They follow one another as a sign-in's tokens do.
+const EXCHANGED: &str = "exchanged";
 const MAX_SCOPES: usize = 256;
 const MAX_SCOPE_LENGTH: usize = 256;
 
@@ -22,9 +28,53 @@ pub struct Session {
     pub scopes: Scopes,
     /// The tokens, or why the issuer will give no more.
     pub tokens: Result<Tokens, String>,
+    /// Whose it is, unless it is the gateway's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
 }
 
 impl Session {
+    pub fn exchanged(owner: Owner, client: Client, scopes: Scopes, mut tokens: Tokens) -> Self {
+        if tokens.life.end().is_none() {
+            tokens.life = Lifetime::new(SystemTime::now(), Some(MAX_EXCHANGED_AGE));
+        }
+        Self { id: EXCHANGED.into(), client, scopes, tokens: Ok(tokens), owner: Some(owner) }
+    }
+
+    pub fn is_exchanged(&self) -> bool {
+        self.id == EXCHANGED
+    }
+
+    pub fn is_owned_by(&self, current: &Owner) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.is(current))
+    }
+
+    /// When the store may drop it. A sign-in that has ended stays, so that its person can be told.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        self.tokens.as_ref().ok().filter(|_| self.is_exchanged())?.life.end()
+    }
+
+    /// The change that stores it.
+    pub fn into_change(self) -> Change<Self> {
+        let expiry = self.expiry();
+        Change::Put(self, expiry)
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &str> {
+        self.tokens
+            .iter()
+            .flat_map(|tokens| tokens.refresh.iter().chain([&tokens.access]))
+            .map(String::as_str)
+    }
+
+    /// Has the secrets of a caller's session redacted. Its client's is learned once, for all who share that.
+    pub fn redact_as_callers(&self, key: &str, redactor: &Redactor) {
+        redactor.learn_tokens(key, self.tokens());
+        if let Some(secret) = &self.client.secret {
+            redactor.learn_tokens(&format!("client:{}", self.client.id), [secret.as_str()]);
+        }
+    }
+
     /// The tokens, or why only a new sign-in can bring usable ones.
     pub fn usable_tokens(&self) -> Result<&Tokens, &str> {
         match &self.tokens {

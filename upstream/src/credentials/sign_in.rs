@@ -11,11 +11,12 @@ use url::{Url, form_urlencoded};
 
 use super::{
     Account, AccountError,
-    account::SessionState,
+    account::{SessionState, lease},
     client::Client,
-    discovery::Discovery,
+    discovery::{Discovery, ProtectedResource},
     error::{SignInError, advice},
     issuer::is_issuer,
+    registration::shared_client,
     session::{Scopes, Session},
     token_endpoint::TokenEndpoint,
 };
@@ -26,7 +27,7 @@ const OFFLINE: &str = "offline_access";
 /// Any process that shares the store can finish it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pending {
-    /// The key of the account's session.
+    /// Whose sign-in it is, and where.
     account: String,
     state: String,
     verifier: String,
@@ -121,15 +122,19 @@ pub async fn begin(account: &Account, redirect_uri: &Url) -> Result<(Url, Pendin
                    has PKCE all the same, as Entra ID and Cognito do, set the upstream's `oauth.assume_pkce: true`";
         return Err(why.into());
     }
-    let scopes = choose_scopes(account, &found, earlier.as_ref());
+    let scopes = choose_scopes(resource, &found, earlier.as_ref());
     let asked = with_offline_access(&scopes, &found);
+    let client = match account.holder {
+        Some(_) => shared_client(account, &found, redirect_uri, &asked).await?,
+        None => Client::obtain(resource, &found, Some(redirect_uri), &asked).await?,
+    };
     let pending = Pending {
-        account: account.key.clone(),
+        account: account.binding(),
         state: random_id(),
         // A digest has the 43 characters that PKCE demands.
         verifier: hashed(&random_id()),
         redirect_uri: redirect_uri.clone(),
-        client: Client::obtain(resource, &found, Some(redirect_uri), &asked).await?,
+        client,
         scopes,
         expects_issuer: found.metadata.flag("authorization_response_iss_parameter_supported"),
     };
@@ -179,44 +184,48 @@ async fn rediscover(account: &Account) -> Result<(Discovery, Option<Session>), S
         read => read.ok().flatten().and_then(Result::ok),
     };
     let found = account.resource.discover().await?;
-    match earlier {
-        Some(earlier) if earlier.client.issuer == found.issuer => Ok((found, Some(earlier))),
-        Some(earlier) if account.resource.settings.client_id.is_some() => Err(SignInError::Other(format!(
-            "the upstream now names the issuer {}, but its `oauth.client_id` is from {}; if that is as it \
-             should be, set `oauth.issuer`",
-            found.issuer, earlier.client.issuer
-        ))),
-        _ => Ok((found, None)),
-    }
+    let earlier = earlier.filter(|earlier| account.owns(earlier));
+    earlier.iter().try_for_each(|earlier| account.resource.check_same_issuer(&earlier.client, &found))?;
+    let earlier = earlier.filter(|earlier| earlier.client.issuer == found.issuer);
+    Ok((found, earlier))
 }
 
 /// The configured scopes, or else those that the upstream suggests and all that it has demanded before.
-fn choose_scopes(account: &Account, found: &Discovery, earlier: Option<&Session>) -> Scopes {
-    match &account.resource.settings.scopes[..] {
+pub fn choose_scopes(resource: &ProtectedResource, found: &Discovery, earlier: Option<&Session>) -> Scopes {
+    match &resource.settings.scopes[..] {
         [] => found.scopes.clone().with(earlier.iter().flat_map(|session| session.scopes.iter())),
         configured => Scopes::default().with(configured.iter().map(String::as_str)),
     }
 }
 
 pub async fn finish(account: &Account, pending: Pending, query: &str) -> Result<SignedIn, SignInError> {
-    if pending.account != account.key {
+    if pending.account != account.binding() {
+        if account.holder.is_some() {
+            return Err(
+                "this sign-in was begun by someone else, or under settings that have changed since".into()
+            );
+        }
         return Err("the upstream's settings have changed since this sign-in began".into());
     }
     let code = pending.code(query)?;
     let Pending { verifier, redirect_uri, client, scopes, .. } = pending;
     account.redactor.learn(&account.name, client.secret.as_deref());
-    let endpoint = TokenEndpoint { resource: &account.resource, client: &client };
+    let endpoint = TokenEndpoint::new(&account.resource, &client);
     let tokens = endpoint.request_tokens(&code_grant(&code, &verifier, redirect_uri.as_str())).await?;
     let warning = tokens.refresh.is_none().then(|| unrenewable_warning(tokens.life.end()));
-    let session = Session { id: random_id(), client, scopes, tokens: Ok(tokens) };
+    let owner = account.holder.as_ref().map(|holder| holder.owner.clone());
+    let session = Session { id: random_id(), client, scopes, tokens: Ok(tokens), owner };
     let mut state = account.state.lock().await;
     let replaced = account.sessions.read(&account.key).await.ok().flatten().and_then(Result::ok);
     account.sessions.put(&account.key, &session, None).await.map_err(SignInError::NotStored)?;
     account.adopt(&mut state, Some(&session));
     drop(state);
+    if let Some(mirror) = account.mirror() {
+        mirror.announce_at_once(&account.key).await;
+    }
     // Under one client id, some issuers would end the new session with the old.
     if let Some(replaced) = replaced.filter(|replaced| replaced.client.id != session.client.id) {
-        drop(revoke(account, &replaced).await);
+        drop(revoke_at(account, &replaced).await);
     }
     Ok(SignedIn { warning })
 }
@@ -225,10 +234,10 @@ pub async fn finish(account: &Account, pending: Pending, query: &str) -> Result<
 pub async fn as_client(account: &Account, state: &mut SessionState) -> Result<(), SignInError> {
     let resource = &account.resource;
     let (found, _) = rediscover(account).await?;
-    let scopes = choose_scopes(account, &found, None);
+    let scopes = choose_scopes(resource, &found, None);
     let client = Client::obtain(resource, &found, None, &scopes).await?;
-    let tokens = TokenEndpoint { resource, client: &client }.client_credentials(&scopes).await?;
-    let session = Session { id: random_id(), client, scopes, tokens: Ok(tokens) };
+    let tokens = TokenEndpoint::new(resource, &client).client_credentials(&scopes).await?;
+    let session = Session { id: random_id(), client, scopes, tokens: Ok(tokens), owner: None };
     if let Err(error) = account.sessions.put(&account.key, &session, None).await {
         tracing::warn!(upstream = %account.name, "its token is in memory alone: {error}");
     }
@@ -242,7 +251,7 @@ pub async fn sign_out(account: &Account) -> Result<SignedOut, SignInError> {
         return Ok(SignedOut::Already);
     }
     // Without the lease, a renewal that is under way would bring tokens that nobody revokes.
-    let lease = account.lease().await?;
+    let lease = lease(&account.store, &account.key).await?;
     let taken = async {
         account.save(&mut state).await?;
         let found = account.sessions.read(&account.key).await?;
@@ -254,18 +263,25 @@ pub async fn sign_out(account: &Account) -> Result<SignedOut, SignInError> {
     account.adopt(&mut state, None);
     drop(state);
     let revoked = match taken {
-        Some(Ok(session)) => revoke(account, &session).await.map_err(|error| account.redact(error)),
+        Some(Ok(session)) => revoke_at(account, &session).await.map_err(|error| account.redact(error)),
         Some(Err(unreadable)) => Err(account.redact(unreadable)),
         None => Ok(SignedOut::Already),
     };
     Ok(revoked.unwrap_or_else(SignedOut::Forgotten))
 }
 
-async fn revoke(account: &Account, session: &Session) -> Result<SignedOut, SignInError> {
-    let Ok(tokens) = session.usable_tokens() else { return Ok(SignedOut::Already) };
+/// Revokes a session that was stored under the account's key. A caller's may be from other settings.
+async fn revoke_at(account: &Account, session: &Session) -> Result<SignedOut, SignInError> {
     account.redact_secrets(session);
+    let is_for_this_server =
+        session.owner.as_ref().is_none_or(|owner| owner.server == account.resource.digest);
+    revoke(session, account.resource.settings.client_secret.as_deref().filter(|_| is_for_this_server)).await
+}
+
+pub async fn revoke(session: &Session, configured_secret: Option<&str>) -> Result<SignedOut, SignInError> {
+    let Ok(tokens) = session.usable_tokens() else { return Ok(SignedOut::Already) };
     let url = session.client.revocation_endpoint.as_ref().ok_or("the issuer offers no revocation")?;
-    let endpoint = TokenEndpoint { resource: &account.resource, client: &session.client };
+    let endpoint = TokenEndpoint::of_client(&session.client, configured_secret);
     if let Some(token) = &tokens.refresh {
         endpoint.revoke(url, token, "refresh_token").await?;
     }

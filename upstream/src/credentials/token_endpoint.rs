@@ -1,6 +1,9 @@
 //! The requests that get tokens from an issuer, and that revoke them.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use http::StatusCode;
 use portico_oauth::{ClientAuth, read_answer};
@@ -14,12 +17,29 @@ use super::{
     session::{Lifetime, Scopes, Tokens},
 };
 
+const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
+
 pub struct TokenEndpoint<'a> {
-    pub resource: &'a ProtectedResource,
-    pub client: &'a Client,
+    client: &'a Client,
+    /// The client's secret, if that is in the config.
+    configured_secret: Option<&'a str>,
+    /// Further parameters for a grant in which no person takes part.
+    parameters: Option<&'a BTreeMap<String, String>>,
 }
 
-impl TokenEndpoint<'_> {
+impl<'a> TokenEndpoint<'a> {
+    pub fn new(resource: &'a ProtectedResource, client: &'a Client) -> Self {
+        let settings = &resource.settings;
+        let parameters = Some(&settings.authorize_params);
+        Self { client, configured_secret: settings.client_secret.as_deref(), parameters }
+    }
+
+    /// For a client whose upstream may no longer be in the config.
+    pub fn of_client(client: &'a Client, configured_secret: Option<&'a str>) -> Self {
+        Self { client, configured_secret, parameters: None }
+    }
+
     pub async fn refresh(&self, token: &str) -> Result<Tokens, SignInError> {
         let scope = self.client.refresh_scopes.joined();
         let form = |scope| [("grant_type", "refresh_token"), ("refresh_token", token), ("scope", scope)];
@@ -35,9 +55,32 @@ impl TokenEndpoint<'_> {
     }
 
     pub async fn client_credentials(&self, scopes: &Scopes) -> Result<Tokens, SignInError> {
+        self.request_without_person(&[("grant_type", "client_credentials")], scopes).await
+    }
+
+    /// Trades a token (RFC 8693).
+    pub async fn exchange(&self, subject: &str, scopes: &Scopes) -> Result<Tokens, SignInError> {
+        let form = [
+            ("grant_type", TOKEN_EXCHANGE),
+            ("subject_token", subject),
+            ("subject_token_type", ACCESS_TOKEN),
+            ("requested_token_type", ACCESS_TOKEN),
+        ];
+        self.request_without_person(&form, scopes).await
+    }
+
+    /// A configured parameter replaces one of the same name, since some issuers want other token types.
+    async fn request_without_person(
+        &self,
+        grant: &[(&str, &str)],
+        scopes: &Scopes,
+    ) -> Result<Tokens, SignInError> {
         let scope = scopes.joined();
-        let mut form = vec![("grant_type", "client_credentials"), ("scope", &scope)];
-        form.extend(self.resource.settings.authorize_params.iter().map(|(name, value)| (&**name, &**value)));
+        let mut form = [grant, &[("scope", &scope)]].concat();
+        for (name, value) in self.parameters.into_iter().flatten() {
+            form.retain(|(known, _)| known != name);
+            form.push((name, value));
+        }
         self.request_tokens(&form).await
     }
 
@@ -58,7 +101,7 @@ impl TokenEndpoint<'_> {
     }
 
     async fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<(StatusCode, Value), SignInError> {
-        let secret = self.resource.settings.client_secret.as_deref().or(self.client.secret.as_deref());
+        let secret = self.configured_secret.or(self.client.secret.as_deref());
         let auth = ClientAuth { id: &self.client.id, secret, posts_secret: self.client.posts_secret };
         Ok(read_answer(auth.post(url, form).await?, MAX_RESPONSE).await?)
     }

@@ -9,6 +9,7 @@ use memchr::memmem::Finder;
 use crate::{Json, scan::Escaped};
 
 /// The characters that the secrets are made of.
+#[derive(Default)]
 pub struct Alphabet {
     /// A bit for each ASCII character.
     ascii: u128,
@@ -17,11 +18,15 @@ pub struct Alphabet {
 
 impl Alphabet {
     pub fn of(secrets: &[String]) -> Self {
+        let mut alphabet = Self::default();
+        alphabet.extend(secrets);
+        alphabet
+    }
+
+    pub fn extend(&mut self, secrets: &[String]) {
         let ascii = secrets.iter().flat_map(|secret| secret.bytes()).filter(u8::is_ascii);
-        Self {
-            ascii: ascii.fold(0, |bits, byte| bits | 1 << byte),
-            has_non_ascii: !secrets.iter().all(|secret| secret.is_ascii()),
-        }
+        self.ascii = ascii.fold(self.ascii, |bits, byte| bits | 1 << byte);
+        self.has_non_ascii |= !secrets.iter().all(|secret| secret.is_ascii());
     }
 
     /// Whether a value may have an optional escape for one of them.

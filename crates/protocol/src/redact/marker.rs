@@ -39,7 +39,7 @@ fn in_base64() -> impl Iterator<Item = String> {
 pub fn holds_marker(object: &Object) -> bool {
     static FINDER: LazyLock<Option<Matcher>> = LazyLock::new(|| {
         let forms: Vec<_> = in_base64().chain([quotable_part().to_owned()]).collect();
-        Matcher::new(forms.iter(), &[], MARKER).ok().flatten()
+        Matcher::new(forms.iter(), &[], None, MARKER).ok().flatten()
     });
     let Some(finder) = &*FINDER else { return false };
     // The state is the upstream's own, and was never redacted.

@@ -1,16 +1,21 @@
 //! Finding secrets in text.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
-use super::{MIN_IN_RESULTS, RuleError, alphabet::Alphabet, finder::Finder, is_distinctive};
+use super::{
+    RuleError,
+    alphabet::Alphabet,
+    finder::Finder,
+    is_distinctive,
+    issued::IssuedTokens,
+    spelling::{all_spellings, escaped},
+};
 use crate::Json;
 
 /// A shorter secret counts only as a word of its own, or it would be found in every other line.
 const MIN_ANYWHERE: usize = 6;
-const URL_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Matcher {
     /// Finds the spellings of the secrets, and each as it stands in JSON within text.
@@ -19,36 +24,11 @@ pub struct Matcher {
     undecoded: Finder,
     pub alphabet: Alphabet,
     patterns: Vec<Regex>,
+    /// These change without the matcher being built again.
+    issued: Option<Arc<IssuedTokens>>,
     replacement: &'static str,
     /// The names of the secrets that are not distinctive. If there are none, every match counts.
     pub names: Vec<String>,
-}
-
-fn escaped(text: &str) -> String {
-    let quoted = Json::from(text);
-    quoted.text()[1..quoted.text().len() - 1].to_owned()
-}
-
-/// The ways in which a secret turns up in text: as it is, in JSON, in a URL, and a line at a time.
-fn spellings(secret: &str) -> impl Iterator<Item = String> {
-    let in_json = escaped(secret);
-    let in_ascii_json = in_json.encode_utf16().map(|unit| match u8::try_from(unit) {
-        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
-    });
-    let whole = [
-        secret.to_owned(),
-        in_json.replace('/', "\\/"),
-        in_ascii_json.collect(),
-        in_json,
-        utf8_percent_encode(secret, URL_COMPONENT).to_string(),
-    ];
-    // The first and last lines of a PEM key are the same in every key.
-    let lines = secret
-        .lines()
-        .map(str::trim)
-        .filter(|line| line.len() >= MIN_IN_RESULTS && !line.starts_with("-----"));
-    whole.into_iter().chain(lines.map(str::to_owned))
 }
 
 impl Matcher {
@@ -56,13 +36,11 @@ impl Matcher {
     pub fn new<'a>(
         secrets: impl Iterator<Item = &'a String>,
         patterns: &[String],
+        issued: Option<Arc<IssuedTokens>>,
         replacement: &'static str,
     ) -> Result<Option<Self>, RuleError> {
-        let all = secrets.filter(|secret| !secret.is_empty()).flat_map(|secret| spellings(secret));
-        let mut spellings: Vec<_> = all.flat_map(|spelling| [escaped(&spelling), spelling]).collect();
-        spellings.sort_unstable();
-        spellings.dedup();
-        if spellings.is_empty() && patterns.is_empty() {
+        let spellings = all_spellings(secrets.map(String::as_str));
+        if spellings.is_empty() && patterns.is_empty() && issued.is_none() {
             return Ok(None);
         }
         let literals = Finder::new(&spellings)?;
@@ -71,7 +49,7 @@ impl Matcher {
         let patterns = patterns.iter().map(|pattern| Regex::new(pattern).map_err(|_| RuleError));
         let patterns = patterns.collect::<Result<_, _>>()?;
         let alphabet = Alphabet::of(&spellings);
-        Ok(Some(Self { literals, undecoded, alphabet, patterns, replacement, names: Vec::new() }))
+        Ok(Some(Self { literals, undecoded, alphabet, patterns, issued, replacement, names: Vec::new() }))
     }
 
     /// Whether a match counts: a secret that could be ordinary text needs its name, or a URL, around it.
@@ -93,6 +71,7 @@ impl Matcher {
         with_patterns && !self.patterns.is_empty()
             || self.is_literally_in(json)
             || self.alphabet.may_be_escaped_in(json)
+            || self.issued.as_ref().is_some_and(|issued| issued.could_be_in(json))
     }
 
     /// Whether a secret stands anywhere in JSON text, with only the escapes that it needs.
@@ -103,6 +82,7 @@ impl Matcher {
     /// The text with every match replaced, or `None` if there is none.
     pub fn replace(&self, text: &str, with_patterns: bool) -> Option<String> {
         let mut found: Vec<Range<usize>> = self.literal_matches(text).collect();
+        found.extend(self.token_matches(text.as_bytes()));
         let matches =
             self.patterns.iter().filter(|_| with_patterns).flat_map(|pattern| pattern.find_iter(text));
         found.extend(matches.map(|found| found.range()).filter(|range| !range.is_empty()));
@@ -120,7 +100,7 @@ impl Matcher {
 
     /// The bytes with every known secret replaced, or `None` if they hold none. They need not be text.
     pub fn replace_in_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        self.literals.find(bytes, 0)?;
+        self.literals.find(bytes, 0).or_else(|| self.token_matches(bytes).pop())?;
         let mut redacted = Vec::with_capacity(bytes.len());
         for chunk in bytes.utf8_chunks() {
             let replaced = self.replace(chunk.valid(), false);
@@ -128,6 +108,10 @@ impl Matcher {
             redacted.extend(chunk.invalid());
         }
         (redacted != bytes).then_some(redacted)
+    }
+
+    fn token_matches(&self, text: &[u8]) -> Vec<Range<usize>> {
+        self.issued.as_ref().map(|issued| issued.matches(text)).unwrap_or_default()
     }
 
     /// Each search starts just inside the last match, because one secret may begin within another.

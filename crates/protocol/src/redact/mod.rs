@@ -11,24 +11,30 @@
 mod alphabet;
 mod blobs;
 mod bridge;
+mod chosen;
 mod finder;
+mod index;
+mod issued;
 mod marker;
 mod matcher;
+mod recent;
 mod rules;
+mod spelling;
 mod walk;
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc, time::Instant};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 pub use self::marker::{MARKER, MASK, holds_marker, is_marked};
 use self::{
+    chosen::ChosenSecrets,
     matcher::Matcher,
     rules::{Matchers, RedactRules},
     walk::Patterns,
 };
-use crate::{CallError, Event, Object, Outcome, RpcError, code, meta, translate};
+use crate::{CallError, Caller, Event, Object, Outcome, RpcError, code, meta, translate};
 
 /// A secret of this many characters is redacted in results, whatever it looks like.
 pub const MIN_IN_RESULTS: usize = 12;
@@ -36,6 +42,8 @@ pub const MIN_IN_RESULTS: usize = 12;
 const MIN_IF_MIXED: usize = 8;
 /// A shorter named secret would match in nearly every result, and each would have to be decoded to look for its name.
 const MIN_IF_NAMED: usize = 4;
+/// Enough for one account's tokens and client secret, and the tokens from before, which calls in flight may still have.
+const MAX_LEARNED: usize = 6;
 
 /// Whether a secret is unlike enough to ordinary text for results to be altered over it.
 pub fn is_distinctive(secret: &str) -> bool {
@@ -68,9 +76,18 @@ pub struct RuleError;
 /// Replaces secrets with the [`MARKER`] in content and the [`MASK`] elsewhere. The default has none, and does nothing at no cost.
 #[derive(Default)]
 pub struct Redactor {
+    shared: Arc<Shared>,
+    /// The caller whose own secrets it also looks for.
+    caller: Option<Caller>,
+}
+
+/// What a redactor has in common with its views for callers.
+#[derive(Default)]
+struct Shared {
     matchers: ArcSwap<Matchers>,
     /// What the matchers were built from. Only a change takes this lock.
     rules: Mutex<RedactRules>,
+    chosen: ChosenSecrets,
 }
 
 impl fmt::Debug for Redactor {
@@ -110,66 +127,131 @@ impl Redactor {
             named: plain.map(|(name, secret)| (name.to_owned(), secret.to_owned())).collect(),
             ..RedactRules::default()
         };
-        Ok(Self { matchers: ArcSwap::from_pointee(rules.build()?), rules: Mutex::new(rules) })
+        let matchers = ArcSwap::from_pointee(rules.build()?);
+        let shared = Shared { matchers, rules: Mutex::new(rules), chosen: ChosenSecrets::default() };
+        Ok(Self { shared: Arc::new(shared), caller: None })
+    }
+
+    /// A view of this redactor for what belongs to one caller, which also loses the secrets that they have chosen.
+    pub fn for_caller(&self, caller: &Caller) -> Self {
+        Self { shared: Arc::clone(&self.shared), caller: Some(caller.clone()) }
     }
 
     /// Takes over the rules of `other`, for everyone who shares this redactor. The secrets that it has learned stay.
     pub fn replace(&self, other: Self) {
-        let mut rules = self.rules.lock();
-        *rules = RedactRules { learned: std::mem::take(&mut rules.learned), ..other.rules.into_inner() };
-        self.matchers.store(rules.build().map_or_else(|_| other.matchers.into_inner(), Arc::new));
+        let configured = std::mem::take(&mut *other.shared.rules.lock());
+        let mut rules = self.shared.rules.lock();
+        let learned = std::mem::take(&mut rules.learned);
+        *rules = RedactRules { learned, issued: rules.issued.take(), ..configured };
+        self.shared
+            .matchers
+            .store(rules.build().map_or_else(|_| other.shared.matchers.load_full(), Arc::new));
     }
 
     /// Also looks for secrets that an upstream was given at run time: the latest few of each upstream.
     /// With none, it only stops being idle, so that a call which is under way when they come is covered.
     pub fn learn<'a>(&self, upstream: &str, secrets: impl IntoIterator<Item = &'a str>) {
-        let mut rules = self.rules.lock();
-        if rules.learn(upstream, secrets)
-            && let Ok(matchers) = rules.build()
-        {
-            self.matchers.store(Arc::new(matchers));
+        let mut rules = self.shared.rules.lock();
+        if rules.learn(upstream, secrets) {
+            self.rebuild(&rules);
+        }
+    }
+
+    /// Also looks, for everybody, for the latest few tokens that an issuer has given to one `account` of a caller.
+    /// It takes no longer with thousands of accounts than with one.
+    pub fn learn_tokens<'a>(&self, account: &str, tokens: impl IntoIterator<Item = &'a str>) {
+        let mut rules = self.shared.rules.lock();
+        let is_first = rules.issued.is_none();
+        rules.issued.get_or_insert_default().learn(account, tokens);
+        if is_first {
+            self.rebuild(&rules);
+        }
+    }
+
+    /// Also looks for secrets that a caller has chosen, but only in the view [for that caller](Self::for_caller).
+    pub fn learn_chosen<'a>(&self, caller: &str, secrets: impl IntoIterator<Item = &'a str>) {
+        self.shared.chosen.learn(caller, secrets);
+    }
+
+    /// Forgets callers' tokens and chosen secrets, unless they have been learned again since `time`.
+    pub fn forget_learned_before(&self, time: Instant) {
+        self.shared.rules.lock().issued.iter().for_each(|issued| issued.keep_since(time));
+        self.shared.chosen.keep_since(time);
+    }
+
+    fn rebuild(&self, rules: &RedactRules) {
+        if let Ok(matchers) = rules.build() {
+            self.shared.matchers.store(Arc::new(matchers));
         }
     }
 
     /// Whether there is nothing to look for, nor about to be.
     pub fn is_idle(&self) -> bool {
-        let matchers = self.matchers.load();
+        let matchers = self.shared.matchers.load();
         matchers.free_text.is_none() && !matchers.is_learning
     }
 
     /// Whether content is searched for anything, so that a client may have been sent the [`MARKER`].
     pub fn marks_content(&self) -> bool {
-        self.matchers.load().content.is_some()
+        self.with_content_matchers(|_| true)
+    }
+
+    fn chosen(&self) -> Option<Arc<Matchers>> {
+        self.shared.chosen.matchers(self.caller.as_ref()?.name())
+    }
+
+    /// Gives `apply` each matcher for free text. The caller's own comes last, or a secret that they chose to be a
+    /// part of another secret would break that up, and let the rest of it through.
+    fn with_text_matchers(&self, apply: impl FnMut(&Matcher)) {
+        let chosen = self.chosen();
+        let own = chosen.iter().flat_map(|own| &own.free_text);
+        self.shared.matchers.load().free_text.iter().chain(own).for_each(apply);
+    }
+
+    /// Gives `apply` each matcher for content in the same order, and returns whether it was true of any.
+    fn with_content_matchers(&self, mut apply: impl FnMut(&Matcher) -> bool) -> bool {
+        let matchers = self.shared.matchers.load();
+        let chosen = self.chosen().filter(|_| matchers.in_results);
+        let own = chosen.iter().flat_map(|own| &own.content);
+        matchers.content.iter().chain(own).fold(false, |found, matcher| apply(matcher) | found)
     }
 
     /// Redacts free text.
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let matchers = self.matchers.load();
-        let redacted = matchers.free_text.as_ref().and_then(|matcher| matcher.replace(text, true));
-        redacted.map_or(Cow::Borrowed(text), Cow::Owned)
+        let mut text = Cow::Borrowed(text);
+        self.with_text_matchers(|matcher| {
+            if let Some(redacted) = matcher.replace(&text, true) {
+                text = Cow::Owned(redacted);
+            }
+        });
+        text
     }
 
     /// Redacts a result, the parameters of a notification or question, or a listed entry. Returns whether
     /// it found anything.
     pub fn content(&self, object: &mut Object) -> bool {
-        let matchers = self.matchers.load();
-        let Some(matcher) = &matchers.content else { return false };
-        let is_in_blob = blobs::redact(object, matcher);
-        let is_in_text = walk::redact_members(object, matcher, |key, value| match key {
-            _ if PROTOCOL_MEMBERS.contains(&key) => None,
-            "_meta" => bridge::redact(value, matcher),
-            "inputSchema" | "outputSchema" | "requestedSchema" | "icons" | "mimeType" | "mode" | "level" => {
-                walk::redact(value, matcher, Patterns::Nowhere)
-            }
-            "structuredContent" | "data" => walk::redact(value, matcher, Patterns::Everywhere),
-            _ => walk::redact(value, matcher, Patterns::OutsideProtocol),
-        });
-        is_in_blob || is_in_text
+        self.with_content_matchers(|matcher| {
+            let is_in_blob = blobs::redact(object, matcher);
+            let is_in_text = walk::redact_members(object, matcher, |key, value| match key {
+                _ if PROTOCOL_MEMBERS.contains(&key) => None,
+                "_meta" => bridge::redact(value, matcher),
+                "inputSchema" | "outputSchema" | "requestedSchema" | "icons" | "mimeType" | "mode"
+                | "level" => walk::redact(value, matcher, Patterns::Nowhere),
+                "structuredContent" | "data" => walk::redact(value, matcher, Patterns::Everywhere),
+                _ => walk::redact(value, matcher, Patterns::OutsideProtocol),
+            });
+            is_in_blob || is_in_text
+        })
     }
 
     /// Redacts a name or a URI that clients are sent, or returns `None` if it holds no secret. Patterns leave it alone.
     pub fn identifier(&self, text: &str) -> Option<String> {
-        self.matchers.load().content.as_ref()?.replace(text, false)
+        let mut redacted = None::<String>;
+        self.with_content_matchers(|matcher| {
+            redacted = matcher.replace(redacted.as_deref().unwrap_or(text), false).or(redacted.take());
+            redacted.is_some()
+        });
+        redacted
     }
 
     /// Redacts how a call has ended. A result that has lost anything says so.
@@ -203,15 +285,17 @@ impl Redactor {
     /// Whether redacting this result would change a command or a watch that the bridge is to carry out.
     fn would_alter_bridge_action(&self, result: &Object) -> bool {
         let Some(meta) = result.get("_meta") else { return false };
-        self.matchers.load().content.as_ref().is_some_and(|matcher| bridge::action_has_secret(meta, matcher))
+        self.with_content_matchers(|matcher| bridge::action_has_secret(meta, matcher))
     }
 
     /// Redacts every string of an object as free text.
     pub fn everything(&self, object: &mut Object) {
-        let matchers = self.matchers.load();
-        let Some(matcher) = &matchers.free_text else { return };
-        blobs::redact(object, matcher);
-        walk::redact_members(object, matcher, |_, value| walk::redact(value, matcher, Patterns::Everywhere));
+        self.with_text_matchers(|matcher| {
+            blobs::redact(object, matcher);
+            walk::redact_members(object, matcher, |_, value| {
+                walk::redact(value, matcher, Patterns::Everywhere)
+            });
+        });
     }
 
     /// Redacts an error for its client. One that quotes only the request stays, or it would confirm guesses.
@@ -359,6 +443,40 @@ mod tests {
         );
         assert_eq!(learning.text(&text), "*** *** *** *** *** access-token-000");
         assert_eq!(content(&learning, r#"{"text":"access-token-099"}"#), r#"{"text":"***"}"#);
+    }
+
+    #[test]
+    fn the_tokens_of_thousands_are_found_in_every_spelling_until_they_are_forgotten() {
+        let learning = redactor(&[], &[]);
+        let token = |person: u32, number: u32| format!("token/{person:04}+{number:04}=");
+        (0..3000).for_each(|person| learning.learn_tokens(&person.to_string(), [token(person, 0).as_str()]));
+        (1..100).for_each(|number| learning.learn_tokens("7", [token(7, number).as_str()]));
+        learning.replace(redactor(&["hunter2"], &[]));
+        let text = [token(0, 0), token(2999, 0), token(7, 99), token(7, 98), token(7, 0)].join(" ");
+        assert_eq!(learning.text(&text), "*** *** *** *** token/0007+0000=");
+        for spelt in [r"token\/0001+0000=", r"\u0074oken/0001+0000=", "token%2F0001%2B0000%3D"] {
+            assert_eq!(content(&learning, &format!(r#"{{"text":"<{spelt}>"}}"#)), r#"{"text":"<***>"}"#);
+        }
+        let blob = r#"{"content":[{"uri":"a:b","blob":"dG9rZW4vMDAwMSswMDAwPQ=="}]}"#;
+        assert!(learning.content(&mut Json::parse(blob).unwrap().object().unwrap()));
+
+        learning.forget_learned_before(Instant::now() + std::time::Duration::from_secs(1));
+        assert_eq!(learning.text(&text), text);
+    }
+
+    #[test]
+    fn a_chosen_secret_is_redacted_for_its_caller_alone_and_hides_no_other_secret() {
+        let common = redactor(&["the-operators-long-secret"], &[]);
+        let [ada, bob] = ["ada", "bob"].map(|name| common.for_caller(&Caller::new(name)));
+        common.learn_chosen("ada", ["permission denied", "operators-long"]);
+        let text = "permission denied: the-operators-long-secret";
+        let result = json!({"text": text}).to_string();
+        assert_eq!(ada.text(text), "***: ***");
+        assert_eq!(content(&ada, &result), r#"{"text":"***: ***"}"#);
+        for other in [&common, &bob] {
+            assert_eq!(other.text(text), "permission denied: ***");
+            assert_eq!(content(other, &result), r#"{"text":"permission denied: ***"}"#);
+        }
     }
 
     proptest! {

@@ -1,11 +1,11 @@
 //! What there is to look for: from the configuration, and learned since.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::{MARKER, MASK, RuleError, is_distinctive, matcher::Matcher};
-
-/// Enough for an upstream's tokens and client secret, and the tokens from before, which calls in flight may still have.
-const MAX_LEARNED: usize = 6;
+use super::{
+    MARKER, MASK, MAX_LEARNED, RuleError, is_distinctive, issued::IssuedTokens, matcher::Matcher,
+    recent::RecentSecrets,
+};
 
 #[derive(Default)]
 pub struct RedactRules {
@@ -15,8 +15,10 @@ pub struct RedactRules {
     pub in_results: bool,
     /// The name and the value of each secret that could be ordinary text.
     pub named: Vec<(String, String)>,
-    /// The secrets that each upstream was given at run time, with the latest last.
-    pub learned: BTreeMap<String, Vec<String>>,
+    /// The secrets that each upstream was given at run time.
+    pub learned: BTreeMap<String, RecentSecrets>,
+    /// Callers' tokens, from when the first is learned.
+    pub issued: Option<Arc<IssuedTokens>>,
 }
 
 #[derive(Default)]
@@ -26,6 +28,7 @@ pub struct Matchers {
     /// For content that a client will rely on.
     pub content: Option<Matcher>,
     pub is_learning: bool,
+    pub in_results: bool,
 }
 
 impl RedactRules {
@@ -34,23 +37,31 @@ impl RedactRules {
         let mut is_new = self.learned.is_empty();
         let known = self.learned.entry(upstream.to_owned()).or_default();
         for secret in secrets {
-            is_new |= known.extract_if(.., |known| known == secret).count() == 0;
-            known.push(secret.to_owned());
+            is_new |= known.note(secret);
         }
-        known.drain(..known.len().saturating_sub(MAX_LEARNED));
+        known.keep_latest(MAX_LEARNED);
         is_new
     }
 
     pub fn build(&self) -> Result<Matchers, RuleError> {
-        let secrets = || self.secrets.iter().chain(self.learned.values().flatten());
-        let free_text = Matcher::new(secrets().chain(&self.suspects), &self.patterns, MASK)?;
+        let secrets = || self.secrets.iter().chain(self.learned.values().flat_map(RecentSecrets::iter));
+        let free_text =
+            Matcher::new(secrets().chain(&self.suspects), &self.patterns, self.issued.clone(), MASK)?;
         let named = self.named.iter().map(|(_, secret)| secret);
         let in_content = secrets().filter(|secret| is_distinctive(secret)).chain(named);
-        let mut content =
-            if self.in_results { Matcher::new(in_content, &self.patterns, MARKER)? } else { None };
+        let mut content = if self.in_results {
+            Matcher::new(in_content, &self.patterns, self.issued.clone(), MARKER)?
+        } else {
+            None
+        };
         if let Some(matcher) = &mut content {
             matcher.names = self.named.iter().map(|(name, _)| name.clone()).collect();
         }
-        Ok(Matchers { free_text, content, is_learning: !self.learned.is_empty() })
+        Ok(Matchers {
+            free_text,
+            content,
+            is_learning: !self.learned.is_empty(),
+            in_results: self.in_results,
+        })
     }
 }
