@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{STDIO, TOOLS_CHANGED, connect, hold_starts, reconfigured, run_once};
+use super::{STDIO, TOOLS_CHANGED, connect, hold_starts, reconfigured, resources, run_once};
 use crate::{
     fixture::{Fixture, Script, Step, tool},
-    harness::{Gateway, Launch, Profile, Transport, assert_mentions, column, merged, text_of},
+    harness::{
+        Client, Gateway, Launch, Profile, Transport, assert_mentions, column, entry, merged, text_of, until,
+    },
 };
 
 async fn held(name: &str) -> Fixture {
@@ -185,4 +187,30 @@ async fn after_a_reload_a_list_waits_for_the_server_that_replaces_another() {
     client.result("ping", json!({})).await;
     other.open("go");
     assert_eq!(column(&list.result().await["tools"], "name"), ["up__other"]);
+}
+
+/// A gateway for two callers, whose child has been asked for its resources again, since it did not answer at its start.
+async fn with_late_resources() -> (Fixture, Gateway, Client) {
+    let up = Script::child("up").before("resources/list", &[Step::wait("go")]).start().await;
+    let clients = ["ada", "bob"].map(|name| entry(name, json!({})));
+    let gateway = Gateway::start(merged(patient(&[&up]), json!({"clients": clients}))).await;
+    let client = gateway.caller("ada", Profile::LEGACY).await;
+    up.wait_for(2, "resources/list").await;
+    (up, gateway, client)
+}
+
+#[tokio::test]
+async fn a_child_that_only_lists_stays_for_a_list_that_is_late() {
+    let (up, _gateway, client) = with_late_resources().await;
+    assert_eq!(client.tools().await, ["up__run"]);
+    up.open("go");
+    until("the late list", async || resources(&client).await == ["up://readme"]).await;
+    assert_eq!(up.processes.all().len(), 1);
+}
+
+#[tokio::test]
+async fn a_callers_child_does_not_wait_for_that_list() {
+    let (up, _gateway, client) = with_late_resources().await;
+    up.script.lock().preludes.clear();
+    assert_eq!(client.call("up__run").await["pid"], up.process(2).await.pid);
 }

@@ -64,6 +64,12 @@ impl ListReader<'_> {
         Ok(listings.map(Arc::new))
     }
 
+    /// Makes one attempt to reread each list that is stale now.
+    pub async fn reread_stale(&self) {
+        let is_stale = |kind: &ListKind| self.instance.state.borrow().freshness[*kind as usize].is_stale;
+        join_all(ListKind::ALL.into_iter().filter(is_stale).map(|kind| self.reread(kind, &[]))).await;
+    }
+
     /// Rereads each list as it goes stale. One that hangs does not hold up the others.
     pub async fn keep_fresh(&self) {
         join_all(ListKind::ALL.map(|kind| self.keep_one_fresh(kind))).await;

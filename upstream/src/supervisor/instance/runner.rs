@@ -181,13 +181,19 @@ impl<'a> Runner<'a> {
                 }
             };
         self.saver.inspect(|saver| saver.save_first_lists());
+        let lists = ListReader { instance, links: &links, saver: self.saver };
         if matches!(instance.role, Role::Probe) {
+            // Its start is over. It stays for the lists that were late, but only until a caller needs its place.
+            self.history.record_end(Ended::Probed(Duration::ZERO), &[]);
+            tokio::select! {
+                () = Box::pin(lists.reread_stale()) => {}
+                () = instance.usage.next_use() => {}
+            }
             return Ended::Probed(Duration::ZERO);
         }
         let since = Instant::now();
         self.links.extend(links.clone());
         self.history.enter(Phase::Up(links.clone()), |_| {});
-        let lists = ListReader { instance, links: &links, saver: self.saver };
         let falling_asleep = may_sleep(instance).then(|| Box::pin(until_asleep(instance, &links)));
         let ended = tokio::select! {
             () = links[0].closed() => Ended::Lost,

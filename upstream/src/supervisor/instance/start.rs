@@ -22,6 +22,7 @@ use crate::{
     catalog::{ByEra, Listing},
     folders::{FolderKey, Owner},
     mcp::link::{Link, LinkContext, connect},
+    supervisor::lease::Lease,
     transport::{HttpClients, StderrTail},
 };
 
@@ -42,7 +43,9 @@ pub async fn wait_for_turn(instance: &Instance) -> Option<ProcessPermit> {
     let processes = &instance.processes;
     let is_first = instance.state.borrow().first_start.is_none();
     Some(match &instance.role {
-        Role::Personal { caller, .. } => {
+        Role::Personal { caller, common, .. } => {
+            // This tells a probe that is still reading a late list to make way.
+            let _waiting = Lease::new(common, None);
             if is_first {
                 processes.hand_over_for(caller).await;
             }
