@@ -57,7 +57,7 @@ pub use secrets::Secrets;
 pub use settings::{
     Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Command, CommandTemplate, Config,
     Confinement, GOOGLE, GrantType, HealthChecks, Install, Instancing, Kept, Launch, LogFormat, LogLevel,
-    Login, Metrics, OAuth, Password, Policy, Protocol, Provider, RESOURCE_METADATA, Relay, Remote,
+    Login, Metrics, OAuth, Password, Policy, Profile, Protocol, Provider, RESOURCE_METADATA, Relay, Remote,
     RemoteKind, Restart, Sandbox, Sessions, StaticToken, Tls, ToolRules, Transport, UpstreamConfig,
     UpstreamOAuth, User, json_schema,
 };

@@ -46,7 +46,7 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     scope.serves = sources.serves;
     scope.uses_store = sources.serves || mcp_servers::has_upstream_oauth(&root);
     let overrides = environment::overrides(sources, &scope.variables);
-    let config = if is_own {
+    let mut config = if is_own {
         read_own_form(&scope, &root, &overrides)?
     } else {
         let source = ClientFile::new(&scope, &path, &root);
@@ -58,6 +58,9 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
         let keys = if is_own { "`upstreams`" } else { "`mcpServers`, `servers` or `mcp_servers` at its top" };
         let file = path.display();
         scope.warn(Warning::new(format_args!("{file}: there is no upstream to start under {keys}")));
+    }
+    if let Some(profile) = &sources.profile {
+        config.keep_to_profile(profile)?;
     }
     let env_inputs = &inputs[..env_file_count];
     let is_open = sources.serves && config.transport == Transport::Http && !config.access.is_required();
@@ -87,6 +90,12 @@ fn read_own_form(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<
         // Children start in the file's folder, so that relative arguments mean what its other relative paths do.
         let defaults = Defaults { cwd: Some(&scope.folder), ..Defaults::of(&config) };
         if let Some(upstream) = settings::read_upstream(field, &defaults)? {
+            if config.profile(&upstream.name).is_some() {
+                let name = &upstream.name;
+                let problem =
+                    format_args!("there is already a profile named `{name}`, which has /mcp/{name}");
+                return Err(field.location().error(problem));
+            }
             paths::add_upstream(&mut config, upstream).map_err(|problem| field.location().error(problem))?;
         }
     }

@@ -23,6 +23,8 @@ pub struct Sources {
     pub listen: Option<String>,
     /// `--stdio`.
     pub stdio: bool,
+    /// `--profile`, which leaves out the upstreams that are not in that profile.
+    pub profile: Option<String>,
     /// Whether clients will be served. If not, the listener's settings and the callers' credentials are left
     /// unread, so they need not be usable.
     pub serves: bool,
@@ -33,7 +35,15 @@ pub struct Sources {
 impl Sources {
     /// The sources of a process that was given no flags.
     pub fn new(process: Process) -> Self {
-        Self { config: None, env_file: Vec::new(), listen: None, stdio: false, serves: true, process }
+        Self {
+            config: None,
+            env_file: Vec::new(),
+            listen: None,
+            stdio: false,
+            profile: None,
+            serves: true,
+            process,
+        }
     }
 }
 

@@ -17,6 +17,12 @@ pub fn widenings(old: &Config, new: &Config) -> Vec<String> {
         let ways = before.map_or(vec!["is new".into()], |before| of_upstream(before, upstream));
         found.extend(ways.iter().map(|how| format!("upstream `{}` {how}", upstream.name)));
     }
+    // A new profile opens nothing to anyone, but the tokens for one that has grown open more than they did.
+    for profile in &new.profiles {
+        if old.profile(&profile.name).is_some_and(|before| rules_are_wider(&before.rules, &profile.rules)) {
+            found.push(format!("profile `{}` has more tools", profile.name));
+        }
+    }
     let has_terminal = |config: &Config| config.admin.as_ref().is_some_and(|admin| admin.terminal);
     found.extend(those_that_hold([
         (old.admin.is_none() && new.admin.is_some(), "the admin UI is on"),
@@ -36,12 +42,10 @@ fn callers(old: &Access, new: &Access) -> Vec<String> {
         return vec!["authentication is off".into()];
     }
     let mut found = Vec::new();
-    let unrestricted = Rules::default();
     let is_wider = |before: Option<&str>, after: Option<&str>| {
-        let before = old.restriction(before).unwrap_or(&unrestricted);
-        let after = new.restriction(after).unwrap_or(&unrestricted);
-        allows_more(before.allow.as_deref(), after.allow.as_deref(), rule_covers)
-            || !all_covered(&before.deny, &after.deny, rule_covers)
+        let before = old.restriction(before).unwrap_or_default();
+        let after = new.restriction(after).unwrap_or_default();
+        rules_are_wider(&before, &after)
     };
     for token in &new.tokens {
         // A token may have moved to another caller, and a caller may have been given another token.
@@ -69,15 +73,28 @@ fn callers(old: &Access, new: &Access) -> Vec<String> {
         (None, Some(_)) => found.push("OAuth callers are accepted".into()),
         (Some(before), Some(after)) => {
             found.extend(of_issuer(before, after));
-            // The first entry that matches applies, so only dropping the last ones can give nobody another.
-            let is_narrower = !new.claim_rules.is_empty() && old.claim_rules.starts_with(&new.claim_rules);
-            if !old.claim_rules.is_empty() && !is_narrower {
+            if !old.claim_rules.is_empty() && !matches_no_more(old, new) {
                 found.push("`claims` match other OAuth callers".into());
             }
         }
         (_, None) => {}
     }
     found
+}
+
+/// The first entry that matches applies, so only dropping the last ones can give nobody another. With additive entries
+/// even that can free someone from a `deny`.
+fn matches_no_more(old: &Access, new: &Access) -> bool {
+    let denies = |entry| old.policies.get(entry).is_some_and(|policy| !policy.rules.deny.is_empty());
+    let shares_denials = old.claim_rules.iter().any(|rule| rule.is_additive)
+        && old.claim_rules.iter().any(|rule| denies(&rule.entry));
+    old.claim_rules == new.claim_rules
+        || !shares_denials && !new.claim_rules.is_empty() && old.claim_rules.starts_with(&new.claim_rules)
+}
+
+fn rules_are_wider(old: &Rules, new: &Rules) -> bool {
+    allows_more(old.allow.as_deref(), new.allow.as_deref(), rule_covers)
+        || !all_covered(&old.deny, &new.deny, rule_covers)
 }
 
 fn of_issuer(old: &OAuth, new: &OAuth) -> Vec<String> {

@@ -66,6 +66,8 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     client: Option<Cow<'a, str>>,
     caller: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<&'a str>,
     via: &'a str,
     request_id: Cow<'a, str>,
     duration_ns: u64,
@@ -152,6 +154,7 @@ impl Audit {
             tool: tool.as_deref().map(|tool| self.bounded(tool, MAX_NAME_BYTES)),
             client: client.as_deref().map(|client| self.bounded(client, MAX_NAME_BYTES)),
             caller: call.caller.name(),
+            profile: call.view.profile.as_deref(),
             via: call.via.name(),
             request_id: self.redactor.text(call.request_id.as_str()),
             duration_ns: u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX),

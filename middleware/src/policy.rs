@@ -12,7 +12,7 @@
 //! # async fn main() {
 //! let router = CallService::new(service_fn(async |call: Call| call.target.map(|_| Reply::Result(Object::new()))));
 //! let rules = Rules { allow: None, deny: vec!["github/push".into()] };
-//! let view = View { rules: Some(rules.into()), ..View::default() };
+//! let view = View { rules: vec![rules.into()], ..View::default() };
 //! let call = Call { view: view.into(), ..Call::example("github", "push") };
 //!
 //! assert!(matches!(PolicyLayer::default().layer(router).oneshot(call).await, Err(CallError::Unknown(_))));
@@ -28,7 +28,7 @@ use crate::{CallFuture, CallLayer, Concern, Inner};
 /// Applies [`Policy`].
 pub type PolicyLayer = CallLayer<Policy>;
 
-/// Enforces the rules of each call's view, which are the `allow` and `deny` lists of `clients`.
+/// Enforces the rules of each call's view, which are the `allow` and `deny` lists of `clients` and `profiles`.
 #[derive(Debug, Default)]
 pub struct Policy;
 
@@ -45,11 +45,11 @@ impl Concern for Policy {
 }
 
 fn is_forbidden(call: &Call) -> bool {
-    let (Some(rules), Ok(target)) = (&call.view.rules, &call.target) else { return false };
+    let Ok(target) = &call.target else { return false };
     let is_allowed = if call.method.is_relayed() {
-        rules.allows_relay(&target.upstream)
+        call.view.rules.iter().all(|rules| rules.allows_relay(&target.upstream))
     } else {
-        rules.allows(&target.upstream, call.method.has_tool_result().then_some(&target.name))
+        call.view.allows(&target.upstream, call.method.has_tool_result().then_some(&target.name))
     };
     !is_allowed && !target.is_gateways()
 }
@@ -75,7 +75,7 @@ mod tests {
     }
 
     async fn verdict_under(rules: Option<Rules>, method: Method, name: &str) -> Result<(), String> {
-        let view = Arc::new(View { rules: rules.map(Arc::new), ..View::default() });
+        let view = Arc::new(View { rules: Vec::from_iter(rules.map(Arc::new)), ..View::default() });
         let call = Call { method, view, asked_for: Some("alias".into()), ..Call::example("up", name) };
         let service =
             PolicyLayer::default().layer(stub::answering(|call| call.target.map(|_| Object::new())));

@@ -21,11 +21,7 @@ pub async fn for_callers(
     request: Request,
 ) -> Result<impl IntoResponse, Rejection> {
     let credential = gateway.credential(request.extensions())?;
-    let access = &gateway.current().config.access;
-    let entry = credential.caller.entry();
-    if access.restriction(entry).is_some()
-        && !entry.and_then(|entry| access.policies.get(entry)).is_some_and(|policy| policy.metrics)
-    {
+    if !gateway.current().config.access.shows_metrics(credential.caller.entry()) {
         counter!("portico_refusals_total", "reason" => "forbidden").increment(1);
         let why = "A restricted client needs `metrics: true` to read this";
         return Err(Rejection::new(StatusCode::FORBIDDEN, why));

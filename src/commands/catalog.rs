@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
-use portico_config::Config;
-use portico_protocol::Caller;
+use portico_config::{Config, Sources};
+use portico_protocol::{Caller, entries};
 use portico_upstream::{ToolStatus, UpstreamStatus, estimated_tokens};
 use serde::Serialize;
 
@@ -22,14 +22,18 @@ use crate::{
 #[command(after_help = "Examples:
   portico catalog
   portico catalog --top 25
+  portico catalog --profile support
   portico catalog --as ci --json")]
 pub struct Arguments {
     /// How many of the heaviest tools to show
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
-    /// Count only what this `clients` entry may use
+    /// Count only what this `clients` entry may use; repeat it for someone who matches several
     #[arg(long = "as", value_name = "CLIENT")]
-    client: Option<String>,
+    clients: Vec<String>,
+    /// Count only what this profile has
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -69,17 +73,21 @@ struct Size {
     tokens: usize,
 }
 
-pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result<()> {
-    let loaded = source.load_unserved()?;
+pub fn run(Arguments { top, clients, profile, json, source }: Arguments) -> anyhow::Result<()> {
+    let loaded =
+        portico_config::load(&Sources { serves: false, profile: profile.clone(), ..source.sources()? })?;
     let skipped = loaded.skipped();
     let mut config = loaded.config;
-    if let Some(client) = &client {
-        restrict(&mut config, client)?;
+    let entry = entry_of(&config, &clients)?;
+    // The upstreams that the client may not use at all need not be started.
+    if let Some(rules) = config.access.restriction(entry.as_deref()) {
+        config.upstreams.retain(|upstream| rules.reveals(&upstream.name));
     }
     let gateway = OneShotGateway::new(config)?;
     let (statuses, tools) = gateway.run("Starting the upstreams", async |stacks| {
         let statuses = gateway.first_starts(stacks).await;
-        (statuses, stacks.catalogs.inventory(&Caller::with_entry("operator", client.as_deref())))
+        let caller = Caller::with_entry("operator", entry.as_deref());
+        (statuses, stacks.catalogs.inventory_of_profile(&caller, profile.as_deref()))
     })?;
     let report = Report::new(&gateway, &statuses, &tools, top);
     let printed = render::print_report(&report, json);
@@ -91,17 +99,19 @@ pub fn run(Arguments { top, client, json, source }: Arguments) -> anyhow::Result
     printed
 }
 
-/// Leaves out the upstreams that a client may not use at all, which need not be started.
-fn restrict(config: &mut Config, client: &str) -> anyhow::Result<()> {
-    let names: Vec<_> = config.access.policies.keys().map(String::as_str).collect();
-    match names[..] {
-        [] => bail!("--as takes the name of a `clients` entry, and this config has none"),
-        _ => ensure!(names.contains(&client), "there is no such client; name one of: {}", names.join(", ")),
+/// The entry of a caller who matches these `clients` entries, in this order.
+fn entry_of(config: &Config, clients: &[String]) -> anyhow::Result<Option<String>> {
+    let policies = &config.access.policies;
+    let names = Vec::from_iter(policies.keys().map(String::as_str)).join(", ");
+    let mut matching = Vec::new();
+    for client in clients {
+        ensure!(!policies.is_empty(), "--as takes the name of a `clients` entry, and this config has none");
+        let Some(policy) = policies.get(client) else {
+            bail!("there is no such client; name one of: {names}")
+        };
+        matching.push((client.as_str(), policy.additive));
     }
-    if let Some(rules) = config.access.restriction(Some(client)) {
-        config.upstreams.retain(|upstream| rules.reveals(&upstream.name));
-    }
-    Ok(())
+    Ok(entries::join(matching))
 }
 
 impl Size {

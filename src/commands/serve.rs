@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use portico_config::{Config, Loaded, Sources, Transport};
 use portico_protocol::random_id;
 use portico_routes::{Admin, AdminParts, Signer, serve_stdio};
@@ -39,13 +39,17 @@ const OPEN_FILES: u64 = 1 << 17;
   portico serve --demo
   portico serve -c claude_desktop_config.json
   portico serve -c portico.yaml --watch-config
-  portico serve -c portico.yaml --stdio")]
+  portico serve -c portico.yaml --stdio
+  portico serve -c portico.yaml --stdio --profile support")]
 pub struct Arguments {
     #[command(flatten)]
     source: Source,
     /// Serve one client on standard input and output instead of HTTP
     #[arg(long, conflicts_with = "listen")]
     stdio: bool,
+    /// With --stdio, serve only this profile
+    #[arg(long, value_name = "NAME", conflicts_with = "demo")]
+    profile: Option<String>,
     /// Listen on this address; port 0 picks a free one
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -66,13 +70,19 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a duration from 10ms to 1d, such as 2s")
 }
 
-pub fn run(Arguments { source, stdio, listen, demo, watch_config }: Arguments) -> anyhow::Result<()> {
-    let sources = Sources { listen, stdio, ..source.sources()? };
+pub fn run(
+    Arguments { source, stdio, profile, listen, demo, watch_config }: Arguments,
+) -> anyhow::Result<()> {
+    let sources = Sources { listen, stdio, profile, ..source.sources()? };
     let loaded = if demo {
         portico_config::load_single(&sources, "demo", std::env::current_exe()?, vec!["demo-upstream".into()])?
     } else {
         portico_config::load(&sources)?
     };
+    ensure!(
+        sources.profile.is_none() || loaded.config.transport == Transport::Stdio,
+        "--profile needs --stdio; over HTTP, every profile is served at /mcp/NAME"
+    );
     let telemetry = Telemetry::start(&loaded.config)?;
     if let Some(path) = &loaded.path {
         tracing::info!(upstreams = loaded.config.upstreams.len(), "read {}", path.display());
@@ -128,6 +138,7 @@ async fn serve(
     let placement = stacks.placement.clone();
     let budget = stacks.budget.clone();
     let http = stacks.http.clone();
+    let profile = sources.profile.as_deref().map(Arc::from);
 
     let (reloads, commands) = mpsc::channel(1);
     let parts = AdminParts {
@@ -183,7 +194,7 @@ async fn serve(
         Transport::Stdio => {
             let supervisor = Arc::clone(&supervisor);
             let start = move |caller, client| supervisor.start(Some((caller, client)));
-            let (reader, writer) = serve_stdio(Arc::clone(&gateway), start, stdin(), stdout());
+            let (reader, writer) = serve_stdio(Arc::clone(&gateway), profile, start, stdin(), stdout());
             reading.spawn(reader);
             writing.spawn(writer);
         }

@@ -47,6 +47,7 @@ mod oauth_keys;
 mod overload;
 mod own_instances;
 mod policy;
+mod profiles;
 mod questions;
 mod redaction;
 mod relay;

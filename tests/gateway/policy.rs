@@ -48,7 +48,7 @@ impl Setup {
 }
 
 /// Asks for a forbidden thing and then, with `absent` for `hidden`, for one that is not there.
-async fn assert_looks_unknown(client: &Client, method: &str, params: Value) {
+pub async fn assert_looks_unknown(client: &Client, method: &str, params: Value) {
     let mut replies = Vec::new();
     for word in ["hidden", "absent"] {
         let params = serde_json::from_str(&params.to_string().replace("hidden", word)).unwrap();

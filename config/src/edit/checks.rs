@@ -96,13 +96,13 @@ fn keeps_hidden_tools(old: Option<&UpstreamConfig>, new: Option<&UpstreamConfig>
     )
 }
 
-/// Refuses a new name that would change what a client may use, for example by escaping a `deny`.
+/// Refuses a new name that would change what a client may use or a profile has, for example by escaping a `deny`.
 fn keeps_policies(config: &Config, old: &str, new: &str) -> Result<(), EditError> {
-    for (client, policy) in &config.access.policies {
-        let mut patterns = policy.rules.allow.iter().flatten().chain(&policy.rules.deny);
+    for (owner, rules) in config.named_rules() {
+        let mut patterns = rules.allow.iter().flatten().chain(&rules.deny);
         if patterns.any(|pattern| Rules::is_about(pattern, old) != Rules::is_about(pattern, new)) {
             return refuse(format_args!(
-                "The new name would change what client `{client}` may use. Rename it in the file, along with those rules."
+                "The new name would change what {owner} may use. Rename it in the file, along with those rules."
             ));
         }
     }

@@ -196,9 +196,12 @@ impl<'a> ClientFile<'a> {
         }
         for entry in top {
             let is_server = super::server::is_server(&entry.node);
+            // Codex has a map of profiles, which are its own.
+            let is_porticos = Config::KEYS.iter().any(|key| *key.name == *entry.key)
+                && !(&*entry.key == "profiles" && entry.node.as_map().is_some());
             if is_server && wrappers.is_empty() {
                 servers.push(entry);
-            } else if is_server || Config::KEYS.iter().any(|key| *key.name == *entry.key) {
+            } else if is_server || is_porticos {
                 // Other keys plainly belong to the client, but these look as if they were meant for Portico.
                 let problem = format!("{} is ignored at the top of a JSON file", quoted(&entry.key));
                 self.scope.warn(entry.node.location.warning(problem));

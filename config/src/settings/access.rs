@@ -1,12 +1,13 @@
 //! Who may call, and what each caller may use. Whatever is missing or unclear here stops the start.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use aws_lc_rs::digest::{SHA256, digest};
-use portico_protocol::{Caller, Limits, Rules};
+use portico_protocol::{Caller, Limits, Rules, entries};
 use url::Url;
 
 use super::{Field, Scope, Table, declare::declare, environment, limits, login};
@@ -30,7 +31,7 @@ pub struct Access {
     pub tokens: Vec<StaticToken>,
     /// The issuer whose JWTs are accepted.
     pub oauth: Option<OAuth>,
-    /// Which `clients` entry applies to an OAuth caller: the first that matches.
+    /// Which `clients` entries apply to an OAuth caller: the first ordinary one that matches, and each additive one.
     pub claim_rules: Vec<ClaimRule>,
     /// The `clients` entries, by name.
     pub policies: BTreeMap<String, Arc<Policy>>,
@@ -98,7 +99,9 @@ impl Access {
         let has_other_provider = provider(self) != provider(earlier);
         let has_other_issuer = issuer(self) != issuer(earlier);
         move |caller| {
-            let has_lost_entry = caller.entry().is_some_and(|entry| !self.policies.contains_key(entry));
+            let has_lost_entry = caller
+                .entry()
+                .is_some_and(|entry| !entries::granting(entry).any(|name| self.policies.contains_key(name)));
             match caller.name().split_once(':') {
                 None | Some(("user", _)) => self.is_required() && !kept.contains(caller.name()),
                 Some(("oidc", _)) => has_other_provider || has_lost_entry,
@@ -121,10 +124,35 @@ impl Access {
         self.login().into_iter().flat_map(|login| &login.users).map(|user| [Login::USER, &user.name].concat())
     }
 
-    /// The rules of a `clients` entry, unless they allow everything. An entry that is not there allows nothing.
-    pub fn restriction(&self, entry: Option<&str>) -> Option<&Rules> {
-        let rules = self.policies.get(entry?).map_or(Rules::nothing(), |policy| &policy.rules);
-        (rules.allow.is_some() || !rules.deny.is_empty()).then_some(rules)
+    /// The rules of a caller's [entry](Caller::entry), unless they allow everything. If an entry that it names is not
+    /// there, they allow nothing.
+    pub fn restriction(&self, entry: Option<&str>) -> Option<Cow<'_, Rules>> {
+        let entry = entry?;
+        let rules = match self.policies.get(entry) {
+            Some(policy) => Cow::Borrowed(&policy.rules),
+            None => self.combined_rules(entry).map_or(Cow::Borrowed(Rules::nothing()), Cow::Owned),
+        };
+        rules.restrict().then_some(rules)
+    }
+
+    fn combined_rules(&self, entry: &str) -> Option<Rules> {
+        let mut combined = Rules::nothing().clone();
+        for name in entries::granting(entry) {
+            // An entry without an `allow` has everything already.
+            let added = self.policies.get(name)?.rules.allow.clone();
+            combined.allow = combined.allow.zip(added).map(|(allow, added)| [allow, added].concat());
+        }
+        for name in entries::all(entry) {
+            combined.deny.extend_from_slice(&self.policies.get(name)?.rules.deny);
+        }
+        Some(combined)
+    }
+
+    /// Whether a caller may read `/metrics`.
+    pub fn shows_metrics(&self, entry: Option<&str>) -> bool {
+        let mut granting = entry.into_iter().flat_map(entries::granting);
+        self.restriction(entry).is_none()
+            || granting.any(|name| self.policies.get(name).is_some_and(|policy| policy.metrics))
     }
 }
 
@@ -188,6 +216,8 @@ pub struct ClaimRule {
     pub entry: String,
     /// Each of these claims must have one of its values.
     pub claims: ClaimValues,
+    /// Whether it applies besides the other entries that match.
+    pub is_additive: bool,
 }
 
 declare! {
@@ -204,8 +234,10 @@ declare! {
         /// The claims of the OAuth callers that it applies to.
         claims { shape: Map(&Texts); }
 
+        /// Adds its allow to the other entries that match.
+        additive: bool { shape: Switch; parse: value::boolean; default: false; }
         /// What its callers may use.
-        rules: Rules { read: rules(table)?; }
+        rules: Rules { read: client_rules(table, additive)?; }
         /// upstream or upstream/tool patterns that it may use.
         allow { shape: List(&Text); part_of: rules; }
         /// Patterns that it may not use.
@@ -352,9 +384,11 @@ fn client(access: &mut Access, table: &Table<'_>) -> Result<()> {
         (None, None, Some(field)) if access.oauth.is_none() => {
             return Err(field.error("matches OAuth callers, but neither `login` nor `oauth` is set up"));
         }
-        (None, None, Some(field)) => access
-            .claim_rules
-            .push(ClaimRule { entry: name.clone(), claims: login::claims(&field.table()?)? }),
+        (None, None, Some(field)) => access.claim_rules.push(ClaimRule {
+            entry: name.clone(),
+            claims: login::claims(&field.table()?)?,
+            is_additive: table.parse("additive", value::boolean)? == Some(true),
+        }),
         _ => {
             return Err(table.error("a client needs exactly one of `token`, `token_sha256` and `claims`"));
         }
@@ -369,17 +403,13 @@ fn add_policy(access: &mut Access, table: &Table<'_>, name: String) -> Result<()
     }
 }
 
-fn rules(client: &Table<'_>) -> Result<Rules> {
-    let allow = client.written("allow").map(|_| client.list("allow", rule)).transpose()?;
-    Ok(Rules { allow, deny: client.list("deny", rule)? })
-}
-
-fn rule(text: &str) -> Result<String, &'static str> {
-    let (upstream, tool) = text.split_once('/').unwrap_or((text, "*"));
-    let is_valid = !upstream.is_empty()
-        && !tool.is_empty()
-        && upstream.chars().all(|c| value::is_name_char(c) || c == '*');
-    is_valid.then(|| text.to_owned()).ok_or("a list of `upstream` or `upstream/tool` patterns")
+fn client_rules(client: &Table<'_>, is_additive: bool) -> Result<Rules> {
+    if is_additive && client.written("claims").is_none() {
+        return Err(client.error("`additive` needs `claims`, since a token belongs to one entry"));
+    }
+    let rules = super::rules::read(client)?;
+    // An additive entry adds only what it lists, or one that is meant to deny would open everything else.
+    Ok(Rules { allow: rules.allow.or(is_additive.then(Vec::new)), ..rules })
 }
 
 /// A variable that overrides a key of `oauth`, as its name and its value, if it is set.

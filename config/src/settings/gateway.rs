@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use portico_protocol::{CallSettings, CatalogMode, Rate, Retry};
+use portico_protocol::{CallSettings, CatalogMode, Rate, Retry, Rules};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
@@ -16,11 +16,11 @@ use super::{
     access::{self, sha256},
     admin, credentials,
     declare::{declare, in_place},
-    environment, health, launch, limits, output,
+    environment, health, launch, limits, output, profile,
 };
 use crate::{
-    Access, Admin, Command, ConfigError, Confinement, Files, HealthChecks, Login, OAuth, Policy, Restart,
-    Result, Secrets, StaticToken, UpstreamConfig,
+    Access, Admin, Command, ConfigError, Confinement, Files, HealthChecks, Login, OAuth, Policy, Profile,
+    Restart, Result, Secrets, StaticToken, UpstreamConfig,
     document::{Entry, Value},
     isolation::Isolation,
     report::Location,
@@ -30,7 +30,7 @@ use crate::{
 const TRANSPORTS: &[(&str, Transport)] = &[("http", Transport::Http), ("stdio", Transport::Stdio)];
 const SESSIONS: &[(&str, Sessions)] =
     &[("auto", Sessions::Auto), ("required", Sessions::Required), ("off", Sessions::Off)];
-const CATALOG_MODES: &[(&str, CatalogMode)] =
+pub(super) const CATALOG_MODES: &[(&str, CatalogMode)] =
     &[("normal", CatalogMode::Normal), ("lazy", CatalogMode::Lazy), ("discovery", CatalogMode::Discovery)];
 const LOG_LEVELS: &[(&str, LogLevel)] = &[
     ("off", LogLevel::Off),
@@ -117,6 +117,10 @@ declare! {
         }
         /// Which tools clients see listed.
         catalog_mode: CatalogMode { one_of: CATALOG_MODES; default: CatalogMode::Normal; reload: in_place; }
+        /// Named sets of tools, each at /mcp/NAME.
+        profiles: Vec<Profile> {
+            shape: List(&Nested(Profile::KEYS)); read: profile::read_all(table, catalog_mode)?; reload: in_place;
+        }
         /// Stands between a prefix and a name.
         separator: String { shape: Text; parse: value::separator; default: "__".into(); reload: in_place; }
         /// Entries per list page; 0 is one page.
@@ -222,6 +226,37 @@ impl Config {
     /// The path of `public_url` without its last slash: empty, or such as `/gateway`.
     pub fn path_prefix(&self) -> &str {
         self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
+    }
+
+    /// The profile of this name.
+    pub fn profile(&self, name: &str) -> Option<&Profile> {
+        self.profiles.iter().find(|profile| profile.name == name)
+    }
+
+    /// The profiles' names, as a message lists them.
+    pub fn profile_names(&self) -> String {
+        Vec::from_iter(self.profiles.iter().map(|profile| profile.name.as_str())).join(", ")
+    }
+
+    /// Drops the upstreams that are not in a profile, so that a process which serves only that one starts no others.
+    pub(crate) fn keep_to_profile(&mut self, name: &str) -> Result<()> {
+        let Some(Profile { rules, .. }) = self.profile(name).cloned() else {
+            return Err(ConfigError::new(match self.profile_names().as_str() {
+                "" => "--profile takes the name of one of `profiles`, and this config has none".into(),
+                names => format!("there is no such profile; give --profile one of: {names}"),
+            }));
+        };
+        self.upstreams.retain(|upstream| rules.reveals(&upstream.name));
+        Ok(())
+    }
+
+    /// The rules of every `clients` entry and profile, each with what a message calls its owner.
+    pub fn named_rules(&self) -> impl Iterator<Item = (String, &Rules)> {
+        let clients =
+            self.access.policies.iter().map(|(name, policy)| (format!("client `{name}`"), &policy.rules));
+        clients.chain(
+            self.profiles.iter().map(|profile| (format!("profile `{}`", profile.name), &profile.rules)),
+        )
     }
 
     /// The settings of the gateway's own tools. They speak of every upstream, so they get the loosest result limit.

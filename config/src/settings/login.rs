@@ -58,7 +58,12 @@ impl Login {
             }
             _ => return None,
         };
-        let rules: Vec<_> = rules.iter().map(|rule| (&rule.entry, &rule.claims)).collect();
+        // An ordinary entry has the form that it had in earlier releases, whose tokens stay valid.
+        let term = |rule: &ClaimRule| match rule.is_additive {
+            true => json!([rule.entry, rule.claims, "additive"]),
+            false => json!([rule.entry, rule.claims]),
+        };
+        let rules: Vec<_> = rules.iter().map(term).collect();
         Some(BASE64_URL_SAFE_NO_PAD.encode(&sha256(&json!([own, rules]).to_string())[..12]))
     }
 }

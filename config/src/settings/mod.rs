@@ -20,6 +20,8 @@ mod limits;
 mod login;
 mod output;
 mod personal;
+mod profile;
+mod rules;
 mod sandbox;
 mod tools;
 mod upstream;
@@ -27,8 +29,8 @@ mod upstream_oauth;
 
 pub use self::{
     access::*, admin::*, command::*, gateway::*, health::*, install::*, instancing::Instancing,
-    json_schema::json_schema, launch::*, login::*, personal::Kept, sandbox::*, tools::*, upstream::*,
-    upstream_oauth::*,
+    json_schema::json_schema, launch::*, login::*, personal::Kept, profile::Profile, sandbox::*, tools::*,
+    upstream::*, upstream_oauth::*,
 };
 pub(crate) use self::{
     field::{Field, Scope, Table},

@@ -86,7 +86,7 @@ impl Caller {
         &self.0.name
     }
 
-    /// The `clients` entry that supplies its policy.
+    /// The `clients` entry that supplies its policy, or [several](crate::entries).
     pub fn entry(&self) -> Option<&str> {
         self.0.entry.as_deref()
     }

@@ -8,6 +8,7 @@ mod call;
 mod caller;
 mod capabilities;
 mod client;
+pub mod entries;
 mod error;
 pub mod forwarding;
 pub mod framing;

@@ -1,9 +1,11 @@
 //! What a caller may use.
 
+use serde::{Deserialize, Serialize};
+
 use crate::glob;
 
 /// Patterns with `*`, each `upstream` for all of it or `upstream/tool` for tools alone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rules {
     /// Without a list, everything that is not denied is allowed.
     pub allow: Option<Vec<String>>,
@@ -16,6 +18,11 @@ impl Rules {
     pub fn nothing() -> &'static Self {
         static NOTHING: Rules = Rules { allow: Some(Vec::new()), deny: Vec::new() };
         &NOTHING
+    }
+
+    /// Whether they keep anything from being used.
+    pub fn restrict(&self) -> bool {
+        self.allow.is_some() || !self.deny.is_empty()
     }
 
     /// Whether a tool may be used, or with `None` the rest of an upstream: its prompts and resources.

@@ -117,6 +117,19 @@ pub struct Rate {
     pub burst: u32,
 }
 
+/// The faster of two rates is the greater, and then the one with the larger burst.
+impl Ord for Rate {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        other.interval.cmp(&self.interval).then(self.burst.cmp(&other.burst))
+    }
+}
+
+impl PartialOrd for Rate {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 /// How a call that is safe to repeat is repeated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {

@@ -10,8 +10,10 @@ use crate::{ListKind, Rules};
 pub struct View {
     /// The upstreams that the caller knows of here, in the order of the configuration.
     pub upstreams: Vec<Arc<str>>,
-    /// What the caller may use, or `None` for everything.
-    pub rules: Option<Arc<Rules>>,
+    /// The rules of the caller and of the profile, where they restrict anything. A thing may be used if all allow it.
+    pub rules: Vec<Arc<Rules>>,
+    /// The profile whose endpoint this is.
+    pub profile: Option<Arc<str>>,
     /// What tools and prompts are called.
     pub naming: Naming,
     /// Which tools are listed.
@@ -21,14 +23,19 @@ pub struct View {
 }
 
 impl View {
-    /// Whether this is a view of the endpoint that merges the upstreams.
+    /// Whether this is a view of an endpoint that merges upstreams, which `/mcp` and every profile's do.
     pub fn is_merged(&self) -> bool {
         self.naming == Naming::Merged
     }
 
+    /// Whether a tool may be used, or with `None` the rest of an upstream: its prompts and resources.
+    pub fn allows(&self, upstream: &str, tool: Option<&str>) -> bool {
+        self.rules.iter().all(|rules| rules.allows(upstream, tool))
+    }
+
     /// Whether the rules let the caller use anything of this kind at an upstream.
     pub fn permits(&self, upstream: &str, kind: ListKind) -> bool {
-        self.rules.as_ref().is_none_or(|rules| match kind {
+        self.rules.iter().all(|rules| match kind {
             ListKind::Tools => rules.reveals(upstream),
             _ => rules.allows(upstream, None),
         })

@@ -13,7 +13,7 @@ use std::{
 use dashmap::DashMap;
 use foldhash::HashMap;
 use portico_config::Config;
-use portico_protocol::{Call, CallError, Caller, Limit, LimitExceeded, Limits};
+use portico_protocol::{Call, CallError, Caller, Limit, LimitExceeded, Limits, entries};
 use portico_store::Replicas;
 use tokio::time::Instant;
 
@@ -53,8 +53,8 @@ impl LimitScope {
 pub trait Capacity {
     /// The kind, as refusals and the log name it.
     const KIND: Limit;
-    /// How much the limit allows.
-    type Setting: Copy + Eq + Hash + Debug;
+    /// How much the limit allows. A greater one allows more.
+    type Setting: Copy + Ord + Hash + Debug;
 
     /// This kind's setting among `limits`, if it is on.
     fn setting(limits: &Limits) -> Option<Self::Setting>;
@@ -144,7 +144,8 @@ impl<C: Capacity> ScopedLimiters<C> {
             let setting = C::setting(&target.settings.limits)?;
             return Some(self.limiters.get(Holder::Upstream(Arc::clone(&target.upstream)), setting));
         };
-        let (entry, limits) = by_entry.get_key_value(call.caller.entry()?)?;
+        let name = call.caller.entry()?;
+        let (entry, limits) = by_entry.get_key_value(name).or_else(|| most_generous::<C>(by_entry, name))?;
         let setting = C::setting(limits)?;
         let holder = Holder::Caller { caller: call.caller.clone(), entry: Arc::clone(entry) };
         Some(self.limiters.get(holder, setting))
@@ -161,6 +162,15 @@ impl<C: Capacity> ScopedLimiters<C> {
         };
         *call.queued_since.get_or_insert_with(Instant::now) + timeout
     }
+}
+
+/// Of a caller's several entries, the one that sets the highest limit of this kind. One that sets none lifts none.
+fn most_generous<'a, C: Capacity>(
+    by_entry: &'a HashMap<Arc<str>, Limits>,
+    names: &str,
+) -> Option<(&'a Arc<str>, &'a Limits)> {
+    let granting = entries::granting(names).filter_map(|name| by_entry.get_key_value(name));
+    granting.max_by_key(|(_, limits)| C::setting(limits))
 }
 
 /// One limit of one upstream or caller, with the calls that wait for it.

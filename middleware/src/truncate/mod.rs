@@ -18,6 +18,7 @@
 //! ```
 
 mod cut;
+mod origin;
 mod read;
 mod store;
 
@@ -28,7 +29,7 @@ use portico_runtime::offload;
 use portico_store::Replicas;
 use portico_telemetry::Incident;
 
-use self::{cut::Cutter, store::ResultStore};
+use self::{cut::Cutter, origin::Origin, store::ResultStore};
 use crate::{
     CallFuture, CallLayer, Concern, Inner,
     common::layer::{LoggedId, finish_stream},
@@ -67,6 +68,7 @@ impl Concern for Truncate {
             store: Arc::clone(&self.0),
             caller: call.caller.clone(),
             target: Arc::clone(target),
+            profile: call.view.profile.clone(),
             request_id: LoggedId::of(&call),
         };
         let reply = inner.call(call);
@@ -87,6 +89,7 @@ struct Truncation {
     store: Arc<ResultStore>,
     caller: Caller,
     target: Arc<Target>,
+    profile: Option<Arc<str>>,
     request_id: LoggedId,
 }
 
@@ -103,10 +106,11 @@ impl Truncation {
     }
 
     fn cut(self, result: Object) -> Object {
-        let Self { cutter, store, caller, target, request_id } = self;
+        let Self { cutter, store, caller, target, profile, request_id } = self;
         let limit = cutter.limit;
         tracing::debug!(%request_id, bytes = result.size(), limit, "truncating the result");
-        let keep = |handle, text| store.put(handle, caller, text, limit);
+        let origin = Origin { target: Arc::clone(&target), profile };
+        let keep = |handle, text| store.put(handle, caller, origin, text, limit);
         let (result, is_over) = cutter.cut(result, &target, store.new_handle(), keep);
         if is_over {
             let detail = format_args!(

@@ -9,7 +9,7 @@ use portico_protocol::{
 use portico_store::{ReplicaError, Topic};
 use serde::{Deserialize, Serialize};
 
-use super::{cut::Cutter, store::ResultStore};
+use super::{cut::Cutter, origin::ReaderView, store::ResultStore};
 use crate::{CallFuture, common::layer::ended};
 
 const PAGES: Topic<PageRequest, Page> = Topic::new("page");
@@ -20,6 +20,9 @@ struct PageRequest {
     /// `None` if the client's offset is not a number.
     offset: Option<usize>,
     caller: String,
+    /// A replica of an earlier release sends none.
+    #[serde(default)]
+    view: ReaderView,
     revision: String,
 }
 
@@ -34,8 +37,8 @@ enum Page {
 
 impl PageRequest {
     fn page(&self, store: &ResultStore) -> Page {
-        // Another caller's handle gets the same answer as one that does not exist.
-        let Some((text, limit)) = store.get(&self.handle, &Caller::new(&self.caller)) else {
+        // A handle of another caller, or of a tool outside this view, gets the same answer as one that does not exist.
+        let Some((text, limit)) = store.get(&self.handle, &Caller::new(&self.caller), &self.view) else {
             return Page::Unknown;
         };
         let Some(offset) = self.offset.filter(|offset| *offset <= text.len()) else {
@@ -81,6 +84,7 @@ pub fn read_page(store: &ResultStore, call: &Call) -> CallFuture {
         handle: handle.into_owned(),
         offset: offset.map_or(Some(0), |offset| offset.text().trim_matches('"').parse().ok()),
         caller: call.caller.name().into(),
+        view: ReaderView::of(&call.view),
         revision: call.client.revision.name().into(),
     };
     let owner = store.replicas.as_ref().and_then(|replicas| replicas.remote_owner(&request.handle));

@@ -11,6 +11,8 @@ use portico_protocol::Caller;
 use portico_store::Replicas;
 use tokio::time::Instant;
 
+use super::origin::{Origin, ReaderView};
+
 /// How long a result is kept after it was last read.
 const RESULT_LIFETIME: Duration = Duration::from_secs(15 * 60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -20,6 +22,7 @@ const MAX_RESULTS: usize = 4096;
 #[derive(Debug)]
 struct StoredResult {
     caller: Caller,
+    origin: Origin,
     text: Arc<str>,
     /// The size that its pages are held to.
     limit: usize,
@@ -52,9 +55,9 @@ impl ResultStore {
         self.replicas.as_ref().map(|replicas| replicas.label(&handle)).unwrap_or(handle)
     }
 
-    pub fn put(self: &Arc<Self>, handle: String, caller: Caller, text: String, limit: usize) {
+    pub fn put(self: &Arc<Self>, handle: String, caller: Caller, origin: Origin, text: String, limit: usize) {
         self.sweeper.get_or_init(|| drop(tokio::spawn(sweep(Arc::downgrade(self)))));
-        let stored = StoredResult { caller, text: text.into(), limit, last_read: Instant::now() };
+        let stored = StoredResult { caller, origin, text: text.into(), limit, last_read: Instant::now() };
         let mut results = self.results.lock();
         let mut total = stored.weight() + results.values().map(StoredResult::weight).sum::<usize>();
         while total > MAX_BYTES
@@ -66,11 +69,12 @@ impl ResultStore {
     }
 
     /// The text, and the limit that its pages are held to.
-    pub fn get(&self, handle: &str, caller: &Caller) -> Option<(Arc<str>, usize)> {
+    pub fn get(&self, handle: &str, caller: &Caller, view: &ReaderView) -> Option<(Arc<str>, usize)> {
         let mut results = self.results.lock();
         let stored = results
             .get_mut(handle)
-            .filter(|stored| stored.caller == *caller && stored.last_read.elapsed() < RESULT_LIFETIME)?;
+            .filter(|stored| stored.caller == *caller && view.covers(&stored.origin))
+            .filter(|stored| stored.last_read.elapsed() < RESULT_LIFETIME)?;
         stored.last_read = Instant::now();
         Some((Arc::clone(&stored.text), stored.limit))
     }
@@ -95,16 +99,26 @@ async fn sweep(store: Weak<ResultStore>) {
 
 #[cfg(test)]
 mod tests {
+    use portico_protocol::Call;
+
     use super::*;
+
+    fn origin() -> Origin {
+        Origin { target: Call::example("up", "tool").target.unwrap(), profile: None }
+    }
+
+    fn has(store: &ResultStore, handle: &str, caller: &Caller) -> bool {
+        store.get(handle, caller, &ReaderView::default()).is_some()
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_result_lasts_while_it_is_read_and_then_frees_its_memory() {
         let store = Arc::<ResultStore>::default();
         let ada = Caller::new("ada");
-        store.put("h".into(), ada.clone(), "text".into(), 512);
+        store.put("h".into(), ada.clone(), origin(), "text".into(), 512);
         for _ in 0..3 {
             tokio::time::sleep(RESULT_LIFETIME - SWEEP_INTERVAL).await;
-            assert!(store.get("h", &ada).is_some());
+            assert!(has(&store, "h", &ada));
         }
         tokio::time::sleep(RESULT_LIFETIME + SWEEP_INTERVAL * 2).await;
         assert!(store.results.lock().is_empty());
@@ -115,10 +129,11 @@ mod tests {
         let store = Arc::<ResultStore>::default();
         let ada = Caller::new("ada");
         let flood = Caller::new("flood");
-        store.put("hers".into(), ada.clone(), "text".into(), 512);
-        (0..6)
-            .for_each(|number| store.put(number.to_string(), flood.clone(), "x".repeat(MAX_BYTES / 4), 512));
-        assert!(store.get("hers", &ada).is_some() && store.get("5", &flood).is_some());
+        store.put("hers".into(), ada.clone(), origin(), "text".into(), 512);
+        (0..6).for_each(|number| {
+            store.put(number.to_string(), flood.clone(), origin(), "x".repeat(MAX_BYTES / 4), 512)
+        });
+        assert!(has(&store, "hers", &ada) && has(&store, "5", &flood));
         assert_eq!(store.results.lock().len(), 4);
     }
 
@@ -127,7 +142,9 @@ mod tests {
         let store = Arc::<ResultStore>::default();
         let ada = Caller::new("ada");
         let flood = Caller::new("flood");
-        let put = |handle: &str, caller: &Caller| store.put(handle.into(), caller.clone(), "x".into(), 512);
+        let put = |handle: &str, caller: &Caller| {
+            store.put(handle.into(), caller.clone(), origin(), "x".into(), 512)
+        };
         for (handle, caller) in [("hers", &ada), ("oldest", &flood)] {
             put(handle, caller);
             tokio::time::advance(Duration::from_secs(1)).await;
@@ -136,6 +153,6 @@ mod tests {
         assert_eq!(store.results.lock().len(), 4096);
         put("newest", &ada);
         assert_eq!(store.results.lock().len(), 4096);
-        assert!(store.get("oldest", &flood).is_none());
+        assert!(!has(&store, "oldest", &flood));
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::{Form, response::Response};
+use axum::{Form, extract::Query, response::Response};
 use http::{HeaderMap, Uri};
-use portico_config::{Access, Config, Policy};
+use portico_config::{Access, CatalogMode, Config, Policy, Profile, Rules};
+use portico_protocol::entries;
 use portico_upstream::ToolStatus;
 use serde::Deserialize;
 
@@ -20,7 +21,10 @@ struct ConnectPage {
     page: Page,
     is_unapplied: bool,
     url: String,
+    /// The profile that `url` and the snippets are for.
+    chosen: Option<String>,
     snippets: Vec<Snippet>,
+    profiles: Vec<ProfileRow>,
     has_tokens: bool,
     clients: Vec<ClientRow>,
     /// `None` unless the gateway signs people in itself.
@@ -47,10 +51,22 @@ struct ClientRow {
     tools: usize,
 }
 
+struct ProfileRow {
+    profile: Profile,
+    url: String,
+    /// How many of the enabled tools it has.
+    tools: usize,
+}
+
+#[derive(Deserialize)]
+pub struct Choice {
+    profile: Option<String>,
+}
+
 struct GrantRow {
     id: String,
     grant: Grant,
-    /// The person's `clients` entry, or why the grant does not work under this configuration.
+    /// The person's `clients` entries, or why the grant does not work under this configuration.
     entry: Result<String, &'static str>,
 }
 
@@ -63,14 +79,25 @@ fn client_name(grant: &Grant) -> &str {
     if grant.client_name.is_empty() { "a client with no name" } else { &grant.client_name }
 }
 
+fn count_allowed(tools: &[ToolStatus], rules: &Rules) -> usize {
+    tools.iter().filter(|tool| tool.shown.is_ok() && rules.allows(&tool.upstream, Some(&tool.name))).count()
+}
+
+impl ProfileRow {
+    fn mode(&self) -> &'static str {
+        match self.profile.catalog_mode {
+            CatalogMode::Normal => "normal",
+            CatalogMode::Lazy => "lazy",
+            CatalogMode::Discovery => "discovery",
+        }
+    }
+}
+
 impl ClientRow {
     fn all(access: &Access, tools: &[ToolStatus]) -> Vec<Self> {
         let client = |name: &str, proof: String, entry: Option<&str>| {
             let policy = entry.and_then(|entry| access.policies.get(entry)).cloned().unwrap_or_default();
-            let may_call = |tool: &&ToolStatus| {
-                tool.shown.is_ok() && policy.rules.allows(&tool.upstream, Some(&tool.name))
-            };
-            Self { name: name.to_owned(), proof, tools: tools.iter().filter(may_call).count(), policy }
+            Self { name: name.to_owned(), proof, tools: count_allowed(tools, &policy.rules), policy }
         };
         let tokens =
             access.tokens.iter().map(|token| client(&token.caller, "A token".into(), token.entry.as_deref()));
@@ -103,11 +130,20 @@ impl ClientRow {
     }
 }
 
-pub async fn show(admin: AdminState, page: Page, uri: Uri, headers: HeaderMap) -> Result<Response> {
+pub async fn show(
+    admin: AdminState,
+    page: Page,
+    uri: Uri,
+    headers: HeaderMap,
+    Query(Choice { profile: chosen }): Query<Choice>,
+) -> Result<Response> {
     let mut config = Config::clone(&admin.config());
+    if chosen.as_ref().is_some_and(|name| config.profile(name).is_none()) {
+        return Err(AdminError::not_found("There is no such profile."));
+    }
     // The listener's own address is useless outside a container, while the browser's is known to work.
     let root = config.public_url.take().map_or_else(|| admin.site(&uri, &headers), Ok)?;
-    let url = format!("{root}mcp");
+    let merged_url = format!("{root}mcp");
     config.public_url = Some(root);
 
     let access = &config.access;
@@ -117,16 +153,37 @@ pub async fn show(admin: AdminState, page: Page, uri: Uri, headers: HeaderMap) -
     };
     let more_grants = grants.as_ref().map_or(0, |grants| grants.len().saturating_sub(MAX_GRANTS));
     let row = |(id, grant): (String, Grant)| {
-        let entry = grant.person.entry(access).map(|entry| entry.unwrap_or("Everything").to_owned());
+        let names = |entry: String| Vec::from_iter(entries::granting(&entry)).join(" + ");
+        let entry = grant.person.entry(access).map(|entry| entry.map_or("Everything".into(), names));
         GrantRow { id, grant, entry }
     };
     let grants = grants.map(|grants| grants.into_iter().take(MAX_GRANTS).map(row).collect());
     let is_unapplied = admin.editor.file().await?.is_unapplied;
     let render = move |admin: &Admin| {
-        let snippets = (admin.snippets)(&config);
+        let url_of = |profile: &str| format!("{merged_url}/{profile}");
+        let url = chosen.as_deref().map_or_else(|| merged_url.clone(), url_of);
+        let snippets = (admin.snippets)(&config, chosen.as_deref());
         let has_tokens = !config.access.tokens.is_empty();
-        let clients = ClientRow::all(&config.access, &admin.gateway.catalogs.upstream_tools(None));
-        html(&ConnectPage { page, is_unapplied, url, snippets, has_tokens, clients, grants, more_grants })
+        let tools = admin.gateway.catalogs.upstream_tools(None);
+        let clients = ClientRow::all(&config.access, &tools);
+        let row = |profile: Profile| ProfileRow {
+            url: url_of(&profile.name),
+            tools: count_allowed(&tools, &profile.rules),
+            profile,
+        };
+        let profiles = config.profiles.into_iter().map(row).collect();
+        html(&ConnectPage {
+            page,
+            is_unapplied,
+            url,
+            chosen,
+            snippets,
+            profiles,
+            has_tokens,
+            clients,
+            grants,
+            more_grants,
+        })
     };
     admin.blocking(render).await
 }

@@ -72,7 +72,7 @@ pub struct AdminParts {
     /// The counts that the charts are drawn from.
     pub call_stats: Arc<CallStats>,
     /// Makes each kind of client's snippet for a gateway that serves this configuration over HTTP.
-    pub snippets: fn(&Config) -> Vec<Snippet>,
+    pub snippets: fn(&Config, Option<&str>) -> Vec<Snippet>,
     /// Builds a supervisor under which an upstream can be tested.
     pub supervise: fn(&Arc<Config>, Store, Arc<Redactor>) -> Supervised,
 }
@@ -87,7 +87,7 @@ pub struct Admin {
     accounts: Arc<Accounts>,
     editor: Arc<Editor>,
     journal: Journal,
-    snippets: fn(&Config) -> Vec<Snippet>,
+    snippets: fn(&Config, Option<&str>) -> Vec<Snippet>,
     supervise: fn(&Arc<Config>, Store, Arc<Redactor>) -> Supervised,
     history: Arc<charts::History>,
     logins: Logins,

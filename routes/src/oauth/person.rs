@@ -56,8 +56,8 @@ impl Person {
         }
     }
 
-    /// The `clients` entry that applies to them, if there are any, or why they are not admitted.
-    pub fn entry<'a>(&self, access: &'a Access) -> Result<Option<&'a str>, &'static str> {
+    /// The `clients` entries that apply to them, if there are any, or why they are not admitted.
+    pub fn entry(&self, access: &Access) -> Result<Option<String>, &'static str> {
         let login = access.login().ok_or("signing in is off")?;
         let entry = match &self.proof {
             Proof::Password(digest) => {

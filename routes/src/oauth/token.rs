@@ -117,7 +117,7 @@ fn access_token(server: &AuthServer, id: String, grant: &Grant, audience: String
         exp: seconds(now + AccessToken::LIFETIME),
         jti: random_id(),
         sid: id,
-        entry: entry.map(str::to_owned),
+        entry,
         terms: server.login.terms(name, &server.access.claim_rules).unwrap_or_default(),
         caller: grant.person.details(&server.oauth.kept),
     };

@@ -23,13 +23,15 @@ const BACKLOG: usize = 256;
 
 /// Serves one client. The first future ends with its input; the second, once all that it asked for has
 /// been written. `start_upstreams` is called at its first request, which says what they may be offered.
+/// With a `profile`, the client gets what that profile's endpoint has.
 pub fn serve(
     gateway: Arc<Gateway>,
+    profile: Option<Arc<str>>,
     start_upstreams: impl FnOnce(Caller, Client),
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
 ) -> (impl Future<Output = io::Result<()>>, impl Future<Output = io::Result<()>>) {
-    let context = RequestContext::of_stdio(&gateway);
+    let context = RequestContext { scope: profile, ..RequestContext::of_stdio(&gateway) };
     let (connection, replies) = duplex::open(context.clone(), BACKLOG);
     (read(input, context, connection, Some(start_upstreams)), write(output, replies))
 }

@@ -43,12 +43,12 @@ pub async fn single(State(gateway): State<Arc<Gateway>>, name: Path<String>, req
     serve(gateway, Some(&name), request).await
 }
 
-async fn serve(gateway: Arc<Gateway>, upstream: Option<&str>, request: Request) -> Served {
+async fn serve(gateway: Arc<Gateway>, name: Option<&str>, request: Request) -> Served {
     let (head, body) = request.into_parts();
     let mut context = RequestContext::of_http(gateway, &head, Via::Mcp)?;
-    if let Some(upstream) = upstream {
-        let unknown = || format!("Unknown upstream: {}", printable(upstream, 100));
-        let scope = context.gateway.catalogs.scope(context.caller(), upstream);
+    if let Some(name) = name {
+        let unknown = || format!("Unknown upstream or profile: {}", printable(name, 100));
+        let scope = context.gateway.catalogs.scope(context.caller(), name);
         context.scope = Some(scope.ok_or_else(|| Rejection::new(StatusCode::NOT_FOUND, unknown()))?);
     }
     let has_sessions = || {

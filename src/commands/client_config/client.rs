@@ -34,15 +34,16 @@ impl Client {
     /// What to paste, or why this client cannot connect.
     pub fn snippet(self, endpoint: &Endpoint) -> Result<String, &'static str> {
         let server = self.server(endpoint);
+        let name = endpoint.name();
         let file = match self {
             Self::ClaudeAi => return connector(endpoint),
-            Self::Codex => return Ok(toml(&server)),
+            Self::Codex => return Ok(toml(name, &server)),
             Self::Vscode if server.get("headers").is_some() => json!({
                 "inputs": [{"id": "portico-token", "type": "promptString", "description": "Portico token", "password": true}],
-                "servers": {"portico": server},
+                "servers": {name: server},
             }),
-            Self::Vscode => json!({"servers": {"portico": server}}),
-            _ => json!({"mcpServers": {"portico": server}}),
+            Self::Vscode => json!({"servers": {name: server}}),
+            _ => json!({"mcpServers": {name: server}}),
         };
         Ok(format!("{file:#}"))
     }
@@ -52,7 +53,7 @@ impl Client {
             if matches!(self, Self::ClaudeCode | Self::Vscode) { json!({"type": kind}) } else { json!({}) }
         };
         match endpoint {
-            Endpoint::Stdio { command, args } => {
+            Endpoint::Stdio { command, args, .. } => {
                 let mut server = typed("stdio");
                 server["command"] = json!(command);
                 server["args"] = json!(args);
@@ -92,7 +93,7 @@ fn adapter(url: &str, is_local: bool, has_tokens: bool) -> Value {
 
 fn connector(endpoint: &Endpoint) -> Result<String, &'static str> {
     match endpoint {
-        Endpoint::Http { url, is_local: false, has_tokens, has_oauth } if url.starts_with("https:") => {
+        Endpoint::Http { url, is_local: false, has_tokens, has_oauth, .. } if url.starts_with("https:") => {
             Ok(if *has_oauth || !has_tokens { url.clone() } else { format!("{url}\n{CONNECTOR_TOKEN}") })
         }
         _ => Err("Claude.ai connects from the internet, so it needs HTTP with an https `public_url`"),
@@ -100,7 +101,7 @@ fn connector(endpoint: &Endpoint) -> Result<String, &'static str> {
 }
 
 /// Writes the members as JSON, since its strings and arrays are valid TOML.
-fn toml(server: &Value) -> String {
+fn toml(name: &str, server: &Value) -> String {
     let members = server.as_object().into_iter().flatten().map(|(key, value)| format!("\n{key} = {value}"));
-    format!("[mcp_servers.portico]{}", members.collect::<String>())
+    format!("[mcp_servers.{name}]{}", members.collect::<String>())
 }

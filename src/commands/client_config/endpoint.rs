@@ -12,8 +12,8 @@ use super::client::TOKEN_VARIABLE;
 use crate::output;
 
 pub enum Endpoint {
-    Stdio { command: String, args: Vec<String> },
-    Http { url: String, is_local: bool, has_tokens: bool, has_oauth: bool },
+    Stdio { name: String, command: String, args: Vec<String> },
+    Http { name: String, url: String, is_local: bool, has_tokens: bool, has_oauth: bool },
 }
 
 impl Endpoint {
@@ -32,21 +32,36 @@ impl Endpoint {
         for file in files {
             args.extend(["--env-file".into(), absolute(&file)?]);
         }
-        Ok(Self::Stdio { command: absolute(&std::env::current_exe()?)?, args })
+        args.extend(sources.profile.iter().map(|profile| format!("--profile={profile}")));
+        let name = server_name(sources.profile.as_deref());
+        Ok(Self::Stdio { name, command: absolute(&std::env::current_exe()?)?, args })
     }
 
-    pub fn http(config: &Config) -> Self {
+    pub fn http(config: &Config, profile: Option<&str>) -> Self {
         let mut address = config.listen_addr;
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
         let scheme = if config.tls.is_some() { "https" } else { "http" };
+        let path = profile.map_or("mcp".into(), |profile| format!("mcp/{profile}"));
         let (url, is_local) = match &config.public_url {
-            Some(base) => (format!("{base}mcp"), base.host_str().is_some_and(is_loopback)),
-            None => (format!("{scheme}://{address}/mcp"), address.ip().is_loopback()),
+            Some(base) => (format!("{base}{path}"), base.host_str().is_some_and(is_loopback)),
+            None => (format!("{scheme}://{address}/{path}"), address.ip().is_loopback()),
         };
         let has_tokens = !config.access.tokens.is_empty();
-        Self::Http { url, is_local, has_tokens, has_oauth: config.access.oauth.is_some() }
+        Self::Http {
+            name: server_name(profile),
+            url,
+            is_local,
+            has_tokens,
+            has_oauth: config.access.oauth.is_some(),
+        }
+    }
+
+    /// What the client calls the server.
+    pub fn name(&self) -> &str {
+        let (Self::Stdio { name, .. } | Self::Http { name, .. }) = self;
+        name
     }
 
     /// Prints what must be done besides pasting the snippet.
@@ -67,6 +82,11 @@ impl Endpoint {
             ));
         }
     }
+}
+
+/// Each profile has a name of its own, so that one client can have several.
+fn server_name(profile: Option<&str>) -> String {
+    profile.map_or("portico".into(), |profile| format!("portico-{profile}"))
 }
 
 fn absolute(path: &Path) -> anyhow::Result<String> {

@@ -16,6 +16,7 @@ use crate::output::{self, STRONG, styled};
 #[command(after_help = "Examples:
   portico client-config
   portico client-config --client claude-desktop --stdio
+  portico client-config --client cursor --profile support
   portico client-config --client codex >> ~/.codex/config.toml")]
 pub struct Arguments {
     #[command(flatten)]
@@ -26,17 +27,20 @@ pub struct Arguments {
     /// Have the client start the gateway, whatever the config's transport
     #[arg(long)]
     stdio: bool,
+    /// Connect to this profile
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Result<()> {
-    let sources = Sources { stdio, ..source.sources()? };
+pub fn run(Arguments { source, client, stdio, profile, json }: Arguments) -> anyhow::Result<()> {
+    let sources = Sources { stdio, profile, ..source.sources()? };
     let loaded = portico_config::load(&sources)?;
     let endpoint = match loaded.config.transport {
         Transport::Stdio => Endpoint::stdio(&loaded, &sources)?,
-        Transport::Http => Endpoint::http(&loaded.config),
+        Transport::Http => Endpoint::http(&loaded.config, sources.profile.as_deref()),
     };
     match client {
         Some(client) => {
@@ -62,6 +66,10 @@ pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Resu
         }
     }
     endpoint.advise(&loaded.config);
+    if sources.profile.is_none() && !loaded.config.profiles.is_empty() {
+        let names = loaded.config.profile_names();
+        output::remark(format_args!("To connect to one profile, add --profile with one of: {names}"));
+    }
     let path = loaded.path.unwrap_or_default();
     if path.extension().is_some_and(|extension| extension == "json" || extension == "toml") {
         output::warn(
@@ -73,8 +81,8 @@ pub fn run(Arguments { source, client, stdio, json }: Arguments) -> anyhow::Resu
 }
 
 /// Every client's snippet for HTTP, which the admin UI shows.
-pub fn snippets(config: &Config) -> Vec<Snippet> {
-    let endpoint = Endpoint::http(config);
+pub fn snippets(config: &Config, profile: Option<&str>) -> Vec<Snippet> {
+    let endpoint = Endpoint::http(config, profile);
     let snippets = Client::value_variants().iter().map(|client| {
         let (title, location) = client.title_and_location();
         Snippet { title, location, text: client.snippet(&endpoint) }

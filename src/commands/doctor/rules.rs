@@ -34,12 +34,10 @@ pub fn check(config: &Config, statuses: &[UpstreamStatus], listed: &[ToolStatus]
             findings.push(Finding::new("unmatched_filter", message));
         }
     }
-    for (name, policy) in &config.access.policies {
-        let rules =
-            keyed("allow", policy.rules.allow.iter().flatten()).chain(keyed("deny", &policy.rules.deny));
+    for (owner, rules) in config.named_rules() {
+        let rules = keyed("allow", rules.allow.iter().flatten()).chain(keyed("deny", &rules.deny));
         for (key, rule) in rules.filter(|(_, rule)| !statuses.iter().any(|status| covers(rule, status))) {
-            let message =
-                format!("client `{name}`: `{rule}` in `{key}` matches nothing that is enabled; {USE_PATH}");
+            let message = format!("{owner}: `{rule}` in `{key}` matches nothing that is enabled; {USE_PATH}");
             findings.push(Finding::new("unmatched_policy", message));
         }
     }

@@ -1,6 +1,6 @@
 //! The current catalog of every view, and how one request reads it.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
@@ -39,14 +39,17 @@ impl Catalogs {
         })
     }
 
-    /// A caller's view at the endpoint of the upstream `scope`, or at the merged one.
+    /// A caller's view at the endpoint of the upstream or profile `scope`, or at `/mcp`.
     pub fn view(&self, caller: &Caller, scope: Option<&str>) -> Arc<View> {
-        Arc::clone(self.common.load().views.get(caller, scope))
+        self.common.load().views.get(caller, scope)
     }
 
-    /// The scope of one upstream's endpoint, if there is one of that name that the caller may know of.
-    pub fn scope(&self, caller: &Caller, upstream: &str) -> Option<Arc<str>> {
-        self.common.load().views.get(caller, Some(upstream)).upstreams.first().cloned()
+    /// The scope of an upstream's or a profile's endpoint, if there is one of that name that the caller may know of.
+    pub fn scope(&self, caller: &Caller, name: &str) -> Option<Arc<str>> {
+        let view = self.view(caller, Some(name));
+        let Some(profile) = &view.profile else { return view.upstreams.first().cloned() };
+        // A profile's name and instructions are not for a restricted caller who may use nothing in it.
+        (!view.upstreams.is_empty() || self.view(caller, None).rules.is_empty()).then(|| Arc::clone(profile))
     }
 
     /// The way into the catalog for a request of this era, by this caller and at this endpoint.
@@ -70,7 +73,14 @@ impl Catalogs {
 
     /// The tools that a caller's model can use at the merged endpoint, the gateway's own first.
     pub fn inventory(&self, caller: &Caller) -> Vec<ToolStatus> {
-        self.with_snapshot(caller, |snapshot| inventory::usable(snapshot, snapshot.views.get(caller, None)))
+        self.inventory_of_profile(caller, None)
+    }
+
+    /// Like [`Self::inventory`], within a profile if one is named.
+    pub fn inventory_of_profile(&self, caller: &Caller, profile: Option<&str>) -> Vec<ToolStatus> {
+        self.with_snapshot(caller, |snapshot| {
+            inventory::usable(snapshot, &snapshot.views.within(caller, profile, None))
+        })
     }
 
     fn is_awaited(&self, upstream: &str) -> bool {
@@ -134,9 +144,10 @@ pub struct Lookup<'a> {
 impl Lookup<'_> {
     /// The view for the call to carry, so that no reload during the look-up escapes the policy layer.
     pub fn into_view(self) -> Arc<View> {
-        let snapshot = self.catalogs.common.load();
-        let current = snapshot.views.current(&self.view, self.caller);
-        if Arc::ptr_eq(current, &self.view) { self.view } else { Arc::clone(current) }
+        match self.catalogs.common.load().views.current(&self.view, self.caller) {
+            Cow::Borrowed(_) => self.view,
+            Cow::Owned(current) => current,
+        }
     }
 
     /// The catalog for a list, once the upstreams that have no lists yet have had their `startup_wait`, and those that
@@ -187,15 +198,14 @@ impl Lookup<'_> {
     /// Whether a caller with no policy would find this name at the same endpoint. Only the operator may be told.
     pub fn exists_without_policy(&self, kind: ListKind, name: &str) -> bool {
         self.catalogs.with_snapshot(self.caller, |snapshot| {
-            let (_, column) = snapshot.views.current(&self.view, self.caller).index;
-            let view = &snapshot.views.rows[super::views::UNRESTRICTED][column];
+            let view = snapshot.views.without_rules(&snapshot.views.current(&self.view, self.caller));
             snapshot.catalog(view, self.era).find(kind, name).is_some()
         })
     }
 
     pub(crate) fn catalog_now(&self) -> Arc<Catalog> {
         self.catalogs.with_snapshot(self.caller, |snapshot| {
-            Arc::clone(snapshot.catalog(snapshot.views.current(&self.view, self.caller), self.era))
+            snapshot.catalog(&snapshot.views.current(&self.view, self.caller), self.era)
         })
     }
 
@@ -214,9 +224,11 @@ impl Lookup<'_> {
             .collect()
     }
 
-    /// The same request at one upstream's endpoint.
+    /// The same request at one upstream's endpoint, still narrowed by its profile.
     pub(super) fn at(&self, upstream: &Upstream) -> Self {
-        Self { view: self.catalogs.view(self.caller, Some(&upstream.name)), ..*self }
+        let profile = self.view.profile.as_deref();
+        let view = self.catalogs.common.load().views.within(self.caller, profile, Some(&upstream.name));
+        Self { view, ..*self }
     }
 
     /// Waits for one upstream's list as [`Self::catalog`] would, and says why if it has none to show.

@@ -2,8 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use portico_config::Rules;
-use portico_protocol::{Era, Json, ListKind, Object, Target, redact::Redactor};
+use portico_protocol::{Era, Json, ListKind, Object, Target, View, redact::Redactor};
 use portico_telemetry::Incident;
 
 use super::{
@@ -117,10 +116,8 @@ impl Entry {
         !self.is_app_only && !self.target.is_gateways()
     }
 
-    pub fn is_allowed_by(&self, rules: Option<&Rules>) -> bool {
-        rules.is_none_or(|rules| {
-            rules.allows(&self.target.upstream, (self.kind == ListKind::Tools).then_some(&self.target.name))
-        })
+    pub fn is_allowed_by(&self, view: &View) -> bool {
+        view.allows(&self.target.upstream, (self.kind == ListKind::Tools).then_some(&self.target.name))
     }
 
     /// The definition under this name, for a client of this era.

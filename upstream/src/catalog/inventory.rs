@@ -61,7 +61,8 @@ pub fn estimated_tokens(bytes: usize) -> usize {
 
 /// The tools that a model can use in a merged view, in the order in which they are listed.
 pub fn usable(snapshot: &Snapshot, view: &Arc<View>) -> Vec<ToolStatus> {
-    let own = snapshot.catalog(view, ERA).tools().take_while(|(_, tool)| tool.target.is_gateways());
+    let catalog = snapshot.catalog(view, ERA);
+    let own = catalog.tools().take_while(|(_, tool)| tool.target.is_gateways());
     let own = own.map(|(name, tool)| ToolStatus {
         upstream: Arc::clone(&tool.target.upstream),
         name: name.to_owned(),
@@ -80,7 +81,8 @@ pub fn usable(snapshot: &Snapshot, view: &Arc<View>) -> Vec<ToolStatus> {
 /// All that the upstreams of a merged view list as tools, or all that one of them does.
 pub fn of_upstreams(snapshot: &Snapshot, view: &Arc<View>, only: Option<&str>) -> Vec<ToolStatus> {
     let config = &snapshot.views.config;
-    let holders: HashMap<_, _> = snapshot.catalog(view, ERA).tools().collect();
+    let catalog = snapshot.catalog(view, ERA);
+    let holders: HashMap<_, _> = catalog.tools().collect();
     let mut tools = Vec::new();
     for upstream in view.upstreams.iter().filter(|name| only.is_none_or(|only| ***name == *only)) {
         let position = snapshot.views.positions[upstream];

@@ -32,6 +32,8 @@ pub struct Catalog {
     view: Arc<View>,
     era: Era,
     page_size: usize,
+    /// The instructions of the view's profile, if it has its own.
+    own_instructions: Option<String>,
     /// Whether every upstream of the view has its lists in it.
     is_complete: bool,
     /// The upstreams of the view whose lists clients wait for.
@@ -66,10 +68,12 @@ impl Catalog {
         };
         let sources: Vec<_> = upstreams.iter().filter_map(source).collect();
         let awaited = upstreams.iter().filter(|(_, lists)| lists.is_awaited());
+        let profile = view.profile.as_deref().and_then(|name| config.profile(name));
         let mut catalog = Self {
             view,
             era,
             page_size: config.page_size,
+            own_instructions: profile.and_then(|profile| profile.instructions.clone()),
             is_complete: sources.len() == upstreams.len(),
             awaited: awaited.map(|(upstream, _)| upstream.name.as_str().into()).collect(),
             has_latecomers: upstreams.iter().any(|(_, lists)| lists.listings.is_none() && !lists.has_failed),
@@ -108,7 +112,7 @@ impl Catalog {
 
     fn allowed(&self, kind: ListKind) -> impl Iterator<Item = &Arc<Entry>> {
         let listed = self.sources.iter().flat_map(move |(_, listing)| listing.entries(kind));
-        listed.filter(|entry| entry.is_allowed_by(self.view.rules.as_deref()))
+        listed.filter(|entry| entry.is_allowed_by(&self.view))
     }
 
     /// The table of the gateway's `own` entries and then the upstreams'. The first entry with a name keeps it.
@@ -154,7 +158,7 @@ impl Catalog {
         for (_, lists) in upstreams {
             let entries =
                 lists.listings.iter().flat_map(|listings| listings[self.era as usize].entries(kind));
-            for entry in entries.filter(|entry| entry.is_allowed_by(self.view.rules.as_deref())) {
+            for entry in entries.filter(|entry| entry.is_allowed_by(&self.view)) {
                 let target = (!self.has_latecomers && !lists.is_withdrawn).then(|| Arc::clone(&entry.target));
                 originals.entry(&entry.target.name).and_modify(|first| *first = None).or_insert(target);
             }
@@ -175,7 +179,8 @@ impl Catalog {
 
     fn report(&self, incident: Incident, entry: &Entry, detail: impl std::fmt::Display) {
         // The other catalogs are built from the same lists, and would only say it again.
-        if self.view.is_merged() && self.view.rules.is_none() && self.era == Era::Legacy {
+        let is_whole = self.view.is_merged() && self.view.rules.is_empty() && self.view.profile.is_none();
+        if is_whole && self.era == Era::Legacy {
             incident.report(&entry.target.upstream, &entry.merged_name, detail);
         }
     }
@@ -336,8 +341,11 @@ impl Catalog {
         capabilities
     }
 
-    /// The upstreams' instructions, each under its name when they are merged.
+    /// The profile's instructions, or else the upstreams', each under its name when they are merged.
     pub fn instructions(&self) -> Option<String> {
+        if let Some(own) = &self.own_instructions {
+            return (!own.is_empty()).then(|| own.clone());
+        }
         let sections = self.sources.iter().filter_map(|(config, listing)| {
             let text = listing.instructions.as_deref()?;
             let under_name = || format!("## {}\n\n{text}", config.name);

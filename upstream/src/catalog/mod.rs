@@ -4,6 +4,7 @@
 //! snapshot of them all, from which the [`Catalog`] of each view is built when it is first needed.
 
 pub(crate) mod apps;
+mod cache;
 mod catalogs;
 mod conflicts;
 pub mod directory;

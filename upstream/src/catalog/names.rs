@@ -1,7 +1,7 @@
 //! The names that tools and prompts have in a list that merges several upstreams.
 
-use portico_config::{Config, Rules, UpstreamConfig};
-use portico_protocol::ListKind;
+use portico_config::{Config, UpstreamConfig};
+use portico_protocol::{ListKind, View};
 
 /// The longest name that the model APIs behind most clients accept.
 const MAX_LENGTH: usize = 64;
@@ -27,7 +27,7 @@ pub fn merged_tool_name_in(config: &Config, upstream: &str, tool: &str) -> Strin
 /// Whether an upstream that has not listed anything yet might turn out to have this name.
 pub fn could_have(
     config: &UpstreamConfig,
-    rules: Option<&Rules>,
+    view: Option<&View>,
     separator: &str,
     kind: ListKind,
     name: &str,
@@ -35,7 +35,7 @@ pub fn could_have(
     // A hidden tool must be treated as one that does not exist, or the error would give it away. So any name with
     // the prefix counts, while the new name of a renamed tool counts only if that tool is shown.
     let is_shown = |original: &str| {
-        config.tools.shows(original) && rules.is_none_or(|rules| rules.allows(&config.name, Some(original)))
+        config.tools.shows(original) && view.is_none_or(|view| view.allows(&config.name, Some(original)))
     };
     let is_rename = |(original, renamed): (&String, &String)| renamed == name && is_shown(original);
     kind == ListKind::Tools && config.tools.rename.iter().any(is_rename)

@@ -107,8 +107,8 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
     let config = lookup.config();
     let mut candidates = lookup.upstreams(kind);
     if lookup.view.is_merged() {
-        let rules = lookup.view.rules.as_deref();
-        candidates.retain(|known| names::could_have(&known.config, rules, &config.separator, kind, name));
+        let view = Some(&*lookup.view);
+        candidates.retain(|known| names::could_have(&known.config, view, &config.separator, kind, name));
     }
     debug!(
         request_id = lookup.request_id.map(display),

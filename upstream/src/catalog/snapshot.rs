@@ -7,7 +7,7 @@ use std::{
 
 use portico_protocol::{Caller, Era, ListKind, View};
 
-use super::{ByEra, Catalog, Entry, PublishedLists, Upstream, views::Views};
+use super::{ByEra, Catalog, Entry, PublishedLists, Upstream, cache::Cache, views::Views};
 
 /// The catalog of each view in one row of [`Views`], built when it is first asked for.
 type Row = Vec<ByEra<OnceLock<Arc<Catalog>>>>;
@@ -18,7 +18,10 @@ pub struct Snapshot {
     pub lists: Vec<PublishedLists>,
     /// Whether any of the lists are one caller's own.
     pub is_personal: bool,
+    /// For the rows that [`Views`] builds in advance.
     catalogs: Vec<OnceLock<Row>>,
+    /// For the other rows, by their numbers.
+    other_catalogs: Cache<usize, Arc<Row>>,
 }
 
 impl Snapshot {
@@ -32,20 +35,31 @@ impl Snapshot {
             lists.push(own.or_else(|| provider.lists(None)).unwrap_or_default());
         }
         lists.resize_with(views.positions.len(), PublishedLists::default);
-        let catalogs = vec![OnceLock::new(); views.rows.len()];
-        Arc::new(Self { views: Arc::clone(views), lists, is_personal, catalogs })
+        let catalogs = vec![OnceLock::new(); views.fixed_rows()];
+        Arc::new(Self {
+            views: Arc::clone(views),
+            lists,
+            is_personal,
+            catalogs,
+            other_catalogs: Cache::default(),
+        })
     }
 
     /// The catalog of a view, which must be one of this snapshot's `views`.
-    pub fn catalog(&self, view: &Arc<View>, era: Era) -> &Arc<Catalog> {
-        let Views { config, positions, rows, .. } = &*self.views;
+    pub fn catalog(&self, view: &Arc<View>, era: Era) -> Arc<Catalog> {
+        let Views { config, positions, .. } = &*self.views;
         let (row, column) = view.index;
-        let catalogs = self.catalogs[row].get_or_init(|| vec![Default::default(); rows[row].len()]);
-        catalogs[column][era as usize].get_or_init(|| {
+        let new_row = || vec![Default::default(); self.views.columns()];
+        let catalogs: &Row = match self.catalogs.get(row) {
+            Some(fixed) => fixed.get_or_init(new_row),
+            None => &self.other_catalogs.get_or_make(&row, || Arc::new(new_row())),
+        };
+        let catalog = catalogs[column][era as usize].get_or_init(|| {
             let shown = view.upstreams.iter().map(|name| positions[name]);
             let shown: Vec<_> = shown.map(|at| (&config.upstreams[at], &self.lists[at])).collect();
             Arc::new(Catalog::new(config, Arc::clone(view), era, &shown))
-        })
+        });
+        Arc::clone(catalog)
     }
 
     /// The lists in which an upstream differs from an earlier snapshot.

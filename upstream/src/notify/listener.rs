@@ -183,8 +183,12 @@ impl Listener {
 
     /// Whether the client may see things of this kind at an upstream, which may be one that is being removed.
     pub(super) fn sees(&self, upstream: &str, kind: ListKind) -> bool {
-        self.scope.as_deref().is_none_or(|only| only == upstream)
-            && self.registry.catalogs.view(&self.caller, None).permits(upstream, kind)
+        let catalogs = &self.registry.catalogs;
+        let view = catalogs.view(&self.caller, self.scope.as_deref());
+        if view.is_merged() {
+            return view.permits(upstream, kind);
+        }
+        self.scope.as_deref() == Some(upstream) && catalogs.view(&self.caller, None).permits(upstream, kind)
     }
 
     pub(crate) fn list_changed(&self, kind: ListKind) {

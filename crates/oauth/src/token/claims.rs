@@ -8,7 +8,7 @@ use std::{
 use jsonwebtoken::{Algorithm, DecodingKey, Validation, errors::ErrorKind};
 use jwks_client_rs::JsonWebKey;
 use portico_config::{ClaimRule, ClaimValues, GOOGLE, Kept, OAuth, User};
-use portico_protocol::{Caller, CallerDetails, printable};
+use portico_protocol::{Caller, CallerDetails, entries, printable};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -89,10 +89,11 @@ impl Claims {
         wanted.iter().all(|(claim, wanted)| self.values(claim).iter().any(|value| wanted.contains(value)))
     }
 
-    /// The `clients` entry of the first rule that matches, or `None` if none does. With no rules at all, everyone
-    /// is admitted without an entry, which is `Some(None)`.
-    pub fn entry<'a>(&self, rules: &'a [ClaimRule]) -> Option<Option<&'a str>> {
-        let entry = rules.iter().find(|rule| self.satisfy(&rule.claims)).map(|rule| rule.entry.as_str());
+    /// The `clients` [entries] that apply, or `None` if no rule matches. With no rules at all, everyone is admitted
+    /// without an entry, which is `Some(None)`.
+    pub fn entry(&self, rules: &[ClaimRule]) -> Option<Option<String>> {
+        let matching = rules.iter().filter(|rule| self.satisfy(&rule.claims));
+        let entry = entries::join(matching.map(|rule| (rule.entry.as_str(), rule.is_additive)));
         (entry.is_some() || rules.is_empty()).then_some(entry)
     }
 
@@ -181,7 +182,9 @@ impl Claims {
             let required = oauth.scopes.join(" ");
             return Err(TokenError::InsufficientScope { caller: name, granted: granted.join(" "), required });
         }
-        self.entry(rules).map(|entry| Caller::with_entry(&name, entry)).ok_or(TokenError::Unmatched(name))
+        self.entry(rules)
+            .map(|entry| Caller::with_entry(&name, entry.as_deref()))
+            .ok_or(TokenError::Unmatched(name))
     }
 }
 
