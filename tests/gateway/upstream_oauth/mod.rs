@@ -2,7 +2,7 @@
 
 mod issuers;
 mod renewal;
-mod rig;
+pub mod rig;
 mod signing_in;
 
 use std::fs;

@@ -218,6 +218,12 @@ impl Account {
         Some(if self.is_interactive() { format!("{} {}", self.key, session?.id) } else { self.key.clone() })
     }
 
+    /// Whether anyone is signed in. From here on, [`Self::session_change`] tells of any other answer.
+    pub(crate) async fn is_signed_in(&self) -> bool {
+        let session = self.read(&mut *self.state.lock().await).await;
+        session.ok().flatten().is_some_and(|session| session.usable_tokens().is_ok())
+    }
+
     /// Resolves once a person has signed in or out, or their session has ended. Another process may do that, so
     /// one of those who wait here `polls` the store. For a caller's account nobody has to.
     pub(crate) fn session_change(self: Arc<Self>, polls: bool) -> impl Future<Output = ()> {

@@ -7,6 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 use portico_config::{Config, GrantType, Launch, Remote, UpstreamConfig, UpstreamOAuth};
+use portico_oauth::token::CallerSigner;
 use portico_protocol::{Caller, printable, redact::Redactor};
 use portico_store::Store;
 use portico_telemetry::Incident;
@@ -29,6 +30,7 @@ use super::{
 /// every replica by the time that its method returns.
 pub struct Accounts {
     mirror: Arc<Mirror>,
+    signer: CallerSigner,
     /// It runs from the first configuration that stores anything for callers.
     watcher: OnceLock<Watcher>,
     tasks: TaskTracker,
@@ -46,6 +48,7 @@ impl Accounts {
     /// The accounts whose sessions are kept in this store.
     pub fn new(store: Store, redactor: Arc<Redactor>) -> Self {
         Self {
+            signer: CallerSigner::new(&store),
             mirror: Arc::new(Mirror::new(store, redactor)),
             watcher: OnceLock::new(),
             tasks: TaskTracker::new(),
@@ -125,6 +128,11 @@ impl Accounts {
             None | Some(Some(Ok(()))) => Ok(()),
             Some(unread) => Err(CredentialsError::Store(unread.and_then(Result::err))),
         }
+    }
+
+    /// Fills in callers' headers, and signs the JWTs in them.
+    pub fn signer(&self) -> &CallerSigner {
+        &self.signer
     }
 
     /// Tells of each change to a caller's account, whichever process made it.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use portico_protocol::{Caller, Era, Event, ListKind, LogLevel, View};
+use portico_store::Claim;
 
 use crate::{
     catalog::{PublishedLists, Source},
@@ -14,14 +15,20 @@ use crate::{
 pub trait OtherReplicas: Send + Sync {
     /// The lists of the caller's instance at another replica, if they are not the common ones.
     fn lists(&self, source: &Source<'_>, caller: &Caller) -> Option<PublishedLists>;
-    /// Gives those lists a moment to be brought up to date.
+    /// Gives those lists a moment to be brought up to date, and returns whether another replica has the instance.
     fn refresh(
         self: Arc<Self>,
         upstream: &Arc<str>,
         caller: &Caller,
         kind: ListKind,
         era: Era,
-    ) -> BoxFuture<'static, ()>;
+    ) -> BoxFuture<'static, bool>;
+    /// Drops this replica's copy of those lists.
+    fn forget_lists(&self, upstream: &Arc<str>, caller: &Caller);
+    /// The right to run the caller's instance at this replica, unless another has it.
+    fn claim(&self, upstream: &Arc<str>, caller: &Caller) -> BoxFuture<'_, Option<Arc<Claim>>>;
+    /// Keeps that right until the instance, which has just been started here, has `ended`.
+    fn hold(&self, upstream: &Arc<str>, caller: &Caller, claim: Arc<Claim>, ended: BoxFuture<'static, ()>);
     /// Tells the others that the lists of the caller's instance at this replica have changed.
     fn lists_changed(&self, upstream: &Arc<str>, caller: &Caller, changes: Vec<(Era, ListKind)>);
     /// [Offers](super::Subscriptions::offer) an event of the caller's instance to its streams at every replica. `link`

@@ -26,6 +26,8 @@ use crate::catalog::{ByEra, ListProvider, Listing, PublishedLists, SavedLists, S
 const FETCH_TIMEOUT: Duration = Duration::from_secs(2);
 /// A replica that is killed says nothing of its instances, so a copy that is not checked for this long is removed.
 const COPY_LIFETIME: Duration = Duration::from_hours(1);
+/// How long it waits if there is nothing to show meanwhile, since the instance may be starting there.
+const FIRST_FETCH_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_COPIES: usize = 65_536;
 
 /// There is no answer if the replica does not have the instance.
@@ -80,6 +82,10 @@ impl ListCopies {
         Some(PublishedLists { listings: Some(copy.listings.clone()), ..PublishedLists::default() })
     }
 
+    pub fn remove(&self, key: &InstanceKey) {
+        self.copies.remove(key);
+    }
+
     /// Removes the copies that have not been checked for too long, and returns whose they were.
     pub fn remove_expired(&self) -> Vec<InstanceKey> {
         let mut expired = Vec::new();
@@ -102,7 +108,7 @@ pub fn serve(placement: &Arc<Placement>) {
 async fn respond(placement: Arc<Placement>, Request { key, wanted, known }: Request) -> Option<Response> {
     let pool = placement.holding_pool(&key)?;
     if let Some((era, kind)) = wanted {
-        pool.refresh(&key.caller, kind, era).await;
+        pool.refresh_for_other_replica(&key.caller, kind, era).await;
     }
     let version = placement.lists.last_version.fetch_add(1, Relaxed);
     let Some(listings) = pool.lists(Some(&key.caller)).and_then(|lists| lists.listings) else {
@@ -114,32 +120,39 @@ async fn respond(placement: Arc<Placement>, Request { key, wanted, known }: Requ
         return Some(Response { version, lists: OwnLists::Unchanged });
     }
     // The other replica redacts them too, but may not know every secret that this one does.
-    let saved = Box::new(saved.redacted(&placement.redactor));
+    let saved = Box::new(saved.redacted(&placement.redactor.for_caller(&key.caller)));
     Some(Response { version, lists: OwnLists::Changed { digest, saved } })
 }
 
 /// Brings the copy up to date for a client that lists. If the other replica is slow, the client gets it as it is.
-pub async fn refresh(placement: Arc<Placement>, key: InstanceKey, era: Era, kind: ListKind) {
+/// Returns whether another replica has the instance.
+pub async fn refresh(placement: Arc<Placement>, key: InstanceKey, era: Era, kind: ListKind) -> bool {
     let refreshing = async {
         let remembered = placement.holders.get(&key);
         if let Some(holder) = remembered
             && let Ok(Some(has_changed)) = fetch(&placement, holder, &key, Some((era, kind))).await
         {
-            return has_changed;
+            return Some(has_changed);
         }
         placement.holders.forget(&key);
         // Without the store, the caller's next call starts a new instance here, which has the common lists.
-        let fetched = match placement.replicas.holder_of(&key.claim_name()).await {
+        match placement.replicas.holder_of(&key.claim_name()).await {
             Ok(Some(holder)) => {
                 fetch(&placement, holder, &key, Some((era, kind))).await.unwrap_or(Some(false))
             }
             _ => None,
-        };
-        fetched.unwrap_or_else(|| placement.lists.copies.remove(&key).is_some())
+        }
     };
-    if timeout(FETCH_TIMEOUT, refreshing).await == Ok(true) {
+    let has_nothing_to_show = placement.supervisor.pool(&key.upstream).is_some_and(|pool| {
+        let mut lists = [None, Some(&key.caller)].into_iter().filter_map(|owner| pool.lists(owner));
+        pool.common.varies && lists.all(|lists| lists.listings.is_none())
+    });
+    let limit = if has_nothing_to_show { FIRST_FETCH_TIMEOUT } else { FETCH_TIMEOUT };
+    let fetched = timeout(limit, refreshing).await.unwrap_or(Some(false));
+    if fetched.unwrap_or_else(|| placement.lists.copies.remove(&key).is_some()) {
         placement.sink.lists_changed(&key.upstream, Some(&key.caller), &[]);
     }
+    fetched.is_some()
 }
 
 /// Acts on another replica's announcement that an instance's lists have changed, or have ended with it.
@@ -204,9 +217,7 @@ fn keep(
         }
         OwnLists::Changed { digest, saved } => {
             let Some(pool) = placement.supervisor.pool(&key.upstream) else { return false };
-            let settings = &pool.common.settings();
-            let listings =
-                saved.restore(&Source { upstream: &key.upstream, settings, redactor: &placement.redactor });
+            let listings = pool.as_source(&key.caller, |source| saved.restore(source));
             let is_wanted =
                 copies.get(key).map(|copy| is_newer(&copy)).unwrap_or_else(|| copies.len() < MAX_COPIES);
             if is_wanted {

@@ -27,7 +27,7 @@ use futures_util::{
 };
 use portico_protocol::{Caller, Era, Event, ListKind, LogLevel, View, redact::Redactor};
 use portico_runtime::{Budget, Quota};
-use portico_store::{ReplicaId, Replicas, Topic};
+use portico_store::{Claim, Holder, ReplicaId, Replicas, Topic};
 use tokio_util::task::TaskTracker;
 
 pub(crate) use self::pass::{Destination, reach};
@@ -131,7 +131,7 @@ impl Placement {
 
     /// Offers this replica's streams an event from an instance at another, which may not know every secret.
     fn offer_here(&self, key: &InstanceKey, mut event: Event) {
-        self.redactor.event(&mut event);
+        self.redactor.for_caller(&key.caller).event(&mut event);
         drop(self.subscriptions.offer(&key.upstream, &key.caller, event));
     }
 
@@ -170,8 +170,26 @@ impl OtherReplicas for Placement {
         caller: &Caller,
         kind: ListKind,
         era: Era,
-    ) -> BoxFuture<'static, ()> {
+    ) -> BoxFuture<'static, bool> {
         lists::refresh(self, InstanceKey::new(upstream, caller), era, kind).boxed()
+    }
+
+    fn forget_lists(&self, upstream: &Arc<str>, caller: &Caller) {
+        self.lists.remove(&InstanceKey::new(upstream, caller));
+    }
+
+    fn claim(&self, upstream: &Arc<str>, caller: &Caller) -> BoxFuture<'_, Option<Arc<Claim>>> {
+        let name = InstanceKey::new(upstream, caller).claim_name();
+        Box::pin(async move {
+            match self.replicas.claim(&name, None).await {
+                Holder::This(claim) => Some(claim),
+                Holder::Other(_) => None,
+            }
+        })
+    }
+
+    fn hold(&self, upstream: &Arc<str>, caller: &Caller, claim: Arc<Claim>, ended: BoxFuture<'static, ()>) {
+        pass::hold(self, InstanceKey::new(upstream, caller), claim, ended);
     }
 
     fn lists_changed(&self, upstream: &Arc<str>, caller: &Caller, changes: Vec<(Era, ListKind)>) {

@@ -87,9 +87,19 @@ pub fn lease_here(
     }
     debug!(request_id = %call.request_id, upstream = %key.upstream, "this replica has claimed the caller's instance");
     let lease = placement.supervisor.lease(&key.upstream, call)?;
+    hold(placement, key, claim, lease.instance_ended());
+    Ok(lease)
+}
+
+/// Keeps the claim of an instance that has just been started here, until it has `ended`.
+pub fn hold(
+    placement: &Placement,
+    key: InstanceKey,
+    claim: Arc<Claim>,
+    ended: impl Future<Output = ()> + Send + 'static,
+) {
     placement.holders.forget(&key);
     lists::moved_here(placement, &key);
-    let ended = lease.instance_ended();
     let supervisor = Arc::clone(&placement.supervisor);
     tokio::spawn(async move {
         tokio::select! {
@@ -98,7 +108,6 @@ pub fn lease_here(
             () = claim.lost() => supervisor.retire_own_instance(&key.upstream, &key.caller),
         }
     });
-    Ok(lease)
 }
 
 /// The call's record counts it as sent exactly while the other replica may have let it run.

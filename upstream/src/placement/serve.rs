@@ -55,7 +55,7 @@ async fn serve(placement: Arc<Placement>, mut channel: Channel) -> Result<(), Pa
     debug!(request_id = %call.request_id, upstream = %channel.key.upstream, "another replica has passed a call here");
     let admission = match admit(&placement, &channel.key, size) {
         Ok(admission) => admission,
-        Err(exceeded) => return channel.close_with(failure(&placement, exceeded.into())).await,
+        Err(exceeded) => return channel.close_with(failure(&placement, &call, exceeded.into())).await,
     };
     let lease = match ready_instance(&placement, &mut channel, &call).await? {
         Ok(lease) => lease,
@@ -69,7 +69,7 @@ async fn serve(placement: Arc<Placement>, mut channel: Channel) -> Result<(), Pa
         return subscribe(&placement, channel, lease, call, (in_flight, admission)).await;
     }
     // The other replica redacts too, but only this one may know a token that it has just been given.
-    let redactor = Arc::clone(&placement.redactor);
+    let redactor = placement.redactor.for_caller(&call.caller);
     let redact = move |mut event| {
         _ = &admission;
         redactor.event(&mut event);
@@ -97,8 +97,8 @@ fn unreadable() -> Frame {
 }
 
 /// The frame that ends a call with an error.
-fn failure(placement: &Placement, error: CallError) -> Frame {
-    Frame::of_outcome(Err(placement.redactor.error(error)))
+fn failure(placement: &Placement, call: &Call, error: CallError) -> Frame {
+    Frame::of_outcome(Err(placement.redactor.for_caller(&call.caller).error(error)))
 }
 
 /// The caller's instance once it is up, or the frame that says why the call does not run here.
@@ -115,7 +115,7 @@ async fn ready_instance(
     channel.send(Header::Starting).await?;
     tokio::select! {
         link = lease.link(call) => if let Err(error) = link {
-            return Ok(Err(failure(placement, error)));
+            return Ok(Err(failure(placement, call, error)));
         },
         error = channel.closed() => return Err(error),
     }
@@ -126,9 +126,9 @@ async fn ready_instance(
 
 async fn own_instance(placement: &Arc<Placement>, key: InstanceKey, call: &Call) -> Result<Lease, Frame> {
     let supervisor = &placement.supervisor;
-    let failed = |error| failure(placement, error);
-    if !supervisor.needs_own_instance(&key.upstream, call).await.map_err(failed)? {
-        debug!(request_id = %call.request_id, "declining the call: callers have no instances of their own here");
+    let failed = |error| failure(placement, call, error);
+    if !supervisor.needs_placement(&key.upstream, call).await.map_err(failed)? {
+        debug!(request_id = %call.request_id, "declining the call: the caller needs no instance at one replica alone");
         // The other replica will take the claim over, so no instance may be left here.
         supervisor.retire_own_instance(&key.upstream, &key.caller);
         return Err(Header::Declined.into());
@@ -163,7 +163,7 @@ async fn subscribe(
     let _subscription = tokio::select! {
         outcome = subscribing => match outcome {
             Ok(subscription) => subscription,
-            Err(error) => return channel.close_with(failure(placement, error)).await,
+            Err(error) => return channel.close_with(failure(placement, &call, error)).await,
         },
         error = channel.closed() => return Err(error),
     };

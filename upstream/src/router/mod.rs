@@ -37,9 +37,9 @@ impl Destinations {
     /// Takes a call to its instance, which may have to be started or be at another replica.
     async fn reach(&self, call: &Call) -> Result<Destination, CallError> {
         let target = call.target.as_ref().map_err(CallError::clone)?;
-        let is_own = self.supervisor.needs_own_instance(&target.upstream, call).await?;
-        tracing::debug!(request_id = %call.request_id, upstream = %target.upstream, is_own, "chose the instance for the call");
-        match self.placement.as_ref().filter(|_| is_own) {
+        let is_placed = self.supervisor.needs_placement(&target.upstream, call).await?;
+        tracing::debug!(request_id = %call.request_id, upstream = %target.upstream, is_placed, "chose the instance for the call");
+        match self.placement.as_ref().filter(|_| is_placed) {
             Some(placement) => placement::reach(placement, target, call).await,
             None => self.supervisor.lease(&target.upstream, call).map(Destination::Here),
         }

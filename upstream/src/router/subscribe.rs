@@ -98,11 +98,12 @@ impl Renewer {
     }
 
     fn is_wanted(&self) -> bool {
-        let Destinations { supervisor, placement, .. } = &*self.destinations;
+        let Destinations { supervisor, placement, catalogs, .. } = &*self.destinations;
         let config = supervisor.config();
         // The client of a replica that is stopping is subscribed again where it opens its next stream.
         placement.as_ref().is_none_or(|placement| !placement.is_leaving())
             && config.upstreams.iter().any(|upstream| *upstream.name == *self.target.upstream)
+            && catalogs.scope(&self.call.caller, &self.target.upstream).is_some()
             && !config.access.dropped_since(&self.config.access)(&self.call.caller)
     }
 }

@@ -10,10 +10,14 @@ use std::{
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use portico_protocol::{Call, CallError, Caller, FailureReason};
+use portico_protocol::{CallError, Caller, Client, FailureReason, RequestId};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{instance::Instance, lease::Lease};
+use super::{
+    instance::{Identity, Instance},
+    lease::Lease,
+    remembered::RememberedLists,
+};
 use crate::{catalog::Settings, status::InstanceCounts};
 
 /// One search for an instance to evict finds a candidate for every so many instances. Among thousands it takes
@@ -26,8 +30,21 @@ struct Candidate {
     idle_since: Instant,
 }
 
+/// How long a child stays if it was started only for its caller's lists. A call often follows those.
+const UNUSED_CHILD_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Whom an instance is to be started for.
+pub struct NewInstance<'a> {
+    pub caller: &'a Caller,
+    pub client: Option<Client>,
+    pub identity: Option<Arc<Identity>>,
+    /// Names the call that needs it in the debug log.
+    pub request_id: Option<&'a RequestId>,
+}
+
 #[derive(Default)]
 pub struct CallerInstances {
+    pub remembered: RememberedLists,
     /// A lease is taken under the lock of its entry, so none can slip in while an idle instance is removed.
     by_caller: DashMap<Caller, Arc<Instance>, foldhash::fast::RandomState>,
     /// Held while an instance is added, so that there are never too many and none gets the settings from before a
@@ -46,6 +63,23 @@ impl CallerInstances {
         self.by_caller.iter().map(|entry| Arc::clone(entry.value())).collect()
     }
 
+    /// The callers who have an instance or remembered lists.
+    pub fn known(&self) -> Vec<Caller> {
+        let mut callers = self.remembered.callers();
+        callers.retain(|caller| !self.by_caller.contains_key(caller));
+        // An identity has the caller's latest entry, by which its policy is found.
+        let latest = |entry: &Instance, caller: &Caller| {
+            entry.role.identity().map_or_else(|| caller.clone(), |identity| Caller::clone(&identity.caller()))
+        };
+        callers.extend(self.by_caller.iter().map(|entry| latest(entry.value(), entry.key())));
+        callers
+    }
+
+    /// Whether another instance would take the place of one that a caller has used.
+    pub fn is_full(&self, limit: usize) -> bool {
+        self.by_caller.len() >= limit && self.by_caller.iter().all(|entry| entry.may_have_state())
+    }
+
     pub fn counts(&self) -> InstanceCounts {
         let instances = self.all();
         InstanceCounts {
@@ -60,16 +94,22 @@ impl CallerInstances {
     }
 
     /// Leases the caller's instance, which is started beside `common` if there is none.
-    pub fn lease_or_start(self: &Arc<Self>, common: &Arc<Instance>, call: &Call) -> Result<Lease, CallError> {
+    pub fn lease_or_start(
+        self: &Arc<Self>,
+        common: &Arc<Instance>,
+        new: NewInstance<'_>,
+    ) -> Result<Lease, CallError> {
+        let NewInstance { caller, client, identity, request_id } = new;
+        let request_id = request_id.map(tracing::field::display);
         let mut candidates = self.adding.lock();
-        if let Some(lease) = self.lease(&call.caller) {
+        if let Some(lease) = self.lease(caller) {
             return Ok(lease);
         }
         let upstream = &common.name;
         let limit = common.config().max_instances;
         while self.by_caller.len() >= limit {
             let Some(evicted) = self.next_to_evict(&mut candidates) else {
-                tracing::debug!(request_id = %call.request_id, %upstream, "no instance is free for the caller");
+                tracing::debug!(request_id, %upstream, "no instance is free for the caller");
                 let detail = format!("has all of its max_instances ({limit}) busy for other callers");
                 return Err(common.failure(FailureReason::Overloaded, detail));
             };
@@ -77,10 +117,10 @@ impl CallerInstances {
                 self.evictions.fetch_add(1, Relaxed);
             }
         }
-        tracing::debug!(request_id = %call.request_id, %upstream, "starting the caller's own instance");
-        let instance = common.start_personal(call);
+        tracing::debug!(request_id, %upstream, "starting the caller's own instance");
+        let instance = common.start_personal(caller.clone(), client, identity);
         let lease = Lease::new(&instance, None);
-        self.by_caller.insert(call.caller.clone(), Arc::clone(&instance));
+        self.by_caller.insert(caller.clone(), Arc::clone(&instance));
         tokio::spawn(Arc::clone(self).stop_when_idle(instance));
         Ok(lease)
     }
@@ -99,14 +139,14 @@ impl CallerInstances {
         }
     }
 
-    /// The instances that have been idle for longest. One that is down goes first, since it has no state to lose.
+    /// The instances that have been idle for longest. One that has no state to lose goes first.
     fn find_candidates(&self) -> Vec<Candidate> {
         let idle = self.by_caller.iter().filter_map(|entry| {
             let idle_since = entry.usage.idle_since().filter(|_| !entry.usage.awaits_answer())?;
-            Some((entry.is_up(), Candidate { caller: entry.key().clone(), idle_since }))
+            Some((entry.may_have_state(), Candidate { caller: entry.key().clone(), idle_since }))
         });
         let mut idle: Vec<_> = idle.collect();
-        idle.sort_unstable_by_key(|(is_up, candidate)| (*is_up, candidate.idle_since));
+        idle.sort_unstable_by_key(|(has_state, candidate)| (*has_state, candidate.idle_since));
         idle.truncate(idle.len().div_ceil(INSTANCES_PER_CANDIDATE));
         idle.into_iter().rev().map(|(_, candidate)| candidate).collect()
     }
@@ -114,13 +154,16 @@ impl CallerInstances {
     async fn stop_when_idle(self: Arc<Self>, instance: Arc<Instance>) {
         loop {
             let reconfigured = self.reconfigured.notified();
-            let idle_timeout = instance.config().idle_timeout.unwrap_or(Duration::MAX);
+            let idle_timeout = idle_timeout(&instance);
             tokio::select! {
                 biased;
                 () = instance.retired() => break,
                 () = reconfigured => {}
                 () = instance.usage.idle_for(idle_timeout) => {
-                    self.stop_if_idle(&instance, "after idle_timeout");
+                    // Its first call gives it the whole timeout.
+                    if idle_timeout >= self::idle_timeout(&instance) {
+                        self.stop_if_idle(&instance, "after idle_timeout");
+                    }
                 }
             }
         }
@@ -130,6 +173,7 @@ impl CallerInstances {
     }
 
     fn stop_if_idle(&self, instance: &Arc<Instance>, why: &str) -> bool {
+        self.remembered.insert_from(instance);
         let is_this_and_idle =
             |current: &Arc<Instance>| Arc::ptr_eq(current, instance) && !current.usage.is_busy();
         instance.role.caller().is_some_and(|caller| self.stop_if(caller, why, is_this_and_idle))
@@ -140,10 +184,18 @@ impl CallerInstances {
         self.stop_if(caller, why, |_| true);
     }
 
-    /// Takes a caller's instance out of use, and stops it once its calls are done.
-    pub fn retire(&self, caller: &Caller) {
-        let Some((_, instance)) = self.by_caller.remove(caller) else { return };
-        tracing::info!(upstream = %instance.name, %caller, "leaving a caller's instance to the other replicas");
+    /// Does the same, unless another instance has taken this one's place.
+    pub fn stop_instance(&self, instance: &Arc<Instance>, why: &str) {
+        if let Some(caller) = instance.role.caller() {
+            self.stop_if(caller, why, |current| Arc::ptr_eq(current, instance));
+        }
+    }
+
+    /// Takes an instance out of use, and stops it once its calls are done.
+    pub fn retire_instance(&self, instance: &Arc<Instance>, why: &str) {
+        let remove = |caller| self.by_caller.remove_if(caller, |_, current| Arc::ptr_eq(current, instance));
+        let Some((caller, instance)) = instance.role.caller().and_then(remove) else { return };
+        tracing::info!(upstream = %instance.name, %caller, "retiring a caller's instance {why}");
         instance.retire();
         tokio::spawn(async move {
             instance.usage.idle_for(Duration::ZERO).await;
@@ -174,4 +226,10 @@ impl CallerInstances {
         }
         self.reconfigured.notify_waiters();
     }
+}
+
+fn idle_timeout(instance: &Instance) -> Duration {
+    let configured = instance.config().idle_timeout.unwrap_or(Duration::MAX);
+    let has_only_listed = instance.varies && !instance.is_remote && !instance.is_used();
+    if has_only_listed { configured.min(UNUSED_CHILD_TIMEOUT) } else { configured }
 }

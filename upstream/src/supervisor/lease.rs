@@ -36,6 +36,11 @@ impl Lease {
         }
     }
 
+    /// The same error, or a refusal if it is the caller's own account that is at fault.
+    pub(super) fn explain(&self, error: CallError) -> CallError {
+        self.instance.refusal_for(&error).map_or(error, CallError::from)
+    }
+
     /// Resolves once the instance takes no more calls. It does not keep the instance in use.
     pub fn instance_ended(&self) -> impl Future<Output = ()> + Send + use<> {
         self.instance.retired()
@@ -63,7 +68,8 @@ impl LinkSource for Lease {
     }
 
     async fn link(&self, call: &Call) -> Result<Arc<Link>, CallError> {
-        let link = self.instance.link(call).await?;
+        let link = self.instance.link(call).await;
+        let link = link.map_err(|error| self.explain(error))?;
         if self.refuses_session && link.has_session() {
             let detail = "began to keep sessions while the call was on its way".into();
             return Err(self.instance.failure(FailureReason::Unavailable, detail));
@@ -78,12 +84,21 @@ impl LinkSource for Lease {
         if call.client.revision.era() == Era::Modern {
             self.count_questions(call, outcome);
         }
+        if let Some(refusal) = outcome.as_ref().err().and_then(|error| self.instance.refusal_for(error)) {
+            *outcome = Err(refusal.into());
+        }
         match outcome {
             Ok(result) => {
                 self.instance.shared.resource_owners.note(&call.caller, &self.instance.name, result)
             }
             Err(CallError::Failed(failure)) if failure.reason == FailureReason::Disconnected => {
                 conflict::explain_early_exit(&self.instance, &mut failure.detail);
+            }
+            // No common link checks such a server's health.
+            Err(CallError::Failed(failure))
+                if self.instance.is_remote && failure.reason == FailureReason::Unavailable =>
+            {
+                self.instance.request_probe();
             }
             Err(_) => {}
         }

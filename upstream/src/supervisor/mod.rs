@@ -1,10 +1,13 @@
 //! Starting upstreams, keeping them running, and changing them on a reload without failing a call.
 
+mod account_changes;
+mod caller_lists;
 mod callers;
 mod instance;
 mod lease;
 mod list_store;
 mod pool;
+mod remembered;
 mod sink;
 
 use std::{
@@ -123,6 +126,7 @@ impl Supervisor {
     pub fn reconfigure(&self, config: Arc<Config>) -> ReloadDiff {
         self.was_ready.store(self.is_ready(), Relaxed);
         let mut diff = ReloadDiff::default();
+        let earlier = self.config();
         self.sink.replace_upstreams(|| {
             match self.sole_client.get() {
                 Some(sole_client) => diff = self.replace_pools(config, sole_client.as_ref()),
@@ -130,6 +134,7 @@ impl Supervisor {
             }
             self.pools.load_full()
         });
+        account_changes::reloaded(&self.pools.load().in_order, &self.sink, &earlier);
         diff
     }
 
@@ -189,7 +194,7 @@ impl Supervisor {
     /// Starts an upstream again, if there is one of this name. Its calls in flight finish first.
     pub fn restart(&self, upstream: &str) -> bool {
         let Some(pool) = self.pools.load().by_name.get(upstream).cloned() else { return false };
-        pool.instances().iter().for_each(|instance| instance.restart());
+        pool.restart();
         true
     }
 
@@ -251,13 +256,9 @@ impl Supervisor {
         self.pools.load().by_name.get(upstream)?.lease_running(call)
     }
 
-    /// Whether a call goes to its caller's own instance, after one attempt to reach a remote upstream if need be.
-    pub(crate) async fn needs_own_instance(
-        &self,
-        upstream: &Arc<str>,
-        call: &Call,
-    ) -> Result<bool, CallError> {
-        self.started_pool(upstream)?.needs_own_instance(call).await
+    /// Whether a call goes to an instance of its caller's that only one replica may have.
+    pub(crate) async fn needs_placement(&self, upstream: &Arc<str>, call: &Call) -> Result<bool, CallError> {
+        self.started_pool(upstream)?.needs_placement(call).await
     }
 
     /// The instance that takes a call to this upstream, started if need be.
@@ -267,8 +268,11 @@ impl Supervisor {
 
     /// Takes a caller's own instance out of use, and stops it once its calls are done.
     pub(crate) fn retire_own_instance(&self, upstream: &str, caller: &Caller) {
-        if let Some(pool) = self.pool(upstream) {
-            pool.callers.retire(caller);
+        if let Some(pool) = self.pool(upstream)
+            && let Some(own) = pool.callers.get(caller)
+        {
+            pool.callers.remembered.insert_from(&own);
+            pool.callers.retire_instance(&own, "to leave it to the other replicas");
         }
     }
 

@@ -1,15 +1,19 @@
 //! An upstream's instances, and which of them serves a call, a list or a status.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use portico_config::{Instancing, Launch};
-use portico_protocol::{Call, CallError, Caller, Capabilities, Client, Era, ListKind, Message, Object};
+use portico_protocol::{
+    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, Message, Method, Object,
+};
 use tokio_util::task::TaskTracker;
 
 use super::{
-    callers::CallerInstances,
-    instance::{Instance, Role, Shared, own_lists},
+    account_changes,
+    caller_lists::{self, Need},
+    callers::{CallerInstances, NewInstance},
+    instance::{Identity, Instance, Role, Shared, own_lists},
     lease::Lease,
 };
 use crate::{
@@ -25,7 +29,10 @@ pub struct Pool {
     pub callers: Arc<CallerInstances>,
     /// A pool keeps this for life. With a sole client there is nobody to keep apart, whatever the settings say.
     instancing: Instancing,
+    /// The gateway's only client, if it has one and yet needs an instance that acts as its caller.
+    sole_client: Option<Client>,
     calls: TaskTracker,
+    this: Weak<Self>,
 }
 
 impl Pool {
@@ -36,6 +43,10 @@ impl Pool {
         sole_client: Option<&(Caller, Client)>,
         predecessor: Option<&Self>,
     ) -> Arc<Self> {
+        // Even a sole client's calls must not go out as the instance that reads the lists.
+        let varies = settings.upstream.varies_by_caller();
+        let own_client = sole_client.filter(|_| varies).map(|(_, client)| client.clone());
+        let sole_client = sole_client.filter(|_| !varies);
         let instancing = if sole_client.is_some() { Instancing::Shared } else { settings.upstream.instance };
         let role = match sole_client {
             Some((caller, client)) => Role::SoleClient(caller.clone(), client.clone()),
@@ -44,21 +55,55 @@ impl Pool {
         };
         let processes = predecessor.map(|pool| Arc::clone(&pool.common.processes)).unwrap_or_default();
         let common = Instance::start(Arc::clone(shared), processes, settings, role);
-        Arc::new(Self { common, callers: Arc::default(), instancing, calls: TaskTracker::new() })
+        let pool = Arc::new_cyclic(|this| Self {
+            common,
+            callers: Arc::default(),
+            instancing,
+            sole_client: own_client,
+            calls: TaskTracker::new(),
+            this: Weak::clone(this),
+        });
+        if varies {
+            tokio::spawn(account_changes::follow(Arc::clone(&pool), shared.accounts.changes()));
+        }
+        pool
     }
 
     /// Whether its instances have the roles that these settings call for, and hold no other caller's state.
     pub fn fits(&self, settings: &Settings) -> bool {
+        // A caller's credentials were looked up for one URL or command, and must never reach another.
+        if self.common.varies || settings.upstream.varies_by_caller() {
+            return self.common.varies == settings.upstream.varies_by_caller()
+                && self.instancing == settings.upstream.instance
+                && settings.upstream.launches_like(&self.common.config());
+        }
         let has_same_caller =
             || self.common.settings().gateway.access.sole_caller() == settings.gateway.access.sole_caller();
         matches!(self.common.role, Role::SoleClient(..))
             || self.instancing == settings.upstream.instance
+                && (self.is_remote() == matches!(settings.upstream.launch, Launch::Remote(_))
+                    || !self.instancing.separates_callers())
                 && self.has_probe() == needs_probe(settings)
                 && (self.instancing != Instancing::SoleCaller || has_same_caller())
     }
 
     fn has_probe(&self) -> bool {
         matches!(self.common.role, Role::Probe)
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.common.is_remote
+    }
+
+    /// Whether another caller's instance would take the place of one that is in use.
+    pub fn is_full(&self) -> bool {
+        self.callers.is_full(self.common.config().max_instances)
+    }
+
+    /// Starts every instance again.
+    pub fn restart(&self) {
+        self.callers.remembered.mark_outdated();
+        self.instances().iter().for_each(|instance| instance.restart());
     }
 
     /// Gives every instance new settings, and returns whether they have to start again.
@@ -73,6 +118,7 @@ impl Pool {
         }
         // The common instance comes first, since a session starts from what that one has.
         let relaunches = self.common.reconfigure(settings);
+        self.callers.remembered.remove_all(&is_dropped);
         self.callers.reconfigure(settings, is_dropped);
         relaunches
     }
@@ -92,8 +138,8 @@ impl Pool {
     /// has yet to show whether it keeps sessions.
     fn separates(&self, era: Era) -> Option<bool> {
         match self.instancing {
-            Instancing::Shared | Instancing::SoleCaller => Some(false),
             _ if self.has_probe() => Some(true),
+            Instancing::Shared | Instancing::SoleCaller => Some(false),
             _ => self.common.open_link(era).map(|link| self.separates_at(&link)),
         }
     }
@@ -102,13 +148,66 @@ impl Pool {
         self.instancing == Instancing::PerCaller || common_link.has_session()
     }
 
-    /// Whether a call goes to its caller's own instance, after one attempt to reach a remote upstream if need be.
-    pub async fn needs_own_instance(&self, call: &Call) -> Result<bool, CallError> {
+    /// Whether a call goes to an instance of its caller's that only one replica may have, after one attempt to reach a
+    /// remote upstream if need be. It fails if the caller lacks what the upstream needs.
+    pub async fn needs_placement(&self, call: &Call) -> Result<bool, CallError> {
         let _call = self.calls.token();
+        if self.common.varies {
+            self.common.shared.accounts.loaded().await;
+            self.identify(&call.caller).inspect_err(|_| {
+                tracing::debug!(request_id = %call.request_id, upstream = %self.common.name, "the caller lacks what the upstream needs");
+            })?;
+            return Ok(!self.common.pool_state.is_sessionless());
+        }
         match self.separates(call.client.revision.era()) {
             Some(separates) => Ok(separates),
             None => Ok(self.separates_at(&*self.common.link(call).await?)),
         }
+    }
+
+    /// Whom the caller would act as now, at an upstream that varies by caller.
+    pub fn identify(&self, caller: &Caller) -> Result<Identity, CallError> {
+        Identity::of(&self.common.shared, &self.common.config(), caller)
+    }
+
+    /// Returns whether the caller has an instance with this identity. One that has another is retired.
+    pub fn keep_if_current(&self, identity: &Identity) -> bool {
+        self.callers.get(&identity.caller()).is_some_and(|own| self.keep_if_it_has(&own, identity))
+    }
+
+    fn keep_if_it_has(&self, own: &Arc<Instance>, identity: &Identity) -> bool {
+        let Some(current) = own.role.identity().filter(|current| current.is_same_as(identity)) else {
+            self.callers.retire_instance(own, "since its caller has new credentials or claims");
+            return false;
+        };
+        if current.follow(identity) && self.is_remote() {
+            own.distrust_lists();
+        }
+        true
+    }
+
+    /// Whether an instance may take this call, at an upstream that varies by caller. If not, it has been retired, or
+    /// the call will be refused.
+    fn acts_for(&self, own: &Arc<Instance>, call: &Call) -> bool {
+        let Ok(identity) = self.identify(&call.caller) else { return false };
+        // A subscription is made again with the claims that it first came with, which must not displace newer ones.
+        if call.method == Method::Subscribe
+            && own.role.identity().is_some_and(|own| own.credentials.is_same_as(&identity.credentials))
+        {
+            return true;
+        }
+        if own.role.client().is_none() && !own.is_used() && self.client_of(Some(call)).is_some() {
+            self.callers.remembered.insert_from(own);
+            self.callers.retire_instance(own, "that was started for a list, since it must suit the client");
+            return false;
+        }
+        self.keep_if_it_has(own, &identity)
+    }
+
+    /// The client whose era and capabilities a caller's new instance takes.
+    fn client_of<'a>(&'a self, call: Option<&'a Call>) -> Option<&'a Client> {
+        let calling = call.filter(|_| self.instancing == Instancing::PerCaller).map(|call| &call.client);
+        self.sole_client.as_ref().or(calling)
     }
 
     /// The instance that takes this call, if that is known and it exists.
@@ -117,15 +216,37 @@ impl Pool {
             true => self.callers.lease(&call.caller)?,
             false => Lease::new(&self.common, None),
         };
-        Some(self.for_call(lease))
+        (!self.common.varies || self.acts_for(&lease.instance, call)).then(|| self.for_call(lease))
     }
 
     /// The instance that takes this call, started if need be. In doubt that is the caller's own.
     pub fn lease(&self, call: &Call) -> Result<Lease, CallError> {
         match self.lease_running(call) {
             Some(lease) => Ok(lease),
-            None => Ok(self.for_call(self.callers.lease_or_start(&self.common, call)?)),
+            None => Ok(self.for_call(self.lease_or_start(&call.caller, Some(call))?)),
         }
+    }
+
+    /// The caller's own instance, started if need be so that it can read its lists.
+    pub fn lease_for_lists(&self, caller: &Caller) -> Result<Lease, CallError> {
+        self.lease_or_start(caller, None)
+    }
+
+    fn lease_or_start(&self, caller: &Caller, call: Option<&Call>) -> Result<Lease, CallError> {
+        let identity = self.common.varies.then(|| self.identify(caller).map(Arc::new)).transpose()?;
+        let client = self.client_of(call).cloned();
+        let request_id = call.map(|call| &call.request_id);
+        let new = NewInstance { caller, client, identity: identity.clone(), request_id };
+        let lease = self.callers.lease_or_start(&self.common, new)?;
+        let Some(identity) = identity else { return Ok(lease) };
+        // Another request may have started an instance first, with other claims.
+        if !self.keep_if_it_has(&lease.instance, &identity) {
+            let detail = "is starting again with the caller's new credentials or claims".into();
+            return Err(self.common.failure(FailureReason::Unavailable, detail));
+        }
+        // A change of the account between the look-up and the start found no instance to stop.
+        account_changes::check(self, caller);
+        Ok(lease)
     }
 
     fn for_call(&self, mut lease: Lease) -> Lease {
@@ -141,20 +262,52 @@ impl Pool {
 
     /// The other replicas, if the caller's calls of this era may go to an instance at one of them.
     pub fn elsewhere(&self, caller: &Caller, era: Era) -> Option<Arc<dyn OtherReplicas>> {
-        (self.separates(era)? && self.callers.get(caller).is_none())
-            .then(|| self.common.shared.other_replicas())?
+        (self.separates(era)?
+            && self.callers.get(caller).is_none()
+            && !self.common.pool_state.is_sessionless())
+        .then(|| self.common.shared.other_replicas())?
     }
 
     fn own_lists(&self, caller: &Caller) -> Option<PublishedLists> {
-        if let Some(own) = self.callers.get(caller) {
-            return own_lists::keep_if_different(&own);
+        let own = self.callers.get(caller);
+        if !self.common.varies {
+            return own.map_or_else(|| self.copy_of_lists(caller), |own| own_lists::keep_if_different(&own));
         }
+        let listings = own.and_then(|own| own.lists().listings);
+        let listings = listings.or_else(|| self.copy_of_lists(caller)?.listings);
+        let listings = listings
+            .or_else(|| self.as_source(caller, |source| self.callers.remembered.get(caller, source)))?;
+        (!own_lists::are_common(&listings, &self.common.lists()))
+            .then(|| PublishedLists { listings: Some(listings), ..PublishedLists::default() })
+    }
+
+    /// The lists of the caller's instance at another replica, if they are not the common ones.
+    pub fn copy_of_lists(&self, caller: &Caller) -> Option<PublishedLists> {
+        let others = self.common.shared.other_replicas().filter(|_| self.instancing.separates_callers())?;
+        self.as_source(caller, |source| others.lists(source, caller))
+    }
+
+    /// Lends the upstream as the source of one caller's lists.
+    pub fn as_source<T>(&self, caller: &Caller, read: impl FnOnce(&Source<'_>) -> T) -> T {
         let Instance { name, shared, .. } = &*self.common;
-        let others = shared.other_replicas().filter(|_| self.instancing.separates_callers())?;
-        others.lists(
-            &Source { upstream: name, settings: &self.common.settings(), redactor: &shared.redactor },
-            caller,
-        )
+        let redactor = &shared.redactor.for_caller(caller);
+        read(&Source { upstream: name, settings: &self.common.settings(), redactor })
+    }
+
+    /// Gives a list of the caller's instance at this replica a moment to be reread, for a client of another replica.
+    pub async fn refresh_for_other_replica(&self, caller: &Caller, kind: ListKind, era: Era) {
+        if !self.common.varies {
+            return self.refresh(caller, kind, era).await;
+        }
+        // That replica has checked the caller's credentials, and has not sent its claims along.
+        if let Some(own) = self.callers.get(caller) {
+            drop(caller_lists::refresh(&own, Need::List(era, kind)).await);
+        }
+    }
+
+    fn load_lists(&self, caller: &Caller, need: Need) -> BoxFuture<'static, Result<(), CallError>> {
+        let loading = self.this.upgrade().map(|pool| caller_lists::load(pool, caller.clone(), need));
+        OptionFuture::from(loading).map(|loaded| loaded.unwrap_or(Ok(()))).boxed()
     }
 
     /// How the upstream is doing as a whole. It may quote any caller's child, so it is for the operator alone.
@@ -165,7 +318,7 @@ impl Pool {
         }
         let counts = self.callers.counts();
         // A child that serves a caller says more than a probe that has failed, or is starting.
-        if self.has_probe() && counts.up > 0 {
+        if self.has_probe() && !self.is_remote() && counts.up > 0 {
             status.state = UpstreamState::Up;
             status.error = None;
         }
@@ -174,9 +327,11 @@ impl Pool {
     }
 }
 
-/// Whether the common instance is a child that no call will use.
+/// Whether no call will use the common instance.
 fn needs_probe(settings: &Settings) -> bool {
-    settings.upstream.instance.separates_callers() && !matches!(settings.upstream.launch, Launch::Remote(_))
+    let upstream = &settings.upstream;
+    upstream.varies_by_caller()
+        || upstream.instance.separates_callers() && !matches!(upstream.launch, Launch::Remote(_))
 }
 
 impl ListProvider for Pool {
@@ -189,7 +344,7 @@ impl ListProvider for Pool {
 
     fn status(&self, caller: &Caller) -> UpstreamStatus {
         // A session that has ended is opened again by the next call, so it is as well as its server.
-        self.callers.get(caller).filter(|_| self.has_probe()).as_ref().unwrap_or(&self.common).status()
+        self.callers.get(caller).filter(|_| !self.is_remote()).as_ref().unwrap_or(&self.common).status()
     }
 
     fn start_ended(&self) -> BoxFuture<'_, ()> {
@@ -197,12 +352,24 @@ impl ListProvider for Pool {
     }
 
     fn listed(&self, caller: &Caller) -> BoxFuture<'static, Result<(), CallError>> {
+        if self.common.varies {
+            return self.load_lists(caller, Need::Name);
+        }
         let own = self.callers.get(caller).filter(|own| self.has_probe() && own.lists().listings.is_some());
         let instance = own.unwrap_or_else(|| Arc::clone(&self.common));
         Box::pin(async move { instance.listed().await })
     }
 
     fn refresh(&self, caller: &Caller, kind: ListKind, era: Era) -> BoxFuture<'static, ()> {
+        if self.common.varies {
+            let common = Arc::clone(&self.common);
+            let loading = self.load_lists(caller, Need::List(era, kind));
+            return Box::pin(async move {
+                if loading.await.is_err() {
+                    common.refresh(kind, era).await;
+                }
+            });
+        }
         let own = self.serving(caller, era);
         // A change at a remote server may be for everyone. If the common list has it first, no caller needs a copy.
         let common = (own.is_none() || !self.has_probe()).then(|| Arc::clone(&self.common));
@@ -239,7 +406,7 @@ impl UpstreamNotifier for Pool {
         // A use has a session open its own stream again.
         if let Some(session) = self.serving(caller, era).filter(|own| own.role.is_session()) {
             drop(Lease::new(&session, None));
-        } else if let Some(others) = self.elsewhere(caller, era).filter(|_| !self.has_probe()) {
+        } else if let Some(others) = self.elsewhere(caller, era).filter(|_| self.is_remote()) {
             others.stream_opened(&self.common.name, caller, era);
         }
     }

@@ -57,8 +57,23 @@ impl Payload {
     }
 }
 
-/// An upstream's clients for `http` through a proxy, and for `https`, to which an `http` URL may redirect.
-pub type HttpClients = [OnceLock<Box<HttpClient<Full<Bytes>>>>; 2];
+/// What all the endpoints of one upstream share, however many callers have their own.
+pub struct Connections {
+    /// The clients for `http` through a proxy, and for `https`, to which an `http` URL may redirect.
+    clients: [OnceLock<Box<HttpClient<Full<Bytes>>>>; 2],
+    reply_limiter: OnceLock<Arc<ReplyLimiter>>,
+    pub(super) ending_sessions: Semaphore,
+}
+
+impl Default for Connections {
+    fn default() -> Self {
+        let ending_sessions = Semaphore::new(MAX_ENDING_SESSIONS);
+        Self { clients: Default::default(), reply_limiter: OnceLock::new(), ending_sessions }
+    }
+}
+
+/// Makes the headers that say who is calling. It is given the caller of the call behind a request, if there is one.
+pub type CallerHeaders = Box<dyn Fn(Option<&Caller>) -> Result<HeaderMap, TransportError> + Send + Sync>;
 
 /// One upstream's URL, with its headers and its pools of connections.
 pub struct Endpoint {
@@ -66,8 +81,9 @@ pub struct Endpoint {
     pub location: ArcSwap<Address>,
     /// The pool for an `http` URL that needs no proxy.
     direct: Option<Arc<DirectPool>>,
-    clients: Arc<HttpClients>,
+    pub(super) connections: Arc<Connections>,
     headers: HeaderMap,
+    caller_headers: Option<CallerHeaders>,
     credentials: Option<Box<dyn Credentials>>,
     pub(super) message_limit: usize,
     pub(super) reply_limiter: Arc<ReplyLimiter>,
@@ -75,14 +91,13 @@ pub struct Endpoint {
     pub is_reachable: AtomicBool,
     /// Whether the server is known to have no stream for a session's unsolicited messages.
     pub refuses_get: AtomicBool,
-    pub(super) ending_sessions: Semaphore,
 }
 
 impl Endpoint {
     pub fn new(
         remote: &Remote,
         credentials: Option<Box<dyn Credentials>>,
-        clients: Arc<HttpClients>,
+        connections: Arc<Connections>,
         message_limit: usize,
         budget: &Budget,
     ) -> Result<Self, TransportError> {
@@ -90,21 +105,27 @@ impl Endpoint {
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
         let address = Address::new(remote.url.clone())?;
         let is_direct = address.url.scheme() == "http" && matches!(Proxy::for_url(&address.url), Ok(None));
+        let reply_limiter =
+            connections.reply_limiter.get_or_init(|| ReplyLimiter::new(Arc::clone(&budget.replies)));
         Ok(Self {
+            reply_limiter: Arc::clone(reply_limiter),
             direct: is_direct.then(|| DirectPool::of(&address.uri)),
-            clients,
+            connections,
             location: ArcSwap::from_pointee(address),
             headers,
+            caller_headers: None,
             credentials,
             message_limit,
-            reply_limiter: ReplyLimiter::new(Arc::clone(&budget.replies)),
             is_reachable: AtomicBool::new(true),
             refuses_get: AtomicBool::new(false),
-            ending_sessions: Semaphore::new(MAX_ENDING_SESSIONS),
         })
     }
 
-    /// Sends a request to the upstream's own URL.
+    pub fn with_caller_headers(self, caller_headers: Option<CallerHeaders>) -> Self {
+        Self { caller_headers, ..self }
+    }
+
+    /// Sends a request of the gateway's own to the upstream's own URL.
     pub fn send(
         &self,
         cookies: &Cookies,
@@ -112,7 +133,20 @@ impl Endpoint {
         headers: impl Fn() -> HeaderMap,
         body: Payload,
     ) -> impl Future<Output = Result<(Parts, DecodedBody), TransportError>> {
-        self.send_to(&self.location, cookies, method, headers, body).map_ok(|(head, body, _)| (head, body))
+        self.send_for(None, cookies, method, headers, body)
+    }
+
+    /// Sends a request to the upstream's own URL, as part of a call if there is a `caller`.
+    pub fn send_for(
+        &self,
+        caller: Option<&Caller>,
+        cookies: &Cookies,
+        method: Method,
+        headers: impl Fn() -> HeaderMap,
+        body: Payload,
+    ) -> impl Future<Output = Result<(Parts, DecodedBody), TransportError>> {
+        self.send_to(&self.location, caller, cookies, method, headers, body)
+            .map_ok(|(head, body, _)| (head, body))
     }
 
     /// Sends a request to a URL on the upstream's origin, and returns the response with the URL that gave it.
@@ -120,6 +154,7 @@ impl Endpoint {
     pub async fn send_to(
         &self,
         location: &ArcSwap<Address>,
+        caller: Option<&Caller>,
         cookies: &Cookies,
         method: Method,
         headers: impl Fn() -> HeaderMap,
@@ -129,7 +164,8 @@ impl Endpoint {
         let mut is_permanent = true;
         let mut last_error = None;
         for _ in 0..MAX_REQUESTS {
-            let sending = self.send_once(&address, cookies, method.clone(), headers(), body.bytes.clone());
+            let headers = self.add_caller_headers(headers(), caller)?;
+            let sending = self.send_once(&address, cookies, method.clone(), headers, body.bytes.clone());
             let (head, content) = match sending.await {
                 Ok(response) => response.into_parts(),
                 // Either the connection said that it did not process the request, or the request may have
@@ -154,6 +190,18 @@ impl Endpoint {
             }
         }
         Err(last_error.unwrap_or(TransportError::unsent(FailureReason::Unavailable, "redirects in a loop")))
+    }
+
+    /// They replace any header of the same name, since a client has a say in some of a request's own.
+    fn add_caller_headers(
+        &self,
+        mut headers: HeaderMap,
+        caller: Option<&Caller>,
+    ) -> Result<HeaderMap, TransportError> {
+        if let Some(fill) = &self.caller_headers {
+            headers.extend(fill(caller)?);
+        }
+        Ok(headers)
     }
 
     /// Sends one request, with the configured headers, the cookies, and a token if there are credentials.
@@ -188,7 +236,7 @@ impl Endpoint {
         let response = match &self.direct {
             Some(pool) if !is_https => Either::Left(pool.send(request)),
             _ => {
-                let client = self.clients[usize::from(is_https)]
+                let client = self.connections.clients[usize::from(is_https)]
                     .get_or_init(|| Box::new(HttpClient::new(&address.url, &self.headers)));
                 Either::Right(client.request(request).map_ok(|response| response.map(ResponseBody::from)))
             }

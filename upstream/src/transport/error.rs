@@ -68,6 +68,11 @@ impl TransportError {
         UpstreamFailure::new(upstream, self.reason, self.detail.clone(), self.sent).with_source(self).into()
     }
 
+    /// The upstream's HTTP status, if that is what a call failed with.
+    pub fn status_of(failure: &UpstreamFailure) -> Option<StatusCode> {
+        failure.source()?.downcast_ref::<Self>()?.status
+    }
+
     pub fn too_large() -> Self {
         Self::sent(FailureReason::MessageTooLarge, "sent a message larger than message_limit")
     }

@@ -30,7 +30,7 @@ pub use self::{
     child::{Child, EXIT_DELAY},
     client::HttpClient,
     cookies::Cookies,
-    endpoint::{Credentials, Endpoint, HttpClients, HttpResult, Payload, PreparedRequest},
+    endpoint::{CallerHeaders, Connections, Credentials, Endpoint, HttpResult, Payload, PreparedRequest},
     error::{Extent, TransportError},
     pipe::Pipe,
     sse::Sse,
@@ -48,8 +48,8 @@ pub enum Transport {
 pub type Delivery = BoxStream<'static, Result<Message, TransportError>>;
 
 impl Transport {
-    /// Sends a message, or returns the exchange that will send it. Only Streamable HTTP uses `headers` and `caller`,
-    /// to whom it charges the reply.
+    /// Sends a message, or returns the exchange that will send it. `caller` is that of the call behind the message.
+    /// Only Streamable HTTP uses `headers`.
     pub fn send(
         &self,
         message: &Message,
@@ -59,7 +59,7 @@ impl Transport {
         match self {
             Self::Pipe(pipe) => pipe.send(message).map(|()| None),
             Self::Streamable(http) => Ok(Some(Arc::clone(http).post(message, headers, caller.cloned()))),
-            Self::Sse(sse) => Ok(Some(Arc::clone(sse).post(message))),
+            Self::Sse(sse) => Ok(Some(Arc::clone(sse).post(message, caller.cloned()))),
         }
     }
 

@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use futures_util::{StreamExt, future::ready, stream};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use portico_protocol::{
-    FailureReason, Message,
+    Caller, FailureReason, Message,
     framing::{Frame, SseEvent},
     headers::{EVENT_STREAM, JSON},
 };
@@ -25,7 +25,7 @@ impl Sse {
         let accept = || HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
         let cookies = Cookies::default();
         let (head, body, address) =
-            endpoint.send_to(&endpoint.location, &cookies, Method::GET, accept, Payload::EMPTY).await?;
+            endpoint.send_to(&endpoint.location, None, &cookies, Method::GET, accept, Payload::EMPTY).await?;
         if !head.status.is_success() {
             return Err(endpoint.status_error(&head, &[]));
         }
@@ -41,12 +41,14 @@ impl Sse {
     }
 
     /// Posts a message. The reply comes on the shared stream, so the delivery yields nothing unless the POST fails.
-    pub fn post(self: Arc<Self>, message: &Message) -> Delivery {
+    pub fn post(self: Arc<Self>, message: &Message, caller: Option<Caller>) -> Delivery {
         let body = Payload::of(message);
         let posted = async move {
             let headers = || HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static(JSON))]);
-            let (head, body, _) =
-                self.endpoint.send_to(&self.post_address, &self.cookies, Method::POST, headers, body).await?;
+            let (head, body, _) = self
+                .endpoint
+                .send_to(&self.post_address, caller.as_ref(), &self.cookies, Method::POST, headers, body)
+                .await?;
             let body = self.endpoint.read(body, None).await.unwrap_or_default();
             if head.status.is_success() {
                 return Ok(());

@@ -1,12 +1,14 @@
 //! What a child writes that is not MCP: logging it, and keeping the last of it.
 
 use std::{
+    borrow::Cow,
     collections::VecDeque,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
+use portico_protocol::redact::Redactor;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::ChildStderr,
@@ -36,6 +38,8 @@ pub type StderrHistory = Mutex<VecDeque<(SystemTime, String)>>;
 #[derive(Default)]
 pub struct StderrTail {
     history: Arc<StderrHistory>,
+    /// Knows the keys of the caller whose child it is, which the log's own redactor does not.
+    redactor: Option<Arc<Redactor>>,
     lines: Mutex<VecDeque<String>>,
     /// When the current second began, and how many lines it has had.
     log_rate: Mutex<Option<(Instant, u32)>>,
@@ -45,8 +49,15 @@ pub struct StderrTail {
 }
 
 impl StderrTail {
-    pub fn new(history: Arc<StderrHistory>) -> Self {
-        Self { history, ..Self::default() }
+    pub fn new(history: Arc<StderrHistory>, redactor: Option<Arc<Redactor>>) -> Self {
+        Self { history, redactor, ..Self::default() }
+    }
+
+    fn redacted<'a>(&self, line: &'a [u8]) -> Cow<'a, [u8]> {
+        match &self.redactor {
+            Some(redactor) => redactor.text(&String::from_utf8_lossy(line)).as_bytes().to_vec().into(),
+            None => line.into(),
+        }
     }
 
     pub fn log(&self, upstream: &str, source: &str, line: &[u8]) {
@@ -58,13 +69,14 @@ impl StderrTail {
         let (_, count) = log_rate.get_or_insert_with(|| (Instant::now(), 0));
         *count += 1;
         if *count <= LOGGED_LINES_PER_SECOND {
-            tracing::info!(upstream, "{source}: {}", excerpt(line, MAX_LINE));
+            tracing::info!(upstream, "{source}: {}", excerpt(&self.redacted(line), MAX_LINE));
         } else if *count == LOGGED_LINES_PER_SECOND + 1 {
             tracing::warn!(upstream, "its output is flooding; the rest of this second is not logged");
         }
     }
 
     fn keep(&self, line: &[u8]) {
+        let line = &*self.redacted(line);
         if !is_stack_frame(line) {
             push_bounded(&mut self.lines.lock(), TAIL_LINES, excerpt(line, TAIL_WIDTH));
         }

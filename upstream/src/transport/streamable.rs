@@ -123,7 +123,7 @@ impl Streamable {
         };
         let own = self.cookies_of(caller);
         let cookies = own.as_deref().unwrap_or(&self.cookies);
-        let (head, body) = self.endpoint.send(cookies, Method::POST, headers, body).await?;
+        let (head, body) = self.endpoint.send_for(caller, cookies, Method::POST, headers, body).await?;
         if !head.status.is_success() {
             return Box::pin(self.read_error_response(&head, body)).await.map(PostResponse::Error);
         }
@@ -238,7 +238,8 @@ impl Streamable {
         };
         let own = self.cookies_of(caller);
         let cookies = own.as_deref().unwrap_or(&self.cookies);
-        let (head, body) = self.endpoint.send(cookies, Method::GET, headers, Payload::EMPTY).await?;
+        let (head, body) =
+            self.endpoint.send_for(caller, cookies, Method::GET, headers, Payload::EMPTY).await?;
         if !head.status.is_success() {
             let error = self.read_error_response(&head, body).await.err();
             return Err(error.unwrap_or_else(|| self.endpoint.status_error(&head, &[])));
@@ -249,7 +250,7 @@ impl Streamable {
     /// Ends the session, if there is one. Servers may decline, so the answer does not matter.
     pub async fn end_session(&self) {
         if self.session.get().is_some() {
-            let _permit = self.endpoint.ending_sessions.acquire().await;
+            let _permit = self.endpoint.connections.ending_sessions.acquire().await;
             let headers = || self.headers(HeaderMap::new(), ACCEPT_BOTH);
             drop(self.endpoint.send(&self.cookies, Method::DELETE, headers, Payload::EMPTY).await);
         }

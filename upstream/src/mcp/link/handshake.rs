@@ -1,6 +1,6 @@
 //! The first exchange on a link: `initialize` in the legacy era, and `server/discover` in the modern one.
 
-use std::{error::Error, pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{
     StreamExt,
@@ -165,7 +165,7 @@ fn may_be_about_capabilities(error: &CallError) -> bool {
                 || words.iter().any(|word| text.contains(word))
         }
         CallError::Failed(failure) => {
-            let status = failure.source().and_then(|source| source.downcast_ref::<TransportError>()?.status);
+            let status = TransportError::status_of(failure);
             status.is_some_and(|status| matches!(status.as_u16(), 400 | 422 | 500))
         }
         _ => false,

@@ -38,9 +38,9 @@ use self::{announcements::Listening, pending::PendingRequests, questions::Questi
 pub use self::{
     announcements::UpstreamSubscription,
     exchange::{Exchange, Outgoing},
-    open::{connect, connect_beside, start_timeout},
+    open::{ConnectAs, connect, connect_beside, start_timeout},
 };
-use crate::transport::{HttpClients, StderrTail, Transport, TransportError};
+use crate::transport::{Connections, StderrTail, Transport, TransportError};
 
 /// How long a message of the gateway's own may take, where no client's deadline applies.
 pub const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,7 +68,7 @@ pub struct LinkContext {
     pub offer: Capabilities,
     /// Whether callers who share a link must not get each other's cookies.
     pub separates_cookies: bool,
-    pub http_clients: Arc<HttpClients>,
+    pub connections: Arc<Connections>,
     pub message_limit: usize,
     pub budget: Budget,
     pub launcher: Arc<Launcher>,
@@ -305,7 +305,7 @@ mod tests {
             owner: None,
             offer: Capabilities::empty(),
             separates_cookies: false,
-            http_clients: Arc::default(),
+            connections: Arc::default(),
             message_limit: 1024,
             budget: Budget::new(1, 1),
             launcher: Launcher::unconfined(),

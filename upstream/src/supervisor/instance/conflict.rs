@@ -10,6 +10,10 @@ const EARLY_EXIT: Duration = Duration::from_secs(10);
 /// Adds the remedy to the cause of a failed start, if another instance may have been in the way.
 pub fn explain_failed_start(instance: &Instance, cause: &mut String) {
     let Role::Personal { caller, common, .. } = &instance.role else { return };
+    // An upstream that varies by caller cannot be shared.
+    if instance.varies {
+        return;
+    }
     if common.is_up() || instance.processes.has_other_than(caller) {
         cause.insert_str(0, "may be unable to run twice (if so, set `instance: shared`): it ");
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use portico_config::Launch;
-use portico_protocol::{Caller, FailureReason};
+use portico_protocol::{Caller, FailureReason, Refusal};
 use portico_telemetry::Incident;
 use tokio::time::Instant;
 
@@ -22,6 +22,8 @@ use crate::mcp::link::Link;
 pub const FAILURE_COUNT_LIFETIME: Duration = Duration::from_secs(60);
 /// A list starts a probe again once its lists are this old.
 const PROBED_LISTS_LIFETIME: Duration = Duration::from_secs(86_400);
+/// The same for a remote server, where a probe costs little, and after a probe that was shown no lists.
+const SHORT_PROBE_LIFETIME: Duration = Duration::from_secs(600);
 
 /// How one start, and the run that followed it, ended. Each `String` is a phrase that follows the upstream's name.
 pub enum Ended {
@@ -31,6 +33,10 @@ pub enum Ended {
     TimedOut(String),
     /// It cannot come up until someone signs in.
     NeedsSignIn(String),
+    /// The upstream did not accept its caller's credentials.
+    Refused(Box<Refusal>),
+    /// A probe was shown no lists, by an upstream that may well show them to a caller.
+    Unlisted(String),
     /// It was up, and stopped answering.
     Unresponsive(String),
     /// It was up, and one of its links closed.
@@ -84,6 +90,8 @@ impl<'a> History<'a> {
             Ended::Failed(cause) => self.record_failed_start(cause, false),
             Ended::TimedOut(cause) => self.record_failed_start(cause, true),
             Ended::NeedsSignIn(cause) => self.record_missing_sign_in(cause),
+            Ended::Refused(refusal) => self.record_refusal(refusal),
+            Ended::Unlisted(cause) => self.record_unlisted(cause),
             Ended::Unresponsive(cause) => self.record_failure(Incident::UpstreamUnresponsive, cause, true),
             Ended::Lost if self.instance.role.is_session() => self.record_ended_session(cause_of_loss()),
             Ended::Lost => {
@@ -98,16 +106,14 @@ impl<'a> History<'a> {
 
     fn record_failed_start(&mut self, mut cause: String, is_silent: bool) -> Backoff {
         conflict::explain_failed_start(self.instance, &mut cause);
-        let was_failing = std::mem::replace(&mut self.is_failing_to_start, true);
-        if let Some(probe) =
-            self.instance.role.common().filter(|_| !was_failing && !self.instance.role.is_session())
-        {
-            probe.state.send_modify(|state| state.needs_check |= !state.has_failed);
+        if !std::mem::replace(&mut self.is_failing_to_start, true) {
+            self.instance.request_probe();
         }
         self.record_failure(Incident::UpstreamStartFailed, cause, is_silent)
     }
 
     fn record_failure(&mut self, incident: Incident, cause: String, is_silent: bool) -> Backoff {
+        let cause = self.redacted(cause);
         let backoff = self.count_failure();
         self.report(incident, &cause);
         if backoff.unasked.is_none() && !matches!(self.instance.config().launch, Launch::Blocked(_)) {
@@ -128,6 +134,14 @@ impl<'a> History<'a> {
             state.needs_sign_in = false;
         });
         backoff
+    }
+
+    /// The operator's views know nothing of a caller's own keys, so those are taken out here.
+    fn redacted(&self, cause: String) -> String {
+        match self.instance.role.identity() {
+            Some(_) => self.instance.redactor.text(&cause).to_string(),
+            None => cause,
+        }
     }
 
     fn count_failure(&mut self) -> Backoff {
@@ -163,8 +177,46 @@ impl<'a> History<'a> {
     fn record_probe(&mut self, age: Duration) -> Backoff {
         self.failures = 0;
         self.has_probed = true;
-        let backoff = Backoff { on_demand: Some(PROBED_LISTS_LIFETIME.saturating_sub(age)), unasked: None };
+        let lifetime = if self.instance.is_remote { SHORT_PROBE_LIFETIME } else { PROBED_LISTS_LIFETIME };
+        let backoff = Backoff { on_demand: Some(lifetime.saturating_sub(age)), unasked: None };
         self.enter(Phase::down(backoff.on_demand, "is idle".into()), |state| state.has_failed = false);
+        backoff
+    }
+
+    /// Nothing is known to be wrong with the upstream, so it counts as up, and no list waits for it.
+    fn record_unlisted(&mut self, cause: String) -> Backoff {
+        let cause = format!("lists nothing without a caller's credentials: it {cause}");
+        tracing::info!(upstream = %self.instance.name, "it {cause}");
+        self.failures = 0;
+        self.instance.publish(&[], |lists| {
+            lists.listings.take_if(|_| lists.is_outdated);
+            lists.is_withdrawn = false;
+            lists.wait_has_ended = true;
+        });
+        let backoff = Backoff { on_demand: Some(SHORT_PROBE_LIFETIME), unasked: None };
+        self.enter(Phase::down(backoff.on_demand, cause.clone()), |state| {
+            // Only a child's output tells a missing key from a broken server, so the operator is shown it.
+            state.last_failure = (!self.instance.is_remote).then(|| (SystemTime::now(), cause));
+            state.failed_starts += 1;
+            state.unresponsive_since = None;
+            state.has_failed = false;
+            state.needs_sign_in = false;
+        });
+        backoff
+    }
+
+    /// This is one caller's affair, and says nothing of the upstream. That caller's next request tries again.
+    fn record_refusal(&self, refusal: Box<Refusal>) -> Backoff {
+        let caller = self.instance.role.caller().map(tracing::field::display);
+        tracing::info!(upstream = %self.instance.name, caller, "a caller's credentials were not accepted");
+        let backoff = Backoff { on_demand: Some(RECONNECT_INTERVAL), unasked: None };
+        self.enter(
+            Phase::down(backoff.on_demand, "did not accept the caller's credentials".into()),
+            |state| {
+                state.failed_starts += 1;
+                state.refusal = Some(refusal);
+            },
+        );
         backoff
     }
 
@@ -177,6 +229,7 @@ impl<'a> History<'a> {
 
     /// Servers end the sessions that are idle, so this is no failure. The caller's next call opens another.
     fn record_ended_session(&mut self, cause: String) -> Backoff {
+        let cause = self.redacted(cause);
         let caller = self.instance.role.caller().map(tracing::field::display);
         tracing::info!(upstream = %self.instance.name, caller, "a caller's session is over: the upstream {cause}");
         let backoff = self.count_failure();

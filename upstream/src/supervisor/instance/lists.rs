@@ -42,7 +42,7 @@ impl ListReader<'_> {
     /// Reads every list of an upstream that has just connected. Only the tools are needed for a start.
     pub async fn read_all(&self) -> Result<ByEra<Arc<Listing>>, CallError> {
         self.instance.state.send_modify(|state| state.freshness = Default::default());
-        let redactor = &self.instance.shared.redactor;
+        let redactor = &self.instance.redactor;
         let mut listings =
             self.links.each_ref().map(|link| Listing::new(Introduction::of(link.server()), redactor));
         let read_other = |&kind| async move { (kind, timeout(OTHER_LISTS_TIMEOUT, self.read(kind)).await) };
@@ -120,7 +120,11 @@ impl ListReader<'_> {
     /// Returns whether the list could be read.
     async fn reread(&self, kind: ListKind, announced: &[Era]) -> bool {
         let failed = |why: &dyn std::fmt::Display| {
-            Incident::ListFailed.report(&self.instance.name, kind.method(), why);
+            Incident::ListFailed.report(
+                &self.instance.name,
+                kind.method(),
+                self.instance.redactor.text(&why.to_string()),
+            );
             false
         };
         let lists = match timeout(self.instance.config().startup_timeout, self.read(kind)).await {
@@ -222,10 +226,15 @@ impl ListReader<'_> {
             return Ok(same);
         }
         let name = Arc::clone(&self.instance.name);
-        let redactor = Arc::clone(&self.instance.shared.redactor);
+        let redactor = Arc::clone(&self.instance.redactor);
+        let pool_state = self.instance.role.identity().map(|_| Arc::clone(&self.instance.pool_state));
         let shape = move || {
             let source = Source { upstream: &name, settings: &settings, redactor: &redactor };
-            List::new(listed, ttl, &source).indexed(&source)
+            let list = List::new(listed.clone(), ttl, &source);
+            match pool_state {
+                Some(pool_state) => pool_state.deduplicate(era, &listed, list, &settings).indexed(&source),
+                None => list.indexed(&source),
+            }
         };
         Ok(if bytes > LARGE_LIST_BYTES { offload(shape).await } else { shape() })
     }

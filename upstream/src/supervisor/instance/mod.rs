@@ -8,9 +8,12 @@ mod backoff;
 pub mod conflict;
 mod health;
 mod history;
+pub mod identity;
 mod lists;
 mod observer;
 pub mod own_lists;
+mod pool_state;
+mod probe;
 mod processes;
 mod refresh;
 mod role;
@@ -34,21 +37,25 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use portico_config::{Instancing, Launch, UpstreamConfig};
-use portico_protocol::{Call, CallError, Capabilities, Era, FailureReason, ListKind, UpstreamFailure};
+use portico_config::{Launch, UpstreamConfig};
+use portico_protocol::{
+    Call, CallError, Caller, Capabilities, Client, Era, FailureReason, ListKind, Refusal, UpstreamFailure,
+    redact::Redactor,
+};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::{
     health::ServerLoad,
+    pool_state::PoolState,
     processes::Processes,
     state::{Phase, State},
     topics::Topics,
     usage::Usage,
 };
-pub use self::{role::Role, shared::Shared, topics::Subscription};
+pub use self::{identity::Identity, role::Role, shared::Shared, topics::Subscription};
 use crate::{
-    catalog::{List, Listing, PublishedLists, Settings, Source},
+    catalog::{ByEra, List, Listing, PublishedLists, Settings, Source},
     mcp::link::Link,
     status::UpstreamStatus,
     transport::StderrHistory,
@@ -58,6 +65,13 @@ pub struct Instance {
     pub name: Arc<str>,
     pub role: Role,
     pub shared: Arc<Shared>,
+    /// Whether it, and every other instance of its pool, is a session at a remote server.
+    pub is_remote: bool,
+    /// Whether its upstream's credentials or identity vary by caller. A pool keeps this for life.
+    pub varies: bool,
+    pub pool_state: Arc<PoolState>,
+    /// If it acts as its caller, this knows that caller's keys too.
+    pub redactor: Arc<Redactor>,
     pub stderr: Arc<StderrHistory>,
     /// Counts tool calls, any of which may have changed a list without an announcement.
     pub tool_calls: AtomicU64,
@@ -87,6 +101,12 @@ impl Instance {
         let stopping = role.common().map_or(&shared.stopping, |common| &common.stopping).child_token();
         let instance = Arc::new(Self {
             name: settings.upstream.name.as_str().into(),
+            is_remote: matches!(settings.upstream.launch, Launch::Remote(_)),
+            varies: settings.upstream.varies_by_caller(),
+            pool_state: role.common().map(|common| Arc::clone(&common.pool_state)).unwrap_or_default(),
+            redactor: role
+                .identity()
+                .map_or_else(|| Arc::clone(&shared.redactor), |own| own.redactor(&shared)),
             stderr: Arc::default(),
             tool_calls: AtomicU64::new(0),
             usage: Usage::default(),
@@ -105,11 +125,15 @@ impl Instance {
         instance
     }
 
-    /// Starts another instance of the same upstream, for the caller of this call alone.
-    pub fn start_personal(self: &Arc<Self>, call: &Call) -> Arc<Self> {
+    /// Starts another instance of the same upstream, for one caller alone.
+    pub fn start_personal(
+        self: &Arc<Self>,
+        caller: Caller,
+        client: Option<Client>,
+        identity: Option<Arc<Identity>>,
+    ) -> Arc<Self> {
         let settings = self.settings();
-        let client = (settings.upstream.instance == Instancing::PerCaller).then(|| call.client.clone());
-        let role = Role::Personal { caller: call.caller.clone(), client, common: Arc::clone(self) };
+        let role = Role::Personal { caller, client, common: Arc::clone(self), identity };
         Self::start(Arc::clone(&self.shared), Arc::clone(&self.processes), settings, role)
     }
 
@@ -147,7 +171,7 @@ impl Instance {
     fn reshape(&self, lists: &mut PublishedLists) {
         if let Some(listings) = &mut lists.listings {
             let settings = &self.settings.load_full();
-            let source = Source { upstream: &self.name, settings, redactor: &self.shared.redactor };
+            let source = Source { upstream: &self.name, settings, redactor: &self.redactor };
             Listing::reshape(listings, &source);
         }
     }
@@ -175,6 +199,11 @@ impl Instance {
         matches!(self.state.borrow().phase, Phase::Up(_))
     }
 
+    /// Whether stopping it could lose something. One that acts as its caller may have been started only for a list.
+    pub fn may_have_state(&self) -> bool {
+        self.is_up() && (self.is_used() || !self.varies)
+    }
+
     /// Whether its last start or run ended badly.
     pub fn has_failed(&self) -> bool {
         self.state.borrow().has_failed
@@ -199,7 +228,7 @@ impl Instance {
         self.role.client().map_or(self.permitted(), |client| self.permitted() & client.capabilities)
     }
 
-    fn is_used(&self) -> bool {
+    pub fn is_used(&self) -> bool {
         self.is_used.load(Relaxed)
     }
 
@@ -272,6 +301,37 @@ impl Instance {
         Ok(link)
     }
 
+    /// Waits until it is up, after one attempt to start if that is what it takes.
+    pub async fn until_up(&self, era: Era) -> Result<(), CallError> {
+        waiting::until_up(self, era).await.map(drop)
+    }
+
+    /// The refusal that an error comes to, if the instance acts as its caller and that caller must put it right.
+    pub fn refusal_for(&self, error: &CallError) -> Option<Refusal> {
+        self.role.identity()?.refusal_for(&self.shared, &self.config(), error)
+    }
+
+    /// Has the upstream's probe run again, to find out whether what has failed for this caller would for anyone.
+    pub fn request_probe(&self) {
+        if let Some(probe) = self.role.common().filter(|common| matches!(common.role, Role::Probe)) {
+            probe.state.send_modify(|state| state.needs_check |= !state.has_failed);
+        }
+    }
+
+    /// Has each list reread when a client next asks for it.
+    pub fn distrust_lists(&self) {
+        self.state.send_modify(|state| state.freshness.iter_mut().for_each(|list| list.read_at = None));
+    }
+
+    /// Resolves with its lists, once they are not these.
+    pub async fn lists_other_than(&self, known: Option<ByEra<Arc<Listing>>>) -> Option<ByEra<Arc<Listing>>> {
+        let addresses = |listings: &Option<ByEra<Arc<Listing>>>| {
+            listings.as_ref().map(|both| both.each_ref().map(Arc::as_ptr))
+        };
+        let differ = |state: &State| addresses(&state.lists.listings) != addresses(&known);
+        self.state.subscribe().wait_for(differ).await.ok()?.lists.listings.clone()
+    }
+
     /// Waits until it has lists to show.
     pub async fn listed(&self) -> Result<(), CallError> {
         waiting::until(self, || {
@@ -305,7 +365,8 @@ impl Instance {
 
     /// Changes what it contributes to the catalog, and reports that.
     fn publish(&self, announced: &[(Era, ListKind)], change: impl FnOnce(&mut PublishedLists)) {
-        let common = self.role.common().and_then(|common| common.lists().listings);
+        // An instance that acts as its caller reads all of its lists itself.
+        let common = self.role.common().filter(|_| !self.varies).and_then(|common| common.lists().listings);
         self.state.send_modify(|state| {
             state.lists.listings = state.lists.listings.take().or(common);
             change(&mut state.lists);

@@ -26,7 +26,7 @@ impl Observer for Instance {
     }
 
     fn resource_updated(&self, era: Era, mut params: Object) {
-        self.shared.redactor.content(&mut params);
+        self.redactor.content(&mut params);
         self.topics.publish(&self.name, era, params);
     }
 
@@ -41,7 +41,7 @@ impl Observer for Instance {
     }
 
     fn offer(&self, caller: &Caller, mut event: Event) -> Option<Event> {
-        self.shared.redactor.event(&mut event);
+        self.redactor.event(&mut event);
         match self.role.caller().and(self.shared.other_replicas()) {
             Some(others) => others.offer(&self.name, caller, event, self.open_link(Era::Legacy)),
             None => self.shared.sink.upgrade()?.subscriptions.offer(&self.name, caller, event),

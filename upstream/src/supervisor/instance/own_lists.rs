@@ -32,7 +32,7 @@ pub fn keep_if_different(instance: &Instance) -> Option<PublishedLists> {
     own
 }
 
-fn are_common(listings: &ByEra<Arc<Listing>>, common: &PublishedLists) -> bool {
+pub fn are_common(listings: &ByEra<Arc<Listing>>, common: &PublishedLists) -> bool {
     let is_common =
         |era| common.listing(era).is_some_and(|common| look_alike(&listings[era as usize], common));
     Era::BOTH.into_iter().all(is_common)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use portico_protocol::{Caller, Client};
 
-use super::Instance;
+use super::{Identity, Instance};
 
 pub enum Role {
     /// Every caller. At a remote upstream whose callers have their own sessions, it only reads the lists, checks the
@@ -15,12 +15,15 @@ pub enum Role {
     /// One caller of an upstream that keeps its callers apart.
     Personal {
         caller: Caller,
-        /// With `instance: per_caller`, the client whose call started it.
+        /// The gateway's only client, or with `instance: per_caller` the one whose call started it.
         client: Option<Client>,
         /// The upstream's common instance, whose lists it shows for as long as its own are no different.
         common: Arc<Instance>,
+        /// Whom it acts as, if the upstream varies by caller.
+        identity: Option<Arc<Identity>>,
     },
-    /// Nobody: it is a child that reads the lists for the callers who have none of their own, and then stops.
+    /// Nobody: it reads the lists for the callers who have none of their own, and then stops. It is a child, or a
+    /// session at an upstream that varies by caller. It never has a link that a call could take.
     Probe,
 }
 
@@ -52,8 +55,13 @@ impl Role {
         if let Self::Personal { common, .. } = self { Some(common) } else { None }
     }
 
+    /// Whom it acts as, if it is a caller's own instance at an upstream that varies by caller.
+    pub fn identity(&self) -> Option<&Arc<Identity>> {
+        if let Self::Personal { identity, .. } = self { identity.as_ref() } else { None }
+    }
+
     /// Whether it is a caller's own session at a remote upstream.
     pub fn is_session(&self) -> bool {
-        self.common().is_some_and(|common| matches!(common.role, Self::Shared))
+        self.common().is_some_and(|common| common.is_remote)
     }
 }

@@ -16,7 +16,9 @@ use super::{
     backoff::Backoff,
     health::{self, ServerLoad},
     history::{Ended, History},
+    identity::has_own_accounts,
     lists::ListReader,
+    probe,
     processes::{HANDOVER_TIMEOUT, ProcessPermit, Purpose},
     saving::ListSaver,
     session,
@@ -26,10 +28,12 @@ use super::{
 };
 use crate::{
     mcp::link::{Link, LinkContext, start_timeout},
-    transport::HttpClients,
+    transport::Connections,
 };
 
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Every call that finds a remote server out of order asks for its probe, which runs no more often than this.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Runs an instance until it is stopped.
 pub async fn run(instance: Arc<Instance>) {
@@ -41,7 +45,11 @@ pub async fn run(instance: Arc<Instance>) {
         let relaunches = changes.borrow().relaunches;
         let saver = ListSaver::of(&instance);
         let mut runner = Runner::new(&instance, saver.as_deref(), created);
-        account = instance.shared.accounts.of(&instance.name, &instance.config().launch);
+        // The operator's sign-in is nothing to an instance that has its caller's own.
+        let has_own_account = instance.role.identity().is_some() && has_own_accounts(&instance.config());
+        account = (!has_own_account)
+            .then(|| instance.shared.accounts.of(&instance.name, &instance.config().launch))
+            .flatten();
         // The common instance watches the store on behalf of all the callers' sessions.
         let session_change =
             account.clone().map(|account| Box::pin(account.session_change(!instance.role.is_session())));
@@ -81,7 +89,7 @@ struct Runner<'a> {
     history: History<'a>,
     /// A probe's place among the processes, if it has taken that before its start begins.
     permit: Option<ProcessPermit>,
-    http_clients: Arc<HttpClients>,
+    connections: Arc<Connections>,
     /// This and `links` belong to the latest start, and have to be closed when the runner is interrupted.
     context: Option<Arc<LinkContext>>,
     links: Vec<Arc<Link>>,
@@ -94,7 +102,7 @@ impl<'a> Runner<'a> {
             saver,
             history: History::new(instance, created),
             permit: None,
-            http_clients: Arc::default(),
+            connections: Arc::default(),
             context: None,
             links: Vec::new(),
         }
@@ -114,7 +122,7 @@ impl<'a> Runner<'a> {
             // All the instances of a remote upstream lead to the same server, while each child is its own.
             let is_remote = matches!(self.instance.config().launch, Launch::Remote(_));
             let load = if is_remote { Arc::clone(&self.instance.remote_load) } else { Arc::default() };
-            let context = new_context(self.instance, &load, &self.http_clients);
+            let context = new_context(self.instance, &load, &self.connections);
             self.context = Some(Arc::clone(&context));
             self.links.clear();
             if let Some(permit) = permit {
@@ -163,23 +171,12 @@ impl<'a> Runner<'a> {
     async fn run_once(&mut self, context: &Arc<LinkContext>, load: &ServerLoad) -> Ended {
         let instance = self.instance;
         instance.is_used.store(false, Relaxed);
-        let stderr = || context.stderr.stderr_suffix();
-        let links =
-            match timeout(start_timeout(&instance.config()), Box::pin(start(instance, context, self.saver)))
-                .await
-            {
-                Ok(Ok(links)) => links,
-                Ok(Err(CallError::Failed(failure))) if failure.reason == FailureReason::NeedsSignIn => {
-                    return Ended::NeedsSignIn(failure.detail);
-                }
-                Ok(Err(CallError::Failed(failure))) => return Ended::Failed(failure.detail),
-                Ok(Err(error)) => return Ended::Failed(format!("refused to start: {error}{}", stderr())),
-                Err(_) => {
-                    let limit = instance.config().startup_timeout;
-                    let cause = format!("did not start within startup_timeout ({limit:?}){}", stderr());
-                    return Ended::TimedOut(cause);
-                }
-            };
+        let starting = Box::pin(start(instance, context, self.saver));
+        let links = match timeout(start_timeout(&instance.config()), starting).await {
+            Ok(Ok(links)) => links,
+            Ok(Err(error)) => return failed_start(instance, context, error),
+            Err(_) => return late_start(instance, context),
+        };
         self.saver.inspect(|saver| saver.save_first_lists());
         let lists = ListReader { instance, links: &links, saver: self.saver };
         if matches!(instance.role, Role::Probe) {
@@ -215,8 +212,12 @@ impl<'a> Runner<'a> {
             Ended::Asleep => _ = self.saver.inspect(|saver| saver.show_saved()),
             // Callers' sessions go on using the same connections.
             Ended::Lost => {}
+            // All callers share the connections, which one caller's bad key says nothing of.
+            Ended::TimedOut(_) | Ended::Unresponsive(_) if self.instance.varies => {
+                self.instance.pool_state.connections.store(Arc::default());
+            }
             // The connections may be what failed.
-            _ => self.http_clients = Arc::default(),
+            _ => self.connections = Arc::default(),
         }
         self.history.record_end(ended, &self.links)
     }
@@ -232,17 +233,60 @@ impl<'a> Runner<'a> {
             after(backoff.on_demand).await;
             drop(self.instance.state.subscribe().wait_for(|state| state.is_wanted).await);
         };
-        let mut changes = self.instance.state.subscribe();
+        let checked = async {
+            after(Some(if self.instance.is_remote { MIN_CHECK_INTERVAL } else { Duration::ZERO })).await;
+            drop(self.instance.state.subscribe().wait_for(|state| state.needs_check).await);
+        };
         tokio::select! {
             () = asked => {}
             () = after(backoff.unasked) => {}
-            () = changes.wait_for(|state| state.needs_check).map(drop) => {}
+            () = checked => {}
         }
         // Once there are lists to show, a probe is not worth getting in the way of a caller's child.
-        if matches!(self.instance.role, Role::Probe) && self.instance.listing(Era::Legacy).is_some() {
+        // Nor is one that is likely to be shown none again.
+        let can_wait = self.instance.listing(Era::Legacy).is_some() || self.instance.varies;
+        if matches!(self.instance.role, Role::Probe) && can_wait {
             self.permit = Some(self.instance.processes.add_when_alone(Purpose::Probe).await);
         }
     }
+}
+
+fn failed_start(instance: &Instance, context: &LinkContext, error: CallError) -> Ended {
+    if let Some(refusal) = instance.refusal_for(&error) {
+        return Ended::Refused(Box::new(refusal));
+    }
+    let is_unlisted = is_anonymous(instance) && probe::may_lack_a_caller(&instance.config(), &error);
+    let needs_sign_in =
+        matches!(&error, CallError::Failed(failure) if failure.reason == FailureReason::NeedsSignIn);
+    let cause = match error {
+        // The advice that comes with this is for an upstream that has one set of credentials.
+        CallError::Failed(failure) if is_unlisted && failure.reason == FailureReason::Unauthorized => {
+            "asked for credentials".into()
+        }
+        CallError::Failed(failure) => failure.detail,
+        error => format!("refused to start: {error}{}", context.stderr.stderr_suffix()),
+    };
+    match (is_unlisted, needs_sign_in) {
+        (true, _) => Ended::Unlisted(cause),
+        (_, true) => Ended::NeedsSignIn(cause),
+        _ => Ended::Failed(cause),
+    }
+}
+
+fn late_start(instance: &Instance, context: &LinkContext) -> Ended {
+    let limit = instance.config().startup_timeout;
+    let cause = format!("did not start within startup_timeout ({limit:?}){}", context.stderr.stderr_suffix());
+    // A child may go on trying its key.
+    if is_anonymous(instance) && !instance.is_remote {
+        Ended::Unlisted(cause)
+    } else {
+        Ended::TimedOut(cause)
+    }
+}
+
+/// Whether it is the probe of an upstream that expects to be told who calls.
+fn is_anonymous(instance: &Instance) -> bool {
+    instance.varies && matches!(instance.role, Role::Probe)
 }
 
 #[cfg(test)]

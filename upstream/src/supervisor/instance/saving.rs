@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Instance, Role, state::State};
+use super::{Instance, Role, identity::has_own_accounts, state::State};
 use crate::{
     catalog::{ByEra, List, Listing, SavedLists, Source},
     credentials::Account,
@@ -141,7 +141,11 @@ impl<'a> ListSaver<'a> {
             client_era: instance.role.client().map(|client| client.revision.era()),
             offer: instance.offered(),
             account: match account {
-                Some(account) => Some(timeout(LOAD_TIMEOUT, account.identity()).await.ok()??),
+                Some(account) => match timeout(LOAD_TIMEOUT, account.identity()).await.ok()? {
+                    // The lists are then read without a sign-in.
+                    None if has_own_accounts(&instance.config()) => None,
+                    identity => Some(identity?),
+                },
                 None => None,
             },
         };

@@ -37,7 +37,7 @@ pub async fn open(common: &Instance, context: &Arc<LinkContext>) -> Result<ByEra
 pub async fn listen(session: &Instance, link: &Arc<Link>) {
     if link.listen().await {
         // A change to a list may have gone unheard.
-        session.state.send_modify(|state| state.freshness.iter_mut().for_each(|list| list.read_at = None));
+        session.distrust_lists();
     }
 }
 

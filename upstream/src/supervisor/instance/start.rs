@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use portico_config::Launch;
+use portico_config::{Launch, UpstreamConfig};
 use portico_protocol::{CallError, Era, ListKind};
 use tokio::time::{Instant, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -14,6 +14,7 @@ use super::{
     Instance, Role,
     health::ServerLoad,
     lists::ListReader,
+    probe,
     processes::{ProcessPermit, Purpose},
     saving::ListSaver,
     session,
@@ -21,9 +22,9 @@ use super::{
 use crate::{
     catalog::{ByEra, Listing},
     folders::{FolderKey, Owner},
-    mcp::link::{Link, LinkContext, connect},
+    mcp::link::{ConnectAs, Link, LinkContext, connect},
     supervisor::lease::Lease,
-    transport::{HttpClients, StderrTail},
+    transport::{Connections, StderrTail},
 };
 
 /// How long a start waits on lists while the upstream waits on a question that nobody can be asked yet.
@@ -32,7 +33,7 @@ const HELD_QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
 /// Waits until a child may be started, or until a caller's session is needed.
 pub async fn wait_for_turn(instance: &Instance) -> Option<ProcessPermit> {
     if instance.role.is_session() {
-        if instance.lists().listings.is_some() {
+        if instance.lists().listings.is_some() && !instance.varies {
             instance.publish(&[], |lists| lists.listings = None);
         }
         instance.usage.next_use().await;
@@ -62,21 +63,26 @@ pub async fn wait_for_turn(instance: &Instance) -> Option<ProcessPermit> {
 pub fn new_context(
     instance: &Arc<Instance>,
     load: &ServerLoad,
-    clients: &Arc<HttpClients>,
+    connections: &Arc<Connections>,
 ) -> Arc<LinkContext> {
     let era = instance.role.client().map_or(Era::Legacy, |client| client.revision.era());
+    let own_redactor = instance.role.identity().map(|_| Arc::clone(&instance.redactor));
     Arc::new(LinkContext {
         upstream: Arc::clone(&instance.name),
         owner: instance.role.owner().map(|caller| (caller.clone(), era)),
         offer: instance.offered(),
         separates_cookies: instance.role.owner().is_none() && instance.config().instance.separates_callers(),
-        http_clients: Arc::clone(clients),
+        connections: if instance.varies {
+            instance.pool_state.connections.load_full()
+        } else {
+            Arc::clone(connections)
+        },
         message_limit: instance.settings.load().gateway.message_limit,
         budget: instance.shared.budget.clone(),
         launcher: Arc::clone(&instance.shared.launcher),
         installed: instance.config().install.as_ref().map(|install| install.directory.clone()),
         observer: Arc::downgrade(instance) as Weak<_>,
-        stderr: Arc::new(StderrTail::new(Arc::clone(&instance.stderr))),
+        stderr: Arc::new(StderrTail::new(Arc::clone(&instance.stderr), own_redactor)),
         answered_calls: Arc::clone(&load.answered_calls),
         closing: CancellationToken::new(),
         tasks: TaskTracker::new(),
@@ -90,23 +96,18 @@ pub async fn start(
     saver: Option<&ListSaver<'_>>,
 ) -> Result<ByEra<Arc<Link>>, CallError> {
     let config = instance.config();
-    let links = match instance.role.common().filter(|_| instance.role.is_session()) {
+    let model = instance.role.common().filter(|_| instance.role.is_session() && !instance.varies);
+    let links = match model {
         Some(common) => session::open(common, context).await?,
-        None => {
-            let credentials = instance.shared.accounts.of(&instance.name, &config.launch);
-            connect(
-                &config,
-                &folder_key(instance),
-                credentials.map(|account| Box::new(account) as _),
-                context,
-            )
-            .await?
-        }
+        None => connect(&config, &folder_key(instance), connect_as(instance, &config).await, context).await?,
     };
+    if instance.role.identity().is_some() {
+        instance.pool_state.note_links(&links);
+    }
     let mut revisions = links.each_ref().map(|link| link.server().revision).to_vec();
     revisions.dedup();
     // A session that is offered what the common one was has no reason to list anything else.
-    let listings = if instance.role.is_session() && instance.role.client().is_none() {
+    let listings = if model.is_some() && instance.role.client().is_none() {
         instance.state.send_modify(|state| state.freshness = Default::default());
         None
     } else {
@@ -135,6 +136,17 @@ pub async fn start(
         });
     }
     Ok(links)
+}
+
+async fn connect_as(instance: &Instance, config: &UpstreamConfig) -> ConnectAs {
+    match instance.role.identity() {
+        Some(identity) => identity.connect_as(&instance.shared, config),
+        None if instance.varies => probe::connect_as(instance, config).await,
+        None => {
+            let account = instance.shared.accounts.of(&instance.name, &config.launch);
+            ConnectAs { credentials: account.map(|account| Box::new(account) as _), ..ConnectAs::default() }
+        }
+    }
 }
 
 async fn read_lists(reader: ListReader<'_>) -> Result<ByEra<Arc<Listing>>, CallError> {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use portico_protocol::{Era, Revision};
+use portico_protocol::{Era, Refusal, Revision};
 use tokio::time::Instant;
 
 use crate::{
@@ -56,13 +56,15 @@ pub struct State {
     pub has_failed: bool,
     /// Whether the last start failed because nobody is signed in.
     pub needs_sign_in: bool,
+    /// Set while it is down because the upstream did not accept its caller's credentials.
+    pub refusal: Option<Box<Refusal>>,
     /// Set while the last start or run ended in silence: when that was, or when the present attempt to start began.
     pub unresponsive_since: Option<Instant>,
     /// Whether anyone has asked for the instance since it went down or fell asleep.
     pub is_wanted: bool,
     /// Whether the latest start began with the instance asleep.
     pub is_waking: bool,
-    /// Set on a probe when a caller's child has failed to start, to find out whether anyone's would.
+    /// Set on a probe when a caller's instance has failed to start, to find out whether anyone's would.
     pub needs_check: bool,
     /// When a caller's child was last let start.
     pub started_at: Option<Instant>,
@@ -92,6 +94,7 @@ impl State {
         self.phase = Phase::Starting;
         self.is_wanted = false;
         self.needs_check = false;
+        self.refusal = None;
     }
 
     /// From this moment calls wait for the new process, whenever the instance's task gets to starting it.

@@ -64,10 +64,10 @@ impl Subscription {
     pub async fn open(lease: Lease, listener: &Arc<Listener>, call: &Call) -> Result<Self, CallError> {
         let uri = &call.target.clone()?.name;
         let uses_alias = call.asked_for.as_ref().and_then(Json::string).is_some_and(|asked| asked != *uri);
-        let link = lease.instance.link(call).await?;
+        let link = lease.instance.link(call).await.map_err(|error| lease.explain(error))?;
         let subscriber = Arc::new(Subscriber { listener: Arc::downgrade(listener), uses_alias });
         let mut subscription = Self { lease, key: (link.era(), uri.to_owned()), subscriber };
-        let Self { lease: Lease { instance, .. }, key, subscriber } = &subscription;
+        let Self { lease: lease @ Lease { instance, .. }, key, subscriber } = &subscription;
         let topics = &instance.topics;
         // The subscriber joins first, because an update may follow the upstream's reply at once.
         if !topics.join(key, subscriber, &call.caller) {
@@ -79,7 +79,7 @@ impl Subscription {
             tracing::debug!(request_id = %call.request_id, upstream = %instance.name, "subscribing at the upstream");
             let subscription = UpstreamSubscription::open(&link, uri).await.map_err(|error| match error {
                 CallError::Upstream(error) => errors::translate(error, link.server(), call),
-                error => error,
+                error => lease.explain(error),
             })?;
             topics.set_subscription(key, Some(subscription));
         }

@@ -14,7 +14,7 @@ use tokio::{
 /// Counts an instance's leases. A call that comes and goes wakes no task, unless one waits for exactly that.
 pub struct Usage {
     leases: AtomicUsize,
-    created: Instant,
+    pub created: Instant,
     /// When a lease last ended, in microseconds since `created`.
     last_used: AtomicU64,
     /// How many `input_required` results wait for their clients to call again. No lease stands for those questions.

@@ -38,11 +38,15 @@ pub async fn until<T>(instance: &Instance, ready: impl Fn() -> Option<T>) -> Res
         if let Some(value) = ready() {
             return Ok(value);
         }
-        if let State { phase: Phase::Down { cause, next_start }, failed_starts, needs_sign_in, .. } =
-            &*instance.state.borrow()
+        if let State {
+            phase: Phase::Down { cause, next_start }, failed_starts, needs_sign_in, refusal, ..
+        } = &*instance.state.borrow()
             && (*failed_starts > failed_before
                 || next_start.is_none_or(|at| at > Instant::now() + MAX_RESTART_DELAY))
         {
+            if let Some(refusal) = refusal {
+                return Err(CallError::Refused(refusal.clone()));
+            }
             let reason = if *needs_sign_in { FailureReason::NeedsSignIn } else { FailureReason::Unavailable };
             return Err(instance.failure(reason, cause.clone()));
         }

@@ -5,23 +5,32 @@ mod remote;
 
 use std::{sync::Arc, time::Duration};
 
-use portico_config::{Launch, Protocol, UpstreamConfig};
+use portico_config::{CommandTemplate, Launch, Protocol, UpstreamConfig};
 use portico_protocol::{CallError, Era, FailureReason};
 
 pub use self::remote::connect_beside;
 use super::{Link, LinkContext};
 use crate::{
     folders::FolderKey,
-    transport::{Credentials, Endpoint, TransportError},
+    transport::{CallerHeaders, Credentials, Endpoint, TransportError},
 };
 
 type Opened = Result<Arc<Link>, CallError>;
+
+/// Whom the upstream is to take the gateway for.
+#[derive(Default)]
+pub struct ConnectAs {
+    pub credentials: Option<Box<dyn Credentials>>,
+    pub caller_headers: Option<CallerHeaders>,
+    /// A child's command, in place of the configured one that has a caller's values still to be filled in.
+    pub command: Option<CommandTemplate>,
+}
 
 /// Connects, and returns the link to use for clients of each era. The two are often the same.
 pub async fn connect(
     config: &UpstreamConfig,
     folder_key: &FolderKey,
-    credentials: Option<Box<dyn Credentials>>,
+    ConnectAs { credentials, caller_headers, command }: ConnectAs,
     context: &Arc<LinkContext>,
 ) -> Result<[Arc<Link>; 2], CallError> {
     let forced_era = match config.protocol {
@@ -30,16 +39,18 @@ pub async fn connect(
         Protocol::Modern => Some(Era::Modern),
     };
     match &config.launch {
-        Launch::Command(command) => {
+        Launch::Command(configured) => {
+            let command = command.as_ref().unwrap_or(configured);
             child::open(command, folder_key, config.startup_timeout, forced_era, context)
                 .await
                 .map(for_both_eras)
         }
         Launch::Remote(settings) => {
-            let clients = Arc::clone(&context.http_clients);
+            let connections = Arc::clone(&context.connections);
             let endpoint =
-                Endpoint::new(settings, credentials, clients, context.message_limit, &context.budget);
-            let endpoint = Arc::new(endpoint.map_err(|error| error.at(&context.upstream))?);
+                Endpoint::new(settings, credentials, connections, context.message_limit, &context.budget);
+            let endpoint = endpoint.map_err(|error| error.at(&context.upstream))?;
+            let endpoint = Arc::new(endpoint.with_caller_headers(caller_headers));
             remote::RemoteOpener { kind: settings.kind, endpoint, context }.open(forced_era).await
         }
         Launch::Blocked(why) => {
