@@ -57,6 +57,9 @@ pub struct Form {
     pub prefix: Option<String>,
     /// How the gateway signs in to it.
     pub oauth: Option<SignIn>,
+    /// The keys that each caller stores, with what people are told about each.
+    #[serde(default)]
+    pub caller_secrets: Vec<(String, String)>,
 }
 
 /// How an upstream is reached.
@@ -82,6 +85,9 @@ pub struct SignIn {
     pub client_secret: String,
     /// What to ask for.
     pub scopes: Vec<String>,
+    /// Whether each caller signs in for themselves.
+    #[serde(default)]
+    pub per_caller: bool,
 }
 
 // A form that has been filled in holds secrets.
@@ -95,6 +101,7 @@ struct KeySpellings {
     commands: &'static [&'static str],
     client_id: &'static str,
     client_secret: &'static str,
+    per_caller: &'static str,
 }
 
 impl KeySpellings {
@@ -109,8 +116,15 @@ impl KeySpellings {
             commands: if is_json { &["installCommands"] } else { &["install", "commands"] },
             client_id: if is_camel_case("client_id") { "clientId" } else { "client_id" },
             client_secret: if is_camel_case("client_secret") { "clientSecret" } else { "client_secret" },
+            per_caller: if entry["oauth"].get("perCaller").is_some() { "perCaller" } else { "per_caller" },
         }
     }
+}
+
+/// The members of `caller_secrets`. Unlike a variable, one that is null still counts.
+fn descriptions(declared: &Value) -> Vec<(String, String)> {
+    let members = declared.as_object().into_iter().flatten();
+    members.map(|(name, text)| (name.clone(), tree::text(text).unwrap_or_default().to_owned())).collect()
 }
 
 impl Form {
@@ -163,7 +177,11 @@ impl Form {
                 client_id: text(&["oauth", keys.client_id]),
                 client_secret: text(&["oauth", keys.client_secret]),
                 scopes: list(&["oauth", "scopes"]),
+                // A variable counts as on, so that the form never shows such an upstream as shared.
+                per_caller: owned(at(&["oauth", keys.per_caller]))
+                    .is_some_and(|it| value::boolean(&it) != Ok(false)),
             }),
+            caller_secrets: descriptions(&entry["caller_secrets"]),
             ..Self::default()
         };
         form.of_its_kind()
@@ -171,8 +189,9 @@ impl Form {
 
     /// Clears the fields of a remote server if this is a child, and the other way round.
     pub(super) fn of_its_kind(self) -> Self {
-        let Self { name, title, description, enabled, kind, prefix, .. } = self.clone();
-        let common = Self { name, title, description, enabled, kind, prefix, ..Self::default() };
+        let Self { name, title, description, enabled, kind, prefix, caller_secrets, .. } = self.clone();
+        let common =
+            Self { name, title, description, enabled, kind, prefix, caller_secrets, ..Self::default() };
         if kind == FormKind::Stdio {
             let Self { command, args, env, cwd, install_directory, install_commands, .. } = self;
             Self { command, args, env, cwd, install_directory, install_commands, ..common }
@@ -193,8 +212,8 @@ impl Form {
             directives.extend(DIRECTIVES.iter().filter(|_| is_json).filter_map(directive));
             let of_either_kind = [&LOCAL[..], &REMOTE, &URLS, &CREDENTIALS].concat();
             tree::map(entry).retain(|key, _| !of_either_kind.contains(&&**key));
-            let Self { title, description, prefix, kind, .. } = old;
-            old = Self { title, description, prefix, kind, ..Self::default() };
+            let Self { title, description, prefix, kind, caller_secrets, .. } = old;
+            old = Self { title, description, prefix, kind, caller_secrets, ..Self::default() };
         }
         if self.kind != old.kind {
             let kind = match self.kind {
@@ -241,6 +260,8 @@ impl Form {
             (!members.is_empty()).then(|| members.into())
         };
         let oauth = self.oauth.clone().unwrap_or_default();
+        let declared = self.caller_secrets.iter().map(|(name, text)| (name.clone(), text.as_str().into()));
+        let declared = Map::from_iter(declared);
         vec![
             (vec!["name"], text(&self.title)),
             (vec!["description"], text(&self.description)),
@@ -258,6 +279,8 @@ impl Form {
             (vec!["oauth", keys.client_id], text(&oauth.client_id)),
             (vec!["oauth", keys.client_secret], text(&oauth.client_secret)),
             (vec!["oauth", "scopes"], list(&oauth.scopes)),
+            (vec!["oauth", keys.per_caller], oauth.per_caller.then_some(Value::Bool(true))),
+            (vec!["caller_secrets"], (!declared.is_empty()).then(|| declared.into())),
         ]
     }
 
@@ -283,7 +306,7 @@ impl Form {
         if needed.trim().is_empty() {
             return refuse(format_args!("It needs a {what}."));
         }
-        for pairs in [&self.env, &self.headers] {
+        for pairs in [&self.env, &self.headers, &self.caller_secrets] {
             for (position, (name, _)) in pairs.iter().enumerate() {
                 if pairs[..position].iter().any(|(earlier, _)| earlier == name) {
                     return refuse(format_args!("{} is there twice.", quoted(name)));

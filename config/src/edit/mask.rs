@@ -192,6 +192,9 @@ fn visit(form: &mut Form, mut visitor: impl FnMut(FormField, &str, &mut String))
     if let Some(oauth) = &mut form.oauth {
         visitor(FormField::Credential("the client secret"), "", &mut oauth.client_secret);
     }
+    for (_, description) in &mut form.caller_secrets {
+        visitor(FormField::Other("a key's description"), "", description);
+    }
     visitor(FormField::Other("the description"), "", &mut form.description);
     visitor(FormField::Other("the title"), "", &mut form.title);
 }

@@ -55,6 +55,7 @@ pub fn merge(typed: &Form, shown: &Form, current: &Form) -> (Form, Vec<String>) 
         bearer_token: conflicts.field("the bearer token", sides.map(|form| &form.bearer_token)),
         prefix: conflicts.field("the prefix", sides.map(|form| &form.prefix)),
         oauth: conflicts.field("the OAuth settings", sides.map(|form| &form.oauth)),
+        caller_secrets: conflicts.pairs(sides.map(|form| &form.caller_secrets)),
     };
     (form, conflicts.0)
 }

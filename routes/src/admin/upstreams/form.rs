@@ -100,7 +100,7 @@ fn pairs(fields: &Fields, key: &str, given: &[(String, String)]) -> Result<Vec<(
     let mut pairs: Vec<(String, String)> = Vec::new();
     for (name, value) in fields.all(&names).map(str::trim).zip(fields.all(&values)) {
         if name.is_empty() && !value.is_empty() {
-            return Err(AdminError::invalid("A variable or a header has a value but no name."));
+            return Err(AdminError::invalid("A variable, a header or a key has a value but no name."));
         }
         if pairs.iter().any(|(earlier, _)| earlier == name) {
             return Err(AdminError::invalid(format_args!("{name} is there twice.")));
@@ -135,7 +135,9 @@ pub fn read(fields: &Fields, given: &Form) -> Result<Form> {
             client_id: line(fields.get("client_id"), &sign_in.client_id),
             client_secret: line(fields.get("client_secret"), &sign_in.client_secret),
             scopes: fields.get("scopes").split_whitespace().map(String::from).collect(),
+            per_caller: fields.get("per_caller") == "true",
         }),
+        caller_secrets: pairs(fields, "caller_secret", &given.caller_secrets)?,
         ..given.clone()
     })
 }
