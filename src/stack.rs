@@ -12,7 +12,7 @@ use portico_runtime::Budget;
 use portico_sandbox::Launcher;
 use portico_store::Store;
 use portico_upstream::{
-    Catalogs, Forwarder, Placement, ReloadDiff, Router, Sink, Subscriptions, Supervisor,
+    Catalogs, Forwarder, Placement, RelayHeaders, ReloadDiff, Router, Sink, Subscriptions, Supervisor,
     credentials::Accounts,
 };
 use tower::ServiceBuilder;
@@ -36,6 +36,7 @@ pub struct Stacks {
     pub http: LatestService,
     admin: Option<Arc<Admin>>,
     router: Router,
+    store: Store,
     pub layers: Layers,
 }
 
@@ -71,7 +72,7 @@ impl Stacks {
             auth: auth::AuthLayer::new(&config.access, Paths::of(config), store.clone()),
         };
         let replicas = replicas();
-        let (supervisor, accounts, parts) = supervise(config, store, redactor());
+        let (supervisor, accounts, parts) = supervise(config, store.clone(), redactor());
         accounts.reconfigure(config);
         let catalogs = Arc::clone(&parts.catalogs);
         let budget = parts.budget.clone();
@@ -83,11 +84,29 @@ impl Stacks {
         let recorder = telemetry.metrics.clone();
         let series = layers.metrics.series();
         let scrape = move || recorder.render() + &series.to_string();
-        let stack = calls(config, &supervisor, &router, &layers);
+        let stack = calls(
+            config,
+            &supervisor,
+            &router,
+            RelayHeaders::new(config, Arc::clone(&accounts), &store),
+            &layers,
+        );
         let gateway = Gateway::new(Arc::clone(config), parts, signer, stack, scrape);
         portico_routes::serve_replicas(&gateway);
         let http = LatestService::new(http(config, &gateway, &supervisor, None, &layers));
-        Self { gateway, catalogs, supervisor, placement, accounts, budget, http, admin: None, router, layers }
+        Self {
+            gateway,
+            catalogs,
+            supervisor,
+            placement,
+            accounts,
+            budget,
+            http,
+            admin: None,
+            router,
+            store,
+            layers,
+        }
     }
 
     /// The same stacks with a web UI, for as long as the configuration has it on.
@@ -104,7 +123,9 @@ impl Stacks {
         redaction::learn_key_files(config, &layers.redactor);
         self.accounts.reconfigure(config);
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
-        self.gateway.reconfigure(Arc::clone(config), calls(config, &self.supervisor, &self.router, layers));
+        let relay_headers = RelayHeaders::new(config, Arc::clone(&self.accounts), &self.store);
+        let stack = calls(config, &self.supervisor, &self.router, relay_headers, layers);
+        self.gateway.reconfigure(Arc::clone(config), stack);
         self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));
         self.supervisor.launcher().reconfigure(confinement::protected(config));
         // The supervisor comes last, so that no call resolves to a new upstream before the new stack is in place.
@@ -139,10 +160,19 @@ fn launcher(config: &Config) -> Arc<Launcher> {
 }
 
 /// What every call passes through, whichever way it came in. Replies travel back up the list.
-fn calls(config: &Config, supervisor: &Arc<Supervisor>, router: &Router, layers: &Layers) -> CallService {
+fn calls(
+    config: &Config,
+    supervisor: &Arc<Supervisor>,
+    router: &Router,
+    relay_headers: Arc<RelayHeaders>,
+    layers: &Layers,
+) -> CallService {
     let supervisor = Arc::clone(supervisor);
     let relay = ServiceBuilder::new()
-        .layer(rewrite::RewriteLayer::new(rewrite::Mount::all(config)))
+        .layer(rewrite::RewriteLayer::new(
+            rewrite::Mount::all(config),
+            Arc::new(move |upstream, caller| relay_headers.fill(upstream, caller)),
+        ))
         .service(Forwarder::new(config, Arc::new(move |upstream| supervisor.hold_child(upstream))));
     let stack = ServiceBuilder::new()
         // The observers are outermost, so that they see every call, and see it end as its client does.

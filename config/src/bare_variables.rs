@@ -14,12 +14,13 @@ use crate::{
 };
 
 /// The paths of the gateway's credentials. `*` is every item of a list, or every member of a map.
-const GATEWAY_CREDENTIALS: [&str; 11] = [
+const GATEWAY_CREDENTIALS: [&str; 12] = [
     "auth_token",
     "secret_key",
     "redis_url",
     "clients/*/token",
     "clients/*/token_sha256",
+    "clients/*/secrets/*",
     "admin/password",
     "admin/password_hash",
     "login/users/*/password_hash",

@@ -44,7 +44,11 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
 
     let mut scope = Scope::new(variables, path.parent().unwrap_or(&path), warnings);
     scope.serves = sources.serves;
-    scope.uses_store = sources.serves || mcp_servers::has_upstream_oauth(&root);
+    scope.signs_callers = settings::mentions(&root, "${caller.jwt}");
+    scope.uses_store = sources.serves
+        || scope.signs_callers
+        || settings::mentions(&root, "${caller.secrets.")
+        || mcp_servers::has_upstream_oauth(&root);
     let overrides = environment::overrides(sources, &scope.variables);
     let mut config = if is_own {
         read_own_form(&scope, &root, &overrides)?
@@ -108,7 +112,10 @@ fn sets_transport(overrides: &[Entry]) -> bool {
 
 /// Makes the checks on the whole. The result says nothing yet of the files that were read.
 fn finish(mut config: Config, scope: Scope<'_>) -> Result<Loaded> {
-    exposure::refuse_unprotected(&config)?;
+    if scope.serves {
+        exposure::refuse_unprotected(&config)?;
+        settings::warn_of_unmet_needs(&config, &scope);
+    }
     config.secrets = scope.secrets().clone();
     config.secrets.refuse_redacted()?;
     settings::apply_needs(&mut config);

@@ -33,7 +33,7 @@ pub const ROUTE_TABLE: &[Route] = &[
     subtree(RESOURCE_METADATA, Area::Discovery, Handler::ResourceMetadata),
     subtree(ISSUER_METADATA[0], Area::Discovery, Handler::OAuth(OAuthHandler::Metadata)),
     subtree(ISSUER_METADATA[1], Area::Discovery, Handler::OAuth(OAuthHandler::Metadata)),
-    route("/oauth/jwks", Area::Discovery, Handler::OAuth(OAuthHandler::Keys)),
+    route("/oauth/jwks", Area::Discovery, Handler::Keys),
     route("/oauth/register", Area::Discovery, Handler::OAuth(OAuthHandler::Register)),
     route("/oauth/token", Area::Discovery, Handler::OAuth(OAuthHandler::Token)),
     route("/oauth/revoke", Area::Discovery, Handler::OAuth(OAuthHandler::Revoke)),
@@ -79,6 +79,7 @@ pub enum Handler {
     Readiness,
     Admin,
     ResourceMetadata,
+    Keys,
     OAuth(OAuthHandler),
 }
 
@@ -87,7 +88,6 @@ pub enum Handler {
 #[expect(missing_docs, reason = "the route table gives the path of each")]
 pub enum OAuthHandler {
     Metadata,
-    Keys,
     Register,
     Token,
     Revoke,

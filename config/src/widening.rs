@@ -5,8 +5,8 @@
 use std::path::PathBuf;
 
 use crate::{
-    Access, CallerValues, Config, Confinement, HostPattern, Instancing, Launch, Login, OAuth, Rules, Sandbox,
-    UpstreamConfig, glob,
+    Access, CallerValues, Config, Confinement, HostPattern, Instancing, Launch, Login, OAuth, Policy, Rules,
+    Sandbox, UpstreamConfig, glob,
 };
 
 /// One phrase for each way in which `new` is more open than `old`. None holds a secret.
@@ -67,6 +67,11 @@ fn callers(old: &Access, new: &Access) -> Vec<String> {
     for (name, policy) in &new.policies {
         if policy.metrics && old.policies.get(name).is_some_and(|before| !before.metrics) {
             found.push(format!("`{name}` may read the metrics"));
+        }
+        let has_new_secret =
+            |before: &Policy| policy.secrets.0.keys().any(|it| !before.secrets.0.contains_key(it));
+        if old.policies.get(name).is_some_and(|before| has_new_secret(before)) {
+            found.push(format!("`{name}` has more secrets"));
         }
     }
     match (&old.oauth, &new.oauth) {
@@ -151,11 +156,33 @@ fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> Vec<String> {
         (is_newly_shared, "is shared by all callers"),
         (asks_more, "may ask more of clients"),
     ]);
+    found.extend(of_identity(old, new));
     if let (Launch::Command(old), Launch::Command(new)) = (&old.launch, &new.launch) {
         let values = CallerValues::as_written();
         found.extend(of_confinement(&old.confinement.fill(values), &new.confinement.fill(values)));
     }
     found
+}
+
+fn of_identity(old: &UpstreamConfig, new: &UpstreamConfig) -> Vec<String> {
+    // What an upstream that cannot start would be sent is not known.
+    if [old, new].iter().any(|upstream| matches!(upstream.launch, Launch::Blocked(_))) {
+        return Vec::new();
+    }
+    let variables = |upstream: &UpstreamConfig| -> Vec<String> {
+        let all = upstream.templates().flat_map(|(template, _)| template.variables());
+        all.filter(|variable| variable.is_personal()).map(ToString::to_string).collect()
+    };
+    let has_own_tokens = |upstream: &UpstreamConfig| upstream.oauth().map(|oauth| oauth.varies_by_caller());
+    let relay_varies = |upstream: &UpstreamConfig| Some(!upstream.relay.as_ref()?.caller_headers.is_empty());
+    let is_newly_common = old.varies_by_caller() && !new.varies_by_caller()
+        || (has_own_tokens(old), has_own_tokens(new)) == (Some(true), Some(false))
+        || !new.secrets_for_calls().is_superset(&old.secrets_for_calls());
+    those_that_hold([
+        (is_newly_common, "no longer needs all of each caller's own credentials"),
+        ((relay_varies(old), relay_varies(new)) == (Some(true), Some(false)), "relays all callers as one"),
+        (gains(&variables(old), &variables(new)), "is told more about callers"),
+    ])
 }
 
 fn of_confinement(old: &Confinement, new: &Confinement) -> Vec<String> {

@@ -1,10 +1,11 @@
-//! RFC 9728 metadata: where a client learns whom to ask for a token.
+//! What anyone may learn about tokens: whom to ask for one (RFC 9728), and the keys of those that the gateway signs.
 
 use std::sync::Arc;
 
 use axum::{extract::State, response::Response};
-use http::{StatusCode, Uri};
+use http::{HeaderValue, StatusCode, Uri, header};
 use portico_config::{Area, RESOURCE_METADATA};
+use portico_oauth::token::{CallerKey, TokenKey};
 use serde_json::json;
 
 use crate::{Gateway, error::Rejection, response::json};
@@ -32,4 +33,24 @@ pub async fn resource_metadata(State(gateway): State<Arc<Gateway>>, uri: Uri) ->
         metadata["scopes_supported"] = json!(oauth.scopes);
     }
     Ok(json(StatusCode::OK, metadata.to_string().into()))
+}
+
+/// The public keys of access tokens and of `${caller.jwt}`, as far as either is in use.
+pub async fn keys(State(gateway): State<Arc<Gateway>>) -> Result<Response, Rejection> {
+    let config = &gateway.current().config;
+    let store = &gateway.store;
+    let of_tokens = config.access.login().map(|_| TokenKey::of(store).map(|key| key.jwk()));
+    let signs_callers = config.upstreams.iter().any(|upstream| upstream.sends_jwt());
+    let of_callers = signs_callers.then(|| CallerKey::of(store).map(|key| key.jwk()));
+    let keys: Vec<_> =
+        of_tokens.into_iter().chain(of_callers).collect::<Result<_, _>>().map_err(|error| {
+            tracing::warn!("the gateway's public keys cannot be served: {error}");
+            Rejection::new(StatusCode::SERVICE_UNAVAILABLE, "The gateway's keys are out of reach")
+        })?;
+    if keys.is_empty() {
+        return Err(Rejection::not_found());
+    }
+    let mut response = json(StatusCode::OK, json!({"keys": keys}).to_string().into());
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(response)
 }

@@ -45,6 +45,7 @@ pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Optio
             Handler::Liveness => get(liveness),
             Handler::Readiness => get(readiness).layer(supervisor.clone()),
             Handler::ResourceMetadata => get(discovery::resource_metadata),
+            Handler::Keys => get(discovery::keys),
             Handler::OAuth(handler) => match &oauth {
                 Some(oauth) => oauth(handler),
                 None => continue,

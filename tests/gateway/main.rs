@@ -45,6 +45,7 @@ mod network;
 mod oauth;
 mod oauth_keys;
 mod overload;
+mod own_accounts;
 mod own_instances;
 mod policy;
 mod profiles;

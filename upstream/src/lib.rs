@@ -17,7 +17,9 @@ pub mod install;
 mod mcp;
 mod notify;
 mod placement;
+mod refusals;
 mod relay;
+mod relay_headers;
 mod router;
 mod status;
 mod supervisor;
@@ -30,6 +32,7 @@ pub use catalog::{
 pub use notify::{Listener, Notice, Subscriptions};
 pub use placement::Placement;
 pub use relay::{Forwarder, unless_idle};
+pub use relay_headers::RelayHeaders;
 pub use router::Router;
 pub use status::{InstanceCounts, StateNames, UpstreamState, UpstreamStatus};
 pub use supervisor::{ReloadDiff, Sink, Supervisor};

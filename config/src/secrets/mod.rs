@@ -46,6 +46,16 @@ impl Secrets {
         other.named.iter().for_each(|named| push_new(&mut self.named, named.clone()));
     }
 
+    /// Takes in what was found in values that have a [mark](literal::REFERENCE_MARK) for each personal variable.
+    /// What has one in it is no secret of the config's, since each caller supplies that part.
+    pub(crate) fn include_unmarked(&mut self, mut found: Self) {
+        let is_whole = |text: &String| !text.contains(literal::REFERENCE_MARK);
+        found.values.retain(is_whole);
+        found.suspects.retain(is_whole);
+        found.named.retain(|(_, value)| is_whole(value));
+        self.include(&found);
+    }
+
     /// The names of the variables, headers and flags whose values count as secrets, in order.
     pub fn names(&self) -> BTreeSet<&str> {
         self.by_name().map(|(name, _)| name).filter(|name| !name.is_empty()).collect()

@@ -29,6 +29,8 @@ pub struct Scope<'a> {
     pub serves: bool,
     /// Whether the settings that open the store are read.
     pub uses_store: bool,
+    /// Whether an upstream is sent `${caller.jwt}`, whose issuer is `public_url` in every command.
+    pub signs_callers: bool,
     secrets: RefCell<Secrets>,
     warnings: RefCell<Vec<Warning>>,
 }
@@ -43,6 +45,7 @@ impl<'a> Scope<'a> {
             disabled: Cell::new(0),
             serves: true,
             uses_store: true,
+            signs_callers: false,
             secrets: RefCell::default(),
             warnings: RefCell::new(warnings),
         }

@@ -346,7 +346,9 @@ pub(crate) fn read_gateway(scope: &Scope<'_>, file: &[Entry], overrides: &[Entry
     table.refuse_unknown(Config::KEYS)?;
     output::redaction(&table)?;
     credentials::collect(&table)?;
-    table.fields.retain(|field| scope.serves || !SERVING_KEYS.contains(&field.key));
+    let is_read =
+        |key| scope.serves || !SERVING_KEYS.contains(&key) || scope.signs_callers && key == "public_url";
+    table.fields.retain(|field| is_read(field.key));
     table.fields.retain(|field| scope.uses_store || !STORE_KEYS.contains(&field.key));
     Config::read(&table)
 }

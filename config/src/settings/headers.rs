@@ -5,6 +5,9 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::{Field, Table, personal};
 use crate::{Result, Template, template::Variable};
 
+/// A caller who chose one of these could send a request to another host, or split it in two.
+const FRAMING: [&str; 7] =
+    ["host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer"];
 const NOT_TEXT: &str = "must not hold line breaks or control characters";
 
 /// No name is in both parts.
@@ -23,6 +26,11 @@ impl Headers {
             let is_personal = !field.expand_but_caller()?.caller_variables.is_empty();
             if headers.is_personal(&name) || is_personal && headers.has(&name) {
                 return Err(field.error("is written twice"));
+            }
+            if is_personal && FRAMING.contains(&name.as_str()) {
+                return Err(
+                    field.error("cannot hold `${caller.*}`, since it decides how a request is delivered")
+                );
             }
             if is_personal {
                 headers.personal.push((name, personal_value(table, field, upstream)?));
@@ -51,15 +59,9 @@ fn personal_value(table: &Table<'_>, field: Field<'_>, upstream: &str) -> Result
         return Err(field.error("cannot hold `${caller.dir}`, which is for a child"));
     }
     personal::refuse_undeclared(table, field, &value)?;
-    let expanded = field.expand_but_caller()?;
-    field.warn_of_unset(&expanded.unset, upstream);
-    let common = value.with_placeholder("").to_string();
-    sensitive(common.trim()).ok_or_else(|| field.error(NOT_TEXT))?;
-    // The header may join a key of the gateway's to the caller's name.
-    for text in expanded.mentioned.iter().filter_map(|name| table.scope.variables.get(name)) {
-        table.scope.secrets().consider(field.key, text);
-    }
-    table.scope.secrets().consider_value_appearance(&common);
+    field.warn_of_unset(&field.expand_but_caller()?.unset, upstream);
+    sensitive(value.with_placeholder("").to_string().trim()).ok_or_else(|| field.error(NOT_TEXT))?;
+    personal::find_secrets(field, &value)?;
     Ok(value)
 }
 

@@ -21,6 +21,7 @@ use crate::{
     CallerValues, CommandTemplate, Config, HeaderTemplates, Result, Secrets, Template, UpstreamOAuth,
     debug::debug_only,
     isolation::Isolation,
+    secrets::literal::REFERENCE_MARK,
     template::{Setting, Variable},
     value::{self, one_of},
 };
@@ -175,13 +176,13 @@ fn command(
         cwd: cwd.map(Field::path_template).transpose()?.or(default_cwd.map(Template::literal)),
         confinement: sandbox::read(table)?,
     };
-    find_secrets(&command, &mut table.scope.secrets());
+    table.scope.secrets().include_unmarked(find_secrets(&command));
     Ok(Launch::Command(command))
 }
 
-fn find_secrets(command: &CommandTemplate, secrets: &mut Secrets) {
-    // What each caller supplies is not in the config, and its variable must not pass for a secret.
-    let command = command.with_placeholder("");
+fn find_secrets(command: &CommandTemplate) -> Secrets {
+    let mut secrets = Secrets::default();
+    let command = command.with_placeholder(REFERENCE_MARK);
     let args: Vec<_> = command.args.iter().map(Template::to_string).collect();
     secrets.consider_arguments(&args);
     args.iter().for_each(|argument| secrets.consider_appearance(argument));
@@ -189,6 +190,7 @@ fn find_secrets(command: &CommandTemplate, secrets: &mut Secrets) {
     for (name, value) in command.fill(CallerValues::as_written()).env {
         secrets.consider(&name.to_string_lossy(), &value.to_string_lossy());
     }
+    secrets
 }
 
 /// An argument, or the value of an environment variable.
@@ -209,7 +211,11 @@ fn variable(table: &Table<'_>, field: Field<'_>, upstream: &str) -> Result<(Stri
     }
     field.warn_of_unset(&field.expand_but_caller()?.unset, upstream);
     let value = child_value(table, field)?;
-    field.scope.secrets().consider_value_appearance(&value.with_placeholder("").to_string());
+    if value.is_personal() {
+        personal::find_secrets(field, &value)?;
+    } else {
+        field.scope.secrets().consider_value_appearance(&value.to_string());
+    }
     Ok((field.key.to_owned(), value))
 }
 

@@ -35,5 +35,5 @@ pub use self::{
 pub(crate) use self::{
     field::{Field, Scope, Table},
     limits::retry_of_kind,
-    personal::apply_needs,
+    personal::{apply_needs, mentions, warn_of_unmet_needs},
 };

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Field, Table};
+use super::{Field, Scope, Table};
 use crate::{
-    CALLER_JWT_PREFIX, Config, Instancing, Launch, Relay, Result,
+    CALLER_JWT_PREFIX, Config, Instancing, Launch, Relay, Result, Secrets, Warning,
+    document::{Node, Value},
+    secrets::literal::REFERENCE_MARK,
     template::{Template, Variable},
     value,
 };
@@ -27,6 +29,36 @@ pub(super) fn refuse_undeclared(upstream: &Table<'_>, field: Field<'_>, value: &
             Err(field.error(format_args!("uses the secret `{name}`, which `caller_secrets` does not list")))
         }
         None => Ok(()),
+    }
+}
+
+/// Records the config's own secrets in a named value that also has personal variables, such as `${KEY}:${caller.name}`.
+pub(super) fn find_secrets(field: Field<'_>, value: &Template) -> Result<()> {
+    let mut found = Secrets::default();
+    for text in field.expand_but_caller()?.mentioned.iter().filter_map(|name| field.scope.variables.get(name))
+    {
+        found.consider(field.key, text);
+    }
+    let marked = value.with_placeholder(REFERENCE_MARK).to_string();
+    found.consider(field.key, &marked);
+    marked.split(REFERENCE_MARK).for_each(|text| found.consider_value_appearance(text));
+    field.scope.secrets().include_unmarked(found);
+    Ok(())
+}
+
+/// Warns of a relay that everyone would use as one, beside an upstream at which each is themselves.
+pub(super) fn warn_of_shared_relay(
+    table: &Table<'_>,
+    upstream: &str,
+    launch: &Launch,
+    relay: Option<&Relay>,
+) {
+    let is_shared = |relay: &Relay| relay.caller_headers.is_empty() && !relay.headers.is_empty();
+    let field = table.get("relay_headers").or(table.get("relay_url"));
+    if let Some(field) = field.filter(|_| launch.varies_by_caller() && relay.is_some_and(is_shared)) {
+        let problem =
+            "is the same for every caller, although the upstream is not; add a `${caller.*}` header";
+        table.scope.warn(field.warning(problem).about(upstream));
     }
 }
 
@@ -65,13 +97,19 @@ pub(super) fn instance(
     }
     let problem =
         "gives all callers one instance, which cannot have each caller's own credential or identity";
+    let hint = |field: Field<'_>| match field.key {
+        "relay_url" => "; if its port is another program's, write `instance: per_caller`",
+        _ => "",
+    };
     let is_shared = table.parse("instance", value::text)?.is_some_and(|word| word == "shared");
     let cause = ["instance", "relay_port", "relay_url"]
         .into_iter()
         .skip(usize::from(!is_shared))
         .find_map(|key| table.get(key));
-    Err(cause
-        .map_or_else(|| table.error(format_args!("the upstream {problem}")), |field| field.error(problem)))
+    Err(cause.map_or_else(
+        || table.error(format_args!("the upstream {problem}")),
+        |field| field.error(format_args!("{problem}{}", hint(field))),
+    ))
 }
 
 /// What is kept of a caller's token once it has been checked: only what some upstream is sent.
@@ -109,5 +147,37 @@ pub(crate) fn apply_needs(config: &mut Config) {
             provider.kept = kept.clone();
         }
         oauth.kept = kept;
+    }
+}
+
+/// Warns of an upstream that no caller can use, and of a client's secret that no upstream asks for.
+pub(crate) fn warn_of_unmet_needs(config: &Config, scope: &Scope<'_>) {
+    for upstream in config.upstreams.iter().filter(|_| config.access.oauth.is_none()) {
+        let mut variables = upstream.templates().flat_map(|(template, _)| template.variables());
+        if let Some(variable) = variables.find(|it| matches!(it, Variable::Email | Variable::Claim(_))) {
+            let problem = format!("it needs `{variable}`, which callers have only under `login` or `oauth`");
+            scope.warn(Warning::new(problem).about(&upstream.name));
+        }
+    }
+    // An upstream that is switched off may be the one that lists it.
+    let is_listed = |name: &&String| {
+        scope.disabled.get() > 0 || config.upstreams.iter().any(|it| it.caller_secrets.contains_key(*name))
+    };
+    for (client, policy) in &config.access.policies {
+        for name in policy.secrets.0.keys().filter(|name| !is_listed(name)) {
+            let problem =
+                format!("client `{client}` has the secret `{name}`, which no `caller_secrets` lists");
+            scope.warn(Warning::new(problem));
+        }
+    }
+}
+
+/// Whether any value of a file has this text, which tells before its keys are read what they will need.
+pub(crate) fn mentions(node: &Node, variable: &str) -> bool {
+    match &node.value {
+        Value::Text(text) => text.contains(variable),
+        Value::List(items) => items.iter().any(|item| mentions(item, variable)),
+        Value::Map(entries) => entries.iter().any(|entry| mentions(&entry.node, variable)),
+        Value::Null(_) => false,
     }
 }

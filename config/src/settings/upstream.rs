@@ -252,13 +252,14 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
         return Ok(None);
     }
     let upstream = UpstreamConfig::read(&table, defaults, defaults.gateway)?;
+    personal::warn_of_shared_relay(&table, &upstream.name, &upstream.launch, upstream.relay.as_ref());
     personal::refuse_unused(&table, &upstream.launch, upstream.relay.as_ref())?;
     if upstream.protocol == Protocol::Modern
         && table.parse("kind", one_of(KINDS))?.flatten().is_some_and(RemoteKind::is_legacy_only)
     {
         return Err(table.error("`protocol: modern` cannot go with `kind: sse`, which that revision lacks"));
     }
-    let has_own_network = sandbox::table(&table)?.is_some_and(|rules| rules.get("network").is_some());
+    let has_own_network = sandbox::has_network_rule(&table)?;
     if let Some(field) = table.get("relay_port").filter(|_| has_own_network && upstream.relay.is_some()) {
         return Err(field.error(
             "cannot go with `network` in `sandbox`, where the child's ports are out of the gateway's reach",

@@ -84,12 +84,8 @@ pub(super) fn credentials<'a>(upstream: &Table<'a>) -> Result<Vec<Field<'a>>> {
 /// A bare `oauth:` counts, as `oauth: {}` does.
 pub(super) fn read(upstream: &Table<'_>, remote: &Remote, gateway: &Config) -> Result<Option<UpstreamOAuth>> {
     let Some(field) = upstream.written("oauth") else { return Ok(None) };
-    let mut oauth = UpstreamOAuth::read(&upstream.table("oauth")?)?;
+    let oauth = UpstreamOAuth::read(&upstream.table("oauth")?)?;
     let outside = gateway.access.oauth.as_ref().filter(|oauth| oauth.login.is_none());
-    // A caller's token opens the gateway, so the upstream must not choose where it is sent.
-    if oauth.exchanges_tokens() && oauth.issuer.is_none() {
-        oauth.issuer = outside.map(|outside| outside.issuer.clone());
-    }
     let authenticates = field.scope.serves && gateway.transport == Transport::Http;
     let authorization = http::header::AUTHORIZATION;
     oauth.client_secret.iter().for_each(|secret| field.scope.secrets().add(secret));
@@ -105,12 +101,11 @@ pub(super) fn read(upstream: &Table<'_>, remote: &Remote, gateway: &Config) -> R
         "needs a `client_id` and a `client_secret` for `grant: client_credentials`"
     } else if oauth.grant == GrantType::ClientCredentials && oauth.per_caller {
         "cannot have `per_caller` with `grant: client_credentials`, whose token is the same for all"
-    } else if oauth.exchanges_tokens() && oauth.client_id.is_none() {
-        "needs a `client_id` for `grant: token_exchange`"
+    } else if oauth.exchanges_tokens() && (oauth.client_id.is_none() || oauth.issuer.is_none()) {
+        // A caller's token opens the gateway, so the upstream must not choose where it is sent.
+        "needs a `client_id` and an `issuer` for `grant: token_exchange`"
     } else if oauth.exchanges_tokens() && authenticates && outside.is_none() {
         "has `grant: token_exchange`, which needs callers with an outside issuer's tokens; set the top-level `oauth`"
-    } else if oauth.exchanges_tokens() && oauth.issuer.as_deref().is_some_and(|text| issuer(text).is_err()) {
-        "needs an https `issuer` for `grant: token_exchange`"
     } else {
         return Ok(Some(oauth));
     };

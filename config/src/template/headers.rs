@@ -55,19 +55,18 @@ impl HeaderTemplates {
         self.headers.iter().map(|(name, _)| name)
     }
 
-    /// Each header's name, with its value as it is configured.
-    pub fn iter(&self) -> impl Iterator<Item = (&HeaderName, &Template)> {
-        self.headers.iter().map(|(name, value)| (name, value))
-    }
-
     pub(crate) fn templates(&self) -> impl Iterator<Item = (&Template, Setting)> {
         self.headers.iter().map(|(_, value)| (value, Setting::Header))
     }
 
+    /// The names of the caller's secrets that they hold.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.headers.iter().flat_map(|(_, value)| value.variables()).filter_map(Variable::secret)
+    }
+
     /// Whether one of them holds a caller's secret or JWT.
     pub(crate) fn hold_credential(&self) -> bool {
-        let mut variables = self.headers.iter().flat_map(|(_, value)| value.variables());
-        variables.any(|variable| matches!(variable, Variable::Secret(_) | Variable::Jwt))
+        self.jwt.is_some() || self.secrets().next().is_some()
     }
 
     /// What `${caller.jwt}` has to say, if a header holds it.

@@ -1,6 +1,6 @@
 //! The keys and variables that give an upstream each caller's own credential or identity.
 
-use portico_config::{CallerValues, Instancing, Launch, SecretValues};
+use portico_config::{CallerValues, Instancing, Launch, SecretValues, edit::Edit};
 use portico_protocol::{Caller, CallerDetails};
 use serde_json::{Value, json};
 
@@ -100,6 +100,8 @@ fn what_cannot_work_is_refused() {
             "`relay_port` gives all",
         ),
         ("url: 'https://h/${caller.name}'", "`url` cannot hold"),
+        ("url: 'https://h', headers: { Host: '${caller.claims.a}' }", "how a request is delivered"),
+        ("command: x, args: ['${caller.name}'], relay_url: 'http://127.0.0.1:80'", "another program's"),
         ("url: 'https://h', headers: { A: a, a: '${caller.name}' }", "written twice"),
         (
             "url: 'https://h', oauth: { per_caller: true }, instance: shared",
@@ -109,8 +111,11 @@ fn what_cannot_work_is_refused() {
             "url: 'https://h', oauth: {}, headers: { Authorization: '${caller.jwt}' }",
             "an Authorization header",
         ),
-        ("url: 'https://h', oauth: { grant: token_exchange }", "needs a `client_id`"),
-        ("url: 'https://h', oauth: { grant: token_exchange, client_id: c }", "set the top-level `oauth`"),
+        ("url: 'https://h', oauth: { grant: token_exchange, client_id: c }", "and an `issuer`"),
+        (
+            "url: 'https://h', oauth: { grant: token_exchange, client_id: c, issuer: 'https://i' }",
+            "set the top-level `oauth`",
+        ),
         (
             "url: 'https://h', oauth: { grant: client_credentials, client_id: c, client_secret: s, per_caller: true }",
             "the same for all",
@@ -136,10 +141,10 @@ fn an_upstream_that_varies_is_not_shared_even_with_one_caller() {
 }
 
 #[test]
-fn a_callers_token_goes_to_its_own_issuer_unless_another_is_named() {
-    let upstream = "{ name: a, url: 'https://h', oauth: { grant: token_exchange, client_id: c } }";
+fn a_callers_token_is_kept_only_for_an_exchange() {
+    let upstream =
+        "{ name: a, url: 'https://h', oauth: { grant: token_exchange, client_id: c, issuer: 'https://i' } }";
     let config = Machine::yaml(&format!("{ISSUER}\nupstreams: [{upstream}]")).load().config;
-    assert_eq!(config.upstreams[0].oauth().unwrap().issuer.as_deref(), Some("https://id.example"));
     assert!(config.access.oauth.unwrap().kept.token);
     assert!(!Machine::yaml(ISSUER).load().config.access.oauth.unwrap().kept.token);
 }
@@ -190,4 +195,98 @@ fn a_shared_token_in_a_clients_file_does_not_displace_each_callers_sign_in() {
     let loaded = Machine::json(&json!({"mcpServers": {"a": server}}).to_string()).load();
     assert!(loaded.config.upstreams.is_empty());
     assert!(loaded.warnings[0].to_string().contains("an Authorization header"));
+}
+
+#[test]
+fn only_the_configs_own_part_of_a_value_is_a_secret() {
+    let child = "{ name: a, command: x, caller_secrets: { k: }, env: { AUTH_TOKEN: 'Bearer ${caller.secrets.k}' }, \
+                 args: [--header, 'Authorization: Bearer ${caller.secrets.k}', '--token=${caller.secrets.k}'] }";
+    let remote = "{ name: b, url: 'https://h', headers: { X-Api-Key: '${A}:${caller.name}' } }";
+    let config = Machine::yaml(&format!("upstreams: [{child}, {remote}]")).var("A", "abcdefgh").load().config;
+    assert_eq!(config.secrets.values, ["abcdefgh"]);
+}
+
+#[test]
+fn what_may_not_be_meant_is_warned_of() {
+    for (settings, warning) in [
+        ("url: 'http://h', headers: { A: '${caller.jwt}' }", "plain HTTP"),
+        ("command: x, args: ['${caller.email}']", "only under `login` or `oauth`"),
+        (
+            "url: 'https://h', oauth: { per_caller: true }, relay_url: 'https://u:p@h'",
+            "the same for every caller",
+        ),
+    ] {
+        Machine::yaml(&format!("upstreams: [{{ name: a, {settings} }}]")).warns_of(&[warning]);
+    }
+    Machine::yaml(
+        "clients: [{ name: ci, token: t, secrets: { k: v } }]\nupstreams: [{ name: a, command: x }]",
+    )
+    .warns_of(&["which no `caller_secrets` lists"]);
+}
+
+#[test]
+fn a_reload_widens_access_if_callers_become_one_or_more_is_told_of_them() {
+    let config = |settings| {
+        Machine::yaml(&format!("upstreams: [{{ name: a, url: 'https://h', {settings} }}]")).load().config
+    };
+    let named = "headers: { A: '${caller.name}' }";
+    for (old, new, expected) in [
+        ("oauth: { per_caller: true }", "oauth: {}", Some("own credentials")),
+        ("oauth: {}", "oauth: { per_caller: true }", None),
+        (
+            "caller_secrets: { k: }, headers: { A: '${caller.name}', B: '${caller.secrets.k}' }",
+            named,
+            Some("own credentials"),
+        ),
+        (named, "headers: { A: '${caller.jwt}' }", Some("is told more")),
+        (
+            "relay_port: 1, relay_headers: { A: '${caller.name}' }",
+            "relay_port: 1",
+            Some("all callers as one"),
+        ),
+    ] {
+        let found = portico_config::widenings(&config(old), &config(new));
+        assert_eq!(found.len(), usize::from(expected.is_some()), "{new}: {found:?}");
+        assert!(expected.is_none_or(|phrase| found[0].contains(phrase)), "{found:?}");
+    }
+}
+
+#[test]
+fn a_command_signs_as_the_gateway_does() {
+    let upstream = "{ name: a, url: 'https://h', headers: { A: '${caller.jwt}' } }";
+    let mut machine = Machine::yaml(&format!(
+        "public_url: https://gw.example/\nauth_token: ${{UNSET}}\nsecret_key: 0123456789abcdef0123456789abcdef\nupstreams: [{upstream}]"
+    ));
+    machine.sources.serves = false;
+    let config = machine.load().config;
+    let parties = remote(&config.upstreams[0]).caller_headers.jwt().unwrap();
+    assert_eq!([&parties.issuer, &parties.audience], ["https://gw.example", "https://h"]);
+    assert!(config.secret_key.is_some());
+}
+
+#[test]
+fn the_editor_shows_changes_and_pastes_the_keys() {
+    let entry = r#"{"url": "https://h/", "oauth": {"perCaller": true}, "caller_secrets": {"k": "Yours"},
+                    "headers": {"X-Api-Key": "${caller.secrets.k}"}}"#;
+    for machine in
+        [Machine::yaml("upstreams: [{name: z, command: x}]"), Machine::json(r#"{"z": {"command": "x"}}"#)]
+    {
+        let upstream = || machine.load().config.upstreams[1].clone();
+        machine.save(&Edit::Paste(format!(r#""a": {entry}"#)));
+        machine.save(&machine.change("a", |form| form.oauth.as_mut().unwrap().scopes = vec!["read".into()]));
+        assert!(upstream().oauth().unwrap().per_caller);
+        let form = machine.files().upstream("a").unwrap();
+        assert_eq!(form.headers, [("X-Api-Key".into(), "${caller.secrets.k}".into())]);
+        assert_eq!(form.caller_secrets, [("k".into(), "Yours".into())]);
+
+        machine.refuses(&machine.change("a", |form| form.headers.clear()), "never used");
+        machine.save(&machine.change("a", |form| {
+            form.headers.clear();
+            form.caller_secrets.clear();
+            form.oauth.as_mut().unwrap().per_caller = false;
+        }));
+        assert!(upstream().oauth().is_some() && !upstream().varies_by_caller());
+        machine.save(&machine.change("a", |form| form.oauth.as_mut().unwrap().per_caller = true));
+        assert!(upstream().varies_by_caller());
+    }
 }

@@ -17,6 +17,7 @@
 //!     idle_timeout: Default::default(),
 //! };
 //! let mount = Mount { path: "/git/http".into(), relay, owns_credentials: true, public_url: None, has_tls: false };
+//! let no_caller_headers = std::sync::Arc::new(|_: &_, _: &_| unreachable!("this relay has none"));
 //! let target = CallService::new(service_fn(async |call: Call| {
 //!     let request = call.relayed.unwrap();
 //!     assert_eq!(request.path, "/repos/app.git");
@@ -31,7 +32,8 @@
 //! };
 //! let call = Call { relayed: Some(request.into()), ..Call::example("git", "") };
 //!
-//! assert!(RewriteLayer::new([("git".into(), mount)]).layer(target).oneshot(call).await.is_ok());
+//! let layer = RewriteLayer::new([("git".into(), mount)], no_caller_headers);
+//! assert!(layer.layer(target).oneshot(call).await.is_ok());
 //! # }
 //! ```
 
@@ -41,9 +43,13 @@ mod response;
 
 use std::{collections::HashMap, sync::Arc};
 
-use futures_util::StreamExt;
-use portico_config::{Config, Relay};
-use portico_protocol::{Call, CallError, Event, FailureReason, ListKind, RelayPart, Reply, UpstreamFailure};
+use futures_util::{StreamExt, future::BoxFuture};
+use http::{HeaderMap, StatusCode};
+use portico_config::{CALLER_JWT_PREFIX, Config, Relay};
+use portico_protocol::{
+    Call, CallError, Caller, Event, FailureReason, ListKind, Refusal, RelayPart, Reply, UpstreamFailure,
+};
+use tower::ServiceExt;
 use url::Url;
 
 use self::lfs::Batch;
@@ -101,8 +107,13 @@ impl Mount {
         self.relay.headers.get(name).is_some_and(|own| own == value) || self.is_credential_in(value)
     }
 
-    /// Whether a text holds the token that `relay_headers` send in `Authorization` or `X-Api-Key`.
+    /// Whether a text holds the token that `relay_headers` send in `Authorization` or `X-Api-Key`, or a
+    /// `${caller.jwt}`, with which the caller could reach the target without the gateway.
     fn is_credential_in(&self, text: &[u8]) -> bool {
+        let sends_jwt = self.relay.caller_headers.jwt().is_some();
+        if sends_jwt && memchr::memmem::find(text, CALLER_JWT_PREFIX.as_bytes()).is_some() {
+            return true;
+        }
         let values = CREDENTIAL_HEADERS.iter().filter_map(|name| self.relay.headers.get(*name));
         let mut tokens = values.filter_map(|value| value.as_bytes().rsplit(|&byte| byte == b' ').next());
         tokens.any(|token| token.len() >= MIN_CREDENTIAL_BYTES && memchr::memmem::find(text, token).is_some())
@@ -112,52 +123,85 @@ impl Mount {
 /// Applies [`Rewrite`].
 pub type RewriteLayer = CallLayer<Rewrite>;
 
+/// Gives those of an upstream's `relay_headers` that differ from caller to caller, or says what the caller lacks.
+pub type CallerHeaders =
+    dyn Fn(&Arc<str>, &Caller) -> BoxFuture<'static, Result<HeaderMap, CallError>> + Send + Sync;
+
 /// The mount of each upstream that has a relay.
-#[derive(Debug)]
-pub struct Rewrite(HashMap<String, Arc<Mount>>);
+pub struct Rewrite {
+    mounts: HashMap<String, Arc<Mount>>,
+    caller_headers: Arc<CallerHeaders>,
+}
 
 impl RewriteLayer {
-    /// A layer for these upstreams' relays.
-    pub fn new(mounts: impl IntoIterator<Item = (String, Mount)>) -> Self {
-        Rewrite(mounts.into_iter().map(|(name, mount)| (name, Arc::new(mount))).collect()).into()
+    /// A layer for these upstreams' relays. It asks `caller_headers` only about a relay that has such headers.
+    pub fn new(
+        mounts: impl IntoIterator<Item = (String, Mount)>,
+        caller_headers: Arc<CallerHeaders>,
+    ) -> Self {
+        let mounts = mounts.into_iter().map(|(name, mount)| (name, Arc::new(mount))).collect();
+        Rewrite { mounts, caller_headers }.into()
     }
 }
 
 impl Concern for Rewrite {
-    fn call(self: &Arc<Self>, mut call: Call, inner: &mut impl Inner) -> CallFuture {
-        let (Ok(target), Some(relayed)) = (&call.target, &mut call.relayed) else { return inner.call(call) };
+    fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
+        let (Ok(target), Some(_)) = (&call.target, &call.relayed) else { return inner.call(call) };
+        let upstream = Arc::clone(&target.upstream);
         // A reload may have removed the relay since the call was resolved, and nothing may pass unrewritten.
-        let Some(mount) = self.0.get(&*target.upstream).cloned() else {
+        let Some(mount) = self.mounts.get(&*upstream).cloned() else {
             return ended(Err(CallError::unknown(ListKind::Resources, "")));
         };
-        let batch = Batch::prepare(relayed, &mount);
-        if let Err(error) = request::rewrite(relayed, &mount) {
-            return ended(Err(error));
+        if mount.relay.caller_headers.is_empty() {
+            return exchange(call, upstream, mount, inner);
         }
-        let upstream = Arc::clone(&target.upstream);
-        let request_path = relayed.path.clone();
-        let reply = inner.call(call);
+        let filling = (self.caller_headers)(&upstream, &call.caller);
+        let mut inner = inner.clone();
         Box::pin(async move {
-            let mut events = match reply.await? {
-                Reply::Stream(events) => events,
-                result => return Ok(result),
-            };
-            let Some(mut first) = events.next().await else { return Ok(Reply::Stream(events)) };
-            let failure = |reason, detail: &str| UpstreamFailure::new(&upstream, reason, detail, true).into();
-            if let Event::Relayed(part) = &mut first
-                && let RelayPart::Head(status, headers) = &mut **part
-            {
-                response::rewrite(*status, headers, &request_path, &mount)
-                    .map_err(|(reason, detail)| failure(reason, detail))?;
-                if let Some(batch) = batch.filter(|batch| batch.is_answered_by(headers)) {
-                    let head = (*status, std::mem::take(headers));
-                    let refuse = |detail: &str| failure(FailureReason::BadResponse, detail);
-                    return batch.reply(head, events, &request_path, &mount, refuse).await;
-                }
-            }
-            Reply::starting_with(first, || events)
+            // This exchange gets a mount of its own, so the caller's headers are guarded as the common ones are.
+            let mut own = Mount::clone(&mount);
+            own.relay.headers.extend(filling.await?);
+            tracing::debug!(request_id = %call.request_id, %upstream, "the relay has the caller's own headers");
+            let inner = inner.ready().await?;
+            exchange(call, upstream, Arc::new(own), inner).await
         })
     }
+}
+
+fn exchange(mut call: Call, upstream: Arc<str>, mount: Arc<Mount>, inner: &mut impl Inner) -> CallFuture {
+    let Some(relayed) = &mut call.relayed else { return inner.call(call) };
+    let batch = Batch::prepare(relayed, &mount);
+    if let Err(error) = request::rewrite(relayed, &mount) {
+        return ended(Err(error));
+    }
+    let request_path = relayed.path.clone();
+    let reply = inner.call(call);
+    Box::pin(async move {
+        let mut events = match reply.await? {
+            Reply::Stream(events) => events,
+            result => return Ok(result),
+        };
+        let Some(mut first) = events.next().await else { return Ok(Reply::Stream(events)) };
+        let failure = |reason, detail: &str| UpstreamFailure::new(&upstream, reason, detail, true).into();
+        if let Event::Relayed(part) = &mut first
+            && let RelayPart::Head(status, headers) = &mut **part
+        {
+            // Only the caller can replace a key of their own that the target does not accept.
+            if *status == StatusCode::UNAUTHORIZED
+                && let Some(secret) = mount.relay.caller_headers.secrets().next()
+            {
+                return Err(Refusal::needs_secret(&upstream, secret).into());
+            }
+            response::rewrite(*status, headers, &request_path, &mount)
+                .map_err(|(reason, detail)| failure(reason, detail))?;
+            if let Some(batch) = batch.filter(|batch| batch.is_answered_by(headers)) {
+                let head = (*status, std::mem::take(headers));
+                let refuse = |detail: &str| failure(FailureReason::BadResponse, detail);
+                return batch.reply(head, events, &request_path, &mount, refuse).await;
+            }
+        }
+        Reply::starting_with(first, || events)
+    })
 }
 
 /// Whether a cookie is named as the gateway's own are. Over HTTPS, the sign-in cookies have a prefix.
@@ -167,8 +211,6 @@ fn is_own_cookie(pair: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use http::HeaderMap;
-
     use super::*;
 
     /// A relay at `/gw/git/http` that leads to `url`.

@@ -9,7 +9,7 @@ use portico_protocol::{
     forwarding::{list_items, remove_hop_by_hop},
 };
 
-use super::{CREDENTIAL_HEADERS, Mount, is_own_cookie};
+use super::{CREDENTIAL_HEADERS, Mount, is_own_cookie, response::remove_where};
 
 /// How many layers of percent-encoding are looked through. A path with more is refused.
 const MAX_DECODINGS: usize = 4;
@@ -39,6 +39,15 @@ pub fn rewrite(request: &mut Relayed, mount: &Mount) -> Result<(), CallError> {
     if let Some(kept) = HeaderValue::from_bytes(&kept).ok().filter(|kept| !kept.is_empty()) {
         headers.insert(header::COOKIE, kept);
     }
+    // CGI programs and many frameworks cannot tell `X_User` from `X-User`.
+    let skeleton = |byte: u8| if byte.is_ascii_alphanumeric() { byte } else { b'-' };
+    remove_where(headers, |name, _| {
+        mount
+            .relay
+            .headers
+            .keys()
+            .any(|own| own.as_str().bytes().map(skeleton).eq(name.bytes().map(skeleton)))
+    });
     headers.extend(mount.relay.headers.clone());
     Ok(())
 }
@@ -111,6 +120,7 @@ mod tests {
             ("authorization", "Bearer ours"),
             ("x-api-key", "ours"),
             ("x-token", "forged"),
+            ("x_token", "forged"),
             ("cookie", "a=1; portico_admin=2"),
             ("cookie", "__Host-portico_known=4; b=3"),
             ("connection", "x-hop, x-token"),

@@ -60,7 +60,7 @@ pub fn rewrite(
     Ok(())
 }
 
-fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str, &HeaderValue) -> bool) {
+pub fn remove_where(headers: &mut HeaderMap, is_unwanted: impl Fn(&str, &HeaderValue) -> bool) {
     let unwanted = headers.iter().filter(|(name, value)| is_unwanted(name.as_str(), value));
     let names: Vec<_> = unwanted.map(|(name, _)| name.clone()).collect();
     names.iter().for_each(|name| drop(headers.remove(name)));

@@ -6,14 +6,9 @@ use axum::{
 };
 use http::{StatusCode, Uri};
 use portico_config::ISSUER_METADATA;
-use portico_oauth::token::TokenKey;
 use serde_json::json;
 
-use super::{
-    Shared,
-    clients::AUTH_METHODS,
-    error::{OAuthResult, uncached_json},
-};
+use super::{Shared, clients::AUTH_METHODS, error::uncached_json};
 use crate::error::Rejection;
 
 pub const GRANT_TYPES: [&str; 2] = ["authorization_code", "refresh_token"];
@@ -47,8 +42,4 @@ pub async fn document(State(server): Shared, uri: Uri) -> Response {
         metadata["id_token_signing_alg_values_supported"] = json!(["EdDSA"]);
     }
     uncached_json(StatusCode::OK, &metadata)
-}
-
-pub async fn keys(State(server): Shared) -> OAuthResult<Response> {
-    Ok(uncached_json(StatusCode::OK, &json!({"keys": [TokenKey::of(&server.gateway.store)?.jwk()]})))
 }

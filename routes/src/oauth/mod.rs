@@ -73,7 +73,6 @@ pub fn handlers(gateway: &Arc<Gateway>) -> Option<impl Fn(OAuthHandler) -> Metho
     Some(move |handler| {
         let handler = match handler {
             OAuthHandler::Metadata => get(metadata::document),
-            OAuthHandler::Keys => get(metadata::keys),
             OAuthHandler::Register => post(registration::register),
             OAuthHandler::Authorize => get(authorize::ask).post(authorize::decide),
             OAuthHandler::Callback => get(authorize::callback),

@@ -53,6 +53,10 @@ async fn store(config: &Config) -> Option<Finding> {
     let is_needed = config.redis_url.is_some()
         || config.access.login().is_some()
         || config.admin.is_some()
+        || config
+            .upstreams
+            .iter()
+            .any(|upstream| !upstream.caller_secrets.is_empty() || upstream.sends_jwt())
         || upstream_sign_ins.any(|oauth| oauth.grant == GrantType::AuthorizationCode);
     Some(match is_needed || error.is_damage() {
         true => Finding::failure("store_unavailable", error),

@@ -17,12 +17,12 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    flow::{App, BASE, Page, Tokens, assert_refused, config, start},
+    flow::{App, BASE, Page, Tokens, assert_refused, claims_of, config, start},
     mock_host::MockHost,
 };
 use crate::{
-    fixture::{Key, Script, host, in_seconds},
-    harness::{Gateway, Launch, Profile, assert_mentions, assert_omits, merged},
+    fixture::{Key, RelayTarget, Script, host, in_seconds},
+    harness::{Gateway, Launch, Profile, Relay, assert_mentions, assert_omits, merged},
 };
 
 const SECRET: &str = "the client's: secret";
@@ -148,6 +148,36 @@ async fn the_providers_claims_feed_the_policy_and_the_journal_until_allow_change
     assert_mentions(gateway.reload(changed).await, "config_reloaded");
     assert_eq!(gateway.status_for_token(&tokens.access).await, 401);
     assert_refused(app.refresh(&tokens.refresh, json!({})).await, "invalid_grant");
+}
+
+#[tokio::test]
+async fn a_token_carries_only_the_claims_that_upstreams_need_and_is_refreshed_for_more() {
+    let provider = Provider::start().await;
+    let mut settings = json!(null);
+    let headers =
+        json!({"relay_headers": {"X-Email": "${caller.email}", "X-Claim": "${caller.claims.team}"}});
+    let relay = Relay::to(RelayTarget::start(None).await, headers, |base| {
+        settings = config(merged(base, provider.settings(json!({"domains": ["example.com"]}))));
+        Launch::new(settings.clone())
+    })
+    .await;
+    let sent = async |tokens: &Tokens| {
+        let request =
+            http::Request::get("/up/http").header("authorization", format!("Bearer {}", tokens.access));
+        let (request, _) = relay.exchange(request, (), "").await;
+        ["x-email", "x-claim"].map(|name| request.headers()[name].clone())
+    };
+    let app = App::new(&relay.gateway).await;
+    let back =
+        provider.sign_in(&app, verified("ada@example.com"), json!({"team": "blue", "office": "Oslo"})).await;
+    let tokens = Tokens::from(app.redeem(&back.answer()["code"], json!({})).await);
+    assert_omits(claims_of(&tokens.access), "Oslo");
+    assert_eq!(sent(&tokens).await, ["ada@example.com", "blue"]);
+
+    relay.gateway.reload(settings.to_string().replace("claims.team", "claims.office")).await;
+    assert_eq!(relay.gateway.status_for_token(&tokens.access).await, 401);
+    let tokens = Tokens::from(app.refresh(&tokens.refresh, json!({})).await);
+    assert_eq!(sent(&tokens).await, ["ada@example.com", "Oslo"]);
 }
 
 #[tokio::test]

@@ -1,0 +1,3 @@
+//! Each caller as themselves at an upstream.
+
+mod relay;
