@@ -27,13 +27,12 @@ impl Rules {
 
     /// Whether a tool may be used, or with `None` the rest of an upstream: its prompts and resources.
     pub fn allows(&self, upstream: &str, tool: Option<&str>) -> bool {
-        let covers = |pattern: &String| match pattern.split_once('/') {
-            Some((upstreams, tools)) => {
-                glob::matches(upstreams, upstream) && tool.is_some_and(|tool| glob::matches(tools, tool))
-            }
-            None => glob::matches(pattern, upstream),
-        };
-        self.allow.as_ref().is_none_or(|allow| allow.iter().any(covers)) && !self.deny.iter().any(covers)
+        self.allow.as_ref().is_none_or(|allow| covers(allow, upstream, tool)) && !self.denies(upstream, tool)
+    }
+
+    /// Whether `deny` has a pattern for it, whatever `allow` says.
+    pub fn denies(&self, upstream: &str, tool: Option<&str>) -> bool {
+        covers(&self.deny, upstream, tool)
     }
 
     /// Whether an upstream's relay may be used. It can do what any tool does, so one denied tool closes it.
@@ -51,6 +50,15 @@ impl Rules {
     pub fn is_about(pattern: &str, upstream: &str) -> bool {
         glob::matches(pattern.split('/').next().unwrap_or_default(), upstream)
     }
+}
+
+fn covers(patterns: &[String], upstream: &str, tool: Option<&str>) -> bool {
+    patterns.iter().any(|pattern| match pattern.split_once('/') {
+        Some((upstreams, tools)) => {
+            glob::matches(upstreams, upstream) && tool.is_some_and(|tool| glob::matches(tools, tool))
+        }
+        None => glob::matches(pattern, upstream),
+    })
 }
 
 #[cfg(test)]

@@ -21,6 +21,8 @@ pub struct Target {
     pub wraps_output: bool,
     /// What the tool says of its effects.
     pub hints: ToolHints,
+    /// For one of the gateway's `connect` tools, the upstream whose tools it stands for.
+    pub stands_for: Option<Arc<str>>,
 }
 
 impl Target {
@@ -39,6 +41,7 @@ impl Target {
             mirrors: Vec::new(),
             wraps_output: false,
             hints: ToolHints::of(&Object::new()),
+            stands_for: None,
         }
     }
 

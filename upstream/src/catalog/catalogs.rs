@@ -233,7 +233,9 @@ impl Lookup<'_> {
 
     /// Waits for one upstream's list as [`Self::catalog`] would, and says why if it has none to show.
     pub(super) async fn require_list(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
-        if self.at(upstream).catalog(kind).await.source(&upstream.name).is_some() {
+        let catalog = self.at(upstream).catalog(kind).await;
+        // Without a source, the only tool can be the one that stands for the others.
+        if catalog.source(&upstream.name).is_some() || catalog.tools_for_models().next().is_some() {
             return Ok(());
         }
         let is_starting =

@@ -1,6 +1,6 @@
 //! The catalog as REST and the `discovery` mode show it: by upstream, under the upstreams' own names.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use portico_config::UpstreamConfig;
 use portico_protocol::{CallError, Json, ListKind, Object};
@@ -38,7 +38,7 @@ pub async fn tools(lookup: &Lookup<'_>) -> Result<Json, CallError> {
     Ok(Json::array(tools))
 }
 
-fn tools_now(lookup: &Lookup<'_>, upstream: &Upstream) -> Vec<Json> {
+pub(super) fn tools_now(lookup: &Lookup<'_>, upstream: &Upstream) -> Vec<Json> {
     let catalog = lookup.at(upstream).catalog_now();
     catalog.tools_for_models().map(|(name, tool)| tool.shown_as(name, lookup.era)).collect()
 }
@@ -47,8 +47,11 @@ fn tools_now(lookup: &Lookup<'_>, upstream: &Upstream) -> Vec<Json> {
 pub async fn exposed_tools(lookup: &Lookup<'_>) -> Json {
     let catalog = lookup.catalog(ListKind::Tools).await;
     let exposed = catalog.tools_for_models().filter(|(_, tool)| tool.is_exposed);
+    let upstreams = lookup.upstreams(ListKind::Tools);
+    let by_name: HashMap<_, _> =
+        upstreams.iter().map(|upstream| (&upstream.name, &upstream.config)).collect();
     Json::array(exposed.filter_map(|(name, tool)| {
-        let (upstream, _) = catalog.source(&tool.target.upstream)?;
+        let upstream = by_name.get(tool.target.stands_for.as_ref().unwrap_or(&tool.target.upstream))?;
         let definition = tool.shown_as(name, lookup.era).object()?.with("route", upstream.route.as_str());
         Some(definition.with("originalName", tool.target.name_json.clone()).into())
     }))

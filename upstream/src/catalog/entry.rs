@@ -111,9 +111,9 @@ impl Entry {
         }
     }
 
-    /// Whether it is an upstream's tool that a model may be told of.
+    /// Whether it is an upstream's tool that a model may be told of, or stands for such tools.
     pub fn is_for_models(&self) -> bool {
-        !self.is_app_only && !self.target.is_gateways()
+        !self.is_app_only && (!self.target.is_gateways() || self.target.stands_for.is_some())
     }
 
     pub fn is_allowed_by(&self, view: &View) -> bool {

@@ -62,7 +62,7 @@ pub fn estimated_tokens(bytes: usize) -> usize {
 /// The tools that a model can use in a merged view, in the order in which they are listed.
 pub fn usable(snapshot: &Snapshot, view: &Arc<View>) -> Vec<ToolStatus> {
     let catalog = snapshot.catalog(view, ERA);
-    let own = catalog.tools().take_while(|(_, tool)| tool.target.is_gateways());
+    let own = catalog.tools().filter(|(_, tool)| tool.target.is_gateways());
     let own = own.map(|(name, tool)| ToolStatus {
         upstream: Arc::clone(&tool.target.upstream),
         name: name.to_owned(),
@@ -71,7 +71,7 @@ pub fn usable(snapshot: &Snapshot, view: &Arc<View>) -> Vec<ToolStatus> {
         configured_description: None,
         original: tool.definition.clone(),
         shown: Ok(tool.shown_as(name, ERA)),
-        is_listed: true,
+        is_listed: view.mode == CatalogMode::Normal || tool.is_exposed,
         is_app_only: false,
     });
     let all = own.chain(of_upstreams(snapshot, view, None));

@@ -17,6 +17,7 @@ use url::Url;
 use super::{
     Entry, Listing, MetaTool, PublishedLists,
     conflicts::{AppOwners, SchemaIds},
+    connect_tool,
     page::Pages,
     search::SearchScope,
 };
@@ -99,7 +100,22 @@ impl Catalog {
             catalog.add_original_names(ListKind::Tools, upstreams);
             catalog.add_original_names(ListKind::Prompts, upstreams);
         }
+        catalog.add_connect_tools(config, upstreams);
         catalog
+    }
+
+    /// They come last, so that none takes the name of a real tool. Each is listed only while no tool of its upstream is.
+    fn add_connect_tools(&mut self, config: &Config, upstreams: &[UpstreamLists<'_>]) {
+        for (upstream, lists) in upstreams {
+            let Some(entry) = connect_tool::entry(config, upstream, &self.view) else { continue };
+            let name = self.name_of(&entry).to_owned();
+            let table = &mut self.tables[ListKind::Tools as usize];
+            let hash_map::Entry::Vacant(free) = table.by_name.entry(name) else { continue };
+            free.insert(Some(Arc::clone(&entry.target)));
+            if lists.listing(self.era).is_none_or(|listing| listing.entries(ListKind::Tools).is_empty()) {
+                table.entries.push(Arc::new(entry));
+            }
+        }
     }
 
     pub(super) fn awaits_lists(&self) -> bool {
@@ -238,6 +254,13 @@ impl Catalog {
 
     pub(super) fn tools_for_models(&self) -> impl Iterator<Item = (&str, &Entry)> {
         self.tools().filter(|(_, tool)| tool.is_for_models())
+    }
+
+    /// The names of the `connect` tools that stand for tools which are not known yet.
+    pub(super) fn connect_tools(&self) -> impl Iterator<Item = &str> {
+        let entries = &self.tables[ListKind::Tools as usize].entries;
+        let first = entries.partition_point(|tool| tool.target.stands_for.is_none());
+        entries[first..].iter().map(|tool| self.name_of(tool))
     }
 
     /// The tools that match a query by their merged names, best first.

@@ -152,7 +152,7 @@ impl MetaTool {
         let given = params.take_object("arguments");
         let key = if self == Self::Call { "name" } else { "tool_name" };
         let find = async {
-            params.set("arguments", self.wrapped_arguments(&given)?);
+            params.set("arguments", wrapped_arguments(self.name(), &given)?);
             let at_route = (self == Self::CallByRoute).then(|| self.at_route(lookup, &given)).transpose()?;
             let name = self.required(&given, key)?;
             let target = find_named(at_route.as_ref().unwrap_or(lookup), ListKind::Tools, &name).await?;
@@ -161,17 +161,6 @@ impl MetaTool {
         };
         let resolved = Resolved { target: find.await, asked_for: given.get(key).cloned(), direct: false };
         if self == Self::Call { with_own_name(lookup, resolved) } else { resolved }
-    }
-
-    fn wrapped_arguments(self, given: &Object) -> Result<Json, CallError> {
-        let arguments = match given.get("arguments").filter(|arguments| **arguments != Json::NULL) {
-            None => Some(Json::EMPTY),
-            // Models often write a nested object as a string of JSON.
-            Some(arguments) => arguments.string().map_or(Some(arguments.clone()), |text| Json::parse(&text)),
-        };
-        arguments.filter(Json::is_object).ok_or_else(|| {
-            CallError::invalid_params(format_args!("{}: \"arguments\" must be an object", self.name()))
-        })
     }
 
     /// The same request, looking at the one upstream that has the route in these arguments.
@@ -187,6 +176,18 @@ impl MetaTool {
     }
 }
 
+/// The arguments of the call that the tool `wrapper` has been given to make.
+pub(super) fn wrapped_arguments(wrapper: &str, given: &Object) -> Result<Json, CallError> {
+    let arguments = match given.get("arguments").filter(|arguments| **arguments != Json::NULL) {
+        None => Some(Json::EMPTY),
+        // Models often write a nested object as a string of JSON.
+        Some(arguments) => arguments.string().map_or(Some(arguments.clone()), |text| Json::parse(&text)),
+    };
+    arguments
+        .filter(Json::is_object)
+        .ok_or_else(|| CallError::invalid_params(format_args!("{wrapper}: \"arguments\" must be an object")))
+}
+
 async fn search(lookup: &Lookup<'_>, query: &str) -> Json {
     let catalog = lookup.catalog(ListKind::Tools).await;
     if query.trim().is_empty() {
@@ -198,5 +199,11 @@ async fn search(lookup: &Lookup<'_>, query: &str) -> Json {
     let best = matches.take(SEARCH_RESULTS).map(
         |(name, tool)| json!({"name": name, "description": shorten(&tool.description(), SUMMARY_LENGTH)}),
     );
-    Json::of(&json!({"tools": best.collect::<Vec<_>>(), "matches": count}))
+    let mut found = json!({"tools": best.collect::<Vec<_>>(), "matches": count});
+    // Any of these may lead to what is sought, whatever the query was.
+    let stand_ins: Vec<_> = catalog.connect_tools().collect();
+    if !stand_ins.is_empty() {
+        found["more_tools_after_calling"] = json!(stand_ins);
+    }
+    Json::of(&found)
 }

@@ -7,6 +7,7 @@ pub(crate) mod apps;
 mod cache;
 mod catalogs;
 mod conflicts;
+pub(crate) mod connect_tool;
 pub mod directory;
 mod entry;
 mod inventory;

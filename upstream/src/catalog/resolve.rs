@@ -12,7 +12,7 @@ use tracing::debug;
 use super::{
     Catalog, Lookup, MetaTool, Upstream, apps,
     catalogs::{BRIEF_WAIT, starts_ended},
-    names,
+    connect_tool, names,
 };
 
 /// What a request turned out to mean.
@@ -46,13 +46,26 @@ pub async fn resolve(lookup: &Lookup<'_>, method: Method, params: &mut Object) -
         (Some(kind), Some(name)) => find_named(lookup, kind, &name).await,
         (None, Some(uri)) => Box::pin(find_resource(lookup, ListKind::Resources, &uri)).await,
     };
-    if let Ok(target) = &target {
-        match MetaTool::behind(target).filter(|tool| tool.wraps_a_call()) {
-            Some(tool) => return Box::pin(tool.unwrap_call(lookup, params)).await,
-            None => params.set_ignoring_case(subject, target.name_json.clone()),
+    let resolved = Resolved { target, asked_for, direct: true };
+    if let Ok(target) = &resolved.target {
+        params.set_ignoring_case(subject, target.name_json.clone());
+        if target.is_gateways() {
+            return Box::pin(unwrap_calls(lookup, resolved, params)).await;
         }
     }
-    with_own_name(lookup, Resolved { target, asked_for, direct: true })
+    with_own_name(lookup, resolved)
+}
+
+/// Resolves the call that one of the gateway's tools wraps, if it wraps one. A meta-tool may wrap a `connect` tool.
+async fn unwrap_calls(lookup: &Lookup<'_>, mut resolved: Resolved, params: &mut Object) -> Resolved {
+    let meta_tool = resolved.target.as_deref().ok().and_then(MetaTool::behind);
+    if let Some(tool) = meta_tool.filter(|tool| tool.wraps_a_call()) {
+        resolved = tool.unwrap_call(lookup, params).await;
+    }
+    match resolved.target.as_ref().ok().and_then(|target| target.stands_for.clone()) {
+        Some(upstream) => connect_tool::unwrap_call(lookup, &upstream, params).await.unwrap_or(resolved),
+        None => resolved,
+    }
 }
 
 /// Names a tool or a prompt as its upstream would if it were up, so that the journal has one name for it.
@@ -118,7 +131,7 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
     // A name goes to the gateway's own tool, or else to the first upstream that has it. So a match waits only for
     // the upstreams before its own.
     for candidate in &candidates {
-        if find_now().is_some_and(|target| target.is_gateways()) {
+        if find_now().is_some_and(|target| target.is_gateways() && target.stands_for.is_none()) {
             break;
         }
         lookup.await_lists_of(slice::from_ref(candidate)).await;

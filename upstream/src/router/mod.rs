@@ -13,7 +13,7 @@ use portico_protocol::{Call, CallError, Method, Reply};
 use tower::Service;
 
 use crate::{
-    catalog::{Catalogs, MetaTool},
+    catalog::{Catalogs, MetaTool, connect_tool},
     mcp::conversation::converse,
     notify::Subscriptions,
     placement::{self, Destination, Placement},
@@ -65,6 +65,13 @@ impl Router {
             let catalogs = Arc::clone(&self.0.catalogs);
             return Ok(Box::pin(async move {
                 tool.answer(&catalogs.lookup_for(&call), &call.params).await.map(Reply::Result)
+            }));
+        }
+        if let Some(upstream) = target.stands_for.clone() {
+            tracing::debug!(request_id = %call.request_id, %upstream, "the catalog answers a connect tool");
+            let catalogs = Arc::clone(&self.0.catalogs);
+            return Ok(Box::pin(async move {
+                connect_tool::answer(&catalogs.lookup_for(&call), &upstream).await.map(Reply::Result)
             }));
         }
         if call.method == Method::Subscribe {
