@@ -61,6 +61,8 @@ enum Command {
     Token(commands::token::Arguments),
     /// List who is signed in with which client, or revoke that
     Grants(commands::grants::Arguments),
+    /// Delete all that is stored for a caller: tokens, secrets, grants and folders
+    Forget(commands::forget::Arguments),
     /// Print the argon2id hash of a password from a prompt or standard input
     HashPassword(commands::hash_password::Arguments),
     /// Print a SKILL.md that teaches an agent to use the gateway
@@ -97,6 +99,7 @@ fn main() -> ExitCode {
         Command::ClientConfig(arguments) => commands::client_config::run(arguments),
         Command::Token(arguments) => commands::token::run(arguments),
         Command::Grants(arguments) => commands::grants::run(arguments),
+        Command::Forget(arguments) => commands::forget::run(arguments),
         Command::HashPassword(arguments) => commands::hash_password::run(arguments),
         Command::Skill(arguments) => commands::about::skill(arguments),
         Command::Schema(arguments) => commands::about::schema(arguments),

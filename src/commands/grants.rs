@@ -69,7 +69,7 @@ impl Row {
 
 /// Sends events to the gateway's journal, if its file is here. The file is neither made nor rotated, since a new one
 /// would belong to whoever runs the command, and the gateway might not be able to write to it.
-fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
+pub(super) fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
     // Here `/dev/stdout` would be the command's own output.
     let is_shared =
         |file: &PathBuf| file.is_file() && !["/dev", "/proc"].iter().any(|folder| file.starts_with(folder));

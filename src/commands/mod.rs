@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod client_config;
 pub mod demo_upstream;
 pub mod doctor;
+pub mod forget;
 pub mod grants;
 pub mod hash_password;
 pub mod import;

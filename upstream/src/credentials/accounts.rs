@@ -22,6 +22,7 @@ use super::{
     callers::{Mirror, Roster, connection, lookup, removal, secrets, watcher::Watcher},
     discovery::{ProtectedResource, oauth_of},
     error::{SignInError, shown},
+    sign_in,
 };
 
 /// The accounts that are in use, so that all who act as one of them share its tokens and its renewals.
@@ -256,9 +257,15 @@ impl Accounts {
         pending: Pending,
         query: &str,
     ) -> Result<SignedIn, AccountError> {
-        let signed_in = self.for_sign_in(upstream, caller)?.finish(pending, query).await?;
-        Incident::AccountConnected.report(&upstream.name, caller.name(), "signed in");
-        Ok(signed_in)
+        let account = self.for_sign_in(upstream, caller)?;
+        let caller = caller.clone();
+        let query = query.to_owned();
+        self.uncancellable(async move {
+            let signed_in = sign_in::finish(&account, pending, &query).await?;
+            Incident::AccountConnected.report(&account.name, caller.name(), "signed in");
+            Ok(signed_in)
+        })
+        .await
     }
 
     /// Stores these of a caller's secrets, and keeps their others. If one is unfit, none is stored.
@@ -268,7 +275,10 @@ impl Accounts {
         caller: &Caller,
         values: BTreeMap<String, String>,
     ) -> Result<(), AccountError> {
-        secrets::set(&self.mirror, upstream, caller, values).await.map_err(|error| self.shown(error))
+        let mirror = Arc::clone(&self.mirror);
+        let upstream = upstream.clone();
+        let caller = caller.clone();
+        self.uncancellable(async move { secrets::set(&mirror, &upstream, &caller, values).await }).await
     }
 
     /// Deletes one of a caller's stored secrets.
@@ -278,7 +288,11 @@ impl Accounts {
         caller: &Caller,
         name: &str,
     ) -> Result<(), AccountError> {
-        secrets::remove(&self.mirror, upstream, caller, name).await.map_err(|error| self.shown(error))
+        let mirror = Arc::clone(&self.mirror);
+        let upstream = upstream.clone();
+        let caller = caller.clone();
+        let name = name.to_owned();
+        self.uncancellable(async move { secrets::remove(&mirror, &upstream, &caller, &name).await }).await
     }
 
     /// Deletes a caller's tokens and secrets at an upstream, and says what became of the tokens. `why` is journalled.
@@ -288,13 +302,26 @@ impl Accounts {
         caller: &str,
         why: &str,
     ) -> Result<SignedOut, AccountError> {
-        let deleted = removal::disconnect(&self.mirror, upstream, caller, why).await;
-        Ok(deleted.map_err(|error| self.shown(error))?.map_or(SignedOut::Already, |deleted| deleted.tokens))
+        let mirror = Arc::clone(&self.mirror);
+        let [upstream, caller, why] = [upstream, caller, why].map(str::to_owned);
+        let deleted =
+            self.uncancellable(async move { removal::disconnect(&mirror, &upstream, &caller, &why).await });
+        Ok(deleted.await?.map_or(SignedOut::Already, |deleted| deleted.tokens))
     }
 
     /// Deletes a caller's tokens and secrets at every upstream, even one that is no longer configured.
     pub async fn forget(&self, caller: &str) -> Result<Vec<Disconnected>, AccountError> {
         removal::forget(&self.mirror, caller).await.map_err(|error| self.shown(error))
+    }
+
+    /// Runs a change to its end even if the browser that asked for it goes away. Otherwise a record could change with
+    /// nobody being told, or tokens be deleted and not revoked.
+    async fn uncancellable<T: Send + 'static>(
+        &self,
+        change: impl Future<Output = Result<T, SignInError>> + Send + 'static,
+    ) -> Result<T, AccountError> {
+        let outcome = self.tasks.spawn(change).await.unwrap_or_else(|lost| Err(lost.to_string().into()));
+        outcome.map_err(|error| self.shown(error))
     }
 
     fn shown(&self, error: SignInError) -> AccountError {

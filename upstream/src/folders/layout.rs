@@ -29,6 +29,11 @@ pub fn root(state_dir: &Path) -> PathBuf {
     state_dir.join("children")
 }
 
+/// The folder that holds all that lasts of the caller with this lasting name.
+pub fn of_caller(state_dir: &Path, caller: &str) -> PathBuf {
+    root(state_dir).join("callers").join(folder_name(caller))
+}
+
 /// The folder that holds all the state of one child.
 pub struct OwnFolder {
     pub root: PathBuf,
@@ -48,7 +53,7 @@ impl OwnFolder {
         let (Owner::Caller(caller) | Owner::Shared { sole_caller: Some(caller) }) = owner else {
             return Self::create(root(state_dir).join("shared").join(folder_name(upstream)));
         };
-        let callers_folder = root(state_dir).join("callers").join(folder_name(caller));
+        let callers_folder = of_caller(state_dir, caller);
         let own = Self { root: callers_folder.join(folder_name(upstream)) };
         if !own.root.exists() {
             mention_anonymous_files(state_dir, upstream, &own);
@@ -81,7 +86,7 @@ impl OwnFolder {
 /// Whoever adds a first token would otherwise take the empty folder for lost data. The files are not moved, because
 /// the token may be someone else's, and `--stdio` goes on using them.
 fn mention_anonymous_files(state_dir: &Path, upstream: &str, new: &OwnFolder) {
-    let anonymous = root(state_dir).join("callers").join(folder_name(Caller::anonymous().name()));
+    let anonymous = of_caller(state_dir, Caller::anonymous().name());
     let files = OwnFolder { root: anonymous.join(folder_name(upstream)) }.caller_dir();
     if fs::read_dir(&files).is_ok_and(|mut entries| entries.next().is_some()) {
         tracing::warn!(

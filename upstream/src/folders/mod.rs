@@ -4,6 +4,7 @@
 //! the folders that last are, and `temporary` keeps those that do not. `environment` points a child at them, while
 //! the `downloads` of the programs that fetch and run it stay shared.
 
+mod deletion;
 mod downloads;
 mod environment;
 mod layout;
@@ -19,6 +20,7 @@ use std::{
 
 use portico_config::{CallerValues, Command, CommandTemplate, Confinement, Template, create_private_folder};
 
+pub use self::{deletion::delete, layout::of_caller};
 use self::{environment::Environment, layout::OwnFolder, temporary::TempFolder};
 
 /// The folders below which every child's own are. Either may not exist.

@@ -14,6 +14,8 @@ use super::{Reader, entry::Entry};
 const MAX_DISORDER: Duration = Duration::from_secs(300);
 /// The events whose subject is a caller or the admin. Other events' subjects are tools, variables and the like.
 const EVENTS_OF_CALLERS: &[&str] = &[
+    "account_connected",
+    "account_disconnected",
     "admin_action",
     "auth_failed",
     "grant_revoked",

@@ -218,3 +218,18 @@ impl Mirror {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn at_100_000_entries_only_a_known_caller_finds_room_until_unused_ones_go() {
+        let folder = tempfile::tempdir().unwrap();
+        let mirror = Mirror::new(Store::local(folder.path(), None), Arc::default());
+        (0..100_000).for_each(|number| drop(mirror.entries.insert(number.to_string(), Entry::default())));
+        assert!(mirror.check_room("7").is_ok() && mirror.check_room("new").is_err());
+        mirror.read_all().await.unwrap();
+        assert!(mirror.entries.is_empty());
+    }
+}

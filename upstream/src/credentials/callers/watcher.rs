@@ -145,5 +145,6 @@ async fn revise_owners(mirror: &Mirror) -> Result<()> {
         mirror.secrets.update(&key, revise_secrets).await?;
         mirror.announce(&key).await;
     }
+    tracing::debug!("what is stored has been compared with the callers of the config");
     Ok(())
 }

@@ -1,0 +1,80 @@
+//! `portico forget`.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anyhow::{Context, ensure};
+use portico_config::{Config, Login};
+use portico_routes::Grants;
+use portico_store::Store;
+use portico_upstream::{
+    credentials::{Accounts, Disconnected, SignedOut},
+    folders,
+};
+
+use super::{grants::join_journal, source::Source};
+use crate::{executor, output, redaction, render};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  portico forget user:ada
+  portico forget ci -c portico.yaml")]
+pub struct Arguments {
+    /// The caller, as the journal names them; they need not be in the config any more
+    caller: String,
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn run(Arguments { caller, source }: Arguments) -> anyhow::Result<()> {
+    let config = portico_config::load(&source.sources()?)?.config;
+    let _journal = join_journal(&config)?;
+    let had_anything = executor::block_on(forget(&config, &caller))?;
+    ensure!(
+        had_anything,
+        "nothing is stored for `{}`; give the caller's name as the journal has it, such as `user:ada`",
+        output::inert(&caller)
+    );
+    Ok(())
+}
+
+/// Says what it has deleted as it goes, since a later step may fail. Returns whether there was anything.
+async fn forget(config: &Config, caller: &str) -> anyhow::Result<bool> {
+    let store = Store::of(config);
+    // The ways in are closed first, so that the caller stores nothing new meanwhile.
+    let grants = Grants::new(&store).revoke_named(caller, "the operator deleted all that was stored").await?;
+    if !grants.is_empty() {
+        output::line(format_args!("Revoked {}.", render::counted(grants.len(), "grant")))?;
+    }
+    let mut had_anything = !grants.is_empty();
+
+    // A user's name may be given in any case, as it may to `grants --revoke`.
+    let users = config.access.login().into_iter().flat_map(|login| &login.users);
+    let users = users.map(|user| [Login::USER, &user.name].concat());
+    let known = users.chain(grants.into_iter().map(|(_, grant)| grant.person.name));
+    let mut spellings: BTreeSet<_> = known.filter(|name| name.eq_ignore_ascii_case(caller)).collect();
+    spellings.insert(caller.to_owned());
+
+    let accounts = Accounts::unwatched(config, Arc::new(redaction::redactor(config)?));
+    for name in &spellings {
+        for deleted in accounts.forget(name).await.context("cannot delete the caller's accounts")? {
+            had_anything = true;
+            report(deleted)?;
+        }
+        let folder = folders::of_caller(&config.state_dir, &config.access.lasting_name(name));
+        if folders::delete(&folder).with_context(|| format!("cannot delete {}", folder.display()))? {
+            had_anything = true;
+            output::line(format_args!("Deleted {}.", folder.display()))?;
+        }
+    }
+    Ok(had_anything)
+}
+
+fn report(Disconnected { upstream, tokens, had_secrets }: Disconnected) -> anyhow::Result<()> {
+    let revoked = if matches!(tokens, SignedOut::Revoked) { ", and revoked its tokens" } else { "" };
+    let what = if had_secrets { "the account and secrets" } else { "the account" };
+    output::line(format_args!("Deleted {what} at {upstream}{revoked}."))?;
+    if let SignedOut::Forgotten(why) = tokens {
+        output::warn(format_args!("the tokens for {upstream} are deleted, but not revoked: {why}"));
+    }
+    Ok(())
+}
