@@ -7,7 +7,7 @@ use portico_config::{Config, Paths};
 // Every layer's module, so that adding a layer takes one line below.
 use portico_middleware::*;
 use portico_protocol::{CallService, redact::Redactor};
-use portico_routes::{Admin, Gateway, GatewayParts, Signer, Supervised};
+use portico_routes::{Admin, Gateway, GatewayParts, Signer, Supervised, TokenCheck};
 use portico_runtime::Budget;
 use portico_sandbox::Launcher;
 use portico_store::Store;
@@ -151,7 +151,11 @@ pub fn supervise(config: &Arc<Config>, store: Store, redactor: Arc<Redactor>) ->
         Arc::clone(&accounts),
         launcher(config),
     );
-    (supervisor, accounts, GatewayParts { catalogs, subscriptions, budget, redactor, store })
+    (
+        supervisor,
+        Arc::clone(&accounts),
+        GatewayParts { catalogs, subscriptions, accounts, budget, redactor, store },
+    )
 }
 
 /// The binary of the unit tests cannot act as the launcher.
@@ -209,6 +213,11 @@ fn http(
     admin: Option<&Arc<Admin>>,
     layers: &Layers,
 ) -> HttpService {
+    let auth = layers.auth.clone();
+    let check_token: TokenCheck = Arc::new(move |token| {
+        let auth = auth.clone();
+        Box::pin(async move { auth.caller_of(&token).await })
+    });
     let stack = ServiceBuilder::new()
         // Outermost, so that every response has an id and is counted, rejections and panics too.
         .layer(layers.request_id.clone())
@@ -221,7 +230,7 @@ fn http(
         // because a preflight has no token and a browser must be able to read a 401.
         .layer(cors::CorsLayer::default())
         .layer(layers.auth.clone())
-        .service(portico_routes::router(gateway, supervisor, admin));
+        .service(portico_routes::router(gateway, supervisor, admin, check_token));
     HttpService::new(stack)
 }
 

@@ -8,12 +8,17 @@ use crate::{Config, RESOURCE_METADATA, Result, UpstreamConfig, value::is_name_ch
 pub const ISSUER_METADATA: [&str; 2] =
     ["/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"];
 
+/// The page at which a person manages their own accounts.
+pub const ACCOUNT: &str = "/account";
+/// Where an issuer sends back a person who signs in to that page.
+pub const ACCOUNT_SIGNED_IN: &str = "/account/signed-in";
+
 const MCP: &str = "/mcp";
 const TOOLS: &str = "/tools";
 const RELAY: &str = "/http";
 
 /// Every path of the gateway's own. The router serves these alone, the HTTP layers admit a request by its path's
-/// [`Area`], and no upstream's route may begin with the same segment as one of them.
+/// [`Area`], and no upstream's route may shadow one of them.
 pub const ROUTE_TABLE: &[Route] = &[
     route(MCP, Area::Gateway, Handler::Mcp),
     route("/mcp/", Area::Gateway, Handler::Mcp),
@@ -39,6 +44,16 @@ pub const ROUTE_TABLE: &[Route] = &[
     route("/oauth/revoke", Area::Discovery, Handler::OAuth(OAuthHandler::Revoke)),
     route("/oauth/authorize", Area::SignIn, Handler::OAuth(OAuthHandler::Authorize)),
     route("/oauth/callback", Area::SignIn, Handler::OAuth(OAuthHandler::Callback)),
+    route(ACCOUNT, Area::Account, Handler::Account(AccountHandler::Overview)),
+    route("/account/", Area::Account, Handler::Account(AccountHandler::Overview)),
+    route("/account/revoke", Area::Account, Handler::Account(AccountHandler::Revoke)),
+    route("/account/sign-in", Area::Account, Handler::Account(AccountHandler::SignIn)),
+    route(ACCOUNT_SIGNED_IN, Area::Account, Handler::Account(AccountHandler::SignedIn)),
+    route("/account/sign-out", Area::Account, Handler::Account(AccountHandler::SignOut)),
+    subtree("/account/connect", Area::Account, Handler::Account(AccountHandler::Connect)),
+    route("/account/callback", Area::Account, Handler::Account(AccountHandler::Callback)),
+    route("/account/continue", Area::Account, Handler::Account(AccountHandler::Continue)),
+    subtree("/account/assets", Area::Account, Handler::Account(AccountHandler::Assets)),
 ];
 
 /// A row of the [`ROUTE_TABLE`].
@@ -81,6 +96,22 @@ pub enum Handler {
     ResourceMetadata,
     Keys,
     OAuth(OAuthHandler),
+    Account(AccountHandler),
+}
+
+/// The handlers of the pages at `/account`, which exist only if a person has something to manage there.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the route table gives the path of each")]
+pub enum AccountHandler {
+    Overview,
+    Revoke,
+    SignIn,
+    SignedIn,
+    SignOut,
+    Connect,
+    Callback,
+    Continue,
+    Assets,
 }
 
 /// The handlers of the authorization server, which exist only if people can sign in.
@@ -104,6 +135,8 @@ pub enum Area<'a> {
     Discovery,
     /// The web UI, which has a login of its own and admits no other origin.
     Admin,
+    /// A person's own pages, which likewise ask who they are and admit no other origin.
+    Account,
     /// The pages on which a person signs in, which are open to anyone.
     SignIn,
     /// Needs a credential, which may be in the query.
@@ -132,7 +165,7 @@ pub struct Routed<'a> {
 impl<'a> Area<'a> {
     /// Whether the authentication layer lets a request in without a credential.
     pub fn is_open(self) -> bool {
-        matches!(self, Self::Probe | Self::Discovery | Self::Admin | Self::SignIn)
+        matches!(self, Self::Probe | Self::Discovery | Self::Admin | Self::Account | Self::SignIn)
     }
 
     /// The upstream that the path belongs to, if it belongs to one.
@@ -218,9 +251,16 @@ pub(crate) fn add_upstream(config: &mut Config, upstream: UpstreamConfig) -> Res
 }
 
 /// Whether a route begins with the same segment as one of the gateway's own paths, or as the path of `public_url`.
+///
+/// An upstream may well be named `account`, and none of those pages is below `/tools` or `/http`. So of them, only
+/// the subtrees are taken.
 pub(crate) fn is_reserved(route: &str, prefix: &str) -> bool {
-    let mut taken = ROUTE_TABLE.iter().map(|row| row.path).chain([prefix]);
-    taken.any(|path| path.split('/').nth(1) == route.split('/').nth(1))
+    let begins_alike = |path: &str| path.split('/').nth(1) == route.split('/').nth(1);
+    let takes = |row: &Route| match row.area {
+        Area::Account => row.has_subpaths && below(route, row.path).is_some(),
+        _ => begins_alike(row.path),
+    };
+    begins_alike(prefix) || ROUTE_TABLE.iter().any(takes)
 }
 
 /// The route for an upstream whose name is reserved. No name has a dot, so no other upstream can have it.
@@ -281,8 +321,11 @@ mod tests {
     /// A new name here would refuse configurations that load today.
     #[test]
     fn the_route_table_reserves_these_names_and_no_others() {
-        let names: std::collections::BTreeSet<_> =
-            ROUTE_TABLE.iter().filter_map(|row| row.path.split('/').nth(1)).collect();
+        let names: std::collections::BTreeSet<_> = ROUTE_TABLE
+            .iter()
+            .filter_map(|row| row.path.split('/').nth(1))
+            .filter(|name| is_reserved(&format!("/{name}"), ""))
+            .collect();
         let expected = ".well-known admin healthz mcp mcp-definitions mcps message metrics oauth openapi.json \
                         readyz results sse startup-exposition";
         assert_eq!(Vec::from_iter(names).join(" "), expected);
@@ -297,6 +340,8 @@ mod tests {
                 && is_reserved("/gw", "/gw/one")
                 && !is_reserved("/mcpx", "/gw")
                 && !is_reserved("/a", "")
+                && is_reserved("/account/connect", "")
+                && !is_reserved("/account/books", "")
         );
     }
 }

@@ -102,8 +102,9 @@ impl Trusted {
         request.headers().get(header::ORIGIN)?;
         match self.paths.area(request.uri().path()) {
             Area::Discovery => None,
-            Area::Admin if self.is_same_origin(request) => None,
+            Area::Admin | Area::Account if self.is_same_origin(request) => None,
             Area::Admin => Some("The admin UI takes requests only from its own pages".into()),
+            Area::Account => Some("The account pages take requests only from their own pages".into()),
             _ => {
                 let origin = values(request, header::ORIGIN).find(|origin| !self.trusts_origin(origin))?;
                 let origin = printable(&origin, 200);

@@ -9,7 +9,7 @@ use portico_config::{Config, Paths};
 use portico_protocol::{Call, CallService, Caller, Credential, redact::Redactor};
 use portico_runtime::{Budget, PerThread, PerThreadFuture};
 use portico_store::Store;
-use portico_upstream::{Catalogs, Subscriptions};
+use portico_upstream::{Catalogs, Subscriptions, credentials::Accounts};
 
 use crate::{
     drain::Drain,
@@ -24,6 +24,7 @@ pub struct Gateway {
     current: ArcSwap<Current>,
     pub(crate) catalogs: Arc<Catalogs>,
     pub(crate) subscriptions: Arc<Subscriptions>,
+    pub(crate) accounts: Arc<Accounts>,
     pub(crate) budget: Budget,
     pub(crate) redactor: Arc<Redactor>,
     pub(crate) store: Store,
@@ -43,6 +44,8 @@ pub struct GatewayParts {
     pub catalogs: Arc<Catalogs>,
     /// Carries the messages that belong to no call.
     pub subscriptions: Arc<Subscriptions>,
+    /// Holds what each caller has connected.
+    pub accounts: Arc<Accounts>,
     /// What the gateway may hold at once.
     pub budget: Budget,
     /// Takes secrets out of whatever reaches a client without passing the layers.
@@ -71,7 +74,7 @@ impl Gateway {
     /// A gateway that sends every call through `stack`. `metrics` gives the text of a scrape.
     pub fn new(
         config: Arc<Config>,
-        GatewayParts { catalogs, subscriptions, budget, redactor, store }: GatewayParts,
+        GatewayParts { catalogs, subscriptions, accounts, budget, redactor, store }: GatewayParts,
         signer: Signer,
         stack: CallService,
         metrics: impl Fn() -> String + Send + Sync + 'static,
@@ -81,6 +84,7 @@ impl Gateway {
             current: ArcSwap::from_pointee(Current::new(config, stack, None)),
             catalogs,
             subscriptions,
+            accounts,
             budget,
             redactor,
             store,

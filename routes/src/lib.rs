@@ -4,6 +4,7 @@
 //! `mcp` answers them in either era: from the catalog if it can, and otherwise through the call stack. `rest` and
 //! `relay` use the same stack. Every handler has a `RequestContext`, which leads to the shared [`Gateway`].
 
+mod account;
 mod admin;
 mod admission;
 mod body;
@@ -16,6 +17,7 @@ mod error;
 mod gateway;
 mod mcp;
 mod oauth;
+mod pages;
 mod parked;
 mod password;
 mod relay;
@@ -31,6 +33,7 @@ mod transport;
 use std::sync::Arc;
 
 pub use self::{
+    account::{TokenCheck, end_account_sessions},
     admin::{
         Admin, AdminParts, ReloadCommand, ReloadReply, Snippet, Supervised,
         words::{counted, latency},

@@ -14,21 +14,29 @@ use portico_protocol::Via;
 use portico_upstream::Supervisor;
 
 use crate::{
+    account::{AccountPages, TokenCheck},
     admin::Admin,
     context::RequestContext,
     discovery,
     error::Rejection,
     gateway::Gateway,
-    oauth, relay, rest, scrape,
+    oauth::AuthServer,
+    relay, rest, scrape,
     transport::{sse, streamable},
 };
 
 /// The gateway's HTTP routes. They also answer under the path of `public_url`, for an ingress that does
 /// not strip it.
-pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Option<&Arc<Admin>>) -> Router {
+pub fn router(
+    gateway: &Arc<Gateway>,
+    supervisor: &Arc<Supervisor>,
+    admin: Option<&Arc<Admin>>,
+    check_token: TokenCheck,
+) -> Router {
     let supervisor = Extension(Arc::clone(supervisor));
     let get_only = |handler: MethodRouter<_>| handler.fallback(async || Rejection::wrong_method("GET"));
-    let oauth = oauth::handlers(gateway);
+    let server = AuthServer::new(gateway);
+    let account = AccountPages::new(gateway, server.clone(), check_token);
     let mut router = Router::new();
     for route in ROUTE_TABLE {
         let handler = match route.handler {
@@ -46,8 +54,12 @@ pub fn router(gateway: &Arc<Gateway>, supervisor: &Arc<Supervisor>, admin: Optio
             Handler::Readiness => get(readiness).layer(supervisor.clone()),
             Handler::ResourceMetadata => get(discovery::resource_metadata),
             Handler::Keys => get(discovery::keys),
-            Handler::OAuth(handler) => match &oauth {
-                Some(oauth) => oauth(handler),
+            Handler::OAuth(handler) => match server.as_ref().zip(account.clone()) {
+                Some((server, step)) => server.handler(handler, step),
+                None => continue,
+            },
+            Handler::Account(handler) => match &account {
+                Some(account) => account.handler(handler),
                 None => continue,
             },
             Handler::Admin => {

@@ -12,8 +12,8 @@ use url::Url;
 
 use super::{Field, Scope, Table, declare::declare, environment, limits, login};
 use crate::{
-    ClaimValues, ConfigError, Kept, Login, Result, SecretValues, Transport, Warning, debug::debug_only,
-    report::Location, value,
+    ClaimValues, ConfigError, IssuerSignIn, Kept, Login, Result, SecretValues, Transport, Warning,
+    debug::debug_only, report::Location, value,
 };
 
 /// Where RFC 9728 puts a protected resource's metadata, before the resource's own path.
@@ -188,6 +188,10 @@ declare! {
         audiences: Vec<String> { shape: List(&Text); each: value::non_empty; }
         /// Scopes that every token needs.
         scopes: Vec<String> { shape: List(&Text); each: value::scope_name; }
+        /// The client with which people sign in there, to open /account.
+        sign_in: Option<IssuerSignIn> {
+            shape: Nested(IssuerSignIn::KEYS); read: table.nested("sign_in", IssuerSignIn::read)?;
+        }
         /// Who may sign in, if the issuer is the gateway itself.
         login: Option<Login> { read: None; }
         /// What upstreams need of a token once it has been checked.
@@ -424,6 +428,8 @@ fn oauth(gateway: &Table<'_>, public_url: Option<&Url>) -> Result<Option<OAuth>>
     if gateway.written("oauth").is_none() && switch != Some(true) && issuer.is_none() && jwks_uri.is_none() {
         return Ok(None);
     }
+    // A misspelt key is reported before a missing issuer.
+    gateway.table("oauth")?.table("sign_in")?.refuse_unknown(IssuerSignIn::KEYS)?;
     OAuth::read(&gateway.table("oauth")?, issuer, jwks_uri, public_url).map(Some)
 }
 

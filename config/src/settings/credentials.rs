@@ -39,6 +39,7 @@ pub fn collect(table: &Table<'_>) -> Result<()> {
         tokens.extend(client.table("secrets")?.fields);
     }
     tokens.extend(table.table("login")?.table("oidc")?.get("client_secret"));
+    tokens.extend(table.table("oauth")?.table("sign_in")?.get("client_secret"));
     tokens.into_iter().try_for_each(conceal)?;
     let listed = environment::TOKEN_LISTS.into_iter().filter_map(|name| scope.variables.get(name));
     listed.flat_map(|list| list.split(',')).for_each(|token| scope.secrets().add(token));

@@ -152,6 +152,7 @@ pub(super) fn read(field: Field<'_>, public_url: Option<&Url>) -> Result<OAuth> 
         resource: base.join("mcp").map_err(ConfigError::new)?,
         audiences: Vec::new(),
         scopes: Vec::new(),
+        sign_in: None,
         login: Some(login),
         kept: Kept::default(),
     })
@@ -208,7 +209,7 @@ fn issuer(text: &str) -> Parsed<String> {
 }
 
 /// A secret that is written but empty has failed to arrive, so it does not make the client a public one.
-fn secret(field: Field<'_>) -> Result<String> {
+pub(super) fn secret(field: Field<'_>) -> Result<String> {
     field.parse(|text| value::non_empty(if field.node.is_null() { "" } else { text }))
 }
 

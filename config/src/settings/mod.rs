@@ -14,6 +14,7 @@ mod headers;
 mod health;
 mod install;
 mod instancing;
+mod issuer_sign_in;
 mod json_schema;
 mod launch;
 mod limits;
@@ -29,8 +30,8 @@ mod upstream_oauth;
 
 pub use self::{
     access::*, admin::*, command::*, gateway::*, health::*, install::*, instancing::Instancing,
-    json_schema::json_schema, launch::*, login::*, personal::Kept, profile::Profile, sandbox::*, tools::*,
-    upstream::*, upstream_oauth::*,
+    issuer_sign_in::IssuerSignIn, json_schema::json_schema, launch::*, login::*, personal::Kept,
+    profile::Profile, sandbox::*, tools::*, upstream::*, upstream_oauth::*,
 };
 pub(crate) use self::{
     field::{Field, Scope, Table},

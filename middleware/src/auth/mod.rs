@@ -96,6 +96,14 @@ impl AuthLayer {
             access.is_required().then(|| Arc::new(Authenticator { tokens, jwt, tickets, paths }));
         Self { authenticator, store: self.store.clone() }
     }
+
+    /// The caller whom this token would admit at `/mcp`, for a page into which a person has typed it.
+    pub async fn caller_of(&self, token: &str) -> Result<Caller, TokenError> {
+        let authenticator = self.authenticator.as_ref().ok_or(TokenError::Missing)?;
+        let verdict = authenticator.check_tokens([token.as_bytes().into()], Area::Gateway);
+        let (credential, _) = authenticator.settle(verdict, Area::Gateway).await?;
+        Ok(credential.caller.clone())
+    }
 }
 
 impl<S> Layer<S> for AuthLayer {
@@ -190,7 +198,7 @@ impl Authenticator {
     }
 
     fn check<B>(&self, request: &Request<B>, area: Area<'_>) -> Verdict {
-        let error = match self.check_headers(request.headers(), area) {
+        let error = match self.check_tokens(tokens_in(request.headers()), area) {
             Verdict::Rejected(error) => error,
             verdict => return verdict,
         };
@@ -214,9 +222,9 @@ impl Authenticator {
     }
 
     /// A proxy in front may use `Authorization` for itself, so any one good token will do.
-    fn check_headers(&self, headers: &HeaderMap, area: Area<'_>) -> Verdict {
+    fn check_tokens<'a>(&self, tokens: impl IntoIterator<Item = Cow<'a, [u8]>>, area: Area<'_>) -> Verdict {
         let mut verdict = Verdict::Rejected(TokenError::Missing);
-        for token in tokens_in(headers) {
+        for token in tokens {
             let digest = sha256(&token);
             if let Some(credential) = self.static_token(&digest) {
                 return Verdict::Admitted(Arc::clone(credential), "static token");

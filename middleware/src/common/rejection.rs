@@ -8,7 +8,7 @@ use portico_protocol::{Message, RpcError, headers::JSON};
 
 /// git and browsers show plain text. MCP clients show a JSON-RPC error, which REST clients read in the same way.
 pub fn reject<B: From<Vec<u8>>>(area: Area<'_>, status: StatusCode, why: impl Display) -> Response<B> {
-    let (media_type, body) = if matches!(area, Area::Relay(_) | Area::Admin) {
+    let (media_type, body) = if matches!(area, Area::Relay(_) | Area::Admin | Area::Account) {
         ("text/plain; charset=utf-8", format!("{why}\n").into_bytes())
     } else {
         (JSON, Message::Response { id: None, outcome: Err(RpcError::invalid_request(why)) }.encode().into())

@@ -6,42 +6,29 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
-use http::{HeaderName, HeaderValue, Method, StatusCode, header, request::Parts};
+use http::{HeaderValue, Method, StatusCode, header, request::Parts};
 use portico_protocol::{headers::REQUEST_ID, random_id};
 use serde::Deserialize;
 
 use super::{AdminError, AdminState, Login, Page, Result, page::Nonce};
-use crate::{body::read_body, error::Rejection};
+use crate::{body::read_body, error::Rejection, pages::add_security_headers};
 
 /// This leaves room for a pasted file, or a tool's arguments.
 const MAX_FORM_BYTES: usize = 2 << 20;
 const MAX_LOGIN_BYTES: usize = 16 << 10;
-const FIXED_HEADERS: [(&str, &str); 5] = [
-    ("x-content-type-options", "nosniff"),
-    ("x-frame-options", "DENY"),
-    // Under `no-referrer` a form would send `Origin: null`.
-    ("referrer-policy", "same-origin"),
-    ("cross-origin-opener-policy", "same-origin"),
-    ("cross-origin-resource-policy", "same-origin"),
-];
 
 /// Adds the Content-Security-Policy and the other security headers to every response.
 pub async fn security_headers(mut request: Request, next: Next) -> Response {
     let nonce = random_id();
     // Scripts are allowed by a nonce, since `'self'` would include whatever an upstream serves through its relay.
-    let policy = format!(
-        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'self'; img-src 'self' data:; media-src data:; \
-         connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    let allowed = format!(
+        "script-src 'nonce-{nonce}'; style-src 'self'; img-src 'self' data:; media-src data:; connect-src 'self'; \
+         form-action 'self'"
     );
     request.extensions_mut().insert(Nonce(nonce));
     let mut response = next.run(request).await;
-    let headers = response.headers_mut();
-    headers
-        .extend(HeaderValue::try_from(policy).ok().map(|policy| (header::CONTENT_SECURITY_POLICY, policy)));
-    headers.extend(
-        FIXED_HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))),
-    );
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    add_security_headers(response.headers_mut(), &allowed);
+    response.headers_mut().insert("cross-origin-opener-policy", HeaderValue::from_static("same-origin"));
     response
 }
 

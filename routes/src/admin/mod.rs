@@ -4,7 +4,6 @@
 //! parts of them fresh. Everything but the login page and the assets is behind [`guard::require_login`].
 
 mod activity;
-mod assets;
 mod charts;
 mod connect;
 mod editor;
@@ -52,7 +51,7 @@ use self::{
     page::{Page, html},
     response::{AdminError, Done, Result},
 };
-use crate::{Gateway, GatewayParts};
+use crate::{Gateway, GatewayParts, pages::assets};
 
 /// How a handler gets the [`Admin`].
 type AdminState = State<Arc<Admin>>;
@@ -167,7 +166,7 @@ impl Admin {
             .layer(from_fn_with_state(Arc::clone(self), guard::require_login))
             .route("/login", get(login::show).post(login::log_in).layer(from_fn(guard::read_login)))
             .route("/callback", get(upstreams::returned))
-            .route("/assets/{version}/{name}", get(assets::serve));
+            .route("/assets/{*path}", get(assets::serve));
         Router::new()
             .nest(path, pages)
             .route(&format!("{path}/"), get(login::show))

@@ -9,8 +9,8 @@ use axum::{
 };
 use http::request::Parts;
 
-use super::{Admin, AdminError, Login, assets::VERSION};
-use crate::cookies;
+use super::{Admin, AdminError, Login};
+use crate::{cookies, pages::assets};
 
 /// The sections of the navigation. In lower case, a name is also that of the section's icon and of its path.
 const SECTIONS: [&str; 7] = ["Overview", "Upstreams", "Tools", "Activity", "Connect", "Install", "Terminal"];
@@ -53,7 +53,7 @@ impl Page {
     }
 
     pub fn asset(&self, name: &str) -> String {
-        format!("{}/assets/{}/{name}", self.base, *VERSION)
+        assets::url(&self.base, name)
     }
 
     /// Each section's path and name, and whether this page is in it.

@@ -168,12 +168,14 @@ pub mod tests {
         let config = Arc::new(config);
         let catalogs = Catalogs::new(Arc::clone(&config));
         let budget = Budget::new(config.max_calls, config.buffer_limit);
+        let store = portico_store::Store::of(&config);
         let parts = GatewayParts {
+            accounts: Arc::new(portico_upstream::credentials::Accounts::new(store.clone(), Arc::default())),
             subscriptions: Subscriptions::new(Arc::clone(&catalogs), &budget),
             catalogs,
             budget,
             redactor: Arc::default(),
-            store: portico_store::Store::of(&config),
+            store,
         };
         let stack = CallService::new(tower::service_fn(|_| async { Err(CallError::Cancelled) }));
         Gateway::new(config, parts, Signer::new(b"key"), stack, String::new)

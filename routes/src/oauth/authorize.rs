@@ -1,24 +1,43 @@
 //! The person's part: being asked, deciding, and coming back from the provider.
 
+use std::sync::Arc;
+
 use axum::{
-    extract::State,
+    Extension,
+    extract::{RawQuery, State},
     response::{IntoResponse, Response},
 };
-use http::{HeaderMap, StatusCode};
-use portico_oauth::hashed;
-use portico_protocol::random_id;
+use futures_util::future::BoxFuture;
+use http::HeaderMap;
+use portico_config::ACCOUNT_SIGNED_IN;
 use portico_telemetry::Incident;
 
 use super::{
     AuthServer, Person, Shared,
-    browser::BrowserCookie,
     error::{OAuthError, OAuthResult},
     page::{AuthErrorPage, Consent, redirect},
     parameters::Parameters,
     redirect::Destination,
     request::{AuthRequest, AuthStage, Recipient},
+    users::check_user,
 };
-use crate::password::{self, Verdict};
+use crate::pages::BrowserCookie;
+
+/// Begins the `state` of a sign-in that is for `/account`, and not for a client. No signed request begins so.
+pub const ACCOUNT_STATE: &str = "account~";
+
+/// Something that a person may do after signing in, before the client gets its code.
+pub trait SignInStep: Send + Sync {
+    /// The response that leads to the step, if there is one for this person. The step then calls [`issue_code`].
+    fn offer<'a>(
+        &'a self,
+        headers: &'a HeaderMap,
+        request: &'a AuthRequest,
+        person: &'a Person,
+    ) -> BoxFuture<'a, Option<Response>>;
+}
+
+type Step = Extension<Arc<dyn SignInStep>>;
 
 /// An error that cannot be sent to the client is shown as a page.
 type PageResult = Result<Response, AuthErrorPage>;
@@ -34,22 +53,32 @@ pub async fn ask(State(server): Shared, headers: HeaderMap, query: OAuthResult<P
         // Anyone can register a site, so going there unasked would make the gateway an open redirector (RFC 9700).
         Err(error) => return Err(AuthErrorPage::of(&server, &recipient, error)),
     };
-    // A browser keeps the id that it has, or a sign-in in another of its tabs would fail.
-    let browser =
-        BrowserCookie::Id.read(&server, &headers).filter(|id| id.is_ascii()).unwrap_or_else(random_id);
-    Ok((BrowserCookie::Id.set(&server, &browser), Consent::new(&server, &request, &browser)).into_response())
+    let browser = BrowserCookie::id_or_new(&server.config, &headers);
+    let cookie = BrowserCookie::Id.set(&server.config, &headers, &browser);
+    Ok((cookie, Consent::new(&server, &request, &browser)).into_response())
 }
 
-pub async fn decide(State(server): Shared, headers: HeaderMap, form: OAuthResult<Parameters>) -> PageResult {
+pub async fn decide(
+    State(server): Shared,
+    Extension(step): Step,
+    headers: HeaderMap,
+    form: OAuthResult<Parameters>,
+) -> PageResult {
     let form = form?;
-    let browser = BrowserCookie::Id.read(&server, &headers);
+    let browser = BrowserCookie::Id.read(&server.config, &headers);
     let request = AuthRequest::verify(&server, AuthStage::Asking, browser.as_deref(), form.get("request"))?;
     let browser = browser.unwrap_or_default();
     let outcome = match (form.get("decision"), &server.provider) {
-        (Some("allow"), _) => sign_in_with_password(&server, &request, &headers, &form).await,
+        (Some("allow"), _) => match check_user(&server, &headers, &form).await {
+            Ok((person, cookie)) => {
+                let completed = complete(&server, &*step, &headers, &request, person).await;
+                completed.map(|response| (cookie, response).into_response())
+            }
+            Err(error) => Err(error),
+        },
         (Some("provider"), Some(provider)) => {
             let state = request.sign(&server, AuthStage::AtProvider, &browser);
-            provider.sign_in_url(&server, &state).await.map(redirect)
+            provider.sign_in_url(&server.gateway.signer, &state).await.map(redirect)
         }
         _ => {
             let denied = OAuthError::access_denied("The person declined");
@@ -63,75 +92,57 @@ pub async fn decide(State(server): Shared, headers: HeaderMap, form: OAuthResult
 
 pub async fn callback(
     State(server): Shared,
+    Extension(step): Step,
     headers: HeaderMap,
+    RawQuery(raw_query): RawQuery,
     query: OAuthResult<Parameters>,
 ) -> PageResult {
     let query = query?;
-    let browser = BrowserCookie::Id.read(&server, &headers);
+    // The provider knows one redirect URI, so its answers for `/account` arrive here too.
+    if query.get("state").is_some_and(|state| state.starts_with(ACCOUNT_STATE)) {
+        let prefix = server.config.path_prefix();
+        return Ok(redirect(format!("{prefix}{ACCOUNT_SIGNED_IN}?{}", raw_query.unwrap_or_default())));
+    }
+    let browser = BrowserCookie::Id.read(&server.config, &headers);
     let Some(provider) = &server.provider else {
         return Err(OAuthError::invalid_request("This gateway has no provider").into());
     };
     let request =
         AuthRequest::verify(&server, AuthStage::AtProvider, browser.as_deref(), query.get("state"))?;
-    let outcome = async { issue_code(&server, &request, provider.person(&server, &query).await?).await };
+    let outcome = async {
+        let person = provider.person(&server.gateway.signer, &query).await?;
+        complete(&server, &*step, &headers, &request, person).await
+    };
     outcome.await.map_err(|error| AuthErrorPage::of(&server, &request.recipient, error))
 }
 
-async fn sign_in_with_password(
+/// Sends the client its code, unless the person has something to do first.
+async fn complete(
     server: &AuthServer,
-    request: &AuthRequest,
+    step: &dyn SignInStep,
     headers: &HeaderMap,
-    form: &Parameters,
+    request: &AuthRequest,
+    person: Person,
 ) -> OAuthResult<Response> {
-    let wrong = || OAuthError::access_denied("The name or the password is wrong");
-    let name = form.get("name").unwrap_or_default().trim().to_ascii_lowercase();
-    let user = server.login.users.iter().find(|user| user.name.eq_ignore_ascii_case(&name));
-    let hash = &user.or(server.login.users.first()).ok_or_else(wrong)?.password_hash;
-
-    // A browser that has signed in before counts its own tries, so a stranger's guesses do not lock it out.
-    let signer = &server.gateway.signer;
-    let context = ["known browser", &name, hash];
-    let cookie = BrowserCookie::KnownUser.read(server, headers);
-    let known = cookie.and_then(|cookie| signer.verify::<String>(&context, &cookie));
-    let counter = match user {
-        Some(_) => format!("user {name} {}", known.as_deref().unwrap_or_default()),
-        // Made-up names are throttled alike, so that none stands out, but share a bounded number of counters.
-        None => format!("stranger {}", &hashed(&signer.sign(&context, &()))[..3]),
-    };
-    let password = form.get("password").unwrap_or_default().to_owned();
-    let verdict = password::check(&server.gateway.store, &counter, hash, user.is_some(), password).await?;
-
-    // What was typed as a name may be a password, so only a real user is named.
-    let person = user.map(Person::user);
-    let report =
-        |why| Incident::AuthFailed.report("", person.as_ref().map_or("", |person| &person.name), why);
-    match (verdict, &person) {
-        (Verdict::Right, Some(person)) => {
-            let proof = signer.sign(&context, &known.unwrap_or_else(random_id));
-            let cookie = BrowserCookie::KnownUser.set(server, &proof);
-            Ok((cookie, issue_code(server, request, person.clone()).await?).into_response())
-        }
-        (Verdict::Throttled(pause), _) => {
-            report("a sign-in was refused after too many tries");
-            let pause = humantime::format_duration(std::time::Duration::from_secs(pause.as_secs() + 1));
-            let error =
-                OAuthError::access_denied(format_args!("There have been too many tries; wait {pause}"));
-            Err(OAuthError { status: StatusCode::TOO_MANY_REQUESTS, ..error })
-        }
-        _ => {
-            report(if person.is_some() { "the password is wrong" } else { "there is no user of that name" });
-            Err(wrong())
-        }
+    admit(server, &person)?;
+    match step.offer(headers, request, &person).await {
+        Some(page) => Ok(page),
+        None => issue_code(server, request, person).await,
     }
 }
 
-/// Sends the client its code, if the configuration admits this person.
-async fn issue_code(server: &AuthServer, request: &AuthRequest, person: Person) -> OAuthResult<Response> {
-    if let Err(why) = person.entry(&server.access) {
+/// Fails unless the configuration admits this person.
+pub fn admit(server: &AuthServer, person: &Person) -> OAuthResult<()> {
+    person.entry(&server.access).map(drop).map_err(|why| {
         Incident::AuthFailed.report("", &person.name, why);
-        let why = "This account may not use the gateway; its operator can see why in the journal";
-        return Err(OAuthError::access_denied(why));
-    }
+        OAuthError::access_denied(
+            "This account may not use the gateway; its operator can see why in the journal",
+        )
+    })
+}
+
+/// Sends the browser to the client, with a code for a person who has been admitted.
+pub async fn issue_code(server: &AuthServer, request: &AuthRequest, person: Person) -> OAuthResult<Response> {
     let code = server.codes.issue(request, person).await?;
     Ok(redirect(request.recipient.answer(server, Ok(&code))))
 }

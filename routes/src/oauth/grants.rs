@@ -196,7 +196,7 @@ impl Grants {
         Ok(named)
     }
 
-    pub(super) async fn get(&self, id: &str) -> Result<Option<Grant>> {
+    pub(crate) async fn get(&self, id: &str) -> Result<Option<Grant>> {
         self.table.get(id).await
     }
 

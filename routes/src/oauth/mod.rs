@@ -1,18 +1,19 @@
 //! The gateway as an OAuth authorization server.
 //!
 //! A client [registers](registration) or names a [document](documents) about itself, and sends a person to
-//! [`authorize`]. They consent, and prove who they are with a password or at the [`provider`]. The client trades
+//! [`authorize`]. They consent, and prove who they are with a [password](users) or at the [`provider`]. The client trades
 //! the [code](codes) at the [`token`] endpoint for a [grant](grants). Until someone has signed in, nothing is
-//! stored but registrations: a request in progress travels signed, bound to its [`browser`].
+//! stored but registrations: a request in progress travels signed, bound to its browser.
 
 mod authorize;
-mod browser;
 mod clients;
+mod code_flow;
 mod codes;
 mod documents;
 mod error;
 mod grants;
 mod metadata;
+mod outside;
 mod page;
 mod parameters;
 mod person;
@@ -21,24 +22,36 @@ mod redirect;
 mod registration;
 mod request;
 mod token;
+mod users;
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
-use axum::routing::{MethodRouter, get, post};
+use axum::{
+    Extension,
+    routing::{MethodRouter, get, post},
+};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use portico_config::{Access, Login, OAuth, OAuthHandler};
+use portico_config::{Access, Config, Login, OAuth, OAuthHandler};
 
-use self::{clients::Clients, codes::Codes, documents::Documents, provider::Provider};
 pub use self::{
+    authorize::{ACCOUNT_STATE, SignInStep, admit, issue_code},
+    error::OAuthError,
     grants::{Grant, Grants},
+    outside::OutsideIssuer,
+    page::{host, redirect},
+    parameters::Parameters,
     person::Person,
     provider::check_provider,
+    request::AuthRequest,
+    users::check_user,
 };
+use self::{clients::Clients, codes::Codes, documents::Documents, provider::Provider};
 use crate::Gateway;
 
 /// What the routes share, under one configuration.
-struct AuthServer {
+pub struct AuthServer {
     gateway: Arc<Gateway>,
+    config: Arc<Config>,
     access: Access,
     oauth: OAuth,
     login: Login,
@@ -46,41 +59,50 @@ struct AuthServer {
     codes: Codes,
     grants: Grants,
     documents: Documents,
-    provider: Option<Provider>,
+    pub provider: Option<Provider>,
     registrations: DefaultDirectRateLimiter,
 }
 
 type Shared = axum::extract::State<Arc<AuthServer>>;
 
-/// The authorization server's handlers, for the route table. There are none unless `login` is set.
-pub fn handlers(gateway: &Arc<Gateway>) -> Option<impl Fn(OAuthHandler) -> MethodRouter<Arc<Gateway>>> {
-    let access = gateway.current().config.access.clone();
-    let (oauth, login) = access.oauth.clone().zip(access.login().cloned())?;
-    let callback = format!("{}/oauth/callback", oauth.issuer);
-    let server = AuthServer {
-        gateway: Arc::clone(gateway),
-        clients: Clients::new(&gateway.store),
-        codes: Codes::new(&gateway.store),
-        grants: Grants::new(&gateway.store),
-        documents: Documents::new(login.trusted_client_hosts.clone()),
-        provider: login.oidc.clone().map(|settings| Provider::new(settings, callback)),
-        registrations: rate_limiter(registration::RATE),
-        access,
-        oauth,
-        login,
-    };
-    let server = Arc::new(server);
-    Some(move |handler| {
+impl AuthServer {
+    /// The authorization server, if `login` is set.
+    pub fn new(gateway: &Arc<Gateway>) -> Option<Arc<Self>> {
+        let config = Arc::clone(&gateway.current().config);
+        let access = config.access.clone();
+        let (oauth, login) = access.oauth.clone().zip(access.login().cloned())?;
+        let callback = format!("{}/oauth/callback", oauth.issuer);
+        Some(Arc::new(Self {
+            gateway: Arc::clone(gateway),
+            clients: Clients::new(&gateway.store),
+            codes: Codes::new(&gateway.store),
+            grants: Grants::new(&gateway.store),
+            documents: Documents::new(login.trusted_client_hosts.clone()),
+            provider: login.oidc.clone().map(|settings| Provider::new(settings, callback)),
+            registrations: rate_limiter(registration::RATE),
+            config,
+            access,
+            oauth,
+            login,
+        }))
+    }
+
+    /// The handler of a row of the route table. A person who has signed in is offered `step`.
+    pub fn handler(
+        self: &Arc<Self>,
+        handler: OAuthHandler,
+        step: Arc<dyn SignInStep>,
+    ) -> MethodRouter<Arc<Gateway>> {
         let handler = match handler {
             OAuthHandler::Metadata => get(metadata::document),
             OAuthHandler::Register => post(registration::register),
-            OAuthHandler::Authorize => get(authorize::ask).post(authorize::decide),
-            OAuthHandler::Callback => get(authorize::callback),
+            OAuthHandler::Authorize => get(authorize::ask).post(authorize::decide).layer(Extension(step)),
+            OAuthHandler::Callback => get(authorize::callback).layer(Extension(step)),
             OAuthHandler::Token => post(token::issue),
             OAuthHandler::Revoke => post(token::revoke),
         };
-        handler.with_state(Arc::clone(&server))
-    })
+        handler.with_state(Arc::clone(self))
+    }
 }
 
 /// A limiter that allows `burst` at once, and then one in each `period`.

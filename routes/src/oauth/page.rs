@@ -12,6 +12,7 @@ use super::{
     redirect::Destination,
     request::{AuthRequest, AuthStage, Recipient},
 };
+use crate::pages::add_security_headers;
 
 /// Redirects with a 303, because a 307 would send the password on to the client.
 pub fn redirect(location: String) -> Response {
@@ -20,26 +21,16 @@ pub fn redirect(location: String) -> Response {
 }
 
 fn page(status: StatusCode, nonce: &str, template: &impl Template) -> Response {
-    // `form-action` is left out, since browsers apply it to every redirect that follows, the client's own too.
-    let policy = format!(
-        "default-src 'none'; style-src 'nonce-{nonce}'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
-    );
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, policy.as_str()),
-        (header::X_FRAME_OPTIONS, "DENY"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-        // With `no-referrer`, the form's own `Origin` would be `null`.
-        (header::REFERRER_POLICY, "same-origin"),
-    ];
     let body = template.render().map(Html).map_err(|error| {
         tracing::error!("a sign-in page cannot be rendered: {error}");
         StatusCode::INTERNAL_SERVER_ERROR
     });
-    (status, headers, body).into_response()
+    let mut response = (status, body).into_response();
+    add_security_headers(response.headers_mut(), &format!("style-src 'nonce-{nonce}'; img-src data:"));
+    response
 }
 
-fn host(url: &str) -> Option<String> {
+pub fn host(url: &str) -> Option<String> {
     Url::parse(url).ok()?.host_str().map(str::to_owned)
 }
 

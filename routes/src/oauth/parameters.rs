@@ -14,6 +14,7 @@ const FORM: &str = "application/x-www-form-urlencoded";
 const MAX_BODY: usize = 32 << 10;
 
 /// Parameters as RFC 6749 reads them: an empty one is absent, and none may come twice but `resource` (RFC 8707).
+#[derive(Default)]
 pub struct Parameters {
     single: HashMap<String, String>,
     pub resources: Vec<String>,

@@ -2,7 +2,7 @@
 
 use portico_config::{Access, Allow, GOOGLE, Kept, Login, User};
 use portico_oauth::{hashed, token::Claims};
-use portico_protocol::CallerDetails;
+use portico_protocol::{Caller, CallerDetails};
 use serde::{Deserialize, Serialize};
 
 /// Someone who has proved who they are.
@@ -74,6 +74,13 @@ impl Person {
             }
         };
         entry.ok_or("the account's claims match no entry in clients")
+    }
+
+    /// The caller that they are, or why they are not admitted.
+    pub(crate) fn caller(&self, access: &Access) -> Result<Caller, &'static str> {
+        let caller = Caller::with_entry(&self.name, self.entry(access)?.as_deref());
+        Ok(caller
+            .with_details(access.oauth.as_ref().map(|oauth| self.details(&oauth.kept)).unwrap_or_default()))
     }
 }
 

@@ -1,3 +1,4 @@
 //! Each caller as themselves at an upstream.
 
+pub mod page;
 mod relay;

@@ -163,6 +163,7 @@ mod tests {
                 resource: "http://localhost/mcp".parse().unwrap(),
                 audiences: Vec::new(),
                 scopes: Vec::new(),
+                sign_in: None,
                 login: None,
                 kept: Default::default(),
             },
