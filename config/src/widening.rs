@@ -22,6 +22,9 @@ pub fn widenings(old: &Config, new: &Config) -> Vec<String> {
         if old.profile(&profile.name).is_some_and(|before| rules_are_wider(&before.rules, &profile.rules)) {
             found.push(format!("profile `{}` has more tools", profile.name));
         }
+        if old.upstreams.iter().any(|upstream| upstream.name == profile.name) {
+            found.push(format!("the tokens for upstream `{}` open a profile", profile.name));
+        }
     }
     let has_terminal = |config: &Config| config.admin.as_ref().is_some_and(|admin| admin.terminal);
     found.extend(those_that_hold([

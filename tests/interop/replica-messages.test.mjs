@@ -12,6 +12,10 @@ const CLOCK = { uri: "desk://clock" };
 const HUGE = 3 << 20;
 
 const config = {
+  profiles: [
+    { name: "echoes", allow: ["cut/echo"] },
+    { name: "others", deny: ["cut/echo"] },
+  ],
   upstreams: [
     { name: "desk", ...controllable(), instance: "shared" },
     {
@@ -189,6 +193,11 @@ test("three replicas", async (t) => {
     const rest = async (offset, token) =>
       (await fetch(`${b.url}/results/${handle}?offset=${offset}`, { headers: bearer(token) })).status;
     assert.deepEqual([await rest(0), await rest(9999), await rest(0, tokens.bob)], [200, 400, 404]);
+
+    const at = async (profile) =>
+      (await plain.post(`${b.url}/mcp/${profile}`, toolCall("gate_read_result", { handle }), bearer())).json();
+    assert.match(textOf(await at("echoes")), /^0123456789/);
+    assert.match((await at("others")).error.message, /handle/);
   });
 
   await t.test("a change of roots reaches the caller's instance from any replica", async () => {

@@ -32,7 +32,8 @@ impl ReaderView {
 
     /// Whether the reader could have had this result by making the call itself.
     pub fn covers(&self, Origin { target, profile }: &Origin) -> bool {
-        if self.only.as_ref().is_some_and(|only| !only.iter().any(|name| **name == *target.upstream)) {
+        let upstream = target.stands_for.as_ref().unwrap_or(&target.upstream);
+        if self.only.as_ref().is_some_and(|only| !only.iter().any(|name| **name == **upstream)) {
             return false;
         }
         if target.is_gateways() {

@@ -17,7 +17,10 @@ pub async fn answer(context: &RequestContext, request: &ClientRequest) -> Result
             let catalog = context.lookup(request.era()).catalog_soon().await;
             let mut result = request.introduction(catalog.capabilities());
             if let Some(instructions) = catalog.instructions() {
-                result.set("instructions", instructions);
+                // A profile's instructions come from the config, where a variable may have put a secret in them.
+                let mut redacted = Object::new().with("instructions", instructions);
+                gateway.redactor.content(&mut redacted);
+                result.set("instructions", redacted.take("instructions").unwrap_or(Json::NULL));
             }
             return Ok(result);
         }

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use super::{SUPPORT_TOOLS, Setup, client_at};
 use crate::{
     fixture::{Script, Step},
-    harness::{Client, Gateway, Profile, assert_mentions, assert_omits, column, merged, text_of, token},
+    harness::{
+        Client, Gateway, Launch, MARKER, Profile, assert_mentions, assert_omits, column, merged, text_of,
+        token,
+    },
     policy::assert_looks_unknown,
 };
 
@@ -149,6 +152,28 @@ async fn a_result_handle_works_only_where_its_tool_could_be_called() {
 }
 
 #[tokio::test]
+async fn an_upstreams_connect_tool_keeps_to_the_profile_and_its_long_answer_can_be_read_on() {
+    let setup = Setup::new().await;
+    setup.crm.script.lock().tools[3]["description"] = "x".repeat(5000).into();
+    let mut config = merged(setup.config(json!({})), json!({"max_result_bytes": 2000}));
+    let keyed = json!({"caller_secrets": {"key": "Your key"}, "headers": {"X-Key": "${caller.secrets.key}"}});
+    config["upstreams"][1] = setup.crm.with(keyed);
+    config["clients"][0]["secrets"] = json!({"key": "ZQXJ-0123456789-ZQXJ"});
+    let gateway = Gateway::start(config).await;
+    let ada = client_at(&gateway, "support", "ada", Profile::MODERN).await;
+    let connected = look_up(&ada, "crm__connect", json!({})).await;
+    assert_eq!(column(&connected["tools"], "name"), ["get_deal", "get_user"]);
+    let params = json!({"name": "crm__connect", "arguments": {"tool": "put_hidden"}});
+    assert_looks_unknown(&ada, "tools/call", params).await;
+    setup.assert_untouched();
+
+    let crm = client_at(&gateway, "crm", "ada", Profile::MODERN).await;
+    let handle = handle_in(&crm.invoke("connect", json!({})).await["result"]);
+    assert!(crm.invoke("gate_read_result", handle.clone()).await["result"].is_object());
+    assert!(ada.invoke("gate_read_result", handle).await["result"].is_null());
+}
+
+#[tokio::test]
 async fn a_session_belongs_to_the_endpoint_that_opened_it() {
     let setup = Setup::new().await;
     let gateway = Gateway::start(setup.config(json!({}))).await;
@@ -202,4 +227,16 @@ async fn a_reload_changes_a_profile_under_its_clients_and_removing_it_closes_its
 
     gateway.reload(setup.config(json!({"name": "other"}))).await;
     assert_eq!(ada.endpoint().exchange(Profile::LEGACY.request(1, "tools/list", json!({}))).await.0, 404);
+
+    let mut renamed = setup.config(json!({"name": "hidden"}));
+    renamed["upstreams"].as_array_mut().unwrap().pop();
+    assert_mentions(gateway.reload(renamed).await, "the tokens for upstream `hidden` open a profile");
+}
+
+#[tokio::test]
+async fn a_secret_in_a_profiles_instructions_is_redacted() {
+    let config = json!({"profiles": [{"name": "support", "instructions": "Use ${CRM_TOKEN}."}]});
+    let gateway = Launch::new(config).env("CRM_TOKEN", "ZQXJ-0123456789-ZQXJ").start().await;
+    let client = Client::over_http(gateway.endpoint("/mcp/support"), Profile::LEGACY).await;
+    assert_eq!(client.server["instructions"], format!("Use {MARKER}."));
 }

@@ -33,6 +33,19 @@ async fn a_mistake_in_a_profile_stops_the_start() {
 }
 
 #[tokio::test]
+async fn in_a_clients_file_only_profiles_that_look_like_porticos_are_warned_of() {
+    for (profiles, is_warned_of) in
+        [(json!([{"name": "support"}]), true), (json!({"fast": {"model": "m"}}), false)]
+    {
+        let file = json!({"mcpServers": {}, "profiles": profiles});
+        let output =
+            Launch::command(&["doctor", "-c", "mcp.json"]).file("mcp.json", file.to_string()).output().await;
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(said.contains("`profiles` is ignored"), is_warned_of, "{said}");
+    }
+}
+
+#[tokio::test]
 async fn over_stdio_a_profile_is_all_that_is_served_or_started() {
     let setup = Setup::new().await;
     let launch =
