@@ -98,13 +98,17 @@ impl Access {
         let issuer = |access: &Self| Some(access.oauth.as_ref()?.issuer.clone());
         let has_other_provider = provider(self) != provider(earlier);
         let has_other_issuer = issuer(self) != issuer(earlier);
+        let allow = |access: &Self| Some(access.login()?.oidc.as_ref()?.allow.clone());
+        let allows = allow(self).zip(allow(earlier));
         move |caller| {
+            let is_shut_out =
+                || allows.iter().any(|(now, before)| now.may_have_dropped(before, caller.name()));
             let has_lost_entry = caller
                 .entry()
                 .is_some_and(|entry| !entries::granting(entry).any(|name| self.policies.contains_key(name)));
             match caller.name().split_once(':') {
                 None | Some(("user", _)) => self.is_required() && !kept.contains(caller.name()),
-                Some(("oidc", _)) => has_other_provider || has_lost_entry,
+                Some(("oidc", _)) => has_other_provider || has_lost_entry || is_shut_out(),
                 Some(("oauth" | "oauth-client", _)) => has_other_issuer || has_lost_entry,
                 // The admin UI's callers are not admitted here.
                 Some(_) => false,

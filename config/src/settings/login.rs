@@ -127,6 +127,20 @@ impl Allow {
         self.emails.iter().any(|listed| listed.eq_ignore_ascii_case(email))
     }
 
+    /// Whether the address in the name of a caller from the provider is listed, itself or by its domain.
+    fn lists_caller(&self, caller: &str) -> bool {
+        let address = caller.strip_prefix(Login::OIDC).and_then(|name| name.split_once('@'));
+        address.and_then(|(user, rest)| Some((user, rest.split_once('/')?.0))).is_some_and(
+            |(user, domain)| self.lists_domain(domain) || self.lists_address(&format!("{user}@{domain}")),
+        )
+    }
+
+    /// Whether a caller whom `earlier` let in may now be shut out. Only their name is known, and not their claims.
+    pub(super) fn may_have_dropped(&self, earlier: &Self, caller: &str) -> bool {
+        let has_other_claims = !earlier.claims.is_empty() && self.claims != earlier.claims;
+        !self.lists_caller(caller) && (earlier.lists_caller(caller) || has_other_claims)
+    }
+
     /// Whether exactly this domain is listed.
     pub fn lists_domain(&self, domain: &str) -> bool {
         self.domains.iter().any(|listed| listed.eq_ignore_ascii_case(domain))

@@ -107,4 +107,18 @@ fn a_caller_is_dropped_when_it_is_removed_or_its_name_passes_to_another() {
     let issuer = access(ISSUER);
     let another = access("oauth: {issuer: 'https://other.example.com'}");
     assert_eq!([&issuer, &another].map(|after| dropped(&issuer, after, "oauth:ada")), [false, true]);
+
+    let allowing = |allow| {
+        access(&format!(
+            "login: {{oidc: {{issuer: 'https://id.example.com', client_id: c, allow: {allow}}}}}"
+        ))
+    };
+    let wide = allowing("{emails: [ada@a.example, bob@a.example], domains: [b.example], claims: {team: x}}");
+    let names = ["oidc:Ada@a.example/1", "oidc:bob@a.example/2", "oidc:cy@b.example/3", "oidc:4"];
+    for (narrower, expected) in [
+        ("{emails: [ada@a.example], claims: {team: x}}", [false, true, true, false]),
+        ("{domains: [a.example, b.example]}", [false, false, false, true]),
+    ] {
+        assert_eq!(names.map(|name| dropped(&wide, &allowing(narrower), name)), expected, "{narrower}");
+    }
 }
