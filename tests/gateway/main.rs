@@ -69,6 +69,7 @@ mod shared_tables;
 mod shutdown;
 mod sign_in;
 mod standard_error;
+mod stored_accounts;
 mod strict_servers;
 mod supervision;
 mod telemetry;
