@@ -32,6 +32,8 @@ pub struct RequestContext {
     pub trace_context: Object,
     /// The upstream that the URL names, unless it is for all of them.
     pub scope: Option<Arc<str>>,
+    /// The gateway's URL as the request has it, for links while there is no `public_url`.
+    pub requested_url: Option<Arc<str>>,
     pub via: Via,
     pub http_version: Option<Version>,
     pub session: Option<Arc<Session>>,
@@ -53,6 +55,7 @@ impl RequestContext {
             request_id: id.unwrap_or_else(RequestId::generate),
             trace_context: Object::new(),
             scope: None,
+            requested_url: None,
             via,
             http_version: None,
             session: None,
@@ -76,6 +79,7 @@ impl RequestContext {
         let id = head.headers.get(headers::REQUEST_ID).and_then(RequestId::given);
         let mut context = Self::new(gateway, credential, via, id);
         context.http_version = Some(head.version);
+        context.requested_url = context.gateway.requested_url(head);
         for key in meta::TRACE_CONTEXT {
             if let Some(value) = head.headers.get(key).and_then(|value| value.to_str().ok()) {
                 context.trace_context.set(key, value);
@@ -139,6 +143,8 @@ pub struct ForwardedContext {
     /// A JSON object, as text.
     trace_context: String,
     scope: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    requested_url: Option<String>,
     assumed_revision: String,
     takes_streams: bool,
     param_headers: Option<Vec<(String, Vec<u8>)>>,
@@ -157,6 +163,7 @@ impl ForwardedContext {
             request_id: Some(context.request_id.as_str().into()),
             trace_context: context.trace_context.to_json().text().into(),
             scope: context.scope.as_deref().map(String::from),
+            requested_url: context.requested_url.as_deref().map(String::from),
             assumed_revision: context.assumed_revision.name().into(),
             takes_streams: context.takes_streams,
             param_headers: context.param_headers.as_ref().map(pairs),
@@ -175,6 +182,7 @@ impl ForwardedContext {
         RequestContext {
             trace_context: trace_context.unwrap_or_default(),
             scope: self.scope.map(Arc::from),
+            requested_url: self.requested_url.map(Arc::from),
             assumed_revision: Revision::parse(&self.assumed_revision).unwrap_or(Revision::MODERN),
             takes_streams: self.takes_streams,
             param_headers: self.param_headers.map(|pairs| pairs.into_iter().filter_map(header).collect()),

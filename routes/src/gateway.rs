@@ -4,20 +4,24 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
-use http::{Extensions, StatusCode};
-use portico_config::{Config, Paths};
+use http::{Extensions, StatusCode, request::Parts};
+use portico_config::{Config, Paths, UpstreamConfig};
 use portico_protocol::{Call, CallService, Caller, Credential, redact::Redactor};
-use portico_runtime::{Budget, PerThread, PerThreadFuture};
+use portico_runtime::{Budget, PerThread, PerThreadFuture, Quota};
 use portico_store::Store;
 use portico_upstream::{Catalogs, Subscriptions, credentials::Accounts};
 
 use crate::{
+    base_url,
     drain::Drain,
     error::Rejection,
     parked::ParkedCalls,
     session::{Connection, SessionTable},
     signer::Signer,
 };
+
+/// How many requests and sessions may wait for a person to connect an account.
+const MAX_CONNECTION_WAITS: usize = 4096;
 
 /// The state behind the routes.
 pub struct Gateway {
@@ -33,6 +37,7 @@ pub struct Gateway {
     pub drain: Drain,
     pub(crate) sessions: Arc<SessionTable>,
     pub(crate) parked: Arc<ParkedCalls>,
+    pub(crate) connection_waits: Arc<Quota>,
     /// The open HTTP+SSE connections, by the id that their clients post with.
     pub(crate) sse: DashMap<String, Arc<Connection>>,
     pub(crate) metrics: Box<dyn Fn() -> String + Send + Sync>,
@@ -58,6 +63,8 @@ pub struct GatewayParts {
 pub(crate) struct Current {
     pub config: Arc<Config>,
     pub paths: Paths,
+    /// Whether people sign in to any upstream for themselves, or store a secret for one.
+    pub has_own_accounts: bool,
     pub anonymous: Arc<Credential>,
     stack: PerThread<CallService>,
 }
@@ -66,7 +73,11 @@ impl Current {
     fn new(config: Arc<Config>, stack: CallService, anonymous: Option<Arc<Credential>>) -> Self {
         let anonymous =
             anonymous.unwrap_or_else(|| Arc::new(Credential::without_expiry(Caller::anonymous())));
-        Self { paths: Paths::of(&config), config, anonymous, stack: PerThread::new(stack) }
+        let has_accounts = |upstream: &Arc<UpstreamConfig>| {
+            upstream.oauth().is_some_and(|oauth| oauth.per_caller) || !upstream.caller_secrets.is_empty()
+        };
+        let has_own_accounts = config.upstreams.iter().any(has_accounts);
+        Self { paths: Paths::of(&config), has_own_accounts, config, anonymous, stack: PerThread::new(stack) }
     }
 }
 
@@ -92,6 +103,7 @@ impl Gateway {
             drain: Drain::default(),
             sessions,
             parked: Arc::default(),
+            connection_waits: Quota::new("waits for an account", MAX_CONNECTION_WAITS),
             sse: DashMap::new(),
             metrics: Box::new(metrics),
         })
@@ -107,6 +119,12 @@ impl Gateway {
 
     pub(crate) fn current(&self) -> Arc<Current> {
         self.current.load_full()
+    }
+
+    /// The gateway's URL as a request has it, if a link to the account page may need that for want of a `public_url`.
+    pub(crate) fn requested_url(&self, head: &Parts) -> Option<Arc<str>> {
+        let Current { config, has_own_accounts, .. } = &**self.current.load();
+        (*has_own_accounts && config.public_url.is_none()).then(|| base_url::of(config, head).into())
     }
 
     /// Sends a call through the stack.

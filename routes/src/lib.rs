@@ -7,6 +7,7 @@
 mod account;
 mod admin;
 mod admission;
+mod base_url;
 mod body;
 mod connect_link;
 mod context;

@@ -23,7 +23,7 @@ use axum::{
     routing::{MethodRouter, get, post},
 };
 use futures_util::future::BoxFuture;
-use portico_config::{ACCOUNT, ACCOUNT_SIGNED_IN, AccountHandler, Config, UpstreamConfig};
+use portico_config::{ACCOUNT, ACCOUNT_SIGNED_IN, AccountHandler, Config};
 use portico_oauth::token::TokenError;
 use portico_protocol::Caller;
 use portico_store::Store;
@@ -60,10 +60,7 @@ impl AccountPages {
         check_token: TokenCheck,
     ) -> Option<Arc<Self>> {
         let config = Arc::clone(&gateway.current().config);
-        let asks_of_callers = |upstream: &Arc<UpstreamConfig>| {
-            !upstream.caller_secrets.is_empty() || upstream.oauth().is_some_and(|oauth| oauth.per_caller)
-        };
-        if server.is_none() && !config.upstreams.iter().any(asks_of_callers) {
+        if server.is_none() && !gateway.current().has_own_accounts {
             return None;
         }
         let issuer = config.access.oauth.as_ref().and_then(|oauth| {

@@ -3,6 +3,7 @@
 //! Pages are rendered on the server, from `templates/admin`. The scripts in `assets/admin` send their forms and keep
 //! parts of them fresh. Everything but the login page and the assets is behind [`guard::require_login`].
 
+mod accounts;
 mod activity;
 mod charts;
 mod connect;
@@ -181,6 +182,8 @@ fn guarded(settings: &portico_config::Admin) -> Router<Arc<Admin>> {
         .route("/reload", post(reload))
         .merge(upstreams::routes())
         .merge(tools::routes())
+        .route("/accounts", get(accounts::show))
+        .route("/accounts/disconnect", post(accounts::disconnect))
         .route("/activity", get(activity::show))
         .route("/activity/stream", get(activity::follow))
         .route("/connect", get(connect::show))

@@ -13,7 +13,8 @@ use super::{Admin, AdminError, Login};
 use crate::{cookies, pages::assets};
 
 /// The sections of the navigation. In lower case, a name is also that of the section's icon and of its path.
-const SECTIONS: [&str; 7] = ["Overview", "Upstreams", "Tools", "Activity", "Connect", "Install", "Terminal"];
+const SECTIONS: [&str; 8] =
+    ["Overview", "Upstreams", "Tools", "Accounts", "Activity", "Connect", "Install", "Terminal"];
 
 /// The Content-Security-Policy nonce that lets a response's own scripts run.
 #[derive(Clone, Default)]
@@ -28,6 +29,7 @@ pub struct Page {
     pub theme: &'static str,
     path: String,
     has_terminal: bool,
+    has_accounts: bool,
 }
 
 #[derive(Template)]
@@ -48,6 +50,7 @@ impl Page {
             user: login.map(|login| login.user.clone()).unwrap_or_default(),
             theme: theme.unwrap_or_default(),
             path: head.uri.path().to_owned(),
+            has_accounts: admin.gateway.current().has_own_accounts,
             has_terminal: admin.config().admin.as_ref().is_some_and(|settings| settings.terminal),
         }
     }
@@ -59,7 +62,12 @@ impl Page {
     /// Each section's path and name, and whether this page is in it.
     pub fn sections(&self) -> impl Iterator<Item = (String, &str, bool)> {
         let current = self.path.split('/').nth(1).unwrap_or_default();
-        SECTIONS.into_iter().filter(|name| self.has_terminal || *name != "Terminal").map(move |name| {
+        let is_shown = |name: &&str| match *name {
+            "Accounts" => self.has_accounts,
+            "Terminal" => self.has_terminal,
+            _ => true,
+        };
+        SECTIONS.into_iter().filter(is_shown).map(move |name| {
             let path = if name == "Overview" { String::new() } else { format!("/{}", name.to_lowercase()) };
             let is_current = path.trim_start_matches('/') == current;
             (path, name, is_current)

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use async_stream::stream;
 use futures_util::{
     FutureExt, StreamExt,
-    stream::{BoxStream, SelectAll},
+    stream::{BoxStream, SelectAll, once},
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
-    Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object, Outcome,
-    Question, Reply, Revision, RpcError, Target, View, code, meta,
+    Answer, Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object,
+    Outcome, Question, Reply, Revision, RpcError, Target, View, code, meta,
     server::{ClientRequest, Outbound},
     translate,
 };
@@ -20,6 +20,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::debug;
 
 use super::{
+    connect_elicitation::{self, Retry},
     input::{Rounds, Started},
     respond,
 };
@@ -30,15 +31,29 @@ use crate::{
     error::reason,
     gateway::Gateway,
     running::RunningCall,
-    session::Replies,
+    session::{Replies, one_reply},
 };
 
 const NO_RESULT: &str = "The call ended without a result";
 
 /// Sends a request through the stack, and yields all that its client is to be sent.
-pub fn forward(context: RequestContext, request: ClientRequest, method: Method) -> Replies {
-    let in_flight = context.gateway.drain.count_call();
-    let mut call = ClientCall::new(context, request, method);
+pub fn forward(context: RequestContext, mut request: ClientRequest, method: Method) -> Replies {
+    let Some(retry) = Retry::of(&context, &request) else {
+        return send(ClientCall::new(context, request, method));
+    };
+    let replies = async move {
+        if let Some(result) = retry.wait(&context, &mut request.params).await {
+            return one_reply(respond(&context, &request, Ok(result)));
+        }
+        let mut call = ClientCall::new(context, request, method);
+        call.was_asked_to_connect = true;
+        send(call)
+    };
+    once(replies).flatten().boxed()
+}
+
+fn send(mut call: ClientCall) -> Replies {
+    let in_flight = call.context.gateway.drain.count_call();
     Box::pin(stream! {
         match call.start(in_flight).await {
             Started::Done(outcome) => yield Outbound::One(call.conclude(outcome)),
@@ -69,7 +84,7 @@ pub async fn call_tool(context: RequestContext, name: &str, arguments: Json) -> 
         translate::to_legacy(result, Method::CallTool, target, Revision::LAST_LEGACY);
     }
     debug!(request_id = %call.context.request_id, error = outcome.as_ref().err().map(reason), "replying to the client");
-    outcome.or_else(|error| call.explain(error))
+    outcome.or_else(|error| call.in_words(with_link(&call.context, error)))
 }
 
 /// Calls a tool with full access, for the gateway's own command line. Dropping the future cancels the call.
@@ -137,6 +152,8 @@ struct ClientCall {
     request: ClientRequest,
     method: Method,
     is_resolved: bool,
+    /// Whether the request follows a dialog that asked for an account, in which case it opens no second one.
+    was_asked_to_connect: bool,
     target: Option<Arc<Target>>,
     /// The client's name for the target.
     asked_for: Option<Json>,
@@ -164,6 +181,7 @@ impl ClientCall {
             request,
             method,
             is_resolved: false,
+            was_asked_to_connect: false,
             target: None,
             asked_for: None,
             arguments: None,
@@ -243,13 +261,25 @@ impl ClientCall {
         if let (Ok(result), Some(target)) = (&mut outcome, &self.target) {
             self.adapt(result, target);
         }
-        let outcome = outcome.or_else(|error| self.explain(error));
-        self.respond(outcome.map_err(|error| error.into_rpc(self.request.era())))
+        self.respond(outcome.or_else(|error| self.answer_for(error)))
     }
 
-    /// Gives a refusal its link, and for a tool the form of a result.
-    fn explain(&self, error: CallError) -> Outcome {
-        match with_link(&self.context, error) {
+    #[cold]
+    fn answer_for(&self, error: CallError) -> Answer {
+        let error = with_link(&self.context, error);
+        if let CallError::Refused(refusal) = &error
+            && !self.was_asked_to_connect
+            && let Some(question) =
+                connect_elicitation::ask(&self.context, &self.request, self.method, refusal)
+        {
+            return question;
+        }
+        self.in_words(error).map_err(|error| error.into_rpc(self.request.era()))
+    }
+
+    /// Turns the refusal of a tool into a result, which its model gets to read.
+    fn in_words(&self, error: CallError) -> Outcome {
+        match error {
             CallError::Refused(refusal) if self.method.has_tool_result() => Ok(refusal.to_tool_result()),
             error => Err(error),
         }

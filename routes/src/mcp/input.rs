@@ -102,7 +102,7 @@ impl Rounds<'_> {
             State::Visits(count) => {
                 let answers = params.take_object("inputResponses");
                 let mut given = (0..count).filter_map(|number| answers.object(&visit_key(number)));
-                if given.all(|answer| answer.string("action").as_deref() == Some("accept")) {
+                if given.all(|answer| is_accepted(&answer)) {
                     return Ok(None);
                 }
                 if !self.method.has_tool_result() {
@@ -184,7 +184,11 @@ fn visit_key(number: usize) -> String {
     format!("visit-{number}")
 }
 
-fn input_request(kind: QuestionKind, mut params: Object) -> Object {
+pub fn is_accepted(answer: &Object) -> bool {
+    answer.string("action").as_deref() == Some("accept")
+}
+
+pub fn input_request(kind: QuestionKind, mut params: Object) -> Object {
     params.take("elicitationId");
     Object::new().with("method", kind.method()).with("params", params)
 }

@@ -59,17 +59,23 @@ enum SessionEvent {
     StreamOpened,
     Subscribed(String),
     Unsubscribed(String),
+    /// A notification for the client, from a replica that does not have its stream.
+    Notification(String),
 }
 
 impl SessionEvent {
     fn of(message: &Message) -> Self {
-        Self::Message(String::from_utf8_lossy(&message.encode()).into_owned())
+        Self::Message(text(message))
     }
 
     fn addressed(self, context: &RequestContext, session: &str) -> Broadcast {
         debug!(request_id = %context.request_id, "passing a session's event to the other replicas");
         Broadcast { context: ForwardedContext::of(context), session: session.into(), event: self }
     }
+}
+
+fn text(message: &Message) -> String {
+    String::from_utf8_lossy(&message.encode()).into_owned()
 }
 
 /// Gives the other replicas a message that may be for one of them, and says whether this one should
@@ -186,6 +192,11 @@ impl<'a> SharedSession<'a> {
         drop(self.send(SessionEvent::Unsubscribed(uri.into())).await);
     }
 
+    /// Has the replica with the session's stream send a notification, if there is such a replica.
+    pub async fn notify_elsewhere(&self, notification: &Message) {
+        drop(self.send(SessionEvent::Notification(text(notification))).await);
+    }
+
     /// Ends the session's stream at any other replica, and takes over its subscriptions.
     pub async fn take_over_stream(&self) {
         let (_, uris) = tokio::join!(self.send(SessionEvent::StreamOpened), self.change(|_| ()));
@@ -259,6 +270,11 @@ async fn receive(gateway: Arc<Gateway>, Broadcast { context, session, event }: B
             resubscribe(&context, session, uri).await;
         }
         (SessionEvent::Unsubscribed(uri), Some(session)) => session.listener.unsubscribe(&uri),
+        (SessionEvent::Notification(text), Some(session)) => {
+            if let Ok(Packet::One(notification)) = Packet::parse(text.into()) {
+                session.listener.notify(notification);
+            }
+        }
         _ => {}
     }
     None

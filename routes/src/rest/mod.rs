@@ -20,7 +20,9 @@ use portico_upstream::directory::{self, Section};
 use tokio::sync::Semaphore;
 
 use crate::{
+    base_url,
     body::read_charged,
+    connect_link::with_link,
     context::RequestContext,
     error::{Rejection, rest_response},
     gateway::Gateway,
@@ -41,16 +43,7 @@ impl FromRequestParts<Arc<Gateway>> for RestCaller {
 
     async fn from_request_parts(head: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self, Rejection> {
         let config = &gateway.current().config;
-        let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        let host = host.or(head.uri.authority().map(|host| host.as_str()));
-        // The host ends up in a command that someone will paste.
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte);
-        let host = host.filter(|host| host.bytes().all(is_plain));
-        let scheme = if config.tls.is_some() { "https" } else { "http" };
-        let base_url = match &config.public_url {
-            Some(url) => url.as_str().trim_end_matches('/').to_owned(),
-            None => format!("{scheme}://{}", host.map_or(config.listen_addr.to_string(), str::to_owned)),
-        };
+        let base_url = base_url::of(config, head);
         let needs_token = config.access.is_required();
         let context = RequestContext::of_http(Arc::clone(gateway), head, Via::Rest)?;
         admit_list(&context, head).map(|()| Self { context, base_url, needs_token })
@@ -162,7 +155,7 @@ pub async fn tools(
         (None, &Method::GET | &Method::HEAD) => {
             admit_list(&context, head)?;
             let tools = directory::tools(&context.lookup(Era::Legacy)).await;
-            let tools = tools.map_err(|error| context.gateway.redactor.error(error));
+            let tools = tools.map_err(|error| with_link(&context, context.gateway.redactor.error(error)));
             tools.map(|tools| Object::new().with("tools", tools))
         }
         (Some(tool), &Method::POST) => {

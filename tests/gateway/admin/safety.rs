@@ -28,6 +28,8 @@ const ROUTES: &[(Method, &str)] = &[
     (Method::GET, "/upstreams/up/edit"),
     (Method::GET, "/tools"),
     (Method::GET, "/tools/up"),
+    (Method::GET, "/accounts"),
+    (Method::POST, "/accounts/disconnect"),
     (Method::GET, "/activity"),
     (Method::GET, "/activity/stream"),
     (Method::GET, "/connect"),

@@ -1,4 +1,5 @@
 //! Each caller as themselves at an upstream.
 
 pub mod page;
+mod refusals;
 mod relay;

@@ -77,7 +77,7 @@ impl Catalog {
             own_instructions: profile.and_then(|profile| profile.instructions.clone()),
             is_complete: sources.len() == upstreams.len(),
             awaited: awaited.map(|(upstream, _)| upstream.name.as_str().into()).collect(),
-            has_latecomers: upstreams.iter().any(|(_, lists)| lists.listings.is_none() && !lists.has_failed),
+            has_latecomers: upstreams.iter().any(is_latecomer),
             sources,
             app_owners: AppOwners::default(),
             tables: Default::default(),
@@ -376,6 +376,12 @@ impl Catalog {
         });
         sections.reduce(|all, section| all + "\n\n" + &section)
     }
+}
+
+fn is_latecomer((upstream, lists): &UpstreamLists<'_>) -> bool {
+    // An upstream that lists nothing without a caller's account may stay that way for good, and has not failed.
+    let needs_account = upstream.varies_by_caller() && lists.wait_has_ended;
+    lists.listings.is_none() && !lists.has_failed && !needs_account
 }
 
 fn is_template_for(entry: &Entry, uri: &str) -> bool {

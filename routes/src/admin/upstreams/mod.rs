@@ -17,7 +17,10 @@ use axum::{
 use portico_config::{Launch, edit::Edit};
 use serde::Deserialize;
 
-pub use self::{row::Row, sign_in::returned};
+pub use self::{
+    row::Row,
+    sign_in::{returned, revocation_caveat},
+};
 use super::{Admin, AdminError, AdminState, Done, Login, Page, Result, editor::File, html, words};
 
 pub fn routes() -> Router<Arc<Admin>> {

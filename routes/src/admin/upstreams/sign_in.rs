@@ -103,12 +103,17 @@ pub async fn finish(
     })
 }
 
-pub async fn end(admin: AdminState, login: Login, Path(upstream): Path<String>) -> Result<Done> {
-    let account = admin.account(&upstream)?;
-    let caveat = match account.sign_out().await.map_err(failed)? {
+/// A sentence to append if the issuer has not revoked the tokens, and otherwise nothing.
+pub fn revocation_caveat(signed_out: SignedOut) -> String {
+    match signed_out {
         SignedOut::Already | SignedOut::Revoked => String::new(),
         SignedOut::Forgotten(why) => format!(" Its tokens work until they expire: {why}."),
-    };
+    }
+}
+
+pub async fn end(admin: AdminState, login: Login, Path(upstream): Path<String>) -> Result<Done> {
+    let account = admin.account(&upstream)?;
+    let caveat = revocation_caveat(account.sign_out().await.map_err(failed)?);
     login.record(&upstream, "signed out");
     Ok(Done::new(format_args!("Signed out of {upstream}.{caveat}")))
 }
