@@ -194,8 +194,8 @@ test("three replicas", async (t) => {
       (await fetch(`${b.url}/results/${handle}?offset=${offset}`, { headers: bearer(token) })).status;
     assert.deepEqual([await rest(0), await rest(9999), await rest(0, tokens.bob)], [200, 400, 404]);
 
-    const at = async (profile) =>
-      (await plain.post(`${b.url}/mcp/${profile}`, toolCall("gate_read_result", { handle }), bearer())).json();
+    const reading = toolCall("gate_read_result", { handle });
+    const at = async (profile) => (await plain.post(`${b.url}/mcp/${profile}`, reading, bearer())).json();
     assert.match(textOf(await at("echoes")), /^0123456789/);
     assert.match((await at("others")).error.message, /handle/);
   });
