@@ -15,10 +15,11 @@ use crate::{
     http_upstream::PORTS,
 };
 
-const GATEWAYS: [GatewayKind; 9] = [
+const GATEWAYS: [GatewayKind; 10] = [
     Portico,
     PorticoWithJwt,
     PorticoTwoCallers,
+    PorticoOwnAccounts,
     PorticoManyTools,
     PorticoManyPorts,
     Nginx,
@@ -53,7 +54,7 @@ impl Row {
         let (_, tools) = Client::when_ready(&gateway, era, "echo").await?;
         let has_many_upstreams = [PorticoManyTools, PorticoManyPorts].contains(&gateway.kind);
         ensure!(!has_many_upstreams || tools.len() == PORTS, "only {} upstreams have started", tools.len());
-        let second_token = (gateway.kind == PorticoTwoCallers).then_some(SECOND_TOKEN);
+        let second_token = gateway.kind.has_two_callers().then_some(SECOND_TOKEN);
         let token = |number: usize| second_token.filter(|_| number % 2 == 1).or(gateway.token.as_deref());
         let clients = (0..CONNECTIONS).map(|number| Client::connect_with(&gateway, era, token(number)));
         let clients = try_join_all(clients).await?;
@@ -181,7 +182,7 @@ fn check_targets(bench: &mut Bench, upstream: Upstream, rows: &[Row]) {
         }
         for variant in rows.iter().filter(|row| {
             row.era == ours.era
-                && [PorticoWithJwt, PorticoTwoCallers, PorticoManyTools, PorticoManyPorts]
+                && [PorticoWithJwt, PorticoTwoCallers, PorticoOwnAccounts, PorticoManyTools, PorticoManyPorts]
                     .contains(&row.gateway.kind)
         }) {
             add_target(

@@ -56,6 +56,8 @@ pub enum GatewayKind {
     PorticoWithJwt,
     /// Portico with two static tokens, so that each caller has its own child or its own session.
     PorticoTwoCallers,
+    /// `PorticoTwoCallers` at a profile, with an upstream that gets each caller's own key and identity.
+    PorticoOwnAccounts,
     /// `PorticoWithJwt` in front of an upstream that keeps sessions.
     PorticoManyCallers,
     /// Portico with 100 HTTP upstreams of 100 tools each, on one port. Each call goes to one at random.
@@ -84,6 +86,7 @@ impl GatewayKind {
             Self::PorticoWithJwt => "Portico, JWT",
             Self::PorticoManyTools | Self::PorticoSearching => "Portico, 10,000 tools",
             Self::PorticoTwoCallers => "Portico, two callers",
+            Self::PorticoOwnAccounts => "Portico, own accounts",
             Self::PorticoManyCallers => "Portico, many callers",
             Self::PorticoManyPorts => "Portico, 100 ports",
             Self::Nginx => "nginx",
@@ -97,11 +100,15 @@ impl GatewayKind {
         !Self::PEERS.contains(&self) && self != Self::NginxManyPorts
     }
 
+    pub fn has_two_callers(self) -> bool {
+        matches!(self, Self::PorticoTwoCallers | Self::PorticoOwnAccounts)
+    }
+
     /// The client eras to measure. nginx cannot translate, and mcpstead has only the legacy era.
     /// SSE and TLS change only the upstream's side, so one era is enough for them.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
-            (Self::Portico | Self::PorticoTwoCallers | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
+            (Self::Portico | Self::PorticoTwoCallers | Self::PorticoOwnAccounts | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
             (Self::Nginx | Self::NginxManyPorts | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
             (_, Upstream::Http) => &Era::BOTH,
             (
@@ -196,7 +203,11 @@ impl GatewayKind {
             }
             _ => self.is_portico().then(|| TOKEN.to_owned()),
         };
-        let path = if self == Self::McpProxy { "/" } else { "/mcp" };
+        let path = match self {
+            Self::McpProxy => "/",
+            Self::PorticoOwnAccounts => "/mcp/team",
+            _ => "/mcp",
+        };
         let started = Instant::now();
         let process = launch(self.program())
             .args(arguments)
@@ -230,7 +241,7 @@ impl GatewayKind {
             }
             (Self::PorticoManyPorts, _) => many_tools_upstreams(&http_upstream.addresses),
             (_, Upstream::Stdio) => json!([{"name": "bench", "command": echo, "args": [echo::STDIO]}]),
-            (Self::PorticoTwoCallers | Self::PorticoManyCallers, _) => {
+            (Self::PorticoTwoCallers | Self::PorticoOwnAccounts | Self::PorticoManyCallers, _) => {
                 json!([{"name": "bench", "url": http_upstream.url(SESSIONS_PATH)}])
             }
             _ => json!([{"name": "bench", "url": url, "relay_url": http_upstream.url("/")}]),
@@ -238,6 +249,9 @@ impl GatewayKind {
         let mut config = json!({"listen_addr": address, "state_dir": "state", "auth_token": TOKEN, "upstreams": upstreams});
         if self == Self::PorticoTwoCallers {
             config["clients"] = json!([{"name": "second", "token": SECOND_TOKEN}]);
+        }
+        if self == Self::PorticoOwnAccounts {
+            add_own_accounts(&mut config, upstream);
         }
         if matches!(self, Self::PorticoWithJwt | Self::PorticoManyCallers) {
             config["public_url"] = issuer::RESOURCE.into();
@@ -248,6 +262,23 @@ impl GatewayKind {
             config["catalog_mode"] = "lazy".into();
         }
         config
+    }
+}
+
+fn add_own_accounts(config: &mut Value, upstream: Upstream) {
+    let client = |name: &str, token: &str| {
+        json!({"name": name, "token": token, "secrets": {"key": format!("{name}-key-4f9c2e7a1b8d6035")}})
+    };
+    config["auth_token"] = Value::Null;
+    config["public_url"] = issuer::RESOURCE.into();
+    config["clients"] = json!([client("first", TOKEN), client("second", SECOND_TOKEN)]);
+    config["profiles"] = json!([{"name": "team", "allow": ["bench"]}]);
+    let settings = &mut config["upstreams"][0];
+    settings["caller_secrets"] = json!({"key": "Your key"});
+    if upstream == Upstream::Stdio {
+        settings["env"] = json!({"API_KEY": "${caller.secrets.key}", "CALLER": "${caller.name}"});
+    } else {
+        settings["headers"] = json!({"X-Api-Key": "${caller.secrets.key}", "X-Identity": "${caller.jwt}"});
     }
 }
 
