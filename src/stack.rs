@@ -36,7 +36,6 @@ pub struct Stacks {
     pub http: LatestService,
     admin: Option<Arc<Admin>>,
     router: Router,
-    store: Store,
     pub layers: Layers,
 }
 
@@ -72,7 +71,7 @@ impl Stacks {
             auth: auth::AuthLayer::new(&config.access, Paths::of(config), store.clone()),
         };
         let replicas = replicas();
-        let (supervisor, accounts, parts) = supervise(config, store.clone(), redactor());
+        let (supervisor, accounts, parts) = supervise(config, store, redactor());
         accounts.reconfigure(config);
         let catalogs = Arc::clone(&parts.catalogs);
         let budget = parts.budget.clone();
@@ -84,29 +83,11 @@ impl Stacks {
         let recorder = telemetry.metrics.clone();
         let series = layers.metrics.series();
         let scrape = move || recorder.render() + &series.to_string();
-        let stack = calls(
-            config,
-            &supervisor,
-            &router,
-            RelayHeaders::new(config, Arc::clone(&accounts), &store),
-            &layers,
-        );
+        let stack = calls(config, &supervisor, &router, &accounts, &layers);
         let gateway = Gateway::new(Arc::clone(config), parts, signer, stack, scrape);
         portico_routes::serve_replicas(&gateway);
         let http = LatestService::new(http(config, &gateway, &supervisor, None, &layers));
-        Self {
-            gateway,
-            catalogs,
-            supervisor,
-            placement,
-            accounts,
-            budget,
-            http,
-            admin: None,
-            router,
-            store,
-            layers,
-        }
+        Self { gateway, catalogs, supervisor, placement, accounts, budget, http, admin: None, router, layers }
     }
 
     /// The same stacks with a web UI, for as long as the configuration has it on.
@@ -123,8 +104,7 @@ impl Stacks {
         redaction::learn_key_files(config, &layers.redactor);
         self.accounts.reconfigure(config);
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
-        let relay_headers = RelayHeaders::new(config, Arc::clone(&self.accounts), &self.store);
-        let stack = calls(config, &self.supervisor, &self.router, relay_headers, layers);
+        let stack = calls(config, &self.supervisor, &self.router, &self.accounts, layers);
         self.gateway.reconfigure(Arc::clone(config), stack);
         self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));
         self.supervisor.launcher().reconfigure(confinement::protected(config));
@@ -168,10 +148,11 @@ fn calls(
     config: &Config,
     supervisor: &Arc<Supervisor>,
     router: &Router,
-    relay_headers: Arc<RelayHeaders>,
+    accounts: &Arc<Accounts>,
     layers: &Layers,
 ) -> CallService {
     let supervisor = Arc::clone(supervisor);
+    let relay_headers = RelayHeaders::new(config, Arc::clone(accounts));
     let relay = ServiceBuilder::new()
         .layer(rewrite::RewriteLayer::new(
             rewrite::Mount::all(config),

@@ -5,9 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use portico_config::{Config, UpstreamConfig};
-use portico_oauth::token::CallerSigner;
 use portico_protocol::{CallError, Caller, ListKind};
-use portico_store::Store;
 
 use crate::{credentials::Accounts, refusals};
 
@@ -15,15 +13,14 @@ use crate::{credentials::Accounts, refusals};
 pub struct RelayHeaders {
     upstreams: HashMap<String, Arc<UpstreamConfig>>,
     accounts: Arc<Accounts>,
-    signer: CallerSigner,
 }
 
 impl RelayHeaders {
     /// For the relays of this configuration.
-    pub fn new(config: &Config, accounts: Arc<Accounts>, store: &Store) -> Arc<Self> {
+    pub fn new(config: &Config, accounts: Arc<Accounts>) -> Arc<Self> {
         let relayed = config.upstreams.iter().filter(|upstream| upstream.relay.is_some());
         let upstreams = relayed.map(|upstream| (upstream.name.clone(), Arc::clone(upstream))).collect();
-        Arc::new(Self { upstreams, accounts, signer: CallerSigner::new(store) })
+        Arc::new(Self { upstreams, accounts })
     }
 
     /// The headers for one exchange, or the refusal that says what the caller lacks.
@@ -43,7 +40,7 @@ impl RelayHeaders {
             self.accounts.loaded().await;
         }
         let secrets = self.accounts.secrets(upstream, &caller);
-        self.signer.fill(&relay.caller_headers, &caller, &secrets).map_err(|error| {
+        self.accounts.signer().fill(&relay.caller_headers, &caller, &secrets).map_err(|error| {
             tracing::debug!(upstream = %name, %caller, "the relay's headers cannot be filled in: {error}");
             // While the store cannot be read, a caller must not be told to store a key again.
             match error.secret().and(self.accounts.check_loaded().err()) {

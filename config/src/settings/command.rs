@@ -6,6 +6,7 @@ use portico_protocol::Caller;
 
 use crate::{
     CallerValues, Confinement, FillError, SecretValues, Template,
+    bare_variables::is_shell,
     debug::debug_only,
     template::{PersonalValues, Setting},
 };
@@ -54,9 +55,18 @@ impl CommandTemplate {
         self.args.iter().chain(self.env.values()).chain(&self.cwd).chain(paths).any(Template::varies)
     }
 
+    /// Each argument after a shell's name is read by that shell.
+    fn argument_settings(&self) -> impl Iterator<Item = Setting> {
+        self.args.iter().scan(is_shell(&self.program.to_string_lossy()), |follows_shell, argument| {
+            let setting = if *follows_shell { Setting::Script } else { Setting::Argument };
+            *follows_shell |= is_shell(&argument.to_string());
+            Some(setting)
+        })
+    }
+
     /// The values that may hold personal variables.
     pub(super) fn templates(&self) -> impl Iterator<Item = (&Template, Setting)> {
-        let args = self.args.iter().map(|argument| (argument, Setting::Argument));
+        let args = self.args.iter().zip(self.argument_settings());
         args.chain(self.env.values().map(|value| (value, Setting::Environment)))
     }
 
@@ -64,8 +74,8 @@ impl CommandTemplate {
     pub fn for_caller(&self, caller: &Caller, secrets: &SecretValues) -> Result<Self, FillError> {
         let values = PersonalValues { caller, secrets, jwt: None };
         let mut command = self.clone();
-        for argument in &mut command.args {
-            *argument = argument.for_caller(values, Setting::Argument)?;
+        for (argument, setting) in command.args.iter_mut().zip(self.argument_settings()) {
+            *argument = argument.for_caller(values, setting)?;
         }
         for value in command.env.values_mut() {
             *value = value.for_caller(values, Setting::Environment)?;

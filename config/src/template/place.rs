@@ -13,6 +13,8 @@ const MAX_VALUE_BYTES: usize = 16 * 1024;
 pub(crate) enum Setting {
     Header,
     Argument,
+    /// An argument of a shell or of `ssh`, which may join its arguments and split them again.
+    Script,
     Environment,
 }
 
@@ -55,13 +57,18 @@ impl Place {
             || word_before.contains("${caller.dir}")
         {
             Syntax::Path
-        } else if around().all(|c| c.is_ascii_alphanumeric() || "_.=-".contains(c)) {
+        } else if setting != Setting::Script
+            && around().all(|c| c.is_ascii_alphanumeric() || "_.=-".contains(c))
+        {
             Syntax::Whole
         } else {
             Syntax::Words
         };
-        let is_split =
-            setting == Setting::Argument || setting == Setting::Environment && syntax != Syntax::Whole;
+        let is_split = match setting {
+            Setting::Header => false,
+            Setting::Argument | Setting::Script => true,
+            Setting::Environment => syntax != Syntax::Whole,
+        };
         Self { setting, syntax, begins_argument: is_split && word_before.chars().all(|c| c == '-') }
     }
 

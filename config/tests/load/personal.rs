@@ -8,11 +8,12 @@ use crate::{Machine, import::one, remote};
 
 const ISSUER: &str = "public_url: https://gw.example\noauth: { issuer: 'https://id.example' }";
 
-/// What a template becomes in `headers`, `env` or `args`, where the claim `c` and the secret `s` have this value.
+/// What a template becomes in `headers`, `env`, `args` or the arguments of `ssh`, where the claim `c` and the secret `s` have this value.
 fn filled(key: &str, template: &str, value: Value) -> Result<String, String> {
     let mut upstream = match key {
         "headers" => json!({"name": "a", "url": "https://h/", "headers": {"X": template}}),
         "env" => json!({"name": "a", "command": "x", "env": {"X": template}}),
+        "ssh" => json!({"name": "a", "command": "ssh", "args": [template]}),
         _ => json!({"name": "a", "command": "x", "args": [template]}),
     };
     if template.contains("secrets.s") {
@@ -48,6 +49,7 @@ fn a_value_stays_one_piece_of_text_wherever_it_stands() {
         ("args", "${caller.claims.c}", json!("a --b ${caller.dir}"), "a --b ${caller.dir}"),
         ("args", "--user=${caller.claims.c}", json!("-Zoë"), "--user=-Zoë"),
         ("args", "run ${caller.claims.c}", json!("a --b;$(c)"), "run a%20--b%3B%24%28c%29"),
+        ("ssh", "--user=${caller.claims.c}", json!("a; id"), "--user=a%3B%20id"),
         ("args", "a=${caller.claims.c},ro", json!("x,rw"), "a=x%2Crw,ro"),
         ("args", "/data/${caller.claims.c}", json!("../b:c"), "/data/..%2Fb%3Ac"),
         ("args", "${caller.dir}${caller.claims.c}", json!("/../b"), "/d%2F..%2Fb"),

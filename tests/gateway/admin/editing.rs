@@ -59,6 +59,32 @@ async fn an_upstream_is_added_switched_restarted_and_deleted_and_each_step_is_jo
 }
 
 #[tokio::test]
+async fn the_form_gives_each_person_their_own_sign_in_and_key() {
+    let up = Script::remote("up").start().await;
+    let url = up.upstream()["url"].as_str().unwrap().to_owned();
+    let gateway = Gateway::start(with_admin(json!({}))).await;
+    let browser = Browser::logged_in(&gateway).await;
+    let fields = [
+        ("name", "up"),
+        ("kind", "http"),
+        ("url", &url),
+        ("oauth", "true"),
+        ("per_caller", "true"),
+        ("header_name", "X-Api-Key"),
+        ("header_value", "${caller.secrets.key}"),
+        ("caller_secret_name", "key"),
+        ("caller_secret_value", "From your profile"),
+    ];
+    browser.act("/upstreams/-/new", &fields).await;
+    let page = browser.page("/upstreams/up/edit").await;
+    for shown in
+        [r#"name="per_caller" value="true" checked"#, "From your profile", r#""${caller.secrets.key}""#]
+    {
+        assert_mentions(&page, shown);
+    }
+}
+
+#[tokio::test]
 async fn saving_a_form_keeps_its_secrets_its_references_and_the_comments_around_it() {
     let up = Script::remote("up").start().await;
     let url = up.upstream()["url"].as_str().unwrap().to_owned();

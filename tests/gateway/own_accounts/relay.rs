@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The claims of a JWT, which must verify with the key that this gateway publishes for it.
-async fn verified(gateway: &Gateway, jwt: &str) -> Value {
+pub async fn verified(gateway: &Gateway, jwt: &str) -> Value {
     let decode = |text: &str| BASE64_URL_SAFE_NO_PAD.decode(text).unwrap();
     let (signed, signature) = jwt.rsplit_once('.').unwrap();
     let header: Value = serde_json::from_slice(&decode(signed.split_once('.').unwrap().0)).unwrap();
@@ -73,6 +73,7 @@ async fn git_clones_and_pushes_with_each_callers_own_key_and_never_with_another(
         let error = String::from_utf8(output.stderr).unwrap();
         assert!(!output.status.success());
         assert_mentions(&error, "needs your own forge");
+        assert_mentions(&error, "/account/connect/git");
         assert_eq!(forge.requests.all().len(), earlier + requests);
     }
 }

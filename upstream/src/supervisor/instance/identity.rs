@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use http::StatusCode;
-use portico_config::{CommandTemplate, FillError, Launch, Remote, UpstreamConfig};
-use portico_protocol::{
-    CallError, Caller, FailureReason, Refusal, RefusalReason, UpstreamFailure, redact::Redactor,
-};
+use portico_config::{CommandTemplate, Launch, Remote, UpstreamConfig};
+use portico_protocol::{CallError, Caller, FailureReason, Refusal, RefusalReason, redact::Redactor};
 
 use super::Shared;
 use crate::{
-    credentials::{CallerCredentials, CredentialsError},
+    credentials::CallerCredentials,
     mcp::link::ConnectAs,
+    refusals::{missing_credentials, unfilled},
     transport::{CallerHeaders, TransportError},
 };
 
@@ -32,7 +31,7 @@ impl Identity {
         let upstream = || Arc::<str>::from(config.name.as_str());
         let credentials = shared.accounts.credentials(config, caller);
         let credentials = credentials.map_err(|error| missing_credentials(&upstream(), error))?;
-        let unfilled = |error| CallError::from(unfilled(&upstream(), error));
+        let unfilled = |error| unfilled(&upstream(), error);
         let command = match &config.launch {
             Launch::Command(command) => {
                 Some(command.for_caller(caller, &credentials.secrets).map_err(unfilled)?)
@@ -145,26 +144,4 @@ pub fn has_own_accounts(config: &UpstreamConfig) -> bool {
 
 fn is_connected_by_hand(config: &UpstreamConfig) -> bool {
     matches!(&config.launch, Launch::Remote(Remote { oauth: Some(oauth), .. }) if oauth.per_caller)
-}
-
-fn missing_credentials(upstream: &Arc<str>, error: CredentialsError) -> CallError {
-    match error {
-        CredentialsError::NotConnected | CredentialsError::Expired => Refusal::needs_account(upstream).into(),
-        CredentialsError::MissingSecrets(names) => {
-            Refusal::needs_secret(upstream, &names.join(" and ")).into()
-        }
-        CredentialsError::NoTokenToExchange => {
-            Refusal::needs_identity(upstream, "you came without a token that can be exchanged for it").into()
-        }
-        error => UpstreamFailure::new(upstream, FailureReason::Unavailable, error.to_string(), false)
-            .with_source(error)
-            .into(),
-    }
-}
-
-fn unfilled(upstream: &Arc<str>, error: FillError) -> Refusal {
-    match error.secret() {
-        Some(name) => Refusal::needs_secret(upstream, name),
-        None => Refusal::needs_identity(upstream, error),
-    }
 }
