@@ -53,6 +53,9 @@ export const everything = (transport = "stdio") => ({
 /** servers/controllable.mjs. `transport` is `stdio` or `http`. */
 export const controllable = (transport = "stdio") => ownServer("controllable", transport);
 
+/** servers/keyed.mjs. `mode` is `stdio`, `sessions` or `sessionless`. */
+export const keyed = (mode) => ownServer("keyed", mode);
+
 /** The gateway's own demo server. */
 export const demo = () => ({ command: process.env.PORTICO_BIN, args: ["demo-upstream"] });
 

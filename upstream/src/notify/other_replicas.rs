@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use portico_protocol::{Caller, Era, Event, ListKind, LogLevel, View};
+use portico_protocol::{CallError, Caller, Era, Event, ListKind, LogLevel, View};
 use portico_store::Claim;
 
 use crate::{
@@ -16,15 +16,16 @@ pub trait OtherReplicas: Send + Sync {
     /// The lists of the caller's instance at another replica, if they are not the common ones.
     fn lists(&self, source: &Source<'_>, caller: &Caller) -> Option<PublishedLists>;
     /// Gives those lists a moment to be brought up to date, and returns whether another replica has the instance.
+    /// It fails if one has, and gives no lists.
     fn refresh(
         self: Arc<Self>,
         upstream: &Arc<str>,
         caller: &Caller,
         kind: ListKind,
         era: Era,
-    ) -> BoxFuture<'static, bool>;
-    /// Drops this replica's copy of those lists.
-    fn forget_lists(&self, upstream: &Arc<str>, caller: &Caller);
+    ) -> BoxFuture<'static, Result<bool, CallError>>;
+    /// Drops this replica's copy of those lists, and returns whether there was one.
+    fn forget_lists(&self, upstream: &Arc<str>, caller: &Caller) -> bool;
     /// The right to run the caller's instance at this replica, unless another has it.
     fn claim(&self, upstream: &Arc<str>, caller: &Caller) -> BoxFuture<'_, Option<Arc<Claim>>>;
     /// Keeps that right until the instance, which has just been started here, has `ended`.

@@ -14,12 +14,17 @@ use std::{
 
 use dashmap::DashMap;
 use futures_util::{StreamExt, stream};
-use portico_protocol::{Era, ListKind};
+use portico_protocol::{CallError, Era, FailureReason, ListKind, UpstreamFailure};
 use portico_store::{ReplicaError, ReplicaId, Topic};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::{Placement, announcements::Announcement, key::InstanceKey};
+use super::{
+    Placement,
+    announcements::Announcement,
+    frame::{Frame, Header},
+    key::InstanceKey,
+};
 use crate::catalog::{ByEra, ListProvider, Listing, PublishedLists, SavedLists, Source};
 
 /// How long a list waits for the other replica, which itself waits up to a second for the instance.
@@ -58,6 +63,8 @@ enum OwnLists {
         digest: u64,
         saved: Box<SavedLists>,
     },
+    /// The instance acts as its caller, and has not come up. This says why.
+    Missing(Box<Header>),
 }
 
 #[derive(Default)]
@@ -82,8 +89,9 @@ impl ListCopies {
         Some(PublishedLists { listings: Some(copy.listings.clone()), ..PublishedLists::default() })
     }
 
-    pub fn remove(&self, key: &InstanceKey) {
-        self.copies.remove(key);
+    /// Returns whether there was a copy.
+    pub fn remove(&self, key: &InstanceKey) -> bool {
+        self.copies.remove(key).is_some()
     }
 
     /// Removes the copies that have not been checked for too long, and returns whose they were.
@@ -107,12 +115,18 @@ pub fn serve(placement: &Arc<Placement>) {
 
 async fn respond(placement: Arc<Placement>, Request { key, wanted, known }: Request) -> Option<Response> {
     let pool = placement.holding_pool(&key)?;
+    let mut error = None;
     if let Some((era, kind)) = wanted {
-        pool.refresh_for_other_replica(&key.caller, kind, era).await;
+        error = pool.refresh_for_other_replica(&key.caller, kind, era).await.err();
+        // The instance may have turned out to have credentials that its caller has replaced.
+        pool.callers.get(&key.caller)?;
     }
+    let redactor = placement.redactor.for_caller(&key.caller);
     let version = placement.lists.last_version.fetch_add(1, Relaxed);
     let Some(listings) = pool.lists(Some(&key.caller)).and_then(|lists| lists.listings) else {
-        return Some(Response { version, lists: OwnLists::Common });
+        let missing =
+            |error| OwnLists::Missing(Box::new(Frame::of_outcome(Err(redactor.error(error))).header));
+        return Some(Response { version, lists: error.map_or(OwnLists::Common, missing) });
     };
     let saved = SavedLists::of(&listings);
     let digest = foldhash::quality::FixedState::default().hash_one(&saved);
@@ -120,25 +134,34 @@ async fn respond(placement: Arc<Placement>, Request { key, wanted, known }: Requ
         return Some(Response { version, lists: OwnLists::Unchanged });
     }
     // The other replica redacts them too, but may not know every secret that this one does.
-    let saved = Box::new(saved.redacted(&placement.redactor.for_caller(&key.caller)));
+    let saved = Box::new(saved.redacted(&redactor));
     Some(Response { version, lists: OwnLists::Changed { digest, saved } })
 }
 
 /// Brings the copy up to date for a client that lists. If the other replica is slow, the client gets it as it is.
-/// Returns whether another replica has the instance.
-pub async fn refresh(placement: Arc<Placement>, key: InstanceKey, era: Era, kind: ListKind) -> bool {
+/// Returns whether another replica has the instance, or why that has no lists to give.
+pub async fn refresh(
+    placement: Arc<Placement>,
+    key: InstanceKey,
+    era: Era,
+    kind: ListKind,
+) -> Result<bool, CallError> {
+    let unanswered = || {
+        let detail = "is at another replica, which has not given its lists yet";
+        Some(Err(UpstreamFailure::new(&key.upstream, FailureReason::Unavailable, detail, false).into()))
+    };
     let refreshing = async {
         let remembered = placement.holders.get(&key);
         if let Some(holder) = remembered
-            && let Ok(Some(has_changed)) = fetch(&placement, holder, &key, Some((era, kind))).await
+            && let Ok(Some(fetched)) = fetch(&placement, holder, &key, Some((era, kind))).await
         {
-            return Some(has_changed);
+            return Some(fetched);
         }
         placement.holders.forget(&key);
         // Without the store, the caller's next call starts a new instance here, which has the common lists.
         match placement.replicas.holder_of(&key.claim_name()).await {
             Ok(Some(holder)) => {
-                fetch(&placement, holder, &key, Some((era, kind))).await.unwrap_or(Some(false))
+                fetch(&placement, holder, &key, Some((era, kind))).await.unwrap_or_else(|_| unanswered())
             }
             _ => None,
         }
@@ -148,11 +171,11 @@ pub async fn refresh(placement: Arc<Placement>, key: InstanceKey, era: Era, kind
         pool.common.varies && lists.all(|lists| lists.listings.is_none())
     });
     let limit = if has_nothing_to_show { FIRST_FETCH_TIMEOUT } else { FETCH_TIMEOUT };
-    let fetched = timeout(limit, refreshing).await.unwrap_or(Some(false));
-    if fetched.unwrap_or_else(|| placement.lists.copies.remove(&key).is_some()) {
+    let fetched = timeout(limit, refreshing).await.unwrap_or_else(|_| unanswered()).transpose()?;
+    if fetched.unwrap_or_else(|| placement.lists.remove(&key)) {
         placement.sink.lists_changed(&key.upstream, Some(&key.caller), &[]);
     }
-    fetched.is_some()
+    Ok(fetched.is_some())
 }
 
 /// Acts on another replica's announcement that an instance's lists have changed, or have ended with it.
@@ -181,13 +204,13 @@ pub fn moved_here(placement: &Placement, key: &InstanceKey) {
     }
 }
 
-/// Returns whether the copy has changed, or `None` if that replica does not have the instance.
+/// Gives what [`keep`] returns, or `None` if that replica does not have the instance.
 async fn fetch(
     placement: &Placement,
     holder: ReplicaId,
     key: &InstanceKey,
     wanted: Option<(Era, ListKind)>,
-) -> Result<Option<bool>, ReplicaError> {
+) -> Result<Option<Result<bool, CallError>>, ReplicaError> {
     let known = placement.lists.copies.get(key).map(|copy| copy.digest);
     let request = Request { key: key.clone(), wanted, known };
     let Some(response) = placement.replicas.ask(holder, &LISTS, &request).next().await.transpose()? else {
@@ -197,17 +220,18 @@ async fn fetch(
     Ok(Some(keep(placement, holder, key, response)))
 }
 
-/// Returns whether the copy has changed.
+/// Returns whether the copy has changed, or why the instance has no lists.
 fn keep(
     placement: &Placement,
     holder: ReplicaId,
     key: &InstanceKey,
     Response { version, lists }: Response,
-) -> bool {
+) -> Result<bool, CallError> {
     let copies = &placement.lists.copies;
     let is_newer = |copy: &ListCopy| copy.holder != holder || copy.version < version;
     let checked = Instant::now();
-    match lists {
+    Ok(match lists {
+        OwnLists::Missing(why) => Frame::from(*why).into_outcome(&key.upstream).transpose().map(|_| false)?,
         OwnLists::Common => copies.remove_if(key, |_, copy| is_newer(copy)).is_some(),
         OwnLists::Unchanged => {
             if let Some(mut copy) = copies.get_mut(key).filter(|copy| is_newer(copy)) {
@@ -216,7 +240,7 @@ fn keep(
             false
         }
         OwnLists::Changed { digest, saved } => {
-            let Some(pool) = placement.supervisor.pool(&key.upstream) else { return false };
+            let Some(pool) = placement.supervisor.pool(&key.upstream) else { return Ok(false) };
             let listings = pool.as_source(&key.caller, |source| saved.restore(source));
             let is_wanted =
                 copies.get(key).map(|copy| is_newer(&copy)).unwrap_or_else(|| copies.len() < MAX_COPIES);
@@ -225,5 +249,5 @@ fn keep(
             }
             is_wanted
         }
-    }
+    })
 }

@@ -25,7 +25,7 @@ use futures_util::{
     future::{BoxFuture, join_all},
     stream,
 };
-use portico_protocol::{Caller, Era, Event, ListKind, LogLevel, View, redact::Redactor};
+use portico_protocol::{CallError, Caller, Era, Event, ListKind, LogLevel, View, redact::Redactor};
 use portico_runtime::{Budget, Quota};
 use portico_store::{Claim, Holder, ReplicaId, Replicas, Topic};
 use tokio_util::task::TaskTracker;
@@ -170,20 +170,24 @@ impl OtherReplicas for Placement {
         caller: &Caller,
         kind: ListKind,
         era: Era,
-    ) -> BoxFuture<'static, bool> {
+    ) -> BoxFuture<'static, Result<bool, CallError>> {
         lists::refresh(self, InstanceKey::new(upstream, caller), era, kind).boxed()
     }
 
-    fn forget_lists(&self, upstream: &Arc<str>, caller: &Caller) {
-        self.lists.remove(&InstanceKey::new(upstream, caller));
+    fn forget_lists(&self, upstream: &Arc<str>, caller: &Caller) -> bool {
+        self.lists.remove(&InstanceKey::new(upstream, caller))
     }
 
     fn claim(&self, upstream: &Arc<str>, caller: &Caller) -> BoxFuture<'_, Option<Arc<Claim>>> {
-        let name = InstanceKey::new(upstream, caller).claim_name();
+        let key = InstanceKey::new(upstream, caller);
         Box::pin(async move {
-            match self.replicas.claim(&name, None).await {
+            match self.replicas.claim(&key.claim_name(), None).await {
                 Holder::This(claim) => Some(claim),
-                Holder::Other(_) => None,
+                Holder::Other(replica) => {
+                    // This replica may not have heard of so new a claim, and would not look for its holder.
+                    self.holders.confirm(&key, replica);
+                    None
+                }
             }
         })
     }

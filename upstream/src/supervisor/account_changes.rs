@@ -44,9 +44,7 @@ pub async fn follow(pool: Arc<Pool>, mut changes: Receiver<AccountChange>) {
 fn changed(pool: &Pool, caller: &Caller) {
     tracing::debug!(upstream = %pool.common.name, %caller, "a caller's account has changed");
     check(pool, caller);
-    if let Some(others) = pool.common.shared.other_replicas() {
-        others.forget_lists(&pool.common.name, caller);
-    }
+    forget_copy(pool, caller);
     report(pool, Some(caller), &all_lists());
 }
 
@@ -66,6 +64,18 @@ pub fn reloaded(pools: &[Arc<Pool>], sink: &Sink, earlier: &Config) {
 /// Drops a caller's remembered lists, which its instance has since found to be the common ones.
 pub fn forget_lists(pool: &Pool, caller: &Caller) {
     if pool.callers.remembered.remove(caller) {
+        report(pool, Some(caller), &[]);
+    }
+}
+
+/// Drops the copy of a caller's lists from another replica, which does not announce that the caller has lost access.
+pub fn forget_copy(pool: &Pool, caller: &Caller) {
+    if pool
+        .common
+        .shared
+        .other_replicas()
+        .is_some_and(|others| others.forget_lists(&pool.common.name, caller))
+    {
         report(pool, Some(caller), &[]);
     }
 }
@@ -133,7 +143,7 @@ fn all_lists() -> Vec<(Era, ListKind)> {
     Era::BOTH.into_iter().flat_map(|era| ListKind::ALL.map(|kind| (era, kind))).collect()
 }
 
-fn report(pool: &Pool, caller: Option<&Caller>, announced: &[(Era, ListKind)]) {
+pub fn report(pool: &Pool, caller: Option<&Caller>, announced: &[(Era, ListKind)]) {
     if let Some(sink) = pool.common.shared.sink.upgrade() {
         sink.lists_changed(&pool.common.name, caller, announced);
     }

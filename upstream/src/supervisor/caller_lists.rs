@@ -4,8 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use portico_protocol::{CallError, Caller, Era, ListKind};
-use tokio::time::{Instant, timeout_at};
+use portico_protocol::{CallError, Caller, Era, FailureReason, ListKind};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     account_changes,
@@ -17,6 +17,9 @@ use crate::notify::OtherReplicas;
 
 /// How long a list waits for an instance that has had its first start.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(1);
+/// A replica that has just claimed an instance takes a moment to start it, so it is asked again after this long.
+const CLAIM_RETRY_DELAY: Duration = Duration::from_millis(50);
+const MAX_CLAIM_ATTEMPTS: u32 = 8;
 
 /// What the lists are wanted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,14 +42,15 @@ impl Need {
 /// Brings the caller's lists up to date, and starts its instance if no replica has one.
 pub async fn load(pool: Arc<Pool>, caller: Caller, need: Need) -> Result<(), CallError> {
     pool.common.shared.accounts.loaded().await;
-    let identity = Arc::new(pool.identify(&caller)?);
+    let identity =
+        Arc::new(pool.identify(&caller).inspect_err(|_| account_changes::forget_copy(&pool, &caller))?);
     if let Some(own) = pool.callers.get(&caller).filter(|_| pool.keep_if_current(&identity)) {
         return refresh(&own, need).await;
     }
     let (era, _) = need.list();
     let others = pool.elsewhere(&caller, era);
     if let Some(others) = &others
-        && fetch(&pool, others, &identity, need).await
+        && fetch(&pool, others, &identity, need).await?
     {
         return Ok(());
     }
@@ -54,16 +58,8 @@ pub async fn load(pool: Arc<Pool>, caller: Caller, need: Need) -> Result<(), Cal
     if !pool.is_remote() && pool.callers.remembered.are_current(&identity) {
         return Ok(());
     }
-    if need != Need::Name && has_common_lists(&pool) && pool.is_full() {
-        tracing::debug!(upstream = %pool.common.name, %caller, "no instance is free, so the common lists are shown");
-        return Ok(());
-    }
     let Some(lease) = start(&pool, others, identity, need).await? else { return Ok(()) };
     refresh(&lease.instance, need).await
-}
-
-fn has_common_lists(pool: &Pool) -> bool {
-    pool.common.lists().listings.is_some()
 }
 
 /// Returns `None` if another replica has just started the instance, whose lists have then been fetched.
@@ -75,29 +71,45 @@ async fn start(
 ) -> Result<Option<Lease>, CallError> {
     let upstream = &pool.common.name;
     let caller = identity.caller();
-    let Some(others) = others else { return pool.lease_for_lists(&caller).map(Some) };
-    let Some(claim) = others.claim(upstream, &caller).await else {
-        fetch(pool, &others, &identity, need).await;
-        return Ok(None);
-    };
-    let lease = pool.lease_for_lists(&caller)?;
-    others.hold(upstream, &caller, claim, lease.instance_ended().boxed());
-    Ok(Some(lease))
+    let Some(others) = others else { return pool.lease_for_lists(&caller, need).map(Some) };
+    for attempt in 0..MAX_CLAIM_ATTEMPTS {
+        sleep(CLAIM_RETRY_DELAY * attempt).await;
+        if let Some(claim) = others.claim(upstream, &caller).await {
+            let lease = pool.lease_for_lists(&caller, need)?;
+            others.hold(upstream, &caller, claim, lease.instance_ended().boxed());
+            return Ok(Some(lease));
+        }
+        if fetch(pool, &others, &identity, need).await? {
+            return Ok(None);
+        }
+    }
+    Err(pool.common.failure(FailureReason::Unavailable, "is moving between replicas".into()))
 }
 
 /// Returns whether another replica has the caller's instance.
-async fn fetch(pool: &Pool, others: &Arc<dyn OtherReplicas>, identity: &Arc<Identity>, need: Need) -> bool {
+async fn fetch(
+    pool: &Pool,
+    others: &Arc<dyn OtherReplicas>,
+    identity: &Arc<Identity>,
+    need: Need,
+) -> Result<bool, CallError> {
     let caller = identity.caller();
     let (era, kind) = need.list();
-    let is_held = Arc::clone(others).refresh(&pool.common.name, &caller, kind, era).await;
-    match pool.copy_of_lists(&caller).and_then(|copy| copy.listings) {
-        _ if !is_held => {}
-        // The copy goes when that instance stops.
-        Some(listings) => pool.callers.remembered.insert(Arc::clone(identity), listings),
-        None if has_common_lists(pool) => account_changes::forget_lists(pool, &caller),
-        None => {}
+    if !Arc::clone(others).refresh(&pool.common.name, &caller, kind, era).await? {
+        return Ok(false);
     }
-    is_held
+    let Some(listings) = pool.copy_of_lists(&caller).and_then(|copy| copy.listings) else {
+        account_changes::forget_lists(pool, &caller);
+        return Ok(true);
+    };
+    let is_first = pool.callers.remembered.identity(&caller).is_none();
+    // The copy goes when that instance stops.
+    pool.callers.remembered.insert(Arc::clone(identity), listings);
+    // An announcement may have brought the copy a moment ago, and have yet to put it in the catalog.
+    if is_first {
+        account_changes::report(pool, Some(&caller), &[]);
+    }
+    Ok(true)
 }
 
 /// Waits for an instance at this replica to come up, and to reread a list that is out of date.
@@ -110,9 +122,10 @@ pub async fn refresh(own: &Arc<Instance>, need: Need) -> Result<(), CallError> {
         if own.status().first_start.is_none() {
             deadline = deadline.max(own.usage.created + own.settings().gateway.startup_wait);
         }
+        let is_starting = |_| own.failure(FailureReason::Unavailable, "is still starting".into());
         match need {
             Need::Name => own.until_up(era).await?,
-            Need::List(..) => timeout_at(deadline, own.until_up(era)).await.unwrap_or(Ok(()))?,
+            Need::List(..) => timeout_at(deadline, own.until_up(era)).await.map_err(is_starting)??,
         }
     }
     own.refresh(kind, era).await;

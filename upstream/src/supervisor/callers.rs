@@ -38,6 +38,8 @@ pub struct NewInstance<'a> {
     pub caller: &'a Caller,
     pub client: Option<Client>,
     pub identity: Option<Arc<Identity>>,
+    /// Whether it is worth the state of another caller's instance, if there is no other room.
+    pub may_displace: bool,
     /// Names the call that needs it in the debug log.
     pub request_id: Option<&'a RequestId>,
 }
@@ -75,11 +77,6 @@ impl CallerInstances {
         callers
     }
 
-    /// Whether another instance would take the place of one that a caller has used.
-    pub fn is_full(&self, limit: usize) -> bool {
-        self.by_caller.len() >= limit && self.by_caller.iter().all(|entry| entry.may_have_state())
-    }
-
     pub fn counts(&self) -> InstanceCounts {
         let instances = self.all();
         InstanceCounts {
@@ -99,7 +96,7 @@ impl CallerInstances {
         common: &Arc<Instance>,
         new: NewInstance<'_>,
     ) -> Result<Lease, CallError> {
-        let NewInstance { caller, client, identity, request_id } = new;
+        let NewInstance { caller, client, identity, may_displace, request_id } = new;
         let request_id = request_id.map(tracing::field::display);
         let mut candidates = self.adding.lock();
         if let Some(lease) = self.lease(caller) {
@@ -108,7 +105,8 @@ impl CallerInstances {
         let upstream = &common.name;
         let limit = common.config().max_instances;
         while self.by_caller.len() >= limit {
-            let Some(evicted) = self.next_to_evict(&mut candidates) else {
+            let next = self.next_to_evict(&mut candidates);
+            let Some(evicted) = next.filter(|next| may_displace || !next.may_have_state()) else {
                 tracing::debug!(request_id, %upstream, "no instance is free for the caller");
                 let detail = format!("has all of its max_instances ({limit}) busy for other callers");
                 return Err(common.failure(FailureReason::Overloaded, detail));

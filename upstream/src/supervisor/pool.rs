@@ -95,11 +95,6 @@ impl Pool {
         self.common.is_remote
     }
 
-    /// Whether another caller's instance would take the place of one that is in use.
-    pub fn is_full(&self) -> bool {
-        self.callers.is_full(self.common.config().max_instances)
-    }
-
     /// Starts every instance again.
     pub fn restart(&self) {
         self.callers.remembered.mark_outdated();
@@ -223,20 +218,26 @@ impl Pool {
     pub fn lease(&self, call: &Call) -> Result<Lease, CallError> {
         match self.lease_running(call) {
             Some(lease) => Ok(lease),
-            None => Ok(self.for_call(self.lease_or_start(&call.caller, Some(call))?)),
+            None => Ok(self.for_call(self.lease_or_start(&call.caller, Some(call), true)?)),
         }
     }
 
     /// The caller's own instance, started if need be so that it can read its lists.
-    pub fn lease_for_lists(&self, caller: &Caller) -> Result<Lease, CallError> {
-        self.lease_or_start(caller, None)
+    pub fn lease_for_lists(&self, caller: &Caller, need: Need) -> Result<Lease, CallError> {
+        let may_displace = need == Need::Name || self.common.lists().listings.is_none();
+        self.lease_or_start(caller, None, may_displace)
     }
 
-    fn lease_or_start(&self, caller: &Caller, call: Option<&Call>) -> Result<Lease, CallError> {
+    fn lease_or_start(
+        &self,
+        caller: &Caller,
+        call: Option<&Call>,
+        may_displace: bool,
+    ) -> Result<Lease, CallError> {
         let identity = self.common.varies.then(|| self.identify(caller).map(Arc::new)).transpose()?;
         let client = self.client_of(call).cloned();
         let request_id = call.map(|call| &call.request_id);
-        let new = NewInstance { caller, client, identity: identity.clone(), request_id };
+        let new = NewInstance { caller, client, identity: identity.clone(), may_displace, request_id };
         let lease = self.callers.lease_or_start(&self.common, new)?;
         let Some(identity) = identity else { return Ok(lease) };
         // Another request may have started an instance first, with other claims.
@@ -295,14 +296,20 @@ impl Pool {
     }
 
     /// Gives a list of the caller's instance at this replica a moment to be reread, for a client of another replica.
-    pub async fn refresh_for_other_replica(&self, caller: &Caller, kind: ListKind, era: Era) {
+    pub async fn refresh_for_other_replica(
+        &self,
+        caller: &Caller,
+        kind: ListKind,
+        era: Era,
+    ) -> Result<(), CallError> {
         if !self.common.varies {
-            return self.refresh(caller, kind, era).await;
+            self.refresh(caller, kind, era).await;
+            return Ok(());
         }
-        // That replica has checked the caller's credentials, and has not sent its claims along.
-        if let Some(own) = self.callers.get(caller) {
-            drop(caller_lists::refresh(&own, Need::List(era, kind)).await);
-        }
+        // That replica has not sent the caller's claims along, and may have heard of a new sign-in first.
+        account_changes::check(self, caller);
+        let Some(own) = self.callers.get(caller) else { return Ok(()) };
+        caller_lists::refresh(&own, Need::List(era, kind)).await
     }
 
     fn load_lists(&self, caller: &Caller, need: Need) -> BoxFuture<'static, Result<(), CallError>> {
