@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, ensure};
 use portico_config::{Config, Login};
-use portico_routes::Grants;
+use portico_routes::{Grants, end_account_sessions};
 use portico_store::Store;
 use portico_upstream::{
     credentials::{Accounts, Disconnected, SignedOut},
@@ -41,6 +41,7 @@ pub fn run(Arguments { caller, source }: Arguments) -> anyhow::Result<()> {
 async fn forget(config: &Config, caller: &str) -> anyhow::Result<bool> {
     let store = Store::of(config);
     // The ways in are closed first, so that the caller stores nothing new meanwhile.
+    end_account_sessions(&store, caller).await?;
     let grants = Grants::new(&store).revoke_named(caller, "the operator deleted all that was stored").await?;
     if !grants.is_empty() {
         output::line(format_args!("Revoked {}.", render::counted(grants.len(), "grant")))?;

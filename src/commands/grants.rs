@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use anyhow::ensure;
 use portico_config::{Access, Config, LogLevel};
-use portico_routes::{Grant, Grants};
+use portico_routes::{Grant, Grants, end_account_sessions};
 use portico_store::Store;
 use portico_telemetry::journal::{Events, Journal, Writer};
 use serde::Serialize;
@@ -82,11 +82,15 @@ pub(super) fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
 
 pub fn run(Arguments { revoke, json, source }: Arguments) -> anyhow::Result<()> {
     let config = portico_config::load(&source.sources()?)?.config;
-    let grants = Grants::new(&Store::of(&config));
+    let store = Store::of(&config);
+    let grants = Grants::new(&store);
     let _journal = if revoke.is_some() { join_journal(&config)? } else { None };
     let found = executor::block_on(async {
         Ok(match &revoke {
-            Some(name) => grants.revoke_named(name, "the operator ended it").await?,
+            Some(name) => {
+                end_account_sessions(&store, name).await?;
+                grants.revoke_named(name, "the operator ended it").await?
+            }
             None => grants.list().await?,
         })
     })?;

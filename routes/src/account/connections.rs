@@ -61,6 +61,14 @@ impl Card {
         self.connection.secrets.iter().any(|secret| !matches!(secret.state, SecretState::Configured))
     }
 
+    /// The stored secrets that can be removed one by one. Where there is nothing else, disconnecting does that.
+    pub fn removable(&self) -> impl Iterator<Item = &str> {
+        let Connection { sign_in, secrets, .. } = &self.connection;
+        let has_more = sign_in.is_some() || secrets.len() > 1;
+        let stored = secrets.iter().filter(move |secret| has_more && secret.state == SecretState::Stored);
+        stored.map(|secret| secret.name.as_str())
+    }
+
     pub fn lacks_secrets(&self) -> bool {
         self.connection.secrets.iter().any(|secret| matches!(secret.state, SecretState::Missing))
     }
@@ -151,6 +159,9 @@ pub async fn change(name: Option<Path<String>>, visit: Visit) -> Response {
     let changed = async {
         let caller = visit.sender()?;
         let upstream = upstream(&visit.pages, caller, &name)?;
+        if let Some(secret) = visit.parameters.get("remove") {
+            return remove_secret(&visit, caller, upstream, secret).await;
+        }
         match visit.parameters.required("action")? {
             "connect" => connect(&visit, caller, upstream).await,
             "save" => save_secrets(&visit, caller, upstream).await,
@@ -243,6 +254,19 @@ async fn save_secrets(visit: &Visit, caller: &Caller, upstream: &UpstreamConfig)
         PageError::new(StatusCode::UNPROCESSABLE_ENTITY, format_args!("Nothing was saved: {error}"))
     })?;
     Ok(visit.go_back(Some(Notice::done(format_args!("Saved for {}.", upstream.name)))))
+}
+
+async fn remove_secret(
+    visit: &Visit,
+    caller: &Caller,
+    upstream: &UpstreamConfig,
+    name: &str,
+) -> Result<Response> {
+    let removed = visit.pages.gateway.accounts.remove_secret(upstream, caller, name).await;
+    removed.map_err(|error| {
+        PageError::new(StatusCode::UNPROCESSABLE_ENTITY, format_args!("Nothing was removed: {error}"))
+    })?;
+    Ok(visit.go_back(Some(Notice::done(format_args!("Removed from {}.", upstream.name)))))
 }
 
 async fn disconnect(visit: &Visit, caller: &Caller, upstream: &UpstreamConfig) -> Result<Response> {

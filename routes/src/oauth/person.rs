@@ -76,11 +76,14 @@ impl Person {
         entry.ok_or("the account's claims match no entry in clients")
     }
 
-    /// The caller that they are, or why they are not admitted.
+    /// The caller that they are, with their address for a page to show, or why they are not admitted.
     pub(crate) fn caller(&self, access: &Access) -> Result<Caller, &'static str> {
+        let email = match &self.proof {
+            Proof::Password(_) => None,
+            Proof::Provider { claims, .. } => claims.identifier("email").map(str::to_owned),
+        };
         let caller = Caller::with_entry(&self.name, self.entry(access)?.as_deref());
-        Ok(caller
-            .with_details(access.oauth.as_ref().map(|oauth| self.details(&oauth.kept)).unwrap_or_default()))
+        Ok(caller.with_details(CallerDetails { email, ..CallerDetails::default() }))
     }
 }
 

@@ -253,6 +253,22 @@ async fn the_callback_works_only_in_the_browser_that_consented() {
 }
 
 #[tokio::test]
+async fn a_sign_in_at_the_provider_offers_the_step_and_its_session_ends_when_allow_narrows() {
+    let provider = Provider::start().await;
+    let crm = json!({
+        "name": "crm", "command": "true", "caller_secrets": {"key": "Key"}, "env": {"KEY": "${caller.secrets.key}"},
+    });
+    let allowing = |email| merged(provider.settings(json!({"emails": [email]})), json!({"upstreams": [crm]}));
+    let gateway = start(allowing("ada@example.com")).await;
+    let app = App::new(&gateway).await;
+    let step = provider.sign_in(&app, verified("ada@example.com"), json!({})).await.follow().await;
+    step.assert_says(200, "id=\"person\">ada@example.com<");
+
+    gateway.reload(config(allowing("bob@example.com"))).await;
+    step.press("continue", json!({})).await.assert_says(403, "no longer signed in");
+}
+
+#[tokio::test]
 async fn a_domain_lets_in_no_personal_google_account() {
     let provider = Provider { url: "https://accounts.google.com".into(), ..Provider::start().await };
     let google = MockHost::start("accounts.google.com", provider.router.clone()).await;

@@ -128,9 +128,11 @@ fn registration_request(metadata: &Metadata, redirect_uri: &Url, scopes: &Scopes
         metadata.list("grant_types_supported").is_none_or(|grants| grants.contains(&"refresh_token"));
     let grants = &["authorization_code", "refresh_token"][..=usize::from(refreshes)];
     let method = ["none", BASIC, POST].into_iter().find(|method| metadata.lists(METHODS, method));
+    // An issuer refuses https on loopback to a native client, and plain http to any other.
+    let is_native = is_local(redirect_uri) && redirect_uri.scheme() == "http";
     let mut request = json!({
         "client_name": "Portico",
-        "application_type": if is_local(redirect_uri) { "native" } else { "web" },
+        "application_type": if is_native { "native" } else { "web" },
         "redirect_uris": [redirect_uri],
         "response_types": ["code"],
         "grant_types": grants,

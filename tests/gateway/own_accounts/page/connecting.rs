@@ -5,7 +5,9 @@ use serde_json::json;
 use super::{keyed, with_tokens, with_vault};
 use crate::{
     fixture::Script,
-    harness::{Gateway, Launch, Profile, assert_mentions, assert_omits, entry, text_of, token},
+    harness::{
+        Gateway, Launch, Profile, assert_mentions, assert_omits, entry, merged, text_of, token, until,
+    },
     sign_in::flow::{BASE, Page},
     upstream_oauth::rig::{MARK, Rig},
 };
@@ -30,6 +32,14 @@ async fn a_person_connects_reconnects_and_disconnects_for_themselves_alone() {
     ada.assert_says(200, "Disconnected from vault.");
     assert_eq!(ada.badge("vault"), "Not connected");
     assert!(!rig.state().refresh.contains_key(&latest));
+}
+
+#[tokio::test]
+async fn a_gateway_on_loopback_registers_as_a_web_client_if_it_has_https() {
+    let rig = Rig::start().await;
+    let gateway = with_vault(&rig, with_tokens(json!({"public_url": "https://127.0.0.1:3500"}))).await;
+    Page::of_caller(&gateway, "ada").await.press("connect/vault", json!({"action": "connect"})).await;
+    assert_eq!(rig.issuer.registrations.all()[0]["application_type"], "web");
 }
 
 #[tokio::test]
@@ -61,6 +71,33 @@ async fn a_key_is_stored_for_its_person_and_never_shown() {
         kept.press("connect/crm", json!({"action": "disconnect"})).await.badge("crm"),
         "Not connected"
     );
+}
+
+#[tokio::test]
+async fn one_of_several_keys_can_be_removed() {
+    let env = json!({"KEY": "${caller.secrets.api_key}", "PIN": "${caller.secrets.pin}"});
+    let crm = merged(keyed("crm"), json!({"caller_secrets": {"api_key": "Key", "pin": "PIN"}, "env": env}));
+    let gateway = Gateway::start(with_tokens(json!({"upstreams": [crm]}))).await;
+    let ada = Page::of_caller(&gateway, "ada").await.save("crm", "api_key", "key-of-ada-0123").await;
+    assert_eq!(ada.badge("crm"), "Partly connected");
+    assert_eq!(ada.save("crm", "pin", "pin-of-ada-0123").await.badge("crm"), "Connected");
+    let ada = ada.press("connect/crm", json!({"remove": "api_key"})).await;
+    ada.assert_says(200, ">Remove pin<");
+    assert_omits(&ada.html, ">Remove api_key<");
+}
+
+#[tokio::test]
+async fn a_sign_in_that_the_issuer_has_ended_asks_to_be_reconnected() {
+    let rig = Rig::start().await;
+    let gateway = with_vault(&rig, with_tokens(json!({}))).await;
+    let ada = Page::of_caller(&gateway, "ada").await.connect("vault").await;
+    let client = gateway.caller("ada", Profile::MODERN).await;
+    client.call("vault__run").await;
+    rig.state().access.clear();
+    rig.state().refresh.clear();
+    client.invoke("vault__run", json!({})).await;
+    until("the page to say so", async || ada.reloaded().await.badge("vault") == "Needs reconnecting").await;
+    assert_eq!(ada.connect("vault").await.badge("vault"), "Connected");
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{keyed, with_tokens};
 use crate::{
     fixture::{Issuer, Key, RESOURCE, host, in_seconds},
-    harness::{Gateway, Record, assert_omits, entry, merged, token, until},
+    harness::{Gateway, Launch, Record, assert_omits, entry, merged, token, until},
     sign_in::flow::{self, App, BASE, PASSWORD, Page, assert_refused, user},
 };
 
@@ -60,12 +60,20 @@ async fn a_user_signs_in_with_their_password_until_they_are_removed_or_revoked()
     // A client's token calls tools, and does not open the pages.
     form.with_token(&app.sign_in("ada").await.access).await.assert_says(403, "The token was refused");
 
-    let ada = form.with_password("ADA").await;
-    ada.assert_says(200, "id=\"person\">ada<");
+    let file = gateway.launch.path("portico.yaml");
+    for command in [&["grants", "--revoke", "user:Ada"][..], &["forget", "user:ada"]] {
+        app.sign_in("ada").await;
+        let ada = form.with_password("ADA").await;
+        ada.assert_says(200, "id=\"person\">ada<");
+        let command = Launch::command(command).args(&["-c", file.to_str().unwrap()]);
+        command.env("PORTICO_STATE_DIR", gateway.launch.path("state")).success().await;
+        ada.reloaded().await.assert_asks_who();
+    }
 
     let bob = form.with_password("bob").await;
     bob.assert_says(200, "id=\"person\">bob<");
-    gateway.reload(flow::config(json!({"login": {"users": [user("ada", json!({}))]}}))).await;
+    let without_bob = json!({"login": {"users": [user("ada", json!({}))]}, "upstreams": [keyed("crm")]});
+    gateway.reload(flow::config(without_bob)).await;
     bob.reloaded().await.assert_asks_who();
 }
 
