@@ -101,8 +101,10 @@ impl CallLog {
         entry.is_each_retry_a_call = plan.upstream_era() == Era::Modern;
         let Some(response) = responses.first() else { return };
         let error = &response["error"];
-        let (outcome, words) = match (error["code"].as_i64(), error["data"]["reason"].as_str()) {
-            (None, _) => ("ok", Some(&response["result"]["content"][0]["text"])),
+        let refusal = &response["result"]["_meta"]["portico/refusal"]["reason"];
+        let reason = error["data"]["reason"].as_str().or(refusal.as_str());
+        let (outcome, words) = match (error["code"].as_i64(), reason) {
+            (None, None) => ("ok", Some(&response["result"]["content"][0]["text"])),
             (Some(7), _) => ("the upstream's error", Some(&error["message"])),
             (_, Some(reason)) => (reason, None),
             _ => {

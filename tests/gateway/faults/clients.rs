@@ -117,7 +117,7 @@ pub async fn is_served(
     let mut call = Conversation::new(Plan::of(caller, upstream, |_| Vec::new()), 1);
     let responses = call.finish(client, call_log).await;
     call.record_outcome(call_log, ClientAction::Awaited, &responses);
-    responses.iter().any(|response| response["result"].is_object())
+    responses.iter().any(|response| response["result"].is_object() && response["result"]["isError"] != true)
 }
 
 async fn one_call(

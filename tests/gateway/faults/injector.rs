@@ -7,10 +7,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{CALLERS, SHARED, UPSTREAMS, call_log::CallLog, reloads::Reloads, usage::children};
+use super::{CALLERS, SHARED_CHILD, UPSTREAMS, call_log::CallLog, credentials::{self, Credentials}, reloads::Reloads, usage::children};
 use crate::{
     fixture::{Fixture, ServerTransport},
-    harness::{Gateway, entry, merged},
+    harness::{Gateway, merged},
+    sign_in::flow::BASE,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,14 +21,16 @@ pub enum FaultKind {
     DropConnections,
     Reload,
     BrokenReload,
+    ExpireTokens,
 }
 
-const FAULTS: [FaultKind; 5] = [
+const FAULTS: [FaultKind; 6] = [
     FaultKind::KillChild,
     FaultKind::StopChild,
     FaultKind::DropConnections,
     FaultKind::Reload,
     FaultKind::BrokenReload,
+    FaultKind::ExpireTokens,
 ];
 
 pub struct FaultInjector {
@@ -35,6 +38,7 @@ pub struct FaultInjector {
     /// The children that were sent SIGSTOP, each with the time when it is to be resumed.
     stopped: Vec<(i32, Instant)>,
     pub reloads: Reloads,
+    pub credentials: Credentials,
     pub injected: BTreeMap<FaultKind, u32>,
 }
 
@@ -47,11 +51,12 @@ fn signal(gateway: &Gateway, pid: i32, signal: Signal) {
 
 fn base_config(fixtures: &[Fixture]) -> Value {
     let upstream = |fixture: &Fixture| {
-        let is_shared = fixture.script.lock().name == SHARED;
-        fixture.with(json!({"instance": if is_shared { "shared" } else { "auto" }}))
+        let is_shared = fixture.script.lock().name == SHARED_CHILD;
+        credentials::added_to(fixture.with(json!({"instance": if is_shared { "shared" } else { "auto" }})))
     };
     json!({
-        "clients": CALLERS.map(|name| entry(name, json!({}))),
+        "public_url": BASE,
+        "clients": CALLERS.map(|name| credentials::client(name, 0)),
         "call_timeout": "1500ms",
         "startup_timeout": "5s",
         "restart": {"initial_backoff": "20ms", "max_backoff": "200ms", "max_attempts": 0},
@@ -62,22 +67,26 @@ fn base_config(fixtures: &[Fixture]) -> Value {
 }
 
 impl FaultInjector {
-    pub fn new(fixtures: Vec<Fixture>) -> Self {
+    pub fn new(fixtures: Vec<Fixture>, credentials: Credentials) -> Self {
         let reloads = Reloads::new(base_config(&fixtures));
-        Self { fixtures, stopped: Vec::new(), reloads, injected: BTreeMap::new() }
+        Self { fixtures, stopped: Vec::new(), reloads, credentials, injected: BTreeMap::new() }
     }
 
     pub fn base_config(&self) -> Value {
         base_config(&self.fixtures)
     }
 
-    /// Relaunches one upstream, limits another, and adds one that nobody calls.
+    /// Relaunches one upstream, limits another, adds one that nobody calls, and may change a caller's key.
     fn altered_config(&self, rng: &mut Rng) -> Value {
         let mut config = self.base_config();
+        if rng.u32(..4) == 0 {
+            let caller = rng.usize(..CALLERS.len());
+            config["clients"][caller] = credentials::client(CALLERS[caller], rng.u16(..));
+        }
         let upstreams = config["upstreams"].as_array_mut().unwrap();
         let relaunched = rng.choice(upstreams.iter_mut()).unwrap();
         let key = if relaunched["url"].is_null() { "env" } else { "headers" };
-        relaunched[key] = json!({"GENERATION": rng.u16(..).to_string()});
+        relaunched[key]["GENERATION"] = rng.u16(..).to_string().into();
         rng.choice(upstreams.iter_mut()).unwrap()["max_concurrent"] = rng.u32(1..8).into();
         let spare = merged(rng.choice(&self.fixtures).unwrap().upstream(), json!({"name": "spare"}));
         upstreams.extend(rng.bool().then_some(spare));
@@ -108,6 +117,7 @@ impl FaultInjector {
             }
             (FaultKind::Reload, _) => self.reloads.apply(gateway, self.altered_config(rng), call_log).await,
             (FaultKind::BrokenReload, _) => self.reloads.apply_broken(gateway, call_log).await,
+            (FaultKind::ExpireTokens, _) => self.credentials.expire_tokens(rng.choice(CALLERS).unwrap()),
         }
         *self.injected.entry(fault).or_default() += 1;
     }
@@ -118,11 +128,13 @@ impl FaultInjector {
         self.reloads.apply(gateway, self.base_config(), call_log).await;
     }
 
-    /// Records the calls that the upstreams have run, and clears the fixtures' records to bound their memory.
-    pub fn collect_runs(&self, call_log: &CallLog) {
-        for fixture in &self.fixtures {
+    /// Records the calls that the upstreams have run, and checks their credentials. It clears the fixtures' records
+    /// to bound their memory.
+    pub fn collect_runs(&mut self, call_log: &CallLog) {
+        for ((name, ..), fixture) in UPSTREAMS.iter().zip(&self.fixtures) {
             fixture.notes.drain().into_iter().for_each(|note| call_log.record_run(note));
-            drop((fixture.received.drain(), fixture.abandoned.drain(), fixture.processes.drain()));
+            self.credentials.check(name, &fixture.received.drain(), call_log);
+            drop((fixture.abandoned.drain(), fixture.processes.drain()));
         }
     }
 

@@ -6,6 +6,7 @@
 mod call_log;
 mod clients;
 mod conversation;
+mod credentials;
 mod disconnects;
 mod injector;
 mod plan;
@@ -22,6 +23,7 @@ use tokio::time::{Instant, sleep};
 
 use self::{
     call_log::CallLog,
+    credentials::Credentials,
     disconnects::Disconnects,
     injector::FaultInjector,
     plan::Plan,
@@ -31,15 +33,21 @@ use self::{
 use crate::{
     fixture::{Authority, Script, ServerTransport, tool},
     harness::{Era, Gateway, Launch, Profile, is_running, until},
+    upstream_oauth::rig::Rig,
 };
 
 const CLIENTS: usize = 12;
 const CALLERS: [&str; 3] = ["ada", "bob", "eve"];
 /// The one upstream that callers share by its settings.
-const SHARED: &str = "shared-child";
+const SHARED_CHILD: &str = "shared-child";
+/// The upstreams that have one key for all callers. The rest get each caller's own credentials.
+const SHARED_KEY: [&str; 2] = [SHARED_CHILD, "shared-link"];
+/// The upstream at whose issuer each caller signs in. It is the last of [`UPSTREAMS`].
+const OAUTH: &str = "old-oauth";
 /// Each upstream's name, transport and era, and the HTTP version that it offers if it has TLS.
-const UPSTREAMS: [(&str, ServerTransport, Era, Option<&str>); 9] = [
-    (SHARED, ServerTransport::Stdio, Era::Legacy, None),
+const UPSTREAMS: [(&str, ServerTransport, Era, Option<&str>); 11] = [
+    (SHARED_CHILD, ServerTransport::Stdio, Era::Legacy, None),
+    ("shared-link", ServerTransport::Events, Era::Modern, None),
     ("old-child", ServerTransport::Stdio, Era::Legacy, None),
     ("new-child", ServerTransport::Stdio, Era::Modern, None),
     ("old-json", ServerTransport::Json, Era::Legacy, None),
@@ -48,6 +56,7 @@ const UPSTREAMS: [(&str, ServerTransport, Era, Option<&str>); 9] = [
     ("old-sse", ServerTransport::Sse, Era::Legacy, None),
     ("old-h2", ServerTransport::Events, Era::Legacy, Some("h2")),
     ("new-tls", ServerTransport::Json, Era::Modern, Some("http/1.1")),
+    (OAUTH, ServerTransport::Events, Era::Legacy, None),
 ];
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -63,13 +72,17 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
     let mut read = tool("read");
     read["annotations"] = json!({"readOnlyHint": true});
     let authority = Authority::new();
-    let scripts = UPSTREAMS.map(|(name, server_transport, era, protocol)| Script {
+    let [scripts @ .., oauth_script] = UPSTREAMS.map(|(name, server_transport, era, protocol)| Script {
         tls: protocol.map(|protocol| authority.acceptor("127.0.0.1", protocol)),
         tools: vec![tool("write"), read.clone()],
         ..Script::new(name, server_transport, &[era])
     });
-    let mut injector = FaultInjector::new(join_all(scripts.map(Script::start)).await);
+    let mut fixtures = join_all(scripts.map(Script::start)).await;
+    let rig = Rig::with(oauth_script, json!({})).await;
+    fixtures.push(rig.upstream);
+    let mut injector = FaultInjector::new(fixtures, Credentials::new(rig.issuer));
     let mut gateway = Launch::new(injector.base_config()).trusting(&authority).start_logging_to("log").await;
+    credentials::connect_accounts(&gateway).await;
     let mut rng = Rng::with_seed(seed);
     let disconnects = Disconnects::default();
     let call_log = CallLog::default();
@@ -81,8 +94,9 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
     run_phase(&gateway, &mut injector, &disconnects, &call_log, &mut rng, whole - whole / 5).await;
     let last = ResourceUsage::at_rest(&gateway, disconnects.lasting_subscriptions.get()).await;
     println!(
-        "{:?}\n{:?}\nbaseline {baseline:?}\nat last  {last:?}",
+        "{:?}\ncredentials checked {:?}\n{:?}\nbaseline {baseline:?}\nat last  {last:?}",
         injector.injected,
+        injector.credentials.checked,
         disconnects.left.borrow()
     );
 
@@ -93,6 +107,7 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
     let mut violations = call_log.violations(&journal);
     violations.extend(last.excess_over(&baseline));
     violations.extend(injector.missing_cases().chain(disconnects.missing_cases()));
+    violations.extend(injector.credentials.missing_cases());
     violations.extend(
         children
             .into_iter()

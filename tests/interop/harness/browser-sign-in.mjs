@@ -15,6 +15,11 @@ export async function withPassword(page, password = PASSWORD) {
 
 export async function throughProvider(page, login = "grace") {
   await press(page, "Continue with 127.0.0.1");
+  await atIssuer(page, login);
+}
+
+/** Signs in and consents on the pages of servers/issuer.mjs. */
+export async function atIssuer(page, login) {
   await page.locator("[name=login]").fill(login);
   await page.locator("[name=password]").fill("any");
   await press(page, "Sign-in");

@@ -16,7 +16,8 @@ const people = {
   mallory: { email: "mallory@example.com", email_verified: false, groups: ["staff"] },
 };
 
-async function startProvider(t, certificate, publicUrl) {
+/** Runs a provider that knows `people`, and returns the `login.oidc` of a gateway at `publicUrl`. */
+export async function startProvider(t, certificate, publicUrl) {
   // The secret has characters that Basic authentication has to escape.
   const client = { client_id: "gateway", client_secret: "a secret: 100% +/=" };
   const clients = [{ ...client, redirect_uris: [`${publicUrl}/oauth/callback`] }];

@@ -1,6 +1,9 @@
 // oidc-provider over HTTPS on a free loopback port, with open registration and its own sign-in pages.
 // Its argument is JSON: `certFile`, `keyFile`, `people`, the extra claims of each account, and
 // `clients`, any that are registered beforehand.
+//
+// A test acts as its administrator. `GET /admin/refreshes` gives the account of each refresh so far, or `refused`.
+// `POST /admin/revoke?ACCOUNT` ends that account's grants.
 
 import { generateKeyPairSync } from "node:crypto";
 import { once } from "node:events";
@@ -36,6 +39,24 @@ const provider = new Provider(issuer, {
       getResourceServerInfo: () => ({ scope: "mcp", accessTokenFormat: "jwt" }),
     },
   },
+});
+
+const grants = [];
+const refreshes = [];
+const isRefresh = ({ oidc }) => oidc.params?.grant_type === "refresh_token";
+provider.on("grant.saved", (grant) => grants.push(grant));
+provider.on("grant.success", (it) => isRefresh(it) && refreshes.push(it.oidc.account.accountId));
+provider.on("grant.error", (it) => isRefresh(it) && refreshes.push("refused"));
+provider.use(async (context, next) => {
+  if (context.path === "/admin/refreshes") {
+    context.body = refreshes;
+  } else if (context.path === "/admin/revoke") {
+    const own = grants.filter(({ accountId }) => accountId === context.querystring);
+    await Promise.all(own.map((grant) => grant.destroy()));
+    context.status = own.length > 0 ? 204 : 404;
+  } else {
+    await next();
+  }
 });
 
 server.on("request", provider.callback());
