@@ -108,7 +108,10 @@ impl GatewayKind {
     /// SSE and TLS change only the upstream's side, so one era is enough for them.
     pub fn eras(self, upstream: Upstream) -> &'static [Era] {
         match (self, upstream) {
-            (Self::Portico | Self::PorticoTwoCallers | Self::PorticoOwnAccounts | Self::McpProxy, Upstream::Stdio) => &Era::BOTH,
+            (
+                Self::Portico | Self::PorticoTwoCallers | Self::PorticoOwnAccounts | Self::McpProxy,
+                Upstream::Stdio,
+            ) => &Era::BOTH,
             (Self::Nginx | Self::NginxManyPorts | Self::Mcpstead, Upstream::Http) => &[Era::Legacy],
             (_, Upstream::Http) => &Era::BOTH,
             (
@@ -266,9 +269,7 @@ impl GatewayKind {
 }
 
 fn add_own_accounts(config: &mut Value, upstream: Upstream) {
-    let client = |name: &str, token: &str| {
-        json!({"name": name, "token": token, "secrets": {"key": format!("{name}-key-4f9c2e7a1b8d6035")}})
-    };
+    let client = |name: &str, token: &str| json!({"name": name, "token": token, "secrets": {"key": format!("{name}-key-4f9c2e7a1b8d6035")}});
     config["auth_token"] = Value::Null;
     config["public_url"] = issuer::RESOURCE.into();
     config["clients"] = json!([client("first", TOKEN), client("second", SECOND_TOKEN)]);

@@ -21,7 +21,8 @@ async function tools({ url }, name) {
   return result.tools.map((tool) => tool.name).sort();
 }
 
-const call = (replica, name, kind) => plain.call(replica, `${kind}__${name}`, {}, {}, { token: tokenOf(name) });
+const call = (replica, name, kind) =>
+  plain.call(replica, `${kind}__${name}`, {}, {}, { token: tokenOf(name) });
 
 test("each call goes out as its caller at every replica", async (t) => {
   const remote = async (name) => ({ name, url: await startServer(t, name, keyed(name)), headers: KEY });
@@ -30,7 +31,10 @@ test("each call goes out as its caller at every replica", async (t) => {
     await remote("sessionless"),
     await remote("sessions"),
   ].map((upstream) => ({ ...upstream, caller_secrets: { key: "Your key" } }));
-  const clients = [...["cat", "dan", "eli"].map(client), { ...client("fay"), secrets: { key: "revoked-0123456789" } }];
+  const clients = [
+    ...["cat", "dan", "eli"].map(client),
+    { ...client("fay"), secrets: { key: "revoked-0123456789" } },
+  ];
   const { replicas, store, config, file } = await startReplicas(t, () => ({ upstreams, clients }));
   const identities = async (name, kind) =>
     new Set(await Promise.all(replicas.map(async (it) => plain.textOf(await call(it, name, kind)))));

@@ -119,7 +119,8 @@ test("two people at three replicas behind nginx", async (t) => {
   }
 
   const servedBy = async (replica, { caller }, upstream) =>
-    (await replica.journal()).filter((it) => it.ok && it.caller === caller && it.upstream === upstream).length;
+    (await replica.journal()).filter((it) => it.ok && it.caller === caller && it.upstream === upstream)
+      .length;
 
   /**
    * Has each client of these people call both upstreams, all at once, until every replica has served each person.
@@ -198,22 +199,28 @@ test("two people at three replicas behind nginx", async (t) => {
     const { url, elicitationId } = await refusalOf(legacy, "keyed__get-env");
     await grace.page.goto(url);
     await storeKey(grace.page, grace.key);
-    const completed = () => legacy.received("notifications/elicitation/complete").map((it) => it.elicitationId);
+    const completed = () =>
+      legacy.received("notifications/elicitation/complete").map((it) => it.elicitationId);
     await eventually(() => assert.ok(completed().includes(elicitationId)));
     await assertHasKey(legacy, grace);
   });
 
-  await t.test("a modern client is sent to a URL, and its call goes on once grace has connected", async () => {
-    const follow = async () => {
-      const { mode, url } = await eventually(() => modern.received("elicitation/create")[0] ?? assert.fail());
-      assert.equal(mode, "url");
-      await grace.page.goto(url);
-      await connectNotes(grace.page, grace.account);
-    };
-    const [result] = await Promise.all([call(modern, "notes__connect"), follow()]);
-    assert.ok(!result.isError);
-    assert.match(result.content[0].text, /notes__whoami/);
-  });
+  await t.test(
+    "a modern client is sent to a URL, and its call goes on once grace has connected",
+    async () => {
+      const follow = async () => {
+        const { mode, url } = await eventually(
+          () => modern.received("elicitation/create")[0] ?? assert.fail(),
+        );
+        assert.equal(mode, "url");
+        await grace.page.goto(url);
+        await connectNotes(grace.page, grace.account);
+      };
+      const [result] = await Promise.all([call(modern, "notes__connect"), follow()]);
+      assert.ok(!result.isError);
+      assert.match(result.content[0].text, /notes__whoami/);
+    },
+  );
 
   let tokens;
   await t.test("clients of both eras call as each person at every replica", async () => {

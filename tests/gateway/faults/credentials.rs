@@ -84,7 +84,8 @@ impl Credentials {
         for received in messages {
             let owners = self.owners(upstream, received);
             if let Some(fault) = self.fault(upstream, received, &owners) {
-                call_log.report_violation(format!("{upstream} got {fault}: {owners:?} for {}", received.text));
+                call_log
+                    .report_violation(format!("{upstream} got {fault}: {owners:?} for {}", received.text));
             }
         }
     }
@@ -118,7 +119,8 @@ impl Credentials {
     /// Whose each credential is, of those that this upstream should get.
     fn owners(&self, upstream: &str, received: &Received) -> Vec<Option<String>> {
         // A child that reads the lists has a placeholder for each value.
-        let known = |name: &str| CALLERS.iter().chain([&EVERYONE]).find(|it| **it == name).map(|it| it.to_string());
+        let known =
+            |name: &str| CALLERS.iter().chain([&EVERYONE]).find(|it| **it == name).map(|it| it.to_string());
         let mut owners = vec![value(received, "KEY").and_then(|key| known(key.split_once("-has-key-")?.0))];
         if SHARED_KEY.contains(&upstream) {
             return owners;
@@ -161,6 +163,7 @@ fn subject(jwt: &str) -> String {
 fn caller_of(message: &Value) -> Option<&str> {
     let params = &message["params"];
     let uri = params["uri"].as_str().or(params["notifications"]["resourceSubscriptions"][0].as_str());
-    let tag = params["arguments"]["steps"][0]["Note"].as_str().or_else(|| Some(uri?.split_once("://items/")?.1));
+    let tag =
+        params["arguments"]["steps"][0]["Note"].as_str().or_else(|| Some(uri?.split_once("://items/")?.1));
     Some(tag?.split_once('-')?.0)
 }

@@ -7,7 +7,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{CALLERS, SHARED_CHILD, UPSTREAMS, call_log::CallLog, credentials::{self, Credentials}, reloads::Reloads, usage::children};
+use super::{
+    CALLERS, SHARED_CHILD, UPSTREAMS,
+    call_log::CallLog,
+    credentials::{self, Credentials},
+    reloads::Reloads,
+    usage::children,
+};
 use crate::{
     fixture::{Fixture, ServerTransport},
     harness::{Gateway, merged},

@@ -10,4 +10,5 @@ export async function startServerAndIssuer(t, { caFile, certFile, keyFile }) {
 }
 
 /** The same, for a test that needs only the server's URL. */
-export const startProtectedServer = async (t, certificate) => (await startServerAndIssuer(t, certificate)).url;
+export const startProtectedServer = async (t, certificate) =>
+  (await startServerAndIssuer(t, certificate)).url;
