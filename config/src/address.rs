@@ -43,7 +43,7 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 /// Whether what is sent to a URL would cross a network unencrypted.
-pub(crate) fn is_cleartext(url: &Url) -> bool {
+pub fn is_cleartext(url: &Url) -> bool {
     url.scheme() == "http" && !url.host_str().is_some_and(is_loopback)
 }
 

@@ -41,7 +41,7 @@ mod value;
 mod variables;
 mod widening;
 
-pub use address::{is_loopback, is_public};
+pub use address::{is_cleartext, is_loopback, is_public};
 pub use document::{Input, input};
 pub use env_files::read_env_file;
 pub use files::Files;

@@ -17,8 +17,12 @@ pub fn widenings(old: &Config, new: &Config) -> Vec<String> {
         let ways = before.map_or(vec!["is new".into()], |before| of_upstream(before, upstream));
         found.extend(ways.iter().map(|how| format!("upstream `{}` {how}", upstream.name)));
     }
-    // A new profile opens nothing to anyone, but the tokens for one that has grown open more than they did.
+    // A profile only narrows what a caller may use. But tokens go by its URL, so those for one that has grown, or for an
+    // earlier one of the same name, may open more than they did.
     for profile in &new.profiles {
+        if old.profile(&profile.name).is_none() && old.access.oauth.is_some() {
+            found.push(format!("profile `{}` is new", profile.name));
+        }
         if old.profile(&profile.name).is_some_and(|before| rules_are_wider(&before.rules, &profile.rules)) {
             found.push(format!("profile `{}` has more tools", profile.name));
         }

@@ -94,12 +94,18 @@ pub fn run(Arguments { top, clients, profile, json, source }: Arguments) -> anyh
     let failed = failed_starts(&statuses);
     skipped.iter().for_each(output::warn);
     failed.iter().for_each(output::warn);
+    for status in statuses.iter().filter(|status| status.lists_only_for_callers()) {
+        let name = &status.upstream.name;
+        output::warn(format_args!(
+            "{name} lists nothing without a person's account, so the figures leave it out"
+        ));
+    }
     let count = counted(failed.len(), "upstream");
     ensure!(failed.is_empty(), "the figures leave out {count} that did not start");
     printed
 }
 
-/// The entry of a caller who matches these `clients` entries, in this order.
+/// The entry of a caller who matches these `clients` entries.
 fn entry_of(config: &Config, clients: &[String]) -> anyhow::Result<Option<String>> {
     let policies = &config.access.policies;
     let names = Vec::from_iter(policies.keys().map(String::as_str)).join(", ");
@@ -109,9 +115,17 @@ fn entry_of(config: &Config, clients: &[String]) -> anyhow::Result<Option<String
         let Some(policy) = policies.get(client) else {
             bail!("there is no such client; name one of: {names}")
         };
-        matching.push((client.as_str(), policy.additive));
+        let position = config.access.claim_entries.iter().position(|entry| entry == client);
+        ensure!(
+            position.is_some() || clients.len() == 1,
+            "`{client}` has a token, so no caller matches it and another"
+        );
+        matching.push((position, client.as_str(), policy.additive));
     }
-    Ok(entries::join(matching))
+    // Of the ordinary entries, the first in the config applies.
+    matching.sort();
+    matching.dedup();
+    Ok(entries::join(matching.into_iter().map(|(_, name, is_additive)| (name, is_additive))))
 }
 
 impl Size {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use portico_config::{Config, Login};
 use portico_routes::{Grants, end_account_sessions};
 use portico_store::Store;
@@ -27,6 +27,13 @@ pub struct Arguments {
 
 pub fn run(Arguments { caller, source }: Arguments) -> anyhow::Result<()> {
     let config = portico_config::load(&source.sources()?)?.config;
+    if let Some(list) = config.access.token_list_of(&caller) {
+        bail!(
+            "`{}` is a position, which may have passed to another token; give `{list}:` and the first 16 digits that \
+             `printf %s \"$TOKEN\" | sha256sum` prints, as the admin UI's Accounts page does for a removed token",
+            output::inert(&caller)
+        );
+    }
     let _journal = join_journal(&config)?;
     let had_anything = executor::block_on(forget(&config, &caller))?;
     ensure!(

@@ -85,20 +85,24 @@ pub fn run(Arguments { revoke, json, source }: Arguments) -> anyhow::Result<()> 
     let store = Store::of(&config);
     let grants = Grants::new(&store);
     let _journal = if revoke.is_some() { join_journal(&config)? } else { None };
+    let mut sessions = 0;
     let found = executor::block_on(async {
         Ok(match &revoke {
             Some(name) => {
-                end_account_sessions(&store, name).await?;
+                sessions = end_account_sessions(&store, name).await?;
                 grants.revoke_named(name, "the operator ended it").await?
             }
             None => grants.list().await?,
         })
     })?;
     let rows: Vec<_> = found.into_iter().map(|grant| Row::new(grant, &config.access)).collect();
-    let is_unknown = revoke.is_some() && rows.is_empty();
+    let is_unknown = revoke.is_some() && rows.is_empty() && sessions == 0;
     ensure!(!is_unknown, "no grant has that id or caller; `portico grants` lists them");
     match revoke {
         _ if json => output::line(render::json(&rows)?),
+        Some(_) if rows.is_empty() => {
+            output::line(format_args!("Ended {} at /account.", render::counted(sessions, "session")))
+        }
         Some(_) => output::line(format_args!("Revoked {}.", render::counted(rows.len(), "grant"))),
         None if rows.is_empty() => output::line("Nobody is signed in."),
         None => output::line(render::table(HEADINGS, 0..0, rows.iter().map(Row::cells))),

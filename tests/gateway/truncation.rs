@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fixture::{Fixture, Script, Step, tool},
-    harness::{Client, Gateway, MARKER, Profile, assert_has, assert_omits, merged, text_of, token},
+    harness::{Client, Gateway, MARKER, Profile, assert_has, assert_omits, entry, merged, text_of, token},
 };
 
 const LIMIT: usize = 1000;
@@ -94,6 +94,21 @@ async fn a_handle_serves_only_its_caller() {
         let arguments = merged(arguments.clone(), json!({"offset": offset}));
         assert_eq!(again.invoke("gate_read_result", arguments).await["error"]["code"], -32602);
     }
+}
+
+#[tokio::test]
+async fn a_new_caller_with_a_removed_callers_name_cannot_read_on() {
+    let (gateway, up) = limited().await;
+    let result =
+        gateway.caller("ada", Profile::LEGACY).await.run("up__run", &[Step::Bulk(1200)]).await.result().await;
+    for callers in [["bob", "eve"], ["bob", "ada"]] {
+        let clients = callers.map(|name| entry(name, json!({})));
+        gateway
+            .reload(json!({"clients": clients, "upstreams": [up.with(json!({"max_result_bytes": LIMIT}))]}))
+            .await;
+    }
+    let newcomer = gateway.caller("ada", Profile::LEGACY).await;
+    assert_eq!(newcomer.invoke("gate_read_result", split(&result).1.unwrap()).await["error"]["code"], -32602);
 }
 
 #[tokio::test]

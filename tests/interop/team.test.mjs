@@ -218,7 +218,7 @@ test("two people at three replicas behind nginx", async (t) => {
       };
       const [result] = await Promise.all([call(modern, "notes__connect"), follow()]);
       assert.ok(!result.isError);
-      assert.match(result.content[0].text, /notes__whoami/);
+      assert.match(result.content[0].text, /"name":"whoami"/);
     },
   );
 

@@ -39,6 +39,11 @@ impl UpstreamStatus {
         self.state.is_up()
     }
 
+    /// Whether it is in order but has listed nothing, since it takes a caller's own credentials for that.
+    pub fn lists_only_for_callers(&self) -> bool {
+        self.is_up() && self.upstream.varies_by_caller() && self.revisions.is_empty()
+    }
+
     /// The transport of its last good start, or else the one that its settings name, if they do.
     pub fn transport_name(&self) -> Option<&'static str> {
         self.transport.or(match &self.upstream.launch {

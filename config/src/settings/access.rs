@@ -33,6 +33,8 @@ pub struct Access {
     pub oauth: Option<OAuth>,
     /// Which `clients` entries apply to an OAuth caller: the first ordinary one that matches, and each additive one.
     pub claim_rules: Vec<ClaimRule>,
+    /// The names of the entries that have `claims`, in the config's order. A command has these, and no `claim_rules`.
+    pub claim_entries: Vec<String>,
     /// The `clients` entries, by name.
     pub policies: BTreeMap<String, Arc<Policy>>,
 }
@@ -68,16 +70,19 @@ impl Access {
         (names.len() <= 1).then(|| names.pop_first().unwrap_or_else(|| Caller::anonymous().to_string()))
     }
 
+    /// The list of tokens in which a caller's name is a position, as `allowed_tokens-2` is.
+    pub fn token_list_of<'a>(&self, caller: &'a str) -> Option<&'a str> {
+        let (list, _) = caller.rsplit_once('-').filter(|_| !self.policies.contains_key(caller))?;
+        environment::TOKEN_LISTS.iter().any(|name| name.eq_ignore_ascii_case(list)).then_some(list)
+    }
+
     /// The name under which a caller's files are kept.
     ///
     /// A caller from a list of tokens is named by its position, which another takes over when the list changes. Its
     /// files go by its token instead.
     pub fn lasting_name(&self, caller: &str) -> String {
-        let list = caller.rsplit_once('-').map(|(list, _)| list);
-        let list =
-            list.filter(|list| environment::TOKEN_LISTS.iter().any(|name| name.eq_ignore_ascii_case(list)));
         let token = self.tokens.iter().find(|token| token.caller == caller && token.entry.is_none());
-        match list.zip(token) {
+        match self.token_list_of(caller).zip(token) {
             Some((list, token)) => format!("{list}:{}", hex::encode(&token.sha256[..8])),
             None => caller.to_owned(),
         }
@@ -405,6 +410,7 @@ fn client(access: &mut Access, table: &Table<'_>) -> Result<()> {
 }
 
 fn add_policy(access: &mut Access, table: &Table<'_>, name: String) -> Result<()> {
+    access.claim_entries.extend(table.written("claims").map(|_| name.clone()));
     match access.policies.insert(name.clone(), Arc::new(Policy::read(table)?)) {
         Some(_) => Err(table.error(format_args!("there is already a client named `{name}`"))),
         None => Ok(()),

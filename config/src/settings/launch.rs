@@ -231,7 +231,7 @@ fn remote(
         return Ok(blocked);
     }
     let url = address(url, &mut headers)?;
-    let caller_headers = HeaderTemplates::new(headers.personal, &url, gateway.public_url.as_ref());
+    let caller_headers = HeaderTemplates::new(headers.personal, upstream, &url, gateway.public_url.as_ref());
     let remote = Remote { url, kind, headers: headers.common, caller_headers, oauth: None };
     Ok(Launch::Remote(Remote {
         oauth: upstream_oauth::read(table, &remote, gateway)?.map(Box::new),
@@ -258,7 +258,7 @@ pub(super) fn relay(table: &Table<'_>, upstream: &str, gateway: &Config) -> Resu
         }
     };
     Ok(Some(Relay {
-        caller_headers: HeaderTemplates::new(headers.personal, &url, gateway.public_url.as_ref()),
+        caller_headers: HeaderTemplates::new(headers.personal, upstream, &url, gateway.public_url.as_ref()),
         url,
         headers: headers.common,
         is_port: port.is_some(),

@@ -150,7 +150,7 @@ pub(crate) fn apply_needs(config: &mut Config) {
     }
 }
 
-/// Warns of an upstream that no caller can use, and of a client's secret that no upstream asks for.
+/// Warns of an upstream that no caller can use, and of a client's secret that goes to no upstream or to several.
 pub(crate) fn warn_of_unmet_needs(config: &Config, scope: &Scope<'_>) {
     for upstream in config.upstreams.iter().filter(|_| config.access.oauth.is_none()) {
         let mut variables = upstream.templates().flat_map(|(template, _)| template.variables());
@@ -159,15 +159,24 @@ pub(crate) fn warn_of_unmet_needs(config: &Config, scope: &Scope<'_>) {
             scope.warn(Warning::new(problem).about(&upstream.name));
         }
     }
-    // An upstream that is switched off may be the one that lists it.
-    let is_listed = |name: &&String| {
-        scope.disabled.get() > 0 || config.upstreams.iter().any(|it| it.caller_secrets.contains_key(*name))
-    };
     for (client, policy) in &config.access.policies {
-        for name in policy.secrets.0.keys().filter(|name| !is_listed(name)) {
-            let problem =
-                format!("client `{client}` has the secret `{name}`, which no `caller_secrets` lists");
-            scope.warn(Warning::new(problem));
+        for name in policy.secrets.0.keys() {
+            let listing = config.upstreams.iter().filter(|it| it.caller_secrets.contains_key(name));
+            let listing: Vec<_> = listing.map(|upstream| upstream.name.as_str()).collect();
+            let mut reached = listing.iter().filter(|upstream| policy.rules.reveals(upstream));
+            let problem = match reached.next().zip(reached.next()) {
+                Some((one, other)) => {
+                    format!(
+                        "which goes to both `{one}` and `{other}`; give each upstream's secret a name of its own"
+                    )
+                }
+                // An upstream that is switched off may be the one that lists it.
+                None if listing.is_empty() && scope.disabled.get() == 0 => {
+                    "which no `caller_secrets` lists".into()
+                }
+                None => continue,
+            };
+            scope.warn(Warning::new(format!("client `{client}` has the secret `{name}`, {problem}")));
         }
     }
 }

@@ -27,13 +27,20 @@ pub struct JwtParties {
     pub issuer: String,
     /// Its `aud`: the URL to which it is sent.
     pub audience: String,
+    /// Its `upstream`, which tells apart two upstreams that have one URL.
+    pub upstream: String,
 }
 
 debug_only!(HeaderTemplates {});
 
 impl HeaderTemplates {
-    /// The headers for requests to `url`, from a gateway at `public_url`.
-    pub(crate) fn new(headers: Vec<(HeaderName, Template)>, url: &Url, public_url: Option<&Url>) -> Self {
+    /// The headers for requests to `upstream` at `url`, from a gateway at `public_url`.
+    pub(crate) fn new(
+        headers: Vec<(HeaderName, Template)>,
+        upstream: &str,
+        url: &Url,
+        public_url: Option<&Url>,
+    ) -> Self {
         let has_jwt = headers.iter().any(|(_, value)| value.variables().any(|it| *it == Variable::Jwt));
         let jwt = has_jwt.then(|| JwtParties {
             issuer: public_url.map_or(DEFAULT_ISSUER, |url| url.as_str().trim_end_matches('/')).to_owned(),
@@ -41,6 +48,7 @@ impl HeaderTemplates {
                 ("/", None) => url.origin().ascii_serialization(),
                 _ => url[..url::Position::AfterQuery].to_owned(),
             },
+            upstream: upstream.to_owned(),
         });
         Self { headers, jwt }
     }

@@ -25,7 +25,7 @@ enum Syntax {
     Header,
     /// A header with members, such as `user=VALUE; role=reader`.
     HeaderMember,
-    /// All of an argument or an environment variable, or all that follows `--name=`.
+    /// All of an argument or an environment variable, or all that follows `--name=` in an argument.
     Whole,
     Url,
     Path,
@@ -57,8 +57,9 @@ impl Place {
             || word_before.contains("${caller.dir}")
         {
             Syntax::Path
-        } else if setting != Setting::Script
-            && around().all(|c| c.is_ascii_alphanumeric() || "_.=-".contains(c))
+        } else if after.is_empty()
+            && (before.is_empty() && setting != Setting::Script
+                || setting == Setting::Argument && is_flag(before))
         {
             Syntax::Whole
         } else {
@@ -128,6 +129,12 @@ impl Place {
             Syntax::Words => c.is_alphanumeric() || "_-.@+:/=~".contains(c),
         }
     }
+}
+
+/// Whether a text is just `-name=` or `--name=`.
+fn is_flag(text: &str) -> bool {
+    let name = text.strip_prefix('-').and_then(|rest| rest.strip_suffix('='));
+    name.is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)))
 }
 
 fn encode(text: &str, is_encoded: impl Fn(char) -> bool) -> String {

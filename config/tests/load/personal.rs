@@ -51,6 +51,8 @@ fn a_value_stays_one_piece_of_text_wherever_it_stands() {
         ("args", "run ${caller.claims.c}", json!("a --b;$(c)"), "run a%20--b%3B%24%28c%29"),
         ("ssh", "--user=${caller.claims.c}", json!("a; id"), "--user=a%3B%20id"),
         ("args", "a=${caller.claims.c},ro", json!("x,rw"), "a=x%2Crw,ro"),
+        ("args", "user=${caller.claims.c}", json!("x,admin=true"), "user=x%2Cadmin=true"),
+        ("env", "--title=${caller.claims.c}", json!("x --require=y"), "--title=x%20--require=y"),
         ("args", "/data/${caller.claims.c}", json!("../b:c"), "/data/..%2Fb%3Ac"),
         ("args", "${caller.dir}${caller.claims.c}", json!("/../b"), "/d%2F..%2Fb"),
         ("env", "db://${caller.name}:${caller.secrets.s}@h/", json!("a@b/"), "db://user%3Aada:a%40b%2F@h/"),
@@ -291,4 +293,16 @@ fn the_editor_shows_changes_and_pastes_the_keys() {
         machine.save(&machine.change("a", |form| form.oauth.as_mut().unwrap().per_caller = true));
         assert!(upstream().varies_by_caller());
     }
+}
+
+#[test]
+fn a_clients_secret_that_would_go_to_two_upstreams_is_warned_of() {
+    let upstream = |name| {
+        format!(
+            "{{ name: {name}, command: x, caller_secrets: {{ k: Key }}, env: {{ K: '${{caller.secrets.k}}' }} }}"
+        )
+    };
+    let client = "{ name: ci, token: ci-token-0123456789, secrets: { k: ci-key-0123456789 } }";
+    let config = format!("clients: [{client}]\nupstreams: [{}, {}]", upstream("a"), upstream("b"));
+    Machine::yaml(&config).warns_of(&["goes to both `a` and `b`"]);
 }

@@ -33,6 +33,12 @@ impl View {
         self.rules.iter().all(|rules| rules.allows(upstream, tool))
     }
 
+    /// Whether a `deny` covers all tools of an upstream, whatever they are called.
+    pub fn denies_every_tool(&self, upstream: &str) -> bool {
+        // Only a pattern that is nothing but stars matches a star.
+        self.rules.iter().any(|rules| rules.denies(upstream, Some("*")))
+    }
+
     /// Whether the rules let the caller use anything of this kind at an upstream.
     pub fn permits(&self, upstream: &str, kind: ListKind) -> bool {
         self.rules.iter().all(|rules| match kind {

@@ -52,6 +52,11 @@ impl TruncateLayer {
         read::serve_replicas(&store);
         Truncate(store).into()
     }
+
+    /// Drops the results of callers who are gone, since their names may pass to others.
+    pub fn forget(&self, is_dropped: impl Fn(&Caller) -> bool) {
+        self.0.0.forget(is_dropped);
+    }
 }
 
 impl Concern for Truncate {

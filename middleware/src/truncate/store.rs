@@ -68,6 +68,10 @@ impl ResultStore {
         results.insert(handle, stored);
     }
 
+    pub fn forget(&self, is_dropped: impl Fn(&Caller) -> bool) {
+        self.results.lock().retain(|_, stored| !is_dropped(&stored.caller));
+    }
+
     /// The text, and the limit that its pages are held to.
     pub fn get(&self, handle: &str, caller: &Caller, view: &ReaderView) -> Option<(Arc<str>, usize)> {
         let mut results = self.results.lock();

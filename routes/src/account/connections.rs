@@ -1,26 +1,31 @@
 //! Seeing, connecting and disconnecting a person's account at one upstream.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use askama::Template;
 use axum::{extract::Path, response::Response};
 use http::{StatusCode, header};
-use portico_config::UpstreamConfig;
+use portico_config::{UpstreamConfig, is_cleartext};
 use portico_protocol::Caller;
 use portico_store::Store;
-use portico_upstream::credentials::{AccountError, Connection, Pending, SecretState, SignInState, SignedOut};
+use portico_upstream::credentials::{AccountError, Pending, SignedOut};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
     AccountPages,
+    cards::{self, Card},
     page::{Notice, Page, PageError, Result},
     place::Place,
     records::Records,
     sign_in,
     visit::Visit,
 };
-use crate::{connect_link::link_tag, oauth::redirect, pages::is_https};
+use crate::{
+    connect_link::{link_tag, version_of},
+    oauth::redirect,
+    pages::is_https,
+};
 
 /// How long a person may take at an upstream's issuer.
 const CONNECTING_LIFETIME: Duration = Duration::from_secs(15 * 60);
@@ -39,56 +44,11 @@ pub fn records(store: &Store) -> Records<Connecting> {
     Records::new(store, "account_connecting", CONNECTING_LIFETIME)
 }
 
-/// One upstream as a page shows it. It says which secrets there are, and holds none.
-pub struct Card {
-    pub connection: Connection,
-    pub description: String,
-}
-
-impl Card {
-    pub fn is_ready(&self) -> bool {
-        self.connection.is_ready()
-    }
-
-    /// Whether there is anything to disconnect.
-    pub fn has_stored(&self) -> bool {
-        matches!(self.connection.sign_in, Some(SignInState::Connected | SignInState::Expired))
-            || self.connection.secrets.iter().any(|secret| matches!(secret.state, SecretState::Stored))
-    }
-
-    /// Whether any secret is the person's to give.
-    pub fn takes_secrets(&self) -> bool {
-        self.connection.secrets.iter().any(|secret| !matches!(secret.state, SecretState::Configured))
-    }
-
-    /// The stored secrets that can be removed one by one. Where there is nothing else, disconnecting does that.
-    pub fn removable(&self) -> impl Iterator<Item = &str> {
-        let Connection { sign_in, secrets, .. } = &self.connection;
-        let has_more = sign_in.is_some() || secrets.len() > 1;
-        let stored = secrets.iter().filter(move |secret| has_more && secret.state == SecretState::Stored);
-        stored.map(|secret| secret.name.as_str())
-    }
-
-    pub fn lacks_secrets(&self) -> bool {
-        self.connection.secrets.iter().any(|secret| matches!(secret.state, SecretState::Missing))
-    }
-
-    /// The tone of the badge, and its text.
-    pub fn badge(&self) -> (&'static str, &'static str) {
-        match self.connection.sign_in {
-            _ if self.is_ready() => ("good", "Connected"),
-            Some(SignInState::Expired) => ("warn", "Needs reconnecting"),
-            _ if self.has_stored() => ("warn", "Partly connected"),
-            _ => ("", "Not connected"),
-        }
-    }
-}
-
 #[derive(Template)]
 #[template(path = "account/link.html")]
 struct LinkPage {
     page: Page,
-    card: Card,
+    cards: [Card; 1],
 }
 
 #[derive(Template)]
@@ -97,45 +57,24 @@ struct ForeignLinkPage {
     page: Page,
 }
 
-/// The upstreams that a caller may know of at the endpoint `scope`, or at the one that has them all.
-fn upstreams<'a>(pages: &'a AccountPages, caller: &Caller, scope: Option<&str>) -> Vec<&'a UpstreamConfig> {
-    let view = pages.gateway.catalogs.view(caller, scope);
-    let all = pages.config.upstreams.iter().map(Arc::as_ref);
-    all.filter(|upstream| view.upstreams.iter().any(|name| **name == upstream.name)).collect()
-}
-
 /// An upstream that the caller's policy hides is refused as one that does not exist is.
 fn upstream<'a>(pages: &'a AccountPages, caller: &Caller, name: &str) -> Result<&'a UpstreamConfig> {
-    upstreams(pages, caller, None).into_iter().find(|upstream| upstream.name == name).ok_or_else(unknown)
+    cards::upstreams(pages, caller, None)
+        .into_iter()
+        .find(|upstream| upstream.name == name)
+        .ok_or_else(unknown)
 }
 
 fn unknown() -> PageError {
     PageError::not_found("There is no service of that name for you to connect")
 }
 
-/// `None` if the upstream asks nothing of a caller.
-fn card(pages: &AccountPages, caller: &Caller, upstream: &UpstreamConfig) -> Option<Card> {
-    let description = upstream.description.clone().unwrap_or_default();
-    Some(Card { connection: pages.gateway.accounts.connection(upstream, caller)?, description })
-}
-
-/// What a caller can connect at the endpoint `scope`, or at the one that has every upstream.
-pub async fn cards(pages: &AccountPages, caller: &Caller, scope: Option<&str>) -> Result<Vec<Card>> {
-    let accounts = &pages.gateway.accounts;
-    accounts.loaded().await;
-    // Otherwise the page would say that nothing is connected.
-    accounts.check_loaded().map_err(PageError::no_state)?;
-    Ok(upstreams(pages, caller, scope)
-        .into_iter()
-        .filter_map(|upstream| card(pages, caller, upstream))
-        .collect())
-}
-
 /// The page behind the link that a refused call gives.
 pub async fn show(name: Option<Path<String>>, mut visit: Visit) -> Response {
     let name = name.map(|Path(name)| name).unwrap_or_default();
     let tag = visit.parameters.get("for").map(str::to_owned);
-    visit.place = Place::Link { upstream: name.clone(), tag: tag.clone() };
+    let rejected = visit.parameters.get("rejected").map(str::to_owned);
+    visit.place = Place::Link { upstream: name.clone(), tag: tag.clone(), rejected: rejected.clone() };
     let Some(caller) = &visit.caller else { return sign_in::form(&visit, None) };
     let page = async {
         let pages = &visit.pages;
@@ -143,29 +82,36 @@ pub async fn show(name: Option<Path<String>>, mut visit: Visit) -> Response {
             tracing::debug!(%caller, "a link to connect an account was opened by someone that it is not for");
             return Ok(visit.html(StatusCode::FORBIDDEN, &ForeignLinkPage { page: visit.page() }));
         }
-        let card = cards(pages, caller, None)
-            .await?
-            .into_iter()
-            .find(|card| card.connection.upstream == name)
-            .ok_or_else(unknown)?;
-        Ok(visit.html(StatusCode::OK, &LinkPage { page: visit.page(), card }))
+        let all = cards::connectable(pages, caller, None).await?;
+        let mut card = all.into_iter().find(|card| card.connection.upstream == name).ok_or_else(unknown)?;
+        card.is_rejected =
+            rejected.is_some() && rejected == version_of(&card.connection).map(|it| it.to_string());
+        Ok(visit.html(StatusCode::OK, &LinkPage { page: visit.page(), cards: [card] }))
     };
     visit.respond(page.await)
 }
 
-/// Takes the forms of an upstream's card.
+/// Takes a button of an upstream's card.
 pub async fn change(name: Option<Path<String>>, visit: Visit) -> Response {
     let name = name.map(|Path(name)| name).unwrap_or_default();
     let changed = async {
         let caller = visit.sender()?;
-        let upstream = upstream(&visit.pages, caller, &name)?;
-        if let Some(secret) = visit.parameters.get("remove") {
-            return remove_secret(&visit, caller, upstream, secret).await;
+        let saved = save_typed_secrets(&visit, caller).await?;
+        let action = visit.parameters.get("action");
+        let is_suspended =
+            || cards::suspended(&visit.pages, caller).iter().any(|card| card.connection.upstream == name);
+        if action == Some("disconnect") && is_suspended() {
+            return disconnect(&visit, caller, &name).await;
         }
-        match visit.parameters.required("action")? {
-            "connect" => connect(&visit, caller, upstream).await,
-            "save" => save_secrets(&visit, caller, upstream).await,
-            "disconnect" => disconnect(&visit, caller, upstream).await,
+        let upstream = upstream(&visit.pages, caller, &name)?;
+        match (action, visit.parameters.get("remove")) {
+            (_, Some(secret)) => remove_secret(&visit, caller, upstream, secret).await,
+            (Some("connect"), _) => connect(&visit, caller, upstream).await,
+            (Some("disconnect"), _) => disconnect(&visit, caller, &name).await,
+            (Some("save"), _) => Ok(visit.go_back(Some(match saved.is_empty() {
+                true => Notice::warning("Nothing was entered, so nothing has changed."),
+                false => Notice::done(format_args!("Saved for {}.", saved.join(" and "))),
+            }))),
             _ => Err(PageError::new(StatusCode::BAD_REQUEST, "There is no such action")),
         }
     };
@@ -188,7 +134,9 @@ fn redirect_uri(visit: &Visit) -> Result<Url> {
     };
     let site = config.public_url.clone().or_else(asked);
     let uri = site.and_then(|site| site.join(&format!("{}/callback", visit.pages.base())).ok());
-    uri.ok_or_else(|| PageError::new(StatusCode::BAD_REQUEST, "The request names no host"))
+    let why =
+        "Signing in to a service takes HTTPS. The gateway's operator has to give it an https `public_url`";
+    uri.filter(|uri| !is_cleartext(uri)).ok_or_else(|| PageError::new(StatusCode::BAD_REQUEST, why))
 }
 
 async fn connect(visit: &Visit, caller: &Caller, upstream: &UpstreamConfig) -> Result<Response> {
@@ -241,19 +189,27 @@ async fn finish(visit: &mut Visit) -> Result<Response> {
     Ok(visit.go_back(Some(notice)))
 }
 
-/// A field that is left empty keeps what is stored.
-async fn save_secrets(visit: &Visit, caller: &Caller, upstream: &UpstreamConfig) -> Result<Response> {
-    let typed =
-        |name: &String| Some((name.clone(), visit.parameters.get(&format!("secret.{name}"))?.to_owned()));
-    let secrets: BTreeMap<_, _> = upstream.caller_secrets.keys().filter_map(typed).collect();
-    if secrets.is_empty() {
-        return Ok(visit.go_back(Some(Notice::warning("Nothing was entered, so nothing has changed."))));
+/// Stores the keys that were typed into any card, and returns the names of their upstreams. The cards of a page share
+/// one form, so that no button loses what was typed. A field that is left empty keeps what is stored.
+pub async fn save_typed_secrets<'a>(visit: &'a Visit, caller: &Caller) -> Result<Vec<&'a str>> {
+    let mut saved = Vec::new();
+    let mut first_error = None;
+    for upstream in cards::upstreams(&visit.pages, caller, None) {
+        let field = |name| visit.parameters.get(&format!("secret.{}.{name}", upstream.name));
+        let typed =
+            upstream.caller_secrets.keys().filter_map(|name| Some((name.clone(), field(name)?.to_owned())));
+        let secrets: BTreeMap<_, _> = typed.collect();
+        if secrets.is_empty() {
+            continue;
+        }
+        match visit.pages.gateway.accounts.set_secrets(upstream, caller, secrets).await {
+            Ok(()) => saved.push(upstream.name.as_str()),
+            Err(error) => {
+                _ = first_error.get_or_insert(format!("Nothing was saved for {}: {error}", upstream.name))
+            }
+        }
     }
-    let saved = visit.pages.gateway.accounts.set_secrets(upstream, caller, secrets).await;
-    saved.map_err(|error| {
-        PageError::new(StatusCode::UNPROCESSABLE_ENTITY, format_args!("Nothing was saved: {error}"))
-    })?;
-    Ok(visit.go_back(Some(Notice::done(format_args!("Saved for {}.", upstream.name)))))
+    first_error.map_or(Ok(saved), |text| Err(PageError::new(StatusCode::UNPROCESSABLE_ENTITY, text)))
 }
 
 async fn remove_secret(
@@ -269,8 +225,7 @@ async fn remove_secret(
     Ok(visit.go_back(Some(Notice::done(format_args!("Removed from {}.", upstream.name)))))
 }
 
-async fn disconnect(visit: &Visit, caller: &Caller, upstream: &UpstreamConfig) -> Result<Response> {
-    let name = &upstream.name;
+async fn disconnect(visit: &Visit, caller: &Caller, name: &str) -> Result<Response> {
     let ended = visit.pages.gateway.accounts.disconnect(name, caller.name(), "they disconnected it").await;
     let ended = ended.map_err(|error| {
         PageError::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("Could not disconnect {name}: {error}"))

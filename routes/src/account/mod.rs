@@ -5,6 +5,7 @@
 //! gateway's own sign-in. Every handler starts from a [`visit::Visit`], which has checked the CSRF token of a form.
 //! The pages run no script, and what lasts between two requests is in the store, so any replica can serve each.
 
+mod cards;
 mod connections;
 mod overview;
 mod page;
@@ -107,9 +108,11 @@ async fn secure(mut response: Response) -> Response {
     response
 }
 
-/// Signs a caller out of `/account` in every browser, and drops what they had begun there.
-pub async fn end_account_sessions(store: &Store, caller: &str) -> portico_store::Result<()> {
-    sessions::records(store).remove_all(caller).await?;
+/// Signs a caller out of `/account` in every browser, and drops what they had begun there. Returns how many
+/// sessions that were.
+pub async fn end_account_sessions(store: &Store, caller: &str) -> portico_store::Result<usize> {
+    let ended = sessions::records(store).remove_all(caller).await?;
     connections::records(store).remove_all(caller).await?;
-    step::records(store).remove_all(caller).await
+    step::records(store).remove_all(caller).await?;
+    Ok(ended)
 }

@@ -7,7 +7,7 @@ use portico_config::Login;
 use portico_protocol::Caller;
 
 use super::{
-    connections::{self, Card},
+    cards::{self, Card},
     page::{Notice, Page, PageError, Result},
     sign_in,
     visit::Visit,
@@ -26,7 +26,8 @@ struct OverviewPage {
 pub async fn show(visit: Visit) -> Response {
     let Some(caller) = &visit.caller else { return sign_in::form(&visit, None) };
     let page = async {
-        let cards = connections::cards(&visit.pages, caller, None).await?;
+        let mut cards = cards::connectable(&visit.pages, caller, None).await?;
+        cards.extend(cards::suspended(&visit.pages, caller));
         let grants = grants_of(&visit, caller).await?;
         Ok(visit.html(StatusCode::OK, &OverviewPage { page: visit.page(), cards, grants }))
     };

@@ -10,8 +10,9 @@ use crate::admin::words::escaped;
 pub enum Place {
     #[default]
     Overview,
-    /// The page of one upstream, with the tag of the caller for whom the link to it was made.
-    Link { upstream: String, tag: Option<String> },
+    /// The page of one upstream. The link to it has the tag of the caller for whom it was made, and the version of
+    /// what they had stored if the upstream rejected that.
+    Link { upstream: String, tag: Option<String>, rejected: Option<String> },
     /// The step in the gateway's own sign-in, with the id of the request that waits for it.
     Step(String),
 }
@@ -19,14 +20,16 @@ pub enum Place {
 impl Place {
     /// The page's path and query. `notice` is a signed message for it to show.
     pub fn url(&self, base: &str, notice: Option<&str>) -> String {
-        let (path, parameter) = match self {
-            Self::Overview => (String::new(), None),
-            Self::Link { upstream, tag } => {
-                (format!("/connect/{}", escaped(upstream)), tag.as_deref().map(|tag| ("for", tag)))
+        let (path, own) = match self {
+            Self::Overview => (String::new(), Vec::new()),
+            Self::Link { upstream, tag, rejected } => {
+                let own = vec![("for", tag.as_deref()), ("rejected", rejected.as_deref())];
+                (format!("/connect/{}", escaped(upstream)), own)
             }
-            Self::Step(id) => ("/continue".into(), Some(("request", id.as_str()))),
+            Self::Step(id) => ("/continue".into(), vec![("request", Some(id.as_str()))]),
         };
-        let parameters = parameter.into_iter().chain(notice.map(|notice| ("notice", notice)));
+        let parameters =
+            own.into_iter().chain([("notice", notice)]).filter_map(|(name, value)| Some((name, value?)));
         let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish();
         format!("{base}{path}{}{query}", if query.is_empty() { "" } else { "?" })
     }

@@ -57,11 +57,13 @@ impl<T: Serialize + DeserializeOwned> Records<T> {
         Ok(found.filter(|_| was_first))
     }
 
-    pub async fn remove_all(&self, caller: &str) -> Result<()> {
+    /// Returns how many there were.
+    pub async fn remove_all(&self, caller: &str) -> Result<usize> {
         let index_key = self.index_key(caller);
+        let mut count = 0;
         for key in self.index.get(&index_key).await?.unwrap_or_default() {
-            self.table.remove(&key).await?;
+            count += usize::from(self.table.remove(&key).await?);
         }
-        self.index.remove(&index_key).await.map(drop)
+        self.index.remove(&index_key).await.map(|_| count)
     }
 }

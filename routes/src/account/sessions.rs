@@ -37,19 +37,21 @@ impl Proof {
     /// The caller that this stands for under the current configuration.
     pub async fn caller(&self, pages: &AccountPages) -> Result<Caller, TokenError> {
         let access = &pages.config.access;
-        let is_static = |token: &str| {
-            let digest = sha256(token.as_bytes());
-            access.tokens.iter().any(|known| known.sha256 == digest)
-        };
         match self {
             Self::Person(person) => person.caller(access).map_err(|why| TokenError::Invalid(why.into())),
             // The person let a client call tools. They did not let it manage their accounts and their other grants.
-            Self::Token(token) if access.login().is_some() && !is_static(token) => {
+            Self::Token(token) if access.login().is_some() && !is_static(pages, token) => {
                 Err(TokenError::Invalid("the token is not a configured one".into()))
             }
             Self::Token(token) => (pages.check_token)(token.clone()).await,
         }
     }
+}
+
+/// Whether the configuration has this token.
+pub fn is_static(pages: &AccountPages, token: &str) -> bool {
+    let digest = sha256(token.as_bytes());
+    pages.config.access.tokens.iter().any(|known| known.sha256 == digest)
 }
 
 /// The caller who is signed in at this browser. Without authentication, that is the one caller there is.

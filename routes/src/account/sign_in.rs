@@ -5,11 +5,12 @@ use std::time::{Duration, SystemTime};
 use askama::Template;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
+use portico_oauth::token::TokenError;
 use portico_protocol::random_id;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    page::{Page, PageError, Result},
+    page::{Notice, Page, PageError, Result},
     place::Place,
     sessions::{self, Proof},
     visit::Visit,
@@ -56,7 +57,7 @@ pub fn form(visit: &Visit, error: Option<&PageError>) -> Response {
         page: visit.page(),
         has_users: access.login().is_some_and(|login| !login.users.is_empty() || provider.is_none()),
         provider,
-        takes_tokens: !access.tokens.is_empty() || outside.is_some(),
+        takes_tokens: !access.tokens.is_empty() || outside.is_some() && issuer.is_none(),
         name: error.and(visit.parameters.get("name")).unwrap_or_default(),
         error: error.map(|error| error.text.as_str()),
     };
@@ -67,16 +68,24 @@ pub async fn submit(visit: Visit) -> Response {
     let outcome = match visit.parameters.get("by") {
         Some("password") => with_password(&visit).await,
         Some("provider") => leave(&visit).await,
-        _ => {
-            let token = visit.parameters.get("token").unwrap_or_default().trim();
-            enter(&visit, Proof::Token(token.to_owned())).await
-        }
+        _ => with_token(&visit).await,
     };
     outcome.unwrap_or_else(|error| form(&visit, Some(&error)))
 }
 
 fn not_offered() -> PageError {
     PageError::new(StatusCode::BAD_REQUEST, "This gateway does not offer that way to sign in")
+}
+
+/// A person lets a client call tools. They do not let it manage their accounts and their other grants, so a client's
+/// access token is taken only where people have no other way to sign in.
+async fn with_token(visit: &Visit) -> Result<Response> {
+    let pages = &visit.pages;
+    let token = visit.parameters.get("token").unwrap_or_default().trim();
+    if pages.issuer.is_some() && !sessions::is_static(pages, token) {
+        return Err(TokenError::Invalid("the token is not a configured one".into()).into());
+    }
+    enter(visit, Proof::Token(token.to_owned())).await
 }
 
 async fn with_password(visit: &Visit) -> Result<Response> {
@@ -93,9 +102,11 @@ async fn leave(visit: &Visit) -> Result<Response> {
     let away = Away { place: visit.place.clone(), expires, nonce: random_id() };
     let state = [ACCOUNT_STATE, &visit.sign(STATE_PURPOSE, &away)].concat();
     let signer = &pages.gateway.signer;
+    // Otherwise the issuer would sign the same account straight back in.
+    let asks_again = visit.parameters.get("signed_out").is_some();
     let url = match (pages.server.as_ref().and_then(|server| server.provider.as_ref()), &pages.issuer) {
-        (Some(provider), _) => provider.sign_in_url(signer, &state).await?,
-        (None, Some(issuer)) => issuer.sign_in_url(signer, &state).await?,
+        (Some(provider), _) => provider.sign_in_url(signer, &state, asks_again).await?,
+        (None, Some(issuer)) => issuer.sign_in_url(signer, &state, asks_again).await?,
         (None, None) => return Err(not_offered()),
     };
     Ok(redirect(url))
@@ -141,6 +152,7 @@ async fn enter(visit: &Visit, proof: Proof) -> Result<Response> {
 }
 
 pub async fn sign_out(visit: Visit) -> Response {
+    let notice = Notice::done("You have signed out.");
     let ended = sessions::end(&visit.pages, &visit.headers).await;
-    visit.respond(ended.map(|cookie| (cookie, visit.go_back(None)).into_response()))
+    visit.respond(ended.map(|cookie| (cookie, visit.go_back(Some(notice))).into_response()))
 }

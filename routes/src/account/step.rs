@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AccountPages,
-    connections::{self, Card},
+    cards::{Card, connectable},
+    connections::save_typed_secrets,
     page::{Page, PageError, Result},
     place::Place,
     records::Records,
@@ -71,7 +72,7 @@ impl SignInStep for AccountPages {
 
 /// The connections that the client would be able to use.
 async fn cards(pages: &AccountPages, caller: &Caller, request: &AuthRequest) -> Result<Vec<Card>> {
-    connections::cards(pages, caller, pages.server.as_ref().and_then(|server| request.upstream(server))).await
+    connectable(pages, caller, pages.server.as_ref().and_then(|server| request.upstream(server))).await
 }
 
 async fn begin(
@@ -117,11 +118,13 @@ pub async fn show(mut visit: Visit) -> Response {
     visit.respond(page.await)
 }
 
-/// Gives the client its code, whatever has been connected.
+/// Stores any key that was typed, and gives the client its code, whatever has been connected.
 pub async fn finish(visit: Visit) -> Response {
     let finished = async {
         let (Place::Step(id), Some(server)) = (&visit.place, &visit.pages.server) else { return Err(over()) };
-        waiting(&visit, visit.sender()?, id).await?;
+        let caller = visit.sender()?;
+        save_typed_secrets(&visit, caller).await?;
+        waiting(&visit, caller, id).await?;
         let WaitingRequest { request, person, .. } = visit.pages.waiting.take(id).await?.ok_or_else(over)?;
         oauth::admit(server, &person)?;
         Ok(oauth::issue_code(server, &request, person).await?)

@@ -22,7 +22,7 @@ use super::{
     input::{input_request, is_accepted},
     shared::SharedSession,
 };
-use crate::context::RequestContext;
+use crate::{connect_link::stored_version, context::RequestContext};
 
 const INPUT_KEY: &str = "connect";
 /// How long one request of a modern client waits. Most clients and proxies give up after a minute.
@@ -48,7 +48,8 @@ pub fn ask(
     let params =
         Object::new().with("mode", "url").with("message", refusal.message.as_str()).with("url", link);
     if request.era() == Era::Modern {
-        let state = Retry { upstream: refusal.upstream.to_string(), rounds_waited: 0 };
+        let rejected = stored_version(context, &refusal.upstream);
+        let state = Retry { upstream: refusal.upstream.to_string(), rejected, rounds_waited: 0 };
         let requests = Object::new().with(INPUT_KEY, input_request(QuestionKind::Elicitation, params));
         return Some(Ok(state.input_required(context).with("inputRequests", requests)));
     }
@@ -80,6 +81,8 @@ async fn announce_completion(context: RequestContext, mut wait: ConnectionWait, 
 #[derive(Serialize, Deserialize)]
 pub struct Retry {
     upstream: String,
+    /// The version of what the caller had stored, if the upstream rejected that.
+    rejected: Option<u64>,
     rounds_waited: u8,
 }
 
@@ -110,8 +113,9 @@ impl Retry {
         }
         let mut wait = ConnectionWait::begin(context, &self.upstream)?;
         debug!(request_id = %context.request_id, upstream = self.upstream, "waiting for the person to connect");
-        if !lacks_account(context, &self.upstream).await || wait.until_connected(context, ROUND_TIMEOUT).await
-        {
+        let is_to_connect = lacks_account(context, &self.upstream).await
+            || self.rejected.is_some() && self.rejected == stored_version(context, &self.upstream);
+        if !is_to_connect || wait.until_connected(context, ROUND_TIMEOUT).await {
             return None;
         }
         Some(Self { rounds_waited: self.rounds_waited + 1, ..self }.input_required(context))

@@ -78,7 +78,7 @@ pub async fn decide(
         },
         (Some("provider"), Some(provider)) => {
             let state = request.sign(&server, AuthStage::AtProvider, &browser);
-            provider.sign_in_url(&server.gateway.signer, &state).await.map(redirect)
+            provider.sign_in_url(&server.gateway.signer, &state, false).await.map(redirect)
         }
         _ => {
             let denied = OAuthError::access_denied("The person declined");

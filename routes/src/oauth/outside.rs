@@ -49,9 +49,14 @@ impl OutsideIssuer {
         Metadata::of_issuer(issuer, |name| name == issuer, flow).await
     }
 
-    /// Where to send the person.
-    pub async fn sign_in_url(&self, signer: &Signer, state: &str) -> OAuthResult<String> {
-        Ok(self.flow().await?.url(signer, state, &[("scope", &self.scope), ("resource", &self.resource)]))
+    /// Where to send the person. With `asks_again`, the issuer asks who they are even if it knows.
+    pub async fn sign_in_url(&self, signer: &Signer, state: &str, asks_again: bool) -> OAuthResult<String> {
+        let prompt = ("prompt", if asks_again { "login" } else { "" });
+        Ok(self.flow().await?.url(
+            signer,
+            state,
+            &[("scope", &self.scope), ("resource", &self.resource), prompt],
+        ))
     }
 
     /// The access token of the person who has come back with this query. It has not been verified.

@@ -1,7 +1,7 @@
 //! Signing a person in at an OpenID Connect provider.
 
 use http::{Method, header};
-use portico_config::Provider as Settings;
+use portico_config::{GOOGLE, Provider as Settings};
 use portico_oauth::{
     IssuerError, Metadata, read_json,
     token::{Claims, Issuer},
@@ -50,11 +50,14 @@ impl Provider {
         Self { client, scope: scopes.join(" "), endpoints: OnceCell::new() }
     }
 
-    /// Where to send the person.
-    pub async fn sign_in_url(&self, signer: &Signer, state: &str) -> OAuthResult<String> {
+    /// Where to send the person. With `asks_again`, the provider asks who they are even if it knows.
+    pub async fn sign_in_url(&self, signer: &Signer, state: &str, asks_again: bool) -> OAuthResult<String> {
         let endpoints = self.endpoints().await.map_err(|error| self.client.report(error))?;
         let nonce = derived(signer, "nonce", state);
-        Ok(endpoints.flow.url(signer, state, &[("scope", &self.scope), ("nonce", &nonce)]))
+        // Google has no `login` among its prompts.
+        let prompt = if self.client.issuer == GOOGLE { "select_account" } else { "login" };
+        let prompt = ("prompt", if asks_again { prompt } else { "" });
+        Ok(endpoints.flow.url(signer, state, &[("scope", &self.scope), ("nonce", &nonce), prompt]))
     }
 
     /// Identifies the person who has come back with this query. The query's `state` has been checked already.

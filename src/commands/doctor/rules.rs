@@ -9,10 +9,12 @@ const USE_OWN_NAME: &str = "use the upstream's own name for it, without the pref
 const USE_PATH: &str = "use `upstream` or `upstream/tool`, with the upstream's own name for it";
 
 pub fn check(config: &Config, statuses: &[UpstreamStatus], listed: &[ToolStatus]) -> Vec<Finding> {
-    // Nothing is known of the tools of an upstream that did not start.
+    // Nothing is known of the tools of an upstream that did not start, or that lists them only to its callers.
     let may_have = |status: &UpstreamStatus, pattern: &str| {
         let mut own = listed.iter().filter(|tool| *tool.upstream == status.upstream.name);
-        !status.is_up() || own.any(|tool| glob::matches(pattern, &tool.name))
+        !status.is_up()
+            || status.lists_only_for_callers()
+            || own.any(|tool| glob::matches(pattern, &tool.name))
     };
     let covers = |rule: &str, status: &UpstreamStatus| match rule.split_once('/') {
         Some((upstreams, tools)) => {

@@ -27,7 +27,7 @@ async fn each_upstream_gets_its_own_jwt_which_no_client_gets_to_see() {
             let jwt = header(upstream, "x-identity");
             assert_has(
                 &verified(&gateway, &jwt).await,
-                json!({"sub": name, "aud": upstream.upstream()["url"]}),
+                json!({"sub": name, "aud": upstream.upstream()["url"], "upstream": upstream.upstream()["name"]}),
             );
             assert_eq!(gateway.status_for_token(&jwt).await, 401);
 

@@ -149,6 +149,19 @@ async fn catalog_adds_entries_up_and_a_token_cannot_be_additive() {
     let output = catalog.file("portico.yaml", config(&setup, roles()).to_string()).output().await;
     assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["total"]["tools"], 2);
 
+    let clients = vec![
+        json!({"name": "first", "claims": {"groups": "a"}, "allow": []}),
+        json!({"name": "second", "claims": {"groups": "b"}}),
+        entry("ci", json!({})),
+    ];
+    let catalog = |[one, other]: [&str; 2]| {
+        let launch = Launch::command(&["catalog", "--json", "--as", one, "--as", other]);
+        launch.file("portico.yaml", config(&setup, clients.clone()).to_string())
+    };
+    let output = catalog(["second", "first"]).output().await;
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["total"]["tools"], 0);
+    assert_mentions(catalog(["ci", "first"]).failure().await, "`ci` has a token");
+
     let launch = Launch::new(config(&setup, vec![entry("ci", json!({"additive": true}))]));
     assert_mentions(launch.failure().await, "`additive` needs `claims`");
 }

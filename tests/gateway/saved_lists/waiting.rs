@@ -135,7 +135,7 @@ async fn a_start_that_outlasts_startup_wait_counts_as_failed_until_that_is_raise
     let launch = Launch::new(merged(patient(&[&slow]), json!({"startup_wait": "200ms"})));
     assert!(run_once(&launch, STDIO).await.is_empty());
     let (mut gateway, _client) = connect(&launch, STDIO).await;
-    gateway.logged("its last start failed, so lists do not wait for it").await;
+    gateway.logged("its last start gave no lists, so lists do not wait for it").await;
     gateway.stop().await;
 
     let (_gateway, client) = connect(&reconfigured(&launch, patient(&[&slow])), STDIO).await;

@@ -21,7 +21,7 @@ async fn the_page_says_who_asks_and_where_the_code_goes_as_text_and_cannot_be_fr
     for shown in [
         "&#60;script&#62;alert(1)",
         "<strong>app.example.com</strong>",
-        "Only the server <strong>notes</strong>",
+        "Only the tools at <strong>/mcp/notes</strong>",
         "nobody has checked",
     ] {
         page.assert_says(200, shown);

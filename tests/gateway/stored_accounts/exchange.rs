@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{database, modern, newest_token, token_of_call};
+use super::{database, modern, newest_token, removal::forget, token_of_call};
 use crate::{
     fixture::Issuer,
     harness::{Launch, assert_has, assert_mentions, assert_omits, entry, until},
@@ -79,7 +79,9 @@ async fn without_an_exchange_nothing_is_sent() {
     rig.state().access.clear();
     rig.state().token_override =
         Some(|| (StatusCode::BAD_REQUEST, Json(json!({"error": "access_denied"}))).into_response());
-    assert_mentions(ada.run("vault__run", &[]).await.response().await, "access_denied");
+    let refused = ada.run("vault__run", &[]).await.result().await;
+    assert_eq!(refused["_meta"]["portico/refusal"]["reason"], "needs_identity");
+    assert_mentions(refused, "access_denied");
 
     let ci = gateway.caller("ci", modern()).await;
     for tool in ci.tools().await {
@@ -87,4 +89,14 @@ async fn without_an_exchange_nothing_is_sent() {
     }
     // Only ada's first call, and the one that found her token refused, have reached the upstream.
     assert_eq!((rig.upstream.got("tools/call").len(), exchanges(&rig).len()), (2, 2));
+}
+
+#[tokio::test]
+async fn forget_ends_the_session_that_an_exchanged_token_opened() {
+    let (rig, issuer) = (Rig::start().await, Issuer::start().await);
+    let launch = launch(&rig, &issuer);
+    let gateway = launch.start().await;
+    token_of_call(&rig, &gateway.client_with_token(&issuer.token(json!({})), modern()).await).await;
+    assert_mentions(forget(&launch, "oauth:ada").success().await, "Deleted the account at vault");
+    gateway.logged("retiring a caller's instance").await;
 }

@@ -10,7 +10,7 @@ use crate::{
     upstream_oauth::rig::Rig,
 };
 
-fn forget(launch: &Launch, caller: &str) -> Launch {
+pub fn forget(launch: &Launch, caller: &str) -> Launch {
     let [file, state] = ["portico.yaml", "state"].map(|name| launch.path(name));
     Launch::command(&["forget", caller, "-c", file.to_str().unwrap()]).env("PORTICO_STATE_DIR", state)
 }
@@ -65,6 +65,9 @@ async fn a_token_that_moves_up_a_list_keeps_its_own_key_and_gets_no_other() {
     }
     gateway.stop().await;
 
+    // The first token's position is the second's now, so that name must delete nothing.
+    let refused = forget(&launch, "allowed_tokens-1").env("ALLOWED_TOKENS", second).failure().await;
+    assert_mentions(refused, "give `allowed_tokens:` and the first 16 digits");
     let gateway = launch.env("ALLOWED_TOKENS", second).start().await;
     assert!(!is_refused(&gateway.client_with_token(second, legacy()).await).await);
     assert_eq!(upstream.got("tools/call")[0].headers["x-key"], "key-of-the-second");
@@ -111,4 +114,23 @@ async fn forget_reaches_a_user_and_an_upstream_that_have_left_the_config() {
     let said = forget(&launch, "user:ADA").success().await;
     assert_eq!(said.trim(), "Revoked 1 grant.\nDeleted the account at vault, and revoked its tokens.");
     assert!(rig.state().refresh.is_empty());
+}
+
+#[tokio::test]
+async fn a_removal_counts_even_while_the_upstream_is_switched_off() {
+    let upstream = Script::remote("vault").start().await.with(keyed());
+    let launch = Launch::new(config(upstream.clone(), json!({})));
+    let mut gateway = launch.start().await;
+    Page::of_caller(&gateway, "ada").await.save("vault", "key", "adas-0123456789-key").await;
+    gateway.stop().await;
+
+    let mut gateway =
+        start_with_ada(&launch, &merged(upstream.clone(), json!({"enabled": false})), None).await;
+    gateway.logged("has been compared with the callers").await;
+    gateway.stop().await;
+
+    let anothers = "another-0123456789-token";
+    let gateway = start_with_ada(&launch, &upstream, Some(anothers)).await;
+    let page = Page::default().open(&gateway.url("/account")).await.with_token(anothers).await;
+    assert_eq!(page.badge("vault"), "Not connected");
 }

@@ -48,7 +48,7 @@ impl Catalogs {
     pub fn scope(&self, caller: &Caller, name: &str) -> Option<Arc<str>> {
         let view = self.view(caller, Some(name));
         let Some(profile) = &view.profile else { return view.upstreams.first().cloned() };
-        // A profile's name and instructions are not for a restricted caller who may use nothing in it.
+        // A profile's name and instructions are not for a restricted caller who may use none of its upstreams.
         (!view.upstreams.is_empty() || self.view(caller, None).rules.is_empty()).then(|| Arc::clone(profile))
     }
 

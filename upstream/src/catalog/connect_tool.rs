@@ -53,6 +53,14 @@ fn definition(UpstreamConfig { name, description, .. }: &UpstreamConfig) -> Obje
     Object::new().with("name", NAME).with("description", description).with("inputSchema", Json::of(&schema))
 }
 
+/// The definition of a `connect` tool, which can still be called once it is no longer listed.
+pub(super) fn describe(lookup: &Lookup<'_>, target: &Target, name: &str) -> Option<Json> {
+    let upstream = upstream_of(lookup, target.stands_for.as_ref()?).ok()?;
+    let mut definition = definition(&upstream.config);
+    definition.set("name", name);
+    Some(definition.into())
+}
+
 /// The upstream that a `connect` tool stands for, which a reload may have taken out of the view.
 fn upstream_of(lookup: &Lookup<'_>, name: &str) -> Result<Arc<Upstream>, CallError> {
     let found = lookup.upstreams(ListKind::Tools).into_iter().find(|upstream| *upstream.name == *name);

@@ -112,7 +112,9 @@ impl Catalog {
             let table = &mut self.tables[ListKind::Tools as usize];
             let hash_map::Entry::Vacant(free) = table.by_name.entry(name) else { continue };
             free.insert(Some(Arc::clone(&entry.target)));
-            if lists.listing(self.era).is_none_or(|listing| listing.entries(ListKind::Tools).is_empty()) {
+            let mut tools =
+                lists.listing(self.era).into_iter().flat_map(|listing| listing.entries(ListKind::Tools));
+            if !tools.any(|tool| tool.is_allowed_by(&self.view)) {
                 table.entries.push(Arc::new(entry));
             }
         }

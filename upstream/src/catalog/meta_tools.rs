@@ -9,7 +9,7 @@ use portico_protocol::{
 use serde_json::json;
 
 use super::{
-    Lookup, Resolved,
+    Lookup, Resolved, connect_tool,
     directory::{self, Section},
     resolve::{find_named, with_own_name},
     tool::shorten,
@@ -128,10 +128,12 @@ impl MetaTool {
         let answer = match self {
             Self::Search => search(lookup, &given.string("query").unwrap_or_default()).await,
             Self::Describe => {
-                let target = find_named(lookup, ListKind::Tools, &self.required(&given, "name")?).await?;
+                let asked_for = self.required(&given, "name")?;
+                let target = find_named(lookup, ListKind::Tools, &asked_for).await?;
                 let catalog = lookup.catalog_now();
                 let found = catalog.tools().find(|(_, tool)| tool.target == target);
-                found.map_or(Json::NULL, |(name, tool)| tool.shown_as(name, lookup.era))
+                let listed = found.map(|(name, tool)| tool.shown_as(name, lookup.era));
+                listed.or_else(|| connect_tool::describe(lookup, &target, &asked_for)).unwrap_or(Json::NULL)
             }
             Self::ListUpstreams => {
                 lookup.catalog(ListKind::Tools).await;

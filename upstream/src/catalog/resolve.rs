@@ -119,6 +119,8 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
     let find_now = || lookup.catalog_now().find(kind, name);
     let config = lookup.config();
     let mut candidates = lookup.upstreams(kind);
+    // Otherwise a person could be asked to connect an account at which they may use no tool.
+    candidates.retain(|known| kind != ListKind::Tools || !lookup.view.denies_every_tool(&known.name));
     if lookup.view.is_merged() {
         let view = Some(&*lookup.view);
         candidates.retain(|known| names::could_have(&known.config, view, &config.separator, kind, name));

@@ -19,7 +19,10 @@ use super::{
     Account, AccountChange, AccountError, CallerCredentials, Connection, CredentialsError, Disconnected,
     Pending, Secrets, SignedIn, SignedOut,
     account::Holder,
-    callers::{Mirror, Roster, connection, lookup, removal, secrets, watcher::Watcher},
+    callers::{
+        Mirror, Roster, connection, lookup, removal, secrets,
+        watcher::{Watcher, revise_owners_once},
+    },
     discovery::{ProtectedResource, oauth_of},
     error::{SignInError, shown},
     sign_in,
@@ -77,6 +80,10 @@ impl Accounts {
                 self.mirror.redactor.learn(&upstream.name, []);
                 self.watcher.get_or_init(|| Watcher::start(&self.mirror));
             }
+        }
+        // An upstream that is off now may come back, and by then someone else may have a removed caller's name.
+        if self.watcher.get().is_none() && config.access.is_required() {
+            tokio::spawn(revise_owners_once(Arc::clone(&self.mirror)));
         }
     }
 

@@ -15,6 +15,8 @@ struct Registration {
     client: Client,
     /// Some issuers allow a client only the scopes that it registered.
     scopes: Scopes,
+    /// A request may choose this through its `Host`, so it is no part of the key: another one replaces the record.
+    redirect_uri: String,
 }
 
 /// The client that callers share. It is registered if there is none that will do.
@@ -26,14 +28,16 @@ pub async fn shared_client(
 ) -> Result<Client, SignInError> {
     let resource = &account.resource;
     let table = account.store.encrypted_table::<Registration>("upstream_clients");
-    let key = format!("{} {}", account.name, hashed(&format!("{} {redirect_uri}", resource.digest)));
+    let key = format!("{} {}", account.name, resource.digest);
+    let registration =
+        |client, scopes| Registration { client, scopes, redirect_uri: redirect_uri.to_string() };
     let read = async || table.read(&key).await.map(|found| found.and_then(Result::ok));
     let fresh = Client::unregistered(resource, found, asked)?;
     let stored = read().await?;
     stored.iter().try_for_each(|stored| resource.check_same_issuer(&stored.client, found))?;
     if !fresh.id.is_empty() {
         if stored.is_none() {
-            table.put(&key, &Registration { client: fresh.clone(), scopes: Scopes::default() }, None).await?;
+            table.put(&key, &registration(fresh.clone(), Scopes::default()), None).await?;
         }
         return Ok(fresh);
     }
@@ -42,7 +46,12 @@ pub async fn shared_client(
         let has_scopes = stored.scopes.clone().with(asked.iter()) == stored.scopes;
         let is_same_issuer =
             stored.client.issuer == fresh.issuer && stored.client.token_endpoint == fresh.token_endpoint;
-        (has_scopes && is_same_issuer).then(|| Client { id, secret, posts_secret, ..fresh.clone() })
+        (has_scopes && is_same_issuer && stored.redirect_uri == redirect_uri.as_str()).then(|| Client {
+            id,
+            secret,
+            posts_secret,
+            ..fresh.clone()
+        })
     };
     if let Some(client) = stored.as_ref().and_then(reuse)
         && !is_forgotten(account, &client, redirect_uri).await
@@ -60,7 +69,7 @@ pub async fn shared_client(
         tracing::debug!(upstream = %account.name, "registering the client that callers share");
         let scopes = latest.map(|latest| latest.scopes).unwrap_or_default().with(asked.iter());
         let client = fresh.clone().register(resource, found, redirect_uri, &scopes).await?;
-        table.put(&key, &Registration { client: client.clone(), scopes }, None).await?;
+        table.put(&key, &registration(client.clone(), scopes), None).await?;
         Ok(client)
     };
     let registered = registered.await;

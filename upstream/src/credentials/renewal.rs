@@ -42,6 +42,10 @@ const DEAD_TOKEN_CODES: &[&str] = &[
     "login_required",
 ];
 
+/// The codes with which an issuer refuses the token that it is asked to trade. RFC 8693 has the first for that.
+const REFUSED_SUBJECT_CODES: &[&str] =
+    &["invalid_request", "invalid_grant", "invalid_token", "access_denied"];
+
 type Renewed = Result<Arc<Bearer>, TransportError>;
 
 /// A token that has not expired, and that is not the `spent` one.
@@ -177,6 +181,10 @@ impl Renewal {
         }
         if let (Some(holder), Err(why)) = (&account.holder, &renewed.tokens) {
             Incident::AccountDisconnected.report(&account.name, holder.caller().name(), why);
+            // The person is about to be sent to the page, which any replica may serve.
+            if let Some(mirror) = account.mirror() {
+                mirror.announce_at_once(&account.key).await;
+            }
         }
         account.adopt(&mut self.state, Some(&renewed));
         account.bearer.load_full().ok_or_else(|| account.needs_sign_in(renewed.usable_tokens().err()))
@@ -197,6 +205,15 @@ impl Renewal {
     /// The error for the calls that wait. An issuer's outage also goes in the journal.
     fn report(&self, error: SignInError) -> TransportError {
         let name = &self.account.name;
+        let is_exchange = self.account.holder.is_some() && !self.account.is_interactive();
+        if let SignInError::Issuer { code: Some(code), .. } = &error
+            && is_exchange
+            && REFUSED_SUBJECT_CODES.contains(&code.as_str())
+        {
+            let detail = format!("has no token for you, since {}", self.account.redact(&error));
+            let refused = TransportError::unsent(FailureReason::NeedsSignIn, detail);
+            return TransportError { extent: Extent::Session, ..refused };
+        }
         let mut detail = format!("cannot get a token: {}", self.account.redact(&error));
         if !matches!(error, SignInError::Issuer { code: Some(_), .. }) {
             Incident::IssuerUnavailable.report(name, "", format_args!("{name} {detail}"));

@@ -127,6 +127,7 @@ impl CallerSigner {
         let mut claims = json!({
             "iss": parties.issuer,
             "aud": parties.audience,
+            "upstream": parties.upstream,
             "sub": statement.subject,
             "iat": since_1970.saturating_sub(CLOCK_SKEW).as_secs(),
             "exp": (since_1970 + LIFETIME).as_secs(),
@@ -166,7 +167,8 @@ mod tests {
         let store = Store::local("unused".as_ref(), Some("a secret key for this test".into()));
         let signer = CallerSigner::new(&store);
         let token = |audience: &str, caller, seconds| {
-            let parties = JwtParties { issuer: "gateway".into(), audience: audience.into() };
+            let parties =
+                JwtParties { issuer: "gateway".into(), audience: audience.into(), upstream: "up".into() };
             let now = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
             signer.token(&parties, &Caller::new(caller), now).unwrap()
         };

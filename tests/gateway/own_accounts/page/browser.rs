@@ -76,7 +76,7 @@ impl Page {
     }
 
     pub async fn save(&self, upstream: &str, name: &str, value: &str) -> Self {
-        let fields = json!({"action": "save", format!("secret.{name}"): value});
+        let fields = json!({"action": "save", format!("secret.{upstream}.{name}"): value});
         self.press(&format!("connect/{upstream}"), fields).await
     }
 

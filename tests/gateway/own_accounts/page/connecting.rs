@@ -104,7 +104,8 @@ async fn a_sign_in_that_the_issuer_has_ended_asks_to_be_reconnected() {
 async fn a_link_asks_who_opens_it_and_offers_another_person_nothing() {
     let rig = Rig::start().await;
     let gateway = with_vault(&rig, with_tokens(json!({}))).await;
-    let refusal = gateway.caller("ada", Profile::MODERN).await.invoke("vault__connect", json!({})).await;
+    let client = gateway.caller("ada", Profile::MODERN.declaring("{}")).await;
+    let refusal = client.invoke("vault__connect", json!({})).await;
     let path = text_of(&refusal["result"]).split_once(BASE).unwrap().1.split_whitespace().next().unwrap();
     let stranger = Page::default().open(&gateway.url(path)).await;
     stranger.assert_asks_who();
@@ -182,4 +183,34 @@ async fn each_request_may_go_to_another_gateway_of_the_same_store_below_a_path()
 
     at(ada.clone(), &first).press("sign-out", json!({})).await;
     ada.reloaded().await.assert_asks_who();
+}
+
+#[tokio::test]
+async fn what_is_stored_at_an_upstream_that_is_now_denied_can_still_be_disconnected() {
+    let gateway = Gateway::start(with_tokens(json!({}))).await;
+    let page = Page::of_caller(&gateway, "ada").await.save("crm", "api_key", "key-of-ada-0123").await;
+    gateway.reload(with_tokens(json!({"clients": [entry("ada", json!({"deny": ["crm"]}))]}))).await;
+    let page = page.reloaded().await;
+    assert_eq!(page.badge("crm"), "Not in use");
+    page.save("crm", "api_key", "another-key-0123").await.assert_says(404, "There is no service");
+    let page = page.press("connect/crm", json!({"action": "disconnect"})).await;
+    page.assert_says(200, "Disconnected from crm.");
+    assert_omits(&page.html, "upstream-crm");
+}
+
+#[tokio::test]
+async fn without_public_url_another_host_replaces_the_registration_and_plain_http_is_explained() {
+    let rig = Rig::start().await;
+    let gateway = with_vault(&rig, json!({"clients": [entry("ada", json!({}))]})).await;
+    let page = Page::of_caller(&gateway, "ada").await;
+    let connect_at = async |host| {
+        page.load(page.form("connect/vault", json!({"action": "connect"})).header("host", host)).await
+    };
+    for (host, registrations) in
+        [("localhost:1", 1), ("localhost:1", 1), ("localhost:2", 2), ("localhost:1", 3)]
+    {
+        assert_eq!(connect_at(host).await.status, 303);
+        assert_eq!(rig.issuer.registrations.all().len(), registrations);
+    }
+    connect_at("gw.example.com").await.assert_says(400, "public_url");
 }

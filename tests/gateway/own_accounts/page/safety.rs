@@ -40,8 +40,9 @@ async fn a_form_works_only_from_its_own_browser_origin_and_person() {
     let gateway = Gateway::start(with_tokens(json!({"allowed_origins": ["https://app.example.com"]}))).await;
     let ada = Page::of_caller(&gateway, "ada").await;
     let bob = Page::of_caller(&gateway, "bob").await;
-    let save =
-        |page: &Page| page.form("connect/crm", json!({"action": "save", "secret.api_key": "key-0123456"}));
+    let save = |page: &Page| {
+        page.form("connect/crm", json!({"action": "save", "secret.crm.api_key": "key-0123456"}))
+    };
     let bare = http_client().post(gateway.url("/account/connect/crm")).form(&[("action", "disconnect")]);
     let sign_in_as_bob = bob.form("sign-in", json!({"token": token("bob")}));
     for request in [save(&bob), bare, sign_in_as_bob] {
@@ -65,7 +66,7 @@ async fn without_authentication_the_one_caller_needs_no_sign_in_and_other_sites_
     let gateway = with_vault(&rig, json!({})).await;
     let page = Page::default().open(&gateway.url("/account")).await;
     assert_omits(&page.html, "Sign out");
-    let save = || page.form("connect/crm", json!({"action": "save", "secret.api_key": "key-0123456"}));
+    let save = || page.form("connect/crm", json!({"action": "save", "secret.crm.api_key": "key-0123456"}));
     Page::default().load(save()).await.assert_says(403, "not loaded in this browser");
     page.load(save().header("origin", "http://localhost:1"))
         .await

@@ -129,6 +129,7 @@ async fn a_pasted_jwt_must_be_for_the_whole_gateway_and_holds_while_its_key_does
 #[tokio::test]
 async fn with_a_client_at_the_outside_issuer_a_person_signs_in_there() {
     let key = Arc::new(Key::new("k", "ES256"));
+    let signer = Arc::clone(&key);
     let keys = json!({"keys": [key.jwk()]});
     let redeemed = Record::<HashMap<String, String>>::default();
     let record = redeemed.clone();
@@ -153,6 +154,8 @@ async fn with_a_client_at_the_outside_issuer_a_person_signs_in_there() {
         .route("/keys", get(async move || Json(keys)))
         .route("/token", post(issue));
     let (url, _serving) = host(router).await;
+    let claims = json!({"iss": url, "sub": "ada", "aud": RESOURCE, "exp": in_seconds(600), "scope": "mcp"});
+    let clients_token = signer.sign(&claims);
     let client = json!({"client_id": "portico", "client_secret": "the-clients-secret"});
     let oauth = json!({"issuer": url, "scopes": ["mcp"], "sign_in": client});
     let gateway =
@@ -175,4 +178,25 @@ async fn with_a_client_at_the_outside_issuer_a_person_signs_in_there() {
     ada.assert_says(200, "Connect crm");
     ada.assert_says(200, "id=\"person\">oauth:ada<");
     assert_eq!(redeemed.all()[1]["client_secret"], "the-clients-secret");
+
+    // The token of one of her clients does not open the page.
+    form.with_token(&clients_token).await.assert_says(403, "The token was refused");
+    assert_eq!(gateway.status_for_token(&clients_token).await, 200);
+
+    let left = ada.press("sign-out", json!({})).await;
+    let again = json!({"by": "provider", "signed_out": left.between("name=\"signed_out\" value=\"", "\"")});
+    assert_eq!(left.press("sign-in", again).await.answer()["prompt"], "login");
+    assert!(!asked.contains_key("prompt"));
+}
+
+#[tokio::test]
+async fn revoking_a_caller_who_has_no_grant_ends_their_sessions_and_says_so() {
+    let launch = Launch::new(with_tokens(json!({})));
+    let gateway = launch.start().await;
+    let ada = Page::of_caller(&gateway, "ada").await;
+    let revoke =
+        Launch::command(&["grants", "--revoke", "ada", "-c", launch.path("portico.yaml").to_str().unwrap()]);
+    let said = revoke.env("PORTICO_STATE_DIR", launch.path("state")).success().await;
+    assert_eq!(said.trim(), "Ended 1 session at /account.");
+    ada.reloaded().await.assert_asks_who();
 }

@@ -69,3 +69,26 @@ async fn a_waiting_request_is_for_one_person_in_one_browser_and_outlasts_a_secon
         assert!(second.load(tab.form("continue", json!({}))).await.answer().contains_key("code"));
     }
 }
+
+#[tokio::test]
+async fn every_key_that_was_typed_is_stored_whichever_button_is_pressed() {
+    let gateway = flow::start(json!({"upstreams": (["crm", "wiki", "mail"].map(keyed))})).await;
+    let step = consent(&App::new(&gateway).await, &Page::default(), "ada").await;
+    assert_eq!(
+        step.html.matches("<form").count(),
+        2,
+        "the cards share one form, and signing out has the other"
+    );
+    let two =
+        json!({"action": "save", "secret.crm.api_key": "key-for-crm", "secret.wiki.api_key": "key-for-wiki"});
+    let step = step.press("connect/crm", two).await;
+    step.assert_says(200, "Saved for crm and wiki.");
+    assert!(
+        step.press("continue", json!({"secret.mail.api_key": "key-for-mail"}))
+            .await
+            .answer()
+            .contains_key("code")
+    );
+    let page = step.open(&gateway.url("/account")).await;
+    assert_eq!(["crm", "wiki", "mail"].map(|name| page.badge(name)), ["Connected"; 3]);
+}

@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use super::{gateway_of, guarded, keyed, link_in, plain_clients, store_key};
 use crate::{
     fixture::Script,
-    harness::{Client, Profile, assert_has, assert_mentions, column, entry, merged, text_of, token},
+    harness::{
+        Client, Launch, Profile, assert_has, assert_mentions, assert_omits, column, entry, merged, text_of,
+        token,
+    },
 };
 
 /// The JSON that one of the gateway's tools answers with.
@@ -138,4 +141,36 @@ async fn a_real_tool_keeps_the_name_and_upstreams_without_a_prefix_each_have_the
     store_key(&gateway, "ada").await;
     assert_eq!(ada.tools().await, ["up__connect", "bare__connect"]);
     assert_eq!(ran(&ada, "up__connect", json!({"tool": "other"})).await, "connect");
+}
+
+#[tokio::test]
+async fn it_is_listed_if_the_view_hides_every_tool_that_is_known_and_stays_described() {
+    let up = Script::remote("up").tools(&["public"]).start().await;
+    let profiles =
+        [json!({"name": "private", "allow": ["up/get_*"]}), json!({"name": "lazy", "catalog_mode": "lazy"})];
+    let gateway = gateway_of(&up, json!({"profiles": profiles})).await;
+    let at = |path| Client::over_http(gateway.endpoint(path).with_bearer(&token("ada")), plain_clients()[0]);
+    assert_eq!(at("/mcp/private").await.tools().await, ["up__connect"]);
+    let described = answer(&at("/mcp/lazy").await, "gate_describe", json!({"name": "up__connect"})).await;
+    assert_eq!(described["name"], "up__connect");
+}
+
+#[tokio::test]
+async fn nobody_is_asked_to_connect_an_upstream_whose_tools_are_all_denied() {
+    let up = guarded(Script::remote("up")).start().await;
+    let gateway = gateway_of(&up, json!({"clients": [entry("ada", json!({"deny": ["up/*"]}))]})).await;
+    let ada = gateway.caller("ada", plain_clients()[0]).await;
+    assert_mentions(ada.invoke("up__connect", json!({})).await, "Unknown tool");
+}
+
+#[tokio::test]
+async fn the_commands_do_not_take_an_upstream_that_lists_nothing_for_one_without_tools() {
+    let up = guarded(Script::remote("up")).start().await;
+    let config = json!({"clients": [entry("ada", json!({"deny": ["up/drop"]}))], "upstreams": [keyed(&up)]});
+    let said = async |command| {
+        let output = Launch::command(&[command]).file("portico.yaml", config.to_string()).output().await;
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    assert_omits(said("doctor").await, "matches nothing");
+    assert_mentions(said("catalog").await, "up lists nothing without a person's account");
 }

@@ -4,6 +4,7 @@ mod admin;
 mod connect_tool;
 mod elicitation;
 mod links;
+mod wrong_keys;
 
 use axum::response::IntoResponse;
 use http::StatusCode;

@@ -55,6 +55,12 @@ impl Records {
         session.map(|session| session.id.as_str())
     }
 
+    /// Whether it has a token from an exchange that the store would not drop by itself yet.
+    fn has_live_exchange(&self) -> bool {
+        let session = self.session.as_ref().filter(|session| session.is_exchanged());
+        session.is_some_and(|session| session.tokens.as_ref().is_ok_and(|tokens| !tokens.life.is_due()))
+    }
+
     fn differ_from(&self, other: &Self) -> bool {
         let [own, others] =
             [self, other].map(|records| records.secrets.as_ref().map(|stored| stored.owner.since));
@@ -199,17 +205,21 @@ impl Mirror {
         }
         let mut entry = self.entries.entry(key.to_owned()).or_default();
         let before = std::mem::replace(&mut entry.records, records.clone());
-        if before.sign_in() != records.sign_in() {
+        let was_deleted = records.session.is_none() && before.has_live_exchange();
+        if before.sign_in() != records.sign_in() || was_deleted {
             std::mem::take(&mut entry.ended).cancel();
             entry.account = None;
         } else if before.session.is_some() && records.session.is_none() {
-            // A token from an exchange has expired or been deleted. Its account goes on, and gets another.
+            // A token from an exchange has expired. Its account goes on, and gets another.
             entry.account.iter().for_each(|account| account.bearer.store(None));
         }
         drop(entry);
         self.entries.remove_if(key, |_, entry| entry.is_unused());
-        if let Some(owner) =
-            records.owners().chain(before.owners()).next().filter(|_| records.differ_from(&before))
+        if let Some(owner) = records
+            .owners()
+            .chain(before.owners())
+            .next()
+            .filter(|_| was_deleted || records.differ_from(&before))
         {
             let change =
                 AccountChange { upstream: owner.upstream.clone(), caller: roster.name_of(owner).into() };

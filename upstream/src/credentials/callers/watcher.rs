@@ -123,6 +123,17 @@ async fn follow_notices(mirror: &Mirror, mut polled: SystemTime, reconfigured: &
     Ok(())
 }
 
+/// Does what [`revise_owners`] does, for a gateway that has no watcher.
+pub async fn revise_owners_once(mirror: Arc<Mirror>) {
+    let revised = async {
+        mirror.read_all().await?;
+        revise_owners(&mirror).await
+    };
+    if let Err(error) = revised.await {
+        tracing::debug!("cannot note in callers' accounts who has been removed: {error}");
+    }
+}
+
 /// Notes in the records who has been removed, so that no later caller of that name inherits them. Nothing is deleted,
 /// since a caller may have been left out by mistake.
 async fn revise_owners(mirror: &Mirror) -> Result<()> {

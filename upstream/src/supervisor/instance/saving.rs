@@ -65,7 +65,7 @@ impl<'a> ListSaver<'a> {
             }
             Some((age, StartOutcome::Failed(failure))) => {
                 if failure.ends_wait(age, startup_wait) {
-                    tracing::info!(upstream = %self.instance.name, "its last start failed, so lists do not wait for it");
+                    tracing::info!(upstream = %self.instance.name, "its last start gave no lists, so lists do not wait for it");
                     self.end_wait();
                 }
                 last_failure = Some(failure);
