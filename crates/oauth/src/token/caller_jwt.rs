@@ -179,7 +179,10 @@ mod tests {
         let key = serde_json::from_value(CallerKey::of(&store).unwrap().jwk()).unwrap();
         for (audience, caller, seconds) in [("b", "ada", 1000), ("a", "bob", 1000), ("a", "ada", 1060)] {
             let claims = Claims::signed(&token(audience, caller, seconds), Algorithm::ES256, &key).unwrap();
-            let expected = json!({"iss": "gateway", "aud": audience, "sub": caller, "iat": seconds - 30, "exp": seconds + 300});
+            let expected = json!({
+                "iss": "gateway", "aud": audience, "upstream": "up", "sub": caller,
+                "iat": seconds - 30, "exp": seconds + 300,
+            });
             assert_eq!(Value::from(claims.0), expected);
         }
     }
