@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{
-    CALLERS, UPSTREAMS,
+    CALLERS, MODERN, UPSTREAMS,
     call_log::{CallLog, ClientAction},
     conversation::Conversation,
     disconnects::{Disconnects, Leftover},
@@ -27,9 +27,9 @@ const PROFILES: [Profile; 6] = [
     Profile::LEGACY,
     Profile { revision: "2025-03-26", ..Profile::LEGACY },
     Profile { transport: Transport::Sse, ..Profile::LEGACY },
-    Profile { transport: Transport::Sse, ..Profile::MODERN },
-    Profile::MODERN,
-    Profile::MODERN,
+    Profile { transport: Transport::Sse, ..MODERN },
+    MODERN,
+    MODERN,
 ];
 
 /// Runs one client after another. The first has the profile at `index` and disconnects abruptly, so that

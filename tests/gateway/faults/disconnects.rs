@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
-    UPSTREAMS,
+    MODERN, UPSTREAMS,
     call_log::{CallLog, ClientAction},
     conversation::Conversation,
     plan::{self, Plan},
@@ -125,7 +125,7 @@ impl Disconnects {
     pub async fn finish_parked_calls(&self, gateway: &Gateway, call_log: &CallLog) {
         for (mut call, since) in self.parked.take().into_iter().rev() {
             if since.elapsed() < PARKED_CALL_LIFETIME - EXPIRY_MARGIN {
-                let client = gateway.caller(call.plan.caller, Profile::MODERN).await;
+                let client = gateway.caller(call.plan.caller, MODERN).await;
                 let responses = call.finish(&client, call_log).await;
                 call.record_outcome(call_log, ClientAction::Awaited, &responses);
             } else {
