@@ -249,12 +249,14 @@ impl GatewayKind {
             }
             _ => json!([{"name": "bench", "url": url, "relay_url": http_upstream.url("/")}]),
         };
-        let mut config = json!({"listen_addr": address, "state_dir": "state", "auth_token": TOKEN, "upstreams": upstreams});
+        let mut config = json!({"listen_addr": address, "state_dir": "state", "upstreams": upstreams});
         if self == Self::PorticoTwoCallers {
             config["clients"] = json!([{"name": "second", "token": SECOND_TOKEN}]);
         }
         if self == Self::PorticoOwnAccounts {
             add_own_accounts(&mut config, upstream);
+        } else {
+            config["auth_token"] = TOKEN.into();
         }
         if matches!(self, Self::PorticoWithJwt | Self::PorticoManyCallers) {
             config["public_url"] = issuer::RESOURCE.into();
@@ -270,7 +272,6 @@ impl GatewayKind {
 
 fn add_own_accounts(config: &mut Value, upstream: Upstream) {
     let client = |name: &str, token: &str| json!({"name": name, "token": token, "secrets": {"key": format!("{name}-key-4f9c2e7a1b8d6035")}});
-    config["auth_token"] = Value::Null;
     config["public_url"] = issuer::RESOURCE.into();
     config["clients"] = json!([client("first", TOKEN), client("second", SECOND_TOKEN)]);
     config["profiles"] = json!([{"name": "team", "allow": ["bench"]}]);
