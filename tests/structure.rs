@@ -1,4 +1,4 @@
-//! The rules that keep the source easy to follow: modules depend one way, and a type is in one file.
+//! The rules that keep the source easy to follow: modules depend one way, a type is in one file, and no test is left out.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -244,4 +244,26 @@ fn a_circle_is_found_however_its_paths_are_spelt() {
 fn an_impl_away_from_its_type_is_found() {
     let file = File::parse("a.rs", "struct A; impl A {} impl Clone for B {} impl<T> C<T> {}");
     assert_eq!(impls_of_foreign_types(&file), ["C"]);
+}
+
+/// The compiler passes over a file that no `mod` names, so the tests in it would never run.
+#[test]
+fn every_file_of_a_test_suite_is_declared_by_its_parent() {
+    // The fixture's child is a program of its own.
+    let is_root = |file: &File| file.module().is_empty() || file.path.ends_with("fixture/child.rs");
+    let mut undeclared = Vec::new();
+    for suite in ["tests/gateway", "config/tests/load"].map(Path::new) {
+        let files = files_in(suite);
+        assert!(files.len() > 1, "{} was not found", suite.display());
+        let mut declared = BTreeSet::new();
+        for file in &files {
+            declared.extend(file.items.iter().filter_map(|item| match item {
+                Item::Mod(child) => Some([file.module(), vec![child.ident.to_string()]].concat()),
+                _ => None,
+            }));
+        }
+        let left_out = files.iter().filter(|file| !is_root(file) && !declared.contains(&file.module()));
+        undeclared.extend(left_out.map(|file| suite.join(&file.path)));
+    }
+    assert!(undeclared.is_empty(), "no `mod` names these files: {undeclared:?}");
 }

@@ -1,5 +1,7 @@
 //! Each caller as themselves at an upstream.
 
+mod instances;
 pub mod page;
 mod refusals;
 mod relay;
+mod variables;

@@ -1,8 +1,6 @@
 //! `instance: auto` with several callers: each has its own child, or its own session at a remote upstream.
 
 mod children;
-#[path = "../own_accounts/instances/mod.rs"]
-mod instances;
 mod many_callers;
 mod reloading;
 mod sessions;
