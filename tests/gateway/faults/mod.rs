@@ -40,7 +40,10 @@ const CLIENTS: usize = 12;
 const CALLERS: [&str; 3] = ["ada", "bob", "eve"];
 /// Two faults in a row can expire a token and its successor, and the gateway then refuses the call. A modern client
 /// with URL elicitation would wait for a person at that point, and nobody is here to connect again.
-const MODERN: Profile = Profile { capabilities: r#"{"elicitation":{"form":{}}}"#, ..Profile::MODERN };
+const MODERN: Profile = Profile {
+    capabilities: r#"{"elicitation":{"form":{}},"sampling":{},"roots":{"listChanged":true}}"#,
+    ..Profile::MODERN
+};
 /// The one upstream that callers share by its settings.
 const SHARED_CHILD: &str = "shared-child";
 /// The upstreams that have one key for all callers. The rest get each caller's own credentials.
