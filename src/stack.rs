@@ -34,7 +34,6 @@ pub struct Stacks {
     pub accounts: Arc<Accounts>,
     pub budget: Budget,
     pub http: LatestService,
-    config: Arc<Config>,
     admin: Option<Arc<Admin>>,
     router: Router,
     pub layers: Layers,
@@ -88,20 +87,7 @@ impl Stacks {
         let gateway = Gateway::new(Arc::clone(config), parts, signer, stack, scrape);
         portico_routes::serve_replicas(&gateway);
         let http = LatestService::new(http(config, &gateway, &supervisor, None, &layers));
-        let config = Arc::clone(config);
-        Self {
-            gateway,
-            catalogs,
-            supervisor,
-            placement,
-            accounts,
-            budget,
-            http,
-            config,
-            admin: None,
-            router,
-            layers,
-        }
+        Self { gateway, catalogs, supervisor, placement, accounts, budget, http, admin: None, router, layers }
     }
 
     /// The same stacks with a web UI, for as long as the configuration has it on.
@@ -119,8 +105,7 @@ impl Stacks {
         self.accounts.reconfigure(config);
         layers.auth = layers.auth.reconfigured(&config.access, Paths::of(config));
         let stack = calls(config, &self.supervisor, &self.router, &self.accounts, layers);
-        layers.truncate.forget(config.access.dropped_since(&self.config.access));
-        self.config = Arc::clone(config);
+        layers.truncate.forget(config.access.dropped_since(&self.gateway.config().access));
         self.gateway.reconfigure(Arc::clone(config), stack);
         self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));
         self.supervisor.launcher().reconfigure(confinement::protected(config));

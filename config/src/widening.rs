@@ -13,7 +13,7 @@ use crate::{
 pub fn widenings(old: &Config, new: &Config) -> Vec<String> {
     let mut found = callers(&old.access, &new.access);
     for upstream in &new.upstreams {
-        let before = old.upstreams.iter().find(|other| other.name == upstream.name);
+        let before = old.upstream(&upstream.name);
         let ways = before.map_or(vec!["is new".into()], |before| of_upstream(before, upstream));
         found.extend(ways.iter().map(|how| format!("upstream `{}` {how}", upstream.name)));
     }

@@ -37,7 +37,7 @@ pub fn with_link(context: &RequestContext, mut error: CallError) -> CallError {
 /// A child has no way to refuse a key but to exit as it starts.
 fn may_be_a_wrong_key(context: &RequestContext, failure: &UpstreamFailure) -> bool {
     let config = &context.gateway.current().config;
-    let upstream = config.upstreams.iter().find(|known| *known.name == *failure.upstream);
+    let upstream = config.upstream(&failure.upstream);
     let has_stored_key =
         |connection: Connection| connection.secrets.iter().any(|it| it.state == SecretState::Stored);
     !matches!(context.via, Via::Stdio | Via::Admin)
@@ -77,6 +77,6 @@ pub fn version_of(connection: &Connection) -> Option<u64> {
 /// The [version](version_of) of what the caller has at an upstream.
 pub fn stored_version(context: &RequestContext, upstream: &str) -> Option<u64> {
     let config = &context.gateway.current().config;
-    let upstream = config.upstreams.iter().find(|known| known.name == upstream)?;
+    let upstream = config.upstream(upstream)?;
     version_of(&context.gateway.accounts.connection(upstream, context.caller())?)
 }

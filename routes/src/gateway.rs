@@ -117,6 +117,11 @@ impl Gateway {
         self.current.store(Arc::new(Current::new(config, stack, anonymous)));
     }
 
+    /// The configuration that is in force.
+    pub fn config(&self) -> Arc<Config> {
+        Arc::clone(&self.current.load().config)
+    }
+
     pub(crate) fn current(&self) -> Arc<Current> {
         self.current.load_full()
     }

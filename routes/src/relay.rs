@@ -45,8 +45,7 @@ pub async fn serve(
     // During a reload the view changes last, so its rules may not yet cover a relay that this configuration adds.
     let rules = config.access.restriction(context.caller().entry());
     let is_open = |name: &str| rules.as_ref().is_none_or(|rules| rules.allows_relay(name));
-    let upstream =
-        routed.and_then(|routed| config.upstreams.iter().find(|upstream| upstream.name == routed.upstream));
+    let upstream = routed.and_then(|routed| config.upstream(routed.upstream));
     let relay = upstream.and_then(|upstream| upstream.relay.as_ref());
     let idle_timeout = relay.map(|relay| relay.idle_timeout).unwrap_or_default();
     let target = upstream.filter(|upstream| relay.is_some() && is_open(&upstream.name)).map(|upstream| {

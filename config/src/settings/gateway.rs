@@ -228,6 +228,11 @@ impl Config {
         self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))
     }
 
+    /// The enabled upstream of this name.
+    pub fn upstream(&self, name: &str) -> Option<&UpstreamConfig> {
+        self.upstreams.iter().find(|upstream| upstream.name == name).map(Arc::as_ref)
+    }
+
     /// The profile of this name.
     pub fn profile(&self, name: &str) -> Option<&Profile> {
         self.profiles.iter().find(|profile| profile.name == name)

@@ -87,8 +87,7 @@ fn rows<'a>(admin: &Admin, lines: impl Iterator<Item = &'a String>) -> String {
         for text in [&mut entry.error, &mut entry.detail].into_iter().flatten() {
             *text = admin.redacted(text);
         }
-        let upstream =
-            config.upstreams.iter().find(|upstream| entry.upstream.as_ref() == Some(&upstream.name));
+        let upstream = entry.upstream.as_deref().and_then(|name| config.upstream(name));
         let renamed =
             upstream.zip(entry.tool.as_ref()).and_then(|(upstream, tool)| upstream.tools.rename.get(tool));
         Line { entry: &entry, renamed }.render().ok()

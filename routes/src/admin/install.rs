@@ -182,8 +182,7 @@ fn updates(admin: &Admin, sent: &mut HashMap<String, (u64, usize)>) -> Vec<Value
 
 async fn start(admin: AdminState, login: Login, Path(name): Path<String>) -> Result<Done> {
     let config = admin.config();
-    let install_of =
-        |name: &str| config.upstreams.iter().find(|upstream| upstream.name == name)?.install.as_ref();
+    let install_of = |name: &str| config.upstream(name)?.install.as_ref();
     let install =
         install_of(&name).ok_or_else(|| AdminError::not_found("No such upstream has install commands."))?;
     let cancel = admin.gateway.drain.closing.child_token();

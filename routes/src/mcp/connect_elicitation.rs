@@ -162,7 +162,7 @@ async fn lacks_account(context: &RequestContext, upstream: &str) -> bool {
     let gateway = &context.gateway;
     gateway.accounts.loaded().await;
     let config = &gateway.current().config;
-    let upstream = config.upstreams.iter().find(|known| known.name == upstream);
+    let upstream = config.upstream(upstream);
     let credentials = upstream.map(|upstream| gateway.accounts.credentials(upstream, context.caller()));
     credentials.is_some_and(|credentials| credentials.is_err_and(|error| error.needs_account()))
 }

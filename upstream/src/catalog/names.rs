@@ -18,7 +18,7 @@ pub fn merged(config: &UpstreamConfig, separator: &str, kind: ListKind, name: &s
 
 /// The name under which clients get a tool. An upstream that is no longer configured is taken to have had the default prefix.
 pub fn merged_tool_name_in(config: &Config, upstream: &str, tool: &str) -> String {
-    match config.upstreams.iter().find(|configured| configured.name == upstream) {
+    match config.upstream(upstream) {
         Some(upstream) => merged(upstream, &config.separator, ListKind::Tools, tool),
         None => prefixed(upstream, &config.separator, tool),
     }

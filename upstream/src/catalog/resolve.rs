@@ -81,7 +81,7 @@ pub fn with_own_name(lookup: &Lookup<'_>, mut resolved: Resolved) -> Resolved {
 
 fn own_name(config: &Config, upstream: &str, name: &Json) -> Option<Json> {
     let name = name.string()?;
-    let upstream = config.upstreams.iter().find(|other| other.name == upstream)?;
+    let upstream = config.upstream(upstream)?;
     let renamed = upstream.tools.rename.iter().find(|(_, renamed)| **renamed == name);
     let own = renamed.map(|(own, _)| own.as_str());
     own.or_else(|| names::after_prefix(&upstream.prefix, &config.separator, &name)).map(Json::from)

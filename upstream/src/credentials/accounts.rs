@@ -112,7 +112,7 @@ impl Accounts {
     /// The gateway's own account at one of a configuration's upstreams, or why that upstream has none.
     pub fn named(&self, config: &Config, upstream: &str) -> Result<Arc<Account>, AccountError> {
         let name = printable(upstream, 100);
-        let found = config.upstreams.iter().find(|known| known.name == upstream);
+        let found = config.upstream(upstream);
         let found =
             found.ok_or_else(|| AccountError(format!("there is no enabled upstream named `{name}`")))?;
         let why = match &found.launch {
