@@ -87,7 +87,9 @@ async fn every_call_ends_once_and_nothing_is_left_behind() {
     let rig = Rig::with(oauth_script, json!({})).await;
     fixtures.push(rig.upstream);
     let mut injector = FaultInjector::new(fixtures, Credentials::new(rig.issuer));
-    let mut gateway = Launch::new(injector.base_config()).trusting(&authority).start_logging_to("log").await;
+    // The allocator would keep freed pages for a while, and the resident set would vary with how many there are.
+    let launch = Launch::new(injector.base_config()).env("MIMALLOC_PURGE_DELAY", "0");
+    let mut gateway = launch.trusting(&authority).start_logging_to("log").await;
     credentials::connect_accounts(&gateway).await;
     let mut rng = Rng::with_seed(seed);
     let disconnects = Disconnects::default();
