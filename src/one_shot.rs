@@ -23,7 +23,7 @@ impl OneShotGateway {
     pub fn new(mut config: Config) -> anyhow::Result<Self> {
         config.upstreams.iter_mut().for_each(|upstream| Arc::make_mut(upstream).restart = Restart::NEVER);
         // Nobody authenticates, so there is no reason to reach the issuer.
-        config.access.oauth = None;
+        Arc::make_mut(&mut config.access).oauth = None;
         Ok(Self {
             redactor: Arc::new(redaction::redactor(&config)?),
             has_one_client: config.transport == Transport::Stdio,

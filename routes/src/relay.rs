@@ -159,7 +159,7 @@ mod tests {
     #[tokio::test]
     async fn a_relay_that_a_reload_adds_and_forbids_is_closed_before_the_views_have_followed() {
         let mut config = Config::clone(&context().gateway.current().config);
-        config.access.policies.insert("team".into(), Arc::default());
+        Arc::make_mut(&mut config.access).policies.insert("team".into(), Arc::default());
         let gateway = gateway(config.clone());
         let operator = RequestContext::of_stdio(&gateway);
 
@@ -173,7 +173,9 @@ mod tests {
         };
         Arc::make_mut(&mut config.upstreams[0]).relay = Some(relay);
         let rules = Rules { allow: None, deny: vec!["up".into()] };
-        config.access.policies.insert("team".into(), Arc::new(Policy { rules, ..Policy::default() }));
+        Arc::make_mut(&mut config.access)
+            .policies
+            .insert("team".into(), Arc::new(Policy { rules, ..Policy::default() }));
         let stack = tower::service_fn(async |call: Call| call.target.and(Err(CallError::Cancelled)));
         gateway.reconfigure(Arc::new(config), CallService::new(stack));
 

@@ -70,7 +70,7 @@ declare! {
         }
 
         /// Who may call. Empty over stdio, where the one caller is whoever started the gateway.
-        access: Access { read: access::read(table, transport, public_url.as_ref())?; reload: in_place; }
+        access: Arc<Access> { read: access::read(table, transport, public_url.as_ref())?.into(); reload: in_place; }
         /// A token with full access.
         auth_token { shape: Text; part_of: access; }
         /// Serve beyond loopback with no authentication.

@@ -1,6 +1,9 @@
 //! What follows for the rest of the config when an upstream gets each caller's own credential or identity.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{Field, Scope, Table};
 use crate::{
@@ -142,7 +145,7 @@ pub(crate) fn apply_needs(config: &mut Config) {
             .patterns
             .push(format!("{CALLER_JWT_PREFIX}[A-Za-z0-9_-]*(?:\\.[A-Za-z0-9_-]+){{0,2}}"));
     }
-    if let Some(oauth) = &mut config.access.oauth {
+    if let Some(oauth) = &mut Arc::make_mut(&mut config.access).oauth {
         if let Some(provider) = oauth.login.as_mut().and_then(|login| login.oidc.as_mut()) {
             provider.kept = kept.clone();
         }

@@ -46,7 +46,7 @@ fn an_allow_key_with_nothing_under_it_allows_nothing() {
 
 #[test]
 fn oauth_comes_from_the_file_or_from_variables_and_must_be_complete() {
-    let from_file = Machine::yaml(OAUTH).load().config.access.oauth.unwrap();
+    let from_file = Machine::yaml(OAUTH).load().config.access.oauth.clone().unwrap();
     assert_eq!(from_file.resource.as_str(), "https://gw.example.com/a/mcp");
     let machine = Machine::json("{}").var("MCP_OAUTH_ENABLED", "true");
     machine.fails_with("OAUTH_ISSUER");
@@ -55,7 +55,7 @@ fn oauth_comes_from_the_file_or_from_variables_and_must_be_complete() {
     let machine = machine.var("MCP_PUBLIC_URL", "https://gw.example.com/a");
     assert_eq!(machine.load().config.access.oauth, Some(from_file));
     let machine = machine.var("OAUTH_JWKS_URI", "https://id.example.com/keys");
-    assert_eq!(machine.load().config.access.oauth.unwrap().jwks_uri.unwrap().path(), "/keys");
+    assert_eq!(machine.load().config.access.oauth.clone().unwrap().jwks_uri.unwrap().path(), "/keys");
     machine.var("MCP_OAUTH_ENABLED", "false").fails_with("there is no authentication");
     Machine::yaml(OAUTH).var("MCP_OAUTH_ENABLED", "maybe").fails_with("true or false");
 }

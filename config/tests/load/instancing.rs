@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use portico_config::{Access, Instancing};
 use portico_protocol::Caller;
 
@@ -13,7 +15,7 @@ fn machine(access: &str, upstream: &str) -> Machine {
     Machine::yaml(&format!("public_url: http://localhost\n{access}\nupstreams: [{{name: a, {upstream}}}]"))
 }
 
-fn access(access: &str) -> Access {
+fn access(access: &str) -> Arc<Access> {
     machine(access, "command: x").load().config.access
 }
 

@@ -149,8 +149,8 @@ fn a_callers_token_is_kept_only_for_an_exchange() {
     let upstream =
         "{ name: a, url: 'https://h', oauth: { grant: token_exchange, client_id: c, issuer: 'https://i' } }";
     let config = Machine::yaml(&format!("{ISSUER}\nupstreams: [{upstream}]")).load().config;
-    assert!(config.access.oauth.unwrap().kept.token);
-    assert!(!Machine::yaml(ISSUER).load().config.access.oauth.unwrap().kept.token);
+    assert!(config.access.oauth.clone().unwrap().kept.token);
+    assert!(!Machine::yaml(ISSUER).load().config.access.oauth.clone().unwrap().kept.token);
 }
 
 #[test]

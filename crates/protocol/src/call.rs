@@ -78,6 +78,17 @@ impl Call {
         }
     }
 
+    /// Like [`Self::without_payload`], for a holder that outlasts the request. It shares no bytes with the request,
+    /// since any of those would keep the whole of its connection's buffer in memory.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        let mut call = self.without_payload();
+        call.asked_for = self.asked_for.as_ref().map(Json::detached);
+        call.client.info = self.client.info.as_ref().map(Json::detached);
+        call.request_id = self.request_id.detached();
+        call
+    }
+
     /// The upstream that it is for, even if that one is down.
     pub fn upstream(&self) -> Option<&Arc<str>> {
         match &self.target {

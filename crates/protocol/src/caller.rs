@@ -195,6 +195,11 @@ impl RequestId {
         (is_plain && (1..=128).contains(&value.len())).then(|| Self(value.clone()))
     }
 
+    /// A copy that does not keep the rest of its request's head in memory.
+    pub(crate) fn detached(&self) -> Self {
+        Self(HeaderValue::from_bytes(self.0.as_bytes()).expect("the bytes come from a header's value"))
+    }
+
     /// The id as text.
     pub fn as_str(&self) -> &str {
         self.0.to_str().unwrap_or_default()

@@ -52,7 +52,7 @@ use crate::Gateway;
 pub struct AuthServer {
     gateway: Arc<Gateway>,
     config: Arc<Config>,
-    access: Access,
+    access: Arc<Access>,
     oauth: OAuth,
     login: Login,
     clients: Clients,
@@ -69,7 +69,7 @@ impl AuthServer {
     /// The authorization server, if `login` is set.
     pub fn new(gateway: &Arc<Gateway>) -> Option<Arc<Self>> {
         let config = Arc::clone(&gateway.current().config);
-        let access = config.access.clone();
+        let access = Arc::clone(&config.access);
         let (oauth, login) = access.oauth.clone().zip(access.login().cloned())?;
         let callback = format!("{}/oauth/callback", oauth.issuer);
         Some(Arc::new(Self {

@@ -267,14 +267,16 @@ mod tests {
     fn a_reload_during_a_lookup_narrows_the_view_that_the_call_carries() {
         let sources = Sources::new(Process { state_dir: Some("/unused".into()), ..Process::default() });
         let mut config = load_single(&sources, "up", "unused".into(), Vec::new()).unwrap().config;
-        config.access.policies.insert("team".into(), Arc::default());
+        Arc::make_mut(&mut config.access).policies.insert("team".into(), Arc::default());
         let catalogs = Catalogs::new(Arc::new(config.clone()));
         let caller = Caller::with_entry("ada", Some("team"));
         let lookup = catalogs.lookup(&caller, None, Era::Legacy);
         assert!(lookup.view.permits("up", ListKind::Tools));
 
         let rules = Rules { allow: None, deny: vec!["up".into()] };
-        config.access.policies.insert("team".into(), Arc::new(Policy { rules, ..Policy::default() }));
+        Arc::make_mut(&mut config.access)
+            .policies
+            .insert("team".into(), Arc::new(Policy { rules, ..Policy::default() }));
         catalogs.reconfigure(Arc::new(config), Vec::new());
         assert!(!lookup.into_view().permits("up", ListKind::Tools));
     }

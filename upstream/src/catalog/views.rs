@@ -196,7 +196,9 @@ mod tests {
         let mut config = load_single(&sources, "up", "unused".into(), Vec::new()).unwrap().config;
         for &(entry, denied) in denials {
             let rules = Rules { allow: None, deny: vec![denied.into()] };
-            config.access.policies.insert(entry.into(), Arc::new(Policy { rules, ..Policy::default() }));
+            Arc::make_mut(&mut config.access)
+                .policies
+                .insert(entry.into(), Arc::new(Policy { rules, ..Policy::default() }));
         }
         let rules = Rules { allow: None, deny: vec!["up/drop".into()] };
         let catalog_mode = CatalogMode::Lazy;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use portico_config::Config;
+use portico_config::Access;
 use portico_protocol::{Call, CallError, Json, Method, Object, Reply, RpcError, Target};
 use portico_telemetry::Incident;
 use tokio::time::{sleep, timeout};
@@ -38,10 +38,10 @@ pub async fn subscribe(destinations: Arc<Destinations>, call: Call) -> Result<Re
     }
     let uri = call.asked_for.as_ref().and_then(Json::string).map_or(target.name.clone(), String::from);
     if !listener.is_subscribed(&uri) {
-        let config = destinations.supervisor.config();
+        let access = Arc::clone(&destinations.supervisor.config().access);
         let delivery = open(&destinations, &listener, &call).await?;
-        let call = call.without_payload();
-        let renewer = Renewer { destinations, listener: Arc::downgrade(&listener), call, target, config };
+        let call = call.detached();
+        let renewer = Renewer { destinations, listener: Arc::downgrade(&listener), call, target, access };
         let task = AbortOnDropHandle::new(tokio::spawn(renewer.run(delivery, uri.clone())));
         listener.keep_subscription(&uri, Box::new(task)).map_err(CallError::Invalid)?;
     }
@@ -69,8 +69,8 @@ struct Renewer {
     listener: Weak<Listener>,
     call: Call,
     target: Arc<Target>,
-    /// The configuration that admitted the caller.
-    config: Arc<Config>,
+    /// The settings that admitted the caller. The rest of that configuration is not kept past a reload.
+    access: Arc<Access>,
 }
 
 impl Renewer {
@@ -102,8 +102,8 @@ impl Renewer {
         let config = supervisor.config();
         // The client of a replica that is stopping is subscribed again where it opens its next stream.
         placement.as_ref().is_none_or(|placement| !placement.is_leaving())
-            && config.upstreams.iter().any(|upstream| *upstream.name == *self.target.upstream)
+            && config.upstream(&self.target.upstream).is_some()
             && catalogs.scope(&self.call.caller, &self.target.upstream).is_some()
-            && !config.access.dropped_since(&self.config.access)(&self.call.caller)
+            && !config.access.dropped_since(&self.access)(&self.call.caller)
     }
 }

@@ -12,7 +12,7 @@ const UNLISTED_KINDS: [&str; 4] = [Login::OIDC, "oauth:", "oauth-client:", "admi
 
 #[derive(Default)]
 pub struct Roster {
-    pub access: Access,
+    pub access: Arc<Access>,
     pub upstreams: Vec<Arc<UpstreamConfig>>,
     /// The callers with a token or a password in the configuration, by name.
     listed: HashMap<String, Listed>,
@@ -27,7 +27,7 @@ struct Listed {
 
 impl Roster {
     pub fn of(config: &Config) -> Self {
-        let access = config.access.clone();
+        let access = Arc::clone(&config.access);
         let tokens = access.tokens.iter().map(|token| (token.caller.clone(), hex::encode(token.sha256)));
         let users = access.login().into_iter().flat_map(|login| &login.users);
         let users = users.map(|user| ([Login::USER, &user.name].concat(), user.password_hash.clone()));
