@@ -1,7 +1,7 @@
 //! The gateway's own log, which goes to standard error because standard output may carry MCP.
 //!
 //! All text passes through here, so this is where it is redacted and made printable, and where incidents
-//! branch off to the journal.
+//! branch off to the journal and to `notify`.
 
 use std::{
     backtrace::{Backtrace, BacktraceStatus},
@@ -19,6 +19,7 @@ use portico_telemetry::{
     journal::{Events, Occurrence},
     stderr,
 };
+use portico_webhooks::Notifier;
 use tracing::{
     Level, Metadata, Subscriber,
     field::{Field, Visit},
@@ -29,7 +30,12 @@ use tracing_subscriber::{Layer, layer::Context, prelude::*};
 const MAX_MESSAGE_CHARS: usize = 5000;
 const MAX_FIELD_CHARS: usize = 300;
 
-pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) -> io::Result<()> {
+pub fn start(
+    config: &Config,
+    redactor: Arc<Redactor>,
+    events: Arc<Events>,
+    notifier: Notifier,
+) -> io::Result<()> {
     let level = match config.log_level {
         LogLevel::Off => LevelFilter::OFF,
         LogLevel::Error => LevelFilter::ERROR,
@@ -39,7 +45,7 @@ pub fn start(config: &Config, redactor: Arc<Redactor>, events: Arc<Events>) -> i
         LogLevel::Trace => LevelFilter::TRACE,
     };
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let log = Log { level, format: config.log_format, colour, redactor, events };
+    let log = Log { level, format: config.log_format, colour, redactor, events, notifier };
     let notices = log.clone();
     stderr::start(move |count| {
         let message = format!("standard error was not being read, so {count} lines were dropped here");
@@ -72,11 +78,24 @@ struct Log {
     colour: bool,
     redactor: Arc<Redactor>,
     events: Arc<Events>,
+    notifier: Notifier,
 }
 
 impl Log {
     fn blank_line(&self) -> Line<'_> {
         Line { redactor: &self.redactor, message: String::new(), fields: Vec::new(), is_awaited: false }
+    }
+
+    /// Passes an incident on to the journal and to `notify`, and returns whether it is not a repeat.
+    fn record_incident(&self, line: &Line<'_>) -> bool {
+        let occurrence = line.occurrence();
+        if line.is_awaited {
+            self.events.write(&occurrence, 1);
+        } else if !self.events.record(&occurrence) {
+            return false;
+        }
+        self.notifier.offer(&occurrence);
+        true
     }
 
     fn render(&self, line: &Line<'_>, level: Level) -> String {
@@ -109,12 +128,7 @@ impl<S: Subscriber> Layer<S> for Log {
         let level = *event.metadata().level();
         let mut line = self.blank_line();
         event.record(&mut line);
-        let is_first = event.metadata().target() != Incident::TARGET
-            || line.is_awaited
-            || self.events.record(&line.occurrence());
-        if line.is_awaited {
-            self.events.write(&line.occurrence(), 1);
-        }
+        let is_first = event.metadata().target() != Incident::TARGET || self.record_incident(&line);
         if is_first && level <= self.level {
             stderr::write(self.render(&line, level).as_bytes());
         }
@@ -198,7 +212,14 @@ mod tests {
     fn the_global_level_rules_out_debug_events_but_never_incidents() {
         let hint = |level| {
             let events = Arc::new(Events::new(Journal::unwritten()));
-            let log = Log { level, format: LogFormat::Text, colour: false, redactor: Arc::default(), events };
+            let log = Log {
+                level,
+                format: LogFormat::Text,
+                colour: false,
+                redactor: Arc::default(),
+                events,
+                notifier: Notifier::default(),
+            };
             Subscriber::max_level_hint(&tracing_subscriber::registry().with(log)).unwrap()
         };
         let hints = [LevelFilter::OFF, LevelFilter::INFO, LevelFilter::DEBUG].map(hint);

@@ -39,6 +39,10 @@ enum Command {
     Call(commands::call::Arguments),
     /// Show how much of a model's context the tools take
     Catalog(commands::catalog::Arguments),
+    /// Show the tools that have changed since they were pinned, or accept that
+    Pins(commands::pins::Arguments),
+    /// List the calls that wait for a person, or answer one
+    Approvals(commands::approvals::Arguments),
     /// Sign in to an upstream that needs OAuth
     Login(commands::login::Arguments),
     /// Forget the sign-in to an upstream, and revoke its tokens
@@ -89,6 +93,8 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => commands::doctor::run(arguments),
         Command::Call(arguments) => commands::call::run(arguments),
         Command::Catalog(arguments) => commands::catalog::run(arguments),
+        Command::Pins(arguments) => commands::pins::run(arguments),
+        Command::Approvals(arguments) => commands::approvals::run(arguments),
         Command::Login(arguments) => commands::login::run(arguments),
         Command::Logout(arguments) => commands::login::logout(arguments),
         Command::Logs(arguments) => commands::logs::run(arguments),

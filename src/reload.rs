@@ -7,6 +7,7 @@ use portico_config::{Config, Input, Secrets, Sources, Supplied, Warning};
 use portico_routes::{Admin, ReloadCommand, ReloadReply};
 use portico_telemetry::Incident;
 use portico_upstream::ReloadDiff;
+use portico_webhooks::Notifier;
 use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 
 use crate::{output, redaction, stack::Stacks};
@@ -51,6 +52,7 @@ pub struct Reloader {
     pub supplied: Supplied,
     pub admin: Arc<Admin>,
     pub stacks: Stacks,
+    pub notifier: Notifier,
 }
 
 impl Reloader {
@@ -106,6 +108,7 @@ impl Reloader {
         let widened = portico_config::widenings(&self.config, &loaded.config);
         let config = Arc::new(loaded.config);
         let ReloadDiff { started, restarted, stopped } = self.stacks.reconfigure(&config)?;
+        self.notifier.reconfigure(&config);
         self.config = config;
         self.supplied = loaded.supplied;
         report(&loaded.warnings);

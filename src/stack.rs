@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::response::IntoResponse;
+use portico_approvals::Approvals;
 use portico_config::{Config, Paths};
 // Every layer's module, so that adding a layer takes one line below.
 use portico_middleware::*;
@@ -46,6 +47,7 @@ pub struct Layers {
     pub metrics: metrics::MetricsLayer,
     trace: trace::TraceLayer,
     payloads: payloads::PayloadLayer,
+    approvals: Approvals,
     rate: Arc<rate::RateLimiters>,
     concurrency: Arc<concurrency::ConcurrencyLimiters>,
     truncate: truncate::TruncateLayer,
@@ -64,6 +66,7 @@ impl Stacks {
             metrics: metrics::MetricsLayer::new(),
             trace: trace::TraceLayer::new(telemetry.tracer(), redactor()),
             payloads: payloads::PayloadLayer::new(telemetry.payloads.clone(), redactor()),
+            approvals: Approvals::new(store.clone()),
             rate: rate::RateLimiters::new(replicas()),
             concurrency: concurrency::ConcurrencyLimiters::new(replicas()),
             truncate: truncate::TruncateLayer::new(replicas()),
@@ -171,6 +174,9 @@ fn calls(
         // The caller's own limits are outside the upstream's, so a call that they refuse uses none of the upstream's.
         .layer(layers.rate.layer(LimitScope::callers(config)))
         .layer(layers.concurrency.layer(LimitScope::callers(config)))
+        // Inside the caller's limits, which then bound how often a person or a webhook is asked. Outside the upstream's, so
+        // that a call which a rule stops uses none of those.
+        .layer(rules::RulesLayer::new(config, layers.approvals.clone(), Arc::clone(&layers.redactor)))
         // Rate is outside concurrency, so that a call which waits for a token holds no slot meanwhile.
         .layer(layers.rate.layer(LimitScope::Upstream))
         .layer(layers.concurrency.layer(LimitScope::Upstream))

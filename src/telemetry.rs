@@ -11,6 +11,7 @@ use portico_config::Config;
 use portico_net::{Proxy, client_builder};
 use portico_protocol::redact::Redactor;
 use portico_telemetry::journal::{Events, Journal, Writer};
+use portico_webhooks::Notifier;
 
 use crate::{logging, redaction};
 
@@ -23,6 +24,7 @@ pub struct Telemetry {
     pub payloads: Option<Journal>,
     pub metrics: PrometheusHandle,
     pub events: Arc<Events>,
+    pub notifier: Notifier,
     spans: Option<SdkTracerProvider>,
     _writers: [Option<Writer>; 2],
 }
@@ -37,10 +39,11 @@ impl Telemetry {
         let (payloads, payload_writer) =
             config.debug_payload_log.clone().map(|path| open(Some(path))).transpose()?.unzip();
         let events = Arc::new(Events::new(journal.clone()));
-        logging::start(config, Arc::clone(&redactor), Arc::clone(&events))?;
+        let notifier = Notifier::new(config);
+        logging::start(config, Arc::clone(&redactor), Arc::clone(&events), notifier.clone())?;
         let spans = span_export()?;
         let _writers = [Some(writer), payload_writer];
-        Ok(Self { redactor, journal, payloads, metrics, events, spans, _writers })
+        Ok(Self { redactor, journal, payloads, metrics, events, notifier, spans, _writers })
     }
 
     /// Telemetry that records nothing.
@@ -51,6 +54,7 @@ impl Telemetry {
             payloads: None,
             metrics: PrometheusBuilder::new().build_recorder().handle(),
             events: Arc::new(Events::new(Journal::unwritten())),
+            notifier: Notifier::default(),
             spans: None,
             _writers: [None, None],
         }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The paths of the gateway's credentials. `*` is every item of a list, or every member of a map.
-const GATEWAY_CREDENTIALS: [&str; 12] = [
+const GATEWAY_CREDENTIALS: [&str; 16] = [
     "auth_token",
     "secret_key",
     "redis_url",
@@ -27,6 +27,10 @@ const GATEWAY_CREDENTIALS: [&str; 12] = [
     "login/oidc/client_id",
     "login/oidc/client_secret",
     "redact/values/*",
+    "rules/*/url",
+    "rules/*/secret",
+    "notify/url",
+    "notify/secret",
 ];
 const UPSTREAM_CREDENTIALS: [&str; 6] =
     ["url", "relay_url", "headers/*", "relay_headers/*", "oauth/client_id", "oauth/client_secret"];

@@ -30,8 +30,10 @@ mod isolation;
 mod load;
 mod loaded;
 mod locate;
+mod lock;
 mod mcp_servers;
 mod paths;
+mod pins;
 mod report;
 mod secrets;
 mod settings;
@@ -49,20 +51,22 @@ pub use host_pattern::{HostPattern, Hosts, host_of, parse_host};
 pub use isolation::Isolation;
 pub use load::{load, load_single, skill_file};
 pub use loaded::{Loaded, Supplied};
+pub use lock::Lock;
 pub use paths::{
     ACCOUNT, ACCOUNT_SIGNED_IN, AccountHandler, Area, Handler, ISSUER_METADATA, OAuthHandler, Paths,
-    ROUTE_TABLE, Route, Routed,
+    ROUTE_TABLE, Route, Routed, request_url,
 };
+pub use pins::{PinKey, Pins};
 pub use portico_protocol::{CatalogMode, Limits, Rate, Retry, Rules, glob};
 use report::Result;
 pub use report::{ConfigError, Warning};
 pub use secrets::Secrets;
 pub use settings::{
-    Access, Admin, Allow, ClaimRule, ClaimValues, ClientCapabilities, Command, CommandTemplate, Config,
-    Confinement, GOOGLE, GrantType, HealthChecks, Install, Instancing, IssuerSignIn, Kept, Launch, LogFormat,
-    LogLevel, Login, Metrics, OAuth, Password, Policy, Profile, Protocol, Provider, RESOURCE_METADATA, Relay,
-    Remote, RemoteKind, Restart, Sandbox, Sessions, StaticToken, Tls, ToolRules, Transport, UpstreamConfig,
-    UpstreamOAuth, User, json_schema,
+    Access, Action, Admin, Allow, CallRule, ClaimRule, ClaimValues, ClientCapabilities, Command,
+    CommandTemplate, Config, Confinement, GOOGLE, GrantType, HealthChecks, Install, Instancing, IssuerSignIn,
+    Kept, Launch, LogFormat, LogLevel, Login, Metrics, Notify, OAuth, Password, PinMode, Policy, Profile,
+    Protocol, Provider, RESOURCE_METADATA, Relay, Remote, RemoteKind, Restart, Sandbox, Sessions,
+    StaticToken, Tls, ToolRules, Transport, UpstreamConfig, UpstreamOAuth, User, Webhook, json_schema,
 };
 pub use sources::{Process, Sources, check_folder, create_private_folder};
 pub use template::{

@@ -11,7 +11,7 @@ use crate::{
     bare_variables,
     document::{self, Drafts, Entry, Node, Value, input},
     env_files::{self, Located},
-    exposure,
+    exposure, lock,
     mcp_servers::{
         self, Dialect,
         client_file::{self, ClientFile},
@@ -46,6 +46,8 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     scope.serves = sources.serves;
     scope.signs_callers = settings::mentions(&root, "${caller.jwt}");
     scope.uses_store = sources.serves
+        || sources.uses_store
+        || settings::asks_people(&root)
         || scope.signs_callers
         || settings::mentions(&root, "${caller.secrets.")
         || mcp_servers::has_upstream_oauth(&root);
@@ -66,6 +68,7 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     if let Some(profile) = &sources.profile {
         config.keep_to_profile(profile)?;
     }
+    config.lock = Arc::new(lock::load(&config, &path, &scope, &mut inputs)?);
     let env_inputs = &inputs[..env_file_count];
     let is_open = sources.serves && config.transport == Transport::Http && !config.access.is_required();
     if is_open && !config.allow_unauthenticated && sources.env_file.is_empty() {

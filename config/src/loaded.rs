@@ -75,7 +75,8 @@ impl Loaded {
                 None if !path.exists() => "gone",
                 _ => continue,
             };
-            let remedy = if path.extension().is_some_and(|end| end == "json") { "{}" } else { "a comment" };
+            let is_json = path.extension().is_some_and(|end| end == "json" || end == "lock");
+            let remedy = if is_json { "{}" } else { "a comment" };
             return Err(ConfigError::new(format_args!(
                 "{} is {state}; if that is meant, leave {remedy} in it, or restart",
                 path.display()

@@ -13,6 +13,8 @@ pub const ACCOUNT: &str = "/account";
 /// Where an issuer sends back a person who signs in to that page.
 pub const ACCOUNT_SIGNED_IN: &str = "/account/signed-in";
 
+/// The pages on which people confirm and approve calls are below this.
+const ACCOUNT_REQUESTS: &str = "/account/requests";
 const MCP: &str = "/mcp";
 const TOOLS: &str = "/tools";
 const RELAY: &str = "/http";
@@ -51,10 +53,16 @@ pub const ROUTE_TABLE: &[Route] = &[
     route(ACCOUNT_SIGNED_IN, Area::Account, Handler::Account(AccountHandler::SignedIn)),
     route("/account/sign-out", Area::Account, Handler::Account(AccountHandler::SignOut)),
     subtree("/account/connect", Area::Account, Handler::Account(AccountHandler::Connect)),
+    subtree(ACCOUNT_REQUESTS, Area::Account, Handler::Account(AccountHandler::Request)),
     route("/account/callback", Area::Account, Handler::Account(AccountHandler::Callback)),
     route("/account/continue", Area::Account, Handler::Account(AccountHandler::Continue)),
     subtree("/account/assets", Area::Account, Handler::Account(AccountHandler::Assets)),
 ];
+
+/// The page on which a request for consent is answered, at a gateway with this URL.
+pub fn request_url(gateway_url: &str, id: &str) -> String {
+    format!("{}{ACCOUNT_REQUESTS}/{id}", gateway_url.trim_end_matches('/'))
+}
 
 /// A row of the [`ROUTE_TABLE`].
 pub struct Route {
@@ -109,6 +117,7 @@ pub enum AccountHandler {
     SignedIn,
     SignOut,
     Connect,
+    Request,
     Callback,
     Continue,
     Assets,

@@ -28,6 +28,8 @@ pub struct Sources {
     /// Whether clients will be served. If not, the listener's settings and the callers' credentials are left
     /// unread, so they need not be usable.
     pub serves: bool,
+    /// Whether the settings that open the store are read even so.
+    pub uses_store: bool,
     /// The surroundings.
     pub process: Process,
 }
@@ -42,6 +44,7 @@ impl Sources {
             stdio: false,
             profile: None,
             serves: true,
+            uses_store: false,
             process,
         }
     }

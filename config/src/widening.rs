@@ -2,11 +2,11 @@
 //!
 //! Patterns are compared as text, so a change that may widen access is reported as if it did.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use crate::{
-    Access, CallerValues, Config, Confinement, HostPattern, Instancing, Launch, Login, OAuth, Policy, Rules,
-    Sandbox, UpstreamConfig, glob,
+    Access, Action, CallRule, CallerValues, Config, Confinement, HostPattern, Instancing, Launch, Login,
+    OAuth, PinMode, Policy, Rules, Sandbox, UpstreamConfig, glob,
 };
 
 /// One phrase for each way in which `new` is more open than `old`. None holds a secret.
@@ -36,9 +36,24 @@ pub fn widenings(old: &Config, new: &Config) -> Vec<String> {
         (!has_terminal(old) && has_terminal(new), "the admin UI's terminal is on"),
         (gains(&old.allowed_hosts, &new.allowed_hosts), "`allowed_hosts` has more names"),
         (gains(&old.allowed_origins, &new.allowed_origins), "`allowed_origins` has more origins"),
+        (stop_less(&old.rules, &new.rules), "`rules` may let more calls through"),
         (old.secrets.in_results && !new.secrets.in_results, "results are no longer redacted"),
     ]));
     found
+}
+
+/// The first rule that matches decides. So the old ones stop all that they did only if each is unchanged, they keep their
+/// order, and any new rule before one of them denies.
+fn stop_less(old: &[Arc<CallRule>], new: &[Arc<CallRule>]) -> bool {
+    let mut rest = new.iter();
+    let mut old = old.iter();
+    while old.clone().any(|rule| rule.action != Action::Allow) {
+        let wanted = old.next();
+        if rest.find(|rule| Some(*rule) == wanted || rule.action != Action::Deny) != wanted {
+            return true;
+        }
+    }
+    false
 }
 
 fn callers(old: &Access, new: &Access) -> Vec<String> {
@@ -161,6 +176,7 @@ fn of_upstream(old: &UpstreamConfig, new: &UpstreamConfig) -> Vec<String> {
         (shows_more && !hides_all, "shows more tools"),
         (old.relay.is_none() && new.relay.is_some(), "has a relay"),
         (is_newly_shared, "is shared by all callers"),
+        (old.pins == PinMode::Enforce && new.pins != PinMode::Enforce, "is no longer held to its pins"),
         (asks_more, "may ask more of clients"),
     ]);
     found.extend(of_identity(old, new));

@@ -121,13 +121,18 @@ impl Audit {
     fn record(&self, call: &Call, [request_bytes, result_bytes]: [u64; 2], outcome: &Outcome) {
         // A resource's URI is an argument in all but name, so it stays out.
         let asked_for = call.method.listed_kind().and(call.asked_for.as_ref());
-        let tool = call.listed_name().map(Cow::Borrowed).or_else(|| asked_for.and_then(Json::string));
+        let forbidden = call.forbidden.as_deref();
+        let own_name = call.listed_name().or(call.method.listed_kind().and(forbidden).map(|it| &*it.name));
+        let tool = own_name.map(Cow::Borrowed).or_else(|| asked_for.and_then(Json::string));
         let relayed = outcome.as_ref().ok().filter(|_| call.method.is_relayed());
         let status = relayed.and_then(|result| result.get("status")?.read());
         let error = match outcome {
             Ok(result) => result.flag("isError").then(|| {
                 status.map_or("The tool reported an error".into(), |status| format!("HTTP {status}"))
             }),
+            Err(CallError::Unknown(_) | CallError::Invalid(_)) if forbidden.is_some() => {
+                Some("The caller's policy forbids this".into())
+            }
             Err(CallError::Unknown(error)) if error.code() == code::RESOURCE_NOT_FOUND => {
                 Some("Resource not found".into())
             }
@@ -137,6 +142,9 @@ impl Audit {
         notes.values_mut().for_each(|note| *note = self.bounded(note, MAX_NAME_BYTES).into_owned());
         if let Err(CallError::Refused(refusal)) = outcome {
             notes.insert("refusal", refusal.reason.name().into());
+        }
+        if forbidden.is_some() {
+            notes.insert("decision", "forbidden".into());
         }
         let client = call.client.label();
         let duration = call.received.elapsed();
@@ -149,7 +157,7 @@ impl Audit {
         );
         self.journal.append(&Line {
             time: Time(SystemTime::now()),
-            upstream: call.upstream_label(),
+            upstream: forbidden.map_or(call.upstream_label(), |target| &target.upstream),
             method: call.method.name(),
             tool: tool.as_deref().map(|tool| self.bounded(tool, MAX_NAME_BYTES)),
             client: client.as_deref().map(|client| self.bounded(client, MAX_NAME_BYTES)),

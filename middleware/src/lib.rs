@@ -19,6 +19,7 @@ pub mod redact;
 pub mod request_id;
 pub mod retry;
 pub mod rewrite;
+pub mod rules;
 pub mod timeout;
 pub mod trace;
 pub mod truncate;

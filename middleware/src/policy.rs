@@ -38,7 +38,8 @@ impl Concern for Policy {
             tracing::debug!(request_id = %call.request_id, caller = %call.caller, "the caller's policy forbids the call");
             // It goes on as an unknown name would, so that the limits treat the two alike as well.
             let name = call.asked_for.as_ref().and_then(Json::string).unwrap_or_default();
-            call.target = Err(CallError::unknown(subject_kind(&call), &name));
+            let unknown = CallError::unknown(subject_kind(&call), &name);
+            call.forbidden = std::mem::replace(&mut call.target, Err(unknown)).ok();
         }
         inner.call(call)
     }

@@ -102,7 +102,7 @@ impl Concern for Trace {
 impl Trace {
     fn attributes(&self, call: &Call) -> Vec<KeyValue> {
         let origin = &call.origin;
-        let is_stdio = call.via == Via::Stdio;
+        let is_stdio = matches!(call.via, Via::Stdio | Via::Command);
         let named =
             |kind| call.listed_name().filter(|_| call.method.listed_kind() == Some(kind)).map(str::to_owned);
         let uri = call.asked_for.as_ref().filter(|_| call.method.names_resource());

@@ -65,12 +65,8 @@ pub async fn resolve_and_admit(
             debug!(%request_id, upstream = %target.upstream, name = method.listed_kind().map(|_| &*target.name), "resolved the name")
         }
         Err(error) => {
-            let is_forbidden = || {
-                let name = resolved.asked_for.as_ref()?.string()?;
-                let exists = lookup.exists_without_policy(method.listed_kind()?, &name);
-                (exists && matches!(error, CallError::Unknown(_))).then_some(true)
-            };
-            debug!(%request_id, reason = reason(error), forbidden_by_policy = is_forbidden(), "the name does not resolve")
+            let forbidden_by_policy = resolved.forbidden.is_some().then_some(true);
+            debug!(%request_id, reason = reason(error), forbidden_by_policy, "the name does not resolve")
         }
     }
     let upstream = resolved.target.as_ref().ok().map(|target| &target.upstream);
@@ -80,7 +76,7 @@ pub async fn resolve_and_admit(
 
 /// Stands for the resolution of a call that failed before its name could be looked up.
 pub fn unresolved(error: CallError, method: Method, params: &Object) -> Resolved {
-    Resolved { target: Err(error), asked_for: params.get(method.subject()).cloned(), direct: true }
+    Resolved::new(Err(error), params.get(method.subject()).cloned())
 }
 
 /// Computes a result that the gateway gives itself, such as a list. It counts against `max_calls` only if it has

@@ -8,22 +8,23 @@ use portico_protocol::{CallError, FailureReason, RefusalReason, UpstreamFailure,
 use portico_store::Store;
 use portico_upstream::credentials::{Connection, SecretState};
 
-use crate::{base_url, context::RequestContext};
+use crate::{context::RequestContext, request_link};
 
 const NO_PAGE: &str = " This process serves no web page. To connect, serve the same upstream over HTTP with the same \
                        state_dir and no authentication, and open /account there.";
 const NOT_A_PERSON: &str =
     " The admin UI has no accounts, so call it from a client, as a person who has connected.";
 
-/// Gives an error its link, if the caller's account is or may be the cause. Any other error stays as it is.
+/// Gives an error its link, if the caller's account is or may be the cause, or a person has to agree first. Any other error stays as it is.
 #[cold]
 pub fn with_link(context: &RequestContext, mut error: CallError) -> CallError {
     match &mut error {
         CallError::Refused(refusal) if refusal.reason == RefusalReason::NeedsAccount => match context.via {
-            Via::Stdio => refusal.message += NO_PAGE,
+            Via::Stdio | Via::Command => refusal.message += NO_PAGE,
             Via::Admin => refusal.message += NOT_A_PERSON,
             Via::Mcp | Via::Sse | Via::Rest | Via::Relay => refusal.link = link(context, &refusal.upstream),
         },
+        CallError::Refused(refusal) => request_link::add(context, refusal),
         CallError::Failed(failure) if may_be_a_wrong_key(context, failure) => {
             if let Some(link) = link(context, &failure.upstream) {
                 failure.detail += &format!(". If the key that you stored is wrong, replace it at {link}");
@@ -40,7 +41,7 @@ fn may_be_a_wrong_key(context: &RequestContext, failure: &UpstreamFailure) -> bo
     let upstream = config.upstream(&failure.upstream);
     let has_stored_key =
         |connection: Connection| connection.secrets.iter().any(|it| it.state == SecretState::Stored);
-    !matches!(context.via, Via::Stdio | Via::Admin)
+    !matches!(context.via, Via::Stdio | Via::Command | Via::Admin)
         && !failure.sent
         && failure.reason == FailureReason::Unavailable
         && upstream
@@ -52,8 +53,7 @@ fn may_be_a_wrong_key(context: &RequestContext, failure: &UpstreamFailure) -> bo
 }
 
 fn link(context: &RequestContext, upstream: &str) -> Option<String> {
-    let config = &context.gateway.current().config;
-    let base = base_url::configured(config).or(context.requested_url.as_deref())?;
+    let base = context.base_url()?;
     // A gateway that cannot read its secret key can store no account either.
     let tag = link_tag(&context.gateway.store, context.caller().name()).ok()?;
     // An account that looks complete has been rejected, which the page could not know by itself.

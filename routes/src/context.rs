@@ -13,7 +13,7 @@ use portico_upstream::Lookup;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::{error::Rejection, gateway::Gateway, session::Session};
+use crate::{base_url, error::Rejection, gateway::Gateway, session::Session};
 
 /// The listener's cap on connections, which it puts in each request's extensions as an `Arc<dyn ConnectionPermit>`.
 /// The routes apply it, because only they know whose a request is.
@@ -86,6 +86,11 @@ impl RequestContext {
             }
         }
         Ok(context)
+    }
+
+    /// The gateway's URL, for a link that this request's person is to open.
+    pub fn base_url(&self) -> Option<String> {
+        base_url::configured(&self.gateway.config()).or(self.requested_url.as_deref()).map(String::from)
     }
 
     /// A copy for one message. On stdio each has its own id, and over HTTP each has that of the HTTP request.

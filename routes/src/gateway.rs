@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use http::{Extensions, StatusCode, request::Parts};
+use portico_approvals::Approvals;
 use portico_config::{Config, Paths, UpstreamConfig};
 use portico_protocol::{Call, CallService, Caller, Credential, redact::Redactor};
 use portico_runtime::{Budget, PerThread, PerThreadFuture, Quota};
@@ -20,8 +21,8 @@ use crate::{
     signer::Signer,
 };
 
-/// How many requests and sessions may wait for a person to connect an account.
-const MAX_CONNECTION_WAITS: usize = 4096;
+/// How many requests and sessions may wait for a person to connect an account, or to confirm a call.
+const MAX_WAITS_FOR_PEOPLE: usize = 4096;
 
 /// The state behind the routes.
 pub struct Gateway {
@@ -32,12 +33,13 @@ pub struct Gateway {
     pub(crate) budget: Budget,
     pub(crate) redactor: Arc<Redactor>,
     pub(crate) store: Store,
+    pub(crate) approvals: Approvals,
     pub(crate) signer: Signer,
     /// The gateway's shutdown.
     pub drain: Drain,
     pub(crate) sessions: Arc<SessionTable>,
     pub(crate) parked: Arc<ParkedCalls>,
-    pub(crate) connection_waits: Arc<Quota>,
+    pub(crate) waits_for_people: Arc<Quota>,
     /// The open HTTP+SSE connections, by the id that their clients post with.
     pub(crate) sse: DashMap<String, Arc<Connection>>,
     pub(crate) metrics: Box<dyn Fn() -> String + Send + Sync>,
@@ -65,6 +67,8 @@ pub(crate) struct Current {
     pub paths: Paths,
     /// Whether people sign in to any upstream for themselves, or store a secret for one.
     pub has_own_accounts: bool,
+    /// Whether any rule has a call wait for a person.
+    pub asks_people: bool,
     pub anonymous: Arc<Credential>,
     stack: PerThread<CallService>,
 }
@@ -77,7 +81,9 @@ impl Current {
             upstream.oauth().is_some_and(|oauth| oauth.per_caller) || !upstream.caller_secrets.is_empty()
         };
         let has_own_accounts = config.upstreams.iter().any(has_accounts);
-        Self { paths: Paths::of(&config), has_own_accounts, config, anonymous, stack: PerThread::new(stack) }
+        let paths = Paths::of(&config);
+        let asks_people = config.asks_people();
+        Self { paths, has_own_accounts, asks_people, config, anonymous, stack: PerThread::new(stack) }
     }
 }
 
@@ -98,12 +104,13 @@ impl Gateway {
             accounts,
             budget,
             redactor,
+            approvals: Approvals::new(store.clone()),
             store,
             signer,
             drain: Drain::default(),
             sessions,
             parked: Arc::default(),
-            connection_waits: Quota::new("waits for an account", MAX_CONNECTION_WAITS),
+            waits_for_people: Quota::new("waits for a person", MAX_WAITS_FOR_PEOPLE),
             sse: DashMap::new(),
             metrics: Box::new(metrics),
         })
@@ -128,8 +135,13 @@ impl Gateway {
 
     /// The gateway's URL as a request has it, if a link to the account page may need that for want of a `public_url`.
     pub(crate) fn requested_url(&self, head: &Parts) -> Option<Arc<str>> {
-        let Current { config, has_own_accounts, .. } = &**self.current.load();
-        (*has_own_accounts && config.public_url.is_none()).then(|| base_url::of(config, head).into())
+        let Current { config, has_own_accounts, asks_people, .. } = &**self.current.load();
+        let gives_links = *has_own_accounts || *asks_people;
+        (gives_links && config.public_url.is_none()).then(|| base_url::of(config, head).into())
+    }
+
+    pub(crate) fn asks_people(&self) -> bool {
+        self.current.load().asks_people
     }
 
     /// Sends a call through the stack.

@@ -22,6 +22,7 @@ mod pages;
 mod parked;
 mod password;
 mod relay;
+mod request_link;
 mod response;
 mod rest;
 mod router;

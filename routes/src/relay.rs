@@ -48,9 +48,10 @@ pub async fn serve(
     let upstream = routed.and_then(|routed| config.upstream(routed.upstream));
     let relay = upstream.and_then(|upstream| upstream.relay.as_ref());
     let idle_timeout = relay.map(|relay| relay.idle_timeout).unwrap_or_default();
-    let target = upstream.filter(|upstream| relay.is_some() && is_open(&upstream.name)).map(|upstream| {
+    let mut target = upstream.filter(|_| relay.is_some()).map(|upstream| {
         Arc::new(Target::new(upstream.name.as_str().into(), "", Arc::clone(&upstream.calls)))
     });
+    let forbidden = target.take_if(|target| !is_open(&target.upstream));
     let target = target.ok_or_else(|| {
         CallError::Unknown(RpcError::new(code::RESOURCE_NOT_FOUND, "There is no relay at this path"))
     });
@@ -73,6 +74,7 @@ pub async fn serve(
     };
     let in_flight = context.gateway.drain.count_call();
     let mut call = context.new_call(context.view(), Method::Relay, target);
+    call.forbidden = forbidden;
     call.relayed = Some(Box::new(relayed));
     let events = match context.gateway.call(call).await {
         Ok(Reply::Stream(events)) => events.inspect(move |_| _ = &admission).boxed(),

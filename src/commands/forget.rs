@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
+use portico_approvals::Approvals;
 use portico_config::{Config, Login};
 use portico_routes::{Grants, end_account_sessions};
 use portico_store::Store;
@@ -11,8 +12,8 @@ use portico_upstream::{
     folders,
 };
 
-use super::{grants::join_journal, source::Source};
-use crate::{executor, output, redaction, render};
+use super::{events::with_events, source::Source};
+use crate::{output, redaction, render};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -34,8 +35,7 @@ pub fn run(Arguments { caller, source }: Arguments) -> anyhow::Result<()> {
             output::inert(&caller)
         );
     }
-    let _journal = join_journal(&config)?;
-    let had_anything = executor::block_on(forget(&config, &caller))?;
+    let had_anything = with_events(&config, forget(&config, &caller))?;
     ensure!(
         had_anything,
         "nothing is stored for `{}`; give the caller's name as the journal has it, such as `user:ada`",
@@ -68,7 +68,12 @@ async fn forget(config: &Config, caller: &str) -> anyhow::Result<bool> {
             had_anything = true;
             report(deleted)?;
         }
-        let folder = folders::of_caller(&config.state_dir, &config.access.lasting_name(name));
+        let lasting_name = config.access.lasting_name(name);
+        if let requests @ 1.. = Approvals::new(store.clone()).forget(&lasting_name).await? {
+            had_anything = true;
+            output::line(format_args!("Deleted {} for consent.", render::counted(requests, "request")))?;
+        }
+        let folder = folders::of_caller(&config.state_dir, &lasting_name);
         if folders::delete(&folder).with_context(|| format!("cannot delete {}", folder.display()))? {
             had_anything = true;
             output::line(format_args!("Deleted {}.", folder.display()))?;

@@ -1,16 +1,15 @@
 //! `portico grants`.
 
-use std::{path::PathBuf, sync::Arc, time::SystemTime};
+use std::time::SystemTime;
 
 use anyhow::ensure;
-use portico_config::{Access, Config, LogLevel};
+use portico_config::Access;
 use portico_routes::{Grant, Grants, end_account_sessions};
 use portico_store::Store;
-use portico_telemetry::journal::{Events, Journal, Writer};
 use serde::Serialize;
 
-use super::source::Source;
-use crate::{executor, logging, output, redaction, render};
+use super::{events::with_events, source::Source};
+use crate::{executor, output, render};
 
 const HEADINGS: [&str; 6] = ["ID", "CALLER", "CLIENT", "RESOURCE", "REFRESHED", "STATE"];
 
@@ -67,34 +66,18 @@ impl Row {
     }
 }
 
-/// Sends events to the gateway's journal, if its file is here. The file is neither made nor rotated, since a new one
-/// would belong to whoever runs the command, and the gateway might not be able to write to it.
-pub(super) fn join_journal(config: &Config) -> anyhow::Result<Option<Writer>> {
-    // Here `/dev/stdout` would be the command's own output.
-    let is_shared =
-        |file: &PathBuf| file.is_file() && !["/dev", "/proc"].iter().any(|folder| file.starts_with(folder));
-    let Some(file) = config.log_file.clone().filter(is_shared) else { return Ok(None) };
-    let (journal, writer) = Journal::open(Some(file), u64::MAX)?;
-    let quiet = Config { log_level: LogLevel::Error, ..config.clone() };
-    logging::start(&quiet, Arc::new(redaction::redactor(config)?), Arc::new(Events::new(journal)))?;
-    Ok(Some(writer))
-}
-
 pub fn run(Arguments { revoke, json, source }: Arguments) -> anyhow::Result<()> {
     let config = portico_config::load(&source.sources()?)?.config;
     let store = Store::of(&config);
     let grants = Grants::new(&store);
-    let _journal = if revoke.is_some() { join_journal(&config)? } else { None };
     let mut sessions = 0;
-    let found = executor::block_on(async {
-        Ok(match &revoke {
-            Some(name) => {
-                sessions = end_account_sessions(&store, name).await?;
-                grants.revoke_named(name, "the operator ended it").await?
-            }
-            None => grants.list().await?,
-        })
-    })?;
+    let found = match &revoke {
+        Some(name) => with_events(&config, async {
+            sessions = end_account_sessions(&store, name).await?;
+            Ok(grants.revoke_named(name, "the operator ended it").await?)
+        })?,
+        None => executor::block_on(async { Ok(grants.list().await?) })?,
+    };
     let rows: Vec<_> = found.into_iter().map(|grant| Row::new(grant, &config.access)).collect();
     let is_unknown = revoke.is_some() && rows.is_empty() && sessions == 0;
     ensure!(!is_unknown, "no grant has that id or caller; `portico grants` lists them");

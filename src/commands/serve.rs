@@ -126,6 +126,7 @@ async fn serve(
     signals::survive_file_size_limit()?;
     let events = Arc::clone(&telemetry.events);
     tokio::spawn(async move { events.keep_folding().await });
+    tokio::spawn(telemetry.notifier.clone().run());
     let contents = Contents(loaded.inputs.clone());
     let is_demo = loaded.path.is_none();
     let config = Arc::new(loaded.config);
@@ -135,6 +136,7 @@ async fn serve(
     let gateway = Arc::clone(&stacks.gateway);
     let supervisor = Arc::clone(&stacks.supervisor);
     supervisor.save_lists_in(store.clone());
+    supervisor.watch_pins_in(&store);
     let placement = stacks.placement.clone();
     let budget = stacks.budget.clone();
     let http = stacks.http.clone();
@@ -157,8 +159,16 @@ async fn serve(
         replicas.joined().await;
     }
     admin.note_applied(&loaded.inputs).await;
-    let reloader =
-        Reloader { sources, config: Arc::clone(&config), contents, supplied: loaded.supplied, admin, stacks };
+    let notifier = telemetry.notifier.clone();
+    let reloader = Reloader {
+        notifier,
+        sources,
+        config: Arc::clone(&config),
+        contents,
+        supplied: loaded.supplied,
+        admin,
+        stacks,
+    };
     let reloading =
         (!is_demo).then(|| AbortOnDropHandle::new(tokio::spawn(reloader.run(hangups, commands, watch))));
 
@@ -236,6 +246,7 @@ async fn serve(
         _ = stops.recv() => tracing::warn!("stopping now"),
     }
     supervisor.stop().await;
+    telemetry.notifier.flush().await;
     if let Some(replicas) = store.replicas() {
         replicas.leave().await;
     }

@@ -28,6 +28,11 @@ impl Source {
         Ok(portico_config::load(&Sources { serves: false, ..self.sources()? })?)
     }
 
+    /// Like [`Self::load_unserved`], for a command that uses the store whatever the upstreams are.
+    pub fn load_with_store(self) -> anyhow::Result<Loaded> {
+        Ok(portico_config::load(&Sources { serves: false, uses_store: true, ..self.sources()? })?)
+    }
+
     /// The configuration and its redactor, for a command about one upstream. That upstream's warnings are printed.
     pub fn load_for_upstream(self, name: &str) -> anyhow::Result<(Config, Redactor)> {
         let Loaded { config, warnings, .. } = self.load_unserved()?;

@@ -16,6 +16,7 @@ pub mod folders;
 pub mod install;
 mod mcp;
 mod notify;
+pub mod pins;
 mod placement;
 mod refusals;
 mod relay;

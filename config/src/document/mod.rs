@@ -17,7 +17,7 @@ use std::{
 
 use crate::{ConfigError, Result, report::Location};
 
-const MAX_FILE_BYTES: usize = 16 << 20;
+pub const MAX_FILE_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Node {

@@ -20,6 +20,7 @@ mod editor;
 mod file;
 mod form;
 mod json;
+mod lock;
 mod mask;
 mod merge;
 mod snippet;
@@ -36,8 +37,11 @@ use std::{
 
 use serde_json::Value;
 
-pub use self::form::{Form, FormKind, SignIn};
 use self::{disk::Replacement, editor::Editor, file::EditedFile, mask::SecretMask};
+pub use self::{
+    form::{Form, FormKind, SignIn},
+    lock::change_lock,
+};
 use crate::{
     ConfigError, Loaded, Result, Sources, document::Drafts, env_files, load, mcp_servers::tool_config,
     variables::Variables,

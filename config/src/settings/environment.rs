@@ -27,8 +27,9 @@ const WITHOUT_VARIABLE: [&str; 5] = ["login", "password", "password_hash", "valu
 const PORTS: [&str; 2] = ["GATEWAY_PORT", "PORT"];
 /// Each of these variables holds tokens with full access, separated by commas.
 pub const TOKEN_LISTS: [&str; 3] = ["ALLOWED_TOKENS", "MCP_PROXY_SSE_ALLOWED_TOKENS", "ALLOWED_KEYS"];
-const OTHER_CREDENTIALS: [&str; 6] = [
+const OTHER_CREDENTIALS: [&str; 7] = [
     "PORTICO_AUTH_TOKEN",
+    "PORTICO_NOTIFY_SECRET",
     "PORTICO_SECRET_KEY",
     "SESSION_SECRET",
     "PORTICO_REDIS_URL",

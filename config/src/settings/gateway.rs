@@ -14,13 +14,13 @@ use url::Url;
 use super::{
     Scope, Table,
     access::{self, sha256},
-    admin, credentials,
+    admin, call_rules, credentials,
     declare::{declare, in_place},
     environment, health, launch, limits, output, profile,
 };
 use crate::{
-    Access, Admin, Command, ConfigError, Confinement, Files, HealthChecks, Login, OAuth, Policy, Profile,
-    Restart, Result, Secrets, StaticToken, UpstreamConfig,
+    Access, Admin, CallRule, Command, ConfigError, Confinement, Files, HealthChecks, Lock, Login, Notify,
+    OAuth, Policy, Profile, Restart, Result, Secrets, StaticToken, UpstreamConfig,
     document::{Entry, Value},
     isolation::Isolation,
     report::Location,
@@ -32,6 +32,8 @@ const SESSIONS: &[(&str, Sessions)] =
     &[("auto", Sessions::Auto), ("required", Sessions::Required), ("off", Sessions::Off)];
 pub(super) const CATALOG_MODES: &[(&str, CatalogMode)] =
     &[("normal", CatalogMode::Normal), ("lazy", CatalogMode::Lazy), ("discovery", CatalogMode::Discovery)];
+pub(super) const PIN_MODES: &[(&str, PinMode)] =
+    &[("warn", PinMode::Warn), ("enforce", PinMode::Enforce), ("off", PinMode::Off)];
 const LOG_LEVELS: &[(&str, LogLevel)] = &[
     ("off", LogLevel::Off),
     ("error", LogLevel::Error),
@@ -83,6 +85,10 @@ declare! {
         oauth { shape: Nested(OAuth::KEYS); part_of: access; }
         /// Let people sign in, with the gateway as the authorization server.
         login { shape: Nested(Login::KEYS); part_of: access; }
+        /// What becomes of a tool call; the first rule that matches decides.
+        rules: Vec<Arc<CallRule>> {
+            shape: List(&Nested(CallRule::KEYS)); read: call_rules::read_all(table)?; reload: in_place;
+        }
 
         /// The largest request, such as 32MiB.
         body_limit: usize { shape: Text; parse: value::size; default: 32 << 20; reload: in_place; }
@@ -160,6 +166,8 @@ declare! {
         }
         /// What happens when a child stops.
         restart: Restart { shape: Nested(Restart::KEYS); read: health::restart(table)?; reload: in_place; }
+        /// What happens when a tool, a prompt or the instructions change.
+        pins: PinMode { one_of: PIN_MODES; default: PinMode::Warn; reload: in_place; }
         /// Which variables a child inherits.
         env_isolation: Isolation { one_of: launch::ISOLATIONS; default: Isolation::Strict; reload: in_place; }
 
@@ -167,6 +175,8 @@ declare! {
         secrets: Secrets { read: Secrets::default(); reload: in_place; }
         /// The files that this was read from. It is filled in at the end too.
         files: Files { read: Files::default(); reload: in_place; }
+        /// The definitions that have been accepted, which are likewise read at the end.
+        lock: Arc<Lock> { read: Arc::default(); reload: in_place; }
         /// What is kept out of all output.
         redact { shape: Nested(output::REDACT); part_of: secrets; }
         /// The least severe line that is logged.
@@ -184,6 +194,10 @@ declare! {
         /// A file for the arguments and results of calls.
         debug_payload_log: Option<PathBuf> {
             shape: Text; read: output::payload_file(table, log_file.as_deref())?; reload: restart_gateway;
+        }
+        /// Post events to a URL.
+        notify: Option<Notify> {
+            shape: Nested(Notify::KEYS); read: table.nested("notify", Notify::read)?; reload: in_place;
         }
         /// What `portico skill` prints in place of its own text.
         skill_file { shape: Text; }
@@ -231,6 +245,16 @@ impl Config {
     /// The enabled upstream of this name.
     pub fn upstream(&self, name: &str) -> Option<&UpstreamConfig> {
         self.upstreams.iter().find(|upstream| upstream.name == name).map(Arc::as_ref)
+    }
+
+    /// The one of `rules` that has this name.
+    pub fn rule(&self, name: &str) -> Option<&CallRule> {
+        self.rules.iter().find(|rule| rule.name == name).map(Arc::as_ref)
+    }
+
+    /// Whether any rule has a call wait for a person.
+    pub fn asks_people(&self) -> bool {
+        self.rules.iter().any(|rule| rule.action.asks_a_person())
     }
 
     /// The profile of this name.
@@ -297,6 +321,17 @@ pub enum Sessions {
     /// It does, and a request without one is refused.
     Required,
     /// It does not.
+    Off,
+}
+
+/// What happens when an upstream lists something new or changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PinMode {
+    /// Clients get it, and the operator is told.
+    Warn,
+    /// Clients get only what the lock file has.
+    Enforce,
+    /// Nothing is compared.
     Off,
 }
 

@@ -3,6 +3,7 @@
 
 mod access;
 mod admin;
+mod call_rules;
 mod caller_dir;
 mod command;
 mod credentials;
@@ -27,13 +28,31 @@ mod sandbox;
 mod tools;
 mod upstream;
 mod upstream_oauth;
+mod webhook;
 
 pub use self::{
-    access::*, admin::*, command::*, gateway::*, health::*, install::*, instancing::Instancing,
-    issuer_sign_in::IssuerSignIn, json_schema::json_schema, launch::*, login::*, personal::Kept,
-    profile::Profile, sandbox::*, tools::*, upstream::*, upstream_oauth::*,
+    access::*,
+    admin::*,
+    call_rules::{Action, CallRule},
+    command::*,
+    gateway::*,
+    health::*,
+    install::*,
+    instancing::Instancing,
+    issuer_sign_in::IssuerSignIn,
+    json_schema::json_schema,
+    launch::*,
+    login::*,
+    personal::Kept,
+    profile::Profile,
+    sandbox::*,
+    tools::*,
+    upstream::*,
+    upstream_oauth::*,
+    webhook::{Notify, Webhook},
 };
 pub(crate) use self::{
+    call_rules::asks_people,
     field::{Field, Scope, Table},
     limits::retry_of_kind,
     personal::{apply_needs, mentions, warn_of_unmet_needs},

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Field, Scope, Table};
 use crate::{
-    CALLER_JWT_PREFIX, Config, Instancing, Launch, Relay, Result, Secrets, Warning,
+    Action, CALLER_JWT_PREFIX, Config, Instancing, Launch, Relay, Result, Secrets, Warning,
     document::{Node, Value},
     secrets::literal::REFERENCE_MARK,
     template::{Template, Variable},
@@ -115,10 +115,10 @@ pub(super) fn instance(
     ))
 }
 
-/// What is kept of a caller's token once it has been checked: only what some upstream is sent.
+/// What is kept of a caller's token once it has been checked: only what some upstream is sent, or some rule reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Kept {
-    /// The claims that templates name.
+    /// The claims that templates and rules name.
     pub claims: BTreeSet<String>,
     /// The verified e-mail address.
     pub email: bool,
@@ -126,7 +126,7 @@ pub struct Kept {
     pub token: bool,
 }
 
-/// Tells authentication what the upstreams need to know of callers, and redaction what they are sent.
+/// Tells authentication what the upstreams and the rules need to know of callers, and redaction what they are sent.
 pub(crate) fn apply_needs(config: &mut Config) {
     let mut kept = Kept::default();
     for upstream in &config.upstreams {
@@ -138,6 +138,11 @@ pub(crate) fn apply_needs(config: &mut Config) {
                 Variable::Dir | Variable::Name | Variable::Secret(_) => {}
             }
         }
+    }
+    kept.email |= config.rules.iter().any(|rule| rule.action == Action::Webhook);
+    for condition in config.rules.iter().filter_map(|rule| rule.when.as_ref()) {
+        kept.email |= condition.mentions().email;
+        kept.claims.extend(condition.mentions().claims.keys().cloned());
     }
     if config.upstreams.iter().any(|upstream| upstream.sends_jwt()) {
         config

@@ -10,7 +10,7 @@ pub fn read(table: &Table<'_>) -> Result<Rules> {
     Ok(Rules { allow, deny: table.list("deny", pattern)? })
 }
 
-fn pattern(text: &str) -> Result<String, &'static str> {
+pub fn pattern(text: &str) -> Result<String, &'static str> {
     let (upstream, tool) = text.split_once('/').unwrap_or((text, "*"));
     let is_valid = !upstream.is_empty()
         && !tool.is_empty()

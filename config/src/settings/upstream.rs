@@ -12,14 +12,15 @@ use portico_protocol::CallSettings;
 use super::{
     Field, Table, caller_dir,
     declare::{declare, in_place},
+    gateway::PIN_MODES,
     install,
     instancing::{self, INSTANCES},
     launch::{self, KINDS},
     limits, personal, sandbox,
 };
 use crate::{
-    Config, FillError, HealthChecks, Install, Instancing, Launch, Relay, RemoteKind, Restart, Result,
-    Template, ToolRules, Transport, UpstreamOAuth,
+    Config, FillError, HealthChecks, Install, Instancing, Launch, PinMode, Relay, RemoteKind, Restart,
+    Result, Template, ToolRules, Transport, UpstreamOAuth,
     document::Node,
     template::{Setting, Variable},
     value::{self, one_of},
@@ -144,6 +145,8 @@ declare! {
             shape: Nested(ToolRules::KEYS); read: ToolRules::read(&table.table("tools")?, &name)?;
             reload: in_place;
         }
+        /// What happens when a tool, a prompt or the instructions change.
+        pins: PinMode { one_of: PIN_MODES; default: gateway.pins; reload: in_place; }
 
         /// What the layers apply to its calls. Each of its targets holds this.
         calls: Arc<CallSettings> {

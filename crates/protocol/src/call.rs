@@ -22,6 +22,9 @@ pub struct Call {
     /// Where it goes, or why it goes nowhere. Such a call still passes through the layers, so that they
     /// see every call.
     pub target: Result<Arc<Target>, CallError>,
+    /// What the name would have resolved to, if only the caller's policy keeps it from doing so. This is for the journal
+    /// alone, since the caller must not be able to tell such a call from one of an unknown name.
+    pub forbidden: Option<Arc<Target>>,
     /// What the client called the tool, prompt or resource. An error must not use any other name for it.
     /// If the upstream is down there is no target, and this holds the upstream's own name for the thing instead.
     pub asked_for: Option<Json>,
@@ -49,6 +52,9 @@ pub struct Call {
     pub record: CallRecord,
     /// Whether the client asked for progress.
     pub wants_progress: bool,
+    /// Whether a person has allowed it once. The client cannot send it a second time, so if the upstream needs more
+    /// input, the gateway repeats the request in the client's place.
+    pub is_single_use: bool,
     /// Where the updates of a [`Method::Subscribe`] go.
     pub listener: Option<ListenerId>,
     /// `Mcp-Param-*` headers that the tool's schema does not explain, which an intermediary must pass on.
@@ -63,6 +69,7 @@ impl Call {
     pub fn without_payload(&self) -> Self {
         Self {
             target: self.target.clone(),
+            forbidden: self.forbidden.clone(),
             asked_for: self.asked_for.clone(),
             params: Object::new(),
             meta: Object::new(),
@@ -121,6 +128,7 @@ impl Call {
         Self {
             method,
             target,
+            forbidden: None,
             asked_for: None,
             params: Object::new(),
             meta: Object::new(),
@@ -134,6 +142,7 @@ impl Call {
             queued_since: None,
             record: CallRecord::default(),
             wants_progress: false,
+            is_single_use: false,
             listener: None,
             param_headers: Vec::new(),
             relayed: None,
@@ -184,6 +193,8 @@ pub enum Via {
     Relay,
     /// The web UI.
     Admin,
+    /// `portico call`.
+    Command,
 }
 
 impl Via {
@@ -196,6 +207,7 @@ impl Via {
             Self::Rest => "rest",
             Self::Admin => "admin",
             Self::Relay => "relay",
+            Self::Command => "command",
         }
     }
 }

@@ -42,7 +42,7 @@ pub use caller::{Caller, CallerDetails, Credential, RequestId};
 pub use capabilities::{Capabilities, QuestionKind};
 pub use client::{Client, LogLevel};
 pub use error::{CallError, FailureReason, Limit, LimitExceeded, RpcError, UpstreamFailure, code};
-pub use json::{Json, Object};
+pub use json::{Json, Object, canonical, indented, with_visible_characters};
 pub use list::ListKind;
 pub use message::{
     Id, Message, MessageBuffer, MessageSummary, Packet, ParseError, Request, Unparsed, with_guard,
@@ -51,7 +51,7 @@ pub use method::Method;
 pub use question::{Answer, Question};
 pub use random::{random_bytes, random_id};
 pub use record::CallRecord;
-pub use refusal::{Refusal, RefusalReason};
+pub use refusal::{PendingRequest, Refusal, RefusalReason};
 pub use relayed::{RelayPart, Relayed, Transfer, Upload};
 pub use reply::{Event, Outcome, Reply};
 pub use revision::{Era, Revision};

@@ -17,6 +17,17 @@ pub struct Refusal {
     pub message: String,
     /// Where a person can put it right. The client edge fills this in, since only that knows the gateway's address.
     pub link: Option<String>,
+    /// The request that a person has to answer, if the call needs a confirmation or an approval.
+    pub pending: Option<PendingRequest>,
+}
+
+/// A stored request for a person's consent to one call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PendingRequest {
+    /// The id under which it is answered.
+    pub id: String,
+    /// What the person is asked, with the tool and the whole arguments.
+    pub question: String,
 }
 
 /// The kinds of [`Refusal`], as clients see them in `reason`.
@@ -28,6 +39,12 @@ pub enum RefusalReason {
     NeedsIdentity,
     /// The arguments hold the marker of a redacted secret.
     RedactedArgument,
+    /// A rule stops the call, or the person or service that it asks has said no.
+    Rule,
+    /// A rule has the caller's own person confirm the call first.
+    NeedsConfirmation,
+    /// A rule has another person approve the call first.
+    NeedsApproval,
 }
 
 impl RefusalReason {
@@ -37,6 +54,9 @@ impl RefusalReason {
             Self::NeedsAccount => "needs_account",
             Self::NeedsIdentity => "needs_identity",
             Self::RedactedArgument => "redacted_argument",
+            Self::Rule => "rule",
+            Self::NeedsConfirmation => "needs_confirmation",
+            Self::NeedsApproval => "needs_approval",
         }
     }
 }
@@ -45,7 +65,7 @@ impl Refusal {
     /// A refusal without a link.
     #[cold]
     pub fn new(reason: RefusalReason, upstream: &Arc<str>, message: impl Into<String>) -> Self {
-        Self { reason, upstream: Arc::clone(upstream), message: message.into(), link: None }
+        Self { reason, upstream: Arc::clone(upstream), message: message.into(), link: None, pending: None }
     }
 
     /// The caller has not signed in to the upstream, or that sign-in has ended.
@@ -72,12 +92,21 @@ impl Refusal {
         if let Some(link) = &self.link {
             data.set("url", link.as_str());
         }
+        if let Some(pending) = &self.pending {
+            data.set("request", pending.id.as_str());
+        }
         data
     }
 
     /// A call of a tool is refused with a result, because clients show results to their model and often hide errors.
     pub fn to_tool_result(&self) -> Object {
         let text = match &self.link {
+            Some(link) if self.reason == RefusalReason::NeedsApproval => {
+                format!(
+                    "{} Show the user this link, which they can pass on to an approver: {link}",
+                    self.message
+                )
+            }
             Some(link) => format!(
                 "{} Show the user this link, and call again once they have finished there: {link}",
                 self.message

@@ -46,6 +46,11 @@ impl Rules {
             && !self.deny.iter().any(|pattern| !pattern.contains('/') && Self::is_about(pattern, upstream))
     }
 
+    /// Whether one of these patterns matches a tool.
+    pub fn any_matches(patterns: &[String], upstream: &str, tool: &str) -> bool {
+        covers(patterns, upstream, Some(tool))
+    }
+
     /// Whether a pattern is about an upstream, or about tools of it.
     pub fn is_about(pattern: &str, upstream: &str) -> bool {
         glob::matches(pattern.split('/').next().unwrap_or_default(), upstream)

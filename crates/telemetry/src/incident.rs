@@ -2,17 +2,19 @@
 
 use std::fmt::Display;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A kind of event. It is reported through `tracing`, and the subscriber takes it to the journal.
 /// A variant's name in snake case is its name there, so it must not be changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the manual describes each under its name")]
 pub enum Incident {
     AccountConnected,
     AccountDisconnected,
     AdminAction,
+    ApprovalDecided,
+    ApprovalRequested,
     AuthFailed,
     CatalogBadTemplate,
     CatalogCollision,
@@ -32,6 +34,7 @@ pub enum Incident {
     SseStreamUnavailable,
     StoreRecovered,
     StoreUnavailable,
+    ToolChanged,
     ToolRuleUnmatched,
     ToolWithheld,
     UnresolvedSecretVar,
@@ -46,6 +49,11 @@ impl Incident {
     /// The `tracing` target of every report.
     pub const TARGET: &str = "portico::incident";
 
+    /// The kind of event that has this name in the journal.
+    pub fn named(name: &str) -> Option<Self> {
+        serde_json::from_value(name.into()).ok()
+    }
+
     /// Reports an occurrence. `upstream` and `subject` may be empty.
     #[cold]
     pub fn report(self, upstream: &str, subject: &str, detail: impl Display) {
@@ -57,6 +65,8 @@ impl Incident {
             Self::AccountConnected
                 | Self::AccountDisconnected
                 | Self::AdminAction
+                | Self::ApprovalDecided
+                | Self::ApprovalRequested
                 | Self::ConfigReloaded
                 | Self::GrantRevoked
                 | Self::SignedIn

@@ -1,4 +1,5 @@
-//! The pages at `/account`, where a person manages their own accounts at upstreams, and their grants.
+//! The pages at `/account`, where a person manages their own accounts at upstreams and their grants, and answers
+//! [`requests`] to confirm or approve a call.
 //!
 //! A person first [proves who they are](sign_in), which begins a [session](sessions). They then see their
 //! [`connections`] on the [`overview`], behind the link that a refused call gave them, or as a [`step`] of the
@@ -11,6 +12,7 @@ mod overview;
 mod page;
 mod place;
 mod records;
+mod requests;
 mod sessions;
 mod sign_in;
 mod step;
@@ -61,7 +63,7 @@ impl AccountPages {
         check_token: TokenCheck,
     ) -> Option<Arc<Self>> {
         let config = Arc::clone(&gateway.current().config);
-        if server.is_none() && !gateway.current().has_own_accounts {
+        if server.is_none() && !gateway.current().has_own_accounts && !gateway.asks_people() {
             return None;
         }
         let issuer = config.access.oauth.as_ref().and_then(|oauth| {
@@ -89,6 +91,7 @@ impl AccountPages {
             AccountHandler::SignedIn => get(sign_in::returned),
             AccountHandler::SignOut => post(sign_in::sign_out),
             AccountHandler::Connect => get(connections::show).post(connections::change),
+            AccountHandler::Request => get(requests::show).post(requests::answer),
             AccountHandler::Callback => get(connections::returned),
             AccountHandler::Continue => get(step::show).post(step::finish),
             AccountHandler::Assets => get(assets::serve),

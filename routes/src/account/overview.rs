@@ -1,4 +1,4 @@
-//! The page at `/account` itself, with all of a person's connections and grants.
+//! The page at `/account` itself, with all of a person's requests, connections and grants.
 
 use askama::Template;
 use axum::response::Response;
@@ -9,15 +9,17 @@ use portico_protocol::Caller;
 use super::{
     cards::{self, Card},
     page::{Notice, Page, PageError, Result},
-    sign_in,
+    requests, sign_in,
     visit::Visit,
 };
-use crate::{Grant, Grants, admin::words};
+use crate::{Grant, Grants, admin::words, pages::request::RequestCard};
 
 #[derive(Template)]
 #[template(path = "account/overview.html")]
 struct OverviewPage {
     page: Page,
+    /// It is `None` if no rule asks people.
+    requests: Option<Vec<RequestCard>>,
     cards: Vec<Card>,
     /// Each grant with its id. It is `None` for a caller who cannot have any.
     grants: Option<Vec<(String, Grant)>>,
@@ -29,7 +31,8 @@ pub async fn show(visit: Visit) -> Response {
         let mut cards = cards::connectable(&visit.pages, caller, None).await?;
         cards.extend(cards::suspended(&visit.pages, caller));
         let grants = grants_of(&visit, caller).await?;
-        Ok(visit.html(StatusCode::OK, &OverviewPage { page: visit.page(), cards, grants }))
+        let requests = requests::cards(&visit.pages, caller).await?;
+        Ok(visit.html(StatusCode::OK, &OverviewPage { page: visit.page(), requests, cards, grants }))
     };
     visit.respond(page.await)
 }

@@ -15,6 +15,8 @@ pub enum Place {
     Link { upstream: String, tag: Option<String>, rejected: Option<String> },
     /// The step in the gateway's own sign-in, with the id of the request that waits for it.
     Step(String),
+    /// The page of the request for consent that has this id.
+    Request(String),
 }
 
 impl Place {
@@ -26,6 +28,7 @@ impl Place {
                 let own = vec![("for", tag.as_deref()), ("rejected", rejected.as_deref())];
                 (format!("/connect/{}", escaped(upstream)), own)
             }
+            Self::Request(id) => (format!("/requests/{}", escaped(id)), Vec::new()),
             Self::Step(id) => ("/continue".into(), vec![("request", Some(id.as_str()))]),
         };
         let parameters =

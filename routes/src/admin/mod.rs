@@ -5,6 +5,7 @@
 
 mod accounts;
 mod activity;
+mod approvals;
 mod charts;
 mod connect;
 mod editor;
@@ -16,6 +17,7 @@ mod login;
 mod logins;
 mod overview;
 mod page;
+mod pins;
 mod response;
 mod terminal;
 mod tools;
@@ -184,6 +186,10 @@ fn guarded(settings: &portico_config::Admin) -> Router<Arc<Admin>> {
         .merge(tools::routes())
         .route("/accounts", get(accounts::show))
         .route("/accounts/disconnect", post(accounts::disconnect))
+        .route("/approvals", get(approvals::list))
+        .route("/approvals/{id}", get(approvals::show).post(approvals::answer))
+        .route("/pins", get(pins::show))
+        .route("/pins/accept", post(pins::accept))
         .route("/activity", get(activity::show))
         .route("/activity/stream", get(activity::follow))
         .route("/connect", get(connect::show))

@@ -13,8 +13,18 @@ use super::{Admin, AdminError, Login};
 use crate::{cookies, pages::assets};
 
 /// The sections of the navigation. In lower case, a name is also that of the section's icon and of its path.
-const SECTIONS: [&str; 8] =
-    ["Overview", "Upstreams", "Tools", "Accounts", "Activity", "Connect", "Install", "Terminal"];
+const SECTIONS: [&str; 10] = [
+    "Overview",
+    "Upstreams",
+    "Tools",
+    "Pins",
+    "Accounts",
+    "Approvals",
+    "Activity",
+    "Connect",
+    "Install",
+    "Terminal",
+];
 
 /// The Content-Security-Policy nonce that lets a response's own scripts run.
 #[derive(Clone, Default)]
@@ -30,6 +40,7 @@ pub struct Page {
     path: String,
     has_terminal: bool,
     has_accounts: bool,
+    has_approvals: bool,
 }
 
 #[derive(Template)]
@@ -51,6 +62,7 @@ impl Page {
             theme: theme.unwrap_or_default(),
             path: head.uri.path().to_owned(),
             has_accounts: admin.gateway.current().has_own_accounts,
+            has_approvals: admin.gateway.asks_people(),
             has_terminal: admin.config().admin.as_ref().is_some_and(|settings| settings.terminal),
         }
     }
@@ -64,6 +76,7 @@ impl Page {
         let current = self.path.split('/').nth(1).unwrap_or_default();
         let is_shown = |name: &&str| match *name {
             "Accounts" => self.has_accounts,
+            "Approvals" => self.has_approvals,
             "Terminal" => self.has_terminal,
             _ => true,
         };

@@ -57,56 +57,9 @@ pub fn escaped(name: &str) -> String {
     utf8_percent_encode(name, ESCAPED).to_string()
 }
 
-/// Indents JSON without parsing it, so that its numbers keep their digits.
-pub fn indented(json: &str) -> String {
-    const MAX_INDENTS: usize = 16;
-    let mut text = String::new();
-    let mut depth = 0_usize;
-    let mut in_string = false;
-    let mut is_escaped = false;
-    let new_line =
-        |text: &mut String, depth: usize| text.extend(["\n", &"  ".repeat(depth.min(MAX_INDENTS))]);
-    for character in json.chars() {
-        if in_string {
-            in_string = is_escaped || character != '"';
-            is_escaped = !is_escaped && character == '\\';
-            text.push(character);
-            continue;
-        }
-        match character {
-            ' ' | '\t' | '\r' | '\n' => continue,
-            '}' | ']' => {
-                depth = depth.saturating_sub(1);
-                text.truncate(text.trim_end().len());
-                if !text.ends_with(['{', '[']) {
-                    new_line(&mut text, depth);
-                }
-            }
-            _ => {}
-        }
-        text.push(character);
-        depth += usize::from(matches!(character, '{' | '['));
-        match character {
-            '"' => in_string = true,
-            ':' => text.push(' '),
-            '{' | '[' | ',' => new_line(&mut text, depth),
-            _ => {}
-        }
-    }
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn indenting_changes_nothing_but_the_space_between_values() {
-        let json = r#"{"a" :[ ],"b":[12345678901234567890123,1.10],"c":"\\\", {x:\\","d":{}}"#;
-        let expected = "{\n  \"a\": [],\n  \"b\": [\n    12345678901234567890123,\n    1.10\n  ],\n  \
-                        \"c\": \"\\\\\\\", {x:\\\\\",\n  \"d\": {}\n}";
-        assert_eq!(indented(json), expected);
-    }
 
     #[test]
     fn digits_are_grouped_from_the_right() {

@@ -10,7 +10,7 @@ use futures_util::{
 use http::{HeaderMap, HeaderName, HeaderValue};
 use portico_protocol::{
     Answer, Call, CallError, Capabilities, Client, Era, Event, Json, ListenerId, Message, Method, Object,
-    Outcome, Question, Reply, Revision, RpcError, Target, View, code, meta,
+    Outcome, Question, Reply, Revision, RpcError, Target, Via, View, code, meta,
     server::{ClientRequest, Outbound},
     translate,
 };
@@ -20,6 +20,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::debug;
 
 use super::{
+    confirm_elicitation::{self, Asked, Dialog},
     connect_elicitation::{self, Retry},
     input::{Rounds, Started},
     respond,
@@ -35,9 +36,20 @@ use crate::{
 };
 
 const NO_RESULT: &str = "The call ended without a result";
+/// A person is asked again if an identical call has used up their yes, but not for ever.
+const MAX_DIALOGS: u8 = 3;
 
 /// Sends a request through the stack, and yields all that its client is to be sent.
 pub fn forward(context: RequestContext, mut request: ClientRequest, method: Method) -> Replies {
+    if let Some(asked) = Asked::of(&context, &request) {
+        let replies = async move {
+            match asked.record(&context, &mut request.params).await {
+                Ok(()) => send(ClientCall::new(context, request, method)),
+                Err(error) => one_reply(respond(&context, &request, Err(error))),
+            }
+        };
+        return once(replies).flatten().boxed();
+    }
     let Some(retry) = Retry::of(&context, &request) else {
         return send(ClientCall::new(context, request, method));
     };
@@ -54,8 +66,14 @@ pub fn forward(context: RequestContext, mut request: ClientRequest, method: Meth
 
 fn send(mut call: ClientCall) -> Replies {
     let in_flight = call.context.gateway.drain.count_call();
+    let params = call.params_to_repeat();
     Box::pin(stream! {
         match call.start(in_flight).await {
+            Started::Done(outcome) if confirm_elicitation::pending_in(&outcome).is_some() => {
+                for await reply in confirm(call, params, outcome) {
+                    yield reply;
+                }
+            }
             Started::Done(outcome) => yield Outbound::One(call.conclude(outcome)),
             Started::Answered(result) => yield Outbound::One(call.respond(Ok(result))),
             Started::Running(running) => {
@@ -64,6 +82,34 @@ fn send(mut call: ClientCall) -> Replies {
                     yield Outbound::One(message);
                 }
             }
+        }
+    })
+}
+
+/// Asks for the confirmation that a call was refused for, if its client can be asked. A modern one then repeats the call
+/// itself. For a legacy one, the gateway does so with `params`.
+fn confirm(mut call: ClientCall, params: Option<Object>, refused: Outcome) -> Replies {
+    let can_ask = confirm_elicitation::can_ask(&call.context, &call.request, call.method);
+    let pending = confirm_elicitation::pending_in(&refused).filter(|_| can_ask);
+    if let Some(pending) = pending.filter(|_| call.request.era() == Era::Modern) {
+        return one_reply(call.respond(Ok(Asked::input_required(&call.context, pending))));
+    }
+    let open = |(params, pending)| Some((params, Dialog::open(&call.context, pending)?));
+    let Some((params, mut dialog)) = params.zip(pending).and_then(open) else {
+        return one_reply(call.conclude(refused));
+    };
+    call.request.params = params;
+    Box::pin(stream! {
+        while let Some(message) = dialog.next_message().await {
+            yield Outbound::One(message);
+        }
+        let rest = match dialog.record(&call.context).await {
+            Ok(true) => send(call.again()),
+            Ok(false) => one_reply(call.conclude(refused)),
+            Err(error) => one_reply(call.respond(Err(error))),
+        };
+        for await reply in rest {
+            yield reply;
         }
     })
 }
@@ -89,7 +135,8 @@ pub async fn call_tool(context: RequestContext, name: &str, arguments: Json) -> 
 
 /// Calls a tool with full access, for the gateway's own command line. Dropping the future cancels the call.
 pub async fn call_tool_as_operator(gateway: &Arc<Gateway>, name: &str, arguments: Json) -> Outcome {
-    call_tool(RequestContext::of_stdio(gateway), name, arguments).await
+    call_tool(RequestContext { via: Via::Command, ..RequestContext::of_stdio(gateway) }, name, arguments)
+        .await
 }
 
 /// Subscribes a listener to a resource. This is a call like any other, so that the layers see it.
@@ -126,6 +173,7 @@ fn new_call(
     received: Instant,
 ) -> Call {
     let mut call = Call {
+        forbidden: resolved.forbidden,
         asked_for: resolved.asked_for,
         meta: request.meta.clone(),
         received,
@@ -154,6 +202,8 @@ struct ClientCall {
     is_resolved: bool,
     /// Whether the request follows a dialog that asked for an account, in which case it opens no second one.
     was_asked_to_connect: bool,
+    /// How often a legacy client has been asked to confirm it.
+    dialogs: u8,
     target: Option<Arc<Target>>,
     /// The client's name for the target.
     asked_for: Option<Json>,
@@ -182,11 +232,29 @@ impl ClientCall {
             method,
             is_resolved: false,
             was_asked_to_connect: false,
+            dialogs: 0,
             target: None,
             asked_for: None,
             arguments: None,
             received,
         }
+    }
+
+    /// The same call, to be started anew after a dialog.
+    fn again(mut self) -> Self {
+        self.is_resolved = false;
+        self.received = Instant::now();
+        self.dialogs += 1;
+        self
+    }
+
+    /// The parameters as a legacy client sent them, if the call may have to be made again once it is confirmed.
+    fn params_to_repeat(&self) -> Option<Object> {
+        let is_legacy = self.request.era() == Era::Legacy;
+        (is_legacy
+            && self.dialogs < MAX_DIALOGS
+            && confirm_elicitation::can_ask(&self.context, &self.request, self.method))
+        .then(|| self.request.params.clone())
     }
 
     /// This is `None` unless the call can take several rounds.

@@ -132,7 +132,7 @@ struct ConnectionWait {
 impl ConnectionWait {
     /// Returns `None` if too many are waiting. The link still works then.
     fn begin(context: &RequestContext, upstream: &str) -> Option<Self> {
-        let _charge = context.gateway.connection_waits.take(context.caller(), 1).ok()?;
+        let _charge = context.gateway.waits_for_people.take(context.caller(), 1).ok()?;
         Some(Self { upstream: upstream.into(), changes: context.gateway.accounts.changes(), _charge })
     }
 

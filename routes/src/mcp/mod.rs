@@ -2,6 +2,7 @@
 
 pub mod batch;
 mod call;
+mod confirm_elicitation;
 mod connect_elicitation;
 mod input;
 mod listen;

@@ -3,6 +3,7 @@
 pub mod assets;
 mod browser;
 mod headers;
+pub mod request;
 
 pub use self::{
     browser::{BrowserCookie, SetCookie, is_https},

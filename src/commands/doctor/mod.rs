@@ -1,6 +1,7 @@
 //! `portico doctor`.
 
 mod clients;
+mod conditions;
 mod confinement;
 mod incidents;
 mod report;
@@ -71,6 +72,7 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     // The set drops repeats, and gives an order that does not depend on which upstream was quickest.
     findings.extend(BTreeSet::from_iter(incidents.try_iter()));
     findings.extend(rules::check(&gateway.config, &statuses, &listed));
+    findings.extend(conditions::check(&gateway.config, &listed));
     findings.extend(clients::check(&gateway.config, &tools));
 
     let confinement = confinement.map(|summary| confinement::with_exceptions(summary, &gateway.config));

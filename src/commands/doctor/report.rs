@@ -25,7 +25,7 @@ pub struct Finding {
     /// A name for scripts to go by.
     check: &'static str,
     message: String,
-    /// The tools that clients would lose.
+    /// The tools that it is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<String>,
     #[serde(skip)]

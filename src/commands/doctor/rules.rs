@@ -43,6 +43,16 @@ pub fn check(config: &Config, statuses: &[UpstreamStatus], listed: &[ToolStatus]
             findings.push(Finding::new("unmatched_policy", message));
         }
     }
+    for rule in &config.rules {
+        // Unlike a policy, a rule is only about tools, so an upstream that has none does not count.
+        let as_tools =
+            |pattern: &str| if pattern.contains('/') { pattern.into() } else { format!("{pattern}/*") };
+        let matches_any = |pattern: &str| statuses.iter().any(|status| covers(&as_tools(pattern), status));
+        for pattern in rule.tools.iter().flatten().filter(|pattern| !matches_any(pattern)) {
+            let message = format!("rule `{}`: `{pattern}` in `tools` matches no tool; {USE_PATH}", rule.name);
+            findings.push(Finding::new("unmatched_rule", message));
+        }
+    }
     findings
 }
 

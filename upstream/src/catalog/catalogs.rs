@@ -7,12 +7,15 @@ use dashmap::DashMap;
 use futures_util::future::join_all;
 use portico_config::Config;
 use portico_protocol::{
-    Call, CallError, Caller, Era, FailureReason, ListKind, RequestId, UpstreamFailure, View,
+    Call, CallError, Caller, Era, FailureReason, ListKind, RequestId, Target, UpstreamFailure, View,
 };
 use tokio::{sync::Notify, time::timeout};
 use tracing::debug;
 
-use super::{Catalog, ResourceOwners, ToolStatus, Upstream, inventory, snapshot::Snapshot, views::Views};
+use super::{
+    ByEra, Catalog, Listing, ResourceOwners, ToolStatus, Upstream, inventory, snapshot::Snapshot,
+    views::Views,
+};
 
 /// The longest wait of a request that can be answered without the upstreams that are starting. Some clients give
 /// `initialize` only five seconds, which include the gateway's own start.
@@ -81,6 +84,12 @@ impl Catalogs {
         self.with_snapshot(caller, |snapshot| {
             inventory::usable(snapshot, &snapshot.views.within(caller, profile, None))
         })
+    }
+
+    /// What an upstream lists to the callers who have no lists of their own, once it has listed anything.
+    pub(crate) fn listings(&self, upstream: &str) -> Option<ByEra<Arc<Listing>>> {
+        let snapshot = self.common.load();
+        snapshot.lists[*snapshot.views.positions.get(upstream)?].listings.clone()
     }
 
     fn is_awaited(&self, upstream: &str) -> bool {
@@ -195,11 +204,20 @@ impl Lookup<'_> {
         join_all(upstreams.iter().map(|known| known.provider.refresh(self.caller, kind, self.era))).await;
     }
 
-    /// Whether a caller with no policy would find this name at the same endpoint. Only the operator may be told.
-    pub fn exists_without_policy(&self, kind: ListKind, name: &str) -> bool {
+    /// What a name stands for if the caller's policy hides it: in the list of one upstream, or else at this endpoint. Only
+    /// the operator may be told.
+    pub(super) fn find_forbidden(
+        &self,
+        upstream: Option<&str>,
+        kind: ListKind,
+        name: &str,
+    ) -> Option<Arc<Target>> {
         self.catalogs.with_snapshot(self.caller, |snapshot| {
-            let view = snapshot.views.without_rules(&snapshot.views.current(&self.view, self.caller));
-            snapshot.catalog(view, self.era).find(kind, name).is_some()
+            let own = snapshot.views.current(&self.view, self.caller);
+            let open = snapshot.views.without_rules(&own, upstream).filter(|_| !own.rules.is_empty())?;
+            let target = snapshot.catalog(open, self.era).find(kind, name)?;
+            let tool = (kind == ListKind::Tools).then_some(&*target.name);
+            (!own.allows(&target.upstream, tool) && !target.is_gateways()).then_some(target)
         })
     }
 

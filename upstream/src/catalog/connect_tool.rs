@@ -82,7 +82,8 @@ pub(super) async fn unwrap_call(
         params.set_ignoring_case("name", target.name_json.clone());
         Ok(target)
     };
-    Some(Resolved { target: find.await, asked_for: given.get("tool").cloned(), direct: false })
+    let resolved = Resolved { direct: false, ..Resolved::new(find.await, given.get("tool").cloned()) };
+    Some(resolved.noting_policy(lookup, Some(upstream), ListKind::Tools))
 }
 
 /// Refuses with the link while the caller lacks an account, and after that says which tools there are.

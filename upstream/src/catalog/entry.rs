@@ -6,7 +6,7 @@ use portico_protocol::{Era, Json, ListKind, Object, Target, View, redact::Redact
 use portico_telemetry::Incident;
 
 use super::{
-    Listed, Source, apps, names,
+    Listed, Source, apps, names, pinning,
     template::Template,
     tool,
     validity::{self, Identifiers, LegacySchemas, Repairs},
@@ -54,7 +54,9 @@ impl Entry {
         if kind == ListKind::Tools && !source.settings.upstream.tools.shows(&name) {
             return None;
         }
-        let entry = readable.and_then(|_| Self::build(listed, &name, definition, source, &mut repairs));
+        let entry = readable
+            .and_then(|_| pinning::permitted_definition(kind, &name, definition, source))
+            .and_then(|definition| Self::build(listed, &name, definition, source, &mut repairs));
         let entry = entry.map_err(|reason| withheld.report(source.upstream, &name, reason)).ok()?;
         if !repairs.is_empty() {
             Incident::EntryRepaired.report(source.upstream, &name, repairs);

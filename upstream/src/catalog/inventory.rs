@@ -36,7 +36,7 @@ pub struct ToolStatus {
 pub enum Absence {
     /// `allow` or `deny` hides it.
     SwitchedOff,
-    /// Its definition would break clients.
+    /// Its definition would break clients, or its pin does not allow it.
     Withheld,
     /// An earlier tool has its name.
     Shadowed,

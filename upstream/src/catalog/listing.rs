@@ -3,13 +3,14 @@
 use std::{
     borrow::Cow,
     collections::{HashMap, HashSet},
+    hash::{Hash, Hasher},
     sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
 use portico_protocol::{Json, ListKind, Object, meta, redact::Redactor};
 
-use super::{ByEra, Entry, MetaTool, Settings, search::Index, tool, validity};
+use super::{ByEra, Entry, MetaTool, Settings, pinning, search::Index, tool, validity};
 use crate::mcp::link::Server;
 
 /// All that an upstream shows in one era.
@@ -39,12 +40,20 @@ impl Introduction {
             apps: extensions.take(meta::APPS_EXTENSION).and_then(validity::extension_settings),
         }
     }
+
+    pub(super) fn redacted_instructions(&self, redactor: &Redactor) -> Option<String> {
+        redacted(self.instructions.as_deref(), redactor)
+    }
+
+    fn instructions_for_clients(&self, source: &Source<'_>) -> Option<String> {
+        pinning::permitted_instructions(self.redacted_instructions(source.redactor)?, source)
+    }
 }
 
 impl Listing {
-    pub fn new(introduction: Introduction, redactor: &Redactor) -> Self {
+    pub fn new(introduction: Introduction, source: &Source<'_>) -> Self {
         Self {
-            instructions: redacted(introduction.instructions.as_deref(), redactor),
+            instructions: introduction.instructions_for_clients(source),
             introduction: Arc::new(introduction),
             lists: Default::default(),
         }
@@ -59,12 +68,21 @@ impl Listing {
                 let Some(listed) = listing.list(kind).outdated(source.settings) else { continue };
                 let list = first.take().unwrap_or_else(|| listing.list(kind).rebuilt(listed, source));
                 first = is_shared.then(|| list.clone());
-                let listing = Arc::make_mut(listing);
-                listing.lists[kind as usize] = list;
-                listing.instructions =
-                    redacted(listing.introduction.instructions.as_deref(), source.redactor);
+                Arc::make_mut(listing).lists[kind as usize] = list;
             }
         }
+        for listing in listings {
+            let instructions = listing.introduction.instructions_for_clients(source);
+            if listing.instructions != instructions {
+                Arc::make_mut(listing).instructions = instructions;
+            }
+        }
+    }
+
+    /// Feeds a hasher all that is pinned of it, as the upstream sent that.
+    pub fn hash_pinned(&self, hasher: &mut impl Hasher) {
+        self.introduction.instructions.hash(hasher);
+        pinning::PINNED_KINDS.map(|kind| self.list(kind).listed().map(|listed| &listed.pages)).hash(hasher);
     }
 
     /// Its settings for the MCP Apps extension, if it declares that.
@@ -113,7 +131,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    fn entries(&self) -> Vec<Json> {
+    pub(super) fn entries(&self) -> Vec<Json> {
         self.pages.iter().filter_map(Json::items).flatten().collect()
     }
 }

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use portico_config::UpstreamConfig;
 use portico_protocol::{
     CallError, CatalogMode, Json, ListKind, Object, Outcome, Target, printable, translate::text_result,
 };
@@ -161,21 +162,32 @@ impl MetaTool {
             params.set_ignoring_case("name", target.name_json.clone());
             Ok(target)
         };
-        let resolved = Resolved { target: find.await, asked_for: given.get(key).cloned(), direct: false };
-        if self == Self::Call { with_own_name(lookup, resolved) } else { resolved }
+        let resolved = Resolved { direct: false, ..Resolved::new(find.await, given.get(key).cloned()) };
+        if self == Self::Call {
+            return with_own_name(lookup, resolved.noting_policy(lookup, None, ListKind::Tools));
+        }
+        let config = lookup.config();
+        let route = given.string("route").unwrap_or_default();
+        match config.upstreams.iter().find(|upstream| has_route(upstream, &route)) {
+            Some(upstream) => resolved.noting_policy(lookup, Some(&upstream.name), ListKind::Tools),
+            None => resolved,
+        }
     }
 
     /// The same request, looking at the one upstream that has the route in these arguments.
     fn at_route<'a>(self, lookup: &Lookup<'a>, given: &Object) -> Result<Lookup<'a>, CallError> {
         let route = self.required(given, "route")?;
         let mut upstreams = lookup.upstreams(ListKind::Tools).into_iter();
-        let found =
-            upstreams.find(|upstream| upstream.config.route.trim_matches('/') == route.trim_matches('/'));
+        let found = upstreams.find(|upstream| has_route(&upstream.config, &route));
         found.map(|upstream| lookup.at(&upstream)).ok_or_else(|| {
             let route = printable(&route, 200);
             CallError::invalid_params(format_args!("Unknown route: {route}. list_mcps shows the routes."))
         })
     }
+}
+
+fn has_route(upstream: &UpstreamConfig, route: &str) -> bool {
+    upstream.route.trim_matches('/') == route.trim_matches('/')
 }
 
 /// The arguments of the call that the tool `wrapper` has been given to make.

@@ -25,6 +25,30 @@ pub struct Resolved {
     pub asked_for: Option<Json>,
     /// Whether the client named the target itself, rather than through a meta-tool.
     pub direct: bool,
+    /// What the name stands for, if only the caller's policy keeps it from being the target.
+    pub forbidden: Option<Arc<Target>>,
+}
+
+impl Resolved {
+    /// The outcome for a name that the client gave directly.
+    pub fn new(target: Found, asked_for: Option<Json>) -> Self {
+        Self { target, asked_for, direct: true, forbidden: None }
+    }
+
+    /// Finds out for the journal whether a name that did not resolve is forbidden, at this upstream or at the endpoint.
+    /// Unknown names take the same steps, so the time that it takes tells a caller nothing.
+    pub(super) fn noting_policy(
+        mut self,
+        lookup: &Lookup<'_>,
+        upstream: Option<&str>,
+        kind: ListKind,
+    ) -> Self {
+        if let Err(CallError::Unknown(_) | CallError::Invalid(_)) = self.target {
+            let name = self.asked_for.as_ref().and_then(Json::string);
+            self.forbidden = name.and_then(|name| lookup.find_forbidden(upstream, kind, &name));
+        }
+        self
+    }
 }
 
 type Found = Result<Arc<Target>, CallError>;
@@ -46,7 +70,8 @@ pub async fn resolve(lookup: &Lookup<'_>, method: Method, params: &mut Object) -
         (Some(kind), Some(name)) => find_named(lookup, kind, &name).await,
         (None, Some(uri)) => Box::pin(find_resource(lookup, ListKind::Resources, &uri)).await,
     };
-    let resolved = Resolved { target, asked_for, direct: true };
+    let kind = method.listed_kind().unwrap_or(ListKind::Resources);
+    let resolved = Resolved::new(target, asked_for).noting_policy(lookup, None, kind);
     if let Ok(target) = &resolved.target {
         params.set_ignoring_case(subject, target.name_json.clone());
         if target.is_gateways() {
@@ -103,7 +128,8 @@ async fn resolve_reference(lookup: &Lookup<'_>, params: &mut Object) -> Resolved
         reference.set_ignoring_case(key, target.name_json.clone());
         params.set_ignoring_case("ref", reference.into());
     }
-    Resolved { target, asked_for, direct: true }
+    let kind = if key == "name" { ListKind::Prompts } else { ListKind::Templates };
+    Resolved::new(target, asked_for).noting_policy(lookup, None, kind)
 }
 
 pub async fn find_named(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found {

@@ -103,7 +103,7 @@ impl SavedListing {
             declares_resources: self.declares_resources,
             apps: self.apps.clone().map(|apps| apps.0),
         };
-        let mut listing = Listing::new(introduction, source.redactor);
+        let mut listing = Listing::new(introduction, source);
         listing.lists = ListKind::ALL.map(|kind| {
             self.lists[kind as usize].as_ref().map(|list| list.restore(kind, source)).unwrap_or_default()
         });

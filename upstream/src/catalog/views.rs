@@ -154,9 +154,10 @@ impl Views {
         &self.rows[UNRESTRICTED].views[self.names.len() + 1]
     }
 
-    /// The view of the same upstream, or the merged one, without any rules. `view` must be one of these views.
-    pub fn without_rules(&self, view: &View) -> &Arc<View> {
-        &self.rows[UNRESTRICTED].views[view.index.1]
+    /// The view without any rules of this upstream, or else of the same endpoint. `view` must be one of these views.
+    pub fn without_rules(&self, view: &View, upstream: Option<&str>) -> Option<&Arc<View>> {
+        let column = upstream.map_or(Some(&view.index.1), |name| self.positions.get(name))?;
+        Some(&self.rows[UNRESTRICTED].views[*column])
     }
 }
 

@@ -211,7 +211,7 @@ impl<S: LinkSource> Conversation<S> {
         let input = InputRequired::parse(&result);
         let input = input.ok_or_else(|| self.bad_response("asked for input of an unknown kind".into()))?;
         // A modern client repeats the request itself, so long as it is asked nothing that it should not be.
-        if is_modern_client && input.is_within(self.capabilities) {
+        if is_modern_client && !self.call.is_single_use && input.is_within(self.capabilities) {
             return Ok(self.end(Ok(result)));
         }
         if let Some(needed) = input.undeclared_capabilities(&self.call) {

@@ -29,6 +29,8 @@ pub struct PassedCall {
     via: Via,
     request_id: String,
     wants_progress: bool,
+    #[serde(default)]
+    is_single_use: bool,
     param_headers: Vec<(String, Vec<u8>)>,
 }
 
@@ -53,6 +55,7 @@ impl PassedCall {
             via: call.via,
             request_id: call.request_id.to_string(),
             wants_progress: call.wants_progress,
+            is_single_use: call.is_single_use,
             param_headers: headers.map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
         }
     }
@@ -75,6 +78,7 @@ impl PassedCall {
                 log_level: self.log_level,
             },
             wants_progress: self.wants_progress,
+            is_single_use: self.is_single_use,
             param_headers: self.param_headers.into_iter().filter_map(header).collect(),
             // The name was resolved and the policy applied where the call came in, so it needs no view.
             ..Call::new(Method::parse(&self.method)?, target, caller, Arc::default(), self.via, request_id)

@@ -30,7 +30,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{instance::Shared, list_store::ListStore};
 pub use self::{instance::Subscription, lease::Lease, pool::Pool, sink::Sink};
-use crate::{catalog::Settings, credentials::Accounts, status::UpstreamStatus};
+use crate::{catalog::Settings, credentials::Accounts, pins::Monitor, status::UpstreamStatus};
 
 /// How long a pool that is leaving waits for calls that are about to take their leases.
 const DRAIN_DELAY: Duration = Duration::from_millis(100);
@@ -91,6 +91,7 @@ impl Supervisor {
             launcher,
             resource_owners: Arc::clone(&sink.catalogs.resource_owners),
             list_store: OnceLock::new(),
+            pin_monitor: OnceLock::new(),
             sink: Arc::downgrade(&sink),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -109,6 +110,13 @@ impl Supervisor {
     /// [`Self::start`], and not by a command that is to report what the upstreams really do.
     pub fn save_lists_in(&self, store: Store) {
         self.shared.list_store.get_or_init(|| ListStore::new(store));
+    }
+
+    /// Has the upstreams' lists compared with their pins, and what was first seen kept in this store. It is called before
+    /// [`Self::start`], and not by a command.
+    pub fn watch_pins_in(&self, store: &Store) {
+        let Shared { pin_monitor, tasks, stopping, .. } = &*self.shared;
+        pin_monitor.get_or_init(|| Monitor::new(store, tasks.clone(), stopping.clone()));
     }
 
     /// Starts every upstream at once, and is called only once. `sole_client` is the gateway's one client when it

@@ -1,6 +1,7 @@
 //! JSON that is carried rather than interpreted.
 
 mod object;
+mod readable;
 
 use std::{
     borrow::Cow,
@@ -12,8 +13,11 @@ use std::{
 use bytestring::ByteString;
 use serde::{Deserialize, Serialize};
 
-pub use self::object::Object;
 pub(crate) use self::object::write_string;
+pub use self::{
+    object::Object,
+    readable::{canonical, indented, with_visible_characters},
+};
 use crate::scan::{Escaped, Findings, MAX_DEPTH, ScanError, Scanner};
 
 /// One valid JSON value on one line, exactly as its sender wrote it. Cloning shares the bytes.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use askama::Template;
 use axum::{extract::Path, response::Response};
-use portico_protocol::{Caller, Credential, Json, Object, Outcome, Via};
+use portico_protocol::{Caller, Credential, Json, Object, Outcome, Via, indented};
 
 use super::{arguments, find, redacted};
 use crate::{
@@ -49,7 +49,7 @@ impl Block {
     fn text(admin: &Admin, text: &str) -> Self {
         let text = admin.redacted(text);
         let is_json = text.trim_start().starts_with(['{', '[']) && Json::parse(text.trim()).is_some();
-        Self::Text(truncated(if is_json { words::indented(&text) } else { text }))
+        Self::Text(truncated(if is_json { indented(&text) } else { text }))
     }
 
     fn media(media_type: &str, data: &str) -> Option<Self> {
@@ -78,7 +78,7 @@ impl Block {
 }
 
 fn indented_json(admin: &Admin, object: Object) -> String {
-    truncated(words::indented(redacted(admin, object).to_json().text()))
+    truncated(indented(redacted(admin, object).to_json().text()))
 }
 
 pub async fn run(

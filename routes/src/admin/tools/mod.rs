@@ -61,9 +61,10 @@ impl Tool {
     /// Why clients do not get the tool although it is on, as a label and a sentence.
     fn why_not_shown(&self) -> Option<(&'static str, &'static str)> {
         match self.own.shown {
-            Err(Absence::Withheld) => {
-                Some(("Withheld", "Its definition would break clients. Activity has the reason."))
-            }
+            Err(Absence::Withheld) => Some((
+                "Withheld",
+                "Its definition has not been accepted, or would break clients. Activity has the reason.",
+            )),
             Err(Absence::Shadowed) => {
                 Some(("Name taken", "An earlier tool has the same name. Rename one of them."))
             }
@@ -137,7 +138,7 @@ async fn show(
         original_description: original.string("description").unwrap_or_default().into_owned(),
         hints: hints.map(|(_, tone, label)| (tone, label)).collect(),
         arguments: Argument::all_of(&original),
-        definition: words::indented(shown.unwrap_or(original).to_json().text()),
+        definition: portico_protocol::indented(shown.unwrap_or(original).to_json().text()),
         tool: Tool::new(&admin, own),
     }))
 }

@@ -42,9 +42,10 @@ impl ListReader<'_> {
     /// Reads every list of an upstream that has just connected. Only the tools are needed for a start.
     pub async fn read_all(&self) -> Result<ByEra<Arc<Listing>>, CallError> {
         self.instance.state.send_modify(|state| state.freshness = Default::default());
-        let redactor = &self.instance.redactor;
+        let Instance { name, redactor, .. } = self.instance;
+        let source = Source { upstream: name, settings: &self.instance.settings(), redactor };
         let mut listings =
-            self.links.each_ref().map(|link| Listing::new(Introduction::of(link.server()), redactor));
+            self.links.each_ref().map(|link| Listing::new(Introduction::of(link.server()), &source));
         let read_other = |&kind| async move { (kind, timeout(OTHER_LISTS_TIMEOUT, self.read(kind)).await) };
         let others = join_all(ListKind::ALL[1..].iter().map(read_other));
         let (tools, others) = try_join(self.read(ListKind::Tools), async { Ok(others.await) }).await?;

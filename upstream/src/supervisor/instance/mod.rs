@@ -167,12 +167,16 @@ impl Instance {
         relaunches
     }
 
-    /// Brings the lists into line with the current settings, from what the upstream listed.
+    /// Brings the lists into line with the current settings, from what the upstream listed, and has them compared with
+    /// their pins.
     fn reshape(&self, lists: &mut PublishedLists) {
         if let Some(listings) = &mut lists.listings {
             let settings = &self.settings.load_full();
             let source = Source { upstream: &self.name, settings, redactor: &self.redactor };
             Listing::reshape(listings, &source);
+            if let Some(monitor) = self.shared.pin_monitor.get() {
+                monitor.observe(listings, settings, &self.redactor, self.role.caller());
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use crate::{
     catalog::ResourceOwners,
     credentials::Accounts,
     notify::OtherReplicas,
+    pins::Monitor,
     supervisor::{Sink, list_store::ListStore},
 };
 
@@ -23,6 +24,8 @@ pub struct Shared {
     pub resource_owners: Arc<ResourceOwners>,
     /// Only a gateway that serves has one.
     pub list_store: OnceLock<Arc<ListStore>>,
+    /// Likewise.
+    pub pin_monitor: OnceLock<Arc<Monitor>>,
     /// This is weak because the sink's catalogs lead back to the instances.
     pub sink: Weak<Sink>,
     pub stopping: CancellationToken,

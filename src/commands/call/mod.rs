@@ -1,5 +1,7 @@
 //! `portico call`.
 
+mod dry_run;
+
 use std::io;
 
 use anyhow::{Context, bail, ensure};
@@ -21,7 +23,8 @@ const MIN_SIMILARITY: f64 = 0.6;
 #[command(after_help = r#"Examples:
   portico call time__get_current_time '{"timezone": "UTC"}'
   portico call files__write_file - < arguments.json
-  portico call list_issues --json | jq .structuredContent"#)]
+  portico call list_issues --json | jq .structuredContent
+  portico call files__write_file '{"path": "/etc/hosts"}' --as support --dry-run"#)]
 pub struct Arguments {
     /// The name that clients use, or the upstream's own if no other upstream has it
     tool: String,
@@ -31,6 +34,8 @@ pub struct Arguments {
     /// Print the whole result, or the error, as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    dry_run: dry_run::Arguments,
     #[command(flatten)]
     source: Source,
 }
@@ -53,10 +58,7 @@ fn object(text: &str) -> Result<Json, String> {
     }
 }
 
-pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Result<()> {
-    let loaded = source.load_unserved()?;
-    let skipped = loaded.skipped();
-    let Loaded { config, warnings, .. } = loaded;
+pub fn run(Arguments { tool, arguments, json, dry_run, source }: Arguments) -> anyhow::Result<()> {
     let arguments = match arguments {
         Input::Given(arguments) => arguments,
         Input::Stdin => io::read_to_string(io::stdin())
@@ -65,6 +67,12 @@ pub fn run(Arguments { tool, arguments, json, source }: Arguments) -> anyhow::Re
             .map_err(anyhow::Error::msg)
             .context("cannot read the arguments from standard input")?,
     };
+    if dry_run.dry_run {
+        return dry_run::run(dry_run, source, &tool, arguments, json);
+    }
+    let loaded = source.load_unserved()?;
+    let skipped = loaded.skipped();
+    let Loaded { config, warnings, .. } = loaded;
     let gateway = OneShotGateway::new(Config { upstreams: candidates(&config, &tool), ..config })?;
     // Nobody is there to answer a question, so an upstream must not think that it may ask one.
     let gateway = OneShotGateway { has_one_client: true, ..gateway };
