@@ -7,11 +7,11 @@ use std::{
 };
 
 use crate::{
-    CommandTemplate, Config, Launch, Loaded, Result, Sources, Supplied, Template, Transport, Warning,
-    bare_variables,
-    document::{self, Drafts, Entry, Node, Value, input},
+    CommandTemplate, Config, Launch, Loaded, Lock, PinMode, Result, Sources, Supplied, Template, Transport,
+    Warning, bare_variables,
+    document::{self, Drafts, Entry, Input, Node, Value, input},
     env_files::{self, Located},
-    exposure, lock,
+    exposure,
     mcp_servers::{
         self, Dialect,
         client_file::{self, ClientFile},
@@ -68,7 +68,7 @@ pub(crate) fn load_drafts(sources: &Sources, drafts: Drafts<'_>) -> Result<Loade
     if let Some(profile) = &sources.profile {
         config.keep_to_profile(profile)?;
     }
-    config.lock = Arc::new(lock::load(&config, &path, &scope, &mut inputs)?);
+    config.lock = Arc::new(load_lock(&config, &path, &scope, &mut inputs)?);
     let env_inputs = &inputs[..env_file_count];
     let is_open = sources.serves && config.transport == Transport::Http && !config.access.is_required();
     if is_open && !config.allow_unauthenticated && sources.env_file.is_empty() {
@@ -107,6 +107,22 @@ fn read_own_form(scope: &Scope<'_>, root: &Node, overrides: &[Entry]) -> Result<
         }
     }
     Ok(config)
+}
+
+/// Reads the lock file for a configuration that has a use for it, and adds it to the files that a reload depends on.
+fn load_lock(config: &Config, path: &Path, scope: &Scope<'_>, inputs: &mut Vec<Input>) -> Result<Lock> {
+    if config.upstreams.iter().all(|upstream| upstream.pins == PinMode::Off) {
+        return Ok(Lock { config_file: Some(path.to_owned()), ..Lock::default() });
+    }
+    inputs.push(input(Lock::path_beside(path)));
+    let lock = Lock::beside(path)?;
+    for upstream in config.upstreams.iter().filter(|upstream| upstream.pins == PinMode::Enforce) {
+        if !lock.upstreams.contains_key(&upstream.name) {
+            let problem = "portico.lock has nothing of it, so its tools and prompts are withheld; run `portico pins --accept`";
+            scope.warn(Warning::new(problem).about(&upstream.name));
+        }
+    }
+    Ok(lock)
 }
 
 fn sets_transport(overrides: &[Entry]) -> bool {

@@ -9,10 +9,9 @@ use portico_protocol::with_visible_characters;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Config, ConfigError, PinMode, Pins, Result, Warning,
-    document::{self, Input, MAX_FILE_BYTES, input},
+    ConfigError, Pins, Result,
+    document::{self, MAX_FILE_BYTES},
     report::Location,
-    settings::Scope,
 };
 
 const FILE_NAME: &str = "portico.lock";
@@ -63,7 +62,21 @@ impl Lock {
 }
 
 fn parse(path: &Path, text: &str) -> Result<BTreeMap<String, Pins>> {
-    let Written { version, upstreams } = serde_json::from_str(text).map_err(|error| {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+
+    // The version is read by itself, since a later one may have any form.
+    if let Ok(Header { version }) = serde_json::from_str(text)
+        && version > VERSION
+    {
+        let why = format_args!(
+            "a later Portico wrote the lock file: it is version {version}, and this one knows {VERSION}"
+        );
+        return Err(Location::Line(path.into(), 1).error(why));
+    }
+    let written: Written = serde_json::from_str(text).map_err(|error| {
         let is_conflicted = text.lines().any(|line| line.starts_with("<<<<<<<"));
         let problem = match error.is_data() {
             _ if is_conflicted => "has a merge conflict",
@@ -72,29 +85,5 @@ fn parse(path: &Path, text: &str) -> Result<BTreeMap<String, Pins>> {
         };
         Location::Line(path.into(), error.line()).error(format_args!("the lock file {problem}"))
     })?;
-    if version > VERSION {
-        let why = format_args!(
-            "a later Portico wrote the lock file: it is version {version}, and this one knows {VERSION}"
-        );
-        return Err(Location::Line(path.into(), 1).error(why));
-    }
-    Ok(upstreams)
-}
-
-/// Reads the lock file for a configuration that has a use for it, and adds it to the files that a reload depends on.
-pub(crate) fn load(config: &Config, path: &Path, scope: &Scope<'_>, inputs: &mut Vec<Input>) -> Result<Lock> {
-    if config.upstreams.iter().all(|upstream| upstream.pins == PinMode::Off) {
-        return Ok(Lock { config_file: Some(path.to_owned()), ..Lock::default() });
-    }
-    inputs.push(input(Lock::path_beside(path)));
-    let lock = Lock::beside(path)?;
-    for upstream in config.upstreams.iter().filter(|upstream| upstream.pins == PinMode::Enforce) {
-        if !lock.upstreams.contains_key(&upstream.name) {
-            let problem = format!(
-                "{FILE_NAME} has nothing of it, so its tools and prompts are withheld; run `portico pins --accept`"
-            );
-            scope.warn(Warning::new(problem).about(&upstream.name));
-        }
-    }
-    Ok(lock)
+    Ok(written.upstreams)
 }

@@ -70,7 +70,7 @@ async fn a_call_is_one_line_however_it_ends() {
         ("up__run", vec![Step::Return(json!({"content": [], "isError": true}))], "up", "reported an error"),
         ("up__run", vec![Step::Fail(json!({"code": 7, "message": "Sorry"}))], "up", "Sorry (7)"),
         ("up__absent", vec![], "(unrouted)", "Unknown tool"),
-        ("up__denied", vec![], "(unrouted)", "Unknown tool"),
+        ("up__denied", vec![], "up", "policy forbids"),
         ("slow__run", vec![Step::hang()], "slow", "call_timeout"),
         ("slow__run", vec![], "slow", "rate limit"),
         ("down__run", vec![], "down", "Upstream down"),

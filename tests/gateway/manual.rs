@@ -11,6 +11,11 @@ fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
 }
 
+fn value_of(variable: &str) -> String {
+    let scheme = if variable.ends_with("WEBHOOK_URL") { "https://" } else { "" };
+    format!("{scheme}the-value-of-{variable}")
+}
+
 #[test]
 fn every_config_block_loads_without_a_warning() {
     let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -31,7 +36,7 @@ fn every_config_block_loads_without_a_warning() {
         let process = Process {
             working_dir: folder.path().into(),
             state_dir: Some(folder.path().into()),
-            variables: names.map(|name| (name.into(), format!("the-value-of-{name}").into())).collect(),
+            variables: names.map(|name| (name.into(), value_of(name).into())).collect(),
             ..Process::default()
         };
         let loaded = portico_config::load(&Sources { config: Some(file.into()), ..Sources::new(process) })

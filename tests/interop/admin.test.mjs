@@ -18,6 +18,7 @@ const PAGES = [
   "/upstreams/-/new",
   "/upstreams/-/paste",
   "/tools",
+  "/pins",
   "/activity",
   "/connect",
   "/install",

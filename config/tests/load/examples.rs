@@ -16,7 +16,9 @@ fn every_example_loads_without_a_warning() {
     assert!(!paths.is_empty());
     for path in paths {
         let machine = Machine::new().config(path.to_str().unwrap());
-        machine.var("GITHUB_TOKEN", "t").var("CI_TOKEN", "u").var("SCRAPE_TOKEN", "v").warns_of(&[]);
+        let tokens = ["GITHUB_TOKEN", "CI_TOKEN", "SCRAPE_TOKEN", "SUPPORT_TOKEN", "LEADS_TOKEN"];
+        let machine = tokens.iter().fold(machine, |machine, name| machine.var(name, &format!("a-{name}")));
+        machine.var("SLACK_WEBHOOK_URL", "https://hooks.example.com/a").warns_of(&[]);
     }
 }
 

@@ -24,6 +24,7 @@ mod personal;
 mod reloading;
 mod repeats;
 mod routes;
+mod rules;
 mod sandbox;
 mod saving;
 mod upstream_oauth;

@@ -1,7 +1,7 @@
 //! A call's arguments, as far as its conditions read them.
 
 use crate::{
-    Condition,
+    Mentions,
     reader::{ArgumentError, Selection, Value, differs_only_in_case, read_object},
 };
 
@@ -11,20 +11,19 @@ pub struct Arguments<'a>(pub(crate) Value<'a>);
 
 impl<'a> Arguments<'a> {
     /// Checks all of a JSON object, and keeps the members that any of these conditions reads.
-    pub fn read(json: &'a str, conditions: &[&Condition]) -> Result<Self, ArgumentError> {
+    pub fn read(json: &'a str, conditions: &[&Mentions]) -> Result<Self, ArgumentError> {
         read_object(json, &conditions).map(Self)
     }
 }
 
-impl Selection for &[&Condition] {
+impl Selection for &[&Mentions] {
     fn needs(&self, name: &str) -> bool {
-        let mut all = self.iter().map(|condition| condition.mentions());
-        all.any(|mentions| mentions.reads_all_arguments || mentions.arguments.contains(name))
+        self.iter().any(|mentions| mentions.reads_all_arguments || mentions.arguments.contains(name))
     }
 
     /// Otherwise `{"Force": true}` would pass a rule against `force`, and a server in Go would still obey it.
     fn is_in_other_case(&self, name: &str, is_top_level: bool) -> bool {
-        self.iter().map(|condition| condition.mentions()).any(|mentions| {
+        self.iter().any(|mentions| {
             // Such a condition may pass the arguments on under another name, and then read their members.
             let inner = (!is_top_level || mentions.reads_all_arguments).then_some(&mentions.inner_members);
             let expected = is_top_level.then_some(&mentions.arguments).into_iter().chain(inner).flatten();

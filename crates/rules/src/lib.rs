@@ -7,7 +7,7 @@
 //! let condition = Condition::compile(r#"within(args.path, "/srv/docs")"#).unwrap();
 //! let call = Call::example("files", "read");
 //! let json = Json::literal(r#"{"path": "/srv/docs/../../etc/passwd"}"#);
-//! let arguments = Arguments::read(json.text(), &[&condition]).unwrap();
+//! let arguments = Arguments::read(json.text(), &[condition.mentions()]).unwrap();
 //!
 //! assert_eq!(condition.holds(&arguments, &call.caller, &call.target.unwrap()), Ok(false));
 //! ```

@@ -11,7 +11,7 @@ fn ada() -> Caller {
 
 fn judge_as(caller: &Caller, source: &str, json: &str) -> Result<bool, String> {
     let condition = Condition::compile(source).unwrap();
-    let arguments = Arguments::read(json, &[&condition]).map_err(|error| error.to_string())?;
+    let arguments = Arguments::read(json, &[condition.mentions()]).map_err(|error| error.to_string())?;
     let tool = Call::example("files", "write").target.unwrap();
     condition.holds(&arguments, caller, &tool).map_err(|error| error.to_string())
 }

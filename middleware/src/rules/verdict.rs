@@ -66,7 +66,8 @@ impl RuleBook {
             return Verdict::Matched(Arc::clone(first));
         }
         // No rule after one without a condition is ever tried.
-        let conditions: Vec<_> = self.rules_for(call, tool).map_while(|rule| rule.when.as_ref()).collect();
+        let conditions: Vec<_> =
+            self.rules_for(call, tool).map_while(|rule| Some(rule.when.as_ref()?.mentions())).collect();
         let read =
             |json| Arguments::read(json, &conditions).map_err(|error| format!("the arguments {error}"));
         let arguments = match refuse_other_sources(call).and_then(|()| read(arguments_of(call).text())) {

@@ -4,6 +4,7 @@
 
 #![no_main]
 
+mod arguments;
 mod challenge;
 mod envelope;
 mod redaction;
@@ -19,6 +20,7 @@ use settings::{Process, Result, Warning, report, variables};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("envelope") => envelope::check,
+    Ok("arguments") => |input| as_text(input, arguments::check),
     Ok("sse") => sse::check,
     Ok("template") => |input| as_text(input, template::check),
     Ok("variables") => |input| as_text(input, settings::check_variables),

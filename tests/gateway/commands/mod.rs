@@ -14,7 +14,7 @@ mod install;
 mod logs;
 mod man;
 mod one_shot;
-mod printed;
+pub mod printed;
 mod schema;
 mod skill;
 mod token;

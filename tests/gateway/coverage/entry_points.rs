@@ -100,6 +100,12 @@ impl Scenario {
         self.gateway.reload(self.config.clone()).await;
     }
 
+    /// Reloads the gateway with these `rules`.
+    pub async fn apply_rules(&mut self, rules: Value) {
+        self.config["rules"] = rules;
+        self.gateway.reload(self.config.clone()).await;
+    }
+
     /// The result or the error of a call that takes these steps.
     pub async fn call(&self, tool: &str, steps: &[Step]) -> Result<Value, Value> {
         let name = format!("up__{tool}");

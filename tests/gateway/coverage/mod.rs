@@ -117,6 +117,44 @@ async fn every_way_in_meets_the_policy() {
         let unknown = scenario.call("unheard", &[]).await.unwrap_err().to_string();
         assert_eq!(forbidden.unwrap_err().to_string(), unknown.replace("unheard", "forbidden"));
         assert!(scenario.up.got("tools/call").is_empty());
+
+        let [forbidden, unknown] = &scenario.gateway.final_calls().await[..] else { panic!("not two lines") };
+        assert_has(forbidden, json!({"upstream": "up", "tool": "forbidden", "decision": "forbidden"}));
+        assert_has(unknown, json!({"upstream": "(unrouted)", "decision": null}));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_meets_the_rules() {
+    on_every_entry_point(plain, json!({}), async |scenario| {
+        let rule =
+            json!({"name": "short", "tools": ["up/run"], "when": "size(args.steps) > 0", "action": "deny"});
+        scenario.apply_rules(json!([rule])).await;
+        let refused = scenario.call("run", &[Step::say("no")]).await.unwrap();
+        assert_eq!(refused["_meta"]["portico/refusal"]["reason"], "rule");
+        assert!(scenario.up.got("tools/call").is_empty());
+        assert_has(&scenario.gateway.journaled(1).await, json!({"rule": "short", "decision": "denied"}));
+        assert_eq!(text_of(&scenario.call("run", &[]).await.unwrap()), "up");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn every_way_in_needs_an_approval_for_each_call() {
+    on_every_entry_point(plain, json!({}), async |scenario| {
+        scenario.apply_rules(json!([{"name": "all", "action": "approve"}])).await;
+        let refusal = async || scenario.call("run", &[]).await.unwrap()["_meta"]["portico/refusal"].take();
+        let first = refusal().await;
+        assert_eq!(first["reason"], "needs_approval");
+        let id = first["request"].as_str().unwrap();
+        scenario.gateway.launch.instead(&["approvals", id, "--approve"]).success().await;
+
+        assert!(refusal().await.is_null());
+        assert_eq!(refusal().await["reason"], "needs_approval");
+        assert_eq!(scenario.up.got("tools/call").len(), 1);
+        let line = json!({"rule": "all", "decision": "approved", "approver": "operator:shell", "ok": true});
+        assert_has(&scenario.gateway.journaled(2).await, line);
     })
     .await;
 }

@@ -58,6 +58,11 @@ impl Launch {
         self
     }
 
+    /// Another command, with this one's folder and environment.
+    pub fn instead(&self, arguments: &[&str]) -> Self {
+        Self { arguments: Vec::new(), ..self.clone() }.args(arguments)
+    }
+
     /// Starts the binary through this command, which gets its arguments.
     pub fn under(self, wrapper: &[&str]) -> Self {
         Self { wrapper: wrapper.iter().map(ToString::to_string).collect(), ..self }

@@ -52,12 +52,15 @@ function sdk(name, revision, open) {
     name: `${name} at ${revision}`,
     revision,
     signIn: open === connectPython ? signInPython : signInTypeScript,
-    /** Connects to an `mcpServers` entry until the test ends. It declares roots only if it has some. */
-    async connect(t, endpoint, { roots } = {}) {
+    /**
+     * Connects to an `mcpServers` entry until the test ends. It declares roots only if it has some. `elicited` is what
+     * its person says, in place of the usual answer.
+     */
+    async connect(t, endpoint, { roots, elicited } = {}) {
       const messages = [];
       const client = await open(endpoint, {
         negotiate: revision === MODERN,
-        answers,
+        answers: { ...answers, ...(elicited && { "elicitation/create": elicited }) },
         roots,
         record: ({ method, params }) => messages.push({ method, params }),
       });

@@ -12,7 +12,7 @@ impl Page {
     /// A new browser in which this static caller has signed in.
     pub async fn of_caller(gateway: &Gateway, name: &str) -> Self {
         let page = Self::default().open(&gateway.url("/account")).await.with_token(&token(name)).await;
-        page.assert_says(200, "Your connections");
+        page.assert_says(200, "<title>Your account");
         page
     }
 
