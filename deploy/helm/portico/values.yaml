@@ -21,6 +21,9 @@ config:
   log_file: "-"
   upstreams: []
 
+# The text of portico.lock, for `pins: enforce`: --set-file lock=portico.lock
+lock: ""
+
 # Keys of Secrets that you have made. Each is used if it has a name.
 secrets:
   # A token with full access.

@@ -5,3 +5,6 @@ metadata:
 data:
   portico.yaml: |
     {{- merge (include "portico.ownConfig" . | fromYaml) .Values.config | toYaml | nindent 4 }}
+  {{- with .Values.lock }}
+  portico.lock: {{ toJson . }}
+  {{- end }}
