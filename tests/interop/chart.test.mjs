@@ -164,6 +164,12 @@ test("a route's timeouts can be changed or left out", async () => {
   }
 });
 
+test("a lock file arrives beside the config, byte for byte", async () => {
+  const lock = `${JSON.stringify({ version: 1, text: "{{ .Values }} <é> \\ \t" }, null, 2)}\n`;
+  assert.equal(find(await render({ ...least, lock }), "ConfigMap").data["portico.lock"], lock);
+  assert.deepEqual(Object.keys(find(await render(least), "ConfigMap").data), ["portico.yaml"]);
+});
+
 test("routes have no deadline or body limit, and under a prefix take OAuth's metadata too", async () => {
   const [rule] = find(await render(examples.replicas), "HTTPRoute").spec.rules;
   const paths = (prefix) =>
