@@ -15,11 +15,12 @@ use crate::{
     http_upstream::PORTS,
 };
 
-const GATEWAYS: [GatewayKind; 10] = [
+const GATEWAYS: [GatewayKind; 11] = [
     Portico,
     PorticoWithJwt,
     PorticoTwoCallers,
     PorticoOwnAccounts,
+    PorticoWithRule,
     PorticoManyTools,
     PorticoManyPorts,
     Nginx,
@@ -180,11 +181,8 @@ fn check_targets(bench: &mut Bench, upstream: Upstream, rows: &[Row]) {
                 1.0,
             );
         }
-        for variant in rows.iter().filter(|row| {
-            row.era == ours.era
-                && [PorticoWithJwt, PorticoTwoCallers, PorticoOwnAccounts, PorticoManyTools, PorticoManyPorts]
-                    .contains(&row.gateway.kind)
-        }) {
+        let is_variant = |kind: GatewayKind| kind.is_portico() && kind != Portico;
+        for variant in rows.iter().filter(|row| row.era == ours.era && is_variant(row.gateway.kind)) {
             add_target(
                 &format!("CPU of \"{}\" over Portico's", variant.gateway.kind.name()),
                 variant.cpu.over(&ours.cpu).median(),

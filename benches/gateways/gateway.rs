@@ -58,6 +58,8 @@ pub enum GatewayKind {
     PorticoTwoCallers,
     /// `PorticoTwoCallers` at a profile, with an upstream that gets each caller's own key and identity.
     PorticoOwnAccounts,
+    /// Portico with a rule whose condition reads each call's argument, its caller and its tool.
+    PorticoWithRule,
     /// `PorticoWithJwt` in front of an upstream that keeps sessions.
     PorticoManyCallers,
     /// Portico with 100 HTTP upstreams of 100 tools each, on one port. Each call goes to one at random.
@@ -87,6 +89,7 @@ impl GatewayKind {
             Self::PorticoManyTools | Self::PorticoSearching => "Portico, 10,000 tools",
             Self::PorticoTwoCallers => "Portico, two callers",
             Self::PorticoOwnAccounts => "Portico, own accounts",
+            Self::PorticoWithRule => "Portico, a rule",
             Self::PorticoManyCallers => "Portico, many callers",
             Self::PorticoManyPorts => "Portico, 100 ports",
             Self::Nginx => "nginx",
@@ -262,6 +265,10 @@ impl GatewayKind {
             config["public_url"] = issuer::RESOURCE.into();
             config["oauth"] =
                 json!({"issuer": http_upstream.url(""), "jwks_uri": http_upstream.url("/keys")});
+        }
+        if self == Self::PorticoWithRule {
+            let when = r#"tool.name == "echo" && caller.name != "root" && args.text.contains("password")"#;
+            config["rules"] = json!([{"name": "passwords", "when": when, "action": "deny"}]);
         }
         if self == Self::PorticoSearching {
             config["catalog_mode"] = "lazy".into();

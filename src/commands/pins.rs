@@ -73,7 +73,7 @@ pub fn run(Arguments { only, accept, check, json, source }: Arguments) -> anyhow
             Lock::path_beside(gateway.config.lock.config_file.as_deref().context("there is no config file")?);
         let changes = counted(changed, "change");
         output::remark(format_args!(
-            "Accepted {changes}. Commit {}, and reload any running gateway.",
+            "Wrote {}, with {changes} accepted. Commit it, and reload any running gateway.",
             path.display()
         ));
     } else if changed > 0 && check {

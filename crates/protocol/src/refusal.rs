@@ -100,17 +100,13 @@ impl Refusal {
 
     /// A call of a tool is refused with a result, because clients show results to their model and often hide errors.
     pub fn to_tool_result(&self) -> Object {
+        let advice = match self.reason {
+            RefusalReason::NeedsApproval => "Show the user this link, which they can pass on to an approver",
+            RefusalReason::NeedsConfirmation => "Show the user this link",
+            _ => "Show the user this link, and call again once they have finished there",
+        };
         let text = match &self.link {
-            Some(link) if self.reason == RefusalReason::NeedsApproval => {
-                format!(
-                    "{} Show the user this link, which they can pass on to an approver: {link}",
-                    self.message
-                )
-            }
-            Some(link) => format!(
-                "{} Show the user this link, and call again once they have finished there: {link}",
-                self.message
-            ),
+            Some(link) => format!("{} {advice}: {link}", self.message),
             None => self.message.clone(),
         };
         let mut result = translate::text_result(&text).with("isError", true);

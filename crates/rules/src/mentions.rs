@@ -75,8 +75,9 @@ impl<'a> Walk<'a> {
                 self.variable(name.trim_start_matches('.'), &path, is_list, is_searched)
             }
             other => {
+                let is_list = is_list && path.is_empty();
                 self.found.inner_members.extend(path.into_iter().map(String::from));
-                self.children(other)
+                self.children(other, is_list)
             }
         }?;
         self.depth -= levels;
@@ -119,9 +120,9 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn children(&mut self, expression: &'a Expr) -> Result<(), String> {
+    fn children(&mut self, expression: &'a Expr, is_list: bool) -> Result<(), String> {
         match expression {
-            Expr::Call(call) => self.call(call),
+            Expr::Call(call) => self.call(call, is_list),
             Expr::Comprehension(loop_) => {
                 self.visit(&loop_.iter_range, true)?;
                 self.visit(&loop_.accu_init, false)?;
@@ -148,7 +149,7 @@ impl<'a> Walk<'a> {
         nodes.into_iter().try_for_each(|node| self.visit(node, false))
     }
 
-    fn call(&mut self, call: &'a CallExpr) -> Result<(), String> {
+    fn call(&mut self, call: &'a CallExpr, is_list: bool) -> Result<(), String> {
         let name = call.func_name.trim_start_matches('.');
         if let Some(Expr::Ident(namespace)) = call.target.as_ref().map(|target| &target.expr)
             && self.env.function(&format!("{namespace}.{name}")).is_some()
@@ -163,7 +164,10 @@ impl<'a> Walk<'a> {
         } else if !is_operator && self.env.function(name).is_none() {
             return Err(format!("calls `{name}`, and there is no such function"));
         }
-        self.visit_all(call.target.as_deref())?;
+        if let Some(target) = &call.target {
+            // The value of `claim.orValue([])` is the claim itself, if there is one.
+            self.visit(target, is_list && name == "orValue")?;
+        }
         let mut arguments = call.args.iter().enumerate();
         arguments.try_for_each(|(index, argument)| self.visit(argument, name == operators::IN && index == 1))
     }

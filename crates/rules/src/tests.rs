@@ -34,6 +34,7 @@ fn a_condition_reads_the_arguments_the_caller_and_the_tool() {
         r#"caller.name == "user:ada" && caller.email.endsWith("@example.com") && caller.claims.realm.level > 2"#,
         r#""finance" in caller.claims.groups && "b" in caller.claims.roles && !has(caller.claims.other)"#,
         r#"caller.claims.groups.exists(group, group == "finance")"#,
+        r#""finance" in caller.claims.?groups.orValue([]) && !("a" in caller.claims.?other.orValue([]))"#,
         r#"caller.claims.groups == "finance" && "groups" in caller.claims"#,
         r#"tool.upstream == "files" && tool.name == "write" && tool.destructive && !tool.read_only"#,
     ] {
