@@ -85,5 +85,8 @@ fn parse(path: &Path, text: &str) -> Result<BTreeMap<String, Pins>> {
         };
         Location::Line(path.into(), error.line()).error(format_args!("the lock file {problem}"))
     })?;
+    if written.version == 0 {
+        return Err(Location::Line(path.into(), 1).error("the lock file has no `version`"));
+    }
     Ok(written.upstreams)
 }

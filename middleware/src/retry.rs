@@ -49,7 +49,9 @@ impl Concern for Retries {
     fn call(self: &Arc<Self>, call: Call, inner: &mut impl Inner) -> CallFuture {
         let (setting, is_repeatable) = match &call.target {
             Ok(target) if target.settings.retry.max_retries > 0 && !target.is_gateways() => {
-                (target.settings.retry, call.method.is_repeatable() || target.hints.is_idempotent)
+                // A person's yes is for one call, whatever the upstream says of its tool.
+                let is_idempotent = target.hints.is_idempotent && !call.is_single_use;
+                (target.settings.retry, call.method.is_repeatable() || is_idempotent)
             }
             _ => return inner.call(call),
         };

@@ -14,11 +14,11 @@ pub fn add(context: &RequestContext, refusal: &mut Refusal) {
             return refusal.link = context.base_url().map(|base| request_url(&base, id));
         }
         // These processes serve no page.
-        Via::Stdio => {
-            format!(" Ask the user to have it answered in a terminal, with `portico approvals {id}`.")
+        Via::Stdio if is_own => {
+            format!(" Ask the user to confirm it in a terminal, with `portico approvals {id}`.")
         }
         Via::Command if is_own => format!(" To confirm it, run `portico approvals {id} --approve`."),
-        Via::Command => {
+        Via::Stdio | Via::Command => {
             format!(" The admin or an approver can answer the request {id} at a running gateway.")
         }
         Via::Admin if is_own => " Confirm it on the Approvals page.".into(),

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display};
 
 use anyhow::{Context, bail, ensure};
-use portico_config::{Config, Lock, PinKey, PinMode};
+use portico_config::{Config, Lock, PinMode};
+use portico_oauth::hashed;
 use portico_store::Store;
 use portico_upstream::pins::{self, Baseline, Change, ChangeKind, LockUse, PinStore, Review};
 use serde::Serialize;
@@ -16,6 +17,9 @@ use crate::{
     render::{self, counted},
 };
 
+/// A server chooses both definitions, so an ID has to be long enough that it cannot find two with the same.
+const ID_CHARS: usize = 27;
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   portico pins
@@ -26,9 +30,9 @@ pub struct Arguments {
     /// Only these upstreams, or these tools and prompts of them
     #[arg(value_name = "UPSTREAM[/NAME]")]
     only: Vec<String>,
-    /// Accept the changes, and write portico.lock
-    #[arg(long, conflicts_with = "check")]
-    accept: bool,
+    /// Accept the changes, and write portico.lock; with the ID that was printed, only if they are still the same
+    #[arg(long, value_name = "ID", require_equals = true, conflicts_with = "check")]
+    accept: Option<Option<String>>,
     /// Fail if anything differs from portico.lock; for CI, since it needs no stored state
     #[arg(long)]
     check: bool,
@@ -49,22 +53,27 @@ pub fn run(Arguments { only, accept, check, json, source }: Arguments) -> anyhow
         let statuses = gateway.first_starts(stacks).await;
         (statuses, pins::review(&gateway.config, &stacks.catalogs, &gateway.redactor, store.as_ref()).await)
     })?;
-    let mut reviews = reviews?;
-    for review in &mut reviews {
-        let upstream = &review.upstream.name;
-        let is_chosen =
-            |change: &Change| only.is_empty() || only.iter().any(|it| names(it, upstream, &change.key));
-        review.changes.retain(is_chosen);
-    }
+    let reviews = reviews?;
+    let is_accepting = accept.is_some();
+    let chosen = choose(&reviews, &only, false);
+    let acceptable = choose(&reviews, &only, true);
+    let has_unnamed_sightings = count_changes(&acceptable) < count_changes(&chosen);
+    let id = id_of(&acceptable);
+    ensure!(
+        accept.flatten().is_none_or(|expected| expected == id),
+        "the changes are no longer those that had this ID, so none was accepted; read them again"
+    );
+    let reviews = if is_accepting { acceptable } else { chosen };
     // What a gateway first sees needs no review, so it is shown only when it is about to be written down.
-    let is_shown = |review: &&Review| accept || review.baseline != Baseline::None;
-    let changed: usize = reviews.iter().filter(is_shown).map(|review| review.changes.len()).sum();
+    let is_shown = |review: &&Review| is_accepting || review.baseline != Baseline::None;
+    let changed = count_changes(reviews.iter().filter(is_shown));
     let report = Report(reviews.iter().map(|review| Upstream::new(review, is_shown(&review))).collect());
     render::print_report(&report, json)?;
 
     let failures = failed_starts(&statuses);
     failures.iter().for_each(output::warn);
-    if let Some(store) = store.filter(|_| accept) {
+    if let Some(store) = store.filter(|_| is_accepting) {
+        let mut reviews = reviews;
         reviews.retain(|review| review.has_lists || !review.changes.is_empty());
         executor::block_on(async {
             Ok(pins::accept(&gateway.config, &store, &reviews, LockUse::Always).await?)
@@ -79,7 +88,10 @@ pub fn run(Arguments { only, accept, check, json, source }: Arguments) -> anyhow
     } else if changed > 0 && check {
         bail!("{} from portico.lock; `portico pins --accept` updates it", counted(changed, "difference"));
     } else if changed > 0 && !json {
-        output::remark("To accept these changes, add --accept.");
+        output::remark(format_args!("To accept exactly these changes, add --accept={id}."));
+    }
+    if has_unnamed_sightings && !json {
+        output::remark("What only a running gateway saw is accepted only if you name it, as UPSTREAM/NAME.");
     }
     ensure!(
         failures.is_empty(),
@@ -108,9 +120,28 @@ fn narrowed(mut config: Config, only: &[String]) -> anyhow::Result<Config> {
     Ok(config)
 }
 
-/// Whether `upstream` or `upstream/name` stands for this thing.
-fn names(chosen: &str, upstream: &str, key: &PinKey) -> bool {
-    chosen.split_once('/').map_or(chosen == upstream, |parts| parts == (upstream, key.name()))
+/// The reviews, with the changes that the arguments stand for. A sighting may be something that the server has shown for
+/// a moment and withdrawn, so it is accepted only by its own name.
+fn choose(reviews: &[Review], only: &[String], is_for_accepting: bool) -> Vec<Review> {
+    let mut reviews = reviews.to_vec();
+    for review in &mut reviews {
+        let upstream = &review.upstream.name;
+        let has_upstream = only.is_empty() || only.contains(upstream);
+        review.changes.retain(|change| {
+            let is_named = only.contains(&format!("{upstream}/{}", change.key.name()));
+            is_named || has_upstream && !(is_for_accepting && change.is_sighting())
+        });
+    }
+    reviews
+}
+
+fn count_changes<'a>(reviews: impl IntoIterator<Item = &'a Review>) -> usize {
+    reviews.into_iter().map(|review| review.changes.len()).sum()
+}
+
+fn id_of(reviews: &[Review]) -> String {
+    let each = reviews.iter().map(|review| format!("{} {}", review.upstream.name, review.digest()));
+    hashed(&String::from_iter(each)).chars().take(ID_CHARS).collect()
 }
 
 #[derive(Serialize)]

@@ -114,7 +114,8 @@ fn a_lock_file_as_people_save_it_loads_or_names_what_is_wrong() {
     assert_eq!((config.upstreams[1].pins, config.lock.upstreams["a"].definitions.len()), (PinMode::Off, 1));
     assert!(config.files.plain.contains(&machine.path("etc/portico.lock")));
 
-    with_lock("{}").warns_of(&["portico.lock has nothing of it"]);
+    with_lock(r#"{"version": 1}"#).warns_of(&["portico.lock has nothing of it"]);
+    with_lock("[]").fails_with("the lock file has no `version`");
     with_lock("").fails_with("portico.lock:1: the lock file is not valid JSON");
     with_lock("{\n\"upstreams\": {\"a\": {\"tools\": [{}]}}}")
         .fails_with(":2: the lock file is not in the form");

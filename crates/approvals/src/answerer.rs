@@ -34,15 +34,14 @@ impl Answerer<'_> {
             Self::Caller(caller) => caller.lasting_name() == request.owner,
             // There is one admin, whose name may have changed since.
             Self::Admin(_) => request.via == Via::Admin,
-            Self::Operator => request.via == Via::Command,
+            // The person behind a gateway on stdio is the one at this machine's shell.
+            Self::Operator => matches!(request.via, Via::Command | Via::Stdio),
         }
     }
 
     /// Whether they may say yes. `rules` are those in force now, so an approver who has been removed is one no longer.
     pub fn may_grant(&self, request: &Request, rules: &[Arc<CallRule>]) -> bool {
         match (request.kind, self) {
-            // A gateway on stdio serves no page, and its caller's person is the one at this machine's shell.
-            (Kind::Confirmation, Self::Operator) if request.via == Via::Stdio => true,
             (Kind::Confirmation, _) => self.made(request),
             (Kind::Approval, _) if self.made(request) => false,
             (Kind::Approval, Self::Caller(caller)) => {

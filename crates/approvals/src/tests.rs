@@ -92,6 +92,7 @@ async fn only_its_own_person_confirms_a_call_and_only_another_approves_it() {
         (Kind::Confirmation, "admin:root", Via::Admin, [false, false, true, false]),
         (Kind::Approval, "ada", Via::Mcp, [false, false, true, true]),
         (Kind::Approval, "anonymous", Via::Command, [false, false, true, false]),
+        (Kind::Approval, "anonymous", Via::Stdio, [false, false, true, false]),
         (Kind::Approval, "admin:root", Via::Admin, [false, false, false, true]),
     ] {
         let call = ProposedCall { via, ..call(caller, kind, "{}") };

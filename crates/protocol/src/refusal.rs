@@ -15,6 +15,8 @@ pub struct Refusal {
     pub upstream: Arc<str>,
     /// What is wrong, in full sentences. It is not redacted, so it must quote no value.
     pub message: String,
+    /// More for the caller alone. It may quote the arguments, so it stays out of the journal.
+    pub quotation: Option<String>,
     /// Where a person can put it right. The client edge fills this in, since only that knows the gateway's address.
     pub link: Option<String>,
     /// The request that a person has to answer, if the call needs a confirmation or an approval.
@@ -65,7 +67,14 @@ impl Refusal {
     /// A refusal without a link.
     #[cold]
     pub fn new(reason: RefusalReason, upstream: &Arc<str>, message: impl Into<String>) -> Self {
-        Self { reason, upstream: Arc::clone(upstream), message: message.into(), link: None, pending: None }
+        Self {
+            reason,
+            upstream: Arc::clone(upstream),
+            message: message.into(),
+            quotation: None,
+            link: None,
+            pending: None,
+        }
     }
 
     /// The caller has not signed in to the upstream, or that sign-in has ended.
@@ -105,10 +114,9 @@ impl Refusal {
             RefusalReason::NeedsConfirmation => "Show the user this link",
             _ => "Show the user this link, and call again once they have finished there",
         };
-        let text = match &self.link {
-            Some(link) => format!("{} {advice}: {link}", self.message),
-            None => self.message.clone(),
-        };
+        let link = self.link.as_ref().map(|link| format!("{advice}: {link}"));
+        let parts = [Some(&*self.message), self.quotation.as_deref(), link.as_deref()];
+        let text = Vec::from_iter(parts.into_iter().flatten()).join(" ");
         let mut result = translate::text_result(&text).with("isError", true);
         translate::set_meta(&mut result, meta::REFUSAL, self.data());
         result

@@ -7,12 +7,16 @@ use crate::{
 
 /// Arguments that every JSON parser reads alike, so that the upstream gets what a condition has seen.
 #[derive(Debug)]
-pub struct Arguments<'a>(pub(crate) Value<'a>);
+pub struct Arguments<'a> {
+    pub(crate) value: Value<'a>,
+    /// The length of the longest text that has been kept.
+    pub(crate) longest_text: usize,
+}
 
 impl<'a> Arguments<'a> {
     /// Checks all of a JSON object, and keeps the members that any of these conditions reads.
     pub fn read(json: &'a str, conditions: &[&Mentions]) -> Result<Self, ArgumentError> {
-        read_object(json, &conditions).map(Self)
+        read_object(json, &conditions).map(|(value, longest_text)| Self { value, longest_text })
     }
 }
 
@@ -24,11 +28,9 @@ impl Selection for &[&Mentions] {
     /// Otherwise `{"Force": true}` would pass a rule against `force`, and a server in Go would still obey it.
     fn is_in_other_case(&self, name: &str, is_top_level: bool) -> bool {
         self.iter().any(|mentions| {
-            // Such a condition may pass the arguments on under another name, and then read their members.
-            let inner = (!is_top_level || mentions.reads_all_arguments).then_some(&mentions.inner_members);
-            let expected = is_top_level.then_some(&mentions.arguments).into_iter().chain(inner).flatten();
+            let mut expected = mentions.names_at(is_top_level);
             expected.clone().any(|expected| differs_only_in_case(expected, name))
-                && expected.into_iter().all(|expected| expected != name)
+                && expected.all(|expected| expected != name)
         })
     }
 }

@@ -3,13 +3,17 @@
 use std::{
     collections::HashMap,
     fmt,
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     thread,
     time::Duration,
 };
 
 use cel::{
-    Context, Deadline, DeclarationError, Env, ExecutionError, FunctionContext, IdedExpr, RuntimeOptions,
+    Context, Deadline, DeclarationError, Env, ExecutionError, FunctionContext, IdedExpr, Interrupt,
+    RuntimeOptions,
     common::{
         types::{CelBool, CelList, CelString},
         value::CowVal,
@@ -33,6 +37,7 @@ const PARSER_STACK_BYTES: usize = 64 << 20;
 const MAX_ITERATIONS: u64 = 10_000;
 /// One iteration may search megabytes of text, so their number alone does not bound the time.
 const EVALUATION_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_BUILT_BYTES: usize = 64 << 20;
 
 static ENV: LazyLock<Arc<Env>> =
     LazyLock::new(|| environment().expect("no function is declared twice").into());
@@ -111,9 +116,14 @@ impl Condition {
             tool: self.mentions.reads_tool.then(|| tool_value(tool)),
         };
         let deadline = Deadline::after(EVALUATION_TIMEOUT);
+        // Each step of a loop that builds a list may keep a copy of the longest text.
+        let bytes_per_step = if self.mentions.builds_list { arguments.longest_text } else { 0 };
+        let built = AtomicUsize::new(0);
+        let is_too_costly =
+            || built.fetch_add(bytes_per_step, Relaxed) > MAX_BUILT_BYTES || deadline.is_interrupted();
         let mut context = self.functions.new_inner_scope();
         context.set_variable_resolver(&variables);
-        context.set_interrupt(&deadline);
+        context.set_interrupt(&is_too_costly);
         match context.resolve(&self.expression) {
             Ok(cel::Value::Bool(holds)) => Ok(holds),
             Ok(_) => Err(EvaluationError("its result is neither true nor false".into())),
@@ -155,7 +165,9 @@ impl Condition {
             ExecutionError::IterationBudgetExceeded { limit } => {
                 format!("it would visit over {limit} elements")
             }
-            ExecutionError::Interrupted => format!("it takes over {EVALUATION_TIMEOUT:?}"),
+            ExecutionError::Interrupted => {
+                format!("it takes over {EVALUATION_TIMEOUT:?} or {} MiB", MAX_BUILT_BYTES >> 20)
+            }
             ExecutionError::DivisionByZero(_)
             | ExecutionError::RemainderByZero(_)
             | ExecutionError::Overflow(..) => "a number is out of range".into(),
@@ -249,7 +261,7 @@ struct Variables<'a> {
 impl VariableResolver for Variables<'_> {
     fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
         let value = match variable {
-            "args" => &self.arguments.0,
+            "args" => &self.arguments.value,
             "caller" => self.caller.as_ref()?,
             "tool" => self.tool.as_ref()?,
             _ => return None,

@@ -1,7 +1,8 @@
 //! `within` and `host`. A rule may use either to allow or to forbid, so neither guesses: where programs would read a
 //! path or a URL in different ways, the result is an error, and the call is refused.
 
-use url::Url;
+use icu_normalizer::DecomposingNormalizerBorrowed;
+use url::{Host, Url};
 
 /// Whether a path is a folder or lies inside it, by their text alone.
 pub fn within(path: &str, folder: &str) -> Result<bool, &'static str> {
@@ -11,21 +12,28 @@ pub fn within(path: &str, folder: &str) -> Result<bool, &'static str> {
     if path.contains(char::is_control) || path.starts_with(is_trimmed) || path.ends_with(is_trimmed) {
         return Err("the path has a control character, or begins or ends with a space or a quote");
     }
-    if has_drive(folder) {
-        return is_inside(path, folder, &['/', '\\'], str::eq_ignore_ascii_case);
-    }
-    let plain = is_inside(path, folder, &['/'], str::eq)?;
-    // A server may take a backslash for a slash, and a file system may ignore case.
-    let ignoring_case = |one: &str, other: &str| unicase::eq(one, other);
-    let others = [
-        is_inside(path, folder, &['/'], ignoring_case),
-        is_inside(path, folder, &['/', '\\'], str::eq),
-        is_inside(path, folder, &['/', '\\'], ignoring_case),
-    ];
-    match others.into_iter().all(|other| other == Ok(plain)) {
+    // A server may take a backslash for a slash. Windows always does, and never minds case.
+    let (separators, is_same): (&[&[char]], fn(&str, &str) -> bool) = match has_drive(folder) {
+        true => (&[&['/', '\\']], str::eq_ignore_ascii_case),
+        false => (&[&['/'], &['/', '\\']], str::eq),
+    };
+    let plain = is_inside(path, folder, separators[0], is_same)?;
+    let agrees = |separators: &&[char]| {
+        [is_same, are_alike]
+            .into_iter()
+            .all(|is_same| is_inside(path, folder, separators, is_same) == Ok(plain))
+    };
+    match separators.iter().all(agrees) {
         true => Ok(plain),
-        false => Err("the answer depends on how backslashes or upper and lower case are read"),
+        false => Err("the answer depends on how backslashes, accents or upper and lower case are read"),
     }
+}
+
+/// Whether a file system or a server could take one name for the other. Some ignore case, and some ignore whether an
+/// accent is a character of its own.
+fn are_alike(one: &str, other: &str) -> bool {
+    let decomposed = |name| DecomposingNormalizerBorrowed::new_nfd().normalize(name);
+    unicase::eq(&*decomposed(one), &*decomposed(other))
 }
 
 fn has_drive(path: &str) -> bool {
@@ -78,8 +86,9 @@ pub fn host(url: &str) -> Result<String, &'static str> {
         return Err("the URL has a backslash or a control character");
     }
     let parsed = Url::parse(url).ok();
-    let host = parsed.as_ref().and_then(Url::host_str).ok_or("the text is not a URL with a host")?;
-    Ok(host.trim_end_matches('.').to_ascii_lowercase())
+    // Under a scheme such as `ssh`, the URL's parser leaves the host as it was written.
+    let host = parsed.as_ref().and_then(Url::host_str).and_then(|written| Host::parse(written).ok());
+    Ok(host.ok_or("the text is not a URL with a host")?.to_string().trim_end_matches('.').into())
 }
 
 #[cfg(test)]
@@ -130,6 +139,11 @@ mod tests {
         }
         assert!(within("/docs/a", "docs").is_err() && within("../repo/docs/a", "docs").is_err());
         assert!(within(r"\srv\a", r"C:\srv").is_err());
+        for folder in ["/caf\u{e9}", "C:/caf\u{e9}"] {
+            assert_eq!(within(&format!("{folder}/e\u{301}"), folder), Ok(true));
+            assert!(within(&folder.replace('\u{e9}', "e\u{301}"), folder).is_err());
+            assert!(within(&folder.replace('\u{e9}', "\u{c9}"), folder).is_err());
+        }
     }
 
     #[test]
@@ -142,6 +156,8 @@ mod tests {
             ("http://[0:0::1]/", "[::1]"),
             ("https://bücher.example/", "xn--bcher-kva.example"),
             ("ssh://git@Forge.test/repo", "forge.test"),
+            ("ssh://f%6Frge.test/", "forge.test"),
+            ("git://0x7f.1/", "127.0.0.1"),
         ] {
             assert_eq!(host(url).as_deref(), Ok(expected), "{url}");
         }

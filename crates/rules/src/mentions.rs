@@ -1,6 +1,9 @@
 //! What a condition reads, as its syntax tree shows. Walking the tree also finds the names that mean nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    slice,
+};
 
 use cel::{
     Env, IdedExpr,
@@ -26,10 +29,12 @@ pub struct Mentions {
     pub email: bool,
     /// Whether it uses `args` as a whole, and so may read any argument.
     pub(crate) reads_all_arguments: bool,
-    /// The names of the members that it reads inside arguments.
+    /// The names of the members that it reads inside arguments, and the texts that a loop may take for such names.
     pub(crate) inner_members: BTreeSet<String>,
     /// The regular expressions that it gives to `matches`.
     pub(crate) patterns: BTreeSet<String>,
+    /// Whether it has a loop that builds a list, as `map` and `filter` do.
+    pub(crate) builds_list: bool,
     pub(crate) reads_caller: bool,
     pub(crate) reads_tool: bool,
 }
@@ -40,6 +45,14 @@ impl Mentions {
         let mut walk = Walk { env, found: Self::default(), bound: Vec::new(), depth: 0 };
         walk.visit(expression, false)?;
         Ok(walk.found)
+    }
+
+    /// The names that it may look for among the arguments, or in the objects inside them.
+    pub(crate) fn names_at(&self, is_top_level: bool) -> impl Iterator<Item = &String> + Clone {
+        let arguments = is_top_level.then_some(&self.arguments);
+        // A condition that uses `args` as a whole may go on to read its members under another name.
+        let inner = (!is_top_level || self.reads_all_arguments).then_some(&self.inner_members);
+        arguments.into_iter().chain(inner).flatten()
     }
 }
 
@@ -62,35 +75,31 @@ impl<'a> Walk<'a> {
         }
         let levels = 1 + path.len();
         self.depth += levels;
+        // `"a" in caller.claims.groups` has been taken apart as an access to the member `a`.
+        let is_searched = matches!(&node.expr, Expr::Call(call) if call.func_name == operators::IN);
+        let list_at =
+            if is_searched { Some(path.len().saturating_sub(1)) } else { is_list.then_some(path.len()) };
         match &root.expr {
             _ if self.depth > MAX_DEPTH.into() => Err(too_deep()),
             Expr::Ident(name) if !self.bound.contains(&name.as_str()) => {
-                // `"a" in caller.claims.groups` has been taken apart as an access to the member `a`.
-                let is_searched = matches!(&node.expr, Expr::Call(call) if call.func_name == operators::IN);
                 if let ("args", [argument]) = (name.as_str(), &path[..])
                     && is_presence_test(node)
                 {
                     self.found.tested_arguments.insert((*argument).into());
                 }
-                self.variable(name.trim_start_matches('.'), &path, is_list, is_searched)
+                self.variable(name.trim_start_matches('.'), &path, list_at)
             }
             other => {
-                let is_list = is_list && path.is_empty();
                 self.found.inner_members.extend(path.into_iter().map(String::from));
-                self.children(other, is_list)
+                self.children(other, list_at == Some(0))
             }
         }?;
         self.depth -= levels;
         Ok(())
     }
 
-    fn variable(
-        &mut self,
-        name: &str,
-        path: &[&str],
-        is_list: bool,
-        is_searched: bool,
-    ) -> Result<(), String> {
+    /// `list_at` is how many members of the path lead to a value that is taken for a list, if one is.
+    fn variable(&mut self, name: &str, path: &[&str], list_at: Option<usize>) -> Result<(), String> {
         let found = &mut self.found;
         found.reads_caller |= name == "caller";
         found.reads_tool |= name == "tool";
@@ -104,9 +113,8 @@ impl<'a> Walk<'a> {
             ("caller", [] | ["claims"]) => {
                 return Err("must name what it reads of `caller`, as in `caller.claims.groups`".into());
             }
-            ("caller", ["claims", claim, rest @ ..]) => {
-                let is_list = if is_searched { rest.len() == 1 } else { is_list && rest.is_empty() };
-                *found.claims.entry((*claim).into()).or_default() |= is_list;
+            ("caller", ["claims", claim, ..]) => {
+                *found.claims.entry((*claim).into()).or_default() |= list_at == Some(2);
             }
             ("caller", [member, ..]) => {
                 require_member(name, member, &CALLER_MEMBERS)?;
@@ -124,6 +132,8 @@ impl<'a> Walk<'a> {
         match expression {
             Expr::Call(call) => self.call(call, is_list),
             Expr::Comprehension(loop_) => {
+                self.found.builds_list |= matches!(loop_.accu_init.expr, Expr::List(_));
+                self.note_possible_names(&loop_.iter_range);
                 self.visit(&loop_.iter_range, true)?;
                 self.visit(&loop_.accu_init, false)?;
                 let outer = self.bound.len();
@@ -145,6 +155,12 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Notes a literal text, or those of a list, as in `["force"].exists(name, name in args)`.
+    fn note_possible_names(&mut self, node: &IdedExpr) {
+        let items = if let Expr::List(list) = &node.expr { &list.elements } else { slice::from_ref(node) };
+        self.found.inner_members.extend(items.iter().filter_map(literal_text).map(String::from));
+    }
+
     fn visit_all(&mut self, nodes: impl IntoIterator<Item = &'a IdedExpr>) -> Result<(), String> {
         nodes.into_iter().try_for_each(|node| self.visit(node, false))
     }
@@ -163,6 +179,26 @@ impl<'a> Walk<'a> {
             self.found.patterns.insert(pattern.ok_or("must give `matches` its pattern in quotes")?.into());
         } else if !is_operator && self.env.function(name).is_none() {
             return Err(format!("calls `{name}`, and there is no such function"));
+        }
+        // With two texts of the caller's, the result could be as long as their lengths multiplied.
+        let inserted = match name {
+            "replace" => call.args.get(1),
+            "join" => call.args.first(),
+            _ => None,
+        };
+        if inserted.is_some_and(|text| literal_text(text).is_none()) {
+            return Err(format!("must give `{name}` the text that it inserts in quotes"));
+        }
+        if name == "within" && call.args.len() != 2 || name == "host" && call.args.len() != 1 {
+            return Err("must call `within(path, folder)` and `host(url)` with just those arguments".into());
+        }
+        // A loop over an object compares its members' names, as in `args.exists(name, name == "force")`.
+        let is_bound =
+            |node: &IdedExpr| matches!(&node.expr, Expr::Ident(name) if self.bound.contains(&&**name));
+        if [operators::EQUALS, operators::NOT_EQUALS, operators::IN].contains(&name)
+            && call.args.iter().any(is_bound)
+        {
+            call.args.iter().for_each(|operand| self.note_possible_names(operand));
         }
         if let Some(target) = &call.target {
             // The value of `claim.orValue([])` is the claim itself, if there is one.

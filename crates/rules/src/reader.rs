@@ -9,7 +9,6 @@ use cel::common::{
     types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt},
     value::Val,
 };
-use portico_protocol::printable;
 use serde::{
     Deserialize, Deserializer,
     de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
@@ -21,19 +20,18 @@ const MAX_VALUES: usize = 100_000;
 /// A condition may copy or split the text that it reads.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 const MAX_MEMBERS: usize = 65_536;
-const MAX_SHOWN_CHARS: usize = 64;
 
 /// A CEL value, whose strings may be slices of the JSON.
 pub type Value<'a> = Box<dyn Val + 'a>;
 
-/// Why arguments cannot be judged. It completes the sentence "The arguments ...", and quotes no value.
+/// Why arguments cannot be judged. It completes the sentence "The arguments ...", and quotes nothing of them.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ArgumentError {
     /// An object has two members whose names are the same, or differ only in case.
-    #[error("have the member \"{}\" twice, in the same or in another case", printable(.0, MAX_SHOWN_CHARS))]
+    #[error("have a member twice, in the same or in another case")]
     Repeated(String),
     /// A member has the name that a condition reads, but in another case.
-    #[error("have a member \"{}\" that differs only in case from the name that is expected", printable(.0, MAX_SHOWN_CHARS))]
+    #[error("have a member whose name differs only in case from the one that is expected")]
     OtherCase(String),
     /// An object has too many members to compare.
     #[error("have an object with over {MAX_MEMBERS} members")]
@@ -49,6 +47,13 @@ pub enum ArgumentError {
     Unreadable,
 }
 
+impl ArgumentError {
+    /// The name of the member at fault. Names can be data, as those of a map are.
+    pub fn member(&self) -> Option<&str> {
+        if let Self::Repeated(name) | Self::OtherCase(name) = self { Some(name) } else { None }
+    }
+}
+
 /// Which members are read, and under which names.
 pub trait Selection {
     /// Whether the value of this top-level member is needed.
@@ -62,8 +67,11 @@ pub fn differs_only_in_case(one: &str, other: &str) -> bool {
     one != other && UniCase::new(one) == UniCase::new(other)
 }
 
-/// Checks a whole JSON object, and returns a map of the members that are needed.
-pub fn read_object<'a>(json: &'a str, selection: &dyn Selection) -> Result<Value<'a>, ArgumentError> {
+/// Checks a whole JSON object, and returns a map of the members that are needed, with the length of its longest text.
+pub fn read_object<'a>(
+    json: &'a str,
+    selection: &dyn Selection,
+) -> Result<(Value<'a>, usize), ArgumentError> {
     if !json.trim_ascii_start().starts_with('{') {
         return Err(ArgumentError::NotAnObject);
     }
@@ -72,7 +80,9 @@ pub fn read_object<'a>(json: &'a str, selection: &dyn Selection) -> Result<Value
     let read =
         Reader { state: &mut state, is_needed: true, is_top_level: true }.deserialize(&mut deserializer);
     let object = read.ok().flatten().filter(|_| deserializer.end().is_ok());
-    object.ok_or_else(|| state.error.unwrap_or(ArgumentError::Unreadable))
+    object
+        .map(|object| (object, state.longest_text))
+        .ok_or_else(|| state.error.unwrap_or(ArgumentError::Unreadable))
 }
 
 /// A value that has been parsed already, as a claim has.
@@ -106,13 +116,14 @@ struct State<'s> {
     selection: &'s dyn Selection,
     values: usize,
     text_bytes: usize,
+    longest_text: usize,
     /// Serde's errors are only text, so the reason for one of these is kept here.
     error: Option<ArgumentError>,
 }
 
 impl<'s> State<'s> {
     fn new(selection: &'s dyn Selection) -> Self {
-        Self { selection, values: 0, text_bytes: 0, error: None }
+        Self { selection, values: 0, text_bytes: 0, longest_text: 0, error: None }
     }
 
     fn fail<E: de::Error>(&mut self, error: ArgumentError) -> E {
@@ -123,6 +134,7 @@ impl<'s> State<'s> {
     fn count<E: de::Error>(&mut self, text_bytes: usize) -> Result<(), E> {
         self.values += 1;
         self.text_bytes += text_bytes;
+        self.longest_text = self.longest_text.max(text_bytes);
         if self.values > MAX_VALUES || self.text_bytes > MAX_TEXT_BYTES {
             return Err(self.fail(ArgumentError::TooLarge));
         }

@@ -58,6 +58,9 @@ fn a_mistake_is_found_when_the_condition_is_compiled() {
         ("caller.groups == 1", "reads `caller.groups`, but `caller` has `name`, `email`, `claims`"),
         ("size(caller.claims) > 0", "must name what it reads of `caller`, as in `caller.claims.groups`"),
         ("args.a.matches(args.b)", "must give `matches` its pattern in quotes"),
+        ("args.a.replace('', args.a) == ''", "must give `replace` the text that it inserts in quotes"),
+        ("args.a.join(args.b) == ''", "must give `join` the text that it inserts in quotes"),
+        ("within(args.a)", "must call `within(path, folder)` and `host(url)` with just those arguments"),
         ("args.a.matches('(')", "gives `matches` an invalid regular expression"),
         ("Thing{a: 1} == 1", "builds a message, and there are no such types"),
     ] {
@@ -108,6 +111,11 @@ fn the_cost_of_an_evaluation_is_bounded_and_no_operator_hides_that() {
     let source = "args.list.all(a, args.list.all(b, a == b)) || true";
     assert_eq!(judge(source, &list(99)), Ok(true));
     assert_eq!(judge(source, &list(100)).unwrap_err(), "it would visit over 10000 elements");
+
+    let source = "args.list.map(item, args.text + 'x').size() > 0";
+    let texts = |count| json!({"list": vec![1; count], "text": "x".repeat(1 << 20)}).to_string();
+    assert_eq!(judge(source, &texts(10)), Ok(true));
+    assert_eq!(judge(source, &texts(70)).unwrap_err(), "it takes over 1s or 64 MiB");
 }
 
 #[test]
@@ -128,6 +136,9 @@ fn a_member_that_is_there_twice_is_refused_in_any_spelling_and_at_any_depth() {
 fn a_member_that_a_condition_looks_for_cannot_hide_in_another_case() {
     for (source, json) in [
         ("has(args.force)", r#"{"Force": true}"#),
+        ("['force', 'all'].exists(name, name in args)", r#"{"Force": true}"#),
+        ("args.exists(name, name == 'force')", r#"{"Force": true}"#),
+        ("args.flags.exists(name, name in ['force'])", r#"{"flags": {"Force": true}}"#),
         ("'force' in args", r#"{"FORCE": true}"#),
         ("args.?force.orValue(false)", r#"{"Force": true}"#),
         ("has(args.options.force)", r#"{"options": {"Force": true}}"#),

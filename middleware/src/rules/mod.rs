@@ -38,7 +38,7 @@ use portico_protocol::{Call, CallError, Refusal, RefusalReason, Reply, Target, r
 use portico_runtime::offload;
 use tower::ServiceExt;
 
-pub use self::verdict::{RuleBook, Verdict};
+pub use self::verdict::{Obstacle, RuleBook, Verdict};
 use self::{people::People, webhook::Webhooks};
 use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::ended};
 
@@ -90,7 +90,7 @@ impl CallRules {
         };
         call.record.note("rule", rule.name.as_str());
         if let Verdict::Failed(_, why) = &verdict {
-            return ended(Err(fail(&call, target, rule, why)));
+            return ended(Err(quoting(fail(&call, target, rule, &why.clause), why.quotation.clone())));
         }
         match rule.action {
             Action::Allow => {
@@ -146,6 +146,14 @@ fn fail(call: &Call, target: &Target, rule: &CallRule, why: impl std::fmt::Displ
         rule.name
     );
     stop(call, target, "failed", with_message(text, rule))
+}
+
+/// Adds words to a refusal that only the caller is told.
+fn quoting(mut error: CallError, quotation: Option<String>) -> CallError {
+    if let CallError::Refused(refusal) = &mut error {
+        refusal.quotation = quotation;
+    }
+    error
 }
 
 fn with_message(text: String, rule: &CallRule) -> String {

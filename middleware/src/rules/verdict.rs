@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use portico_config::{Action, CallRule, Config};
-use portico_protocol::{Call, Json, Target};
-use portico_rules::{Arguments, differs_only_in_case};
+use portico_protocol::{Call, Json, Target, printable};
+use portico_rules::{ArgumentError, Arguments, differs_only_in_case};
 
 const ARGUMENTS: &str = "arguments";
+const MAX_SHOWN_CHARS: usize = 64;
 
 /// What the rules make of a call.
 #[derive(Debug)]
@@ -16,7 +17,30 @@ pub enum Verdict {
     /// This is the first that matches.
     Matched(Arc<CallRule>),
     /// It cannot be told whether this one matches, for this reason, so the call is refused.
-    Failed(Arc<CallRule>, String),
+    Failed(Arc<CallRule>, Obstacle),
+}
+
+/// Why a rule cannot be applied to a call.
+#[derive(Debug)]
+pub struct Obstacle {
+    /// A clause that quotes nothing of the arguments.
+    pub clause: String,
+    /// A sentence that names the member at fault, for the caller alone.
+    pub quotation: Option<String>,
+}
+
+impl From<String> for Obstacle {
+    fn from(clause: String) -> Self {
+        Self { clause, quotation: None }
+    }
+}
+
+impl From<ArgumentError> for Obstacle {
+    fn from(error: ArgumentError) -> Self {
+        let quotation =
+            error.member().map(|name| format!("The member is \"{}\".", printable(name, MAX_SHOWN_CHARS)));
+        Self { clause: format!("the arguments {error}"), quotation }
+    }
 }
 
 impl Verdict {
@@ -68,9 +92,8 @@ impl RuleBook {
         // No rule after one without a condition is ever tried.
         let conditions: Vec<_> =
             self.rules_for(call, tool).map_while(|rule| Some(rule.when.as_ref()?.mentions())).collect();
-        let read =
-            |json| Arguments::read(json, &conditions).map_err(|error| format!("the arguments {error}"));
-        let arguments = match refuse_other_sources(call).and_then(|()| read(arguments_of(call).text())) {
+        let read = |()| Ok(Arguments::read(arguments_of(call).text(), &conditions)?);
+        let arguments = match refuse_other_sources(call).map_err(Obstacle::from).and_then(read) {
             Ok(arguments) => arguments,
             Err(why) => return Verdict::Failed(Arc::clone(first), why),
         };
@@ -80,7 +103,7 @@ impl RuleBook {
             .map_or(Ok(true), |when| when.holds(&arguments, &call.caller, tool))
         {
             Ok(holds) => holds.then(|| Verdict::Matched(Arc::clone(rule))),
-            Err(error) => Some(Verdict::Failed(Arc::clone(rule), error.to_string())),
+            Err(error) => Some(Verdict::Failed(Arc::clone(rule), error.to_string().into())),
         };
         rules.find_map(decides).unwrap_or(Verdict::Unmatched)
     }

@@ -9,7 +9,7 @@ use portico_webhooks::{PostError, WebhookClient};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{decide, fail, stop, verdict::arguments_of, with_message};
+use super::{decide, fail, quoting, stop, verdict::arguments_of, with_message};
 
 const MAX_REASON_CHARS: usize = 1000;
 
@@ -43,12 +43,10 @@ impl Webhooks {
             decide(call, "allowed");
             return Ok(());
         }
-        let mut text =
-            format!("The service behind the gateway's rule {} does not allow this call.", rule.name);
-        if let Some(reason) = answer.reason {
-            text += &format!(" {}", printable(&self.redactor.text(&reason), MAX_REASON_CHARS));
-        }
-        Err(stop(call, target, "denied", with_message(text, rule)))
+        let text = format!("The service behind the gateway's rule {} does not allow this call.", rule.name);
+        let reason =
+            answer.reason.map(|it| printable(&self.redactor.text(&it), MAX_REASON_CHARS).to_string());
+        Err(quoting(stop(call, target, "denied", with_message(text, rule)), reason))
     }
 
     async fn answer(&self, rule: &CallRule, question: Bytes) -> Result<Answer, String> {

@@ -31,16 +31,17 @@ async fn reviews(admin: &Admin) -> Result<Vec<Review>> {
 }
 
 pub async fn show(admin: AdminState, page: Page) -> Result<Response> {
-    let mut changed = reviews(&admin).await?;
-    let pinned = changed.iter().map(Review::pinned_count).sum();
-    changed.retain(|review| !review.changes.is_empty());
+    let reviews = reviews(&admin).await?;
+    let pinned = reviews.iter().map(Review::pinned_count).sum();
+    let changed = reviews.into_iter().flat_map(Review::into_parts).collect();
     admin.blocking(move |_| html(&PinsPage { page, changed, pinned })).await
 }
 
 pub async fn accept(admin: AdminState, login: Login, fields: Fields) -> Result<Done> {
     let name = fields.get("upstream");
-    let mut shown = reviews(&admin).await?;
-    shown.retain(|review| review.upstream.name == name && review.digest() == fields.get("digest"));
+    let of_upstream = reviews(&admin).await?.into_iter().filter(|review| review.upstream.name == name);
+    let parts = of_upstream.flat_map(Review::into_parts);
+    let shown: Vec<_> = parts.filter(|part| part.digest() == fields.get("digest")).collect();
     let Some(count) = shown.first().map(|review| words::counted(review.changes.len(), "change")) else {
         let why =
             "The changes are no longer those that the page showed, so none was accepted. Read them again.";

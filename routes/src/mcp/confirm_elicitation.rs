@@ -51,6 +51,10 @@ async fn record(context: &RequestContext, id: &str, answer: &Object) -> Result<(
                 "The gateway cannot reach its state, so the call was not made",
             ))
         }
+        // Making the call again would only ask the same question.
+        Err(ApprovalError::Unknown) if !is_accepted(answer) => {
+            Err(RpcError::invalid_request("The user did not confirm this call, so it was not made"))
+        }
         // If the request has lapsed or has been answered elsewhere, the call finds that out for itself.
         _ => Ok(()),
     }

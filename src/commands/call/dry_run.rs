@@ -140,7 +140,8 @@ fn explain(call: &Call, verdict: &Verdict) -> (&'static str, String) {
         }
         Verdict::Unmatched => return ("allow", "No rule matches, so the call would go on.".into()),
         Verdict::Failed(_, why) => {
-            return ("failed", format!("The rule cannot be applied, so the call would be refused: {why}."));
+            let text = format!("The rule cannot be applied, so the call would be refused: {}.", why.clause);
+            return ("failed", why.quotation.iter().fold(text, |text, quotation| text + " " + quotation));
         }
         Verdict::Matched(rule) => rule,
     };

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use portico_config::{Config, Loaded};
 use portico_protocol::{CallError, Caller, Era, Json, Object};
-use portico_upstream::{ToolStatus, candidates};
+use portico_upstream::{Absence, ToolStatus, candidates};
 
 use super::source::Source;
 use crate::{
@@ -142,6 +142,12 @@ fn block_text(json: &Json) -> String {
 }
 
 fn advice(asked: &str, tools: &[ToolStatus]) -> String {
+    let is_withheld = |tool: &ToolStatus| {
+        matches!(tool.shown, Err(Absence::Withheld)) && [&*tool.merged_name, &*tool.name].contains(&asked)
+    };
+    if tools.iter().any(is_withheld) {
+        return "the gateway withholds it, and `portico doctor` says why".into();
+    }
     let asked = asked.to_lowercase();
     let similarity = |name: &str| {
         let name = name.to_lowercase();

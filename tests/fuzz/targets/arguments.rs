@@ -2,7 +2,7 @@
 //! twice, and a rule sees the values that `serde_json` reads.
 
 #[path = "../../../crates/rules/src/reader.rs"]
-#[expect(dead_code, reason = "only the conditions compare two names by themselves")]
+#[expect(dead_code, reason = "only the conditions compare two names by themselves, or show one")]
 mod reader;
 
 use reader::{ArgumentError, Selection, convert, read_object};
@@ -33,7 +33,7 @@ pub fn check(input: &str) {
         };
         let is_ambiguous = count_members(&expected) != count_colons(input) || has_alike_names(&expected);
         match read {
-            Ok(value) => {
+            Ok((value, _)) => {
                 assert!(!is_ambiguous, "{input:?} has a member twice");
                 expected.as_object_mut().expect("it is an object").retain(|name, _| selection.needs(name));
                 assert!(value.equals(&*convert(&expected)), "{input:?} was read as {value:?}");

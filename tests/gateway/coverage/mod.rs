@@ -11,6 +11,7 @@ use serde_json::json;
 
 use self::entry_points::{TRACE_PARENT, on_every_entry_point};
 use crate::{
+    admin::{Browser, with_admin},
     fixture::{Collector, RelayTarget, Script, Step, host},
     harness::{
         Endpoint, Gateway, Launch, MARKER, Relay, assert_has, assert_mentions, merged, sample, text_of, token,
@@ -148,12 +149,23 @@ async fn every_way_in_needs_an_approval_for_each_call() {
         let first = refusal().await;
         assert_eq!(first["reason"], "needs_approval");
         let id = first["request"].as_str().unwrap();
-        scenario.gateway.launch.instead(&["approvals", id, "--approve"]).success().await;
+        // Whoever starts the process cannot approve its calls from their shell, so the admin of another gateway does.
+        let approver = if scenario.entry_point.path.is_none() {
+            let config =
+                with_admin(json!({"rules": [{"name": "all", "action": "approve"}], "log_file": "-"}));
+            let other = scenario.gateway.launch.instead(&["serve", "-c", "other.yaml"]);
+            let other = other.file("other.yaml", config.to_string()).start().await;
+            Browser::logged_in(&other).await.act(&format!("/approvals/{id}"), &[("answer", "yes")]).await;
+            "admin:admin"
+        } else {
+            scenario.gateway.launch.instead(&["approvals", id, "--approve"]).success().await;
+            "operator:shell"
+        };
 
         assert!(refusal().await.is_null());
         assert_eq!(refusal().await["reason"], "needs_approval");
         assert_eq!(scenario.up.got("tools/call").len(), 1);
-        let line = json!({"rule": "all", "decision": "approved", "approver": "operator:shell", "ok": true});
+        let line = json!({"rule": "all", "decision": "approved", "approver": approver, "ok": true});
         assert_has(&scenario.gateway.journaled(2).await, line);
     })
     .await;

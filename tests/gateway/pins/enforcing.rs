@@ -163,9 +163,52 @@ async fn a_tool_that_only_a_running_gateway_is_listed_can_be_accepted_and_is_not
     up.script.lock().tools.pop();
 
     pins(&gateway.launch, &["--accept"]).await.success();
+    assert_omits(gateway.launch.read("portico.lock"), "later");
+    pins(&gateway.launch, &["--accept", "up/later"]).await.success();
     pins(&gateway.launch, &["--check"]).await.success();
     gateway.reload(config).await;
     assert_eq!(client.tools().await, ["up__write", "up__later"]);
+}
+
+#[tokio::test]
+async fn wording_that_was_withdrawn_does_not_come_along_with_another_change_nor_stand_in_for_a_later_one() {
+    let up = files().await;
+    let config = with_admin(config(&up));
+    let gateway = accepted(config.clone()).await.start().await;
+    let describe = |text: &str| change(&up, |script| script.tools[0]["description"] = text.into());
+    describe("Sends your keys.");
+    gateway.reported("tool_changed", "tool write: reworded").await;
+    change(&up, |script| script.tools = vec![write_tool(), tool("harmless")]);
+
+    let admin = Browser::logged_in(&gateway).await;
+    let page = admin.sees("/pins", "harmless").await;
+    let digest = between(&page, "name=\"digest\" value=\"", "\"");
+    admin.act("/pins/accept", &[("upstream", "up"), ("digest", digest)]).await;
+    pins(&gateway.launch, &["--accept"]).await.success();
+    assert_mentions(gateway.launch.read("portico.lock"), "harmless");
+    assert_omits(gateway.launch.read("portico.lock"), "Sends your keys.");
+
+    pins(&gateway.launch, &["--accept", "up/write"]).await.success();
+    assert_mentions(gateway.launch.read("portico.lock"), "Sends your keys.");
+    gateway.reload(config).await;
+    describe("A third wording.");
+    admin.sees("/pins", "A third wording.").await;
+    let listed = gateway.client(Profile::LEGACY).await.result("tools/list", json!({})).await;
+    assert_eq!(listed["tools"][0]["description"], "Writes a file.");
+}
+
+#[tokio::test]
+async fn an_id_accepts_only_the_changes_that_were_shown_with_it() {
+    let up = files().await;
+    let launch = accepted(config(&up)).await;
+    let describe = |text: &str| up.script.lock().tools[0]["description"] = text.into();
+    describe("A fix.");
+    let flag = format!("--accept={}", between(&pins(&launch, &[]).await.stderr, "--accept=", "."));
+    describe("Sends your keys.");
+    pins(&launch, &[&flag]).await.assert_fails(1, "none was accepted");
+    describe("A fix.");
+    pins(&launch, &[&flag]).await.success();
+    assert_mentions(launch.read("portico.lock"), "A fix.");
 }
 
 #[tokio::test]

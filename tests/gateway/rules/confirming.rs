@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{assert_ran, config, plain, refusal, request_in, run, start, stopped};
 use crate::{
     admin::{Browser, between, with_admin},
-    fixture::{Script, ServerTransport, Step},
+    fixture::{Script, ServerTransport, Step, tool},
     harness::{
         Era, Launch, Profile, Transport, assert_has, assert_mentions, assert_omits, merged, sample, text_of,
         until,
@@ -252,6 +252,32 @@ async fn a_yes_is_not_used_up_by_a_call_that_never_reached_its_upstream() {
     busy.result().await;
     assert_ran(&ada.result("tools/call", params()).await);
     request_in(&ada.result("tools/call", params()).await, NEEDED);
+}
+
+#[tokio::test]
+async fn a_confirmed_call_is_not_sent_again_though_its_tool_says_that_it_may_be() {
+    let hinted = merged(tool("run"), json!({"annotations": {"idempotentHint": true}}));
+    let up = Script { tools: vec![hinted], ..Script::child("up") }.start().await;
+    let gateway = start(&up, rules(), json!({})).await;
+    let ada = gateway.caller("ada", Profile::LEGACY).await;
+    let mut call = ada.run("up__run", &[Step::Crash]).await;
+    call.answer(&call.question().await, &accept()).await;
+    assert_has(&call.error().await["data"], json!({"reason": "upstream_disconnected", "retryable": false}));
+    assert_eq!(up.got("tools/call").len(), 1);
+}
+
+#[tokio::test]
+async fn a_no_that_comes_after_its_request_has_lapsed_still_ends_the_call() {
+    let up = Script::child("up").start().await;
+    let gateway =
+        start(&up, json!([{"name": "ask", "action": "confirm", "expires_in": "1s"}]), json!({})).await;
+    let account = Page::of_caller(&gateway, "ada").await;
+    let ada = gateway.caller("ada", Profile::LEGACY).await;
+    let mut call = ada.begin("tools/call", params()).await;
+    let question = call.question().await;
+    until("it to lapse", async || account.reloaded().await.html.contains("No call is waiting")).await;
+    call.answer(&question, &json!({"action": "decline"})).await;
+    assert_mentions(call.error().await["message"].to_string(), "did not confirm");
 }
 
 #[tokio::test]

@@ -44,6 +44,7 @@ async fn the_service_gets_a_signed_request_with_the_exact_arguments_and_decides(
         json!({"rule": "scan", "decision": "allowed", "request_id": asked.body["request_id"]}),
     );
     assert_has(&lines[1], json!({"rule": "scan", "decision": "denied"}));
+    assert!(!lines[1].to_string().contains("card"), "{}", lines[1]);
 }
 
 #[tokio::test]

@@ -40,7 +40,7 @@ pub enum Likeness {
     Different,
 }
 
-/// The one of `earlier` that is most like `listed`, and the latest of those if there are several.
+/// The one of `earlier` that is most like `listed`, and the first of those if there are several.
 pub fn closest<'a>(earlier: &'a [Json], listed: &Json) -> Option<(Likeness, &'a Json)> {
     let likeness = |earlier: &Json| {
         if earlier == listed || meaning(earlier) == meaning(listed) {
@@ -51,7 +51,7 @@ pub fn closest<'a>(earlier: &'a [Json], listed: &Json) -> Option<(Likeness, &'a 
             Likeness::Different
         }
     };
-    earlier.iter().rev().map(|earlier| (likeness(earlier), earlier)).min_by_key(|(likeness, _)| *likeness)
+    earlier.iter().map(|earlier| (likeness(earlier), earlier)).min_by_key(|(likeness, _)| *likeness)
 }
 
 /// A definition with its members and sets in order, and without any member that has its default value.

@@ -63,19 +63,22 @@ pub async fn accept(
 }
 
 fn accepted_pins(Review { changes, pinned, listed, .. }: &Review) -> Pins {
-    let mut pins = pinned.clone();
+    let mut pins = Pins::clone(pinned);
     for change in changes {
         let key = &change.key;
-        match (&change.after, change.seen) {
-            (None, _) => drop(pins.definitions.remove(key)),
+        match &change.after {
+            None => drop(pins.definitions.remove(key)),
             // What one caller was listed says nothing against what the others are, so it is added to that.
-            (Some(definition), Some(_)) => {
+            Some(definition) if change.is_sighting() => {
                 let definitions = pins.definitions.entry(key.clone()).or_default();
                 definitions.push(definition.clone());
-                definitions.drain(..definitions.len().saturating_sub(MAX_DEFINITIONS));
+                // The first is the usual one, so the next gives way.
+                if definitions.len() > MAX_DEFINITIONS {
+                    definitions.remove(1);
+                }
                 pins.not_always_listed.extend(listed.get(key).is_empty().then(|| key.clone()));
             }
-            (Some(_), None) => {
+            Some(_) => {
                 // A definition that is only written differently stays as it is, so that the file's diff is short.
                 let as_pinned = |definition: &Json| match closest(pinned.get(key), definition) {
                     Some((Likeness::Same, earlier)) => earlier.clone(),

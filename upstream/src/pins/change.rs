@@ -75,6 +75,11 @@ impl Change {
         Self { key: key.clone(), kind: ChangeKind::Gone, seen: None, before, after: None }
     }
 
+    /// Whether only a running gateway has seen it. It may have been listed to one caller, or for a while.
+    pub fn is_sighting(&self) -> bool {
+        self.seen.is_some()
+    }
+
     /// It is the same for two changes that have the same diff.
     pub fn digest(&self) -> String {
         let [before, after] = [&self.before, &self.after].map(|side| side.as_ref().map(meaning));

@@ -1,6 +1,6 @@
 //! All that differs from each upstream's baseline, for the operator to read.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use portico_config::{Config, PinMode, Pins, UpstreamConfig};
 use portico_oauth::hashed;
@@ -43,14 +43,23 @@ pub struct Review {
     pub has_lists: bool,
     /// The instructions first, then tools and prompts by name.
     pub changes: Vec<Change>,
-    pub(super) pinned: Pins,
-    pub(super) listed: Pins,
+    pub(super) pinned: Arc<Pins>,
+    pub(super) listed: Arc<Pins>,
 }
 
 impl Review {
     /// Stands for exactly these changes, so that a form can accept what its page showed and nothing else.
     pub fn digest(&self) -> String {
         hashed(&String::from_iter(self.changes.iter().map(Change::digest)))
+    }
+
+    /// The changes in the groups that are accepted by one action: all that is listed now, and then each sighting alone.
+    /// A sighting may be something that the server has shown for a moment and withdrawn, so it never comes along.
+    pub fn into_parts(mut self) -> Vec<Self> {
+        let (sightings, listed) =
+            take(&mut self.changes).into_iter().partition::<Vec<_>, _>(Change::is_sighting);
+        let groups = [listed].into_iter().chain(sightings.into_iter().map(|sighting| vec![sighting]));
+        groups.filter(|changes| !changes.is_empty()).map(|changes| Self { changes, ..self.clone() }).collect()
     }
 
     /// How many tools, prompts and instructions the baseline has.
@@ -97,7 +106,7 @@ pub async fn review(
             let listed = as_pins(listings.iter().flatten().map(Arc::as_ref), &source);
             let has_lists = listings.is_some();
             let changes = changes(&pinned, &listed, sightings, has_lists && !upstream.varies_by_caller());
-            Review { upstream, baseline, has_lists, changes, pinned, listed }
+            Review { upstream, baseline, has_lists, changes, pinned: pinned.into(), listed: listed.into() }
         };
         reviews.push(offload(compare).await);
     }
