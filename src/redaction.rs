@@ -19,8 +19,8 @@ pub fn redactor(config: &Config) -> anyhow::Result<Redactor> {
 
 /// Has the keys that the gateway keeps in files redacted, since a file server among the upstreams can read them.
 pub fn learn_key_files(config: &Config, redactor: &Redactor) {
-    let tls_key = config.tls.as_ref().map(|tls| tls.key_file.clone());
-    let files = [config.state_dir.join("secret_key")].into_iter().chain(tls_key);
+    let files =
+        [config.state_dir.join("secret_key")].into_iter().chain(config.tls_key_files().map(Into::into));
     let keys: Vec<_> =
         files.filter(|path| path.is_file()).filter_map(|path| fs::read_to_string(path).ok()).collect();
     if !keys.is_empty() {

@@ -4,8 +4,8 @@ use http::HeaderMap;
 use url::Url;
 
 use crate::{
-    Config, ConfigError, HeaderTemplates, Launch, Result, Transport, Warning, address::is_cleartext,
-    is_loopback, secrets::says_secret,
+    Config, ConfigError, HeaderTemplates, Result, Transport, Warning, address::is_cleartext, is_loopback,
+    secrets::says_secret,
 };
 
 /// Refuses to serve anyone beyond this machine without authentication, unless that was asked for.
@@ -46,11 +46,12 @@ pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
         let leaks = |url, headers, personal: &HeaderTemplates| {
             is_cleartext(url) && (carries_secret(url, headers, config) || personal.hold_credential())
         };
-        if matches!(&upstream.launch, Launch::Remote(remote) if leaks(&remote.url, &remote.headers, &remote.caller_headers))
-            || upstream
-                .relay
-                .as_ref()
-                .is_some_and(|relay| leaks(&relay.url, &relay.headers, &relay.caller_headers))
+        if upstream.remote().is_some_and(|remote| {
+            remote.urls().any(|url| leaks(url, &remote.headers, &remote.caller_headers))
+        }) || upstream
+            .relay
+            .as_ref()
+            .is_some_and(|relay| leaks(&relay.url, &relay.headers, &relay.caller_headers))
         {
             let problem = "its credentials would cross the network over plain HTTP; use https";
             warnings.push(Warning::new(problem).about(&upstream.name));

@@ -1,7 +1,8 @@
 //! Refuses a call that its caller's policy forbids, in the same words used for an unknown name.
 //!
-//! Names are resolved against a catalog that holds only what the caller may use, so this layer should
-//! never have to act. It is here so that the policy holds for any way in, however it finds its target.
+//! Names are resolved against a catalog that holds only what the caller may use, so that should never be needed. It is
+//! here so that the policy holds for any way in, however it finds its target. The layer also holds a caller who may only
+//! fetch from a relay to git's fetches.
 //!
 //! ```
 //! use portico_middleware::policy::PolicyLayer;
@@ -21,7 +22,9 @@
 
 use std::sync::Arc;
 
-use portico_protocol::{Call, CallError, Json, ListKind};
+use portico_protocol::{
+    Call, CallError, Json, ListKind, Refusal, RefusalReason, RelayAccess, Target, git::GitAction,
+};
 
 use crate::{CallFuture, CallLayer, Concern, Inner};
 
@@ -39,20 +42,44 @@ impl Concern for Policy {
             // It goes on as an unknown name would, so that the limits treat the two alike as well.
             let name = call.asked_for.as_ref().and_then(Json::string).unwrap_or_default();
             let unknown = CallError::unknown(subject_kind(&call), &name);
-            call.forbidden = std::mem::replace(&mut call.target, Err(unknown)).ok();
+            refuse(&mut call, unknown);
+        } else if let Some(refusal) = refuse_all_but_a_fetch(&call) {
+            tracing::debug!(request_id = %call.request_id, caller = %call.caller, "the caller may only fetch");
+            refuse(&mut call, refusal.into());
         }
         inner.call(call)
     }
 }
 
+fn refuse(call: &mut Call, error: CallError) {
+    call.record.note("decision", "forbidden");
+    call.target = Err(error);
+}
+
 fn is_forbidden(call: &Call) -> bool {
     let Ok(target) = &call.target else { return false };
     let is_allowed = if call.method.is_relayed() {
-        call.view.rules.iter().all(|rules| rules.allows_relay(&target.upstream))
+        relay_access(call, target) != RelayAccess::None
     } else {
         call.view.allows(&target.upstream, call.method.has_tool_result().then_some(&target.name))
     };
     !is_allowed && !target.is_gateways()
+}
+
+fn relay_access(call: &Call, target: &Target) -> RelayAccess {
+    let each = call.view.rules.iter().map(|rules| rules.relay_access(&target.upstream));
+    each.min().unwrap_or(RelayAccess::Full)
+}
+
+/// Such a caller knows of the relay, so it is told why, in words that git shows.
+fn refuse_all_but_a_fetch(call: &Call) -> Option<Refusal> {
+    let (relayed, target) = call.relayed.as_ref().zip(call.target.as_ref().ok())?;
+    let is_fetch = relayed.git.as_ref().is_some_and(|git| git.action == GitAction::Fetch);
+    (!is_fetch && relay_access(call, target) == RelayAccess::Fetch).then(|| {
+        let message =
+            format!("You may fetch from {} with git, but not push or do anything else.", target.upstream);
+        Refusal::new(RefusalReason::FetchOnly, &target.upstream, message)
+    })
 }
 
 /// The kind of thing that a call is about. A completion is about a prompt if its reference has a name.

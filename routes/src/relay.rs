@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use async_stream::stream;
 use axum::{
-    body::Body,
+    body::{Body, Bytes, HttpBody},
     response::{IntoResponse, Response},
 };
 use futures_util::{
@@ -15,10 +15,11 @@ use http::{StatusCode, header, request::Parts};
 use http_body_util::{BodyExt, StreamBody};
 use portico_config::Routed;
 use portico_protocol::{
-    CallError, Event, Method, RelayPart, Relayed, Reply, RpcError, Target, Transfer, code,
+    CallError, Event, Method, RelayAccess, RelayPart, Relayed, Reply, RpcError, Target, Transfer, code,
+    git::GitRequest,
 };
 use portico_upstream::unless_idle;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tokio_util::task::{AbortOnDropHandle, task_tracker::TaskTrackerToken};
 use tracing::debug;
 
@@ -28,6 +29,10 @@ use crate::{
     context::RequestContext,
     error::{reason, relay_response},
 };
+
+/// Git LFS asks about 100 files at a time, which takes 10 KiB.
+const MAX_READ_BYTES: u64 = 128 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A response extension: how long its client may go without reading, if that is longer than usual.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +49,8 @@ pub async fn serve(
     let config = &context.gateway.current().config;
     // During a reload the view changes last, so its rules may not yet cover a relay that this configuration adds.
     let rules = config.access.restriction(context.caller().entry());
-    let is_open = |name: &str| rules.as_ref().is_none_or(|rules| rules.allows_relay(name));
+    let is_open =
+        |name: &str| rules.as_ref().is_none_or(|rules| rules.relay_access(name) != RelayAccess::None);
     let upstream = routed.and_then(|routed| config.upstream(routed.upstream));
     let relay = upstream.and_then(|upstream| upstream.relay.as_ref());
     let idle_timeout = relay.map(|relay| relay.idle_timeout).unwrap_or_default();
@@ -57,24 +63,36 @@ pub async fn serve(
     });
 
     let admission = admit(&context, target.as_ref().ok().map(|target| &target.upstream));
-    let target = admission.as_ref().map_err(|exceeded| exceeded.clone().into()).and(target);
+    let mut target = admission.as_ref().map_err(|exceeded| exceeded.clone().into()).and(target);
 
     let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let path = format!("{}{query}", routed.map_or("", |routed| routed.rest));
+    let (body, start) = match target.is_ok() && GitRequest::needs_body(&head.method, &path) {
+        true => match read_if_small(body).await {
+            Ok(read) => read,
+            Err(error) => {
+                target = Err(error);
+                Default::default()
+            }
+        },
+        false => (body, Bytes::new()),
+    };
+    let git = GitRequest::of(&head.method, &path, &head.headers, &start);
     let transfer = Transfer::new(body.map_err(Into::into).boxed_unsync());
     let mut headers = head.headers.clone();
     // HTTP/2 has the host in the URI instead, and links back to the gateway are made from it.
     if let Some(host) = head.uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
         headers.entry(header::HOST).or_insert(host);
     }
-    let relayed = Relayed {
-        method: head.method.clone(),
-        path: format!("{}{query}", routed.map_or("", |routed| routed.rest)),
-        headers,
-        transfer: Arc::clone(&transfer),
-    };
     let in_flight = context.gateway.drain.count_call();
     let mut call = context.new_call(context.view(), Method::Relay, target);
     call.forbidden = forbidden;
+    if let Some(git) = &git {
+        call.record.note("repository", git.repository.as_str());
+        call.record.note("git", git.action.name());
+    }
+    let relayed =
+        Relayed { method: head.method.clone(), path, headers, git, transfer: Arc::clone(&transfer) };
     call.relayed = Some(Box::new(relayed));
     let events = match context.gateway.call(call).await {
         Ok(Reply::Stream(events)) => events.inspect(move |_| _ = &admission).boxed(),
@@ -88,6 +106,16 @@ pub async fn serve(
     let response = response.unwrap_or_else(|| StatusCode::BAD_GATEWAY.into_response());
     debug!(%request_id, status = response.status().as_u16(), "replying to the client");
     response
+}
+
+/// Returns a body that still has all of its bytes, and those bytes too if it has announced few enough.
+async fn read_if_small(body: Body) -> Result<(Body, Bytes), CallError> {
+    if body.size_hint().upper().is_none_or(|size| size > MAX_READ_BYTES) {
+        return Ok((body, Bytes::new()));
+    }
+    let whole = timeout(READ_TIMEOUT, body.collect()).await.ok().and_then(Result::ok);
+    let bytes = whole.ok_or(CallError::Cancelled)?.to_bytes();
+    Ok((bytes.clone().into(), bytes))
 }
 
 /// Returns `None` unless the events begin with the head of a response.
@@ -165,14 +193,7 @@ mod tests {
         let gateway = gateway(config.clone());
         let operator = RequestContext::of_stdio(&gateway);
 
-        let url = "http://127.0.0.1:0".parse().unwrap();
-        let relay = Relay {
-            url,
-            headers: Default::default(),
-            caller_headers: Default::default(),
-            idle_timeout: Duration::MAX,
-            is_port: false,
-        };
+        let relay = Relay::to("http://127.0.0.1:0".parse().unwrap());
         Arc::make_mut(&mut config.upstreams[0]).relay = Some(relay);
         let rules = Rules { allow: None, deny: vec!["up".into()] };
         Arc::make_mut(&mut config.access)

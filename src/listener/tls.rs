@@ -1,14 +1,12 @@
 //! The listener's certificate, picked up again when its files change.
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
 use arc_swap::ArcSwap;
 use portico_config::Tls;
 use rustls::{
     ServerConfig,
     crypto::aws_lc_rs::default_provider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
@@ -39,17 +37,7 @@ pub fn acceptor(files: &Tls) -> anyhow::Result<TlsAcceptor> {
 }
 
 pub fn load(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<CertifiedKey> {
-    let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    // A PEM error may quote the line that it is about, so only the file is named.
-    let chain: Option<Vec<_>> =
-        CertificateDer::pem_slice_iter(&read(cert_file)?).collect::<Result<_, _>>().ok();
-    let chain = chain
-        .filter(|chain| !chain.is_empty())
-        .ok_or_else(|| anyhow!("{} holds no PEM certificate", cert_file.display()))?;
-    let key = PrivateKeyDer::from_pem_slice(&read(key_file)?)
-        .map_err(|_| anyhow!("{} holds no unencrypted PEM private key", key_file.display()))?;
-    CertifiedKey::from_der(chain, key, &default_provider())
-        .with_context(|| format!("{} does not go with {}", key_file.display(), cert_file.display()))
+    Ok(portico_net::read_identity(cert_file, key_file)?)
 }
 
 fn renew(files: &Tls, current: &CurrentCertificate) {

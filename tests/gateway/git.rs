@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use http::request::Parts;
+use http::{Method, request::Parts};
 use serde_json::json;
 
 use crate::{
     fixture::{Fixture, Forge, Script},
-    harness::{Gateway, assert_mentions, token},
+    harness::{Gateway, Profile, assert_has, assert_mentions, entry, token},
 };
 
 /// A gateway in front of `project.git`, which has one commit, pushed to it from the clone `seed`.
@@ -104,6 +104,37 @@ async fn git_clones_fetches_and_pushes_in_protocol_2_by_header_and_by_credential
             hosting.gateway.launch.events("auth_failed").is_empty(),
             "an anonymous try is no failed login"
         );
+    }
+}
+
+#[tokio::test]
+async fn a_relay_needs_no_server_and_a_caller_may_be_allowed_only_to_fetch() {
+    for policy in [json!({"allow": ["git:fetch"]}), json!({"deny": ["git:push"]})] {
+        let mut hosting = GitSetup::with_header().await;
+        let upstream =
+            json!({"name": "git", "relay_url": format!("http://127.0.0.1:{}", hosting.forge.port)});
+        let config = |policy| json!({"clients": [entry("ada", policy)], "upstreams": [upstream]});
+        hosting.gateway.reload(config(policy)).await;
+        hosting.clone_to_work("project.git").await;
+        hosting.forge.git("-C work commit --allow-empty -m more").await;
+        let refused = hosting.forge.output(&["-C", "work", "push"]).await;
+        assert_mentions(
+            String::from_utf8_lossy(&refused.stderr),
+            "You may fetch from git with git, but not push",
+        );
+        let page = hosting.gateway.endpoint("/git/http/project.git/HEAD").with_bearer(&token("ada"));
+        assert_eq!(page.send(Method::GET).await.status(), 403);
+        assert!(hosting.forge.requests.all().iter().all(|it| !it.uri.to_string().contains("receive-pack")));
+
+        hosting.gateway.reload(config(json!({}))).await;
+        hosting.publish("work").await;
+        hosting.assert_in_sync().await;
+        assert!(hosting.gateway.caller("ada", Profile::LEGACY).await.tools().await.is_empty());
+        let lines = hosting.gateway.final_calls().await;
+        assert_has(&lines[0], json!({"repository": "project.git", "git": "fetch", "ok": true}));
+        let pushes = Vec::from_iter(lines.iter().filter(|line| line["git"] == "push"));
+        assert_has(pushes[0], json!({"upstream": "git", "decision": "forbidden", "refusal": "fetch_only"}));
+        assert_has(pushes[2], json!({"repository": "project.git", "ok": true}));
     }
 }
 

@@ -18,6 +18,7 @@ mod callers;
 mod caps;
 mod catalog;
 mod cli;
+mod client_certificates;
 mod commands;
 mod config_files;
 #[cfg(target_os = "linux")]
@@ -67,6 +68,7 @@ mod saved_lists;
 mod secret_sources;
 mod secrets;
 mod sessions;
+mod several_urls;
 mod shared_tables;
 mod shutdown;
 mod sign_in;

@@ -11,7 +11,6 @@ import { promisify } from "node:util";
 import { startGateway } from "./harness/gateway.mjs";
 import { forgePath, startGitea } from "./harness/gitea.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
-import { demo } from "./harness/peers.mjs";
 import { listen } from "./harness/ports.mjs";
 
 const token = "the-token-of-the-gateway";
@@ -72,7 +71,7 @@ for (const [name, { usesRootUrl, signIn }] of Object.entries(setups)) {
     assert.equal(created.status, 201);
 
     const relay = { relay_url: target.url, relay_headers: { Authorization: gitea.authorization } };
-    const config = { auth_token: token, upstreams: [{ name: "forge", ...demo(), ...relay }] };
+    const config = { auth_token: token, upstreams: [{ name: "forge", ...relay }] };
     const { origin } = new URL(await startGateway(t, config));
     const remote = `${origin}/forge/http/bot/app.git`;
     const machine = await client(t);
@@ -97,5 +96,21 @@ for (const [name, { usesRootUrl, signIn }] of Object.entries(setups)) {
       assert.ok(!line.includes(token) && !line.includes(btoa(`ada:${token}`)), line);
     }
     if (!usesRootUrl) assert.deepEqual(root.seen, []);
+
+    const clients = [{ name: "reader", token, allow: ["forge:fetch"] }];
+    const forReading = new URL(await startGateway(t, { clients, upstreams: config.upstreams })).origin;
+    await signIn(machine, forReading);
+    await git("clone", remote.replace(origin, forReading), "third");
+    assert.ok(contents.equals(await readFile(join(home, "third/large.bin"))));
+    await writeFile(join(home, "third/large.bin"), "changed");
+    await git("-C", "third", "commit", "-am", "Change it");
+    await assert.rejects(git("-C", "third", "push"), /You may fetch from forge with git, but not push/);
+    await assert.rejects(git("-C", "third", "lfs", "push", "origin", "HEAD"), /403/);
+    const planted = await fetch(`${forReading}/forge/http/api/v1/repos/bot/app/contents/git-upload-pack`, {
+      method: "POST",
+      headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+      body: JSON.stringify({ content: btoa("planted") }),
+    });
+    assert.equal(planted.status, 403);
   });
 }

@@ -98,13 +98,15 @@ impl Destination {
     }
 
     async fn send(&self, relayed: Relayed) -> Result<Response<Incoming>, TransportError> {
-        let Relayed { method, path, headers, transfer } = relayed;
+        let Relayed { method, path, headers, transfer, .. } = relayed;
         // The URL is joined as text, because a parser would tidy the path.
         let uri = [&*self.origin, &*path].concat().parse::<Uri>().map_err(|error| {
             let detail = format!("cannot be asked for this path: {error}");
             TransportError::unsent(FailureReason::BadResponse, detail).caused_by(error)
         })?;
-        let client = self.client.get_or_init(|| HttpClient::new(&self.relay.url, &self.relay.headers));
+        let client = self
+            .client
+            .get_or_init(|| HttpClient::new(&self.relay.url, &self.relay.headers, &self.relay.tls));
         let mut request = Request::new(self.counted_upload(transfer));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, uri, headers);
         // hyper would take a GET's body of unknown length for none at all.

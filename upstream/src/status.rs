@@ -49,13 +49,15 @@ impl UpstreamStatus {
         self.transport.or(match &self.upstream.launch {
             Launch::Command(_) => Some("stdio"),
             Launch::Remote(remote) => remote.kind.map(RemoteKind::name),
+            Launch::RelayOnly => Some("relay"),
             Launch::Blocked(_) => None,
         })
     }
 
     /// The names of the revisions of its last good start.
     pub fn revision_names(&self) -> Vec<&'static str> {
-        self.revisions.iter().map(|revision| revision.name()).collect()
+        let speaks_mcp = self.upstream.launch.is_mcp_server();
+        self.revisions.iter().filter(|_| speaks_mcp).map(|revision| revision.name()).collect()
     }
 
     /// The same status with `redact` applied to the causes of its failures, which may quote a child's output.

@@ -18,7 +18,7 @@ pub const DIRECTIVES: [(&str, &str); 3] = [
     ("EXPOSE_AT_AGENT_STARTUP", "expose"),
 ];
 const LOCAL: [&str; 7] = ["command", "args", "env", "cwd", "install", "installDirectory", "installCommands"];
-const REMOTE: [&str; 4] = ["headers", "apiKey", "bearerToken", "oauth"];
+const REMOTE: [&str; 6] = ["headers", "apiKey", "bearerToken", "oauth", "urls", "balance"];
 
 /// An upstream as it is written, with references unexpanded. What is empty is absent.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,9 @@ pub struct Form {
     pub install_commands: Vec<String>,
     /// A remote server's address.
     pub url: String,
+    /// Where it is, if its entry says that with keys that the form lacks. It is only shown.
+    #[serde(default)]
+    pub other_address: String,
     /// What is sent to it with every request.
     pub headers: Vec<(String, String)>,
     /// JSON's shorthand for `X-Api-Key`. In YAML it is saved as that header.
@@ -127,6 +130,14 @@ fn descriptions(declared: &Value) -> Vec<(String, String)> {
     members.map(|(name, text)| (name.clone(), tree::text(text).unwrap_or_default().to_owned())).collect()
 }
 
+/// The keys that stand in for `url`, in words.
+fn other_address(entry: &Value) -> String {
+    let has = |key: &&str| !entry[key].is_null();
+    let relay_keys = ["relay_url", "relay_port"].into_iter().filter(|_| !has(&"command") && !has(&"url"));
+    let key = ["urls"].into_iter().chain(relay_keys).find(has);
+    key.map(|key| format!("set by `{key}` in the file")).unwrap_or_default()
+}
+
 impl Form {
     /// Its title and its description, as one line.
     pub fn caption(&self) -> String {
@@ -159,7 +170,7 @@ impl Form {
             kind: match value::one_of(TYPES)(text(&[keys.kind]).trim()) {
                 Ok("http") => FormKind::Http,
                 Ok("sse") => FormKind::Sse,
-                Err(_) if !text(keys.url).is_empty() => FormKind::Remote,
+                Err(_) if !text(keys.url).is_empty() || !other_address(entry).is_empty() => FormKind::Remote,
                 _ => FormKind::Stdio,
             },
             command: text(&["command"]),
@@ -169,6 +180,7 @@ impl Form {
             install_directory: text(keys.directory),
             install_commands: list(keys.commands),
             url: text(keys.url),
+            other_address: other_address(entry),
             headers: pairs("headers"),
             api_key: text(&["apiKey"]),
             bearer_token: text(&["bearerToken"]),
@@ -196,13 +208,14 @@ impl Form {
             let Self { command, args, env, cwd, install_directory, install_commands, .. } = self;
             Self { command, args, env, cwd, install_directory, install_commands, ..common }
         } else {
-            let Self { url, headers, api_key, bearer_token, oauth, .. } = self;
-            Self { url, headers, api_key, bearer_token, oauth, ..common }
+            let Self { url, other_address, headers, api_key, bearer_token, oauth, .. } = self;
+            Self { url, other_address, headers, api_key, bearer_token, oauth, ..common }
         }
     }
 
     /// Writes the fields that differ from the entry's, so that the rest keep their spelling.
     pub(super) fn write(mut self, entry: &mut Value, is_json: bool) -> Result<(), EditError> {
+        self.other_address = other_address(entry);
         self.adapt(is_json)?;
         let keys = KeySpellings::of(entry, is_json);
         let mut old = Self::read(entry, is_json);
@@ -303,7 +316,7 @@ impl Form {
         }
         let (needed, what) =
             if self.kind == FormKind::Stdio { (&self.command, "command") } else { (&self.url, "URL") };
-        if needed.trim().is_empty() {
+        if needed.trim().is_empty() && (self.kind == FormKind::Stdio || self.other_address.is_empty()) {
             return refuse(format_args!("It needs a {what}."));
         }
         for pairs in [&self.env, &self.headers, &self.caller_secrets] {

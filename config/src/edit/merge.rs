@@ -37,6 +37,7 @@ pub fn merge(typed: &Form, shown: &Form, current: &Form) -> (Form, Vec<String>) 
         return (conflicts.field("how it is reached", sides), conflicts.0);
     }
     let form = Form {
+        other_address: current.other_address.clone(),
         name: conflicts.field("the name", sides.map(|form| &form.name)),
         title: conflicts.field("the title", sides.map(|form| &form.title)),
         description: conflicts.field("the description", sides.map(|form| &form.description)),

@@ -118,7 +118,7 @@ fn is_this_gateway(launch: &Launch, source: &ClientFile<'_>, config: &Config) ->
                 || args.iter().any(|word| word.starts_with("mcp-remote"))
                     && args.iter().any(|word| Url::parse(word).is_ok_and(|url| is_own_url(&url)))
         }
-        Launch::Blocked(_) => false,
+        Launch::RelayOnly | Launch::Blocked(_) => false,
     }
 }
 

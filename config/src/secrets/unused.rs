@@ -49,6 +49,9 @@ fn consider_document(secrets: &mut Secrets, node: &Node, has_named_values: bool)
                         secrets.consider(key, text)
                     }
                     Value::Text(text) if key == "url" => secrets.consider_text("", text),
+                    Value::List(items) if key == "urls" => {
+                        items.iter().filter_map(Node::as_text).for_each(|url| secrets.consider_text("", url));
+                    }
                     Value::List(items) if key == "args" => {
                         let arguments = items.iter().filter_map(Node::as_text).map(String::from);
                         secrets.consider_arguments(&arguments.collect::<Vec<_>>());

@@ -237,6 +237,12 @@ fn restart_gateway_secret(new: &mut Option<SecretString>, running: &Option<Secre
 }
 
 impl Config {
+    /// The files of the listener's key, and of the keys of its client certificates.
+    pub fn tls_key_files(&self) -> impl Iterator<Item = &std::path::Path> {
+        let of_upstreams = self.upstreams.iter().filter_map(|upstream| upstream.tls_key_file());
+        self.tls.iter().map(|tls| tls.key_file.as_path()).chain(of_upstreams)
+    }
+
     /// The path of `public_url` without its last slash: empty, or such as `/gateway`.
     pub fn path_prefix(&self) -> &str {
         self.public_url.as_ref().map_or("", |url| url.path().trim_end_matches('/'))

@@ -59,7 +59,7 @@ pub(super) fn read(
         (Some(variable), _) => Err(format!("`install` needs the variable {variable}, which is not set")),
         (None, Launch::Command(command)) => Ok(command.common_env()),
         (None, Launch::Blocked(reason)) => Err(reason.clone()),
-        (None, Launch::Remote(_)) => return Ok(None),
+        (None, Launch::Remote(_) | Launch::RelayOnly) => return Ok(None),
     };
     let directory = directory.unwrap_or_else(|| gateway.tools_dir.join(name));
     let is_off = matches!(launch, Launch::Command(command) if command.confinement == Confinement::Off);

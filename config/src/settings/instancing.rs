@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Table, sandbox};
+use super::{Table, remote::ADDRESS_KEYS, sandbox};
 use crate::{Access, Relay, Result, is_loopback, value};
 
 pub(super) const INSTANCES: &[(&str, Instancing)] =
@@ -36,6 +36,8 @@ impl Instancing {
 
 pub(super) fn read(table: &Table<'_>, relay: Option<&Relay>, access: &Access) -> Result<Instancing> {
     Ok(match table.parse("instance", value::one_of(INSTANCES))?.unwrap_or(Instancing::Auto) {
+        // A relay alone has nothing that callers could have apart.
+        _ if is_relay_only(table) => Instancing::Shared,
         // Only one process can listen on the port.
         Instancing::Auto if is_relay_target(table, relay)? => Instancing::Shared,
         Instancing::Auto if access.sole_caller().is_some() => Instancing::SoleCaller,
@@ -78,7 +80,16 @@ pub(super) fn max_instances(table: &Table<'_>, upstream: &str, instance: Instanc
 
 /// This goes by the keys, since the launch of an upstream that lacks a variable does not say what it would be.
 fn is_child(table: &Table<'_>) -> bool {
-    table.get("url").is_none()
+    !is_remote(table) && !is_relay_only(table)
+}
+
+fn is_remote(table: &Table<'_>) -> bool {
+    ADDRESS_KEYS.iter().any(|key| table.get(key).is_some())
+}
+
+fn is_relay_only(table: &Table<'_>) -> bool {
+    let has_relay = table.get("relay_url").or(table.get("relay_port")).is_some();
+    has_relay && !is_remote(table) && table.get("command").is_none()
 }
 
 fn warn_if_written(table: &Table<'_>, key: &str, upstream: &str, problem: &str) {

@@ -2,28 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    num::NonZeroU16,
     path::{self, Path, PathBuf},
-    time::Duration,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
-use percent_encoding::percent_decode_str;
-use url::Url;
-
-use super::{
-    Defaults, Field, Table,
-    headers::{Headers, sensitive},
-    personal, sandbox, upstream_oauth,
-};
+use super::{Defaults, Field, Table, personal, remote, sandbox};
 use crate::{
-    CallerValues, CommandTemplate, Config, HeaderTemplates, Result, Secrets, Template, UpstreamOAuth,
-    debug::debug_only,
+    CallerValues, CommandTemplate, Remote, RemoteKind, Result, Secrets, Template,
     isolation::Isolation,
     secrets::literal::REFERENCE_MARK,
     template::{Setting, Variable},
-    value::{self, one_of},
+    value::one_of,
 };
 
 /// Each `kind` with its remote transport. A child process has none.
@@ -32,6 +20,8 @@ pub(super) const KINDS: &[(&str, Option<RemoteKind>)] =
 pub(super) const ISOLATIONS: &[(&str, Isolation)] =
     &[("strict", Isolation::Strict), ("inherit", Isolation::Inherit)];
 
+const CHILD_KEYS: [&str; 5] = ["args", "env", "cwd", "install", "sandbox"];
+
 /// How to reach an upstream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Launch {
@@ -39,6 +29,8 @@ pub enum Launch {
     Command(CommandTemplate),
     /// A server at a URL.
     Remote(Remote),
+    /// There is no server, but only a relay.
+    RelayOnly,
     /// It cannot start, for this reason: a variable that it needs is unset, say.
     Blocked(String),
 }
@@ -51,71 +43,19 @@ impl Launch {
         signs_each_in || self.templates().iter().any(|(template, _)| template.is_personal())
     }
 
+    /// Whether there is an MCP server at the other end.
+    pub fn is_mcp_server(&self) -> bool {
+        *self != Self::RelayOnly
+    }
+
     /// The values that may hold personal variables.
     pub(super) fn templates(&self) -> Vec<(&Template, Setting)> {
         match self {
             Self::Command(command) => command.templates().collect(),
             Self::Remote(remote) => remote.caller_headers.templates().collect(),
-            Self::Blocked(_) => Vec::new(),
+            Self::RelayOnly | Self::Blocked(_) => Vec::new(),
         }
     }
-}
-
-/// A server at a URL.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Remote {
-    /// An `http` or `https` URL. A user and password in it have moved to `headers`.
-    pub url: Url,
-    /// Its transport, or `None` to find out by probing.
-    pub kind: Option<RemoteKind>,
-    /// Sent with every request. The values are marked sensitive.
-    pub headers: HeaderMap,
-    /// The other headers, which differ from caller to caller.
-    pub caller_headers: HeaderTemplates,
-    /// How the gateway signs in to it, if it does.
-    pub oauth: Option<Box<UpstreamOAuth>>,
-}
-
-// URLs hold secrets too often to be printed.
-debug_only!(Remote { kind });
-
-/// The transport of a remote upstream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RemoteKind {
-    /// Streamable HTTP.
-    Http,
-    /// HTTP+SSE.
-    Sse,
-}
-
-impl RemoteKind {
-    /// Whether the transport exists only in the revisions before 2026-07-28.
-    pub fn is_legacy_only(self) -> bool {
-        match self {
-            Self::Http => false,
-            Self::Sse => true,
-        }
-    }
-
-    /// The word for it in an upstream's `kind`.
-    pub fn name(self) -> &'static str {
-        KINDS.iter().find(|(_, kind)| *kind == Some(self)).map_or("", |(name, _)| name)
-    }
-}
-
-/// An upstream's own HTTP server.
-#[derive(Clone, Debug)]
-pub struct Relay {
-    /// The base that no request leaves. It has no user, query or fragment.
-    pub url: Url,
-    /// Set on every request. The values are marked sensitive.
-    pub headers: HeaderMap,
-    /// The other headers, which differ from caller to caller.
-    pub caller_headers: HeaderTemplates,
-    /// Whether `relay_port` gave the URL, rather than `relay_url`.
-    pub is_port: bool,
-    /// How long an exchange may move no data.
-    pub idle_timeout: Duration,
 }
 
 pub(super) fn read(table: &Table<'_>, upstream: &str, defaults: &Defaults<'_>) -> Result<Launch> {
@@ -129,17 +69,23 @@ pub(super) fn read(table: &Table<'_>, upstream: &str, defaults: &Defaults<'_>) -
         Some(field) => Err(field.error(format_args!("is only for an upstream with a `{needed}`"))),
         None => Ok(()),
     };
-    match (table.get("command"), table.get("url"), kind) {
-        (Some(program), None, None | Some(None)) => {
-            refuse(&["headers", "oauth"], "url")?;
+    let is_remote = remote::ADDRESS_KEYS.iter().any(|key| table.get(key).is_some());
+    if !is_remote {
+        refuse(&["headers", "oauth", "balance"], "url")?;
+    }
+    match (table.get("command"), is_remote, kind) {
+        (Some(program), false, None | Some(None)) => {
             command(table, program, upstream, isolation, defaults.cwd)
         }
-        (None, Some(url), None | Some(Some(_))) => {
-            refuse(&["args", "env", "cwd", "install", "sandbox"], "command")?;
-            remote(table, url, upstream, kind.flatten(), defaults.gateway)
+        (None, true, None | Some(Some(_))) => {
+            refuse(&CHILD_KEYS, "command")?;
+            remote::read(table, upstream, kind.flatten(), defaults.gateway)
         }
-        (Some(_), None, _) => Err(table.error("an upstream of kind `http` or `sse` needs a `url`")),
-        (None, Some(_), _) => Err(table.error("an upstream of kind `stdio` needs a `command`")),
+        (None, false, None) if table.get("relay_url").or(table.get("relay_port")).is_some() => {
+            refuse(&CHILD_KEYS, "command").map(|()| Launch::RelayOnly)
+        }
+        (Some(_), false, _) => Err(table.error("an upstream of kind `http` or `sse` needs a `url`")),
+        (None, true, _) => Err(table.error("an upstream of kind `stdio` needs a `command`")),
         _ => Err(table.error("an upstream needs exactly one of `command` and `url`")),
     }
 }
@@ -219,81 +165,13 @@ fn variable(table: &Table<'_>, field: Field<'_>, upstream: &str) -> Result<(Stri
     Ok((field.key.to_owned(), value))
 }
 
-fn remote(
-    table: &Table<'_>,
-    url: Field<'_>,
-    upstream: &str,
-    kind: Option<RemoteKind>,
-    gateway: &Config,
-) -> Result<Launch> {
-    let mut headers = Headers::read(table, "headers", upstream)?;
-    if let Some(blocked) = blocked([url].into_iter().chain(upstream_oauth::credentials(table)?), upstream)? {
-        return Ok(blocked);
-    }
-    let url = address(url, &mut headers)?;
-    let caller_headers = HeaderTemplates::new(headers.personal, upstream, &url, gateway.public_url.as_ref());
-    let remote = Remote { url, kind, headers: headers.common, caller_headers, oauth: None };
-    Ok(Launch::Remote(Remote {
-        oauth: upstream_oauth::read(table, &remote, gateway)?.map(Box::new),
-        ..remote
-    }))
-}
-
-/// The upstream's own HTTP server, if it has one.
-pub(super) fn relay(table: &Table<'_>, upstream: &str, gateway: &Config) -> Result<Option<Relay>> {
-    let port = table
-        .parse("relay_port", |text| text.parse::<NonZeroU16>().map_err(|_| "a port, from 1 to 65535"))?;
-    let mut headers = Headers::read(table, "relay_headers", upstream)?;
-    let url = match (port, table.get("relay_url")) {
-        (Some(port), None) => {
-            Url::parse(&format!("http://127.0.0.1:{port}")).map_err(|error| table.error(error))?
-        }
-        (None, Some(field)) => Some(address(field, &mut headers)?)
-            .filter(|url| url.query().is_none() && url.fragment().is_none())
-            .ok_or_else(|| field.error("must be a URL without a query or a fragment"))?,
-        (Some(_), Some(field)) => return Err(field.error("cannot go with `relay_port`")),
-        (None, None) => {
-            let orphan = table.get("relay_headers").or(table.get("relay_idle_timeout"));
-            return orphan.map_or(Ok(None), |field| Err(field.error("needs `relay_port` or `relay_url`")));
-        }
-    };
-    Ok(Some(Relay {
-        caller_headers: HeaderTemplates::new(headers.personal, upstream, &url, gateway.public_url.as_ref()),
-        url,
-        headers: headers.common,
-        is_port: port.is_some(),
-        idle_timeout: table.parse("relay_idle_timeout", value::timeout)?.unwrap_or(Duration::from_secs(300)),
-    }))
-}
-
-/// A URL, whose user and password move to `headers`.
-fn address(url: Field<'_>, headers: &mut Headers) -> Result<Url> {
-    let mut address = url.parse(value::http_url)?;
-    url.scope.secrets().consider_text("", address.as_str());
-    url.scope.secrets().consider_appearance(address.as_str());
-    if let Some(basic) = take_user(&mut address)
-        && !headers.has(&AUTHORIZATION)
-    {
-        url.scope.secrets().consider(AUTHORIZATION.as_str(), basic.to_str().unwrap_or_default());
-        headers.common.try_insert(AUTHORIZATION, basic).map_err(|_| url.error("adds one header too many"))?;
-    }
-    Ok(address)
-}
-
-/// Moves a URL's user and password into a `Basic` credential.
-fn take_user(url: &mut Url) -> Option<HeaderValue> {
-    if !url.authority().contains('@') {
-        return None;
-    }
-    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    url.set_password(None).and_then(|()| url.set_username("")).ok()?;
-    sensitive(&format!("Basic {}", BASE64_STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())))
-}
-
 /// Why the upstream cannot start, if any of these fields needs an unset variable.
 ///
 /// Going on without it would turn `${DATA}/x` into `/x`, or shift the arguments that follow.
-fn blocked<'a>(fields: impl IntoIterator<Item = Field<'a>>, upstream: &str) -> Result<Option<Launch>> {
+pub(super) fn blocked<'a>(
+    fields: impl IntoIterator<Item = Field<'a>>,
+    upstream: &str,
+) -> Result<Option<Launch>> {
     let mut reasons = Vec::new();
     for field in fields {
         for name in field.expand_but_caller()?.unset {

@@ -28,7 +28,7 @@ pub fn call_settings(table: &Table<'_>, launch: &Launch, defaults: &Defaults<'_>
     let gateway = defaults.gateway;
     let kind = match launch {
         Launch::Remote(remote) if remote.kind == Some(RemoteKind::Sse) => "Sse",
-        Launch::Remote(_) => "Http",
+        Launch::Remote(_) | Launch::RelayOnly => "Http",
         Launch::Command(_) | Launch::Blocked(_) => "Stdio",
     };
     Ok(CallSettings {

@@ -23,11 +23,14 @@ mod login;
 mod output;
 mod personal;
 mod profile;
+mod relay;
+pub(crate) mod remote;
 mod rules;
 mod sandbox;
 mod tools;
 mod upstream;
 mod upstream_oauth;
+mod upstream_tls;
 mod webhook;
 
 pub use self::{
@@ -45,10 +48,13 @@ pub use self::{
     login::*,
     personal::Kept,
     profile::Profile,
+    relay::Relay,
+    remote::{Balance, Remote, RemoteKind},
     sandbox::*,
     tools::*,
     upstream::*,
     upstream_oauth::*,
+    upstream_tls::UpstreamTls,
     webhook::{Notify, Webhook},
 };
 pub(crate) use self::{

@@ -6,8 +6,20 @@ use super::Table;
 use crate::{Result, value};
 
 pub fn read(table: &Table<'_>) -> Result<Rules> {
-    let allow = table.written("allow").map(|_| table.list("allow", pattern)).transpose()?;
-    Ok(Rules { allow, deny: table.list("deny", pattern)? })
+    let allow =
+        table.written("allow").map(|_| table.list("allow", |text| access(text, Rules::FETCH))).transpose()?;
+    Ok(Rules { allow, deny: table.list("deny", |text| access(text, Rules::PUSH))? })
+}
+
+/// A pattern, or an upstream's with the one suffix about git that this list takes.
+fn access(text: &str, suffix: &str) -> Result<String, &'static str> {
+    match text.strip_suffix(suffix).filter(|upstream| !upstream.contains('/')) {
+        Some(upstream) => pattern(upstream).map(|_| text.to_owned()),
+        None if text.split('/').next().is_some_and(|upstream| upstream.contains(':')) => {
+            Err("a list of patterns; `upstream:fetch` is for `allow`, and `upstream:push` for `deny`")
+        }
+        None => pattern(text),
+    }
 }
 
 pub fn pattern(text: &str) -> Result<String, &'static str> {

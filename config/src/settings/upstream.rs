@@ -16,11 +16,13 @@ use super::{
     install,
     instancing::{self, INSTANCES},
     launch::{self, KINDS},
-    limits, personal, sandbox,
+    limits, personal, relay,
+    remote::BALANCES,
+    sandbox, upstream_tls,
 };
 use crate::{
-    Config, FillError, HealthChecks, Install, Instancing, Launch, PinMode, Relay, RemoteKind, Restart,
-    Result, Template, ToolRules, Transport, UpstreamOAuth,
+    Config, FillError, HealthChecks, Install, Instancing, Launch, PinMode, Relay, Remote, RemoteKind,
+    Restart, Result, Template, ToolRules, Transport, UpstreamOAuth, UpstreamTls,
     document::Node,
     template::{Setting, Variable},
     value::{self, one_of},
@@ -78,6 +80,12 @@ declare! {
         }
         /// The address of a remote server.
         url { shape: Text; part_of: launch; }
+        /// The addresses of several copies of it, in place of url.
+        urls { shape: List(&Text); part_of: launch; }
+        /// Which of the urls takes a call.
+        balance { shape: Choice(|| value::words(BALANCES)); part_of: launch; }
+        /// Its own authority and the gateway's client certificate, for its relay too.
+        tls { shape: Nested(UpstreamTls::KEYS); part_of: launch; }
         /// Its transport, which is otherwise found out.
         kind { shape: Choice(|| value::words(KINDS)); part_of: launch; }
         /// Sent with every request.
@@ -98,7 +106,7 @@ declare! {
         /// Its address in REST, the relay and discovery mode.
         route: String { shape: Text; parse: value::route; default: format!("/{name}"); reload: in_place; }
         /// Where `{route}/http` leads, if anywhere.
-        relay: Option<Relay> { read: launch::relay(table, &name, gateway)?; reload: in_place; }
+        relay: Option<Relay> { read: relay::read(table, &name, gateway)?; reload: in_place; }
         /// The loopback port of its own HTTP server.
         relay_port { shape: Count; part_of: relay; }
         /// The URL of its own HTTP server.
@@ -189,7 +197,24 @@ fn restart_upstream<T: PartialEq>(new: &T, running: &T) -> bool {
 impl UpstreamConfig {
     /// How the gateway signs in to it, if it does.
     pub fn oauth(&self) -> Option<&UpstreamOAuth> {
-        if let Launch::Remote(remote) = &self.launch { remote.oauth.as_deref() } else { None }
+        self.remote()?.oauth.as_deref()
+    }
+
+    /// Its settings as a remote server, if it is one.
+    pub fn remote(&self) -> Option<&Remote> {
+        if let Launch::Remote(remote) = &self.launch { Some(remote) } else { None }
+    }
+
+    /// The key of the gateway's client certificate for it, if it has one.
+    pub fn tls_key_file(&self) -> Option<&Path> {
+        let of_relay = self.relay.as_ref().map(|relay| &relay.tls);
+        self.remote().map(|remote| &remote.tls).or(of_relay)?.key_file.as_deref()
+    }
+
+    fn may_use_tls(&self) -> bool {
+        let urls = self.remote().into_iter().flat_map(Remote::urls);
+        matches!(self.launch, Launch::Blocked(_))
+            || urls.chain(self.relay.iter().map(|relay| &relay.url)).any(|url| url.scheme() != "http")
     }
 
     /// Whether each caller's MCP requests carry that caller's own credential or identity. Its relay does not count.
@@ -250,6 +275,7 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
     table.table("oauth")?.refuse_unknown(UpstreamOAuth::KEYS)?;
     table.table("install")?.refuse_unknown(install::KEYS)?;
     sandbox::table(&table)?;
+    upstream_tls::hide_key(&table)?;
     if table.parse("enabled", value::boolean)? == Some(false) {
         table.scope.disabled.update(|count| count + 1);
         return Ok(None);
@@ -261,6 +287,9 @@ pub(crate) fn read_upstream(entry: Field<'_>, defaults: &Defaults<'_>) -> Result
         && table.parse("kind", one_of(KINDS))?.flatten().is_some_and(RemoteKind::is_legacy_only)
     {
         return Err(table.error("`protocol: modern` cannot go with `kind: sse`, which that revision lacks"));
+    }
+    if let Some(field) = table.get("tls").filter(|_| !upstream.may_use_tls()) {
+        return Err(field.error("needs an https `url` or `relay_url`"));
     }
     let has_own_network = sandbox::has_network_rule(&table)?;
     if let Some(field) = table.get("relay_port").filter(|_| has_own_network && upstream.relay.is_some()) {

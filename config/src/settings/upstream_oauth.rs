@@ -89,7 +89,7 @@ pub(super) fn read(upstream: &Table<'_>, remote: &Remote, gateway: &Config) -> R
     let authenticates = field.scope.serves && gateway.transport == Transport::Http;
     let authorization = http::header::AUTHORIZATION;
     oauth.client_secret.iter().for_each(|secret| field.scope.secrets().add(secret));
-    let problem = if is_cleartext(&remote.url) {
+    let problem = if remote.urls().any(is_cleartext) {
         "needs an https `url`, since a token must not cross the network in the clear"
     } else if remote.headers.contains_key(&authorization)
         || remote.caller_headers.names().any(|it| *it == authorization)

@@ -22,6 +22,7 @@ mod login;
 mod output;
 mod personal;
 mod reloading;
+mod remotes;
 mod repeats;
 mod routes;
 mod rules;

@@ -74,6 +74,7 @@ pub async fn through(proxy: &Proxy, origin: Option<Uri>) -> Result<Box<dyn ByteS
         let address: Uri = proxy.origin().parse()?;
         let mut stream: Box<dyn ByteStream> = Box::new(tcp(address.clone()).await?);
         if address.scheme() == Some(&Scheme::HTTPS) {
+            tls::load_trusted_certificates().await;
             let tls = Arc::new(tls::config(&["http/1.1"])).into();
             stream = Box::new(start_tls(stream, &tls, &address).await?);
         }
@@ -117,6 +118,5 @@ pub async fn start_tls(
     server: &Uri,
 ) -> Result<TlsStream<BufReader<Box<dyn ByteStream>>>, BoxError> {
     let name = ServerName::try_from(server.host().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
-    tls::load_trusted_certificates().await;
     Ok(tls.connect(name, BufReader::with_capacity(TLS_READ_BUFFER, stream)).await?)
 }

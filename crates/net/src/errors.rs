@@ -58,6 +58,8 @@ pub enum TlsErrorKind {
     Unusable,
     /// The server wants a certificate from the client.
     ClientCertificateRequired,
+    /// The server does not accept the client's certificate.
+    ClientCertificateRefused,
     /// The other end does not speak TLS.
     NotTls,
     /// The two ends could not agree.
@@ -78,6 +80,12 @@ impl TlsErrorKind {
             rustls::Error::AlertReceived(AlertDescription::CertificateRequired) => {
                 Self::ClientCertificateRequired
             }
+            rustls::Error::AlertReceived(
+                AlertDescription::UnknownCA
+                | AlertDescription::BadCertificate
+                | AlertDescription::CertificateExpired
+                | AlertDescription::CertificateUnknown,
+            ) => Self::ClientCertificateRefused,
             rustls::Error::InvalidMessage(_) => Self::NotTls,
             rustls::Error::AlertReceived(_) | rustls::Error::PeerIncompatible(_) => Self::Handshake,
             _ => return None,
@@ -90,8 +98,8 @@ impl TlsErrorKind {
                 "no trusted certificates were found, so install ca-certificates or check SSL_CERT_FILE and SSL_CERT_DIR"
             }
             Self::Untrusted => {
-                "add it, or its authority's, to the file that SSL_CERT_FILE names and restart, \
-                 or have the server send its intermediate certificates"
+                "add it, or its authority's, to the file that SSL_CERT_FILE names and restart, or to an upstream's \
+                 `tls.ca_file`, or have the server send its intermediate certificates"
             }
             Self::WrongName => "use a name that its certificate has, or add this one to its subjectAltName",
             Self::OutOfDate => "renew its certificate, or correct this machine's clock",
@@ -99,11 +107,16 @@ impl TlsErrorKind {
                 "give it an X.509 version 3 server certificate with a subjectAltName, a SHA-2 signature, and an \
                  elliptic-curve key or an RSA key of 2048 bits or more"
             }
-            Self::ClientCertificateRequired => "it wants a client certificate, which Portico cannot send",
+            Self::ClientCertificateRequired => {
+                "it wants a client certificate, which an upstream's `tls` can name"
+            }
+            Self::ClientCertificateRefused => {
+                "it does not accept the gateway's client certificate, so check the upstream's `tls.cert_file`"
+            }
             Self::NotTls => "that port does not speak TLS, so check the port or use http://",
             Self::Handshake => {
                 "it must serve this name over TLS 1.3, or 1.2 with ECDHE and AES-GCM or ChaCha20 (CBC suites are \
-                 not supported), and need no client certificate"
+                 not supported), and get any client certificate that it wants from the upstream's `tls`"
             }
         }
     }

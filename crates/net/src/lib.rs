@@ -6,6 +6,7 @@ mod client;
 pub mod connect;
 mod errors;
 mod no_proxy;
+mod own_tls;
 mod p521;
 mod proxy;
 pub mod tls;
@@ -14,5 +15,6 @@ mod verifier;
 pub use self::{
     client::{MAX_HEADERS, USER_AGENT, client_builder},
     errors::{ProxyConnectError, TlsErrorKind, causes, explain, root_cause},
+    own_tls::{PemError, RenewingConnector, read_identity},
     proxy::{Proxy, ProxyError},
 };

@@ -32,25 +32,38 @@ use crate::certificate::Certificate;
 pub static TRUSTED: LazyLock<TrustStore> = LazyLock::new(|| {
     let found = rustls_native_certs::load_native_certs();
     found.errors.iter().for_each(|error| tracing::warn!("cannot read trusted certificates: {error}"));
-    // rustls takes every root for an authority, which would let one listed server sign certificates for any other.
-    let is_for_one_server =
-        |der: &CertificateDer<'_>| Certificate::decode(der).is_ok_and(|it| !it.is_authority());
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found.certs.iter().filter(|der| !is_for_one_server(der)).cloned());
-    TrustStore { roots, certificates: found.certs }
+    TrustStore::new(found.certs)
 });
 
+#[derive(Debug)]
 pub struct TrustStore {
     roots: RootCertStore,
     pub certificates: Vec<CertificateDer<'static>>,
 }
 
+impl TrustStore {
+    pub fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
+        // rustls takes every root for an authority, which would let one listed server sign certificates for any other.
+        let is_for_one_server =
+            |der: &CertificateDer<'_>| Certificate::decode(der).is_ok_and(|it| !it.is_authority());
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates.iter().filter(|der| !is_for_one_server(der)).cloned());
+        Self { roots, certificates }
+    }
+}
+
 #[derive(Debug)]
 pub struct Verifier {
     pub algorithms: WebPkiSupportedAlgorithms,
+    /// What is trusted in place of [`TRUSTED`].
+    pub own_trust: Option<TrustStore>,
 }
 
 impl Verifier {
+    fn trusted(&self) -> &TrustStore {
+        self.own_trust.as_ref().unwrap_or_else(|| &TRUSTED)
+    }
+
     /// Checks everything about a server's certificate but its name.
     fn verify_trust(
         &self,
@@ -59,7 +72,7 @@ impl Verifier {
         roots: &RootCertStore,
         now: UnixTime,
     ) -> Result<(), Error> {
-        if TRUSTED.certificates.iter().any(|listed| listed == der) {
+        if self.trusted().certificates.iter().any(|listed| listed == der) {
             return Certificate::decode(der)?.verify_usable(now);
         }
         let chain = ParsedCertificate::try_from(der).and_then(|parsed| {
@@ -74,7 +87,7 @@ impl Verifier {
     }
 
     fn verify_issued_directly(&self, certificate: &Certificate, now: UnixTime) -> Result<(), Error> {
-        let listed = TRUSTED.certificates.iter().filter_map(|der| Certificate::decode(der).ok());
+        let listed = self.trusted().certificates.iter().filter_map(|der| Certificate::decode(der).ok());
         let mut authorities = listed.filter(|it| it.is_authority() && !it.has_name_constraints());
         let is_issued =
             authorities.any(|authority| certificate.is_issued_by(&authority, self.algorithms.all));
@@ -101,14 +114,20 @@ impl ServerCertVerifier for Verifier {
                 Err(CertificateError::NotValidForName.into())
             }
         };
-        self.verify_trust(der, intermediates, &TRUSTED.roots, now)?;
+        self.verify_trust(der, intermediates, &self.trusted().roots, now)?;
         let Err(wrong_name) = name_check else { return Ok(ServerCertVerified::assertion()) };
         if !Certificate::decode(der).is_ok_and(|certificate| certificate.is_valid_by_common_name(name)) {
             return Err(wrong_name);
         }
         // The common name counts only if there is also a chain without name constraints.
-        let roots =
-            TRUSTED.roots.roots.iter().filter(|root| root.name_constraints.is_none()).cloned().collect();
+        let roots = self
+            .trusted()
+            .roots
+            .roots
+            .iter()
+            .filter(|root| root.name_constraints.is_none())
+            .cloned()
+            .collect();
         let is_unconstrained =
             |der: &&CertificateDer<'_>| Certificate::decode(der).is_ok_and(|it| !it.has_name_constraints());
         let intermediates: Vec<_> = intermediates.iter().filter(is_unconstrained).cloned().collect();

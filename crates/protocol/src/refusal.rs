@@ -47,6 +47,8 @@ pub enum RefusalReason {
     NeedsConfirmation,
     /// A rule has another person approve the call first.
     NeedsApproval,
+    /// The caller may use this relay only to fetch with git.
+    FetchOnly,
 }
 
 impl RefusalReason {
@@ -59,6 +61,7 @@ impl RefusalReason {
             Self::Rule => "rule",
             Self::NeedsConfirmation => "needs_confirmation",
             Self::NeedsApproval => "needs_approval",
+            Self::FetchOnly => "fetch_only",
         }
     }
 }

@@ -12,6 +12,8 @@ use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
 use tower::BoxError;
 
+use crate::git::GitRequest;
+
 /// A request body on its way through the relay.
 pub type Upload = UnsyncBoxBody<Bytes, BoxError>;
 
@@ -24,6 +26,8 @@ pub struct Relayed {
     pub path: String,
     /// Its headers.
     pub headers: HeaderMap,
+    /// What it does with a git repository, if it is one of git's.
+    pub git: Option<GitRequest>,
     /// Its body, and how much has passed.
     pub transfer: Arc<Transfer>,
 }

@@ -13,7 +13,23 @@ pub struct Rules {
     pub deny: Vec<String>,
 }
 
+/// How much of an upstream's relay a caller may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RelayAccess {
+    /// It looks as if there were none.
+    None,
+    /// Only the requests with which git fetches.
+    Fetch,
+    /// Any request.
+    Full,
+}
+
 impl Rules {
+    /// After an upstream in `allow`, this opens its relay for git's fetches, and opens nothing else.
+    pub const FETCH: &str = ":fetch";
+    /// After an upstream in `deny`, this closes its relay to all but git's fetches, and closes nothing else.
+    pub const PUSH: &str = ":push";
+
     /// The rules that allow nothing.
     pub fn nothing() -> &'static Self {
         static NOTHING: Rules = Rules { allow: Some(Vec::new()), deny: Vec::new() };
@@ -35,9 +51,18 @@ impl Rules {
         covers(&self.deny, upstream, tool)
     }
 
-    /// Whether an upstream's relay may be used. It can do what any tool does, so one denied tool closes it.
-    pub fn allows_relay(&self, upstream: &str) -> bool {
-        self.allows(upstream, None) && !self.deny.iter().any(|pattern| Self::is_about(pattern, upstream))
+    /// How much of an upstream's relay may be used. It can do what any tool does, so one denied tool closes it.
+    pub fn relay_access(&self, upstream: &str) -> RelayAccess {
+        let names = |patterns: &[String], suffix| {
+            patterns.iter().filter_map(|it| it.strip_suffix(suffix)).any(|it| glob::matches(it, upstream))
+        };
+        match self.allows(upstream, None) {
+            _ if self.deny.iter().any(|pattern| Self::is_about(pattern, upstream)) => RelayAccess::None,
+            true if names(&self.deny, Self::PUSH) => RelayAccess::Fetch,
+            true => RelayAccess::Full,
+            false if self.allow.as_ref().is_some_and(|allow| names(allow, Self::FETCH)) => RelayAccess::Fetch,
+            false => RelayAccess::None,
+        }
     }
 
     /// Whether any part of an upstream may be used, so that its existence is no secret.
@@ -95,10 +120,26 @@ mod tests {
 
     #[test]
     fn a_relay_needs_its_whole_upstream_with_nothing_of_it_denied() {
-        let open = rules(None, &["git*/push", "db"]);
-        assert!(open.allows_relay("time") && !open.allows_relay("github") && !open.allows_relay("db"));
-        assert!(rules(Some(&["git"]), &[]).allows_relay("git"));
-        assert!(!rules(Some(&["git/*"]), &[]).allows_relay("git"));
-        assert!(!rules(Some(&["git"]), &["*/push"]).allows_relay("git"));
+        for (allow, deny, expected) in [
+            (None, &["db", "time/*"][..], RelayAccess::Full),
+            (Some(&["git"][..]), &[], RelayAccess::Full),
+            (Some(&["git", "git:fetch"]), &[], RelayAccess::Full),
+            (None, &["git"], RelayAccess::None),
+            (None, &["gi*/push"], RelayAccess::None),
+            (Some(&["git/*"]), &[], RelayAccess::None),
+            (Some(&["git"]), &["*/push"], RelayAccess::None),
+            (Some(&["git:fetch"]), &[], RelayAccess::Fetch),
+            (Some(&["*:fetch"]), &["git/read"], RelayAccess::None),
+            (None, &["*:push"], RelayAccess::Fetch),
+            (Some(&["time"]), &["git:push"], RelayAccess::None),
+        ] {
+            assert_eq!(rules(allow, deny).relay_access("git"), expected, "{allow:?} {deny:?}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_about_git_neither_opens_nor_closes_a_tool() {
+        assert!(!rules(Some(&["*:fetch"]), &[]).reveals("git"));
+        assert!(rules(None, &["*:push"]).allows("git", Some("push")));
     }
 }

@@ -13,10 +13,9 @@ pub fn within(path: &str, folder: &str) -> Result<bool, &'static str> {
         return Err("the path has a control character, or begins or ends with a space or a quote");
     }
     // A server may take a backslash for a slash. Windows always does, and never minds case.
-    let (separators, is_same): (&[&[char]], fn(&str, &str) -> bool) = match has_drive(folder) {
-        true => (&[&['/', '\\']], str::eq_ignore_ascii_case),
-        false => (&[&['/'], &['/', '\\']], str::eq),
-    };
+    let is_windows = has_drive(folder);
+    let separators: &[&[char]] = if is_windows { &[&['/', '\\']] } else { &[&['/'], &['/', '\\']] };
+    let is_same = if is_windows { str::eq_ignore_ascii_case } else { str::eq };
     let plain = is_inside(path, folder, separators[0], is_same)?;
     let agrees = |separators: &&[char]| {
         [is_same, are_alike]

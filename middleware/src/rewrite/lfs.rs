@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Frame;
-use portico_protocol::{CallError, Event, RelayPart, Relayed, Reply, headers::is_media_type};
+use portico_protocol::{CallError, Event, RelayPart, Relayed, Reply, git::LFS_PATHS, headers::is_media_type};
 use serde_json::{Map, Value};
 use url::{Position, Url};
 
@@ -15,8 +15,6 @@ use super::{Mount, response::relayed_link};
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 const BATCH_PATH: &str = "/info/lfs/objects/batch";
-/// Where forges serve LFS objects, below a repository's path. The second is GitLab's.
-const FORGE_API_PATHS: [&str; 2] = ["/info/lfs/", "/gitlab-lfs/"];
 /// git asks about 100 files at a time, which takes well under 1 MiB.
 const MAX_REPLY_BYTES: usize = 4 << 20;
 
@@ -135,7 +133,7 @@ fn path_behind_public_url(href: &str, request_path: &str, mount: &Mount) -> Opti
     let below_base = repository.strip_prefix(mount.base())?.to_ascii_lowercase();
     let href = Url::parse(href).ok().filter(|href| href.query().is_none())?;
     let path = href.path().to_ascii_lowercase();
-    let start = FORGE_API_PATHS.iter().find_map(|api| path.find(&format!("{below_base}{api}")))?;
+    let start = LFS_PATHS.iter().find_map(|api| path.find(&format!("{below_base}{api}")))?;
     Some(format!("{repository}{}", &href.path()[start + below_base.len()..]))
 }
 

@@ -9,13 +9,7 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() {
-//! let relay = Relay {
-//!     url: "http://forge.internal/repos".parse().unwrap(),
-//!     headers: Default::default(),
-//!     caller_headers: Default::default(),
-//!     is_port: false,
-//!     idle_timeout: Default::default(),
-//! };
+//! let relay = Relay::to("http://forge.internal/repos".parse().unwrap());
 //! let mount = Mount { path: "/git/http".into(), relay, owns_credentials: true, public_url: None, has_tls: false };
 //! let no_caller_headers = std::sync::Arc::new(|_: &_, _: &_| unreachable!("this relay has none"));
 //! let target = CallService::new(service_fn(async |call: Call| {
@@ -28,6 +22,7 @@
 //!     method: http::Method::GET,
 //!     path: "/app.git".into(),
 //!     headers: [(http::header::AUTHORIZATION, "Bearer ours".parse().unwrap())].into_iter().collect(),
+//!     git: None,
 //!     transfer: Transfer::new(Default::default()),
 //! };
 //! let call = Call { relayed: Some(request.into()), ..Call::example("git", "") };
@@ -215,13 +210,7 @@ mod tests {
 
     /// A relay at `/gw/git/http` that leads to `url`.
     pub fn mount(url: &str) -> Mount {
-        let relay = Relay {
-            url: url.parse().unwrap(),
-            headers: HeaderMap::new(),
-            caller_headers: Default::default(),
-            idle_timeout: std::time::Duration::MAX,
-            is_port: false,
-        };
+        let relay = Relay::to(url.parse().unwrap());
         Mount { path: "/gw/git/http".into(), relay, owns_credentials: true, public_url: None, has_tls: false }
     }
 }

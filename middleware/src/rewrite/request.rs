@@ -85,6 +85,7 @@ mod tests {
             method: Method::GET,
             path: path.into(),
             headers,
+            git: None,
             transfer: Transfer::new(Default::default()),
         };
         rewrite(&mut request, mount).ok().map(|()| request)

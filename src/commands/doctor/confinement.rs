@@ -24,7 +24,7 @@ fn has_secret_argument(command: &Command, Config { secrets, .. }: &Config) -> bo
 fn upstreams_where(config: &Config, test: impl Fn(&Command) -> bool) -> Option<String> {
     let passes = |launch: &Launch| match launch {
         Launch::Command(command) => test(&command.fill(CallerValues::as_written())),
-        Launch::Remote(_) | Launch::Blocked(_) => false,
+        Launch::Remote(_) | Launch::RelayOnly | Launch::Blocked(_) => false,
     };
     let found = config.upstreams.iter().filter(|upstream| passes(&upstream.launch));
     let names: Vec<_> = found.map(|upstream| &*upstream.name).collect();

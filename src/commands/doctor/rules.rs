@@ -20,7 +20,12 @@ pub fn check(config: &Config, statuses: &[UpstreamStatus], listed: &[ToolStatus]
         Some((upstreams, tools)) => {
             glob::matches(upstreams, &status.upstream.name) && may_have(status, tools)
         }
-        None => glob::matches(rule, &status.upstream.name),
+        None => match rule.split_once(':') {
+            Some((upstreams, _)) => {
+                glob::matches(upstreams, &status.upstream.name) && status.upstream.relay.is_some()
+            }
+            None => glob::matches(rule, &status.upstream.name),
+        },
     };
     let mut findings = Vec::new();
     for status in statuses {

@@ -12,7 +12,7 @@ pub fn check(Loaded { config, inputs, .. }: &Loaded) -> Vec<Finding> {
         let text = String::from_utf8_lossy(contents.as_deref().unwrap_or_default());
         config.secrets.values.iter().any(|secret| text.contains(secret))
     });
-    let files = with_secrets.map(|(path, _)| path).chain(config.tls.as_ref().map(|tls| &tls.key_file));
+    let files = with_secrets.map(|(path, _)| path.as_path()).chain(config.tls_key_files());
     let readable = files.filter(|path| others_can_read(path)).map(|path| {
         let problem = "holds a secret, and other users can read it; run `chmod 600` on it";
         Finding::new("readable_secret", format_args!("{} {problem}", path.display()))
@@ -59,7 +59,7 @@ fn setting_of(secret: &str, config: &Config) -> Option<String> {
             Launch::Remote(remote) => {
                 format!("headers.{}", remote.headers.iter().find(|(_, value)| holds(value.to_str().ok()))?.0)
             }
-            Launch::Blocked(_) => return None,
+            Launch::RelayOnly | Launch::Blocked(_) => return None,
         };
         Some(format!("`{key}` of upstream `{}`", upstream.name))
     })

@@ -118,6 +118,7 @@ impl Accounts {
         let why = match &found.launch {
             Launch::Remote(_) => "has no `oauth`; add `oauth: {}` to it",
             Launch::Command(_) => "is a command, and OAuth is for one with a `url`",
+            Launch::RelayOnly => "has only a relay, and OAuth is for one with a `url`",
             Launch::Blocked(why) => &format!("cannot be used: {why}"),
         };
         self.of(upstream, &found.launch).ok_or_else(|| AccountError(format!("upstream `{name}` {why}")))

@@ -127,8 +127,14 @@ impl ProtectedResource {
     /// What the upstream says to a request without a token, on either transport.
     async fn challenge(&self) -> Result<Challenge, SignInError> {
         // No body is read, so none is allowed for.
-        let endpoint =
-            Endpoint::new(&self.remote, None, Default::default(), 0, &portico_runtime::Budget::new(0, 0))?;
+        let endpoint = Endpoint::new(
+            &self.remote,
+            &self.remote.url,
+            None,
+            Default::default(),
+            0,
+            &portico_runtime::Budget::new(0, 0),
+        )?;
         let headers = [(header::ACCEPT, "application/json, text/event-stream"), (header::CONTENT_TYPE, JSON)];
         let headers =
             HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));

@@ -15,6 +15,7 @@ use super::{
     errors,
     input::{HeldQuestions, InputRequired, undeclared_capability},
     link::{Exchange, Link, Outgoing},
+    url_mark,
 };
 
 /// How often a modern upstream may come back for more input during one legacy call.
@@ -36,6 +37,8 @@ pub trait LinkSource: Send + Sync {
     fn name(&self) -> &Arc<str>;
     /// What the configuration lets the upstream ask of clients.
     fn permitted(&self) -> Capabilities;
+    /// How many addresses it has, which for a child is one.
+    fn url_count(&self) -> usize;
     /// The link for a call, after one attempt to start the upstream if that is what it takes.
     fn link(&self, call: &Call) -> impl Future<Output = Result<Arc<Link>, CallError>> + Send;
     fn call_ended(&self, call: &Call, outcome: &mut Outcome);
@@ -50,7 +53,7 @@ pub fn converse(instance: impl LinkSource, call: Call) -> impl Stream<Item = Eve
         stage: Stage::NeedsLink,
         progress: RisingProgress::default(),
         rounds: 0,
-        was_resent: false,
+        resends: 0,
         missing_capability: None,
     };
     stream! {
@@ -73,7 +76,8 @@ struct Conversation<S: LinkSource> {
     progress: RisingProgress,
     /// How many times a modern upstream has asked for more input.
     rounds: usize,
-    was_resent: bool,
+    /// How many times a request that never left has gone on another link.
+    resends: usize,
     /// Set if a legacy upstream's question was refused during this request, to the capability that the client lacked.
     missing_capability: Option<Capabilities>,
 }
@@ -159,7 +163,9 @@ impl<S: LinkSource> Conversation<S> {
         let error = outcome.as_ref().err();
         debug_call!(self, rpc_id = exchange.id, error = error.map(errors::label), "the request has ended");
         match outcome {
-            Ok(result) if exchange.link.era() == Era::Modern => self.handle_modern_result(result),
+            Ok(result) if exchange.link.era() == Era::Modern => {
+                self.handle_modern_result(result, &exchange.link)
+            }
             Ok(mut result) => {
                 // To a legacy server this member means nothing, but a modern client would obey it.
                 result.take("resultType");
@@ -171,9 +177,11 @@ impl<S: LinkSource> Conversation<S> {
 
     fn handle_error(&mut self, error: CallError, link: &Link) -> Step {
         match error {
-            CallError::Failed(failure) if !failure.sent && link.is_closed() && !self.was_resent => {
+            CallError::Failed(failure)
+                if !failure.sent && link.is_closed() && self.resends < self.instance.url_count() =>
+            {
                 debug_call!(self, "the link closed before the request left, so it goes on the next link");
-                self.was_resent = true;
+                self.resends += 1;
                 self.stage = Stage::NeedsLink;
                 Ok(None)
             }
@@ -197,7 +205,7 @@ impl<S: LinkSource> Conversation<S> {
         }
     }
 
-    fn handle_modern_result(&mut self, mut result: Object) -> Step {
+    fn handle_modern_result(&mut self, mut result: Object, link: &Link) -> Step {
         let is_modern_client = self.call.client.revision.era() == Era::Modern;
         let Some(kind) = result.string("resultType").filter(|kind| kind != "complete") else {
             if !is_modern_client {
@@ -207,6 +215,9 @@ impl<S: LinkSource> Conversation<S> {
         };
         if kind != "input_required" || !self.call.method.takes_input() {
             return Err(self.bad_response(format!("answered with the resultType {}", printable(&kind, 50))));
+        }
+        if let Some(position) = link.url_position() {
+            url_mark::add(&mut result, position);
         }
         let input = InputRequired::parse(&result);
         let input = input.ok_or_else(|| self.bad_response("asked for input of an unknown kind".into()))?;

@@ -4,3 +4,4 @@ pub mod conversation;
 pub mod errors;
 pub mod input;
 pub mod link;
+pub mod url_mark;

@@ -67,6 +67,10 @@ impl LinkSource for Lease {
         self.instance.permitted()
     }
 
+    fn url_count(&self) -> usize {
+        self.instance.config().remote().map_or(1, |remote| remote.urls().count())
+    }
+
     async fn link(&self, call: &Call) -> Result<Arc<Link>, CallError> {
         let link = self.instance.link(call).await;
         let link = link.map_err(|error| self.explain(error))?;

@@ -135,7 +135,7 @@ impl Pool {
         match self.instancing {
             _ if self.has_probe() => Some(true),
             Instancing::Shared | Instancing::SoleCaller => Some(false),
-            _ => self.common.open_link(era).map(|link| self.separates_at(&link)),
+            _ => self.common.any_link(era).map(|link| self.separates_at(&link)),
         }
     }
 

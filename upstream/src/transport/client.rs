@@ -9,6 +9,7 @@ use hyper_util::{
     client::legacy,
     rt::{TokioExecutor, TokioTimer},
 };
+use portico_config::UpstreamTls;
 use portico_net::{MAX_HEADERS, Proxy};
 use tower::BoxError;
 use url::Url;
@@ -32,11 +33,11 @@ pub struct HttpClient<B> {
 
 impl<B: Body<Data: Send, Error: Into<BoxError>> + Send + Unpin + 'static> HttpClient<B> {
     /// `headers` are those that the configuration sets on every request.
-    pub fn new(origin: &Url, headers: &HeaderMap) -> Self {
+    pub fn new(origin: &Url, headers: &HeaderMap, tls: &UpstreamTls) -> Self {
         // HTTP/2 names the host from the URL, and servers refuse a `Host` that differs from it.
         let protocols: &[&str] =
             if headers.contains_key(header::HOST) { &["http/1.1"] } else { &["h2", "http/1.1"] };
-        let dialer = Arc::new(Dialer::new(origin, protocols));
+        let dialer = Arc::new(Dialer::new(origin, protocols, tls));
         let proxy_authorization = dialer.forwarding_proxy().and_then(Proxy::authorization);
         let pool = legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
@@ -84,7 +85,7 @@ mod tests {
     const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
     fn client(url: &str) -> HttpClient<Full<Bytes>> {
-        HttpClient::new(&url.parse().unwrap(), &HeaderMap::new())
+        HttpClient::new(&url.parse().unwrap(), &HeaderMap::new(), &UpstreamTls::default())
     }
 
     struct Server {

@@ -19,13 +19,12 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
+use portico_config::UpstreamTls;
 use portico_net::{
-    Proxy, ProxyError,
+    Proxy, ProxyError, RenewingConnector,
     connect::{self, ByteStream, start_tls, within_timeout},
-    tls,
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_rustls::TlsConnector;
 use tower::{BoxError, Service};
 use url::Url;
 
@@ -51,13 +50,13 @@ impl Service<Uri> for Connector {
 pub struct Dialer {
     proxy: Result<Option<Proxy>, ProxyError>,
     /// This is `None` for an `http` origin.
-    tls: Option<TlsConnector>,
+    tls: Option<Arc<RenewingConnector>>,
 }
 
 impl Dialer {
     /// `protocols` are those to offer over TLS.
-    pub fn new(origin: &Url, protocols: &[&str]) -> Self {
-        let tls = (origin.scheme() == "https").then(|| Arc::new(tls::config(protocols)).into());
+    pub fn new(origin: &Url, protocols: &'static [&'static str], files: &UpstreamTls) -> Self {
+        let tls = (origin.scheme() == "https").then(|| RenewingConnector::new(files, protocols));
         Self { proxy: Proxy::for_url(origin), tls }
     }
 
@@ -77,7 +76,7 @@ impl Dialer {
             let ends_at_proxy = self.forwarding_proxy().is_some();
             return Ok(Socket { stream, is_http2: false, ends_at_proxy });
         };
-        let stream = start_tls(stream, tls, &origin).await?;
+        let stream = start_tls(stream, &tls.current().await?, &origin).await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok(Socket { stream: Box::new(stream), is_http2, ends_at_proxy: false })
     }

@@ -1,8 +1,11 @@
 //! The HTTP client under both HTTP transports.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use arc_swap::ArcSwap;
@@ -13,7 +16,8 @@ use futures_util::{
 };
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, response::Parts};
 use http_body_util::Full;
-use portico_config::Remote;
+use parking_lot::Mutex;
+use portico_config::{Remote, UpstreamTls};
 use portico_net::{Proxy, USER_AGENT};
 use portico_protocol::{
     Caller, FailureReason, Message, Unparsed,
@@ -22,6 +26,7 @@ use portico_protocol::{
 };
 use portico_runtime::Budget;
 use tokio::sync::Semaphore;
+use url::{Origin, Url};
 
 use super::{
     HttpClient, TransportError,
@@ -57,10 +62,12 @@ impl Payload {
     }
 }
 
+type Client = HttpClient<Full<Bytes>>;
+
 /// What all the endpoints of one upstream share, however many callers have their own.
 pub struct Connections {
-    /// The clients for `http` through a proxy, and for `https`, to which an `http` URL may redirect.
-    clients: [OnceLock<Box<HttpClient<Full<Bytes>>>>; 2],
+    /// A client for each origin that is reached over TLS or through a proxy.
+    clients: Mutex<HashMap<Origin, Arc<Client>>>,
     reply_limiter: OnceLock<Arc<ReplyLimiter>>,
     pub(super) ending_sessions: Semaphore,
 }
@@ -82,6 +89,11 @@ pub struct Endpoint {
     /// The pool for an `http` URL that needs no proxy.
     direct: Option<Arc<DirectPool>>,
     pub(super) connections: Arc<Connections>,
+    /// Its clients for `http` through a proxy, and for `https`, to which an `http` URL may redirect.
+    clients: [OnceLock<Arc<Client>>; 2],
+    tls: UpstreamTls,
+    /// Which of its upstream's URLs it is for, if that has several.
+    pub position: Option<usize>,
     headers: HeaderMap,
     caller_headers: Option<CallerHeaders>,
     credentials: Option<Box<dyn Credentials>>,
@@ -96,6 +108,7 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(
         remote: &Remote,
+        url: &Url,
         credentials: Option<Box<dyn Credentials>>,
         connections: Arc<Connections>,
         message_limit: usize,
@@ -103,7 +116,7 @@ impl Endpoint {
     ) -> Result<Self, TransportError> {
         let mut headers = remote.headers.clone();
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
-        let address = Address::new(remote.url.clone())?;
+        let address = Address::new(url.clone())?;
         let is_direct = address.url.scheme() == "http" && matches!(Proxy::for_url(&address.url), Ok(None));
         let reply_limiter =
             connections.reply_limiter.get_or_init(|| ReplyLimiter::new(Arc::clone(&budget.replies)));
@@ -111,6 +124,9 @@ impl Endpoint {
             reply_limiter: Arc::clone(reply_limiter),
             direct: is_direct.then(|| DirectPool::of(&address.uri)),
             connections,
+            clients: Default::default(),
+            tls: remote.tls.clone(),
+            position: remote.urls().position(|known| known == url).filter(|_| !remote.other_urls.is_empty()),
             location: ArcSwap::from_pointee(address),
             headers,
             caller_headers: None,
@@ -236,8 +252,8 @@ impl Endpoint {
         let response = match &self.direct {
             Some(pool) if !is_https => Either::Left(pool.send(request)),
             _ => {
-                let client = self.connections.clients[usize::from(is_https)]
-                    .get_or_init(|| Box::new(HttpClient::new(&address.url, &self.headers)));
+                let client =
+                    self.clients[usize::from(is_https)].get_or_init(|| self.shared_client(&address.url));
                 Either::Right(client.request(request).map_ok(|response| response.map(ResponseBody::from)))
             }
         };
@@ -246,6 +262,11 @@ impl Endpoint {
                 |error: &TransportError| !error.sent && error.reason == FailureReason::Unavailable;
             self.is_reachable.store(!response.as_ref().is_err_and(found_no_server), Relaxed);
         })
+    }
+
+    fn shared_client(&self, url: &Url) -> Arc<Client> {
+        let new = || Arc::new(HttpClient::new(url, &self.headers, &self.tls));
+        Arc::clone(self.connections.clients.lock().entry(url.origin()).or_insert_with(new))
     }
 
     /// What a response with an error status means for the message that got it.

@@ -68,9 +68,24 @@ impl TransportError {
         UpstreamFailure::new(upstream, self.reason, self.detail.clone(), self.sent).with_source(self).into()
     }
 
+    /// The transport's error, if that is what a call failed with.
+    pub fn behind(error: &CallError) -> Option<&Self> {
+        let CallError::Failed(failure) = error else { return None };
+        failure.source()?.downcast_ref()
+    }
+
     /// The upstream's HTTP status, if that is what a call failed with.
     pub fn status_of(failure: &UpstreamFailure) -> Option<StatusCode> {
         failure.source()?.downcast_ref::<Self>()?.status
+    }
+
+    /// Whether it shows that the server at this URL is down. A session is not given up for one status from a balancer.
+    pub fn shows_outage(&self, has_session: bool) -> bool {
+        self.reason == FailureReason::Unavailable
+            && match self.status {
+                None => !self.sent,
+                Some(status) => !has_session && matches!(status.as_u16(), 502 | 503),
+            }
     }
 
     pub fn too_large() -> Self {

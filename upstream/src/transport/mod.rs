@@ -1,8 +1,9 @@
 //! The three transports: stdio, Streamable HTTP and HTTP+SSE. A transport moves messages, and knows nothing of what
-//! they mean.
+//! they mean. A fourth leads to a server inside the gateway.
 
 mod address;
 mod body;
+mod built_in;
 mod child;
 mod client;
 mod cookies;
@@ -26,7 +27,9 @@ use portico_protocol::{
 };
 
 pub use self::{
+    address::without_secrets,
     body::EventStream,
+    built_in::BuiltIn,
     child::{Child, EXIT_DELAY},
     client::HttpClient,
     cookies::Cookies,
@@ -42,6 +45,7 @@ pub enum Transport {
     Pipe(Pipe),
     Streamable(Arc<Streamable>),
     Sse(Arc<Sse>),
+    BuiltIn(BuiltIn),
 }
 
 /// The HTTP exchange that carries one message. Nothing is sent until it is polled.
@@ -60,6 +64,25 @@ impl Transport {
             Self::Pipe(pipe) => pipe.send(message).map(|()| None),
             Self::Streamable(http) => Ok(Some(Arc::clone(http).post(message, headers, caller.cloned()))),
             Self::Sse(sse) => Ok(Some(Arc::clone(sse).post(message, caller.cloned()))),
+            Self::BuiltIn(server) => Ok(server.receive(message)),
+        }
+    }
+
+    /// Where it sends its HTTP requests, if it does.
+    pub fn endpoint(&self) -> Option<&Arc<Endpoint>> {
+        match self {
+            Self::Streamable(http) => Some(&http.endpoint),
+            Self::Sse(sse) => Some(&sse.endpoint),
+            Self::Pipe(_) | Self::BuiltIn(_) => None,
+        }
+    }
+
+    /// Whether the upstream can tell its requests from another link's, and so may keep state for it.
+    pub fn has_session(&self) -> bool {
+        match self {
+            Self::Streamable(http) => http.has_session(),
+            Self::Pipe(_) | Self::Sse(_) => true,
+            Self::BuiltIn(_) => false,
         }
     }
 
@@ -69,6 +92,7 @@ impl Transport {
             Self::Pipe(_) => "stdio",
             Self::Streamable(_) => "http",
             Self::Sse(_) => "sse",
+            Self::BuiltIn(server) => server.name(),
         }
     }
 

@@ -137,6 +137,7 @@ impl Row {
                     |word: &String| if is_one_word(word) { word.clone() } else { format!("\"{word}\"") };
                 [&form.command].into_iter().chain(&form.args).map(shown).collect::<Vec<_>>().join(" ")
             }
+            Some(form) if form.url.is_empty() => form.other_address.clone(),
             Some(form) => form.url.clone(),
             None => String::new(),
         }

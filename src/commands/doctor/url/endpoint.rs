@@ -31,7 +31,9 @@ pub fn unreachable_step(url: &Url, error: &FetchError) -> Step {
             "the port does not speak TLS",
             "Set `tls` in the gateway's config, or put a proxy with TLS in front.",
         ),
-        TlsErrorKind::Handshake | TlsErrorKind::ClientCertificateRequired => (
+        TlsErrorKind::Handshake
+        | TlsErrorKind::ClientCertificateRequired
+        | TlsErrorKind::ClientCertificateRefused => (
             "the handshake failed",
             "Check that the proxy or tunnel has a certificate for this name and TLS 1.2 or 1.3, and asks for no \
              client certificate.",

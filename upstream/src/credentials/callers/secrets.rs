@@ -29,7 +29,7 @@ pub struct StoredSecrets {
 pub fn owner(roster: &Roster, upstream: &UpstreamConfig, caller: &str) -> Owner {
     let url = match &upstream.launch {
         Launch::Remote(remote) => &remote.url[..Position::AfterPath],
-        Launch::Command(_) | Launch::Blocked(_) => "",
+        Launch::Command(_) | Launch::RelayOnly | Launch::Blocked(_) => "",
     };
     let relay = upstream.relay.as_ref().filter(|relay| !relay.is_port).map_or("", |relay| relay.url.as_str());
     roster.owner(&upstream.name, hashed(&format!("{url} {relay}")), caller)

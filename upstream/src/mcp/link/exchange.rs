@@ -14,7 +14,10 @@ use portico_protocol::{
 };
 
 use super::{Link, inbound::Inbound};
-use crate::transport::{Delivery, Extent, TransportError};
+use crate::{
+    mcp::url_mark,
+    transport::{Delivery, Extent, TransportError},
+};
 
 /// W3C trace context asks intermediaries to carry headers of at least this length.
 const MAX_TRACE_HEADER: usize = 512;
@@ -133,6 +136,9 @@ impl Exchange {
         }
         let Outgoing { method, mut params, .. } = outgoing;
         params.set_unless_empty("_meta", meta);
+        if link.url_position().is_some() {
+            url_mark::remove(&mut params);
+        }
         tracing::debug!(
             request_id = call.map(|call| tracing::field::display(&call.request_id)),
             upstream = %link.context.upstream, rpc_id = id, method, transport = link.transport.name(),
@@ -192,6 +198,12 @@ impl Exchange {
         }
         self.link.pending.lock().deliver(self.id, Event::Done(Err(self.link.error(error.clone()))));
         match error.extent {
+            // The upstream's other URLs take over, until this one has been connected to again.
+            Extent::Message
+                if self.link.url_position().is_some() && error.shows_outage(self.link.has_session()) =>
+            {
+                self.link.close(error)
+            }
             Extent::Message => {}
             // One client's odd request must not cost everyone the link. Rereading the tools shows whether the era
             // has changed.

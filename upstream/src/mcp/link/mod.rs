@@ -165,7 +165,12 @@ impl Link {
 
     /// Whether the upstream can tell this link's requests from another link's, and so may keep state for it.
     pub fn has_session(&self) -> bool {
-        !matches!(&self.transport, Transport::Streamable(http) if !http.has_session())
+        self.transport.has_session()
+    }
+
+    /// Which of its upstream's URLs it leads to, if that has several.
+    pub fn url_position(&self) -> Option<usize> {
+        self.transport.endpoint()?.position
     }
 
     /// Opens the stream for what belongs to no call, and returns whether it was closed before.
@@ -201,7 +206,7 @@ impl Link {
     }
 
     /// Takes no more requests. Those in flight end as their transport allows.
-    fn close(&self, cause: TransportError) {
+    pub fn close(&self, cause: TransportError) {
         tracing::debug!(upstream = %self.context.upstream, reason = cause.reason.name(), "closing a link");
         self.cause.get_or_init(|| cause);
         self.closed.cancel();
@@ -316,15 +321,10 @@ mod tests {
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
-        let url = "http://127.0.0.1:0".parse().unwrap();
-        let remote = Remote {
-            url,
-            kind: None,
-            headers: HeaderMap::new(),
-            caller_headers: Default::default(),
-            oauth: None,
-        };
-        let endpoint = Arc::new(Endpoint::new(&remote, None, Arc::default(), 1024, &context.budget).unwrap());
+        let remote = Remote::at("http://127.0.0.1:0".parse().unwrap());
+        let endpoint = Arc::new(
+            Endpoint::new(&remote, &remote.url, None, Arc::default(), 1024, &context.budget).unwrap(),
+        );
         Link::new(&context, Transport::Streamable(Arc::new(Streamable::new(endpoint, false))))
     }
 

@@ -22,7 +22,7 @@ impl Backoff {
         let backoff = Some(restart.initial_backoff.saturating_mul(doubling).min(restart.max_backoff));
         let exhausted = restart.max_attempts > 0 && failures > restart.max_attempts;
         let (on_demand, unasked) = match launch {
-            Launch::Remote(_) => (Some(RECONNECT_INTERVAL), backoff),
+            Launch::Remote(_) | Launch::RelayOnly => (Some(RECONNECT_INTERVAL), backoff),
             Launch::Command(_) if restart.enabled && exhausted => (Some(restart.max_backoff), None),
             Launch::Command(_) if restart.enabled => (backoff, backoff),
             Launch::Command(_) | Launch::Blocked(_) => (None, None),
@@ -63,13 +63,7 @@ mod tests {
 
     #[test]
     fn a_remote_upstream_is_never_given_up_on() {
-        let remote = Launch::Remote(Remote {
-            url: "http://localhost".parse().unwrap(),
-            kind: None,
-            headers: Default::default(),
-            caller_headers: Default::default(),
-            oauth: None,
-        });
+        let remote = Launch::Remote(Remote::at("http://localhost".parse().unwrap()));
         assert_eq!(
             seconds(Backoff::after(u32::MAX, Restart { enabled: false, ..RESTART }, &remote)),
             (Some(0), Some(5))

@@ -44,7 +44,7 @@ impl Identity {
                     .map_err(unfilled)?;
                 None
             }
-            Launch::Blocked(_) => None,
+            Launch::RelayOnly | Launch::Blocked(_) => None,
         };
         Ok(Self { caller: ArcSwap::from_pointee(caller.clone()), credentials, command })
     }

@@ -5,6 +5,7 @@
 //! instance also does the [`saving`] of its lists, and may [`sleep`].
 
 mod backoff;
+mod balancer;
 pub mod conflict;
 mod health;
 mod history;
@@ -25,6 +26,7 @@ mod sleep;
 mod start;
 mod state;
 mod topics;
+mod url_links;
 mod usage;
 mod waiting;
 
@@ -56,7 +58,7 @@ use self::{
 pub use self::{identity::Identity, role::Role, shared::Shared, topics::Subscription};
 use crate::{
     catalog::{ByEra, List, Listing, PublishedLists, Settings, Source},
-    mcp::link::Link,
+    mcp::{link::Link, url_mark},
     status::UpstreamStatus,
     transport::StderrHistory,
 };
@@ -294,15 +296,37 @@ impl Instance {
     /// The link for a call, after one attempt to start if that is what it takes.
     pub async fn link(&self, call: &Call) -> Result<Arc<Link>, CallError> {
         let era = call.client.revision.era();
-        let link = match self.open_link(era) {
+        let link = match self.balanced_link(call, era).or_else(|| self.open_link(era)) {
             Some(link) => link,
             None => Box::pin(waiting::for_link(self, call, era)).await?,
         };
+        if link
+            .url_position()
+            .is_some_and(|own| url_mark::read(&call.params).is_some_and(|asked| asked != own))
+        {
+            let detail = "has lost the URL at which this call began".into();
+            return Err(self.failure(FailureReason::Unavailable, detail));
+        }
         self.note_use();
         if self.role.is_session() {
             session::listen(self, &link).await;
         }
         Ok(link)
+    }
+
+    /// The link to whichever of several URLs is to take a call, if the call needs no session.
+    fn balanced_link(&self, call: &Call, era: Era) -> Option<Arc<Link>> {
+        let settings = self.settings.load();
+        let remote = settings
+            .upstream
+            .remote()
+            .filter(|it| !it.other_urls.is_empty() && self.role.common().is_none())?;
+        self.pool_state.balancer.link_for_call(remote.balance, era, url_mark::read(&call.params))
+    }
+
+    /// Any link of this era, which shows whether the server keeps sessions.
+    pub fn any_link(&self, era: Era) -> Option<Arc<Link>> {
+        self.open_link(era).or_else(|| self.pool_state.balancer.any_link(era))
     }
 
     /// Waits until it is up, after one attempt to start if that is what it takes.

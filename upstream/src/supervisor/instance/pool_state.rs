@@ -1,4 +1,4 @@
-//! What the instances of an upstream that varies by caller share, although each connects by itself.
+//! What the instances of one upstream share, even if each connects by itself.
 
 use std::sync::{
     Arc,
@@ -9,6 +9,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use portico_protocol::Era;
 
+use super::balancer::Balancer;
 use crate::{
     catalog::{ByEra, List, Listed, Settings},
     mcp::link::Link,
@@ -18,6 +19,7 @@ use crate::{
 #[derive(Default)]
 pub struct PoolState {
     pub connections: ArcSwap<Connections>,
+    pub balancer: Balancer,
     has_connected: AtomicBool,
     has_had_session: AtomicBool,
     /// The list of each kind that any caller has read last.

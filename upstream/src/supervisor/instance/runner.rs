@@ -5,11 +5,10 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::{FutureExt, OptionFuture, join};
+use futures_util::future::{FutureExt, OptionFuture, join3};
 use portico_config::Launch;
 use portico_protocol::{CallError, Era, FailureReason};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     Instance, Role,
@@ -23,15 +22,15 @@ use super::{
     saving::ListSaver,
     session,
     sleep::{fall_asleep, may_sleep, until_asleep},
-    start::{new_context, start, wait_for_turn},
+    start::{close_when_drained, new_context, start, wait_for_turn},
     state::{Phase, State},
+    url_links,
 };
 use crate::{
     mcp::link::{Link, LinkContext, start_timeout},
     transport::Connections,
 };
 
-const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Every call that finds a remote server out of order asks for its probe, which runs no more often than this.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -54,13 +53,14 @@ pub async fn run(instance: Arc<Instance>) {
         let session_change =
             account.clone().map(|account| Box::pin(account.session_change(!instance.role.is_session())));
         let restoring = saver.as_ref().map(|saver| Box::pin(saver.run(account.as_deref())));
+        let other_urls = url_links::keep_open(&instance);
         tokio::select! {
             biased;
             () = instance.stopping.cancelled() => {}
             _ = changes.wait_for(|state| state.relaunches != relaunches) => {}
             // Whoever is signed in now may be shown other tools, and must not inherit a session.
             Some(()) = OptionFuture::from(session_change) => {}
-            _ = join(OptionFuture::from(restoring), Box::pin(runner.keep_running())) => {}
+            _ = join3(OptionFuture::from(restoring), Box::pin(runner.keep_running()), other_urls) => {}
         }
         instance.state.send_modify(State::begin_start);
         if let Some(context) = runner.context {
@@ -70,16 +70,6 @@ pub async fn run(instance: Arc<Instance>) {
         }
     }
     instance.state.send_modify(|state| state.phase = Phase::down(None, "has been stopped".into()));
-}
-
-/// Closes links once their calls are done, or at once if the instance is stopping.
-async fn close_when_drained(context: Arc<LinkContext>, links: Vec<Arc<Link>>, stopping: CancellationToken) {
-    while links.iter().any(|link| link.pending.lock().has_calls_up_to(u64::MAX))
-        && stopping.run_until_cancelled(sleep(DRAIN_POLL_INTERVAL)).await.is_some()
-    {}
-    context.closing.cancel();
-    context.tasks.close();
-    context.tasks.wait().await;
 }
 
 /// Starts an instance again and again under one set of launch settings.

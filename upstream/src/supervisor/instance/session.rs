@@ -14,6 +14,7 @@ use super::{Instance, waiting};
 use crate::{
     catalog::ByEra,
     mcp::link::{Link, LinkContext, connect_beside},
+    transport::TransportError,
 };
 
 /// How long every stream stays open after a call, for what the server says just after its result.
@@ -23,8 +24,40 @@ const MAX_STREAM_LINGER: Duration = Duration::from_secs(60);
 
 /// Opens a session on the transports, and over the connections, that the common instance has found to work.
 pub async fn open(common: &Instance, context: &Arc<LinkContext>) -> Result<ByEra<Arc<Link>>, CallError> {
-    let both = || Some([common.open_link(Era::Legacy)?, common.open_link(Era::Modern)?]);
-    let [legacy, modern] = waiting::until(common, both).await?;
+    let Some(remote) = common.config().remote().filter(|remote| !remote.other_urls.is_empty()).cloned()
+    else {
+        return open_beside(common, own_links(common).await?, context).await;
+    };
+    // A URL may have gone down since its last check.
+    let mut others = remote.other_urls.len();
+    loop {
+        let model = match common.pool_state.balancer.links_for_session(remote.balance) {
+            Some(links) => links,
+            None => own_links(common).await?,
+        };
+        let outcome = open_beside(common, model.clone(), context).await;
+        match outcome
+            .as_ref()
+            .err()
+            .and_then(TransportError::behind)
+            .filter(|error| error.shows_outage(false))
+        {
+            Some(error) if others > 0 => model.iter().for_each(|link| link.close(error.clone())),
+            _ => return outcome,
+        }
+        others -= 1;
+    }
+}
+
+async fn own_links(common: &Instance) -> Result<ByEra<Arc<Link>>, CallError> {
+    waiting::until(common, || Some([common.open_link(Era::Legacy)?, common.open_link(Era::Modern)?])).await
+}
+
+async fn open_beside(
+    common: &Instance,
+    [legacy, modern]: ByEra<Arc<Link>>,
+    context: &Arc<LinkContext>,
+) -> Result<ByEra<Arc<Link>>, CallError> {
     // The modern era has no sessions, so `auto` leaves its calls to the common instance.
     if Arc::ptr_eq(&legacy, &modern) || common.config().instance == Instancing::Auto {
         let link = connect_beside(&legacy, context).await?;

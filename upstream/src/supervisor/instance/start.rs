@@ -1,4 +1,4 @@
-//! The steps of one start of an instance, from waiting for its turn to publishing its lists.
+//! The steps of one start of an instance, from waiting for its turn to publishing its lists, and closing its links.
 
 use std::{
     sync::{Arc, Weak},
@@ -6,8 +6,8 @@ use std::{
 };
 
 use portico_config::{Launch, UpstreamConfig};
-use portico_protocol::{CallError, Era, ListKind};
-use tokio::time::{Instant, timeout};
+use portico_protocol::{CallError, Era, FailureReason, ListKind};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -29,6 +29,7 @@ use crate::{
 
 /// How long a start waits on lists while the upstream waits on a question that nobody can be asked yet.
 const HELD_QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Waits until a child may be started, or until a caller's session is needed.
 pub async fn wait_for_turn(instance: &Instance) -> Option<ProcessPermit> {
@@ -95,11 +96,10 @@ pub async fn start(
     context: &Arc<LinkContext>,
     saver: Option<&ListSaver<'_>>,
 ) -> Result<ByEra<Arc<Link>>, CallError> {
-    let config = instance.config();
     let model = instance.role.common().filter(|_| instance.role.is_session() && !instance.varies);
     let links = match model {
         Some(common) => session::open(common, context).await?,
-        None => connect(&config, &folder_key(instance), connect_as(instance, &config).await, context).await?,
+        None => connect_to_any(instance, context).await?,
     };
     if instance.role.identity().is_some() {
         instance.pool_state.note_links(&links);
@@ -136,6 +136,61 @@ pub async fn start(
         });
     }
     Ok(links)
+}
+
+/// Tries each URL in turn. One that is silent gets only `health.timeout`, unless it is the last.
+async fn connect_to_any(
+    instance: &Instance,
+    context: &Arc<LinkContext>,
+) -> Result<ByEra<Arc<Link>>, CallError> {
+    let config = instance.config();
+    let balancer = &instance.pool_state.balancer;
+    let mut order =
+        config.remote().map(|it| balancer.start_order(it, instance.role.caller())).unwrap_or_default();
+    let last = order.pop().unwrap_or_default();
+    for position in order {
+        match timeout(config.health.timeout, Box::pin(connect_to(instance, context, position))).await {
+            Ok(Err(error)) if !is_about_credentials(&error) => {}
+            Ok(outcome) => return outcome,
+            Err(_) => balancer.note_outcome(position, true),
+        }
+    }
+    connect_to(instance, context, last).await
+}
+
+pub async fn connect_to(
+    instance: &Instance,
+    context: &Arc<LinkContext>,
+    url_position: usize,
+) -> Result<ByEra<Arc<Link>>, CallError> {
+    let config = instance.config();
+    let links =
+        connect(&config, &folder_key(instance), connect_as(instance, &config).await, url_position, context)
+            .await;
+    if config.remote().is_some_and(|remote| !remote.other_urls.is_empty()) {
+        let has_failed = links.as_ref().is_err_and(|error| !is_about_credentials(error));
+        instance.pool_state.balancer.note_outcome(url_position, has_failed);
+    }
+    links
+}
+
+/// Every URL gets the same credentials, so such an error says nothing of the one that gave it.
+fn is_about_credentials(error: &CallError) -> bool {
+    matches!(error, CallError::Failed(failure) if matches!(failure.reason, FailureReason::Unauthorized | FailureReason::NeedsSignIn))
+}
+
+/// Closes links once their calls are done, or at once if the instance is stopping.
+pub async fn close_when_drained(
+    context: Arc<LinkContext>,
+    links: Vec<Arc<Link>>,
+    stopping: CancellationToken,
+) {
+    while links.iter().any(|link| link.pending.lock().has_calls_up_to(u64::MAX))
+        && stopping.run_until_cancelled(sleep(DRAIN_POLL_INTERVAL)).await.is_some()
+    {}
+    context.closing.cancel();
+    context.tasks.close();
+    context.tasks.wait().await;
 }
 
 async fn connect_as(instance: &Instance, config: &UpstreamConfig) -> ConnectAs {

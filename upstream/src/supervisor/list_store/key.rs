@@ -59,14 +59,23 @@ impl LaunchIdentity {
                 let gateways_folder = command.cwd.is_none().then(|| env::current_dir().ok());
                 (without_volatile_parts(command), gateways_folder).hash(&mut input);
             }
-            // `oauth` is part of the account.
-            Launch::Remote(Remote { url, kind, headers, caller_headers, oauth: _ }) => {
+            // `oauth` is part of the account, and the other URLs lead to the same server.
+            Launch::Remote(Remote {
+                url,
+                kind,
+                headers,
+                caller_headers,
+                tls,
+                oauth: _,
+                other_urls: _,
+                balance: _,
+            }) => {
                 let mut headers: Vec<_> =
                     headers.iter().map(|(name, value)| (name.as_str(), value)).collect();
                 headers.sort_unstable();
-                (url, kind.map(|kind| kind.name()), headers, caller_headers).hash(&mut input);
+                (url, kind.map(|kind| kind.name()), headers, caller_headers, tls).hash(&mut input);
             }
-            Launch::Blocked(_) => return None,
+            Launch::RelayOnly | Launch::Blocked(_) => return None,
         }
         let digest = store.key(&format!("lists {}", BASE64_URL_SAFE_NO_PAD.encode(input.0))).ok()?;
         Some(BASE64_URL_SAFE_NO_PAD.encode(digest))

@@ -12,7 +12,7 @@ pub use self::remote::connect_beside;
 use super::{Link, LinkContext};
 use crate::{
     folders::FolderKey,
-    transport::{CallerHeaders, Credentials, Endpoint, TransportError},
+    transport::{BuiltIn, CallerHeaders, Credentials, Endpoint, Transport, TransportError},
 };
 
 type Opened = Result<Arc<Link>, CallError>;
@@ -26,11 +26,13 @@ pub struct ConnectAs {
     pub command: Option<CommandTemplate>,
 }
 
-/// Connects, and returns the link to use for clients of each era. The two are often the same.
+/// Connects, and returns the link to use for clients of each era. The two are often the same. `url_position` says
+/// which of several URLs to use.
 pub async fn connect(
     config: &UpstreamConfig,
     folder_key: &FolderKey,
     ConnectAs { credentials, caller_headers, command }: ConnectAs,
+    url_position: usize,
     context: &Arc<LinkContext>,
 ) -> Result<[Arc<Link>; 2], CallError> {
     let forced_era = match config.protocol {
@@ -47,12 +49,20 @@ pub async fn connect(
         }
         Launch::Remote(settings) => {
             let connections = Arc::clone(&context.connections);
-            let endpoint =
-                Endpoint::new(settings, credentials, connections, context.message_limit, &context.budget);
+            let url = settings.urls().nth(url_position).unwrap_or(&settings.url);
+            let endpoint = Endpoint::new(
+                settings,
+                url,
+                credentials,
+                connections,
+                context.message_limit,
+                &context.budget,
+            );
             let endpoint = endpoint.map_err(|error| error.at(&context.upstream))?;
             let endpoint = Arc::new(endpoint.with_caller_headers(caller_headers));
             remote::RemoteOpener { kind: settings.kind, endpoint, context }.open(forced_era).await
         }
+        Launch::RelayOnly => open_built_in(BuiltIn::Relay, context).await.map(for_both_eras),
         Launch::Blocked(why) => {
             let error =
                 TransportError::unsent(FailureReason::Unavailable, format_args!("cannot start: {why}"));
@@ -67,6 +77,10 @@ pub fn start_timeout(config: &UpstreamConfig) -> Duration {
         Launch::Command(command) if child::runs_on_java(command) => config.startup_timeout * 2,
         _ => config.startup_timeout,
     }
+}
+
+async fn open_built_in(server: BuiltIn, context: &Arc<LinkContext>) -> Opened {
+    remote::shake_hands(Link::new(context, Transport::BuiltIn(server)), Era::Legacy).await
 }
 
 fn for_both_eras(link: Arc<Link>) -> [Arc<Link>; 2] {

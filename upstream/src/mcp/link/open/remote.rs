@@ -101,7 +101,7 @@ pub async fn connect_beside(model: &Link, context: &Arc<LinkContext>) -> Opened 
     let (kind, endpoint) = match &model.transport {
         Transport::Streamable(http) => (RemoteKind::Http, &http.endpoint),
         Transport::Sse(sse) => (RemoteKind::Sse, &sse.endpoint),
-        Transport::Pipe(_) => {
+        Transport::Pipe(_) | Transport::BuiltIn(_) => {
             return Err(
                 model.error(TransportError::unsent(FailureReason::Unavailable, "is no remote server"))
             );
@@ -125,7 +125,7 @@ async fn read_events(guard: ReaderGuard, mut events: EventStream) {
 }
 
 /// Closes the link if the handshake fails or is given up on.
-async fn shake_hands(link: Arc<Link>, era: Era) -> Opened {
+pub async fn shake_hands(link: Arc<Link>, era: Era) -> Opened {
     let unfinished = link.closed.clone().drop_guard();
     let handshake = Handshake::new(link);
     let link = handshake.finish(handshake.in_era(era).await?).await?;

@@ -1,0 +1,100 @@
+//! The common instance's links to each of several URLs: opening them, checking their health, and opening them again.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use portico_protocol::CallError;
+use portico_telemetry::Incident;
+use tokio::time::{Instant, sleep, timeout};
+use url::Url;
+
+use super::{
+    Instance, Role,
+    backoff::Backoff,
+    health::{self, ServerLoad},
+    history::FAILURE_COUNT_LIFETIME,
+    start::{close_when_drained, connect_to, new_context},
+};
+use crate::{
+    catalog::ByEra,
+    mcp::link::{Link, LinkContext},
+    transport::without_secrets,
+};
+
+/// Keeps the balancer supplied with links for ever, if this is the instance to do so.
+pub async fn keep_open(instance: &Arc<Instance>) {
+    let config = instance.config();
+    let is_common = matches!(instance.role, Role::Shared | Role::SoleClient(..));
+    if let Some(remote) = config.remote().filter(|remote| is_common && !remote.other_urls.is_empty()) {
+        join_all(remote.urls().enumerate().map(|(position, url)| keep_one_open(instance, position, url)))
+            .await;
+    }
+}
+
+async fn keep_one_open(instance: &Arc<Instance>, position: usize, url: &Url) {
+    let mut failures = 0;
+    loop {
+        let started = Instant::now();
+        let (incident, cause) = run_once(instance, position).await;
+        instance.pool_state.balancer.note_outcome(position, true);
+        if incident != Incident::UpstreamStartFailed && started.elapsed() >= FAILURE_COUNT_LIFETIME {
+            failures = 0;
+        }
+        failures += 1;
+        let url = without_secrets(url);
+        incident.report(&instance.name, &url, format_args!("{} at {url} {cause}", instance.name));
+        let config = instance.config();
+        sleep(Backoff::after(failures, config.restart, &config.launch).unasked.unwrap_or_default()).await;
+    }
+}
+
+/// Resolves once the URL is down, with a phrase that follows the upstream's name.
+async fn run_once(instance: &Arc<Instance>, position: usize) -> (Incident, String) {
+    let load = ServerLoad::default();
+    let mut open =
+        OpenLinks { instance, context: new_context(instance, &load, &Arc::default()), links: None };
+    let limit = instance.config().startup_timeout;
+    let links = match timeout(limit, Box::pin(connect_to(instance, &open.context, position))).await {
+        Ok(Ok(links)) => open.links.insert(links),
+        Ok(Err(CallError::Failed(failure))) => return (Incident::UpstreamStartFailed, failure.detail),
+        Ok(Err(error)) => return (Incident::UpstreamStartFailed, format!("refused to start: {error}")),
+        Err(_) => {
+            return (
+                Incident::UpstreamStartFailed,
+                format!("did not start within startup_timeout ({limit:?})"),
+            );
+        }
+    };
+    instance.pool_state.balancer.add(links);
+    let lost = |link: &Link| {
+        (Incident::UpstreamLost, link.cause.get().map_or("was lost".into(), ToString::to_string))
+    };
+    tokio::select! {
+        () = links[0].closed() => lost(&links[0]),
+        () = links[1].closed() => lost(&links[1]),
+        cause = health::until_unresponsive(instance, links, &load) => {
+            links.iter().for_each(|link| link.close_as_unresponsive(&cause));
+            (Incident::UpstreamUnresponsive, cause)
+        }
+    }
+}
+
+/// However a run ends, its links take no more calls, and close once those that they have are done.
+struct OpenLinks<'a> {
+    instance: &'a Instance,
+    context: Arc<LinkContext>,
+    links: Option<ByEra<Arc<Link>>>,
+}
+
+impl Drop for OpenLinks<'_> {
+    fn drop(&mut self) {
+        let Self { instance, context, links } = self;
+        links.iter().for_each(|links| instance.pool_state.balancer.remove(links));
+        let links = links.take().map(Vec::from).unwrap_or_default();
+        instance.shared.tasks.spawn(close_when_drained(
+            Arc::clone(context),
+            links,
+            instance.stopping.clone(),
+        ));
+    }
+}
