@@ -1,0 +1,109 @@
+//! An operation as an entry of `tools/list`.
+
+use http::Method;
+use portico_protocol::{Json, Object};
+use serde_json::{Value, json};
+
+use super::Endpoint;
+use crate::{
+    document::{Document, Node},
+    schema::Schema,
+};
+
+/// The strictest client reads 127 levels, of which the message around a schema takes some.
+const MAX_JSON_DEPTH: usize = 110;
+/// Many APIs use POST for every action, so a word in the name or the path is the only sign of one that destroys.
+const DESTRUCTIVE_WORDS: [&str; 15] = [
+    "cancel",
+    "clear",
+    "delete",
+    "destroy",
+    "drop",
+    "erase",
+    "kill",
+    "overwrite",
+    "prune",
+    "purge",
+    "remove",
+    "reset",
+    "revoke",
+    "terminate",
+    "wipe",
+];
+
+/// `conditional` are the arguments that are required once any part of the body is given.
+pub fn tool<'a>(
+    document: &Document<'a>,
+    endpoint: &Endpoint<'a>,
+    name: &str,
+    input_schema: Schema,
+    conditional: &[String],
+) -> Result<Json, String> {
+    let input_schema = Value::from(input_schema);
+    if is_deeper_than(&input_schema, MAX_JSON_DEPTH) {
+        return Err("its schema is nested too deeply for clients".into());
+    }
+    let text = |key| {
+        document.text(endpoint.operation, key).map(|text| text.map(str::trim).filter(|text| !text.is_empty()))
+    };
+    let summary = text("summary")?;
+    let details = text("description")?;
+    // Not every client shows the model a title, so the description has the summary too.
+    let lead = summary.filter(|summary| details.is_none_or(|details| !details.starts_with(summary)));
+    let mut paragraphs: Vec<String> = lead.into_iter().chain(details).map(String::from).collect();
+    if paragraphs.is_empty() {
+        paragraphs.push(format!("{} {}", endpoint.method, endpoint.path));
+    }
+    if !conditional.is_empty() {
+        paragraphs
+            .push(format!("The request body is optional. If sent, it needs: {}.", conditional.join(", ")));
+    }
+    if endpoint.operation.flag("deprecated") {
+        paragraphs.push("Deprecated.".into());
+    }
+
+    let mut tool = Object::new().with("name", name);
+    if let Some(summary) = summary {
+        tool.set("title", summary);
+    }
+    tool.set("description", paragraphs.join("\n\n"));
+    tool.set("inputSchema", Json::of(&input_schema));
+    tool.set("annotations", Json::of(&hints(endpoint, name)));
+    let tags = endpoint.operation.items_of("tags");
+    tags.iter().try_for_each(|tag| document.charge(tag.source().len()))?;
+    let tags: Vec<_> = tags.iter().filter_map(Node::text).collect();
+    if !tags.is_empty() {
+        tool.set("_meta", Object::new().with("portico/tags", Json::of(&tags)));
+    }
+    Ok(tool.into())
+}
+
+fn hints(endpoint: &Endpoint<'_>, name: &str) -> Value {
+    let (is_destructive, is_idempotent) = match endpoint.method {
+        Method::GET | Method::HEAD | Method::OPTIONS => return json!({"readOnlyHint": true}),
+        Method::PUT | Method::DELETE => (true, true),
+        Method::POST => (has_destructive_word(name) || has_destructive_word(endpoint.path), false),
+        _ => (true, false),
+    };
+    json!({"readOnlyHint": false, "destructiveHint": is_destructive, "idempotentHint": is_idempotent})
+}
+
+fn has_destructive_word(text: &str) -> bool {
+    let mut spaced = String::new();
+    let mut follows_lowercase = false;
+    for character in text.chars() {
+        spaced.extend((follows_lowercase && character.is_ascii_uppercase()).then_some(' '));
+        spaced.push(character.to_ascii_lowercase());
+        follows_lowercase = character.is_ascii_lowercase();
+    }
+    spaced.split(|one: char| !one.is_ascii_alphabetic()).any(|word| DESTRUCTIVE_WORDS.contains(&word))
+}
+
+fn is_deeper_than(value: &Value, levels: usize) -> bool {
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => true,
+        Value::Array(items) => items.iter().any(|item| is_deeper_than(item, levels - 1)),
+        Value::Object(members) => members.values().any(|member| is_deeper_than(member, levels - 1)),
+        _ => false,
+    }
+}
