@@ -167,6 +167,7 @@ fn literal(scalar: &str) -> Option<String> {
         _ if scalar.parse::<Number>().is_ok() => Some(scalar.into()),
         // Digits after a leading zero are usually a code, and the versions of YAML disagree on their value.
         _ if scalar.bytes().all(|byte| byte.is_ascii_digit()) => None,
+        _ if let Ok(number) = scalar.parse::<i64>() => Some(number.to_string()),
         _ => match scalar.strip_prefix("0x") {
             Some(digits) => u64::from_str_radix(digits, 16).ok().map(|number| number.to_string()),
             None => Number::from_f64(scalar.parse().ok()?).map(|number| number.to_string()),

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     document::{Document, Node, Version},
-    request::{Body, Encoding, Field, Format, Layout, Style, file_schema, loose_name},
+    request::{Body, Field, Format, Layout, Style, file_schema, loose_name},
     schema::{Outline, Schema, Translator},
     types::Types,
 };
@@ -40,10 +40,11 @@ impl<'a> BodyReader<'_, '_, 'a> {
             }
         }
         let mut used: HashSet<_> = parameters.map(|name| name.to_ascii_lowercase()).collect();
+        let is_open =
+            outline.is_open() || !outline.required.iter().all(|name| outline.properties.contains_key(name));
         let is_flat = !properties.is_empty()
-            && !outline.is_open()
+            && !is_open
             && (is_form || !outline.has_alternatives && outline.types == Types::OBJECT)
-            && outline.required.iter().all(|name| outline.properties.contains_key(name))
             && properties
                 .iter()
                 .all(|(name, _)| is_argument_name(name) && used.insert(name.to_ascii_lowercase()));
@@ -56,8 +57,6 @@ impl<'a> BodyReader<'_, '_, 'a> {
             }
         }
         let mut conditional = Vec::new();
-        let is_open =
-            outline.is_open() || !outline.required.iter().all(|name| outline.properties.contains_key(name));
         if is_flat {
             if !is_required {
                 conditional = field_inputs.take_required();
@@ -87,41 +86,51 @@ impl<'a> BodyReader<'_, '_, 'a> {
         Ok((body, conditional))
     }
 
+    /// Reads one property of the body, and adds its schema to `inputs`.
     fn field(&mut self, name: &str, sources: &[&'a Node<'a>], inputs: &mut Inputs) -> Result<Field, String> {
-        let Content { format, outline: body, encodings, .. } = self.content;
-        let is_required = body.required.contains(name);
-        let mut field =
-            Field { encoding: Encoding::ANY_FIELD, is_required, is_file: false, media_type: None };
-        if *format != Format::Json {
-            let is_parameter = self.document.version == Version::Swagger2;
-            let settings =
-                if is_parameter { sources.first().copied() } else { encodings.and_then(|all| all.get(name)) };
-            let outline = Outline::of(self.document, sources)?;
-            field.encoding = read_encoding(self.document, "formData", settings, &outline)?;
-            field.is_file = *format == Format::Multipart
-                && (outline.is_binary || Outline::of(self.document, &outline.items)?.is_binary);
-            let media_type =
-                settings.map(|settings| self.document.text(settings, "contentType")).transpose()?.flatten();
-            field.media_type = media_type.and_then(media::header);
-            if field.encoding.style == Style::Field
-                && media_type.is_some_and(media::is_json)
-                && outline.types != Types::STRING
-            {
-                field.encoding.style = Style::Json;
-            }
-            if field.is_file {
-                let file = file_schema(true);
-                self.document.charge(file.to_string().len())?;
-                let is_list = outline.types.overlaps(Types::ARRAY);
-                let schema = if is_list { json!({"type": "array", "items": file}) } else { file };
-                let description = sources.first().map(|source| self.document.text(source, "description"));
-                inputs.add(name, object(schema), description.transpose()?.flatten(), is_required);
-                return Ok(field);
-            }
+        self.document.charge(size_of::<Field>())?;
+        let is_required = self.content.outline.required.contains(name);
+        let field = match self.content.format {
+            Format::Json => Field { is_required, ..Field::UNDECLARED },
+            _ => Field { is_required, ..self.form_field(name, sources)? },
+        };
+        if field.is_file {
+            let file = file_schema(true);
+            self.document.charge(file.to_string().len())?;
+            let is_list = field.encoding.types == Types::ARRAY;
+            let schema = if is_list { json!({"type": "array", "items": file}) } else { file };
+            let description = sources.first().map(|source| self.document.text(source, "description"));
+            inputs.add(name, object(schema), description.transpose()?.flatten(), is_required);
+        } else {
+            let joiner = if self.content.outline.has_alternatives { "anyOf" } else { "allOf" };
+            inputs.add(name, self.translator.translate(sources, joiner)?, None, is_required);
         }
-        let joiner = if body.has_alternatives { "anyOf" } else { "allOf" };
-        inputs.add(name, self.translator.translate(sources, joiner)?, None, is_required);
         Ok(field)
+    }
+
+    fn form_field(&self, name: &str, sources: &[&'a Node<'a>]) -> Result<Field, String> {
+        let settings = match self.document.version {
+            Version::Swagger2 => sources.first().copied(),
+            _ => self.content.encodings.and_then(|encodings| encodings.get(name)),
+        };
+        let media_type = settings.map(|settings| self.document.text(settings, "contentType"));
+        let media_type = media_type.transpose()?.flatten();
+        let outline = Outline::of(self.document, sources)?;
+        let mut encoding = read_encoding(self.document, "formData", settings, &outline)?;
+        let format = media_type.and_then(|media_type| media::format(media_type, false, false));
+        if encoding.style == Style::Field && format == Some(Format::Json) && outline.types != Types::STRING {
+            encoding.style = Style::Json;
+        }
+        // In 3.1, a part's media type may be the only sign of a file.
+        let is_binary = outline.is_binary
+            || outline.types == Types::NONE && format == Some(Format::Binary)
+            || Outline::of(self.document, &outline.items)?.is_binary;
+        Ok(Field {
+            encoding,
+            is_required: false,
+            is_file: is_binary && self.content.format == Format::Multipart,
+            media_type: media_type.and_then(media::header),
+        })
     }
 }
 

@@ -82,7 +82,7 @@ fn endpoints<'a>(
     let paths = document.root.members_of("paths").filter(|(path, _)| !path.starts_with("x-"));
     for (position, (path, own)) in paths.enumerate() {
         document.start_tool()?;
-        let item = document.charge(path.len()).and_then(|()| match path.len() {
+        let item = document.charge(path_cost(path)).and_then(|()| match path.len() {
             ..=MAX_PATH_BYTES => document.resolve(own),
             _ => Err("its path is longer than 2 KiB".into()),
         });
@@ -117,16 +117,15 @@ fn read_operation<'a>(
     if !endpoint.operation.is_object() || endpoint.operation.get("$ref").is_some() {
         return Err("it is not an operation object".into());
     }
-    // Each segment of a parsed path takes far more memory than its text.
-    document.charge(endpoint.path.len() + 64 * endpoint.path.matches(['/', '{']).count())?;
+    document.charge(path_cost(endpoint.path))?;
     let path = PathTemplate::parse(endpoint.path)?;
     let declared = parameters::declared(document, endpoint)?;
     let content = content::read_content(document, endpoint.operation, &declared)?;
 
     let mut translator = Translator::new(document);
     let mut inputs = Inputs::default();
-    let reader = ParameterReader { document, reserved, path: &path, has_body: content.is_some() };
-    let parameters = reader.read(&declared, &mut translator, &mut inputs)?;
+    let reader = ParameterReader { document, translator: &mut translator, inputs: &mut inputs, reserved };
+    let parameters = reader.read(&declared, &path, content.is_some())?;
     let body = content.as_ref().map(|content| {
         BodyReader { document, translator: &mut translator, content }.read(parameters.keys(), &mut inputs)
     });
@@ -142,4 +141,11 @@ fn read_operation<'a>(
         parameters,
         body,
     })
+}
+
+/// Each piece of a parsed path takes far more memory than its text.
+fn path_cost(path: &str) -> usize {
+    const BYTES_PER_PIECE: usize = 64;
+
+    path.len() + BYTES_PER_PIECE * path.matches(['/', '{']).count()
 }

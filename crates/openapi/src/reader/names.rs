@@ -52,12 +52,12 @@ pub fn is_argument_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
 
-/// The nearest name to a parameter's that is accepted and free. `place` is where the parameter goes.
-pub fn argument_name(parameter: &str, place: &str, is_free: impl Fn(&str) -> bool) -> String {
+/// The accepted names for a parameter's argument, best first and without end. `place` is its `in`.
+pub fn argument_names(parameter: &str, place: &str) -> impl Iterator<Item = String> {
     let stem = plain(parameter, "_.-");
-    let numbered = (2..).map(|number| format!("{stem:.48}_{place}{number}"));
-    let mut candidates = [stem.clone(), format!("{stem:.48}_{place}")].into_iter().chain(numbered);
-    candidates.find(|name| is_argument_name(name) && is_free(name)).unwrap_or_default()
+    let placed = format!("{stem:.48}_{place}");
+    let first = [stem, placed.clone()].into_iter().filter(|name| is_argument_name(name));
+    first.chain((2..).map(move |number: usize| format!("{placed}{number}")))
 }
 
 /// The start of a text, with one underscore for each run of other characters than letters, digits and `kept`.

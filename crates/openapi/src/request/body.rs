@@ -5,17 +5,15 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use http::HeaderValue;
 use indexmap::IndexMap;
-use portico_protocol::{Json, Object, random_id};
+use portico_protocol::{Json, Object};
 
 use super::{
+    field::Field,
     file::File,
-    style::{Encoding, Style},
-    value::{self, check_type, escape_for_url, loose_name, unescaped},
+    multipart::Multipart,
+    value::{self, MAX_ITEMS, check_type, escape_for_url, loose_name},
 };
-use crate::{
-    error::{ArgumentError, quoted},
-    types::Types,
-};
+use crate::{error::ArgumentError, types::Types};
 
 /// The kinds of body, from the one that is chosen first when an operation takes several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,19 +33,6 @@ pub enum Layout {
     /// It is the argument `body`.
     Whole,
 }
-
-/// A property of a body that is an object.
-#[derive(Debug)]
-pub struct Field {
-    pub encoding: Encoding,
-    pub is_required: bool,
-    pub is_file: bool,
-    /// The type of its part in a multipart body, if the document gives one.
-    pub media_type: Option<HeaderValue>,
-}
-
-static UNDECLARED_FIELD: Field =
-    Field { encoding: Encoding::ANY_FIELD, is_required: false, is_file: false, media_type: None };
 
 #[derive(Debug)]
 pub struct Body {
@@ -113,8 +98,9 @@ impl Body {
         }
         let mut multipart = (self.format == Format::Multipart).then(Multipart::new);
         let mut form = Vec::new();
+        let any_field = Field::UNDECLARED;
         for (name, value) in given() {
-            let undeclared = || (self.is_open && !self.is_taken(name)).then_some(&UNDECLARED_FIELD);
+            let undeclared = || (self.is_open && !self.is_taken(name)).then_some(&any_field);
             let field = self.fields.get(name).or_else(undeclared);
             let field = field.ok_or_else(|| ArgumentError::Unknown(self.argument_name(name)))?;
             let is_taken = |member: &str| member != name && self.is_taken(member);
@@ -125,6 +111,10 @@ impl Body {
                 }),
             };
             written.map_err(|reason| ArgumentError::invalid(&self.argument_name(name), reason))?;
+            if multipart.as_ref().map_or(form.len(), Multipart::parts) > MAX_ITEMS {
+                let reason = "makes the form longer than 10,000 fields";
+                return Err(ArgumentError::invalid(&self.argument_name(name), reason));
+            }
         }
         Ok(multipart.map_or_else(|| (self.media_type.clone(), form.join("&").into()), Multipart::finish))
     }
@@ -138,77 +128,5 @@ impl Body {
             Layout::Fields => field.into(),
             Layout::Whole => format!("{}.{field}", Self::ARGUMENT),
         }
-    }
-}
-
-/// A `multipart/form-data` body. No value can end its part, because the boundary cannot be guessed.
-struct Multipart {
-    boundary: String,
-    bytes: Vec<u8>,
-}
-
-impl Multipart {
-    fn new() -> Self {
-        Self { boundary: random_id(), bytes: Vec::new() }
-    }
-
-    fn add_field(
-        &mut self,
-        name: &str,
-        field: &Field,
-        value: &Json,
-        is_taken: &dyn Fn(&str) -> bool,
-    ) -> Result<(), String> {
-        static JSON: HeaderValue = HeaderValue::from_static("application/json");
-        static BINARY: HeaderValue = HeaderValue::from_static("application/octet-stream");
-
-        let is_list = Types::of(value) == Types::ARRAY && field.encoding.types.overlaps(Types::ARRAY);
-        let values = if is_list { value::items(value)? } else { vec![value.clone()] };
-        if field.is_file {
-            for value in values {
-                let file = File::read(&value, true)?;
-                let media_type = file.media_type.as_ref().or(field.media_type.as_ref()).unwrap_or(&BINARY);
-                self.add_part(
-                    name,
-                    Some(file.name.as_deref().unwrap_or("file")),
-                    Some(media_type),
-                    &file.content,
-                )?;
-            }
-            return Ok(());
-        }
-        let is_json = field.encoding.style == Style::Field && values.iter().all(Json::is_object);
-        let media_type = field.media_type.as_ref().or(is_json.then_some(&JSON));
-        let pairs = field.encoding.pairs(name, value, unescaped, is_taken)?;
-        pairs.iter().try_for_each(|(name, text)| self.add_part(name, None, media_type, text.as_bytes()))
-    }
-
-    fn add_part(
-        &mut self,
-        name: &str,
-        file_name: Option<&str>,
-        media_type: Option<&HeaderValue>,
-        content: &[u8],
-    ) -> Result<(), String> {
-        // Servers disagree on how these are escaped in a name.
-        if name.contains(|one: char| one.is_control() || one == '"' || one == '\\') {
-            return Err(format!("cannot be sent as a part named {}", quoted(name)));
-        }
-        let mut head = format!("--{}\r\nContent-Disposition: form-data; name=\"{name}\"", self.boundary);
-        head.extend(file_name.map(|file_name| format!("; filename=\"{file_name}\"")));
-        self.bytes.extend(head.bytes());
-        if let Some(media_type) = media_type {
-            self.bytes.extend([b"\r\nContent-Type: ", media_type.as_bytes()].concat());
-        }
-        for piece in [b"\r\n\r\n", content, b"\r\n"] {
-            self.bytes.extend_from_slice(piece);
-        }
-        Ok(())
-    }
-
-    fn finish(mut self) -> (HeaderValue, Bytes) {
-        self.bytes.extend(format!("--{}--\r\n", self.boundary).bytes());
-        let media_type = HeaderValue::try_from(format!("multipart/form-data; boundary={}", self.boundary));
-        (media_type.expect("the boundary is plain text"), self.bytes.into())
     }
 }

@@ -2,14 +2,17 @@
 //! argument.
 
 mod body;
+mod field;
 mod file;
+mod multipart;
 mod parameter;
 mod path;
 mod style;
 mod value;
 
 pub use self::{
-    body::{Body, Field, Format, Layout},
+    body::{Body, Format, Layout},
+    field::Field,
     file::file_schema,
     parameter::{Location, Parameter, RequestHead},
     path::{PathTemplate, Routes},

@@ -37,7 +37,7 @@ impl PathTemplate {
         let mut parsed = Self { segments: Vec::new(), variables: Vec::new(), query: query.into() };
         for segment in path.split('/') {
             let is_fixed = !segment.is_empty() && !segment.contains('{');
-            if is_fixed && !decoded(segment).is_some_and(|segment| stays_in_place(&segment)) {
+            if is_fixed && harmless_segment(segment).is_none() {
                 return Err("its path has a segment that could lead out of the base URL".into());
             }
             let parts = parsed.parse_segment(segment)?;
@@ -87,7 +87,7 @@ impl PathTemplate {
             }
             // The whole segment is judged, since two harmless values may be neighbours in it.
             let Some(variable) = variable else { continue };
-            let segment = decoded(&path[start..]).filter(|segment| stays_in_place(segment));
+            let segment = harmless_segment(&path[start..]);
             let segment =
                 segment.ok_or((variable, "cannot make a path segment that is empty, `.` or `..`"))?;
             with_slash = with_slash.or(segment.contains(['/', '\\']).then_some(variable));
@@ -146,12 +146,16 @@ fn decoded(text: &str) -> Option<Cow<'_, str>> {
     None
 }
 
-/// Whether a decoded segment holds nothing that a server would remove, or take as a step upward.
-fn stays_in_place(segment: &str) -> bool {
-    segment.split(['/', '\\']).all(|piece| {
-        let name = without_matrix(piece).trim_matches(|one: char| one <= ' ');
-        !piece.is_empty() && name != "." && name != ".."
-    })
+/// The segment decoded, unless it then holds what a server would remove, or take as a step upward.
+fn harmless_segment(segment: &str) -> Option<Cow<'_, str>> {
+    let plain = decoded(segment)?;
+    // A segment in the matrix style has no name before its `;`.
+    let nameless = usize::from(segment.starts_with(';'));
+    let is_harmless = plain
+        .split(['/', '\\'])
+        .skip(nameless)
+        .all(|piece| !matches!(without_matrix(piece).trim_matches(|one: char| one <= ' '), "" | "." | ".."));
+    is_harmless.then_some(plain)
 }
 
 /// Java's servers ignore all after a `;` when they route, and C's all after a NUL.

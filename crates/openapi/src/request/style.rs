@@ -8,6 +8,7 @@ use super::value::{self, Escape, MAX_ITEMS, TOO_MANY_ITEMS, check_type};
 use crate::{error::quoted, types::Types};
 
 const MAX_DEEP_OBJECT_LEVELS: usize = 8;
+const MAX_DEEP_NAME_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -180,7 +181,7 @@ fn deep_pairs(
     depth: usize,
     pairs: &mut Vec<Pair>,
 ) -> Result<(), String> {
-    if depth > MAX_DEEP_OBJECT_LEVELS {
+    if depth > MAX_DEEP_OBJECT_LEVELS || name.len() > MAX_DEEP_NAME_BYTES {
         return Err("is nested too deeply".into());
     }
     match Types::of(value) {

@@ -13,7 +13,7 @@ use crate::{
 /// A longer example costs the model more than it tells.
 const MAX_EXAMPLE_BYTES: usize = 512;
 /// Compiling a pattern is this many times as much work as copying it.
-const PATTERN_COST: usize = 16;
+const PATTERN_COST: usize = 64;
 
 /// Adds the translation of one keyword of `source` to `schema`.
 pub fn translate(
@@ -67,7 +67,7 @@ pub fn translate(
 }
 
 pub fn is_usable_pattern(document: &Document<'_>, text: &str) -> Result<bool, String> {
-    document.charge(text.len().saturating_mul(PATTERN_COST))?;
+    document.charge(text.len().min(pattern::MAX_BYTES) * PATTERN_COST)?;
     Ok(pattern::is_portable(text))
 }
 
@@ -84,10 +84,10 @@ pub fn allowing_null(mut schema: Schema) -> Schema {
         outer.insert("anyOf".into(), json!([inner, {"type": "null"}]));
         return outer;
     }
-    for (keyword, null) in [("type", json!("null")), ("enum", Value::Null)] {
+    for (keyword, added) in [("type", json!("null")), ("enum", Value::Null)] {
         match schema.get_mut(keyword) {
-            Some(Value::Array(values)) if !values.contains(&null) => values.push(null),
-            Some(name @ Value::String(_)) if *name != null => *name = json!([name, null]),
+            Some(Value::Array(values)) if !values.contains(&added) => values.push(added),
+            Some(name @ Value::String(_)) if *name != added => *name = json!([name, added]),
             _ => {}
         }
     }

@@ -3,7 +3,7 @@
 
 use regress::{Flags, Regex};
 
-const MAX_BYTES: usize = 2 << 10;
+pub const MAX_BYTES: usize = 2 << 10;
 /// The parser recurses for each group and each alternative.
 const MAX_BRANCHES: usize = 100;
 
