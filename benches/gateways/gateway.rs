@@ -75,7 +75,7 @@ pub enum GatewayKind {
     Mcpstead,
 }
 
-fn target(folder: &str) -> PathBuf {
+pub fn target(folder: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(folder)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cargo bench --bench gateways                   everything, and the chart in docs/
-//! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, clone, relay
+//! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, openapi, clone, relay
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
 //! ```
 //!
@@ -19,6 +19,7 @@ mod gateway;
 mod http_upstream;
 mod issuer;
 mod large;
+mod openapi;
 mod payload;
 mod process;
 mod relay;
@@ -32,7 +33,7 @@ use anyhow::{Result, ensure};
 
 use self::{figures::Targets, gateway::GatewayKind, http_upstream::HttpUpstream};
 
-const PARTS: [&str; 6] = ["calls", "large", "search", "footprint", "clone", "relay"];
+const PARTS: [&str; 7] = ["calls", "large", "search", "footprint", "openapi", "clone", "relay"];
 
 /// The state that all parts of the benchmark share.
 struct Bench {
@@ -85,6 +86,9 @@ async fn main() -> Result<()> {
     if is_whole || has("footprint") {
         footprint::run(&mut bench).await?;
         sessions::run(&mut bench).await?;
+    }
+    if is_whole || has("openapi") {
+        openapi::run(&mut bench).await?;
     }
     if is_whole || has("clone") {
         clone::run(&mut bench).await?;

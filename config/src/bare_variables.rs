@@ -32,8 +32,16 @@ const GATEWAY_CREDENTIALS: [&str; 16] = [
     "notify/url",
     "notify/secret",
 ];
-const UPSTREAM_CREDENTIALS: [&str; 7] =
-    ["url", "urls/*", "relay_url", "headers/*", "relay_headers/*", "oauth/client_id", "oauth/client_secret"];
+const UPSTREAM_CREDENTIALS: [&str; 8] = [
+    "url",
+    "urls/*",
+    "openapi",
+    "relay_url",
+    "headers/*",
+    "relay_headers/*",
+    "oauth/client_id",
+    "oauth/client_secret",
+];
 /// The arguments after one of these are a script, whose variables are its own.
 const SHELLS: [&str; 12] =
     ["sh", "bash", "zsh", "dash", "ash", "ksh", "fish", "cmd", "powershell", "pwsh", "ssh", "wsl"];

@@ -52,6 +52,15 @@ install_node() {
   from_conda_forge nodejs=22.22.3
 }
 
+# Real OpenAPI documents. Of GitHub's package, which has 400 MB of variants, one file is kept.
+install_api_documents() {
+  npm pack --silent @readme/oas-examples@8.2.2 @octokit/openapi@24.0.0 >/dev/null
+  mkdir examples
+  tar -xzf readme-oas-examples-*.tgz --strip-components 1 --directory examples
+  tar -xzf octokit-openapi-*.tgz --strip-components 2 package/generated/api.github.com.json
+  rm ./*.tgz
+}
+
 # The conformance suite needs Node 22, and the harness's tls.setDefaultCACertificates came in 22.19.
 use_recent_node() {
   if node -e 'process.exit(require("node:tls").setDefaultCACertificates ? 0 : 1)' 2>/dev/null; then

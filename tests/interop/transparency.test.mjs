@@ -31,7 +31,7 @@ function payload({ _meta, ...result }) {
   return { ...result, _meta: meta };
 }
 
-/** The gateway relays no tasks, so it does not say which tools can run as one. */
+/** The gateway runs tasks itself, so it does not say which tools can run as one. */
 const withoutTaskSupport = ({ execution: _execution, ...tool }) => tool;
 
 const prefixed = (server) => (entry) => ({ ...entry, name: `${server}__${entry.name}` });

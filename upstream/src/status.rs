@@ -48,6 +48,7 @@ impl UpstreamStatus {
     pub fn transport_name(&self) -> Option<&'static str> {
         self.transport.or(match &self.upstream.launch {
             Launch::Command(_) => Some("stdio"),
+            Launch::Remote(remote) if remote.openapi.is_some() => Some("openapi"),
             Launch::Remote(remote) => remote.kind.map(RemoteKind::name),
             Launch::RelayOnly => Some("relay"),
             Launch::Blocked(_) => None,

@@ -18,7 +18,7 @@ pub const DIRECTIVES: [(&str, &str); 3] = [
     ("EXPOSE_AT_AGENT_STARTUP", "expose"),
 ];
 const LOCAL: [&str; 7] = ["command", "args", "env", "cwd", "install", "installDirectory", "installCommands"];
-const REMOTE: [&str; 6] = ["headers", "apiKey", "bearerToken", "oauth", "urls", "balance"];
+const REMOTE: [&str; 7] = ["headers", "apiKey", "bearerToken", "oauth", "urls", "balance", "openapi"];
 
 /// An upstream as it is written, with references unexpanded. What is empty is absent.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,7 +134,7 @@ fn descriptions(declared: &Value) -> Vec<(String, String)> {
 fn other_address(entry: &Value) -> String {
     let has = |key: &&str| !entry[key].is_null();
     let relay_keys = ["relay_url", "relay_port"].into_iter().filter(|_| !has(&"command") && !has(&"url"));
-    let key = ["urls"].into_iter().chain(relay_keys).find(has);
+    let key = ["urls", "openapi"].into_iter().chain(relay_keys).find(has);
     key.map(|key| format!("set by `{key}` in the file")).unwrap_or_default()
 }
 

@@ -45,7 +45,7 @@ impl Launch {
 
     /// Whether there is an MCP server at the other end.
     pub fn is_mcp_server(&self) -> bool {
-        *self != Self::RelayOnly
+        !matches!(self, Self::RelayOnly | Self::Remote(Remote { openapi: Some(_), .. }))
     }
 
     /// The values that may hold personal variables.

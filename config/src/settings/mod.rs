@@ -20,6 +20,7 @@ mod json_schema;
 mod launch;
 mod limits;
 mod login;
+mod openapi;
 mod output;
 mod personal;
 mod profile;
@@ -46,6 +47,7 @@ pub use self::{
     json_schema::json_schema,
     launch::*,
     login::*,
+    openapi::{ApiDocument, OpenApi},
     personal::Kept,
     profile::Profile,
     relay::Relay,

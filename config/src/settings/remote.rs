@@ -9,16 +9,16 @@ use super::{
     Field, Table,
     headers::{Headers, sensitive},
     launch::{KINDS, blocked},
-    upstream_oauth, upstream_tls,
+    openapi, upstream_oauth, upstream_tls,
 };
 use crate::{
-    Config, HeaderTemplates, Launch, Result, UpstreamOAuth, UpstreamTls,
+    Config, HeaderTemplates, Launch, OpenApi, Result, UpstreamOAuth, UpstreamTls,
     debug::debug_only,
     value::{self, one_of},
 };
 
 /// Any of these makes an upstream a remote one.
-pub(crate) const ADDRESS_KEYS: [&str; 2] = ["url", "urls"];
+pub(crate) const ADDRESS_KEYS: [&str; 3] = ["url", "urls", "openapi"];
 pub(super) const BALANCES: &[(&str, Balance)] =
     &[("failover", Balance::Failover), ("round_robin", Balance::RoundRobin)];
 /// The gateway keeps a link open to each.
@@ -35,6 +35,8 @@ pub struct Remote {
     pub balance: Balance,
     /// Its own authorities and the gateway's certificate for it.
     pub tls: UpstreamTls,
+    /// Its description, if it is a REST API and no MCP server.
+    pub openapi: Option<Box<OpenApi>>,
     /// Its transport, or `None` to find out by probing.
     pub kind: Option<RemoteKind>,
     /// Sent with every request. The values are marked sensitive.
@@ -56,6 +58,7 @@ impl Remote {
             other_urls: Vec::new(),
             balance: Balance::Failover,
             tls: UpstreamTls::default(),
+            openapi: None,
             kind: None,
             headers: HeaderMap::new(),
             caller_headers: HeaderTemplates::default(),
@@ -110,9 +113,9 @@ pub(super) fn read(
 ) -> Result<Launch> {
     let mut headers = Headers::read(table, "headers", upstream)?;
     let fields = url_fields(table)?;
-    if let Some(blocked) =
-        blocked(fields.iter().copied().chain(upstream_oauth::credentials(table)?), upstream)?
-    {
+    let needed =
+        fields.iter().copied().chain(table.get("openapi")).chain(upstream_oauth::credentials(table)?);
+    if let Some(blocked) = blocked(needed, upstream)? {
         return Ok(blocked);
     }
     let mut urls = Vec::new();
@@ -127,13 +130,21 @@ pub(super) fn read(
         }
         urls.push(url);
     }
-    let url = urls.remove(0);
+    let openapi = table.get("openapi").map(|field| openapi::read(field, table, !urls.is_empty()));
+    let (openapi, document_url) = openapi.transpose()?.unzip();
+    // A person's token or key is bound to an address, which a new version of the document must not be able to change.
+    if urls.is_empty() && (table.written("oauth").is_some() || !headers.personal.is_empty()) {
+        return Err(table.error("with `oauth` or `${caller.*}` in `headers`, `openapi` needs a `url` too"));
+    }
+    let mut urls = urls.into_iter();
+    let url = urls.next().or(document_url).ok_or_else(|| table.error("an upstream needs a `url`"))?;
     let remote = Remote {
         caller_headers: HeaderTemplates::new(headers.personal, upstream, &url, gateway.public_url.as_ref()),
         url,
-        other_urls: urls,
+        other_urls: urls.collect(),
         balance: table.parse("balance", one_of(BALANCES))?.unwrap_or(Balance::Failover),
         tls: upstream_tls::read(table)?,
+        openapi: openapi.map(Box::new),
         kind,
         headers: headers.common,
         oauth: None,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use portico_protocol::glob;
+use portico_protocol::{Object, glob, meta};
 
 use super::{Field, Table, declare::declare};
 use crate::{Result, value};
@@ -38,10 +38,22 @@ declare! {
 type ByTool = BTreeMap<String, String>;
 
 impl ToolRules {
-    /// Whether `allow` and `deny` let the tool of this original name through. An empty `allow` lets all through.
+    /// Whether `allow` and `deny` let a tool of this original name through, if it has no tags.
     pub fn shows(&self, tool: &str) -> bool {
-        let matches = |pattern: &String| glob::matches(pattern, tool);
+        self.shows_listed(tool, &Object::new())
+    }
+
+    /// The same for a tool with this definition. An empty `allow` lets all through.
+    pub fn shows_listed(&self, tool: &str, definition: &Object) -> bool {
+        let matches = |pattern: &String| Self::matches(pattern, tool, definition);
         (self.allow.is_empty() || self.allow.iter().any(matches)) && !self.deny.iter().any(matches)
+    }
+
+    /// Whether a pattern matches a tool's name, or as `tag:NAME` one of the tags of its operation.
+    pub fn matches(pattern: &str, tool: &str, definition: &Object) -> bool {
+        let tags = || definition.object("_meta")?.get(meta::TAGS)?.read::<Vec<String>>();
+        let has_tag = |wanted| tags().into_iter().flatten().any(|tag| glob::matches(wanted, &tag));
+        glob::matches(pattern, tool) || pattern.strip_prefix("tag:").is_some_and(has_tag)
     }
 }
 

@@ -84,6 +84,8 @@ declare! {
         urls { shape: List(&Text); part_of: launch; }
         /// Which of the urls takes a call.
         balance { shape: Choice(|| value::words(BALANCES)); part_of: launch; }
+        /// The file or URL of an OpenAPI document, for a REST API in place of an MCP server.
+        openapi { shape: Text; part_of: launch; }
         /// Its own authority and the gateway's client certificate, for its relay too.
         tls { shape: Nested(UpstreamTls::KEYS); part_of: launch; }
         /// Its transport, which is otherwise found out.

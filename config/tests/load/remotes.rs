@@ -1,4 +1,4 @@
-//! `urls`, `tls`, and a relay alone.
+//! `urls`, `tls`, `openapi`, and a relay alone.
 
 use portico_config::{Balance, Launch};
 
@@ -39,6 +39,11 @@ fn mistakes_in_these_keys_are_explained() {
         ("url: https://a.test, tls: {cert_file: c.pem}", "needs both of `cert_file` and `key_file`"),
         ("url: http://a.test, tls: {ca_file: ca.pem}", "`tls` needs an https `url` or `relay_url`"),
         ("command: x, tls: {ca_file: ca.pem}", "`tls` needs an https `url` or `relay_url`"),
+        ("openapi: a.yaml, kind: http", "`kind` cannot go with `openapi`"),
+        ("openapi: a.yaml, command: x", "exactly one of `command` and `url`"),
+        ("openapi: 'https://me:secret@a.test/a.json'", "cannot hold a user or a password"),
+        ("openapi: a.yaml, oauth: {}", "`openapi` needs a `url` too"),
+        ("openapi: a.yaml, headers: {X-User: '${caller.name}'}", "`openapi` needs a `url` too"),
         ("relay_url: https://a.test, args: [x]", "`args` is only for an upstream with a `command`"),
     ] {
         upstream(keys).fails_with(expected);

@@ -63,7 +63,7 @@ impl RpcError {
     }
 
     /// Fills in a missing code or message, since clients discard an error without them and would wait for ever.
-    pub(crate) fn from_members(mut members: Object) -> Self {
+    pub fn from_members(mut members: Object) -> Self {
         if members.get("code").and_then(Json::read::<i64>).is_none() {
             members.set("code", Json::of(&code::INTERNAL_ERROR));
         }
@@ -228,6 +228,8 @@ pub enum FailureReason {
     MessageTooLarge,
     /// It has all the work, instances or subscriptions that it may have.
     Overloaded,
+    /// It has made a task of the call, or may have, and can no longer be asked about it.
+    TaskLost,
 }
 
 impl FailureReason {
@@ -242,6 +244,7 @@ impl FailureReason {
             Self::BadResponse => "bad_response",
             Self::MessageTooLarge => "message_too_large",
             Self::Overloaded => "overloaded",
+            Self::TaskLost => "task_lost",
         }
     }
 }

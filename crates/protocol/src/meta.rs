@@ -39,3 +39,9 @@ pub(crate) const IDENTITY_ALONE: Json = Json::literal(concat!(
     env!("CARGO_PKG_VERSION"),
     r#""}}"#
 ));
+/// The extension by which a modern server may answer a tool call with a task.
+pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+/// Names the legacy task to which a message belongs.
+pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
+/// The tags of a tool that stands for an operation of a REST API.
+pub const TAGS: &str = "portico/tags";

@@ -275,7 +275,7 @@ impl ClientCall {
         let mut call = new_call(&self.context, &self.request, self.method, view, resolved, self.received);
         call.params = std::mem::take(&mut self.request.params);
         self.arguments = call.params.get("arguments").cloned();
-        // Tasks are not relayed, and a server that is not asked for one simply answers.
+        // The gateway offers clients no tasks, and such a server ignores this and simply answers.
         call.params.take("task");
 
         if let (Some(headers), Some(target)) = (headers, &self.target) {
@@ -308,7 +308,8 @@ impl ClientCall {
     fn notification(&self, event: Event) -> Option<Message> {
         let is_modern = self.request.era() == Era::Modern;
         match event {
-            Event::Progress(params) => {
+            // One that is empty only keeps the call from timing out.
+            Event::Progress(params) if !params.is_empty() => {
                 let params = params.with(meta::PROGRESS_TOKEN, self.request.progress_token.clone()?);
                 Some(Message::notification("notifications/progress", params))
             }

@@ -14,7 +14,7 @@ pub fn check(config: &Config, statuses: &[UpstreamStatus], listed: &[ToolStatus]
         let mut own = listed.iter().filter(|tool| *tool.upstream == status.upstream.name);
         !status.is_up()
             || status.lists_only_for_callers()
-            || own.any(|tool| glob::matches(pattern, &tool.name))
+            || own.any(|tool| ToolRules::matches(pattern, &tool.name, &tool.original))
     };
     let covers = |rule: &str, status: &UpstreamStatus| match rule.split_once('/') {
         Some((upstreams, tools)) => {

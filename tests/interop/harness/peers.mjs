@@ -22,6 +22,9 @@ export const replicaTool = (name) => join(installs, "replicas/env/bin", name);
 /** The folder that has `gitea`, `git` and `git-lfs`. */
 export const forgeTools = join(installs, "forge/env/bin");
 
+/** The folder that has `api.github.com.json`, and the documents of `examples`. */
+export const apiDocuments = join(installs, "api-documents");
+
 /** The path of a file in an installed `@modelcontextprotocol` package. */
 export const packageFile = (path) => join(npmFolder, "node_modules/@modelcontextprotocol", path);
 
@@ -42,6 +45,9 @@ export const protectedServer = (settings) => ownServer("protected", JSON.stringi
 
 /** git's HTTP server, for the repositories in `folder`. */
 export const forge = (folder) => ownServer("forge", folder);
+
+/** A FastAPI application. */
+export const shop = () => ({ command: python, args: [join(import.meta.dirname, "../servers/shop.py")] });
 
 // The rest are `mcpServers` entries.
 

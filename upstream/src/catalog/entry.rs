@@ -51,7 +51,7 @@ impl Entry {
             return None;
         };
         let name = name.into_owned();
-        if kind == ListKind::Tools && !source.settings.upstream.tools.shows(&name) {
+        if kind == ListKind::Tools && !source.settings.upstream.tools.shows_listed(&name, &definition) {
             return None;
         }
         let entry = readable

@@ -91,7 +91,7 @@ pub fn of_upstreams(snapshot: &Snapshot, view: &Arc<View>, only: Option<&str>) -
         for (name, original, entry) in listing.list(ListKind::Tools).originals() {
             let merged_name = names::merged(settings, &config.separator, ListKind::Tools, &name);
             let shown = match (entry, holders.get(&*merged_name)) {
-                (None, _) if settings.tools.shows(&name) => Err(Absence::Withheld),
+                (None, _) if settings.tools.shows_listed(&name, &original) => Err(Absence::Withheld),
                 (Some(entry), Some(holder)) if holder.target == entry.target => {
                     Ok(holder.shown_as(&merged_name, ERA))
                 }

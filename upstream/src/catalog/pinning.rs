@@ -64,7 +64,7 @@ fn pinned_entry(kind: ListKind, original: &Json, source: &Source<'_>) -> Option<
     let mut definition = validity::readable(original, &mut Repairs::default()).ok()?.object()?;
     source.redactor.content(&mut definition);
     let name = definition.string("name").filter(|name| !name.is_empty())?.into_owned();
-    if kind == ListKind::Tools && !source.settings.upstream.tools.shows(&name) {
+    if kind == ListKind::Tools && !source.settings.upstream.tools.shows_listed(&name, &definition) {
         return None;
     }
     // This is the text that comes back from the lock file, so an unchanged definition is known at a glance.

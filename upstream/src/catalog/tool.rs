@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, cell::LazyCell, sync::Arc};
 
-use portico_config::{ToolRules, glob};
+use portico_config::ToolRules;
 use portico_protocol::{Json, Object, ToolHints, headers::Mirror, translate::is_object_schema};
 use portico_telemetry::Incident;
 
@@ -20,6 +20,9 @@ pub fn shape(
     repairs: &mut Repairs,
 ) -> Result<(), String> {
     let hints = ToolHints::of(&entry.definition.object("annotations").unwrap_or_default());
+    // The gateway runs a task itself, so to clients it is a tool like any other.
+    let needs_task =
+        entry.definition.take_object("execution").string("taskSupport").is_some_and(|it| it == "required");
     apply_rules(&mut entry.definition, &entry.target.name, &source.settings.upstream.tools);
     if source.settings.upstream.calls.max_result_bytes.is_some() {
         // Clients insist on `structuredContent` from a tool that has a schema, and a cut result has none.
@@ -34,6 +37,7 @@ pub fn shape(
         _ => {}
     }
     target.hints = hints;
+    target.needs_task = needs_task;
     target.wraps_output =
         entry.definition.get("outputSchema").is_some_and(|schema| !is_object_schema(schema));
 
@@ -49,12 +53,12 @@ pub fn shape(
 pub fn report_unmatched_rules(listed: &[Json], source: &Source<'_>) {
     let rules = &source.settings.upstream.tools;
     let prefix = [&*source.settings.upstream.prefix, &*source.settings.gateway.separator].concat();
-    let names = LazyCell::new(|| {
-        listed.iter().filter_map(|tool| Some(tool.object()?.string("name")?.into_owned())).collect::<Vec<_>>()
-    });
+    let tools = LazyCell::new(|| listed.iter().filter_map(Json::object).collect::<Vec<_>>());
     let all = rules.allow.iter().chain(&rules.deny).chain(rules.rename.keys()).chain(rules.describe.keys());
     for rule in all.filter(|rule| !rule.contains('*') || rule.starts_with(&prefix)) {
-        if !names.iter().any(|name| glob::matches(rule, name)) {
+        let matches =
+            |tool: &Object| tool.string("name").is_some_and(|name| ToolRules::matches(rule, &name, tool));
+        if !tools.iter().any(matches) {
             let mut detail = String::from("this rule under `tools` matches no tool");
             if rule.starts_with(&prefix) {
                 detail += "; rules take the upstream's own names, without the prefix";
@@ -65,8 +69,6 @@ pub fn report_unmatched_rules(listed: &[Json], source: &Source<'_>) {
 }
 
 fn apply_rules(tool: &mut Object, name: &str, rules: &ToolRules) {
-    // Tasks are not relayed.
-    tool.take("execution");
     if rules.strip_annotations {
         tool.take("annotations");
     }

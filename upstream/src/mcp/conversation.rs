@@ -15,8 +15,11 @@ use super::{
     errors,
     input::{HeldQuestions, InputRequired, undeclared_capability},
     link::{Exchange, Link, Outgoing},
+    progress::RisingProgress,
+    task::{self, Task, TaskEvent},
     url_mark,
 };
+use crate::transport::is_transient;
 
 /// How often a modern upstream may come back for more input during one legacy call.
 const MAX_ROUNDS: usize = 32;
@@ -54,6 +57,7 @@ pub fn converse(instance: impl LinkSource, call: Call) -> impl Stream<Item = Eve
         progress: RisingProgress::default(),
         rounds: 0,
         resends: 0,
+        asks_for_task: false,
         missing_capability: None,
     };
     stream! {
@@ -78,6 +82,8 @@ struct Conversation<S: LinkSource> {
     rounds: usize,
     /// How many times a request that never left has gone on another link.
     resends: usize,
+    /// Whether the upstream has said that it runs this call only as a task.
+    asks_for_task: bool,
     /// Set if a legacy upstream's question was refused during this request, to the capability that the client lacked.
     missing_capability: Option<Capabilities>,
 }
@@ -89,6 +95,7 @@ enum Stage {
     InFlight(Exchange),
     /// The gateway is asking the client for the input that a modern upstream needs, and will then repeat the request.
     GatheringInput(Box<InputRequired>),
+    FollowingTask(Box<Task>),
     Ended,
 }
 
@@ -115,6 +122,7 @@ impl<S: LinkSource> Conversation<S> {
                 return self.receive(event);
             }
             Stage::GatheringInput(_) => return Box::pin(self.gather_input()).await,
+            Stage::FollowingTask(_) => return Box::pin(self.follow_task()).await,
             Stage::Ended => return Ok(None),
         };
         if let Some(level) = self.call.client.log_level {
@@ -126,10 +134,12 @@ impl<S: LinkSource> Conversation<S> {
     fn send(&mut self, link: &Arc<Link>) -> Step {
         if link.era() == Era::Legacy {
             InputRequired::clear(&mut self.call.params);
+            self.asks_for_task = self.call.target.as_ref().is_ok_and(|target| target.needs_task)
+                && link.server().runs_tools_as_tasks();
         }
         self.missing_capability = None;
         let outgoing = Outgoing::for_call(link.era(), &self.call, self.capabilities);
-        match Exchange::start(link, outgoing) {
+        match Exchange::start(link, if self.asks_for_task { outgoing.with_task() } else { outgoing }) {
             Ok(exchange) => self.stage = Stage::InFlight(exchange),
             Err(error) => return self.handle_error(error, link),
         }
@@ -162,16 +172,22 @@ impl<S: LinkSource> Conversation<S> {
         };
         let error = outcome.as_ref().err();
         debug_call!(self, rpc_id = exchange.id, error = error.map(errors::label), "the request has ended");
+        let result = outcome.as_ref().ok().filter(|_| self.asks_for_task);
+        if let Some(task) = result.and_then(|result| Task::announced_in(result, exchange.link.era())) {
+            debug_call!(self, "the upstream has made a task of the call");
+            self.stage =
+                Stage::FollowingTask(Box::new(Task::follow(&task, exchange, &self.call, self.capabilities)));
+            return Ok(None);
+        }
+        let link = &exchange.link;
         match outcome {
-            Ok(result) if exchange.link.era() == Era::Modern => {
-                self.handle_modern_result(result, &exchange.link)
-            }
+            Ok(result) if link.era() == Era::Modern => self.handle_modern_result(result, link),
             Ok(mut result) => {
                 // To a legacy server this member means nothing, but a modern client would obey it.
                 result.take("resultType");
                 Ok(self.end(Ok(result)))
             }
-            Err(error) => self.handle_error(error, &exchange.link),
+            Err(error) => self.handle_error(error, link),
         }
     }
 
@@ -182,6 +198,18 @@ impl<S: LinkSource> Conversation<S> {
             {
                 debug_call!(self, "the link closed before the request left, so it goes on the next link");
                 self.resends += 1;
+                self.stage = Stage::NeedsLink;
+                Ok(None)
+            }
+            // Such a server has not begun the call. Tasks are not offered unasked, since a plain result comes sooner.
+            CallError::Upstream(error)
+                if !self.asks_for_task
+                    && self.call.method.has_tool_result()
+                    && link.era() == Era::Modern
+                    && errors::wants_tasks(&error) =>
+            {
+                debug_call!(self, "the upstream runs this call only as a task");
+                self.asks_for_task = true;
                 self.stage = Stage::NeedsLink;
                 Ok(None)
             }
@@ -261,6 +289,39 @@ impl<S: LinkSource> Conversation<S> {
         Ok(None)
     }
 
+    async fn follow_task(&mut self) -> Step {
+        let Stage::FollowingTask(task) = &mut self.stage else { return Ok(None) };
+        let mut event = match task.next().await? {
+            TaskEvent::Event(event) => event,
+            TaskEvent::Working(message) => return Ok(Some(self.working(message))),
+            TaskEvent::NeedsLink => {
+                task.link.url_position().inspect(|position| url_mark::add(&mut self.call.params, *position));
+                task.link = self.instance.link(&self.call).await?;
+                return Ok(None);
+            }
+        };
+        task::hide_in(&mut event);
+        match event {
+            // Whatever the task's outcome holds, it ends the call, since another round would make another task.
+            Event::Done(Ok(mut result)) => {
+                translate::from_modern(&mut result);
+                Ok(self.end(Ok(result)))
+            }
+            Event::Done(Err(CallError::Upstream(error))) => {
+                Err(errors::translate(error, task.link.server(), &self.call))
+            }
+            Event::Done(Err(error)) => Err(error),
+            event => self.receive(event),
+        }
+    }
+
+    /// The progress that stands for a task's status. It is empty, and only keeps the call from timing out, if there is
+    /// nothing new to tell or the upstream reports progress itself.
+    fn working(&mut self, message: Option<String>) -> Event {
+        let message = message.filter(|_| self.call.wants_progress && self.progress.offset.is_none());
+        Event::Progress(message.map(|message| self.progress.step(&message)).unwrap_or_default())
+    }
+
     fn ask(&self, question: Question) -> Event {
         debug_call!(self, method = question.kind.method(), "passing a question to the client");
         Event::Question(question)
@@ -276,10 +337,14 @@ impl<S: LinkSource> Conversation<S> {
     }
 
     fn end(&mut self, mut outcome: Outcome) -> Option<Event> {
-        self.stage = Stage::Ended;
+        let has_task = matches!(std::mem::replace(&mut self.stage, Stage::Ended), Stage::FollowingTask(_));
         if let Err(CallError::Failed(failure)) = &mut outcome {
             // Whatever became of the last request, an earlier round of the call has run.
-            failure.sent |= self.rounds > 0;
+            failure.sent |= self.rounds > 0 || has_task;
+            // For any other reason the call might be retried, which would make a second task.
+            if self.asks_for_task && failure.sent && is_transient(failure.reason) {
+                failure.reason = FailureReason::TaskLost;
+            }
         }
         self.instance.call_ended(&self.call, &mut outcome);
         Some(Event::Done(outcome))
@@ -298,35 +363,4 @@ fn missing_capability(needed: Capabilities) -> CallError {
     let message = "This request needs a capability that the client did not declare";
     let data = Object::new().with("requiredCapabilities", needed.to_json());
     CallError::Upstream(RpcError::new(code::MISSING_CAPABILITY, message).with_data(data))
-}
-
-/// An upstream counts each round from the start, but a client that made one request must see its progress rise.
-#[derive(Default)]
-struct RisingProgress {
-    /// The last value that the client was given.
-    reached: Option<f64>,
-    /// What is added to this round's values. Its first notification decides that.
-    offset: Option<f64>,
-}
-
-impl RisingProgress {
-    /// Moves a notification's `progress` and `total` past those of earlier rounds.
-    fn adjust(&mut self, mut params: Object) -> Object {
-        let number = |params: &Object, key| params.get(key).and_then(Json::read::<f64>);
-        let Some(progress) = number(&params, "progress") else { return params };
-        let offset = *self.offset.get_or_insert(match self.reached {
-            Some(reached) if progress <= 0.0 && progress <= reached => reached - progress + 1.0,
-            Some(reached) if progress <= reached => reached,
-            _ => 0.0,
-        });
-        self.reached = Some(progress + offset);
-        for key in ["progress", "total"].into_iter().filter(|_| offset != 0.0) {
-            // Rust writes a whole number without a fraction, as the upstream most likely did.
-            let moved = number(&params, key).and_then(|value| Json::parse(&(value + offset).to_string()));
-            if let Some(moved) = moved {
-                params.set(key, moved);
-            }
-        }
-        params
-    }
 }

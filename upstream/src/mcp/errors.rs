@@ -3,7 +3,7 @@
 //! Some codes describe the connection on which they arrive. Passed on, they would tell a client that the gateway
 //! lacks a method that it has, or that the client's own request was malformed.
 
-use portico_protocol::{Call, CallError, Era, Json, ListKind, Method, RpcError, code};
+use portico_protocol::{Call, CallError, Era, Json, ListKind, Method, RpcError, code, meta};
 
 use crate::mcp::link::Server;
 
@@ -33,6 +33,13 @@ pub fn translate(error: RpcError, server: &Server, call: &Call) -> CallError {
         (_, unchanged) => unchanged,
     };
     CallError::Upstream(error.with_code(code))
+}
+
+/// Whether a modern upstream has refused a call because the client did not declare that it takes tasks.
+pub fn wants_tasks(error: &RpcError) -> bool {
+    let path = ["data", "requiredCapabilities", "extensions", meta::TASKS_EXTENSION];
+    error.code() == code::MISSING_CAPABILITY
+        && path.iter().try_fold(error.members().clone(), |object, key| object.object(key)).is_some()
 }
 
 /// Names an error in the debug log, without any of the upstream's own words.

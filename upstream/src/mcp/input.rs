@@ -68,6 +68,11 @@ impl InputRequired {
         Some(Self { requests, awaited: None, answers: Object::new(), state })
     }
 
+    /// Keeps only the questions whose keys are wanted.
+    pub fn retain(&mut self, mut is_wanted: impl FnMut(&str) -> bool) {
+        self.requests.retain(|(key, ..)| is_wanted(key));
+    }
+
     pub fn is_within(&self, capabilities: Capabilities) -> bool {
         self.requests
             .iter()

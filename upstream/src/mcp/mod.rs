@@ -4,4 +4,6 @@ pub mod conversation;
 pub mod errors;
 pub mod input;
 pub mod link;
+mod progress;
+mod task;
 pub mod url_mark;

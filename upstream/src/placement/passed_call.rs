@@ -31,6 +31,8 @@ pub struct PassedCall {
     wants_progress: bool,
     #[serde(default)]
     is_single_use: bool,
+    #[serde(default)]
+    needs_task: bool,
     param_headers: Vec<(String, Vec<u8>)>,
 }
 
@@ -56,6 +58,7 @@ impl PassedCall {
             request_id: call.request_id.to_string(),
             wants_progress: call.wants_progress,
             is_single_use: call.is_single_use,
+            needs_task: target.needs_task,
             param_headers: headers.map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
         }
     }
@@ -64,7 +67,10 @@ impl PassedCall {
     pub fn into_call(self, params: Object, settings: Arc<CallSettings>) -> Option<Call> {
         let InstanceKey { upstream, caller } = self.key;
         let caller = caller.with_details(self.details);
-        let target = Ok(Arc::new(Target::new(upstream, &self.name, settings)));
+        let target = Ok(Arc::new(Target {
+            needs_task: self.needs_task,
+            ..Target::new(upstream, &self.name, settings)
+        }));
         let request_id = RequestId::given(&self.request_id.parse().ok()?)?;
         let header = |(name, value)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
         Some(Call {

@@ -99,6 +99,8 @@ pub struct Endpoint {
     credentials: Option<Box<dyn Credentials>>,
     pub(super) message_limit: usize,
     pub(super) reply_limiter: Arc<ReplyLimiter>,
+    /// Whether a redirect to another origin is a response like any other, as it is from a REST API.
+    returns_foreign_redirects: bool,
     /// Whether the last request found a server.
     pub is_reachable: AtomicBool,
     /// Whether the server is known to have no stream for a session's unsolicited messages.
@@ -132,6 +134,7 @@ impl Endpoint {
             caller_headers: None,
             credentials,
             message_limit,
+            returns_foreign_redirects: remote.openapi.is_some(),
             is_reachable: AtomicBool::new(true),
             refuses_get: AtomicBool::new(false),
         })
@@ -165,6 +168,21 @@ impl Endpoint {
             .map_ok(|(head, body, _)| (head, body))
     }
 
+    /// Sends a request to a URL on the upstream's origin, with no cookie or redirect from an earlier one.
+    pub async fn send_alone(
+        &self,
+        url: &Url,
+        caller: Option<&Caller>,
+        method: Method,
+        headers: impl Fn() -> HeaderMap,
+        body: Payload,
+    ) -> Result<(Parts, DecodedBody), TransportError> {
+        let location = ArcSwap::from_pointee(Address::new(url.clone())?);
+        let (head, body, _) =
+            self.send_to(&location, caller, &Cookies::default(), method, headers, body).await?;
+        Ok((head, body))
+    }
+
     /// Sends a request to a URL on the upstream's origin, and returns the response with the URL that gave it.
     /// It follows redirects that keep the method, and a permanent one changes `location`.
     pub async fn send_to(
@@ -195,7 +213,9 @@ impl Endpoint {
                 Err(error) => return Err(error),
             };
             cookies.store_from(&head.headers, &address.url);
-            let Some(next) = redirect(&address, &method, &head)? else {
+            let next = redirect(&address, &method, &head);
+            let Some(next) = (if self.returns_foreign_redirects { next.ok().flatten() } else { next? })
+            else {
                 let content = DecodedBody::new(&head.headers, content);
                 return Ok((head, content, address));
             };
@@ -206,6 +226,35 @@ impl Endpoint {
             }
         }
         Err(last_error.unwrap_or(TransportError::unsent(FailureReason::Unavailable, "redirects in a loop")))
+    }
+
+    /// Takes out of a request's own headers those that the configuration sets, but for the type of its body.
+    pub fn leave_to_config(&self, headers: &mut HeaderMap) {
+        self.headers
+            .keys()
+            .filter(|name| **name != header::CONTENT_TYPE)
+            .for_each(|name| drop(headers.remove(name)));
+    }
+
+    /// Succeeds if a server answers at the URL. The request has no credentials, so it uses up nobody's rate limit.
+    /// Any status will do, unless it says that another URL should take over.
+    pub async fn check_health(&self) -> Result<(), TransportError> {
+        let address = self.location.load_full();
+        let mut request = Request::new(Full::default());
+        *request.method_mut() = Method::OPTIONS;
+        *request.uri_mut() = address.uri.clone();
+        for name in [header::HOST, header::USER_AGENT] {
+            request.headers_mut().extend(self.headers.get(&name).map(|value| (name, value.clone())));
+        }
+        let response = match self.round_trip(&address, request.clone()).await {
+            Err(error) if error.on_reused_connection => self.round_trip(&address, request).await,
+            response => response,
+        };
+        let (head, _) = response?.into_parts();
+        match self.status_error(&head, &[]) {
+            error if self.position.is_some() && error.shows_outage(false) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// They replace any header of the same name, since a client has a say in some of a request's own.

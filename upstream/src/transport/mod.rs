@@ -13,6 +13,7 @@ mod endpoint;
 mod error;
 mod pipe;
 mod reply_limiter;
+mod rest_api;
 mod sse;
 mod status;
 mod stderr;
@@ -36,6 +37,7 @@ pub use self::{
     endpoint::{CallerHeaders, Connections, Credentials, Endpoint, HttpResult, Payload, PreparedRequest},
     error::{Extent, TransportError},
     pipe::Pipe,
+    rest_api::RestApi,
     sse::Sse,
     stderr::{StderrHistory, StderrTail},
     streamable::Streamable,
@@ -53,7 +55,7 @@ pub type Delivery = BoxStream<'static, Result<Message, TransportError>>;
 
 impl Transport {
     /// Sends a message, or returns the exchange that will send it. `caller` is that of the call behind the message.
-    /// Only Streamable HTTP uses `headers`.
+    /// Only a transport that [has an exchange for each request](Self::is_streamable) uses `headers`.
     pub fn send(
         &self,
         message: &Message,
@@ -64,7 +66,7 @@ impl Transport {
             Self::Pipe(pipe) => pipe.send(message).map(|()| None),
             Self::Streamable(http) => Ok(Some(Arc::clone(http).post(message, headers, caller.cloned()))),
             Self::Sse(sse) => Ok(Some(Arc::clone(sse).post(message, caller.cloned()))),
-            Self::BuiltIn(server) => Ok(server.receive(message)),
+            Self::BuiltIn(server) => Ok(server.receive(message, headers, caller.cloned())),
         }
     }
 
@@ -73,8 +75,14 @@ impl Transport {
         match self {
             Self::Streamable(http) => Some(&http.endpoint),
             Self::Sse(sse) => Some(&sse.endpoint),
-            Self::Pipe(_) | Self::BuiltIn(_) => None,
+            Self::BuiltIn(server) => Some(&server.rest_api()?.endpoint),
+            Self::Pipe(_) => None,
         }
+    }
+
+    /// The REST API that it leads to, if it does.
+    pub fn rest_api(&self) -> Option<&RestApi> {
+        if let Self::BuiltIn(server) = self { server.rest_api() } else { None }
     }
 
     /// Whether the upstream can tell its requests from another link's, and so may keep state for it.
@@ -107,7 +115,7 @@ impl Transport {
 
     /// Whether each reply comes in its request's own exchange, rather than on one stream that all share.
     pub fn is_streamable(&self) -> bool {
-        matches!(self, Self::Streamable(_))
+        matches!(self, Self::Streamable(_) | Self::BuiltIn(_))
     }
 }
 

@@ -1,7 +1,7 @@
 //! An operation as an entry of `tools/list`.
 
 use http::Method;
-use portico_protocol::{Json, Object};
+use portico_protocol::{Json, Object, meta};
 use serde_json::{Value, json};
 
 use super::Endpoint;
@@ -12,24 +12,6 @@ use crate::{
 
 /// The strictest client reads 127 levels, of which the message around a schema takes some.
 const MAX_JSON_DEPTH: usize = 110;
-/// Many APIs use POST for every action, so a word in the name or the path is the only sign of one that destroys.
-const DESTRUCTIVE_WORDS: [&str; 15] = [
-    "cancel",
-    "clear",
-    "delete",
-    "destroy",
-    "drop",
-    "erase",
-    "kill",
-    "overwrite",
-    "prune",
-    "purge",
-    "remove",
-    "reset",
-    "revoke",
-    "terminate",
-    "wipe",
-];
 
 /// `conditional` are the arguments that are required once any part of the body is given.
 pub fn tool<'a>(
@@ -68,35 +50,24 @@ pub fn tool<'a>(
     }
     tool.set("description", paragraphs.join("\n\n"));
     tool.set("inputSchema", Json::of(&input_schema));
-    tool.set("annotations", Json::of(&hints(endpoint, name)));
+    tool.set("annotations", Json::of(&hints(&endpoint.method)));
     let tags = endpoint.operation.items_of("tags");
     tags.iter().try_for_each(|tag| document.charge(tag.source().len()))?;
     let tags: Vec<_> = tags.iter().filter_map(Node::text).collect();
     if !tags.is_empty() {
-        tool.set("_meta", Object::new().with("portico/tags", Json::of(&tags)));
+        tool.set("_meta", Object::new().with(meta::TAGS, Json::of(&tags)));
     }
     Ok(tool.into())
 }
 
-fn hints(endpoint: &Endpoint<'_>, name: &str) -> Value {
-    let (is_destructive, is_idempotent) = match endpoint.method {
+fn hints(method: &Method) -> Value {
+    let is_idempotent = match *method {
         Method::GET | Method::HEAD | Method::OPTIONS => return json!({"readOnlyHint": true}),
-        Method::PUT | Method::DELETE => (true, true),
-        Method::POST => (has_destructive_word(name) || has_destructive_word(endpoint.path), false),
-        _ => (true, false),
+        Method::PUT | Method::DELETE => true,
+        _ => false,
     };
-    json!({"readOnlyHint": false, "destructiveHint": is_destructive, "idempotentHint": is_idempotent})
-}
-
-fn has_destructive_word(text: &str) -> bool {
-    let mut spaced = String::new();
-    let mut follows_lowercase = false;
-    for character in text.chars() {
-        spaced.extend((follows_lowercase && character.is_ascii_uppercase()).then_some(' '));
-        spaced.push(character.to_ascii_lowercase());
-        follows_lowercase = character.is_ascii_lowercase();
-    }
-    spaced.split(|one: char| !one.is_ascii_alphabetic()).any(|word| DESTRUCTIVE_WORDS.contains(&word))
+    // Many APIs use POST for every action, so it cannot be taken to only add something.
+    json!({"readOnlyHint": false, "destructiveHint": true, "idempotentHint": is_idempotent})
 }
 
 fn is_deeper_than(value: &Value, levels: usize) -> bool {

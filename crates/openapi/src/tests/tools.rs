@@ -20,7 +20,7 @@ fn a_tool_has_the_operations_words_and_tags() {
             "title": "Add",
             "description": "Add\n\nMakes a pet.",
             "inputSchema": {"type": "object", "properties": {}, "additionalProperties": false},
-            "annotations": {"readOnlyHint": false, "destructiveHint": false, "idempotentHint": false},
+            "annotations": {"readOnlyHint": false, "destructiveHint": true, "idempotentHint": false},
             "_meta": {"portico/tags": ["pets"]},
         })
     );
@@ -50,8 +50,7 @@ fn hints_come_from_the_method() {
     for (method, path, expected) in [
         ("get", "/a", [true, false, true]),
         ("head", "/a", [true, false, true]),
-        ("post", "/dropdown", [false, false, false]),
-        ("post", "/a:batchDelete", [false, true, false]),
+        ("post", "/a", [false, true, false]),
         ("put", "/a", [false, true, true]),
         ("patch", "/a", [false, true, false]),
         ("delete", "/a", [false, true, true]),

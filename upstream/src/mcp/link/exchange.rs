@@ -12,8 +12,9 @@ use portico_protocol::{
     Call, CallError, CallRecord, Capabilities, Era, Event, FailureReason, Json, ListKind, LogLevel, Message,
     Object, Outcome, Revision, Via, headers, meta,
 };
+use tokio::time::timeout;
 
-use super::{Link, inbound::Inbound};
+use super::{DELIVERY_TIMEOUT, Link, inbound::Inbound};
 use crate::{
     mcp::url_mark,
     transport::{Delivery, Extent, TransportError},
@@ -31,11 +32,13 @@ pub struct Outgoing<'a> {
     call: Option<&'a Call>,
     /// What the call's client may be asked.
     capabilities: Option<Capabilities>,
+    /// Whether it asks for a task, or is about one.
+    takes_task: bool,
 }
 
 impl<'a> Outgoing<'a> {
     pub fn own(era: Era, method: &'static str, params: Object) -> Self {
-        Self { era, method, params, call: None, capabilities: None }
+        Self { era, method, params, call: None, capabilities: None, takes_task: false }
     }
 
     pub fn for_call(era: Era, call: &'a Call, capabilities: Capabilities) -> Self {
@@ -43,16 +46,49 @@ impl<'a> Outgoing<'a> {
         Self { call: Some(call), capabilities: Some(capabilities), ..own }
     }
 
+    /// The same tool call, which the upstream may run as a task.
+    pub fn with_task(mut self) -> Self {
+        if self.era == Era::Legacy {
+            self.params.set("task", Json::EMPTY);
+        }
+        Self { takes_task: true, ..self }
+    }
+
+    /// A request about the task that a call has made.
+    pub fn about_task(
+        era: Era,
+        call: &'a Call,
+        capabilities: Capabilities,
+        method: &'static str,
+        params: Object,
+    ) -> Self {
+        Self { era, method, params, call: Some(call), capabilities: Some(capabilities), takes_task: true }
+    }
+
+    /// The call, if this is the request that it stands for.
+    fn own_call(&self) -> Option<&Call> {
+        self.call.filter(|call| call.method.name() == self.method)
+    }
+
+    fn declared_capabilities(&self, context: &super::LinkContext) -> Json {
+        let declared = self.capabilities.unwrap_or(context.offer).to_json();
+        let Some(mut declared) = self.takes_task.then(|| declared.object()).flatten() else {
+            return declared;
+        };
+        let extensions = declared.take_object("extensions").with(meta::TASKS_EXTENSION, Json::EMPTY);
+        declared.with("extensions", extensions).into()
+    }
+
     fn meta(&self, id: u64, context: &super::LinkContext) -> Object {
         let call = self.call;
         let mut own = call.map(|call| call.meta.clone()).unwrap_or_default();
-        if call.is_some_and(|call| call.wants_progress) {
+        if self.own_call().is_some_and(|call| call.wants_progress) {
             // Two clients may choose the same token, so the request's id is used instead.
             own.set(meta::PROGRESS_TOKEN, id);
         }
         if self.era == Era::Modern {
             own.set(meta::REVISION, Revision::MODERN.name());
-            own.set(meta::CLIENT_CAPABILITIES, self.capabilities.unwrap_or(context.offer).to_json());
+            own.set(meta::CLIENT_CAPABILITIES, self.declared_capabilities(context));
             let info = call.and_then(|call| call.client.info.clone());
             own.set(meta::CLIENT_INFO, info.unwrap_or(meta::IDENTITY));
             // A legacy client gets log messages without asking.
@@ -70,13 +106,15 @@ impl<'a> Outgoing<'a> {
         mirrored.insert(headers::REVISION, HeaderValue::from_static(Revision::MODERN.name()));
         mirrored.insert(headers::METHOD, HeaderValue::from_static(self.method));
         if let Some(call @ Call { target: Ok(target), .. }) =
-            self.call.filter(|call| call.method.takes_input())
+            self.own_call().filter(|call| call.method.takes_input())
         {
             mirrored.insert(headers::NAME, headers::encode(&target.name));
             mirrored.extend(call.param_headers.iter().cloned());
             for mirror in &target.mirrors {
                 mirrored.extend(mirror.value(&self.params).map(|value| (mirror.header.clone(), value)));
             }
+        } else if let Some(task) = self.params.string("taskId").filter(|_| self.takes_task) {
+            mirrored.insert(headers::NAME, headers::encode(&task));
         }
         mirrored
     }
@@ -159,6 +197,25 @@ impl Exchange {
             if let Event::Done(outcome) = self.next().await {
                 return outcome;
             }
+        }
+    }
+
+    /// Goes on taking events after the response, which has only announced a task, until [`Self::finish`].
+    pub fn keep_open(&mut self) {
+        self.delivery = None;
+        self.link.pending.lock().set_finished(self.id, false);
+    }
+
+    /// Ends a request that was kept open, of which the upstream need not be told.
+    pub fn finish(&mut self) {
+        self.link.pending.lock().set_finished(self.id, true);
+    }
+
+    /// Lets the request run its course with nobody waiting for it.
+    pub fn detach(self) {
+        // While the program ends there may be no runtime left, and the upstream is being stopped anyway.
+        if tokio::runtime::Handle::try_current().is_ok() {
+            self.link.context.tasks.clone().spawn(timeout(DELIVERY_TIMEOUT, self.outcome()));
         }
     }
 

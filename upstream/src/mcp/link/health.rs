@@ -30,6 +30,10 @@ async fn probe_once(link: &Arc<Link>, list_delay: Duration) -> Result<(), Upstre
     link.pending.lock().first_abandoned = None;
     let method = if link.era() == Era::Modern { "server/discover" } else { "ping" };
     let mut ping = any_answer_to(link, method).boxed();
+    // The gateway has a REST API's tools itself, so listing them says nothing.
+    if link.transport.rest_api().is_some() {
+        return ping.await;
+    }
     let list = any_answer_to(link, ListKind::Tools.method()).boxed();
     match timeout(list_delay, &mut ping).await {
         Ok(Ok(())) => {}

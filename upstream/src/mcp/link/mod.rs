@@ -97,6 +97,12 @@ impl Server {
         self.capabilities.object(capability).is_some_and(|flags| flag.is_none_or(|flag| flags.flag(flag)))
     }
 
+    /// Whether a legacy upstream can run a tool call as a task.
+    pub fn runs_tools_as_tasks(&self) -> bool {
+        let path = ["tasks", "requests", "tools", "call"];
+        path.iter().try_fold(self.capabilities.clone(), |declared, key| declared.object(key)).is_some()
+    }
+
     pub fn declares_any_list(&self) -> bool {
         ListKind::ALL.iter().any(|kind| self.declares(kind.capability(), None))
     }
@@ -225,7 +231,7 @@ impl Link {
         self.questions.withdraw_all();
     }
 
-    fn error(&self, error: TransportError) -> CallError {
+    pub fn error(&self, error: TransportError) -> CallError {
         error.at(&self.context.upstream)
     }
 

@@ -134,6 +134,11 @@ impl PendingRequests {
         is_open
     }
 
+    /// Lets a request that has had its response take events again, or stops that.
+    pub fn set_finished(&mut self, id: u64, is_finished: bool) {
+        self.requests.get_mut(&id).into_iter().for_each(|request| request.finished = is_finished);
+    }
+
     /// Notes that a call is over for its client, although the upstream may not know that yet.
     pub fn abandon(&mut self, id: u64) {
         if let Some(PendingRequest { caller: Some(_), active_at, .. }) = self.requests.get(&id) {

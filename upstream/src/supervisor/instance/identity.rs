@@ -79,7 +79,7 @@ impl Identity {
         ConnectAs {
             credentials: account.map(|account| Box::new(account) as _),
             caller_headers: (!remote.caller_headers.is_empty()).then(|| self.headers(shared, remote)),
-            command: None,
+            ..ConnectAs::default()
         }
     }
 

@@ -5,8 +5,9 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
+use portico_openapi::Api;
 use portico_protocol::Era;
 
 use super::balancer::Balancer;
@@ -20,6 +21,8 @@ use crate::{
 pub struct PoolState {
     pub connections: ArcSwap<Connections>,
     pub balancer: Balancer,
+    /// A REST API's operations, as the common instance last read them.
+    pub api: ArcSwapOption<Api>,
     has_connected: AtomicBool,
     has_had_session: AtomicBool,
     /// The list of each kind that any caller has read last.

@@ -42,6 +42,9 @@ pub async fn run(instance: Arc<Instance>) {
     while !instance.stopping.is_cancelled() {
         let mut changes = instance.state.subscribe();
         let relaunches = changes.borrow().relaunches;
+        if instance.role.common().is_none() {
+            instance.pool_state.api.store(None);
+        }
         let saver = ListSaver::of(&instance);
         let mut runner = Runner::new(&instance, saver.as_deref(), created);
         // The operator's sign-in is nothing to an instance that has its caller's own.

@@ -103,6 +103,8 @@ pub async fn start(
     };
     if instance.role.identity().is_some() {
         instance.pool_state.note_links(&links);
+    } else if let Some(rest) = links[0].transport.rest_api() {
+        instance.pool_state.api.store(Some(Arc::clone(&rest.api)));
     }
     let mut revisions = links.each_ref().map(|link| link.server().revision).to_vec();
     revisions.dedup();
@@ -117,7 +119,10 @@ pub async fn start(
             caller = instance.role.owner().map(tracing::field::display),
             tools = listings[0].entries(ListKind::Tools).len(),
             "up, speaking {}",
-            revisions.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+            match instance.config().launch.is_mcp_server() {
+                true => revisions.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "),
+                false => "plain HTTP".into(),
+            }
         );
         Some(listings)
     };
@@ -164,10 +169,14 @@ pub async fn connect_to(
     url_position: usize,
 ) -> Result<ByEra<Arc<Link>>, CallError> {
     let config = instance.config();
-    let links =
-        connect(&config, &folder_key(instance), connect_as(instance, &config).await, url_position, context)
-            .await;
-    if config.remote().is_some_and(|remote| !remote.other_urls.is_empty()) {
+    let mut identity = connect_as(instance, &config).await;
+    let has_other_urls = config.remote().is_some_and(|remote| !remote.other_urls.is_empty());
+    // An API that was away may have a new document. But links that take turns with calls must all have the same one.
+    if instance.role.common().is_some() || has_other_urls {
+        identity.api = instance.pool_state.api.load_full();
+    }
+    let links = connect(&config, &folder_key(instance), identity, url_position, context).await;
+    if has_other_urls {
         let has_failed = links.as_ref().is_err_and(|error| !is_about_credentials(error));
         instance.pool_state.balancer.note_outcome(url_position, has_failed);
     }

@@ -66,6 +66,7 @@ impl LaunchIdentity {
                 headers,
                 caller_headers,
                 tls,
+                openapi,
                 oauth: _,
                 other_urls: _,
                 balance: _,
@@ -73,7 +74,7 @@ impl LaunchIdentity {
                 let mut headers: Vec<_> =
                     headers.iter().map(|(name, value)| (name.as_str(), value)).collect();
                 headers.sort_unstable();
-                (url, kind.map(|kind| kind.name()), headers, caller_headers, tls).hash(&mut input);
+                (url, kind.map(|kind| kind.name()), headers, caller_headers, tls, openapi).hash(&mut input);
             }
             Launch::RelayOnly | Launch::Blocked(_) => return None,
         }

@@ -1,11 +1,13 @@
 //! Opening the links to an upstream: which transport, and which eras.
 
 mod child;
+mod openapi;
 mod remote;
 
 use std::{sync::Arc, time::Duration};
 
 use portico_config::{CommandTemplate, Launch, Protocol, UpstreamConfig};
+use portico_openapi::Api;
 use portico_protocol::{CallError, Era, FailureReason};
 
 pub use self::remote::connect_beside;
@@ -24,6 +26,8 @@ pub struct ConnectAs {
     pub caller_headers: Option<CallerHeaders>,
     /// A child's command, in place of the configured one that has a caller's values still to be filled in.
     pub command: Option<CommandTemplate>,
+    /// A REST API's operations, if they need not be read again.
+    pub api: Option<Arc<Api>>,
 }
 
 /// Connects, and returns the link to use for clients of each era. The two are often the same. `url_position` says
@@ -31,7 +35,7 @@ pub struct ConnectAs {
 pub async fn connect(
     config: &UpstreamConfig,
     folder_key: &FolderKey,
-    ConnectAs { credentials, caller_headers, command }: ConnectAs,
+    ConnectAs { credentials, caller_headers, command, api }: ConnectAs,
     url_position: usize,
     context: &Arc<LinkContext>,
 ) -> Result<[Arc<Link>; 2], CallError> {
@@ -48,19 +52,30 @@ pub async fn connect(
                 .map(for_both_eras)
         }
         Launch::Remote(settings) => {
-            let connections = Arc::clone(&context.connections);
             let url = settings.urls().nth(url_position).unwrap_or(&settings.url);
-            let endpoint = Endpoint::new(
-                settings,
-                url,
-                credentials,
-                connections,
-                context.message_limit,
-                &context.budget,
-            );
-            let endpoint = endpoint.map_err(|error| error.at(&context.upstream))?;
-            let endpoint = Arc::new(endpoint.with_caller_headers(caller_headers));
-            remote::RemoteOpener { kind: settings.kind, endpoint, context }.open(forced_era).await
+            let endpoint = || {
+                let LinkContext { connections, message_limit, budget, upstream, .. } = &**context;
+                let endpoint = Endpoint::new(
+                    settings,
+                    url,
+                    credentials,
+                    Arc::clone(connections),
+                    *message_limit,
+                    budget,
+                );
+                endpoint.map(|it| it.with_caller_headers(caller_headers)).map_err(|error| error.at(upstream))
+            };
+            let Some(openapi) = &settings.openapi else {
+                let endpoint = Arc::new(endpoint()?);
+                return remote::RemoteOpener { kind: settings.kind, endpoint, context }
+                    .open(forced_era)
+                    .await;
+            };
+            let endpoint = (!openapi.uses_first_server).then(endpoint).transpose()?;
+            let opener =
+                openapi::ApiOpener { remote: settings, document: &openapi.document, endpoint, context };
+            let api = Box::pin(opener.open(api)).await.map_err(|error| error.at(&context.upstream))?;
+            open_built_in(BuiltIn::Api(api.into()), context).await.map(for_both_eras)
         }
         Launch::RelayOnly => open_built_in(BuiltIn::Relay, context).await.map(for_both_eras),
         Launch::Blocked(why) => {

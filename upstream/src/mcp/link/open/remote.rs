@@ -7,7 +7,7 @@ use portico_config::RemoteKind;
 use portico_protocol::{CallError, Era, FailureReason, framing::SseEvent};
 use tokio::time::{Instant, timeout};
 
-use super::{Opened, ReaderGuard, for_both_eras};
+use super::{Opened, ReaderGuard, for_both_eras, open_built_in};
 use crate::{
     mcp::link::{Link, LinkContext, handshake::Handshake, inbound::Inbound},
     transport::{Endpoint, EventStream, Sse, Streamable, Transport, TransportError, is_transient},
@@ -101,7 +101,8 @@ pub async fn connect_beside(model: &Link, context: &Arc<LinkContext>) -> Opened 
     let (kind, endpoint) = match &model.transport {
         Transport::Streamable(http) => (RemoteKind::Http, &http.endpoint),
         Transport::Sse(sse) => (RemoteKind::Sse, &sse.endpoint),
-        Transport::Pipe(_) | Transport::BuiltIn(_) => {
+        Transport::BuiltIn(server) => return open_built_in(server.clone(), context).await,
+        Transport::Pipe(_) => {
             return Err(
                 model.error(TransportError::unsent(FailureReason::Unavailable, "is no remote server"))
             );
