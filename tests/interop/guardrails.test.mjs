@@ -98,7 +98,10 @@ test("without elicitation, a call is confirmed at /account, and approved there o
   const secret = await call(tokens.bob, "read_text_file", { path: join(root, "secret.txt") });
   assert.equal(secret.content[0].text, "a secret");
 
-  const write = { path: join(own, "reply.txt"), content: `<img src=x onerror=alert(1)> ${"long".repeat(200)}` };
+  const write = {
+    path: join(own, "reply.txt"),
+    content: `<img src=x onerror=alert(1)> ${"long".repeat(200)}`,
+  };
   const ada = await open(refusalOf(await call(tokens.ada, "write_file", write)).url, tokens.ada);
   assert.deepEqual(JSON.parse(await ada.locator("#arguments").textContent()), write);
   assert.equal(existsSync(write.path), false);
@@ -154,7 +157,11 @@ test("real servers list the same at each start, and from a lock file what they w
     assert.equal(status, 0, stdout + stderr);
   }
   const listed = async (variables) => {
-    const endpoint = { command: process.env.PORTICO_BIN, args: ["serve", "--stdio"], env: { ...env, ...variables } };
+    const endpoint = {
+      command: process.env.PORTICO_BIN,
+      args: ["serve", "--stdio"],
+      env: { ...env, ...variables },
+    };
     const client = await sdks.typeScriptV1.connect(t, endpoint);
     // server-everything adds some tools a moment after it starts.
     const tools = (await client.listTools()).tools.filter(({ name }) => !name.startsWith("everything"));
@@ -166,7 +173,10 @@ test("real servers list the same at each start, and from a lock file what they w
 test("replicas that race on one approval run the call once", async (t) => {
   const folder = await temporaryFolder(t);
   const rules = [{ name: "edits", tools: ["files/edit_file"], action: "approve", approvers: ["bob"] }];
-  const site = await startReplicas(t, () => ({ rules, upstreams: [{ name: "files", ...filesystem(folder) }] }));
+  const site = await startReplicas(t, () => ({
+    rules,
+    upstreams: [{ name: "files", ...filesystem(folder) }],
+  }));
   const { run } = await commandsFor(await temporaryFolder(t), site.config, site.env);
   const path = join(folder, "count.txt");
   await writeFile(path, "end");

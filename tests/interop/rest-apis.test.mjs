@@ -21,7 +21,9 @@ async function standIn(t) {
 }
 
 async function connect(t, upstream) {
-  const client = await sdks.typeScriptV1.connect(t, { url: await startGateway(t, { upstreams: [upstream] }) });
+  const client = await sdks.typeScriptV1.connect(t, {
+    url: await startGateway(t, { upstreams: [upstream] }),
+  });
   await client.listTools();
   const call = (name, args) => client.callTool({ name: `${upstream.name}__${name}`, arguments: args });
   async function json(name, args) {
@@ -46,7 +48,11 @@ test("every example document loads, and none of its tools needs repair", async (
 });
 
 test("the official clients accept the tools of GitHub's document", async (t) => {
-  const upstream = { name: "github", openapi: join(apiDocuments, "api.github.com.json"), url: await standIn(t) };
+  const upstream = {
+    name: "github",
+    openapi: join(apiDocuments, "api.github.com.json"),
+    url: await standIn(t),
+  };
   const url = await startGateway(t, { upstreams: [upstream] });
   for (const sdk of Object.values(sdks)) {
     const { tools } = await (await sdk.connect(t, { url })).listTools();
@@ -68,7 +74,10 @@ test("Gitea is used from its own document", async (t) => {
   const [found] = await json("issueListIssues", { ...repository, state: "open", limit: 1 });
   assert.equal(found.title, "Über & out");
   const attachment = { text: "Some notes", filename: "notes.txt" };
-  assert.equal((await json("issueCreateIssueAttachment", { ...repository, index: number, attachment })).size, 10);
+  assert.equal(
+    (await json("issueCreateIssueAttachment", { ...repository, index: number, attachment })).size,
+    10,
+  );
 
   assert.equal((await call("repoDelete", repository)).content[0].text, "HTTP 204 No Content");
   const gone = await call("repoGet", repository);

@@ -13,7 +13,10 @@ test("simulate-research-query asks its question and gives its report", { concurr
     const client = await sdk.connect(t, { url }, { elicited });
     await client.listTools();
     const query = { topic: "python", ambiguous: true };
-    const { content } = await client.callTool({ name: "everything__simulate-research-query", arguments: query });
+    const { content } = await client.callTool({
+      name: "everything__simulate-research-query",
+      arguments: query,
+    });
     assert.match(content[0].text, /Research Report: python \(snake\)/);
     assert.equal(client.received("elicitation/create").length, 1);
   };
