@@ -94,4 +94,7 @@ async fn the_relay_uses_them_too() {
     let launch = |config| with_files(Launch::new(config), &servers, &clients);
     let relay = Relay::to(target, json!({"tls": files()}), launch).await;
     assert_eq!(relay.answered("hello").await.body(), "hello");
+
+    let doctor = relay.gateway.launch.instead(&["doctor"]).file("client.pem", "");
+    assert_mentions(Printed::by(&doctor).await.stdout, "the relay of up: ");
 }

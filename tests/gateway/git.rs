@@ -130,6 +130,9 @@ async fn a_relay_needs_no_server_and_a_caller_may_be_allowed_only_to_fetch() {
         hosting.publish("work").await;
         hosting.assert_in_sync().await;
         assert!(hosting.gateway.caller("ada", Profile::LEGACY).await.tools().await.is_empty());
+        let directory =
+            hosting.gateway.endpoint("/mcps").with_bearer(&token("ada")).with("accept", "text/markdown");
+        assert_mentions(directory.page().await, "relayed below `/git/http/`");
         let lines = hosting.gateway.final_calls().await;
         assert_has(&lines[0], json!({"repository": "project.git", "git": "fetch", "ok": true}));
         let pushes = Vec::from_iter(lines.iter().filter(|line| line["git"] == "push"));

@@ -63,6 +63,7 @@ impl Shop {
                     document(if to.is_empty() { "/v1" } else { &to }).to_string().into_response()
                 }
                 "missing" => (StatusCode::NOT_FOUND, r#"{"error":"no such item"}"#).into_response(),
+                "busy" => (StatusCode::SERVICE_UNAVAILABLE, "Try later").into_response(),
                 "locked" => StatusCode::UNAUTHORIZED.into_response(),
                 "picture" => ([("content-type", "image/png")], &b"\x89PNG"[..]).into_response(),
                 "moved" => Redirect::temporary(&to).into_response(),
@@ -113,6 +114,8 @@ async fn operations_are_tools_for_clients_of_both_eras_and_one_that_cannot_be_us
     }
     gateway.endpoint("/shop/tools/put_item").exchange(r#"{"id": "a", "price": 1.10}"#).await;
     assert_eq!((shop.last().0.method, &*shop.last().1), (Method::PUT, r#"{"price":1.10}"#));
+    gateway.endpoint("/shop/tools/put_item").exchange(r#"{"id": "a"}"#).await;
+    assert_eq!(shop.last().0.headers["content-length"], "0");
     assert_eq!(gateway.reported("tool_withheld", "").await["subject"], "elsewhere");
 }
 
@@ -131,6 +134,8 @@ async fn a_value_cannot_leave_its_place_and_credentials_do_not_follow_a_redirect
         text_of(&get(&client, json!({"id": "moved", "to": "/v1/items/a"})).await),
         r#"{"price": 1.10}"#
     );
+    assert_eq!(get(&client, json!({"id": "moved", "to": "/v1-admin"})).await["isError"], true);
+    assert_eq!(shop.last().0.uri.path(), "/v1/items/moved");
     let elsewhere = get(&client, json!({"id": "moved", "to": other.url})).await;
     assert_eq!(text_of(&elsewhere), "HTTP 307 Temporary Redirect");
     assert_eq!(elsewhere["content"][1]["text"], format!("Location: {}", other.url));
@@ -214,6 +219,15 @@ async fn an_api_that_cannot_be_reached_is_down_unless_it_has_another_url() {
     gateway.reported("upstream_start_failed", "cannot be reached").await;
 
     let gateway = shop.launch(json!({"urls": [closed, shop.url]}), json!({})).start().await;
-    get(&gateway.client(Profile::MODERN).await, json!({"id": "a"})).await;
+    let client = gateway.client(Profile::MODERN).await;
+    get(&client, json!({"id": "a"})).await;
     assert_has(&gateway.journaled(1).await, json!({"upstream": "shop", "tool": "get_item", "ok": true}));
+    assert_eq!(
+        text_of(&get(&client, json!({"id": "busy"})).await),
+        "HTTP 503 Service Unavailable\nTry later"
+    );
+    assert!(gateway.launch.events("upstream_lost").is_empty());
+
+    let printed = Printed::by(&gateway.launch.instead(&["doctor"])).await;
+    assert_mentions(&printed.stdout, &format!("FAIL shop at {closed}/ cannot be reached"));
 }

@@ -24,6 +24,10 @@ fn access(text: &str, suffix: &str) -> Result<String, &'static str> {
 
 pub fn pattern(text: &str) -> Result<String, &'static str> {
     let (upstream, tool) = text.split_once('/').unwrap_or((text, "*"));
+    // It would match nothing, so a `deny` of it would hold nobody back.
+    if tool.starts_with("tag:") {
+        return Err("a list of patterns with tools' names; `tag:` works only under an upstream's `tools`");
+    }
     let is_valid = !upstream.is_empty()
         && !tool.is_empty()
         && upstream.chars().all(|c| value::is_name_char(c) || c == '*');

@@ -48,6 +48,8 @@ fn mistakes_in_these_keys_are_explained() {
     ] {
         upstream(keys).fails_with(expected);
     }
+    let by_tag = "clients: [{name: c, token: 0123456789abcdef0123, deny: ['a/tag:admin']}]";
+    Machine::yaml(by_tag).fails_with("`tag:` works only under an upstream's `tools`");
     for list in ["allow: ['a:push']", "deny: ['a:fetch']"] {
         let machine = Machine::yaml(&format!("clients: [{{name: c, token: 0123456789abcdef0123, {list}}}]"));
         machine.fails_with("`upstream:fetch` is for `allow`, and `upstream:push` for `deny`");

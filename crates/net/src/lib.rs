@@ -15,6 +15,6 @@ mod verifier;
 pub use self::{
     client::{MAX_HEADERS, USER_AGENT, client_builder},
     errors::{ProxyConnectError, TlsErrorKind, causes, explain, root_cause},
-    own_tls::{PemError, RenewingConnector, read_identity},
+    own_tls::{PemError, RenewingConnector, check_files, read_identity},
     proxy::{Proxy, ProxyError},
 };

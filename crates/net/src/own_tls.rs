@@ -86,7 +86,7 @@ impl RenewingConnector {
     }
 
     fn renew(&self) -> Result<TlsConnector, PemError> {
-        let read = self.read_files();
+        let read = read_files(&self.files);
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         let (authorities, identity) = match (read, &*latest) {
             (Ok(read), _) => read,
@@ -103,10 +103,17 @@ impl RenewingConnector {
             || Arc::new(tls::config_with(self.protocols, authorities.map(TrustStore::new), identity)).into();
         Ok(latest.get_or_insert_with(|| (certificates, build())).1.clone())
     }
+}
 
-    fn read_files(&self) -> Result<(Option<Vec<CertificateDer<'static>>>, Option<CertifiedKey>), PemError> {
-        let UpstreamTls { ca_file, cert_file, key_file } = &self.files;
-        let identity = cert_file.as_ref().zip(key_file.as_ref()).map(|(cert, key)| read_identity(cert, key));
-        Ok((ca_file.as_deref().map(read_certificates).transpose()?, identity.transpose()?))
-    }
+/// Fails if one of an upstream's files cannot be used.
+pub fn check_files(files: &UpstreamTls) -> Result<(), PemError> {
+    read_files(files).map(drop)
+}
+
+fn read_files(
+    files: &UpstreamTls,
+) -> Result<(Option<Vec<CertificateDer<'static>>>, Option<CertifiedKey>), PemError> {
+    let UpstreamTls { ca_file, cert_file, key_file } = files;
+    let identity = cert_file.as_ref().zip(key_file.as_ref()).map(|(cert, key)| read_identity(cert, key));
+    Ok((ca_file.as_deref().map(read_certificates).transpose()?, identity.transpose()?))
 }

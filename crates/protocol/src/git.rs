@@ -9,6 +9,8 @@ use crate::{Json, headers::is_media_type};
 
 const LFS_BATCH: &str = "/info/lfs/objects/batch";
 const LFS_BATCH_MEMBERS: [&str; 5] = ["operation", "transfers", "ref", "objects", "hash_algo"];
+/// The type of the JSON that Git LFS sends and gets.
+pub const LFS_MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 /// Where forges serve LFS objects, below a repository's path. The second is GitLab's.
 pub const LFS_PATHS: [&str; 2] = ["/info/lfs/", "/gitlab-lfs/"];
 
@@ -49,7 +51,8 @@ impl GitRequest {
     /// Reads a request, whose `path` has its query. `body` matters only if [it is needed](Self::needs_body).
     pub fn of(method: &Method, path: &str, headers: &HeaderMap, body: &[u8]) -> Option<Self> {
         let overrides_method = headers.keys().any(|name| name.as_str().contains("method"));
-        let (repository, action) = smart_http(method, path, headers).or_else(|| lfs(method, path, body))?;
+        let (repository, action) =
+            smart_http(method, path, headers).or_else(|| lfs(method, path, headers, body))?;
         let is_plain = !repository.is_empty() && !repository.contains(['?', '#', ';']) && !overrides_method;
         is_plain.then(|| Self { repository: repository.trim_start_matches('/').into(), action })
     }
@@ -62,20 +65,26 @@ fn smart_http<'a>(method: &Method, path: &'a str, headers: &HeaderMap) -> Option
         "receive-pack" => GitAction::Push,
         _ => return None,
     };
-    let mut types = headers.get_all(header::CONTENT_TYPE).iter();
-    let has_own_type = is_media_type(types.next(), &format!("application/x-git-{service}-request"))
-        && types.next().is_none();
     let ending = match *method {
         Method::GET => "/info/refs?service=",
-        Method::POST if has_own_type => "/",
+        Method::POST if has_type(headers, &format!("application/x-git-{service}-request")) => "/",
         _ => return None,
     };
     Some((before.strip_suffix(ending)?, action))
 }
 
-fn lfs<'a>(method: &Method, path: &'a str, body: &[u8]) -> Option<(&'a str, GitAction)> {
+/// Under any other type, or a second one, a web API could read the body as a form.
+fn has_type(headers: &HeaderMap, media_type: &str) -> bool {
+    let mut types = headers.get_all(header::CONTENT_TYPE).iter();
+    is_media_type(types.next(), media_type) && types.next().is_none()
+}
+
+fn lfs<'a>(method: &Method, path: &'a str, headers: &HeaderMap, body: &[u8]) -> Option<(&'a str, GitAction)> {
     if GitRequest::needs_body(method, path) {
-        return Some((path.strip_suffix(LFS_BATCH)?, batch_action(body)?));
+        return Some((
+            path.strip_suffix(LFS_BATCH)?,
+            batch_action(body).filter(|_| has_type(headers, LFS_MEDIA_TYPE))?,
+        ));
     }
     let (repository, rest) = LFS_PATHS.iter().find_map(|lfs| path.split_once(lfs))?;
     let is_download = rest.starts_with("objects/") && !rest.contains('?');
@@ -158,13 +167,31 @@ mod tests {
             (r#"{"operation": "download"} {"operation": "upload"}"#, None),
             ("", None),
         ] {
-            assert_eq!(action("POST /git-tools/a.git/info/lfs/objects/batch", &[], body), expected, "{body}");
+            assert_eq!(
+                action(
+                    "POST /git-tools/a.git/info/lfs/objects/batch",
+                    &[("content-type", LFS_MEDIA_TYPE)],
+                    body
+                ),
+                expected,
+                "{body}"
+            );
         }
+        let as_form = [("content-type", "application/x-www-form-urlencoded")];
+        let body = r#"{"operation": "download", "ref": "&content=planted&"}"#;
+        assert_eq!(action("POST /git-tools/a.git/info/lfs/objects/batch", &as_form, body), None);
         for twice in [
             r#"{"operation":"download","operation":"upload"}"#,
             r#"{"operation":"upload","operation":"download"}"#,
         ] {
-            assert_ne!(action("POST /git-tools/a.git/info/lfs/objects/batch", &[], twice), Some(Fetch));
+            assert_ne!(
+                action(
+                    "POST /git-tools/a.git/info/lfs/objects/batch",
+                    &[("content-type", LFS_MEDIA_TYPE)],
+                    twice
+                ),
+                Some(Fetch)
+            );
         }
     }
 }

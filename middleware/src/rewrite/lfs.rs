@@ -7,13 +7,16 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Frame;
-use portico_protocol::{CallError, Event, RelayPart, Relayed, Reply, git::LFS_PATHS, headers::is_media_type};
+use portico_protocol::{
+    CallError, Event, RelayPart, Relayed, Reply,
+    git::{LFS_MEDIA_TYPE, LFS_PATHS},
+    headers::is_media_type,
+};
 use serde_json::{Map, Value};
 use url::{Position, Url};
 
 use super::{Mount, response::relayed_link};
 
-const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
 const BATCH_PATH: &str = "/info/lfs/objects/batch";
 /// git asks about 100 files at a time, which takes well under 1 MiB.
 const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -34,7 +37,7 @@ impl Batch {
         let path = request.path.split('?').next().unwrap_or_default();
         let has_batch_path = path.ends_with("/lfs/objects/batch");
         let accept = request.headers.get(header::ACCEPT);
-        if has_batch_path || is_media_type(accept, MEDIA_TYPE) {
+        if has_batch_path || is_media_type(accept, LFS_MEDIA_TYPE) {
             request.headers.remove(header::ACCEPT_ENCODING);
         }
         Some(Self { origin: gateway_origin(&request.headers, mount), has_batch_path })
@@ -42,7 +45,7 @@ impl Batch {
 
     /// Whether a response is a batch reply. Its media type counts too, since servers accept many spellings of the path.
     pub fn is_answered_by(&self, headers: &HeaderMap) -> bool {
-        self.has_batch_path || is_media_type(headers.get(header::CONTENT_TYPE), MEDIA_TYPE)
+        self.has_batch_path || is_media_type(headers.get(header::CONTENT_TYPE), LFS_MEDIA_TYPE)
     }
 
     /// Reads the rest of the response and rewrites it. `refuse` makes the error for one that cannot be passed on.

@@ -1,6 +1,6 @@
 //! `/mcps` for people and models.
 
-use portico_config::UpstreamConfig;
+use portico_config::{Launch, UpstreamConfig};
 use portico_protocol::{Json, Object, printable};
 use portico_upstream::directory::Section;
 
@@ -13,12 +13,16 @@ pub fn render(directory: &[Section], RestCaller { base_url, needs_token, .. }: &
     let curl = |path: &str| format!("curl {token}{}", quoted(&format!("{base_url}{path}")));
     let mut text = String::from("# MCP servers\n");
     for section in directory {
-        let UpstreamConfig { name, description, route, .. } = &*section.upstream;
+        let UpstreamConfig { name, description, route, launch, .. } = &*section.upstream;
         text += &format!("\n## {name}\n\n");
         if let Some(description) = description {
             text += &format!("{}\n\n", printable(&description.replace('\n', " "), MAX_LINE));
         }
         text.extend(section.status.map(|status| format!("Status: {}.\n\n", status.replace('_', " "))));
+        if *launch == Launch::RelayOnly {
+            text += &format!("No tools. HTTP requests, such as git's, are relayed below `{route}/http/`.\n");
+            continue;
+        }
         let list = curl(&format!("{route}/tools"));
         text += &format!("Route: `{route}`. Tools: {}.\n\n    {list}\n", section.tools.len());
         // The block is indented rather than fenced, so that an upstream's text cannot end it.

@@ -59,13 +59,17 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
         findings.push(Finding::failure("no_upstream", "there is no upstream, so clients would get no tools"));
     }
     findings.extend(secrets::check(&loaded));
+    findings.extend(serving::relay_certificates(&loaded.config));
     findings.extend(telemetry::span_export().err().map(serving::cannot_serve));
     findings.extend(executor::block_on(serving::check(&loaded.config))?);
 
     let gateway = OneShotGateway::new(loaded.config)?;
     let incidents = incidents::collect();
     let (statuses, listed, tools, confinement) = gateway.run("Starting the upstreams", async |stacks| {
-        let statuses = gateway.first_starts(stacks).await;
+        let (statuses, failed_urls) =
+            tokio::join!(gateway.first_starts(stacks), stacks.supervisor.check_urls());
+        findings
+            .extend(failed_urls.iter().map(|why| Finding::failure("url_unavailable", gateway.shown(why))));
         let tools = stacks.catalogs.inventory(&Caller::anonymous());
         (statuses, stacks.catalogs.upstream_tools(None), tools, stacks.supervisor.launcher().summary())
     })?;

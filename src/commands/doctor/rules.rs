@@ -36,8 +36,9 @@ pub fn check(config: &Config, statuses: &[UpstreamStatus], listed: &[ToolStatus]
             .chain(keyed("rename", rename.keys()))
             .chain(keyed("describe", describe.keys()));
         for (key, rule) in rules.filter(|(_, rule)| !may_have(status, rule)) {
-            let message =
-                format!("upstream `{name}`: `{rule}` in `tools.{key}` matches no tool; {USE_OWN_NAME}");
+            let advice =
+                if rule.starts_with("tag:") { "spell the tag as the document does" } else { USE_OWN_NAME };
+            let message = format!("upstream `{name}`: `{rule}` in `tools.{key}` matches no tool; {advice}");
             findings.push(Finding::new("unmatched_filter", message));
         }
     }

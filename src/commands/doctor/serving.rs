@@ -64,6 +64,14 @@ async fn store(config: &Config) -> Option<Finding> {
     })
 }
 
+/// No start reads the `tls` files of a relay, since it connects only for a request.
+pub fn relay_certificates(config: &Config) -> impl Iterator<Item = Finding> {
+    config.upstreams.iter().filter_map(|upstream| {
+        let error = portico_net::check_files(&upstream.relay.as_ref()?.tls).err()?;
+        Some(Finding::failure("relay_tls", format_args!("the relay of {}: {error}", upstream.name)))
+    })
+}
+
 fn journal(setting: &str, path: Option<&Path>) -> Option<Finding> {
     let path = path?;
     let attempt = || {

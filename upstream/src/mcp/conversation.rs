@@ -295,7 +295,10 @@ impl<S: LinkSource> Conversation<S> {
             TaskEvent::Event(event) => event,
             TaskEvent::Working(message) => return Ok(Some(self.working(message))),
             TaskEvent::NeedsLink => {
-                task.link.url_position().inspect(|position| url_mark::add(&mut self.call.params, *position));
+                // The call is not sent again, so the mark only leads to a link at the task's URL.
+                if let Some(position) = task.link.url_position() {
+                    url_mark::add(&mut self.call.params, position);
+                }
                 task.link = self.instance.link(&self.call).await?;
                 return Ok(None);
             }

@@ -6,7 +6,7 @@ use portico_protocol::Object;
 const STATE: &str = "requestState";
 const PREFIX: &str = "portico-url-";
 
-/// Marks a result that asks for input, even one that has no state.
+/// Marks a result that asks for input, or a call's parameters, even if there is no state.
 pub fn add(result: &mut Object, position: usize) {
     let state = result.string(STATE).map(|state| format!(".{state}")).unwrap_or_default();
     result.set(STATE, format!("{PREFIX}{position}{state}"));

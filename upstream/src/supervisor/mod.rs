@@ -237,6 +237,12 @@ impl Supervisor {
         .await
     }
 
+    /// Tries each URL of the upstreams that have several, and returns a sentence about each that fails.
+    pub async fn check_urls(&self) -> Vec<String> {
+        let pools = self.pools.load_full();
+        join_all(pools.in_order.iter().map(|pool| instance::url_links::check(&pool.common))).await.concat()
+    }
+
     /// Resolves once an upstream's child can have opened its port, with a guard that keeps the child awake. `None` if
     /// the upstream is no child.
     pub fn hold_child(&self, upstream: &str) -> Option<BoxFuture<'static, Box<dyn Send>>> {

@@ -22,6 +22,12 @@ impl Address {
         }
     }
 
+    /// Whether its path is another's, or lies below that.
+    pub fn is_below(&self, other: &Self) -> bool {
+        let rest = self.url.path().strip_prefix(other.url.path().trim_end_matches('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     /// Resolves a URL that the upstream gave. One on another origin is refused, since it would be sent the
     /// upstream's credentials.
     pub fn resolve(&self, reference: &[u8]) -> Result<Self, TransportError> {

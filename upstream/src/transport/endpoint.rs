@@ -99,8 +99,7 @@ pub struct Endpoint {
     credentials: Option<Box<dyn Credentials>>,
     pub(super) message_limit: usize,
     pub(super) reply_limiter: Arc<ReplyLimiter>,
-    /// Whether a redirect to another origin is a response like any other, as it is from a REST API.
-    returns_foreign_redirects: bool,
+    is_rest_api: bool,
     /// Whether the last request found a server.
     pub is_reachable: AtomicBool,
     /// Whether the server is known to have no stream for a session's unsolicited messages.
@@ -134,7 +133,7 @@ impl Endpoint {
             caller_headers: None,
             credentials,
             message_limit,
-            returns_foreign_redirects: remote.openapi.is_some(),
+            is_rest_api: remote.openapi.is_some(),
             is_reachable: AtomicBool::new(true),
             refuses_get: AtomicBool::new(false),
         })
@@ -213,9 +212,7 @@ impl Endpoint {
                 Err(error) => return Err(error),
             };
             cookies.store_from(&head.headers, &address.url);
-            let next = redirect(&address, &method, &head);
-            let Some(next) = (if self.returns_foreign_redirects { next.ok().flatten() } else { next? })
-            else {
+            let Some(next) = self.redirect(&address, &method, &head)? else {
                 let content = DecodedBody::new(&head.headers, content);
                 return Ok((head, content, address));
             };
@@ -226,6 +223,21 @@ impl Endpoint {
             }
         }
         Err(last_error.unwrap_or(TransportError::unsent(FailureReason::Unavailable, "redirects in a loop")))
+    }
+
+    /// A REST API's host may serve other applications too, so a redirect that leaves its base is the response.
+    fn redirect(
+        &self,
+        from: &Address,
+        method: &Method,
+        head: &Parts,
+    ) -> Result<Option<Address>, TransportError> {
+        let next = redirect(from, method, head);
+        if !self.is_rest_api {
+            return next;
+        }
+        let base = self.location.load();
+        Ok(next.ok().flatten().filter(|next| next.is_below(&base) || !from.is_below(&base)))
     }
 
     /// Takes out of a request's own headers those that the configuration sets, but for the type of its body.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode, header};
 use portico_openapi::{Api, ApiRequest, tool_result};
 use portico_protocol::{Answer, Caller, Json, Object, RpcError, printable, translate};
 use url::Url;
@@ -47,9 +47,16 @@ impl RestApi {
         };
         headers.extend(own);
         self.endpoint.leave_to_config(&mut headers);
+        // Some servers answer 411 without this, and hyper leaves it out.
+        if body.is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
+            headers.insert(header::CONTENT_LENGTH, 0.into());
+        }
         let body = Payload { bytes: body, is_repeatable: [Method::GET, Method::HEAD].contains(&method) };
         let (head, body) = self.endpoint.send_alone(&url, caller, method, || headers.clone(), body).await?;
-        let is_out_of_service = self.endpoint.position.is_some() && matches!(head.status.as_u16(), 502 | 503);
+        // One operation may fail in this way at a server that is in good order, and that is a result like any other.
+        let is_out_of_service = self.endpoint.position.is_some()
+            && matches!(head.status.as_u16(), 502 | 503)
+            && Box::pin(self.endpoint.check_health()).await.is_err();
         if is_out_of_service || self.sends_own_key && head.status == StatusCode::UNAUTHORIZED {
             return Err(self.endpoint.status_error(&head, &[]));
         }

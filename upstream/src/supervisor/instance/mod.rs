@@ -26,7 +26,7 @@ mod sleep;
 mod start;
 mod state;
 mod topics;
-mod url_links;
+pub mod url_links;
 mod usage;
 mod waiting;
 

@@ -169,14 +169,13 @@ pub async fn connect_to(
     url_position: usize,
 ) -> Result<ByEra<Arc<Link>>, CallError> {
     let config = instance.config();
-    let mut identity = connect_as(instance, &config).await;
-    let has_other_urls = config.remote().is_some_and(|remote| !remote.other_urls.is_empty());
-    // An API that was away may have a new document. But links that take turns with calls must all have the same one.
-    if instance.role.common().is_some() || has_other_urls {
-        identity.api = instance.pool_state.api.load_full();
-    }
+    let identity = ConnectAs {
+        api: instance.pool_state.api.load_full(),
+        is_personal: instance.role.common().is_some(),
+        ..connect_as(instance, &config).await
+    };
     let links = connect(&config, &folder_key(instance), identity, url_position, context).await;
-    if has_other_urls {
+    if config.remote().is_some_and(|remote| !remote.other_urls.is_empty()) {
         let has_failed = links.as_ref().is_err_and(|error| !is_about_credentials(error));
         instance.pool_state.balancer.note_outcome(url_position, has_failed);
     }
@@ -184,7 +183,7 @@ pub async fn connect_to(
 }
 
 /// Every URL gets the same credentials, so such an error says nothing of the one that gave it.
-fn is_about_credentials(error: &CallError) -> bool {
+pub fn is_about_credentials(error: &CallError) -> bool {
     matches!(error, CallError::Failed(failure) if matches!(failure.reason, FailureReason::Unauthorized | FailureReason::NeedsSignIn))
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use portico_protocol::CallError;
+use portico_config::Remote;
+use portico_protocol::{CallError, FailureReason};
 use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
@@ -13,7 +14,7 @@ use super::{
     backoff::Backoff,
     health::{self, ServerLoad},
     history::FAILURE_COUNT_LIFETIME,
-    start::{close_when_drained, connect_to, new_context},
+    start::{close_when_drained, connect_to, is_about_credentials, new_context},
 };
 use crate::{
     catalog::ByEra,
@@ -51,19 +52,10 @@ async fn keep_one_open(instance: &Arc<Instance>, position: usize, url: &Url) {
 /// Resolves once the URL is down, with a phrase that follows the upstream's name.
 async fn run_once(instance: &Arc<Instance>, position: usize) -> (Incident, String) {
     let load = ServerLoad::default();
-    let mut open =
-        OpenLinks { instance, context: new_context(instance, &load, &Arc::default()), links: None };
-    let limit = instance.config().startup_timeout;
-    let links = match timeout(limit, Box::pin(connect_to(instance, &open.context, position))).await {
-        Ok(Ok(links)) => open.links.insert(links),
-        Ok(Err(CallError::Failed(failure))) => return (Incident::UpstreamStartFailed, failure.detail),
-        Ok(Err(error)) => return (Incident::UpstreamStartFailed, format!("refused to start: {error}")),
-        Err(_) => {
-            return (
-                Incident::UpstreamStartFailed,
-                format!("did not start within startup_timeout ({limit:?})"),
-            );
-        }
+    let mut open = OpenLinks::new(instance, &load);
+    let links = match open.connect(position).await {
+        Ok(links) => links,
+        Err(error) => return (Incident::UpstreamStartFailed, cause_of(error)),
     };
     instance.pool_state.balancer.add(links);
     let lost = |link: &Link| {
@@ -79,11 +71,52 @@ async fn run_once(instance: &Arc<Instance>, position: usize) -> (Incident, Strin
     }
 }
 
+/// Connects once to each of several URLs, and returns a sentence about each that fails.
+pub async fn check(instance: &Arc<Instance>) -> Vec<String> {
+    let config = instance.config();
+    let urls =
+        config.remote().filter(|remote| !remote.other_urls.is_empty()).into_iter().flat_map(Remote::urls);
+    let attempts = urls.enumerate().map(async |(position, url)| {
+        let error = OpenLinks::new(instance, &ServerLoad::default()).connect(position).await.err()?;
+        // Such an upstream is not expected to let in anyone but a caller.
+        let is_expected = instance.varies && is_about_credentials(&error);
+        (!is_expected).then(|| format!("{} at {} {}", instance.name, without_secrets(url), cause_of(error)))
+    });
+    join_all(attempts).await.into_iter().flatten().collect()
+}
+
+fn cause_of(error: CallError) -> String {
+    match error {
+        CallError::Failed(failure) => failure.detail,
+        error => format!("refused to start: {error}"),
+    }
+}
+
 /// However a run ends, its links take no more calls, and close once those that they have are done.
 struct OpenLinks<'a> {
     instance: &'a Instance,
     context: Arc<LinkContext>,
     links: Option<ByEra<Arc<Link>>>,
+}
+
+impl<'a> OpenLinks<'a> {
+    fn new(instance: &'a Arc<Instance>, load: &ServerLoad) -> Self {
+        Self { instance, context: new_context(instance, load, &Arc::default()), links: None }
+    }
+
+    async fn connect(&mut self, position: usize) -> Result<&ByEra<Arc<Link>>, CallError> {
+        let limit = self.instance.config().startup_timeout;
+        let late = |_| {
+            self.instance.failure(
+                FailureReason::Unavailable,
+                format!("did not start within startup_timeout ({limit:?})"),
+            )
+        };
+        let links = timeout(limit, Box::pin(connect_to(self.instance, &self.context, position)))
+            .await
+            .map_err(late)??;
+        Ok(self.links.insert(links))
+    }
 }
 
 impl Drop for OpenLinks<'_> {

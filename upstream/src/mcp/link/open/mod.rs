@@ -26,8 +26,10 @@ pub struct ConnectAs {
     pub caller_headers: Option<CallerHeaders>,
     /// A child's command, in place of the configured one that has a caller's values still to be filled in.
     pub command: Option<CommandTemplate>,
-    /// A REST API's operations, if they need not be read again.
+    /// A REST API's operations, if they have been read before.
     pub api: Option<Arc<Api>>,
+    /// Whether the link is for one of several callers.
+    pub is_personal: bool,
 }
 
 /// Connects, and returns the link to use for clients of each era. The two are often the same. `url_position` says
@@ -35,7 +37,7 @@ pub struct ConnectAs {
 pub async fn connect(
     config: &UpstreamConfig,
     folder_key: &FolderKey,
-    ConnectAs { credentials, caller_headers, command, api }: ConnectAs,
+    ConnectAs { credentials, caller_headers, command, api, is_personal }: ConnectAs,
     url_position: usize,
     context: &Arc<LinkContext>,
 ) -> Result<[Arc<Link>; 2], CallError> {
@@ -74,7 +76,8 @@ pub async fn connect(
             let endpoint = (!openapi.uses_first_server).then(endpoint).transpose()?;
             let opener =
                 openapi::ApiOpener { remote: settings, document: &openapi.document, endpoint, context };
-            let api = Box::pin(opener.open(api)).await.map_err(|error| error.at(&context.upstream))?;
+            let api =
+                Box::pin(opener.open(api, is_personal)).await.map_err(|error| error.at(&context.upstream))?;
             open_built_in(BuiltIn::Api(api.into()), context).await.map(for_both_eras)
         }
         Launch::RelayOnly => open_built_in(BuiltIn::Relay, context).await.map(for_both_eras),

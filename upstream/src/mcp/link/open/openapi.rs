@@ -29,10 +29,15 @@ pub struct ApiOpener<'a> {
 }
 
 impl ApiOpener<'_> {
-    /// `known` is the document, if another instance has read it already.
-    pub async fn open(self, known: Option<Arc<Api>>) -> Result<RestApi, TransportError> {
+    /// `known` is the document as it was last read. An instance that serves one caller takes that, since there may be
+    /// thousands. For any other the API has been away, and may have a new one.
+    pub async fn open(self, known: Option<Arc<Api>>, is_personal: bool) -> Result<RestApi, TransportError> {
         let api = match known {
-            Some(api) => api,
+            Some(known) if is_personal => known,
+            Some(known) => self.load().await.map(Arc::new).unwrap_or_else(|error| {
+                tracing::warn!(upstream = %self.context.upstream, "keeping its earlier document: it {error}");
+                known
+            }),
             None => Arc::new(self.load().await?),
         };
         let sends_own_key = self.remote.caller_headers.secrets().next().is_some();
