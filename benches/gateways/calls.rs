@@ -60,7 +60,11 @@ impl Row {
         let clients = (0..CONNECTIONS).map(|number| Client::connect_with(&gateway, era, token(number)));
         let clients = try_join_all(clients).await?;
         let [cpu, rate, p99, p50_alone] = Default::default();
-        Ok(Self { gateway, era, clients, tools, random: Rng::with_seed(0), cpu, rate, p99, p50_alone })
+        let mut row =
+            Self { gateway, era, clients, tools, random: Rng::with_seed(0), cpu, rate, p99, p50_alone };
+        // A connection that stays silent until its row's first turn would be closed by then.
+        row.load(CONNECTIONS, Duration::ZERO).await?;
+        Ok(row)
     }
 
     /// Has `connections` clients call back to back for `time`, and returns the latency of each call.
