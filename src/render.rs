@@ -1,9 +1,9 @@
-//! Tables, JSON and durations for a terminal.
+//! Tables, JSON, times and durations for a terminal.
 
 use std::{
     fmt::{self, Display, Write},
     ops::RangeBounds,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
@@ -59,4 +59,8 @@ pub fn inert_lines(text: &str) -> String {
 
 pub fn duration(duration: Duration) -> String {
     portico_routes::latency(duration).replace(' ', "")
+}
+
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
 }

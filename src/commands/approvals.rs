@@ -1,7 +1,5 @@
 //! `portico approvals`.
 
-use std::time::SystemTime;
-
 use portico_approvals::{Answerer, Approvals, Request};
 use portico_store::Store;
 use serde::Serialize;
@@ -50,13 +48,12 @@ struct Row {
 
 impl Row {
     fn new(request: Request, arguments: Option<String>) -> Self {
-        let time = |time: SystemTime| humantime::format_rfc3339_seconds(time).to_string();
         Self {
             tool: request.tool_path(),
             state: request.state(),
             needs: request.kind.name(),
-            created: time(request.created),
-            expires: time(request.expires),
+            created: render::timestamp(request.created),
+            expires: render::timestamp(request.expires),
             id: request.id,
             caller: request.caller,
             rule: request.rule,

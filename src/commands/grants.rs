@@ -1,7 +1,5 @@
 //! `portico grants`.
 
-use std::time::SystemTime;
-
 use anyhow::ensure;
 use portico_config::Access;
 use portico_routes::{Grant, Grants, end_account_sessions};
@@ -45,7 +43,6 @@ struct Row {
 
 impl Row {
     fn new((id, grant): (String, Grant), access: &Access) -> Self {
-        let time = |time: SystemTime| humantime::format_rfc3339_seconds(time).to_string();
         Self {
             id,
             suspended: grant.person.entry(access).err(),
@@ -53,9 +50,9 @@ impl Row {
             client: grant.client_name,
             client_id: grant.client_id,
             resource: grant.resource,
-            created: time(grant.created),
-            refreshed: time(grant.refreshed),
-            expires: time(grant.expires),
+            created: render::timestamp(grant.created),
+            refreshed: render::timestamp(grant.refreshed),
+            expires: render::timestamp(grant.expires),
         }
     }
 

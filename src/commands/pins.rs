@@ -171,7 +171,7 @@ impl Upstream {
             what: change.key.to_string(),
             change: change.kind,
             summary: change.summary(review.upstream.pins),
-            seen: change.seen.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+            seen: change.seen.map(render::timestamp),
             diff: change.diff().into_iter().map(|line| format!("{} {}", line.sign, line.text)).collect(),
         };
         let changes: Vec<_> = review.changes.iter().filter(|_| has_baseline).map(changed).collect();
