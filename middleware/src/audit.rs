@@ -136,6 +136,9 @@ impl Audit {
             Err(CallError::Unknown(error)) if error.code() == code::RESOURCE_NOT_FOUND => {
                 Some("Resource not found".into())
             }
+            Err(CallError::Cancelled) if call.record.is_left_running() => {
+                Some("The gateway stopped following the task, which goes on".into())
+            }
             Err(error) => Some(error.to_string()),
         };
         let mut notes = call.record.notes();

@@ -61,7 +61,8 @@ fn is_forbidden(call: &Call) -> bool {
     let is_allowed = if call.method.is_relayed() {
         relay_access(call, target) != RelayAccess::None
     } else {
-        call.view.allows(&target.upstream, call.method.has_tool_result().then_some(&target.name))
+        let is_tool = call.method.listed_kind() == Some(ListKind::Tools);
+        call.view.allows(&target.upstream, is_tool.then_some(&target.name))
     };
     !is_allowed && !target.is_gateways()
 }

@@ -78,6 +78,11 @@ impl Clock {
         self.latest_end.min(self.last_progress + self.target.settings.call_timeout)
     }
 
+    fn restart(&mut self) {
+        self.last_progress = Instant::now();
+        self.latest_end = self.last_progress + self.target.settings.call_timeout * MAX_EXTENSION;
+    }
+
     /// Gives back the time for which a question was open.
     fn extend(&mut self, pause: Duration) {
         self.last_progress = (self.last_progress + pause).min(Instant::now());
@@ -142,6 +147,8 @@ impl TimedStream {
                 self.open_questions.push(question.settled());
             }
             Event::Progress(_) => self.clock.last_progress = Instant::now(),
+            // The client is not waiting for a task, which may go on for as long as the upstream reports on it.
+            Event::Task(_) => self.clock.restart(),
             _ => {}
         }
         // An upstream that never stops talking would otherwise never meet the timer.

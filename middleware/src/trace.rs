@@ -118,7 +118,7 @@ impl Trace {
             ("mcp.session.id", origin.session.as_deref().map(str::to_owned)),
             ("mcp.resource.uri", uri.and_then(Json::string).map(|uri| self.redacted(&uri))),
             ("jsonrpc.request.id", id.map(|id| self.redacted(&id.string().unwrap_or(id.text().into())))),
-            ("gen_ai.operation.name", call.method.has_tool_result().then(|| "execute_tool".to_owned())),
+            ("gen_ai.operation.name", call.method.runs_tool().then(|| "execute_tool".to_owned())),
             ("gen_ai.tool.name", named(ListKind::Tools)),
             ("gen_ai.prompt.name", named(ListKind::Prompts)),
             ("network.transport", Some(if is_stdio { "pipe" } else { "tcp" }.to_owned())),

@@ -50,6 +50,11 @@ impl Drain {
         self.later_calls.wait().await;
     }
 
+    /// Lets the gateway close, but has it wait then until the token is dropped.
+    pub(crate) fn delay_exit(&self) -> TaskTrackerToken {
+        self.later_calls.token()
+    }
+
     /// Counts a call as in flight until the token is dropped.
     pub(crate) fn count_call(&self) -> TaskTrackerToken {
         if self.earlier_calls.is_closed() { self.later_calls.token() } else { self.earlier_calls.token() }

@@ -19,6 +19,7 @@ use crate::{
     parked::ParkedCalls,
     session::{Connection, SessionTable},
     signer::Signer,
+    task_store::TaskStore,
 };
 
 /// How many requests and sessions may wait for a person to connect an account, or to confirm a call.
@@ -39,6 +40,7 @@ pub struct Gateway {
     pub drain: Drain,
     pub(crate) sessions: Arc<SessionTable>,
     pub(crate) parked: Arc<ParkedCalls>,
+    pub(crate) tasks: TaskStore,
     pub(crate) waits_for_people: Arc<Quota>,
     /// The open HTTP+SSE connections, by the id that their clients post with.
     pub(crate) sse: DashMap<String, Arc<Connection>>,
@@ -105,6 +107,7 @@ impl Gateway {
             budget,
             redactor,
             approvals: Approvals::new(store.clone()),
+            tasks: TaskStore::new(&store),
             store,
             signer,
             drain: Drain::default(),

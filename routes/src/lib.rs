@@ -30,6 +30,7 @@ mod running;
 mod scrape;
 mod session;
 mod signer;
+mod task_store;
 mod transport;
 
 use std::sync::Arc;
@@ -55,6 +56,7 @@ pub use self::{
 pub fn serve_replicas(gateway: &Arc<Gateway>) {
     if let Some(replicas) = gateway.store.replicas() {
         mcp::shared::serve(replicas, Arc::clone(gateway));
+        gateway.tasks.serve(replicas);
         transport::forward::serve(replicas, gateway);
     }
 }

@@ -17,12 +17,27 @@ const MAX_BUFFERED_BYTES: usize = 64 << 10;
 /// The events of a call, which counts as in flight until they end.
 pub struct RunningCall {
     buffered: VecDeque<Event>,
-    live: Option<(BoxStream<'static, Event>, TaskTrackerToken)>,
+    live: Option<(BoxStream<'static, Event>, Option<TaskTrackerToken>)>,
 }
 
 impl RunningCall {
     pub fn new(events: BoxStream<'static, Event>, in_flight: TaskTrackerToken) -> Self {
-        Self { buffered: VecDeque::new(), live: Some((events, in_flight)) }
+        Self { buffered: VecDeque::new(), live: Some((events, Some(in_flight))) }
+    }
+
+    /// A call that has nothing left but its outcome.
+    pub fn ended(outcome: Outcome) -> Self {
+        Self { buffered: [Event::Done(outcome)].into(), live: None }
+    }
+
+    /// Makes an event that was taken the next one again.
+    pub fn put_back(&mut self, event: Event) {
+        self.buffered.push_front(event);
+    }
+
+    /// Lets the gateway stop without waiting for the call.
+    pub fn stop_counting(&mut self) {
+        self.live.iter_mut().for_each(|(_, in_flight)| *in_flight = None);
     }
 
     /// Waits for the end of the call, dropping its other events.
@@ -46,7 +61,8 @@ impl RunningCall {
             let is_kept = |event: &Event| {
                 let sizes = self.buffered.iter().chain([event]).map(Event::notification_size);
                 matches!(event, Event::Question(_) | Event::Done(_))
-                    || sizes.clone().filter(|size| *size > 0).count() <= MAX_BUFFERED
+                    || !matches!(event, Event::Task(_))
+                        && sizes.clone().filter(|size| *size > 0).count() <= MAX_BUFFERED
                         && sizes.sum::<usize>() <= MAX_BUFFERED_BYTES
             };
             let kept = event.filter(is_kept);

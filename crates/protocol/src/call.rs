@@ -55,6 +55,9 @@ pub struct Call {
     /// Whether a person has allowed it once. The client cannot send it a second time, so if the upstream needs more
     /// input, the gateway repeats the request in the client's place.
     pub is_single_use: bool,
+    /// Whether the client can be given a task in place of the result. An upstream's task then lasts when the reply is
+    /// dropped, until a [`Method::CancelTask`].
+    pub takes_task: bool,
     /// Where the updates of a [`Method::Subscribe`] go.
     pub listener: Option<ListenerId>,
     /// `Mcp-Param-*` headers that the tool's schema does not explain, which an intermediary must pass on.
@@ -143,6 +146,7 @@ impl Call {
             record: CallRecord::default(),
             wants_progress: false,
             is_single_use: false,
+            takes_task: false,
             listener: None,
             param_headers: Vec::new(),
             relayed: None,

@@ -59,6 +59,8 @@ bitflags::bitflags! {
         const ROOTS_CHANGE = 1 << 6;
         /// Showing MCP Apps.
         const APPS = 1 << 7;
+        /// The Tasks extension. An upstream is told of it only with a call that may become a task.
+        const TASKS = 1 << 8;
     }
 }
 
@@ -102,6 +104,7 @@ impl Capabilities {
         }
         let extensions = declared.object("extensions").unwrap_or_default();
         found.set(Self::APPS, extensions.get(meta::APPS_EXTENSION).is_some());
+        found.set(Self::TASKS, extensions.get(meta::TASKS_EXTENSION).is_some());
         found
     }
 
@@ -128,7 +131,9 @@ impl Capabilities {
             declared.set("roots", group(&[("listChanged", Self::ROOTS_CHANGE, Json::TRUE)]));
         }
         let apps = Json::literal(r#"{"mimeTypes":["text/html;profile=mcp-app"]}"#);
-        declared.set_unless_empty("extensions", group(&[(meta::APPS_EXTENSION, Self::APPS, apps)]));
+        let extensions =
+            [(meta::APPS_EXTENSION, Self::APPS, apps), (meta::TASKS_EXTENSION, Self::TASKS, Json::EMPTY)];
+        declared.set_unless_empty("extensions", group(&extensions));
         declared.into()
     }
 
@@ -160,7 +165,7 @@ mod tests {
     #[test]
     fn what_is_not_relayed_is_not_passed_on() {
         let client = declared(
-            r#"{"roots":{"listChanged":true},"tasks":{},"experimental":{"x":{}},"extensions":{"io.modelcontextprotocol/tasks":{}}}"#,
+            r#"{"roots":{"listChanged":true},"tasks":{},"experimental":{"x":{}},"extensions":{"com.example/other":{}}}"#,
         );
         assert_eq!(client.to_json().text(), r#"{"roots":{"listChanged":true}}"#);
     }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use tower::BoxError;
 
-use crate::{Era, Json, ListKind, Object, Refusal, printable};
+use crate::{Capabilities, Era, Json, ListKind, Object, Refusal, printable};
 
 /// JSON-RPC error codes.
 pub mod code {
@@ -60,6 +60,13 @@ impl RpcError {
     /// The error for a method that is not served.
     pub fn method_not_found(method: &str) -> Self {
         Self::new(code::METHOD_NOT_FOUND, format_args!("Method not found: {}", printable(method, 200)))
+    }
+
+    /// The error for a modern request whose client has not declared what it `needed`.
+    pub fn missing_capability(needed: Capabilities) -> Self {
+        let message = "This request needs a capability that the client did not declare";
+        Self::new(code::MISSING_CAPABILITY, message)
+            .with_data(Object::new().with("requiredCapabilities", needed.to_json()))
     }
 
     /// Fills in a missing code or message, since clients discard an error without them and would wait for ever.
@@ -230,6 +237,8 @@ pub enum FailureReason {
     Overloaded,
     /// It has made a task of the call, or may have, and can no longer be asked about it.
     TaskLost,
+    /// It says that it does not have the task that it made of the call.
+    TaskUnknown,
 }
 
 impl FailureReason {
@@ -245,6 +254,7 @@ impl FailureReason {
             Self::MessageTooLarge => "message_too_large",
             Self::Overloaded => "overloaded",
             Self::TaskLost => "task_lost",
+            Self::TaskUnknown => "task_unknown",
         }
     }
 }

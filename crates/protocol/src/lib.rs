@@ -34,6 +34,7 @@ mod samples;
 mod scan;
 pub mod server;
 mod target;
+mod task;
 mod text;
 pub mod translate;
 mod view;
@@ -59,6 +60,7 @@ pub use revision::{Era, Revision};
 pub use rules::{RelayAccess, Rules};
 pub use scan::MAX_DEPTH;
 pub use target::{CallSettings, Limits, Rate, Retry, Target, ToolHints};
+pub use task::{TaskReport, TaskSupport, UpstreamTask};
 pub use text::printable;
 pub use view::{CatalogMode, Naming, View};
 

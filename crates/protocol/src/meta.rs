@@ -26,7 +26,7 @@ pub const OVER_LIMIT: &str = "portico/result-over-limit";
 pub const REDACTED: &str = "portico/redacted";
 /// Marks a result that stands for a call which the gateway did not pass on, and gives the `reason`.
 pub const REFUSAL: &str = "portico/refusal";
-/// The MCP Apps extension: the only one that needs no methods of its own, and so the only one relayed.
+/// The MCP Apps extension.
 pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 
 /// The gateway, as `serverInfo` to clients and `clientInfo` to upstreams.

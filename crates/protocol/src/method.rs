@@ -17,14 +17,26 @@ pub enum Method {
     Complete,
     /// `resources/subscribe`, or one URI of a `subscriptions/listen`.
     Subscribe,
+    /// Goes on following the task that a tool call made earlier, and ends as that call would have.
+    ResumeTask,
+    /// Cancels such a task.
+    CancelTask,
     /// A raw HTTP exchange. It is no MCP method, and no client can name it.
     Relay,
 }
 
 impl Method {
     /// Every method, each at the index that `as usize` gives it.
-    pub const ALL: [Self; 6] =
-        [Self::CallTool, Self::GetPrompt, Self::ReadResource, Self::Complete, Self::Subscribe, Self::Relay];
+    pub const ALL: [Self; 8] = [
+        Self::CallTool,
+        Self::GetPrompt,
+        Self::ReadResource,
+        Self::Complete,
+        Self::Subscribe,
+        Self::ResumeTask,
+        Self::CancelTask,
+        Self::Relay,
+    ];
 
     /// The MCP method with this name.
     pub fn parse(name: &str) -> Option<Self> {
@@ -39,6 +51,8 @@ impl Method {
             Self::ReadResource => "resources/read",
             Self::Complete => "completion/complete",
             Self::Subscribe => "resources/subscribe",
+            Self::ResumeTask => "tasks/result",
+            Self::CancelTask => "tasks/cancel",
             Self::Relay => "relay",
         }
     }
@@ -46,7 +60,7 @@ impl Method {
     /// The parameter that says what the request is about.
     pub fn subject(self) -> &'static str {
         match self {
-            Self::CallTool | Self::GetPrompt => "name",
+            Self::CallTool | Self::GetPrompt | Self::ResumeTask | Self::CancelTask => "name",
             Self::ReadResource | Self::Subscribe | Self::Relay => "uri",
             Self::Complete => "ref",
         }
@@ -55,7 +69,7 @@ impl Method {
     /// The list in which the subject is looked up, if the subject is the name of a tool or a prompt.
     pub fn listed_kind(self) -> Option<ListKind> {
         match self {
-            Self::CallTool => Some(ListKind::Tools),
+            Self::CallTool | Self::ResumeTask | Self::CancelTask => Some(ListKind::Tools),
             Self::GetPrompt => Some(ListKind::Prompts),
             _ => None,
         }
@@ -73,7 +87,22 @@ impl Method {
 
     /// Whether its result is a tool's, with `content` and `isError`.
     pub fn has_tool_result(self) -> bool {
+        matches!(self, Self::CallTool | Self::ResumeTask)
+    }
+
+    /// Whether it sets a tool to work.
+    pub fn runs_tool(self) -> bool {
         self == Self::CallTool
+    }
+
+    /// Whether it is about the task of an earlier call, whose tool is its target. Only the gateway makes such a call.
+    pub fn is_about_task(self) -> bool {
+        matches!(self, Self::ResumeTask | Self::CancelTask)
+    }
+
+    /// Whether it only ends work that was admitted earlier, so that no limit should refuse it.
+    pub fn ends_work(self) -> bool {
+        self == Self::CancelTask
     }
 
     /// Whether the modern era has its result say how long it may be cached.
@@ -83,7 +112,7 @@ impl Method {
 
     /// Whether sending it twice is harmless, whatever its target is.
     pub fn is_repeatable(self) -> bool {
-        matches!(self, Self::GetPrompt | Self::ReadResource | Self::Complete | Self::Subscribe)
+        !matches!(self, Self::CallTool | Self::Relay)
     }
 
     /// Whether it is an HTTP exchange for the relay, rather than an MCP request.

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -19,6 +19,7 @@ pub struct CallRecord(Arc<Shared>);
 struct Shared {
     /// How many of the call's requests the upstream may have acted on.
     sent_requests: AtomicUsize,
+    is_left_running: AtomicBool,
     /// Unset until the first note, so that a call with none takes no lock.
     notes: OnceLock<Mutex<BTreeMap<&'static str, String>>>,
 }
@@ -37,6 +38,16 @@ impl CallRecord {
     /// Whether the upstream may have acted on the call.
     pub fn was_sent(&self) -> bool {
         self.0.sent_requests.load(Relaxed) > 0
+    }
+
+    /// Notes that the reply is about to be dropped although the call's task is not cancelled.
+    pub fn leave_running(&self) {
+        self.0.is_left_running.store(true, Relaxed);
+    }
+
+    /// Whether the call's task goes on without the call.
+    pub fn is_left_running(&self) -> bool {
+        self.0.is_left_running.load(Relaxed)
     }
 
     /// Adds a field to the call's journal line, in place of any earlier note of that name. The name must not be one

@@ -5,7 +5,7 @@ use std::fmt;
 use bytestring::ByteString;
 use futures_util::stream::{self, BoxStream, StreamExt};
 
-use crate::{CallError, Object, Question, RelayPart};
+use crate::{CallError, Object, Question, RelayPart, TaskReport};
 
 /// How a call ends.
 pub type Outcome = Result<Object, CallError>;
@@ -70,6 +70,9 @@ pub enum Event {
     Other(ByteString, Object),
     /// The upstream needs something from the client.
     Question(Question),
+    /// The upstream runs the call as a task. Only a call that [takes one](crate::Call::takes_task) is told, each time
+    /// that the upstream reports on it.
+    Task(Box<TaskReport>),
     /// A piece of a relayed response.
     Relayed(Box<RelayPart>),
     /// The outcome, which ends the reply.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Json, Object, headers::Mirror};
+use crate::{Json, Object, TaskSupport, headers::Mirror};
 
 /// The tool, prompt or resource that a call resolved to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,8 +19,8 @@ pub struct Target {
     pub mirrors: Vec<Mirror>,
     /// Whether the tool's `outputSchema` is one that legacy clients only accept inside an object.
     pub wraps_output: bool,
-    /// Whether the tool says that it runs only as a task, as a legacy one can.
-    pub needs_task: bool,
+    /// Whether the tool says that it runs as a task.
+    pub task_support: TaskSupport,
     /// What the tool says of its effects.
     pub hints: ToolHints,
     /// For one of the gateway's `connect` tools, the upstream whose tools it stands for.
@@ -42,7 +42,7 @@ impl Target {
             name_json: name.into(),
             mirrors: Vec::new(),
             wraps_output: false,
-            needs_task: false,
+            task_support: TaskSupport::Forbidden,
             hints: ToolHints::of(&Object::new()),
             stands_for: None,
         }

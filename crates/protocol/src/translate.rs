@@ -127,7 +127,9 @@ pub fn to_legacy(result: &mut Object, method: Method, target: &Target, revision:
         return;
     }
     match method {
-        Method::CallTool => rewrite_items(result, "content", |block| older_block(block, revision)),
+        _ if method.has_tool_result() => {
+            rewrite_items(result, "content", |block| older_block(block, revision))
+        }
         Method::GetPrompt => rewrite_items(result, "messages", |message| {
             let block = older_block(&message.object("content")?, revision)?;
             Some(message.clone().with("content", block))

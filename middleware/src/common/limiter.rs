@@ -136,7 +136,8 @@ impl<C: Capacity> ScopedLimiters<C> {
     /// The limiter that a call has to pass, if there is one.
     pub(crate) fn find(&self, call: &Call) -> Option<Arc<Limiter<C>>> {
         // A call that has already ended has nothing to wait for, and must keep the reason that it was given.
-        if matches!(call.target, Err(CallError::Limited(_) | CallError::Cancelled)) {
+        if matches!(call.target, Err(CallError::Limited(_) | CallError::Cancelled)) || call.method.ends_work()
+        {
             return None;
         }
         let LimitScope::Caller { by_entry, .. } = &self.scope else {

@@ -111,7 +111,7 @@ impl RuleBook {
 
 /// The tool that a call is for, if it is an upstream's. One that `gate_call` wraps has been unwrapped by now.
 fn ruled_tool(call: &Call) -> Option<&Target> {
-    call.target.as_deref().ok().filter(|target| call.method.has_tool_result() && !target.is_gateways())
+    call.target.as_deref().ok().filter(|target| call.method.runs_tool() && !target.is_gateways())
 }
 
 /// A call's arguments, which are an empty object if it has none.

@@ -7,18 +7,19 @@ use futures_util::{Stream, StreamExt, stream};
 use portico_protocol::{Era, Json, ListKind, Message, Object, RpcError, code, server::ClientRequest};
 use portico_upstream::{Listener, Notice};
 
-use super::{PARALLEL_SUBSCRIPTIONS, call, new_listener, respond};
+use super::{PARALLEL_SUBSCRIPTIONS, call, new_listener, respond, tasks};
 use crate::{admission::admit_stream, context::RequestContext};
 
 pub fn listen(context: RequestContext, request: ClientRequest) -> impl Stream<Item = Message> {
     stream! {
-        let (listener, honoured) = match subscribe(&context, &request).await {
+        let (listener, honoured, tasks) = match subscribe(&context, &request).await {
             Ok(subscribed) => subscribed,
             Err(error) => return yield respond(&context, &request, Err(error)),
         };
         yield request.acknowledgement(honoured.clone());
-        let notices = listener.notices().take_until(context.stream_end());
-        for await message in notices.filter_map(|notice| ready(notification(&request, &honoured, notice))) {
+        let notices = listener.notices().filter_map(|notice| ready(notification(&request, &honoured, notice)));
+        let tasks = tasks.changes.map(|task| Message::notification("notifications/tasks", request.tag(task)));
+        for await message in stream::select(notices, tasks).take_until(context.stream_end()) {
             yield message;
         }
         yield respond(&context, &request, Ok(request.tag(Object::new())));
@@ -29,7 +30,7 @@ pub fn listen(context: RequestContext, request: ClientRequest) -> impl Stream<It
 async fn subscribe(
     context: &RequestContext,
     request: &ClientRequest,
-) -> Result<(Arc<Listener>, Object), RpcError> {
+) -> Result<(Arc<Listener>, Object, tasks::Followed), RpcError> {
     admit_stream(context).map_err(|why| RpcError::new(code::INTERNAL_ERROR, why))?;
     let listener = new_listener(context, Era::Modern, request.client.clone());
     if !context.takes_streams {
@@ -48,7 +49,12 @@ async fn subscribe(
     if !subscribed.is_empty() {
         honoured.set("resourceSubscriptions", Json::array(subscribed));
     }
-    Ok((listener, honoured))
+    let mut tasks = tasks::Followed::default();
+    if let Some(ids) = filter.get("taskIds").filter(|ids| **ids != Json::NULL) {
+        tasks = tasks::follow(context, request, ids).await?;
+        honoured.set("taskIds", Json::array(tasks.ids.clone()));
+    }
+    Ok((listener, honoured, tasks))
 }
 
 fn notification(request: &ClientRequest, honoured: &Object, notice: Notice) -> Option<Message> {

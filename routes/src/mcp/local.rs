@@ -3,7 +3,7 @@
 use portico_protocol::{Era, Json, ListKind, LogLevel, Object, RpcError, server::ClientRequest};
 use portico_upstream::list_page;
 
-use super::shared::SharedSession;
+use super::{shared::SharedSession, tasks};
 use crate::context::RequestContext;
 
 pub async fn answer(context: &RequestContext, request: &ClientRequest) -> Result<Object, RpcError> {
@@ -15,7 +15,8 @@ pub async fn answer(context: &RequestContext, request: &ClientRequest) -> Result
     match (request.era(), &*request.method) {
         (Era::Legacy, "initialize") | (Era::Modern, "server/discover") => {
             let catalog = context.lookup(request.era()).catalog_soon().await;
-            let mut result = request.introduction(catalog.capabilities());
+            let mut result =
+                request.introduction(tasks::declared_in(catalog.capabilities(), request.client.revision));
             if let Some(instructions) = catalog.instructions() {
                 // A profile's instructions come from the config, where a variable may have put a secret in them.
                 let mut redacted = Object::new().with("instructions", instructions);

@@ -2,13 +2,16 @@
 
 pub mod batch;
 mod call;
+mod client_call;
 mod confirm_elicitation;
 mod connect_elicitation;
+mod follower;
 mod input;
 mod listen;
 mod local;
 pub mod session_id;
 pub mod shared;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -119,6 +122,7 @@ pub fn read_then(
 pub fn answer(context: RequestContext, request: ClientRequest) -> Replies {
     let tracked = context.session.clone().map(|session| (session, request.id.clone()));
     let replies = match (Method::parse(&request.method), request.era()) {
+        _ if request.method.starts_with("tasks/") => tasks::answer(context, request),
         (Some(Method::Subscribe), Era::Modern) => {
             one_reply(respond(&context, &request, Err(RpcError::method_not_found(&request.method))))
         }

@@ -21,7 +21,7 @@ use portico_telemetry::Incident;
 use serde::{Deserialize, Serialize};
 use tracing::debug;
 
-use super::{PARALLEL_SUBSCRIPTIONS, ROOTS_CHANGED, call};
+use super::{PARALLEL_SUBSCRIPTIONS, ROOTS_CHANGED, call, client_call::own_request};
 use crate::{
     context::{ForwardedContext, RequestContext},
     gateway::Gateway,
@@ -225,7 +225,7 @@ async fn resubscribe(context: &RequestContext, session: &Session, uri: String) {
     if session.listener.is_subscribed(&uri) {
         return;
     }
-    let request = call::own_request(Method::Subscribe, Object::new(), session.listener.client());
+    let request = own_request(Method::Subscribe, Object::new(), session.listener.client());
     if let Err(error) = call::subscribe(context, &request, session.listener.id(), uri.into()).await {
         report_unshared(context.gateway.redactor.error(error));
     }

@@ -6,7 +6,7 @@ mod table;
 use std::{
     collections::HashMap,
     future::ready,
-    sync::{Arc, atomic::AtomicU32},
+    sync::{Arc, OnceLock, atomic::AtomicU32},
     task::{Poll, ready},
 };
 
@@ -42,6 +42,7 @@ pub struct Session {
     pub listener: Arc<Listener>,
     /// The name by which all replicas know the session. A session that is tied to one connection has none.
     pub key: Option<Arc<str>>,
+    connection_name: OnceLock<Box<str>>,
     /// Cancelled when the client can send nothing more: its streams end and its questions are refused.
     pub ended: CancellationToken,
     /// How many sweeps of the [`SessionTable`] have passed since the session was last used.
@@ -100,7 +101,19 @@ impl Session {
             last_question: fastrand::u64(..1 << 30),
             stream: CancellationToken::new(),
         };
-        Arc::new(Self { listener, key, ended, idle_sweeps: AtomicU32::new(0), state: Mutex::new(state) })
+        Arc::new(Self {
+            listener,
+            key,
+            connection_name: OnceLock::new(),
+            ended,
+            idle_sweeps: AtomicU32::new(0),
+            state: Mutex::new(state),
+        })
+    }
+
+    /// A name that no other session has, in any process.
+    pub fn name(&self) -> &str {
+        self.key.as_deref().unwrap_or_else(|| self.connection_name.get_or_init(|| random_id().into()))
     }
 
     /// Makes a request's replies cancellable by its id.

@@ -34,7 +34,9 @@ pub fn check(received: &HeaderMap, request: &ClientRequest) -> Result<HeaderMap,
     require_header(received, &headers::REVISION, |header| header == Revision::MODERN.name())?;
     require_header(received, &headers::METHOD, |header| header == &*request.method)?;
     let method = Method::parse(&request.method).filter(|method| method.takes_input());
-    if let Some(name) = method.and_then(|method| request.params.string(method.subject())) {
+    let is_about_task = matches!(&*request.method, "tasks/get" | "tasks/update" | "tasks/cancel");
+    let subject = method.map(Method::subject).or(is_about_task.then_some("taskId"));
+    if let Some(name) = subject.and_then(|subject| request.params.string(subject)) {
         require_header(received, &headers::NAME, |header| {
             headers::decode(header).is_some_and(|header| header == name)
         })?;

@@ -96,7 +96,7 @@ impl Endpoint {
         let endpoint = self
             .with("mcp-protocol-version", Profile::MODERN.revision)
             .with("mcp-method", message["method"].as_str().unwrap());
-        let name = message["params"]["name"].as_str().or(message["params"]["uri"].as_str());
+        let name = ["name", "uri", "taskId"].into_iter().find_map(|key| message["params"][key].as_str());
         name.map_or(endpoint.clone(), |name| endpoint.with("mcp-name", name))
     }
 }

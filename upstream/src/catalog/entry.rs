@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use portico_protocol::{Era, Json, ListKind, Object, Target, View, redact::Redactor};
+use portico_protocol::{Era, Json, ListKind, Object, Target, TaskSupport, View, redact::Redactor};
 use portico_telemetry::Incident;
 
 use super::{
@@ -130,6 +130,10 @@ impl Entry {
         }
         if era == Era::Legacy {
             self.legacy_schemas.apply(&mut definition);
+            // No tool requires a task of its client, since the gateway can run one in the client's place.
+            if self.target.task_support != TaskSupport::Forbidden {
+                definition.set("execution", Json::literal(r#"{"taskSupport":"optional"}"#));
+            }
         }
         definition.into()
     }

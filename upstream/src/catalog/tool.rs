@@ -20,9 +20,8 @@ pub fn shape(
     repairs: &mut Repairs,
 ) -> Result<(), String> {
     let hints = ToolHints::of(&entry.definition.object("annotations").unwrap_or_default());
-    // The gateway runs a task itself, so to clients it is a tool like any other.
-    let needs_task =
-        entry.definition.take_object("execution").string("taskSupport").is_some_and(|it| it == "required");
+    let execution = entry.definition.take_object("execution");
+    let task_support = execution.get("taskSupport").and_then(Json::read).unwrap_or_default();
     apply_rules(&mut entry.definition, &entry.target.name, &source.settings.upstream.tools);
     if source.settings.upstream.calls.max_result_bytes.is_some() {
         // Clients insist on `structuredContent` from a tool that has a schema, and a cut result has none.
@@ -37,7 +36,7 @@ pub fn shape(
         _ => {}
     }
     target.hints = hints;
-    target.needs_task = needs_task;
+    target.task_support = task_support;
     target.wraps_output =
         entry.definition.get("outputSchema").is_some_and(|schema| !is_object_schema(schema));
 

@@ -7,7 +7,7 @@ use async_stream::stream;
 use futures_util::Stream;
 use portico_protocol::{
     Call, CallError, Capabilities, Era, Event, FailureReason, Json, ListKind, Method, Object, Outcome,
-    Question, RpcError, UpstreamFailure, code, printable, translate,
+    Question, RpcError, TaskSupport, UpstreamFailure, UpstreamTask, code, printable, translate,
 };
 use portico_telemetry::Incident;
 
@@ -16,7 +16,8 @@ use super::{
     input::{HeldQuestions, InputRequired, undeclared_capability},
     link::{Exchange, Link, Outgoing},
     progress::RisingProgress,
-    task::{self, Task, TaskEvent},
+    task::{Task, TaskEvent},
+    task_messages::{announced_task, hide_id_in},
     url_mark,
 };
 use crate::transport::is_transient;
@@ -58,6 +59,7 @@ pub fn converse(instance: impl LinkSource, call: Call) -> impl Stream<Item = Eve
         rounds: 0,
         resends: 0,
         asks_for_task: false,
+        status_message: None,
         missing_capability: None,
     };
     stream! {
@@ -82,8 +84,10 @@ struct Conversation<S: LinkSource> {
     rounds: usize,
     /// How many times a request that never left has gone on another link.
     resends: usize,
-    /// Whether the upstream has said that it runs this call only as a task.
+    /// Whether the upstream may run this call as a task.
     asks_for_task: bool,
+    /// What the task last said of itself, if the client was told of that as progress.
+    status_message: Option<Json>,
     /// Set if a legacy upstream's question was refused during this request, to the capability that the client lacked.
     missing_capability: Option<Capabilities>,
 }
@@ -105,6 +109,9 @@ type Step = Result<Option<Event>, CallError>;
 impl<S: LinkSource> Conversation<S> {
     async fn advance(&mut self) -> Step {
         let link = match &mut self.stage {
+            Stage::NeedsLink if self.call.method.is_about_task() => {
+                return Box::pin(self.resume_task()).await;
+            }
             Stage::NeedsLink => {
                 let link = self.instance.link(&self.call).await?;
                 if let Some(held) = HeldQuestions::take(&link, &self.call, self.capabilities) {
@@ -134,9 +141,8 @@ impl<S: LinkSource> Conversation<S> {
     fn send(&mut self, link: &Arc<Link>) -> Step {
         if link.era() == Era::Legacy {
             InputRequired::clear(&mut self.call.params);
-            self.asks_for_task = self.call.target.as_ref().is_ok_and(|target| target.needs_task)
-                && link.server().runs_tools_as_tasks();
         }
+        self.decide_on_task(link);
         self.missing_capability = None;
         let outgoing = Outgoing::for_call(link.era(), &self.call, self.capabilities);
         match Exchange::start(link, if self.asks_for_task { outgoing.with_task() } else { outgoing }) {
@@ -144,6 +150,20 @@ impl<S: LinkSource> Conversation<S> {
             Err(error) => return self.handle_error(error, link),
         }
         Ok(None)
+    }
+
+    /// A task is asked for only if the client has a use for it or the upstream insists, since a plain result comes sooner.
+    fn decide_on_task(&mut self, link: &Link) {
+        let is_wanted = match (link.era(), self.call.target.as_ref().map(|target| target.task_support)) {
+            (Era::Modern, _) => self.call.takes_task,
+            (Era::Legacy, Ok(TaskSupport::Required)) => true,
+            (Era::Legacy, Ok(TaskSupport::Optional)) => self.call.params.get("task").is_some(),
+            (Era::Legacy, _) => false,
+        };
+        self.asks_for_task |= is_wanted && link.server().runs_tools_as_tasks();
+        if self.call.takes_task && !(self.asks_for_task && link.era() == Era::Legacy) {
+            self.call.params.take("task");
+        }
     }
 
     fn receive(&mut self, event: Event) -> Step {
@@ -173,7 +193,7 @@ impl<S: LinkSource> Conversation<S> {
         let error = outcome.as_ref().err();
         debug_call!(self, rpc_id = exchange.id, error = error.map(errors::label), "the request has ended");
         let result = outcome.as_ref().ok().filter(|_| self.asks_for_task);
-        if let Some(task) = result.and_then(|result| Task::announced_in(result, exchange.link.era())) {
+        if let Some(task) = result.and_then(announced_task) {
             debug_call!(self, "the upstream has made a task of the call");
             self.stage =
                 Stage::FollowingTask(Box::new(Task::follow(&task, exchange, &self.call, self.capabilities)));
@@ -201,7 +221,7 @@ impl<S: LinkSource> Conversation<S> {
                 self.stage = Stage::NeedsLink;
                 Ok(None)
             }
-            // Such a server has not begun the call. Tasks are not offered unasked, since a plain result comes sooner.
+            // Such a server has not begun the call.
             CallError::Upstream(error)
                 if !self.asks_for_task
                     && self.call.method.has_tool_result()
@@ -289,21 +309,22 @@ impl<S: LinkSource> Conversation<S> {
         Ok(None)
     }
 
+    async fn resume_task(&mut self) -> Step {
+        let task = UpstreamTask::from_params(&self.call.params)
+            .ok_or_else(|| CallError::invalid_params("No task is named"))?;
+        let link = link_to_task(&self.instance, &mut self.call, &task).await?;
+        self.asks_for_task = true;
+        self.stage = Stage::FollowingTask(Box::new(Task::resume(task, &link, &self.call, self.capabilities)));
+        Ok(None)
+    }
+
     async fn follow_task(&mut self) -> Step {
         let Stage::FollowingTask(task) = &mut self.stage else { return Ok(None) };
-        let mut event = match task.next().await? {
-            TaskEvent::Event(event) => event,
-            TaskEvent::Working(message) => return Ok(Some(self.working(message))),
-            TaskEvent::NeedsLink => {
-                // The call is not sent again, so the mark only leads to a link at the task's URL.
-                if let Some(position) = task.link.url_position() {
-                    url_mark::add(&mut self.call.params, position);
-                }
-                task.link = self.instance.link(&self.call).await?;
-                return Ok(None);
-            }
+        let TaskEvent::Event(mut event) = task.next().await? else {
+            task.link = link_to_task(&self.instance, &mut self.call, &task.upstream_task).await?;
+            return Ok(None);
         };
-        task::hide_in(&mut event);
+        hide_id_in(&mut event);
         match event {
             // Whatever the task's outcome holds, it ends the call, since another round would make another task.
             Event::Done(Ok(mut result)) => {
@@ -314,14 +335,18 @@ impl<S: LinkSource> Conversation<S> {
                 Err(errors::translate(error, task.link.server(), &self.call))
             }
             Event::Done(Err(error)) => Err(error),
+            Event::Task(report) if !self.call.takes_task => Ok(Some(self.as_progress(&report.state))),
             event => self.receive(event),
         }
     }
 
     /// The progress that stands for a task's status. It is empty, and only keeps the call from timing out, if there is
     /// nothing new to tell or the upstream reports progress itself.
-    fn working(&mut self, message: Option<String>) -> Event {
-        let message = message.filter(|_| self.call.wants_progress && self.progress.offset.is_none());
+    fn as_progress(&mut self, state: &Object) -> Event {
+        let earlier = std::mem::replace(&mut self.status_message, state.get("statusMessage").cloned());
+        let is_news =
+            earlier != self.status_message && self.call.wants_progress && self.progress.offset.is_none();
+        let message = state.string("statusMessage").filter(|_| is_news);
         Event::Progress(message.map(|message| self.progress.step(&message)).unwrap_or_default())
     }
 
@@ -362,8 +387,18 @@ impl<S: LinkSource> Drop for Conversation<S> {
     }
 }
 
+/// A link to the URL that has a task. The call is not sent again, so its mark only leads there.
+async fn link_to_task(
+    instance: &impl LinkSource,
+    call: &mut Call,
+    task: &UpstreamTask,
+) -> Result<Arc<Link>, CallError> {
+    if let Some(position) = task.url_position {
+        url_mark::add(&mut call.params, position);
+    }
+    instance.link(call).await
+}
+
 fn missing_capability(needed: Capabilities) -> CallError {
-    let message = "This request needs a capability that the client did not declare";
-    let data = Object::new().with("requiredCapabilities", needed.to_json());
-    CallError::Upstream(RpcError::new(code::MISSING_CAPABILITY, message).with_data(data))
+    CallError::Upstream(RpcError::missing_capability(needed))
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration, vec};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use portico_protocol::{Answer, Call, Capabilities, Era, Json, Object, Question, QuestionKind};
+use portico_protocol::{Answer, Call, Capabilities, Era, Json, Object, Question, QuestionKind, RpcError};
 use tokio::time::{sleep, timeout};
 
 use super::link::{DELIVERY_TIMEOUT, Link};
@@ -47,7 +47,7 @@ impl HeldQuestions {
 
 /// A modern upstream's `input_required` result, with the answers that have been gathered for it.
 pub struct InputRequired {
-    requests: VecDeque<(String, QuestionKind, Object)>,
+    pub requests: VecDeque<(String, QuestionKind, Object)>,
     /// The key, the kind and the coming answer of the question that was asked last.
     awaited: Option<(String, QuestionKind, BoxFuture<'static, Answer>)>,
     pub answers: Object,
@@ -68,11 +68,6 @@ impl InputRequired {
         Some(Self { requests, awaited: None, answers: Object::new(), state })
     }
 
-    /// Keeps only the questions whose keys are wanted.
-    pub fn retain(&mut self, mut is_wanted: impl FnMut(&str) -> bool) {
-        self.requests.retain(|(key, ..)| is_wanted(key));
-    }
-
     pub fn is_within(&self, capabilities: Capabilities) -> bool {
         self.requests
             .iter()
@@ -88,8 +83,7 @@ impl InputRequired {
     /// Waits for the last question's answer, and returns the next question. The error says what the client refused.
     pub async fn next_question(&mut self) -> Result<Option<Question>, String> {
         if let Some((key, kind, answer)) = self.awaited.take() {
-            let refused = |error| format!("needs {}, which the client refused: {error}", kind.method());
-            self.answers.push(&key, answer.await.map_err(refused)?);
+            self.answers.push(&key, answer.await.map_err(|error| refused(kind, &error))?);
         }
         let Some((key, kind, params)) = self.requests.pop_front() else { return Ok(None) };
         let (question, answer) = Question::new(kind, params);
@@ -116,6 +110,11 @@ impl InputRequired {
         params.take("inputResponses");
         params.take("requestState");
     }
+}
+
+/// Says why a call cannot go on. A modern upstream has no way to be told of an error in place of an answer.
+pub fn refused(kind: QuestionKind, error: &RpcError) -> String {
+    format!("needs {}, which the client refused: {error}", kind.method())
 }
 
 /// The capability that a question needs and a modern client has not declared, unless the gateway can decline the

@@ -6,4 +6,6 @@ pub mod input;
 pub mod link;
 mod progress;
 mod task;
+mod task_messages;
+mod task_questions;
 pub mod url_mark;

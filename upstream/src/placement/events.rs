@@ -11,7 +11,7 @@ use futures_util::{
     future::{AbortHandle, Aborted, BoxFuture, abortable},
     stream::{self, BoxStream, FuturesUnordered},
 };
-use portico_protocol::{Answer, Event, Question};
+use portico_protocol::{Answer, Event, Question, TaskReport};
 use portico_runtime::Budget;
 use tokio::sync::mpsc;
 
@@ -97,6 +97,7 @@ impl Sender {
                 self.questions.insert(number, question);
                 frame
             }
+            Event::Task(report) => Frame::new(Header::Task(report.task), report.state),
             Event::Done(outcome) => Frame::of_outcome(outcome),
             // A relayed exchange leaves the stack before the router.
             Event::Relayed(_) => return None,
@@ -184,6 +185,9 @@ impl Receiver {
             Header::Progress => self.untaken.push_back(Event::Progress(params)),
             Header::Log => self.untaken.push_back(Event::Log(params)),
             Header::Notification(method) => self.untaken.push_back(Event::Other(method.into(), params)),
+            Header::Task(task) => {
+                self.untaken.push_back(Event::Task(Box::new(TaskReport { task, state: params })))
+            }
             Header::Question(number, kind) => {
                 let (question, answer) = Question::new(kind, params);
                 let (answer, withdrawal) = abortable(answer);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use portico_protocol::{
     Answer, CallError, FailureReason, Json, LimitExceeded, Message, Object, Outcome, Packet, QuestionKind,
-    Refusal, RefusalReason, Unparsed, UpstreamFailure,
+    Refusal, RefusalReason, Unparsed, UpstreamFailure, UpstreamTask,
 };
 use portico_runtime::Charge;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,8 @@ pub enum Header {
     Log,
     /// Any other notification, with its method.
     Notification(String),
+    /// The payload is the state of this task.
+    Task(UpstreamTask),
     /// A question, with the number by which its answer or its withdrawal names it.
     Question(u64, QuestionKind),
     Answer(u64),

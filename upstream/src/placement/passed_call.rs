@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue};
 use portico_protocol::{
     Call, CallSettings, CallerDetails, Capabilities, Client, Json, LogLevel, Method, Object, RequestId,
-    Revision, Target, Via,
+    Revision, Target, TaskSupport, Via,
 };
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,9 @@ pub struct PassedCall {
     #[serde(default)]
     is_single_use: bool,
     #[serde(default)]
-    needs_task: bool,
+    task_support: TaskSupport,
+    #[serde(default)]
+    takes_task: bool,
     param_headers: Vec<(String, Vec<u8>)>,
 }
 
@@ -58,7 +60,8 @@ impl PassedCall {
             request_id: call.request_id.to_string(),
             wants_progress: call.wants_progress,
             is_single_use: call.is_single_use,
-            needs_task: target.needs_task,
+            task_support: target.task_support,
+            takes_task: call.takes_task,
             param_headers: headers.map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
         }
     }
@@ -68,7 +71,7 @@ impl PassedCall {
         let InstanceKey { upstream, caller } = self.key;
         let caller = caller.with_details(self.details);
         let target = Ok(Arc::new(Target {
-            needs_task: self.needs_task,
+            task_support: self.task_support,
             ..Target::new(upstream, &self.name, settings)
         }));
         let request_id = RequestId::given(&self.request_id.parse().ok()?)?;
@@ -85,6 +88,7 @@ impl PassedCall {
             },
             wants_progress: self.wants_progress,
             is_single_use: self.is_single_use,
+            takes_task: self.takes_task,
             param_headers: self.param_headers.into_iter().filter_map(header).collect(),
             // The name was resolved and the policy applied where the call came in, so it needs no view.
             ..Call::new(Method::parse(&self.method)?, target, caller, Arc::default(), self.via, request_id)

@@ -82,7 +82,7 @@ impl LinkSource for Lease {
     }
 
     fn call_ended(&self, call: &Call, outcome: &mut Outcome) {
-        if call.method.has_tool_result() {
+        if call.method.runs_tool() {
             self.instance.tool_calls.fetch_add(1, Relaxed);
         }
         if call.client.revision.era() == Era::Modern {

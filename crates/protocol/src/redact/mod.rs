@@ -273,6 +273,7 @@ impl Redactor {
             Event::Progress(params) | Event::Log(params) | Event::Other(_, params) => {
                 _ = self.content(params)
             }
+            Event::Task(report) => _ = self.content(&mut report.state),
             Event::Question(question) if self.marks_content() => {
                 self.content(&mut question.params);
                 question.filter = marker::withhold_if_marked;

@@ -14,7 +14,7 @@ use portico_protocol::{
 };
 use tokio::time::timeout;
 
-use super::{DELIVERY_TIMEOUT, Link, inbound::Inbound};
+use super::{DELIVERY_TIMEOUT, Link, inbound::Inbound, pending::TaskOf};
 use crate::{
     mcp::url_mark,
     transport::{Delivery, Extent, TransportError},
@@ -49,7 +49,7 @@ impl<'a> Outgoing<'a> {
     /// The same tool call, which the upstream may run as a task.
     pub fn with_task(mut self) -> Self {
         if self.era == Era::Legacy {
-            self.params.set("task", Json::EMPTY);
+            self.params.fill("task", Json::EMPTY);
         }
         Self { takes_task: true, ..self }
     }
@@ -67,16 +67,13 @@ impl<'a> Outgoing<'a> {
 
     /// The call, if this is the request that it stands for.
     fn own_call(&self) -> Option<&Call> {
-        self.call.filter(|call| call.method.name() == self.method)
+        self.call.filter(|call| call.method.name() == self.method && !call.method.is_about_task())
     }
 
     fn declared_capabilities(&self, context: &super::LinkContext) -> Json {
-        let declared = self.capabilities.unwrap_or(context.offer).to_json();
-        let Some(mut declared) = self.takes_task.then(|| declared.object()).flatten() else {
-            return declared;
-        };
-        let extensions = declared.take_object("extensions").with(meta::TASKS_EXTENSION, Json::EMPTY);
-        declared.with("extensions", extensions).into()
+        let mut declared = self.capabilities.unwrap_or(context.offer);
+        declared.set(Capabilities::TASKS, self.takes_task);
+        declared.to_json()
     }
 
     fn meta(&self, id: u64, context: &super::LinkContext) -> Object {
@@ -161,6 +158,11 @@ impl Exchange {
                 && (link.server().declares("tools", None) || !link.server().declares_any_list()),
             cancels_by_message: false,
         };
+        if outgoing.takes_task {
+            let task =
+                outgoing.own_call().map_or_else(|| TaskOf::named_in(&outgoing.params), |_| TaskOf::Awaited);
+            link.pending.lock().set_task(id, task);
+        }
         // This check follows the registration, so a link that closes meanwhile either refuses the request or fails it.
         if link.is_closed() {
             let detail = link.cause.get().map_or("has stopped", |cause| &cause.detail);
@@ -200,15 +202,14 @@ impl Exchange {
         }
     }
 
-    /// Goes on taking events after the response, which has only announced a task, until [`Self::finish`].
-    pub fn keep_open(&mut self) {
+    /// Ends the exchange that a response came by. If that has announced a task, the request still takes events.
+    pub fn end_delivery(&mut self) {
         self.delivery = None;
-        self.link.pending.lock().set_finished(self.id, false);
     }
 
-    /// Ends a request that was kept open, of which the upstream need not be told.
+    /// Ends a request that has made a task, of which the upstream need not be told.
     pub fn finish(&mut self) {
-        self.link.pending.lock().set_finished(self.id, true);
+        self.link.pending.lock().finish(self.id);
     }
 
     /// Lets the request run its course with nobody waiting for it.

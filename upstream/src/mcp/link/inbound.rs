@@ -13,8 +13,15 @@ use portico_protocol::{
 use portico_runtime::{Budget, Charge};
 use portico_telemetry::Incident;
 
-use super::{Link, pending::Attribution, questions};
-use crate::transport::{TransportError, Unreadable, unpack};
+use super::{
+    Link,
+    pending::{Attribution, TaskOf},
+    questions,
+};
+use crate::{
+    mcp::task_messages::STATUS_CHANGED,
+    transport::{TransportError, Unreadable, unpack},
+};
 
 /// How often a reply that waits for room in `buffer_limit` checks that its call is still there.
 const CALL_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -100,7 +107,10 @@ impl<'a> Inbound<'a> {
                 }
             },
             Message::Request(Request { id, method, params }) => match QuestionKind::parse(&method) {
-                Some(kind) => questions::receive(link, id, kind, params, within),
+                Some(kind) => {
+                    let within = self.for_related_task(&params).within;
+                    questions::receive(link, id, kind, params, within);
+                }
                 None if method == "ping" => link.send_detached(&Message::response(id, Ok(Object::new()))),
                 None => link.send_detached(&Message::response(id, Err(RpcError::method_not_found(&method)))),
             },
@@ -117,13 +127,31 @@ impl<'a> Inbound<'a> {
                     let id = params.object("_meta").and_then(|own| Id::new(own.get(meta::SUBSCRIPTION_ID)?));
                     self.deliver(id.as_ref().map_or(within, Id::number), Event::Other(method, params));
                 }
-                "notifications/message" => self.pass_on(&method, Event::Log(params)),
+                "notifications/message" => {
+                    self.for_related_task(&params).pass_on(&method, Event::Log(params))
+                }
+                // These hold the upstream's own id for a task, so they go only to the call that follows it.
+                STATUS_CHANGED | "notifications/tasks" => {
+                    let id = link.pending.lock().request_of_task(&TaskOf::named_in(&params), within);
+                    self.deliver(id, Event::Other(STATUS_CHANGED.into(), Object::new()));
+                }
                 _ => match ListKind::ALL.into_iter().find(|kind| method == kind.changed()) {
                     Some(kind) => link.observe(|observer| observer.list_changed(kind, Some(link.era()))),
-                    None => self.pass_on(&method, Event::Other(method.clone(), params)),
+                    None => {
+                        self.for_related_task(&params).pass_on(&method, Event::Other(method.clone(), params))
+                    }
                 },
             },
         }
+    }
+
+    /// A message that names its task says whose it is, whichever stream it came on.
+    fn for_related_task(self, params: &Object) -> Self {
+        let Some(task) = params.object("_meta").and_then(|own| own.object(meta::RELATED_TASK)) else {
+            return self;
+        };
+        let request = self.link.pending.lock().request_of_task(&TaskOf::named_in(&task), self.within);
+        Self { within: request.or(self.within), ..self }
     }
 
     fn deliver(self, id: Option<u64>, event: Event) {

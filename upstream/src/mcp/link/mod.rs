@@ -26,7 +26,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use portico_protocol::{
     CallError, Caller, Capabilities, Era, Event, FailureReason, Json, ListKind, LogLevel, Message, Object,
-    Outcome, Revision,
+    Outcome, Revision, meta,
 };
 use portico_runtime::Budget;
 use portico_sandbox::Launcher;
@@ -97,9 +97,12 @@ impl Server {
         self.capabilities.object(capability).is_some_and(|flags| flag.is_none_or(|flag| flags.flag(flag)))
     }
 
-    /// Whether a legacy upstream can run a tool call as a task.
+    /// Whether the upstream can run a tool call as a task.
     pub fn runs_tools_as_tasks(&self) -> bool {
-        let path = ["tasks", "requests", "tools", "call"];
+        let path: &[&str] = match self.revision.era() {
+            Era::Legacy => &["tasks", "requests", "tools", "call"],
+            Era::Modern => &["extensions", meta::TASKS_EXTENSION],
+        };
         path.iter().try_fold(self.capabilities.clone(), |declared, key| declared.object(key)).is_some()
     }
 

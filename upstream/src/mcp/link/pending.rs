@@ -10,9 +10,11 @@ use std::{
     time::Duration,
 };
 
-use portico_protocol::{CallError, Caller, Event, Outcome};
+use portico_protocol::{CallError, Caller, Event, Object, Outcome};
 use portico_runtime::{Backlog, Quota};
 use tokio::time::Instant;
+
+use crate::mcp::task_messages::announced_task;
 
 const MAX_REQUESTS: usize = 16_384;
 /// The most that is queued for a client which is not reading. Past it, all but the result is dropped.
@@ -31,7 +33,23 @@ struct PendingRequest {
     queue: VecDeque<Event>,
     backlog: Backlog,
     finished: bool,
+    task: TaskOf,
     waker: Option<Waker>,
+}
+
+/// The task that a request has to do with.
+#[derive(PartialEq, Eq)]
+pub enum TaskOf {
+    None,
+    /// Its response may announce one.
+    Awaited,
+    Id(Box<str>),
+}
+
+impl TaskOf {
+    pub fn named_in(object: &Object) -> Self {
+        object.string("taskId").map_or(Self::None, |id| Self::Id(id.into()))
+    }
 }
 
 impl PendingRequest {
@@ -116,6 +134,7 @@ impl PendingRequests {
             queue: VecDeque::new(),
             backlog: Backlog::default(),
             finished: false,
+            task: TaskOf::None,
             waker: None,
         };
         self.requests.insert(self.last_id, request);
@@ -134,9 +153,22 @@ impl PendingRequests {
         is_open
     }
 
-    /// Lets a request that has had its response take events again, or stops that.
-    pub fn set_finished(&mut self, id: u64, is_finished: bool) {
-        self.requests.get_mut(&id).into_iter().for_each(|request| request.finished = is_finished);
+    pub fn finish(&mut self, id: u64) {
+        self.requests.get_mut(&id).into_iter().for_each(|request| request.finished = true);
+    }
+
+    pub fn set_task(&mut self, id: u64, task: TaskOf) {
+        if let Some(request) = self.requests.get_mut(&id) {
+            request.task = task;
+        }
+    }
+
+    /// The request that takes the messages about a task. That is `within`, if it is one of the task's, and otherwise the
+    /// earliest, which stays open for longest.
+    pub fn request_of_task(&self, task: &TaskOf, within: Option<u64>) -> Option<u64> {
+        let calls =
+            self.client_calls(self.last_id).filter(|(_, call)| *task != TaskOf::None && call.task == *task);
+        calls.map(|(id, _)| *id).min_by_key(|id| Some(*id) != within)
     }
 
     /// Notes that a call is over for its client, although the upstream may not know that yet.
@@ -154,7 +186,14 @@ impl PendingRequests {
         if request.caller.is_some() && matches!(outcome, Ok(_) | Err(CallError::Upstream(_))) {
             self.answered_calls.fetch_add(1, Relaxed);
         }
+        let awaits_task = request.task == TaskOf::Awaited;
+        let made = outcome.as_ref().ok().filter(|_| awaits_task).and_then(announced_task);
         request.push(Event::Done(outcome));
+        // The very next message may be about the task, so the request stays open for it from here on.
+        if let Some(task) = made {
+            request.task = TaskOf::named_in(&task);
+            request.finished = false;
+        }
     }
 
     /// Queues an event for a call. Returns `false` if it was dropped because the client is too far behind.

@@ -1,70 +1,8 @@
-//! Tools that an upstream runs only as tasks.
+//! Tools that an upstream runs only as tasks, called by clients that have none.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use axum::response::IntoResponse;
-use http::StatusCode;
-use parking_lot::Mutex;
-use serde_json::{Value, json};
-
-use crate::{
-    fixture::{Fixture, Script, ServerTransport, Step, tool},
-    harness::{Era, Gateway, MARKER, Profile, assert_has, assert_mentions, merged, text_of},
-};
-
-const EXTENSION: &str = "io.modelcontextprotocol/tasks";
-const RELATED: &str = "io.modelcontextprotocol/related-task";
-const SECRET: &str = "a-secret-of-the-config-0123";
-
-fn said(text: &str) -> Value {
-    json!({"content": [{"type": "text", "text": text}]})
-}
-
-/// A server of 2025-11-25 whose `tasks/result` takes these steps.
-async fn legacy(transport: ServerTransport, steps: &[Step]) -> Fixture {
-    let task = json!({"taskId": "t1", "status": "working", "pollInterval": 1});
-    let mut script = Script::new("up", transport, &[Era::Legacy])
-        .before("tools/call", &[Step::Return(json!({"task": task}))])
-        .before("tasks/get", &[Step::Return(merged(task, json!({"statusMessage": "Reading"})))])
-        .before("tasks/result", steps);
-    script.tools = vec![merged(tool("run"), json!({"execution": {"taskSupport": "required"}}))];
-    script.capabilities["tasks"] = json!({"requests": {"tools": {"call": {}}}});
-    script.with_hint("idempotentHint").start().await
-}
-
-/// A server of 2026-07-28 whose task is as the test sets it.
-async fn modern(state: Value) -> (Fixture, Arc<Mutex<Value>>) {
-    let state = Arc::new(Mutex::new(state));
-    let shown = Arc::clone(&state);
-    let script = Script::new("up", ServerTransport::Json, &[Era::Modern]).intercepting(move |_, received| {
-        let Value::Object(message) = &received.message else { return None };
-        let capabilities = &message["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"];
-        let task = json!({"taskId": "t1", "status": "working", "ttlMs": null, "pollIntervalMs": 1});
-        let method =
-            message["method"].as_str().filter(|it| *it == "tools/call" || it.starts_with("tasks/"))?;
-        let body = match method {
-            _ if capabilities["extensions"][EXTENSION].is_null() => {
-                let data = json!({"requiredCapabilities": {"extensions": {EXTENSION: {}}}});
-                json!({"error": {"code": -32021, "message": "Needs tasks", "data": data}})
-            }
-            "tools/call" => json!({"result": merged(task, json!({"resultType": "task"}))}),
-            _ if received.headers["mcp-name"] != "t1" => {
-                return Some(StatusCode::BAD_REQUEST.into_response());
-            }
-            "tasks/get" => json!({"result": merged(task, shown.lock().clone())}),
-            _ => json!({"result": {}}),
-        };
-        Some(axum::Json(merged(json!({"jsonrpc": "2.0", "id": message["id"]}), body)).into_response())
-    });
-    (script.with_hint("idempotentHint").start().await, state)
-}
-
-async fn start(up: &Fixture) -> Gateway {
-    Gateway::start(json!({"redact": {"values": [SECRET]}, "upstreams": [up.upstream()]})).await
-}
+use super::*;
 
 #[tokio::test]
 async fn a_legacy_task_is_run_for_the_client_with_its_questions_and_its_result_meets_the_layers() {
@@ -116,9 +54,8 @@ async fn cancelling_the_call_cancels_its_task() {
 #[tokio::test]
 async fn a_modern_task_is_asked_for_only_if_it_is_needed_and_each_question_is_asked_once() {
     for profile in Profile::BOTH {
-        let schema = json!({"type": "object", "properties": {}});
-        let question = json!({"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": schema}});
-        let (up, state) = modern(json!({"status": "input_required", "inputRequests": {"q": question}})).await;
+        let (up, state) =
+            modern(json!({"status": "input_required", "inputRequests": {"q": form("Sure?")}})).await;
         let gateway = start(&up).await;
         let client = gateway.client(profile).await;
         let mut call = client.run("up__run", &[]).await;

@@ -1,0 +1,296 @@
+//! Follows the call behind a client's task, and keeps the task's record in step with it.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use portico_protocol::{
+    Answer, CallError, Era, Event, FailureReason, Json, Message, Object, Outcome, Question, TaskReport, Via,
+    random_id,
+};
+use tokio::time::sleep;
+use tracing::debug;
+
+use super::{handle::TaskHandle, upstream_calls, wire};
+use crate::{
+    mcp::client_call::ClientCall,
+    running::RunningCall,
+    task_store::{
+        Watch,
+        record::{MAX_TTL, Status, StoredQuestion, TaskRecord, from_stored, to_stored},
+    },
+};
+
+/// A task's open questions are in its record. One that would take them past either bound is refused.
+const MAX_QUESTIONS: usize = 64;
+const MAX_QUESTION_BYTES: usize = 4 << 20;
+const MAX_MESSAGE_CHARS: usize = 1000;
+/// How long a task is left alone after its upstream could not be asked about it.
+const RESUME_DELAY: Duration = Duration::from_secs(2);
+/// An outcome exists only in this process until it is stored, so that is tried for ten minutes.
+const STORE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_STORE_ATTEMPTS: usize = 600;
+
+pub struct Runner {
+    /// This is dropped first, so that the upstream hears of no question's refusal.
+    running: RunningCall,
+    call: ClientCall,
+    task: TaskHandle,
+    watch: Watch,
+    /// The task as this runner knows it. Only answers and a cancellation come from the stored one.
+    record: TaskRecord,
+    questions: HashMap<String, Question>,
+    /// Gives the key of each question once it has been answered or withdrawn.
+    settled: FuturesUnordered<BoxFuture<'static, String>>,
+}
+
+/// Why a runner stops.
+enum End {
+    Done(Outcome),
+    Cancelled,
+    /// The task goes on without this runner, as another has taken it over or the gateway is stopping.
+    Left,
+}
+
+impl Runner {
+    pub fn new(
+        task: TaskHandle,
+        watch: Watch,
+        record: TaskRecord,
+        call: ClientCall,
+        running: RunningCall,
+    ) -> Self {
+        Self {
+            running,
+            call,
+            task,
+            watch,
+            record,
+            questions: HashMap::new(),
+            settled: FuturesUnordered::new(),
+        }
+    }
+
+    pub fn spawn(self) {
+        let exit = self.task.context.gateway.drain.delay_exit();
+        tokio::spawn(self.run().map(move |()| drop(exit)));
+    }
+
+    async fn run(mut self) {
+        let end = self.follow().await;
+        if let (End::Left, Some(journal), Some(_)) = (&end, &self.call.record, &self.record.upstream_task) {
+            journal.leave_running();
+        }
+        self.running = RunningCall::ended(Err(CallError::Cancelled));
+        match end {
+            End::Done(Err(error)) if self.may_pass(&error) => self.pause(&error).await,
+            End::Done(outcome) => self.finish(outcome).await,
+            End::Cancelled => cancel_upstream(&self.task, &self.record).await,
+            End::Left => {
+                debug!(request_id = %self.task.context.request_id, "leaving the task to its next runner")
+            }
+        }
+    }
+
+    async fn follow(&mut self) -> End {
+        let closing = self.task.context.gateway.drain.closing.clone();
+        loop {
+            // A stopping gateway waits only for a call that would be lost, and whose client can still come for it.
+            if self.is_resumable() || self.task.context.via == Via::Stdio {
+                self.running.stop_counting();
+            }
+            tokio::select! {
+                biased;
+                () = self.watch.changed() => {}
+                event = self.running.next() => match event.unwrap_or(Event::Done(Err(CallError::Cancelled))) {
+                    Event::Done(outcome) => return End::Done(outcome),
+                    Event::Task(report) => self.take_report(*report),
+                    Event::Question(question) => self.take_question(question),
+                    event => {
+                        self.pass_on(event);
+                        continue;
+                    }
+                },
+                Some(key) = self.settled.next() => {
+                    self.questions.remove(&key);
+                    self.record.questions.retain(|question| question.key != key);
+                }
+                () = closing.cancelled() => return End::Left,
+            }
+            if let Some(end) = self.sync().await {
+                return end;
+            }
+        }
+    }
+
+    fn is_resumable(&self) -> bool {
+        self.record.upstream_task.as_ref().is_some_and(|task| !task.has_session)
+    }
+
+    /// Whether the upstream may well be running the task still, although the call has failed.
+    fn may_pass(&self, error: &CallError) -> bool {
+        match error {
+            CallError::Failed(failure) => {
+                self.is_resumable()
+                    && !matches!(
+                        failure.reason,
+                        FailureReason::TaskUnknown
+                            | FailureReason::BadResponse
+                            | FailureReason::MessageTooLarge
+                    )
+            }
+            CallError::Limited(_) | CallError::Refused(_) => self.record.upstream_task.is_some(),
+            _ => false,
+        }
+    }
+
+    fn take_report(&mut self, report: TaskReport) {
+        apply_report(&mut self.record, &report);
+        // The upstream has asked all its open questions by now, so any other is left from an earlier runner.
+        self.record.questions.retain(|question| self.questions.contains_key(&question.key));
+        if report.state.string("status").is_some_and(|status| status == "cancelled") {
+            self.record.end(Status::Cancelled, self.record.message.clone());
+            // There is nothing left to cancel.
+            self.record.upstream_task = None;
+        }
+    }
+
+    fn take_question(&mut self, question: Question) {
+        let params = question.params.to_json().text().to_owned();
+        let stored = &mut self.record.questions;
+        // A question that an earlier runner has asked keeps its key, so that nobody has to answer it twice.
+        let is_same = |earlier: &&StoredQuestion| {
+            earlier.params == params && !self.questions.contains_key(&earlier.key)
+        };
+        let key = match stored.iter().find(is_same) {
+            Some(earlier) => earlier.key.clone(),
+            None => {
+                let bytes = stored.iter().map(|question| question.params.len()).sum::<usize>() + params.len();
+                if stored.len() == MAX_QUESTIONS || bytes > MAX_QUESTION_BYTES {
+                    return tracing::warn!("refused a task's question: too many or too large ones are open");
+                }
+                let key = random_id();
+                stored.push(StoredQuestion { key: key.clone(), kind: question.kind, params, answer: None });
+                key
+            }
+        };
+        let own_key = key.clone();
+        self.settled.push(question.settled().map(|()| own_key).boxed());
+        self.questions.insert(key, question);
+    }
+
+    /// Progress and log messages go to a legacy client's own stream. A modern task has none.
+    fn pass_on(&self, event: Event) {
+        if let Some(Message::Notification { method, mut params }) = self.call.notification(event) {
+            wire::relate(&mut params, &self.task.id);
+            self.notify(Message::Notification { method, params });
+        }
+    }
+
+    fn notify(&self, message: Message) {
+        if let (Era::Legacy, Some(session)) = (self.record.era, &self.task.context.session) {
+            session.listener.notify(message);
+        }
+    }
+
+    /// Writes what this runner knows, and acts on what requests have written. If the store is down, the call goes on.
+    async fn sync(&mut self) -> Option<End> {
+        let stored = self.write().await.ok()?;
+        let Some(stored) = stored.filter(TaskRecord::is_running) else { return Some(End::Cancelled) };
+        if stored.runner != self.record.runner {
+            return Some(End::Left);
+        }
+        for StoredQuestion { key, answer, .. } in &stored.questions {
+            if let Some((answer, question)) =
+                answer.as_ref().and_then(|it| Some((it, self.questions.remove(key)?)))
+            {
+                question.answer(from_stored(answer));
+            }
+        }
+        None
+    }
+
+    async fn write(&mut self) -> portico_store::Result<Option<TaskRecord>> {
+        let own = &self.record;
+        let edit = |stored: &mut TaskRecord| {
+            if stored.runner != own.runner {
+                return;
+            }
+            let earlier = std::mem::replace(stored, TaskRecord { updated: stored.updated, ..own.clone() });
+            for question in &mut stored.questions {
+                let same = earlier.questions.iter().find(|earlier| earlier.key == question.key);
+                question.answer = same.and_then(|earlier| earlier.answer.clone());
+            }
+        };
+        let stored = self.task.store().change(&self.task.key, edit).await?;
+        if let Some(stored) = stored.as_ref().filter(|stored| stored.updated != self.record.updated) {
+            self.record.updated = stored.updated;
+            self.notify(Message::notification(
+                "notifications/tasks/status",
+                wire::summary(&self.task.id, stored),
+            ));
+        }
+        Ok(stored)
+    }
+
+    /// Leaves the task running, with the reason as its message. The client's next request resumes it.
+    async fn pause(&mut self, error: &CallError) {
+        self.record.message = Some(error.to_string());
+        self.sync().await;
+        self.task.context.gateway.drain.closing.run_until_cancelled(sleep(RESUME_DELAY)).await;
+        if let Some(End::Cancelled) = self.sync().await {
+            cancel_upstream(&self.task, &self.record).await;
+        }
+    }
+
+    async fn finish(&mut self, outcome: Outcome) {
+        let is_abandoned = matches!(&outcome, Err(CallError::Failed(failure)) if !matches!(failure.reason, FailureReason::TaskLost | FailureReason::TaskUnknown));
+        let answer = self.call.answer(outcome);
+        for _ in 0..MAX_STORE_ATTEMPTS {
+            match self.store_outcome(&answer).await {
+                Ok(()) => break,
+                Err(error) => tracing::warn!("cannot store the outcome of a task yet: {error}"),
+            }
+            sleep(STORE_RETRY_INTERVAL).await;
+        }
+        if is_abandoned {
+            upstream_calls::cancel(&self.task, &self.record).await;
+        }
+    }
+
+    async fn store_outcome(&mut self, answer: &Answer) -> portico_store::Result<()> {
+        match answer {
+            Ok(result) if result.flag("isError") => self.record.end(Status::ToolFailed, None),
+            Ok(_) => self.record.end(Status::Succeeded, None),
+            Err(error) => self.record.end(Status::Failed, Some(shortened(&error.message()))),
+        }
+        let outcome = to_stored(answer);
+        let (Ok(text) | Err(text)) = &outcome;
+        let store = self.task.store();
+        store.put_outcome(&self.task.key, &outcome, self.record.expiry()).await?;
+        store.note_end(self.task.context.caller(), &self.task.key, text.len()).await?;
+        self.write().await.map(drop)
+    }
+}
+
+async fn cancel_upstream(task: &TaskHandle, record: &TaskRecord) {
+    drop(task.store().note_end(task.context.caller(), &task.key, 0).await);
+    upstream_calls::cancel(task, record).await;
+}
+
+/// Copies into a record what the upstream has said of its own task.
+pub fn apply_report(record: &mut TaskRecord, TaskReport { task, state }: &TaskReport) {
+    record.upstream_task = Some(task.clone());
+    record.message = state.string("statusMessage").map(|message| shortened(&message));
+    record.ttl = duration_in(state, "ttlMs").unwrap_or(MAX_TTL);
+    record.poll_interval = duration_in(state, "pollIntervalMs").unwrap_or(record.poll_interval);
+}
+
+/// A member that is a number of milliseconds.
+pub fn duration_in(object: &Object, key: &str) -> Option<Duration> {
+    let millis: f64 = object.get(key).and_then(Json::read)?;
+    Duration::try_from_secs_f64(millis / 1e3).ok().map(|duration| duration.min(MAX_TTL))
+}
+
+fn shortened(message: &str) -> String {
+    message.chars().take(MAX_MESSAGE_CHARS).collect()
+}

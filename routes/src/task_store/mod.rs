@@ -1,0 +1,150 @@
+//! The tasks that clients hold, in the store. That is their only state, so any replica can answer for one, and so can
+//! the gateway after a restart. A request changes the record, and whoever runs the call acts on the change.
+
+mod changes;
+mod index;
+pub mod record;
+
+use std::{sync::Arc, time::SystemTime};
+
+use futures_util::{StreamExt, stream};
+use portico_protocol::Caller;
+use portico_store::{Change, ReplicaError, Replicas, Result, Store, Table, Topic};
+use tokio::sync::Mutex;
+
+pub use self::{changes::Watch, index::MAX_TASKS};
+use self::{
+    changes::Watchers,
+    index::Index,
+    record::{MAX_TTL, StoredAnswer, TaskRecord},
+};
+
+const CHANGED: Topic<String, ()> = Topic::new("task changed");
+const HAS_RUNNER: Topic<String, bool> = Topic::new("task runner");
+
+pub struct TaskStore {
+    records: Table<TaskRecord>,
+    /// These are apart from the records, which are read far more often.
+    outcomes: Table<StoredAnswer>,
+    /// By caller. The lock keeps a burst of one caller's tasks from undoing each other's attempts to write.
+    indexes: Mutex<Table<Index>>,
+    pub watchers: Arc<Watchers>,
+    replicas: Option<Replicas>,
+}
+
+impl TaskStore {
+    pub fn new(store: &Store) -> Self {
+        Self {
+            records: store.encrypted_table("tasks"),
+            outcomes: store.encrypted_table("task outcomes"),
+            indexes: Mutex::new(store.table("task indexes")),
+            watchers: Arc::default(),
+            replicas: store.replicas().cloned(),
+        }
+    }
+
+    pub fn serve(&self, replicas: &Replicas) {
+        let watchers = Arc::clone(&self.watchers);
+        replicas.serve(&CHANGED, move |key| stream::iter([watchers.wake(&key)]));
+        let watchers = Arc::clone(&self.watchers);
+        replicas.serve(&HAS_RUNNER, move |key| stream::iter([watchers.has_runner(&key)]));
+    }
+
+    /// Stores a new task, and says whether its caller had room for it.
+    pub async fn add(&self, caller: &Caller, key: &str, record: &TaskRecord) -> Result<bool> {
+        let has_room = self.change_index(caller, |index| index.add(key)).await?;
+        if has_room {
+            self.records.put(key, record, Some(record.expiry())).await?;
+        }
+        Ok(has_room)
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<TaskRecord>> {
+        self.records.get(key).await
+    }
+
+    pub async fn keys_of(&self, caller: &Caller) -> Result<impl Iterator<Item = String>> {
+        let indexes = self.indexes.lock().await.clone();
+        Ok(indexes.get(caller.lasting_name()).await?.unwrap_or_default().keys())
+    }
+
+    /// Changes a task if it is still running, and returns it as it then stands. `edit` may be called more than once.
+    pub async fn change(
+        &self,
+        key: &str,
+        mut edit: impl FnMut(&mut TaskRecord),
+    ) -> Result<Option<TaskRecord>> {
+        let change = |found: Option<TaskRecord>| {
+            let mut edited = found.clone();
+            edited.iter_mut().filter(|record| record.is_running()).for_each(&mut edit);
+            let Some(mut record) = edited.filter(|edited| Some(edited) != found.as_ref()) else {
+                return (Change::Keep, (found, false));
+            };
+            record.updated = SystemTime::now();
+            (Change::Put(record.clone(), Some(record.expiry())), (Some(record), true))
+        };
+        let (record, is_changed) = self.records.update(key, change).await?;
+        if is_changed {
+            self.announce(key);
+        }
+        Ok(record)
+    }
+
+    fn announce(&self, key: &str) {
+        self.watchers.wake(key);
+        if let Some(replicas) = self.replicas.clone() {
+            let key = key.to_owned();
+            tokio::spawn(async move { replicas.broadcast(&CHANGED, &key).await });
+        }
+    }
+
+    pub async fn outcome(&self, key: &str) -> Result<Option<StoredAnswer>> {
+        self.outcomes.get(key).await
+    }
+
+    /// Stores the outcome of a task. This comes before its record says that it has one.
+    pub async fn put_outcome(&self, key: &str, outcome: &StoredAnswer, expiry: SystemTime) -> Result<()> {
+        self.outcomes.put(key, outcome, Some(expiry)).await
+    }
+
+    /// Counts a task as one that may make room for others.
+    pub async fn note_end(&self, caller: &Caller, key: &str, outcome_bytes: usize) -> Result<()> {
+        self.change_index(caller, |index| Some(index.end(key, outcome_bytes))).await.map(drop)
+    }
+
+    /// `edit` returns the tasks to forget, or `None` to leave the index as it is. This returns whether it did not.
+    async fn change_index(
+        &self,
+        caller: &Caller,
+        edit: impl Fn(&mut Index) -> Option<Vec<String>>,
+    ) -> Result<bool> {
+        let change = |found: Option<Index>| {
+            let mut index = found.unwrap_or_default();
+            match edit(&mut index) {
+                Some(evicted) => (Change::Put(index, Some(SystemTime::now() + MAX_TTL)), Some(evicted)),
+                None => (Change::Keep, None),
+            }
+        };
+        let evicted = self.indexes.lock().await.update(caller.lasting_name(), change).await?;
+        for key in evicted.iter().flatten() {
+            self.records.remove(key).await?;
+            self.outcomes.remove(key).await?;
+        }
+        Ok(evicted.is_some())
+    }
+
+    /// Whether a running task's call is still being followed, here or at the replica that took it up.
+    pub async fn has_runner(&self, key: &str, record: &TaskRecord) -> bool {
+        let owner = self
+            .replicas
+            .as_ref()
+            .and_then(|replicas| Some((replicas, replicas.remote_owner(&record.runner)?)));
+        let Some((replicas, owner)) = owner else { return self.watchers.has_runner(key) };
+        match replicas.ask(owner, &HAS_RUNNER, &key.to_owned()).next().await {
+            Some(Ok(has_runner)) => has_runner,
+            Some(Err(ReplicaError::Gone)) => false,
+            // A replica that is only slow may have a call that nobody else can resume.
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The questions of a modern task. It lists all that are open each time that it is polled, and takes answers in any order.
+
+use std::{
+    collections::{HashMap, HashSet},
+    future::pending,
+};
+
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{AbortHandle, Abortable, BoxFuture, abortable},
+    stream::FuturesUnordered,
+};
+use portico_protocol::{Object, Question};
+
+use super::input::{InputRequired, refused};
+
+/// How many questions a task may ask. Their keys are kept, since it may list them again after their answers.
+const MAX_QUESTIONS: usize = 1024;
+
+#[derive(Default)]
+pub struct TaskQuestions {
+    /// The means to withdraw each question that has been asked, by its key.
+    asked: HashMap<String, AbortHandle>,
+    answers: FuturesUnordered<Abortable<BoxFuture<'static, Result<Object, String>>>>,
+}
+
+impl TaskQuestions {
+    /// Withdraws the questions that a task no longer lists, and returns those that are new.
+    pub fn update(&mut self, task: &Object) -> Result<Vec<Question>, &'static str> {
+        let listed = InputRequired::parse(task).ok_or("asked for input of an unknown kind")?.requests;
+        let keys: HashSet<_> = listed.iter().map(|(key, ..)| key).collect();
+        self.asked.iter().filter(|(key, _)| !keys.contains(key)).for_each(|(_, question)| question.abort());
+        let mut new = Vec::new();
+        for (key, kind, params) in listed {
+            if self.asked.contains_key(&key) {
+                continue;
+            }
+            if self.asked.len() == MAX_QUESTIONS {
+                return Err("has a task that asks too many questions");
+            }
+            let (question, answer) = Question::new(kind, params);
+            let own_key = key.clone();
+            let answer = answer.map(move |answer| {
+                let mut responses = Object::new();
+                responses.push(&own_key, answer.map_err(|error| refused(kind, &error))?);
+                Ok(responses)
+            });
+            let (answer, withdrawal) = abortable(answer.boxed());
+            self.asked.insert(key, withdrawal);
+            self.answers.push(answer);
+            new.push(question);
+        }
+        Ok(new)
+    }
+
+    /// The next answer, as the `inputResponses` of a `tasks/update`. The error says what the client refused.
+    pub async fn next_answer(&mut self) -> Result<Object, String> {
+        while let Some(answer) = self.answers.next().await {
+            if let Ok(answer) = answer {
+                return answer;
+            }
+        }
+        pending().await
+    }
+}
