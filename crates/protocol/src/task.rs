@@ -1,6 +1,9 @@
 //! Tool calls that an upstream answers at once, and is asked about later.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 use crate::{Era, Json, Object};
 
@@ -51,4 +54,6 @@ pub struct TaskReport {
     pub task: UpstreamTask,
     /// Its `status`, `statusMessage`, `ttlMs`, `pollIntervalMs` and `_meta`, under those names in either era.
     pub state: Object,
+    /// Has the upstream asked for another report, without waiting for its poll interval.
+    pub poll_now: Arc<Notify>,
 }

@@ -1,12 +1,21 @@
-//! Who in this process waits for a change to which task, and which tasks run here.
+//! Who in this process waits for a change to which task, and which tasks have their runners here.
 
 use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
+};
 
 /// How often a task is read without any sign of a change, since a message between replicas can be lost.
 const REREAD_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a request waits for news from the upstream, before it is answered with what is known.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(1);
+pub const MAX_REFRESHES: usize = 16;
+
+/// A request that a runner bring its record up to date. Dropping it says that the record is.
+pub type Refresh = oneshot::Sender<()>;
 
 #[derive(Default)]
 pub struct Watchers(DashMap<String, Watched>);
@@ -15,36 +24,44 @@ pub struct Watchers(DashMap<String, Watched>);
 struct Watched {
     changes: watch::Sender<()>,
     watches: usize,
-    has_runner: bool,
+    runner: Option<mpsc::Sender<Refresh>>,
 }
 
 impl Watchers {
     pub fn watch(self: &Arc<Self>, key: &str) -> Watch {
         let mut watched = self.0.entry(key.into()).or_default();
         watched.watches += 1;
-        Watch {
-            watchers: Arc::clone(self),
-            key: key.into(),
-            changes: watched.changes.subscribe(),
-            is_runner: false,
-        }
+        let changes = watched.changes.subscribe();
+        Watch { watchers: Arc::clone(self), key: key.into(), changes, is_runner: false }
     }
 
-    /// The watch of the task's one runner in this process, unless there is one already.
-    pub fn watch_as_runner(self: &Arc<Self>, key: &str) -> Option<Watch> {
+    /// Makes room for the task's one runner in this process, unless there is one already.
+    pub fn watch_as_runner(self: &Arc<Self>, key: &str) -> Option<RunnerWatch> {
         let mut watch = self.watch(key);
-        let had_runner = std::mem::replace(&mut self.0.get_mut(key)?.has_runner, true);
-        watch.is_runner = !had_runner;
-        watch.is_runner.then_some(watch)
+        let (sender, refreshes) = mpsc::channel(MAX_REFRESHES);
+        self.0.get_mut(key).filter(|watched| watched.runner.is_none())?.runner = Some(sender);
+        watch.is_runner = true;
+        Some(RunnerWatch { watch, refreshes })
     }
 
-    pub fn has_runner(&self, key: &str) -> bool {
-        self.0.get(key).is_some_and(|watched| watched.has_runner)
+    /// Says whether a task has its runner here. With `refresh`, that is first given a moment to ask the upstream.
+    pub async fn has_runner(&self, key: &str, refresh: bool) -> bool {
+        let Some(runner) = self.0.get(key).and_then(|watched| watched.runner.clone()) else { return false };
+        let (request, done) = oneshot::channel();
+        if refresh && runner.try_send(request).is_ok() {
+            drop(timeout(REFRESH_TIMEOUT, done).await);
+        }
+        true
     }
 
     pub fn wake(&self, key: &str) {
         self.0.get(key).inspect(|watched| watched.changes.send_replace(()));
     }
+}
+
+pub struct RunnerWatch {
+    pub watch: Watch,
+    pub refreshes: mpsc::Receiver<Refresh>,
 }
 
 pub struct Watch {
@@ -66,7 +83,7 @@ impl Drop for Watch {
         self.watchers.0.remove_if_mut(&self.key, |_, watched| {
             watched.watches -= 1;
             if self.is_runner {
-                watched.has_runner = false;
+                watched.runner = None;
                 // A request that waits for the task then finds it another runner.
                 watched.changes.send_replace(());
             }

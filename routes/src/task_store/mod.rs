@@ -12,15 +12,19 @@ use portico_protocol::Caller;
 use portico_store::{Change, ReplicaError, Replicas, Result, Store, Table, Topic};
 use tokio::sync::Mutex;
 
-pub use self::{changes::Watch, index::MAX_TASKS};
 use self::{
     changes::Watchers,
     index::Index,
     record::{MAX_TTL, StoredAnswer, TaskRecord},
 };
+pub use self::{
+    changes::{MAX_REFRESHES, Refresh, RunnerWatch},
+    index::MAX_TASKS,
+};
 
 const CHANGED: Topic<String, ()> = Topic::new("task changed");
-const HAS_RUNNER: Topic<String, bool> = Topic::new("task runner");
+/// Carries the arguments of [`Watchers::has_runner`].
+const HAS_RUNNER: Topic<(String, bool), bool> = Topic::new("task runner");
 
 pub struct TaskStore {
     records: Table<TaskRecord>,
@@ -47,7 +51,10 @@ impl TaskStore {
         let watchers = Arc::clone(&self.watchers);
         replicas.serve(&CHANGED, move |key| stream::iter([watchers.wake(&key)]));
         let watchers = Arc::clone(&self.watchers);
-        replicas.serve(&HAS_RUNNER, move |key| stream::iter([watchers.has_runner(&key)]));
+        replicas.serve(&HAS_RUNNER, move |(key, refresh)| {
+            let watchers = Arc::clone(&watchers);
+            stream::once(async move { watchers.has_runner(&key, refresh).await })
+        });
     }
 
     /// Stores a new task, and says whether its caller had room for it.
@@ -133,14 +140,15 @@ impl TaskStore {
         Ok(evicted.is_some())
     }
 
-    /// Whether a running task's call is still being followed, here or at the replica that took it up.
-    pub async fn has_runner(&self, key: &str, record: &TaskRecord) -> bool {
+    /// Whether a running task's call is still being followed, here or at the replica that took it up. With `refresh`,
+    /// its runner first brings the record up to date.
+    pub async fn has_runner(&self, key: &str, record: &TaskRecord, refresh: bool) -> bool {
         let owner = self
             .replicas
             .as_ref()
             .and_then(|replicas| Some((replicas, replicas.remote_owner(&record.runner)?)));
-        let Some((replicas, owner)) = owner else { return self.watchers.has_runner(key) };
-        match replicas.ask(owner, &HAS_RUNNER, &key.to_owned()).next().await {
+        let Some((replicas, owner)) = owner else { return self.watchers.has_runner(key, refresh).await };
+        match replicas.ask(owner, &HAS_RUNNER, &(key.to_owned(), refresh)).next().await {
             Some(Ok(has_runner)) => has_runner,
             Some(Err(ReplicaError::Gone)) => false,
             // A replica that is only slow may have a call that nobody else can resume.

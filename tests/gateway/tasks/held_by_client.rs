@@ -218,3 +218,14 @@ async fn a_legacy_client_is_told_that_a_tool_may_be_a_task_and_never_that_it_mus
         );
     }
 }
+
+#[tokio::test]
+async fn a_client_that_asks_is_told_what_the_upstream_says_then() {
+    let (up, state) = modern(json!({"pollIntervalMs": 3_600_000})).await;
+    let gateway = start(&up).await;
+    let client = gateway.client(WITH_TASKS).await;
+    let task = client.task(&[]).await;
+    until("the long interval", async || task.get().await["pollIntervalMs"] == 3_600_000).await;
+    *state.lock() = json!({"status": "completed", "result": said("done")});
+    assert_eq!(text_of(&task.outcome().await["result"]), "done");
+}

@@ -49,17 +49,21 @@ export function post(url, body, headers, signal) {
   return fetch(url, { method: "POST", headers: { ...json, ...headers }, body: JSON.stringify(body), signal });
 }
 
-/** Calls a tool as a modern client. `more` has further parameters. */
-export async function modernCall(target, name, args, more, { token, signal } = {}) {
+/** Sends a request as a modern client, which declares `extensions`. */
+export async function modernRequest(target, method, params, { token, signal, extensions } = {}) {
   const _meta = {
     "io.modelcontextprotocol/protocolVersion": MODERN,
-    "io.modelcontextprotocol/clientCapabilities": capabilities,
+    "io.modelcontextprotocol/clientCapabilities": { ...capabilities, extensions },
     progressToken: "mine",
   };
-  const mirrored = { "mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": name };
-  const call = request("tools/call", { name, arguments: args, ...more, _meta });
-  return messages(await post(`${target.url}/mcp`, call, { ...bearer(token), ...mirrored }, signal));
+  const mirrored = { "mcp-protocol-version": MODERN, "mcp-method": method, "mcp-name": params.name ?? params.taskId };
+  const message = request(method, { ...params, _meta });
+  return messages(await post(`${target.url}/mcp`, message, { ...bearer(token), ...mirrored }, signal));
 }
+
+/** Calls a tool as a modern client. `more` has further parameters. */
+export const modernCall = (target, name, args, more, options) =>
+  modernRequest(target, "tools/call", { name, arguments: args, ...more }, options);
 
 /** The response to such a call. */
 export const call = async (target, name, args, more, options) =>

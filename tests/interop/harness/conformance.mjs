@@ -11,7 +11,7 @@ import { temporaryFolder } from "./lifetime.mjs";
 import { fixture, packageFile } from "./peers.mjs";
 import { startServer } from "./server.mjs";
 
-/** Scenarios that the suite runs without scoring, and that pass. The rest need tasks or resumable replies. */
+/** Scenarios that the suite runs without scoring, and that pass with this fixture. The rest need tasks or resumable replies. */
 export const unscoredScenarios = {
   "2025-11-25": ["server-session-lifecycle", "json-schema-2020-12"],
   "2026-07-28": ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"],
@@ -42,7 +42,7 @@ export async function scoredScenarios(revision, side = "server") {
 export async function runSuite(t, url, revision, only) {
   const folder = await temporaryFolder(t);
   const program = packageFile("conformance/dist/index.js");
-  const selection = only ? ["--scenario", only, "--spec-version", revision] : ["--requirements", revision];
+  const selection = only ? ["--scenario", only, "--spec-version", revision, "--force"] : ["--requirements", revision];
   const args = [program, "server", "--url", url, "--output-dir", folder, ...selection];
   const status = await new Promise((resolve) => {
     execFile(process.execPath, args, (error, _stdout, stderr) => {

@@ -46,6 +46,9 @@ export const protectedServer = (settings) => ownServer("protected", JSON.stringi
 /** git's HTTP server, for the repositories in `folder`. */
 export const forge = (folder) => ownServer("forge", folder);
 
+/** A server on the official SDK with tasks and skills, which says `name` in them. */
+export const jobs = (name = "jobs") => ownServer("jobs", name);
+
 /** A FastAPI application. */
 export const shop = () => ({ command: python, args: [join(import.meta.dirname, "../servers/shop.py")] });
 

@@ -9,7 +9,10 @@ use portico_protocol::{
     Call, CallError, Capabilities, Era, Event, FailureReason, Json, Method, Object, Outcome, RpcError,
     TaskReport, UpstreamTask, code, printable,
 };
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 
 use super::{
     link::{Exchange, Link, Outgoing},
@@ -46,6 +49,8 @@ pub struct Task {
     poll: Option<Exchange>,
     poll_interval: Duration,
     next_poll: Instant,
+    last_poll: Instant,
+    poll_now: Arc<Notify>,
     failures: u32,
     /// Whether the id is known to be this task's still. A server that has restarted may have given it to another.
     is_confirmed: bool,
@@ -94,6 +99,8 @@ impl Task {
             poll: None,
             poll_interval: DEFAULT_POLL_INTERVAL,
             next_poll: Instant::now(),
+            last_poll: Instant::now(),
+            poll_now: Arc::default(),
             failures: 0,
             is_confirmed: false,
             questions: TaskQuestions::default(),
@@ -124,6 +131,7 @@ impl Task {
                 event = next_of(&mut self.result) => self.take(event, Self::result_ended)?,
                 event = next_of(&mut self.poll) => self.take(event, Self::poll_ended)?,
                 answer = self.questions.next_answer() => self.send_answer(answer).await?,
+                () = self.poll_now.notified() => self.poll_soon(),
                 () = sleep_until(next_request), if self.poll.is_none() => {
                     if self.link.is_closed() && !self.link.has_session() {
                         return Ok(TaskEvent::NeedsLink);
@@ -150,6 +158,7 @@ impl Task {
     }
 
     fn send_request(&mut self) -> Result<(), CallError> {
+        self.last_poll = Instant::now();
         match self.lacks_result_request() {
             true => self.result = Some(self.request("tasks/result", Object::new())?),
             false => self.poll = Some(self.request("tasks/get", Object::new())?),
@@ -163,6 +172,10 @@ impl Task {
         self.request("tasks/update", Object::new().with("inputResponses", answer))?.outcome().await?;
         self.next_poll = Instant::now();
         Ok(())
+    }
+
+    fn poll_soon(&mut self) {
+        self.next_poll = self.next_poll.min(self.last_poll + MIN_POLL_INTERVAL);
     }
 
     fn schedule_poll(&mut self) {
@@ -179,7 +192,9 @@ impl Task {
             self.poll_interval = interval.min(MAX_POLL_INTERVAL);
         }
         self.schedule_poll();
-        self.ready.push_back(Event::Task(Box::new(TaskReport { task: self.upstream_task.clone(), state })));
+        let report =
+            TaskReport { task: self.upstream_task.clone(), state, poll_now: Arc::clone(&self.poll_now) };
+        self.ready.push_back(Event::Task(Box::new(report)));
     }
 
     /// Lets a failure that may pass go by, unless there have been too many.
@@ -203,9 +218,7 @@ impl Task {
     ) -> Result<(), CallError> {
         match event {
             Event::Done(outcome) => return ended(self, outcome),
-            Event::Other(method, _) if method == STATUS_CHANGED => {
-                self.next_poll = self.next_poll.min(Instant::now() + MIN_POLL_INTERVAL);
-            }
+            Event::Other(method, _) if method == STATUS_CHANGED => self.poll_soon(),
             event => self.ready.push_back(event),
         }
         Ok(())

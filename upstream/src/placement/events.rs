@@ -4,7 +4,10 @@
 //! slow client leaves events in the link's bounded queue, as it does within one replica. The channel stays open after
 //! the outcome while a question is, since a legacy upstream does not say which call a question is for.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use futures_util::{
     FutureExt, Stream, StreamExt,
@@ -13,7 +16,7 @@ use futures_util::{
 };
 use portico_protocol::{Answer, Event, Question, TaskReport};
 use portico_runtime::Budget;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::{
     channel::{FrameChannel, PassError},
@@ -40,6 +43,7 @@ pub async fn send(mut channel: FrameChannel, events: BoxStream<'static, Event>) 
             }
             frame = channel.receive() => match frame? {
                 Frame { header: Header::Answer(number), payload } => sender.answer(number, payload),
+                Frame { header: Header::PollTask, .. } => sender.poll_task.notify_one(),
                 _ => is_wanted = true,
             },
             Some(number) = sender.settled.next() => {
@@ -60,6 +64,7 @@ struct Sender {
     /// Gives the number of each question once it has been answered or withdrawn.
     settled: FuturesUnordered<BoxFuture<'static, u64>>,
     last_number: u64,
+    poll_task: Arc<Notify>,
 }
 
 impl Sender {
@@ -97,7 +102,10 @@ impl Sender {
                 self.questions.insert(number, question);
                 frame
             }
-            Event::Task(report) => Frame::new(Header::Task(report.task), report.state),
+            Event::Task(report) => {
+                self.poll_task = report.poll_now;
+                Frame::new(Header::Task(report.task), report.state)
+            }
             Event::Done(outcome) => Frame::of_outcome(outcome),
             // A relayed exchange leaves the stack before the router.
             Event::Relayed(_) => return None,
@@ -120,6 +128,7 @@ pub fn receive(channel: FrameChannel) -> impl Stream<Item = Event> + Send + use<
         untaken: VecDeque::new(),
         answers: FuturesUnordered::new(),
         withdrawals: HashMap::new(),
+        poll_task: Arc::default(),
         has_outcome: false,
     };
     // It has a task of its own, so that answers go back even while nobody reads the events.
@@ -133,6 +142,7 @@ struct Receiver {
     untaken: VecDeque<Event>,
     answers: FuturesUnordered<BoxFuture<'static, (u64, Result<Answer, Aborted>)>>,
     withdrawals: HashMap<u64, AbortHandle>,
+    poll_task: Arc<Notify>,
     has_outcome: bool,
 }
 
@@ -163,6 +173,7 @@ impl Receiver {
                         self.channel.send(Header::More).await?;
                     }
                 }
+                () = self.poll_task.notified() => self.channel.send(Header::PollTask).await?,
                 Some((number, answer)) = self.answers.next() => {
                     self.withdrawals.remove(&number);
                     if let Ok(payload) = answer {
@@ -186,7 +197,8 @@ impl Receiver {
             Header::Log => self.untaken.push_back(Event::Log(params)),
             Header::Notification(method) => self.untaken.push_back(Event::Other(method.into(), params)),
             Header::Task(task) => {
-                self.untaken.push_back(Event::Task(Box::new(TaskReport { task, state: params })))
+                let report = TaskReport { task, state: params, poll_now: Arc::clone(&self.poll_task) };
+                self.untaken.push_back(Event::Task(Box::new(report)));
             }
             Header::Question(number, kind) => {
                 let (question, answer) = Question::new(kind, params);

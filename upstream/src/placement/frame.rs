@@ -38,6 +38,8 @@ pub enum Header {
     Notification(String),
     /// The payload is the state of this task.
     Task(UpstreamTask),
+    /// A client has asked about the task, so its upstream should be asked too.
+    PollTask,
     /// A question, with the number by which its answer or its withdrawal names it.
     Question(u64, QuestionKind),
     Answer(u64),

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::{FutureExt, StreamExt};
 use portico_protocol::{
-    CallError, Event, FailureReason, Message, Method, Object, RpcError, UpstreamFailure, random_id,
+    CallError, Era, Event, FailureReason, Message, Method, Object, RpcError, UpstreamFailure, random_id,
 };
 
 use super::{
@@ -83,7 +83,7 @@ pub async fn read_and_resume(task: &TaskHandle) -> Result<TaskRecord, RpcError> 
     let gateway = &task.context.gateway;
     if !record.is_running()
         || gateway.drain.closing.is_cancelled()
-        || task.store().has_runner(&task.key, &record).await
+        || task.store().has_runner(&task.key, &record, false).await
     {
         return Ok(record);
     }
@@ -102,6 +102,17 @@ pub async fn read_and_resume(task: &TaskHandle) -> Result<TaskRecord, RpcError> 
         Runner::new(task.clone(), watch, record.clone(), call, running).spawn();
     }
     Ok(record)
+}
+
+/// Like [`read_and_resume`], but as fresh as if the client had asked the upstream itself.
+pub async fn read_afresh(task: &TaskHandle) -> Result<TaskRecord, RpcError> {
+    let record = read_and_resume(task).await?;
+    // A legacy upstream sends a task's questions and outcome unasked.
+    if !record.is_running() || record.upstream_task.as_ref().is_none_or(|task| task.era == Era::Legacy) {
+        return Ok(record);
+    }
+    task.store().has_runner(&task.key, &record, true).await;
+    task.read().await
 }
 
 /// Stands for a call that ended with the gateway that made it, since the upstream had no task to ask about.

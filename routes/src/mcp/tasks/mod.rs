@@ -23,7 +23,7 @@ use portico_protocol::{
 
 use self::{
     handle::{TaskHandle, anonymous_session, unavailable},
-    lifecycle::read_and_resume,
+    lifecycle::{read_afresh, read_and_resume},
     waiting::{ResultWait, Step},
 };
 pub use self::{lifecycle::create, wire::declared_in};
@@ -50,7 +50,7 @@ async fn answer_at_once(context: &RequestContext, request: &ClientRequest) -> An
     match (request.client.revision, &*request.method) {
         (Revision::V2025_11_25, "tasks/get") => {
             let task = named_by(context, request)?;
-            Ok(wire::summary(&task.id, &read_and_resume(&task).await?))
+            Ok(wire::summary(&task.id, &read_afresh(&task).await?))
         }
         (Revision::V2025_11_25, "tasks/cancel") => {
             let cancelled = cancel(&named_by(context, request)?).await?;
@@ -59,7 +59,7 @@ async fn answer_at_once(context: &RequestContext, request: &ClientRequest) -> An
         (Revision::V2025_11_25, "tasks/list") => list(context, request).await,
         (Revision::MODERN, "tasks/get") => {
             let task = named_by(context, request)?;
-            let record = read_and_resume(&task).await?;
+            let record = read_afresh(&task).await?;
             Ok(wire::detailed(&task.id, &record, task.outcome(&record).await?))
         }
         (Revision::MODERN, "tasks/update") => {

@@ -1,13 +1,13 @@
 //! Follows the call behind a client's task, and keeps the task's record in step with it.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use portico_protocol::{
     Answer, CallError, Era, Event, FailureReason, Json, Message, Object, Outcome, Question, TaskReport, Via,
     random_id,
 };
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 use tracing::debug;
 
 use super::{handle::TaskHandle, upstream_calls, wire};
@@ -15,7 +15,7 @@ use crate::{
     mcp::client_call::ClientCall,
     running::RunningCall,
     task_store::{
-        Watch,
+        MAX_REFRESHES, Refresh, RunnerWatch,
         record::{MAX_TTL, Status, StoredQuestion, TaskRecord, from_stored, to_stored},
     },
 };
@@ -35,12 +35,16 @@ pub struct Runner {
     running: RunningCall,
     call: ClientCall,
     task: TaskHandle,
-    watch: Watch,
+    watch: RunnerWatch,
     /// The task as this runner knows it. Only answers and a cancellation come from the stored one.
     record: TaskRecord,
     questions: HashMap<String, Question>,
     /// Gives the key of each question once it has been answered or withdrawn.
     settled: FuturesUnordered<BoxFuture<'static, String>>,
+    /// This is `None` until the upstream has reported on its task.
+    poll_now: Option<Arc<Notify>>,
+    /// The requests that wait for the upstream's next report.
+    refreshes: Vec<Refresh>,
 }
 
 /// Why a runner stops.
@@ -54,7 +58,7 @@ enum End {
 impl Runner {
     pub fn new(
         task: TaskHandle,
-        watch: Watch,
+        watch: RunnerWatch,
         record: TaskRecord,
         call: ClientCall,
         running: RunningCall,
@@ -67,6 +71,8 @@ impl Runner {
             record,
             questions: HashMap::new(),
             settled: FuturesUnordered::new(),
+            poll_now: None,
+            refreshes: Vec::new(),
         }
     }
 
@@ -98,12 +104,18 @@ impl Runner {
             if self.is_resumable() || self.task.context.via == Via::Stdio {
                 self.running.stop_counting();
             }
+            let mut refreshed = Vec::new();
             tokio::select! {
                 biased;
-                () = self.watch.changed() => {}
+                () = self.watch.watch.changed() => {}
+                Some(refresh) = self.watch.refreshes.recv(), if self.refreshes.len() < MAX_REFRESHES => {
+                    self.refreshes.push(refresh);
+                    self.poll_now.iter().for_each(|poll| poll.notify_one());
+                    continue;
+                }
                 event = self.running.next() => match event.unwrap_or(Event::Done(Err(CallError::Cancelled))) {
                     Event::Done(outcome) => return End::Done(outcome),
-                    Event::Task(report) => self.take_report(*report),
+                    Event::Task(report) => refreshed = self.take_report(*report),
                     Event::Question(question) => self.take_question(question),
                     event => {
                         self.pass_on(event);
@@ -119,6 +131,7 @@ impl Runner {
             if let Some(end) = self.sync().await {
                 return end;
             }
+            drop(refreshed);
         }
     }
 
@@ -143,15 +156,23 @@ impl Runner {
         }
     }
 
-    fn take_report(&mut self, report: TaskReport) {
+    /// Returns the requests that need wait no longer, once the record has been written.
+    fn take_report(&mut self, report: TaskReport) -> Vec<Refresh> {
         apply_report(&mut self.record, &report);
         // The upstream has asked all its open questions by now, so any other is left from an earlier runner.
         self.record.questions.retain(|question| self.questions.contains_key(&question.key));
-        if report.state.string("status").is_some_and(|status| status == "cancelled") {
-            self.record.end(Status::Cancelled, self.record.message.clone());
-            // There is nothing left to cancel.
-            self.record.upstream_task = None;
+        self.poll_now = Some(report.poll_now);
+        match report.state.string("status").as_deref() {
+            // The outcome comes next.
+            Some("completed" | "failed") => return Vec::new(),
+            Some("cancelled") => {
+                self.record.end(Status::Cancelled, self.record.message.clone());
+                // There is nothing left to cancel.
+                self.record.upstream_task = None;
+            }
+            _ => {}
         }
+        std::mem::take(&mut self.refreshes)
     }
 
     fn take_question(&mut self, question: Question) {
@@ -236,6 +257,8 @@ impl Runner {
     async fn pause(&mut self, error: &CallError) {
         self.record.message = Some(error.to_string());
         self.sync().await;
+        self.watch.refreshes.close();
+        self.refreshes.clear();
         self.task.context.gateway.drain.closing.run_until_cancelled(sleep(RESUME_DELAY)).await;
         if let Some(End::Cancelled) = self.sync().await {
             cancel_upstream(&self.task, &self.record).await;
@@ -278,7 +301,7 @@ async fn cancel_upstream(task: &TaskHandle, record: &TaskRecord) {
 }
 
 /// Copies into a record what the upstream has said of its own task.
-pub fn apply_report(record: &mut TaskRecord, TaskReport { task, state }: &TaskReport) {
+pub fn apply_report(record: &mut TaskRecord, TaskReport { task, state, .. }: &TaskReport) {
     record.upstream_task = Some(task.clone());
     record.message = state.string("statusMessage").map(|message| shortened(&message));
     record.ttl = duration_in(state, "ttlMs").unwrap_or(MAX_TTL);
