@@ -37,6 +37,7 @@ pub struct Stacks {
     pub http: LatestService,
     admin: Option<Arc<Admin>>,
     router: Router,
+    store: Store,
     pub layers: Layers,
 }
 
@@ -74,9 +75,10 @@ impl Stacks {
             auth: auth::AuthLayer::new(&config.access, Paths::of(config), store.clone()),
         };
         let replicas = replicas();
-        let (supervisor, accounts, parts) = supervise(config, store, redactor());
+        let (supervisor, accounts, parts) = supervise(config, store.clone(), redactor());
         accounts.reconfigure(config);
         let catalogs = Arc::clone(&parts.catalogs);
+        catalogs.configure_embeddings(config, &store);
         let budget = parts.budget.clone();
         let placement = replicas
             .map(|replicas| Placement::start(replicas, Arc::clone(&supervisor), budget.clone(), redactor()));
@@ -90,7 +92,19 @@ impl Stacks {
         let gateway = Gateway::new(Arc::clone(config), parts, signer, stack, scrape);
         portico_routes::serve_replicas(&gateway);
         let http = LatestService::new(http(config, &gateway, &supervisor, None, &layers));
-        Self { gateway, catalogs, supervisor, placement, accounts, budget, http, admin: None, router, layers }
+        Self {
+            gateway,
+            catalogs,
+            supervisor,
+            placement,
+            accounts,
+            budget,
+            http,
+            admin: None,
+            router,
+            store,
+            layers,
+        }
     }
 
     /// The same stacks with a web UI, for as long as the configuration has it on.
@@ -112,6 +126,7 @@ impl Stacks {
         self.gateway.reconfigure(Arc::clone(config), stack);
         self.http.replace(http(config, &self.gateway, &self.supervisor, self.admin.as_ref(), layers));
         self.supervisor.launcher().reconfigure(confinement::protected(config));
+        self.catalogs.configure_embeddings(config, &self.store);
         // The supervisor comes last, so that no call resolves to a new upstream before the new stack is in place.
         let diff = self.supervisor.reconfigure(Arc::clone(config));
         layers.rate.forget_changed(config);

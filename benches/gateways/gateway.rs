@@ -328,3 +328,19 @@ pub struct Running {
     pub process: Process,
     pub _folder: Arc<TempDir>,
 }
+
+impl Running {
+    /// Starts Portico in an empty folder, with these settings and no token. It shows only its warnings and errors.
+    pub fn portico(mut config: Value) -> Result<Self> {
+        let folder = TempDir::new()?;
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        config["listen_addr"] = json!(address);
+        config["state_dir"] = "state".into();
+        config["log_level"] = "warn".into();
+        fs::write(folder.path().join("portico.yaml"), config.to_string())?;
+        let kind = GatewayKind::Portico;
+        let started = Instant::now();
+        let process = Process(Command::new(kind.program()).arg("serve").current_dir(&folder).spawn()?);
+        Ok(Self { kind, address, path: "/mcp", token: None, started, process, _folder: Arc::new(folder) })
+    }
+}

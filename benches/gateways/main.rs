@@ -4,6 +4,7 @@
 //! cargo bench --bench gateways                   everything, and the chart in docs/
 //! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, openapi, clone, relay
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
+//! cargo bench --bench gateways -- relevance DIR  how often a search finds the right tool in the labelled data of DIR
 //! ```
 //!
 //! `PORTICO_BIN` names a gateway to measure in place of this build. This program is also every upstream.
@@ -23,6 +24,7 @@ mod openapi;
 mod payload;
 mod process;
 mod relay;
+mod relevance;
 mod search;
 mod sessions;
 mod sleeping;
@@ -58,6 +60,9 @@ async fn main() -> Result<()> {
     }
     if has(http_upstream::SERVE) {
         return http_upstream::serve().await;
+    }
+    if let Some(at) = arguments.iter().position(|argument| argument == relevance::PART) {
+        return relevance::run(&arguments[at + 1..]).await;
     }
     let mut parts = arguments.iter().filter(|argument| !argument.starts_with("--"));
     let is_whole = parts.clone().next().is_none();

@@ -1,23 +1,15 @@
 //! How quickly a gateway has the tools of GitHub's OpenAPI document, and in how much memory.
 
-use std::{
-    fs,
-    net::TcpListener,
-    process::{Command, Stdio},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{process::Command, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::{
     Bench,
     client::{Client, Era},
     figures::{Samples, heading, millis},
-    gateway::{GatewayKind, Running, target},
-    process::Process,
+    gateway::{Running, target},
 };
 
 const OPERATIONS: usize = 1234;
@@ -48,16 +40,7 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
 
 /// Starts a gateway that has no saved lists. `url` stands in for GitHub.
 fn serve(url: &str) -> Result<Running> {
-    let folder = TempDir::new()?;
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let upstream =
         json!({"name": "github", "openapi": target("interop/api-documents/api.github.com.json"), "url": url});
-    let config = json!({"listen_addr": address, "state_dir": "state", "upstreams": [upstream]});
-    fs::write(folder.path().join("portico.yaml"), config.to_string())?;
-    let kind = GatewayKind::Portico;
-    let started = Instant::now();
-    let process = Process(
-        Command::new(kind.program()).arg("serve").current_dir(&folder).stderr(Stdio::null()).spawn()?,
-    );
-    Ok(Running { kind, address, path: "/mcp", token: None, started, process, _folder: Arc::new(folder) })
+    Running::portico(json!({"upstreams": [upstream]}))
 }

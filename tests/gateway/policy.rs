@@ -215,7 +215,7 @@ async fn search_describe_and_gate_call_keep_the_policy() {
         assert_omits(&ada.invoke("gate_search_tools", json!({"query": query})).await["result"], "hidden");
     }
     let found = ada.invoke("gate_search_tools", json!({"query": "hidden"})).await;
-    assert_eq!(text_of(&found["result"]), r#"{"tools":[],"matches":0}"#);
+    assert_mentions(text_of(&found["result"]), r#"{"tools":[],"matches":0,"#);
     for meta_tool in ["gate_describe", "gate_call"] {
         for name in ["hidden__run", "hidden-down__run", "git__get_hidden", "get_renamed_hidden"] {
             let params = json!({"name": meta_tool, "arguments": {"name": name}});

@@ -97,7 +97,10 @@ async fn filters_and_the_catalog_mode_change_in_place_and_at_once() {
 
     gateway.reload(json!({"catalog_mode": "lazy", "upstreams": [filtered]})).await;
     client.notified(TOOLS_CHANGED).await;
-    assert_eq!(client.tools().await, ["gate_search_tools", "gate_describe", "gate_call"]);
+    assert_eq!(
+        client.tools().await,
+        ["gate_search_tools", "gate_describe", "gate_call", "gate_call_read_only"]
+    );
     assert_eq!((up.processes.all().len(), up.got("tools/list").len()), (1, 1));
 }
 

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Access, Admin, CallRule, Command, ConfigError, Confinement, Files, HealthChecks, Lock, Login, Notify,
-    OAuth, Policy, Profile, Restart, Result, Secrets, StaticToken, UpstreamConfig,
+    OAuth, Policy, Profile, Restart, Result, Search, Secrets, StaticToken, UpstreamConfig,
     document::{Entry, Value},
     isolation::Isolation,
     report::Location,
@@ -123,6 +123,8 @@ declare! {
         }
         /// Which tools clients see listed.
         catalog_mode: CatalogMode { one_of: CATALOG_MODES; default: CatalogMode::Normal; reload: in_place; }
+        /// How tools are found in lazy mode.
+        search: Search { shape: Nested(Search::KEYS); read: Search::read(&table.table("search")?)?; reload: in_place; }
         /// Named sets of tools, each at /mcp/NAME.
         profiles: Vec<Profile> {
             shape: List(&Nested(Profile::KEYS)); read: profile::read_all(table, catalog_mode)?; reload: in_place;

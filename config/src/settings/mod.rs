@@ -28,6 +28,7 @@ mod relay;
 pub(crate) mod remote;
 mod rules;
 mod sandbox;
+mod search;
 mod tools;
 mod upstream;
 mod upstream_oauth;
@@ -53,6 +54,7 @@ pub use self::{
     relay::Relay,
     remote::{Balance, Remote, RemoteKind},
     sandbox::*,
+    search::{EmbeddingEndpoint, Search},
     tools::*,
     upstream::*,
     upstream_oauth::*,

@@ -28,6 +28,7 @@ mod routes;
 mod rules;
 mod sandbox;
 mod saving;
+mod search;
 mod upstream_oauth;
 mod yaml;
 

@@ -69,7 +69,10 @@ async fn a_profile_has_its_own_mode_and_instructions_and_its_meta_tools_keep_to_
         assert_omits(&whole.server, "For tickets.");
         let ada = client_at(&gateway, "support", "ada", era).await;
         assert_eq!(ada.server["instructions"], "For tickets.");
-        assert_eq!(ada.tools().await, ["gate_search_tools", "gate_describe", "gate_call"]);
+        assert_eq!(
+            ada.tools().await,
+            ["gate_search_tools", "gate_describe", "gate_call", "gate_call_read_only"]
+        );
         assert_eq!(look_up(&ada, "gate_search_tools", json!({})).await["tools"], json!(SUPPORT_TOOLS));
         assert_eq!(look_up(&ada, "gate_search_tools", json!({"query": "hidden"})).await["matches"], 0);
         for meta_tool in ["gate_describe", "gate_call"] {

@@ -2,13 +2,16 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use dashmap::DashMap;
 use futures_util::future::join_all;
 use portico_config::Config;
+use portico_embeddings::Embedder;
 use portico_protocol::{
-    Call, CallError, Caller, Era, FailureReason, ListKind, RequestId, Target, UpstreamFailure, View,
+    Call, CallError, Caller, CatalogMode, Era, FailureReason, ListKind, RequestId, Target, UpstreamFailure,
+    View,
 };
+use portico_store::Store;
 use tokio::{sync::Notify, time::timeout};
 use tracing::debug;
 
@@ -29,6 +32,8 @@ pub struct Catalogs {
     /// Notified once any lists have changed, and the notices of that are in the clients' queues.
     pub(crate) changed: Notify,
     pub(crate) resource_owners: Arc<ResourceOwners>,
+    /// There is one only with `search.embeddings`.
+    embedder: ArcSwapOption<Embedder>,
 }
 
 impl Catalogs {
@@ -39,7 +44,33 @@ impl Catalogs {
             personal: DashMap::default(),
             changed: Notify::new(),
             resource_owners: Arc::default(),
+            embedder: ArcSwapOption::empty(),
         })
+    }
+
+    /// Takes on a configuration's `search.embeddings`, and keeps the vectors if that has not changed.
+    pub fn configure_embeddings(&self, config: &Config, store: &Store) {
+        let endpoint = config.search.embeddings.as_ref();
+        if self.embedder().as_deref().map(Embedder::endpoint) != endpoint {
+            self.embedder.store(endpoint.map(|endpoint| Embedder::start(endpoint.clone(), store).into()));
+        }
+    }
+
+    pub(super) fn embedder(&self) -> Option<Arc<Embedder>> {
+        self.embedder.load_full()
+    }
+
+    /// Has the common lists embedded before anyone searches them. A caller's own are embedded at their first search.
+    fn embed_ahead(&self, snapshot: &Snapshot) {
+        let config = &snapshot.views.config;
+        let Some(embedder) = self.embedder().filter(|_| config.search.embeds_ahead) else { return };
+        let mut modes =
+            config.profiles.iter().map(|profile| profile.catalog_mode).chain([config.catalog_mode]);
+        if modes.any(|mode| mode == CatalogMode::Lazy) {
+            let listings = snapshot.lists.iter().flat_map(|lists| Era::BOTH.map(|era| lists.listing(era)));
+            let corpora = listings.flatten().filter_map(|listing| listing.list(ListKind::Tools).corpus());
+            corpora.for_each(|corpus| embedder.prepare(corpus));
+        }
     }
 
     /// A caller's view at the endpoint of the upstream or profile `scope`, or at `/mcp`.
@@ -113,6 +144,7 @@ impl Catalogs {
         self.personal.alter_all(|caller, _| Snapshot::take(views, Some(caller)));
         let current = Snapshot::take(views, None);
         self.common.store(Arc::clone(&current));
+        self.embed_ahead(&current);
         // The common lists may have caught up with a caller's own.
         self.personal.retain(|_, snapshot| snapshot.is_personal);
         current

@@ -4,13 +4,15 @@ use std::{
     borrow::Cow,
     collections::{HashMap, HashSet},
     hash::{Hash, Hasher},
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
+use portico_embeddings::Corpus;
 use portico_protocol::{Json, ListKind, Object, meta, redact::Redactor};
+use portico_search::Index;
 
-use super::{ByEra, Entry, MetaTool, Settings, pinning, search::Index, tool, validity};
+use super::{ByEra, Entry, MetaTool, Settings, pinning, search::ListSearch, tool, validity};
 use crate::mcp::link::Server;
 
 /// All that an upstream shows in one era.
@@ -113,7 +115,7 @@ pub(super) fn redacted(instructions: Option<&str>, redactor: &Redactor) -> Optio
 #[derive(Clone, Default)]
 pub struct List {
     pub entries: Arc<[Arc<Entry>]>,
-    index: Arc<OnceLock<Arc<Index>>>,
+    search: Arc<ListSearch>,
     /// How long the list may be kept, or `None` if the upstream has no such list.
     pub ttl: Option<Duration>,
     /// What the entries were made from, and under which settings.
@@ -153,7 +155,8 @@ impl List {
         let mut seen = HashSet::new();
         // A server that repeats its cursor repeats a page.
         let entries = entries.filter(|entry| seen.insert(entry.target.name.clone())).map(Arc::new).collect();
-        Self { entries, index: Arc::default(), ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
+        let search = Arc::new(ListSearch::new(&source.settings.upstream));
+        Self { entries, search, ttl, origin: Some((listed, Arc::downgrade(source.settings))) }
     }
 
     /// This list with a new lifetime, if neither what the upstream listed nor the settings have changed.
@@ -179,16 +182,19 @@ impl List {
     /// Makes the entries again from what was listed. The index is kept if they come out the same, as they mostly do.
     fn rebuilt(&self, listed: &Listed, source: &Source<'_>) -> Self {
         let mut list = Self::new(listed.clone(), self.ttl, source);
-        if list.entries == self.entries {
-            list.index = Arc::clone(&self.index);
+        if list.entries == self.entries && list.search.is_like(&self.search) {
+            list.search = Arc::clone(&self.search);
         }
         list.indexed(source)
     }
 
     pub(super) fn index(&self) -> &Arc<Index> {
-        self.index.get_or_init(|| {
-            Index::new(self.entries.iter().map(|tool| (&*tool.merged_name, tool.searchable_text()))).into()
-        })
+        self.search.index(&self.entries)
+    }
+
+    /// The texts to embed for its tools, unless it has none.
+    pub(super) fn corpus(&self) -> Option<&Arc<Corpus>> {
+        self.search.corpus(&self.entries)
     }
 
     /// Each name that the upstream listed, with the definition that it gave, and the entry unless that is hidden or

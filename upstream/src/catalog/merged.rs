@@ -19,7 +19,7 @@ use super::{
     conflicts::{AppOwners, SchemaIds},
     connect_tool,
     page::Pages,
-    search::SearchScope,
+    search::Searchable,
 };
 
 /// The schemes that MCP defines for every server.
@@ -45,8 +45,7 @@ pub struct Catalog {
     app_owners: AppOwners,
     /// Indexed by `kind as usize`.
     tables: [Table; 4],
-    /// Finds tools by their positions in their table.
-    search: OnceLock<SearchScope<usize>>,
+    searchable: OnceLock<Arc<Searchable>>,
 }
 
 /// The entries of one kind.
@@ -81,7 +80,7 @@ impl Catalog {
             sources,
             app_owners: AppOwners::default(),
             tables: Default::default(),
-            search: OnceLock::new(),
+            searchable: OnceLock::new(),
         };
         if catalog.view.is_merged() {
             let kinds = [ListKind::Resources, ListKind::Templates, ListKind::Tools];
@@ -89,9 +88,12 @@ impl Catalog {
         }
         let truncates = upstreams.iter().any(|(upstream, _)| upstream.calls.max_result_bytes.is_some());
         let own = MetaTool::of(catalog.view.mode).iter().chain(truncates.then_some(&MetaTool::ReadResult));
+        let usable = upstreams.iter().map(|(upstream, _)| &***upstream);
+        let usable: Vec<_> =
+            usable.filter(|upstream| !catalog.view.denies_every_tool(&upstream.name)).collect();
         let entry = |tool: &MetaTool| {
             let target = Target::new(Target::GATEWAY.into(), tool.name(), config.gateway_call_settings());
-            Entry::unchecked(ListKind::Tools, target, tool.definition())
+            Entry::unchecked(ListKind::Tools, target, tool.definition(&usable))
         };
         let own: Vec<_> = own.map(entry).map(Arc::new).collect();
         catalog.tables =
@@ -124,7 +126,7 @@ impl Catalog {
         !self.awaited.is_empty()
     }
 
-    fn name_of<'a>(&self, entry: &'a Entry) -> &'a str {
+    pub(super) fn name_of<'a>(&self, entry: &'a Entry) -> &'a str {
         if self.view.is_merged() { &entry.merged_name } else { &entry.target.name }
     }
 
@@ -265,22 +267,21 @@ impl Catalog {
         entries[first..].iter().map(|tool| self.name_of(tool))
     }
 
-    /// The tools that match a query by their merged names, best first.
-    pub(super) fn search(&self, query: &str) -> impl ExactSizeIterator<Item = (&str, &Entry)> {
-        let tools = &self.tables[ListKind::Tools as usize].entries;
-        let search = self.search.get_or_init(|| {
-            let mut shown = tools.iter().enumerate().filter(|(_, tool)| tool.is_for_models()).peekable();
-            let mut search = SearchScope::default();
-            for list in self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools)) {
-                // The table has an upstream's tools in the order of that upstream's list.
-                let position = |entry: &Arc<Entry>| {
-                    Some(shown.next_if(|(_, tool)| Arc::ptr_eq(&tool.target, &entry.target))?.0)
-                };
-                search.add(list.index(), list.entries.iter().map(position));
-            }
-            search
-        });
-        search.search(query).map(|position| (self.name_of(&tools[position]), &*tools[position]))
+    /// The tools that a search may find. They are gathered off the runtime, since that may mean indexing them.
+    pub(super) async fn searchable(self: &Arc<Self>) -> Arc<Searchable> {
+        if let Some(searchable) = self.searchable.get() {
+            return Arc::clone(searchable);
+        }
+        let catalog = Arc::clone(self);
+        offload(move || Arc::clone(catalog.searchable.get_or_init(|| catalog.gather_searchable().into())))
+            .await
+    }
+
+    fn gather_searchable(&self) -> Searchable {
+        let lists = self.sources.iter().map(|(_, listing)| listing.list(ListKind::Tools));
+        // The table has an upstream's tools in the order of that upstream's list.
+        let tools = self.tables[ListKind::Tools as usize].entries.iter();
+        Searchable::new(lists, tools.filter(|tool| tool.is_for_models() && !tool.target.is_gateways()))
     }
 
     /// The page of a list that a cursor leads to.

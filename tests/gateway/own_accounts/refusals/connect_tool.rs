@@ -64,7 +64,10 @@ async fn search_discovery_rest_and_the_upstreams_own_endpoint_all_lead_to_it() {
     let at = |path| Client::over_http(endpoint(path), plain_clients()[0]);
     let (lazy, discovery, own) = (at("/mcp/lazy").await, at("/mcp/discovery").await, at("/mcp/up").await);
 
-    assert_eq!(lazy.tools().await, ["gate_search_tools", "gate_describe", "gate_call"]);
+    assert_eq!(
+        lazy.tools().await,
+        ["gate_search_tools", "gate_describe", "gate_call", "gate_call_read_only"]
+    );
     let found = answer(&lazy, "gate_search_tools", json!({"query": "run"})).await;
     assert_eq!(found["more_tools_after_calling"], json!(["up__connect"]));
     assert_eq!(answer(&lazy, "gate_describe", json!({"name": "up__connect"})).await["name"], "up__connect");

@@ -1,5 +1,10 @@
 //! The `lazy` and `discovery` catalogs.
 
+mod embedding_endpoint;
+mod embeddings;
+mod meta_tools;
+mod search;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,8 +19,7 @@ const TOOLS: [(&str, &str); 3] = [
 ];
 
 async fn gateway_in(mode: &str) -> (Gateway, [Fixture; 2]) {
-    let tools = TOOLS.map(|(name, text)| merged(tool(name), json!({"description": text}))).into();
-    let git = Script { tools, ..Script::child("git") }.start().await;
+    let git = server("git", &TOOLS).await;
     let open = Script::child("open").start().await;
     let upstreams = [
         git.with(json!({"route": "/code", "description": "Repositories"})),
@@ -29,11 +33,25 @@ async fn look_up(client: &Client, tool: &str, arguments: Value) -> Value {
     serde_json::from_str(result["content"][0]["text"].as_str().unwrap()).unwrap()
 }
 
+/// An upstream with these names and descriptions as its tools.
+async fn server(name: &str, tools: &[(&str, &str)]) -> Fixture {
+    let tools = tools.iter().map(|(name, text)| merged(tool(name), json!({"description": text}))).collect();
+    Script { tools, ..Script::child(name) }.start().await
+}
+
+/// The names that a search finds, best first.
+async fn found(client: &Client, query: &str) -> Vec<String> {
+    column(&look_up(client, "gate_search_tools", json!({"query": query})).await["tools"], "name")
+}
+
 #[tokio::test]
-async fn a_mode_lists_its_three_tools_and_exposed_upstreams_but_every_full_name_works() {
+async fn a_mode_lists_its_own_tools_and_exposed_upstreams_but_every_full_name_works() {
     for (mode, listed) in [
-        ("lazy", ["gate_search_tools", "gate_describe", "gate_call", "open__run"]),
-        ("discovery", ["list_mcps", "list_tools", "call_tool", "open__run"]),
+        (
+            "lazy",
+            &["gate_search_tools", "gate_describe", "gate_call", "gate_call_read_only", "open__run"][..],
+        ),
+        ("discovery", &["list_mcps", "list_tools", "call_tool", "open__run"]),
     ] {
         let (gateway, _upstreams) = gateway_in(mode).await;
         let client = gateway.client(Profile::MODERN).await;

@@ -1,6 +1,9 @@
 //! The gateway's own tools: those that stand in for the catalog in `lazy` and `discovery` modes, and the
 //! one that reads on in a truncated result.
 
+mod search;
+mod servers;
+
 use std::borrow::Cow;
 
 use portico_config::UpstreamConfig;
@@ -9,21 +12,20 @@ use portico_protocol::{
 };
 use serde_json::json;
 
+use self::search::find_or_suggest;
 use super::{
     Lookup, Resolved, connect_tool,
     directory::{self, Section},
-    resolve::{find_named, with_own_name},
-    tool::shorten,
+    resolve::with_own_name,
 };
-
-const SEARCH_RESULTS: usize = 10;
-const SUMMARY_LENGTH: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MetaTool {
     Search,
     Describe,
     Call,
+    /// A client can be told to always allow this one, and still ask before anything is changed.
+    CallReadOnly,
     ListUpstreams,
     ListTools,
     CallByRoute,
@@ -35,7 +37,7 @@ impl MetaTool {
     pub fn of(mode: CatalogMode) -> &'static [Self] {
         match mode {
             CatalogMode::Normal => &[],
-            CatalogMode::Lazy => &[Self::Search, Self::Describe, Self::Call],
+            CatalogMode::Lazy => &[Self::Search, Self::Describe, Self::Call, Self::CallReadOnly],
             CatalogMode::Discovery => &[Self::ListUpstreams, Self::ListTools, Self::CallByRoute],
         }
     }
@@ -47,7 +49,7 @@ impl MetaTool {
     }
 
     pub fn wraps_a_call(self) -> bool {
-        matches!(self, Self::Call | Self::CallByRoute)
+        matches!(self, Self::Call | Self::CallReadOnly | Self::CallByRoute)
     }
 
     pub fn name(self) -> &'static str {
@@ -55,6 +57,7 @@ impl MetaTool {
             Self::Search => "gate_search_tools",
             Self::Describe => "gate_describe",
             Self::Call => "gate_call",
+            Self::CallReadOnly => "gate_call_read_only",
             Self::ListUpstreams => "list_mcps",
             Self::ListTools => "list_tools",
             Self::CallByRoute => "call_tool",
@@ -62,7 +65,8 @@ impl MetaTool {
         }
     }
 
-    pub fn definition(self) -> Object {
+    /// The definition for a caller who has these upstreams.
+    pub fn definition(self, upstreams: &[&UpstreamConfig]) -> Object {
         let text = |description: &str| json!({"type": "string", "description": description});
         let name = text("A tool's name, from gate_search_tools");
         let route = text("A server's route, from list_mcps");
@@ -70,8 +74,8 @@ impl MetaTool {
             json!({"type": "object", "description": "The tool's arguments", "additionalProperties": true});
         let (description, properties, required) = match self {
             Self::Search => (
-                "Find tools by keyword, best match first. An empty query lists every tool's name. Read a tool's parameters \
-                 with gate_describe, then run it with gate_call.",
+                "Find tools for a task, best match first. An empty query lists every tool's name. Read a tool's parameters \
+                 with gate_describe, then run it with gate_call, or with gate_call_read_only if it is marked read_only.",
                 json!({"query": text("Words that describe the task")}),
                 json!([]),
             ),
@@ -82,6 +86,11 @@ impl MetaTool {
             ),
             Self::Call => (
                 "Run a tool found with gate_search_tools.",
+                json!({"name": name, "arguments": arguments}),
+                json!(["name"]),
+            ),
+            Self::CallReadOnly => (
+                "Run a tool that gate_search_tools marks read_only. Prefer this to gate_call for those. It refuses all others.",
                 json!({"name": name, "arguments": arguments}),
                 json!(["name"]),
             ),
@@ -106,12 +115,18 @@ impl MetaTool {
                 json!(["route", "tool_name"]),
             ),
         };
+        let description = match self {
+            Self::Search | Self::ListUpstreams => format!("{description} {}", servers::sentence(upstreams)),
+            _ => description.to_owned(),
+        };
         let mut tool = json!({
             "name": self.name(),
             "description": description,
             "inputSchema": {"type": "object", "properties": properties, "required": required},
         });
-        if !self.wraps_a_call() {
+        if self == Self::CallReadOnly {
+            tool["annotations"] = json!({"readOnlyHint": true});
+        } else if !self.wraps_a_call() {
             tool["annotations"] = json!({"readOnlyHint": true, "openWorldHint": false});
         }
         Json::of(&tool).object().unwrap_or_default()
@@ -127,10 +142,10 @@ impl MetaTool {
     pub async fn answer(self, lookup: &Lookup<'_>, params: &Object) -> Outcome {
         let given = params.object("arguments").unwrap_or_default();
         let answer = match self {
-            Self::Search => search(lookup, &given.string("query").unwrap_or_default()).await,
+            Self::Search => search::answer(lookup, &given.string("query").unwrap_or_default()).await,
             Self::Describe => {
                 let asked_for = self.required(&given, "name")?;
-                let target = find_named(lookup, ListKind::Tools, &asked_for).await?;
+                let target = find_or_suggest(lookup, &asked_for).await?;
                 let catalog = lookup.catalog_now();
                 let found = catalog.tools().find(|(_, tool)| tool.target == target);
                 let listed = found.map(|(name, tool)| tool.shown_as(name, lookup.era));
@@ -143,7 +158,7 @@ impl MetaTool {
             Self::ListTools => {
                 Object::new().with("tools", directory::tools(&self.at_route(lookup, &given)?).await?).into()
             }
-            Self::Call | Self::CallByRoute | Self::ReadResult => {
+            Self::Call | Self::CallReadOnly | Self::CallByRoute | Self::ReadResult => {
                 return Err(CallError::unknown(ListKind::Tools, self.name()));
             }
         };
@@ -153,17 +168,23 @@ impl MetaTool {
     /// Turns `params` into those of the call that this tool wraps, and resolves that call.
     pub async fn unwrap_call(self, lookup: &Lookup<'_>, params: &mut Object) -> Resolved {
         let given = params.take_object("arguments");
-        let key = if self == Self::Call { "name" } else { "tool_name" };
+        let key = if self == Self::CallByRoute { "tool_name" } else { "name" };
         let find = async {
             params.set("arguments", wrapped_arguments(self.name(), &given)?);
             let at_route = (self == Self::CallByRoute).then(|| self.at_route(lookup, &given)).transpose()?;
             let name = self.required(&given, key)?;
-            let target = find_named(at_route.as_ref().unwrap_or(lookup), ListKind::Tools, &name).await?;
+            let target = find_or_suggest(at_route.as_ref().unwrap_or(lookup), &name).await?;
+            if self == Self::CallReadOnly && !only_reads(&target) {
+                let name = printable(&name, 200);
+                return Err(CallError::invalid_params(format_args!(
+                    "{name} is not read-only. Run it with gate_call."
+                )));
+            }
             params.set_ignoring_case("name", target.name_json.clone());
             Ok(target)
         };
         let resolved = Resolved { direct: false, ..Resolved::new(find.await, given.get(key).cloned()) };
-        if self == Self::Call {
+        if self != Self::CallByRoute {
             return with_own_name(lookup, resolved.noting_policy(lookup, None, ListKind::Tools));
         }
         let config = lookup.config();
@@ -186,6 +207,14 @@ impl MetaTool {
     }
 }
 
+/// A `connect` tool does not count, since it runs any tool that its arguments name.
+fn only_reads(target: &Target) -> bool {
+    match MetaTool::behind(target) {
+        Some(tool) => !tool.wraps_a_call(),
+        None => target.hints.is_read_only || target.is_gateways() && target.name == Target::READ_RESULT,
+    }
+}
+
 fn has_route(upstream: &UpstreamConfig, route: &str) -> bool {
     upstream.route.trim_matches('/') == route.trim_matches('/')
 }
@@ -200,24 +229,4 @@ pub(super) fn wrapped_arguments(wrapper: &str, given: &Object) -> Result<Json, C
     arguments
         .filter(Json::is_object)
         .ok_or_else(|| CallError::invalid_params(format_args!("{wrapper}: \"arguments\" must be an object")))
-}
-
-async fn search(lookup: &Lookup<'_>, query: &str) -> Json {
-    let catalog = lookup.catalog(ListKind::Tools).await;
-    if query.trim().is_empty() {
-        let names: Vec<_> = catalog.tools_for_models().map(|(name, _)| name).collect();
-        return Json::of(&json!({"tools": names}));
-    }
-    let matches = catalog.search(query);
-    let count = matches.len();
-    let best = matches.take(SEARCH_RESULTS).map(
-        |(name, tool)| json!({"name": name, "description": shorten(&tool.description(), SUMMARY_LENGTH)}),
-    );
-    let mut found = json!({"tools": best.collect::<Vec<_>>(), "matches": count});
-    // Any of these may lead to what is sought, whatever the query was.
-    let stand_ins: Vec<_> = catalog.connect_tools().collect();
-    if !stand_ins.is_empty() {
-        found["more_tools_after_calling"] = json!(stand_ins);
-    }
-    Json::of(&found)
 }

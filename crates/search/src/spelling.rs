@@ -1,0 +1,48 @@
+//! Telling a mistyped word or name from a different one.
+
+use strsim::{hamming, osa_distance};
+
+use crate::words::Word;
+
+/// No tool's name should be longer, and the time to compare two names grows with the square of their length.
+const MAX_NAME_LENGTH: usize = 128;
+
+/// Whether a word may be a misspelling of one with this stem. The shorter a word, the more real ones are an edit away.
+pub fn is_typo_of(word: &Word, stem: &str) -> bool {
+    let is_within = |edits| edits_between(&word.stem, stem, edits).is_some();
+    match word.written.chars().count() {
+        0..=3 => false,
+        // One edit that changes two letters is a swap.
+        4 => is_within(1) && hamming(&word.stem, stem) == Ok(2),
+        5..=8 => is_within(1),
+        _ => is_within(2),
+    }
+}
+
+/// The candidates with a name that is a few edits from `asked`, nearest first. Case and punctuation do not count.
+pub fn spelled_like<'a, T, const N: usize>(
+    asked: &str,
+    candidates: impl Iterator<Item = (T, [&'a str; N])>,
+) -> Vec<T> {
+    let asked = letters(asked);
+    let limit = (asked.len() / 4).min(3);
+    let mut near: Vec<_> = candidates
+        .filter_map(|(candidate, names)| {
+            let edits = names.iter().filter_map(|name| edits_between(&asked, &letters(name), limit)).min()?;
+            Some((edits, candidate))
+        })
+        .collect();
+    near.sort_by_key(|(edits, _)| *edits);
+    near.into_iter().map(|(_, candidate)| candidate).collect()
+}
+
+fn letters(name: &str) -> String {
+    let kept = name.chars().take(MAX_NAME_LENGTH).filter(|character| character.is_alphanumeric());
+    kept.flat_map(char::to_lowercase).collect()
+}
+
+/// How many insertions, deletions, replacements and swaps turn one text into the other, unless that is over `limit`.
+fn edits_between(one: &str, other: &str, limit: usize) -> Option<usize> {
+    let may_be_near = one.chars().count().abs_diff(other.chars().count()) <= limit;
+    may_be_near.then(|| osa_distance(one, other)).filter(|edits| *edits <= limit)
+}
