@@ -173,7 +173,7 @@ async fn respond(request: Request<Incoming>, servers: Arc<Servers>) -> Result<Re
     let mut response = match request["method"].as_str() {
         Some("initialize") => json!({"result": {
             "protocolVersion": Era::Legacy.revision(),
-            "capabilities": {"tools": {"listChanged": true}},
+            "capabilities": {"tools": {}},
             "serverInfo": {"name": "data", "version": "1"},
         }}),
         Some("tools/list") => json!({"result": {"tools": servers.get(&head.uri.path()[1..])}}),

@@ -43,6 +43,13 @@ fn letters(name: &str) -> String {
 
 /// How many insertions, deletions, replacements and swaps turn one text into the other, unless that is over `limit`.
 fn edits_between(one: &str, other: &str, limit: usize) -> Option<usize> {
-    let may_be_near = one.chars().count().abs_diff(other.chars().count()) <= limit;
+    // An edit takes away one letter and brings in one at most. That rules out most pairs at a fraction of the cost.
+    let may_be_near = one.chars().count().abs_diff(other.chars().count()) <= limit
+        && (letter_set(one) ^ letter_set(other)).count_ones() as usize <= 2 * limit;
     may_be_near.then(|| osa_distance(one, other)).filter(|edits| *edits <= limit)
+}
+
+/// One bit for each letter of the alphabet. Other characters share those bits.
+fn letter_set(text: &str) -> u32 {
+    text.chars().fold(0, |set, character| set | 1 << (u32::from(character) % u32::BITS))
 }

@@ -176,3 +176,13 @@ async fn the_key_is_redacted_for_clients_and_for_the_endpoint() {
         assert_omits(&text, KEY);
     }
 }
+
+#[tokio::test]
+async fn the_call_command_searches_by_meaning_too() {
+    let up = server("up", &TOOLS).await;
+    let endpoint = EmbeddingEndpoint::start(Behaviour::Works).await;
+    let launch = Launch::new(config(&up, &endpoint));
+    let launch = launch.instead(&["call", "gate_search_tools", r#"{"query": "salary"}"#]);
+    // On a slow machine the first run may answer before the tools are embedded.
+    until("a search by meaning", async || launch.success().await.contains("up__payRoll")).await;
+}
