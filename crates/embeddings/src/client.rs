@@ -67,7 +67,10 @@ impl Client {
     pub async fn embed(&self, texts: &[&str], limit: Duration) -> Result<Vec<Vector>, EmbeddingError> {
         let body = timeout(limit, self.post(texts)).await.map_err(|_| EmbeddingError::Timeout(limit))??;
         let count = texts.len();
-        let vectors = offload(move || parse(&body, count)).await.ok_or(EmbeddingError::Malformed)?;
+        // A query's one vector is parsed at once, so that its search waits behind no other work.
+        let parsed =
+            if count == 1 { parse(&body, count) } else { offload(move || parse(&body, count)).await };
+        let vectors = parsed.ok_or(EmbeddingError::Malformed)?;
         self.dimensions.store(vectors.first().map_or(0, Vector::dimensions), Relaxed);
         Ok(vectors)
     }

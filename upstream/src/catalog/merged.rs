@@ -19,7 +19,7 @@ use super::{
     conflicts::{AppOwners, SchemaIds},
     connect_tool,
     page::Pages,
-    search::Searchable,
+    search::{Searchable, on_search_thread},
 };
 
 /// The schemes that MCP defines for every server.
@@ -273,8 +273,10 @@ impl Catalog {
             return Arc::clone(searchable);
         }
         let catalog = Arc::clone(self);
-        offload(move || Arc::clone(catalog.searchable.get_or_init(|| catalog.gather_searchable().into())))
-            .await
+        on_search_thread(move || {
+            Arc::clone(catalog.searchable.get_or_init(|| catalog.gather_searchable().into()))
+        })
+        .await
     }
 
     fn gather_searchable(&self) -> Searchable {

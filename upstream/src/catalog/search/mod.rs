@@ -1,14 +1,14 @@
 //! Searching a catalog's tools. [`portico_search`] ranks them, and this module gives it the tools and their vectors.
 
 mod list;
+mod threads;
 
 use std::sync::Arc;
 
 use portico_embeddings::Embedder;
-use portico_runtime::offload;
 use portico_search::{Embeddings, Results, Scope, bounded_query, spelled_like};
 
-pub use self::list::ListSearch;
+pub use self::{list::ListSearch, threads::on_search_thread};
 use super::{Entry, List};
 
 /// The tools that one view's searches look through.
@@ -72,7 +72,7 @@ impl Searchable {
                 self.scope.search(&query, embeddings.as_ref(), limit);
             Results { best: self.at(best), matches, has_exact_match }
         };
-        (offload(rank).await, ranking)
+        (on_search_thread(rank).await, ranking)
     }
 
     async fn embeddings(&self, query: &str, embedder: Option<&Embedder>) -> Option<Embeddings> {
@@ -84,7 +84,7 @@ impl Searchable {
     /// The tools that an unknown name may have been meant for: those spelled like it, or else those with its words.
     pub async fn near(self: Arc<Self>, name: &str, limit: usize) -> Vec<Arc<Entry>> {
         let name = bounded_query(name).to_owned();
-        offload(move || {
+        on_search_thread(move || {
             let names = self.tools.iter().map(|tool| [&*tool.merged_name, &*tool.target.name]);
             let mut near = spelled_like(&name, names.enumerate());
             if near.is_empty() {
