@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use portico_protocol::{
-    Call, CallError, Method, Outcome, Refusal, RefusalReason, Reply,
+    Call, CallError, Method, Outcome, Refusal, RefusalReason, Reply, RpcError, code, meta,
     redact::{MARKER, Redactor, holds_marker},
 };
 
@@ -52,12 +52,13 @@ impl Concern for Redact {
             tracing::debug!(request_id = %call.request_id, "refused the call: its arguments hold a redaction marker");
             return ended(refuse_marker(call.method, &target.upstream));
         }
+        let is_skill_file = call.target.as_ref().is_ok_and(|target| target.is_skill_file);
         let reply = inner.call(call);
         if self.0.is_idle() {
             return reply;
         }
         Box::pin(async move {
-            match reply.await {
+            let reply = match reply.await {
                 Ok(Reply::Stream(events)) => {
                     let redacted = move |mut event| {
                         redactor.event(&mut event);
@@ -67,9 +68,20 @@ impl Concern for Redact {
                 }
                 Ok(Reply::Result(result)) => redactor.outcome(Ok(result)).map(Reply::Result),
                 Err(error) => Err(redactor.error(error)),
-            }
+            };
+            if is_skill_file { Reply::finally(reply, withhold_if_redacted) } else { reply }
         })
     }
+}
+
+/// A client would discard the changed file without being able to say why.
+fn withhold_if_redacted(outcome: Outcome) -> Outcome {
+    let result = outcome?;
+    if result.object("_meta").is_some_and(|own| own.flag(meta::REDACTED)) {
+        let why = "This file of a skill is withheld: it holds a secret, and without that it would not match its digest";
+        return Err(CallError::Upstream(RpcError::new(code::INTERNAL_ERROR, why)));
+    }
+    Ok(result)
 }
 
 #[cold]

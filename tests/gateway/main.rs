@@ -73,6 +73,7 @@ mod several_urls;
 mod shared_tables;
 mod shutdown;
 mod sign_in;
+mod skills;
 mod standard_error;
 mod stored_accounts;
 mod strict_servers;

@@ -27,8 +27,8 @@ mod supervisor;
 mod transport;
 
 pub use catalog::{
-    Absence, Catalog, Catalogs, Lookup, Resolved, ToolStatus, candidates, directory, estimated_tokens,
-    has_dangling_reference, list_page, names::merged_tool_name_in, rename_apps, resolve,
+    Absence, Catalog, Catalogs, Lookup, Resolved, Skills, ToolStatus, candidates, directory,
+    estimated_tokens, has_dangling_reference, list_page, names::merged_tool_name_in, rename_uris, resolve,
 };
 pub use notify::{Listener, Notice, Subscriptions};
 pub use placement::Placement;

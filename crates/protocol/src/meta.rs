@@ -41,6 +41,8 @@ pub(crate) const IDENTITY_ALONE: Json = Json::literal(concat!(
 ));
 /// The extension by which a modern server may answer a tool call with a task.
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+/// The extension by which a server offers skills.
+pub const SKILLS_EXTENSION: &str = "io.modelcontextprotocol/skills";
 /// Names the legacy task to which a message belongs.
 pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 /// The tags of a tool that stands for an operation of a REST API.

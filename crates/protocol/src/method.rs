@@ -2,7 +2,7 @@
 
 use crate::ListKind;
 
-/// The requests that reach an upstream. Lists are answered from the catalog.
+/// The requests that reach an upstream. Lists are answered from the catalog, except that of skills.
 ///
 /// Code that treats some methods differently asks for a property, so a new method is described here alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,12 @@ pub enum Method {
     Complete,
     /// `resources/subscribe`, or one URI of a `subscriptions/listen`.
     Subscribe,
+    /// `skills/list`, at one upstream.
+    ListSkills,
+    /// `skills/get`.
+    GetSkill,
+    /// `resources/directory/read`.
+    ReadDirectory,
     /// Goes on following the task that a tool call made earlier, and ends as that call would have.
     ResumeTask,
     /// Cancels such a task.
@@ -27,12 +33,15 @@ pub enum Method {
 
 impl Method {
     /// Every method, each at the index that `as usize` gives it.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::CallTool,
         Self::GetPrompt,
         Self::ReadResource,
         Self::Complete,
         Self::Subscribe,
+        Self::ListSkills,
+        Self::GetSkill,
+        Self::ReadDirectory,
         Self::ResumeTask,
         Self::CancelTask,
         Self::Relay,
@@ -51,6 +60,9 @@ impl Method {
             Self::ReadResource => "resources/read",
             Self::Complete => "completion/complete",
             Self::Subscribe => "resources/subscribe",
+            Self::ListSkills => "skills/list",
+            Self::GetSkill => "skills/get",
+            Self::ReadDirectory => "resources/directory/read",
             Self::ResumeTask => "tasks/result",
             Self::CancelTask => "tasks/cancel",
             Self::Relay => "relay",
@@ -61,7 +73,10 @@ impl Method {
     pub fn subject(self) -> &'static str {
         match self {
             Self::CallTool | Self::GetPrompt | Self::ResumeTask | Self::CancelTask => "name",
-            Self::ReadResource | Self::Subscribe | Self::Relay => "uri",
+            Self::ReadResource | Self::Subscribe | Self::GetSkill | Self::ReadDirectory | Self::Relay => {
+                "uri"
+            }
+            Self::ListSkills => "cursor",
             Self::Complete => "ref",
         }
     }
@@ -77,7 +92,12 @@ impl Method {
 
     /// Whether the subject is a resource's URI.
     pub fn names_resource(self) -> bool {
-        matches!(self, Self::ReadResource | Self::Subscribe)
+        matches!(self, Self::ReadResource | Self::Subscribe | Self::GetSkill | Self::ReadDirectory)
+    }
+
+    /// Whether it belongs to the Skills extension.
+    pub fn is_about_skills(self) -> bool {
+        matches!(self, Self::ListSkills | Self::GetSkill | Self::ReadDirectory)
     }
 
     /// Whether the modern era lets it answer with questions. The same methods carry `Mcp-Name`.
@@ -107,7 +127,7 @@ impl Method {
 
     /// Whether the modern era has its result say how long it may be cached.
     pub fn is_cacheable(self) -> bool {
-        self == Self::ReadResource
+        self == Self::ReadResource || self.is_about_skills()
     }
 
     /// Whether sending it twice is harmless, whatever its target is.

@@ -21,6 +21,8 @@ pub struct Target {
     pub wraps_output: bool,
     /// Whether the tool says that it runs as a task.
     pub task_support: TaskSupport,
+    /// Whether it is a skill's file. A client checks that against a digest, so it must arrive unchanged or not at all.
+    pub is_skill_file: bool,
     /// What the tool says of its effects.
     pub hints: ToolHints,
     /// For one of the gateway's `connect` tools, the upstream whose tools it stands for.
@@ -43,6 +45,7 @@ impl Target {
             mirrors: Vec::new(),
             wraps_output: false,
             task_support: TaskSupport::Forbidden,
+            is_skill_file: false,
             hints: ToolHints::of(&Object::new()),
             stands_for: None,
         }

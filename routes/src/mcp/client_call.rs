@@ -11,7 +11,7 @@ use portico_protocol::{
     Answer, Call, CallError, CallRecord, Capabilities, Client, Era, Event, Json, Message, Method, Object,
     Outcome, Reply, Revision, RpcError, Target, View, code, meta, server::ClientRequest, translate,
 };
-use portico_upstream::{Resolved, rename_apps};
+use portico_upstream::{Resolved, rename_uris};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -62,7 +62,7 @@ pub fn new_call(
     if call.meta.get(meta::TRACE_CONTEXT[0]).is_none() {
         context.trace_context.iter().for_each(|(key, value)| call.meta.push(key, value.clone()));
     }
-    if request.era() == Era::Modern && !method.takes_input() {
+    if request.era() == Era::Modern && !method.takes_input() && !method.is_about_task() {
         // A modern client cannot be asked questions during this method, so it must not seem able to answer any.
         call.client.capabilities &= Capabilities::APPS;
     }
@@ -86,7 +86,7 @@ pub struct ClientCall {
     received: Instant,
     /// Whether the client can be given a task in place of the result.
     pub takes_task: bool,
-    /// What the layers know of a call that may become a task.
+    /// What the layers know of the call, if it may have a task.
     pub record: Option<CallRecord>,
     /// The `task` member with which a legacy client has asked for one.
     pub requested_task: Option<Object>,
@@ -119,7 +119,7 @@ impl ClientCall {
             context,
             request,
             method,
-            is_resolved: method.is_about_task(),
+            is_resolved: false,
             was_asked_to_connect: false,
             dialogs: 0,
             target: None,
@@ -200,21 +200,30 @@ impl ClientCall {
         started(reply.await, admission.ok(), in_flight)
     }
 
-    /// Starts a call about the task that an earlier one has made of this target. Its name needs no resolving.
-    pub fn start_about_task(&mut self, target: Arc<Target>, in_flight: TaskTrackerToken) -> RunningCall {
-        let admission =
-            (!self.method.ends_work()).then(|| admit(&self.context, Some(&target.upstream))).transpose();
-        let found =
-            admission.as_ref().map(|_| Arc::clone(&target)).map_err(|exceeded| exceeded.clone().into());
-        let resolved = Resolved::new(found, Some(target.name_json.clone()));
-        let mut call =
-            new_call(&self.context, &self.request, self.method, self.context.view(), resolved, self.received);
-        call.params = std::mem::take(&mut self.request.params);
-        call.client.capabilities = self.request.client.capabilities;
-        call.takes_task = true;
-        self.target = Some(target);
+    /// A call whose target the gateway has found by other means than its name.
+    pub fn unnamed(context: RequestContext, request: ClientRequest, method: Method) -> Self {
+        let mut call = Self::new(context, request, method);
+        call.is_resolved = true;
+        call
+    }
+
+    /// Starts such a call.
+    pub fn start_at(&mut self, target: Result<Arc<Target>, CallError>) -> RunningCall {
+        let Self { context, request, method, .. } = self;
+        self.target = target.as_ref().ok().cloned();
+        let upstream = self.target.as_ref().map(|target| &target.upstream);
+        let admission = (!method.ends_work()).then(|| admit(context, upstream)).transpose();
+        let target = admission.as_ref().map_or_else(|exceeded| Err(exceeded.clone().into()), |_| target);
+        let resolved = Resolved::new(target, self.target.as_ref().map(|target| target.name_json.clone()));
+        let mut call = new_call(context, request, *method, context.view(), resolved, self.received);
+        call.params = std::mem::take(&mut request.params);
+        call.takes_task = method.is_about_task();
         self.record = Some(call.record.clone());
-        running(events_of(self.context.gateway.call(call)), admission.ok().flatten(), in_flight)
+        running(
+            events_of(context.gateway.call(call)),
+            admission.ok().flatten(),
+            context.gateway.drain.count_call(),
+        )
     }
 
     pub fn notification(&self, event: Event) -> Option<Message> {
@@ -278,7 +287,7 @@ impl ClientCall {
     /// Makes an upstream's result right for this client, at this endpoint.
     fn adapt(&self, result: &mut Object, target: &Target) {
         let era = self.request.era();
-        rename_apps(&self.context.lookup(era), target, self.asked_for.as_ref(), result);
+        rename_uris(&self.context.lookup(era), target, self.asked_for.as_ref(), result);
         translate::remove_null_members(result);
         if self.method.has_tool_result() {
             translate::fill_content(result);

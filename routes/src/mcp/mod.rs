@@ -11,6 +11,7 @@ mod listen;
 mod local;
 pub mod session_id;
 pub mod shared;
+mod skills;
 mod tasks;
 
 use std::sync::Arc;
@@ -129,6 +130,7 @@ pub fn answer(context: RequestContext, request: ClientRequest) -> Replies {
         (Some(Method::Subscribe), _) if shared::SharedSession::of(&context).is_some() => {
             shared::subscribe(context, request).boxed()
         }
+        (Some(method), _) if method.is_about_skills() => skills::answer(context, request, method),
         (Some(method), _) => call::forward(context, request, method),
         (None, Era::Modern) if request.method == "subscriptions/listen" => {
             listen::listen(context, request).map(Outbound::One).boxed()

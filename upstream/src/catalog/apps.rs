@@ -1,13 +1,12 @@
 //! MCP Apps behind one endpoint.
 //!
-//! A tool names its App by a `ui://` URI, which servers choose without regard to each other. Where a URI would lead
-//! to another upstream, clients get an *alias* in its place, which holds the upstream's name.
+//! A tool names its App by a `ui://` URI. Where that would lead to another upstream, clients get an [alias](super::alias).
 
 use portico_protocol::{Json, Object};
 
+use super::alias::{alias, parse_alias};
+
 const SCHEME: &str = "ui://";
-/// This follows the upstream's name in an alias. It is unambiguous, since no upstream has a dot in its name.
-const ALIAS_MARK: &str = ".portico/";
 /// The members of `_meta` that name an App, besides `ui.resourceUri`.
 const OLDER_KEYS: [&str; 2] = ["ui/resourceUri", "openai/outputTemplate"];
 /// Claude derives a domain with this ending from the URL that its user typed, and refuses an App that names another.
@@ -17,20 +16,10 @@ pub fn is_app(uri: &str) -> bool {
     uri.starts_with(SCHEME)
 }
 
-pub fn alias(upstream: &str, uri: &str) -> String {
-    format!("{SCHEME}{upstream}{ALIAS_MARK}{}", uri.strip_prefix(SCHEME).unwrap_or(uri))
-}
-
 /// The alias for an upstream's App, if the App's own URI would lead elsewhere. A URI that looks like an alias
 /// already, as those of another gateway do, always gets one.
 pub fn alias_unless_owned(upstream: &str, uri: &str, owner: Option<&str>) -> Option<String> {
     (owner.is_some_and(|owner| owner != upstream) || parse_alias(uri).is_some()).then(|| alias(upstream, uri))
-}
-
-/// Splits an alias into the upstream's name and the App's own URI.
-pub fn parse_alias(uri: &str) -> Option<(&str, String)> {
-    let (upstream, rest) = uri.strip_prefix(SCHEME)?.split_once(ALIAS_MARK)?;
-    (!upstream.contains(['.', '/'])).then(|| (upstream, format!("{SCHEME}{rest}")))
 }
 
 /// The URIs of the Apps that a tool or a result names in its `_meta`.
@@ -116,7 +105,7 @@ fn edit_member(holder: &mut Object, key: &'static str, edit: impl FnOnce(&mut Ob
 }
 
 /// Applies an edit to an object. The object keeps its bytes if the edit changes nothing.
-fn edited(value: &Json, edit: impl FnOnce(&mut Object)) -> Json {
+pub(super) fn edited(value: &Json, edit: impl FnOnce(&mut Object)) -> Json {
     let Some(given) = value.object() else { return value.clone() };
     let mut members = given.clone();
     edit(&mut members);

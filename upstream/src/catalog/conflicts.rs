@@ -7,7 +7,7 @@ use std::{
 
 use portico_protocol::{Json, ListKind};
 
-use super::{Entry, apps};
+use super::{Entry, alias::alias, apps};
 
 /// Which upstream each App's URI leads to, where several upstreams are merged.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl AppOwners {
         if entry.kind == ListKind::Tools {
             apps::rewrite_meta(&mut aliased.definition, &rename);
         } else {
-            aliased.merged_name = apps::alias(upstream, &entry.target.name);
+            aliased.merged_name = alias(upstream, &entry.target.name);
             // An alias holds its upstream's name, so reads need no template to be routed.
             aliased.template = None;
         }

@@ -66,12 +66,13 @@ impl Entry {
 
     /// Checks and repairs an entry, and applies the configuration to it. The error says why the entry is withheld.
     fn build(
-        &Listed { kind, needs_headers, .. }: &Listed,
+        listed: &Listed,
         name: &str,
         mut definition: Object,
         source: &Source<'_>,
         repairs: &mut Repairs,
     ) -> Result<Self, String> {
+        let kind = listed.kind;
         validity::repair_fields(kind, &mut definition, repairs)?;
         redact_names(kind, name, &mut definition, source.redactor)?;
         apps::rewrite_meta(&mut definition, &|_| None);
@@ -83,7 +84,7 @@ impl Entry {
             ..Self::unchecked(kind, target, definition)
         };
         match kind {
-            ListKind::Tools => tool::shape(&mut entry, needs_headers, source, repairs)?,
+            ListKind::Tools => tool::shape(&mut entry, listed, source, repairs)?,
             ListKind::Resources | ListKind::Templates if apps::is_app(name) => entry.apps.push(name.into()),
             _ => {}
         }

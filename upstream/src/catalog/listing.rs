@@ -12,6 +12,8 @@ use portico_embeddings::Corpus;
 use portico_protocol::{Json, ListKind, Object, meta, redact::Redactor};
 use portico_search::Index;
 
+use serde::{Deserialize, Serialize};
+
 use super::{ByEra, Entry, MetaTool, Settings, pinning, search::ListSearch, tool, validity};
 use crate::mcp::link::Server;
 
@@ -31,6 +33,13 @@ pub struct Introduction {
     pub(super) instructions: Option<String>,
     pub(super) declares_resources: bool,
     pub(super) apps: Option<Json>,
+    pub(super) skills: Option<SkillSupport>,
+}
+
+/// What an upstream with skills can do beyond listing and getting them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SkillSupport {
+    pub reads_directories: bool,
 }
 
 impl Introduction {
@@ -40,6 +49,9 @@ impl Introduction {
             instructions: server.instructions.clone(),
             declares_resources: server.declares("resources", None),
             apps: extensions.take(meta::APPS_EXTENSION).and_then(validity::extension_settings),
+            skills: extensions
+                .object(meta::SKILLS_EXTENSION)
+                .map(|it| SkillSupport { reads_directories: it.flag("directoryRead") }),
         }
     }
 
@@ -130,6 +142,8 @@ pub struct Listed {
     pub pages: Arc<[Json]>,
     /// Whether calls to the upstream must repeat arguments in headers.
     pub needs_headers: bool,
+    /// Whether the upstream may answer any call with a task, as only a modern one can.
+    pub makes_tasks: bool,
 }
 
 impl Listed {

@@ -18,6 +18,7 @@ use super::{
     Entry, Listing, MetaTool, PublishedLists,
     conflicts::{AppOwners, SchemaIds},
     connect_tool,
+    listing::SkillSupport,
     page::Pages,
     search::{Searchable, on_search_thread},
 };
@@ -252,6 +253,13 @@ impl Catalog {
         Some(only.name.as_str().into())
     }
 
+    /// The upstreams whose skills the view may use.
+    pub(super) fn with_skills(&self) -> impl Iterator<Item = (&Arc<UpstreamConfig>, SkillSupport)> {
+        let declaring =
+            self.sources.iter().filter_map(|(config, listing)| Some((config, listing.introduction.skills?)));
+        declaring.filter(|(config, _)| self.view.permits(&config.name, ListKind::Resources))
+    }
+
     pub(super) fn tools(&self) -> impl Iterator<Item = (&str, &Entry)> {
         self.tables[ListKind::Tools as usize].entries.iter().map(|entry| (self.name_of(entry), &**entry))
     }
@@ -362,10 +370,18 @@ impl Catalog {
             .with("completions", Json::EMPTY)
             .with("logging", Json::EMPTY);
         let declared = self.sources.iter().find_map(|(_, listing)| listing.apps().cloned());
-        // An upstream that is still starting may turn out to have Apps.
+        let mut extensions = Object::new();
+        // An upstream that is still starting may turn out to have Apps or skills.
         if let Some(settings) = declared.or(self.has_latecomers.then_some(Json::EMPTY)) {
-            capabilities.set("extensions", Object::new().with(meta::APPS_EXTENSION, settings));
+            extensions.set(meta::APPS_EXTENSION, settings);
         }
+        // To declare `directoryRead` is to promise it of every skill.
+        match self.with_skills().map(|(_, support)| support.reads_directories).min() {
+            Some(true) => extensions.set(meta::SKILLS_EXTENSION, Json::literal(r#"{"directoryRead":true}"#)),
+            None if !self.has_latecomers => {}
+            _ => extensions.set(meta::SKILLS_EXTENSION, Json::EMPTY),
+        }
+        capabilities.set_unless_empty("extensions", extensions);
         capabilities
     }
 

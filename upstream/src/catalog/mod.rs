@@ -3,6 +3,7 @@
 //! Each upstream's [`ListProvider`] hands over its lists. Whenever one changes, [`Catalogs`] takes a new immutable
 //! snapshot of them all, from which the [`Catalog`] of each view is built when it is first needed.
 
+pub(crate) mod alias;
 pub(crate) mod apps;
 mod cache;
 mod catalogs;
@@ -23,6 +24,7 @@ mod resolve;
 mod resource_owners;
 mod saved;
 mod search;
+mod skills;
 mod snapshot;
 mod template;
 mod tool;
@@ -43,9 +45,10 @@ pub use self::{
     merged::Catalog,
     meta_tools::MetaTool,
     partial_lists::list_page,
-    resolve::{Resolved, candidates, rename_apps, resolve},
+    resolve::{Resolved, candidates, rename_uris, resolve},
     resource_owners::ResourceOwners,
     saved::SavedLists,
+    skills::Skills,
     validity::has_dangling_reference,
 };
 use crate::status::UpstreamStatus;

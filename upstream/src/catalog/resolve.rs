@@ -10,9 +10,11 @@ use tokio::time::timeout;
 use tracing::debug;
 
 use super::{
-    Catalog, Lookup, MetaTool, Upstream, apps,
+    Catalog, Lookup, MetaTool, Upstream,
+    alias::parse_alias,
+    apps,
     catalogs::{BRIEF_WAIT, starts_ended},
-    connect_tool, names,
+    connect_tool, names, skills,
 };
 
 /// What a request turned out to mean.
@@ -197,9 +199,14 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
     let permitted = |name: &str| upstreams.iter().find(|upstream| *upstream.name == *name);
     let target_at = |upstream: Option<&str>, own_uri: &str| {
         let upstream = upstream.and_then(permitted).ok_or_else(|| CallError::unknown(kind, uri))?;
-        Ok(Arc::new(Target::new(Arc::clone(&upstream.name), own_uri, Arc::clone(&upstream.config.calls))))
+        let has_skills =
+            || lookup.catalog_now().with_skills().any(|(config, _)| config.name == *upstream.name);
+        let is_skill_file =
+            if own_uri == uri { skills::is_file(uri) && has_skills() } else { !apps::is_app(uri) };
+        let target = Target::new(Arc::clone(&upstream.name), own_uri, Arc::clone(&upstream.config.calls));
+        Ok(Arc::new(Target { is_skill_file, ..target }))
     };
-    if let Some((upstream, own_uri)) = apps::parse_alias(uri).filter(|_| lookup.view.is_merged()) {
+    if let Some((upstream, own_uri)) = parse_alias(uri).filter(|_| lookup.view.is_merged()) {
         return target_at(Some(upstream), &own_uri);
     }
     let owner_in = |catalog: Arc<Catalog>| {
@@ -249,12 +256,15 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
         }
     }
     // The owner may not be permitted, since a caller may be allowed a tool without its App.
-    target_at(owner.or_else(|| lookup.catalog_now().upstream_by_default()).as_deref(), uri)
+    target_at(owner.or_else(|| skills::upstream_by_default(&lookup.catalog_now(), uri)).as_deref(), uri)
 }
 
-/// The reverse of resolving: gives each App in a result the URI that leads this caller back to it.
+/// The reverse of resolving: gives each App or skill's file in a result the URI that leads this caller back to it.
 /// `asked_for` is what the client called the target.
-pub fn rename_apps(lookup: &Lookup<'_>, target: &Target, asked_for: Option<&Json>, result: &mut Object) {
+pub fn rename_uris(lookup: &Lookup<'_>, target: &Target, asked_for: Option<&Json>, result: &mut Object) {
+    if let Some(asked_for) = asked_for.filter(|_| target.is_skill_file).and_then(Json::string) {
+        skills::restore_alias(target, &asked_for, result);
+    }
     if !apps::may_be_in(result) {
         return;
     }

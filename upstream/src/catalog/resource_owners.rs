@@ -40,11 +40,7 @@ struct CallerUris {
 impl ResourceOwners {
     /// Notes the resources that a tool result, a prompt or a read links to, embeds, or names as its App.
     pub fn note(&self, caller: &Caller, upstream: &Arc<str>, result: &Object) {
-        let note = |uri: &str| {
-            if uri.len() <= MAX_URI_BYTES {
-                self.0.lock().insert(caller, uri, upstream);
-            }
-        };
+        let note = |uri: &str| self.note_uri(caller, upstream, uri);
         apps::named_by(result).iter().for_each(|uri| note(uri));
         let lists = ["content", "messages", "contents"].into_iter().filter_map(|key| result.get(key));
         let items = lists.filter(|list| list.may_have_uri()).filter_map(Json::items).flatten();
@@ -52,6 +48,12 @@ impl ResourceOwners {
             let block = item.object("content").unwrap_or(item);
             let resource = block.object("resource").unwrap_or(block);
             resource.string("uri").inspect(|uri| note(uri));
+        }
+    }
+
+    pub fn note_uri(&self, caller: &Caller, upstream: &Arc<str>, uri: &str) {
+        if uri.len() <= MAX_URI_BYTES {
+            self.0.lock().insert(caller, uri, upstream);
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     ByEra, List, Listed, Listing, Source,
     entry::redact_names,
-    listing::{Introduction, redacted},
+    listing::{Introduction, SkillSupport, redacted},
 };
 
 /// What an upstream listed and said of itself, before any rule or redaction. So it may hold secrets.
@@ -24,6 +24,8 @@ struct SavedListing {
     instructions: Option<String>,
     declares_resources: bool,
     apps: Option<JsonText>,
+    #[serde(default)]
+    skills: Option<SkillSupport>,
     /// Indexed by `kind as usize`, with `None` for a list that the upstream does not have.
     lists: [Option<SavedList>; 4],
 }
@@ -32,6 +34,8 @@ struct SavedListing {
 struct SavedList {
     pages: Vec<JsonText>,
     needs_headers: bool,
+    #[serde(default)]
+    makes_tasks: bool,
 }
 
 /// JSON that is stored as a string, so that it comes back byte for byte and is checked as a message would be.
@@ -86,15 +90,15 @@ impl SavedLists {
 
 impl SavedListing {
     fn of(listing: &Listing) -> Self {
-        let Introduction { instructions, declares_resources, apps } =
+        let Introduction { instructions, declares_resources, apps, skills } =
             Introduction::clone(&listing.introduction);
         let save = |list: &List| {
-            let Listed { pages, needs_headers, .. } = list.listed()?;
+            let Listed { pages, needs_headers, makes_tasks, .. } = list.listed()?;
             let pages = pages.iter().cloned().map(JsonText).collect();
-            Some(SavedList { pages, needs_headers: *needs_headers })
+            Some(SavedList { pages, needs_headers: *needs_headers, makes_tasks: *makes_tasks })
         };
         let lists = listing.lists.each_ref().map(save);
-        Self { instructions, declares_resources, apps: apps.map(JsonText), lists }
+        Self { instructions, declares_resources, apps: apps.map(JsonText), skills, lists }
     }
 
     fn restore(&self, source: &Source<'_>) -> Arc<Listing> {
@@ -102,6 +106,7 @@ impl SavedListing {
             instructions: self.instructions.clone(),
             declares_resources: self.declares_resources,
             apps: self.apps.clone().map(|apps| apps.0),
+            skills: self.skills,
         };
         let mut listing = Listing::new(introduction, source);
         listing.lists = ListKind::ALL.map(|kind| {
@@ -135,7 +140,7 @@ impl SavedListing {
 impl SavedList {
     fn restore(&self, kind: ListKind, source: &Source<'_>) -> List {
         let pages = self.pages.iter().map(|page| page.0.clone()).collect();
-        let listed = Listed { kind, pages, needs_headers: self.needs_headers };
+        let listed = Listed { kind, pages, needs_headers: self.needs_headers, makes_tasks: self.makes_tasks };
         // The lifetime that the upstream gave it has long passed, so no client may cache it.
         let ttl = (!self.pages.is_empty()).then_some(Duration::ZERO);
         List::new(listed, ttl, source).indexed(source)

@@ -3,11 +3,11 @@
 use std::{borrow::Cow, cell::LazyCell, sync::Arc};
 
 use portico_config::ToolRules;
-use portico_protocol::{Json, Object, ToolHints, headers::Mirror, translate::is_object_schema};
+use portico_protocol::{Json, Object, TaskSupport, ToolHints, headers::Mirror, translate::is_object_schema};
 use portico_telemetry::Incident;
 
 use super::{
-    Entry, Source, apps,
+    Entry, Listed, Source, apps,
     validity::{self, Repairs},
 };
 
@@ -15,7 +15,7 @@ use super::{
 /// withheld.
 pub fn shape(
     entry: &mut Entry,
-    needs_headers: bool,
+    listed: &Listed,
     source: &Source<'_>,
     repairs: &mut Repairs,
 ) -> Result<(), String> {
@@ -32,11 +32,11 @@ pub fn shape(
     let target = Arc::make_mut(&mut entry.target);
     match entry.definition.get("inputSchema").map(Mirror::of_schema) {
         Some(Ok(mirrors)) => target.mirrors = mirrors,
-        Some(Err(reason)) if needs_headers => return Err(reason),
+        Some(Err(reason)) if listed.needs_headers => return Err(reason),
         _ => {}
     }
     target.hints = hints;
-    target.task_support = task_support;
+    target.task_support = if listed.makes_tasks { TaskSupport::Optional } else { task_support };
     target.wraps_output =
         entry.definition.get("outputSchema").is_some_and(|schema| !is_object_schema(schema));
 

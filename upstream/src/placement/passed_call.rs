@@ -35,6 +35,8 @@ pub struct PassedCall {
     task_support: TaskSupport,
     #[serde(default)]
     takes_task: bool,
+    #[serde(default)]
+    is_skill_file: bool,
     param_headers: Vec<(String, Vec<u8>)>,
 }
 
@@ -62,6 +64,7 @@ impl PassedCall {
             is_single_use: call.is_single_use,
             task_support: target.task_support,
             takes_task: call.takes_task,
+            is_skill_file: target.is_skill_file,
             param_headers: headers.map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
         }
     }
@@ -72,6 +75,7 @@ impl PassedCall {
         let caller = caller.with_details(self.details);
         let target = Ok(Arc::new(Target {
             task_support: self.task_support,
+            is_skill_file: self.is_skill_file,
             ..Target::new(upstream, &self.name, settings)
         }));
         let request_id = RequestId::given(&self.request_id.parse().ok()?)?;

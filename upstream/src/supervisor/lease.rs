@@ -92,6 +92,8 @@ impl LinkSource for Lease {
             *outcome = Err(refusal.into());
         }
         match outcome {
+            // The URI of a skill's file may have been an alias, and another upstream's file may have the same own URI.
+            Ok(_) if call.target.as_ref().is_ok_and(|target| target.is_skill_file) => {}
             Ok(result) => {
                 self.instance.shared.resource_owners.note(&call.caller, &self.instance.name, result)
             }

@@ -8,8 +8,19 @@ use super::{MIN_IN_RESULTS, Matcher};
 use crate::{Json, Object, scan::strings};
 
 /// Members whose values are the protocol's own words.
-const PROTOCOL_KEYS: &[&str] =
-    &["type", "mimeType", "role", "method", "mode", "id", "toolUseId", "elicitationId", "name", "uri"];
+const PROTOCOL_KEYS: &[&str] = &[
+    "type",
+    "mimeType",
+    "role",
+    "method",
+    "mode",
+    "id",
+    "toolUseId",
+    "elicitationId",
+    "name",
+    "uri",
+    "digest",
+];
 
 /// Which strings the operator's patterns apply to. Known secrets are looked for in all, and in keys too.
 #[derive(Clone, Copy, PartialEq, Eq)]

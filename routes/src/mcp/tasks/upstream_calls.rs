@@ -14,15 +14,14 @@ use crate::{
 /// Starts such a call, unless the task has none at an upstream that is still there.
 pub fn start(task: &TaskHandle, record: &TaskRecord, method: Method) -> Option<(ClientCall, RunningCall)> {
     let (tool, upstream_task) = record.tool.as_ref().zip(record.upstream_task.as_ref())?;
-    let gateway = &task.context.gateway;
-    let settings = Arc::clone(&gateway.config().upstream(&tool.upstream)?.calls);
+    let settings = Arc::clone(&task.context.gateway.config().upstream(&tool.upstream)?.calls);
     let target = Target {
         wraps_output: tool.wraps_output,
         ..Target::new(tool.upstream.as_str().into(), &tool.name, settings)
     };
     let mut call = unsent(task, record, method);
     call.request.params = upstream_task.to_params();
-    let running = call.start_about_task(Arc::new(target), gateway.drain.count_call());
+    let running = call.start_at(Ok(Arc::new(target)));
     call.record.iter().for_each(|journal| journal.note("task", task.key.as_str()));
     Some((call, running))
 }
@@ -34,7 +33,7 @@ pub fn unsent(task: &TaskHandle, record: &TaskRecord, method: Method) -> ClientC
         capabilities: Capabilities::from_bits_truncate(record.capabilities),
         ..Client::bare(revision)
     };
-    ClientCall::new(task.context.clone(), own_request(method, Object::new(), client), method)
+    ClientCall::unnamed(task.context.clone(), own_request(method, Object::new(), client), method)
 }
 
 /// The client's task is cancelled whatever comes of this, which the journal shows.

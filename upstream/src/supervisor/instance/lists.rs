@@ -221,7 +221,8 @@ impl ListReader<'_> {
             next = cursor.map(|cursor| Object::new().with("cursor", cursor.clone()));
         }
         let needs_headers = link.transport.is_streamable() && link.era() == Era::Modern;
-        let listed = Listed { kind, pages: pages.into(), needs_headers };
+        let makes_tasks = link.era() == Era::Modern && link.server().runs_tools_as_tasks();
+        let listed = Listed { kind, pages: pages.into(), needs_headers, makes_tasks };
         let old = self.instance.list(era, kind);
         if let Some(same) = old.and_then(|old| old.renewed(&listed, ttl, &settings)) {
             return Ok(same);

@@ -14,7 +14,7 @@ use tokio::{sync::OwnedMutexGuard, time::timeout};
 
 use super::Instance;
 use crate::{
-    catalog::apps,
+    catalog::alias::alias,
     mcp::{errors, link::UpstreamSubscription},
     notify::Listener,
     supervisor::lease::Lease,
@@ -189,7 +189,7 @@ impl Topics {
         for (listener, uses_alias) in listeners {
             let mut params = params.clone();
             if uses_alias {
-                params.set("uri", apps::alias(upstream, &uri));
+                params.set("uri", alias(upstream, &uri));
             }
             listener.resource_updated(upstream, params);
         }
