@@ -16,7 +16,7 @@ use super::{
     conflict,
     state::{Phase, State},
 };
-use crate::mcp::link::Link;
+use crate::{mcp::link::Link, transport::StderrTail};
 
 /// After an instance has been up for this long, its earlier failures no longer count.
 pub const FAILURE_COUNT_LIFETIME: Duration = Duration::from_secs(60);
@@ -57,11 +57,22 @@ pub struct History<'a> {
     is_failing_to_start: bool,
     /// Whether it is a probe that has had the lists.
     has_probed: bool,
+    /// What the child of the latest start has written, unless it went on to run for long.
+    output: Option<Arc<StderrTail>>,
 }
 
 impl<'a> History<'a> {
     pub fn new(instance: &'a Instance, created: Instant) -> Self {
-        Self { instance, created, failures: 0, is_failing_to_start: false, has_probed: false }
+        Self { instance, created, failures: 0, is_failing_to_start: false, has_probed: false, output: None }
+    }
+
+    /// Notes a new start. If the one before has failed early, what this one repeats of its output is not logged again.
+    pub fn record_start(&mut self, output: &Arc<StderrTail>) {
+        if let Some(earlier) = self.output.replace(Arc::clone(output))
+            && self.failures > 0
+        {
+            output.follow(&earlier);
+        }
     }
 
     /// Ends a start or a run, together with whatever else `change` does to the state.
@@ -77,6 +88,7 @@ impl<'a> History<'a> {
         self.is_failing_to_start = false;
         if uptime >= FAILURE_COUNT_LIFETIME {
             self.failures = 0;
+            self.output = None;
         }
     }
 
@@ -152,11 +164,13 @@ impl<'a> History<'a> {
 
     fn report(&self, incident: Incident, cause: &str) {
         let Instance { name, role, .. } = self.instance;
+        let news = self.output.as_ref().map_or(cause.into(), |output| output.without_repeated_lines(cause));
         let Some((caller, common)) = role.caller().zip(role.common()) else {
-            return incident.report(name, "", format_args!("{name} {cause}"));
+            return incident.report(name, "", format_args!("{name} {news}"));
         };
-        let cause = format!("failed for {caller}: it {cause}");
-        incident.report(name, caller.name(), format_args!("{name} {cause}"));
+        let for_caller = |cause: &str| format!("failed for {caller}: it {cause}");
+        incident.report(name, caller.name(), format_args!("{name} {}", for_caller(&news)));
+        let cause = for_caller(cause);
         common.state.send_modify(|state| state.last_caller_failure = Some((SystemTime::now(), cause)));
     }
 

@@ -116,6 +116,7 @@ impl<'a> Runner<'a> {
             let is_remote = matches!(self.instance.config().launch, Launch::Remote(_));
             let load = if is_remote { Arc::clone(&self.instance.remote_load) } else { Arc::default() };
             let context = new_context(self.instance, &load, &self.connections);
+            self.history.record_start(&context.stderr);
             self.context = Some(Arc::clone(&context));
             self.links.clear();
             if let Some(permit) = permit {

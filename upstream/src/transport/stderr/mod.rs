@@ -1,5 +1,7 @@
 //! What a child writes that is not MCP: logging it, and keeping the last of it.
 
+mod repeats;
+
 use std::{
     borrow::Cow,
     collections::VecDeque,
@@ -17,11 +19,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::repeats::RepeatFilter;
 use super::excerpt;
 
 /// What a server on an old Java SDK logs of a client capability that it does not know. It then answers nothing.
 const REJECTED_CAPABILITY_LOGS: [&str; 3] =
     [r#"Unrecognized field "form""#, r#"Unrecognized field "tools""#, r#"Unrecognized field "extensions""#];
+/// What comes between the cause of a failure and the child's last lines.
+const SUFFIX_START: &str = "; its stderr ends: ";
 const HISTORY_LINES: usize = 200;
 const HISTORY_WIDTH: usize = 500;
 const MAX_LINE: usize = 4096;
@@ -41,6 +46,7 @@ pub struct StderrTail {
     /// Knows the keys of the caller whose child it is, which the log's own redactor does not.
     redactor: Option<Arc<Redactor>>,
     lines: Mutex<VecDeque<String>>,
+    repeats: Mutex<RepeatFilter>,
     /// When the current second began, and how many lines it has had.
     log_rate: Mutex<Option<(Instant, u32)>>,
     /// This is cancelled once the child has logged that it cannot read the client capabilities, or is presumed
@@ -51,6 +57,21 @@ pub struct StderrTail {
 impl StderrTail {
     pub fn new(history: Arc<StderrHistory>, redactor: Option<Arc<Redactor>>) -> Self {
         Self { history, redactor, ..Self::default() }
+    }
+
+    /// Keeps this start's output out of the log for as long as it repeats that of one which has just failed.
+    pub fn follow(&self, failed: &Self) {
+        *self.repeats.lock() = failed.repeats.lock().for_retry();
+    }
+
+    /// The cause of a failure without the child's last lines, if the attempt before has reported the same ones.
+    pub fn without_repeated_lines<'a>(&self, cause: &'a str) -> Cow<'a, str> {
+        match cause.split_once(SUFFIX_START) {
+            Some((cause, _)) if self.repeats.lock().is_repeat() => {
+                format!("{cause}, with the same output as before").into()
+            }
+            _ => cause.into(),
+        }
     }
 
     fn redacted<'a>(&self, line: &'a [u8]) -> Cow<'a, [u8]> {
@@ -69,7 +90,9 @@ impl StderrTail {
         let (_, count) = log_rate.get_or_insert_with(|| (Instant::now(), 0));
         *count += 1;
         if *count <= LOGGED_LINES_PER_SECOND {
-            tracing::info!(upstream, "{source}: {}", excerpt(&self.redacted(line), MAX_LINE));
+            let line = format!("{source}: {}", excerpt(&self.redacted(line), MAX_LINE));
+            let lines = self.repeats.lock().pass(line);
+            lines.iter().for_each(|line| tracing::info!(upstream, "{line}"));
         } else if *count == LOGGED_LINES_PER_SECOND + 1 {
             tracing::warn!(upstream, "its output is flooding; the rest of this second is not logged");
         }
@@ -90,7 +113,7 @@ impl StderrTail {
         if lines.is_empty() {
             return String::new();
         }
-        format!("; its stderr ends: {}", lines.make_contiguous().join(" | "))
+        format!("{SUFFIX_START}{}", lines.make_contiguous().join(" | "))
     }
 }
 
