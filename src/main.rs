@@ -2,6 +2,7 @@
 
 mod commands;
 mod confinement;
+mod control;
 mod executor;
 mod listener;
 mod logging;
@@ -33,6 +34,16 @@ struct Cli {
 enum Command {
     /// Run the gateway
     Serve(commands::serve::Arguments),
+    /// Try a server, and add it to the config and to the running gateway
+    Add(Box<commands::editing::add::Arguments>),
+    /// Remove an upstream from the config and from the running gateway
+    Remove(commands::editing::remove::Arguments),
+    /// Show what the running gateway is doing
+    Status(commands::running::status::Arguments),
+    /// Have the running gateway read its config again
+    Reload(commands::running::action::ReloadArgs),
+    /// Have the running gateway start an upstream again
+    Restart(commands::running::action::RestartArgs),
     /// Start each upstream once, and check the config against what they offer
     Doctor(commands::doctor::Arguments),
     /// Call one tool
@@ -90,6 +101,11 @@ fn main() -> ExitCode {
     }
     let outcome = match Cli::parse().command {
         Command::Serve(arguments) => commands::serve::run(arguments),
+        Command::Add(arguments) => commands::editing::add::run(*arguments),
+        Command::Remove(arguments) => commands::editing::remove::run(arguments),
+        Command::Status(arguments) => commands::running::status::run(arguments),
+        Command::Reload(arguments) => commands::running::action::reload(arguments),
+        Command::Restart(arguments) => commands::running::action::restart(arguments),
         Command::Doctor(arguments) => commands::doctor::run(arguments),
         Command::Call(arguments) => commands::call::run(arguments),
         Command::Catalog(arguments) => commands::catalog::run(arguments),

@@ -1,12 +1,17 @@
 //! `portico serve`.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, ensure};
 use portico_config::{Config, Loaded, Sources, Transport};
 use portico_protocol::random_id;
 use portico_routes::{Admin, AdminParts, Signer, serve_stdio};
 use portico_store::Store;
+use portico_upstream::Supervisor;
 use tokio::{
     io::{stdin, stdout},
     sync::mpsc,
@@ -17,6 +22,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{client_config, source::Source};
 use crate::{
+    control::{
+        message::{Identity, Upstream, totals},
+        server::Server,
+    },
     executor,
     listener::{ConnectionLimiter, Listener},
     redaction, reload,
@@ -159,6 +168,19 @@ async fn serve(
         replicas.joined().await;
     }
     admin.note_applied(&loaded.inputs).await;
+    let control = {
+        let config = loaded.path.map(|path| path.display().to_string());
+        let version = env!("CARGO_PKG_VERSION").into();
+        Server {
+            identity: Identity { pid: std::process::id(), version, config, url: None },
+            started: Instant::now(),
+            gateway: Arc::clone(&gateway),
+            supervisor: Arc::clone(&supervisor),
+            admin: Arc::clone(&admin),
+            budget: budget.clone(),
+            redactor: Arc::clone(&telemetry.redactor),
+        }
+    };
     let notifier = telemetry.notifier.clone();
     let reloader = Reloader {
         notifier,
@@ -187,23 +209,32 @@ async fn serve(
     let mut reading = JoinSet::new();
     let mut writing = JoinSet::new();
     let mut listener_closing = None;
+    let _control;
     match config.transport {
         Transport::Http => {
             let mut listener = Listener::bind(config.listen_addr, config.tls.as_ref()).await?;
             listener.limiter = ConnectionLimiter::new(config.max_connections, open_files, &budget);
             listener.drain = drain.clone();
             listener.grace = grace;
+            let base = config.public_url.as_ref().map_or(listener.url()? + "/", ToString::to_string);
+            let url = format!("{base}mcp");
+            _control = control.start(Some(url.clone())).await;
             announce(&listener.url()?, is_demo);
             if config.admin.is_some() {
                 tracing::info!("the admin UI is at {}{}/admin", listener.url()?, config.path_prefix());
             }
             supervisor.start(None);
+            tokio::spawn(announce_ready(Arc::clone(&supervisor), format!("at {url}")));
             listener_closing = Some(listener.closing.clone());
             writing.spawn(listener.serve(http, drain.stop_accepting.clone()));
         }
         Transport::Stdio => {
             let supervisor = Arc::clone(&supervisor);
-            let start = move |caller, client| supervisor.start(Some((caller, client)));
+            _control = control.start(None).await;
+            let start = move |caller, client| {
+                supervisor.start(Some((caller, client)));
+                tokio::spawn(announce_ready(Arc::clone(&supervisor), "on standard input and output".into()));
+            };
             let (reader, writer) = serve_stdio(Arc::clone(&gateway), profile, start, stdin(), stdout());
             reading.spawn(reader);
             writing.spawn(writer);
@@ -273,6 +304,13 @@ fn signer(store: &Store) -> Signer {
         tracing::warn!("sessions will not survive a restart: {error}");
         Signer::new(random_id().as_bytes())
     })
+}
+
+/// Ends the start with one line, once every upstream has had its first try.
+async fn announce_ready(supervisor: Arc<Supervisor>, place: String) {
+    supervisor.first_starts().await;
+    let upstreams: Vec<_> = supervisor.statuses().into_iter().map(Upstream::from).collect();
+    tracing::info!("ready: {}, {place}", totals(&upstreams));
 }
 
 fn announce(url: &str, is_demo: bool) {

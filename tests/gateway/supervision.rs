@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     fixture::{Script, ServerTransport, Step},
-    harness::{Era, Gateway, Launch, Profile, assert_mentions, is_running, merged, until},
+    harness::{Era, Gateway, Launch, Profile, Transport, assert_mentions, is_running, merged, until},
 };
 
 #[tokio::test]
@@ -196,4 +196,34 @@ async fn a_flood_of_noise_on_stdout_does_not_flood_the_log() {
     let log = gateway.whole_log().await;
     assert_mentions(&log, "flooding");
     assert!((1..noise.len()).contains(&log.matches("not MCP: noise").count()));
+}
+
+#[tokio::test]
+async fn the_start_ends_with_a_line_of_totals() {
+    let up = Script::child("up").tools(&["run", "other"]).start().await;
+    let launch = Launch::new(json!({"upstreams": [up.upstream(), {"name": "down", "command": "false"}]}));
+    let gateway = launch.start().await;
+    gateway.logged(&format!("ready: 1 of 2 upstreams up, 2 tools, at {}", gateway.url("/mcp"))).await;
+    let (gateway, _client) = launch.connect(Profile { transport: Transport::Stdio, ..Profile::LEGACY }).await;
+    gateway.logged("ready: 1 of 2 upstreams up, 2 tools, on standard input and output").await;
+}
+
+#[tokio::test]
+async fn a_traceback_is_logged_again_only_when_it_changes() {
+    let script = r#"echo >>tries; n=$(wc -l <tries); echo "try $n: Traceback" >&2
+        if [ $n -lt 4 ]; then echo KeyError >&2; else echo OSError >&2; fi; exit 1"#;
+    let restart = json!({"initial_backoff": "1ms", "max_attempts": 5});
+    let upstream = json!({"name": "up", "command": "sh", "args": ["-c", script]});
+    let mut gateway = Gateway::start(json!({"restart": restart, "upstreams": [upstream]})).await;
+    gateway.logged("gave up").await;
+    gateway.stop().await;
+    let log = gateway.whole_log().await;
+    assert!(gateway.launch.read("tries").len() >= 5);
+    // Each of the two is in the log as the child wrote it, and in the event about its first failure.
+    assert_eq!(
+        ["Traceback", "KeyError", "OSError"].map(|text| log.matches(text).count()),
+        [4, 2, 2],
+        "{log}"
+    );
+    assert_mentions(log, "with the same output as before");
 }

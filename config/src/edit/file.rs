@@ -8,12 +8,13 @@ use std::{
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
-use super::{EditError, comments, disk::Replacement, json, tree, yaml};
+use super::{EditError, comments, disk::Replacement, json, locate, tree, yaml};
 use crate::{
     Result, document, load,
     mcp_servers::{Dialect, client_file},
 };
 
+#[derive(Clone)]
 pub struct EditedFile {
     pub path: PathBuf,
     /// `None` if there is no such file yet.
@@ -27,7 +28,9 @@ pub struct EditedFile {
 
 impl EditedFile {
     pub fn new(path: &Path, bytes: Option<Vec<u8>>) -> Result<Self> {
-        let text = document::with_line_feeds(&UTF_8.decode(bytes.as_deref().unwrap_or(b"{}\n")).0);
+        let text = document::with_line_feeds(
+            &UTF_8.decode(bytes.as_deref().unwrap_or(locate::blank(path).as_bytes())).0,
+        );
         let is_json = !load::is_own_form(path, &text);
         let is_toml = is_json && !load::is_json(path, &text);
         Ok(Self { path: path.to_owned(), tree: parse(path, &text, is_json)?, bytes, is_json, is_toml, text })
@@ -64,21 +67,25 @@ impl EditedFile {
         })
     }
 
-    /// Encodes a new text with the file's own line endings, encoding and byte order mark.
     pub fn replacement(&self, text: Option<&str>) -> Replacement {
-        let old = self.bytes.as_deref().unwrap_or_default();
-        let encode = |text: &str| {
-            let text = with_endings_of(&UTF_8.decode(old).0, text);
-            let marked = || "\u{feff}".encode_utf16().chain(text.encode_utf16());
-            match Encoding::for_bom(old) {
-                Some((encoding, _)) if encoding == UTF_16LE => marked().flat_map(u16::to_le_bytes).collect(),
-                Some((encoding, _)) if encoding == UTF_16BE => marked().flat_map(u16::to_be_bytes).collect(),
-                Some(_) => format!("\u{feff}{text}").into_bytes(),
-                None => text.into_bytes(),
-            }
-        };
-        Replacement { path: self.path.clone(), old: self.bytes.clone(), new: text.map(encode) }
+        replacement(&self.path, self.bytes.as_deref(), text)
     }
+}
+
+/// Encodes a file's new text with the line endings, encoding and byte order mark of its present bytes.
+pub fn replacement(path: &Path, bytes: Option<&[u8]>, text: Option<&str>) -> Replacement {
+    let old = bytes.unwrap_or_default();
+    let encode = |text: &str| {
+        let text = with_endings_of(&UTF_8.decode(old).0, text);
+        let marked = || "\u{feff}".encode_utf16().chain(text.encode_utf16());
+        match Encoding::for_bom(old) {
+            Some((encoding, _)) if encoding == UTF_16LE => marked().flat_map(u16::to_le_bytes).collect(),
+            Some((encoding, _)) if encoding == UTF_16BE => marked().flat_map(u16::to_be_bytes).collect(),
+            Some(_) => format!("\u{feff}{text}").into_bytes(),
+            None => text.into_bytes(),
+        }
+    };
+    Replacement { path: path.to_owned(), old: bytes.map(Vec::from), new: text.map(encode) }
 }
 
 fn parse(path: &Path, text: &str, is_json: bool) -> Result<Value> {

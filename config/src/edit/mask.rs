@@ -28,7 +28,7 @@ enum FormField {
 }
 
 /// Hides and restores the secrets in the forms of one version of the files.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SecretMask {
     /// The secrets that are hidden wherever they occur.
     pub known: Vec<String>,
@@ -96,16 +96,10 @@ impl SecretMask {
         let mut hidden = Vec::new();
         let mut count = 0;
         visit(form, |field, label, value| {
-            let mut shown = String::new();
-            let mut end = None;
-            for span in self.spans(field, label, value) {
-                if end.is_none_or(|end| span.start > end) {
-                    count += 1;
-                    shown += &format!("{}{MARK} {count}›", &value[end.unwrap_or(0)..span.start]);
-                }
-                end = end.max(Some(span.end));
-            }
-            shown += &value[end.unwrap_or(0)..];
+            let shown = with_spans_replaced(value, self.spans(field, label, value), |_| {
+                count += 1;
+                format!("{MARK} {count}›")
+            });
             if shown.contains(MARK) {
                 let written = std::mem::replace(value, shown.clone());
                 hidden.push(HiddenValue { field, label: label.to_owned(), shown, written });
@@ -137,6 +131,44 @@ impl SecretMask {
         spans.sort_by_key(|span| span.start);
         spans
     }
+}
+
+/// Replaces each secret that a form spells out. `replace` gets it as it is written, after the name that it has there,
+/// which may be empty.
+pub fn replace_secrets(form: &mut Form, mut replace: impl FnMut(&str, &str) -> String) {
+    visit(form, |field, label, value| {
+        let name = match field {
+            FormField::Argument if !(literal::is_flag(label) && label.starts_with("--")) => "",
+            _ => label,
+        };
+        // A `$` before a reference would turn that into text, so it goes with the secret.
+        let widened = |span: Range<usize>| value[..span.start].trim_end_matches('$').len()..span.end;
+        let spans = SecretMask::default().spans(field, label, value).into_iter().map(widened).collect();
+        *value = with_spans_replaced(value, spans, |secret| replace(name, secret));
+    });
+}
+
+/// Replaces spans that are in order. Those that touch or overlap count as one.
+fn with_spans_replaced(
+    value: &str,
+    mut spans: Vec<Range<usize>>,
+    mut replace: impl FnMut(&str) -> String,
+) -> String {
+    spans.dedup_by(|later, earlier| {
+        let is_joined = later.start <= earlier.end;
+        if is_joined {
+            earlier.end = earlier.end.max(later.end);
+        }
+        is_joined
+    });
+    let mut replaced = String::new();
+    let mut end = 0;
+    for span in spans {
+        replaced += &value[end..span.start];
+        end = span.end;
+        replaced += &replace(&value[span]);
+    }
+    replaced + &value[end..]
 }
 
 /// The literal secrets of a value, those in the defaults of its references included.

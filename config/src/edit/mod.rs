@@ -17,9 +17,11 @@ mod checks;
 mod comments;
 mod disk;
 mod editor;
+mod env_file;
 mod file;
 mod form;
 mod json;
+mod locate;
 mod lock;
 mod mask;
 mod merge;
@@ -37,13 +39,14 @@ use std::{
 
 use serde_json::Value;
 
-use self::{disk::Replacement, editor::Editor, file::EditedFile, mask::SecretMask};
+use self::{disk::Replacement, editor::Editor, env_file::NewVariables, file::EditedFile, mask::SecretMask};
 pub use self::{
     form::{Form, FormKind, SignIn},
+    locate::{config_file, load_if_any, state_dir},
     lock::change_lock,
 };
 use crate::{
-    ConfigError, Loaded, Result, Sources, document::Drafts, env_files, load, mcp_servers::tool_config,
+    ConfigError, Input, Loaded, Result, Sources, document::Drafts, env_files, load, mcp_servers::tool_config,
     variables::Variables,
 };
 
@@ -99,9 +102,12 @@ fn refuse<T>(problem: impl Display) -> Result<T, EditError> {
 }
 
 /// The config file, and the `tool_config.json` beside a JSON one, as they were when they were opened.
+#[derive(Clone)]
 pub struct Files {
     sources: Sources,
     dotenv: BTreeMap<String, String>,
+    /// The `.env` file that wins over the others, and so takes new variables.
+    env_file: Option<Input>,
     loaded: Loaded,
     main: EditedFile,
     tool_config: Option<EditedFile>,
@@ -117,6 +123,10 @@ pub struct Draft {
     pub names: Vec<String>,
     /// What the person who made the edit should be told.
     pub notes: Vec<String>,
+    /// The `.env` file that it adds to, if it does.
+    pub env_file: Option<PathBuf>,
+    /// The variables that it adds there.
+    pub variables: Vec<String>,
     replacements: Vec<Replacement>,
 }
 
@@ -129,7 +139,20 @@ impl Files {
         if let Some(path) = flags.map(|path| sources.process.resolve(path)).find(is_pipe) {
             return Err(ConfigError::new(format_args!("{} is a pipe, and cannot be edited", path.display())));
         }
-        let loaded = load::load(sources)?;
+        Self::of(sources, load::load(sources)?)
+    }
+
+    /// Like [`Self::open`], but if there is no config file, saving an edit makes one.
+    pub fn open_or_new(sources: &Sources) -> Result<Self> {
+        let path = config_file(sources)?;
+        if path.exists() {
+            return Self::open(sources);
+        }
+        let loaded = locate::load_with(sources, &path, locate::blank(&path))?;
+        Self::of(&Sources { config: Some(path), ..sources.clone() }, loaded)
+    }
+
+    fn of(sources: &Sources, loaded: Loaded) -> Result<Self> {
         let read = |path: &Path| {
             let input = loaded.inputs.iter().find(|(input, _)| input == path);
             input.map(|(_, bytes)| EditedFile::new(path, bytes.clone())).transpose()
@@ -139,8 +162,10 @@ impl Files {
         let tool_config = read(&path.with_file_name(tool_config::FILE))?.filter(|_| main.is_json);
         let mut hasher = DefaultHasher::new();
         (&main.bytes, tool_config.as_ref().map(|file| &file.bytes)).hash(&mut hasher);
+        let mut located = env_files::locate(sources, &mut Vec::new())?;
         let mut files = Self {
-            dotenv: env_files::locate(sources, &mut Vec::new())?.variables.dotenv,
+            dotenv: located.variables.dotenv,
+            env_file: located.inputs.pop(),
             sources: sources.clone(),
             mask: SecretMask::default(),
             version: format!("{:016x}", hasher.finish()),
@@ -224,7 +249,42 @@ impl Files {
             notes.extend(contested.into_iter().filter(|note| !known.contains(note)));
         }
         let replacements = texts.iter().map(|(file, text)| file.replacement(text.as_deref())).collect();
-        Ok(Draft { loaded, names, notes, replacements })
+        Ok(Draft { loaded, names, notes, env_file: None, variables: Vec::new(), replacements })
+    }
+
+    /// Works out the addition of an upstream, with the secrets that its form spells out moved to the `.env` file.
+    pub fn draft_addition(&self, form: &Form) -> Result<Draft, EditError> {
+        let mut form = form.clone();
+        let mut variables = NewVariables::new(&self.sources.process, &self.dotenv);
+        variables.take_secrets(&mut form)?;
+        let env_file = self.env_file.as_ref().ok_or_else(|| EditError::invalid(NO_FILE))?;
+        let replacement = variables.appended_to(env_file)?;
+
+        // The draft is loaded before the `.env` has the variables, so the process stands in for it.
+        let mut files = self.clone();
+        for (name, secret) in &variables.added {
+            files.sources.process.variables.insert(name.into(), secret.into());
+            files.mask.known.push(secret.clone());
+        }
+        let mut draft = files.draft(&self.version, &Edit::Add(form))?;
+        draft.env_file = replacement.as_ref().map(|replacement| replacement.path.clone());
+        draft.variables = variables.added.into_iter().map(|(name, _)| name).collect();
+        // The secrets must be in place before the upstream is, for a gateway that watches the files.
+        draft.replacements.splice(..0, replacement);
+        Ok(draft)
+    }
+
+    /// The variables of the `.env` files that this upstream's entry names, and no other part of the config file.
+    pub fn variables_only_of(&self, upstream: &str) -> Vec<String> {
+        let editor = self.editor();
+        let Ok(position) = editor.position(upstream) else { return Vec::new() };
+        let entry = editor.entry(&position).to_string();
+        let file = editor.root.to_string();
+        let is_its_own = |name: &&String| {
+            let uses = entry.matches(&format!("${{{name}}}")).count();
+            uses > 0 && uses == file.matches(&format!("${{{name}")).count()
+        };
+        self.dotenv.keys().filter(is_its_own).cloned().collect()
     }
 
     /// What each file would hold, or `None` for one that stays as it is.

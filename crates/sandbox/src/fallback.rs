@@ -56,3 +56,19 @@ impl Covers {
 pub fn run_if_launcher() -> Option<ExitCode> {
     None
 }
+
+/// This system has no way to recognise the descendants of a process.
+#[derive(Clone, Copy)]
+pub struct Lineage {}
+
+impl Lineage {
+    /// There is nothing to mark.
+    pub fn mark() -> io::Result<Self> {
+        Ok(Self {})
+    }
+
+    /// No process is known to be a descendant.
+    pub fn includes(self, _pid: i32) -> io::Result<bool> {
+        Ok(false)
+    }
+}

@@ -22,7 +22,7 @@ pub use self::{
     error::LaunchError,
     launcher::Launcher,
     network::{PreparedProxy, Proxy, prepare_network, protect_port},
-    platform::{Covers, run_if_launcher},
+    platform::{Covers, Lineage, run_if_launcher},
     policy::{Access, Protected},
     summary::Summary,
 };

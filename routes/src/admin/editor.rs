@@ -23,6 +23,7 @@ use super::{AdminError, Done, Login, Result, words};
 use crate::Gateway;
 
 const RELOAD_TIMEOUT: Duration = Duration::from_secs(30);
+pub const CANNOT_RELOAD: &str = "the gateway cannot reload now";
 
 /// The files behind a configuration, each with its contents if it exists.
 pub type Inputs = [(PathBuf, Option<Vec<u8>>)];
@@ -134,14 +135,19 @@ impl Editor {
 
     /// Sends a command to the task that reloads, and waits for its outcome.
     pub async fn send(&self, command: ReloadCommand) -> Result<String> {
+        let busy = || AdminError::new(StatusCode::SERVICE_UNAVAILABLE, words::sentence(CANNOT_RELOAD));
+        let outcome = self.outcome_of(command).await.ok_or_else(busy)?;
+        outcome.map_err(|reason| AdminError::invalid(words::sentence(&reason)))
+    }
+
+    /// Like [`Self::send`], with the outcome as it came. `None` if the task has ended, or does not answer in time.
+    pub async fn outcome_of(&self, command: ReloadCommand) -> Option<Result<String, String>> {
         let (reply, outcome) = oneshot::channel();
         let running = async {
             self.reloads.send((command, reply)).await.ok()?;
             outcome.await.ok()
         };
-        let outcome = timeout(RELOAD_TIMEOUT, running).await.ok().flatten();
-        let busy = || AdminError::new(StatusCode::SERVICE_UNAVAILABLE, "The gateway cannot reload now.");
-        outcome.ok_or_else(busy)?.map_err(|reason| AdminError::invalid(words::sentence(&reason)))
+        timeout(RELOAD_TIMEOUT, running).await.ok().flatten()
     }
 
     fn open(&self) -> Result<Files, EditError> {

@@ -49,7 +49,7 @@ pub use self::{
     editor::{ReloadCommand, ReloadReply},
 };
 use self::{
-    editor::{Editor, Inputs, ReloadSender},
+    editor::{CANNOT_RELOAD, Editor, Inputs, ReloadSender},
     logins::{Login, Logins},
     page::{Page, html},
     response::{AdminError, Done, Result},
@@ -123,6 +123,17 @@ impl Admin {
         if self.config().transport == Transport::Http {
             self.logins.generation.follow_settings().await;
         }
+    }
+
+    /// Has the gateway reload, whether or not the UI is on. Either outcome is a phrase that is fit to show.
+    pub async fn reload(&self, command: ReloadCommand) -> Result<String, String> {
+        self.editor.outcome_of(command).await.unwrap_or_else(|| Err(CANNOT_RELOAD.into()))
+    }
+
+    /// Whether the config file has other settings for a running upstream than those that it was started with.
+    pub async fn has_unapplied_changes(&self, upstream: &str) -> bool {
+        let Ok(file) = self.editor.file().await else { return false };
+        self.config().upstreams.iter().any(|running| running.name == upstream && file.differs_from(running))
     }
 
     /// Does slow work on a thread of its own, where it holds up no call.

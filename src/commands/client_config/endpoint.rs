@@ -5,8 +5,9 @@ use std::{
     path::{self, Path},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use portico_config::{Config, Loaded, Sources, is_loopback};
+use reqwest::Url;
 
 use super::client::TOKEN_VARIABLE;
 use crate::output;
@@ -48,12 +49,38 @@ impl Endpoint {
             Some(base) => (format!("{base}{path}"), base.host_str().is_some_and(is_loopback)),
             None => (format!("{scheme}://{address}/{path}"), address.ip().is_loopback()),
         };
-        let has_tokens = !config.access.tokens.is_empty();
+        Self::over_http(url, is_local, config, profile, false)
+    }
+
+    /// The gateway at a URL that was typed, which is either its base or one of its MCP endpoints.
+    pub fn at(url: &Url, config: &Config, profile: Option<&str>, with_token: bool) -> anyhow::Result<Self> {
+        let mut segments: Vec<_> = url.path().split('/').filter(|segment| !segment.is_empty()).collect();
+        if !segments.iter().rev().take(2).any(|segment| *segment == "mcp") {
+            segments.push("mcp");
+        }
+        ensure!(
+            profile.is_none() || segments.last() == Some(&"mcp"),
+            "--url names an endpoint below /mcp already; leave that part out, or --profile"
+        );
+        segments.extend(profile);
+        let mut endpoint = url.clone();
+        endpoint.set_path(&segments.join("/"));
+        let is_local = url.host_str().is_some_and(is_loopback);
+        Ok(Self::over_http(endpoint.into(), is_local, config, profile, with_token))
+    }
+
+    fn over_http(
+        url: String,
+        is_local: bool,
+        config: &Config,
+        profile: Option<&str>,
+        with_token: bool,
+    ) -> Self {
         Self::Http {
             name: server_name(profile),
             url,
             is_local,
-            has_tokens,
+            has_tokens: with_token || !config.access.tokens.is_empty(),
             has_oauth: config.access.oauth.is_some(),
         }
     }
@@ -65,14 +92,14 @@ impl Endpoint {
     }
 
     /// Prints what must be done besides pasting the snippet.
-    pub fn advise(&self, config: &Config) {
-        let Self::Http { has_tokens, .. } = self else {
+    pub fn advise(&self) {
+        let Self::Http { url, has_tokens, .. } = self else {
             return output::warn(
                 "the client will not inherit this shell's variables, and may have another PATH; \
                  keep what the config needs in its .env",
             );
         };
-        if config.public_url.is_none() && config.listen_addr.port() == 0 {
+        if Url::parse(url).is_ok_and(|url| url.port() == Some(0)) {
             output::warn("port 0 is another port on every start; give `listen_addr` a fixed one");
         }
         if *has_tokens {
@@ -82,6 +109,16 @@ impl Endpoint {
             ));
         }
     }
+}
+
+/// Reads `--url`. Anything besides a host and a path is refused, since it could be a secret and would be printed.
+pub fn parse_url(text: &str) -> Result<Url, &'static str> {
+    let is_plain = |url: &Url| {
+        let has_more = url.authority().contains('@') || url.query().is_some() || url.fragment().is_some();
+        matches!(url.scheme(), "http" | "https") && !has_more
+    };
+    let url = Url::parse(text).ok().filter(is_plain);
+    url.ok_or("expected a URL such as https://gw.example.com, with no user, query or fragment")
 }
 
 /// Each profile has a name of its own, so that one client can have several.

@@ -4,8 +4,9 @@ mod client;
 mod endpoint;
 
 use clap::ValueEnum;
-use portico_config::{Config, Sources, Transport};
+use portico_config::{Config, Loaded, Sources, Transport, edit};
 use portico_routes::Snippet;
+use reqwest::Url;
 use serde_json::{Value, json};
 
 use self::{client::Client, endpoint::Endpoint};
@@ -17,6 +18,7 @@ use crate::output::{self, STRONG, styled};
   portico client-config
   portico client-config --client claude-desktop --stdio
   portico client-config --client cursor --profile support
+  portico client-config --url https://gw.example.com --with-token
   portico client-config --client codex >> ~/.codex/config.toml")]
 pub struct Arguments {
     #[command(flatten)]
@@ -27,6 +29,12 @@ pub struct Arguments {
     /// Have the client start the gateway, whatever the config's transport
     #[arg(long)]
     stdio: bool,
+    /// Where clients reach the gateway, if not where the config says; with this, no config is needed
+    #[arg(long, value_parser = endpoint::parse_url, conflicts_with = "stdio")]
+    url: Option<Url>,
+    /// With --url, have the client send a token, whatever the config says
+    #[arg(long, requires = "url")]
+    with_token: bool,
     /// Connect to this profile
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
@@ -35,12 +43,16 @@ pub struct Arguments {
     json: bool,
 }
 
-pub fn run(Arguments { source, client, stdio, profile, json }: Arguments) -> anyhow::Result<()> {
+pub fn run(
+    Arguments { source, client, stdio, url, with_token, profile, json }: Arguments,
+) -> anyhow::Result<()> {
     let sources = Sources { stdio, profile, ..source.sources()? };
-    let loaded = portico_config::load(&sources)?;
-    let endpoint = match loaded.config.transport {
-        Transport::Stdio => Endpoint::stdio(&loaded, &sources)?,
-        Transport::Http => Endpoint::http(&loaded.config, sources.profile.as_deref()),
+    let loaded = if url.is_some() { load_if_any(&sources)? } else { portico_config::load(&sources)? };
+    let profile = sources.profile.as_deref();
+    let endpoint = match (&url, loaded.config.transport) {
+        (Some(url), _) => Endpoint::at(url, &loaded.config, profile, with_token)?,
+        (None, Transport::Stdio) => Endpoint::stdio(&loaded, &sources)?,
+        (None, Transport::Http) => Endpoint::http(&loaded.config, profile),
     };
     match client {
         Some(client) => {
@@ -65,7 +77,10 @@ pub fn run(Arguments { source, client, stdio, profile, json }: Arguments) -> any
             }
         }
     }
-    endpoint.advise(&loaded.config);
+    endpoint.advise();
+    if loaded.path.is_none() && !with_token && loaded.config.access.tokens.is_empty() {
+        output::remark("No config was found. If the gateway needs a token, add --with-token.");
+    }
     if sources.profile.is_none() && !loaded.config.profiles.is_empty() {
         let names = loaded.config.profile_names();
         output::remark(format_args!("To connect to one profile, add --profile with one of: {names}"));
@@ -78,6 +93,12 @@ pub fn run(Arguments { source, client, stdio, profile, json }: Arguments) -> any
         );
     }
     Ok(())
+}
+
+/// Without a config file there are no profiles, so the one that is named has to be taken on trust.
+fn load_if_any(sources: &Sources) -> anyhow::Result<Loaded> {
+    let profile = edit::config_file(sources)?.exists().then(|| sources.profile.clone()).flatten();
+    Ok(edit::load_if_any(&Sources { profile, ..sources.clone() })?)
 }
 
 /// Every client's snippet for HTTP, which the admin UI shows.

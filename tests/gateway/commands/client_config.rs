@@ -85,3 +85,26 @@ async fn claude_ai_gets_a_public_url_and_a_header_if_it_cannot_sign_in() {
     Printed::by(&client_config("").args(&["--client", "claude-ai"])).await.assert_fails(1, "`public_url`");
     Printed::by(&client_config("").args(&["--client", "emacs"])).await.assert_fails(2, "claude-desktop");
 }
+
+#[tokio::test]
+async fn a_url_replaces_the_configs_and_needs_none() {
+    let bare = Launch::command(&["client-config", "--client", "cursor", "--url"]);
+    let servers = async |launch: &Launch, flags: &[&str]| {
+        Printed::by(&launch.clone().args(flags)).await.json()["mcpServers"].take()
+    };
+    for (typed, url) in [
+        ("https://gw.example.com", "https://gw.example.com/mcp"),
+        ("https://example.com/gw/", "https://example.com/gw/mcp"),
+        ("https://gw.example.com/mcp/time", "https://gw.example.com/mcp/time"),
+    ] {
+        assert_eq!(servers(&bare, &[typed]).await["portico"], json!({"url": url}));
+    }
+    let profile =
+        servers(&bare, &["https://gw.example.com/mcp", "--profile", "support", "--with-token"]).await;
+    assert_eq!(profile["portico-support"]["url"], "https://gw.example.com/mcp/support");
+    assert_mentions(profile, "PORTICO_TOKEN");
+    Printed::by(&bare.clone().args(&["gw.example.com"])).await.assert_fails(2, "expected a URL");
+
+    let configured = bare.file("portico.yaml", "auth_token: hunter2-hunter2");
+    assert_mentions(servers(&configured, &["https://gw.example.com"]).await, "PORTICO_TOKEN");
+}

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod add;
 mod call;
 mod catalog;
 mod client_config;
@@ -15,7 +16,11 @@ mod logs;
 mod man;
 mod one_shot;
 pub mod printed;
+mod reload;
+mod remove;
+mod restart;
 mod schema;
 mod skill;
+mod status;
 mod token;
 mod version;

@@ -19,6 +19,11 @@ impl Printed {
         Self::given(launch, "").await
     }
 
+    /// Runs another command in a launch's folder and environment.
+    pub async fn beside(launch: &Launch, arguments: &[&str]) -> Self {
+        Self::by(&launch.instead(arguments)).await
+    }
+
     pub async fn given(launch: &Launch, input: &str) -> Self {
         let mut process = launch.process();
         process.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();

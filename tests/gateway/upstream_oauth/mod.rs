@@ -173,8 +173,8 @@ async fn tokens_appear_in_no_output_and_no_file_even_after_a_reload() {
 
     gateway.stop().await;
     assert_omits(gateway.whole_log().await, MARK);
-    let files: Vec<_> =
-        fs::read_dir(rig.portico.path("state")).unwrap().map(|file| file.unwrap().path()).collect();
+    let entries = fs::read_dir(rig.portico.path("state")).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> = entries.filter(|path| path.is_file()).collect();
     assert!(files.iter().any(|file| file.ends_with("state.db")), "{files:?}");
     files.iter().for_each(|file| assert_omits(String::from_utf8_lossy(&fs::read(file).unwrap()), MARK));
 }

@@ -3,6 +3,7 @@
 mod channel;
 mod covered;
 mod covers;
+mod lineage;
 mod links;
 mod plan;
 mod planner;
@@ -34,7 +35,7 @@ use self::{
     support::Support,
     watcher::Watcher,
 };
-pub use self::{covers::Covers, setup::run_if_launcher};
+pub use self::{covers::Covers, lineage::Lineage, setup::run_if_launcher};
 use crate::{
     error::{Result, Step},
     policy::{Access, Protected},

@@ -111,9 +111,7 @@ async fn restart(admin: AdminState, login: Login, Path(name): Path<String>) -> R
         return Err(AdminError::not_found(format_args!("{name} is not running.")));
     }
     login.record(&name, "restarted the upstream");
-    let file = admin.editor.file().await?;
-    let config = admin.config();
-    let differs = config.upstreams.iter().any(|running| running.name == name && file.differs_from(running));
+    let differs = admin.has_unapplied_changes(&name).await;
     let caveat =
         if differs { " It keeps its earlier settings, since the file has not been reloaded." } else { "" };
     Ok(Done::new(format_args!("{name} is restarting.{caveat}")))

@@ -18,6 +18,7 @@ use std::{
 
 use super::{
     channel::LauncherEnd,
+    lineage::Lineage,
     plan::{Mounts, Plan, Report, Task},
 };
 use crate::error::{Result, Step};
@@ -69,6 +70,8 @@ fn launch(plan: &Plan, channel: &LauncherEnd) -> Result<()> {
         let private = has_own_root.then(root::private_grant);
         domain::enter(grants.iter().chain(&private), plan.is_sandbox).step("apply Landlock")?;
     }
+    // A command such as `doctor` has no mark to pass on. Where none can be made, no gateway has a control socket.
+    drop(Lineage::mark());
     capabilities::reduce(plan.is_sandbox).step("drop capabilities")?;
 
     let error = Command::new(&plan.program).args(&plan.args).env_clear().envs(plan.env.clone()).exec();
