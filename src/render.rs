@@ -18,8 +18,18 @@ pub fn table<const N: usize>(
     numeric: impl RangeBounds<usize>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    table_of_any_width(headings, numeric, rows.into_iter().map(Vec::from))
+}
+
+/// Like [`table`], for columns that are chosen as the command runs.
+pub fn table_of_any_width(
+    headings: impl IntoIterator<Item = impl Display>,
+    numeric: impl RangeBounds<usize>,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> String {
+    let headings = headings.into_iter().map(|heading| styled(STRONG, heading));
     let mut table = Table::new();
-    table.load_style(NOTHING).set_header(headings.map(|heading| styled(STRONG, heading))).add_rows(rows);
+    table.load_style(NOTHING).set_header(headings).add_rows(rows);
     for (position, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
         if numeric.contains(&position) {

@@ -68,6 +68,7 @@ impl FilterForm {
             }),
             ok: matches!(&*self.status, "ok" | "err").then(|| self.status == "ok"),
             since: since.map_err(|why| AdminError::invalid(format_args!("Since: {why}.")))?,
+            until: None,
             events: self.status == "events",
         })
     }

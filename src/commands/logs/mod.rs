@@ -1,7 +1,9 @@
 //! `portico logs`.
 
+mod csv;
 mod line;
 mod stats;
+mod usage;
 
 use std::{
     ops::ControlFlow,
@@ -15,7 +17,7 @@ use portico_config::Config;
 use portico_telemetry::journal::{Entry, Filter, Name, Reader};
 use portico_upstream::merged_tool_name_in;
 
-use self::stats::Stats;
+use self::{stats::Stats, usage::Grouping};
 use super::source::Source;
 use crate::{output, render};
 
@@ -27,6 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
   portico logs --follow
   portico logs --upstream github --status err --since 1h
   portico logs --stats --since 2026-01-31
+  portico logs --stats --by caller --since 2026-01-01 --until 2026-02-01 --csv
   portico logs --file calls.jsonl --events --json")]
 pub struct Arguments {
     /// Read this journal instead of the config's
@@ -41,6 +44,12 @@ pub struct Arguments {
     /// Show counts, error rates and latencies for each tool, and a table of events
     #[arg(long, conflicts_with = "follow")]
     stats: bool,
+    /// With --stats, add up the calls by this instead, and leave events out
+    #[arg(long, value_name = "WHAT", requires = "stats", conflicts_with = "events")]
+    by: Option<Grouping>,
+    /// With --stats, print the calls' table for a spreadsheet
+    #[arg(long, requires = "stats", conflicts_with_all = ["json", "events"])]
+    csv: bool,
     /// Print the journal's own lines, or with --stats one JSON object
     #[arg(long)]
     json: bool,
@@ -68,6 +77,9 @@ struct FilterFlags {
     /// Only lines this recent: a duration such as 15m, or a date or time in UTC
     #[arg(long, value_name = "WHEN", value_parser = Filter::moment)]
     since: Option<SystemTime>,
+    /// Only lines from before this, which is written as for --since
+    #[arg(long, value_name = "WHEN", value_parser = Filter::moment, conflicts_with = "follow")]
+    until: Option<SystemTime>,
     /// Only events
     #[arg(long, conflicts_with_all = ["tool", "status"])]
     events: bool,
@@ -82,6 +94,7 @@ impl FilterFlags {
             caller: self.caller.map(Name::Whole),
             ok: self.status.map(|status| status == "ok"),
             since: self.since,
+            until: self.until,
             events: self.events,
             merged_name: Box::new(move |upstream, tool| match &config {
                 Some(config) => merged_tool_name_in(config, upstream, tool),
@@ -91,12 +104,21 @@ impl FilterFlags {
     }
 }
 
-pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Arguments) -> anyhow::Result<()> {
-    let advice = match file {
-        Some(_) => "check the path",
-        None => "`portico serve` begins one at its first call or event",
+pub fn run(
+    Arguments { file, tail, follow, stats, by, csv, json, source, filter }: Arguments,
+) -> anyhow::Result<()> {
+    if let Some((since, until)) = filter.since.zip(filter.until) {
+        ensure!(since < until, "--until must be later than --since; a date means the start of that day");
+    }
+    let loaded = file.is_none().then(|| source.load_if_any()).transpose()?;
+    let advice = match loaded.as_ref().map(|loaded| &loaded.path) {
+        None => "check the path",
+        Some(None) => {
+            "no config file was found either, so name one with --config, or the journal with --file"
+        }
+        Some(Some(_)) => "`portico serve` begins one at its first call or event",
     };
-    let config = if file.is_none() { Some(Arc::new(source.load_unserved()?.config)) } else { None };
+    let config = loaded.map(|loaded| Arc::new(loaded.config));
     let path = file.or_else(|| config.as_ref()?.log_file.clone()).context(
         "`log_file` sends the journal to standard error; if that was saved, name the file with --file",
     )?;
@@ -111,9 +133,13 @@ pub fn run(Arguments { file, tail, follow, stats, json, source, filter }: Argume
     }
 
     if stats {
-        let mut stats = Stats::default();
+        let mut stats = Stats::new(by.unwrap_or(Grouping::Tool));
         latest(&journal, &filter, tail.unwrap_or(usize::MAX), |entry| stats.add(entry))?;
-        return render::print_report(&stats.summary(), json);
+        return match by {
+            _ if csv => output::line(stats.usage.report().csv()),
+            Some(_) => render::print_report(&stats.usage.report(), json),
+            None => render::print_report(&stats.summary(), json),
+        };
     }
     let shown =
         |entry: &Entry| if json { render::inert_json(entry.line).to_string() } else { line::text(entry) };

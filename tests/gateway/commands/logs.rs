@@ -13,7 +13,7 @@ use crate::{
     harness::{Launch, Profile, assert_has, assert_mentions, merged, within},
 };
 
-fn call(id: u64, fields: Value) -> String {
+pub fn call(id: u64, fields: Value) -> String {
     let usual = json!({
         "id": id, "time": "2026-01-31T09:00:00.000Z", "upstream": "time", "method": "tools/call",
         "tool": "now", "caller": "ada", "duration_ns": 2_000_000, "ok": true,
@@ -25,7 +25,7 @@ fn calls(ids: impl IntoIterator<Item = u64>) -> String {
     ids.into_iter().map(|id| call(id, json!({}))).collect()
 }
 
-fn sample() -> String {
+pub fn sample() -> String {
     let event = json!({
         "id": 3, "time": "2026-02-01T10:00:00.000Z", "kind": "event", "event": "upstream_lost",
         "upstream": "github", "detail": "github exited", "count": 3,
@@ -37,7 +37,7 @@ fn sample() -> String {
     format!("{}{event}\n{}", calls(1..=2), call(4, failure))
 }
 
-fn logs(journal: impl AsRef<[u8]>) -> Launch {
+pub fn logs(journal: impl AsRef<[u8]>) -> Launch {
     Launch::command(&["logs", "--file", "j"]).file("j", journal)
 }
 
@@ -248,4 +248,13 @@ async fn what_cannot_be_read_or_makes_no_sense_is_explained() {
         Printed::by(&launch).await.assert_fails(code, words);
     }
     assert_mentions(Printed::by(&logs("")).await.stderr, "No line matches");
+}
+
+#[tokio::test]
+async fn without_a_config_the_journal_is_looked_for_in_the_state_dir() {
+    let launch = Launch::command(&["logs"]);
+    Printed::by(&launch).await.assert_fails(1, "no journal at [folder]/state/calls.jsonl; no config file");
+    let launch = launch.file("state/calls.jsonl", calls(1..=2));
+    assert_eq!(ids(&launch, &[]).await, [1, 2]);
+    Printed::by(&launch.args(&["-c", "absent.yaml"])).await.assert_fails(1, "absent.yaml");
 }

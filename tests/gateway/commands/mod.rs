@@ -23,4 +23,5 @@ mod schema;
 mod skill;
 mod status;
 mod token;
+mod usage;
 mod version;

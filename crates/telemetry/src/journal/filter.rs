@@ -41,6 +41,8 @@ pub struct Filter {
     pub ok: Option<bool>,
     /// A line that is no older than this.
     pub since: Option<SystemTime>,
+    /// A line that is older than this.
+    pub until: Option<SystemTime>,
     /// An event, and not a call.
     pub events: bool,
     /// The journal has only an upstream's own name for a tool, so this finds the name that clients see.
@@ -73,7 +75,7 @@ impl Name {
 }
 
 impl Filter {
-    /// Reads a value for `since`: a duration, or a date or time in UTC.
+    /// Reads a value for `since` or `until`: a duration, or a date or time in UTC.
     pub fn moment(text: &str) -> Result<SystemTime, &'static str> {
         let ago = humantime::parse_duration(text).ok().and_then(|age| SystemTime::now().checked_sub(age));
         let time = |text: &str| humantime::parse_rfc3339_weak(text).ok();
@@ -124,6 +126,7 @@ impl Filter {
             && self.has_caller(entry)
             && self.has_tool(entry)
             && self.since.is_none_or(|since| entry.time() >= Some(since))
+            && self.until.is_none_or(|until| entry.time().is_some_and(|time| time < until))
     }
 
     fn has_upstream(&self, upstream: Option<&str>) -> bool {
