@@ -1,6 +1,6 @@
 //! Reading the configuration again while the gateway runs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::ensure;
 use portico_config::{Config, Input, Secrets, Sources, Supplied, Warning};
@@ -114,11 +114,14 @@ impl Reloader {
         report(&loaded.warnings);
         self.admin.note_applied(&loaded.inputs).await;
 
+        // Whoever asked for the reload may have other variables than the gateway, and does not see its log.
+        let unset: BTreeSet<_> = loaded.warnings.into_iter().filter_map(|warning| warning.variable).collect();
         let parts = [
             ("started", started),
             ("restarted", restarted),
             ("stopped", stopped),
             ("a restart is needed for", needing_restart),
+            ("it has no value for", Vec::from_iter(unset)),
             ("it widens access:", widened),
         ];
         let parts = parts.iter().filter(|(_, names)| !names.is_empty());

@@ -26,11 +26,13 @@ pub fn config_file(sources: &Sources) -> Result<PathBuf> {
 
 /// Loads the config file, or only the defaults and the environment if none is named and none is found.
 pub fn load_if_any(sources: &Sources) -> Result<Loaded> {
-    let path = config_file(sources)?;
-    if sources.config.is_some() || path.exists() {
-        return load::load(sources);
-    }
-    Ok(Loaded { path: None, ..load_with(sources, &path, blank(&path))? })
+    // Loading comes first, since an `--env-file` that is a pipe can be read only once.
+    load::load(sources).or_else(|error| match config_file(sources) {
+        Ok(path) if sources.config.is_none() && !path.exists() => {
+            Ok(Loaded { path: None, ..load_with(sources, &path, blank(&path))? })
+        }
+        _ => Err(error),
+    })
 }
 
 /// The `state_dir` of a configuration. No other key is read, so a gateway can be found while its file has a mistake.

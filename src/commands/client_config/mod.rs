@@ -97,7 +97,8 @@ pub fn run(
 
 /// Without a config file there are no profiles, so the one that is named has to be taken on trust.
 fn load_if_any(sources: &Sources) -> anyhow::Result<Loaded> {
-    let profile = edit::config_file(sources)?.exists().then(|| sources.profile.clone()).flatten();
+    let has_file = || edit::config_file(sources).is_ok_and(|path| path.exists());
+    let profile = sources.profile.clone().filter(|_| has_file());
     Ok(edit::load_if_any(&Sources { profile, ..sources.clone() })?)
 }
 

@@ -62,6 +62,18 @@ async fn a_running_gateway_gets_a_remote_server_and_both_files_keep_what_they_ha
 }
 
 #[tokio::test]
+async fn a_gateway_with_an_env_file_of_its_own_gets_the_secret_there_or_says_that_it_lacks_it() {
+    let up = Script::child("up").start().await;
+    let launch = Launch::new(json!({"upstreams": []})).file("keys", "").args(&["--env-file", "keys"]);
+    let _gateway = launch.start().await;
+    let printed = add(&launch, "a", &up, &["-e", "TOKEN=hunter2-hunter2", "--env-file", "keys"]).await;
+    assert_omits(printed.success(), "no value");
+    assert_eq!(launch.read("keys"), "UPSTREAM_A_TOKEN='hunter2-hunter2'\n");
+    let printed = add(&launch, "b", &up, &["-e", "TOKEN=hunter2-hunter2"]).await;
+    assert_mentions(printed.success(), "it has no value for UPSTREAM_B_TOKEN");
+}
+
+#[tokio::test]
 async fn a_server_that_does_not_start_is_saved_only_on_request() {
     let launch = Launch::command(&["add", "db", "-e", "DB_PASSWORD=hunter2-hunter2"]);
     let command = ["--", "sh", "-c", r"printenv DB_PASSWORD >&2; printf '\033[2J' >&2; exit 3"];

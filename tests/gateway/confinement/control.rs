@@ -1,4 +1,6 @@
-//! Children and the control socket.
+//! Children and the commands that act on a running gateway.
+
+use std::fs;
 
 use serde_json::json;
 
@@ -45,4 +47,17 @@ async fn the_child_of_another_command_is_refused_too() {
     let rig = host.start(serving(&[shell("up", json!({}))])).await;
     let adding = rig.gateway.launch.instead(&["add", "new", "--", "sh", "-c", &script]);
     assert_mentions(adding.failure().await, REFUSAL);
+}
+
+#[tokio::test]
+async fn an_env_file_that_add_makes_is_hidden_from_running_children() {
+    for host in Host::FULL {
+        let launch = serving(&[shell("up", json!({}))]);
+        fs::remove_file(launch.path(".env")).unwrap();
+        let rig = host.start(launch).await;
+        let add = ["add", "new", "-e", "TOKEN=hunter2-hunter2", "--", "sh", "server.sh"];
+        assert_mentions(rig.gateway.launch.instead(&add).success().await, "started new");
+        assert_mentions(rig.gateway.launch.read(".env"), "hunter2");
+        rig.assert_cannot(&["cat .env"]).await;
+    }
 }
