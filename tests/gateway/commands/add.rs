@@ -151,6 +151,16 @@ async fn a_server_that_waits_for_a_sign_in_is_saved() {
 }
 
 #[tokio::test]
+async fn a_registered_clients_secret_goes_from_the_shell_to_the_env_file() {
+    let launch = Launch::command(&["add", "notes", "--url", "https://notes.example.com/mcp", "--no-check"])
+        .args(&["--client-id", "ours", "--client-secret"]);
+    Printed::by(&launch).await.assert_fails(2, "MCP_CLIENT_SECRET");
+    Printed::by(&launch.clone().env("MCP_CLIENT_SECRET", "hunter2-hunter2")).await.success();
+    assert_mentions(launch.read("portico.yaml"), "client_secret: ${UPSTREAM_NOTES_SECRET}");
+    assert_mentions(launch.read(".env"), "UPSTREAM_NOTES_SECRET='hunter2-hunter2'");
+}
+
+#[tokio::test]
 async fn commands_at_the_same_time_lose_none_of_each_others_edits() {
     let up = Script::child("up").start().await;
     let gateway = Gateway::of(&[]).await;
