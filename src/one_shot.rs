@@ -24,6 +24,8 @@ impl OneShotGateway {
         config.upstreams.iter_mut().for_each(|upstream| Arc::make_mut(upstream).restart = Restart::NEVER);
         // Nobody authenticates, so there is no reason to reach the issuer.
         Arc::make_mut(&mut config.access).oauth = None;
+        // A command ends too soon to gain from vectors that nobody has asked for.
+        config.search.embeds_ahead = false;
         Ok(Self {
             redactor: Arc::new(redaction::redactor(&config)?),
             has_one_client: config.transport == Transport::Stdio,

@@ -9,7 +9,8 @@ import { startReplicas, tokens } from "./harness/replicas.mjs";
 import { startServer } from "./harness/server.mjs";
 
 const extensions = { "io.modelcontextprotocol/tasks": {} };
-const ask = async (replica, method, params, token) => (await modernRequest(replica, method, params, { extensions, token })).last();
+const ask = async (replica, method, params, token) =>
+  (await modernRequest(replica, method, params, { extensions, token })).last();
 const begin = async (replica, name, args = {}) => ({
   taskId: (await ask(replica, "tools/call", { name, arguments: args })).result.taskId,
 });
@@ -50,7 +51,9 @@ test("tasks among three replicas", async (t) => {
     assert.equal((await ask(b, "tasks/cancel", slow, tokens.bob)).error.code, -32602);
     await ask(b, "tasks/cancel", slow);
     await reaches(c, slow, "cancelled");
-    await eventually(async () => assert.ok((await a.journal()).find(({ method }) => method === "tasks/cancel").ok));
+    await eventually(async () =>
+      assert.ok((await a.journal()).find(({ method }) => method === "tasks/cancel").ok),
+    );
   });
 
   await t.test("a legacy client waits at one replica and answers at another", async (t) => {
@@ -61,11 +64,17 @@ test("tasks among three replicas", async (t) => {
     assert.match(textOf(await waiting.last()), /^accept at/);
   });
 
-  await t.test("the task of a caller's own child is made through another replica than the child's", async () => {
-    await ask(c, "tools/call", { name: "everything__echo", arguments: { message: "here" } });
-    const task = await begin(b, "everything__simulate-research-query", { topic: "python", ambiguous: true });
-    assert.match(await confirm(task, a, a, { interpretation: "snake" }), /python \(snake\)/);
-  });
+  await t.test(
+    "the task of a caller's own child is made through another replica than the child's",
+    async () => {
+      await ask(c, "tools/call", { name: "everything__echo", arguments: { message: "here" } });
+      const task = await begin(b, "everything__simulate-research-query", {
+        topic: "python",
+        ambiguous: true,
+      });
+      assert.match(await confirm(task, a, a, { interpretation: "snake" }), /python \(snake\)/);
+    },
+  );
 
   for (const signal of ["SIGTERM", "SIGKILL"]) {
     await t.test(`another replica takes over after ${signal}`, async () => {

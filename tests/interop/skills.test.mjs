@@ -14,7 +14,11 @@ import { startServer } from "./harness/server.mjs";
 const startUpstream = async (t, name) => ({ name, url: await startServer(t, name, jobs(name)) });
 
 test("the client verifies every file of two servers that chose the same URIs", async (t) => {
-  const upstreams = [{ name: "everything", ...everything() }, await startUpstream(t, "one"), await startUpstream(t, "two")];
+  const upstreams = [
+    { name: "everything", ...everything() },
+    await startUpstream(t, "one"),
+    await startUpstream(t, "two"),
+  ];
   const url = await startGateway(t, { upstreams });
   for (const mode of ["auto", "legacy"]) {
     const client = new Client(clientInfo, { versionNegotiation: { mode } });
@@ -29,7 +33,12 @@ test("the client verifies every file of two servers that chose the same URIs", a
       assert.ok(resources.some(({ uri }) => uri === skill.uri));
       found.push(`${skill.frontmatter.name}: ${(await host.read(skill)).body.trim()}`);
     }
-    assert.deepEqual(found.sort(), ["one-notes: From one.", "reports: From one.", "reports: From two.", "two-notes: From two."]);
+    assert.deepEqual(found.sort(), [
+      "one-notes: From one.",
+      "reports: From one.",
+      "reports: From two.",
+      "two-notes: From two.",
+    ]);
   }
 });
 

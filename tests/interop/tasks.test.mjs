@@ -16,10 +16,15 @@ import { everything, jobs } from "./harness/peers.mjs";
 import { startServer } from "./harness/server.mjs";
 
 const elicited = { action: "accept", content: { interpretation: "snake" } };
-const research = { name: "everything__simulate-research-query", arguments: { topic: "python", ambiguous: true } };
+const research = {
+  name: "everything__simulate-research-query",
+  arguments: { topic: "python", ambiguous: true },
+};
 const REPORT = /Research Report: python \(snake\)/;
 
-test("a client with no tasks gets the question and the report of simulate-research-query", { concurrency: true }, async (t) => {
+test("a client with no tasks gets the question and the report of simulate-research-query", {
+  concurrency: true,
+}, async (t) => {
   const run = async (sdk, t) => {
     const url = await startGateway(t, { upstreams: [{ name: "everything", ...everything() }] });
     const client = await sdk.connect(t, { url }, { elicited });
@@ -40,7 +45,9 @@ const taskClients = {
     await client.listTools();
     return async (call) => {
       // The client asks for a task by itself, of a tool that is listed as taking one.
-      const steps = await Array.fromAsync(client.experimental.tasks.callToolStream(call, CallToolResultSchema));
+      const steps = await Array.fromAsync(
+        client.experimental.tasks.callToolStream(call, CallToolResultSchema),
+      );
       assert.deepEqual([steps[0].type, steps.at(-1).type], ["taskCreated", "result"], steps.at(-1).error);
       const { tasks } = await client.experimental.tasks.listTasks();
       assert.equal(tasks.find(({ taskId }) => taskId === steps[0].task.taskId).status, "completed");
@@ -49,7 +56,11 @@ const taskClients = {
   },
   async "2026-07-28"(t, url) {
     const tasks = new TasksClientExtension();
-    const settings = { capabilities: capabilities(), versionNegotiation: { mode: "auto" }, extensions: [tasks] };
+    const settings = {
+      capabilities: capabilities(),
+      versionNegotiation: { mode: "auto" },
+      extensions: [tasks],
+    };
     const client = new Client(clientInfo, settings);
     await client.connect(new StreamableHTTPClientTransport(new URL(url)));
     defer(t, () => client.close());
@@ -67,29 +78,51 @@ const taskClients = {
 test("a client holds the task of a server of either era", { concurrency: true }, async (t) => {
   const jobsUrl = await startServer(t, "jobs", jobs());
   const run = async (connect, t) => {
-    const upstreams = [{ name: "everything", ...everything() }, { name: "jobs", url: jobsUrl, protocol: "modern" }];
+    const upstreams = [
+      { name: "everything", ...everything() },
+      { name: "jobs", url: jobsUrl, protocol: "modern" },
+    ];
     const runTask = await connect(t, await startGateway(t, { upstreams }));
-    const results = await Promise.all([research, { name: "jobs__confirm_delete", arguments: {} }].map(runTask));
+    const results = await Promise.all(
+      [research, { name: "jobs__confirm_delete", arguments: {} }].map(runTask),
+    );
     assert.match(results[0].content[0].text, REPORT);
     assert.equal(results[1].content[0].text, "accept at jobs");
   };
-  await Promise.all(Object.entries(taskClients).map(([revision, connect]) => t.test(revision, (t) => run(connect, t))));
+  await Promise.all(
+    Object.entries(taskClients).map(([revision, connect]) => t.test(revision, (t) => run(connect, t))),
+  );
 });
 
 test("the conformance suite's task scenarios", { concurrency: 3 }, async (t) => {
   const direct = await startServer(t, "jobs", jobs());
   const gateway = await startGateway(t, { upstreams: [{ name: "jobs", url: direct, prefix: "" }] });
-  const checksOf = async (t, url, name) => (await runSuite(t, url, "2026-07-28", `tasks-${name}`)).checks.get(`tasks-${name}`);
-  const scenarios = ["lifecycle", "capability-negotiation", "wire-fields", "request-state-removal", "mrtr-input", "mrtr-composition", "request-headers", "dispatch-and-envelope"];
+  const checksOf = async (t, url, name) =>
+    (await runSuite(t, url, "2026-07-28", `tasks-${name}`)).checks.get(`tasks-${name}`);
+  const scenarios = [
+    "lifecycle",
+    "capability-negotiation",
+    "wire-fields",
+    "request-state-removal",
+    "mrtr-input",
+    "mrtr-composition",
+    "request-headers",
+    "dispatch-and-envelope",
+  ];
   const passes = scenarios.map((name) =>
     t.test(`${name} passes directly and through the gateway`, async (t) => {
       for (const url of [direct, gateway]) assertPassed(await checksOf(t, url, name));
     }),
   );
-  const differs = t.test("required-task-error expects an error where the gateway runs the task for the client", async (t) => {
-    assertPassed(await checksOf(t, direct, "required-task-error"));
-    const [failed] = (await checksOf(t, gateway, "required-task-error")).filter(({ status }) => status === "FAILURE");
-    assert.match(failed.errorMessage, /returned a successful response/);
-  });
+  const differs = t.test(
+    "required-task-error expects an error where the gateway runs the task for the client",
+    async (t) => {
+      assertPassed(await checksOf(t, direct, "required-task-error"));
+      const [failed] = (await checksOf(t, gateway, "required-task-error")).filter(
+        ({ status }) => status === "FAILURE",
+      );
+      assert.match(failed.errorMessage, /returned a successful response/);
+    },
+  );
   await Promise.all([...passes, differs]);
 });

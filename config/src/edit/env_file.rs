@@ -30,7 +30,7 @@ impl<'a> NewVariables<'a> {
         let upstream = form.name.clone();
         mask::replace_secrets(form, |label, written| match parts(written).as_slice() {
             [Part::Text(secret)] => {
-                format!("${{{}}}", self.name_for(&variable_stem(&upstream, label), secret))
+                format!("${{{}}}", self.name_for(&crate::secrets::variable_for(&upstream, label), secret))
             }
             // A variable's value is not expanded, so one that holds a reference has to stay.
             _ => written.to_owned(),
@@ -80,17 +80,4 @@ impl<'a> NewVariables<'a> {
         text.extend(self.added.iter().map(|(name, secret)| dotenv::line(name, secret)));
         Ok(Some(file::replacement(path, bytes.as_deref(), Some(&text))))
     }
-}
-
-/// A name such as `UPSTREAM_GITHUB_TOKEN`. Its prefix keeps it apart from Portico's settings and a shell's own.
-fn variable_stem(upstream: &str, label: &str) -> String {
-    let words = |text: &str| {
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        words.map(str::to_ascii_uppercase).collect::<Vec<_>>()
-    };
-    let upstream = words(upstream);
-    let label = words(if label.is_empty() { "secret" } else { label });
-    [&["UPSTREAM".into()], &upstream[..], label.strip_prefix(&upstream[..]).unwrap_or(&label)]
-        .concat()
-        .join("_")
 }

@@ -165,18 +165,10 @@ fn is_computed(text: &str, is_script: bool) -> bool {
 }
 
 impl ValueContext<'_> {
-    /// A name for the secret's variable. Its prefix keeps it apart from Portico's settings and a shell's own.
+    /// A name for the secret's variable.
     fn variable(self) -> String {
         let is_long_flag = is_flag(self.label) && self.label.len() > 2;
         let is_named = if self.is_argument { is_long_flag } else { !self.label.is_empty() };
-        let label = if is_named { self.label } else { "secret" };
-        let words = |text: &str| {
-            let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-            words.map(str::to_ascii_uppercase).collect::<Vec<_>>()
-        };
-        let upstream = words(self.upstream);
-        let label = words(label);
-        let label = label.strip_prefix(&upstream[..]).unwrap_or(&label);
-        [&["UPSTREAM".into()], &upstream[..], label].concat().join("_")
+        crate::secrets::variable_for(self.upstream, if is_named { self.label } else { "" })
     }
 }

@@ -218,6 +218,19 @@ fn is_redacted(value: &str) -> bool {
     is_marked(value) || last_word.starts_with(MASK) && last_word.chars().all(|c| c == '*')
 }
 
+/// A variable's name for an upstream's secret, such as `UPSTREAM_GITHUB_TOKEN`. Its prefix keeps it apart from Portico's settings and a shell's own.
+pub(crate) fn variable_for(upstream: &str, label: &str) -> String {
+    let words = |text: &str| {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        words.map(str::to_ascii_uppercase).collect::<Vec<_>>()
+    };
+    let upstream = words(upstream);
+    let label = words(if label.is_empty() { "secret" } else { label });
+    [&["UPSTREAM".into()], &upstream[..], label.strip_prefix(&upstream[..]).unwrap_or(&label)]
+        .concat()
+        .join("_")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -56,7 +56,11 @@ export async function modernRequest(target, method, params, { token, signal, ext
     "io.modelcontextprotocol/clientCapabilities": { ...capabilities, extensions },
     progressToken: "mine",
   };
-  const mirrored = { "mcp-protocol-version": MODERN, "mcp-method": method, "mcp-name": params.name ?? params.taskId };
+  const mirrored = {
+    "mcp-protocol-version": MODERN,
+    "mcp-method": method,
+    "mcp-name": params.name ?? params.taskId,
+  };
   const message = request(method, { ...params, _meta });
   return messages(await post(`${target.url}/mcp`, message, { ...bearer(token), ...mirrored }, signal));
 }

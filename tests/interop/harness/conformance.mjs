@@ -42,7 +42,9 @@ export async function scoredScenarios(revision, side = "server") {
 export async function runSuite(t, url, revision, only) {
   const folder = await temporaryFolder(t);
   const program = packageFile("conformance/dist/index.js");
-  const selection = only ? ["--scenario", only, "--spec-version", revision, "--force"] : ["--requirements", revision];
+  const selection = only
+    ? ["--scenario", only, "--spec-version", revision, "--force"]
+    : ["--requirements", revision];
   const args = [program, "server", "--url", url, "--output-dir", folder, ...selection];
   const status = await new Promise((resolve) => {
     execFile(process.execPath, args, (error, _stdout, stderr) => {

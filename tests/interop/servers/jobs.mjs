@@ -4,15 +4,26 @@
 import { createServer } from "node:http";
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { acceptedContent, createMcpHandler, fromJsonSchema, inputRequired, McpServer } from "@modelcontextprotocol/server";
+import {
+  acceptedContent,
+  createMcpHandler,
+  fromJsonSchema,
+  inputRequired,
+  McpServer,
+} from "@modelcontextprotocol/server";
 import { memorySkillFiles, SkillsExtension } from "@modelcontextprotocol/server/ext/skills";
-import { declaresTasksExtension, InMemoryTaskStore, TasksExtension } from "@modelcontextprotocol/server/ext/tasks";
+import {
+  declaresTasksExtension,
+  InMemoryTaskStore,
+  TasksExtension,
+} from "@modelcontextprotocol/server/ext/tasks";
 
 const [name = "jobs"] = process.argv.slice(2);
 const store = new InMemoryTaskStore();
 const tasks = new TasksExtension(store);
 
-const skillText = (skill) => `---\nname: ${skill}\ndescription: How to write ${skill}.\n---\n\nFrom ${name}.\n`;
+const skillText = (skill) =>
+  `---\nname: ${skill}\ndescription: How to write ${skill}.\n---\n\nFrom ${name}.\n`;
 const skills = await SkillsExtension.load(
   memorySkillFiles({
     "reports/SKILL.md": skillText("reports"),
@@ -75,8 +86,12 @@ const handler = createMcpHandler(() => {
 const listener = createServer(async (incoming, outgoing) => {
   const { method, headers, url } = incoming;
   const body = method === "POST" ? Readable.toWeb(incoming) : undefined;
-  const response = await handler.fetch(new Request(`http://${headers.host}${url}`, { method, headers, body, duplex: "half" }));
+  const response = await handler.fetch(
+    new Request(`http://${headers.host}${url}`, { method, headers, body, duplex: "half" }),
+  );
   outgoing.writeHead(response.status, Object.fromEntries(response.headers));
   Readable.from(response.body ?? []).pipe(outgoing);
 });
-listener.listen(0, "127.0.0.1", () => console.error(`listening on http://127.0.0.1:${listener.address().port}/mcp`));
+listener.listen(0, "127.0.0.1", () =>
+  console.error(`listening on http://127.0.0.1:${listener.address().port}/mcp`),
+);
