@@ -7,8 +7,8 @@ import { listen } from "./ports.mjs";
 
 export const press = (page, name) => page.getByRole("button", { name }).click();
 
-export async function withPassword(page, password = PASSWORD) {
-  await page.getByLabel("Name").fill("ada");
+export async function withPassword(page, password = PASSWORD, name = "ada") {
+  await page.getByLabel("Name").fill(name);
   await page.getByLabel("Password").fill(password);
   await page.keyboard.press("Enter");
 }
@@ -30,8 +30,8 @@ export async function atIssuer(page, login) {
 async function visit(t, browser, url, act) {
   const page = await browser.newPage(t);
   await page.goto(String(url));
-  // Only clients are reached over plain HTTP.
-  const [callback] = await Promise.all([page.waitForResponse(/^http:.*callback\?/), act(page)]);
+  // Only clients have this path, and are reached over plain HTTP.
+  const [callback] = await Promise.all([page.waitForResponse(/^http:\/\/[^/]+\/callback\?/), act(page)]);
   assert.deepEqual(page.faults, []);
   await page.close();
   return new URL(callback.url()).searchParams;

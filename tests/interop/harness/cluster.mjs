@@ -60,6 +60,7 @@ export async function startCluster(t) {
     { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "default" } },
   ]);
   return {
+    kubeconfig,
     kubectl,
     helm: (args, input) => runTool("helm", args, input, kubeconfig),
     dryRun: (items) => create(items, "--dry-run=server", "--validate=strict", "--warnings-as-errors"),
