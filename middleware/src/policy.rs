@@ -64,7 +64,8 @@ fn is_forbidden(call: &Call) -> bool {
         let is_tool = call.method.listed_kind() == Some(ListKind::Tools);
         call.view.allows(&target.upstream, is_tool.then_some(&target.name))
     };
-    !is_allowed && !target.is_gateways()
+    // A caller who has lost a tool must still be able to have its work stopped.
+    !is_allowed && !target.is_gateways() && !call.method.ends_work()
 }
 
 fn relay_access(call: &Call, target: &Target) -> RelayAccess {

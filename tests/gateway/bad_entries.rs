@@ -171,7 +171,7 @@ async fn what_an_upstream_adds_to_the_greeting_and_to_a_lists_lifetime_is_valid(
     let script = Script { capabilities, ..Script::new("up", ServerTransport::Stdio, &[Era::Modern]) };
     let (_up, gateway) = unprefixed(script.before("tools/list", &list)).await;
     let client = gateway.client(Profile::MODERN).await;
-    assert_eq!(client.server["capabilities"]["extensions"], json!({"io.modelcontextprotocol/ui": {}}));
+    assert_eq!(client.server["capabilities"]["extensions"]["io.modelcontextprotocol/ui"], json!({}));
     assert_eq!(client.result("tools/list", json!({})).await["ttlMs"], (1_u64 << 53) - 1);
 }
 

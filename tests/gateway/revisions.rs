@@ -165,20 +165,19 @@ async fn a_missing_resource_has_the_code_of_the_clients_era() {
 
 #[tokio::test]
 async fn nothing_is_advertised_in_either_direction_that_is_not_relayed() {
-    let extensions = json!({"io.modelcontextprotocol/tasks": {}, "io.modelcontextprotocol/ui": {}});
-    let capabilities = json!({"tools": {}, "tasks": {}, "experimental": {"x": {}}, "extensions": extensions});
-    let tools = vec![merged(tool("run"), json!({"execution": {"taskSupport": "optional"}}))];
-    let up = Script { capabilities, tools, ..Script::new("up", ServerTransport::Stdio, &[Era::Modern]) }
-        .start()
-        .await;
+    let extensions = json!({"com.example/other": {}, "io.modelcontextprotocol/ui": {}});
+    let capabilities = json!({"tools": {}, "experimental": {"x": {}}, "extensions": extensions});
+    let up =
+        Script { capabilities, ..Script::new("up", ServerTransport::Stdio, &[Era::Modern]) }.start().await;
     let gateway = Gateway::of(&[&up]).await;
     for profile in Profile::BOTH {
-        let client =
-            gateway.client(profile.declaring(r#"{"extensions":{"io.modelcontextprotocol/tasks":{}}}"#)).await;
+        let client = gateway.client(profile.declaring(r#"{"extensions":{"com.example/other":{}}}"#)).await;
         let advertised = &client.server["capabilities"];
-        assert_eq!(advertised["extensions"], json!({"io.modelcontextprotocol/ui": {}}));
-        assert_eq!([&advertised["tasks"], &advertised["experimental"]], [&Value::Null; 2]);
-        assert_eq!(client.result("tools/list", json!({})).await["tools"], json!([tool("up__run")]));
+        assert_eq!(advertised["extensions"]["io.modelcontextprotocol/ui"], json!({}));
+        assert_eq!(
+            [&advertised["extensions"]["com.example/other"], &advertised["experimental"]],
+            [&Value::Null; 2]
+        );
         client.call("up__run").await;
         let sent = up.got("tools/call").pop().unwrap().message;
         assert_eq!(sent["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"], json!({}));

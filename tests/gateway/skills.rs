@@ -4,7 +4,7 @@ use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Fixture, Script, ServerTransport},
+    fixture::{Fixture, Script, ServerTransport, Step},
     harness::{Client, Era, Gateway, Launch, Profile, assert_mentions, assert_omits, column, entry, merged},
 };
 
@@ -205,4 +205,18 @@ async fn an_upstream_that_fails_leaves_the_others_listed_and_the_list_uncached()
     assert!(page["skills"][0]["uri"] == MAIN && page["ttlMs"] == 0, "{page}");
     let alone = Client::over_http(gateway.endpoint("/mcp/broken"), Profile::MODERN).await;
     assert_mentions(alone.error("skills/list", json!({})).await, "Method not found");
+}
+
+#[tokio::test]
+async fn a_link_to_a_skills_file_leads_to_its_sender_and_leaves_the_listed_uri_alone() {
+    let upstreams = [usual("one").await, usual("two").await];
+    let gateway = Gateway::of(&upstreams.each_ref()).await;
+    let client = gateway.client(Profile::MODERN).await;
+    let linking = [Step::Return(json!({"content": [{"type": "resource_link", "name": "pdf", "uri": MAIN}]}))];
+    for name in ["one", "two"] {
+        let link =
+            client.run(&format!("{name}__run"), &linking).await.result().await["content"][0]["uri"].take();
+        assert_eq!(client.result("resources/read", json!({"uri": link})).await["contents"][0]["text"], name);
+    }
+    assert_usable(&client, &skill("skill://pdf", "one")).await;
 }

@@ -23,7 +23,8 @@ import { startProtectedServer } from "./harness/protected-server.mjs";
 const timeInTokyo = { name: "time__get_current_time", arguments: { timezone: "Asia/Tokyo" } };
 const toolNames = async (client) => (await client.listTools()).tools.map(({ name }) => name);
 const textOf = async (client, call) => (await client.callTool(call)).content[0].text;
-const isLogged = (guide, text) => eventually(async () => assert.ok((await guide.shell("portico logs")).includes(text)));
+const isLogged = (guide, text) =>
+  eventually(async () => assert.ok((await guide.shell("portico logs")).includes(text)));
 
 test("on your own machine", async (t) => {
   const address = `127.0.0.1:${await stablePort()}`;
@@ -37,7 +38,10 @@ test("on your own machine", async (t) => {
   assert.match(await guide.serve(), /^ready: 2 of 2 upstreams up/);
   const [url] = /http:\S+mcp/.exec(await guide.run("portico client-config"));
   const client = await sdks.typeScriptV1.connect(t, { url });
-  const reading = { name: "files__read_text_file", arguments: { path: join(guide.home, "Documents/notes.txt") } };
+  const reading = {
+    name: "files__read_text_file",
+    arguments: { path: join(guide.home, "Documents/notes.txt") },
+  };
   assert.equal(await textOf(client, reading), "Buy milk");
   await isLogged(guide, "read_text_file");
   assert.match(await guide.run("portico status"), /2 of 2 upstreams up.*read_text_file/s);
@@ -51,7 +55,7 @@ test("on your own machine", async (t) => {
 test("Claude.ai", async (t) => {
   const certificate = await trustedCertificate(t);
   const [port, publicPort] = [await stablePort(), await stablePort()];
-  const publicUrl = `https://127.0.0.1:${publicPort}`;
+  const publicUrl = `https://127.0.0.1:${publicPort}/gateway`;
   const variables = { PORTICO_LISTEN_ADDR: `127.0.0.1:${port}`, SSL_CERT_FILE: certificate.caFile };
   const guide = await openGuide(t, "connect-claude.md", { "https://gw.example.com": publicUrl }, variables);
 
@@ -60,7 +64,11 @@ test("Claude.ai", async (t) => {
   assert.match(await guide.serve(), /^ready: 1 of 1 upstream up/);
   await startNginx(t, publicPort, [port, port, port], certificate);
   const { stdout } = await guide.run("portico doctor").then(assert.fail, (error) => error);
-  assert.deepEqual([...stdout.matchAll(/^FAIL +(\w+)/gm)].map(([, check]) => check), ["address"], stdout);
+  assert.deepEqual(
+    [...stdout.matchAll(/^FAIL +(\w+)/gm)].map(([, check]) => check),
+    ["address"],
+    stdout,
+  );
 
   const host = await startHosts(t, await startBrowser(t, certificate), certificate.caFile);
   const client = await sdks.typeScriptV2Modern.signIn(t, `${publicUrl}/mcp`, host(t, withPassword));
@@ -76,7 +84,8 @@ test("a team", async (t) => {
   const replacements = {
     "localhost:3500": `localhost:${port}`,
     "https://notes.example.com/mcp": await startProtectedServer(t, certificate),
-    "$argon2id$v=19$m=19456,t=2,p=1$c2FsdHNhbHRzYWx0$AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA": ada().password_hash,
+    "$argon2id$v=19$m=19456,t=2,p=1$c2FsdHNhbHRzYWx0$AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA":
+      ada().password_hash,
   };
   const variables = { PORTICO_LISTEN_ADDR: `127.0.0.1:${port}`, SSL_CERT_FILE: certificate.caFile };
   const guide = await openGuide(t, "team.md", replacements, variables);
@@ -114,7 +123,12 @@ test("a team", async (t) => {
 
 test("Kubernetes", async (t) => {
   const { kubeconfig, kubectl } = await startCluster(t);
-  const guide = await openGuide(t, "kubernetes.md", {}, { KUBECONFIG: kubeconfig, PATH: dirname(clusterTool("helm")) });
+  const guide = await openGuide(
+    t,
+    "kubernetes.md",
+    {},
+    { KUBECONFIG: kubeconfig, PATH: dirname(clusterTool("helm")) },
+  );
   await symlink(deployFolder, join(guide.folder, "deploy"));
 
   guide.skip("docker build", "there is no Docker");

@@ -32,7 +32,7 @@ test("tasks among three replicas", async (t) => {
   const urls = await Promise.all(["one", "two"].map((name) => startServer(t, name, jobs(name))));
   const { replicas } = await startReplicas(t, () => ({
     upstreams: [
-      { name: "jobs", urls, balance: "round_robin", protocol: "modern" },
+      { name: "jobs", urls, balance: "round_robin" },
       { name: "everything", ...everything() },
     ],
   }));

@@ -80,7 +80,7 @@ test("a client holds the task of a server of either era", { concurrency: true },
   const run = async (connect, t) => {
     const upstreams = [
       { name: "everything", ...everything() },
-      { name: "jobs", url: jobsUrl, protocol: "modern" },
+      { name: "jobs", url: jobsUrl },
     ];
     const runTask = await connect(t, await startGateway(t, { upstreams }));
     const results = await Promise.all(

@@ -1,6 +1,6 @@
 //! What a client can be asked.
 
-use crate::{Json, Object, RpcError, meta};
+use crate::{Json, Object, RpcError, code, meta};
 
 /// What an upstream can ask of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -135,6 +135,13 @@ impl Capabilities {
             [(meta::APPS_EXTENSION, Self::APPS, apps), (meta::TASKS_EXTENSION, Self::TASKS, Json::EMPTY)];
         declared.set_unless_empty("extensions", group(&extensions));
         declared.into()
+    }
+
+    /// The error for a modern request that needs these, and whose client has not declared them.
+    pub fn missing(self) -> RpcError {
+        let message = "This request needs a capability that the client did not declare";
+        RpcError::new(code::MISSING_CAPABILITY, message)
+            .with_data(Object::new().with("requiredCapabilities", self.to_json()))
     }
 
     /// Writes them as revision 2025-06-18 has them, for a server that rejects members which it does not know.

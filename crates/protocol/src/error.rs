@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use tower::BoxError;
 
-use crate::{Capabilities, Era, Json, ListKind, Object, Refusal, printable};
+use crate::{Era, Json, ListKind, Object, Refusal, printable};
 
 /// JSON-RPC error codes.
 pub mod code {
@@ -60,13 +60,6 @@ impl RpcError {
     /// The error for a method that is not served.
     pub fn method_not_found(method: &str) -> Self {
         Self::new(code::METHOD_NOT_FOUND, format_args!("Method not found: {}", printable(method, 200)))
-    }
-
-    /// The error for a modern request whose client has not declared what it `needed`.
-    pub fn missing_capability(needed: Capabilities) -> Self {
-        let message = "This request needs a capability that the client did not declare";
-        Self::new(code::MISSING_CAPABILITY, message)
-            .with_data(Object::new().with("requiredCapabilities", needed.to_json()))
     }
 
     /// Fills in a missing code or message, since clients discard an error without them and would wait for ever.

@@ -120,7 +120,7 @@ impl Method {
         matches!(self, Self::ResumeTask | Self::CancelTask)
     }
 
-    /// Whether it only ends work that was admitted earlier, so that no limit should refuse it.
+    /// Whether it only ends work that was admitted earlier, so that no limit or policy should refuse it.
     pub fn ends_work(self) -> bool {
         self == Self::CancelTask
     }

@@ -121,6 +121,7 @@ impl Asking<'_> {
                 {
                     continue;
                 }
+                // An upstream that is down may have it, so another's skill of the same URI must not stand in.
                 answer => answer?,
             };
             match result.object("skill") {

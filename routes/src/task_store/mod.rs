@@ -7,6 +7,7 @@ pub mod record;
 
 use std::{sync::Arc, time::SystemTime};
 
+use dashmap::DashMap;
 use futures_util::{StreamExt, stream};
 use portico_protocol::Caller;
 use portico_store::{Change, ReplicaError, Replicas, Result, Store, Table, Topic};
@@ -26,28 +27,33 @@ const CHANGED: Topic<String, ()> = Topic::new("task changed");
 /// Carries the arguments of [`Watchers::has_runner`].
 const HAS_RUNNER: Topic<(String, bool), bool> = Topic::new("task runner");
 
+/// Every caller's tasks.
 pub struct TaskStore {
     records: Table<TaskRecord>,
     /// These are apart from the records, which are read far more often.
     outcomes: Table<StoredAnswer>,
-    /// By caller. The lock keeps a burst of one caller's tasks from undoing each other's attempts to write.
-    indexes: Mutex<Table<Index>>,
-    pub watchers: Arc<Watchers>,
+    /// By caller.
+    indexes: Table<Index>,
+    /// A caller's lock keeps a burst of its tasks from undoing each other's attempts to write its index.
+    index_locks: DashMap<String, Arc<Mutex<()>>>,
+    pub(crate) watchers: Arc<Watchers>,
     replicas: Option<Replicas>,
 }
 
 impl TaskStore {
+    /// The tasks in this store.
     pub fn new(store: &Store) -> Self {
         Self {
             records: store.encrypted_table("tasks"),
             outcomes: store.encrypted_table("task outcomes"),
-            indexes: Mutex::new(store.table("task indexes")),
+            indexes: store.table("task indexes"),
+            index_locks: DashMap::new(),
             watchers: Arc::default(),
             replicas: store.replicas().cloned(),
         }
     }
 
-    pub fn serve(&self, replicas: &Replicas) {
+    pub(crate) fn serve(&self, replicas: &Replicas) {
         let watchers = Arc::clone(&self.watchers);
         replicas.serve(&CHANGED, move |key| stream::iter([watchers.wake(&key)]));
         let watchers = Arc::clone(&self.watchers);
@@ -58,7 +64,7 @@ impl TaskStore {
     }
 
     /// Stores a new task, and says whether its caller had room for it.
-    pub async fn add(&self, caller: &Caller, key: &str, record: &TaskRecord) -> Result<bool> {
+    pub(crate) async fn add(&self, caller: &Caller, key: &str, record: &TaskRecord) -> Result<bool> {
         let has_room = self.change_index(caller, |index| index.add(key)).await?;
         if has_room {
             self.records.put(key, record, Some(record.expiry())).await?;
@@ -66,17 +72,16 @@ impl TaskStore {
         Ok(has_room)
     }
 
-    pub async fn get(&self, key: &str) -> Result<Option<TaskRecord>> {
+    pub(crate) async fn get(&self, key: &str) -> Result<Option<TaskRecord>> {
         self.records.get(key).await
     }
 
-    pub async fn keys_of(&self, caller: &Caller) -> Result<impl Iterator<Item = String>> {
-        let indexes = self.indexes.lock().await.clone();
-        Ok(indexes.get(caller.lasting_name()).await?.unwrap_or_default().keys())
+    pub(crate) async fn keys_of(&self, caller: &Caller) -> Result<impl Iterator<Item = String>> {
+        Ok(self.indexes.get(caller.lasting_name()).await?.unwrap_or_default().keys())
     }
 
     /// Changes a task if it is still running, and returns it as it then stands. `edit` may be called more than once.
-    pub async fn change(
+    pub(crate) async fn change(
         &self,
         key: &str,
         mut edit: impl FnMut(&mut TaskRecord),
@@ -105,17 +110,22 @@ impl TaskStore {
         }
     }
 
-    pub async fn outcome(&self, key: &str) -> Result<Option<StoredAnswer>> {
+    pub(crate) async fn outcome(&self, key: &str) -> Result<Option<StoredAnswer>> {
         self.outcomes.get(key).await
     }
 
     /// Stores the outcome of a task. This comes before its record says that it has one.
-    pub async fn put_outcome(&self, key: &str, outcome: &StoredAnswer, expiry: SystemTime) -> Result<()> {
+    pub(crate) async fn put_outcome(
+        &self,
+        key: &str,
+        outcome: &StoredAnswer,
+        expiry: SystemTime,
+    ) -> Result<()> {
         self.outcomes.put(key, outcome, Some(expiry)).await
     }
 
     /// Counts a task as one that may make room for others.
-    pub async fn note_end(&self, caller: &Caller, key: &str, outcome_bytes: usize) -> Result<()> {
+    pub(crate) async fn note_end(&self, caller: &Caller, key: &str, outcome_bytes: usize) -> Result<()> {
         self.change_index(caller, |index| Some(index.end(key, outcome_bytes))).await.map(drop)
     }
 
@@ -132,17 +142,48 @@ impl TaskStore {
                 None => (Change::Keep, None),
             }
         };
-        let evicted = self.indexes.lock().await.update(caller.lasting_name(), change).await?;
+        let name = caller.lasting_name();
+        let evicted = {
+            scopeguard::defer!(drop(
+                self.index_locks.remove_if(name, |_, lock| Arc::strong_count(lock) == 1)
+            ));
+            let lock = Arc::clone(&self.index_locks.entry(name.into()).or_default());
+            let _turn = lock.lock().await;
+            self.indexes.update(name, change).await?
+        };
         for key in evicted.iter().flatten() {
-            self.records.remove(key).await?;
-            self.outcomes.remove(key).await?;
+            self.remove(key).await?;
         }
         Ok(evicted.is_some())
     }
 
-    /// Whether a running task's call is still being followed, here or at the replica that took it up. With `refresh`,
-    /// its runner first brings the record up to date.
-    pub async fn has_runner(&self, key: &str, record: &TaskRecord, refresh: bool) -> bool {
+    async fn remove(&self, key: &str) -> Result<bool> {
+        self.outcomes.remove(key).await?;
+        self.records.remove(key).await
+    }
+
+    /// Deletes the tasks of the caller with this lasting name, and returns how many there were. The runner of any that is
+    /// running then cancels it.
+    pub async fn forget(&self, caller: &str) -> Result<usize> {
+        let mut count = 0;
+        for key in self.indexes.get(caller).await?.unwrap_or_default().keys() {
+            count += usize::from(self.remove(&key).await?);
+        }
+        self.indexes.remove(caller).await?;
+        Ok(count)
+    }
+
+    /// Whether a running task's call is still being followed, here or at the replica that took it up.
+    pub(crate) async fn has_runner(&self, key: &str, record: &TaskRecord) -> bool {
+        self.ask_runner(key, record, false).await
+    }
+
+    /// Gives a running task's runner a moment to bring the record up to date.
+    pub(crate) async fn refresh(&self, key: &str, record: &TaskRecord) {
+        self.ask_runner(key, record, true).await;
+    }
+
+    async fn ask_runner(&self, key: &str, record: &TaskRecord, refresh: bool) -> bool {
         let owner = self
             .replicas
             .as_ref()

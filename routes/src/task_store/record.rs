@@ -24,6 +24,8 @@ pub struct TaskRecord {
     pub upstream_task: Option<UpstreamTask>,
     /// Names the runner that was the last to take the task up, and its replica.
     pub runner: String,
+    /// How many runners in a row have been unable to ask the upstream about it.
+    pub pauses: u32,
     pub status: Status,
     pub message: Option<String>,
     pub created: SystemTime,

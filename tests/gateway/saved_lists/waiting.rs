@@ -33,7 +33,9 @@ async fn the_handshake_does_not_wait_for_a_slow_upstream_and_the_list_does() {
         for capability in ["tools", "prompts", "resources"] {
             assert_eq!(capabilities[capability]["listChanged"], true);
         }
-        assert_eq!(capabilities["extensions"], json!({"io.modelcontextprotocol/ui": {}}));
+        for extension in ["io.modelcontextprotocol/ui", "io.modelcontextprotocol/skills"] {
+            assert_eq!(capabilities["extensions"][extension], json!({}));
+        }
 
         let list = client.begin("tools/list", json!({})).await;
         client.begin("ping", json!({})).await.response().await;

@@ -229,3 +229,16 @@ async fn a_client_that_asks_is_told_what_the_upstream_says_then() {
     *state.lock() = json!({"status": "completed", "result": said("done")});
     assert_eq!(text_of(&task.outcome().await["result"]), "done");
 }
+
+#[tokio::test]
+async fn a_server_that_has_tasks_only_in_the_modern_era_is_spoken_to_in_that_one() {
+    for transport in [ServerTransport::Stdio, ServerTransport::Json] {
+        for (eras, expected) in [(&[Era::Legacy, Era::Modern][..], "Modern"), (&[Era::Legacy], "Legacy")] {
+            let mut script = Script::new("up", transport, eras);
+            script.capabilities["extensions"] = json!({EXTENSION: {}});
+            let up = script.start().await;
+            let gateway = start(&up).await;
+            assert_eq!(gateway.client(Profile::LEGACY).await.call("up__run").await["era"], expected);
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! Tasks across restarts, outages and idle times.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 
 use rustix::process::Signal;
 
@@ -128,4 +128,51 @@ async fn a_client_gets_the_result_itself_if_no_task_can_be_stored() {
     let gateway = Launch::new(config).file("state/state.db/in-the-way", "").start().await;
     let client = gateway.client(WITH_TASKS).await;
     assert_eq!(text_of(&client.run("up__run", &[]).await.result().await), "done");
+}
+
+#[tokio::test]
+async fn an_upstreams_error_in_answer_to_a_poll_or_an_update_does_not_end_the_task() {
+    let (up, state) =
+        modern(json!({"status": "input_required", "inputRequests": {"q": form("Sure?")}})).await;
+    refuse(&up, "tasks/get", 2);
+    refuse(&up, "tasks/update", 1);
+    let gateway = start(&up).await;
+    let client = gateway.client(WITH_TASKS).await;
+    let task = client.task(&[]).await;
+    for attempt in [1, 2] {
+        let asking = task.until("input_required").await;
+        let key = asking["inputRequests"].as_object().unwrap().keys().next().unwrap();
+        task.send("tasks/update", json!({"inputResponses": {key: accepted("Ada")}})).await;
+        up.wait_for(attempt, "tasks/update").await;
+    }
+    *state.lock() = json!({"status": "completed", "result": said("done")});
+    assert_eq!(text_of(&task.outcome().await["result"]), "done");
+}
+
+#[tokio::test]
+async fn a_task_that_the_upstream_announces_after_the_cancellation_is_cancelled_too() {
+    let up = legacy(ServerTransport::Stdio, &[Step::hang()]).await;
+    up.script.lock().preludes.get_mut("tools/call").unwrap().insert(0, Step::wait("announce"));
+    let gateway = start(&up).await;
+    let client = gateway.client(Profile::LEGACY).await;
+    client.task(&[]).await.send("tasks/cancel", json!({})).await;
+    up.open("announce");
+    assert_eq!(up.wait_for(1, "tasks/cancel").await.message["params"]["taskId"], "t1");
+}
+
+#[tokio::test]
+async fn a_reload_that_takes_a_task_out_of_its_callers_reach_cancels_it() {
+    let changes = [
+        json!({"upstreams": []}),
+        json!({"clients": [entry("ada", json!({"deny": ["up"]}))]}),
+        json!({"clients": [entry("bob", json!({}))]}),
+    ];
+    for change in changes {
+        let up = legacy(ServerTransport::Stdio, &[Step::hang()]).await;
+        let config = json!({"clients": [entry("ada", json!({}))], "upstreams": [up.upstream()]});
+        let gateway = Gateway::start(config.clone()).await;
+        gateway.caller("ada", WITH_TASKS).await.task(&[]).await;
+        assert_mentions(gateway.reload(merged(config, change)).await, "config_reloaded");
+        up.wait_for(1, "tasks/cancel").await;
+    }
 }

@@ -5,7 +5,10 @@ mod lasting;
 mod owners;
 mod run_for_client;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use axum::response::IntoResponse;
 use http::StatusCode;
@@ -77,6 +80,22 @@ async fn modern(state: Value) -> (Fixture, Arc<Mutex<Value>>) {
 
 async fn start(up: &Fixture) -> Gateway {
     Gateway::start(json!({"redact": {"values": [SECRET]}, "upstreams": [up.upstream()]})).await
+}
+
+/// Has a modern server answer these requests with an error of its own, so many times.
+fn refuse(up: &Fixture, method: &'static str, times: usize) {
+    let usual = up.script.lock().intercept.clone().unwrap();
+    let count = AtomicUsize::new(0);
+    up.script.lock().intercept = Some(Arc::new(move |uri, received| {
+        if received.message["method"] != method || count.fetch_add(1, Relaxed) >= times {
+            return usual(uri, received);
+        }
+        let error = json!({"code": -32603, "message": "Busy"});
+        Some(
+            axum::Json(json!({"jsonrpc": "2.0", "id": received.message["id"], "error": error}))
+                .into_response(),
+        )
+    }));
 }
 
 fn form(message: &str) -> Value {

@@ -1,7 +1,5 @@
 //! Tools that an upstream runs only as tasks, called by clients that have none.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
 use super::*;
 
 #[tokio::test]

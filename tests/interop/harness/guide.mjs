@@ -41,7 +41,11 @@ export async function openGuide(t, page, replacements = {}, variables = {}) {
   for (const [name, script] of Object.entries(launchers)) {
     await writeFile(join(bin, name), `#!/bin/sh\n${script}\n`, { mode: 0o755 });
   }
-  const env = { HOME: home, ...variables, PATH: [bin, variables.PATH, "/usr/bin", "/bin"].filter(Boolean).join(":") };
+  const env = {
+    HOME: home,
+    ...variables,
+    PATH: [bin, variables.PATH, "/usr/bin", "/bin"].filter(Boolean).join(":"),
+  };
 
   async function shell(script) {
     const running = promisify(execFile)("bash", ["-euo", "pipefail", "-c", script], { cwd: folder, env });

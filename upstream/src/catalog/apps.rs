@@ -19,7 +19,8 @@ pub fn is_app(uri: &str) -> bool {
 /// The alias for an upstream's App, if the App's own URI would lead elsewhere. A URI that looks like an alias
 /// already, as those of another gateway do, always gets one.
 pub fn alias_unless_owned(upstream: &str, uri: &str, owner: Option<&str>) -> Option<String> {
-    (owner.is_some_and(|owner| owner != upstream) || parse_alias(uri).is_some()).then(|| alias(upstream, uri))
+    let leads_elsewhere = owner.is_some_and(|owner| owner != upstream) || parse_alias(uri).is_some();
+    (is_app(uri) && leads_elsewhere).then(|| alias(upstream, uri))
 }
 
 /// The URIs of the Apps that a tool or a result names in its `_meta`.
@@ -37,19 +38,24 @@ fn may_concern_apps(value: &Json) -> bool {
     value.text().contains("\"ui")
 }
 
-/// Returns the URI to show in place of an App's own, or `None` to keep that.
+/// Returns the URI to show in place of an upstream's own, or `None` to keep that.
 pub type Rename<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Whether [`rewrite_result`] could change anything.
 pub fn may_be_in(result: &Object) -> bool {
     result.iter().any(|(key, value)| match key {
         "_meta" => may_concern_apps(value),
-        "content" | "contents" | "messages" => value.may_have_uri() && may_concern_apps(value),
+        "content" | "contents" | "messages" => {
+            value.may_have_uri()
+                && (may_concern_apps(value)
+                    || value.text().contains("skill:")
+                    || value.text().contains("SKILL.md"))
+        }
         _ => false,
     })
 }
 
-/// Renames the Apps in the result of a call, a prompt or a read, and removes the domains that would be wrong.
+/// Renames the Apps and other resources in the result of a call, a prompt or a read, and removes the domains that would be wrong.
 pub fn rewrite_result(result: &mut Object, rename: Rename<'_>) {
     rewrite_meta(result, rename);
     for key in ["content", "contents", "messages"] {
@@ -93,7 +99,7 @@ pub fn rewrite_meta(holder: &mut Object, rename: Rename<'_>) {
 }
 
 fn rewrite_uri(holder: &mut Object, key: &'static str, rename: Rename<'_>) {
-    if let Some(renamed) = holder.string(key).filter(|uri| is_app(uri)).and_then(|uri| rename(&uri)) {
+    if let Some(renamed) = holder.string(key).and_then(|uri| rename(&uri)) {
         holder.set(key, renamed);
     }
 }

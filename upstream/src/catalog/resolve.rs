@@ -199,8 +199,7 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
     let permitted = |name: &str| upstreams.iter().find(|upstream| *upstream.name == *name);
     let target_at = |upstream: Option<&str>, own_uri: &str| {
         let upstream = upstream.and_then(permitted).ok_or_else(|| CallError::unknown(kind, uri))?;
-        let has_skills =
-            || lookup.catalog_now().with_skills().any(|(config, _)| config.name == *upstream.name);
+        let has_skills = || skills::has_skills(&lookup.catalog_now(), &upstream.name);
         let is_skill_file =
             if own_uri == uri { skills::is_file(uri) && has_skills() } else { !apps::is_app(uri) };
         let target = Target::new(Arc::clone(&upstream.name), own_uri, Arc::clone(&upstream.config.calls));
@@ -210,6 +209,9 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
         return target_at(Some(upstream), &own_uri);
     }
     let owner_in = |catalog: Arc<Catalog>| {
+        if let Some(upstream) = skills::upstream_of_file(lookup, &catalog, uri) {
+            return Some(upstream);
+        }
         let lister = catalog.find(kind, uri).map(|target| Arc::clone(&target.upstream));
         // The sender is the upstream that has named this URI in a result to this caller.
         let sender = lookup.catalogs.resource_owners.upstream_of(lookup.caller, uri);
@@ -263,13 +265,17 @@ async fn find_resource(lookup: &Lookup<'_>, kind: ListKind, uri: &str) -> Found 
 /// `asked_for` is what the client called the target.
 pub fn rename_uris(lookup: &Lookup<'_>, target: &Target, asked_for: Option<&Json>, result: &mut Object) {
     if let Some(asked_for) = asked_for.filter(|_| target.is_skill_file).and_then(Json::string) {
-        skills::restore_alias(target, &asked_for, result);
+        return skills::restore_alias(target, &asked_for, result);
     }
     if !apps::may_be_in(result) {
         return;
     }
     let catalog = lookup.catalog_now();
     let rename = |uri: &str| {
+        if !apps::is_app(uri) {
+            return skills::alias_for_link(&catalog, &target.upstream, uri)
+                .filter(|_| lookup.view.is_merged());
+        }
         if uri == target.name {
             return asked_for?.string().map(Into::into).filter(|asked_for| asked_for != uri);
         }

@@ -16,7 +16,11 @@ const MAX_URI_BYTES: usize = 2048;
 
 /// The URIs that upstreams have most recently named to each caller. When there are too many, the caller with the most loses its oldest.
 #[derive(Default)]
-pub struct ResourceOwners(Mutex<Owners>);
+pub struct ResourceOwners {
+    linked: Mutex<Owners>,
+    /// The files of the skills that callers have asked for by URIs which the catalog leads elsewhere.
+    skill_files: Mutex<Owners>,
+}
 
 #[derive(Default)]
 struct Owners {
@@ -40,7 +44,7 @@ struct CallerUris {
 impl ResourceOwners {
     /// Notes the resources that a tool result, a prompt or a read links to, embeds, or names as its App.
     pub fn note(&self, caller: &Caller, upstream: &Arc<str>, result: &Object) {
-        let note = |uri: &str| self.note_uri(caller, upstream, uri);
+        let note = |uri: &str| self.linked.lock().insert(caller, uri, upstream);
         apps::named_by(result).iter().for_each(|uri| note(uri));
         let lists = ["content", "messages", "contents"].into_iter().filter_map(|key| result.get(key));
         let items = lists.filter(|list| list.may_have_uri()).filter_map(Json::items).flatten();
@@ -51,19 +55,28 @@ impl ResourceOwners {
         }
     }
 
-    pub fn note_uri(&self, caller: &Caller, upstream: &Arc<str>, uri: &str) {
-        if uri.len() <= MAX_URI_BYTES {
-            self.0.lock().insert(caller, uri, upstream);
-        }
+    pub fn upstream_of(&self, caller: &Caller, uri: &str) -> Option<Arc<str>> {
+        self.linked.lock().upstream_of(caller, uri)
     }
 
-    pub fn upstream_of(&self, caller: &Caller, uri: &str) -> Option<Arc<str>> {
-        Some(Arc::clone(&self.0.lock().by_caller.get(caller)?.by_uri.get(uri)?.0))
+    pub(super) fn note_skill_file(&self, caller: &Caller, upstream: &Arc<str>, uri: &str) {
+        self.skill_files.lock().insert(caller, uri, upstream);
+    }
+
+    pub(super) fn upstream_of_skill_file(&self, caller: &Caller, uri: &str) -> Option<Arc<str>> {
+        self.skill_files.lock().upstream_of(caller, uri)
     }
 }
 
 impl Owners {
+    fn upstream_of(&self, caller: &Caller, uri: &str) -> Option<Arc<str>> {
+        Some(Arc::clone(&self.by_caller.get(caller)?.by_uri.get(uri)?.0))
+    }
+
     fn insert(&mut self, caller: &Caller, uri: &str, upstream: &Arc<str>) {
+        if uri.len() > MAX_URI_BYTES {
+            return;
+        }
         self.last_serial += 1;
         let serial = self.last_serial;
         self.update(caller, |uris| uris.insert(uri, upstream, serial));

@@ -27,6 +27,32 @@ pub(super) fn upstream_by_default(catalog: &Catalog, uri: &str) -> Option<Arc<st
     catalog.upstream_by_default().or_else(|| uri.starts_with(SCHEME).then(first_with_skills)?)
 }
 
+fn owner(catalog: &Catalog, uri: &str) -> Option<Arc<str>> {
+    catalog.upstream_of(uri).or_else(|| upstream_by_default(catalog, uri))
+}
+
+fn leads_to(catalog: &Catalog, upstream: &str, uri: &str) -> bool {
+    parse_alias(uri).is_none() && owner(catalog, uri).is_some_and(|owner| *owner == *upstream)
+}
+
+pub(super) fn has_skills(catalog: &Catalog, upstream: &str) -> bool {
+    catalog.with_skills().any(|(config, _)| config.name == upstream)
+}
+
+/// The upstream that has a skill's file. A link to the same URI in another's result does not change that.
+pub(super) fn upstream_of_file(lookup: &Lookup<'_>, catalog: &Catalog, uri: &str) -> Option<Arc<str>> {
+    let asked_for = lookup.catalogs.resource_owners.upstream_of_skill_file(lookup.caller, uri);
+    asked_for
+        .or_else(|| is_file(uri).then(|| owner(catalog, uri))?)
+        .filter(|upstream| has_skills(catalog, upstream))
+}
+
+/// The alias for a URI in an upstream's result, if that is of one of its skills and would lead elsewhere.
+pub(super) fn alias_for_link(catalog: &Catalog, upstream: &str, uri: &str) -> Option<String> {
+    let is_own = is_file(uri) && has_skills(catalog, upstream);
+    (is_own && !leads_to(catalog, upstream, uri)).then(|| alias(upstream, uri))
+}
+
 /// The skills that one caller has at one endpoint.
 pub struct Skills<'a> {
     lookup: Lookup<'a>,
@@ -66,15 +92,10 @@ impl<'a> Skills<'a> {
         if skill.string("resources").is_some() {
             uris.extend(skill.string("uri").map(|uri| format!("{uri}.other")));
         }
-        if self.lookup.view.is_merged() && !uris.iter().all(|uri| self.leads_to(upstream, uri)) {
+        if self.lookup.view.is_merged() && !uris.iter().all(|uri| leads_to(&self.catalog, upstream, uri)) {
             add_aliases(upstream, &mut skill, "resources");
         }
         skill
-    }
-
-    fn leads_to(&self, upstream: &str, uri: &str) -> bool {
-        let owner = self.catalog.upstream_of(uri).or_else(|| upstream_by_default(&self.catalog, uri));
-        parse_alias(uri).is_none() && owner.is_some_and(|owner| *owner == *upstream)
     }
 
     /// Gives the URIs in a skill or a folder the form of the one that the client has asked for.
@@ -83,8 +104,8 @@ impl<'a> Skills<'a> {
             return add_aliases(&target.upstream, holder, "resources");
         }
         let owners = &self.lookup.catalogs.resource_owners;
-        for uri in uris_in(holder).iter().filter(|uri| !self.leads_to(&target.upstream, uri)) {
-            owners.note_uri(self.lookup.caller, &target.upstream, uri);
+        for uri in uris_in(holder).iter().filter(|uri| !leads_to(&self.catalog, &target.upstream, uri)) {
+            owners.note_skill_file(self.lookup.caller, &target.upstream, uri);
         }
     }
 }

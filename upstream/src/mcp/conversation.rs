@@ -7,7 +7,7 @@ use async_stream::stream;
 use futures_util::Stream;
 use portico_protocol::{
     Call, CallError, Capabilities, Era, Event, FailureReason, Json, ListKind, Method, Object, Outcome,
-    Question, RpcError, TaskSupport, UpstreamFailure, UpstreamTask, code, printable, translate,
+    Question, TaskSupport, UpstreamFailure, UpstreamTask, code, printable, translate,
 };
 use portico_telemetry::Incident;
 
@@ -240,7 +240,7 @@ impl<S: LinkSource> Conversation<S> {
                 match (self.missing_capability, error.code()) {
                     // A server that cannot do without an answer fails in general terms, or repeats the refusal.
                     (Some(needed), code::INTERNAL_ERROR | code::METHOD_NOT_FOUND) => {
-                        Err(missing_capability(needed))
+                        Err(CallError::Upstream(needed.missing()))
                     }
                     // The gateway declares completions whether or not its upstreams have any.
                     (_, code::METHOD_NOT_FOUND) if self.call.method == Method::Complete => {
@@ -275,7 +275,7 @@ impl<S: LinkSource> Conversation<S> {
         }
         if let Some(needed) = input.undeclared_capabilities(&self.call) {
             self.report_refused("", "refused: the client lacks this capability");
-            return Err(missing_capability(needed));
+            return Err(CallError::Upstream(needed.missing()));
         }
         if self.rounds == MAX_ROUNDS {
             return Err(self.bad_response(format!("still asks for input after {MAX_ROUNDS} rounds")));
@@ -397,8 +397,4 @@ async fn link_to_task(
         url_mark::add(&mut call.params, position);
     }
     instance.link(call).await
-}
-
-fn missing_capability(needed: Capabilities) -> CallError {
-    CallError::Upstream(RpcError::missing_capability(needed))
 }

@@ -52,6 +52,7 @@ pub struct Task {
     last_poll: Instant,
     poll_now: Arc<Notify>,
     failures: u32,
+    failed_answers: u32,
     /// Whether the id is known to be this task's still. A server that has restarted may have given it to another.
     is_confirmed: bool,
     questions: TaskQuestions,
@@ -102,6 +103,7 @@ impl Task {
             last_poll: Instant::now(),
             poll_now: Arc::default(),
             failures: 0,
+            failed_answers: 0,
             is_confirmed: false,
             questions: TaskQuestions::default(),
             ready: VecDeque::new(),
@@ -166,11 +168,21 @@ impl Task {
         Ok(())
     }
 
-    async fn send_answer(&mut self, answer: Result<Object, String>) -> Result<(), CallError> {
-        let answer = answer.map_err(|detail| self.bad_response(&detail))?;
-        // An answer that may have been lost is not asked for again, so its failure ends the call.
-        self.request("tasks/update", Object::new().with("inputResponses", answer))?.outcome().await?;
-        self.next_poll = Instant::now();
+    /// An answer that does not get through is asked for again, if the task still lists its question.
+    async fn send_answer(&mut self, answer: Result<(String, Object), String>) -> Result<(), CallError> {
+        let (key, answer) = answer.map_err(|detail| self.bad_response(&detail))?;
+        let mut responses = Object::new();
+        responses.push(&key, answer);
+        let outcome =
+            self.request("tasks/update", Object::new().with("inputResponses", responses))?.outcome().await;
+        if let Err(error) = outcome {
+            self.failed_answers += 1;
+            if self.failed_answers == MAX_FAILURES {
+                return Err(self.bad_response(&format!("takes no answer to its task's question: {error}")));
+            }
+            self.questions.forget(&key);
+        }
+        self.poll_soon();
         Ok(())
     }
 
@@ -250,6 +262,12 @@ impl Task {
             }
             Err(CallError::Upstream(error)) if error.code() == code::INVALID_PARAMS => {
                 return Err(self.unknown());
+            }
+            // This is an error of the request. The task's own would be in a result.
+            Err(CallError::Upstream(error)) => {
+                let detail = format!("cannot say how its task is doing: {error}");
+                return self
+                    .tolerate(self.link.error(TransportError::sent(FailureReason::Unavailable, detail)));
             }
             Err(error) => return self.tolerate(error),
         };

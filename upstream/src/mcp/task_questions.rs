@@ -15,13 +15,13 @@ use portico_protocol::{Object, Question};
 use super::input::{InputRequired, refused};
 
 /// How many questions a task may ask. Their keys are kept, since it may list them again after their answers.
-const MAX_QUESTIONS: usize = 1024;
+const MAX_QUESTIONS_IN_ALL: usize = 1024;
 
 #[derive(Default)]
 pub struct TaskQuestions {
     /// The means to withdraw each question that has been asked, by its key.
     asked: HashMap<String, AbortHandle>,
-    answers: FuturesUnordered<Abortable<BoxFuture<'static, Result<Object, String>>>>,
+    answers: FuturesUnordered<Abortable<BoxFuture<'static, Result<(String, Object), String>>>>,
 }
 
 impl TaskQuestions {
@@ -35,16 +35,13 @@ impl TaskQuestions {
             if self.asked.contains_key(&key) {
                 continue;
             }
-            if self.asked.len() == MAX_QUESTIONS {
+            if self.asked.len() == MAX_QUESTIONS_IN_ALL {
                 return Err("has a task that asks too many questions");
             }
             let (question, answer) = Question::new(kind, params);
             let own_key = key.clone();
-            let answer = answer.map(move |answer| {
-                let mut responses = Object::new();
-                responses.push(&own_key, answer.map_err(|error| refused(kind, &error))?);
-                Ok(responses)
-            });
+            let answer =
+                answer.map(move |answer| Ok((own_key, answer.map_err(|error| refused(kind, &error))?)));
             let (answer, withdrawal) = abortable(answer.boxed());
             self.asked.insert(key, withdrawal);
             self.answers.push(answer);
@@ -53,8 +50,13 @@ impl TaskQuestions {
         Ok(new)
     }
 
-    /// The next answer, as the `inputResponses` of a `tasks/update`. The error says what the client refused.
-    pub async fn next_answer(&mut self) -> Result<Object, String> {
+    /// Lets a question be asked again.
+    pub fn forget(&mut self, key: &str) {
+        self.asked.remove(key);
+    }
+
+    /// The next answer, with its question's key. The error says what the client refused.
+    pub async fn next_answer(&mut self) -> Result<(String, Object), String> {
         while let Some(answer) = self.answers.next().await {
             if let Ok(answer) = answer {
                 return answer;

@@ -6,7 +6,7 @@ use crate::{
     context::RequestContext,
     task_store::{
         TaskStore,
-        record::{Status, TaskRecord, from_stored, to_stored},
+        record::{Status, TaskRecord, Tool, from_stored, to_stored},
     },
 };
 
@@ -44,15 +44,16 @@ impl TaskHandle {
     }
 
     pub async fn find(&self) -> Result<Option<TaskRecord>, RpcError> {
+        Ok(self.store().get(&self.key).await.map_err(unavailable)?.filter(|record| self.can_reach(record)))
+    }
+
+    pub fn can_reach(&self, record: &TaskRecord) -> bool {
         let view = self.context.view();
-        let is_visible = |record: &TaskRecord| {
-            record.era == self.era
-                && record.tool.iter().all(|tool| {
-                    view.upstreams.iter().any(|upstream| **upstream == tool.upstream)
-                        && view.allows(&tool.upstream, Some(&tool.name))
-                })
+        let is_allowed = |tool: &Tool| {
+            view.upstreams.iter().any(|upstream| **upstream == tool.upstream)
+                && view.allows(&tool.upstream, Some(&tool.name))
         };
-        Ok(self.store().get(&self.key).await.map_err(unavailable)?.filter(is_visible))
+        record.era == self.era && record.tool.iter().all(is_allowed)
     }
 
     /// Changes the task if it is still running, and returns it as it then stands.

@@ -67,6 +67,7 @@ fn new_record(call: &ClientCall) -> TaskRecord {
         }),
         upstream_task: None,
         runner: call.context.gateway.store.label(random_id()),
+        pauses: 0,
         status: Status::Running,
         message: None,
         created: now,
@@ -83,7 +84,7 @@ pub async fn read_and_resume(task: &TaskHandle) -> Result<TaskRecord, RpcError> 
     let gateway = &task.context.gateway;
     if !record.is_running()
         || gateway.drain.closing.is_cancelled()
-        || task.store().has_runner(&task.key, &record, false).await
+        || task.store().has_runner(&task.key, &record).await
     {
         return Ok(record);
     }
@@ -97,8 +98,7 @@ pub async fn read_and_resume(task: &TaskHandle) -> Result<TaskRecord, RpcError> 
     let record = task.change(take_over).await?;
     if record.runner == runner {
         tracing::debug!(request_id = %task.context.request_id, "resuming a task that has no runner");
-        let (call, running) =
-            upstream_calls::start(task, &record, Method::ResumeTask).unwrap_or_else(|| lost(task, &record));
+        let (call, running) = upstream_calls::resume(task, &record).unwrap_or_else(|| lost(task, &record));
         Runner::new(task.clone(), watch, record.clone(), call, running).spawn();
     }
     Ok(record)
@@ -111,7 +111,7 @@ pub async fn read_afresh(task: &TaskHandle) -> Result<TaskRecord, RpcError> {
     if !record.is_running() || record.upstream_task.as_ref().is_none_or(|task| task.era == Era::Legacy) {
         return Ok(record);
     }
-    task.store().has_runner(&task.key, &record, true).await;
+    task.store().refresh(&task.key, &record).await;
     task.read().await
 }
 

@@ -79,7 +79,7 @@ async fn answer_at_once(context: &RequestContext, request: &ClientRequest) -> An
 fn require_extension(request: &ClientRequest) -> Result<(), RpcError> {
     let is_declared =
         request.era() == Era::Legacy || request.client.capabilities.contains(Capabilities::TASKS);
-    is_declared.then_some(()).ok_or_else(|| RpcError::missing_capability(Capabilities::TASKS))
+    is_declared.then_some(()).ok_or_else(|| Capabilities::TASKS.missing())
 }
 
 fn named_by(context: &RequestContext, request: &ClientRequest) -> Result<TaskHandle, RpcError> {

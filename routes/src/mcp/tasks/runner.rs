@@ -3,11 +3,15 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use portico_config::Access;
 use portico_protocol::{
-    Answer, CallError, Era, Event, FailureReason, Json, Message, Object, Outcome, Question, TaskReport, Via,
-    random_id,
+    Answer, CallError, CallRecord, Era, Event, FailureReason, Json, Message, Object, Outcome, Question,
+    TaskReport, TaskSupport, Via, random_id,
 };
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until, timeout},
+};
 use tracing::debug;
 
 use super::{handle::TaskHandle, upstream_calls, wire};
@@ -21,11 +25,14 @@ use crate::{
 };
 
 /// A task's open questions are in its record. One that would take them past either bound is refused.
-const MAX_QUESTIONS: usize = 64;
+const MAX_OPEN_QUESTIONS: usize = 64;
 const MAX_QUESTION_BYTES: usize = 4 << 20;
 const MAX_MESSAGE_CHARS: usize = 1000;
-/// How long a task is left alone after its upstream could not be asked about it.
-const RESUME_DELAY: Duration = Duration::from_secs(2);
+/// How long a task is left alone after its upstream could not be asked about it. This doubles each time in a row.
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// How long a cancelled call stays open in case the upstream is about to announce a task, which must be cancelled too.
+const ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// An outcome exists only in this process until it is stored, so that is tried for ten minutes.
 const STORE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_STORE_ATTEMPTS: usize = 600;
@@ -36,6 +43,8 @@ pub struct Runner {
     call: ClientCall,
     task: TaskHandle,
     watch: RunnerWatch,
+    /// The last settings that admitted the caller.
+    access: Arc<Access>,
     /// The task as this runner knows it. Only answers and a cancellation come from the stored one.
     record: TaskRecord,
     questions: HashMap<String, Question>,
@@ -64,6 +73,7 @@ impl Runner {
         running: RunningCall,
     ) -> Self {
         Self {
+            access: Arc::clone(&task.context.gateway.config().access),
             running,
             call,
             task,
@@ -82,17 +92,19 @@ impl Runner {
     }
 
     async fn run(mut self) {
-        let end = self.follow().await;
-        if let (End::Left, Some(journal), Some(_)) = (&end, &self.call.record, &self.record.upstream_task) {
-            journal.leave_running();
+        let mut end = self.follow().await;
+        if let End::Done(Err(error)) = &end
+            && self.may_pass(error)
+        {
+            end = self.pause(error.to_string()).await;
         }
-        self.running = RunningCall::ended(Err(CallError::Cancelled));
         match end {
-            End::Done(Err(error)) if self.may_pass(&error) => self.pause(&error).await,
             End::Done(outcome) => self.finish(outcome).await,
-            End::Cancelled => cancel_upstream(&self.task, &self.record).await,
+            End::Cancelled => self.cancel().await,
             End::Left => {
-                debug!(request_id = %self.task.context.request_id, "leaving the task to its next runner")
+                debug!(request_id = %self.task.context.request_id, "leaving the task to its next runner");
+                let journal = self.call.record.iter().filter(|_| self.record.upstream_task.is_some());
+                journal.for_each(CallRecord::leave_running);
             }
         }
     }
@@ -186,7 +198,7 @@ impl Runner {
             Some(earlier) => earlier.key.clone(),
             None => {
                 let bytes = stored.iter().map(|question| question.params.len()).sum::<usize>() + params.len();
-                if stored.len() == MAX_QUESTIONS || bytes > MAX_QUESTION_BYTES {
+                if stored.len() == MAX_OPEN_QUESTIONS || bytes > MAX_QUESTION_BYTES {
                     return tracing::warn!("refused a task's question: too many or too large ones are open");
                 }
                 let key = random_id();
@@ -215,6 +227,9 @@ impl Runner {
 
     /// Writes what this runner knows, and acts on what requests have written. If the store is down, the call goes on.
     async fn sync(&mut self) -> Option<End> {
+        if self.is_out_of_reach() {
+            self.record.end(Status::Cancelled, Some("The caller may no longer use the tool".into()));
+        }
         let stored = self.write().await.ok()?;
         let Some(stored) = stored.filter(TaskRecord::is_running) else { return Some(End::Cancelled) };
         if stored.runner != self.record.runner {
@@ -228,6 +243,15 @@ impl Runner {
             }
         }
         None
+    }
+
+    /// Whether a reload has left nobody who could ask for the outcome.
+    fn is_out_of_reach(&mut self) -> bool {
+        let context = &self.task.context;
+        let earlier = std::mem::replace(&mut self.access, Arc::clone(&context.gateway.config().access));
+        let is_dropped =
+            !Arc::ptr_eq(&earlier, &self.access) && self.access.dropped_since(&earlier)(context.caller());
+        is_dropped || !self.task.can_reach(&self.record)
     }
 
     async fn write(&mut self) -> portico_store::Result<Option<TaskRecord>> {
@@ -253,20 +277,32 @@ impl Runner {
         Ok(stored)
     }
 
-    /// Leaves the task running, with the reason as its message. The client's next request resumes it.
-    async fn pause(&mut self, error: &CallError) {
-        self.record.message = Some(error.to_string());
-        self.sync().await;
+    /// Leaves the task running for a while, with the reason as its message. The client's next request then resumes it.
+    async fn pause(&mut self, reason: String) -> End {
+        let until =
+            Instant::now() + FIRST_PAUSE.saturating_mul(1 << self.record.pauses.min(16)).min(MAX_PAUSE);
+        self.running = RunningCall::ended(Err(CallError::Cancelled));
+        self.record.message = Some(shortened(&reason));
+        self.record.pauses += 1;
         self.watch.refreshes.close();
         self.refreshes.clear();
-        self.task.context.gateway.drain.closing.run_until_cancelled(sleep(RESUME_DELAY)).await;
-        if let Some(End::Cancelled) = self.sync().await {
-            cancel_upstream(&self.task, &self.record).await;
+        let closing = self.task.context.gateway.drain.closing.clone();
+        loop {
+            if let Some(end) = self.sync().await {
+                return end;
+            }
+            tokio::select! {
+                () = self.watch.watch.changed() => {}
+                () = sleep_until(until) => return End::Left,
+                () = closing.cancelled() => return End::Left,
+            }
         }
     }
 
     async fn finish(&mut self, outcome: Outcome) {
-        let is_abandoned = matches!(&outcome, Err(CallError::Failed(failure)) if !matches!(failure.reason, FailureReason::TaskLost | FailureReason::TaskUnknown));
+        self.running = RunningCall::ended(Err(CallError::Cancelled));
+        // The gateway has given up, and the upstream may not have.
+        let is_abandoned = matches!(&outcome, Err(CallError::Failed(failure)) if failure.reason != FailureReason::TaskUnknown);
         let answer = self.call.answer(outcome);
         for _ in 0..MAX_STORE_ATTEMPTS {
             match self.store_outcome(&answer).await {
@@ -276,8 +312,26 @@ impl Runner {
             sleep(STORE_RETRY_INTERVAL).await;
         }
         if is_abandoned {
-            upstream_calls::cancel(&self.task, &self.record).await;
+            upstream_calls::cancel(&self.task, &self.record, self.call.target.clone()).await;
         }
+    }
+
+    /// The call stays open meanwhile, which keeps an upstream running that a reload has removed.
+    async fn cancel(&mut self) {
+        let may_make_task =
+            self.call.target.as_ref().is_some_and(|it| it.task_support != TaskSupport::Forbidden);
+        if may_make_task && self.poll_now.is_none() {
+            let announcement = async {
+                while let Some(event) = self.running.next().await {
+                    if let Event::Task(report) = event {
+                        return apply_report(&mut self.record, &report);
+                    }
+                }
+            };
+            drop(timeout(ANNOUNCEMENT_TIMEOUT, announcement).await);
+        }
+        upstream_calls::cancel(&self.task, &self.record, self.call.target.clone()).await;
+        drop(self.task.store().note_end(self.task.context.caller(), &self.task.key, 0).await);
     }
 
     async fn store_outcome(&mut self, answer: &Answer) -> portico_store::Result<()> {
@@ -295,14 +349,10 @@ impl Runner {
     }
 }
 
-async fn cancel_upstream(task: &TaskHandle, record: &TaskRecord) {
-    drop(task.store().note_end(task.context.caller(), &task.key, 0).await);
-    upstream_calls::cancel(task, record).await;
-}
-
 /// Copies into a record what the upstream has said of its own task.
 pub fn apply_report(record: &mut TaskRecord, TaskReport { task, state, .. }: &TaskReport) {
     record.upstream_task = Some(task.clone());
+    record.pauses = 0;
     record.message = state.string("statusMessage").map(|message| shortened(&message));
     record.ttl = duration_in(state, "ttlMs").unwrap_or(MAX_TTL);
     record.poll_interval = duration_in(state, "pollIntervalMs").unwrap_or(record.poll_interval);

@@ -11,17 +11,33 @@ use crate::{
     task_store::record::TaskRecord,
 };
 
-/// Starts such a call, unless the task has none at an upstream that is still there.
-pub fn start(task: &TaskHandle, record: &TaskRecord, method: Method) -> Option<(ClientCall, RunningCall)> {
-    let (tool, upstream_task) = record.tool.as_ref().zip(record.upstream_task.as_ref())?;
+/// Goes on following a task, unless it has none at an upstream that is still there.
+pub fn resume(task: &TaskHandle, record: &TaskRecord) -> Option<(ClientCall, RunningCall)> {
+    let tool = record.tool.as_ref()?;
     let settings = Arc::clone(&task.context.gateway.config().upstream(&tool.upstream)?.calls);
     let target = Target {
         wraps_output: tool.wraps_output,
         ..Target::new(tool.upstream.as_str().into(), &tool.name, settings)
     };
+    start(task, record, Method::ResumeTask, Arc::new(target))
+}
+
+/// The client's task is cancelled whatever comes of this, which the journal shows.
+pub async fn cancel(task: &TaskHandle, record: &TaskRecord, target: Option<Arc<Target>>) {
+    if let Some((_, running)) = target.and_then(|target| start(task, record, Method::CancelTask, target)) {
+        drop(running.outcome().await);
+    }
+}
+
+fn start(
+    task: &TaskHandle,
+    record: &TaskRecord,
+    method: Method,
+    target: Arc<Target>,
+) -> Option<(ClientCall, RunningCall)> {
     let mut call = unsent(task, record, method);
-    call.request.params = upstream_task.to_params();
-    let running = call.start_at(Ok(Arc::new(target)));
+    call.request.params = record.upstream_task.as_ref()?.to_params();
+    let running = call.start_at(Ok(target));
     call.record.iter().for_each(|journal| journal.note("task", task.key.as_str()));
     Some((call, running))
 }
@@ -34,11 +50,4 @@ pub fn unsent(task: &TaskHandle, record: &TaskRecord, method: Method) -> ClientC
         ..Client::bare(revision)
     };
     ClientCall::unnamed(task.context.clone(), own_request(method, Object::new(), client), method)
-}
-
-/// The client's task is cancelled whatever comes of this, which the journal shows.
-pub async fn cancel(task: &TaskHandle, record: &TaskRecord) {
-    if let Some((_, running)) = start(task, record, Method::CancelTask) {
-        drop(running.outcome().await);
-    }
 }

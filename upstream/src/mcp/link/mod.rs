@@ -99,10 +99,18 @@ impl Server {
 
     /// Whether the upstream can run a tool call as a task.
     pub fn runs_tools_as_tasks(&self) -> bool {
-        let path: &[&str] = match self.revision.era() {
-            Era::Legacy => &["tasks", "requests", "tools", "call"],
-            Era::Modern => &["extensions", meta::TASKS_EXTENSION],
-        };
+        match self.revision.era() {
+            Era::Legacy => self.has_capability(&["tasks", "requests", "tools", "call"]),
+            Era::Modern => self.declares_tasks_extension(),
+        }
+    }
+
+    /// A server with both eras may say so in the legacy one too, although it can then make no task.
+    fn declares_tasks_extension(&self) -> bool {
+        self.has_capability(&["extensions", meta::TASKS_EXTENSION])
+    }
+
+    fn has_capability(&self, path: &[&str]) -> bool {
         path.iter().try_fold(self.capabilities.clone(), |declared, key| declared.object(key)).is_some()
     }
 

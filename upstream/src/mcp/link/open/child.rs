@@ -16,7 +16,7 @@ use super::{Opened, ReaderGuard};
 use crate::{
     folders::{FolderKey, InstanceCommand},
     mcp::link::{
-        Link, LinkContext,
+        Link, LinkContext, Server,
         handshake::{Handshake, ModernFirst},
         inbound::Inbound,
     },
@@ -109,17 +109,28 @@ impl<'a> StartingChild<'a> {
     async fn shake_hands(&mut self, forced_era: Option<Era>) -> Opened {
         let server = match (forced_era, &self.handshake.link.context.owner) {
             (Some(era), _) => self.handshake.in_era(era).await?,
-            (None, Some((_, Era::Modern))) => match self.handshake.modern_first().await? {
-                ModernFirst::Settled(server) => server,
-                ModernFirst::Respawn(era) => {
-                    self.respawn().await?;
-                    self.handshake.in_era(era).await?
-                }
-            },
+            (None, Some((_, Era::Modern))) => self.shake_hands_modern_first().await?,
             // One process has one era, and tools that were written for the legacy era often fail in the modern one.
-            (None, _) => self.handshake.legacy_first().await?,
+            (None, _) => match self.handshake.legacy_first().await? {
+                // Its tools that need a task would fail in this era.
+                server if server.declares_tasks_extension() && !server.runs_tools_as_tasks() => {
+                    self.respawn().await?;
+                    self.shake_hands_modern_first().await?
+                }
+                server => server,
+            },
         };
         self.handshake.finish(server).await
+    }
+
+    async fn shake_hands_modern_first(&mut self) -> Result<Server, CallError> {
+        match self.handshake.modern_first().await? {
+            ModernFirst::Settled(server) => Ok(server),
+            ModernFirst::Respawn(era) => {
+                self.respawn().await?;
+                self.handshake.in_era(era).await
+            }
+        }
     }
 }
 

@@ -57,6 +57,12 @@ impl RemoteOpener<'_> {
         if let Some(Ok(other)) = other {
             links[era.other() as usize] = other;
         }
+        let [legacy, modern] = &links;
+        // Its tools that need a task would fail for every legacy client.
+        if modern.server().runs_tools_as_tasks() && !legacy.server().runs_tools_as_tasks() {
+            legacy.closed.cancel();
+            return Ok(for_both_eras(Arc::clone(modern)));
+        }
         Ok(links)
     }
 
