@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use rustix::process::Signal;
 
 use super::*;
@@ -174,5 +175,24 @@ async fn a_reload_that_takes_a_task_out_of_its_callers_reach_cancels_it() {
         gateway.caller("ada", WITH_TASKS).await.task(&[]).await;
         assert_mentions(gateway.reload(merged(config, change)).await, "config_reloaded");
         up.wait_for(1, "tasks/cancel").await;
+    }
+}
+
+#[tokio::test]
+async fn a_kill_among_many_writes_loses_no_task_that_was_announced() {
+    let (up, _) = modern(json!({"status": "completed", "result": said("done")})).await;
+    let launch = Launch::new(json!({"upstreams": [up.upstream()]}));
+    let mut announced = Vec::new();
+    for round in 1..=3 {
+        let mut gateway = launch.start().await;
+        let client = gateway.client(WITH_TASKS).await;
+        let mut creations: FuturesUnordered<_> = (0..40).map(|_| client.task(&[])).collect();
+        announced.extend(creations.by_ref().take(5 * round).map(|task| task.id).collect::<Vec<_>>().await);
+        gateway.end(Signal::KILL).await;
+    }
+    let gateway = launch.start().await;
+    let client = gateway.client(WITH_TASKS).await;
+    for id in announced {
+        assert_eq!(text_of(&Task { client: &client, id }.outcome().await["result"]), "done");
     }
 }

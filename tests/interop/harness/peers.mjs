@@ -65,6 +65,9 @@ export const controllable = (transport = "stdio") => ownServer("controllable", t
 /** servers/keyed.mjs. `mode` is `stdio`, `sessions` or `sessionless`. */
 export const keyed = (mode) => ownServer("keyed", mode);
 
+/** servers/ledger.mjs, which appends to `file`. `transport` is `stdio` or `http`. */
+export const ledger = (transport, file) => ({ ...ownServer("ledger", transport), env: { LEDGER: file } });
+
 /** The gateway's own demo server. */
 export const demo = () => ({ command: process.env.PORTICO_BIN, args: ["demo-upstream"] });
 

@@ -1,8 +1,6 @@
 // A server of the official TypeScript SDK with tasks and skills, on a free loopback port. Its tools are those that the
 // conformance suite asks for. Its argument is a name, which its skills' files mention.
 
-import { createServer } from "node:http";
-import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   acceptedContent,
@@ -17,6 +15,7 @@ import {
   InMemoryTaskStore,
   TasksExtension,
 } from "@modelcontextprotocol/server/ext/tasks";
+import { serveHttp } from "./serve-http.mjs";
 
 const [name = "jobs"] = process.argv.slice(2);
 const store = new InMemoryTaskStore();
@@ -83,15 +82,4 @@ const handler = createMcpHandler(() => {
   return server;
 });
 
-const listener = createServer(async (incoming, outgoing) => {
-  const { method, headers, url } = incoming;
-  const body = method === "POST" ? Readable.toWeb(incoming) : undefined;
-  const response = await handler.fetch(
-    new Request(`http://${headers.host}${url}`, { method, headers, body, duplex: "half" }),
-  );
-  outgoing.writeHead(response.status, Object.fromEntries(response.headers));
-  Readable.from(response.body ?? []).pipe(outgoing);
-});
-listener.listen(0, "127.0.0.1", () =>
-  console.error(`listening on http://127.0.0.1:${listener.address().port}/mcp`),
-);
+serveHttp(handler);
