@@ -59,25 +59,25 @@ fn send(mut call: ClientCall) -> Replies {
     let in_flight = call.context.gateway.drain.count_call();
     let params = call.params_to_repeat();
     Box::pin(stream! {
-        match call.start(in_flight).await {
-            Started::Done(outcome) if call.requests_task() || confirm_elicitation::pending_in(&outcome).is_some() => {
-                for await reply in confirm(call, params, outcome) {
-                    yield reply;
-                }
-            }
-            Started::Done(outcome) => yield Outbound::One(call.conclude(outcome)),
-            Started::Answered(result) => yield Outbound::One(call.respond(Ok(result))),
-            Started::Running(running) if call.takes_task => {
-                for await reply in follow_until_task(call, running) {
-                    yield reply;
-                }
-            }
-            Started::Running(running) => {
-                let mut follower = Follower::new(&call, running);
-                while let Some(message) = follower.next().await {
-                    yield Outbound::One(message);
-                }
-            }
+        let rest = match call.start(in_flight).await {
+            Started::Done(outcome) if confirm_elicitation::pending_in(&outcome).is_some() => confirm(call, params, outcome),
+            Started::Done(outcome) if call.requests_task() => end(call, outcome),
+            Started::Done(outcome) => return yield Outbound::One(call.conclude(outcome)),
+            Started::Answered(result) => return yield Outbound::One(call.respond(Ok(result))),
+            Started::Running(running) if call.takes_task => follow_until_task(call, running),
+            Started::Running(running) => follow(call, running),
+        };
+        for await reply in rest {
+            yield reply;
+        }
+    })
+}
+
+fn follow(call: ClientCall, running: RunningCall) -> Replies {
+    Box::pin(stream! {
+        let mut follower = Follower::new(&call, running);
+        while let Some(message) = follower.next().await {
+            yield Outbound::One(message);
         }
     })
 }
@@ -96,9 +96,8 @@ fn follow_until_task(call: ClientCall, running: RunningCall) -> Replies {
             Err(unstored) => {
                 let (mut call, running) = *unstored;
                 call.takes_task = false;
-                let mut follower = Follower::new(&call, running);
-                while let Some(message) = follower.next().await {
-                    yield Outbound::One(message);
+                for await reply in follow(call, running) {
+                    yield reply;
                 }
             }
         }
@@ -107,13 +106,16 @@ fn follow_until_task(call: ClientCall, running: RunningCall) -> Replies {
 
 /// Ends a call whose outcome has come. A client that has asked for a task gets one in place of any result.
 fn end(call: ClientCall, outcome: Outcome) -> Replies {
-    if !call.requests_task() || call.answer(outcome.clone()).is_err() {
+    if !call.requests_task() {
         return one_reply(call.conclude(outcome));
     }
-    follow_until_task(call, RunningCall::ended(outcome))
+    match call.answer(outcome.clone()) {
+        Ok(_) => follow_until_task(call, RunningCall::ended(outcome)),
+        error => one_reply(call.respond(error)),
+    }
 }
 
-/// Asks for the confirmation that a call was refused for, if it was and its client can be asked. A modern one then repeats the call
+/// Asks for the confirmation that a call was refused for, if its client can be asked. A modern one then repeats the call
 /// itself. For a legacy one, the gateway does so with `params`.
 fn confirm(mut call: ClientCall, params: Option<Object>, refused: Outcome) -> Replies {
     let can_ask = confirm_elicitation::can_ask(&call.context, &call.request, call.method);

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use portico_protocol::{Answer, Era, Json, Object, QuestionKind, RpcError, UpstreamTask};
+use portico_protocol::{Answer, Era, Json, Object, QuestionKind, RpcError, TaskReport, UpstreamTask};
 use serde::{Deserialize, Serialize};
 
 /// The longest that a task may run, and the longest that it is kept afterwards.
 pub const MAX_TTL: Duration = Duration::from_hours(7 * 24);
 /// A task is kept for this long after its end even if its upstream keeps its own for less, so that it can be fetched.
 const MIN_RETENTION: Duration = Duration::from_mins(5);
+const MAX_MESSAGE_CHARS: usize = 1000;
 
 /// A task, without its outcome.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -76,6 +77,15 @@ impl TaskRecord {
         self.questions.iter().filter(|question| question.answer.is_none())
     }
 
+    /// Copies in what the upstream has said of its own task.
+    pub fn take_report(&mut self, TaskReport { task, state, .. }: &TaskReport) {
+        self.upstream_task = Some(task.clone());
+        self.pauses = 0;
+        self.message = state.string("statusMessage").map(|message| shortened(&message));
+        self.ttl = duration_in(state, "ttlMs").unwrap_or(MAX_TTL);
+        self.poll_interval = duration_in(state, "pollIntervalMs").unwrap_or(self.poll_interval);
+    }
+
     pub fn end(&mut self, status: Status, message: Option<String>) {
         self.status = status;
         self.message = message;
@@ -89,6 +99,17 @@ impl TaskRecord {
             _ => SystemTime::now() + self.ttl.max(MIN_RETENTION),
         }
     }
+}
+
+/// A member that is a number of milliseconds.
+pub fn duration_in(object: &Object, key: &str) -> Option<Duration> {
+    let millis: f64 = object.get(key).and_then(Json::read)?;
+    Duration::try_from_secs_f64(millis / 1e3).ok().map(|duration| duration.min(MAX_TTL))
+}
+
+/// As much of a text as a task's message may have.
+pub fn shortened(message: &str) -> String {
+    message.chars().take(MAX_MESSAGE_CHARS).collect()
 }
 
 pub fn to_stored(answer: &Answer) -> StoredAnswer {

@@ -9,13 +9,13 @@ use portico_protocol::{
 
 use super::{
     handle::{TaskHandle, anonymous_session},
-    runner::{Runner, apply_report, duration_in},
+    runner::Runner,
     upstream_calls, wire,
 };
 use crate::{
     mcp::client_call::ClientCall,
     running::RunningCall,
-    task_store::record::{Status, TaskRecord, Tool},
+    task_store::record::{Status, TaskRecord, Tool, duration_in},
 };
 
 /// These apply until the upstream, if it has a task of its own, says otherwise.
@@ -32,7 +32,7 @@ pub async fn create(
     let mut own_meta = Object::new();
     if let Some(event) = running.next().now_or_never().flatten() {
         if let Event::Task(report) = &event {
-            apply_report(&mut record, report);
+            record.take_report(report);
             own_meta = report.state.object("_meta").unwrap_or_default();
         }
         running.put_back(event);

@@ -5,6 +5,7 @@
 
 mod handle;
 mod lifecycle;
+mod questions;
 mod runner;
 mod upstream_calls;
 mod waiting;

@@ -1,12 +1,11 @@
 //! Follows the call behind a client's task, and keeps the task's record in step with it.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
 use portico_config::Access;
 use portico_protocol::{
-    Answer, CallError, CallRecord, Era, Event, FailureReason, Json, Message, Object, Outcome, Question,
-    TaskReport, TaskSupport, Via, random_id,
+    Answer, CallError, CallRecord, Era, Event, FailureReason, Message, Outcome, TaskReport, TaskSupport, Via,
 };
 use tokio::{
     sync::Notify,
@@ -14,20 +13,16 @@ use tokio::{
 };
 use tracing::debug;
 
-use super::{handle::TaskHandle, upstream_calls, wire};
+use super::{handle::TaskHandle, questions::OpenQuestions, upstream_calls, wire};
 use crate::{
     mcp::client_call::ClientCall,
     running::RunningCall,
     task_store::{
         MAX_REFRESHES, Refresh, RunnerWatch,
-        record::{MAX_TTL, Status, StoredQuestion, TaskRecord, from_stored, to_stored},
+        record::{Status, TaskRecord, shortened, to_stored},
     },
 };
 
-/// A task's open questions are in its record. One that would take them past either bound is refused.
-const MAX_OPEN_QUESTIONS: usize = 64;
-const MAX_QUESTION_BYTES: usize = 4 << 20;
-const MAX_MESSAGE_CHARS: usize = 1000;
 /// How long a task is left alone after its upstream could not be asked about it. This doubles each time in a row.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
@@ -47,9 +42,7 @@ pub struct Runner {
     access: Arc<Access>,
     /// The task as this runner knows it. Only answers and a cancellation come from the stored one.
     record: TaskRecord,
-    questions: HashMap<String, Question>,
-    /// Gives the key of each question once it has been answered or withdrawn.
-    settled: FuturesUnordered<BoxFuture<'static, String>>,
+    questions: OpenQuestions,
     /// This is `None` until the upstream has reported on its task.
     poll_now: Option<Arc<Notify>>,
     /// The requests that wait for the upstream's next report.
@@ -79,8 +72,7 @@ impl Runner {
             task,
             watch,
             record,
-            questions: HashMap::new(),
-            settled: FuturesUnordered::new(),
+            questions: OpenQuestions::default(),
             poll_now: None,
             refreshes: Vec::new(),
         }
@@ -128,16 +120,13 @@ impl Runner {
                 event = self.running.next() => match event.unwrap_or(Event::Done(Err(CallError::Cancelled))) {
                     Event::Done(outcome) => return End::Done(outcome),
                     Event::Task(report) => refreshed = self.take_report(*report),
-                    Event::Question(question) => self.take_question(question),
+                    Event::Question(question) => self.questions.add(question, &mut self.record.questions),
                     event => {
                         self.pass_on(event);
                         continue;
                     }
                 },
-                Some(key) = self.settled.next() => {
-                    self.questions.remove(&key);
-                    self.record.questions.retain(|question| question.key != key);
-                }
+                Some(key) = self.questions.next_settled() => self.record.questions.retain(|it| it.key != key),
                 () = closing.cancelled() => return End::Left,
             }
             if let Some(end) = self.sync().await {
@@ -170,9 +159,9 @@ impl Runner {
 
     /// Returns the requests that need wait no longer, once the record has been written.
     fn take_report(&mut self, report: TaskReport) -> Vec<Refresh> {
-        apply_report(&mut self.record, &report);
+        self.record.take_report(&report);
         // The upstream has asked all its open questions by now, so any other is left from an earlier runner.
-        self.record.questions.retain(|question| self.questions.contains_key(&question.key));
+        self.record.questions.retain(|question| self.questions.has(&question.key));
         self.poll_now = Some(report.poll_now);
         match report.state.string("status").as_deref() {
             // The outcome comes next.
@@ -185,30 +174,6 @@ impl Runner {
             _ => {}
         }
         std::mem::take(&mut self.refreshes)
-    }
-
-    fn take_question(&mut self, question: Question) {
-        let params = question.params.to_json().text().to_owned();
-        let stored = &mut self.record.questions;
-        // A question that an earlier runner has asked keeps its key, so that nobody has to answer it twice.
-        let is_same = |earlier: &&StoredQuestion| {
-            earlier.params == params && !self.questions.contains_key(&earlier.key)
-        };
-        let key = match stored.iter().find(is_same) {
-            Some(earlier) => earlier.key.clone(),
-            None => {
-                let bytes = stored.iter().map(|question| question.params.len()).sum::<usize>() + params.len();
-                if stored.len() == MAX_OPEN_QUESTIONS || bytes > MAX_QUESTION_BYTES {
-                    return tracing::warn!("refused a task's question: too many or too large ones are open");
-                }
-                let key = random_id();
-                stored.push(StoredQuestion { key: key.clone(), kind: question.kind, params, answer: None });
-                key
-            }
-        };
-        let own_key = key.clone();
-        self.settled.push(question.settled().map(|()| own_key).boxed());
-        self.questions.insert(key, question);
     }
 
     /// Progress and log messages go to a legacy client's own stream. A modern task has none.
@@ -235,13 +200,7 @@ impl Runner {
         if stored.runner != self.record.runner {
             return Some(End::Left);
         }
-        for StoredQuestion { key, answer, .. } in &stored.questions {
-            if let Some((answer, question)) =
-                answer.as_ref().and_then(|it| Some((it, self.questions.remove(key)?)))
-            {
-                question.answer(from_stored(answer));
-            }
-        }
+        self.questions.pass_on_answers(&stored.questions);
         None
     }
 
@@ -324,7 +283,7 @@ impl Runner {
             let announcement = async {
                 while let Some(event) = self.running.next().await {
                     if let Event::Task(report) = event {
-                        return apply_report(&mut self.record, &report);
+                        return self.record.take_report(&report);
                     }
                 }
             };
@@ -347,23 +306,4 @@ impl Runner {
         store.note_end(self.task.context.caller(), &self.task.key, text.len()).await?;
         self.write().await.map(drop)
     }
-}
-
-/// Copies into a record what the upstream has said of its own task.
-pub fn apply_report(record: &mut TaskRecord, TaskReport { task, state, .. }: &TaskReport) {
-    record.upstream_task = Some(task.clone());
-    record.pauses = 0;
-    record.message = state.string("statusMessage").map(|message| shortened(&message));
-    record.ttl = duration_in(state, "ttlMs").unwrap_or(MAX_TTL);
-    record.poll_interval = duration_in(state, "pollIntervalMs").unwrap_or(record.poll_interval);
-}
-
-/// A member that is a number of milliseconds.
-pub fn duration_in(object: &Object, key: &str) -> Option<Duration> {
-    let millis: f64 = object.get(key).and_then(Json::read)?;
-    Duration::try_from_secs_f64(millis / 1e3).ok().map(|duration| duration.min(MAX_TTL))
-}
-
-fn shortened(message: &str) -> String {
-    message.chars().take(MAX_MESSAGE_CHARS).collect()
 }
