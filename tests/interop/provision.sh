@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Installs outside programs under target/interop. Source it from the repository's root.
 
-installs=$PWD/target/interop
+# Links are resolved, so that checkouts which share this folder do not each install everything again.
+installs=$(mkdir -p target/interop && cd target/interop && pwd -P)
 
 die() {
   echo "error: $*" >&2
