@@ -4,7 +4,7 @@ use http::HeaderMap;
 use url::Url;
 
 use crate::{
-    Config, ConfigError, HeaderTemplates, Result, Transport, Warning, address::is_cleartext, is_loopback,
+    Config, ConfigError, HeaderTemplates, Result, Tls, Transport, Warning, address::is_cleartext, is_loopback,
     secrets::says_secret,
 };
 
@@ -34,6 +34,13 @@ pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
     let is_unencrypted = |url: &Url| is_cleartext(url) || is_bare && url.scheme() == "http";
     if config.access.is_required() && config.public_url.as_ref().map_or(is_bare, is_unencrypted) {
         warnings.push(Warning::new("callers' tokens would cross the network over plain HTTP; set tls, or an https public_url if a proxy ends TLS"));
+    }
+    let is_local = config.transport == Transport::Http && config.listen_addr.ip().to_canonical().is_loopback();
+    if is_local && matches!(config.tls, Some(Tls::Acme(_))) {
+        warnings.push(Warning::new(
+            "the authority of tls.acme cannot reach a listener on loopback; \
+             set listen_addr to 0.0.0.0:443, unless something passes port 443 on to it",
+        ));
     }
     if let Some(oauth) = &config.access.oauth
         && oauth.jwks_uri.clone().or_else(|| oauth.issuer.parse().ok()).as_ref().is_some_and(is_cleartext)

@@ -62,7 +62,7 @@ use report::Result;
 pub use report::{ConfigError, Warning};
 pub use secrets::Secrets;
 pub use settings::{
-    Access, Action, Admin, Allow, ApiDocument, Balance, CallRule, ClaimRule, ClaimValues, ClientCapabilities,
+    Access, Acme, Action, Admin, Allow, ApiDocument, Balance, CallRule, ClaimRule, ClaimValues, ClientCapabilities,
     Command, CommandTemplate, Config, Confinement, EmbeddingEndpoint, GOOGLE, GrantType, HealthChecks,
     Install, Instancing, IssuerSignIn, Kept, Launch, LogFormat, LogLevel, Login, Metrics, Notify, OAuth,
     OpenApi, Password, PinMode, Policy, Profile, Protocol, Provider, RESOURCE_METADATA, Relay, Remote,

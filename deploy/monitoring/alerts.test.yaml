@@ -145,3 +145,27 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: portico, instance: a }
             exp_annotations: { summary: a has 90% of its file descriptors open. }
+
+  - name: a renewal that keeps failing warns, and is critical once the certificate is near its end
+    interval: 1m
+    input_series:
+      - { series: 'portico_certificate_renewal_failing{service="early"}', values: 1x40 }
+      - { series: 'portico_certificate_expiry_timestamp_seconds{service="early"}', values: 2000000x40 }
+      - { series: 'portico_certificate_renewal_failing{service="late"}', values: 1x40 }
+      - { series: 'portico_certificate_expiry_timestamp_seconds{service="late"}', values: 500000x40 }
+      - { series: 'portico_certificate_renewal_failing{service="recovered"}', values: 1x10 0x29 }
+      - { series: 'portico_certificate_expiry_timestamp_seconds{service="recovered"}', values: 500000x40 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: PorticoCertificateRenewalFailing }
+      - eval_time: 35m
+        alertname: PorticoCertificateRenewalFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, service: early }
+            exp_annotations: { summary: "The gateway cannot get or renew its certificate. `portico doctor` has the cause." }
+          - exp_labels: { severity: warning, service: late }
+            exp_annotations: { summary: "The gateway cannot get or renew its certificate. `portico doctor` has the cause." }
+      - eval_time: 35m
+        alertname: PorticoCertificateExpiring
+        exp_alerts:
+          - exp_labels: { severity: critical, service: late }
+            exp_annotations: { summary: "The gateway has no certificate that lasts another week, and cannot get one." }

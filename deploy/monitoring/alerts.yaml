@@ -74,3 +74,21 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its file descriptors open."
+
+      - alert: PorticoCertificateRenewalFailing
+        expr: max by (namespace, service) (portico_certificate_renewal_failing) == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The gateway cannot get or renew its certificate. `portico doctor` has the cause.
+
+      # A short-lived certificate is always near its end, so that alone is no reason to wake anyone.
+      - alert: PorticoCertificateExpiring
+        expr: |
+          min by (namespace, service) (
+            portico_certificate_expiry_timestamp_seconds and portico_certificate_renewal_failing == 1
+          ) - time() < 7 * 86400
+        for: 30m
+        labels: { severity: critical }
+        annotations:
+          summary: The gateway has no certificate that lasts another week, and cannot get one.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use portico_acme::Renewer;
 use portico_config::{Config, Loaded, Sources, Transport};
 use portico_protocol::random_id;
 use portico_routes::{Admin, AdminParts, Signer, serve_stdio};
@@ -16,7 +17,7 @@ use tokio::{
     io::{stdin, stdout},
     sync::mpsc,
     task::JoinSet,
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -27,7 +28,7 @@ use crate::{
         server::Server,
     },
     executor,
-    listener::{ConnectionLimiter, Listener},
+    listener::{Acceptor, ConnectionLimiter, Listener},
     redaction, reload,
     reload::{Contents, Reloader},
     signals, stack,
@@ -40,6 +41,8 @@ use crate::{
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 /// How long after the listener has stopped a balancer's last request may still arrive.
 const LAST_REQUESTS_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a gateway that stops waits for the store.
+const LAST_WRITES_TIMEOUT: Duration = Duration::from_secs(2);
 
 const OPEN_FILES: u64 = 1 << 17;
 
@@ -209,10 +212,14 @@ async fn serve(
     let mut reading = JoinSet::new();
     let mut writing = JoinSet::new();
     let mut listener_closing = None;
+    let mut renewing = JoinSet::new();
     let _control;
     match config.transport {
         Transport::Http => {
-            let mut listener = Listener::bind(config.listen_addr, config.tls.as_ref()).await?;
+            let (mut listener, renewer) = bind(&config, &store).await?;
+            if let Some(renewer) = renewer {
+                renewing.spawn(renewer.run(drain.stop_accepting.clone()));
+            }
             listener.limiter = ConnectionLimiter::new(config.max_connections, open_files, &budget);
             listener.drain = drain.clone();
             listener.grace = grace;
@@ -277,11 +284,20 @@ async fn serve(
         _ = stops.recv() => tracing::warn!("stopping now"),
     }
     supervisor.stop().await;
+    drain.stop_accepting.cancel();
+    drop(timeout(LAST_WRITES_TIMEOUT, renewing.join_next()).await);
     telemetry.notifier.flush().await;
     if let Some(replicas) = store.replicas() {
         replicas.leave().await;
     }
     Ok(())
+}
+
+/// The listener for clients, and what keeps its certificate valid if that comes from `tls.acme`.
+async fn bind(config: &Config, store: &Store) -> anyhow::Result<(Listener, Option<Renewer>)> {
+    let Some(tls) = &config.tls else { return Ok((Listener::bind(config.listen_addr, None).await?, None)) };
+    let (acceptor, renewer) = Acceptor::new(tls, store).await?;
+    Ok((Listener::bind(config.listen_addr, Some(acceptor)).await?, renewer))
 }
 
 /// Opens the store. If people sign in, a local store is probed now, rather than when the first has typed a password.

@@ -11,7 +11,6 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use axum::body::Body;
 use http::{Request, Response};
-use portico_config::Tls;
 use portico_routes::Drain;
 use portico_runtime::PerThread;
 use portico_telemetry::Incident;
@@ -19,11 +18,10 @@ use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::util::BoxCloneSyncService;
 
-pub use self::{limiter::ConnectionLimiter, tls::load as load_certificate};
+pub use self::{limiter::ConnectionLimiter, tls::Acceptor};
 
 /// The wait after `accept` fails, which usually means that descriptors have run out.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -49,7 +47,7 @@ impl LatestService {
 
 pub struct Listener {
     socket: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Acceptor>>,
     /// Keep-alive is off once this has begun.
     pub drain: Drain,
     /// How long after the stop requests are still served.
@@ -61,14 +59,13 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(address: SocketAddr, tls: Option<&Tls>) -> anyhow::Result<Self> {
-        let tls = tls.map(tls::acceptor).transpose()?;
+    pub async fn bind(address: SocketAddr, tls: Option<Acceptor>) -> anyhow::Result<Self> {
         let socket =
             TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         portico_sandbox::protect_port(socket.local_addr()?.port());
         Ok(Self {
             socket,
-            tls,
+            tls: tls.map(Arc::new),
             limiter: ConnectionLimiter::anonymous_only(),
             drain: Drain::default(),
             grace: Duration::ZERO,

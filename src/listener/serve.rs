@@ -25,11 +25,10 @@ use tokio::{
     net::TcpStream,
     sync::oneshot,
 };
-use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    LatestService,
+    Acceptor, LatestService,
     limiter::{Connection, ConnectionGuard, RequestPermit},
     watchdog::OpenRequest,
 };
@@ -45,7 +44,7 @@ const STREAMS_PER_CONNECTION: u32 = 200;
 /// The requests get a task of their own, so that those conditions are not polled again for every request.
 pub async fn connection(
     stream: TcpStream,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Arc<Acceptor>>,
     service: LatestService,
     drain: Drain,
     guard: ConnectionGuard,
@@ -58,7 +57,8 @@ pub async fn connection(
         None => tokio::spawn(requests(stream, service, connection, drain, closing)),
         Some(tls) => tokio::spawn(async move {
             match connection.closing.run_until_cancelled(tls.accept(stream)).await {
-                Some(Ok(stream)) => requests(stream, service, connection, drain, closing).await,
+                Some(Ok(Some(stream))) => requests(stream, service, connection, drain, closing).await,
+                Some(Ok(None)) => tracing::debug!(connection = connection.number, "answered an ACME challenge"),
                 Some(Err(error)) => {
                     tracing::debug!(connection = connection.number, "a TLS handshake failed: {error}")
                 }

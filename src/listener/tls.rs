@@ -1,58 +1,97 @@
-//! The listener's certificate, picked up again when its files change.
+//! TLS handshakes, with a certificate from files or from an ACME authority.
 
-use std::{sync::Arc, time::Duration};
-
-use arc_swap::ArcSwap;
-use portico_config::Tls;
-use rustls::{
-    ServerConfig,
-    crypto::aws_lc_rs::default_provider,
-    server::{ClientHello, ResolvesServerCert},
-    sign::CertifiedKey,
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
-use tokio_rustls::TlsAcceptor;
+
+use portico_acme::{CurrentCertificate, Renewer, Responder};
+use portico_config::Tls;
+use portico_net::read_identity;
+use portico_store::Store;
+use rustls::{ServerConfig, crypto::aws_lc_rs::default_provider, server::ClientHello};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 /// The files' contents are compared rather than their times, since Kubernetes renews a secret by swapping a link.
 const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const HTTP_PROTOCOLS: &[&[u8]] = &[b"h2", b"http/1.1"];
 
-#[derive(Debug)]
-struct CurrentCertificate(ArcSwap<CertifiedKey>);
+/// The server's side of TLS.
+pub struct Acceptor {
+    config: Arc<ServerConfig>,
+    challenges: Option<Responder>,
+}
 
-impl ResolvesServerCert for CurrentCertificate {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.load_full())
+impl Acceptor {
+    /// With `tls.acme` it comes with a renewer, which should run once the listener is bound.
+    pub async fn new(settings: &Tls, store: &Store) -> anyhow::Result<(Self, Option<Renewer>)> {
+        let (certificate, challenges, renewer) = match settings {
+            Tls::Files { cert_file, key_file } => (follow_files(cert_file, key_file)?, None, None),
+            Tls::Acme(acme) => {
+                let renewer = Renewer::load(acme, store).await?;
+                (renewer.served(), Some(Responder::new(acme, store)), Some(renewer))
+            }
+        };
+        Ok((Self { config: server_config(certificate, HTTP_PROTOCOLS)?, challenges }, renewer))
+    }
+
+    /// Returns `None` for the connection of an authority, which wants only the handshake and is never served HTTP.
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> io::Result<Option<TlsStream<S>>> {
+        let handshake = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
+        let Some((challenges, name)) = self.challenges.as_ref().zip(challenged_name(&handshake.client_hello()))
+        else {
+            return handshake.into_stream(Arc::clone(&self.config)).await.map(Some);
+        };
+        let answer = challenges.answer(&name).await;
+        let answer = answer.ok_or_else(|| io::Error::other("no order waits for this ACME challenge"))?;
+        let config = server_config(CurrentCertificate::new(answer), &[portico_acme::ALPN]);
+        handshake.into_stream(config.map_err(io::Error::other)?).await?.shutdown().await?;
+        Ok(None)
     }
 }
 
-pub fn acceptor(files: &Tls) -> anyhow::Result<TlsAcceptor> {
-    let current = Arc::new(CurrentCertificate(ArcSwap::from_pointee(load(files)?)));
+/// The name that a connection asks about, if it is an ACME challenge.
+fn challenged_name(hello: &ClientHello<'_>) -> Option<String> {
+    hello.alpn()?.eq([portico_acme::ALPN]).then_some(hello.server_name()?).map(str::to_owned)
+}
+
+fn server_config(
+    certificate: Arc<CurrentCertificate>,
+    protocols: &[&[u8]],
+) -> Result<Arc<ServerConfig>, rustls::Error> {
     let mut config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_cert_resolver(Arc::clone(&current) as Arc<_>);
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    let files = files.clone();
-    std::thread::Builder::new().name("tls".into()).spawn(move || renew(&files, &current))?;
-    Ok(TlsAcceptor::from(Arc::new(config)))
+        .with_cert_resolver(certificate);
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+    Ok(Arc::new(config))
 }
 
-pub fn load(Tls { cert_file, key_file }: &Tls) -> anyhow::Result<CertifiedKey> {
-    Ok(portico_net::read_identity(cert_file, key_file)?)
+/// The certificate in these files, which is picked up again when they change.
+fn follow_files(cert_file: &Path, key_file: &Path) -> anyhow::Result<Arc<CurrentCertificate>> {
+    let current = CurrentCertificate::new(Arc::new(read_identity(cert_file, key_file)?));
+    let files = [cert_file, key_file].map(PathBuf::from);
+    let for_thread = Arc::clone(&current);
+    std::thread::Builder::new().name("tls".into()).spawn(move || renew(&files, &for_thread))?;
+    Ok(current)
 }
 
-fn renew(files: &Tls, current: &CurrentCertificate) {
+fn renew([cert_file, key_file]: &[PathBuf; 2], current: &CurrentCertificate) {
     let mut was_broken = false;
     loop {
         std::thread::sleep(RENEWAL_CHECK_INTERVAL);
-        let loaded = load(files);
+        let loaded = read_identity(cert_file, key_file);
         // The two files are replaced one after the other, so a mismatch may be only a moment's.
         if !was_broken && let Err(error) = &loaded {
-            tracing::warn!("keeping the current certificate: {error:#}");
+            tracing::warn!("keeping the current certificate: {error}");
         }
         was_broken = loaded.is_err();
-        if let Some(renewed) = loaded.ok().filter(|loaded| loaded.cert != current.0.load().cert) {
-            current.0.store(Arc::new(renewed));
-            tracing::info!("serving the renewed certificate in {}", files.cert_file.display());
+        if let Some(renewed) = loaded.ok().filter(|loaded| loaded.cert != current.get().cert) {
+            current.replace(Arc::new(renewed));
+            tracing::info!("serving the renewed certificate in {}", cert_file.display());
         }
     }
 }

@@ -141,3 +141,25 @@ async fn unusable_files_stop_the_start_without_being_quoted() {
         assert_omits(said, "hunter2");
     }
 }
+
+#[tokio::test]
+async fn acme_settings_that_cannot_work_stop_the_start_and_say_why() {
+    // No order is placed, and if one were, it would not leave this machine.
+    let acme = json!({"directory": "https://127.0.0.1:1/dir"});
+    let named = |url: &str| json!({"public_url": url, "tls": {"acme": acme}});
+    let with_tls = |tls: Value| json!({"public_url": "https://mcp.example.com", "tls": tls});
+    for (settings, words) in [
+        (json!({"tls": {"acme": acme}}), "needs a `public_url` that begins with https://"),
+        (named("http://mcp.example.com"), "needs a `public_url` that begins with https://"),
+        (named("https://192.0.2.1"), "not an IP address"),
+        (named("https://[::1]"), "not an IP address"),
+        (named("https://localhost"), "not localhost"),
+        (named("https://gateway"), "a full domain name"),
+        (with_tls(json!({"acme": acme, "cert_file": "tls.crt"})), "not both"),
+        (with_tls(json!({"cert_file": "tls.crt"})), "`cert_file` and `key_file`, or `acme`"),
+        (with_tls(json!({"acme": {"directory": "http://127.0.0.1:1/dir"}})), "begins with https://"),
+        (with_tls(json!({"acme": merged(acme.clone(), json!({"email": "ops"}))})), "one address"),
+    ] {
+        assert_mentions(Launch::new(settings).failure().await, words);
+    }
+}

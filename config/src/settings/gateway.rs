@@ -17,6 +17,7 @@ use super::{
     admin, call_rules, credentials,
     declare::{declare, in_place},
     environment, health, launch, limits, output, profile,
+    tls::{Tls, TlsKeys},
 };
 use crate::{
     Access, Admin, CallRule, Command, ConfigError, Confinement, Files, HealthChecks, Lock, Login, Notify,
@@ -68,7 +69,8 @@ declare! {
         allowed_origins: Vec<String> { shape: List(&Text); each: value::origin; reload: in_place; }
         /// Serve HTTPS.
         tls: Option<Tls> {
-            shape: Nested(Tls::KEYS); read: table.nested("tls", Tls::read)?; reload: restart_gateway;
+            shape: Nested(TlsKeys::KEYS); read: table.nested("tls", |tls| Tls::read(tls, public_url.as_ref()))?;
+            reload: restart_gateway;
         }
 
         /// Who may call. Empty over stdio, where the one caller is whoever started the gateway.
@@ -242,7 +244,11 @@ impl Config {
     /// The files of the listener's key, and of the keys of its client certificates.
     pub fn tls_key_files(&self) -> impl Iterator<Item = &std::path::Path> {
         let of_upstreams = self.upstreams.iter().filter_map(|upstream| upstream.tls_key_file());
-        self.tls.iter().map(|tls| tls.key_file.as_path()).chain(of_upstreams)
+        let own = match &self.tls {
+            Some(Tls::Files { key_file, .. }) => Some(key_file.as_path()),
+            Some(Tls::Acme(_)) | None => None,
+        };
+        own.into_iter().chain(of_upstreams)
     }
 
     /// The path of `public_url` without its last slash: empty, or such as `/gateway`.
@@ -362,19 +368,6 @@ pub enum LogFormat {
     Text,
     /// One JSON object to a line.
     Json,
-}
-
-const INCOMPLETE_TLS: &str = "`tls` needs `cert_file` and `key_file`";
-
-declare! {
-    /// The listener's PEM files, which are read again when they change.
-    #[derive(Clone, Debug, PartialEq, Eq)]
-    pub struct Tls, read from (table) {
-        /// The PEM certificate, then any intermediates.
-        cert_file: PathBuf { shape: Text; read: table.path("cert_file")?; required: INCOMPLETE_TLS; }
-        /// Its PEM private key.
-        key_file: PathBuf { shape: Text; read: table.path("key_file")?; required: INCOMPLETE_TLS; }
-    }
 }
 
 declare! {

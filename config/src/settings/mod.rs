@@ -29,6 +29,7 @@ pub(crate) mod remote;
 mod rules;
 mod sandbox;
 mod search;
+mod tls;
 mod tools;
 mod upstream;
 mod upstream_oauth;
@@ -55,6 +56,7 @@ pub use self::{
     remote::{Balance, Remote, RemoteKind},
     sandbox::*,
     search::{EmbeddingEndpoint, Search},
+    tls::{Acme, Tls},
     tools::*,
     upstream::*,
     upstream_oauth::*,

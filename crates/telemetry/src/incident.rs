@@ -18,6 +18,7 @@ pub enum Incident {
     AuthFailed,
     CatalogBadTemplate,
     CatalogCollision,
+    CertificateFailed,
     ConfigRejected,
     ConfigReloaded,
     EntryRepaired,

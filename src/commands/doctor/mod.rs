@@ -1,5 +1,6 @@
 //! `portico doctor`.
 
+mod certificate;
 mod clients;
 mod conditions;
 mod confinement;
@@ -62,6 +63,8 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(serving::relay_certificates(&loaded.config));
     findings.extend(telemetry::span_export().err().map(serving::cannot_serve));
     findings.extend(executor::block_on(serving::check(&loaded.config))?);
+    let certificate = executor::block_on(async { anyhow::Ok(certificate::check(&loaded.config).await) })?;
+    let certificate = certificate.and_then(|verdict| verdict.map_err(|finding| findings.push(finding)).ok());
 
     let gateway = OneShotGateway::new(loaded.config)?;
     let incidents = incidents::collect();
@@ -80,7 +83,7 @@ pub fn run(Arguments { json, source, remote }: Arguments) -> anyhow::Result<()> 
     findings.extend(clients::check(&gateway.config, &tools));
 
     let confinement = confinement.map(|summary| confinement::with_exceptions(summary, &gateway.config));
-    let report = Report::new(&gateway, &statuses, findings, confinement);
+    let report = Report::new(&gateway, &statuses, findings, confinement, certificate);
     let printed = render::print_report(&report, json);
     let failed = report.failed_starts.len();
     ensure!(failed == 0, "{failed} of {} did not start", render::counted(statuses.len(), "upstream"));

@@ -52,6 +52,9 @@ pub struct Report {
     /// What children are kept from, unless a warning says it.
     #[serde(skip_serializing_if = "Option::is_none")]
     confinement: Option<String>,
+    /// The state of the certificate from `tls.acme`, unless a finding says it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificate: Option<String>,
     #[serde(skip)]
     pub failed_starts: Vec<String>,
 }
@@ -89,6 +92,7 @@ impl Report {
         statuses: &[UpstreamStatus],
         mut findings: Vec<Finding>,
         mut confinement: Option<Summary>,
+        certificate: Option<String>,
     ) -> Self {
         let gaps = confinement.take_if(|summary| summary.is_warning);
         findings.extend(gaps.map(|summary| Finding::new("confinement", summary.message)));
@@ -101,6 +105,7 @@ impl Report {
             failed_starts: failed_starts(statuses),
             failures,
             warnings,
+            certificate,
             confinement: confinement.map(|summary| gateway.shown(&summary.message)),
             secrets: gateway.config.secrets.names().into_iter().map(|name| gateway.shown(name)).collect(),
         }
@@ -166,6 +171,9 @@ impl Display for Report {
         }
         if let Some(confinement) = &self.confinement {
             writeln!(f, "Confinement: {confinement}\n")?;
+        }
+        if let Some(certificate) = &self.certificate {
+            writeln!(f, "Certificate: {certificate}\n")?;
         }
         for message in self.failed_starts.iter().chain(self.failures.iter().map(|finding| &finding.message)) {
             writeln!(f, "{} {message}", styled(BAD, "FAIL"))?;

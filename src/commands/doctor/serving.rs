@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use portico_config::{Config, GrantType, OAuth, Transport, check_folder};
+use portico_config::{Config, GrantType, OAuth, Tls, Transport, check_folder};
 use portico_oauth::token::Issuer;
 use portico_store::Store;
 use tokio::{
@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::Finding;
-use crate::{listener::load_certificate, signals};
+use crate::signals;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -35,7 +35,9 @@ pub async fn check(config: &Config) -> anyhow::Result<Vec<Finding>> {
             findings.push(cannot_serve(format!("`metrics.listen_addr`, {address}, needs a port of its own")));
         }
         findings.extend(listening(config.listen_addr, config.tls.is_some()).await);
-        findings.extend(config.tls.iter().filter_map(|tls| load_certificate(tls).err()).map(cannot_serve));
+        if let Some(Tls::Files { cert_file, key_file }) = &config.tls {
+            findings.extend(portico_net::read_identity(cert_file, key_file).err().map(cannot_serve));
+        }
     }
     if let Some(oauth) = &config.access.oauth {
         findings.extend(issuer(oauth).await);
@@ -53,6 +55,7 @@ async fn store(config: &Config) -> Option<Finding> {
     let is_needed = config.redis_url.is_some()
         || config.access.login().is_some()
         || config.admin.is_some()
+        || matches!(config.tls, Some(Tls::Acme(_)))
         || config
             .upstreams
             .iter()
