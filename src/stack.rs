@@ -63,7 +63,7 @@ impl Stacks {
         redaction::learn_key_files(config, &telemetry.redactor);
         let layers = Layers {
             redactor: redactor(),
-            audit: audit::AuditLayer::new(telemetry.journal.clone(), redactor()),
+            audit: audit::AuditLayer::new(telemetry.journal.clone(), telemetry.usage.clone(), redactor()),
             metrics: metrics::MetricsLayer::new(),
             trace: trace::TraceLayer::new(telemetry.tracer(), redactor()),
             payloads: payloads::PayloadLayer::new(telemetry.payloads.clone(), redactor()),

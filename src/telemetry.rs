@@ -1,4 +1,4 @@
-//! All that the gateway records about itself: the log, the journal, metrics and traces.
+//! All that the gateway records about itself: the log, the journal, the daily totals, metrics and traces.
 
 use std::{env, sync::Arc, time::Duration};
 
@@ -11,6 +11,7 @@ use portico_config::Config;
 use portico_net::{Proxy, client_builder};
 use portico_protocol::redact::Redactor;
 use portico_telemetry::journal::{Events, Journal, Writer};
+use portico_usage::Counter;
 use portico_webhooks::Notifier;
 
 use crate::{logging, redaction};
@@ -21,6 +22,7 @@ const LAST_EXPORT_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Telemetry {
     pub redactor: Arc<Redactor>,
     pub journal: Journal,
+    pub usage: Counter,
     pub payloads: Option<Journal>,
     pub metrics: PrometheusHandle,
     pub events: Arc<Events>,
@@ -43,7 +45,17 @@ impl Telemetry {
         logging::start(config, Arc::clone(&redactor), Arc::clone(&events), notifier.clone())?;
         let spans = span_export()?;
         let _writers = [Some(writer), payload_writer];
-        Ok(Self { redactor, journal, payloads, metrics, events, notifier, spans, _writers })
+        Ok(Self {
+            redactor,
+            journal,
+            usage: Counter::default(),
+            payloads,
+            metrics,
+            events,
+            notifier,
+            spans,
+            _writers,
+        })
     }
 
     /// Telemetry that records nothing.
@@ -51,6 +63,7 @@ impl Telemetry {
         Self {
             redactor,
             journal: Journal::unwritten(),
+            usage: Counter::default(),
             payloads: None,
             metrics: PrometheusBuilder::new().build_recorder().handle(),
             events: Arc::new(Events::new(Journal::unwritten())),

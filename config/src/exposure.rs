@@ -4,8 +4,8 @@ use http::HeaderMap;
 use url::Url;
 
 use crate::{
-    Config, ConfigError, HeaderTemplates, Result, Tls, Transport, Warning, address::is_cleartext, is_loopback,
-    secrets::says_secret,
+    Config, ConfigError, HeaderTemplates, Result, Tls, Transport, Warning, address::is_cleartext,
+    is_loopback, secrets::says_secret,
 };
 
 /// Refuses to serve anyone beyond this machine without authentication, unless that was asked for.
@@ -35,7 +35,8 @@ pub(crate) fn warnings(config: &Config) -> Vec<Warning> {
     if config.access.is_required() && config.public_url.as_ref().map_or(is_bare, is_unencrypted) {
         warnings.push(Warning::new("callers' tokens would cross the network over plain HTTP; set tls, or an https public_url if a proxy ends TLS"));
     }
-    let is_local = config.transport == Transport::Http && config.listen_addr.ip().to_canonical().is_loopback();
+    let is_local =
+        config.transport == Transport::Http && config.listen_addr.ip().to_canonical().is_loopback();
     if is_local && matches!(config.tls, Some(Tls::Acme(_))) {
         warnings.push(Warning::new(
             "the authority of tls.acme cannot reach a listener on loopback; \

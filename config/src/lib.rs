@@ -62,12 +62,12 @@ use report::Result;
 pub use report::{ConfigError, Warning};
 pub use secrets::Secrets;
 pub use settings::{
-    Access, Acme, Action, Admin, Allow, ApiDocument, Balance, CallRule, ClaimRule, ClaimValues, ClientCapabilities,
-    Command, CommandTemplate, Config, Confinement, EmbeddingEndpoint, GOOGLE, GrantType, HealthChecks,
-    Install, Instancing, IssuerSignIn, Kept, Launch, LogFormat, LogLevel, Login, Metrics, Notify, OAuth,
-    OpenApi, Password, PinMode, Policy, Profile, Protocol, Provider, RESOURCE_METADATA, Relay, Remote,
-    RemoteKind, Restart, Sandbox, Search, Sessions, StaticToken, Tls, ToolRules, Transport, UpstreamConfig,
-    UpstreamOAuth, UpstreamTls, User, Webhook, json_schema,
+    Access, Acme, Action, Admin, Allow, ApiDocument, Balance, CallRule, ClaimRule, ClaimValues,
+    ClientCapabilities, Command, CommandTemplate, Config, Confinement, EmbeddingEndpoint, GOOGLE, GrantType,
+    HealthChecks, Install, Instancing, IssuerSignIn, Kept, Launch, LogFormat, LogLevel, Login, Metrics,
+    Notify, OAuth, OpenApi, Password, PinMode, Policy, Profile, Protocol, Provider, RESOURCE_METADATA, Relay,
+    Remote, RemoteKind, Restart, Sandbox, Search, Sessions, StaticToken, Tls, ToolRules, Transport,
+    UpstreamConfig, UpstreamOAuth, UpstreamTls, User, Webhook, json_schema,
 };
 pub use sources::{Process, Sources, check_folder, create_private_folder};
 pub use template::{

@@ -1,5 +1,6 @@
 //! Writes one journal line for each call, whatever its fate, and never its arguments or its result. The line ends
-//! with the notes that inner layers have left in the call's [`record`](Call::record).
+//! with the notes that inner layers have left in the call's [`record`](Call::record). Each call is also counted for the
+//! daily totals, here so that those have the journal's names and times.
 //!
 //! ```
 //! use portico_middleware::audit::AuditLayer;
@@ -15,7 +16,7 @@
 //!     call.record.note("rule", "reads are free");
 //!     Ok(Reply::Result(Object::new()))
 //! }));
-//! let service = AuditLayer::new(journal, Default::default()).layer(inner);
+//! let service = AuditLayer::new(journal, Default::default(), Default::default()).layer(inner);
 //! service.oneshot(Call::example("github", "search")).await.unwrap();
 //!
 //! drop(writer);
@@ -28,6 +29,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use portico_protocol::{Call, CallError, Json, Object, Outcome, code, redact::Redactor};
 use portico_telemetry::journal::{Journal, Time};
+use portico_usage::{Counter, Labels};
 use serde::Serialize;
 use tower::ServiceExt;
 
@@ -42,17 +44,18 @@ const MAX_ERROR_BYTES: usize = 1000;
 /// Applies [`Audit`].
 pub type AuditLayer = CallLayer<Audit>;
 
-/// The journal, and what to keep out of it.
+/// The journal and the totals, and what to keep out of them.
 #[derive(Debug)]
 pub struct Audit {
     journal: Journal,
+    usage: Counter,
     redactor: Arc<Redactor>,
 }
 
 impl AuditLayer {
     /// A layer that writes to this journal.
-    pub fn new(journal: Journal, redactor: Arc<Redactor>) -> Self {
-        Audit { journal, redactor }.into()
+    pub fn new(journal: Journal, usage: Counter, redactor: Arc<Redactor>) -> Self {
+        Audit { journal, usage, redactor }.into()
     }
 }
 
@@ -158,7 +161,7 @@ impl Audit {
             ?duration,
             "the call ended"
         );
-        self.journal.append(&Line {
+        let line = Line {
             time: Time(SystemTime::now()),
             upstream: forbidden.map_or(call.upstream_label(), |target| &target.upstream),
             method: call.method.name(),
@@ -175,7 +178,11 @@ impl Audit {
             result_bytes,
             status,
             notes,
-        });
+        };
+        self.journal.append(&line);
+        let tool = Some(line.tool.as_deref().unwrap_or(line.method));
+        let labels = Labels { caller: line.caller, upstream: line.upstream, tool, is_ok: line.ok };
+        self.usage.count(labels, line.time.0, duration);
     }
 }
 
@@ -192,7 +199,11 @@ mod tests {
     use crate::common::stub::{self, recorded};
 
     fn layer(journal: Journal) -> AuditLayer {
-        AuditLayer::new(journal, Arc::new(Redactor::new(&["hunter2".into()], &[], &[], true).unwrap()))
+        AuditLayer::new(
+            journal,
+            Counter::default(),
+            Arc::new(Redactor::new(&["hunter2".into()], &[], &[], true).unwrap()),
+        )
     }
 
     #[tokio::test(start_paused = true)]

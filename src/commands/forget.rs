@@ -11,6 +11,7 @@ use portico_upstream::{
     credentials::{Accounts, Disconnected, SignedOut},
     folders,
 };
+use portico_usage::History;
 
 use super::{events::with_events, source::Source};
 use crate::{output, redaction, render};
@@ -67,6 +68,11 @@ async fn forget(config: &Config, caller: &str) -> anyhow::Result<bool> {
         for deleted in accounts.forget(name).await.context("cannot delete the caller's accounts")? {
             had_anything = true;
             report(deleted)?;
+        }
+        let forgetting = History::new(&store).forget(name).await;
+        if let days @ 1.. = forgetting.context("cannot take the caller's name off the daily totals")? {
+            had_anything = true;
+            output::line(format_args!("Took the name off the totals of {}.", render::counted(days, "day")))?;
         }
         let lasting_name = config.access.lasting_name(name);
         if let requests @ 1.. = Approvals::new(store.clone()).forget(&lasting_name).await? {

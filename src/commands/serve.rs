@@ -13,6 +13,7 @@ use portico_protocol::random_id;
 use portico_routes::{Admin, AdminParts, Signer, serve_stdio};
 use portico_store::Store;
 use portico_upstream::Supervisor;
+use portico_usage::{Counter, History};
 use tokio::{
     io::{stdin, stdout},
     sync::mpsc,
@@ -109,7 +110,23 @@ pub fn run(
     // The usual soft limit of 1,024 is a few hundred clients. Children inherit the new one, and some
     // programs close every possible descriptor as they start, so it is not raised all the way.
     let open_files = rlimit::increase_nofile_limit(OPEN_FILES).unwrap_or(OPEN_FILES) as usize;
-    executor::block_on(serve(sources, loaded, &telemetry, watch_config, open_files))
+    let config = loaded.config.clone();
+    let outcome = executor::block_on(serve(sources, loaded, &telemetry, watch_config, open_files));
+    if let Err(error) = save_last_usage(&config, &telemetry.usage) {
+        tracing::warn!("the latest calls are left out of the daily totals: {error:#}");
+    }
+    outcome
+}
+
+/// This has a runtime of its own, because the calls that are cut off end only when the gateway's runtime does.
+fn save_last_usage(config: &Config, usage: &Counter) -> anyhow::Result<()> {
+    if usage.is_saved() {
+        return Ok(());
+    }
+    executor::block_on_threads(1, async {
+        let history = History::new(&Store::of(config));
+        Ok(timeout(LAST_WRITES_TIMEOUT, usage.save(&history)).await.context("the store is too slow")??)
+    })
 }
 
 /// Node.js gives its children sockets in place of pipes.
@@ -144,6 +161,7 @@ async fn serve(
     let config = Arc::new(loaded.config);
     let store = open_store(&config).await?;
     redaction::learn_key_once_stored(Arc::clone(&config), store.clone(), Arc::clone(&telemetry.redactor));
+    tokio::spawn(telemetry.usage.clone().keep_saving(History::new(&store), config.usage_save_interval));
     let stacks = Stacks::new(&config, telemetry, store.clone(), signer(&store));
     let gateway = Arc::clone(&stacks.gateway);
     let supervisor = Arc::clone(&stacks.supervisor);
@@ -162,6 +180,7 @@ async fn serve(
         accounts: Arc::clone(&stacks.accounts),
         journal: telemetry.journal.clone(),
         call_stats: stacks.layers.metrics.stats(),
+        usage: telemetry.usage.clone(),
         snippets: client_config::snippets,
         supervise: stack::supervise,
     };

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use portico_config::{Config, Loaded, Process, Sources, edit};
+use portico_config::{Config, Loaded, Process, Sources};
 use portico_protocol::redact::Redactor;
 
 use crate::{output, redaction};
@@ -26,11 +26,6 @@ impl Source {
     /// The configuration, for a command that serves no client.
     pub fn load_unserved(self) -> anyhow::Result<Loaded> {
         Ok(portico_config::load(&Sources { serves: false, ..self.sources()? })?)
-    }
-
-    /// Like [`Self::load_unserved`], for a command that can make do with the defaults if there is no config file.
-    pub fn load_if_any(self) -> anyhow::Result<Loaded> {
-        Ok(edit::load_if_any(&Sources { serves: false, ..self.sources()? })?)
     }
 
     /// Like [`Self::load_unserved`], for a command that uses the store whatever the upstreams are.

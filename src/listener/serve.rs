@@ -58,7 +58,9 @@ pub async fn connection(
         Some(tls) => tokio::spawn(async move {
             match connection.closing.run_until_cancelled(tls.accept(stream)).await {
                 Some(Ok(Some(stream))) => requests(stream, service, connection, drain, closing).await,
-                Some(Ok(None)) => tracing::debug!(connection = connection.number, "answered an ACME challenge"),
+                Some(Ok(None)) => {
+                    tracing::debug!(connection = connection.number, "answered an ACME challenge")
+                }
                 Some(Err(error)) => {
                     tracing::debug!(connection = connection.number, "a TLS handshake failed: {error}")
                 }

@@ -39,9 +39,13 @@ impl Acceptor {
     }
 
     /// Returns `None` for the connection of an authority, which wants only the handshake and is never served HTTP.
-    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> io::Result<Option<TlsStream<S>>> {
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+    ) -> io::Result<Option<TlsStream<S>>> {
         let handshake = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
-        let Some((challenges, name)) = self.challenges.as_ref().zip(challenged_name(&handshake.client_hello()))
+        let Some((challenges, name)) =
+            self.challenges.as_ref().zip(challenged_name(&handshake.client_hello()))
         else {
             return handshake.into_stream(Arc::clone(&self.config)).await.map(Some);
         };

@@ -103,7 +103,10 @@ test("a certificate is issued, kept encrypted, and used again after a restart", 
   front.forwardTo(await gateway.start());
   const issued = await gateway.certificate();
   assert.equal(issued.subjectaltname, `DNS:${NAME}`);
-  assertPromtoolAccepts((await gateway.scrape()).body);
+  const { body } = await gateway.scrape();
+  assertPromtoolAccepts(body);
+  const alerts = await readFile(new URL("../../deploy/monitoring/alerts.yaml", import.meta.url), "utf8");
+  for (const name of alerts.match(/portico_certificate_\w+/g)) assert.ok(body.includes(`\n${name} `), name);
   assert.match((await gateway.doctor()).certificate, /has a certificate until 20.*renewed from 20/);
 
   const challenge = { host: "127.0.0.1", port: gateway.port, servername: NAME, rejectUnauthorized: false };

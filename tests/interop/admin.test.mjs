@@ -20,6 +20,7 @@ const PAGES = [
   "/tools",
   "/pins",
   "/activity",
+  "/usage",
   "/connect",
   "/install",
 ];
@@ -146,7 +147,7 @@ test("markup from an upstream stays text, and no page is wider than a phone", as
   const own = upstreams.flatMap(({ name }) => [`/upstreams/${name}`, `/upstreams/${name}/edit`]);
   for (const path of [...PAGES, ...own]) {
     assert.equal((await page.goto(admin + path)).status(), 200, path);
-    if (path === "/activity") await sees(page, markup);
+    if (["/activity", "/usage"].includes(path)) await sees(page, markup);
     await assertIsSound();
   }
   assert.deepEqual(page.faults, []);

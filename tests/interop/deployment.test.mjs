@@ -145,7 +145,8 @@ test("the dashboard and the alerts", async (t) => {
       const labels = [...grouped, ...(text.match(/\w+(?=(=~?|!=)")/g) ?? [])].filter(
         (it) => !["namespace", "service"].includes(it),
       );
-      for (const metric of metrics) {
+      // Only a gateway with `tls.acme` has the certificate's, which acme.test.mjs looks for.
+      for (const metric of metrics.filter((it) => !it.startsWith("portico_certificate_"))) {
         const selector = `${metric}{${labels.map((it) => `${it}!=""`)}}`;
         assert.notDeepEqual(await query(selector), [], `${selector} is not there, for ${text}`);
       }

@@ -1,6 +1,7 @@
 // A real Prometheus reads the gateway's metrics after calls that ended in different ways.
 
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
 import { test } from "node:test";
 import { sdks } from "./clients/index.mjs";
 import { eventually } from "./harness/eventually.mjs";
@@ -68,6 +69,11 @@ test("Prometheus, scraping with a bearer token", async (t) => {
     await assertValue(`histogram_quantile(0.5, ${series("bucket")}) > bool 0`, 1);
   });
 
+  await t.test("times a tool's calls, without those that were turned away", async () => {
+    await assertValue('portico_tool_duration_seconds_count{upstream="everything", tool="echo"}', 3);
+    await assertValue("count(portico_tool_duration_seconds_sum)", 1);
+  });
+
   await t.test("tells a working upstream from a broken one", async () => {
     await assertValue('portico_upstream_up{upstream="everything"}', 1);
     await assertValue('portico_upstream_up{upstream="broken"}', 0);
@@ -77,6 +83,24 @@ test("Prometheus, scraping with a bearer token", async (t) => {
     await assertValue("process_resident_memory_bytes > bool 0", 1);
     await assertValue("process_open_fds > bool 0", 1);
     await assertValue("count(process_cpu_seconds_total)", 1);
+  });
+});
+
+test("the manual's query finds the slow tool", async (t) => {
+  const manual = await readFile(new URL("../../docs/observability.md", import.meta.url), "utf8");
+  const [, slowest] = /```promql\n([^`]+)```/.exec(manual);
+  const url = await startGateway(t, { upstreams: [{ name: "everything", ...everything() }] });
+  const client = await sdks.typeScriptV1.connect(t, { url });
+  const query = await startPrometheus(t, url, "unused");
+  const slow = "trigger-long-running-operation";
+  const meanOf = (tool) => query(`(${slowest}) and on (tool) portico_calls_total{tool="${tool}"}`);
+
+  // A rate needs calls between two scrapes.
+  await eventually(async () => {
+    await client.callTool({ name: `everything__${slow}`, arguments: { duration: 0.5, steps: 1 } });
+    await client.callTool({ name: "everything__echo", arguments: { message: "quick" } });
+    const [[ofSlow], [ofQuick]] = [await meanOf(slow), await meanOf("echo")];
+    assert.ok(ofSlow >= 0.5 && ofSlow > ofQuick, `${ofSlow} and ${ofQuick}`);
   });
 });
 

@@ -199,6 +199,10 @@ declare! {
         debug_payload_log: Option<PathBuf> {
             shape: Text; read: output::payload_file(table, log_file.as_deref())?; reload: restart_gateway;
         }
+        /// How often the daily totals of calls are saved to the store.
+        usage_save_interval: Duration {
+            shape: Text; parse: output::save_interval; default: seconds(10); reload: restart_gateway;
+        }
         /// Post events to a URL.
         notify: Option<Notify> {
             shape: Nested(Notify::KEYS); read: table.nested("notify", Notify::read)?; reload: in_place;

@@ -1,6 +1,9 @@
 //! The keys that say what the gateway writes, and what it keeps out of that.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::{
     Field, Table,
@@ -18,6 +21,12 @@ pub const REDACT: &[Key] = &[
     Key::new("values", Shape::List(&Shape::Text), "Further secrets"),
     Key::new("patterns", Shape::List(&Shape::Text), "Regular expressions for further secrets"),
 ];
+
+pub fn save_interval(text: &str) -> Parsed<Duration> {
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+    let interval = humantime::parse_duration(text).ok().filter(|interval| allowed.contains(interval));
+    interval.ok_or("a duration from 100ms to 1h, such as 10s")
+}
 
 /// The journal's file, or `None` for standard error.
 pub fn log_file(table: &Table<'_>, state_dir: &Path) -> Result<Option<PathBuf>> {

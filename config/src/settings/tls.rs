@@ -54,7 +54,8 @@ declare! {
 
 impl Tls {
     pub(super) fn read(table: &Table<'_>, public_url: Option<&Url>) -> Result<Self> {
-        if table.written("acme").is_some() && (table.path("cert_file")?.or(table.path("key_file")?)).is_some() {
+        if table.written("acme").is_some() && (table.path("cert_file")?.or(table.path("key_file")?)).is_some()
+        {
             return Err(table.error("`tls` takes either `acme` or `cert_file` and `key_file`, not both"));
         }
         match TlsKeys::read(table, public_url)? {
@@ -69,7 +70,8 @@ impl Tls {
 
 fn domain(public_url: Option<&Url>) -> value::Parsed<String> {
     let url = public_url.filter(|url| url.scheme() == "https");
-    let url = url.ok_or("`tls.acme` needs a `public_url` that begins with https://, to name the certificate")?;
+    let url =
+        url.ok_or("`tls.acme` needs a `public_url` that begins with https://, to name the certificate")?;
     let Some(Host::Domain(name)) = url.host() else {
         return Err("`tls.acme` needs a domain name in `public_url`, not an IP address");
     };
@@ -78,7 +80,8 @@ fn domain(public_url: Option<&Url>) -> value::Parsed<String> {
         return Err("`tls.acme` needs a name in `public_url` that the authority can reach, not localhost");
     }
     let is_label = |label: &str| {
-        (1..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     };
     if !name.contains('.') || !name.split('.').all(is_label) {
         return Err("`tls.acme` needs a full domain name in `public_url`, such as mcp.example.com");

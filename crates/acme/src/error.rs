@@ -10,7 +10,9 @@ pub enum AcmeError {
     #[error(transparent)]
     Authority(#[from] instant_acme::Error),
     /// The authority did not get the answer to its challenge.
-    #[error("the authority's check failed, for which port 443 of this name must lead to the gateway's own TLS: {0}")]
+    #[error(
+        "the authority's check failed, for which port 443 of this name must lead to the gateway's own TLS: {0}"
+    )]
     Validation(String),
     /// The authority checks names in other ways only.
     #[error("the authority offers no TLS-ALPN-01 challenge")]

@@ -49,8 +49,11 @@ async fn begin(settings: &Acme, records: &Records) -> Result<Order, AcmeError> {
 async fn register(settings: &Acme, records: &Records) -> Result<Account, AcmeError> {
     let contact = settings.email.as_ref().map(|email| format!("mailto:{email}"));
     let contact = contact.as_deref();
-    let request =
-        NewAccount { contact: contact.as_slice(), terms_of_service_agreed: true, only_return_existing: false };
+    let request = NewAccount {
+        contact: contact.as_slice(),
+        terms_of_service_agreed: true,
+        only_return_existing: false,
+    };
     let builder = Account::builder_with_http(Box::new(Http));
     let (account, credentials) = builder.create(&request, settings.directory.to_string(), None).await?;
     records.account.put(&credentials, None).await?;
@@ -63,7 +66,8 @@ async fn prove_control(order: &mut Order, domain: &str, records: &Records) -> Re
     if let Some(mut authorization) = order.authorizations().next().await.transpose()?
         && authorization.status == AuthorizationStatus::Pending
     {
-        let mut challenge = authorization.challenge(ChallengeType::TlsAlpn01).ok_or(AcmeError::NoChallenge)?;
+        let mut challenge =
+            authorization.challenge(ChallengeType::TlsAlpn01).ok_or(AcmeError::NoChallenge)?;
         let answer = Certificate::for_challenge(domain, challenge.key_authorization().digest().as_ref())?;
         records.challenge.put(&answer, Some(SystemTime::now() + ORDER_TIMEOUT)).await?;
         challenge.set_ready().await?;

@@ -102,7 +102,8 @@ mod tests {
 
     #[test]
     fn the_pause_grows_with_each_failure_up_to_an_hour() {
-        let pause = |count| Failure { count, time: SystemTime::now(), cause: String::new() }.pause().as_secs();
+        let pause =
+            |count| Failure { count, time: SystemTime::now(), cause: String::new() }.pause().as_secs();
         assert_eq!([1, 2, 3, 4, 5, 6, u32::MAX].map(pause), [5, 20, 80, 320, 1280, 3600, 3600]);
     }
 }

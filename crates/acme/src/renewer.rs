@@ -74,7 +74,9 @@ impl Renewer {
         loop {
             let outcome = self.order_if_due(&stop).await;
             if !was_store_away && let Err(error) = &outcome {
-                self.report(format_args!("no certificate can be loaded or ordered without the store: {error}"));
+                self.report(format_args!(
+                    "no certificate can be loaded or ordered without the store: {error}"
+                ));
             }
             was_store_away = outcome.is_err();
             self.update_metrics(was_store_away);
@@ -103,7 +105,10 @@ impl Renewer {
             return Ok(());
         }
         let Acme { domain, directory, .. } = &self.settings;
-        tracing::info!("ordering a certificate for {domain} from {}", directory.host_str().unwrap_or_default());
+        tracing::info!(
+            "ordering a certificate for {domain} from {}",
+            directory.host_str().unwrap_or_default()
+        );
         match stop.run_until_cancelled(order::place(&self.settings, &self.records)).await {
             None => return Ok(()),
             Some(Err(error)) => self.note_failure(&error),
@@ -176,7 +181,8 @@ impl Renewer {
     }
 
     fn update_metrics(&self, is_store_away: bool) {
-        let expiry = self.certificate.as_ref().and_then(|it| it.expires.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let expiry =
+            self.certificate.as_ref().and_then(|it| it.expires.duration_since(SystemTime::UNIX_EPOCH).ok());
         gauge!(EXPIRY).set(expiry.unwrap_or_default());
         gauge!(FAILING).set(u8::from(self.is_due() && (is_store_away || self.failure.is_some())));
     }

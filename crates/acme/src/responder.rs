@@ -26,7 +26,10 @@ pub struct Responder {
 impl Responder {
     /// A responder for the orders of every gateway that has this store.
     pub fn new(settings: &Acme, store: &Store) -> Self {
-        Self { domain: settings.domain.clone(), challenge: Mutex::new(Records::new(settings, store).challenge) }
+        Self {
+            domain: settings.domain.clone(),
+            challenge: Mutex::new(Records::new(settings, store).challenge),
+        }
     }
 
     /// The answer to the challenge for this name, if an order is waiting for one.

@@ -9,6 +9,17 @@ use std::{
 const BUCKETS_PER_DOUBLING: f64 = 8.0;
 const BUCKETS: usize = 256;
 
+/// The bucket of a duration. The daily totals are stored by it, so the scale must not change.
+pub fn bucket_of(duration: Duration) -> u8 {
+    // The cast saturates, so the first and the last bucket take all that is out of range.
+    ((duration.as_secs_f64() * 1e6).log2() * BUCKETS_PER_DOUBLING) as u8
+}
+
+/// The duration that stands for all in a bucket.
+pub fn middle_of(bucket: u8) -> Duration {
+    Duration::from_secs_f64(((f64::from(bucket) + 0.5) / BUCKETS_PER_DOUBLING).exp2() / 1e6)
+}
+
 /// Running counts of calls.
 #[derive(Debug)]
 pub struct CallStats {
@@ -33,8 +44,7 @@ impl Default for CallStats {
 impl CallStats {
     /// Counts a call that has ended.
     pub fn record(&self, duration: Duration, is_ok: bool) {
-        let bucket = ((duration.as_secs_f64() * 1e6).log2() * BUCKETS_PER_DOUBLING) as usize;
-        self.durations[bucket.min(BUCKETS - 1)].fetch_add(1, Relaxed);
+        self.durations[usize::from(bucket_of(duration))].fetch_add(1, Relaxed);
         if !is_ok {
             self.errors.fetch_add(1, Relaxed);
         }
@@ -47,7 +57,19 @@ impl CallStats {
     }
 }
 
+impl Default for CallSample {
+    fn default() -> Self {
+        Self { durations: [0; BUCKETS], errors: 0 }
+    }
+}
+
 impl CallSample {
+    /// Adds this many calls that each took `duration`.
+    pub fn add(&mut self, count: u64, duration: Duration, is_ok: bool) {
+        self.durations[usize::from(bucket_of(duration))] += count;
+        self.errors += if is_ok { 0 } else { count };
+    }
+
     /// The calls between an earlier reading and this one.
     pub fn since(&self, earlier: &Self) -> Self {
         Self {
@@ -69,7 +91,7 @@ impl CallSample {
             seen += count;
             seen >= rank
         })?;
-        Some(Duration::from_secs_f64(((bucket as f64 + 0.5) / BUCKETS_PER_DOUBLING).exp2() / 1e6))
+        u8::try_from(bucket).ok().map(middle_of)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The counts and durations of calls, and their text for Prometheus.
 //!
 //! These bypass the `metrics` recorder, which would store every duration until its next upkeep. Here a call only adds
-//! to three counters.
+//! to four counters.
 
 use std::{
     fmt::{self, Display, Formatter},
@@ -20,11 +20,14 @@ use crate::common::outcome::OutcomeKind;
 
 const CALLS: &str = "portico_calls_total";
 const DURATIONS: &str = "portico_call_duration_seconds";
+const TOOL_DURATIONS: &str = "portico_tool_duration_seconds";
 /// The upper bounds of the buckets, in seconds.
 const BUCKET_BOUNDS: [f64; 18] = [
     0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
     300.0,
 ];
+/// These calls never ran, and would make a slow tool look fast.
+const TURNED_AWAY: [OutcomeKind; 3] = [OutcomeKind::Invalid, OutcomeKind::Refused, OutcomeKind::NeedsAccount];
 /// An upstream that keeps inventing tools must not grow the metrics without end.
 const MAX_TOOLS: usize = 10_000;
 
@@ -33,7 +36,8 @@ const MAX_TOOLS: usize = 10_000;
 #[derive(Debug, Default)]
 pub struct CallSeries(DashMap<Arc<str>, [MethodSeries; Method::ALL.len()], RandomState>);
 
-/// The calls of one method at one upstream. A histogram for each tool would multiply the series by twenty.
+/// The calls of one method at one upstream. A histogram for each tool would multiply the series by twenty, so
+/// a tool has only a sum and a count, which give its mean.
 #[derive(Debug, Default)]
 struct MethodSeries {
     by_name: HashMap<String, Arc<ToolSeries>>,
@@ -44,6 +48,8 @@ struct MethodSeries {
 pub(super) struct ToolSeries {
     /// Indexed by `OutcomeKind as usize`.
     calls: [AtomicU64; OutcomeKind::NAMES.len()],
+    /// The time of the calls that were not turned away.
+    microseconds: AtomicU64,
     durations: Arc<Histogram>,
 }
 
@@ -61,7 +67,16 @@ impl ToolSeries {
         let seconds = duration.as_secs_f64();
         self.calls[kind as usize].fetch_add(1, Relaxed);
         buckets[BUCKET_BOUNDS.partition_point(|bound| *bound < seconds)].fetch_add(1, Relaxed);
-        microseconds.fetch_add((seconds * 1e6).round() as u64, Relaxed);
+        let elapsed = (seconds * 1e6).round() as u64;
+        microseconds.fetch_add(elapsed, Relaxed);
+        if !TURNED_AWAY.contains(&kind) {
+            self.microseconds.fetch_add(elapsed, Relaxed);
+        }
+    }
+
+    fn timed_calls(&self) -> u64 {
+        let is_timed = |(index, _): &(usize, _)| TURNED_AWAY.iter().all(|kind| *kind as usize != *index);
+        self.calls.iter().enumerate().filter(is_timed).map(|(_, count)| count.load(Relaxed)).sum()
     }
 }
 
@@ -78,7 +93,7 @@ impl CallSeries {
         let MethodSeries { by_name, durations } = &mut methods[call.method as usize];
         let tool = if by_name.len() < MAX_TOOLS { tool } else { "(other)" };
         let durations = Arc::clone(durations.get_or_insert_default());
-        let new = || Arc::new(ToolSeries { calls: Default::default(), durations });
+        let new = || Arc::new(ToolSeries { calls: Default::default(), microseconds: 0.into(), durations });
         Arc::clone(by_name.entry(tool.to_owned()).or_insert_with(new))
     }
 
@@ -120,6 +135,17 @@ impl Display for CallSeries {
             }
             let sum = durations.microseconds.load(Relaxed) as f64 / 1e6;
             writeln!(f, "{DURATIONS}_sum{{{labels}}} {sum}\n{DURATIONS}_count{{{labels}}} {count}")
+        })?;
+        writeln!(f, "\n# HELP {TOOL_DURATIONS} Time of the calls that were not turned away, for each tool.")?;
+        writeln!(f, "# TYPE {TOOL_DURATIONS} summary")?;
+        self.for_each_method(|labels, tools| {
+            for (tool, series) in tools.by_name.iter().filter(|(tool, _)| !tool.is_empty()) {
+                let labels = format!(r#"{labels},tool="{}""#, escaped(tool));
+                let sum = series.microseconds.load(Relaxed) as f64 / 1e6;
+                writeln!(f, "{TOOL_DURATIONS}_sum{{{labels}}} {sum}")?;
+                writeln!(f, "{TOOL_DURATIONS}_count{{{labels}}} {}", series.timed_calls())?;
+            }
+            Ok(())
         })?;
         writeln!(f)
     }

@@ -22,6 +22,7 @@ mod response;
 mod terminal;
 mod tools;
 mod upstreams;
+mod usage;
 pub mod words;
 
 use std::sync::Arc;
@@ -73,6 +74,8 @@ pub struct AdminParts {
     pub journal: Journal,
     /// The counts that the charts are drawn from.
     pub call_stats: Arc<CallStats>,
+    /// The calls that the Usage page would otherwise lack, since they are not saved yet.
+    pub usage: portico_usage::Counter,
     /// Makes each kind of client's snippet for a gateway that serves this configuration over HTTP.
     pub snippets: fn(&Config, Option<&str>) -> Vec<Snippet>,
     /// Builds a supervisor under which an upstream can be tested.
@@ -92,6 +95,7 @@ pub struct Admin {
     snippets: fn(&Config, Option<&str>) -> Vec<Snippet>,
     supervise: fn(&Arc<Config>, Store, Arc<Redactor>) -> Supervised,
     history: Arc<charts::History>,
+    usage: portico_usage::Counter,
     logins: Logins,
     password_hash: login::HashCache,
     installs: install::Installs,
@@ -108,6 +112,7 @@ impl Admin {
             snippets: parts.snippets,
             supervise: parts.supervise,
             history: charts::History::start(parts.call_stats),
+            usage: parts.usage,
             logins: Logins::new(Arc::clone(&gateway)),
             password_hash: login::HashCache::default(),
             installs: install::Installs::default(),
@@ -203,6 +208,7 @@ fn guarded(settings: &portico_config::Admin) -> Router<Arc<Admin>> {
         .route("/pins/accept", post(pins::accept))
         .route("/activity", get(activity::show))
         .route("/activity/stream", get(activity::follow))
+        .route("/usage", get(usage::show))
         .route("/connect", get(connect::show))
         .route("/connect/revoke", post(connect::revoke))
         .merge(install::routes())

@@ -13,7 +13,7 @@ use super::{Admin, AdminError, Login};
 use crate::{cookies, pages::assets};
 
 /// The sections of the navigation. In lower case, a name is also that of the section's icon and of its path.
-const SECTIONS: [&str; 10] = [
+const SECTIONS: [&str; 11] = [
     "Overview",
     "Upstreams",
     "Tools",
@@ -21,6 +21,7 @@ const SECTIONS: [&str; 10] = [
     "Accounts",
     "Approvals",
     "Activity",
+    "Usage",
     "Connect",
     "Install",
     "Terminal",

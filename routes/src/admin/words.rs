@@ -20,6 +20,11 @@ pub fn counted(count: impl Display, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
+/// A share as in `12.5%`, or a dash if there is no whole.
+pub fn percentage(part: u64, whole: u64) -> String {
+    if whole == 0 { "–".into() } else { format!("{:.1}%", 100.0 * part as f64 / whole as f64) }
+}
+
 /// A duration as in `0.4 ms`, `12 ms` or `1.5 s`.
 pub fn latency(duration: Duration) -> String {
     match duration.as_secs_f64() * 1000.0 {

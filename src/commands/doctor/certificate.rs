@@ -29,9 +29,10 @@ fn judge(Acme { domain, .. }: &Acme, Status { certificate, failure }: Status) ->
             let finding = if is_valid { Finding::new } else { Finding::failure };
             Err(finding("certificate", format!("{state}; {orders} failed, the last at {time}: {cause}")))
         }
-        (None, Some(certificate)) if is_valid => {
-            Ok(format!("{state}, which is renewed from {}", format_rfc3339_seconds(certificate.renewal_time())))
-        }
+        (None, Some(certificate)) if is_valid => Ok(format!(
+            "{state}, which is renewed from {}",
+            format_rfc3339_seconds(certificate.renewal_time())
+        )),
         (None, _) => Err(Finding::new("certificate", format!("{state}; `portico serve` orders one"))),
     }
 }

@@ -3,6 +3,7 @@
 mod csv;
 mod line;
 mod stats;
+mod totals;
 mod usage;
 
 use std::{
@@ -13,11 +14,11 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use portico_config::Config;
+use portico_config::{Config, Sources, edit};
 use portico_telemetry::journal::{Entry, Filter, Name, Reader};
 use portico_upstream::merged_tool_name_in;
 
-use self::{stats::Stats, usage::Grouping};
+use self::{stats::Stats, totals::StoredTotals, usage::Grouping};
 use super::source::Source;
 use crate::{output, render};
 
@@ -110,7 +111,9 @@ pub fn run(
     if let Some((since, until)) = filter.since.zip(filter.until) {
         ensure!(since < until, "--until must be later than --since; a date means the start of that day");
     }
-    let loaded = file.is_none().then(|| source.load_if_any()).transpose()?;
+    let sources = file.is_none().then(|| source.sources()).transpose()?;
+    let sources = sources.map(|sources| Sources { serves: false, ..sources });
+    let loaded = sources.as_ref().map(edit::load_if_any).transpose()?;
     let advice = match loaded.as_ref().map(|loaded| &loaded.path) {
         None => "check the path",
         Some(None) => {
@@ -119,14 +122,19 @@ pub fn run(
         Some(Some(_)) => "`portico serve` begins one at its first call or event",
     };
     let config = loaded.map(|loaded| Arc::new(loaded.config));
-    let path = file.or_else(|| config.as_ref()?.log_file.clone()).context(
-        "`log_file` sends the journal to standard error; if that was saved, name the file with --file",
-    )?;
-    let mut journal = Reader::open(path.clone())?;
+    let path = file.or_else(|| config.as_ref()?.log_file.clone());
     let mut filter = filter.into_filter(config.clone());
+    // The totals have neither events nor an order of calls.
+    let wants_totals = stats && tail.is_none() && !filter.events;
+    let totals = sources.filter(|_| wants_totals).and_then(|sources| survey(&sources, &mut filter));
+
+    let mut journal = path.clone().map_or(Ok(Reader::empty()), Reader::open)?;
     let upstreams = config.iter().flat_map(|config| &config.upstreams);
     filter.allow_partial_names(&journal, upstreams.map(|upstream| &*upstream.name), Duration::MAX)?;
-    if !journal.exists() {
+    if !journal.exists() && totals.as_ref().is_none_or(StoredTotals::is_empty) {
+        let path = path.context(
+            "`log_file` sends the journal to standard error; if that was saved, name the file with --file",
+        )?;
         let absence = format!("there is no journal at {}", path.display());
         ensure!(follow, "{absence}; {advice}");
         output::remark(format_args!("Waiting: {absence} yet."));
@@ -134,7 +142,13 @@ pub fn run(
 
     if stats {
         let mut stats = Stats::new(by.unwrap_or(Grouping::Tool));
-        latest(&journal, &filter, tail.unwrap_or(usize::MAX), |entry| stats.add(entry))?;
+        let covered = totals.map(|totals| totals.add_to(&mut stats.usage, &journal, &filter));
+        let covered = covered.transpose()?.unwrap_or_default();
+        latest(&journal, &filter, tail.unwrap_or(usize::MAX), |entry| {
+            if !covered.has(entry) {
+                stats.add(entry);
+            }
+        })?;
         return match by {
             _ if csv => output::line(stats.usage.report().csv()),
             Some(_) => render::print_report(&stats.usage.report(), json),
@@ -156,6 +170,16 @@ pub fn run(
         journal.read_on(|entry| if filter.admits(entry) { output::line(shown(entry)) } else { Ok(()) })?;
         output::pause(POLL_INTERVAL)?;
     }
+}
+
+/// A store that is away is no reason to withhold what the journal has.
+fn survey(sources: &Sources, filter: &mut Filter) -> Option<StoredTotals> {
+    let warn = |error: &anyhow::Error| {
+        output::warn(format_args!(
+            "only the journal is counted, since the daily totals cannot be read: {error}"
+        ));
+    };
+    StoredTotals::survey(sources, filter).inspect_err(warn).ok()
 }
 
 /// Visits the last `count` entries that the filter admits, the newest first.

@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, fmt};
 
 use portico_telemetry::journal::Entry;
+use portico_usage::UNROUTED;
 use serde::{Serialize, Serializer};
 
 use super::{
@@ -10,8 +11,6 @@ use super::{
     usage::{Grouping, Labels, Report, Rows, Usage},
 };
 use crate::render;
-
-const UNROUTED: &str = "(unrouted)";
 
 pub struct Stats {
     pub usage: Usage,
@@ -38,7 +37,7 @@ impl Stats {
             tool: (upstream != Some(UNROUTED)).then(|| entry.action()),
             day: entry.time.split_once('T').map(|(day, _)| day),
         };
-        self.usage.row(&labels).add_call(entry.duration(), entry.ok == Some(true));
+        self.usage.row(&labels).add_calls(1, entry.duration(), entry.ok == Some(true));
     }
 
     pub fn summary(self) -> Summary {

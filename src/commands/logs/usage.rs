@@ -5,6 +5,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
 
 use hdrhistogram::Histogram;
+use portico_usage::OTHER;
 use serde::Serialize;
 
 use super::{csv, line::name};
@@ -12,7 +13,6 @@ use crate::render;
 
 /// Callers choose names, so the rows are limited. Any further names share the row `(other)`.
 const MAX_ROWS: usize = 2000;
-const OTHER: &str = "(other)";
 
 /// What a row stands for.
 #[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
@@ -79,11 +79,11 @@ impl Default for Totals {
 }
 
 impl Totals {
-    pub fn add_call(&mut self, duration: Duration, is_ok: bool) {
-        self.calls += 1;
-        self.errors += u64::from(!is_ok);
+    pub fn add_calls(&mut self, count: u64, duration: Duration, is_ok: bool) {
+        self.calls += count;
+        self.errors += if is_ok { 0 } else { count };
         // This cannot fail, since the histogram grows to take any duration that the journal can express.
-        _ = self.micros.record(duration.as_micros() as u64);
+        _ = self.micros.record_n(duration.as_micros() as u64, count);
     }
 }
 

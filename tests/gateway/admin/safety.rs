@@ -35,6 +35,7 @@ const ROUTES: &[(Method, &str)] = &[
     (Method::POST, "/approvals/0"),
     (Method::GET, "/pins"),
     (Method::POST, "/pins/accept"),
+    (Method::GET, "/usage"),
     (Method::GET, "/activity"),
     (Method::GET, "/activity/stream"),
     (Method::GET, "/connect"),

@@ -23,5 +23,6 @@ mod schema;
 mod skill;
 mod status;
 mod token;
+mod totals;
 mod usage;
 mod version;

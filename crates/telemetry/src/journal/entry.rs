@@ -7,6 +7,9 @@ use std::{
 
 use serde::Deserialize;
 
+/// How far out of order lines may be, when several gateways share a journal.
+const MAX_DISORDER: Duration = Duration::from_secs(300);
+
 /// A call or an event. Its text comes from outside, and must be escaped before it is shown.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -43,6 +46,18 @@ impl<'a> Entry<'a> {
         let line = str::from_utf8(line).ok().map(str::trim_ascii).filter(|line| line.starts_with('{'))?;
         let entry = Self { line, ..serde_json::from_str(line).ok()? };
         (entry.ok.is_some() != entry.event.is_some()).then_some(entry)
+    }
+
+    /// A call that is known from elsewhere than the journal, for a filter to judge.
+    pub fn call(caller: &str, upstream: &str, tool: Option<&str>, is_ok: bool) -> Self {
+        let [caller, upstream, tool] =
+            [Some(caller), Some(upstream), tool].map(|name| name.map(str::to_owned));
+        Self { caller, upstream, tool, ok: Some(is_ok), ..Self::default() }
+    }
+
+    /// Whether it is so old that no line before it can be from `moment` or later.
+    pub fn is_well_before(&self, moment: SystemTime) -> bool {
+        self.time().and_then(|time| moment.duration_since(time).ok()) > Some(MAX_DISORDER)
     }
 
     /// When it was written.

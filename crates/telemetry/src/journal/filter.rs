@@ -10,8 +10,6 @@ use portico_protocol::glob;
 
 use super::{Reader, entry::Entry};
 
-/// How far out of order lines may be, when several gateways share a journal.
-const MAX_DISORDER: Duration = Duration::from_secs(300);
 /// The events whose subject is a caller or the admin. Other events' subjects are tools, variables and the like.
 const EVENTS_OF_CALLERS: &[&str] = &[
     "account_connected",
@@ -53,6 +51,8 @@ pub struct Filter {
 pub enum Name {
     /// A whole name, in which `*` stands for any text.
     Whole(String),
+    /// A whole name that is known to exist, and so is never taken for a part.
+    Known(String),
     /// Part of a name, in lower case.
     Part(String),
 }
@@ -61,6 +61,7 @@ impl Name {
     fn matches(&self, name: Option<&str>) -> bool {
         name.is_some_and(|name| match self {
             Self::Whole(pattern) => glob::matches(pattern, name),
+            Self::Known(known) => known == name,
             Self::Part(part) => name.to_lowercase().contains(part),
         })
     }
@@ -81,6 +82,24 @@ impl Filter {
         let time = |text: &str| humantime::parse_rfc3339_weak(text).ok();
         let moment = ago.or_else(|| time(text)).or_else(|| time(&format!("{text} 00:00:00")));
         moment.ok_or("expected a duration such as 15m, a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z")
+    }
+
+    /// Keeps the names that this call has in full from being taken for parts, though the journal may lack them.
+    pub fn note_names(&mut self, call: &Entry) {
+        let is_matched =
+            [self.has_upstream(call.upstream.as_deref()), self.has_tool(call), self.has_caller(call)];
+        self.reinterpret(is_matched, |text| Name::Known(text.to_owned()));
+    }
+
+    /// Gives a new meaning to those of the upstream's, the tool's and the caller's name that are chosen and plain.
+    fn reinterpret(&mut self, chosen: [bool; 3], meaning: impl Fn(&str) -> Name) {
+        for (name, is_chosen) in
+            [&mut self.upstream, &mut self.tool, &mut self.caller].into_iter().zip(chosen)
+        {
+            if let Some(text) = name.as_ref().and_then(Name::plain).filter(|_| is_chosen) {
+                *name = Some(meaning(text));
+            }
+        }
     }
 
     /// Takes each name that the journal does not have in full for part of a name. So `ali` finds `user:Alice`,
@@ -106,17 +125,19 @@ impl Filter {
                 !is_unmatched.contains(&true) || self.admits_nothing_before(entry) || began.elapsed() > limit;
             if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
-        let names = [&mut self.upstream, &mut self.tool, &mut self.caller];
-        for (name, is_partial) in names.into_iter().zip(is_unmatched) {
-            if let Some(text) = name.as_ref().and_then(Name::plain).filter(|_| is_partial) {
-                *name = Some(Name::Part(text.to_lowercase()));
-            }
-        }
+        self.reinterpret(is_unmatched, |text| Name::Part(text.to_lowercase()));
         Ok(())
     }
 
     /// Whether a line is wanted.
     pub fn admits(&self, entry: &Entry) -> bool {
+        self.admits_at_any_time(entry)
+            && self.since.is_none_or(|since| entry.time() >= Some(since))
+            && self.until.is_none_or(|until| entry.time().is_some_and(|time| time < until))
+    }
+
+    /// Whether a line is wanted, leaving `since` and `until` aside.
+    pub fn admits_at_any_time(&self, entry: &Entry) -> bool {
         let is_of_its_kind = match entry.ok {
             Some(ok) => !self.events && self.ok.is_none_or(|wanted| ok == wanted),
             None => self.ok.is_none(),
@@ -125,8 +146,6 @@ impl Filter {
             && self.has_upstream(entry.upstream.as_deref())
             && self.has_caller(entry)
             && self.has_tool(entry)
-            && self.since.is_none_or(|since| entry.time() >= Some(since))
-            && self.until.is_none_or(|until| entry.time().is_some_and(|time| time < until))
     }
 
     fn has_upstream(&self, upstream: Option<&str>) -> bool {
@@ -153,7 +172,6 @@ impl Filter {
 
     /// Whether this entry is so old that no earlier line can be wanted.
     pub fn admits_nothing_before(&self, entry: &Entry) -> bool {
-        let age = self.since.and_then(|since| since.duration_since(entry.time()?).ok());
-        age > Some(MAX_DISORDER)
+        self.since.is_some_and(|since| entry.is_well_before(since))
     }
 }

@@ -41,6 +41,11 @@ impl Reader {
         Ok(Self(Source::Files(path, files)))
     }
 
+    /// A reader for when no journal is kept.
+    pub fn empty() -> Self {
+        Self(Source::Files(PathBuf::new(), Vec::new()))
+    }
+
     /// A reader of this journal's file, or of its last lines if they go where they cannot be read.
     pub fn of(journal: &Journal) -> io::Result<Self> {
         if let Some(path) = journal.file() {

@@ -17,7 +17,7 @@ metrics: { listen_addr: "{{ $host }}:9464" }
 
 {{/* A digest of the keys that a reload cannot apply. A change to it replaces the pods. */}}
 {{- define "portico.restartDigest" -}}
-{{- $keys := pick .Values.config "tls" "secret_key" "redis_url" "buffer_limit" "max_calls" "max_connections" "log_level" "log_format" "log_file" "log_max_bytes" "debug_payload_log" -}}
+{{- $keys := pick .Values.config "tls" "secret_key" "redis_url" "buffer_limit" "max_calls" "max_connections" "log_level" "log_format" "log_file" "log_max_bytes" "debug_payload_log" "usage_save_interval" -}}
 {{- print (toJson $keys) (include "portico.ownConfig" .) | sha256sum -}}
 {{- end -}}
 
