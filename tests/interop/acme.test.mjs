@@ -156,10 +156,16 @@ test("while the name leads elsewhere, a placeholder is served, orders slow down,
     return report;
   });
   assert.equal(status, 1);
-  assert.match(failure, /has no certificate yet.*port 443 of this name must lead to the gateway's own TLS: \w+/);
+  assert.match(
+    failure,
+    /has no certificate yet.*port 443 of this name must lead to the gateway's own TLS: \w+/,
+  );
   assert.deepEqual(await authority.requests(), { accounts: 1, orders: 2 });
   const { served, metric } = await gateway.scrape();
-  assert.deepEqual([served.subject.CN, metric(FAILING), metric(EXPIRY)], ["Portico has no certificate yet", 1, 0]);
+  assert.deepEqual(
+    [served.subject.CN, metric(FAILING), metric(EXPIRY)],
+    ["Portico has no certificate yet", 1, 0],
+  );
 });
 
 test("replicas place one order, any of them answers its challenge, and they serve it without their store", async (t) => {

@@ -187,3 +187,25 @@ impl Renewer {
         gauge!(FAILING).set(u8::from(self.is_due() && (is_store_away || self.failure.is_some())));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_store_that_has_lost_the_certificate_gets_it_back_without_an_order() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::local(folder.path(), None);
+        let directory = "https://127.0.0.1:1/dir".parse().unwrap();
+        let settings = Acme { email: None, directory, domain: "mcp.example.com".into() };
+        let records = Records::new(&settings, &store);
+        let certificate = Certificate::placeholder(&settings.domain).unwrap();
+        records.certificate.put(&certificate, None).await.unwrap();
+        let mut renewer = Renewer::load(&settings, &store).await.unwrap();
+
+        records.certificate.remove().await.unwrap();
+        renewer.order_if_due(&CancellationToken::new()).await.unwrap();
+        assert_eq!(records.certificate.get().await.unwrap().unwrap().key.cert, certificate.key.cert);
+        assert!(renewer.failure.is_none());
+    }
+}

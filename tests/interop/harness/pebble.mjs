@@ -47,14 +47,27 @@ export async function pebble(t, { caFile, certFile, keyFile }, tlsPort) {
   return {
     directory: `https://${listenAddress}/dir`,
     async start(certificateValidityPeriod = 90 * 86_400) {
-      const listeners = { listenAddress, managementListenAddress, certificate: certFile, privateKey: keyFile };
-      await writeFile(configFile, JSON.stringify({ pebble: { ...listeners, tlsPort, certificateValidityPeriod } }));
+      const listeners = {
+        listenAddress,
+        managementListenAddress,
+        certificate: certFile,
+        privateKey: keyFile,
+      };
+      await writeFile(
+        configFile,
+        JSON.stringify({ pebble: { ...listeners, tlsPort, certificateValidityPeriod } }),
+      );
       const args = [
         ...["-c", 'echo started >&2; exec "$0" "$@" >"$LOG"', join(programs, "pebble")],
         ...["-config", configFile, "-dnsserver", dns, "-strict"],
       ];
       // Pebble would otherwise sleep, refuse nonces and skip challenges, all at random.
-      const env = { LOG: logFile, PEBBLE_VA_NOSLEEP: "1", PEBBLE_WFE_NONCEREJECT: "0", PEBBLE_AUTHZREUSE: "0" };
+      const env = {
+        LOG: logFile,
+        PEBBLE_VA_NOSLEEP: "1",
+        PEBBLE_WFE_NONCEREJECT: "0",
+        PEBBLE_AUTHZREUSE: "0",
+      };
       server = await runServer(t, "pebble", { command: "sh", args, env }, /(started)/);
       await eventually(() => Promise.all([read(this.directory), this.root()]));
     },
