@@ -7,16 +7,18 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use portico_acme::Renewer;
 use portico_config::{Config, Loaded, Sources, Transport};
 use portico_protocol::random_id;
 use portico_routes::{Admin, AdminParts, Signer, serve_stdio};
 use portico_store::Store;
 use portico_upstream::Supervisor;
+use portico_usage::{Counter, History};
 use tokio::{
     io::{stdin, stdout},
     sync::mpsc,
     task::JoinSet,
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -27,7 +29,7 @@ use crate::{
         server::Server,
     },
     executor,
-    listener::{ConnectionLimiter, Listener},
+    listener::{Acceptor, ConnectionLimiter, Listener},
     redaction, reload,
     reload::{Contents, Reloader},
     signals, stack,
@@ -40,6 +42,8 @@ use crate::{
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 /// How long after the listener has stopped a balancer's last request may still arrive.
 const LAST_REQUESTS_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a gateway that stops waits for the store.
+const LAST_WRITES_TIMEOUT: Duration = Duration::from_secs(2);
 
 const OPEN_FILES: u64 = 1 << 17;
 
@@ -106,7 +110,23 @@ pub fn run(
     // The usual soft limit of 1,024 is a few hundred clients. Children inherit the new one, and some
     // programs close every possible descriptor as they start, so it is not raised all the way.
     let open_files = rlimit::increase_nofile_limit(OPEN_FILES).unwrap_or(OPEN_FILES) as usize;
-    executor::block_on(serve(sources, loaded, &telemetry, watch_config, open_files))
+    let config = loaded.config.clone();
+    let outcome = executor::block_on(serve(sources, loaded, &telemetry, watch_config, open_files));
+    if let Err(error) = save_last_usage(&config, &telemetry.usage) {
+        tracing::warn!("the latest calls are left out of the daily totals: {error:#}");
+    }
+    outcome
+}
+
+/// This has a runtime of its own, because the calls that are cut off end only when the gateway's runtime does.
+fn save_last_usage(config: &Config, usage: &Counter) -> anyhow::Result<()> {
+    if usage.is_saved() {
+        return Ok(());
+    }
+    executor::block_on_threads(1, async {
+        let history = History::new(&Store::of(config));
+        Ok(timeout(LAST_WRITES_TIMEOUT, usage.save(&history)).await.context("the store is too slow")??)
+    })
 }
 
 /// Node.js gives its children sockets in place of pipes.
@@ -141,6 +161,7 @@ async fn serve(
     let config = Arc::new(loaded.config);
     let store = open_store(&config).await?;
     redaction::learn_key_once_stored(Arc::clone(&config), store.clone(), Arc::clone(&telemetry.redactor));
+    tokio::spawn(telemetry.usage.clone().keep_saving(History::new(&store), config.usage_save_interval));
     let stacks = Stacks::new(&config, telemetry, store.clone(), signer(&store));
     let gateway = Arc::clone(&stacks.gateway);
     let supervisor = Arc::clone(&stacks.supervisor);
@@ -159,6 +180,7 @@ async fn serve(
         accounts: Arc::clone(&stacks.accounts),
         journal: telemetry.journal.clone(),
         call_stats: stacks.layers.metrics.stats(),
+        usage: telemetry.usage.clone(),
         snippets: client_config::snippets,
         supervise: stack::supervise,
     };
@@ -209,10 +231,14 @@ async fn serve(
     let mut reading = JoinSet::new();
     let mut writing = JoinSet::new();
     let mut listener_closing = None;
+    let mut renewing = JoinSet::new();
     let _control;
     match config.transport {
         Transport::Http => {
-            let mut listener = Listener::bind(config.listen_addr, config.tls.as_ref()).await?;
+            let (mut listener, renewer) = bind(&config, &store).await?;
+            if let Some(renewer) = renewer {
+                renewing.spawn(renewer.run(drain.stop_accepting.clone()));
+            }
             listener.limiter = ConnectionLimiter::new(config.max_connections, open_files, &budget);
             listener.drain = drain.clone();
             listener.grace = grace;
@@ -277,11 +303,20 @@ async fn serve(
         _ = stops.recv() => tracing::warn!("stopping now"),
     }
     supervisor.stop().await;
+    drain.stop_accepting.cancel();
+    drop(timeout(LAST_WRITES_TIMEOUT, renewing.join_next()).await);
     telemetry.notifier.flush().await;
     if let Some(replicas) = store.replicas() {
         replicas.leave().await;
     }
     Ok(())
+}
+
+/// The listener for clients, and what keeps its certificate valid if that comes from `tls.acme`.
+async fn bind(config: &Config, store: &Store) -> anyhow::Result<(Listener, Option<Renewer>)> {
+    let Some(tls) = &config.tls else { return Ok((Listener::bind(config.listen_addr, None).await?, None)) };
+    let (acceptor, renewer) = Acceptor::new(tls, store).await?;
+    Ok((Listener::bind(config.listen_addr, Some(acceptor)).await?, renewer))
 }
 
 /// Opens the store. If people sign in, a local store is probed now, rather than when the first has typed a password.
