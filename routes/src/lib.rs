@@ -49,6 +49,7 @@ pub use self::{
     relay::ReadTimeout,
     router::{metrics_router, router},
     signer::Signer,
+    task_store::TaskStore,
     transport::{reply::AlreadyCharged, stdio::serve as serve_stdio},
 };
 

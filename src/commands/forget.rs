@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use anyhow::{Context, bail, ensure};
 use portico_approvals::Approvals;
 use portico_config::{Config, Login};
-use portico_routes::{Grants, end_account_sessions};
+use portico_routes::{Grants, TaskStore, end_account_sessions};
 use portico_store::Store;
 use portico_upstream::{
     credentials::{Accounts, Disconnected, SignedOut},
@@ -78,6 +78,10 @@ async fn forget(config: &Config, caller: &str) -> anyhow::Result<bool> {
         if let requests @ 1.. = Approvals::new(store.clone()).forget(&lasting_name).await? {
             had_anything = true;
             output::line(format_args!("Deleted {} for consent.", render::counted(requests, "request")))?;
+        }
+        if let tasks @ 1.. = TaskStore::new(&store).forget(&lasting_name).await? {
+            had_anything = true;
+            output::line(format_args!("Deleted {}.", render::counted(tasks, "task")))?;
         }
         let folder = folders::of_caller(&config.state_dir, &lasting_name);
         if folders::delete(&folder).with_context(|| format!("cannot delete {}", folder.display()))? {

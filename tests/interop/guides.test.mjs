@@ -78,6 +78,14 @@ test("Claude.ai", async (t) => {
   guide.finish();
 });
 
+test("Claude.ai's config with a certificate of its own loads", async (t) => {
+  const guide = await openGuide(t, "connect-claude.md");
+  await guide.run("cat > portico.yaml");
+  await guide.run("cat >> portico.yaml");
+  // To serve it would be to order a real certificate.
+  assert.match(await guide.shell("portico client-config --client claude-ai"), /https:\/\/gw.example.com\/mcp/);
+});
+
 test("a team", async (t) => {
   const certificate = await trustedCertificate(t);
   const port = await stablePort();

@@ -101,3 +101,15 @@ async fn every_request_about_a_task_has_its_callers_own_credential() {
     let about_task = up.received.matching(|it| it.message["params"]["taskId"] == "t1");
     assert!(about_task.iter().all(|it| it.headers["x-key"] == "the-own-key-of-ada"));
 }
+
+#[tokio::test]
+async fn forgetting_a_caller_deletes_its_tasks_and_nobody_elses() {
+    let (up, _) = modern(json!({})).await;
+    let gateway = Gateway::shared(up.upstream()).await;
+    let (ada, bob) = gateway.ada_and_bob(WITH_TASKS).await;
+    let [adas, bobs] = [ada.task(&[]).await, bob.task(&[]).await];
+    assert_mentions(gateway.launch.instead(&["forget", "ada"]).success().await, "Deleted 1 task.");
+    up.wait_for(1, "tasks/cancel").await;
+    assert_eq!(adas.send("tasks/get", json!({})).await["error"]["code"], -32602);
+    assert_eq!(bobs.get().await["status"], "working");
+}

@@ -65,7 +65,8 @@ export async function startReplicas(t, settings, { storeless, callers = Object.k
   const publicUrl = `https://127.0.0.1:${port}/gateway`;
   const own = await settings({ ...certificate, publicUrl });
   const clients = [...(own.clients ?? []), ...callers.map((name) => ({ name, token: tokens[name] }))];
-  const config = { public_url: publicUrl, drain_delay: "300ms", ...own, clients };
+  // Some tests count the store's commands, which a save of the totals would add to.
+  const config = { public_url: publicUrl, drain_delay: "300ms", usage_save_interval: "1h", ...own, clients };
   const file = join(folder, "portico.yaml");
   await writeFile(file, JSON.stringify(config));
 
