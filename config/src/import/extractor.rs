@@ -1,6 +1,6 @@
 //! Moving literal secrets out of an upstream's values, into variables.
 
-use std::ffi::OsStr;
+use std::{collections::HashSet, ffi::OsStr};
 
 use crate::{
     Process,
@@ -16,9 +16,11 @@ const MAX_CUTS: usize = 16;
 
 /// Gathers the variables of the new `.env` file.
 pub struct SecretExtractor<'a> {
-    pub process: &'a Process,
+    process: &'a Process,
     /// It begins with the variables that the new file has under their old names.
     pub variables: Vec<(String, String)>,
+    /// The names in `variables`.
+    taken: HashSet<String>,
 }
 
 /// Where a value stands, which says much about whether it is a secret.
@@ -32,7 +34,12 @@ struct ValueContext<'a> {
     is_script: bool,
 }
 
-impl SecretExtractor<'_> {
+impl<'a> SecretExtractor<'a> {
+    pub fn new(process: &'a Process, variables: Vec<(String, String)>) -> Self {
+        let taken = variables.iter().map(|(name, _)| name.clone()).collect();
+        Self { process, variables, taken }
+    }
+
     pub fn file(&self) -> String {
         let lines: String = self.variables.iter().map(|(name, value)| dotenv::line(name, value)).collect();
         format!(
@@ -143,9 +150,7 @@ impl SecretExtractor<'_> {
             let mut name = stem.clone();
             let mut number = 1;
             // The process's own variables win over the file's.
-            while self.process.variables.contains_key(OsStr::new(&name))
-                || self.variables.iter().any(|(taken, _)| *taken == name)
-            {
+            while self.process.variables.contains_key(OsStr::new(&name)) || !self.taken.insert(name.clone()) {
                 number += 1;
                 name = format!("{stem}_{number}");
             }

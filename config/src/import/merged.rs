@@ -1,8 +1,10 @@
 //! The servers of all files, each once and under a name of its own.
 
 use std::{
+    collections::{HashMap, HashSet},
     mem,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use super::Imported;
@@ -25,24 +27,36 @@ pub struct Candidate {
     pub server: Server,
 }
 
+/// The keys that say how a server is started, with their values.
+type Launch = Vec<(Rc<str>, serde_json::Value)>;
+
 #[derive(Default)]
-pub struct MergedServers(Vec<(Candidate, Vec<PathBuf>)>);
+pub struct MergedServers {
+    /// Each server, with the files that have it.
+    servers: Vec<(Candidate, Vec<PathBuf>)>,
+    /// The positions of the servers that start alike.
+    by_launch: HashMap<Launch, Vec<usize>>,
+}
 
 impl MergedServers {
     /// Servers that two files start alike are one, whatever they are called. An entry that is on replaces one that
     /// is off. Otherwise the first to set a key decides it, and the restrictions of both hold.
     pub fn add(&mut self, mut new: Candidate, file: &Path) -> Vec<Warning> {
+        let launch = new.server.launch.iter().map(|entry| (Rc::clone(&entry.key), entry.node.to_json()));
+        let alike = self.by_launch.entry(launch.collect()).or_default();
         // Two entries of one file are there on purpose, for example to show different tools.
-        let is_duplicate = |(other, files): &&mut (Candidate, Vec<PathBuf>)| {
-            start_alike(other, &new) && (other.key == new.key || files.iter().all(|known| known != file))
-        };
-        let alike = self.0.iter_mut().filter(is_duplicate);
-        let Some((first, files)) =
-            alike.min_by_key(|(other, _)| (other.project != new.project, other.key != new.key))
-        else {
-            self.0.push((new, vec![file.to_owned()]));
+        let duplicates = alike.iter().map(|&at| (at, &self.servers[at])).filter(|(_, (other, files))| {
+            may_share_project(other, &new)
+                && (other.key == new.key || files.iter().all(|known| known != file))
+        });
+        let closest =
+            duplicates.min_by_key(|(_, (other, _))| (other.project != new.project, other.key != new.key));
+        let Some((at, _)) = closest else {
+            alike.push(self.servers.len());
+            self.servers.push((new, vec![file.to_owned()]));
             return Vec::new();
         };
+        let (first, files) = &mut self.servers[at];
         files.extend(files.iter().all(|known| known != file).then(|| file.to_owned()));
         if first.enabled != new.enabled {
             if new.enabled {
@@ -82,13 +96,15 @@ impl MergedServers {
 
     /// Each upstream, with its entry for the new file.
     pub fn named(self, variables: &Variables<'_>) -> Vec<(Imported, Node)> {
-        let names = names::assign(&self.0.iter().map(|(candidate, _)| &*candidate.key).collect::<Vec<_>>());
+        let names =
+            names::assign(&self.servers.iter().map(|(candidate, _)| &*candidate.key).collect::<Vec<_>>());
+        let taken: HashSet<_> = names.iter().map(String::as_str).collect();
         let upstream = |((candidate, files), name): ((Candidate, _), &String)| {
             let Candidate { enabled, mut server, .. } = candidate;
             let mut first = vec![Entry::text("name", &server.location, name)];
             first.extend((!enabled).then(|| Entry::text("enabled", &server.location, "false")));
             if server.settings.iter().all(|entry| &*entry.key != "route") {
-                let is_free = |route: &String| names.iter().all(|name| route[1..] != *name);
+                let is_free = |route: &String| !taken.contains(&route[1..]);
                 let route = mcp_servers::spare_route(name, "")
                     .filter(is_free)
                     .or_else(|| paths::spare_route(name, ""));
@@ -99,13 +115,11 @@ impl MergedServers {
             let kind = node.get("kind").and_then(Node::as_text).unwrap_or(untold).to_owned();
             (Imported { name: name.clone(), kind, enabled, files }, node)
         };
-        self.0.into_iter().zip(&names).map(upstream).collect()
+        self.servers.into_iter().zip(&names).map(upstream).collect()
     }
 }
 
-/// Whether two entries start the same program. One that belongs to no project matches that of any project.
-fn start_alike(a: &Candidate, b: &Candidate) -> bool {
-    let data = |entry: &Entry| (entry.key.clone(), entry.node.to_json());
-    a.server.launch.iter().map(data).eq(b.server.launch.iter().map(data))
-        && a.project.as_ref().zip(b.project.as_ref()).is_none_or(|(a, b)| a == b)
+/// An entry that belongs to no project matches that of any project.
+fn may_share_project(a: &Candidate, b: &Candidate) -> bool {
+    a.project.as_ref().zip(b.project.as_ref()).is_none_or(|(a, b)| a == b)
 }

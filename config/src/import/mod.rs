@@ -94,8 +94,7 @@ impl<'a> Importer<'a> {
     /// The files for all that was read.
     pub fn finish(self) -> Import {
         let variables = Variables { process: self.process, dotenv: self.carried.clone() };
-        let mut extractor =
-            SecretExtractor { process: self.process, variables: Vec::from_iter(self.carried) };
+        let mut extractor = SecretExtractor::new(self.process, Vec::from_iter(self.carried));
         let mut items = Vec::new();
         let mut upstreams = Vec::new();
         for (imported, mut node) in self.servers.named(&variables) {

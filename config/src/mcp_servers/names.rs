@@ -1,6 +1,6 @@
 //! Upstream names for servers whose keys may hold any character.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::value::{self, LONGEST_NAME};
 
@@ -9,16 +9,21 @@ pub fn assign(keys: &[&str]) -> Vec<String> {
     let mut taken = HashSet::new();
     let kept: Vec<_> =
         keys.iter().map(|key| value::name(key).ok().filter(|name| taken.insert(name.clone()))).collect();
-    keys.iter().zip(kept).map(|(key, kept)| kept.unwrap_or_else(|| derive(key, &mut taken))).collect()
+    let mut numbers = HashMap::new();
+    keys.iter()
+        .zip(kept)
+        .map(|(key, kept)| kept.unwrap_or_else(|| derive(key, &mut taken, &mut numbers)))
+        .collect()
 }
 
-fn derive(key: &str, taken: &mut HashSet<String>) -> String {
+/// `numbers` has the last number that was tried with each stem, so that none is tried twice.
+fn derive(key: &str, taken: &mut HashSet<String>, numbers: &mut HashMap<String, usize>) -> String {
     let words: Vec<_> = key.split(|c| !value::is_name_char(c)).filter(|word| !word.is_empty()).collect();
     let stem = if words.is_empty() { "server".to_owned() } else { words.join("-") };
     let mut name = format!("{stem:.LONGEST_NAME$}");
-    let mut number = 1;
+    let number = numbers.entry(stem.clone()).or_insert(1);
     while !taken.insert(name.clone()) {
-        number += 1;
+        *number += 1;
         let suffix = format!("-{number}");
         name = format!("{stem:.*}{suffix}", LONGEST_NAME - suffix.len());
     }
