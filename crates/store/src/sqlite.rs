@@ -140,6 +140,10 @@ fn read(connection: &Connection, table: &str, key: &str, now: i64) -> rusqlite::
     connection.query_row(query, params![table, key, now], |row| row.get(0)).optional()
 }
 
+fn remove_expired(connection: &Connection, now: i64) -> rusqlite::Result<()> {
+    connection.execute("DELETE FROM records WHERE expires_ms <= ?", [now]).map(drop)
+}
+
 #[async_trait]
 impl Backend for Sqlite {
     async fn get(&self, table: &'static str, key: &str) -> Result<Option<Vec<u8>>> {
@@ -154,7 +158,7 @@ impl Backend for Sqlite {
             if read(&transaction, table, &key, now)? != swap.expected {
                 return Ok(false);
             }
-            transaction.execute("DELETE FROM records WHERE expires_ms <= ?", [now])?;
+            remove_expired(&transaction, now)?;
             match swap.new {
                 Some(value) => transaction.execute(
                     "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
@@ -164,6 +168,26 @@ impl Backend for Sqlite {
                     .execute("DELETE FROM records WHERE shelf = ? AND key = ?", params![table, key]),
             }?;
             transaction.commit().map(|()| true)
+        })
+        .await
+    }
+
+    /// One transaction takes them all, since each waits for the disk.
+    async fn insert_all(
+        &self,
+        table: &'static str,
+        records: Vec<(String, Vec<u8>)>,
+        expires: SystemTime,
+    ) -> Result<()> {
+        self.run(true, move |connection, now| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            remove_expired(&transaction, now)?;
+            let mut insert = transaction.prepare("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)")?;
+            for (key, value) in records {
+                insert.execute(params![table, key, value, milliseconds(expires)])?;
+            }
+            drop(insert);
+            transaction.commit()
         })
         .await
     }

@@ -92,6 +92,21 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
         self.backend.clone()?.swap(self.name, key, swap).await
     }
 
+    /// Sets each of these keys that has no value, far sooner than one by one. If it fails, it may have set some.
+    pub async fn insert_all(
+        &self,
+        values: impl IntoIterator<Item = (String, T)>,
+        expires: SystemTime,
+    ) -> Result<()> {
+        let mut records = Vec::new();
+        for (key, value) in values {
+            let bytes = self.encode(&key, &value)?;
+            records.push((key, bytes));
+            tokio::task::coop::consume_budget().await;
+        }
+        self.backend.clone()?.insert_all(self.name, records, expires).await
+    }
+
     /// Removes a value, readable or not, and says whether there was one.
     pub async fn remove(&self, key: &str) -> Result<bool> {
         self.update_bytes(key, |found| Ok((Change::Remove, found.is_some()))).await

@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Person,
     codes::{Code, Codes},
+    grant_index::GrantIndex,
 };
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -160,12 +161,17 @@ impl RefreshToken {
 pub struct Grants {
     store: Store,
     table: Table<Grant>,
+    index: GrantIndex,
 }
 
 impl Grants {
     /// The grants in this store.
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), table: store.table("grants") }
+        Self {
+            store: store.clone(),
+            table: store.table("grants"),
+            index: GrantIndex::new(store, IDLE_LIFETIME),
+        }
     }
 
     /// Every grant with its id, the most recently used first.
@@ -180,6 +186,7 @@ impl Grants {
         let Some(grant) = self.get(id).await? else { return Ok(None) };
         // In this order, a failure halfway leaves a grant that can be revoked again.
         revoke_tokens(&self.store, id).await?;
+        self.index.remove(&grant.person.name, id).await?;
         self.table.remove(id).await?;
         Incident::GrantRevoked.report("", &grant.person.name, format_args!("grant {id}: {why}"));
         Ok(Some(grant))
@@ -202,10 +209,7 @@ impl Grants {
 
     pub(super) async fn create(&self, token: &RefreshToken, code: Code) -> Result<Grant> {
         let Code { request, person, .. } = code;
-        let theirs = self.list().await?.into_iter().filter(|(_, grant)| grant.person.name == person.name);
-        for (id, _) in theirs.skip(MAX_PER_PERSON - 1) {
-            self.revoke(&id, "it is the least used of too many").await?;
-        }
+        self.make_room(&person.name).await?;
         let now = SystemTime::now();
         let grant = Grant {
             client_id: request.recipient.client_id,
@@ -221,7 +225,44 @@ impl Grants {
             retries: 0,
         };
         self.table.put(&token.grant(), &grant, Some(grant.expires)).await?;
+        // The grant comes first, or another sign-in could take its id for that of one which has expired.
+        self.index.add(&grant.person.name, &token.grant()).await?;
         Ok(grant)
+    }
+
+    /// Keeps a grant that is about to be refreshed counted among its person's, even if an earlier release made it.
+    pub(super) async fn keep_counted(&self, id: &str, grant: &Grant) -> Result<()> {
+        self.complete_index().await?;
+        self.index.add(&grant.person.name, id).await
+    }
+
+    async fn complete_index(&self) -> Result<()> {
+        if self.index.is_complete().await? {
+            return Ok(());
+        }
+        let grants = self.table.list().await?;
+        self.index.complete(grants.into_iter().map(|(id, grant)| (grant.person.name, id))).await
+    }
+
+    /// Revokes as many of a person's grants as it takes for them to have one more.
+    async fn make_room(&self, person: &str) -> Result<()> {
+        self.complete_index().await?;
+        let ids = self.index.ids(person).await?;
+        if ids.len() < MAX_PER_PERSON {
+            return Ok(());
+        }
+        let mut theirs = Vec::new();
+        for id in ids {
+            match self.table.read(&id).await? {
+                Some(Ok(grant)) => theirs.push((grant.refreshed, id)),
+                None | Some(Err(_)) => self.index.remove(person, &id).await?,
+            }
+        }
+        theirs.sort_by_key(|(refreshed, _)| Reverse(*refreshed));
+        for (_, id) in theirs.iter().skip(MAX_PER_PERSON - 1) {
+            self.revoke(id, "it is the least used of too many").await?;
+        }
+        Ok(())
     }
 
     /// The token to use from now on, or `None` if this one is dead.
@@ -246,30 +287,62 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn a_replaced_token_leads_to_the_current_one_for_thirty_seconds_and_then_revokes_its_grant() {
-        let folder = tempfile::tempdir().unwrap();
-        let grants = Grants::new(&Store::local(folder.path(), None));
-        let first = RefreshToken::generate();
-        let start = SystemTime::now();
-        let grant = Grant {
+    fn grant(user: &str, token: &RefreshToken, created: SystemTime) -> Grant {
+        Grant {
             person: Person::user(&User {
-                name: "ada".into(),
+                name: user.into(),
                 password_hash: String::new(),
                 claims: Vec::new(),
             }),
             client_id: String::new(),
             client_name: String::new(),
             resource: String::new(),
-            created: start,
-            refreshed: start,
-            expires: start + DAY,
-            token_hash: hashed(&first.0),
+            created,
+            refreshed: created,
+            expires: created + DAY,
+            token_hash: hashed(&token.0),
             replaced: Vec::new(),
             unused: Vec::new(),
             retries: 0,
+        }
+    }
+
+    #[tokio::test]
+    async fn grants_from_before_the_index_count_towards_their_persons_cap_and_expired_ones_do_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let grants = Grants::new(&Store::local(folder.path(), None));
+        let start = SystemTime::now();
+        let stored = |user: &str, number| {
+            let created = start + Duration::from_secs(number);
+            (format!("{user}{number}"), grant(user, &RefreshToken::generate(), created))
         };
-        grants.table.put(&first.grant(), &grant, None).await.unwrap();
+        let all = (0..100).map(|number| stored("ada", number)).chain([stored("bob", 0)]);
+        grants.table.insert_all(all, start + DAY).await.unwrap();
+
+        grants.make_room("user:ada").await.unwrap();
+        assert!(grants.get("ada0").await.unwrap().is_none());
+        assert_eq!(grants.table.count().await.unwrap(), 100);
+
+        // A replica of an earlier release makes a grant, and another grant expires.
+        let (id, late) = stored("ada", 100);
+        grants.table.put(&id, &late, None).await.unwrap();
+        grants.keep_counted(&id, &late).await.unwrap();
+        grants.table.remove("ada50").await.unwrap();
+        grants.make_room("user:ada").await.unwrap();
+        let ids = grants.index.ids("user:ada").await.unwrap();
+        assert!(ids.len() == 99 && ids.contains("ada1") && ids.contains("ada100"));
+
+        grants.revoke_named("user:bob", "a test").await.unwrap();
+        assert!(grants.index.ids("user:bob").await.unwrap().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_replaced_token_leads_to_the_current_one_for_thirty_seconds_and_then_revokes_its_grant() {
+        let folder = tempfile::tempdir().unwrap();
+        let grants = Grants::new(&Store::local(folder.path(), None));
+        let first = RefreshToken::generate();
+        let start = SystemTime::now();
+        grants.table.put(&first.grant(), &grant("ada", &first, start), None).await.unwrap();
         let after =
             async |token, seconds| grants.rotate(token, start + Duration::from_secs(seconds)).await.unwrap();
 

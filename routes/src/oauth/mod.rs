@@ -11,6 +11,7 @@ mod code_flow;
 mod codes;
 mod documents;
 mod error;
+mod grant_index;
 mod grants;
 mod metadata;
 mod outside;

@@ -88,6 +88,7 @@ async fn refresh(
     let access_token =
         access_token(server, token.grant(), &grant, audience(server, &grant.resource, resource)?)?;
     server.clients.mark_used(client_id).await?;
+    server.grants.keep_counted(&token.grant(), &grant).await?;
     Ok((access_token, server.grants.rotate(&token, SystemTime::now()).await?.ok_or_else(dead)?))
 }
 
