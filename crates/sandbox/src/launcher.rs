@@ -10,6 +10,7 @@ use crate::{
     error::{LaunchError, Result, Step},
     platform::{Confiner, Covers},
     policy::{Access, Protected},
+    spawner,
     summary::Summary,
 };
 
@@ -42,14 +43,14 @@ impl Launcher {
     /// Runs a command, whose environment must be complete, and returns once its program has been executed.
     /// `start` spawns the process, and chooses its standard streams. The listener is for the proxy of a sandbox that
     /// has a `network` rule.
-    pub async fn spawn<T>(
+    pub async fn spawn<T: Send + 'static>(
         &self,
         command: Command,
         access: Access,
-        start: impl FnOnce(Command) -> io::Result<T>,
+        start: impl FnOnce(Command) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Covers, Option<TcpListener>)> {
         match (&access.confinement, &self.confiner) {
-            (Confinement::Off, _) => spawn_directly(command, start),
+            (Confinement::Off, _) => spawn_directly(command, start).await,
             (_, Some(confiner)) => {
                 let spawned = confiner.spawn(command.into_std(), access, start).await;
                 self.announce(confiner.summary());
@@ -58,7 +59,7 @@ impl Launcher {
             (Confinement::Standard, None) => {
                 let message = "children can read the gateway's files, which only Linux with /proc can hide";
                 self.announce(Some(Summary { message: message.into(), is_warning: false }));
-                spawn_directly(command, start)
+                spawn_directly(command, start).await
             }
             (Confinement::Sandbox(_), None) => {
                 Err(LaunchError::unenforceable("that needs Linux, with /proc mounted"))
@@ -85,14 +86,14 @@ impl Launcher {
     }
 }
 
-fn spawn_directly<T>(
+async fn spawn_directly<T: Send + 'static>(
     command: Command,
-    start: impl FnOnce(Command) -> io::Result<T>,
+    start: impl FnOnce(Command) -> io::Result<T> + Send + 'static,
 ) -> Result<(T, Covers, Option<TcpListener>)> {
     // The error is the same for a missing folder as for a missing program.
     let step = match command.as_std().get_current_dir() {
         Some(cwd) if !cwd.is_dir() => format!("enter the folder {}", cwd.display()),
         _ => format!("run {}", Path::new(command.as_std().get_program()).display()),
     };
-    Ok((start(command).step(step)?, Covers::default(), None))
+    Ok((spawner::run(|| start(command)).await.step(step)?, Covers::default(), None))
 }

@@ -12,6 +12,7 @@ mod launcher;
 mod linux;
 mod network;
 mod policy;
+mod spawner;
 mod summary;
 
 #[cfg(not(target_os = "linux"))]

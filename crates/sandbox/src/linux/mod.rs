@@ -39,6 +39,7 @@ pub use self::{covers::Covers, lineage::Lineage, setup::run_if_launcher};
 use crate::{
     error::{Result, Step},
     policy::{Access, Protected},
+    spawner,
     summary::Summary,
 };
 
@@ -74,11 +75,11 @@ impl Confiner {
         }
     }
 
-    pub async fn spawn<T>(
+    pub async fn spawn<T: Send + 'static>(
         &self,
         command: std::process::Command,
         access: Access,
-        start: impl FnOnce(Command) -> io::Result<T>,
+        start: impl FnOnce(Command) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Covers, Option<TcpListener>)> {
         let support = self.support.get_or_try_init(probe).await?;
         // The count is taken first, so that no change goes unnoticed between the plan and the mounts.
@@ -94,8 +95,10 @@ impl Confiner {
         self.state.lock().exposed.extend(exposed);
         self.has_sandbox.fetch_or(plan.is_sandbox, Relaxed);
 
-        let started = GatewayEnd::new().and_then(|(channel, launcher)| Ok((channel, start(launcher)?)));
-        let (channel, process) = started.step(format_args!("run {}", plan.program.display()))?;
+        let started = spawner::run(|| {
+            GatewayEnd::new().and_then(|(channel, launcher)| Ok((channel, start(launcher)?)))
+        });
+        let (channel, process) = started.await.step(format_args!("run {}", plan.program.display()))?;
         let mut reports = channel.perform(&Task::Launch(plan)).await?;
         reports.check()?;
         let covers = watcher.zip(namespaces(&mut reports)?);
