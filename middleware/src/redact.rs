@@ -21,11 +21,17 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use portico_protocol::{
-    Call, CallError, Method, Outcome, Refusal, RefusalReason, Reply, RpcError, code, meta,
+    Call, CallError, Event, Method, Object, Outcome, Refusal, RefusalReason, Reply, RpcError, code, meta,
     redact::{MARKER, Redactor, holds_marker},
 };
+use portico_runtime::offload_if;
 
 use crate::{CallFuture, CallLayer, Concern, Inner, common::layer::ended};
+
+/// A larger message is redacted on another thread, because that may take milliseconds.
+const OFFLOAD_BYTES: usize = 2 << 20;
+/// The same where there are patterns. One with `\b` takes tens of nanoseconds for each byte of text that is not ASCII.
+const OFFLOAD_BYTES_WITH_PATTERNS: usize = 32 << 10;
 
 /// Applies [`Redact`].
 pub type RedactLayer = CallLayer<Redact>;
@@ -60,18 +66,52 @@ impl Concern for Redact {
         Box::pin(async move {
             let reply = match reply.await {
                 Ok(Reply::Stream(events)) => {
-                    let redacted = move |mut event| {
-                        redactor.event(&mut event);
-                        event
-                    };
-                    Ok(Reply::Stream(events.map(redacted).boxed()))
+                    let redactor = Arc::new(redactor);
+                    Ok(Reply::Stream(
+                        events.then(move |event| redact_event(Arc::clone(&redactor), event)).boxed(),
+                    ))
                 }
-                Ok(Reply::Result(result)) => redactor.outcome(Ok(result)).map(Reply::Result),
-                Err(error) => Err(redactor.error(error)),
+                Ok(Reply::Result(result)) => redact_outcome(redactor, Ok(result)).await.map(Reply::Result),
+                Err(error) => redact_outcome(redactor, Err(error)).await.map(Reply::Result),
             };
             if is_skill_file { Reply::finally(reply, withhold_if_redacted) } else { reply }
         })
     }
+}
+
+async fn redact_outcome(redactor: Redactor, outcome: Outcome) -> Outcome {
+    let is_slow = is_slow(&redactor, payload_of(&outcome));
+    offload_if(is_slow, move || redactor.outcome(outcome)).await
+}
+
+async fn redact_event(redactor: Arc<Redactor>, mut event: Event) -> Event {
+    let payload = match &event {
+        Event::Progress(params) | Event::Log(params) | Event::Other(_, params) => Some(params),
+        Event::Question(question) => Some(&question.params),
+        Event::Task(report) => Some(&report.state),
+        Event::Done(outcome) => payload_of(outcome),
+        Event::Relayed(_) => None,
+    };
+    let is_slow = is_slow(&redactor, payload);
+    let redact = move || {
+        redactor.event(&mut event);
+        event
+    };
+    offload_if(is_slow, redact).await
+}
+
+/// The part of an outcome that an upstream has written.
+fn payload_of(outcome: &Outcome) -> Option<&Object> {
+    match outcome {
+        Ok(result) => Some(result),
+        Err(CallError::Upstream(error)) => Some(error.members()),
+        Err(_) => None,
+    }
+}
+
+fn is_slow(redactor: &Redactor, payload: Option<&Object>) -> bool {
+    let bytes = payload.map_or(0, Object::size);
+    bytes > OFFLOAD_BYTES || bytes > OFFLOAD_BYTES_WITH_PATTERNS && redactor.has_patterns()
 }
 
 /// A client would discard the changed file without being able to say why.
@@ -99,12 +139,33 @@ fn refuse_marker(method: Method, upstream: &Arc<str>) -> Outcome {
 
 #[cfg(test)]
 mod tests {
-    use portico_protocol::{CallService, Event, Object, Question, QuestionKind};
+    use futures_util::FutureExt;
+    use portico_protocol::{CallService, Caller, Question, QuestionKind};
     use tower::{Layer, ServiceExt, service_fn};
 
     use super::*;
 
     const SECRET: &str = "s3cr3t-s3cr3t";
+
+    #[test]
+    fn a_long_search_for_patterns_waits_for_another_thread_and_a_short_one_does_not() {
+        let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || held.recv());
+        let redactor = Redactor::new(&[], &[], &[r"\bID-\d+\b".into()], true).unwrap();
+        let redact = |padding| {
+            let result = Object::new().with("message", "ID-7 ".to_owned() + &"é".repeat(padding));
+            let redacted = redact_outcome(redactor.for_caller(&Caller::anonymous()), Ok(result));
+            redacted.map(|result| result.unwrap().string("message").unwrap().starts_with(MARKER)).boxed()
+        };
+        runtime.block_on(async {
+            let mut long = redact(OFFLOAD_BYTES_WITH_PATTERNS);
+            assert_eq!((&mut long).now_or_never(), None);
+            assert_eq!(redact(10).now_or_never(), Some(true));
+            drop(release);
+            assert!(long.await);
+        });
+    }
 
     #[tokio::test]
     async fn every_message_of_a_reply_is_redacted_and_the_result_says_so() {

@@ -10,7 +10,7 @@ mod quota;
 
 pub use batched::BatchedStream;
 pub use budget::{Budget, CallPermit};
-pub use offload::{in_own_task, offload};
+pub use offload::{in_own_task, offload, offload_if};
 pub use per_thread::{PerThread, PerThreadFuture};
 pub use process_group::{ProcessGroup, ShellJobs};
 pub use quota::{Backlog, Charge, Quota};

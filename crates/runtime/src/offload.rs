@@ -26,6 +26,12 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     .await
 }
 
+/// [Offloads](offload) work that is slow, and does any other at once.
+pub async fn offload_if<T: Send + 'static>(is_slow: bool, work: impl FnOnce() -> T + Send + 'static) -> T {
+    // The box spares the quick work from carrying the room for the slow.
+    if is_slow { Box::pin(offload(work)).await } else { work() }
+}
+
 /// Runs work that holds a permit or a lock which others wait for. A call is not polled while its client is not reading,
 /// so it could otherwise hold one for ever. Dropping the future ends the task.
 pub async fn in_own_task<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {

@@ -1,9 +1,10 @@
 //! Cuts a result to a size limit, and the text that was cut off into pages.
 
-use std::collections::BTreeSet;
+use std::ops::Range;
 
 use portico_protocol::{Era, Json, Method, Object, Revision, Target, meta, translate};
-use serde_json::Value;
+
+use super::repeats::is_repeated;
 
 /// Cuts results for one client. Sizes are those of the result as that client will get it.
 #[derive(Clone, Copy)]
@@ -12,37 +13,78 @@ pub struct Cutter {
     pub revision: Revision,
 }
 
-/// A content block, with the text that it stands for unless it is binary.
+/// A content block.
 struct Block {
     json: Json,
-    text: Option<String>,
+    /// Where the text that it stands for is in the whole text, unless it is binary.
+    text: Option<Range<usize>>,
 }
 
 impl Block {
-    fn new(json: Json) -> Self {
-        let block = json.object().unwrap_or_default();
-        let resource = block.object("resource").unwrap_or_default();
-        let text = match (block.string("type").as_deref(), block.string("text"), resource.string("text")) {
-            (Some("image" | "audio"), ..) => None,
-            (Some("text"), Some(text), _) => Some(text.into_owned()),
-            (_, _, Some(text)) => {
-                Some(format!("Resource {}:\n{text}", resource.string("uri").unwrap_or_default()))
-            }
-            _ if resource.get("blob").is_some() => None,
-            _ => Some(json.text().to_owned()),
-        };
-        Self { json, text }
-    }
-
     fn is_binary(&self) -> bool {
         self.text.is_none()
     }
 }
 
-/// The blocks of a result. `content` that is wrongly not a list becomes one text block, so that it is not lost.
-fn blocks_of(content: &Json) -> Vec<Block> {
-    let as_text = || translate::text_block(content.string().as_deref().unwrap_or(content.text())).into();
-    content.items().unwrap_or_else(|| vec![as_text()]).into_iter().map(Block::new).collect()
+/// The blocks of a result. Their texts may be very large, so each is copied once, to where it will be kept.
+struct Content {
+    blocks: Vec<Block>,
+    /// The texts of the blocks, with a line break between each two.
+    whole: String,
+    has_text: bool,
+}
+
+impl Content {
+    fn of(result: &Object) -> Self {
+        let mut content =
+            Self { blocks: Vec::new(), whole: String::with_capacity(result.size()), has_text: false };
+        if let Some(given) = result.get("content") {
+            // `content` that is wrongly not a list becomes one text block, so that it is not lost.
+            let as_text = || translate::text_block(given.string().as_deref().unwrap_or(given.text())).into();
+            given
+                .items()
+                .unwrap_or_else(|| vec![as_text()])
+                .into_iter()
+                .for_each(|block| content.push(block));
+        }
+        content
+    }
+
+    fn push(&mut self, json: Json) {
+        let block = json.object().unwrap_or_default();
+        let resource = block.object("resource").unwrap_or_default();
+        let text = match (block.string("type").as_deref(), block.string("text"), resource.string("text")) {
+            (Some("image" | "audio"), ..) => None,
+            (Some("text"), Some(text), _) => Some(self.append(&[&text])),
+            (_, _, Some(text)) => {
+                Some(self.append(&["Resource ", &resource.string("uri").unwrap_or_default(), ":\n", &text]))
+            }
+            _ if resource.get("blob").is_some() => None,
+            _ => Some(self.append(&[json.text()])),
+        };
+        self.blocks.push(Block { json, text });
+    }
+
+    /// Adds a text block. If it is longer than `room` it will be cut, so no more than that is written as JSON.
+    fn push_text(&mut self, text: &str, room: usize) {
+        let json = translate::text_block(&text[..text.ceil_char_boundary(room)]).into();
+        let text = Some(self.append(&[text]));
+        self.blocks.push(Block { json, text });
+    }
+
+    /// Adds one block's text to the whole, and returns where it is.
+    fn append(&mut self, pieces: &[&str]) -> Range<usize> {
+        if std::mem::replace(&mut self.has_text, true) {
+            self.whole.push('\n');
+        }
+        let start = self.whole.len();
+        self.whole.extend(pieces.iter().copied());
+        start..self.whole.len()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        self.blocks.iter().filter_map(|block| Some(&self.whole[block.text.clone()?]))
+    }
 }
 
 impl Cutter {
@@ -73,13 +115,13 @@ impl Cutter {
         keep: impl FnOnce(String, String),
     ) -> (Object, bool) {
         let original_size = self.size(&result, Some(target));
-        let mut blocks = result.get("content").map(blocks_of).unwrap_or_default();
+        let mut given = Content::of(&result);
         let structured = result.take("structuredContent");
 
         // Text gets the room that the marker and the parts which cannot be cut leave. If those parts are over the
         // limit by themselves, text gets the whole limit instead of nothing.
         let longest_marker = marked_block("", &handle, original_size, original_size);
-        let binaries = blocks.iter().filter(|block| block.is_binary()).map(|block| block.json.clone());
+        let binaries = given.blocks.iter().filter(|block| block.is_binary()).map(|block| block.json.clone());
         let uncuttable = result.clone().with("content", Json::array(binaries.clone()));
         let mut skeleton =
             result.clone().with("content", Json::array(binaries.chain([longest_marker.clone()])));
@@ -95,41 +137,42 @@ impl Cutter {
         }
         let mut room = self.limit.saturating_sub(self.size(&skeleton, Some(target)));
 
-        let cuttable: usize =
-            blocks.iter().filter(|block| !block.is_binary()).map(|block| block.json.text().len() + 1).sum();
+        let cuttable: usize = given
+            .blocks
+            .iter()
+            .filter(|block| !block.is_binary())
+            .map(|block| block.json.text().len() + 1)
+            .sum();
         match structured {
             Some(value) if is_over && cuttable + value.text().len() <= room => {
                 return (result.with("structuredContent", value), true);
             }
             None if is_over && cuttable <= room => return (result, true),
-            Some(value) if !is_repeated(&value, &blocks) => {
-                blocks.push(Block::new(translate::text_block(value.text()).into()))
-            }
+            Some(value) if !is_repeated(&value, given.texts()) => given.push_text(value.text(), room),
             _ => {}
         }
         translate::set_meta(&mut result, meta::TRUNCATED, true);
 
-        let whole = blocks.iter().filter_map(|block| block.text.as_deref()).collect::<Vec<_>>().join("\n");
+        let Content { blocks, mut whole, .. } = given;
         let mut content = Vec::new();
-        let mut offset = 0;
         let mut is_cut = false;
         for Block { json, text } in blocks {
             match text {
                 None => content.push(json),
                 Some(_) if is_cut => {}
-                Some(text) if json.text().len() < room => {
+                Some(_) if json.text().len() < room => {
                     room -= json.text().len() + 1;
-                    offset += text.len() + 1;
                     content.push(json);
                 }
                 Some(text) => {
-                    let shown = fitting_prefix(&text, room);
-                    content.push(marked_block(shown, &handle, offset + shown.len(), whole.len()));
+                    let shown = fitting_prefix(&whole[text.clone()], room);
+                    content.push(marked_block(shown, &handle, text.start + shown.len(), whole.len()));
                     is_cut = true;
                 }
             }
         }
         if is_cut {
+            whole.shrink_to_fit();
             keep(handle, whole);
         }
         (result.with("content", Json::array(content)), is_over)
@@ -172,22 +215,4 @@ fn fitting_prefix(text: &str, mut room: usize) -> &str {
         room.checked_sub(size).map(|left| room = left).is_none()
     });
     &text[..overflow.map_or(text.len(), |(end, _)| end)]
-}
-
-/// Whether a text block repeats the structured value, as it does in results that the SDKs build.
-fn is_repeated(structured: &Json, blocks: &[Block]) -> bool {
-    let Some(value) = structured.read::<Value>() else { return false };
-    let only_member =
-        value.as_object().filter(|members| members.len() == 1).and_then(|members| members.values().next());
-    blocks.iter().filter_map(|block| block.text.as_deref()).any(|text| {
-        only_member.and_then(Value::as_str) == Some(text)
-            || serde_json::from_str(text).is_ok_and(|parsed: Value| parsed == value)
-                && long_numbers(text) == long_numbers(structured.text())
-    })
-}
-
-/// Numbers that may differ and still parse to the same float.
-fn long_numbers(json: &str) -> BTreeSet<&str> {
-    let numbers = json.split(|c: char| !c.is_ascii_digit() && c != '.');
-    numbers.filter(|number| number.len() > f64::DIGITS as usize).collect()
 }

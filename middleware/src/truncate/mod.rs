@@ -20,12 +20,13 @@
 mod cut;
 mod origin;
 mod read;
+mod repeats;
 mod store;
 
 use std::sync::Arc;
 
 use portico_protocol::{Call, Caller, Object, Reply, Target, translate};
-use portico_runtime::offload;
+use portico_runtime::offload_if;
 use portico_store::Replicas;
 use portico_telemetry::Incident;
 
@@ -101,13 +102,9 @@ struct Truncation {
 impl Truncation {
     async fn fit(self, result: Object) -> Object {
         if translate::asks_for_input(&result) || self.cutter.fits(&result, &self.target) {
-            result
-        } else if result.size() > OFFLOAD_BYTES {
-            // Boxed, so that other calls do not carry the room for it.
-            Box::pin(offload(move || self.cut(result))).await
-        } else {
-            self.cut(result)
+            return result;
         }
+        offload_if(result.size() > OFFLOAD_BYTES, move || self.cut(result)).await
     }
 
     fn cut(self, result: Object) -> Object {

@@ -23,7 +23,8 @@ const MAX_RESULTS: usize = 4096;
 struct StoredResult {
     caller: Caller,
     origin: Origin,
-    text: Arc<str>,
+    /// An `Arc<str>` would be a second copy of a text that may be very large.
+    text: Arc<String>,
     /// The size that its pages are held to.
     limit: usize,
     last_read: Instant,
@@ -73,7 +74,7 @@ impl ResultStore {
     }
 
     /// The text, and the limit that its pages are held to.
-    pub fn get(&self, handle: &str, caller: &Caller, view: &ReaderView) -> Option<(Arc<str>, usize)> {
+    pub fn get(&self, handle: &str, caller: &Caller, view: &ReaderView) -> Option<(Arc<String>, usize)> {
         let mut results = self.results.lock();
         let stored = results
             .get_mut(handle)

@@ -66,9 +66,13 @@ impl Matcher {
             || before.ends_with(':') && after.starts_with('@')
     }
 
+    pub fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
     /// Whether JSON text could hold a match, judged without decoding it.
     pub fn could_match(&self, json: &Json, with_patterns: bool) -> bool {
-        with_patterns && !self.patterns.is_empty()
+        with_patterns && self.has_patterns()
             || self.is_literally_in(json)
             || self.alphabet.may_be_escaped_in(json)
             || self.issued.as_ref().is_some_and(|issued| issued.could_be_in(json))

@@ -196,6 +196,11 @@ impl Redactor {
         self.with_content_matchers(|_| true)
     }
 
+    /// Whether the operator has given it patterns, which can take hundreds of times longer to look for than secrets.
+    pub fn has_patterns(&self) -> bool {
+        self.shared.matchers.load().free_text.as_ref().is_some_and(Matcher::has_patterns)
+    }
+
     fn chosen(&self) -> Option<Arc<Matchers>> {
         self.shared.chosen.matchers(self.caller.as_ref()?.name())
     }
