@@ -88,14 +88,28 @@ impl Catalogs {
 
     /// The way into the catalog for a request of this era, by this caller and at this endpoint.
     pub fn lookup<'a>(&'a self, caller: &'a Caller, scope: Option<&str>, era: Era) -> Lookup<'a> {
-        Lookup { catalogs: self, caller, era, view: self.view(caller, scope), request_id: None }
+        Lookup {
+            catalogs: self,
+            caller,
+            era,
+            view: self.view(caller, scope),
+            only_tool: None,
+            request_id: None,
+        }
     }
 
     /// The way into the catalog for a call, which has its view already.
     pub(crate) fn lookup_for<'a>(&'a self, call: &'a Call) -> Lookup<'a> {
         let Call { caller, client, view, request_id, .. } = call;
         let era = client.revision.era();
-        Lookup { catalogs: self, caller, era, view: Arc::clone(view), request_id: Some(request_id) }
+        Lookup {
+            catalogs: self,
+            caller,
+            era,
+            view: Arc::clone(view),
+            only_tool: None,
+            request_id: Some(request_id),
+        }
     }
 
     /// The tools that the upstreams list, or that one of them does, whether or not clients get them.
@@ -128,7 +142,7 @@ impl Catalogs {
         snapshot.views.positions.get(upstream).is_some_and(|at| snapshot.lists[*at].is_awaited())
     }
 
-    fn with_snapshot<T>(&self, caller: &Caller, read: impl FnOnce(&Snapshot) -> T) -> T {
+    fn with_snapshot<T>(&self, caller: &Caller, read: impl FnOnce(&Arc<Snapshot>) -> T) -> T {
         match self.personal.get(caller) {
             Some(own) => read(&own),
             None => read(&self.common.load()),
@@ -178,11 +192,18 @@ pub struct Lookup<'a> {
     pub(super) caller: &'a Caller,
     pub(super) era: Era,
     pub(super) view: Arc<View>,
+    only_tool: Option<&'a str>,
     /// Names the request in the debug log.
     pub request_id: Option<&'a RequestId>,
 }
 
-impl Lookup<'_> {
+impl<'a> Lookup<'a> {
+    /// With a name, the same way into a catalog that lists no other tool. Reading that does not take longer with more tools.
+    #[must_use]
+    pub fn only_tool(self, name: Option<&'a str>) -> Self {
+        Self { only_tool: name, ..self }
+    }
+
     /// The view for the call to carry, so that no reload during the look-up escapes the policy layer.
     pub fn into_view(self) -> Arc<View> {
         match self.catalogs.common.load().views.current(&self.view, self.caller) {
@@ -254,9 +275,18 @@ impl Lookup<'_> {
     }
 
     pub(crate) fn catalog_now(&self) -> Arc<Catalog> {
-        self.catalogs.with_snapshot(self.caller, |snapshot| {
+        let whole = self.catalogs.with_snapshot(self.caller, |snapshot| {
             snapshot.catalog(&snapshot.views.current(&self.view, self.caller), self.era)
-        })
+        });
+        self.only_tool.map(|name| whole.with_only_tool(name).into()).unwrap_or(whole)
+    }
+
+    /// The whole catalog as it is now, for a caller who holds a lock and would rather have it built later.
+    pub(crate) fn deferred_catalog(&self) -> impl FnOnce() -> Arc<Catalog> + use<> {
+        let snapshot = self.catalogs.with_snapshot(self.caller, Arc::clone);
+        let view = snapshot.views.current(&self.view, self.caller).into_owned();
+        let era = self.era;
+        move || snapshot.catalog(&view, era)
     }
 
     pub(super) fn config(&self) -> Arc<Config> {
@@ -283,7 +313,7 @@ impl Lookup<'_> {
 
     /// Waits for one upstream's list as [`Self::catalog`] would, and says why if it has none to show.
     pub(super) async fn require_list(&self, upstream: &Upstream, kind: ListKind) -> Result<(), CallError> {
-        let catalog = self.at(upstream).catalog(kind).await;
+        let catalog = self.at(upstream).only_tool(None).catalog(kind).await;
         // Without a source, the only tool can be the one that stands for the others.
         if catalog.source(&upstream.name).is_some() || catalog.tools_for_models().next().is_some() {
             return Ok(());

@@ -1,12 +1,15 @@
 //! One thing that an upstream lists, as clients get it.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+};
 
 use portico_protocol::{Era, Json, ListKind, Object, Target, TaskSupport, View, redact::Redactor};
 use portico_telemetry::Incident;
 
 use super::{
-    Listed, Source, apps, names, pinning,
+    ByEra, Listed, Source, apps, names, pinning,
     template::Template,
     tool,
     validity::{self, Identifiers, LegacySchemas, Repairs},
@@ -31,7 +34,30 @@ pub struct Entry {
     pub apps: Vec<String>,
     /// Whether it is for its App alone, and not for a model.
     pub is_app_only: bool,
+    pub(super) shown: ShownDefinitions,
 }
+
+/// An entry's definition as clients get it, serialised once for all the views that have the entry. It is derived from the
+/// rest of the entry, so it counts for nothing in a comparison. An entry is cloned to be changed, so a clone starts empty.
+#[derive(Default)]
+pub(super) struct ShownDefinitions {
+    under_own_name: ByEra<OnceLock<Json>>,
+    under_merged_name: ByEra<OnceLock<Json>>,
+}
+
+impl Clone for ShownDefinitions {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl PartialEq for ShownDefinitions {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for ShownDefinitions {}
 
 impl Entry {
     /// Returns `None` for an entry that is hidden or withheld, which then has no name to be called by.
@@ -111,6 +137,7 @@ impl Entry {
             legacy_schemas: LegacySchemas::default(),
             schema_ids: Identifiers::default(),
             is_app_only: false,
+            shown: ShownDefinitions::default(),
         }
     }
 
@@ -125,6 +152,15 @@ impl Entry {
 
     /// The definition under this name, for a client of this era.
     pub fn shown_as(&self, name: &str, era: Era) -> Json {
+        let kept = match name {
+            _ if name == self.target.name => &self.shown.under_own_name,
+            _ if name == self.merged_name => &self.shown.under_merged_name,
+            _ => return self.serialise(name, era),
+        };
+        kept[era as usize].get_or_init(|| self.serialise(name, era)).clone()
+    }
+
+    fn serialise(&self, name: &str, era: Era) -> Json {
         let mut definition = self.definition.clone();
         if name != self.target.name {
             definition.set(self.kind.key(), name);
@@ -170,4 +206,26 @@ pub(super) fn redact_names(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_view_gets_the_same_bytes_of_a_definition_and_a_changed_copy_gets_its_own() {
+        let target = Target::new("up".into(), "run", Arc::default());
+        let definition = Object::new().with("name", "run").with("title", "Run");
+        let entry =
+            Entry { merged_name: "up__run".into(), ..Entry::unchecked(ListKind::Tools, target, definition) };
+        for name in ["run", "up__run"] {
+            let [first, second] = [(); 2].map(|()| entry.shown_as(name, Era::Modern));
+            assert_eq!(first.text(), format!(r#"{{"name":"{name}","title":"Run"}}"#));
+            assert!(std::ptr::eq(first.text(), second.text()));
+        }
+
+        let mut changed = entry.clone();
+        changed.definition.take("title");
+        assert_eq!(changed.shown_as("up__run", Era::Modern).text(), r#"{"name":"up__run"}"#);
+    }
 }

@@ -193,10 +193,12 @@ impl List {
         self
     }
 
-    /// Makes the entries again from what was listed. The index is kept if they come out the same, as they mostly do.
+    /// Makes the entries again from what was listed. If they come out the same, as they mostly do, the earlier ones
+    /// are kept with what has been derived from them.
     fn rebuilt(&self, listed: &Listed, source: &Source<'_>) -> Self {
         let mut list = Self::new(listed.clone(), self.ttl, source);
         if list.entries == self.entries && list.search.is_like(&self.search) {
+            list.entries = Arc::clone(&self.entries);
             list.search = Arc::clone(&self.search);
         }
         list.indexed(source)

@@ -1,62 +1,34 @@
 //! List results, a page at a time.
+//!
+//! A cursor is made from the name of its page's first entry. Unlike an offset, it still finds its place after the list
+//! has changed, and on another replica.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use portico_protocol::{Json, ListKind, Object, RpcError};
+use portico_protocol::{Json, ListKind, Object};
 
-/// One list as clients see it, serialised once.
-pub struct Pages {
+/// The page that starts with these entries, each of which is a name and a definition. A `size` of 0 takes them all.
+/// `ttl` is how long a client may keep the page, which only the modern era is told.
+pub fn page<'a>(
     kind: ListKind,
-    /// How many entries a page has, or 0 for all of them.
-    page_size: usize,
-    /// How long a client may keep a page. Only the modern era is told.
+    size: usize,
     ttl: Option<Duration>,
-    /// Each entry with the cursor that leads to it. Unlike an offset, a cursor made from the name still
-    /// finds its place after the list has changed, and on another replica.
-    pub entries: Vec<(String, Json)>,
-    positions: HashMap<String, usize>,
-    pub first: Object,
+    mut entries: impl Iterator<Item = (&'a str, Json)>,
+) -> Object {
+    let on_page = entries.by_ref().take(if size == 0 { usize::MAX } else { size });
+    let mut page = Object::new().with(kind.member(), Json::array(on_page.map(|(_, definition)| definition)));
+    if let Some((name, _)) = entries.next() {
+        page.set("nextCursor", BASE64_URL_SAFE_NO_PAD.encode(name));
+    }
+    if let Some(ttl) = ttl {
+        page.set("ttlMs", u64::try_from(ttl.as_millis()).unwrap_or(0));
+        page.set("cacheScope", "private");
+    }
+    page
 }
 
-impl Pages {
-    /// `entries` are the names and the definitions of the list's entries.
-    pub fn new<'a>(
-        kind: ListKind,
-        page_size: usize,
-        ttl: Option<Duration>,
-        entries: impl Iterator<Item = (&'a str, Json)>,
-    ) -> Self {
-        let entries: Vec<_> =
-            entries.map(|(name, entry)| (BASE64_URL_SAFE_NO_PAD.encode(name), entry)).collect();
-        let cursors = entries.iter().filter(|_| page_size > 0).map(|(cursor, _)| cursor.clone());
-        let positions = cursors.zip(0..).collect();
-        let pages = Self { kind, page_size, ttl, entries, positions, first: Object::new() };
-        Self { first: pages.starting_at(0), ..pages }
-    }
-
-    pub fn get(&self, cursor: Option<&Json>) -> Result<Object, RpcError> {
-        let Some(cursor) = cursor.filter(|cursor| **cursor != Json::NULL) else {
-            return Ok(self.first.clone());
-        };
-        let start = cursor.string().and_then(|cursor| self.positions.get(&*cursor).copied());
-        let start =
-            start.ok_or_else(|| RpcError::invalid_params("Invalid cursor; list again from the start"))?;
-        Ok(self.starting_at(start))
-    }
-
-    fn starting_at(&self, start: usize) -> Object {
-        let rest = &self.entries[start..];
-        let size = if self.page_size == 0 { rest.len() } else { self.page_size };
-        let definitions = rest.iter().take(size).map(|(_, entry)| entry.clone());
-        let mut page = Object::new().with(self.kind.member(), Json::array(definitions));
-        if let Some((cursor, _)) = rest.get(size) {
-            page.set("nextCursor", cursor.as_str());
-        }
-        if let Some(ttl) = self.ttl {
-            page.set("ttlMs", u64::try_from(ttl.as_millis()).unwrap_or(0));
-            page.set("cacheScope", "private");
-        }
-        page
-    }
+/// The name of the entry that a cursor leads to.
+pub fn name_in(cursor: &Json) -> Option<String> {
+    String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(&*cursor.string()?).ok()?).ok()
 }

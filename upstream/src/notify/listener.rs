@@ -15,7 +15,7 @@ use portico_telemetry::Incident;
 use tokio::sync::Notify;
 
 use super::Subscriptions;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Lookup};
 
 const MAX_NOTICES: usize = 1024;
 /// The notice that takes a queue past this is still accepted, so that one of any size can reach a client that reads.
@@ -135,11 +135,11 @@ impl Listener {
 
     /// The notices, as they come. Changes wait for a stream to open; log messages and questions do not.
     pub fn notices(self: &Arc<Self>) -> impl Stream<Item = Notice> + Send + use<> {
-        self.state.lock().streams += 1;
+        let reader = Reader::open(self);
         for upstream in self.registry.upstreams.load().values() {
             upstream.stream_opened(&self.caller, self.era);
         }
-        stream::unfold(Reader(Arc::clone(self)), |reader| async { Some((reader.0.next().await, reader)) })
+        stream::unfold(reader, |reader| async { Some((reader.0.next().await, reader)) })
     }
 
     async fn next(&self) -> Notice {
@@ -161,7 +161,7 @@ impl Listener {
 
     pub(super) fn push(&self, upstream: &str, notice: Notice) {
         let mut state = self.state.lock();
-        if state.queue.iter().any(|earlier| notice.repeats(earlier)) {
+        if !matches!(notice, Notice::Event(_)) && state.queue.iter().any(|earlier| notice.repeats(earlier)) {
             return;
         }
         let is_full = state.queue.len() >= MAX_NOTICES || state.backlog.bytes() >= MAX_QUEUED_BYTES;
@@ -178,7 +178,16 @@ impl Listener {
 
     /// What the client sees at this moment.
     pub(crate) fn catalog(&self) -> Arc<Catalog> {
-        self.registry.catalogs.lookup(&self.caller, self.scope.as_deref(), self.era).catalog_now()
+        self.lookup().catalog_now()
+    }
+
+    /// What the client sees at this moment, to be built later.
+    pub(crate) fn deferred_catalog(&self) -> impl FnOnce() -> Arc<Catalog> + use<> {
+        self.lookup().deferred_catalog()
+    }
+
+    fn lookup(&self) -> Lookup<'_> {
+        self.registry.catalogs.lookup(&self.caller, self.scope.as_deref(), self.era)
     }
 
     /// Whether the client may see things of this kind at an upstream, which may be one that is being removed.
@@ -234,11 +243,22 @@ impl Drop for Listener {
 /// One open stream of a listener's notices.
 struct Reader(Arc<Listener>);
 
+impl Reader {
+    fn open(listener: &Arc<Listener>) -> Self {
+        // The registry is told under the state's lock, so that a stream which is closing cannot undo this.
+        let mut state = listener.state.lock();
+        state.streams += 1;
+        listener.registry.listeners.lock().streaming.insert(listener);
+        Self(Arc::clone(listener))
+    }
+}
+
 impl Drop for Reader {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.streams -= 1;
         if state.streams == 0 {
+            self.0.registry.listeners.lock().streaming.remove(&self.0);
             state.discard(|notice| matches!(notice, Notice::Event(_)));
         }
     }
@@ -264,6 +284,19 @@ mod tests {
     fn log(bytes: usize) -> Notice {
         let padded = |padding| Notice::Event(Event::Log(Object::new().with("data", "x".repeat(padding))));
         padded(bytes - padded(0).size())
+    }
+
+    #[test]
+    fn a_log_message_is_offered_from_the_first_stream_opening_to_the_last_closing() {
+        let listener = listener();
+        let offered = || listener.registry.listeners.lock().streaming_of(&listener.caller).len();
+        assert_eq!(offered(), 0);
+        let first = listener.notices();
+        let second = listener.notices();
+        drop(first);
+        assert_eq!(offered(), 1);
+        drop(second);
+        assert!(offered() == 0 && listener.registry.callers_with_streams().is_empty());
     }
 
     #[test]

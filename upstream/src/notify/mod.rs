@@ -4,8 +4,7 @@ mod listener;
 mod other_replicas;
 
 use std::{
-    cmp::Reverse,
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -40,27 +39,54 @@ pub trait UpstreamNotifier: Send + Sync {
 struct Listeners {
     by_id: HashMap<ListenerId, Weak<Listener>>,
     /// What is for one caller is delivered without a look at the listeners of the others.
-    by_caller: HashMap<Caller, HashSet<ListenerId>>,
+    all: ByCaller,
+    /// What is only for open streams is delivered without a look at the idle sessions.
+    streaming: ByCaller,
 }
 
 impl Listeners {
     fn insert(&mut self, listener: &Arc<Listener>) {
         self.by_id.insert(listener.id, Arc::downgrade(listener));
-        self.by_caller.entry(listener.caller.clone()).or_default().insert(listener.id);
+        self.all.insert(listener);
     }
 
     fn remove(&mut self, listener: &Listener) {
         self.by_id.remove(&listener.id);
-        let Some(ids) = self.by_caller.get_mut(&listener.caller) else { return };
-        ids.remove(&listener.id);
-        if ids.is_empty() {
-            self.by_caller.remove(&listener.caller);
-        }
+        self.all.remove(listener);
     }
 
     fn of(&self, caller: &Caller) -> Vec<Arc<Listener>> {
-        let ids = self.by_caller.get(caller).into_iter().flatten();
-        ids.filter_map(|id| self.by_id.get(id)?.upgrade()).collect()
+        self.upgrade(self.all.newest_first(caller))
+    }
+
+    fn streaming_of(&self, caller: &Caller) -> Vec<Arc<Listener>> {
+        self.upgrade(self.streaming.newest_first(caller))
+    }
+
+    fn upgrade(&self, ids: impl Iterator<Item = ListenerId>) -> Vec<Arc<Listener>> {
+        ids.filter_map(|id| self.by_id.get(&id)?.upgrade()).collect()
+    }
+}
+
+/// The ids of some listeners, by their callers.
+#[derive(Default)]
+struct ByCaller(HashMap<Caller, BTreeSet<u64>>);
+
+impl ByCaller {
+    fn insert(&mut self, listener: &Listener) {
+        self.0.entry(listener.caller.clone()).or_default().insert(listener.id.0);
+    }
+
+    fn remove(&mut self, listener: &Listener) {
+        let Some(ids) = self.0.get_mut(&listener.caller) else { return };
+        ids.remove(&listener.id.0);
+        if ids.is_empty() {
+            self.0.remove(&listener.caller);
+        }
+    }
+
+    fn newest_first(&self, caller: &Caller) -> impl Iterator<Item = ListenerId> {
+        self.0.get(caller).into_iter().flatten().rev().copied().map(ListenerId)
     }
 }
 
@@ -150,24 +176,21 @@ impl Subscriptions {
         self.listeners.lock().by_id.values().filter_map(Weak::upgrade).collect()
     }
 
-    /// The listeners that see an upstream, newest first: all of them, or one caller's.
-    fn listeners_of(&self, upstream: &str, caller: Option<&Caller>) -> Vec<Arc<Listener>> {
+    /// A caller's listeners that have a stream open and see an upstream, newest first.
+    fn streams(&self, upstream: &str, caller: &Caller) -> impl Iterator<Item = Arc<Listener>> {
         // They are filtered outside the lock, because dropping the last reference to a listener takes it.
-        let mut all = caller.map_or_else(|| self.listeners(), |caller| self.listeners.lock().of(caller));
-        all.retain(|listener| listener.sees(upstream, ListKind::Tools));
-        all.sort_unstable_by_key(|listener| Reverse(listener.id().0));
-        all
+        let streaming = self.listeners.lock().streaming_of(caller);
+        streaming.into_iter().filter(move |listener| listener.sees(upstream, ListKind::Tools))
     }
 
     /// Whether any client of this caller would hear what an upstream says outside a call.
     pub(crate) fn has_stream(&self, upstream: &str, caller: &Caller) -> bool {
-        self.listeners_of(upstream, Some(caller)).iter().any(|listener| listener.has_stream())
+        self.streams(upstream, caller).next().is_some()
     }
 
     /// The callers who have a stream open.
     pub(crate) fn callers_with_streams(&self) -> HashSet<Caller> {
-        let listeners = self.listeners().into_iter();
-        listeners.filter(|listener| listener.has_stream()).map(|listener| listener.caller.clone()).collect()
+        self.listeners.lock().streaming.0.keys().cloned().collect()
     }
 
     /// Whether [`offer`](Self::offer) would find a stream for a question that needs these capabilities.
@@ -176,13 +199,13 @@ impl Subscriptions {
     }
 
     fn legacy_streams(&self, upstream: &str, caller: &Caller) -> impl Iterator<Item = Arc<Listener>> {
-        let listeners = self.listeners_of(upstream, Some(caller)).into_iter();
-        listeners.filter(|listener| listener.era == Era::Legacy && listener.has_stream())
+        self.streams(upstream, caller).filter(|listener| listener.era == Era::Legacy)
     }
 
     /// Tells the clients that see these lists of an upstream, or only those of one caller.
     pub(crate) fn lists_changed(&self, upstream: &str, caller: Option<&Caller>, changes: &[(Era, ListKind)]) {
-        for listener in self.listeners_of(upstream, caller) {
+        let listeners = caller.map_or_else(|| self.listeners(), |caller| self.listeners.lock().of(caller));
+        for listener in listeners.iter().filter(|listener| listener.sees(upstream, ListKind::Tools)) {
             for &(era, kind) in changes {
                 if era == listener.era && listener.sees(upstream, kind) {
                     listener.list_changed(kind);

@@ -30,7 +30,7 @@ impl Sink {
     pub(super) fn replace_upstreams(&self, replace: impl FnOnce() -> Arc<Pools>) {
         let publishing = self.publishing.lock();
         let listeners = self.subscriptions.listeners();
-        let before: Vec<_> = listeners.iter().map(|listener| listener.catalog()).collect();
+        let before: Vec<_> = listeners.iter().map(|listener| listener.deferred_catalog()).collect();
         let pools = replace();
         let upstream = |pool: &Arc<Pool>| {
             let name = Arc::clone(&pool.common.name);
@@ -43,10 +43,13 @@ impl Sink {
 
         // Most listeners share their catalogs with others, so each pair of catalogs is compared once.
         let mut differences = HashMap::new();
-        for (listener, before) in listeners.iter().zip(&before) {
+        for (listener, before) in listeners.iter().zip(before) {
+            let before = before();
             let after = listener.catalog();
-            let key = (Arc::as_ptr(before), Arc::as_ptr(&after));
-            let (kinds, _) = differences.entry(key).or_insert_with(|| (after.differences(before), after));
+            let key = (Arc::as_ptr(&before), Arc::as_ptr(&after));
+            // The pair is kept with its differences, so that no other catalog can get either address.
+            let (kinds, ..) =
+                differences.entry(key).or_insert_with(|| (after.differences(&before), before, after));
             kinds.iter().for_each(|kind| listener.list_changed(*kind));
         }
         self.catalogs.changed.notify_waiters();

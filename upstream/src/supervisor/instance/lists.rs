@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::future::{join_all, try_join};
 use portico_protocol::{CallError, Era, FailureReason, Json, ListKind, Object, code};
-use portico_runtime::offload;
+use portico_runtime::offload_if;
 use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -238,7 +238,7 @@ impl ListReader<'_> {
                 None => list.indexed(&source),
             }
         };
-        Ok(if bytes > LARGE_LIST_BYTES { offload(shape).await } else { shape() })
+        Ok(offload_if(bytes > LARGE_LIST_BYTES, shape).await)
     }
 }
 

@@ -154,8 +154,17 @@ impl Instance {
             self.state.borrow().lists.is_withdrawn && !matches!(settings.upstream.launch, Launch::Blocked(_));
         let is_new_launch = !settings.upstream.launches_like(&self.config());
         let relaunches = deserves_another_try || is_new_launch;
+        // Every call reads the state, so the lists are reshaped before it is locked. Only lists that have changed
+        // meanwhile are reshaped under the lock.
+        let earlier = self.lists().listings;
+        let mut reshaped = earlier.clone();
+        let source = Source { upstream: &self.name, settings, redactor: &self.redactor };
+        reshaped.iter_mut().for_each(|listings| Listing::reshape(listings, &source));
         self.state.send_modify(|state| {
             self.settings.store(Arc::clone(settings));
+            if addresses(&state.lists.listings) == addresses(&earlier) {
+                state.lists.listings = reshaped;
+            }
             self.reshape(&mut state.lists);
             state.is_wanted |= state.is_asleep() && !settings.upstream.starts_on_demand;
             if is_new_launch && self.role.common().is_none() {
@@ -353,9 +362,6 @@ impl Instance {
 
     /// Resolves with its lists, once they are not these.
     pub async fn lists_other_than(&self, known: Option<ByEra<Arc<Listing>>>) -> Option<ByEra<Arc<Listing>>> {
-        let addresses = |listings: &Option<ByEra<Arc<Listing>>>| {
-            listings.as_ref().map(|both| both.each_ref().map(Arc::as_ptr))
-        };
         let differ = |state: &State| addresses(&state.lists.listings) != addresses(&known);
         self.state.subscribe().wait_for(differ).await.ok()?.lists.listings.clone()
     }
@@ -413,4 +419,9 @@ impl Instance {
             others.lists_changed(&self.name, caller, changes);
         }
     }
+}
+
+/// Lists never change in place, so equal addresses mean equal lists.
+fn addresses(listings: &Option<ByEra<Arc<Listing>>>) -> Option<ByEra<*const Listing>> {
+    listings.as_ref().map(|both| both.each_ref().map(Arc::as_ptr))
 }

@@ -1,25 +1,27 @@
 //! The lists of one view's upstreams, merged into one catalog.
 
+mod by_name;
+
 use std::{
-    collections::{HashMap, hash_map},
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use portico_config::{Config, UpstreamConfig};
 use portico_protocol::{
-    Capabilities, CatalogMode, Era, Json, ListKind, Object, RpcError, Target, View, meta, translate,
+    Capabilities, CatalogMode, Era, Json, ListKind, Naming, Object, RpcError, Target, View, meta, translate,
 };
-use portico_runtime::offload;
+use portico_runtime::offload_if;
 use portico_telemetry::Incident;
 use url::Url;
 
+use self::by_name::{Found, OriginalNames, ShownNames};
 use super::{
     Entry, Listing, MetaTool, PublishedLists,
     conflicts::{AppOwners, SchemaIds},
     connect_tool,
     listing::SkillSupport,
-    page::Pages,
+    page,
     search::{Searchable, on_search_thread},
 };
 
@@ -43,21 +45,36 @@ pub struct Catalog {
     /// Whether any upstream of the view has yet to say what it can do, and has not failed either.
     has_latecomers: bool,
     sources: Vec<(Arc<UpstreamConfig>, Arc<Listing>)>,
+    /// The lists of the upstreams that have been given up on.
+    withdrawn: Vec<Arc<Listing>>,
     app_owners: AppOwners,
     /// Indexed by `kind as usize`.
     tables: [Table; 4],
     searchable: OnceLock<Arc<Searchable>>,
 }
 
-/// The entries of one kind.
-#[derive(Default)]
+/// The entries of one kind. A gateway may have thousands of views, so it only points to what they share.
 struct Table {
     /// In the order of the configuration, then of each upstream's own list.
     entries: Vec<Arc<Entry>>,
-    /// Every name that reaches an entry. `None` marks an original name that several upstreams have, or may have.
-    by_name: foldhash::HashMap<String, Option<Arc<Target>>>,
-    /// For clients without and with support for MCP Apps.
-    pages: [OnceLock<Pages>; 2],
+    /// These and the few that can be used although they are not listed.
+    by_name: ShownNames,
+    /// Few clients ever use these names, so they are gathered when a name is not found among the others.
+    by_original_name: OnceLock<OriginalNames>,
+    /// For clients without and with support for MCP Apps. A page is a copy of its entries, so only a view without
+    /// rules keeps it.
+    first_pages: [OnceLock<Object>; 2],
+}
+
+impl Table {
+    fn new(naming: Naming) -> Self {
+        Self {
+            entries: Vec::new(),
+            by_name: ShownNames::new(naming),
+            by_original_name: OnceLock::new(),
+            first_pages: Default::default(),
+        }
+    }
 }
 
 type UpstreamLists<'a> = (&'a Arc<UpstreamConfig>, &'a PublishedLists);
@@ -70,7 +87,10 @@ impl Catalog {
         let sources: Vec<_> = upstreams.iter().filter_map(source).collect();
         let awaited = upstreams.iter().filter(|(_, lists)| lists.is_awaited());
         let profile = view.profile.as_deref().and_then(|name| config.profile(name));
+        let withdrawn = upstreams.iter().filter(|(_, lists)| lists.is_withdrawn);
+        let withdrawn = withdrawn.filter_map(|(_, lists)| Some(&lists.listings.as_ref()?[era as usize]));
         let mut catalog = Self {
+            tables: ListKind::ALL.map(|_| Table::new(view.naming)),
             view,
             era,
             page_size: config.page_size,
@@ -79,8 +99,8 @@ impl Catalog {
             awaited: awaited.map(|(upstream, _)| upstream.name.as_str().into()).collect(),
             has_latecomers: upstreams.iter().any(is_latecomer),
             sources,
+            withdrawn: withdrawn.cloned().collect(),
             app_owners: AppOwners::default(),
-            tables: Default::default(),
             searchable: OnceLock::new(),
         };
         if catalog.view.is_merged() {
@@ -99,10 +119,6 @@ impl Catalog {
         let own: Vec<_> = own.map(entry).map(Arc::new).collect();
         catalog.tables =
             ListKind::ALL.map(|kind| catalog.table(kind, if kind == ListKind::Tools { &own } else { &[] }));
-        if catalog.view.is_merged() {
-            catalog.add_original_names(ListKind::Tools, upstreams);
-            catalog.add_original_names(ListKind::Prompts, upstreams);
-        }
         catalog.add_connect_tools(config, upstreams);
         catalog
     }
@@ -111,14 +127,16 @@ impl Catalog {
     fn add_connect_tools(&mut self, config: &Config, upstreams: &[UpstreamLists<'_>]) {
         for (upstream, lists) in upstreams {
             let Some(entry) = connect_tool::entry(config, upstream, &self.view) else { continue };
-            let name = self.name_of(&entry).to_owned();
+            if self.look_up(ListKind::Tools, self.name_of(&entry)).is_some() {
+                continue;
+            }
+            let entry = Arc::new(entry);
             let table = &mut self.tables[ListKind::Tools as usize];
-            let hash_map::Entry::Vacant(free) = table.by_name.entry(name) else { continue };
-            free.insert(Some(Arc::clone(&entry.target)));
+            table.by_name.insert(&entry);
             let mut tools =
                 lists.listing(self.era).into_iter().flat_map(|listing| listing.entries(ListKind::Tools));
             if !tools.any(|tool| tool.is_allowed_by(&self.view)) {
-                table.entries.push(Arc::new(entry));
+                table.entries.push(entry);
             }
         }
     }
@@ -138,29 +156,27 @@ impl Catalog {
 
     /// The table of the gateway's `own` entries and then the upstreams'. The first entry with a name keeps it.
     fn table(&self, kind: ListKind, own: &[Arc<Entry>]) -> Table {
-        let mut table = Table::default();
+        let mut table = Table::new(self.view.naming);
         let mut schema_ids = SchemaIds::default();
         for entry in own.iter().chain(self.allowed(kind)) {
             let mut entry =
                 if self.view.is_merged() { self.app_owners.with_aliases(entry) } else { Arc::clone(entry) };
-            match table.by_name.entry(self.name_of(&entry).to_owned()) {
-                hash_map::Entry::Vacant(free) => _ = free.insert(Some(Arc::clone(&entry.target))),
-                hash_map::Entry::Occupied(taken) => {
-                    let holder = taken.get().as_ref().map_or("", |target| &target.upstream);
-                    let detail = format_args!(
-                        "left out of {}: {holder} has the same {} and comes first",
-                        kind.method(),
-                        kind.key()
-                    );
-                    self.report(Incident::CatalogCollision, &entry, detail);
-                    continue;
-                }
+            if let Some(first) = table.by_name.get(self.name_of(&entry)) {
+                let detail = format_args!(
+                    "left out of {}: {} has the same {} and comes first",
+                    kind.method(),
+                    first.target.upstream,
+                    kind.key()
+                );
+                self.report(Incident::CatalogCollision, &entry, detail);
+                continue;
             }
             if !schema_ids.admit(&entry) {
                 let detail = "its outputSchema is left out: an earlier one has the same $id";
                 self.report(Incident::CatalogCollision, &entry, detail);
                 Arc::make_mut(&mut entry).definition.take("outputSchema");
             }
+            table.by_name.insert(&entry);
             if self.would_fail_the_list(&entry) {
                 let detail = "left out of the merged list before 2026-07-28: it is not an absolute URI";
                 self.report(Incident::EntryWithheld, &entry, detail);
@@ -174,19 +190,16 @@ impl Catalog {
     /// Lets an upstream's own name for a thing reach it too, where that is unambiguous: an MCP App calls
     /// tools by those names. A withdrawn upstream still counts, and so does any that is still on its
     /// first start, or their calls would go to a namesake.
-    fn add_original_names(&mut self, kind: ListKind, upstreams: &[UpstreamLists<'_>]) {
-        let mut originals = HashMap::<&str, Option<Arc<Target>>>::new();
-        for (_, lists) in upstreams {
-            let entries =
-                lists.listings.iter().flat_map(|listings| listings[self.era as usize].entries(kind));
-            for entry in entries.filter(|entry| entry.is_allowed_by(&self.view)) {
-                let target = (!self.has_latecomers && !lists.is_withdrawn).then(|| Arc::clone(&entry.target));
-                originals.entry(&entry.target.name).and_modify(|first| *first = None).or_insert(target);
+    fn original_names(&self, kind: ListKind) -> OriginalNames {
+        let mut originals = OriginalNames::default();
+        if self.view.is_merged() && matches!(kind, ListKind::Tools | ListKind::Prompts) {
+            self.allowed(kind).for_each(|entry| originals.insert(entry, self.has_latecomers));
+            let withdrawn = self.withdrawn.iter().flat_map(|listing| listing.entries(kind));
+            for entry in withdrawn.filter(|entry| entry.is_allowed_by(&self.view)) {
+                originals.insert(entry, true);
             }
         }
-        for (name, target) in originals {
-            self.tables[kind as usize].by_name.entry(name.to_owned()).or_insert(target);
-        }
+        originals
     }
 
     /// Version 1 of the Python SDK refuses a whole list over one resource whose URI is not absolute. Other clients can
@@ -206,12 +219,23 @@ impl Catalog {
         }
     }
 
+    fn look_up(&self, kind: ListKind, name: &str) -> Option<Found<'_>> {
+        let table = &self.tables[kind as usize];
+        match table.by_name.get(name) {
+            Some(entry) => Some(Found::One(entry)),
+            None => table.by_original_name.get_or_init(|| self.original_names(kind)).get(name),
+        }
+    }
+
     pub(super) fn find(&self, kind: ListKind, name: &str) -> Option<Arc<Target>> {
-        self.tables[kind as usize].by_name.get(name)?.clone()
+        match self.look_up(kind, name)? {
+            Found::One(entry) => Some(Arc::clone(&entry.target)),
+            Found::Ambiguous => None,
+        }
     }
 
     pub(super) fn is_ambiguous(&self, kind: ListKind, name: &str) -> bool {
-        self.tables[kind as usize].by_name.get(name).is_some_and(Option::is_none)
+        matches!(self.look_up(kind, name), Some(Found::Ambiguous))
     }
 
     /// An upstream's settings and lists, if it has any lists here.
@@ -264,6 +288,34 @@ impl Catalog {
         self.tables[ListKind::Tools as usize].entries.iter().map(|entry| (self.name_of(entry), &**entry))
     }
 
+    /// A catalog that lists nothing but the tool of this name, if this one lists that.
+    pub(super) fn with_only_tool(&self, name: &str) -> Self {
+        let mut tables = ListKind::ALL.map(|_| Table::new(self.view.naming));
+        let tools = &mut tables[ListKind::Tools as usize];
+        if let Some(tool) = self.entries_from(ListKind::Tools, name).and_then(<[_]>::first) {
+            tools.by_name.insert(tool);
+            tools.entries.push(Arc::clone(tool));
+        }
+        Self {
+            view: Arc::clone(&self.view),
+            own_instructions: None,
+            awaited: self.awaited.clone(),
+            sources: Vec::new(),
+            withdrawn: Vec::new(),
+            app_owners: AppOwners::default(),
+            tables,
+            searchable: OnceLock::new(),
+            ..*self
+        }
+    }
+
+    /// The entry that is listed under this name, and all that follow it.
+    fn entries_from(&self, kind: ListKind, name: &str) -> Option<&[Arc<Entry>]> {
+        let Table { entries, by_name, .. } = &self.tables[kind as usize];
+        let first = by_name.get(name)?;
+        Some(&entries[entries.iter().position(|entry| Arc::ptr_eq(entry, first))?..])
+    }
+
     pub(super) fn tools_for_models(&self) -> impl Iterator<Item = (&str, &Entry)> {
         self.tools().filter(|(_, tool)| tool.is_for_models())
     }
@@ -303,11 +355,35 @@ impl Catalog {
     ) -> Result<Object, RpcError> {
         let shows_apps = client.contains(Capabilities::APPS);
         let table = &self.tables[kind as usize];
-        if table.pages[usize::from(shows_apps)].get().is_none() && table.entries.len() > LONG_LIST {
-            let catalog = Arc::clone(self);
-            offload(move || _ = catalog.pages(kind, shows_apps)).await;
+        if let Some(cursor) = cursor.filter(|cursor| **cursor != Json::NULL) {
+            let rest = page::name_in(cursor).and_then(|name| self.entries_from(kind, &name));
+            let rest = rest.filter(|rest| self.page_size > 0 && self.is_listed(&rest[0], shows_apps));
+            let rest =
+                rest.ok_or_else(|| RpcError::invalid_params("Invalid cursor; list again from the start"))?;
+            return Ok(self.page_of(kind, rest, shows_apps).await);
         }
-        self.pages(kind, shows_apps).get(cursor)
+        let kept = &table.first_pages[usize::from(shows_apps)];
+        if let Some(page) = kept.get() {
+            return Ok(page.clone());
+        }
+        let page = self.page_of(kind, &table.entries, shows_apps).await;
+        Ok(if self.view.rules.is_empty() { kept.get_or_init(|| page).clone() } else { page })
+    }
+
+    /// The page that starts with `rest`, which is the end of the table of this kind.
+    async fn page_of(self: &Arc<Self>, kind: ListKind, rest: &[Arc<Entry>], shows_apps: bool) -> Object {
+        let start = self.tables[kind as usize].entries.len() - rest.len();
+        let catalog = Arc::clone(self);
+        let serialise = move || {
+            let ttl = (catalog.era == Era::Modern).then(|| catalog.ttl(kind));
+            let rest = catalog.tables[kind as usize].entries[start..].iter();
+            let listed = rest.filter(|entry| catalog.is_listed(entry, shows_apps));
+            page::page(kind, catalog.page_size, ttl, listed.map(|entry| catalog.shown(entry)))
+        };
+        let listed = rest.iter().filter(|entry| self.is_listed(entry, shows_apps));
+        let is_long =
+            !(1..=LONG_LIST).contains(&self.page_size) && listed.take(LONG_LIST + 1).count() > LONG_LIST;
+        offload_if(is_long, serialise).await
     }
 
     /// One page with all the entries of some upstreams, which no client may keep.
@@ -320,25 +396,16 @@ impl Catalog {
         let listed = self.listed(kind, client.contains(Capabilities::APPS));
         let included = listed.filter(|entry| includes(&entry.target.upstream));
         let ttl = (self.era == Era::Modern).then_some(Duration::ZERO);
-        Pages::new(kind, 0, ttl, included.map(|entry| self.shown(entry))).first
-    }
-
-    fn pages(&self, kind: ListKind, shows_apps: bool) -> &Pages {
-        self.tables[kind as usize].pages[usize::from(shows_apps)].get_or_init(|| {
-            let ttl = (self.era == Era::Modern).then(|| self.ttl(kind));
-            Pages::new(
-                kind,
-                self.page_size,
-                ttl,
-                self.listed(kind, shows_apps).map(|entry| self.shown(entry)),
-            )
-        })
+        page::page(kind, 0, ttl, included.map(|entry| self.shown(entry)))
     }
 
     fn listed(&self, kind: ListKind, shows_apps: bool) -> impl Iterator<Item = &Arc<Entry>> {
-        let lists_all = kind != ListKind::Tools || self.view.mode == CatalogMode::Normal;
-        let entries = self.tables[kind as usize].entries.iter();
-        entries.filter(move |entry| (lists_all || entry.is_exposed) && (shows_apps || !entry.is_app_only))
+        self.tables[kind as usize].entries.iter().filter(move |entry| self.is_listed(entry, shows_apps))
+    }
+
+    fn is_listed(&self, entry: &Entry, shows_apps: bool) -> bool {
+        let lists_all = entry.kind != ListKind::Tools || self.view.mode == CatalogMode::Normal;
+        (lists_all || entry.is_exposed) && (shows_apps || !entry.is_app_only)
     }
 
     /// An entry's name and definition, as clients get them.
@@ -356,7 +423,14 @@ impl Catalog {
 
     /// The lists that read differently from those of another catalog.
     pub(crate) fn differences(&self, other: &Self) -> Vec<ListKind> {
-        let differs = |kind: &ListKind| self.pages(*kind, true).entries != other.pages(*kind, true).entries;
+        let is_same = |(ours, theirs): (&Arc<Entry>, &Arc<Entry>)| {
+            Arc::ptr_eq(ours, theirs) && self.view.naming == other.view.naming
+                || self.shown(ours) == other.shown(theirs)
+        };
+        let differs = |&kind: &ListKind| {
+            self.listed(kind, true).count() != other.listed(kind, true).count()
+                || !self.listed(kind, true).zip(other.listed(kind, true)).all(is_same)
+        };
         ListKind::ALL.into_iter().filter(differs).collect()
     }
 
