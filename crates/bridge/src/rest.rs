@@ -22,6 +22,7 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(90);
 const CALL_TIMEOUT: Duration = Duration::from_hours(1);
 /// This is twice what a gateway takes from an upstream by default.
 pub const MAX_BODY: usize = 128 << 20;
+const MAX_NAME_IN_QUERY: usize = 1024;
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
@@ -46,12 +47,20 @@ impl RestClient {
     }
 
     pub async fn tools(&self, route: &Route) -> Result<Vec<Tool>, ToolError> {
+        self.list(route, "").await
+    }
+
+    pub async fn tool(&self, route: &Route, name: &str) -> Result<Option<Tool>, ToolError> {
+        Ok(self.list(route, &only_tool(name)).await?.into_iter().find(|tool| tool.name == name))
+    }
+
+    async fn list(&self, route: &Route, query: &str) -> Result<Vec<Tool>, ToolError> {
         // On a relay's path, the relay's target would answer instead of the gateway. Any other wrong route gets a
         // 404, so only these need the list of routes, which waits for every upstream.
         if route.may_be_relayed() && !self.routes().await?.contains(route) {
             return Err(failed!("Unknown route: {route}. list_mcps shows the routes."));
         }
-        let definitions = definitions(&self.get(&format!("{route}/tools")).await?)?;
+        let definitions = definitions(&self.get(&format!("{route}/tools{query}")).await?)?;
         let tool = |definition: Object| {
             Some(Tool::new(route.clone(), definition.string("name")?.into(), definition))
         };
@@ -124,6 +133,15 @@ pub fn definitions(listing: &Object) -> Result<impl Iterator<Item = Object> + us
     let tools =
         tools.ok_or_else(|| failed!("The answer is no list of tools. Is GATEWAY_URL a gateway's URL?"))?;
     Ok(tools.into_iter().filter_map(|tool| tool.object()))
+}
+
+/// The query that narrows a list to one tool. A gateway of an earlier release ignores it, and sends the whole list.
+pub fn only_tool(name: &str) -> String {
+    // A longer name might not fit in a URL, so it is looked for in the whole list.
+    if name.len() > MAX_NAME_IN_QUERY {
+        return String::new();
+    }
+    format!("?name={}", utf8_percent_encode(name, SEGMENT))
 }
 
 /// Escapes a name as one segment of a URL's path.

@@ -4,7 +4,7 @@
 mod markdown;
 mod openapi;
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use axum::{
     body::Body,
@@ -18,6 +18,7 @@ use portico_protocol::{CallError, Era, Json, ListKind, Object, Target, Via, head
 use portico_runtime::offload;
 use portico_upstream::directory::{self, Section};
 use tokio::sync::Semaphore;
+use url::form_urlencoded;
 
 use crate::{
     base_url,
@@ -87,6 +88,11 @@ fn ok(body: Object) -> Response {
     json(StatusCode::OK, body.to_json().into())
 }
 
+/// The `name` in a request's query, which narrows a list to the tool of that name.
+fn wanted_tool(uri: &Uri) -> Option<Cow<'_, str>> {
+    form_urlencoded::parse(uri.query()?.as_bytes()).find_map(|(key, value)| (key == "name").then_some(value))
+}
+
 /// The path at which a tool is called.
 fn path_of(section: &Section, tool: &Object) -> String {
     const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -114,8 +120,9 @@ pub async fn definitions(caller: RestCaller, head: Parts) -> Result<Response, Re
     caller.render(head, move |_, directory| ok(Object::new().with("mcps", all(directory)))).await
 }
 
-pub async fn exposed_tools(caller: RestCaller) -> Response {
-    let lookup = caller.context.lookup(Era::Legacy);
+pub async fn exposed_tools(caller: RestCaller, uri: Uri) -> Response {
+    let name = wanted_tool(&uri);
+    let lookup = caller.context.lookup(Era::Legacy).only_tool(name.as_deref());
     let tools = directory::exposed_tools(&lookup).await;
     ok(Object::new().with("tools", tools).with("truncates", truncates(&directory::sections(&lookup))))
 }
@@ -154,7 +161,8 @@ pub async fn tools(
     let outcome = match (tool, &head.method) {
         (None, &Method::GET | &Method::HEAD) => {
             admit_list(&context, head)?;
-            let tools = directory::tools(&context.lookup(Era::Legacy)).await;
+            let name = wanted_tool(&head.uri);
+            let tools = directory::tools(&context.lookup(Era::Legacy).only_tool(name.as_deref())).await;
             let tools = tools.map_err(|error| with_link(&context, context.gateway.redactor.error(error)));
             tools.map(|tools| Object::new().with("tools", tools))
         }

@@ -1,14 +1,18 @@
 //! The bridge's connection to the gateway, and what the agent is told when that fails.
 
-use axum::{Router, response::Redirect, routing::get};
-use http::StatusCode;
-use serde_json::json;
+use axum::{
+    Router,
+    response::Redirect,
+    routing::{get, post},
+};
+use http::{StatusCode, Uri};
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use super::rig::{Rig, TOKEN, assert_fails};
+use super::rig::{Rig, TOKEN, assert_fails, saying};
 use crate::{
     fixture::{Script, Step, closed_port, host, tool},
-    harness::{Gateway, Launch, Profile, Record, assert_mentions, text_of},
+    harness::{Gateway, Launch, Profile, Record, assert_mentions, column, http_client, text_of},
 };
 
 #[tokio::test]
@@ -106,6 +110,52 @@ async fn a_tool_whose_definition_cannot_be_had_is_not_called() {
     assert_fails(&by_route, "503");
     assert_fails(&direct, "no JSON object");
     assert!(calls.all().is_empty());
+}
+
+#[tokio::test]
+async fn a_call_asks_for_its_own_tool_alone_and_works_with_a_gateway_that_sends_them_all() {
+    let requests = Record::default();
+    let seen = requests.clone();
+    let list = get(async move |uri: Uri| {
+        seen.push(uri.to_string());
+        let exposed = |name| json!({"name": format!("up__{name}"), "route": "/up", "originalName": name});
+        let tools =
+            if uri.path() == "/up/tools" { ["a", "run"].map(tool) } else { ["a", "run"].map(exposed) };
+        json!({"tools": tools}).to_string()
+    });
+    let router = Router::new()
+        .route("/up/tools", list.clone())
+        .route("/startup-exposition", list)
+        .route("/up/tools/run", post(async || saying("done").to_string()));
+    let (url, _server) = host(router).await;
+    let bridge = Launch::agent(&url).bridge().await;
+    bridge.call_both_ways(json!({})).await;
+
+    let before = requests.all().len();
+    assert_eq!(bridge.call_both_ways(json!({})).await, [saying("done"), saying("done")]);
+    assert_eq!(requests.all()[before..], ["/up/tools?name=run", "/startup-exposition?name=up__run"]);
+}
+
+#[tokio::test]
+async fn a_name_narrows_the_gateways_lists_to_one_tool_that_the_caller_may_use() {
+    let upstream = Script::remote("up").tools(&["a", "b &c", "denied"]).start().await;
+    let client = json!({"name": "agent", "token": TOKEN, "deny": ["up/denied"]});
+    let config = json!({"clients": [client], "upstreams": [upstream.with(json!({"expose": true}))]});
+    let gateway = Gateway::start(config).await;
+    let tools = async |path: &str| {
+        let response = http_client().get(gateway.url(path)).bearer_auth(TOKEN).send().await.unwrap();
+        response.json::<Value>().await.unwrap()["tools"].take()
+    };
+    assert_eq!(column(&tools("/up/tools?name=b%20%26c").await, "name"), ["b &c"]);
+    assert_eq!(tools("/startup-exposition?name=up__a").await, json!([tools("/startup-exposition").await[0]]));
+    for path in [
+        "/up/tools?name=denied",
+        "/up/tools?name=",
+        "/startup-exposition?name=up__denied",
+        "/startup-exposition?name=a",
+    ] {
+        assert_eq!(tools(path).await, json!([]), "{path}");
+    }
 }
 
 #[tokio::test]

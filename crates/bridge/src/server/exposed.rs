@@ -1,6 +1,6 @@
 //! The tools that the agent is shown, kept up to date even if the gateway restarts.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use parking_lot::Mutex;
 use portico_protocol::{Json, Object};
@@ -11,12 +11,13 @@ use tokio::{
 
 use super::builtin::BuiltinTool;
 use crate::{
-    error::ToolError,
-    rest::{RestClient, definitions},
+    error::{Outcome, ToolError},
+    rest::{RestClient, definitions, only_tool},
     stack,
     tool::{Route, Tool},
 };
 
+const PATH: &str = "/startup-exposition";
 /// Agents give up on a server that is slow to list, so a later answer is announced as a change instead.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 const MIN_POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -32,6 +33,8 @@ pub struct ExposedTools {
 struct State {
     /// The last list that was fetched.
     tools: Json,
+    /// The entries of that list.
+    entries: HashSet<Json>,
     /// Whether the agent has that list, and so must be told when it changes.
     is_shown: bool,
     is_failing: bool,
@@ -42,7 +45,13 @@ struct State {
 impl ExposedTools {
     pub fn new(rest: RestClient) -> Self {
         let tools = listing(&[], false);
-        let state = State { tools, is_shown: false, is_failing: false, interval: MIN_POLL_INTERVAL };
+        let state = State {
+            tools,
+            entries: HashSet::new(),
+            is_shown: false,
+            is_failing: false,
+            interval: MIN_POLL_INTERVAL,
+        };
         Self { rest, state: Mutex::new(state), listed: Notify::new(), changes: watch::Sender::default() }
     }
 
@@ -65,7 +74,21 @@ impl ExposedTools {
 
     /// The tool behind a name as it is now, since its definition decides which conventions apply.
     pub async fn find(&self, name: &str) -> Result<Option<Tool>, ToolError> {
-        Ok(self.fetch().await?.into_iter().find(|(exposed, _)| exposed == name).map(|(_, tool)| tool))
+        let is_named = |(exposed, _): &(String, Tool)| exposed == name;
+        if !self.state.lock().is_failing {
+            let answer = self.rest.get(&format!("{PATH}{}", only_tool(name))).await;
+            let found =
+                answer.and_then(|answer| Ok(definitions(&answer)?.filter_map(exposed).find(is_named)));
+            match found {
+                Ok(Some((_, tool))) if self.state.lock().entries.contains(&entry(&tool)) => {
+                    return Ok(Some(tool));
+                }
+                Ok(_) => {}
+                Err(error) => return self.record(Err(error)).map(|_| None),
+            }
+        }
+        // The last list may be out of date, and then the agent has to be told.
+        Ok(self.fetch().await?.into_iter().find(is_named).map(|(_, tool)| tool))
     }
 
     /// Polls the gateway once the agent has listed the tools, since the REST API announces no changes.
@@ -80,7 +103,12 @@ impl ExposedTools {
     }
 
     async fn fetch(&self) -> Result<Vec<(String, Tool)>, ToolError> {
-        let fetched = self.rest.get("/startup-exposition").await.and_then(|answer| {
+        self.record(self.rest.get(PATH).await)
+    }
+
+    /// Takes in the answer to a request for the whole list, or any request's failure.
+    fn record(&self, answer: Outcome) -> Result<Vec<(String, Tool)>, ToolError> {
+        let fetched = answer.and_then(|answer| {
             let exposed: Vec<_> = definitions(&answer)?.filter_map(exposed).collect();
             Ok((listing(&exposed, answer.flag("truncates")), exposed))
         });
@@ -99,7 +127,10 @@ impl ExposedTools {
             _ => MIN_POLL_INTERVAL,
         };
         let (tools, exposed) = fetched?;
-        state.tools = tools;
+        if has_changed {
+            state.entries = tools.items().into_iter().flatten().collect();
+            state.tools = tools;
+        }
         if has_changed && std::mem::take(&mut state.is_shown) {
             self.changes.send_replace(());
         }
@@ -117,5 +148,10 @@ fn exposed(mut definition: Object) -> Option<(String, Tool)> {
 fn listing(exposed: &[(String, Tool)], truncates: bool) -> Json {
     let is_listed = |tool: &BuiltinTool| truncates || *tool != BuiltinTool::ReadResult;
     let builtin = BuiltinTool::ALL.into_iter().filter(is_listed).map(BuiltinTool::definition);
-    Json::array(builtin.chain(exposed.iter().map(|(_, tool)| stack::visible_definition(tool).into())))
+    Json::array(builtin.chain(exposed.iter().map(|(_, tool)| entry(tool))))
+}
+
+/// A tool as the agent's list has it.
+fn entry(tool: &Tool) -> Json {
+    stack::visible_definition(tool).into()
 }

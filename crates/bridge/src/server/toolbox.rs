@@ -58,8 +58,7 @@ impl Toolbox {
                 let name = text(given, "tool_name")?;
                 let arguments = arguments(given)?;
                 // The definition is fetched each time, since a stale one could let a path or a blob through.
-                let tool = self.rest.tools(&route).await?.into_iter().find(|tool| tool.name == name);
-                let tool = tool.ok_or_else(|| {
+                let tool = self.rest.tool(&route, &name).await?.ok_or_else(|| {
                     failed!("Unknown tool: {name:.200}. list_tools shows the tools on {route}.")
                 })?;
                 self.run(tool, arguments).await
