@@ -22,7 +22,7 @@ fn tools(has_many_tools: bool) -> Value {
         ["issue", "file", "branch", "user", "invoice", "page", "table", "event", "message", "label"];
     let others = (1..MANY_TOOLS).filter(|_| has_many_tools).map(|number| {
         let verb = VERBS[number % 10];
-let noun = NOUNS[number / 10];
+        let noun = NOUNS[number / 10];
         let schema = json!({"type": "object", "properties": {"id": {"type": "string", "description": format!("Which {noun}")}}});
         json!({"name": format!("{verb}_{noun}"), "description": format!("Use this to {verb} one {noun} of a project, by its id."), "inputSchema": schema})
     });
@@ -69,11 +69,16 @@ pub fn answer(request: &[u8], has_many_tools: bool) -> Result<Vec<Bytes>> {
 }
 
 pub fn serve_stdio(has_many_tools: bool) -> Result<()> {
+    serve_lines(|line| answer(line, has_many_tools))
+}
+
+/// Answers each line of standard input with the pieces that `answer` gives, and a line break if there are any.
+pub fn serve_lines(answer: impl Fn(&[u8]) -> Result<Vec<Bytes>>) -> Result<()> {
     let mut input = BufReader::with_capacity(1 << 16, io::stdin());
     let mut output = BufWriter::new(stdout()?);
     let mut line = Vec::new();
     while input.read_until(b'\n', &mut line)? > 0 {
-        let pieces = answer(&line, has_many_tools)?;
+        let pieces = answer(&line)?;
         pieces
             .iter()
             .map(Bytes::as_ref)

@@ -22,7 +22,7 @@ use crate::{
     process::Process,
 };
 
-const TOKEN: &str = "portico_0123456789abcdefghijklmnopqrstuv";
+pub const TOKEN: &str = "portico_0123456789abcdefghijklmnopqrstuv";
 pub const SECOND_TOKEN: &str = "portico_vutsrqponmlkjihgfedcba9876543210";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -229,7 +229,7 @@ impl GatewayKind {
             token,
             started,
             process: Process(process),
-            _folder: Arc::new(folder),
+            folder: Arc::new(folder),
         })
     }
 
@@ -326,21 +326,43 @@ pub struct Running {
     pub token: Option<String>,
     pub started: Instant,
     pub process: Process,
-    pub _folder: Arc<TempDir>,
+    pub folder: Arc<TempDir>,
 }
 
 impl Running {
-    /// Starts Portico in an empty folder, with these settings and no token. It shows only its warnings and errors.
-    pub fn portico(mut config: Value) -> Result<Self> {
+    /// Starts Portico in an empty folder, with these settings. It shows only its warnings and errors.
+    pub fn portico(config: Value) -> Result<Self> {
         let folder = TempDir::new()?;
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        config["listen_addr"] = json!(address);
-        config["state_dir"] = "state".into();
-        config["log_level"] = "warn".into();
-        fs::write(folder.path().join("portico.yaml"), config.to_string())?;
+        let token = config["auth_token"].as_str().map(str::to_owned);
+        write_config(folder.path(), address, config)?;
         let kind = GatewayKind::Portico;
         let started = Instant::now();
         let process = Process(Command::new(kind.program()).arg("serve").current_dir(&folder).spawn()?);
-        Ok(Self { kind, address, path: "/mcp", token: None, started, process, _folder: Arc::new(folder) })
+        Ok(Self { kind, address, path: "/mcp", token, started, process, folder: Arc::new(folder) })
     }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Replaces the settings that were given to [`Self::portico`], for the next reload.
+    pub fn write_config(&self, config: Value) -> Result<()> {
+        write_config(self.folder(), self.address, config)
+    }
+
+    /// Has Portico read its settings again, and waits until they apply.
+    pub async fn reload(&self) -> Result<()> {
+        let mut command = tokio::process::Command::new(self.kind.program());
+        let output = command.arg("reload").current_dir(self.folder()).output().await?;
+        ensure!(output.status.success(), "the reload failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    }
+}
+
+fn write_config(folder: &Path, address: SocketAddr, mut config: Value) -> Result<()> {
+    config["listen_addr"] = json!(address);
+    config["state_dir"] = "state".into();
+    config["log_level"] = "warn".into();
+    Ok(fs::write(folder.join("portico.yaml"), config.to_string())?)
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! cargo bench --bench gateways                   everything, and the chart in docs/
 //! cargo bench --bench gateways -- calls large    only these parts: calls, large, search, footprint, openapi, clone, relay
+//! cargo bench --bench gateways -- scaling        how the work grows; `--only=policies` and so on pick a measurement
 //! cargo bench --bench gateways -- --alone        only Portico, so nothing is installed
 //! cargo bench --bench gateways -- relevance DIR  how often a search finds the right tool in the labelled data of DIR
 //! ```
@@ -25,6 +26,7 @@ mod payload;
 mod process;
 mod relay;
 mod relevance;
+mod scaling;
 mod search;
 mod sessions;
 mod sleeping;
@@ -35,7 +37,7 @@ use anyhow::{Result, ensure};
 
 use self::{figures::Targets, gateway::GatewayKind, http_upstream::HttpUpstream};
 
-const PARTS: [&str; 7] = ["calls", "large", "search", "footprint", "openapi", "clone", "relay"];
+const PARTS: [&str; 8] = ["calls", "large", "search", "footprint", "openapi", "clone", "scaling", "relay"];
 
 /// The state that all parts of the benchmark share.
 struct Bench {
@@ -58,6 +60,9 @@ async fn main() -> Result<()> {
     if has(echo::STDIO) {
         return echo::serve_stdio(has(echo::WITH_MANY_TOOLS));
     }
+    if has(scaling::upstream::STDIO) {
+        return scaling::upstream::serve(&arguments[1..]);
+    }
     if has(http_upstream::SERVE) {
         return http_upstream::serve().await;
     }
@@ -66,11 +71,12 @@ async fn main() -> Result<()> {
     }
     let mut parts = arguments.iter().filter(|argument| !argument.starts_with("--"));
     let is_whole = parts.clone().next().is_none();
+    let needs_peers = is_whole || parts.clone().any(|part| part != "scaling");
     ensure!(parts.all(|part| PARTS.contains(&part.as_str())), "the parts are {}", PARTS.join(", "));
     rlimit::increase_nofile_limit(u64::MAX)?;
     let mut bench = Bench {
         http_upstream: HttpUpstream::start()?,
-        has_peers: !has("--alone"),
+        has_peers: needs_peers && !has("--alone"),
         targets: Targets::default(),
     };
     for kind in bench.selected(&GatewayKind::PEERS) {
@@ -97,6 +103,9 @@ async fn main() -> Result<()> {
     }
     if is_whole || has("clone") {
         clone::run(&mut bench).await?;
+    }
+    if is_whole || has("scaling") {
+        scaling::run(&mut bench.targets, &arguments).await?;
     }
     bench.targets.print();
     // This part runs last, since missing its target fails the run.

@@ -58,7 +58,7 @@ impl LargeResult {
     }
 }
 
-fn record(number: usize) -> Value {
+pub fn record(number: usize) -> Value {
     let state = if number.is_multiple_of(3) { "open" } else { "closed" };
     let user = json!({"login": format!("user{}", number % 997), "admin": number.is_multiple_of(7)});
     json!({"id": 100_000 + number, "state": state, "labels": ["bug", "help wanted"], "user": user, "body": LINE})

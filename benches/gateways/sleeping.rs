@@ -101,7 +101,7 @@ async fn over_http(folder: &Arc<TempDir>) -> Result<Listed> {
     let process = serve(folder, &["--listen", &address.to_string()])?;
     let kind = GatewayKind::Portico;
     let gateway =
-        Running { kind, address, path: "/mcp", token: None, started, process, _folder: Arc::clone(folder) };
+        Running { kind, address, path: "/mcp", token: None, started, process, folder: Arc::clone(folder) };
     let (_, tools) = Client::when_ready(&gateway, Era::Legacy, "").await?;
     Ok(Listed { took: started.elapsed(), tools: tools.len(), process: gateway.process })
 }
