@@ -45,15 +45,16 @@ pub async fn redaction(table: &mut Table<'_>) -> Result<()> {
 }
 
 pub async fn truncation(table: &mut Table<'_>) -> Result<()> {
-    // With its text, which is indented, the last result has about 39 MB too.
+    // The text of the last result is indented and escaped, so that result has about 39 MB in all.
     for (megabytes, is_repeated, limit) in
-        [(4, false, None), (39, false, Some(160.0)), (15, true, Some(160.0))]
+        [(4, false, None), (39, false, Some(160.0)), (14, true, Some(160.0))]
     {
         let mut large = upstream::settings("large", 1, true)?;
         large["max_result_bytes"] = MAX_RESULT_BYTES.into();
         let gateway = Running::portico(json!({"upstreams": [large]}))?;
         let (mut client, tools) = Client::when_ready(&gateway, Era::Legacy, "echo").await?;
         let arguments = json!({"structured_bytes": megabytes * MB, "is_repeated": is_repeated});
+        let idle = gateway.process.memory()? / 1e6;
         let first = call(&mut client, &tools[0], arguments).await?;
         let peak = gateway.process.peak_memory()?;
 
@@ -62,7 +63,7 @@ pub async fn truncation(table: &mut Table<'_>) -> Result<()> {
         check_ends(&mut client, &first, &whole).await?;
         let repeated = if is_repeated { " that its text repeats" } else { "" };
         table.row(
-            format!("truncating {megabytes} MB of structured content{repeated}: peak MB"),
+            format!("truncating {megabytes} MB of structured content{repeated}: peak MB, from {idle:.0}"),
             peak / 1e6,
             limit,
         );

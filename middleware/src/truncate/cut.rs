@@ -1,6 +1,6 @@
 //! Cuts a result to a size limit, and the text that was cut off into pages.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use portico_protocol::{Era, Json, Method, Object, Revision, Target, meta, translate};
 
@@ -26,7 +26,8 @@ impl Block {
     }
 }
 
-/// The blocks of a result. Their texts may be very large, so each is copied once, to where it will be kept.
+/// The blocks of a result. Their texts may be very large, so they are held only once, in the form in which they will be kept.
+#[derive(Default)]
 struct Content {
     blocks: Vec<Block>,
     /// The texts of the blocks, with a line break between each two.
@@ -36,8 +37,7 @@ struct Content {
 
 impl Content {
     fn of(result: &Object) -> Self {
-        let mut content =
-            Self { blocks: Vec::new(), whole: String::with_capacity(result.size()), has_text: false };
+        let mut content = Self::default();
         if let Some(given) = result.get("content") {
             // `content` that is wrongly not a list becomes one text block, so that it is not lost.
             let as_text = || translate::text_block(given.string().as_deref().unwrap_or(given.text())).into();
@@ -53,33 +53,35 @@ impl Content {
     fn push(&mut self, json: Json) {
         let block = json.object().unwrap_or_default();
         let resource = block.object("resource").unwrap_or_default();
-        let text = match (block.string("type").as_deref(), block.string("text"), resource.string("text")) {
-            (Some("image" | "audio"), ..) => None,
-            (Some("text"), Some(text), _) => Some(self.append(&[&text])),
-            (_, _, Some(text)) => {
-                Some(self.append(&["Resource ", &resource.string("uri").unwrap_or_default(), ":\n", &text]))
-            }
-            _ if resource.get("blob").is_some() => None,
-            _ => Some(self.append(&[json.text()])),
-        };
+        let text =
+            match (block.string("type").as_deref(), block.string("text"), resource.string("text")) {
+                (Some("image" | "audio"), ..) => None,
+                (Some("text"), Some(text), _) => Some(self.append(text)),
+                (_, _, Some(text)) => Some(self.append(
+                    format!("Resource {}:\n{text}", resource.string("uri").unwrap_or_default()).into(),
+                )),
+                _ if resource.get("blob").is_some() => None,
+                _ => Some(self.append(json.text().into())),
+            };
         self.blocks.push(Block { json, text });
     }
 
     /// Adds a text block. If it is longer than `room` it will be cut, so no more than that is written as JSON.
     fn push_text(&mut self, text: &str, room: usize) {
         let json = translate::text_block(&text[..text.ceil_char_boundary(room)]).into();
-        let text = Some(self.append(&[text]));
+        let text = Some(self.append(text.into()));
         self.blocks.push(Block { json, text });
     }
 
     /// Adds one block's text to the whole, and returns where it is.
-    fn append(&mut self, pieces: &[&str]) -> Range<usize> {
+    fn append(&mut self, text: Cow<'_, str>) -> Range<usize> {
+        let length = text.len();
         if std::mem::replace(&mut self.has_text, true) {
-            self.whole.push('\n');
+            self.whole.extend(["\n", &text]);
+        } else {
+            self.whole = text.into_owned();
         }
-        let start = self.whole.len();
-        self.whole.extend(pieces.iter().copied());
-        start..self.whole.len()
+        self.whole.len() - length..self.whole.len()
     }
 
     fn texts(&self) -> impl Iterator<Item = &str> {

@@ -292,7 +292,11 @@ impl Catalog {
     pub(super) fn with_only_tool(&self, name: &str) -> Self {
         let mut tables = ListKind::ALL.map(|_| Table::new(self.view.naming));
         let tools = &mut tables[ListKind::Tools as usize];
-        if let Some(tool) = self.entries_from(ListKind::Tools, name).and_then(<[_]>::first) {
+        // Only a `connect` tool can have a name without being listed.
+        let is_listed = |tool: &&Arc<Entry>| {
+            tool.target.stands_for.is_none() || self.connect_tools().any(|it| it == name)
+        };
+        if let Some(tool) = self.tables[ListKind::Tools as usize].by_name.get(name).filter(is_listed) {
             tools.by_name.insert(tool);
             tools.entries.push(Arc::clone(tool));
         }
