@@ -9,13 +9,14 @@ use std::{
     },
 };
 
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{
     channel::GatewayEnd,
     covered::Covered,
     plan::{Cover, Rule, Task},
     planner::View,
+    turns::Turns,
     watcher::Watcher,
 };
 use crate::error::{LaunchError, Result, Step};
@@ -69,10 +70,13 @@ impl Covers {
 
     /// Hides each file again as soon as it is replaced. If that fails, the child must be stopped.
     pub async fn keep_renewing(&self) -> LaunchError {
+        // One change concerns every child. A call does not wait in this queue, since it renews its child's covers itself.
+        static RENEWALS: Turns = Turns::new();
+
         let Some(mounted) = &self.0 else { return std::future::pending().await };
         loop {
             mounted.watcher.changed_since(mounted.seen.load(SeqCst)).await;
-            if let Err(error) = self.renew().await {
+            if let Err(error) = Box::pin(RENEWALS.run(self.renew())).await {
                 return error;
             }
         }
@@ -98,13 +102,14 @@ impl Mounted {
     /// Has a launcher enter the child's namespaces, which a process with threads cannot do.
     async fn mount(&self, covers: Vec<Rule<Cover>>) -> Result<()> {
         let Namespaces { mount, user } = &self.namespaces;
-        let start = || {
+        let start = async {
             let (channel, mut command) = GatewayEnd::new()?;
             let user = user.as_ref().map(OwnedFd::try_clone).transpose()?;
             command.stdin(mount.try_clone()?).stdout(user.map_or_else(Stdio::null, Stdio::from));
-            std::io::Result::Ok((channel, command.kill_on_drop(true).spawn()?))
+            // This launcher is over in a moment, so it need not wait for the thread that starts children.
+            std::io::Result::Ok((channel, spawn_blocking(move || command.kill_on_drop(true).spawn()).await??))
         };
-        let (channel, mut launcher) = start().step("start the launcher")?;
+        let (channel, mut launcher) = start.await.step("start the launcher")?;
         channel.perform(&Task::Renew { covers, has_user_namespace: user.is_some() }).await?.check()?;
         let status = launcher.wait().await.step("wait for the launcher")?;
         let outcome = status.success().then_some(()).ok_or_else(|| std::io::Error::other(status.to_string()));

@@ -9,6 +9,7 @@ mod plan;
 mod planner;
 mod setup;
 mod support;
+mod turns;
 mod watcher;
 
 use std::{
@@ -33,6 +34,7 @@ use self::{
     plan::{Report, Task},
     planner::Planned,
     support::Support,
+    turns::Turns,
     watcher::Watcher,
 };
 pub use self::{covers::Covers, lineage::Lineage, setup::run_if_launcher};
@@ -81,7 +83,19 @@ impl Confiner {
         access: Access,
         start: impl FnOnce(Command) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Covers, Option<TcpListener>)> {
+        static STARTS: Turns = Turns::new();
+
         let support = self.support.get_or_try_init(probe).await?;
+        STARTS.run(Box::pin(self.launch(support, command, access, start))).await
+    }
+
+    async fn launch<T: Send + 'static>(
+        &self,
+        support: &Support,
+        command: std::process::Command,
+        access: Access,
+        start: impl FnOnce(Command) -> io::Result<T> + Send + 'static,
+    ) -> Result<(T, Covers, Option<TcpListener>)> {
         // The count is taken first, so that no change goes unnoticed between the plan and the mounts.
         let watcher = support.namespaces.is_ok().then(|| self.watcher());
         let seen = watcher.as_ref().map_or(0, |watcher| watcher.changes());
