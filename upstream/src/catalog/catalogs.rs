@@ -137,6 +137,13 @@ impl Catalogs {
         snapshot.lists[*snapshot.views.positions.get(upstream)?].listings.clone()
     }
 
+    /// Reports the collisions in the current lists, which are those of `owner` if there is one, unless that has been done.
+    pub(crate) fn report_collisions(&self, owner: Option<&Caller>) {
+        let snapshot =
+            owner.map_or_else(|| self.common.load_full(), |owner| self.with_snapshot(owner, Arc::clone));
+        snapshot.catalog(snapshot.views.unrestricted(), Era::Legacy);
+    }
+
     fn is_awaited(&self, upstream: &str) -> bool {
         let snapshot = self.common.load();
         snapshot.views.positions.get(upstream).is_some_and(|at| snapshot.lists[*at].is_awaited())
@@ -281,12 +288,14 @@ impl<'a> Lookup<'a> {
         self.only_tool.map(|name| whole.with_only_tool(name).into()).unwrap_or(whole)
     }
 
-    /// The whole catalog as it is now, for a caller who holds a lock and would rather have it built later.
-    pub(crate) fn deferred_catalog(&self) -> impl FnOnce() -> Arc<Catalog> + use<> {
+    /// A function that builds the whole catalog as it is now, for one look, and a key that is the same for equal catalogs
+    /// as long as their functions exist.
+    pub(crate) fn deferred_catalog(&self) -> ([usize; 3], impl Fn() -> Arc<Catalog> + use<>) {
         let snapshot = self.catalogs.with_snapshot(self.caller, Arc::clone);
         let view = snapshot.views.current(&self.view, self.caller).into_owned();
         let era = self.era;
-        move || snapshot.catalog(&view, era)
+        let key = [Arc::as_ptr(&snapshot).addr(), Arc::as_ptr(&view).addr(), era as usize];
+        (key, move || snapshot.transient_catalog(&view, era))
     }
 
     pub(super) fn config(&self) -> Arc<Config> {

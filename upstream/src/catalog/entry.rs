@@ -152,12 +152,22 @@ impl Entry {
 
     /// The definition under this name, for a client of this era.
     pub fn shown_as(&self, name: &str, era: Era) -> Json {
-        let kept = match name {
-            _ if name == self.target.name => &self.shown.under_own_name,
+        let serialise = || self.serialise(name, era);
+        self.kept(name, era).map_or_else(serialise, |kept| kept.get_or_init(serialise).clone())
+    }
+
+    /// Whether [`Self::shown_as`] has nothing left to do for this name and era.
+    pub(super) fn is_serialised(&self, name: &str, era: Era) -> bool {
+        self.kept(name, era).is_some_and(|kept| kept.get().is_some())
+    }
+
+    fn kept(&self, name: &str, era: Era) -> Option<&OnceLock<Json>> {
+        let by_era = match name {
             _ if name == self.merged_name => &self.shown.under_merged_name,
-            _ => return self.serialise(name, era),
+            _ if name == self.target.name => &self.shown.under_own_name,
+            _ => return None,
         };
-        kept[era as usize].get_or_init(|| self.serialise(name, era)).clone()
+        Some(&by_era[era as usize])
     }
 
     fn serialise(&self, name: &str, era: Era) -> Json {

@@ -47,19 +47,32 @@ impl Snapshot {
 
     /// The catalog of a view, which must be one of this snapshot's `views`.
     pub fn catalog(&self, view: &Arc<View>, era: Era) -> Arc<Catalog> {
-        let Views { config, positions, .. } = &*self.views;
+        self.with_slot(view, era, |slot| Arc::clone(slot.get_or_init(|| self.build(view, era))))
+    }
+
+    /// The same catalog for one look. If it has to be built for a view with rules, of which there may be thousands, it is not kept.
+    pub fn transient_catalog(&self, view: &Arc<View>, era: Era) -> Arc<Catalog> {
+        if view.rules.is_empty() {
+            return self.catalog(view, era);
+        }
+        self.with_slot(view, era, |slot| slot.get().cloned()).unwrap_or_else(|| self.build(view, era))
+    }
+
+    fn with_slot<T>(&self, view: &View, era: Era, read: impl FnOnce(&OnceLock<Arc<Catalog>>) -> T) -> T {
         let (row, column) = view.index;
         let new_row = || vec![Default::default(); self.views.columns()];
         let catalogs: &Row = match self.catalogs.get(row) {
             Some(fixed) => fixed.get_or_init(new_row),
             None => &self.other_catalogs.get_or_make(&row, || Arc::new(new_row())),
         };
-        let catalog = catalogs[column][era as usize].get_or_init(|| {
-            let shown = view.upstreams.iter().map(|name| positions[name]);
-            let shown: Vec<_> = shown.map(|at| (&config.upstreams[at], &self.lists[at])).collect();
-            Arc::new(Catalog::new(config, Arc::clone(view), era, &shown))
-        });
-        Arc::clone(catalog)
+        read(&catalogs[column][era as usize])
+    }
+
+    fn build(&self, view: &Arc<View>, era: Era) -> Arc<Catalog> {
+        let Views { config, positions, .. } = &*self.views;
+        let shown = view.upstreams.iter().map(|name| positions[name]);
+        let shown: Vec<_> = shown.map(|at| (&config.upstreams[at], &self.lists[at])).collect();
+        Arc::new(Catalog::new(config, Arc::clone(view), era, &shown))
     }
 
     /// The lists in which an upstream differs from an earlier snapshot.

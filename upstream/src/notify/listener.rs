@@ -15,7 +15,7 @@ use portico_telemetry::Incident;
 use tokio::sync::Notify;
 
 use super::Subscriptions;
-use crate::catalog::{Catalog, Lookup};
+use crate::catalog::Lookup;
 
 const MAX_NOTICES: usize = 1024;
 /// The notice that takes a queue past this is still accepted, so that one of any size can reach a client that reads.
@@ -176,17 +176,8 @@ impl Listener {
         self.arrival.notify_waiters();
     }
 
-    /// What the client sees at this moment.
-    pub(crate) fn catalog(&self) -> Arc<Catalog> {
-        self.lookup().catalog_now()
-    }
-
-    /// What the client sees at this moment, to be built later.
-    pub(crate) fn deferred_catalog(&self) -> impl FnOnce() -> Arc<Catalog> + use<> {
-        self.lookup().deferred_catalog()
-    }
-
-    fn lookup(&self) -> Lookup<'_> {
+    /// The way to what the client sees.
+    pub(crate) fn lookup(&self) -> Lookup<'_> {
         self.registry.catalogs.lookup(&self.caller, self.scope.as_deref(), self.era)
     }
 

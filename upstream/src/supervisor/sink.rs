@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use portico_protocol::{Caller, Era, ListKind};
+use portico_runtime::offload;
 
 use super::{Pools, pool::Pool};
 use crate::{
@@ -30,7 +31,7 @@ impl Sink {
     pub(super) fn replace_upstreams(&self, replace: impl FnOnce() -> Arc<Pools>) {
         let publishing = self.publishing.lock();
         let listeners = self.subscriptions.listeners();
-        let before: Vec<_> = listeners.iter().map(|listener| listener.deferred_catalog()).collect();
+        let before: Vec<_> = listeners.iter().map(|listener| listener.lookup().deferred_catalog()).collect();
         let pools = replace();
         let upstream = |pool: &Arc<Pool>| {
             let name = Arc::clone(&pool.common.name);
@@ -43,13 +44,10 @@ impl Sink {
 
         // Most listeners share their catalogs with others, so each pair of catalogs is compared once.
         let mut differences = HashMap::new();
-        for (listener, before) in listeners.iter().zip(before) {
-            let before = before();
-            let after = listener.catalog();
-            let key = (Arc::as_ptr(&before), Arc::as_ptr(&after));
-            // The pair is kept with its differences, so that no other catalog can get either address.
-            let (kinds, ..) =
-                differences.entry(key).or_insert_with(|| (after.differences(&before), before, after));
+        for (listener, (before_key, before)) in listeners.iter().zip(&before) {
+            let (after_key, after) = listener.lookup().deferred_catalog();
+            let compare = || (after().differences(&before()), after);
+            let (kinds, _) = differences.entry((before_key, after_key)).or_insert_with(compare);
             kinds.iter().for_each(|kind| listener.list_changed(*kind));
         }
         self.catalogs.changed.notify_waiters();
@@ -74,8 +72,10 @@ impl Sink {
         }
         self.catalogs.changed.notify_waiters();
         if has_changed {
-            // Building it reports collisions, whether or not a client ever asks.
-            current.catalog(current.views.unrestricted(), Era::Legacy);
+            // Collisions are reported whether or not a client ever asks. Changes that come together share one merge.
+            let catalogs = Arc::clone(&self.catalogs);
+            let owner = owner.cloned();
+            tokio::spawn(offload(move || catalogs.report_collisions(owner.as_ref())));
         }
         changes
     }

@@ -67,7 +67,10 @@ impl Json {
 
     /// Joins values into an array.
     pub fn array(items: impl IntoIterator<Item = Self>) -> Self {
-        let mut text = String::from("[");
+        // A text that grew as it went would leave copies of itself behind, which for a long list are megabytes.
+        let items = Vec::from_iter(items);
+        let mut text = String::with_capacity(2 + items.iter().map(|item| item.text.len() + 1).sum::<usize>());
+        text.push('[');
         for item in items {
             if text.len() > 1 {
                 text.push(',');

@@ -29,6 +29,8 @@ use super::{
 const COMMON_SCHEMES: [&str; 4] = ["file:", "git:", "http:", "https:"];
 /// To serialise more entries than this takes milliseconds, so it is done off the runtime.
 const LONG_LIST: usize = 500;
+/// To serialise an entry takes about this many times as long as to copy one that is serialised already.
+const SERIALISING_COST: usize = 10;
 
 /// The lists that one view shows to clients of one era, at one moment. It never changes, so whatever is derived
 /// from it is computed once. What the view forbids is left out before anything else, so that it leaves no trace.
@@ -384,9 +386,12 @@ impl Catalog {
             let listed = rest.filter(|entry| catalog.is_listed(entry, shows_apps));
             page::page(kind, catalog.page_size, ttl, listed.map(|entry| catalog.shown(entry)))
         };
-        let listed = rest.iter().filter(|entry| self.is_listed(entry, shows_apps));
-        let is_long =
-            !(1..=LONG_LIST).contains(&self.page_size) && listed.take(LONG_LIST + 1).count() > LONG_LIST;
+        let size = if self.page_size == 0 { rest.len() } else { self.page_size };
+        let on_page = rest.iter().filter(|entry| self.is_listed(entry, shows_apps)).take(size);
+        let cost = |entry: &Arc<Entry>| {
+            if entry.is_serialised(self.name_of(entry), self.era) { 1 } else { SERIALISING_COST }
+        };
+        let is_long = on_page.map(cost).sum::<usize>() > LONG_LIST * SERIALISING_COST;
         offload_if(is_long, serialise).await
     }
 
@@ -479,8 +484,8 @@ impl Catalog {
 
 fn is_latecomer((upstream, lists): &UpstreamLists<'_>) -> bool {
     // An upstream that lists nothing without a caller's account may stay that way for good, and has not failed.
-    let needs_account = upstream.varies_by_caller() && lists.wait_has_ended;
-    lists.listings.is_none() && !lists.has_failed && !needs_account
+    let needs_account = || lists.wait_has_ended && upstream.varies_by_caller();
+    lists.listings.is_none() && !lists.has_failed && !needs_account()
 }
 
 fn is_template_for(entry: &Entry, uri: &str) -> bool {
