@@ -363,6 +363,8 @@ impl Running {
 fn write_config(folder: &Path, address: SocketAddr, mut config: Value) -> Result<()> {
     config["listen_addr"] = json!(address);
     config["state_dir"] = "state".into();
-    config["log_level"] = "warn".into();
+    if config["log_level"].is_null() {
+        config["log_level"] = "warn".into();
+    }
     Ok(fs::write(folder.join("portico.yaml"), config.to_string())?)
 }

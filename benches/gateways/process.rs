@@ -52,6 +52,11 @@ impl Process {
         self.bytes("VmRSS:")
     }
 
+    /// The part of that which is mapped from files, such as its own code.
+    pub fn file_memory(&self) -> Result<f64> {
+        self.bytes("RssFile:")
+    }
+
     /// The peak resident memory, in bytes.
     pub fn peak_memory(&self) -> Result<f64> {
         self.bytes("VmHWM:")

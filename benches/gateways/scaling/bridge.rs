@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 use super::{SAME, Table, upstream};
 use crate::{
     client::{Client, Era},
-    figures::millis,
+    figures::{Samples, millis},
     gateway::{GatewayKind, Running},
     process::Process,
 };
 
 const SIZES: [usize; 3] = [10, 1000, 10_000];
-const CALLS: u32 = 30;
+const CALLS: usize = 101;
 
 pub async fn run(table: &mut Table<'_>) -> Result<()> {
     let mut times = Vec::new();
@@ -54,13 +54,15 @@ async fn cpu_per_call(tools: usize, announces_changes: bool) -> Result<[f64; 2]>
     let by_route = json!({"name": "call_tool", "arguments": {"route": "/many", "tool_name": tool, "arguments": arguments}});
     let direct = json!({"name": format!("many__{tool}"), "arguments": arguments});
     let mut time = |params: &Value| {
-        // The first call has the catalogs built.
-        bridge.echo(params)?;
-        let before = [gateway.process.cpu_times()?, bridge.process.cpu_times()?];
-        (0..CALLS).try_for_each(|_| bridge.echo(params))?;
-        let spent =
-            gateway.process.cpu_times()?.since(&before[0]) + bridge.process.cpu_times()?.since(&before[1]);
-        anyhow::Ok(millis(spent / CALLS))
+        // The median leaves out the first call, which has the catalogs built, and what is left to do of the start.
+        let mut times = Samples::default();
+        for _ in 0..CALLS {
+            let before = [gateway.process.cpu_times()?, bridge.process.cpu_times()?];
+            bridge.echo(params)?;
+            let in_gateway = gateway.process.cpu_times()?.since(&before[0]);
+            times.add(millis(in_gateway + bridge.process.cpu_times()?.since(&before[1])));
+        }
+        anyhow::Ok(times.median())
     };
     Ok([time(&by_route)?, time(&direct)?])
 }

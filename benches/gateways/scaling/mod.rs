@@ -15,7 +15,10 @@ use std::fmt::Display;
 
 use anyhow::{Result, ensure};
 
-use crate::figures::{Targets, heading};
+use crate::{
+    figures::{Targets, heading},
+    gateway::Running,
+};
 
 /// The flag that picks one of the [`MEASUREMENTS`]. It may be repeated.
 const ONLY: &str = "--only=";
@@ -48,6 +51,17 @@ pub async fn run(targets: &mut Targets, arguments: &[String]) -> Result<()> {
 struct Table<'a>(&'a mut Targets);
 
 impl Table<'_> {
+    /// A gateway's peak memory so far. How much of that is code depends on the build, so the row says.
+    fn peak_memory(&mut self, case: impl Display, gateway: &Running, limit: Option<f64>) -> Result<()> {
+        let code = gateway.process.file_memory()? / 1e6;
+        self.row(
+            format!("{case}: peak MB, with {code:.0} of code"),
+            gateway.process.peak_memory()? / 1e6,
+            limit,
+        );
+        Ok(())
+    }
+
     fn row(&mut self, measure: impl Display, figure: f64, limit: Option<f64>) {
         println!(
             "| {measure} | {figure:.2} | {} |",

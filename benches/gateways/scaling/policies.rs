@@ -1,9 +1,10 @@
 //! Many callers who each have a policy of their own, and have all listed their tools when the config is reloaded.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::{Table, stall, upstream};
 use crate::{
@@ -14,6 +15,8 @@ use crate::{
 const UPSTREAMS: usize = 10;
 const TOOLS_EACH: usize = 100;
 const TOOLS: usize = UPSTREAMS * TOOLS_EACH;
+/// The stall in this time, with no work, shows how much of any other is the machine's own.
+const QUIET_TIME: Duration = Duration::from_secs(1);
 
 pub async fn run(table: &mut Table<'_>) -> Result<()> {
     for (policies, megabytes) in [(100, 50.0), (1000, 100.0)] {
@@ -30,12 +33,14 @@ pub async fn run(table: &mut Table<'_>) -> Result<()> {
         check_list(&gateway, policies - 1).await?;
 
         let case = format!("{TOOLS} tools, {policies} policies, all listed");
-        table.row(
-            format!("{case}, then reloaded: peak MB"),
-            gateway.process.peak_memory()? / 1e6,
-            Some(megabytes),
-        );
+        table.peak_memory(format!("{case}, then reloaded"), &gateway, Some(megabytes))?;
         table.row(format!("{case}: stall of an unchanged reload, ms"), stall, Some(10.0));
+        let noise = stall::of(&gateway, async || {
+            sleep(QUIET_TIME).await;
+            Ok(())
+        })
+        .await?;
+        table.row(format!("{case}: stall of a second in which nothing happens, ms"), noise, None);
     }
     Ok(())
 }

@@ -36,5 +36,7 @@ fn config(children: usize, tools: usize) -> Result<Value> {
     let upstreams = (0..children).map(|number| upstream::settings(&format!("up{number}"), tools, true));
     let mut config = stall::config(upstreams.collect::<Result<_>>()?, Vec::new())?;
     config["startup_wait"] = "1m".into();
+    // Each new tool would be warned of.
+    config["log_level"] = "error".into();
     Ok(config)
 }

@@ -54,19 +54,17 @@ pub async fn truncation(table: &mut Table<'_>) -> Result<()> {
         let gateway = Running::portico(json!({"upstreams": [large]}))?;
         let (mut client, tools) = Client::when_ready(&gateway, Era::Legacy, "echo").await?;
         let arguments = json!({"structured_bytes": megabytes * MB, "is_repeated": is_repeated});
-        let idle = gateway.process.memory()? / 1e6;
         let first = call(&mut client, &tools[0], arguments).await?;
-        let peak = gateway.process.peak_memory()?;
+        let repeated = if is_repeated { " that its text repeats" } else { "" };
+        table.peak_memory(
+            format!("truncating {megabytes} MB of structured content{repeated}"),
+            &gateway,
+            limit,
+        )?;
 
         let records = upstream::records(megabytes * MB);
         let whole = if is_repeated { format!("{records:#}") } else { format!("The issues\n{records}") };
         check_ends(&mut client, &first, &whole).await?;
-        let repeated = if is_repeated { " that its text repeats" } else { "" };
-        table.row(
-            format!("truncating {megabytes} MB of structured content{repeated}: peak MB, from {idle:.0}"),
-            peak / 1e6,
-            limit,
-        );
     }
     Ok(())
 }
