@@ -54,7 +54,8 @@ async fn cpu_per_call(tools: usize, announces_changes: bool) -> Result<[f64; 2]>
     let by_route = json!({"name": "call_tool", "arguments": {"route": "/many", "tool_name": tool, "arguments": arguments}});
     let direct = json!({"name": format!("many__{tool}"), "arguments": arguments});
     let mut time = |params: &Value| {
-        // The median leaves out the first call, which has the catalogs built, and what is left to do of the start.
+        // The first call has the catalogs built, and the median leaves out what is left to do of the start.
+        bridge.echo(params)?;
         let mut times = Samples::default();
         for _ in 0..CALLS {
             let before = [gateway.process.cpu_times()?, bridge.process.cpu_times()?];
