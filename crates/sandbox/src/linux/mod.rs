@@ -9,6 +9,7 @@ mod plan;
 mod planner;
 mod setup;
 mod support;
+mod turns;
 mod watcher;
 
 use std::{
@@ -33,12 +34,14 @@ use self::{
     plan::{Report, Task},
     planner::Planned,
     support::Support,
+    turns::Turns,
     watcher::Watcher,
 };
 pub use self::{covers::Covers, lineage::Lineage, setup::run_if_launcher};
 use crate::{
     error::{Result, Step},
     policy::{Access, Protected},
+    spawner,
     summary::Summary,
 };
 
@@ -74,13 +77,25 @@ impl Confiner {
         }
     }
 
-    pub async fn spawn<T>(
+    pub async fn spawn<T: Send + 'static>(
         &self,
         command: std::process::Command,
         access: Access,
-        start: impl FnOnce(Command) -> io::Result<T>,
+        start: impl FnOnce(Command) -> io::Result<T> + Send + 'static,
     ) -> Result<(T, Covers, Option<TcpListener>)> {
+        static STARTS: Turns = Turns::new();
+
         let support = self.support.get_or_try_init(probe).await?;
+        STARTS.run(Box::pin(self.launch(support, command, access, start))).await
+    }
+
+    async fn launch<T: Send + 'static>(
+        &self,
+        support: &Support,
+        command: std::process::Command,
+        access: Access,
+        start: impl FnOnce(Command) -> io::Result<T> + Send + 'static,
+    ) -> Result<(T, Covers, Option<TcpListener>)> {
         // The count is taken first, so that no change goes unnoticed between the plan and the mounts.
         let watcher = support.namespaces.is_ok().then(|| self.watcher());
         let seen = watcher.as_ref().map_or(0, |watcher| watcher.changes());
@@ -94,8 +109,10 @@ impl Confiner {
         self.state.lock().exposed.extend(exposed);
         self.has_sandbox.fetch_or(plan.is_sandbox, Relaxed);
 
-        let started = GatewayEnd::new().and_then(|(channel, launcher)| Ok((channel, start(launcher)?)));
-        let (channel, process) = started.step(format_args!("run {}", plan.program.display()))?;
+        let started = spawner::run(|| {
+            GatewayEnd::new().and_then(|(channel, launcher)| Ok((channel, start(launcher)?)))
+        });
+        let (channel, process) = started.await.step(format_args!("run {}", plan.program.display()))?;
         let mut reports = channel.perform(&Task::Launch(plan)).await?;
         reports.check()?;
         let covers = watcher.zip(namespaces(&mut reports)?);
