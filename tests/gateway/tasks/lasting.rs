@@ -83,16 +83,45 @@ async fn a_later_task_with_the_same_id_is_neither_shown_nor_cancelled() {
     assert!(up.got("tasks/cancel").is_empty());
 }
 
+/// While the flag is set, a server answers these messages as a proxy does whose server is gone.
+fn outage(up: &Fixture, affects: fn(&Value) -> bool) -> Arc<AtomicBool> {
+    let usual = up.script.lock().intercept.clone().unwrap();
+    let is_down = Arc::new(AtomicBool::new(false));
+    let down = Arc::clone(&is_down);
+    up.script.lock().intercept = Some(Arc::new(move |uri, received| {
+        let fails = down.load(Relaxed) && affects(&received.message);
+        if fails { Some(StatusCode::BAD_GATEWAY.into_response()) } else { usual(uri, received) }
+    }));
+    is_down
+}
+
+#[tokio::test]
+async fn a_task_goes_on_at_its_url_after_its_callers_own_instance_has_moved_to_another() {
+    let [(first, state), (second, _)] = [modern(json!({})).await, modern(json!({})).await];
+    let is_down = outage(&first, |_| true);
+    let urls = [&first, &second].map(|copy| copy.upstream()["url"].take());
+    let upstream = json!({"name": "up", "urls": urls, "headers": {"X-User": "${caller.name}"}});
+    let gateway = Gateway::shared(upstream).await;
+    let ada = gateway.caller("ada", WITH_TASKS).await;
+    let task = ada.task(&[]).await;
+    is_down.store(true, Relaxed);
+    until("the move", async || {
+        ada.begin("prompts/get", json!({"name": "up__greet"})).await.response().await;
+        !second.got("prompts/get").is_empty()
+    })
+    .await;
+    *state.lock() = json!({"status": "completed", "result": said("done")});
+    is_down.store(false, Relaxed);
+    assert_eq!(text_of(&task.outcome().await["result"]), "done");
+    assert!(first.got("tasks/get").iter().all(|poll| poll.headers["x-user"] == "ada"));
+    assert!(second.got("tasks/get").is_empty());
+}
+
 #[tokio::test]
 async fn a_task_outlasts_an_outage_of_its_upstream() {
     let (up, _) = modern(json!({"status": "completed", "result": said("done")})).await;
-    let usual = up.script.lock().intercept.clone().unwrap();
-    let is_down = Arc::new(AtomicBool::new(true));
-    let down = Arc::clone(&is_down);
-    up.script.lock().intercept = Some(Arc::new(move |uri, received| {
-        let fails = received.message["method"] == "tasks/get" && down.load(Relaxed);
-        if fails { Some(StatusCode::BAD_GATEWAY.into_response()) } else { usual(uri, received) }
-    }));
+    let is_down = outage(&up, |message| message["method"] == "tasks/get");
+    is_down.store(true, Relaxed);
     let gateway = start(&up).await;
     let client = gateway.client(Profile::LEGACY).await;
     let task = client.task(&[]).await;

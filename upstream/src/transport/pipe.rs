@@ -73,6 +73,8 @@ impl Pipe {
             let mut input = &chunk[..];
             while let Some(frame) = decoder.next(&mut input) {
                 receive(frame).await;
+                // One chunk may hold hundreds of messages, which other callers must not all wait for.
+                tokio::task::coop::consume_budget().await;
             }
             if chunk.len() == PIPE_CAPACITY {
                 #[cfg(target_os = "linux")]

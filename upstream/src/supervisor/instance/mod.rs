@@ -303,18 +303,16 @@ impl Instance {
     }
 
     /// The link for a call, after one attempt to start if that is what it takes.
-    pub async fn link(&self, call: &Call) -> Result<Arc<Link>, CallError> {
+    pub async fn link(self: &Arc<Self>, call: &Call) -> Result<Arc<Link>, CallError> {
         let era = call.client.revision.era();
-        let link = match self.balanced_link(call, era).or_else(|| self.open_link(era)) {
+        let mut link = match self.balanced_link(call, era).or_else(|| self.open_link(era)) {
             Some(link) => link,
             None => Box::pin(waiting::for_link(self, call, era)).await?,
         };
-        if link
-            .url_position()
-            .is_some_and(|own| url_mark::read(&call.params).is_some_and(|asked| asked != own))
+        if let Some(own) = link.url_position()
+            && let Some(asked) = url_mark::read(&call.params).filter(|asked| *asked != own)
         {
-            let detail = "has lost the URL at which this call began".into();
-            return Err(self.failure(FailureReason::Unavailable, detail));
+            link = Box::pin(url_links::open_for_a_while(self, asked, era)).await?;
         }
         self.note_use();
         if self.role.is_session() {

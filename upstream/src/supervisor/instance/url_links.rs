@@ -1,10 +1,10 @@
 //! The common instance's links to each of several URLs: opening them, checking their health, and opening them again.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use portico_config::Remote;
-use portico_protocol::{CallError, FailureReason};
+use portico_protocol::{CallError, Era, FailureReason};
 use portico_telemetry::Incident;
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
@@ -21,6 +21,9 @@ use crate::{
     mcp::link::{Link, LinkContext},
     transport::without_secrets,
 };
+
+/// A task that outlasts such a link opens another.
+const EXTRA_LINK_LIFETIME: Duration = Duration::from_secs(30);
 
 /// Keeps the balancer supplied with links for ever, if this is the instance to do so.
 pub async fn keep_open(instance: &Arc<Instance>) {
@@ -71,6 +74,32 @@ async fn run_once(instance: &Arc<Instance>, position: usize) -> (Incident, Strin
     }
 }
 
+/// A link for a question or a task that has to go on at its URL, although the instance is at another by now.
+pub async fn open_for_a_while(
+    instance: &Arc<Instance>,
+    position: usize,
+    era: Era,
+) -> Result<Arc<Link>, CallError> {
+    let lost = |cause: &str| {
+        instance.failure(
+            FailureReason::Unavailable,
+            format!("has lost the URL at which this call began: it {cause}"),
+        )
+    };
+    if instance.config().remote().is_none_or(|remote| position >= remote.urls().count()) {
+        return Err(lost("is no longer in the configuration"));
+    }
+    let mut open = OpenLinks::new(instance, &ServerLoad::default());
+    let links = open.connect(position).await.map_err(|error| lost(&cause_of(error)))?;
+    let link = Arc::clone(&links[era as usize]);
+    let ended = instance.retiring.clone();
+    tokio::spawn(async move {
+        ended.run_until_cancelled(sleep(EXTRA_LINK_LIFETIME)).await;
+        drop(open);
+    });
+    Ok(link)
+}
+
 /// Connects once to each of several URLs, and returns a sentence about each that fails.
 pub async fn check(instance: &Arc<Instance>) -> Vec<String> {
     let config = instance.config();
@@ -93,15 +122,19 @@ fn cause_of(error: CallError) -> String {
 }
 
 /// However a run ends, its links take no more calls, and close once those that they have are done.
-struct OpenLinks<'a> {
-    instance: &'a Instance,
+struct OpenLinks {
+    instance: Arc<Instance>,
     context: Arc<LinkContext>,
     links: Option<ByEra<Arc<Link>>>,
 }
 
-impl<'a> OpenLinks<'a> {
-    fn new(instance: &'a Arc<Instance>, load: &ServerLoad) -> Self {
-        Self { instance, context: new_context(instance, load, &Arc::default()), links: None }
+impl OpenLinks {
+    fn new(instance: &Arc<Instance>, load: &ServerLoad) -> Self {
+        Self {
+            instance: Arc::clone(instance),
+            context: new_context(instance, load, &Arc::default()),
+            links: None,
+        }
     }
 
     async fn connect(&mut self, position: usize) -> Result<&ByEra<Arc<Link>>, CallError> {
@@ -112,14 +145,14 @@ impl<'a> OpenLinks<'a> {
                 format!("did not start within startup_timeout ({limit:?})"),
             )
         };
-        let links = timeout(limit, Box::pin(connect_to(self.instance, &self.context, position)))
+        let links = timeout(limit, Box::pin(connect_to(&self.instance, &self.context, position)))
             .await
             .map_err(late)??;
         Ok(self.links.insert(links))
     }
 }
 
-impl Drop for OpenLinks<'_> {
+impl Drop for OpenLinks {
     fn drop(&mut self) {
         let Self { instance, context, links } = self;
         links.iter().for_each(|links| instance.pool_state.balancer.remove(links));
