@@ -3,14 +3,14 @@
 use std::{
     io,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use portico_protocol::redact::Redactor;
 use portico_routes::{Admin, Gateway, ReloadCommand};
 use portico_runtime::Budget;
 use portico_telemetry::Incident;
-use portico_upstream::{Supervisor, UpstreamState, UpstreamStatus};
+use portico_upstream::Supervisor;
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
@@ -28,7 +28,6 @@ const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: u64 = 4096;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
-const START_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Who the journal says has acted, where the admin UI names its user.
 const ACTOR: &str = "(command line)";
 
@@ -123,12 +122,11 @@ impl Server {
     }
 
     async fn restart(&self, name: &str) -> Answer<String> {
-        let asked = SystemTime::now();
         if !self.supervisor.restart(name) {
             return Err(self.why_not_running(name));
         }
         Incident::AdminAction.report(name, ACTOR, "restarted the upstream");
-        let status = timeout(WORK_TIMEOUT, self.next_start(name, asked)).await;
+        let status = timeout(WORK_TIMEOUT, self.supervisor.restart_outcome(name)).await;
         let status = status.map_err(|_| format!("{name} is still starting after {WORK_TIMEOUT:?}"))?;
         let status = status.ok_or_else(|| format!("{name} has been removed meanwhile"))?;
         let caveat = match self.admin.has_unapplied_changes(name).await {
@@ -143,19 +141,6 @@ impl Server {
                 let cause = last_error.map_or("is not up".into(), |error| error.message);
                 Err(format!("{name} {cause}{caveat}"))
             }
-        }
-    }
-
-    /// An upstream's status once a start has ended, or `None` if a reload removes it first.
-    async fn next_start(&self, name: &str, since: SystemTime) -> Option<UpstreamStatus> {
-        loop {
-            let status = self.supervisor.statuses().into_iter().find(|it| it.upstream.name == name)?;
-            // With a short backoff, the attempt after a failed one may have begun already.
-            let has_failed = status.last_failure.as_ref().is_some_and(|(time, _)| *time >= since);
-            if status.state != UpstreamState::Starting || has_failed {
-                return Some(status);
-            }
-            sleep(START_POLL_INTERVAL).await;
         }
     }
 
