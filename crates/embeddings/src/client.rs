@@ -17,6 +17,8 @@ use tokio::{sync::OnceCell, time::timeout};
 
 /// The most texts in one request. Some servers take no more by default.
 pub const BATCH_SIZE: usize = 32;
+/// A text that any working endpoint embeds.
+pub const PROBE_TEXT: &str = "ping";
 /// This is enough for the longest vector, written with one indented number on each line.
 const MAX_BYTES_PER_VECTOR: usize = 256 << 10;
 

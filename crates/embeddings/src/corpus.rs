@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use portico_search::Vector;
+use portico_search::ToolVectors;
 use tokio::{sync::watch, time::Instant};
 
 /// The texts of one upstream's tools. The vectors are kept here, so they take memory only as long as the list does.
@@ -19,7 +19,7 @@ pub struct Progress {
     /// The id of the embedder. After a reload there may be another, whose model gives other vectors.
     pub embedder: u64,
     pub queued_at: Instant,
-    pub vectors: Option<Arc<[Vector]>>,
+    pub vectors: Option<ToolVectors>,
 }
 
 impl Corpus {
@@ -29,7 +29,7 @@ impl Corpus {
     }
 
     /// Hands over the vectors, unless another embedder has taken the corpus on.
-    pub(crate) fn publish(&self, embedder: u64, vectors: Arc<[Vector]>) {
+    pub(crate) fn publish(&self, embedder: u64, vectors: ToolVectors) {
         self.progress.send_modify(|progress| {
             if let Some(progress) = progress.as_mut().filter(|progress| progress.embedder == embedder) {
                 progress.vectors = Some(vectors);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use portico_config::EmbeddingEndpoint;
-use portico_search::{Embeddings, Vector};
+use portico_search::{Embeddings, ToolVectors};
 use portico_store::Store;
 use tokio::{
     sync::mpsc,
@@ -67,7 +67,7 @@ impl Embedder {
     }
 
     fn is_current(&self, progress: &Progress) -> bool {
-        let sample = progress.vectors.as_ref().and_then(|vectors| vectors.first());
+        let sample = progress.vectors.as_ref().and_then(|vectors| vectors.iter().flatten().next());
         progress.embedder == self.id && sample.is_none_or(|vector| self.client.could_make(vector))
     }
 
@@ -82,7 +82,7 @@ impl Embedder {
         tools.iter().any(Option::is_some).then_some(Embeddings { query, tools })
     }
 
-    async fn vectors(&self, corpus: &Corpus) -> Option<Arc<[Vector]>> {
+    async fn vectors(&self, corpus: &Corpus) -> Option<ToolVectors> {
         let mut updates = corpus.progress.subscribe();
         let deadline = updates.borrow().as_ref()?.queued_at + NEW_CORPUS_WAIT;
         let is_done = |progress: &Option<Progress>| progress.as_ref().is_some_and(|it| it.vectors.is_some());

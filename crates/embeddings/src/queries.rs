@@ -10,14 +10,16 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
-use crate::{backoff::pause_after, client::Client};
+use crate::{
+    backoff::pause_after,
+    client::{Client, PROBE_TEXT},
+};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Further searches use words alone.
 const MAX_CONCURRENT_QUERIES: usize = 32;
 /// A probe outlasts a query, since a server may stop loading its model when the client leaves.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
-const PROBE_TEXT: &str = "ping";
 
 pub struct Queries {
     client: Arc<Client>,

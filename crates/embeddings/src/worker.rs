@@ -7,14 +7,14 @@ use std::{
 };
 
 use portico_runtime::offload;
-use portico_search::Vector;
+use portico_search::{ToolVectors, Vector};
 use tokio::sync::mpsc;
 use tracing::{debug, warn};
 
 use crate::{
     Corpus,
     backoff::pause_after,
-    client::{BATCH_SIZE, Client, EmbeddingError},
+    client::{BATCH_SIZE, Client, EmbeddingError, PROBE_TEXT},
     saved::{Fingerprint, SavedVectors, fingerprint},
 };
 
@@ -31,7 +31,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A corpus that fails goes to the end of the queue, so one that the endpoint refuses does not keep out the others.
+    /// A corpus that fails goes to the end of the queue, so that it does not keep out the others.
     pub async fn run(self, mut queued: mpsc::Receiver<Weak<Corpus>>, queue: mpsc::Sender<Weak<Corpus>>) {
         let mut failures = 0_u32;
         while let Some(next) = queued.recv().await {
@@ -59,7 +59,7 @@ impl Worker {
     }
 
     /// The vector of each tool. Only those that are not in the store are asked for.
-    async fn embed(&self, corpus: &Arc<Corpus>) -> Result<Arc<[Vector]>, EmbeddingError> {
+    async fn embed(&self, corpus: &Arc<Corpus>) -> Result<ToolVectors, EmbeddingError> {
         let texts = self.texts(corpus).await;
         let wanted: HashSet<_> = texts.iter().map(|(fingerprint, _)| fingerprint).collect();
         let (usable, spare): (Vec<_>, _) =
@@ -68,14 +68,13 @@ impl Worker {
             });
         let mut known: HashMap<_, _> = usable.into_iter().collect();
         let from_store = known.len();
-        let outcome = self.embed_missing(&texts, &mut known).await;
+        let outcome = self.embed_missing(&corpus.upstream, &texts, &mut known).await;
         debug!(upstream = %corpus.upstream, from_store, embedded = known.len() - from_store, "got the vectors of tools");
 
         // The saved vectors may have just turned out to be another model's. The next attempt then replaces them.
-        let vector_of = |(fingerprint, _): &(Fingerprint, String)| {
-            known.get(fingerprint).filter(|vector| self.client.could_make(vector)).cloned()
-        };
-        let vectors: Option<Arc<[_]>> = texts.iter().map(vector_of).collect();
+        let is_one_model = known.values().all(|vector| self.client.could_make(vector));
+        let vector_of = |(fingerprint, _): &(Fingerprint, String)| known.get(fingerprint).cloned();
+        let vectors = is_one_model.then(|| texts.iter().map(vector_of).collect());
         // What was embedded before a failure is saved too, so that a long list gets through a rate limit.
         if outcome.is_ok() || known.len() > from_store {
             self.saved.save(&corpus.upstream, known, spare).await;
@@ -93,17 +92,36 @@ impl Worker {
         offload(move || (corpus.texts)().into_iter().take(MAX_TOOLS).map(prepare).collect()).await
     }
 
+    /// A batch that is refused is halved until the texts to blame are found, and those are left out.
     async fn embed_missing(
         &self,
+        upstream: &str,
         texts: &[(Fingerprint, String)],
         known: &mut HashMap<Fingerprint, Vector>,
     ) -> Result<(), EmbeddingError> {
         let missing: Vec<_> =
             texts.iter().filter(|(fingerprint, _)| !known.contains_key(fingerprint)).collect();
-        for batch in missing.chunks(BATCH_SIZE) {
+        let mut batches: Vec<_> = missing.chunks(BATCH_SIZE).rev().collect();
+        let mut refused = 0_usize;
+        while let Some(batch) = batches.pop() {
             let input: Vec<_> = batch.iter().map(|(_, text)| text.as_str()).collect();
-            let vectors = self.client.embed(&input, BATCH_TIMEOUT).await?;
-            known.extend(batch.iter().map(|(fingerprint, _)| fingerprint.clone()).zip(vectors));
+            match self.client.embed(&input, BATCH_TIMEOUT).await {
+                Ok(vectors) => {
+                    known.extend(batch.iter().map(|(fingerprint, _)| fingerprint.clone()).zip(vectors))
+                }
+                Err(error) if !error.blames_the_input() => return Err(error),
+                Err(_) if batch.len() > 1 => batches.extend(batch.chunks(batch.len().div_ceil(2)).rev()),
+                Err(_) => {
+                    // An endpoint that refuses every text, as for an unknown model, has to be tried again later.
+                    self.client.embed(&[PROBE_TEXT], BATCH_TIMEOUT).await?;
+                    refused += 1;
+                }
+            }
+        }
+        if refused > 0 {
+            warn!(
+                "search.embeddings: the endpoint refuses {refused} of the tools of {upstream}, which only words find"
+            );
         }
         Ok(())
     }

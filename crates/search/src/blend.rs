@@ -7,12 +7,15 @@ use crate::Vector;
 /// The share of a score that comes from words. They know names and jargon, which a small model does not.
 const WORDS_SHARE: f32 = 0.25;
 
+/// The vector of each tool of an index. A tool has none if the model refused its text.
+pub type ToolVectors = Arc<[Option<Vector>]>;
+
 /// The vectors for one search.
 pub struct Embeddings {
     /// The query's vector.
     pub query: Vector,
     /// For each index of the scope in turn, the vectors of its tools if they are known.
-    pub tools: Vec<Option<Arc<[Vector]>>>,
+    pub tools: Vec<Option<ToolVectors>>,
 }
 
 /// Mixes similarities into the scores of words. Each model has its own range of similarities, so both kinds are first

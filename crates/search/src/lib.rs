@@ -25,7 +25,7 @@ mod vector;
 mod words;
 
 pub use self::{
-    blend::Embeddings,
+    blend::{Embeddings, ToolVectors},
     index::Index,
     scope::{Results, Scope, bounded_query},
     spelling::spelled_like,

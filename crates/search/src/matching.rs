@@ -2,7 +2,7 @@
 
 use crate::{
     index::{Index, Postings},
-    spelling::is_typo_of,
+    spelling::{is_typo_of_stem, is_typo_of_written},
     synonyms::synonyms,
     words::Word,
 };
@@ -49,13 +49,17 @@ impl<'a> Term<'a> {
         found
     }
 
-    /// The words that it may be a misspelling of. Few typos are in the first letter, so only one letter's are compared.
+    /// The stems of the words that it may be a misspelling of, each with the tools that have such a word. Few typos are
+    /// in the first letter, so only one letter's are compared.
     pub fn corrections<'i>(&self, index: &'i Index) -> Matches<'i> {
         if !is_ordinary(self.word) {
             return Vec::new();
         }
         let first_letter = &self.word.stem[..self.word.stem.ceil_char_boundary(1)];
-        index.starting_with(first_letter).filter(|(stem, _)| is_typo_of(self.word, stem)).collect()
+        let stems = index.starting_with(first_letter).filter(|(stem, _)| is_typo_of_stem(self.word, stem));
+        let spellings = index.spellings_starting_with(first_letter);
+        let spellings = spellings.filter(|(written, ..)| is_typo_of_written(self.word, written));
+        stems.chain(spellings.map(|(_, stem, postings)| (stem, postings))).collect()
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     blend::{Embeddings, blend},
     index::{Index, IndexedTool, Postings},
     matching::{Matches, Term},
-    words::{Word, phrase, words},
+    words::{Word, phrase, unsplit_words, words},
 };
 
 /// The weight of a match that is not the query's own word: a longer or shorter one, a synonym, or a correction.
@@ -61,8 +61,9 @@ impl<T: Copy> Scope<T> {
 
     /// Finds at most `limit` tools, by their words and by any embeddings.
     pub fn search(&self, query: &str, embeddings: Option<&Embeddings>, limit: usize) -> Results<T> {
-        let query = words(bounded_query(query));
-        let (mut scores, has_exact_match) = self.word_scores(&query);
+        let query = bounded_query(query);
+        let (query, unsplit) = (words(query), unsplit_words(query));
+        let (mut scores, has_exact_match) = self.word_scores(query.iter().chain(&unsplit));
         let matches = scores.iter().filter(|score| **score > 0.0).count();
         if let Some(embeddings) = embeddings {
             blend(&mut scores, &self.similarities(embeddings));
@@ -81,9 +82,9 @@ impl<T: Copy> Scope<T> {
     }
 
     /// Each tool's score, and whether any tool has a word of the query itself.
-    fn word_scores(&self, query: &[Word]) -> (Vec<f32>, bool) {
+    fn word_scores<'a>(&self, query: impl Iterator<Item = &'a Word>) -> (Vec<f32>, bool) {
         let mut seen = foldhash::HashSet::default();
-        let distinct = query.iter().filter(|word| seen.insert(&word.stem));
+        let distinct = query.filter(|word| seen.insert(&word.stem));
         let (mut stop_words, mut keywords): (Vec<_>, Vec<_>) = distinct.partition(|word| word.is_stop_word);
         if keywords.is_empty() {
             // A tool may well be called `help` or `who_am_i`.
@@ -109,9 +110,10 @@ impl<T: Copy> Scope<T> {
     /// The stems that a term stands for, each with the slots of the tools that have it.
     fn look_up(&self, term: &Term<'_>) -> BTreeMap<&str, Postings> {
         let mut found = self.gather(|index| term.related(index));
-        // A word that some tool has, or begins a word with, is taken to be spelled right.
-        if !found.keys().any(|stem| stem.starts_with(&term.word.stem)) {
-            found.extend(self.gather(|index| term.corrections(index)));
+        // A word that some tool has is taken to be spelled right. One that only begins a word may not be, like `fiel`.
+        if !found.contains_key(&*term.word.stem) {
+            let meant = self.gather(|index| term.corrections(index));
+            found.extend(self.gather(|index| meant.keys().filter_map(|stem| index.get(stem)).collect()));
         }
         found
     }
@@ -153,7 +155,7 @@ impl<T: Copy> Scope<T> {
         for ((_, slots), vectors) in self.indexes.iter().zip(&embeddings.tools) {
             for (slot, vector) in slots.iter().zip(vectors.as_deref().unwrap_or_default()) {
                 if let Some(slot) = *slot {
-                    similarities[slot] = vector.cosine(&embeddings.query);
+                    similarities[slot] = vector.as_ref().and_then(|it| it.cosine(&embeddings.query));
                 }
             }
         }

@@ -7,13 +7,23 @@ use crate::words::Word;
 /// No tool's name should be longer, and the time to compare two names grows with the square of their length.
 const MAX_NAME_LENGTH: usize = 128;
 
-/// Whether a word may be a misspelling of one with this stem. The shorter a word, the more real ones are an edit away.
-pub fn is_typo_of(word: &Word, stem: &str) -> bool {
-    let is_within = |edits| edits_between(&word.stem, stem, edits).is_some();
+/// Whether a word may be a misspelling of one with this stem.
+pub fn is_typo_of_stem(word: &Word, stem: &str) -> bool {
+    is_near(word, &word.stem, stem) || is_near(word, &word.written, stem)
+}
+
+/// Whether a word may be a misspelling of this one. Descriptions say `updates` where a query says `update`.
+pub fn is_typo_of_written(word: &Word, written: &str) -> bool {
+    [written].into_iter().chain(written.strip_suffix('s')).any(|other| is_near(word, &word.written, other))
+}
+
+/// Compares one form of a word with another word. The shorter a word, the more real ones are an edit away.
+fn is_near(word: &Word, form: &str, other: &str) -> bool {
+    let is_within = |edits| edits_between(form, other, edits).is_some();
     match word.written.chars().count() {
         0..=3 => false,
         // One edit that changes two letters is a swap.
-        4 => is_within(1) && hamming(&word.stem, stem) == Ok(2),
+        4 => is_within(1) && hamming(form, other) == Ok(2),
         5..=8 => is_within(1),
         _ => is_within(2),
     }

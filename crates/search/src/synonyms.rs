@@ -17,7 +17,7 @@ const GROUPS: &[&str] = &[
     "copy duplicate clone",
     "send post publish",
     "browse visit navigate open",
-    "remember memorize memory recall memo note knowledge",
+    "remember memorize memory recall memo note",
     "website webpage site web url link page",
     "folder directory dir",
     "image picture photo",
@@ -29,12 +29,19 @@ const GROUPS: &[&str] = &[
     "shell terminal bash",
 ];
 
-static STEMS: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
-    GROUPS.iter().map(|group| group.split(' ').map(|word| Word::new(word).stem).collect()).collect()
+/// Each of the first words finds the second ones. The reverse does not hold, since most that is added is no memory.
+const ONE_WAY: &[(&str, &str)] =
+    &[("remember memorize jot", "add create save store write"), ("recall", "get retrieve read find search")];
+
+/// Stems, with the stems that they find.
+static STEMS: LazyLock<Vec<(Vec<String>, Vec<String>)>> = LazyLock::new(|| {
+    let stems = |words: &str| words.split(' ').map(|word| Word::new(word).stem).collect();
+    let pairs = GROUPS.iter().map(|group| (*group, *group)).chain(ONE_WAY.iter().copied());
+    pairs.map(|(asked, found)| (stems(asked), stems(found))).collect()
 });
 
-/// The stems of the other words that mean much the same.
+/// The stems of the other words that a word may stand for.
 pub fn synonyms(stem: &str) -> impl Iterator<Item = &'static str> {
-    let groups = STEMS.iter().filter(move |group| group.iter().any(|member| member == stem));
-    groups.flatten().map(String::as_str).filter(move |member| *member != stem)
+    let pairs = STEMS.iter().filter(move |(asked, _)| asked.iter().any(|member| member == stem));
+    pairs.flat_map(|(_, found)| found).map(String::as_str).filter(move |member| *member != stem)
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use crate::{Embeddings, Index, Results, Scope, Vector, spelled_like};
+use crate::{Embeddings, Index, Results, Scope, ToolVectors, Vector, spelled_like};
 
 type Tools<'a> = &'a [(&'a str, &'a str)];
 
@@ -32,8 +32,8 @@ fn search<'a>(tools: Tools<'a>, query: &str) -> Vec<&'a str> {
     results(tools, query).best
 }
 
-fn vectors(all: &[[f32; 2]]) -> Option<Arc<[Vector]>> {
-    all.iter().map(|numbers| Vector::new(numbers)).collect()
+fn vectors(all: &[[f32; 2]]) -> Option<ToolVectors> {
+    Some(all.iter().map(|numbers| Vector::new(numbers)).collect())
 }
 
 #[test]
@@ -82,6 +82,66 @@ fn a_typo_is_corrected_but_a_known_word_a_short_one_and_an_identifier_are_not() 
     }
     assert_eq!(search(tools, "stock"), ["three"]);
     assert_eq!(search(tools, "fire v1235"), NONE);
+}
+
+#[test]
+fn a_name_with_inner_capitals_is_found_however_either_side_writes_it() {
+    for name in ["GitHub", "YouTube", "MySQL", "PostgreSQL", "OAuth", "iOS", "OpenStreetMap"] {
+        let forms = [name.to_owned(), name.to_lowercase(), name.to_uppercase()];
+        for (text, query) in forms.iter().flat_map(|text| forms.iter().map(move |query| (text, query))) {
+            let tools = [("one", text.as_str()), ("two", "other")];
+            let found = results(&tools, query);
+            assert_eq!((found.best, found.has_exact_match), (vec!["one"], true), "{query} in {text}");
+        }
+    }
+    assert_eq!(search(&[("listGitHubIssues", ""), ("other", "")], "github"), ["listGitHubIssues"]);
+}
+
+#[test]
+fn a_typo_that_changes_the_stem_is_corrected_and_finds_every_form_of_the_word() {
+    for (query, word, other_form) in [
+        ("wirte", "write", "writing"),
+        ("naviagte", "navigate", "navigation"),
+        ("naviagte", "navigates", "navigating"),
+        ("updaet", "update", "updated"),
+        ("fiel", "file", "files"),
+        ("reomve", "removes", "removing"),
+    ] {
+        let upstreams: [Tools<'_>; 2] = [&[("one", word)], &[("two", other_form), ("three", "other")]];
+        assert_eq!(scope(&upstreams, |_| true).search(query, None, 10).best, ["one", "two"], "{query}");
+    }
+    assert_eq!(search(&[("one", "file"), ("two", "field")], "fiel"), ["one", "two"]);
+}
+
+#[test]
+fn a_hidden_tools_spelling_corrects_nothing() {
+    let tools: Tools<'_> = &[("shown", "navigation"), ("hidden", "navigate")];
+    assert_eq!(scope(&[tools], |name| name == "shown").search("naviagte", None, 10).best, NONE);
+}
+
+#[test]
+fn remembering_finds_the_tools_that_write_and_recalling_those_that_read() {
+    let tools = &[
+        ("memory__read_graph", "Returns the whole knowledge graph"),
+        ("memory__delete_relations", "Takes relations out of the knowledge graph"),
+        ("memory__delete_entities", "Takes entities and their relations out of the knowledge graph"),
+        ("memory__delete_observations", "Takes observations off entities of the knowledge graph"),
+        ("memory__search_nodes", "Looks through the knowledge graph for nodes that fit a query"),
+        ("memory__open_nodes", "Returns the named nodes of the knowledge graph"),
+        ("memory__create_entities", "Creates entities in the knowledge graph"),
+        ("memory__create_relations", "Creates relations that join entities of the knowledge graph"),
+        ("memory__add_observations", "Adds observations to entities of the knowledge graph"),
+    ];
+    let mut best = search(tools, "remember that I like tea");
+    best[..3].sort_unstable();
+    assert_eq!(
+        best[..3],
+        ["memory__add_observations", "memory__create_entities", "memory__create_relations"]
+    );
+    let mut best = search(tools, "recall what I drink");
+    best[..2].sort_unstable();
+    assert_eq!(best[..2], ["memory__read_graph", "memory__search_nodes"]);
+    assert_eq!(search(&[("remember", "")], "add"), NONE);
 }
 
 #[test]

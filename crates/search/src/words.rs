@@ -44,6 +44,20 @@ pub fn words(text: &str) -> Vec<Word> {
     words
 }
 
+/// What [`words`] splits at a capital, put together again, since people write `github` for `GitHub`. A longer name
+/// also gives each pair of neighbours, which finds the same word in `listGitHubIssues`.
+pub fn unsplit_words(text: &str) -> Vec<Word> {
+    let mut words = Vec::new();
+    for run in normalize(text).split(|character: char| !character.is_alphanumeric() || is_cjk(character)) {
+        let parts: Vec<_> = split_at_case_and_script(run).collect();
+        words.extend(parts.windows(2).map(|pair| Word::new(&pair.concat())));
+        if parts.len() > 2 {
+            words.push(Word::new(run));
+        }
+    }
+    words
+}
+
 /// A name as ordinary text: `list pull requests` for `listPullRequests`.
 pub fn spaced(name: &str) -> String {
     pieces(name).collect::<Vec<_>>().join(" ").to_lowercase()

@@ -27,6 +27,8 @@ pub enum Behaviour {
     /// It works, with vectors of another length.
     HasAnotherModel,
     Fails(StatusCode),
+    /// It fails for a request in which any text has this word.
+    Refuses(&'static str, StatusCode),
     Hangs,
     SendsNoVectors,
     SendsTooMuch,
@@ -78,7 +80,10 @@ async fn respond(behaviour: Behaviour, texts: &[String]) -> Response {
         json!({"data": texts.iter().enumerate().rev().map(item).collect::<Vec<_>>()}).to_string()
     };
     match behaviour {
-        Behaviour::Works => vectors(1).into_response(),
+        Behaviour::Refuses(word, status) if texts.iter().any(|text| text.contains(word)) => {
+            status.into_response()
+        }
+        Behaviour::Works | Behaviour::Refuses(..) => vectors(1).into_response(),
         Behaviour::HasAnotherModel => vectors(2).into_response(),
         Behaviour::Fails(status) => (status, format!("Cannot use {KEY}")).into_response(),
         Behaviour::Hangs => std::future::pending().await,

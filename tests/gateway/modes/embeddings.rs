@@ -145,12 +145,30 @@ async fn words_serve_while_the_endpoint_is_away_or_slow_and_meaning_comes_back()
 #[tokio::test]
 async fn tools_are_embedded_once_an_endpoint_that_was_away_at_the_start_is_back() {
     let up = server("up", &TOOLS).await;
-    let endpoint = EmbeddingEndpoint::start(Behaviour::Fails(StatusCode::SERVICE_UNAVAILABLE)).await;
-    let gateway = Gateway::start(config(&up, &endpoint)).await;
-    assert_omits(gateway.logged("the tools of up are not embedded yet").await, "Cannot use");
-    assert_eq!(found(&gateway.client(Profile::MODERN).await, "music").await, ["up__play"]);
-    *endpoint.behaviour.lock() = Behaviour::Works;
-    assert_eq!(found(&blending_client(&gateway).await, "jazz").await, ["up__play"]);
+    for status in [StatusCode::SERVICE_UNAVAILABLE, StatusCode::BAD_REQUEST] {
+        let endpoint = EmbeddingEndpoint::start(Behaviour::Fails(status)).await;
+        let gateway = Gateway::start(config(&up, &endpoint)).await;
+        assert_omits(gateway.logged("the tools of up are not embedded yet").await, "Cannot use");
+        assert_eq!(found(&gateway.client(Profile::MODERN).await, "music").await, ["up__play"]);
+        *endpoint.behaviour.lock() = Behaviour::Works;
+        assert_eq!(found(&blending_client(&gateway).await, "jazz").await, ["up__play"]);
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_the_endpoint_refuses_is_found_by_words_and_the_others_by_meaning() {
+    let up = server("up", &TOOLS).await;
+    for status in [StatusCode::BAD_REQUEST, StatusCode::PAYLOAD_TOO_LARGE, StatusCode::UNPROCESSABLE_ENTITY] {
+        let endpoint = EmbeddingEndpoint::start(Behaviour::Refuses("tomorrow", status)).await;
+        let gateway = Gateway::start(config(&up, &endpoint)).await;
+        let client = blending_client(&gateway).await;
+        gateway.logged("refuses 1 of the tools of up").await;
+        endpoint.take_tools();
+        assert_eq!(found(&client, "salary").await, ["up__payRoll"]);
+        assert_eq!(found(&client, "jazz").await, ["up__play"]);
+        assert_eq!(found(&client, "forecast").await[0], "up__forecast");
+        assert_eq!(endpoint.take_tools(), [""; 0]);
+    }
 }
 
 #[tokio::test]
