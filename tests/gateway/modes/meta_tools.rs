@@ -117,3 +117,17 @@ async fn the_read_only_twin_does_not_run_other_tools_through_a_connect_tool() {
     assert!(up.got("tools/call").is_empty());
     assert_eq!(ada.invoke("gate_call", through_connect).await["result"]["structuredContent"]["tool"], "run");
 }
+
+#[tokio::test]
+async fn a_query_of_the_wrong_type_is_refused_and_a_missing_one_lists_every_name() {
+    let (gateway, _upstreams) = gateway_in("lazy").await;
+    let bob = gateway.caller("bob", Profile::LEGACY).await;
+    for query in [json!(5), json!(true), json!(["issue"]), json!({"text": "issue"})] {
+        let error = error_of(&bob, "gate_search_tools", json!({"query": query})).await;
+        assert_eq!(error, "gate_search_tools: \"query\" must be a string");
+    }
+    assert_mentions(error_of(&bob, "gate_search_tools", json!(["issue"])).await, "must be an object");
+    for arguments in [json!({}), json!({"query": null})] {
+        assert_eq!(look_up(&bob, "gate_search_tools", arguments).await["tools"].as_array().unwrap().len(), 4);
+    }
+}

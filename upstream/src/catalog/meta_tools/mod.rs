@@ -138,11 +138,21 @@ impl MetaTool {
         })
     }
 
+    /// Models often write `null` for an argument that they leave out.
+    fn optional<'a>(self, arguments: &'a Object, key: &str) -> Result<Cow<'a, str>, CallError> {
+        let Some(value) = arguments.get(key).filter(|value| **value != Json::NULL) else {
+            return Ok(Cow::default());
+        };
+        value.string().ok_or_else(|| {
+            CallError::invalid_params(format_args!("{}: \"{key}\" must be a string", self.name()))
+        })
+    }
+
     /// Answers a tool that only reads the catalog.
     pub async fn answer(self, lookup: &Lookup<'_>, params: &Object) -> Outcome {
-        let given = params.object("arguments").unwrap_or_default();
+        let given = wrapped_arguments(self.name(), params)?.object().unwrap_or_default();
         let answer = match self {
-            Self::Search => search::answer(lookup, &given.string("query").unwrap_or_default()).await,
+            Self::Search => search::answer(lookup, &self.optional(&given, "query")?).await,
             Self::Describe => {
                 let asked_for = self.required(&given, "name")?;
                 let target = find_or_suggest(lookup, &asked_for).await?;
