@@ -73,19 +73,26 @@ struct Report<'a, T> {
 pub fn apply(sources: &Sources, saved: &(impl Serialize + ToString), json: bool) -> anyhow::Result<()> {
     const UNAPPLIED: &str = "the change is saved, but not in effect";
     // Nothing is printed before this, since a closed pipe ends the command.
-    let asked =
-        executor::block_on(async { Ok(Gateways::find(sources).await?.ask(&Request::ApplyEdit).await) });
-    let (gateways, reached) = match asked {
-        Ok(answers) => (Outcomes::from(answers), Ok(())),
-        Err(error) => (Outcomes::default(), Err(error)),
+    let asked = executor::block_on(async {
+        let found = Gateways::find(sources).await?;
+        Ok((found.choice_among_others(), found.ask(&Request::ApplyEdit).await))
+    });
+    let (choice, gateways, reached) = match asked {
+        Ok((choice, answers)) => (choice, Outcomes::from(answers), Ok(())),
+        Err(error) => (None, Outcomes::default(), Err(error)),
     };
     let printed = match json {
         true => output::line(render::json(&Report { saved, gateways: &gateways })?),
         false => output::line(saved.to_string()).and_then(|()| gateways.print()),
     };
     reached.and(gateways.check()).context(UNAPPLIED)?;
-    if gateways.is_empty() && !json {
-        output::remark("No gateway is running with this file. `portico serve` starts one.");
+    match choice {
+        _ if !gateways.is_empty() => {}
+        Some(choice) => output::warn(format_args!(
+            "no gateway is running with this file; to change one that is running, {choice}"
+        )),
+        None if json => {}
+        None => output::remark("No gateway is running with this file. `portico serve` starts one."),
     }
     printed
 }

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use anyhow::ensure;
-use portico_config::edit::{self, Edit};
+use portico_config::{
+    Config,
+    edit::{self, Edit},
+};
 use serde::Serialize;
 
 use super::change;
@@ -41,8 +44,19 @@ pub fn run(Arguments { name, source, json }: Arguments) -> anyhow::Result<()> {
     );
     let unused_variables = files.variables_only_of(&name);
     let edit = Edit::Delete { name: name.clone() };
-    change::save(&sources, &path, |files| files.draft(files.version(), &edit))?;
-    change::apply(&sources, &Removed { name, config: path.display().to_string(), unused_variables }, json)
+    let draft = change::save(&sources, &path, |files| files.draft(files.version(), &edit))?;
+    let still_named_by = naming(&draft.loaded.config, &name);
+    let removed = Removed { name, config: path.display().to_string(), unused_variables, still_named_by };
+    change::apply(&sources, &removed, json)
+}
+
+/// The clients, profiles and rules with a pattern that spells out this upstream's name.
+fn naming(config: &Config, upstream: &str) -> Vec<String> {
+    let names_it = |pattern: &String| pattern.split(['/', ':']).next() == Some(upstream);
+    let owners = config.named_rules();
+    let owners = owners.filter(|(_, rules)| rules.allow.iter().flatten().chain(&rules.deny).any(names_it));
+    let rules = config.rules.iter().filter(|rule| rule.tools.iter().flatten().any(names_it));
+    owners.map(|(owner, _)| owner).chain(rules.map(|rule| format!("rule `{}`", rule.name))).collect()
 }
 
 #[derive(Serialize)]
@@ -51,6 +65,8 @@ struct Removed {
     config: String,
     /// These stay in `.env`, which may hold the only copy of a key.
     unused_variables: Vec<String>,
+    /// Their patterns stay, and would apply to the next upstream of this name.
+    still_named_by: Vec<String>,
 }
 
 impl fmt::Display for Removed {
@@ -58,6 +74,9 @@ impl fmt::Display for Removed {
         write!(f, "{} {} from {}", styled(GOOD, "Removed"), inert(&self.name), self.config)?;
         if !self.unused_variables.is_empty() {
             write!(f, "\nStill in .env, and no longer used: {}", self.unused_variables.join(", "))?;
+        }
+        if !self.still_named_by.is_empty() {
+            write!(f, "\nStill named by {}", inert(&self.still_named_by.join(", ")))?;
         }
         Ok(())
     }

@@ -77,6 +77,9 @@ impl Server {
             return Err("--header, --oauth and --client-id are for a URL; a command takes --env".into());
         }
         let (program, args) = self.command.split_first().ok_or("give a command after `--`, or --url")?;
+        if is_assignment(program) {
+            return Err("the command looks like NAME=VALUE; give each variable an --env of its own".into());
+        }
         // The config's paths count from its own folder, and those that were typed count from this one.
         let is_elsewhere = folder != process.working_dir;
         let anchored = |path: &String| match is_elsewhere {
@@ -123,6 +126,12 @@ impl Server {
             ..Form::default()
         })
     }
+}
+
+/// A path may have a `=` too, but then has a `/` or a `.` before it.
+fn is_assignment(word: &str) -> bool {
+    let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    word.split_once('=').is_some_and(|(name, _)| is_name(name))
 }
 
 fn variable(flag: &str, process: &Process) -> Usage<(String, String)> {

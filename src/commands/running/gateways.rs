@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use futures_util::future::join_all;
 use portico_config::{Sources, edit};
 use serde::de::DeserializeOwned;
@@ -60,10 +60,13 @@ impl Gateways {
             Some(config) => format!("with {}", config.display()),
             None => format!("with its state in {}", self.state_dir.display()),
         };
-        Err(match self.others.as_slice() {
-            [] => anyhow!("no gateway is running {scope}; `portico serve` starts one"),
-            others => anyhow!("no gateway is running {scope}; {}", choice_among(others)),
-        })
+        let advice = self.choice_among_others().unwrap_or("`portico serve` starts one".into());
+        bail!("no gateway is running {scope}; {advice}")
+    }
+
+    /// Advice that names the gateways which run with other files, if there are any.
+    pub fn choice_among_others(&self) -> Option<String> {
+        (!self.others.is_empty()).then(|| choice_among(&self.others))
     }
 
     /// Fails if the gateways have different config files, since a change is then unlikely to be meant for all.

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::printed::Printed;
 use crate::{
-    fixture::{Fixture, Script},
-    harness::{Gateway, Launch, Profile, assert_has, assert_mentions, assert_omits},
+    fixture::{Fixture, Script, Step},
+    harness::{Gateway, Launch, Profile, assert_has, assert_mentions, assert_omits, entry},
     upstream_oauth::rig::Rig,
 };
 
@@ -169,4 +169,34 @@ async fn commands_at_the_same_time_lose_none_of_each_others_edits() {
     join_all(adding).await.iter().for_each(|printed| _ = printed.success());
     assert_eq!(gateway.client(Profile::LEGACY).await.tools().await.len(), 4);
     assert_eq!(gateway.launch.read(".env").matches("hunter2-hunter2").count(), 4);
+}
+
+#[tokio::test]
+async fn it_names_the_file_of_a_gateway_that_runs_with_another() {
+    let up = Script::child("up").start().await;
+    let launch = Launch::command(&["serve", "-c", "other.yaml"]).file("other.yaml", "upstreams: []");
+    let _gateway = launch.start().await;
+    let printed = add(&launch, "up", &up, &[]).await;
+    assert_mentions(printed.success(), "Added up to [folder]/portico.yaml");
+    assert_mentions(&printed.stderr, "([folder]/other.yaml)");
+}
+
+#[tokio::test]
+async fn a_variable_in_the_commands_place_is_refused_without_being_shown() {
+    let launch =
+        Launch::command(&["add", "up", "--no-check", "-e", "A=1", "API_KEY=hunter2", "--", "server"]);
+    let printed = Printed::by(&launch).await;
+    printed.assert_fails(2, "an --env of its own");
+    assert_omits(&printed.stderr, "hunter2");
+    assert!(!launch.path("portico.yaml").exists());
+}
+
+#[tokio::test]
+async fn with_two_callers_it_reports_the_outcome_of_its_own_trial() {
+    let up = Script::child("up").start().await;
+    let clients = [entry("ada", json!({})), entry("bob", json!({}))];
+    let launch = Launch::new(json!({"clients": clients, "upstreams": []}));
+    assert_mentions(add(&launch, "up", &up, &[]).await.success(), "with 1 tool");
+    up.script.lock().preludes.insert("initialize", vec![Step::Crash]);
+    add(&launch, "broken", &up, &[]).await.assert_fails(1, "exit status: 3");
 }

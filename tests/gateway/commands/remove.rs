@@ -1,7 +1,9 @@
+use serde_json::json;
+
 use super::{add::add, printed::Printed};
 use crate::{
     fixture::Script,
-    harness::{Launch, Profile, assert_mentions},
+    harness::{Launch, Profile, assert_mentions, entry},
 };
 
 #[tokio::test]
@@ -30,4 +32,17 @@ async fn a_missing_file_or_name_is_a_failure() {
     Printed::by(&launch).await.assert_fails(1, "there is no config file");
     let launch = launch.file("portico.yaml", "upstreams: [{ name: github, command: github }]");
     Printed::by(&launch).await.assert_fails(1, "no upstream named `gh`; it has github");
+}
+
+#[tokio::test]
+async fn it_says_which_clients_and_profiles_still_name_the_upstream() {
+    let launch = Launch::new(json!({
+        "upstreams": [{"name": "git", "command": "git"}, {"name": "github", "command": "github"}],
+        "clients": [entry("ada", json!({"deny": ["git/push"]})), entry("bob", json!({"allow": ["github", "*"]}))],
+        "profiles": [{"name": "code", "allow": ["git"]}],
+    }));
+    assert_eq!(
+        Printed::beside(&launch, &["remove", "git"]).await.success(),
+        "Removed git from [folder]/portico.yaml\nStill named by client `ada`, profile `code`\n"
+    );
 }
