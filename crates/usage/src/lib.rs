@@ -24,11 +24,13 @@
 mod counter;
 mod day;
 mod history;
+mod rows;
 mod totals;
 
 pub use self::{
     counter::Counter,
     day::{Day, KEPT_DAYS},
     history::History,
+    rows::Rows,
     totals::{Durations, FORGOTTEN, Labels, OTHER, Totals, UNROUTED},
 };

@@ -1,11 +1,11 @@
 //! Who used what, from the daily totals of every replica.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use askama::Template;
 use axum::{extract::Query, response::Response};
 use portico_telemetry::call_stats::CallSample;
-use portico_usage::{Day, History, KEPT_DAYS, Labels, OTHER};
+use portico_usage::{Day, History, KEPT_DAYS, Labels, Rows};
 use serde::Deserialize;
 
 use super::{
@@ -18,8 +18,6 @@ use super::{
 const PERIODS: [u32; 4] = [7, 30, 90, KEPT_DAYS];
 const DEFAULT_PERIOD: u32 = 30;
 const SHOWN_ROWS: usize = 15;
-/// Each row has a histogram of 2 KiB, and callers come and go. Further names share one row.
-const MAX_ROWS: usize = 10_000;
 
 #[derive(Deserialize)]
 pub struct Choice {
@@ -36,10 +34,6 @@ struct UsagePage {
     charts: [Chart; 3],
     rankings: [Ranking; 3],
 }
-
-/// Calls by a name, and by the upstream that qualifies it, if any.
-#[derive(Default)]
-struct Groups(BTreeMap<(String, String), CallSample>);
 
 /// The busiest groups of one kind.
 struct Ranking {
@@ -67,20 +61,18 @@ impl Row {
     }
 }
 
-impl Groups {
-    fn of(&mut self, name: &str, upstream: &str) -> &mut CallSample {
-        let key = (name.to_owned(), upstream.to_owned());
-        let has_room = self.0.len() < MAX_ROWS || self.0.contains_key(&key);
-        self.0.entry(if has_room { key } else { (OTHER.into(), String::new()) }).or_default()
-    }
-
-    fn ranked(self, kind: &'static str) -> Ranking {
-        let rows = self.0.into_iter().map(|((name, upstream), sample)| Row { name, upstream, sample });
+impl Ranking {
+    /// Each group has a name, and then the upstream that qualifies it, if any.
+    fn new(kind: &'static str, groups: Rows<CallSample>) -> Self {
+        let rows = groups.into_iter().map(|(names, sample)| {
+            let mut names = names.into_iter();
+            Row { name: names.next().unwrap_or_default(), upstream: names.next().unwrap_or_default(), sample }
+        });
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_cached_key(|row| Reverse(row.sample.calls()));
         let left_out = rows.len().saturating_sub(SHOWN_ROWS);
         rows.truncate(SHOWN_ROWS);
-        Ranking { kind, rows, left_out }
+        Self { kind, rows, left_out }
     }
 }
 
@@ -94,20 +86,22 @@ pub async fn show(admin: AdminState, page: Page, Query(choice): Query<Choice>) -
 
     let mut by_day = Vec::new();
     let mut whole = CallSample::default();
-    let [mut callers, mut upstreams, mut tools]: [Groups; 3] = Default::default();
+    let [mut callers, mut upstreams, mut tools]: [Rows<CallSample>; 3] = Default::default();
     for day in Day::latest(days) {
         let mut of_day = CallSample::default();
         let totals = history.read(day).await?;
         for (Labels { caller, upstream, tool, is_ok }, durations) in totals.iter().flat_map(|it| it.rows()) {
-            let tool = tools.of(tool.unwrap_or("–"), upstream);
-            for sample in [&mut whole, &mut of_day, callers.of(caller, ""), upstreams.of(upstream, ""), tool]
-            {
+            let caller = callers.get_mut(vec![caller.into()]);
+            let tool = tools.get_mut(vec![tool.unwrap_or("–").into(), upstream.into()]);
+            let upstream = upstreams.get_mut(vec![upstream.into()]);
+            for sample in [&mut whole, &mut of_day, caller, upstream, tool] {
                 durations.iter().for_each(|(duration, count)| sample.add(count, duration, is_ok));
             }
         }
         by_day.push((day.to_string(), of_day));
     }
-    let rankings = [callers.ranked("Caller"), upstreams.ranked("Upstream"), tools.ranked("Tool")];
+    let rankings =
+        [Ranking::new("Caller", callers), Ranking::new("Upstream", upstreams), Ranking::new("Tool", tools)];
     let charts = charts::of_days(by_day, &whole);
     Ok(html(&UsagePage { page, days, is_behind, calls: whole.calls(), charts, rankings }))
 }

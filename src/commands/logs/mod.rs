@@ -2,6 +2,7 @@
 
 mod csv;
 mod line;
+mod location;
 mod stats;
 mod totals;
 mod usage;
@@ -14,11 +15,11 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use portico_config::{Config, Sources, edit};
+use portico_config::{Config, Sources};
 use portico_telemetry::journal::{Entry, Filter, Name, Reader};
 use portico_upstream::merged_tool_name_in;
 
-use self::{stats::Stats, totals::StoredTotals, usage::Grouping};
+use self::{location::Location, stats::Stats, totals::StoredTotals, usage::Grouping};
 use super::source::Source;
 use crate::{output, render};
 
@@ -111,18 +112,13 @@ pub fn run(
     if let Some((since, until)) = filter.since.zip(filter.until) {
         ensure!(since < until, "--until must be later than --since; a date means the start of that day");
     }
-    let sources = file.is_none().then(|| source.sources()).transpose()?;
-    let sources = sources.map(|sources| Sources { serves: false, ..sources });
-    let loaded = sources.as_ref().map(edit::load_if_any).transpose()?;
-    let advice = match loaded.as_ref().map(|loaded| &loaded.path) {
-        None => "check the path",
-        Some(None) => {
-            "no config file was found either, so name one with --config, or the journal with --file"
+    let (Location { path, config, advice }, sources) = match file {
+        Some(file) => (Location::of_file(file), None),
+        None => {
+            let sources = Sources { serves: false, ..source.sources()? };
+            (Location::of_config(&sources)?, Some(sources))
         }
-        Some(Some(_)) => "`portico serve` begins one at its first call or event",
     };
-    let config = loaded.map(|loaded| Arc::new(loaded.config));
-    let path = file.or_else(|| config.as_ref()?.log_file.clone());
     let mut filter = filter.into_filter(config.clone());
     // The totals have neither events nor an order of calls.
     let wants_totals = stats && tail.is_none() && !filter.events;

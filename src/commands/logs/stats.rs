@@ -3,12 +3,12 @@
 use std::{cmp::Reverse, fmt};
 
 use portico_telemetry::journal::Entry;
-use portico_usage::UNROUTED;
+use portico_usage::{Rows, UNROUTED};
 use serde::{Serialize, Serializer};
 
 use super::{
     line::name,
-    usage::{Grouping, Labels, Report, Rows, Usage},
+    usage::{Grouping, Labels, Report, Usage},
 };
 use crate::render;
 
@@ -41,7 +41,7 @@ impl Stats {
     }
 
     pub fn summary(self) -> Summary {
-        let events = self.events.0.into_iter().filter_map(|(key, count)| {
+        let events = self.events.into_iter().filter_map(|(key, count)| {
             let [upstream, event] = key.try_into().ok()?;
             Some(Event { event, upstream, count })
         });

@@ -2,17 +2,14 @@
 //!
 //! [`Usage`] knows nothing of where its figures come from. A source finds a row by its [`Labels`], and adds to it.
 
-use std::{cmp::Reverse, collections::BTreeMap, fmt, time::Duration};
+use std::{cmp::Reverse, fmt, time::Duration};
 
 use hdrhistogram::Histogram;
-use portico_usage::OTHER;
+use portico_usage::Rows;
 use serde::Serialize;
 
 use super::{csv, line::name};
 use crate::render;
-
-/// Callers choose names, so the rows are limited. Any further names share the row `(other)`.
-const MAX_ROWS: usize = 2000;
 
 /// What a row stands for.
 #[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
@@ -50,17 +47,6 @@ impl Grouping {
             Self::Tool => vec![name(labels.upstream), name(labels.tool)],
             Self::Day => vec![name(labels.day)],
         }
-    }
-}
-
-/// Values by their names, up to a limit on the rows.
-#[derive(Default)]
-pub struct Rows<T>(pub BTreeMap<Vec<String>, T>);
-
-impl<T: Default> Rows<T> {
-    pub fn get_mut(&mut self, key: Vec<String>) -> &mut T {
-        let has_room = self.0.len() < MAX_ROWS || self.0.contains_key(&key);
-        self.0.entry(if has_room { key } else { vec![OTHER.into(); key.len()] }).or_default()
     }
 }
 
@@ -103,7 +89,7 @@ impl Usage {
 
     /// Days are in their order, and anything else has the most calls first.
     pub fn report(self) -> Report {
-        let rows = self.rows.0.into_iter().map(|(key, Totals { calls, errors, micros })| {
+        let rows = self.rows.into_iter().map(|(key, Totals { calls, errors, micros })| {
             let [p50_ms, p95_ms, p99_ms] = [0.5, 0.95, 0.99]
                 .map(|quantile| micros.median_equivalent(micros.value_at_quantile(quantile)) as f64 / 1000.0);
             let names = self.by.columns().iter().copied().zip(key).collect();

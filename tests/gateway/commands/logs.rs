@@ -227,11 +227,11 @@ async fn stats_cover_the_whole_journal_with_percentiles_within_one_percent() {
 #[tokio::test]
 async fn endless_names_make_a_bounded_number_of_rows_and_are_all_counted() {
     let lines =
-        |upstream| (0..2500).map(move |id| call(id, json!({"upstream": upstream, "tool": id.to_string()})));
+        |upstream| (0..10_500).map(move |id| call(id, json!({"upstream": upstream, "tool": id.to_string()})));
     let launch = logs(lines("time").chain(lines("(unrouted)")).collect::<String>());
     let rows = Printed::by(&launch.args(&["--stats", "--json"])).await.json()["tools"].take();
-    assert_eq!(rows.as_array().unwrap().len(), 2001);
-    assert_has(&rows[0], json!({"upstream": "(unrouted)", "calls": 2500}));
+    assert_eq!(rows.as_array().unwrap().len(), 10_001);
+    assert_has(&rows[0], json!({"upstream": "(unrouted)", "calls": 10_500}));
     assert_has(&rows[1], json!({"tool": "(other)", "calls": 501}));
 }
 
@@ -257,4 +257,21 @@ async fn without_a_config_the_journal_is_looked_for_in_the_state_dir() {
     let launch = launch.file("state/calls.jsonl", calls(1..=2));
     assert_eq!(ids(&launch, &[]).await, [1, 2]);
     Printed::by(&launch.args(&["-c", "absent.yaml"])).await.assert_fails(1, "absent.yaml");
+}
+
+#[tokio::test]
+async fn a_mistake_in_the_config_does_not_hide_the_journal() {
+    let up = Script::child("up").start().await;
+    let mut gateway = Launch::new(json!({"upstreams": [up.upstream()]})).start().await;
+    let launch = gateway.launch.clone();
+    gateway.client(Profile::LEGACY).await.call("up__run").await;
+    gateway.stop().await;
+    let launch = launch.file("portico.yaml", "upstreams: [");
+    let printed = Printed::beside(&launch, &["logs", "--tool", "run"]).await;
+    assert_mentions(printed.success(), "OK");
+    assert_mentions(&printed.stderr, "portico.yaml");
+    Printed::beside(&launch, &["logs", "-c", "absent.yaml"]).await.assert_fails(1, "absent.yaml");
+
+    let without_journal = Launch::command(&["logs"]).file("portico.yaml", "upstreams: [");
+    Printed::by(&without_journal).await.assert_fails(1, "name the journal with --file");
 }
