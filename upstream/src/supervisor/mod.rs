@@ -206,6 +206,12 @@ impl Supervisor {
         true
     }
 
+    /// An upstream's status once the starts of a [restart](Self::restart) have ended, unless it has been removed.
+    pub async fn restart_outcome(&self, upstream: &str) -> Option<UpstreamStatus> {
+        instance::restart::until_ended(&self.pool(upstream)?.instances()).await;
+        self.pools.load().by_name.get(upstream).map(|pool| pool.overall_status())
+    }
+
     pub(crate) fn config(&self) -> Arc<Config> {
         Arc::clone(&self.pools.load().config)
     }

@@ -17,6 +17,7 @@ mod pool_state;
 mod probe;
 mod processes;
 mod refresh;
+pub mod restart;
 mod role;
 mod runner;
 mod saving;
