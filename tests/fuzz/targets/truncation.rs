@@ -4,6 +4,8 @@
 
 #[path = "../../../middleware/src/truncate/cut.rs"]
 mod cut;
+#[path = "../../../middleware/src/truncate/repeats.rs"]
+mod repeats;
 
 use cut::Cutter;
 use portico_protocol::{Era, Json, Method, Object, Revision, Target, translate};

@@ -17,7 +17,7 @@ use tokio::{
 use super::{
     link::{Exchange, Link, Outgoing},
     task_messages::{STATUS_CHANGED, state_of},
-    task_questions::TaskQuestions,
+    task_questions::{KeyedAnswer, TaskQuestions},
 };
 use crate::transport::{TransportError, is_transient};
 
@@ -169,7 +169,7 @@ impl Task {
     }
 
     /// An answer that does not get through is asked for again, if the task still lists its question.
-    async fn send_answer(&mut self, answer: Result<(String, Object), String>) -> Result<(), CallError> {
+    async fn send_answer(&mut self, answer: KeyedAnswer) -> Result<(), CallError> {
         let (key, answer) = answer.map_err(|detail| self.bad_response(&detail))?;
         let mut responses = Object::new();
         responses.push(&key, answer);

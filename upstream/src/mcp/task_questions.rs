@@ -17,11 +17,14 @@ use super::input::{InputRequired, refused};
 /// How many questions a task may ask. Their keys are kept, since it may list them again after their answers.
 const MAX_QUESTIONS_IN_ALL: usize = 1024;
 
+/// An answer with its question's key, or else a phrase that says what the client refused.
+pub type KeyedAnswer = Result<(String, Object), String>;
+
 #[derive(Default)]
 pub struct TaskQuestions {
     /// The means to withdraw each question that has been asked, by its key.
     asked: HashMap<String, AbortHandle>,
-    answers: FuturesUnordered<Abortable<BoxFuture<'static, Result<(String, Object), String>>>>,
+    answers: FuturesUnordered<Abortable<BoxFuture<'static, KeyedAnswer>>>,
 }
 
 impl TaskQuestions {
@@ -55,8 +58,7 @@ impl TaskQuestions {
         self.asked.remove(key);
     }
 
-    /// The next answer, with its question's key. The error says what the client refused.
-    pub async fn next_answer(&mut self) -> Result<(String, Object), String> {
+    pub async fn next_answer(&mut self) -> KeyedAnswer {
         while let Some(answer) = self.answers.next().await {
             if let Ok(answer) = answer {
                 return answer;
