@@ -83,7 +83,10 @@ test("Claude.ai's config with a certificate of its own loads", async (t) => {
   await guide.run("cat > portico.yaml");
   await guide.run("cat >> portico.yaml");
   // To serve it would be to order a real certificate.
-  assert.match(await guide.shell("portico client-config --client claude-ai"), /https:\/\/gw.example.com\/mcp/);
+  assert.match(
+    await guide.shell("portico client-config --client claude-ai"),
+    /https:\/\/gw.example.com\/mcp/,
+  );
 });
 
 test("a team", async (t) => {
