@@ -8,11 +8,7 @@ use portico_routes::{Admin, ReloadCommand, ReloadReply};
 use portico_telemetry::Incident;
 use portico_upstream::ReloadDiff;
 use portico_webhooks::Notifier;
-use tokio::{
-    sync::mpsc,
-    task::{block_in_place, spawn_blocking},
-    time::sleep,
-};
+use tokio::{sync::mpsc, task::spawn_blocking, time::sleep};
 
 use crate::{output, redaction, stack::Stacks};
 
@@ -111,8 +107,7 @@ impl Reloader {
         let needing_restart = loaded.replace(&self.config)?;
         let widened = portico_config::widenings(&self.config, &loaded.config);
         let config = Arc::new(loaded.config);
-        // With many tools or policies this takes a while, so another thread takes over this one's calls meanwhile.
-        let ReloadDiff { started, restarted, stopped } = block_in_place(|| self.stacks.reconfigure(&config))?;
+        let ReloadDiff { started, restarted, stopped } = self.stacks.reconfigure(&config)?;
         self.notifier.reconfigure(&config);
         self.config = config;
         self.supplied = loaded.supplied;

@@ -5,7 +5,7 @@ use std::{slice, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use portico_config::{Config, UpstreamConfig};
-use portico_protocol::{CallError, Json, ListKind, Method, Object, Target};
+use portico_protocol::{CallError, FailureReason, Json, ListKind, Method, Object, Target, UpstreamFailure};
 use tokio::time::timeout;
 use tracing::debug;
 
@@ -190,7 +190,13 @@ async fn wait_for_name(lookup: &Lookup<'_>, kind: ListKind, name: &str) -> Found
         }
         failure = failure.or(listed.err());
     }
-    Err(failure.unwrap_or_else(|| CallError::unknown(kind, name)))
+    // The lists that were waited for may have gone again, with an instance that a reload or a new token has replaced.
+    let catalog = lookup.catalog_now();
+    let unlisted = candidates.iter().find(|upstream| catalog.source(&upstream.name).is_none());
+    let is_starting = |upstream: &Arc<Upstream>| {
+        UpstreamFailure::new(&upstream.name, FailureReason::Unavailable, "is starting again", false).into()
+    };
+    Err(failure.or(unlisted.map(is_starting)).unwrap_or_else(|| CallError::unknown(kind, name)))
 }
 
 /// `kind` is where the URI itself is looked for first: a completion names a template as it is listed.
