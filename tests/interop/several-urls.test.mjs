@@ -24,12 +24,15 @@ for (const mode of ["sessionless", "sessions"]) {
       const failures = [];
       let processes = [];
       let isDone = false;
+      let killing;
       async function keepCalling(_, number) {
         const token = number % 2 ? tokens.ada : tokens.bob;
         while (!isDone) {
           const response = await plain.call(gateway, "up__team", {}, {}, { token });
           if (response.error) failures.push(response.error);
           else processes.push(plain.textOf(response).split(" ")[0]);
+          // A dying process closes its connections one by one, so it could be given this client's next call too.
+          if (response.error) await killing;
         }
       }
       const load = Promise.all(Array.from({ length: CALLS_AT_ONCE }, keepCalling));
@@ -43,7 +46,8 @@ for (const mode of ["sessionless", "sessions"]) {
         await eventually(async () => assert.ok(expected.includes(await takers())));
         assert.deepEqual(failures, []);
 
-        await servers[0].stop("SIGKILL");
+        killing = servers[0].stop("SIGKILL");
+        await killing;
         await takers();
         assert.equal(await takers(), 1);
       } finally {

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { test } from "node:test";
-import { sdks } from "./clients/index.mjs";
+import { LEGACY, sdks } from "./clients/index.mjs";
 import { gatewayEndpoint, transports } from "./harness/gateway.mjs";
 import { temporaryFolder } from "./harness/lifetime.mjs";
 import { everything, filesystem, time } from "./harness/peers.mjs";
@@ -31,8 +31,11 @@ function payload({ _meta, ...result }) {
   return { ...result, _meta: meta };
 }
 
-/** The gateway runs tasks itself, so it does not say which tools can run as one. */
-const withoutTaskSupport = ({ execution: _execution, ...tool }) => tool;
+/** No tool requires a task of a client, since the gateway can run it. A tool that has none need not say so. */
+function withOptionalTask({ execution, ...tool }, revision) {
+  const takesTask = revision === LEGACY && ["optional", "required"].includes(execution?.taskSupport);
+  return takesTask ? { ...tool, execution: { taskSupport: "optional" } } : tool;
+}
 
 const prefixed = (server) => (entry) => ({ ...entry, name: `${server}__${entry.name}` });
 
@@ -46,7 +49,8 @@ for (const sdk of Object.values(sdks)) {
     const tools = [];
     for (const [server, entry] of Object.entries(mcpServers)) {
       direct[server] = await sdk.connect(t, entry);
-      tools.push(...(await direct[server].listTools()).tools.map(withoutTaskSupport).map(prefixed(server)));
+      const own = (await direct[server].listTools()).tools;
+      tools.push(...own.map((tool) => withOptionalTask(tool, sdk.revision)).map(prefixed(server)));
     }
 
     for (const [type, transport] of Object.entries(transports)) {
